@@ -1,0 +1,70 @@
+package analyze
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/kernelight/kernelight/trace"
+)
+
+// Severity is how much a finding matters.
+type Severity string
+
+// The severities, least first.
+const (
+	Info    Severity = "info"
+	Warning Severity = "warning"
+	Error   Severity = "error"
+)
+
+var severities = []Severity{Info, Warning, Error}
+
+// Valid reports whether s is one of the severities.
+func (s Severity) Valid() bool { return slices.Contains(severities, s) }
+
+// AtLeast reports whether s is as severe as the other, or more.
+func (s Severity) AtLeast(other Severity) bool {
+	return slices.Index(severities, s) >= slices.Index(severities, other)
+}
+
+// Finding is something that the user should know, with what to do about it.
+type Finding struct {
+	ID       string     `json:"id"`
+	Severity Severity   `json:"severity"`
+	Summary  string     `json:"summary"`
+	Evidence []Evidence `json:"evidence"`
+	Advice   string     `json:"advice"`
+}
+
+// Evidence is one fact behind a finding.
+type Evidence struct {
+	Text   string         `json:"text"`
+	Worker trace.Optional `json:"worker,omitzero"`
+}
+
+// Losses returns findings for all that the trace is known to lack. Call it
+// after reading, since damage shows only then.
+func Losses(reader *trace.Reader) []Finding {
+	findings := []Finding{}
+	for _, w := range reader.Warnings() {
+		findings = append(findings, Finding{ID: w.ID, Severity: Warning, Summary: w.Message, Evidence: []Evidence{}, Advice: w.Advice})
+	}
+	var dropped int64
+	var evidence []Evidence
+	workers := inReportOrder(reader.Workers())
+	labels := workerLabels(workers)
+	for _, w := range workers {
+		if w.Dropped > 0 {
+			dropped += w.Dropped
+			evidence = append(evidence, Evidence{fmt.Sprintf("%s dropped %d", labels[w.ID], w.Dropped), trace.Some(int64(w.ID))})
+		}
+	}
+	if dropped > 0 {
+		findings = append(findings, Finding{
+			ID: "dropped-records", Severity: Warning, Evidence: evidence,
+			Summary: fmt.Sprintf("%d records were dropped so as not to stall a worker; busy time reads low and idle time high", dropped),
+			Advice:  "Record fewer workers at once, or write the trace to a faster disk.",
+		})
+	}
+	return findings
+}

@@ -1,0 +1,144 @@
+package analyze
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/kernelight/kernelight/analyze/internal/origin"
+	"github.com/kernelight/kernelight/trace"
+	"github.com/kernelight/kernelight/trace/kernelname"
+)
+
+// Rank is one worker's figures. Kernel figures include collectives.
+type Rank struct {
+	Worker     int32          `json:"worker"`
+	Label      string         `json:"label"` // names the worker in reports and flame graphs
+	Host       *string        `json:"host"`
+	PID        trace.Optional `json:"pid"`
+	Role       *string        `json:"role"`
+	Replica    *string        `json:"replica"`
+	Rank       trace.Optional `json:"rank"`
+	Device     trace.Optional `json:"device"`
+	DeviceType *string        `json:"device_type"`
+	DeviceName *string        `json:"device_name"`
+	File       *string        `json:"file"`
+	Format     *string        `json:"format"`
+
+	KernelCount           int64         `json:"kernel_count"`
+	KernelNS              int64         `json:"kernel_ns"`
+	MemcpyCount           int64         `json:"memcpy_count"`
+	MemcpyNS              int64         `json:"memcpy_ns"`
+	MemcpyBytes           int64         `json:"memcpy_bytes"`
+	MemcpyUnsizedCount    int64         `json:"memcpy_unsized_count"`
+	MemsetCount           int64         `json:"memset_count"`
+	MemsetNS              int64         `json:"memset_ns"`
+	CollectiveKernelCount int64         `json:"collective_kernel_count"`
+	CollectiveNS          int64         `json:"collective_ns"`
+	GPUSpanNS             int64         `json:"gpu_span_ns"`
+	GPUBusyNS             int64         `json:"gpu_busy_ns"`
+	TopKernels            []KernelTotal `json:"top_kernels"`
+	Breakdown             Breakdown     `json:"breakdown"`
+	Dropped               int64         `json:"dropped"`
+}
+
+// KernelTotal sums the kernels of one full name.
+type KernelTotal struct {
+	Name    string `json:"name"`
+	Count   int64  `json:"count"`
+	TotalNS int64  `json:"total_ns"`
+}
+
+const topKernelsPerRank = 3
+
+// tally gathers one worker's figures.
+type tally struct {
+	Rank
+	kernels kernelTable
+}
+
+func tallyWorker(ctx context.Context, reader *trace.Reader, w trace.Worker, classifier *kernelname.Classifier) (*tally, error) {
+	t := &tally{kernels: kernelTable{}, Rank: Rank{
+		Worker: w.ID, Host: known(w.Host), PID: w.PID, Role: known(w.Role), Replica: known(w.Replica), Rank: w.Rank,
+		Device: w.Device, DeviceType: known(w.DeviceType), DeviceName: known(w.DeviceName),
+		File: known(w.File), Format: known(w.Format), Dropped: w.Dropped, TopKernels: []KernelTotal{},
+	}}
+	line := newTimeline()
+	query := trace.Query{Workers: []int32{w.ID}, Kinds: origin.DeviceKinds, Columns: trace.ColumnName | trace.ColumnBytes}
+	err := reader.Scan(ctx, query, func(batch *trace.Batch) error {
+		if classifier != nil {
+			classifier.Mark(batch)
+		}
+		t.add(batch)
+		line.add(batch)
+		return nil
+	})
+	t.Breakdown = line.breakdown()
+	t.GPUBusyNS = t.Breakdown.ComputeNS + t.Breakdown.CollectiveNS + t.Breakdown.CopyNS
+	t.GPUSpanNS = t.GPUBusyNS + t.Breakdown.IdleNS
+	for _, k := range t.kernels.top(topKernelsPerRank) {
+		t.TopKernels = append(t.TopKernels, k.KernelTotal)
+	}
+	return t, err
+}
+
+func (t *tally) add(batch *trace.Batch) {
+	byID := make([]*Kernel, len(batch.Name.Values))
+	for row, kind := range batch.Kind {
+		duration := batch.Duration[row]
+		switch kind {
+		case trace.Memcpy:
+			t.MemcpyCount++
+			t.MemcpyNS += duration
+			t.MemcpyBytes += batch.Bytes[row].Or(0)
+			if !batch.Bytes[row].Known() {
+				t.MemcpyUnsizedCount++
+			}
+		case trace.Memset:
+			t.MemsetCount++
+			t.MemsetNS += duration
+		default:
+			id := batch.Name.IDs[row]
+			if byID[id] == nil {
+				byID[id] = t.kernels.row(batch.Name.Values[id])
+			}
+			byID[id].Count++
+			byID[id].TotalNS += duration
+			t.KernelCount++
+			t.KernelNS += duration
+			if kind == trace.Collective {
+				byID[id].Collective = true
+				t.CollectiveKernelCount++
+				t.CollectiveNS += duration
+			}
+		}
+	}
+}
+
+// kernelTable is keyed by full name.
+type kernelTable map[string]*Kernel
+
+func (table kernelTable) row(name string) *Kernel {
+	if table[name] == nil {
+		name = strings.Clone(name) // lets go of the segment's whole dictionary
+		table[name] = &Kernel{KernelTotal: KernelTotal{Name: name}}
+	}
+	return table[name]
+}
+
+func (table kernelTable) top(limit int) []Kernel {
+	rows := make([]Kernel, 0, len(table))
+	for _, k := range table {
+		rows = append(rows, *k)
+	}
+	slices.SortFunc(rows, func(a, b Kernel) int { return cmp.Or(cmp.Compare(b.TotalNS, a.TotalNS), cmp.Compare(a.Name, b.Name)) })
+	return rows[:min(max(limit, 0), len(rows))]
+}
+
+func known(text string) *string {
+	if text == "" {
+		return nil
+	}
+	return &text
+}

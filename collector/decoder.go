@@ -1,0 +1,159 @@
+package collector
+
+import (
+	"bufio"
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"math"
+	"sync/atomic"
+
+	"github.com/kernelight/kernelight/collector/internal/wire"
+	"github.com/kernelight/kernelight/trace"
+)
+
+const (
+	maxNamesSize        = 256 << 20
+	maxCachedAttributes = 1 << 20 // bytes
+)
+
+var errDone = errors.New("the worker has sent everything")
+
+var traceKinds = [math.MaxUint8 + 1]trace.Kind{
+	wire.Kernel: trace.Kernel, wire.Collective: trace.Collective, wire.Memcpy: trace.Memcpy, wire.Memset: trace.Memset,
+	wire.Launch: trace.Launch, wire.Operator: trace.Operator, wire.Annotation: trace.Annotation,
+	wire.Step: trace.Step, wire.Request: trace.Request, wire.Sync: trace.Sync, wire.Counter: trace.Counter,
+}
+
+// decoder turns a worker's frames into events. It trusts none of their sizes.
+type decoder struct {
+	in     *bufio.Reader
+	device trace.Optional // for device work that names none
+
+	remaining      int64 // of the present Records frame
+	names          []string
+	namesSize      int
+	attributes     map[string]string // text to itself, or to "" if it is no JSON object
+	attributesSize int
+
+	dropped  atomic.Int64 // by the worker
+	unusable atomic.Int64 // by us
+}
+
+func (d *decoder) next(event *trace.Event) error {
+	for {
+		for d.remaining == 0 {
+			if err := d.readFrame(); err != nil {
+				return err
+			}
+		}
+		record, attributes, err := d.readRecord()
+		switch {
+		case err != nil:
+			return err
+		case traceKinds[record.Kind] == 0: // from a newer worker
+		case int(record.Name) >= len(d.names) || record.Duration < 0 || record.Start+record.Duration < record.Start:
+			d.unusable.Add(1)
+		default:
+			d.fill(event, &record, attributes)
+			return nil
+		}
+	}
+}
+
+func (d *decoder) readFrame() error {
+	t, size, err := wire.ReadHeader(d.in)
+	if err != nil {
+		return err
+	}
+	if t == wire.Records {
+		d.remaining = size
+		return nil
+	}
+	payload, err := wire.ReadPayload(d.in, size)
+	switch {
+	case err != nil:
+		return err
+	case t == wire.Done:
+		return errDone
+	case t == wire.Name:
+		return d.addName(payload)
+	case t == wire.Dropped && len(payload) >= 8:
+		const plausible = 1 << 48 // leaves room to add up many workers
+		d.dropped.Store(int64(min(binary.LittleEndian.Uint64(payload), plausible)))
+	}
+	return nil
+}
+
+func (d *decoder) addName(payload []byte) error {
+	id, text, err := wire.SplitNumbered(payload)
+	if err != nil || int(id) != len(d.names) {
+		return errors.New("it sent a malformed name")
+	}
+	if d.namesSize += len(text); len(d.names) == wire.MaxNames || d.namesSize > maxNamesSize {
+		return fmt.Errorf("its names are over the limit of %d, or of %d MiB", wire.MaxNames, maxNamesSize>>20)
+	}
+	d.names = append(d.names, string(text))
+	return nil
+}
+
+func (d *decoder) readRecord() (record wire.Record, attributes []byte, err error) {
+	raw, err := d.in.Peek(wire.RecordSize)
+	if err != nil {
+		return record, nil, err
+	}
+	record = wire.ParseRecord((*[wire.RecordSize]byte)(raw))
+	size := wire.RecordSize + int(record.AttributesSize)
+	if d.remaining -= int64(size); d.remaining < 0 {
+		return record, nil, errors.New("it sent a record that overruns its frame")
+	}
+	if raw, err = d.in.Peek(size); err != nil {
+		return record, nil, err
+	}
+	_, err = d.in.Discard(size)
+	return record, raw[wire.RecordSize:], err
+}
+
+func (d *decoder) fill(e *trace.Event, r *wire.Record, attributes []byte) {
+	field := func(f wire.Fields, value int64) (o trace.Optional) {
+		if r.Fields&f != 0 {
+			o = trace.Some(value)
+		}
+		return o
+	}
+	*e = trace.Event{
+		Kind: traceKinds[r.Kind], Name: d.names[r.Name], Start: r.Start, Duration: r.Duration,
+		Device: field(wire.HasDevice, int64(r.Device)), Stream: field(wire.HasStream, int64(r.Stream)),
+		Thread: field(wire.HasThread, int64(r.Thread)), Correlation: field(wire.HasCorrelation, r.Correlation),
+		Sequence: field(wire.HasSequence, r.Sequence),
+	}
+	if e.Kind == trace.Counter {
+		e.Value = math.Float64frombits(r.Amount)
+	} else {
+		e.Bytes = field(wire.HasAmount, int64(r.Amount))
+	}
+	if e.Kind.OnDevice() && !e.Device.Known() {
+		e.Device = d.device
+	}
+	if len(attributes) > 0 {
+		e.Attributes = d.checkedAttributes(attributes)
+	}
+}
+
+func (d *decoder) checkedAttributes(raw []byte) string {
+	checked, ok := d.attributes[string(raw)]
+	if ok {
+		return checked
+	}
+	if d.attributes == nil || d.attributesSize > maxCachedAttributes {
+		d.attributes, d.attributesSize = map[string]string{}, 0
+	}
+	text := string(raw)
+	if raw[0] == '{' && json.Valid(raw) {
+		checked = text
+	}
+	d.attributes[text] = checked
+	d.attributesSize += len(text)
+	return checked
+}

@@ -1,0 +1,95 @@
+// Package wire is the protocol between a worker and an agent, as
+// docs/worker-protocol.md specifies it. Numbers here are only ever appended.
+package wire
+
+import (
+	"encoding/binary"
+	"fmt"
+	"io"
+	"net"
+)
+
+// Version changes only when an older peer would misread a newer one.
+const Version = 1
+
+// AddressPrefix begins the name of every worker's abstract Unix socket.
+const AddressPrefix = "@kernelight.worker."
+
+// Type says what a frame holds.
+type Type uint32
+
+// The types of frame. A reader skips those that it does not know.
+const (
+	Hello   Type = iota + 1 // worker: its version, and JSON that describes it
+	Refusal                 // worker: why not, as text; it then hangs up
+	Start                   // agent: its version
+	Started                 // worker
+	Name                    // worker: the next id, counted from 0, and its text
+	Records                 // worker: whole records
+	Dropped                 // worker: how many records this capture has lost in all
+	Stop                    // agent
+	Done                    // worker: everything has been sent
+)
+
+// Limits on what a worker may send.
+const (
+	MaxPayloadSize = 1 << 20 // of any frame but Records, which is read as a stream
+	MaxNames       = 1 << 20
+)
+
+const headerSize = 8
+
+// AppendHeader appends the start of a frame whose payload has the given size.
+func AppendHeader(to []byte, t Type, size int) []byte {
+	return binary.LittleEndian.AppendUint32(binary.LittleEndian.AppendUint32(to, uint32(t)), uint32(size))
+}
+
+// WriteFrame writes one frame without copying its payload.
+func WriteFrame(w io.Writer, t Type, payload []byte) error {
+	pieces := net.Buffers{AppendHeader(nil, t, len(payload)), payload}
+	_, err := pieces.WriteTo(w)
+	return err
+}
+
+// Numbered builds the payload of Hello, Start or Name: a number, then text.
+func Numbered(number uint32, text []byte) []byte {
+	return append(binary.LittleEndian.AppendUint32(nil, number), text...)
+}
+
+// SplitNumbered undoes Numbered.
+func SplitNumbered(payload []byte) (number uint32, text []byte, err error) {
+	if len(payload) < 4 {
+		return 0, nil, fmt.Errorf("a frame of %d bytes is too short", len(payload))
+	}
+	return binary.LittleEndian.Uint32(payload), payload[4:], nil
+}
+
+// ReadHeader reads the start of the next frame.
+func ReadHeader(r io.Reader) (t Type, size int64, err error) {
+	var header [headerSize]byte
+	_, err = io.ReadFull(r, header[:])
+	return Type(binary.LittleEndian.Uint32(header[:])), int64(binary.LittleEndian.Uint32(header[4:])), err
+}
+
+// ReadPayload reads the rest of a frame.
+func ReadPayload(r io.Reader, size int64) ([]byte, error) {
+	if size > MaxPayloadSize {
+		return nil, fmt.Errorf("a frame of %d bytes is over the limit of %d", size, MaxPayloadSize)
+	}
+	payload := make([]byte, size)
+	_, err := io.ReadFull(r, payload)
+	return payload, err
+}
+
+// ReadFrame returns the next frame of a known type.
+func ReadFrame(r io.Reader) (Type, []byte, error) {
+	for {
+		t, size, err := ReadHeader(r)
+		if err != nil {
+			return 0, nil, err
+		}
+		if payload, err := ReadPayload(r, size); err != nil || t <= Done {
+			return t, payload, err
+		}
+	}
+}

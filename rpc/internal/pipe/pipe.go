@@ -1,0 +1,75 @@
+// Package pipe lets gRPC run over a process's standard input and output.
+package pipe
+
+import (
+	"errors"
+	"io"
+	"net"
+	"sync"
+	"time"
+)
+
+// Conn is a net.Conn made of two streams. It has no deadlines.
+type Conn struct {
+	io.ReadCloser
+	out    io.WriteCloser
+	closed chan struct{}
+	close  func() error
+}
+
+// New joins the streams.
+func New(in io.ReadCloser, out io.WriteCloser) *Conn {
+	c := &Conn{ReadCloser: in, out: out, closed: make(chan struct{})}
+	c.close = sync.OnceValue(func() error {
+		defer close(c.closed)
+		return errors.Join(out.Close(), in.Close())
+	})
+	return c
+}
+
+func (c *Conn) Write(data []byte) (int, error) { return c.out.Write(data) }
+
+// Close closes both streams.
+func (c *Conn) Close() error { return c.close() }
+
+// Closed is ready once Close has been called.
+func (c *Conn) Closed() <-chan struct{} { return c.closed }
+
+// LocalAddr is a placeholder.
+func (*Conn) LocalAddr() net.Addr { return address{} }
+
+// RemoteAddr is a placeholder.
+func (*Conn) RemoteAddr() net.Addr { return address{} }
+
+// SetDeadline does nothing.
+func (*Conn) SetDeadline(time.Time) error { return nil }
+
+// SetReadDeadline does nothing.
+func (*Conn) SetReadDeadline(time.Time) error { return nil }
+
+// SetWriteDeadline does nothing.
+func (*Conn) SetWriteDeadline(time.Time) error { return nil }
+
+type address struct{}
+
+func (address) Network() string { return "pipe" }
+func (address) String() string  { return "stdio" }
+
+// Listener yields the connection once, and ends when that closes.
+func (c *Conn) Listener() net.Listener { return &listener{Conn: c} }
+
+type listener struct {
+	*Conn
+	accepted bool
+}
+
+func (l *listener) Accept() (net.Conn, error) {
+	if !l.accepted {
+		l.accepted = true
+		return l.Conn, nil
+	}
+	<-l.closed
+	return nil, net.ErrClosed
+}
+
+func (*listener) Addr() net.Addr { return address{} }

@@ -1,0 +1,47 @@
+// Package rpc is the agent, which runs beside the workers and serves their
+// events over Arrow Flight, and its client. They speak over the standard input
+// and output of whatever command started the agent, so no port is opened.
+// docs/agent-protocol.md describes the calls.
+package rpc
+
+import (
+	"time"
+
+	"github.com/kernelight/kernelight/collector"
+	"github.com/kernelight/kernelight/trace"
+)
+
+const (
+	actionWorkers = "workers"
+	actionStop    = "stop"
+
+	// The agent sends a batch this often, even an empty one, so silence means trouble.
+	sendInterval = 100 * time.Millisecond
+
+	maxMessageSize = 64 << 20 // gRPC's own limit of 4 MB is too small for a batch
+	windowSize     = 16 << 20 // rides out the client's pauses to write a segment
+)
+
+// workersRequest is the body of the workers action.
+type workersRequest struct {
+	PIDs []int `json:"pids,omitempty"`
+}
+
+// workersReply is its result.
+type workersReply struct {
+	Workers []collector.Process `json:"workers"`
+}
+
+// ticket asks DoGet for a capture.
+type ticket struct {
+	workersRequest
+	DurationNS time.Duration `json:"duration_ns"`
+	// ID is the body of the stop action that ends this capture early.
+	ID string `json:"id,omitempty"`
+}
+
+// update is the metadata that comes with a batch.
+type update struct {
+	Workers  []trace.Worker  `json:"workers,omitempty"` // those that are new or have changed
+	Warnings []trace.Warning `json:"warnings,omitempty"`
+}

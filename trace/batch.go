@@ -1,0 +1,121 @@
+package trace
+
+import "slices"
+
+// Batch holds events as pointer-free columns, named like the fields of Event.
+// The zero value is an empty batch. A column that a query left out is empty.
+type Batch struct {
+	Kind     []Kind
+	Start    []int64
+	Duration []int64
+	Worker   []int32
+
+	Name, Attributes, Stack Texts
+
+	Device, Stream, Thread, Correlation, Operator, Bytes, Sequence []Optional
+
+	Value []float64
+
+	// Horizon is set by Reader.Scan: no event of this batch or of a later one
+	// starts before it. It lets a reader finish with the past and forget it.
+	Horizon int64
+}
+
+// Len returns the number of events.
+func (b *Batch) Len() int { return len(b.Kind) }
+
+// Append adds an event. The batch copies the strings that it keeps.
+func (b *Batch) Append(e *Event) {
+	b.Kind = append(b.Kind, e.Kind)
+	b.Start = append(b.Start, e.Start)
+	b.Duration = append(b.Duration, e.Duration)
+	b.Worker = append(b.Worker, e.Worker)
+	b.Name.IDs = append(b.Name.IDs, b.Name.intern(e.Name))
+	b.Attributes.IDs = append(b.Attributes.IDs, b.Attributes.intern(e.Attributes))
+	b.Stack.IDs = append(b.Stack.IDs, b.Stack.intern(e.Stack))
+	b.Device = append(b.Device, e.Device)
+	b.Stream = append(b.Stream, e.Stream)
+	b.Thread = append(b.Thread, e.Thread)
+	b.Correlation = append(b.Correlation, e.Correlation)
+	b.Operator = append(b.Operator, e.Operator)
+	b.Bytes = append(b.Bytes, e.Bytes)
+	b.Sequence = append(b.Sequence, e.Sequence)
+	b.Value = append(b.Value, e.Value)
+}
+
+// Event returns one row. Fields of columns that were not read are unknown.
+func (b *Batch) Event(row int) Event {
+	return Event{
+		Kind: b.Kind[row], Start: b.Start[row], Duration: b.Duration[row], Worker: b.Worker[row],
+		Name: b.Name.At(row), Attributes: b.Attributes.At(row), Stack: b.Stack.At(row),
+		Device: at(b.Device, row), Stream: at(b.Stream, row), Thread: at(b.Thread, row),
+		Correlation: at(b.Correlation, row), Operator: at(b.Operator, row),
+		Bytes: at(b.Bytes, row), Sequence: at(b.Sequence, row), Value: at(b.Value, row),
+	}
+}
+
+// Reset empties the batch and keeps its memory.
+func (b *Batch) Reset() {
+	for _, c := range columns {
+		c.of(b).reset()
+	}
+}
+
+// appendRows adds the chosen rows of another batch.
+func (b *Batch) appendRows(from *Batch, rows []int32) {
+	for _, c := range columns {
+		c.of(b).appendRows(c.of(from), rows)
+	}
+}
+
+// keepRows drops all but the chosen rows, which must be in ascending order.
+func (b *Batch) keepRows(rows []int32) {
+	if len(rows) == b.Len() {
+		return
+	}
+	for _, c := range columns {
+		c.of(b).keepRows(rows)
+	}
+}
+
+// selectRows lists the rows for which keep is true, reusing the given slice.
+func (b *Batch) selectRows(rows []int32, keep func(row int) bool) []int32 {
+	rows = slices.Grow(rows[:0], b.Len())
+	for row := range b.Kind {
+		if keep(row) {
+			rows = append(rows, int32(row))
+		}
+	}
+	return rows
+}
+
+func (b *Batch) textSize() int { return b.Name.size + b.Attributes.size + b.Stack.size }
+
+func at[T any](column []T, row int) (value T) {
+	if len(column) > 0 {
+		value = column[row]
+	}
+	return value
+}
+
+// gather appends the chosen rows of from, or zeros if from was not read.
+func gather[T any](to, from []T, rows []int32) []T {
+	to = slices.Grow(to, len(rows))
+	added := to[len(to) : len(to)+len(rows)]
+	if len(from) == 0 {
+		clear(added)
+	} else {
+		for i, row := range rows {
+			added[i] = from[row]
+		}
+	}
+	return to[:len(to)+len(rows)]
+}
+
+// compact is gather in place.
+func compact[T any](column []T, rows []int32) []T {
+	if len(column) == 0 {
+		return column
+	}
+	return gather(column[:0], column, rows)
+}

@@ -1,0 +1,38 @@
+package importer
+
+import (
+	"context"
+
+	"github.com/kernelight/kernelight/trace"
+	"github.com/kernelight/kernelight/trace/internal/intake"
+)
+
+// storedTrace is one of our own traces, given together with other inputs.
+type storedTrace struct{ reader *trace.Reader }
+
+// Import copies the trace, with new worker ids.
+func (s storedTrace) Import(ctx context.Context, target *intake.Target) error {
+	workers := s.reader.Workers()
+	newID := map[int32]int32{}
+	for n, worker := range workers {
+		newID[worker.ID] = target.WorkerID(n)
+	}
+	for _, worker := range workers {
+		worker.ID = newID[worker.ID]
+		if worker.SharesProcessWith.Known() {
+			worker.SharesProcessWith = trace.Some(int64(newID[int32(worker.SharesProcessWith.Or(0))]))
+		}
+		target.SetWorker(worker)
+	}
+	err := s.reader.Scan(ctx, trace.Query{Columns: trace.AllColumns}, func(batch *trace.Batch) error {
+		id := newID[batch.Worker[0]]
+		for row := range batch.Worker {
+			batch.Worker[row] = id
+		}
+		return target.Write(batch)
+	})
+	for _, warning := range s.reader.Warnings() {
+		target.Warn(warning)
+	}
+	return err
+}

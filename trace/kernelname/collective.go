@@ -1,0 +1,70 @@
+package kernelname
+
+import (
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/kernelight/kernelight/trace"
+)
+
+// collectiveFamilies is matched against a kernel's function and namespace.
+var collectiveFamilies = regexp.MustCompile(`(?i)` + strings.Join([]string{
+	`[nrm]ccl`, `^mscclKernel`, `^hcom_`, // NCCL, RCCL, MCCL, MSCCL, HCCL
+	`(^|[^m]|(^|[^s])m)all_?reduce`,                // custom and fused kernels, but not small_reduce
+	`cross_device_reduce`,                          // vLLM
+	`(^|::|_)(all_?gather|reduce_?scatter)_kernel`, // FlashInfer, symmetric memory
+	`moe(A2ADispatch|A2ACombine|AllToAll)Kernel|ulysses_a2a_kernel|(^|::)ipc_\w*rsag`, // FlashInfer
+	`::ep::internode::`, // DeepSeek
+	`deep_ep::(legacy::)?(intranode|internode|internode_ll)::(dispatch|combine|notify_dispatch|cached_notify\w*)$`,
+	`deep_ep::elastic::((hybrid_)?(dispatch|combine)|pp_send|pp_recv|barrier)_impl$`,
+}, "|"))
+
+// Classifier tells collectives from other kernels. It is safe for concurrent use.
+type Classifier struct {
+	extra []*regexp.Regexp
+
+	mu       sync.Mutex
+	verdicts map[string]bool
+}
+
+// NewClassifier returns a classifier for the known families of collectives,
+// and for kernels whose whole, demangled name an extra pattern matches.
+func NewClassifier(extra ...*regexp.Regexp) *Classifier {
+	return &Classifier{extra: extra, verdicts: map[string]bool{}}
+}
+
+// Mark changes the kind of each kernel in the batch that is a collective.
+func (c *Classifier) Mark(batch *trace.Batch) {
+	kindByName := make([]trace.Kind, len(batch.Name.Values))
+	for row, id := range batch.Name.IDs {
+		if batch.Kind[row] != trace.Kernel {
+			continue
+		}
+		if kindByName[id] == 0 {
+			kindByName[id] = trace.Kernel
+			if c.isCollective(batch.Name.Values[id]) {
+				kindByName[id] = trace.Collective
+			}
+		}
+		batch.Kind[row] = kindByName[id]
+	}
+}
+
+func (c *Classifier) isCollective(name string) bool {
+	const maxRemembered = 1 << 16
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	verdict, ok := c.verdicts[name]
+	if !ok {
+		plain := demangled(name)
+		verdict = collectiveFamilies.MatchString(parse(plain).qualified) ||
+			slices.ContainsFunc(c.extra, func(pattern *regexp.Regexp) bool { return pattern.MatchString(plain) })
+		if len(c.verdicts) == maxRemembered {
+			clear(c.verdicts)
+		}
+		c.verdicts[name] = verdict
+	}
+	return verdict
+}

@@ -1,0 +1,56 @@
+// Package kernelname reads the names of GPU kernels: it shortens them, and
+// tells which are collectives.
+package kernelname
+
+import (
+	"strings"
+
+	"github.com/ianlancetaylor/demangle"
+)
+
+// parsed is a C++ function name without its return type and parameters.
+type parsed struct {
+	qualified string // with namespaces
+	templates string // the text of its template arguments
+}
+
+func demangled(name string) string {
+	if !strings.HasPrefix(name, "_Z") {
+		return name
+	}
+	const maxLengthLog2 = 16 // a short mangled name can expand exponentially
+	// ROCm appends .kd to a kernel's symbol.
+	if plain, err := demangle.ToString(strings.TrimSuffix(name, ".kd"), demangle.MaxLength(maxLengthLog2)); err == nil {
+		return plain
+	}
+	return name
+}
+
+func parse(name string) parsed {
+	name = strings.NewReplacer("(anonymous namespace)::", "", "<unnamed>::", "").Replace(demangled(name))
+	var outside, inside strings.Builder
+	depth := 0
+	for i := range len(name) {
+		c := name[i]
+		switch {
+		case c == '<':
+			depth++
+		case c == '>' && depth > 0:
+			depth--
+		case depth > 0:
+		case c == '(' && i > 0 && name[i-1] != ' ':
+			return parsed{afterLastSpace(outside.String()), inside.String()}
+		default:
+			if c == ' ' && inside.Len() > 0 { // those were the return type's arguments
+				inside.Reset()
+			}
+			outside.WriteByte(c)
+			continue
+		}
+		inside.WriteByte(c)
+	}
+	// With no parameters it may be no C++ at all, like "Memcpy HtoD (Pinned -> Device)".
+	return parsed{strings.TrimPrefix(outside.String(), "void "), inside.String()}
+}
+
+func afterLastSpace(text string) string { return text[strings.LastIndexByte(text, ' ')+1:] }

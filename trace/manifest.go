@@ -1,0 +1,80 @@
+package trace
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+)
+
+const (
+	formatName    = "kernelight-trace"
+	formatVersion = 1
+
+	manifestFile   = "manifest.json"
+	eventsFolder   = "events"
+	countersFolder = "counters"
+)
+
+type manifest struct {
+	manifestHeader
+	// Complete is false while a capture runs, and stays so if it is killed.
+	Complete bool      `json:"complete"`
+	Workers  []Worker  `json:"workers"`
+	Warnings []Warning `json:"warnings,omitempty"`
+	// Segments lets a reader notice a lost file. It finds them by listing.
+	Segments []string `json:"segments,omitempty"`
+}
+
+// IsTrace reports whether path is laid out like a trace, whole or not.
+func IsTrace(path string) bool {
+	if header, _, _ := readManifestHeader(path); header.Format == formatName {
+		return true
+	}
+	names, _ := listSegments(path)
+	return slices.ContainsFunc(names, func(name string) bool { return openSegment(path, name).damage() == nil })
+}
+
+// manifestHeader is what every version of the manifest has.
+type manifestHeader struct {
+	Format  string `json:"format"`
+	Version int    `json:"version"`
+}
+
+func readManifestHeader(folder string) (header manifestHeader, text []byte, err error) {
+	if text, err = os.ReadFile(filepath.Join(folder, manifestFile)); err == nil {
+		err = json.Unmarshal(text, &header)
+	}
+	return header, text, err
+}
+
+func readManifest(folder string) (m manifest, err error) {
+	header, text, err := readManifestHeader(folder)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return m, fmt.Errorf("%s: not a whole trace: it has no %s", folder, manifestFile)
+	case err != nil:
+	case header.Format != formatName || header.Version < 1:
+		return m, fmt.Errorf("%s: not a Kernelight trace: %s names another format", folder, manifestFile)
+	case header.Version > formatVersion:
+		return m, fmt.Errorf("%s: trace format version %d is newer than this Kernelight reads (%d); upgrade Kernelight",
+			folder, header.Version, formatVersion)
+	default:
+		err = json.Unmarshal(text, &m)
+	}
+	if err != nil {
+		return m, fmt.Errorf("%s: cannot read %s: %w", folder, manifestFile, err)
+	}
+	return m, nil
+}
+
+func (m *manifest) write(folder string, durable bool) error {
+	text, err := json.MarshalIndent(m, "", "  ")
+	if err != nil {
+		return err
+	}
+	return writeWhole(folder, manifestFile, append(text, '\n'), durable)
+}

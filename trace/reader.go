@@ -1,0 +1,133 @@
+package trace
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"os"
+	"runtime"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+)
+
+// Reader reads a trace. It is safe for concurrent use.
+type Reader struct {
+	folder    string
+	manifest  manifest
+	segments  []*segment
+	shifts    map[int32]int64 // to add to each worker's times
+	temporary bool
+}
+
+// Open reads a trace's manifest and the index of each segment, but no events.
+func Open(path string) (*Reader, error) {
+	if _, err := os.Stat(path); err != nil {
+		return nil, fmt.Errorf("%s: %w", path, causeOf(err))
+	}
+	m, err := readManifest(path)
+	if err != nil {
+		return nil, err
+	}
+	names, err := listSegments(path)
+	if err != nil {
+		return nil, err
+	}
+	names = append(names, slices.DeleteFunc(slices.Clone(m.Segments), func(name string) bool { return !isSegmentName(name) })...)
+	slices.Sort(names)
+
+	var segments []*segment
+	for _, name := range slices.Compact(names) {
+		segments = append(segments, openSegment(path, name))
+	}
+	return newReader(path, m, withoutReplaced(segments)), nil
+}
+
+func withoutReplaced(segments []*segment) []*segment {
+	replaced := map[string]bool{}
+	for _, s := range segments {
+		for _, name := range s.Replaces {
+			replaced[name] = true
+		}
+	}
+	return slices.DeleteFunc(segments, func(s *segment) bool { return replaced[s.name] })
+}
+
+func newReader(folder string, m manifest, segments []*segment) *Reader {
+	// A killed capture can hold events of a worker that its manifest does not list yet.
+	workers := map[int32]Worker{}
+	for _, s := range segments {
+		for _, p := range s.Parts {
+			workers[p.Worker] = Worker{ID: p.Worker}
+		}
+	}
+	for _, worker := range m.Workers {
+		workers[worker.ID] = worker
+	}
+	m.Workers = slices.SortedFunc(maps.Values(workers), func(a, b Worker) int { return cmp.Compare(a.ID, b.ID) })
+	return &Reader{folder: folder, manifest: m, segments: segments}
+}
+
+// Close removes the trace if it came from Temporary.
+func (r *Reader) Close() error {
+	if r.temporary {
+		return os.RemoveAll(r.folder)
+	}
+	return nil
+}
+
+// Workers returns the trace's workers, ordered by ID.
+func (r *Reader) Workers() []Worker { return slices.Clone(r.manifest.Workers) }
+
+// Len returns the number of events and counter samples, less those of segments
+// that are known to be damaged.
+func (r *Reader) Len() (events int64) {
+	for _, s := range r.segments {
+		if s.damage() == nil {
+			events += int64(s.rows())
+		}
+	}
+	return events
+}
+
+// Verify checks every segment now, so that Warnings is complete. Otherwise a
+// segment is checked when a scan first needs it. Only ctx makes it fail.
+func (r *Reader) Verify(ctx context.Context) error {
+	var group errgroup.Group
+	group.SetLimit(min(runtime.GOMAXPROCS(0), 4))
+	for _, s := range r.segments {
+		group.Go(func() error {
+			if ctx.Err() == nil {
+				_ = s.verify(r.folder) // the segment keeps its damage
+			}
+			return ctx.Err()
+		})
+	}
+	return group.Wait()
+}
+
+// Warnings returns what the trace's writer warned of, and the damage found so far.
+func (r *Reader) Warnings() []Warning {
+	warnings := slices.Clone(r.manifest.Warnings)
+	if !r.manifest.Complete {
+		warnings = append(warnings, Warning{
+			ID:      "unfinished-capture",
+			Message: r.folder + ": the capture is still running or was killed, so its last second or so is missing",
+		})
+	}
+	for _, s := range r.segments {
+		if err := s.damage(); err != nil {
+			lost := "its events are"
+			if rows := s.rows(); rows > 0 {
+				lost = fmt.Sprintf("its %d events are", rows)
+			}
+			warnings = append(warnings, Warning{
+				ID:      "damaged-segment",
+				Message: fmt.Sprintf("%s: segment %s is damaged (%v); %s left out", r.folder, s.name, err, lost),
+				Advice:  "Copy the trace again from where it was made, if it is still there.",
+			})
+		}
+	}
+	return warnings
+}

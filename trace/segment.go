@@ -1,0 +1,134 @@
+package trace
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+
+	"github.com/kernelight/kernelight/trace/internal/seal"
+)
+
+const (
+	segmentRows     = 1 << 18
+	segmentTextSize = 16 << 20
+	maxSegmentSize  = 256 << 20
+)
+
+// segmentIndex is sealed into each segment.
+type segmentIndex struct {
+	Parts []part `json:"parts"`
+	// Replaces names the segments that were merged into this one. They can
+	// outlive it only if the writer was killed before it removed them.
+	Replaces []string `json:"replaces,omitempty"`
+}
+
+// part describes one record batch: either the device events of one worker, or
+// the rest. So a query unpacks little that it did not ask for.
+type part struct {
+	Worker int32    `json:"worker"`
+	Kinds  []string `json:"kinds"`
+	Rows   int      `json:"rows"`
+	Start  int64    `json:"start_ns"`
+	End    int64    `json:"end_ns"`
+}
+
+// segment is one Arrow file of a trace.
+type segment struct {
+	name string // inside the trace's folder, with forward slashes
+	segmentIndex
+	textSize int // of its dictionaries; only its writer knows
+
+	verified sync.Once
+	mu       sync.Mutex
+	err      error
+}
+
+func listSegments(folder string) ([]string, error) {
+	var names []string
+	for _, sub := range []string{eventsFolder, countersFolder} {
+		entries, err := os.ReadDir(filepath.Join(folder, sub))
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return nil, err
+		}
+		for _, entry := range entries {
+			if name := sub + "/" + entry.Name(); isSegmentName(name) {
+				names = append(names, name)
+			}
+		}
+	}
+	return names, nil
+}
+
+// openSegment reads the index alone. A failure shows as damage.
+func openSegment(folder, name string) *segment {
+	s := &segment{name: name}
+	file, err := os.Open(filepath.Join(folder, name))
+	if err != nil {
+		s.condemn(err)
+		return s
+	}
+	defer file.Close()
+	index, err := seal.ReadIndex(file)
+	if err == nil {
+		err = json.Unmarshal(index, &s.segmentIndex)
+	}
+	s.condemn(err)
+	return s
+}
+
+// verify checks the whole file, once, and returns its damage.
+func (s *segment) verify(folder string) error {
+	s.verified.Do(func() {
+		path := filepath.Join(folder, s.name)
+		if info, err := os.Stat(path); err == nil && info.Size() > maxSegmentSize {
+			s.condemn(fmt.Errorf("it is over the limit of %d MiB", maxSegmentSize>>20))
+			return
+		}
+		content, err := os.ReadFile(path)
+		if err == nil {
+			err = seal.Verify(content)
+		}
+		s.condemn(err)
+	})
+	return s.damage()
+}
+
+// condemn records the first reason why the segment cannot be read, if err is one.
+func (s *segment) condemn(err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.err == nil {
+		s.err = causeOf(err)
+	}
+}
+
+func (s *segment) damage() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.err
+}
+
+func (s *segment) rows() (total int) {
+	for _, p := range s.Parts {
+		total += p.Rows
+	}
+	return total
+}
+
+func (s *segment) folder() string {
+	folder, _, _ := strings.Cut(s.name, "/")
+	return folder
+}
+
+// isSegmentName keeps a manifest from pointing outside its trace, and passes
+// over the hidden twin that an archive made on macOS leaves beside each file.
+func isSegmentName(name string) bool {
+	folder, file, _ := strings.Cut(name, "/")
+	_, known := storedColumns[folder]
+	return known && file == filepath.Base(file) && strings.HasSuffix(file, ".arrow") && !strings.HasPrefix(file, ".")
+}

@@ -1,0 +1,81 @@
+package trace
+
+import (
+	"strings"
+	"unicode/utf8"
+)
+
+// Texts is a column of strings: row i holds Values[IDs[i]].
+type Texts struct {
+	IDs    []int32
+	Values []string
+
+	index map[string]int32 // of Values, built when rows are added
+	size  int              // bytes in Values
+}
+
+// At returns the string in a row, or "" if the column was not read.
+func (t *Texts) At(row int) string {
+	if len(t.IDs) == 0 {
+		return ""
+	}
+	return t.Values[t.IDs[row]]
+}
+
+// intern keeps its own copy of text, so callers may pass a view of a buffer.
+// Id 0 is always the empty string.
+func (t *Texts) intern(text string) int32 {
+	if t.index == nil {
+		t.index = make(map[string]int32, len(t.Values))
+		for id, value := range t.Values {
+			t.index[value] = int32(id)
+		}
+	}
+	if len(t.Values) == 0 {
+		t.Values = append(t.Values, "")
+	}
+	if text == "" {
+		return 0
+	}
+	if id, ok := t.index[text]; ok {
+		return id
+	}
+	if !utf8.ValidString(text) { // Arrow readers reject it
+		return t.intern(strings.ToValidUTF8(text, "\uFFFD"))
+	}
+	text = strings.Clone(text)
+	id := int32(len(t.Values))
+	t.index[text] = id
+	t.Values = append(t.Values, text)
+	t.size += len(text)
+	return id
+}
+
+// appendRows adds the chosen rows of another column, looking each distinct
+// string up once.
+func (t *Texts) appendRows(from *Texts, rows []int32) {
+	if len(from.IDs) == 0 {
+		t.intern("")
+		t.IDs = append(t.IDs, make([]int32, len(rows))...)
+		return
+	}
+	idPlusOne := make([]int32, len(from.Values))
+	for _, row := range rows {
+		old := from.IDs[row]
+		if idPlusOne[old] == 0 {
+			idPlusOne[old] = t.intern(from.Values[old]) + 1
+		}
+		t.IDs = append(t.IDs, idPlusOne[old]-1)
+	}
+}
+
+// reset lets go of Values, which a reader may share between batches.
+func (t *Texts) reset() {
+	t.IDs, t.Values, t.size = t.IDs[:0], nil, 0
+	clear(t.index)
+}
+
+// adopt uses a dictionary that the column must not change.
+func (t *Texts) adopt(values []string) {
+	t.Values, t.index = values[:len(values):len(values)], nil
+}

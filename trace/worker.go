@@ -1,0 +1,48 @@
+package trace
+
+import "encoding/json"
+
+// Worker is one process on one device. Its zero fields mean unknown.
+type Worker struct {
+	// ID is unique in a trace.
+	ID int32 `json:"id"`
+	// SharesProcessWith is set when one process drives several devices. It is
+	// the ID of the worker that holds the process's host events.
+	SharesProcessWith Optional `json:"shares_process_with,omitzero"`
+
+	Host    string   `json:"host,omitempty"`
+	PID     Optional `json:"pid,omitzero"`
+	Engine  string   `json:"engine,omitempty"`
+	Role    string   `json:"role,omitempty"` // prefill or decode
+	Replica string   `json:"replica,omitempty"`
+	// Rank is only a label: every replica has a rank 0.
+	Rank      Optional `json:"rank,omitzero"`
+	WorldSize Optional `json:"world_size,omitzero"`
+	// Ranks holds the rank in each kind of parallelism: tp, pp, dp, ep.
+	Ranks map[string]int `json:"ranks,omitempty"`
+
+	Device     Optional `json:"device,omitzero"`
+	DeviceType string   `json:"device_type,omitempty"` // gpu or cpu
+	DeviceName string   `json:"device_name,omitempty"`
+
+	Image    string            `json:"image,omitempty"`
+	Versions map[string]string `json:"versions,omitempty"`
+	// Arguments is the command line, with secrets masked.
+	Arguments []string `json:"arguments,omitempty"`
+
+	// File and Format say where an imported worker came from.
+	File   string `json:"file,omitempty"`
+	Format string `json:"format,omitempty"`
+	// Details keeps what else the source knew, such as the device's limits.
+	Details map[string]json.RawMessage `json:"details,omitempty"`
+
+	// Dropped counts records that were lost before they reached the trace.
+	Dropped int64 `json:"dropped"`
+}
+
+// Warning says why a trace may hold less than what happened.
+type Warning struct {
+	ID      string `json:"id"` // names the kind of loss, for programs
+	Message string `json:"message"`
+	Advice  string `json:"advice,omitempty"`
+}
