@@ -102,3 +102,6 @@ func mergeEqual(stacks []weightedStack) (merged []weightedStack) {
 
 // frameText is how every export spells a frame.
 func frameText(frame string) string { return cmp.Or(Printable(frame), "(unnamed)") }
+
+// Empty reports whether the trace had no device time.
+func (f *Flame) Empty() bool { return len(f.stacks) == 0 }

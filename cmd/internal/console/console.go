@@ -1,0 +1,84 @@
+// Package console writes progress and notices to standard error.
+package console
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"sync"
+	"time"
+
+	"golang.org/x/term"
+
+	"github.com/kernelight/kernelight/analyze"
+)
+
+// Console keeps a line of progress from tangling with other messages. It is
+// safe for concurrent use.
+type Console struct {
+	out      io.Writer
+	terminal bool
+
+	mu      sync.Mutex
+	shownAt time.Time
+	onLine  bool // a line of progress is waiting to be overwritten
+}
+
+// New returns a console on the given stream.
+func New(out io.Writer) *Console {
+	return &Console{out: out, terminal: IsTerminal(out), shownAt: time.Now()}
+}
+
+// IsTerminal reports whether a stream leads to a person.
+func IsTerminal(stream any) bool {
+	file, ok := stream.(*os.File)
+	return ok && term.IsTerminal(int(file.Fd()))
+}
+
+// Say prints one line, whatever its arguments hold.
+func (c *Console) Say(format string, args ...any) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.clear()
+	fmt.Fprintln(c.out, analyze.Printable(fmt.Sprintf(format, args...)))
+}
+
+// Warn prints each finding as a warning.
+func (c *Console) Warn(findings []analyze.Finding) {
+	for _, finding := range findings {
+		c.Say("warning: %s", finding.Summary)
+	}
+}
+
+// Progress shows how far some work has come: in place on a terminal, and
+// elsewhere as a line now and then.
+func (c *Console) Progress(format string, args ...any) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	interval := 2 * time.Second
+	if c.terminal {
+		interval = 100 * time.Millisecond
+	}
+	if time.Since(c.shownAt) < interval {
+		return
+	}
+	c.clear()
+	fmt.Fprintf(c.out, format, args...)
+	if c.shownAt, c.onLine = time.Now(), c.terminal; !c.terminal {
+		fmt.Fprintln(c.out)
+	}
+}
+
+// EndProgress takes the line of progress off a terminal.
+func (c *Console) EndProgress() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.clear()
+}
+
+func (c *Console) clear() {
+	if c.onLine {
+		fmt.Fprint(c.out, "\r\x1b[K")
+	}
+	c.onLine = false
+}

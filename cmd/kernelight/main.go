@@ -1,0 +1,87 @@
+// Command kernelight is a GPU profiler and trace analyzer for LLM serving.
+package main
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/kernelight/kernelight/cmd/internal/console"
+)
+
+const (
+	exitFailed  = 1
+	exitUsage   = 2
+	exitFinding = 3
+)
+
+// errFinding ends a command that found what --fail-on looks for.
+var errFinding = errors.New("a finding is at or above the --fail-on severity")
+
+// failure marks an error that came from the work. Any other is wrong usage.
+type failure struct{ error }
+
+func main() { os.Exit(run()) }
+
+func run() int {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	defer stop()
+	context.AfterFunc(ctx, stop) // a second signal ends the process at once
+
+	out := console.New(os.Stderr)
+	command, err := rootCommand(out).ExecuteContextC(ctx)
+	failed, isFailure := errors.AsType[failure](err)
+	switch {
+	case err == nil:
+		return 0
+	case !isFailure:
+		out.Say("kernelight: %s", strings.Join(strings.Fields(err.Error()), " "))
+		out.Say("See '%s --help'.", command.CommandPath())
+		return exitUsage
+	case errors.Is(failed.error, errFinding):
+		out.Say("kernelight: %v", err)
+		return exitFinding
+	case errors.Is(failed.error, context.Canceled):
+		out.Say("kernelight: interrupted")
+	case errors.Is(failed.error, fs.ErrExist):
+		out.Say("kernelight: %v; pass --force to replace it", err)
+	default:
+		out.Say("kernelight: %v", err)
+	}
+	return exitFailed
+}
+
+func rootCommand(out *console.Console) *cobra.Command {
+	root := &cobra.Command{
+		Use:   "kernelight",
+		Short: "A GPU profiler and trace analyzer for LLM serving",
+		Long: `Kernelight records running workers into Arrow traces, reads PyTorch profiler
+files, and reports where each device's time went. Start with 'kernelight demo'.
+
+Exit status: 0 done, 1 failed, 2 wrong usage, 3 a finding at or above --fail-on.`,
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	cobra.EnableCommandSorting = false
+	root.AddCommand(
+		demoCommand(out), psCommand(out), attachCommand(out), importCommand(out),
+		analyzeCommand(out), exportCommand(out), serveCommand(), agentCommand(),
+	)
+	return root
+}
+
+// work adapts a command's body, whose errors are failures and not wrong usage.
+func work(body func(ctx context.Context, args []string) error) func(*cobra.Command, []string) error {
+	return func(command *cobra.Command, args []string) error {
+		if err := body(command.Context(), args); err != nil {
+			return failure{err}
+		}
+		return nil
+	}
+}

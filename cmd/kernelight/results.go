@@ -1,0 +1,103 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"regexp"
+	"slices"
+
+	"github.com/kernelight/kernelight/analyze"
+	"github.com/kernelight/kernelight/cmd/internal/console"
+	"github.com/kernelight/kernelight/trace"
+	"github.com/kernelight/kernelight/trace/importer"
+)
+
+func importOptions(out *console.Console, collectives []*regexp.Regexp) importer.Options {
+	return importer.Options{
+		Collectives: collectives,
+		Skipped:     func(reason string) { out.Say("skipped %s", reason) },
+		Progress:    func(done, total int64) { out.Progress("Reading: %d of %d MB", done/1e6, max(done, total)/1e6) },
+	}
+}
+
+// withInputs closes the inputs before anything is printed, since a broken pipe
+// would end the process and strand their temporary trace.
+func withInputs(ctx context.Context, out *console.Console, paths []string, use func(*trace.Reader) error) error {
+	defer out.EndProgress()
+	reader, err := importer.Open(ctx, paths, importOptions(out, nil))
+	if err != nil {
+		return err
+	}
+	defer reader.Close()
+	return use(reader)
+}
+
+func printResult(result interface{ WriteText(io.Writer) error }, asJSON bool) error {
+	if !asJSON {
+		return result.WriteText(os.Stdout)
+	}
+	encoder := json.NewEncoder(os.Stdout)
+	encoder.SetEscapeHTML(false)
+	encoder.SetIndent("", "  ")
+	return encoder.Encode(result)
+}
+
+// reportFlags are shared by the commands that print a report.
+type reportFlags struct {
+	analyze.Options
+	asJSON bool
+	failOn analyze.Severity
+}
+
+func (f *reportFlags) print(ctx context.Context, out *console.Console, paths []string) error {
+	var report *analyze.Report
+	err := withInputs(ctx, out, paths, func(reader *trace.Reader) (err error) {
+		if report, err = analyze.Summarize(ctx, reader, f.Options); err == nil && (f.asJSON || !console.IsTerminal(os.Stdout)) {
+			out.Warn(analyze.Losses(reader)) // the report says it too, but may go where nobody looks
+		}
+		return err
+	})
+	if err == nil {
+		err = printResult(report, f.asJSON)
+	}
+	if err == nil && f.failOn != "" && slices.ContainsFunc(report.Findings, func(found analyze.Finding) bool { return found.Severity.AtLeast(f.failOn) }) {
+		return errFinding
+	}
+	return err
+}
+
+// written is what attach and import say of the trace that they wrote.
+type written struct {
+	Trace    string            `json:"trace"`
+	Workers  int               `json:"workers"`
+	Events   int64             `json:"events"`
+	Dropped  int64             `json:"dropped"`
+	Findings []analyze.Finding `json:"findings"`
+}
+
+func printWritten(out *console.Console, path string, asJSON bool) error {
+	reader, err := trace.Open(path)
+	if err != nil {
+		return err
+	}
+	defer reader.Close()
+	result := written{Trace: path, Workers: len(reader.Workers()), Events: reader.Len(), Findings: analyze.Losses(reader)}
+	for _, worker := range reader.Workers() {
+		result.Dropped += worker.Dropped
+	}
+	out.Warn(result.Findings)
+	return printResult(result, asJSON)
+}
+
+func (w written) WriteText(out io.Writer) error {
+	path := analyze.Printable(console.QuotePath(w.Trace))
+	next := "Next: kernelight analyze " + path
+	if w.Events == 0 {
+		next = "It is empty: the workers did no work while they were recorded."
+	}
+	_, err := fmt.Fprintf(out, "Wrote %s: %d worker(s), %d events, %d dropped.\n%s\n", path, w.Workers, w.Events, w.Dropped, next)
+	return err
+}
