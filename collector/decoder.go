@@ -14,6 +14,7 @@ import (
 )
 
 const (
+	readBufferSize      = 2 * (wire.RecordSize + wire.MaxAttributesSize)
 	maxNamesSize        = 256 << 20
 	maxCachedAttributes = 1 << 20 // bytes
 )

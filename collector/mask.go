@@ -20,7 +20,7 @@ var (
 		regexp.MustCompile(`(?i)(` + secretName + `["']?\s*[=:]\s*)(?:"[^"]*"|'[^']*'|[^\s,&"'}]+)`), // JSON, or a query
 		regexp.MustCompile(`(?i)(\s-[\w.-]*` + secretName + `\s+)(?:"[^"]*"|'[^']*'|\S+)`),           // a command in one argument
 		regexp.MustCompile(`(://)[^/\s]+(@)`),                                                        // a URL's user and password
-		regexp.MustCompile(`(\b(?:hf_|sk-))[A-Za-z0-9_-]{20,}`),                                      // a bare key of a known form
+		regexp.MustCompile(`\b(hf_|sk-(?:[a-z]+-)?)[A-Za-z0-9]{20}[\w-]*`),                           // a bare key of a known form
 	}
 )
 

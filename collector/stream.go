@@ -41,7 +41,7 @@ func Attach(ctx context.Context, process Process) (*Stream, error) {
 		return nil, errors.Join(err, l.Close())
 	}
 	s := &Stream{link: l}
-	s.decoder.in = bufio.NewReaderSize(patientReader{s}, 2*(wire.RecordSize+wire.MaxAttributesSize))
+	s.decoder.in = bufio.NewReaderSize(patientReader{s}, readBufferSize)
 	s.decoder.device = process.Worker.Device
 	return s, nil
 }

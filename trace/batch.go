@@ -100,7 +100,9 @@ func at[T any](column []T, row int) (value T) {
 
 // gather appends the chosen rows of from, or zeros if from was not read.
 func gather[T any](to, from []T, rows []int32) []T {
-	to = slices.Grow(to, len(rows))
+	if len(rows) > cap(to)-len(to) { // append's own growth would copy a long column many times
+		to = slices.Grow(to, max(len(rows), min(7*len(to), segmentRows-len(to))))
+	}
 	added := to[len(to) : len(to)+len(rows)]
 	if len(from) == 0 {
 		clear(added)

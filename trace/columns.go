@@ -97,7 +97,6 @@ func newBuffer(mem memory.Allocator, size int) *memory.Buffer {
 func validityOf[T comparable](column []T, rows []int32, mem memory.Allocator) (*memory.Buffer, int) {
 	bitmap := newBuffer(mem, (len(rows)+7)/8)
 	bits, nulls := bitmap.Bytes(), len(rows)
-	clear(bits)
 	if len(column) == 0 {
 		return bitmap, nulls
 	}
@@ -168,11 +167,10 @@ func (o optionals) encode(rows []int32, mem memory.Allocator) (validity, values 
 	column := *o.values
 	validity, nulls = validityOf(column, rows, mem)
 	values = newBuffer(mem, len(rows)*arrow.Int64SizeBytes)
-	ints := arrow.GetData[int64](values.Bytes())
 	if nulls == len(rows) {
-		clear(ints)
 		return validity, values, nulls
 	}
+	ints := arrow.GetData[int64](values.Bytes())
 	for i, row := range rows {
 		ints[i] = column[row].Or(0)
 	}

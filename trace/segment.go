@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	segmentRows     = 1 << 18
+	segmentRows     = 1 << 17
 	segmentTextSize = 16 << 20
 	maxSegmentSize  = 256 << 20
 )

@@ -37,8 +37,7 @@ type Writer struct {
 	shifts   map[int32]int64
 
 	encoding sync.WaitGroup
-	encoders chan struct{} // bounds the batches that wait to be encoded
-	spare    sync.Pool
+	spare    chan *Batch // a full batch is traded for one of these, which bounds memory
 }
 
 // Create starts a trace. Its error wraps fs.ErrExist if the path is taken.
@@ -78,14 +77,17 @@ func Temporary(fill func(*Writer) error) (*Reader, error) {
 }
 
 func newWriter(path, folder string, codec ipc.Option) *Writer {
+	spare := make(chan *Batch, min(max(runtime.GOMAXPROCS(0)/2, 2), 4))
+	for range cap(spare) {
+		spare <- new(Batch)
+	}
 	return &Writer{
 		path:      path,
 		workspace: &workspace{folder: folder, codec: codec},
 		pending:   map[string]*Batch{eventsFolder: {}, countersFolder: {}},
 		workers:   map[int32]Worker{},
 		shifts:    map[int32]int64{},
-		encoders:  make(chan struct{}, min(runtime.GOMAXPROCS(0), 3)),
-		spare:     sync.Pool{New: func() any { return new(Batch) }},
+		spare:     spare,
 	}
 }
 
@@ -141,14 +143,12 @@ func (w *Writer) sealPending(folder string, durable bool) {
 	if batch.Len() == 0 {
 		return
 	}
-	w.encoders <- struct{}{}
-	w.pending[folder] = w.spare.Get().(*Batch)
+	w.pending[folder] = <-w.spare
 	name := w.workspace.nextName(folder)
 	w.encoding.Go(func() {
 		w.workspace.store(name, batch, nil, durable)
 		batch.Reset()
-		w.spare.Put(batch)
-		<-w.encoders
+		w.spare <- batch
 	})
 }
 

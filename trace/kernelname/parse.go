@@ -29,25 +29,30 @@ func demangled(name string) string {
 func parse(name string) parsed {
 	name = strings.NewReplacer("(anonymous namespace)::", "", "<unnamed>::", "").Replace(demangled(name))
 	var outside, inside strings.Builder
-	depth := 0
+	angles, brackets := 0, 0 // inside brackets, < and > are operators
 	for i := range len(name) {
 		c := name[i]
-		switch {
-		case c == '<':
-			depth++
-		case c == '>' && depth > 0:
-			depth--
-		case depth > 0:
-		case c == '(' && i > 0 && name[i-1] != ' ':
+		if angles == 0 && c == '(' && i > 0 && name[i-1] != ' ' {
 			return parsed{afterLastSpace(outside.String()), inside.String()}
-		default:
-			if c == ' ' && inside.Len() > 0 { // those were the return type's arguments
+		}
+		if angles == 0 && c != '<' {
+			if c == ' ' { // any arguments so far were the return type's
 				inside.Reset()
 			}
 			outside.WriteByte(c)
 			continue
 		}
 		inside.WriteByte(c)
+		switch {
+		case c == '(':
+			brackets++
+		case c == ')' && brackets > 0:
+			brackets--
+		case c == '<' && brackets == 0:
+			angles++
+		case c == '>' && brackets == 0:
+			angles--
+		}
 	}
 	// With no parameters it may be no C++ at all, like "Memcpy HtoD (Pinned -> Device)".
 	return parsed{strings.TrimPrefix(outside.String(), "void "), inside.String()}

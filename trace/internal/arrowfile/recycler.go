@@ -8,7 +8,7 @@ import (
 )
 
 // Recycler is an Arrow allocator that reuses freed buffers, which writing
-// would otherwise churn by the gigabyte. Its memory does not come zeroed.
+// would otherwise churn by the gigabyte.
 var Recycler memory.Allocator = &recycler{}
 
 type recycler struct {
@@ -20,15 +20,13 @@ func sizeClass(size int) int { return bits.Len(uint(max(size, 64) - 1)) }
 func (r *recycler) Allocate(size int) []byte {
 	class := sizeClass(size)
 	if buffer, ok := r.byPowerOfTwo[class].Get().(*[]byte); ok {
+		clear((*buffer)[:size]) // Arrow's writer takes new memory for a bitmap of nulls
 		return (*buffer)[:size]
 	}
 	return make([]byte, size, 1<<class)
 }
 
 func (r *recycler) Reallocate(size int, old []byte) []byte {
-	if size <= cap(old) {
-		return old[:size]
-	}
 	buffer := r.Allocate(size)
 	copy(buffer, old)
 	r.Free(old)

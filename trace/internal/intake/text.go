@@ -21,14 +21,15 @@ func Text(file io.Reader) (io.Reader, error) {
 	const maxLayers = 2 // downloads sometimes gzip a .gz again
 	text := bufio.NewReaderSize(file, 256<<10)
 	for range maxLayers {
-		if !startsWith(text, "\x1f\x8b") {
+		if !startsWith(text, gzipMagic) {
 			break
 		}
 		unpacked, err := gzip.NewReader(text)
 		if err != nil {
 			return nil, fmt.Errorf("its gzip header is damaged or cut short: %w", err)
 		}
-		text = bufio.NewReader(unpacked)
+		unpacked.Multistream(false)
+		text = bufio.NewReader(gzipMembers{unpacked, text})
 	}
 	if _, err := text.Peek(1); errors.Is(err, io.EOF) {
 		return nil, ErrEmpty
@@ -39,6 +40,24 @@ func Text(file io.Reader) (io.Reader, error) {
 		return transform.NewReader(text, unicode.BOMOverride(transform.Nop)), nil
 	}
 	return text, nil
+}
+
+const gzipMagic = "\x1f\x8b"
+
+// gzipMembers reads member after member and, like gzip itself, passes over
+// whatever padding follows the last.
+type gzipMembers struct {
+	member *gzip.Reader
+	packed *bufio.Reader
+}
+
+func (g gzipMembers) Read(into []byte) (int, error) {
+	n, err := g.member.Read(into)
+	if errors.Is(err, io.EOF) && startsWith(g.packed, gzipMagic) {
+		err = g.member.Reset(g.packed)
+		g.member.Multistream(false)
+	}
+	return n, err
 }
 
 func startsWith(text *bufio.Reader, prefix string) bool {

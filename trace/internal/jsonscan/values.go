@@ -54,19 +54,31 @@ func Int(value []byte) (int64, bool) { return Scaled(value, 0) }
 // in decimal and rounds half to even, because a float64 cannot hold epoch
 // microseconds with nanosecond digits.
 func Scaled(value []byte, power int) (int64, bool) {
-	const safeDigits = 18
-	var n int64
-	for i, c := range value {
-		if c-'0' <= 9 && i+power < safeDigits {
-			n = n*10 + int64(c-'0')
-			continue
-		}
+	const maxDigits = 19 // they fit in a uint64
+	n, whole := accumulate(0, value)
+	fraction, length := 0, whole
+	if whole < len(value) && value[whole] == '.' {
+		n, fraction = accumulate(n, value[whole+1:])
+		length += 1 + fraction
+	}
+	if whole == 0 || length < len(value) || fraction > power || whole+power > maxDigits {
 		return scaledExactly(unquoted(value), power)
 	}
-	for range power {
+	for range power - fraction {
 		n *= 10
 	}
-	return n, len(value) > 0
+	return int64(n), n <= math.MaxInt64
+}
+
+// accumulate appends text's leading digits to n, and counts them.
+func accumulate(n uint64, text []byte) (uint64, int) {
+	for i, c := range text {
+		if c-'0' > 9 {
+			return n, i
+		}
+		n = n*10 + uint64(c-'0')
+	}
+	return n, len(text)
 }
 
 func scaledExactly(text []byte, power int) (int64, bool) {
@@ -118,11 +130,8 @@ func scaledExactly(text []byte, power int) (int64, bool) {
 }
 
 func leadingDigits(text []byte) []byte {
-	n := 0
-	for n < len(text) && text[n]-'0' <= 9 {
-		n++
-	}
-	return text[:n]
+	_, count := accumulate(0, text)
+	return text[:count]
 }
 
 // parseExponent reads what follows a number's digits, which may be nothing.

@@ -41,7 +41,7 @@ func split(ctx context.Context, text io.Reader, chunkSize int) *splitter {
 	unparsed := make(chan *chunk, cap(s.ordered)+2)
 	for range parsers {
 		go func() {
-			var c converter
+			c := newConverter()
 			for next := range unparsed {
 				c.parseEvents(next.text, &next.parse)
 				next.parsed <- struct{}{}

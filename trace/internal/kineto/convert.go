@@ -48,9 +48,11 @@ func kindOf(category string) trace.Kind {
 
 // converter turns records into events.
 type converter struct {
-	record
+	recordReader
 	attributes attributeBuilder
 }
+
+func newConverter() *converter { return &converter{recordReader: newRecordReader()} }
 
 // appendTo adds the record's events to a parse. It returns false if the record
 // is one that we keep but its times are unreadable.

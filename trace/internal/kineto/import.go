@@ -8,8 +8,6 @@ import (
 	"io"
 	"slices"
 
-	"github.com/klauspost/compress/gzip"
-
 	"github.com/kernelight/kernelight/trace"
 	"github.com/kernelight/kernelight/trace/internal/intake"
 	"github.com/kernelight/kernelight/trace/internal/jsonscan"
@@ -28,7 +26,7 @@ type run struct {
 	*File
 	target *intake.Target
 
-	converter converter
+	converter *converter
 	reparse   parse
 	pending   []byte // text after the last whole event; after the array, the rest of the file
 	closed    bool
@@ -45,7 +43,7 @@ type run struct {
 
 // Import writes the file's events and workers to the target.
 func (f *File) Import(ctx context.Context, target *intake.Target) error {
-	r := &run{File: f, target: target, earlyBase: f.base()}
+	r := &run{File: f, target: target, converter: newConverter(), earlyBase: f.base()}
 	chunks := split(ctx, f.events, f.chunkSize)
 	defer chunks.stop()
 	for {
@@ -151,7 +149,6 @@ func (r *run) warn(trailer *jsonscan.Cursor, moreEvents bool, readErr error) {
 	}
 	whole := r.closed && trailer.Err == nil && !moreEvents
 	switch {
-	case whole && errors.Is(readErr, gzip.ErrHeader): // padding after a whole gzip stream
 	case isDamage(readErr):
 		r.target.Warnf("damaged-input", copyAgain, "it is damaged (%v); kept %d events, some of which may be wrong", readErr, r.events)
 	case r.stuck || moreEvents || errors.Is(trailer.Err, jsonscan.ErrSyntax):

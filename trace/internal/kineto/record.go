@@ -129,33 +129,35 @@ type record struct {
 	spans   [fieldCount]struct{ from, to int32 }
 }
 
-// read parses the object that the cursor has just entered.
-func (r *record) read(c *jsonscan.Cursor) {
-	r.text, r.present = c.Data, 0
-	for {
-		key, ok := c.Key()
-		if !ok {
-			return
-		}
-		f, from := memberField(key), c.Pos
-		if f == args && c.Enter('{') {
-			r.readArguments(c)
-		} else {
-			c.Value()
-		}
-		r.set(f, from, c.Pos)
-	}
+// recordReader holds the latest record.
+type recordReader struct {
+	record
+	members, arguments *jsonscan.Keys[field]
 }
 
-func (r *record) readArguments(c *jsonscan.Cursor) {
-	for {
-		key, ok := c.Key()
+func newRecordReader() recordReader {
+	return recordReader{members: jsonscan.NewKeys(memberField), arguments: jsonscan.NewKeys(argumentField)}
+}
+
+// read parses the object that the cursor has just entered.
+func (r *recordReader) read(c *jsonscan.Cursor) {
+	r.text, r.present = c.Data, 0
+	r.readObject(c, r.members)
+}
+
+func (r *recordReader) readObject(c *jsonscan.Cursor, keys *jsonscan.Keys[field]) {
+	for keys.Begin(); ; {
+		f, ok := keys.Next(c)
 		if !ok {
 			return
 		}
 		from := c.Pos
-		c.Value()
-		r.set(argumentField(key), from, c.Pos)
+		if f == args && c.Enter('{') {
+			r.readObject(c, r.arguments)
+		} else {
+			c.Value()
+		}
+		r.set(f, from, c.Pos)
 	}
 }
 
@@ -175,7 +177,12 @@ func (r *record) raw(f field) []byte {
 // string is valid only as long as the record's text.
 func (r *record) string(f field) string { return jsonscan.Text(r.raw(f)) }
 
-func (r *record) number(f field) trace.Optional { return optional(r.raw(f)) }
+func (r *record) number(f field) trace.Optional {
+	if r.present&(1<<f) == 0 {
+		return trace.Optional{}
+	}
+	return optional(r.raw(f))
+}
 
 // id reads a number for which Kineto writes 0 when there is none.
 func (r *record) id(f field) trace.Optional {

@@ -1,0 +1,120 @@
+package main
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/kernelight/kernelight/fixtures/synthetic"
+	"github.com/kernelight/kernelight/fixtures/testenv"
+)
+
+var modern = testenv.Fixture("kineto/modern.json")
+
+func TestUnreadableInputGetsOneLineAndStatus1(t *testing.T) {
+	folder := t.TempDir()
+	file := func(name, content string) string { return testenv.WriteFile(t, folder, name, []byte(content)) }
+	for input, cause := range map[string]string{
+		file("empty.json", ""):                   "empty",
+		file("two\nlines.txt", "hello"):          "unknown format",
+		file("stub.json.gz", "\x1f\x8b\x08"):     "gzip",
+		filepath.Join(folder, "absent.json"):     "no such file",
+		filepath.Dir(file("junk/a.txt", "text")): "no readable trace",
+		filepath.Dir(file("new.trace/manifest.json", `{"format": "kernelight-trace", "version": 99}`)): "version 99 is newer",
+	} {
+		output := filepath.Join(t.TempDir(), "out")
+		for _, command := range [][]string{{"analyze"}, {"import", "-o", output}, {"export", "--format", "pprof", "-o", output}} {
+			p := start(t, append(command, input)...).exits(1, cause, strings.ReplaceAll(input, "\n", `\n`))
+			if strings.Count(p.stderr.String(), "\n") != 1 || p.stdout.String() != "" || namesIn(t, filepath.Dir(output)) != nil {
+				t.Errorf("%v: stdout %q, stderr %q, left %v", p.Args[1:], &p.stdout, &p.stderr, namesIn(t, filepath.Dir(output)))
+			}
+		}
+	}
+}
+
+func TestWrongUsageGetsStatus2(t *testing.T) {
+	for _, line := range []string{
+		"frobnicate", "analyze", "analyze x --nope", "analyze x --top 0", "analyze x --collective (", "analyze x --fail-on loud",
+		"import x", "export x", "export x --format gif", "attach abc", "attach 1 -d 10", "attach 1 -d -1s", "serve --tp 5", "serve --port 70000", "demo extra",
+	} {
+		start(t, strings.Fields(line)...).exits(2, "--help")
+	}
+}
+
+func TestACutFileWarnsNowAndInEveryLaterReport(t *testing.T) {
+	content, err := os.ReadFile(modern)
+	testenv.Must(t, err)
+	folder := t.TempDir()
+	cut := testenv.WriteFile(t, folder, "cut.json", content[:strings.Index(string(content), "ncclDevKernel")])
+	imported := filepath.Join(folder, "cut.trace")
+	start(t, "import", cut, "-o", imported).exits(0, "warning: "+cut+": it is cut short")
+	if report := reportOf(t, imported); report.Ranks[0].KernelCount != 1 || !slices.Equal(findingIDs(report), []string{"truncated-input"}) {
+		t.Errorf("report = %+v", report)
+	}
+	start(t, "export", imported, "--format", "folded").exits(0, "cut short")
+	start(t, "analyze", imported, "--fail-on", "warning").exits(3)
+	start(t, "analyze", imported, "--fail-on", "error").exits(0)
+}
+
+func TestDamageIsReportedEvenWhereTheReportWouldNotHaveLooked(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "run.trace")
+	start(t, "import", modern, "-o", path).exits(0)
+	segments, _ := filepath.Glob(filepath.Join(path, "counters", "*"))
+	content, err := os.ReadFile(segments[0])
+	testenv.Must(t, err)
+	content[len(content)/2] ^= 1
+	testenv.Must(t, os.WriteFile(segments[0], content, 0o666))
+	if report := reportOf(t, path); report.Ranks[0].KernelCount != 2 || !slices.Equal(findingIDs(report), []string{"damaged-segment"}) {
+		t.Errorf("report = %+v", report)
+	}
+}
+
+func TestAnOutputIsReplacedOnlyWithForceAndNeverOverAnInput(t *testing.T) {
+	for _, command := range [][]string{{"import"}, {"export", "--format", "folded"}} {
+		output := testenv.WriteFile(t, t.TempDir(), "out", []byte("precious"))
+		start(t, append(command, modern, "-o", output)...).exits(1, output, "--force")
+		start(t, append(command, output, "-o", output, "--force")...).exits(1, "would replace the input")
+		start(t, append(command, "absent.json", "-o", output, "--force")...).exits(1, "no such file")
+		if content, _ := os.ReadFile(output); string(content) != "precious" {
+			t.Fatalf("%v overwrote its output with %q", command, content)
+		}
+		start(t, append(command, modern, "-o", output, "--force")...).exits(0)
+		if content, _ := os.ReadFile(output); string(content) == "precious" {
+			t.Errorf("%v did not replace its output", command)
+		}
+	}
+}
+
+// withSmallDisk fails any write that takes a file past 4 KiB.
+func withSmallDisk(t *testing.T, args ...string) *process {
+	t.Helper()
+	return startCommand(t, exec.Command("sh", append([]string{"-c", `ulimit -f 8; exec "$0" "$@"`, binary}, args...)...))
+}
+
+func TestAFailedWriteLeavesNothing(t *testing.T) {
+	text, _ := synthetic.NewRun(1, 100).Kineto(0, synthetic.Styles[0])
+	input := testenv.WriteFile(t, t.TempDir(), "in.json", text)
+	stored, folder := filepath.Join(t.TempDir(), "in.trace"), t.TempDir()
+	start(t, "import", input, "-o", stored).exits(0)
+	t.Setenv("TMPDIR", folder)
+
+	output := filepath.Join(folder, "out")
+	withSmallDisk(t, "import", input, "-o", output).exits(1, "cannot write "+output, "too large")
+	withSmallDisk(t, "export", stored, "--format", "folded", "-o", output).exits(1, "cannot write "+output, "too large")
+	withSmallDisk(t, "analyze", input).exits(1, "cannot write a temporary trace")
+	start(t, "analyze", input).exits(0)
+	if left := namesIn(t, folder); left != nil {
+		t.Errorf("left behind: %v", left)
+	}
+}
+
+func TestAUsersPatternIsStoredByImport(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "run.trace")
+	start(t, "import", modern, "-o", path, "--collective", "BLAS::gemm<float, 64>").exits(0)
+	if rank := reportOf(t, path).Ranks[0]; rank.CollectiveKernelCount != 2 {
+		t.Errorf("rank = %+v", rank)
+	}
+}

@@ -1,0 +1,144 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"io"
+	"net/http"
+	"regexp"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+
+	"github.com/kernelight/kernelight/fixtures/testenv"
+)
+
+type server struct {
+	*process
+	url string
+}
+
+var readyLine = regexp.MustCompile(`engine ready address=(127\.0\.0\.1:\d+)`)
+
+func serve(t *testing.T, ranks int) server {
+	t.Helper()
+	p := start(t, "serve", "--port", "0", "--tp", strconv.Itoa(ranks))
+	eventually(t, "the engine is ready", func() bool { return readyLine.MatchString(p.stderr.String()) })
+	return server{p, "http://" + readyLine.FindStringSubmatch(p.stderr.String())[1]}
+}
+
+func (s server) post(ctx context.Context, body string) (*http.Response, error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, s.url+"/v1/completions", strings.NewReader(body))
+	if err != nil {
+		return nil, err
+	}
+	return http.DefaultClient.Do(request)
+}
+
+func (s server) complete(ctx context.Context, body string) (status int, answer string) {
+	response, err := s.post(ctx, body)
+	if err != nil {
+		return 0, err.Error()
+	}
+	defer response.Body.Close()
+	text, _ := io.ReadAll(response.Body)
+	return response.StatusCode, string(text)
+}
+
+// load keeps the engine busy until the test ends or the engine does.
+func (s server) load() server {
+	var clients sync.WaitGroup
+	s.t.Cleanup(clients.Wait)
+	clients.Go(func() {
+		for range 100_000 {
+			if status, _ := s.complete(s.t.Context(), `{"prompt": "hi", "max_tokens": 4}`); status != http.StatusOK {
+				return
+			}
+		}
+	})
+	return s
+}
+
+func (s server) stillServes() {
+	s.t.Helper()
+	if status, answer := s.complete(s.t.Context(), `{"prompt": "", "max_tokens": 1}`); status != http.StatusOK {
+		s.t.Fatalf("the engine answered %d %s", status, answer)
+	}
+}
+
+type completion struct {
+	Choices []struct {
+		Text         string
+		FinishReason string `json:"finish_reason"`
+	}
+	Usage map[string]int
+}
+
+func TestStreamedAndWholeAnswersAgreeOnAnyNumberOfRanks(t *testing.T) {
+	const request = `{"prompt": "héllo", "max_tokens": 12, "seed": 5`
+	var whole completion
+	_, answer := serve(t, 1).complete(t.Context(), request+"}")
+	testenv.Must(t, json.Unmarshal([]byte(answer), &whole))
+	if len(whole.Choices[0].Text) != 12 || whole.Usage["prompt_tokens"] != 7 || whole.Usage["total_tokens"] != 19 {
+		t.Fatalf("answer = %s", answer)
+	}
+
+	s := serve(t, 3).load()
+	_, answer = s.complete(t.Context(), request+`, "stream": true, "stream_options": {"include_usage": true}}`)
+	events := strings.Split(strings.TrimSuffix(answer, "\n\ndata: [DONE]\n\n"), "\n\n")
+	var text, reasons string
+	var last completion
+	for _, event := range events {
+		last = completion{}
+		testenv.Must(t, json.Unmarshal([]byte(strings.TrimPrefix(event, "data: ")), &last))
+		for _, choice := range last.Choices {
+			text, reasons = text+choice.Text, reasons+choice.FinishReason
+		}
+	}
+	if text != whole.Choices[0].Text || reasons != "length" || len(events) != 13 || last.Usage["completion_tokens"] != 12 {
+		t.Errorf("streamed %s, want the text %q", answer, whole.Choices[0].Text)
+	}
+
+	followers := children(s.Process.Pid)
+	testenv.Must(t, s.Process.Signal(syscall.SIGTERM))
+	if s.exits(0); len(followers) != 2 || running(followers[0]) || running(followers[1]) {
+		t.Errorf("followers %v were not all started and stopped", followers)
+	}
+}
+
+func TestBadRequestsAreRefusedWithTheirCause(t *testing.T) {
+	s := serve(t, 1)
+	for body, cause := range map[string]string{
+		``:                                          "not a JSON object",
+		`{}`:                                        "prompt must be",
+		`{"prompt": [1, 999]}`:                      "prompt must be",
+		`{"prompt": "a", "max_tokens": 0}`:          "at least 1",
+		`{"prompt": "a", "max_tokens": "many"}`:     "max_tokens cannot be a JSON string",
+		`{"prompt": "a", "max_tokens": 4095}`:       "exceed the context",
+		`{"prompt": "a", "temperature": -1}`:        "temperature",
+		`{"prompt": "a", "stop": "x"}`:              "does not support",
+		`{"prompt": "` + strings.Repeat("a", 1<<20): "over the limit",
+	} {
+		if status, answer := s.complete(t.Context(), body); status/100 != 4 || !strings.Contains(answer, cause) || !strings.HasPrefix(answer, `{"error":{`) {
+			t.Errorf("%.50s: %d %s", body, status, answer)
+		}
+	}
+	s.stillServes()
+}
+
+func TestWhenARankDiesRequestsFailAndTheEngineExits(t *testing.T) {
+	s := serve(t, 3)
+	followers := children(s.Process.Pid)
+	response, err := s.post(t.Context(), `{"prompt": "a", "max_tokens": 4000, "stream": true}`)
+	testenv.Must(t, err)
+	defer response.Body.Close()
+	testenv.Must(t, syscall.Kill(followers[0], syscall.SIGKILL))
+	if rest, _ := io.ReadAll(response.Body); !strings.Contains(string(rest), "the engine has stopped") {
+		t.Errorf("the stream ended with %q", rest[max(len(rest)-200, 0):])
+	}
+	if s.exits(1, "(pid "+strconv.Itoa(followers[0])+") died: signal: killed"); running(followers[1]) {
+		t.Error("a rank outlived the engine")
+	}
+}

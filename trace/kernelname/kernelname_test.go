@@ -1,0 +1,77 @@
+package kernelname
+
+import (
+	"regexp"
+	"testing"
+
+	"github.com/kernelight/kernelight/fixtures/testenv"
+	"github.com/kernelight/kernelight/trace"
+)
+
+func TestShort(t *testing.T) {
+	for name, want := range map[string]string{
+		"":                               "",
+		"plain_kernel":                   "plain_kernel",
+		"Memcpy HtoD (Pinned -> Device)": "Memcpy HtoD (Pinned -> Device)",
+		"void (anonymous namespace)::mix<float, 16>(float*, int)":                                    "mix",
+		"std::enable_if<((8)>(0))&&has<int>::value, void>::type lib::norm<float, 8>(float*)":         "lib::norm",
+		"void at::native::reduce_kernel<8, at::native::ReduceOp<float, at::native::MaxOps<int>>>(X)": "reduce_kernel<MaxOps>",
+		"void cutlass::device_kernel<flash::enable_sm90_or_later<flash::AttnFwd<int> > >(Params)":    "cutlass::device_kernel<flash::AttnFwd>",
+		"Cijk_Ailk_Bljk_BBS_MT64x32x16_MI16x16x1_SN_LDSB0":                                           "Cijk_Ailk_Bljk_BBS_MT64x32x16",
+		"_ZN3lib4normIfEEvPT_.kd": "lib::norm",
+		"_Znot_mangled":           "_Znot_mangled",
+		"void unbalanced<int(":    "unbalanced",
+	} {
+		if got := Short(name); got != want {
+			t.Errorf("Short(%s) = %q, want %q", name, got, want)
+		}
+	}
+}
+
+func kindOf(c *Classifier, kind trace.Kind, name string) trace.Kind {
+	batch := testenv.Batch(trace.Event{Kind: kind, Name: name})
+	c.Mark(batch)
+	return batch.Kind[0]
+}
+
+func TestEveryKnownFamilyIsACollective(t *testing.T) {
+	c := NewClassifier()
+	for _, name := range []string{
+		"ncclDevKernel_AllGatherV_RING_LL(Args)", "ncclKernel_SendRecv", "ncclSymDevKernel_X", "ncclSymkDevKernel_X", "_Z21ncclDevKernel_Generici",
+		"rcclGenericKernel", "void mscclKernel_Sum<half>(int)", "mcclKernel_AllGather", "hcom_broadcast__1_2_1", "HCOM_BatchSendRecv",
+		"void vllm::cross_device_reduce_2stage<half, 8>(int)", "all_reduce_one_shot_push_kernel", "moefinalize_allreduce_fusion_kernel_oneshot_lamport",
+		"oneshotAllreduceFusionKernel", "customAllReduce", "rms_all_reduce_norm_kernel", "twoShotAllReduceKernel", "moeA2ADispatchKernel", "moeA2ACombineKernel",
+		"moeAllToAllKernel", "void comm::allgather_kernel<8>(int)", "reducescatter_kernel", "ulysses_a2a_kernel", "ipc_ring_rsag_kernel",
+		"multimem_all_reduce_kernel", "two_shot_all_reduce_kernel_inplace", "void deep_ep::intranode::dispatch<8>(int)",
+		"deep_ep::legacy::internode_ll::combine(int)", "deep_ep::internode::notify_dispatch(int)", "deep_ep::intranode::cached_notify_combine(int)",
+		"deep_ep::elastic::hybrid_dispatch_impl(int)", "deep_ep::elastic::pp_recv_impl(int)", "deep_ep::elastic::barrier_impl(int)",
+		"void dpsk::ep::internode::combine<false>(int)",
+	} {
+		if kindOf(c, trace.Kernel, name) != trace.Collective {
+			t.Errorf("%s is not a collective", name)
+		}
+	}
+}
+
+func TestLocalWorkIsNoCollective(t *testing.T) {
+	c := NewClassifier()
+	for _, name := range []string{
+		"reduce_kernel", "moe::dispatch(int)", "combine", "small_reduce_kernel", "vectorized_gather_kernel",
+		"deep_ep::layout::get_dispatch_layout(int)", "deep_ep::elastic::dispatch_copy_epilogue_impl(int)",
+		"void norm<BlockAllReduce<float> >(float*)", "pack(ncclDataType_t)",
+	} {
+		if kindOf(c, trace.Kernel, name) != trace.Kernel {
+			t.Errorf("%s was taken for a collective", name)
+		}
+	}
+	if kindOf(c, trace.Annotation, "nccl:all_reduce") != trace.Annotation {
+		t.Error("a host range was taken for a collective")
+	}
+}
+
+func TestAUsersPatternSeesTheDemangledName(t *testing.T) {
+	c := NewClassifier(regexp.MustCompile(`lib::norm<float>`))
+	if kindOf(c, trace.Kernel, "_ZN3lib4normIfEEvPT_") != trace.Collective || kindOf(c, trace.Kernel, "lib::norm<int>") != trace.Kernel {
+		t.Error("the pattern was not applied to the whole name")
+	}
+}
