@@ -19,7 +19,7 @@ const (
 	sendInterval = 100 * time.Millisecond
 
 	maxMessageSize = 64 << 20 // gRPC's own limit of 4 MB is too small for a batch
-	windowSize     = 16 << 20 // rides out the client's pauses to write a segment
+	windowSize     = 32 << 20 // rides out the client's pauses to write a segment
 )
 
 // workersRequest is the body of the workers action.

@@ -33,7 +33,7 @@ func (ws *workspace) nextName(folder string) string {
 }
 
 // store writes a batch as a segment, and then removes those that it replaces.
-func (ws *workspace) store(name string, batch *Batch, replaces []string, durable bool) {
+func (ws *workspace) store(name string, batch *Batch, replaces []string) {
 	s := &segment{name: name, textSize: batch.textSize()}
 	content, index, err := encodeSegment(batch, s.folder(), replaces, ws.codec)
 	s.segmentIndex = index
@@ -41,7 +41,7 @@ func (ws *workspace) store(name string, batch *Batch, replaces []string, durable
 		err = os.MkdirAll(filepath.Join(ws.folder, s.folder()), 0o777)
 	}
 	if err == nil {
-		err = writeWhole(ws.folder, name, content, durable)
+		err = writeWhole(ws.folder, name, content, len(replaces) > 0)
 	}
 	for _, old := range replaces {
 		if err == nil {
@@ -74,6 +74,18 @@ func (ws *workspace) failure() error {
 	ws.mu.Lock()
 	defer ws.mu.Unlock()
 	return ws.err
+}
+
+// sync waits for the disk. It is left to the end, because a capture that
+// waited for each segment would drop events whenever the disk was busy.
+func (ws *workspace) sync() {
+	for _, s := range ws.sealed() {
+		file, err := os.OpenFile(filepath.Join(ws.folder, s.name), os.O_WRONLY, 0)
+		if err == nil {
+			err = cmp.Or(file.Sync(), file.Close())
+		}
+		ws.fail(err)
+	}
 }
 
 // compact merges neighbouring small segments, and applies shifts in time.
@@ -121,7 +133,7 @@ func (ws *workspace) rewrite(name string, run []*segment, shifts map[int32]int64
 		err = cmp.Or(err, s.damage())
 	}
 	if err == nil {
-		ws.store(name, &merged, replaces, true)
+		ws.store(name, &merged, replaces)
 	}
 	return err
 }

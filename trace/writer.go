@@ -26,7 +26,6 @@ type WriteOptions struct {
 type Writer struct {
 	path      string
 	options   WriteOptions
-	temporary bool
 	workspace *workspace
 
 	mu       sync.Mutex
@@ -63,9 +62,8 @@ func Temporary(fill func(*Writer) error) (*Reader, error) {
 		return nil, fmt.Errorf("cannot make a temporary trace (set TMPDIR to a writable folder): %w", err)
 	}
 	w := newWriter("a temporary trace in "+os.TempDir(), folder, ipc.WithLZ4())
-	w.temporary = true
 	if err = fill(w); err == nil {
-		err = w.drain(false)
+		err = w.drain()
 	}
 	if err != nil {
 		w.Abort()
@@ -130,7 +128,7 @@ func (w *Writer) Write(batch *Batch) error {
 			pending.appendRows(batch, rows[:taken])
 			rows = rows[taken:]
 			if pending.Len() == segmentRows || pending.textSize() >= segmentTextSize {
-				w.sealPending(folder, !w.temporary)
+				w.sealPending(folder)
 			}
 		}
 	}
@@ -138,7 +136,7 @@ func (w *Writer) Write(batch *Batch) error {
 }
 
 // sealPending hands a folder's pending events to an encoder. It needs w.mu.
-func (w *Writer) sealPending(folder string, durable bool) {
+func (w *Writer) sealPending(folder string) {
 	batch := w.pending[folder]
 	if batch.Len() == 0 {
 		return
@@ -146,18 +144,18 @@ func (w *Writer) sealPending(folder string, durable bool) {
 	w.pending[folder] = <-w.spare
 	name := w.workspace.nextName(folder)
 	w.encoding.Go(func() {
-		w.workspace.store(name, batch, nil, durable)
+		w.workspace.store(name, batch, nil)
 		batch.Reset()
 		w.spare <- batch
 	})
 }
 
 // drain returns once every event written so far is in a segment.
-func (w *Writer) drain(durable bool) error {
+func (w *Writer) drain() error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for folder := range storedColumns {
-		w.sealPending(folder, durable)
+		w.sealPending(folder)
 	}
 	w.encoding.Wait()
 	return w.failure()
@@ -166,7 +164,7 @@ func (w *Writer) drain(durable bool) error {
 // Flush puts what has been written so far at the trace's path, where it opens
 // even if the process is then killed.
 func (w *Writer) Flush() error {
-	if err := w.drain(false); err != nil {
+	if err := w.drain(); err != nil {
 		return err
 	}
 	return w.publish(false)
@@ -175,9 +173,10 @@ func (w *Writer) Flush() error {
 // Close merges small segments and finishes the trace. If it fails, what was
 // flushed stays, marked as unfinished, and nothing else does.
 func (w *Writer) Close() error {
-	err := w.drain(true)
+	err := w.drain()
 	if err == nil {
 		w.workspace.compact(w.shifts)
+		w.workspace.sync()
 		err = w.failure()
 	}
 	if err == nil {

@@ -80,26 +80,29 @@ func (r *Recorder) end(began Mark, label Label, d *Details) {
 }
 
 func (r *Recorder) span(label Label, start, duration int64, d *Details) {
-	record := wire.Record{
-		Kind: label.kind, Name: label.name, Start: start, Duration: max(duration, 0),
-		Correlation: d.Correlation, Amount: uint64(d.Bytes), Sequence: d.Sequence, Thread: d.Thread, Stream: d.Stream,
-	}
+	var fields wire.Fields
 	onDevice := label.kind <= wire.Memset
 	if onDevice {
-		record.Fields |= wire.HasStream
+		fields |= wire.HasStream
 	}
 	if label.kind != wire.Request && (!onDevice || d.Correlation == 0) {
-		record.Fields |= wire.HasThread
+		fields |= wire.HasThread
 	}
 	if d.Correlation != 0 {
-		record.Fields |= wire.HasCorrelation
+		fields |= wire.HasCorrelation
 	}
 	if d.Bytes > 0 {
-		record.Fields |= wire.HasAmount
+		fields |= wire.HasAmount
 	}
 	if d.Sequence != 0 {
-		record.Fields |= wire.HasSequence
+		fields |= wire.HasSequence
 	}
+	// Field by field: a literal is built aside and then copied, which stalls the processor.
+	var record wire.Record
+	record.Kind, record.Fields, record.Name = label.kind, fields, label.name
+	record.Start, record.Duration = start, max(duration, 0)
+	record.Correlation, record.Amount, record.Sequence = d.Correlation, uint64(d.Bytes), d.Sequence
+	record.Thread, record.Stream = d.Thread, d.Stream
 	r.add(&record, d.Attributes)
 }
 
@@ -114,7 +117,9 @@ func (r *Recorder) add(record *wire.Record, attributes []byte) {
 		record.Start += r.epoch
 		r.pending = r.pending[:end]
 		record.Put((*[wire.RecordSize]byte)(r.pending[at:]))
-		copy(r.pending[at+wire.RecordSize:], attributes)
+		if len(attributes) > 0 {
+			copy(r.pending[at+wire.RecordSize:], attributes)
+		}
 	} else {
 		r.dropped++
 	}

@@ -33,7 +33,7 @@ func Record(ctx context.Context, options capture.Options, out *console.Console) 
 	defer engine.stop()
 
 	load := startLoad(ctx, engine.client)
-	defer load.stop()
+	defer load.cancel()
 	if err := load.waitUntilWarm(); err != nil {
 		return engine.explain(err)
 	}
