@@ -16,6 +16,9 @@ import (
 	"github.com/kernelight/kernelight/trace/internal/seal"
 )
 
+// The two ways to compress a segment.
+var small, quick = ipc.WithZstd(), ipc.WithLZ4()
+
 // storedColumns says which columns the segments of each folder hold.
 var storedColumns = map[string]Columns{
 	eventsFolder:   AllColumns &^ ColumnValue,

@@ -17,7 +17,6 @@ import (
 // workspace is the set of segment files that a Writer has made.
 type workspace struct {
 	folder string
-	codec  ipc.Option
 
 	mu       sync.Mutex
 	named    int
@@ -33,9 +32,9 @@ func (ws *workspace) nextName(folder string) string {
 }
 
 // store writes a batch as a segment, and then removes those that it replaces.
-func (ws *workspace) store(name string, batch *Batch, replaces []string) {
+func (ws *workspace) store(name string, batch *Batch, codec ipc.Option, replaces []string) {
 	s := &segment{name: name, textSize: batch.textSize()}
-	content, index, err := encodeSegment(batch, s.folder(), replaces, ws.codec)
+	content, index, err := encodeSegment(batch, s.folder(), replaces, codec)
 	s.segmentIndex = index
 	if err == nil {
 		err = os.MkdirAll(filepath.Join(ws.folder, s.folder()), 0o777)
@@ -133,7 +132,7 @@ func (ws *workspace) rewrite(name string, run []*segment, shifts map[int32]int64
 		err = cmp.Or(err, s.damage())
 	}
 	if err == nil {
-		ws.store(name, &merged, replaces)
+		ws.store(name, &merged, small, replaces)
 	}
 	return err
 }

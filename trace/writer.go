@@ -30,6 +30,7 @@ type Writer struct {
 
 	mu       sync.Mutex
 	pending  map[string]*Batch // by folder
+	codec    ipc.Option
 	rows     []int32
 	workers  map[int32]Worker
 	warnings []Warning
@@ -49,7 +50,7 @@ func Create(path string, options WriteOptions) (*Writer, error) {
 	if err := os.Mkdir(draft, 0o777); err != nil {
 		return nil, fmt.Errorf("cannot write %s: %w", path, causeOf(err))
 	}
-	w := newWriter(path, draft, ipc.WithZstd())
+	w := newWriter(path, draft, small)
 	w.options = options
 	return w, nil
 }
@@ -61,7 +62,7 @@ func Temporary(fill func(*Writer) error) (*Reader, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot make a temporary trace (set TMPDIR to a writable folder): %w", err)
 	}
-	w := newWriter("a temporary trace in "+os.TempDir(), folder, ipc.WithLZ4())
+	w := newWriter("a temporary trace in "+os.TempDir(), folder, quick)
 	if err = fill(w); err == nil {
 		err = w.drain()
 	}
@@ -81,7 +82,8 @@ func newWriter(path, folder string, codec ipc.Option) *Writer {
 	}
 	return &Writer{
 		path:      path,
-		workspace: &workspace{folder: folder, codec: codec},
+		workspace: &workspace{folder: folder},
+		codec:     codec,
 		pending:   map[string]*Batch{eventsFolder: {}, countersFolder: {}},
 		workers:   map[int32]Worker{},
 		shifts:    map[int32]int64{},
@@ -142,9 +144,9 @@ func (w *Writer) sealPending(folder string) {
 		return
 	}
 	w.pending[folder] = <-w.spare
-	name := w.workspace.nextName(folder)
+	name, codec := w.workspace.nextName(folder), w.codec
 	w.encoding.Go(func() {
-		w.workspace.store(name, batch, nil)
+		w.workspace.store(name, batch, codec, nil)
 		batch.Reset()
 		w.spare <- batch
 	})
@@ -214,6 +216,7 @@ func (w *Writer) publish(complete bool) error {
 			return err
 		}
 		w.workspace.folder = w.path
+		w.codec = quick // a capture must keep up; Close packs what it merges tighter
 	}
 	return nil
 }
