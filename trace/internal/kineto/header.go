@@ -18,8 +18,8 @@ type header struct {
 	versions      map[string]string
 	devices       []json.RawMessage
 	distributed   struct {
-		Rank        trace.Optional  `json:"rank"`
-		WorldSize   trace.Optional  `json:"world_size"`
+		Rank        json.RawMessage `json:"rank"`
+		WorldSize   json.RawMessage `json:"world_size"`
 		NCCLVersion string          `json:"nccl_version"`
 		Groups      json.RawMessage `json:"pg_config"`
 	}
@@ -74,7 +74,7 @@ func (h *header) worker(device trace.Optional) trace.Worker {
 	}
 	worker := trace.Worker{
 		Format: "kineto-json", Host: h.host, Versions: h.versions, Device: device,
-		Rank: h.distributed.Rank, WorldSize: h.distributed.WorldSize,
+		Rank: optional(h.distributed.Rank), WorldSize: optional(h.distributed.WorldSize),
 		Details: map[string]json.RawMessage{},
 	}
 	if groups := h.distributed.Groups; len(groups) > 0 && !bytes.Equal(groups, []byte("null")) {
@@ -95,10 +95,10 @@ func (h *header) device(id trace.Optional) (name string, properties json.RawMess
 	allAlike := true
 	for i, raw := range h.devices {
 		var entry struct {
-			ID   trace.Optional `json:"id"`
-			Name string         `json:"name"`
+			ID   json.RawMessage `json:"id"`
+			Name string          `json:"name"`
 		}
-		if json.Unmarshal(raw, &entry) == nil && entry.ID == id {
+		if json.Unmarshal(raw, &entry) == nil && optional(entry.ID) == id {
 			return entry.Name, raw
 		}
 		if i == 0 {

@@ -188,6 +188,14 @@ func TestEachDeviceOfAProcessIsAWorker(t *testing.T) {
 	}
 }
 
+func TestNumbersInTheHeaderMayBeRespelt(t *testing.T) {
+	w := mustRead(t, []byte(`{"distributedInfo": {"rank": 3.0, "world_size": "4"}, "deviceProperties": [{"id": "0", "name": "a"}, {"id": 1.0, "name": "b"}],
+		"traceEvents": [{"ph": "X", "cat": "kernel", "ts": 1, "dur": 1, "args": {"device": "1"}}]}`), defaultChunkSize).Workers()[0]
+	if w.Rank != trace.Some(3) || w.WorldSize != trace.Some(4) || w.DeviceName != "b" {
+		t.Errorf("worker = %+v", w)
+	}
+}
+
 func TestRefusals(t *testing.T) {
 	for text, cause := range map[string]string{
 		" \n":                            "empty",
