@@ -22,6 +22,7 @@ func workerLabels(workers []trace.Worker) map[int32]string {
 	for _, detail := range []func(trace.Worker) string{
 		func(w trace.Worker) string { return w.Host },
 		func(w trace.Worker) string { return "device " + w.Device.String() },
+		func(w trace.Worker) string { return w.File },
 		func(w trace.Worker) string { return fmt.Sprintf("worker %d", w.ID) },
 	} {
 		namesakes := map[string][]trace.Worker{}

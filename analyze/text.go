@@ -22,10 +22,13 @@ func (r *Report) WriteText(w io.Writer) error {
 	for _, finding := range r.Findings {
 		finding.write(&out)
 	}
-	if slices.ContainsFunc(r.Ranks, Rank.hasDeviceWork) {
+	switch {
+	case slices.ContainsFunc(r.Ranks, Rank.hasDeviceWork):
 		r.writeBreakdown(&out)
 		r.writeKernels(&out)
-	} else {
+	case len(r.Findings) > 0:
+		out.WriteString("\nWhat could be read has no device events.\n")
+	default:
 		out.WriteString("\nThe trace has no device events: nothing ran on a device, or the profiler did not record it.\n")
 	}
 	_, err := w.Write(out.Bytes())

@@ -75,6 +75,9 @@ func Serve(ctx context.Context, config Config, listener net.Listener, follower f
 // another rank exits or ctx ends.
 func Follow(ctx context.Context, config Config, rank int) error {
 	const firstInherited = 3 // after the standard streams
+	if rank >= config.TensorParallel {
+		return fmt.Errorf("an engine of %d rank(s) has no rank %d", config.TensorParallel, rank)
+	}
 	var sockets []*os.File
 	for i := range config.TensorParallel - 1 {
 		sockets = append(sockets, os.NewFile(uintptr(firstInherited+i), "link"))

@@ -40,8 +40,8 @@ func (c *Client) Record(ctx context.Context, w *trace.Writer, options RecordOpti
 	// The call must outlive ctx, to take what the workers still hold.
 	call, hangUp := context.WithCancelCause(context.WithoutCancel(ctx))
 	defer hangUp(nil)
-	watchdog := time.AfterFunc(silenceLimit, func() { hangUp(errSilent) })
-	defer watchdog.Stop()
+	var watch watchdog
+	go watch.run(call, func() { hangUp(errSilent) })
 
 	id := rand.Text()
 	reader, err := c.openCapture(call, ticket{workersRequest{options.PIDs}, options.Duration, id})
@@ -53,14 +53,14 @@ func (c *Client) Record(ctx context.Context, w *trace.Writer, options RecordOpti
 
 	r := receiver{writer: w, dropped: map[int32]int64{}, began: time.Now()}
 	for reader.Next() {
-		watchdog.Stop() // a slow disk is not the agent's silence
+		watch.pause() // a slow disk is not the agent's silence
 		if err := r.take(reader); err != nil {
 			return r.Progress, err
 		}
 		if options.Progress != nil {
 			options.Progress(r.Progress)
 		}
-		watchdog.Reset(silenceLimit)
+		watch.restart()
 	}
 	if err = reader.Err(); err != nil {
 		err = c.explain(call, err)

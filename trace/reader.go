@@ -3,7 +3,9 @@ package trace
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 	"os"
 	"runtime"
@@ -113,21 +115,28 @@ func (r *Reader) Warnings() []Warning {
 	if !r.manifest.Complete {
 		warnings = append(warnings, Warning{
 			ID:      "unfinished-capture",
-			Message: r.folder + ": the capture is still running or was killed, so its last second or so is missing",
+			Message: r.folder + ": the capture is still running, was killed or could not write, so its end is missing",
 		})
 	}
 	for _, s := range r.segments {
 		if err := s.damage(); err != nil {
-			lost := "its events are"
-			if rows := s.rows(); rows > 0 {
-				lost = fmt.Sprintf("its %d events are", rows)
-			}
-			warnings = append(warnings, Warning{
-				ID:      "damaged-segment",
-				Message: fmt.Sprintf("%s: segment %s is damaged (%v); %s left out", r.folder, s.name, err, lost),
-				Advice:  "Copy the trace again from where it was made, if it is still there.",
-			})
+			warnings = append(warnings, r.damageWarning(s, err))
 		}
 	}
 	return warnings
+}
+
+func (r *Reader) damageWarning(s *segment, err error) Warning {
+	state, advice := "is damaged", "Copy the trace again from where it was made, if it is still there."
+	switch {
+	case errors.Is(err, fs.ErrNotExist) && !r.manifest.Complete:
+		state, advice = "was merged into another as the capture ended", "Read the trace again."
+	case errors.Is(err, fs.ErrPermission):
+		state, advice = "cannot be read", "Read it as a user who may."
+	}
+	lost := "its events are"
+	if rows := s.rows(); rows > 0 {
+		lost = fmt.Sprintf("its %d events are", rows)
+	}
+	return Warning{"damaged-segment", fmt.Sprintf("%s: segment %s %s (%v); %s left out", r.folder, s.name, state, err, lost), advice}
 }

@@ -98,6 +98,13 @@ func (w *Writer) SetWorker(worker Worker) {
 	w.workers[worker.ID] = worker
 }
 
+// Workers returns the workers that have been set, ordered by ID.
+func (w *Writer) Workers() []Worker {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.manifest(false).Workers
+}
+
 // Warn stores a warning, which every report on the trace then shows.
 func (w *Writer) Warn(warning Warning) {
 	w.mu.Lock()

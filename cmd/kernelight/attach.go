@@ -22,6 +22,7 @@ that 'kernelight ps' lists is recorded. Ctrl-C ends the capture early and keeps 
 		Example: "  kernelight attach -d 10s -o run.trace",
 		Args:    pidArguments(&options.PIDs),
 		RunE: work(func(ctx context.Context, _ []string) error {
+			outliveReaders()
 			options.Output = cmp.Or(options.Output, time.Now().Format("kernelight-20060102-150405.trace"))
 			if err := capture.Run(ctx, options, out); err != nil {
 				return err

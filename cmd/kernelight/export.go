@@ -45,7 +45,9 @@ and is weighted by nanoseconds of device time. INPUT is as for analyze.`,
 	return command
 }
 
-func (f *exportFlags) toStdout() bool { return f.output == "" || f.output == "-" }
+func (f *exportFlags) toStdout() bool {
+	return f.output == "" || f.output == "-" || f.output == "/dev/stdout"
+}
 
 func (f *exportFlags) check() error {
 	switch {

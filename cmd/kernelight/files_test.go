@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/kernelight/kernelight/fixtures/synthetic"
@@ -85,6 +86,34 @@ func TestAnOutputIsReplacedOnlyWithForceAndNeverOverAnInput(t *testing.T) {
 		if content, _ := os.ReadFile(output); string(content) == "precious" {
 			t.Errorf("%v did not replace its output", command)
 		}
+	}
+}
+
+func TestForceSparesWhatIsInsideAnInput(t *testing.T) {
+	folder := t.TempDir()
+	testenv.Must(t, os.CopyFS(folder, os.DirFS(testenv.Fixture("kineto"))))
+	stored := filepath.Join(folder, "run.trace")
+	for range 2 {
+		start(t, "import", folder, "-o", stored, "--force").exits(0)
+	}
+	start(t, "import", folder, "-o", filepath.Join(folder, "modern.json"), "--force").exits(1, "would replace the input")
+	start(t, "export", stored, "--format", "folded", "-o", filepath.Join(stored, "manifest.json"), "--force").exits(1, "would replace the input")
+}
+
+func TestAStalledPipeCanBeInterrupted(t *testing.T) {
+	pipe, folder := filepath.Join(t.TempDir(), "pipe"), t.TempDir()
+	testenv.Must(t, syscall.Mkfifo(pipe, 0o600))
+	p := start(t, "import", pipe, "-o", filepath.Join(folder, "out"))
+	eventually(t, "the import begins", func() bool { return namesIn(t, folder) != nil })
+	testenv.Must(t, p.Process.Signal(syscall.SIGTERM))
+	if p.exits(1, "interrupted"); namesIn(t, folder) != nil {
+		t.Errorf("left behind: %v", namesIn(t, folder))
+	}
+}
+
+func TestADashReadsStandardInput(t *testing.T) {
+	if p := startCommand(t, exec.Command("sh", "-c", `cat "$1" | "$0" analyze -`, binary, modern)).exits(0); !strings.Contains(p.stdout.String(), "2 kernels") {
+		t.Error(p.stdout.String())
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"slices"
 	"strconv"
 	"time"
 
@@ -85,6 +86,9 @@ func pidArguments(pids *[]int) cobra.PositionalArgs {
 func inputArguments(_ *cobra.Command, args []string) error {
 	if len(args) == 0 {
 		return errors.New("name at least one input: a trace, a profiler's file, or a folder of them")
+	}
+	if i := slices.Index(args, "-"); i >= 0 {
+		args[i] = "/dev/stdin"
 	}
 	return nil
 }

@@ -25,8 +25,8 @@ Other commands read those files too, but a trace is smaller and much faster to r
 		Example: "  kernelight import profiler_output/ -o run.trace",
 		Args:    inputArguments,
 		PreRunE: func(*cobra.Command, []string) error {
-			if output == "" {
-				return errors.New("name the trace to write with -o")
+			if output == "" || output == "-" {
+				return errors.New("name the folder to write the trace to, with -o")
 			}
 			return nil
 		},

@@ -18,7 +18,7 @@ import (
 func importOptions(out *console.Console, collectives []*regexp.Regexp) importer.Options {
 	return importer.Options{
 		Collectives: collectives,
-		Skipped:     func(reason string) { out.Say("skipped %s", reason) },
+		Note:        func(text string) { out.Say("%s", text) },
 		Progress:    func(done, total int64) { out.Progress("Reading: %d of %d MB", done/1e6, max(done, total)/1e6) },
 	}
 }

@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"io"
 	"net/http"
+	"os"
+	"os/exec"
 	"regexp"
 	"strconv"
 	"strings"
@@ -105,6 +107,15 @@ func TestStreamedAndWholeAnswersAgreeOnAnyNumberOfRanks(t *testing.T) {
 	testenv.Must(t, s.Process.Signal(syscall.SIGTERM))
 	if s.exits(0); len(followers) != 2 || running(followers[0]) || running(followers[1]) {
 		t.Errorf("followers %v were not all started and stopped", followers)
+	}
+}
+
+func TestAHangUpStaysIgnoredUnderNohup(t *testing.T) {
+	p := startCommand(t, exec.Command("nohup", binary, "serve", "--port", "0"))
+	eventually(t, "the engine is ready", func() bool { return readyLine.MatchString(p.stderr.String()) })
+	status, err := os.ReadFile("/proc/" + p.pid() + "/status")
+	if err != nil || !regexp.MustCompile(`SigIgn:\s*\w*[13579bdf]\n`).Match(status) { // the lowest bit is SIGHUP
+		t.Errorf("%v\n%s", err, status)
 	}
 }
 

@@ -25,8 +25,9 @@ import (
 type Options struct {
 	// Collectives adds to the known families of collective kernels.
 	Collectives []*regexp.Regexp
-	// Skipped, if set, is told of each file in a folder that is no trace.
-	Skipped func(reason string)
+	// Note, if set, is told of what a user may not expect, such as a file in a
+	// folder that was skipped because it is no trace.
+	Note func(text string)
 	// Progress, if set, is told how many bytes of the files have been read.
 	Progress func(done, total int64)
 }
@@ -43,10 +44,10 @@ func Open(ctx context.Context, paths []string, options Options) (*trace.Reader, 
 // Import adds the inputs to a trace that has no workers yet. The losses of a
 // file that is cut short or damaged are stored as the trace's warnings.
 func Import(ctx context.Context, paths []string, w *trace.Writer, options Options) error {
-	if options.Skipped == nil {
-		options.Skipped = func(string) {}
+	if options.Note == nil {
+		options.Note = func(string) {}
 	}
-	inputs, err := listInputs(paths, options.Skipped)
+	inputs, err := listInputs(paths, func(reason string) { options.Note("skipped " + reason) })
 	if err != nil {
 		return err
 	}
@@ -64,9 +65,9 @@ func Import(ctx context.Context, paths []string, w *trace.Writer, options Option
 			return fmt.Errorf("%s: the folder holds no readable trace (%w)", in.folder, j.rejected[in.folder])
 		}
 	}
-	slices.Sort(j.skipped)
-	for _, reason := range j.skipped {
-		options.Skipped(reason)
+	slices.Sort(j.notes)
+	for _, note := range append(j.notes, repeatedRanks(w.Workers())...) {
+		options.Note(note)
 	}
 	return nil
 }
@@ -85,7 +86,7 @@ type job struct {
 	mu       sync.Mutex
 	imported map[string]bool  // by folder
 	rejected map[string]error // by folder: the most telling reason
-	skipped  []string
+	notes    []string
 }
 
 func (j *job) run(ctx context.Context, inputs []input) error {
@@ -95,11 +96,11 @@ func (j *job) run(ctx context.Context, inputs []input) error {
 	classifier := kernelname.NewClassifier(j.Collectives...)
 	var nextID int32
 	for _, in := range inputs {
+		opened, closer, err := j.openUnlessCancelled(ctx, in)
 		if ctx.Err() != nil {
 			group.Go(ctx.Err)
 			break
 		}
-		opened, closer, err := j.open(in)
 		if err != nil {
 			group.Go(func() error { return j.settle(in, err) })
 			continue
@@ -119,6 +120,26 @@ func (j *job) run(ctx context.Context, inputs []input) error {
 		})
 	}
 	return group.Wait()
+}
+
+// openUnlessCancelled does not wait for a pipe that has stalled.
+func (j *job) openUnlessCancelled(ctx context.Context, in input) (source, io.Closer, error) {
+	type result struct {
+		source
+		io.Closer
+		err error
+	}
+	done := make(chan result, 1)
+	go func() {
+		opened, closer, err := j.open(in)
+		done <- result{opened, closer, err}
+	}()
+	select {
+	case r := <-done:
+		return r.source, r.Closer, r.err
+	case <-ctx.Done():
+		return nil, nil, ctx.Err()
+	}
 }
 
 func (j *job) open(in input) (source, io.Closer, error) {
@@ -152,8 +173,8 @@ func (j *job) settle(in input, err error) error {
 	switch {
 	case err == nil:
 		j.imported[in.folder] = true
-	case errors.Is(err, intake.ErrUnknownFormat), errors.Is(err, intake.ErrEmpty) && !traceSuffix.MatchString(in.name):
-		j.skipped = append(j.skipped, err.Error())
+	case isBystander(in, err):
+		j.notes = append(j.notes, "skipped "+err.Error())
 		if j.rejected[in.folder] == nil {
 			j.rejected[in.folder] = err
 		}
@@ -164,7 +185,29 @@ func (j *job) settle(in input, err error) error {
 	return nil
 }
 
-var traceSuffix = regexp.MustCompile(`(?i)\.json(\.gz)?$`)
+var jsonSuffix = regexp.MustCompile(`(?i)\.json(\.gz)?$`)
+
+// isBystander tells a file that was never a trace from one that has been ruined.
+func isBystander(in input, err error) bool {
+	if errors.Is(err, intake.ErrEmpty) || errors.Is(err, intake.ErrNotJSON) {
+		return !jsonSuffix.MatchString(in.name)
+	}
+	return errors.Is(err, intake.ErrUnknownFormat)
+}
+
+// repeatedRanks points out files that may be two runs, or one file twice.
+func repeatedRanks(workers []trace.Worker) (notes []string) {
+	firstFile := map[string]string{}
+	for _, w := range workers {
+		key := fmt.Sprint(w.Host, w.Rank, w.Ranks, w.Device)
+		if other := firstFile[key]; other != "" && w.Rank.Known() {
+			notes = append(notes, fmt.Sprintf("note: %s and %s are both rank %s; they count as two workers", other, w.File, w.Rank))
+		} else {
+			firstFile[key] = w.File
+		}
+	}
+	return notes
+}
 
 type countingReader struct {
 	io.Reader

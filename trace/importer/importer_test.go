@@ -72,10 +72,12 @@ func TestAFolderOfRanks(t *testing.T) {
 	testenv.WriteFile(t, folder, "._rank1.json", []byte("\x00\x05\x16\x07"))
 	testenv.WriteFile(t, folder, "a_summary.txt", []byte("Name  Self CPU"))
 	testenv.WriteFile(t, folder, "host/rank3.json", nil)
+	testenv.WriteFile(t, folder, "host/rank4.json.gz", make([]byte, 5000))
+	testenv.Must(t, os.Symlink(folder, filepath.Join(folder, "host/circle")))
 	testenv.Must(t, os.CopyFS(filepath.Join(folder, "earlier.trace"), os.DirFS(testenv.Fixture("traces/v1.trace"))))
 
 	var skipped []string
-	reader := open(t, importer.Options{Skipped: func(reason string) { skipped = append(skipped, reason) }}, folder, filepath.Join(folder, "host/rank2.json"))
+	reader := open(t, importer.Options{Note: func(reason string) { skipped = append(skipped, reason) }}, folder, filepath.Join(folder, "host/rank2.json"))
 	var got []string
 	for _, w := range reader.Workers() {
 		got = append(got, fmt.Sprintf("%d:%s:%s", w.ID, w.Rank, w.File))
@@ -86,8 +88,20 @@ func TestAFolderOfRanks(t *testing.T) {
 	if len(skipped) != 2 || !strings.Contains(skipped[0], "earlier.trace") || !strings.Contains(skipped[1], "a_summary.txt") {
 		t.Errorf("skipped = %q", skipped)
 	}
-	if w := reader.Warnings(); len(w) != 1 || !strings.Contains(w[0].Message, "rank3.json: the file is empty") {
+	if w := reader.Warnings(); len(w) != 2 || !strings.Contains(w[0].Message, "rank3.json: the file is empty") || !strings.Contains(w[1].Message, "rank4") {
 		t.Errorf("warnings = %v", w)
+	}
+}
+
+func TestALinkedFolderIsFollowedAndARepeatedRankNoted(t *testing.T) {
+	folder, elsewhere := t.TempDir(), t.TempDir()
+	testenv.WriteFile(t, folder, "a.json", rankFile(1))
+	testenv.WriteFile(t, elsewhere, "b.json", rankFile(1))
+	testenv.Must(t, os.Symlink(elsewhere, filepath.Join(folder, "link")))
+	var notes []string
+	open(t, importer.Options{Note: func(text string) { notes = append(notes, text) }}, folder)
+	if len(notes) != 1 || !strings.Contains(notes[0], "a.json and link/b.json are both rank 1") {
+		t.Errorf("notes = %q", notes)
 	}
 }
 

@@ -51,32 +51,35 @@ func listInputs(paths []string, skip func(reason string)) ([]input, error) {
 	}), nil
 }
 
-func listFolder(folder string, skip func(reason string)) ([]input, error) {
-	var found []input
-	err := fs.WalkDir(os.DirFS(folder), ".", func(name string, entry fs.DirEntry, err error) error {
-		path := filepath.Join(folder, name)
-		switch {
-		case err != nil:
-			return named(path, err)
-		case name == ".":
-		case strings.HasPrefix(entry.Name(), "."):
-			if entry.IsDir() {
-				return fs.SkipDir
-			}
-		case entry.IsDir():
-			if trace.IsTrace(path) { // most likely an earlier import of these same files
-				skip(path + ": a Kernelight trace is read only when it is named")
-				return fs.SkipDir
-			}
-		default:
-			if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
+func listFolder(folder string, skip func(reason string)) (found []input, err error) {
+	visited := map[string]bool{} // links can lead in a circle
+	var list func(subfolder string) error
+	list = func(subfolder string) error {
+		here := filepath.Join(folder, subfolder)
+		if visited[canonical(here)] {
+			return nil
+		}
+		visited[canonical(here)] = true
+		entries, err := os.ReadDir(here)
+		for _, entry := range entries {
+			name, path := filepath.Join(subfolder, entry.Name()), filepath.Join(here, entry.Name())
+			switch info, err := os.Stat(path); {
+			case strings.HasPrefix(entry.Name(), "."):
+			case err != nil || info.Mode().IsRegular(): // opening it will give the error
+				found = append(found, input{path: path, name: filepath.ToSlash(name), folder: folder})
+			case !info.IsDir():
 				skip(path + ": not a regular file")
-			} else {
-				found = append(found, input{path: path, name: name, folder: folder})
+			case trace.IsTrace(path): // most likely an earlier import of these same files
+				skip(path + ": a Kernelight trace is read only when it is named")
+			default:
+				if err := list(name); err != nil {
+					skip(err.Error())
+				}
 			}
 		}
-		return nil
-	})
+		return named(here, err)
+	}
+	err = list("")
 	slices.SortStableFunc(found, func(a, b input) int { return strings.Compare(naturalKey(a.name), naturalKey(b.name)) })
 	return found, err
 }

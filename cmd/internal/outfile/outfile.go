@@ -10,7 +10,9 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
-	"slices"
+	"regexp"
+
+	"github.com/kernelight/kernelight/trace"
 )
 
 // Check says early whether Write could use the path. Its error wraps
@@ -70,18 +72,24 @@ func cannotWrite(path string, err error) error {
 	return nil
 }
 
-// SparesInputs refuses an output that is one of the inputs or holds one, since
-// replacing it would destroy that input.
+// SparesInputs refuses an output whose replacement would destroy an input: one
+// that holds an input, or is part of a trace or a profiler's file in a folder.
 func SparesInputs(output string, inputs []string) error {
 	taken, err := os.Stat(output)
 	if err != nil {
 		return nil //nolint:nilerr // nothing is there to destroy
 	}
-	if i := slices.IndexFunc(inputs, func(input string) bool { return within(input, taken) }); i >= 0 {
-		return fmt.Errorf("the output %s would replace the input %s", output, inputs[i])
+	for _, input := range inputs {
+		outer, err := os.Stat(input)
+		inside := err == nil && within(output, outer) && (trace.IsTrace(input) || profilerFile.MatchString(output))
+		if inside || within(input, taken) {
+			return fmt.Errorf("the output %s would replace the input %s, or part of it", output, input)
+		}
 	}
 	return nil
 }
+
+var profilerFile = regexp.MustCompile(`(?i)\.(json|gz)$`)
 
 func within(path string, outer fs.FileInfo) bool {
 	path, _ = filepath.Abs(path) // on failure it matches nothing

@@ -13,6 +13,9 @@ import (
 // trace that cannot be read.
 var ErrUnknownFormat = errors.New("unknown format")
 
+// ErrNotJSON goes with ErrUnknownFormat when a file does not even begin like JSON.
+var ErrNotJSON = errors.New("it is not JSON")
+
 // Target is where the events of one input go.
 type Target struct {
 	*trace.Writer

@@ -124,13 +124,24 @@ func (c *Cursor) Value() []byte {
 }
 
 func (c *Cursor) endOfNested(i int) int {
+	const maxDepth = 64
+	var closers [maxDepth]byte
 	data := c.Data
 	for depth := 0; i < len(data); i++ {
-		switch data[i] {
+		switch bracket := data[i]; bracket {
 		case '{', '[':
+			if depth == maxDepth {
+				c.fail(i)
+				return i
+			}
+			closers[depth] = bracket + ('}' - '{') // as far as ] is from [
 			depth++
 		case '}', ']':
-			if depth--; depth == 0 {
+			if depth--; closers[depth] != bracket {
+				c.fail(i)
+				return i
+			}
+			if depth == 0 {
 				return i + 1
 			}
 		case '"':

@@ -33,14 +33,10 @@ func Open(text io.Reader) (*File, error) {
 		head, readErr = readMore(head, text, max(len(head), 64<<10))
 		f := &File{chunkSize: defaultChunkSize}
 		cursor := jsonscan.Cursor{Data: head}
-		found := f.findEvents(&cursor)
-		if err := f.checkVersion(); err != nil {
-			return nil, err
-		}
-		if found {
+		if f.findEvents(&cursor) {
 			f.offset = int64(cursor.Pos)
 			f.events = io.MultiReader(bytes.NewReader(head[cursor.Pos:]), resumed{text, readErr})
-			return f, nil
+			return f, f.checkVersion()
 		}
 		if !errors.Is(cursor.Err, jsonscan.ErrIncomplete) || readErr != nil || len(head) >= maxHeaderSize {
 			return nil, f.whyNoEvents(&cursor, readErr)
@@ -70,10 +66,12 @@ func (f *File) whyNoEvents(c *jsonscan.Cursor, readErr error) error {
 	switch {
 	case incomplete && isDamage(readErr):
 		return fmt.Errorf("it is damaged before its first event: %w", readErr)
-	case incomplete && len(bytes.TrimSpace(c.Data)) == 0:
+	case len(bytes.TrimSpace(c.Data)) == 0:
 		return intake.ErrEmpty
 	case incomplete && readErr != nil:
 		return errors.New("it is cut short before its first event")
+	case !bytes.ContainsAny(bytes.TrimSpace(c.Data)[:1], "{["):
+		return fmt.Errorf("%w: %w, as a PyTorch profiler trace is", intake.ErrUnknownFormat, intake.ErrNotJSON)
 	case !f.isKineto:
 		return fmt.Errorf("%w: not a PyTorch profiler trace (a JSON object with traceEvents)", intake.ErrUnknownFormat)
 	case incomplete:

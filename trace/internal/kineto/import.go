@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 	"slices"
 
 	"github.com/kernelight/kernelight/trace"
@@ -32,13 +33,12 @@ type run struct {
 	closed    bool
 	stuck     bool
 
-	events         int64
-	malformed      int
-	firstMalformed int64
-	pid            trace.Optional
-	devices        []trace.Optional // one for each worker
-	relative       bool             // times count from baseTimeNanoseconds
-	earlyBase      int64            // the base, if the header gave it before the events
+	events    int64
+	lost      losses
+	pid       trace.Optional
+	devices   []trace.Optional // one for each worker
+	relative  bool             // times count from baseTimeNanoseconds
+	earlyBase int64            // the base, if the header gave it before the events
 }
 
 // Import writes the file's events and workers to the target.
@@ -56,12 +56,37 @@ func (f *File) Import(ctx context.Context, target *intake.Target) error {
 		}
 		readErr := c.err
 		chunkPool.Put(c)
-		overflowing := len(r.pending) > maxEventSize && !r.closed || len(r.pending) > maxHeaderSize
-		if overflowing && !r.stuck && !r.closed {
-			return fmt.Errorf("the event at byte %d is over the limit of %d MiB", r.offset, maxEventSize>>20)
-		}
-		if readErr != nil || overflowing {
+		if readErr != nil || len(r.pending) > maxHeaderSize {
 			return r.finish(readErr)
+		}
+		if !r.closed && len(r.pending) > maxEventSize {
+			r.abandonPending()
+		}
+	}
+}
+
+// abandonPending gives up on an event that will not end. It keeps enough for
+// the search for the next one, behind a zero byte that sets the search off.
+func (r *run) abandonPending() {
+	const kept = 1024
+	dropped := len(r.pending) - kept
+	r.lost.add(losses{bytes: int64(dropped)}, r.offset)
+	r.offset += int64(dropped)
+	r.pending = append(r.pending[:0], r.pending[dropped:]...)
+	r.pending[0], r.stuck = 0, true
+}
+
+var endOfList = regexp.MustCompile(`\}\s*\]`)
+
+// findTrailer saves the members after traceEvents when its last event is malformed.
+func (r *run) findTrailer() {
+	const attempts = 20
+	for _, match := range endOfList.FindAllIndex(r.pending, attempts) {
+		rest := jsonscan.Cursor{Data: r.pending[match[1]:]}
+		if !new(header).readMembers(&rest) && rest.Err == nil && len(bytes.TrimSpace(rest.Data[rest.Pos:])) == 0 {
+			r.lost.add(losses{1, int64(match[0] + 1), 0}, r.offset)
+			r.pending, r.closed, r.stuck = rest.Data, true, false
+			return
 		}
 	}
 }
@@ -77,10 +102,7 @@ func (r *run) take(c *chunk) error {
 		text, p = r.pending, &r.reparse
 		r.converter.parseEvents(text, p)
 	}
-	if r.malformed == 0 {
-		r.firstMalformed = r.offset + int64(p.firstMalformed)
-	}
-	r.malformed += p.malformed
+	r.lost.add(p.losses, r.offset)
 	r.offset += int64(p.consumed)
 	r.closed, r.stuck = p.closed, p.stuck
 	r.pending = append(r.pending[:0], text[p.consumed:]...)
@@ -115,6 +137,9 @@ func (r *run) write(batch *trace.Batch) error {
 }
 
 func (r *run) finish(readErr error) error {
+	if r.stuck {
+		r.findTrailer()
+	}
 	trailer := jsonscan.Cursor{Data: r.pending}
 	moreEvents := r.closed && r.readMembers(&trailer)
 	if err := r.checkVersion(); err != nil {
@@ -143,15 +168,17 @@ func (r *run) finish(readErr error) error {
 }
 
 func (r *run) warn(trailer *jsonscan.Cursor, moreEvents bool, readErr error) {
-	if r.malformed > 0 {
-		r.target.Warnf("malformed-events", "PyTorch can write unescaped quotes into names when with_stack is on.",
-			"left out %d malformed event(s), the first at byte %d", r.malformed, r.firstMalformed)
+	if r.lost.places > 0 {
+		r.target.Warnf("malformed-events", "A few hundred bytes are one event, often a name with unescaped quotes. More means that the file is damaged.",
+			"left out %d bytes of malformed or oversized events, in %d place(s), the first at byte %d", r.lost.bytes, r.lost.places, r.lost.first)
 	}
 	whole := r.closed && trailer.Err == nil && !moreEvents
 	switch {
 	case isDamage(readErr):
 		r.target.Warnf("damaged-input", copyAgain, "it is damaged (%v); kept %d events, some of which may be wrong", readErr, r.events)
-	case r.stuck || moreEvents || errors.Is(trailer.Err, jsonscan.ErrSyntax):
+	case r.stuck:
+		r.target.Warnf("damaged-input", copyAgain, "its end is malformed, or filled with zeros; kept the %d whole events before that", r.events)
+	case moreEvents || errors.Is(trailer.Err, jsonscan.ErrSyntax):
 		r.target.Warnf("damaged-input", copyAgain, "its JSON is malformed from byte %d on; kept the %d events before that",
 			r.offset+int64(trailer.Pos), r.events)
 	case !whole || errors.Is(readErr, io.ErrUnexpectedEOF):

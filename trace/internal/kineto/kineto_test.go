@@ -158,6 +158,7 @@ func TestInvalidJSONThatPyTorchWritesCostsAtMostItsEvent(t *testing.T) {
 		`"name": "{"device": "cpu", "dtype": "float32"}(12): run"`: false,
 		`"args": {"Concrete Inputs": ["say "hi", ""]}`:             false,
 		`"name": "one " quote"`:                                    false,
+		`"args": {"grid": [1, 2}`:                                  false,
 		`"dur": null`:                                              false,
 		`"ts": 1e300`:                                              false,
 	} {
@@ -171,6 +172,39 @@ func TestInvalidJSONThatPyTorchWritesCostsAtMostItsEvent(t *testing.T) {
 				t.Errorf("%s: %d events, want %d", odd, got, want)
 			}
 		}
+	}
+}
+
+func TestAHoleOfZerosCostsOnlyTheEventsThatItTouches(t *testing.T) {
+	run := synthetic.NewRun(6, 4)
+	text, ends := run.Kineto(0, synthetic.Styles[1])
+	random := rand.New(rand.NewPCG(2, 0))
+	for range 60 {
+		from := ends[0] + random.IntN(len(text)/2)
+		to := from + 1 + random.IntN(1500)
+		holed := slices.Concat(text[:from], make([]byte, to-from), text[to:])
+		got := testenv.AllEvents(t, mustRead(t, holed, 50+random.IntN(3000), "malformed-events"))
+		for i, e := range run.Events {
+			touched, spared := ends[i] > from && ends[max(i-1, 0)] < to-2, ends[i] <= from || ends[max(i-1, 0)] > to
+			if kept := slices.Contains(got, e); touched && kept || spared && !kept {
+				t.Fatalf("hole %d-%d: event %d, which ends at %d: kept = %v", from, to, i, ends[i], kept)
+			}
+		}
+	}
+}
+
+func TestAnEventThatNeverEndsCostsOnlyItself(t *testing.T) {
+	const kernel = `{"ph": "X", "cat": "kernel", "ts": 1, "dur": 2}`
+	head, tail := `{"traceEvents": [`+kernel+`, {"name": "`, `"}, `+kernel+`], "distributedInfo": {"rank": 5}}`
+	if reader := mustRead(t, []byte(head+strings.Repeat("x", 25<<20)+tail), 6<<20, "malformed-events"); reader.Len() != 2 {
+		t.Errorf("kept %d events around a huge one", reader.Len())
+	}
+	if reader := mustRead(t, append([]byte(head), make([]byte, 25<<20)...), 6<<20, "damaged-input"); reader.Len() != 1 {
+		t.Errorf("kept %d events before a tail of zeros", reader.Len())
+	}
+	lastIsBad := head + `a"b", "args": {"list": [{}]}}], "distributedInfo": {"rank": 5}}`
+	if rank := mustRead(t, []byte(lastIsBad), defaultChunkSize, "malformed-events").Workers()[0].Rank; rank != trace.Some(5) {
+		t.Errorf("rank = %v after a malformed last event", rank)
 	}
 }
 
@@ -206,9 +240,9 @@ func TestRefusals(t *testing.T) {
 		`{"schemaVersion": 2, "traceEvents": []}`:                       "version 2 is newer",
 		`{"traceEvents": [], "schemaVersion": 2}`:                       "version 2 is newer",
 		`{"schemaVersion": 1, "deviceProp`:                              "cut short before its first event",
-		`{"traceEvents": [{"name": "` + strings.Repeat("x", 18<<20):     "over the limit of 16 MiB",
+		`{"schemaVersion": 2, "layers": []}`:                            "unknown format",
 	} {
-		if _, err := read(t, []byte(text), 8<<20); err == nil || !strings.Contains(err.Error(), cause) {
+		if _, err := read(t, []byte(text), defaultChunkSize); err == nil || !strings.Contains(err.Error(), cause) {
 			t.Errorf("%.60s: got %v, want %q", text, err, cause)
 		}
 	}

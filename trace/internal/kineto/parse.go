@@ -17,22 +17,33 @@ type parse struct {
 	closed   bool // the array ended there
 	stuck    bool // what follows is malformed, and no later event is in sight
 
-	malformed      int // elements that were passed over
-	firstMalformed int // the offset of the first
+	losses
+}
+
+// losses describes the text that had to be passed over.
+type losses struct {
+	places, bytes int64
+	first         int64 // the offset of the first place
+}
+
+func (l *losses) add(other losses, offset int64) {
+	if l.bytes == 0 {
+		l.first = offset + other.first
+	}
+	l.places, l.bytes = l.places+other.places, l.bytes+other.bytes
 }
 
 // parseEvents reads text that begins between two elements of the array.
 func (c *converter) parseEvents(text []byte, p *parse) {
 	p.batch.Reset()
 	*p = parse{batch: p.batch}
-	cursor := jsonscan.Cursor{Data: text}
+	cursor := upToZero(text, 0)
 	for {
 		next := cursor.Peek()
 		start := cursor.Pos
 		p.consumed = start
 		switch {
 		case cursor.Err != nil:
-			return
 		case next == ']':
 			p.consumed, p.closed = start+1, true
 			return
@@ -45,40 +56,51 @@ func (c *converter) parseEvents(text []byte, p *parse) {
 		switch {
 		case cursor.Err == nil:
 			if !c.appendTo(p) {
-				p.countMalformed(start)
+				p.add(losses{1, int64(cursor.Pos - start), 0}, int64(start))
 			}
-		case errors.Is(cursor.Err, jsonscan.ErrIncomplete):
+		case errors.Is(cursor.Err, jsonscan.ErrIncomplete) && len(cursor.Data) == len(text):
 			return
 		default:
-			resume := nextEvent(text, start+1)
+			resume := c.nextEvent(text, start+1)
 			if resume < 0 {
 				p.stuck = true
 				return
 			}
-			p.countMalformed(start)
-			cursor = jsonscan.Cursor{Data: text, Pos: resume}
+			p.add(losses{1, int64(resume - start), 0}, int64(start))
+			if cursor.Err, cursor.Pos = nil, resume; resume >= len(cursor.Data) {
+				cursor = upToZero(text, resume)
+			}
 		}
 	}
 }
 
-func (p *parse) countMalformed(offset int) {
-	if p.malformed == 0 {
-		p.firstMalformed = offset
+// upToZero returns a cursor that stops at the next zero byte. A crash or a
+// broken download leaves runs of them, and one that began and ended inside
+// strings would pass for a long name.
+func upToZero(text []byte, from int) jsonscan.Cursor {
+	if zero := bytes.IndexByte(text[from:], 0); zero >= 0 {
+		text = text[:from+zero]
 	}
-	p.malformed++
+	return jsonscan.Cursor{Data: text, Pos: from}
 }
 
-// nextEvent returns the first place from the given one where an event seems to begin, or -1.
-func nextEvent(text []byte, from int) int {
-	for {
+// nextEvent returns where the first whole event from the given place begins, or -1.
+func (c *converter) nextEvent(text []byte, from int) int {
+	for ; ; from++ {
 		i := bytes.IndexByte(text[from:], '{')
 		if i < 0 {
 			return -1
 		}
-		if from += i; seemsToBeginEvent(text, from) {
+		if from += i; !seemsToBeginEvent(text, from) {
+			continue
+		}
+		cursor := jsonscan.Cursor{Data: text, Pos: from + 1}
+		if c.read(&cursor); errors.Is(cursor.Err, jsonscan.ErrIncomplete) {
+			return -1
+		}
+		if cursor.Err == nil && c.raw(phase) != nil {
 			return from
 		}
-		from++
 	}
 }
 
