@@ -20,7 +20,10 @@ type Rank struct {
 	Role       *string        `json:"role"`
 	Replica    *string        `json:"replica"`
 	Rank       trace.Optional `json:"rank"`
+	Ranks      map[string]int `json:"ranks"`
+	Engine     *string        `json:"engine"`
 	Device     trace.Optional `json:"device"`
+	DeviceUUID *string        `json:"device_uuid"`
 	DeviceType *string        `json:"device_type"`
 	DeviceName *string        `json:"device_name"`
 	File       *string        `json:"file"`
@@ -61,6 +64,7 @@ type tally struct {
 func tallyWorker(ctx context.Context, reader *trace.Reader, w trace.Worker, classifier *kernelname.Classifier) (*tally, error) {
 	t := &tally{kernels: kernelTable{}, Rank: Rank{
 		Worker: w.ID, Host: known(w.Host), PID: w.PID, Role: known(w.Role), Replica: known(w.Replica), Rank: w.Rank,
+		Ranks: w.Ranks, Engine: known(w.Engine), DeviceUUID: known(w.DeviceUUID),
 		Device: w.Device, DeviceType: known(w.DeviceType), DeviceName: known(w.DeviceName),
 		File: known(w.File), Format: known(w.Format), Dropped: w.Dropped, TopKernels: []KernelTotal{},
 	}}

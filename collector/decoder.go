@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"sync/atomic"
 
 	"github.com/kernelight/kernelight/collector/internal/wire"
 	"github.com/kernelight/kernelight/trace"
@@ -15,6 +14,7 @@ import (
 
 const (
 	readBufferSize      = 2 * (wire.RecordSize + wire.MaxAttributesSize)
+	maxWarnings         = 100
 	maxNamesSize        = 256 << 20
 	maxCachedAttributes = 1 << 20 // bytes
 )
@@ -29,17 +29,20 @@ var traceKinds = [math.MaxUint8 + 1]trace.Kind{
 
 // decoder turns a worker's frames into events. It trusts none of their sizes.
 type decoder struct {
-	in     *bufio.Reader
-	device trace.Optional // for device work that names none
+	in *bufio.Reader
+	// onNews is called with each warning, or with nil when more has been dropped.
+	onNews      func(*trace.Warning)
+	interpreter *interpreter // for the probe's events
 
 	remaining      int64 // of the present Records frame
 	names          []string
 	namesSize      int
 	attributes     map[string]string // text to itself, or to "" if it is no JSON object
 	attributesSize int
+	warnings       int
 
-	dropped  atomic.Int64 // by the worker
-	unusable atomic.Int64 // by us
+	dropped  int64 // by the worker
+	unusable int64 // by us
 }
 
 func (d *decoder) next(event *trace.Event) error {
@@ -55,7 +58,7 @@ func (d *decoder) next(event *trace.Event) error {
 			return err
 		case traceKinds[record.Kind] == 0: // from a newer worker
 		case int(record.Name) >= len(d.names) || record.Duration < 0 || record.Start+record.Duration < record.Start:
-			d.unusable.Add(1)
+			d.unusable++
 		default:
 			d.fill(event, &record, attributes)
 			return nil
@@ -64,10 +67,12 @@ func (d *decoder) next(event *trace.Event) error {
 }
 
 func (d *decoder) readFrame() error {
-	t, size, err := wire.ReadHeader(d.in)
+	header, err := d.in.Peek(wire.HeaderSize) // the probe sends one for each record
 	if err != nil {
 		return err
 	}
+	t, size := wire.ParseHeader(header)
+	_, _ = d.in.Discard(wire.HeaderSize) // cannot fail after Peek
 	if t == wire.Records {
 		d.remaining = size
 		return nil
@@ -82,7 +87,13 @@ func (d *decoder) readFrame() error {
 		return d.addName(payload)
 	case t == wire.Dropped && len(payload) >= 8:
 		const plausible = 1 << 48 // leaves room to add up many workers
-		d.dropped.Store(int64(min(binary.LittleEndian.Uint64(payload), plausible)))
+		d.dropped = int64(min(binary.LittleEndian.Uint64(payload), plausible))
+		d.onNews(nil)
+	case t == wire.Warning:
+		var warning trace.Warning
+		if d.warnings++; d.warnings <= maxWarnings && json.Unmarshal(payload, &warning) == nil {
+			d.onNews(&warning)
+		}
 	}
 	return nil
 }
@@ -134,11 +145,11 @@ func (d *decoder) fill(e *trace.Event, r *wire.Record, attributes []byte) {
 	} else {
 		e.Bytes = field(wire.HasAmount, int64(r.Amount))
 	}
-	if e.Kind.OnDevice() && !e.Device.Known() {
-		e.Device = d.device
-	}
 	if len(attributes) > 0 {
 		e.Attributes = d.checkedAttributes(attributes)
+	}
+	if d.interpreter != nil {
+		d.interpreter.interpret(e, r.Name)
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"os"
 	"regexp"
 	"slices"
@@ -18,11 +19,24 @@ import (
 type Process struct {
 	Worker    trace.Worker `json:"worker"`
 	Container string       `json:"container,omitempty"`
-	// Via names the way in. It is empty if there is none, and Obstacle says why.
+	// Via is how Attach would get in: "recorder" or "probe". It is empty if it
+	// cannot, and Obstacle says why.
 	Via      string `json:"via,omitempty"`
 	Obstacle string `json:"obstacle,omitempty"`
+	Busy     bool   `json:"busy,omitempty"` // another capture is recording it
+	// EngineURL is set if the worker's engine offers its own profiler there.
+	EngineURL string `json:"engine_url,omitempty"`
 
 	address string
+	devices []device // by number, if the probe has listed them
+}
+
+// String names the process in a message.
+func (p Process) String() string {
+	if p.Worker.Rank.Known() {
+		return fmt.Sprintf("pid %s (rank %s)", p.Worker.PID, p.Worker.Rank)
+	}
+	return "pid " + p.Worker.PID.String()
 }
 
 var workerAddress = regexp.MustCompile(`(?m) (` + regexp.QuoteMeta(wire.AddressPrefix) + `\w+)$`)
@@ -44,9 +58,17 @@ func Discover(ctx context.Context, pids []int) ([]Process, error) {
 	}
 
 	var mu sync.Mutex
-	var found []Process
+	byPID, matched := map[int][]Process{}, map[int]bool{}
+	chosen := func(pid int) bool {
+		roots := slices.DeleteFunc(lineage(pid), func(pid int) bool { return !slices.Contains(pids, pid) })
+		mu.Lock()
+		defer mu.Unlock()
+		for _, root := range roots {
+			matched[root] = true
+		}
+		return len(pids) == 0 || len(roots) > 0
+	}
 	var group sync.WaitGroup
-	matched := map[int]bool{}
 	for address := range addresses {
 		group.Go(func() {
 			link, err := dial(ctx, address)
@@ -54,20 +76,21 @@ func Discover(ctx context.Context, pids []int) ([]Process, error) {
 				return
 			}
 			defer link.Close()
-			roots := slices.DeleteFunc(lineage(link.pid), func(pid int) bool { return !slices.Contains(pids, pid) })
-			if len(pids) > 0 && len(roots) == 0 {
-				return
-			}
-			process := describe(link, address)
-			mu.Lock()
-			defer mu.Unlock()
-			found = append(found, process)
-			for _, pid := range roots {
-				matched[pid] = true
+			if chosen(link.pid) {
+				process := greet(link, address)
+				mu.Lock()
+				defer mu.Unlock()
+				byPID[link.pid] = append(byPID[link.pid], process)
 			}
 		})
 	}
 	group.Wait()
+	for _, pid := range titledWorkers() {
+		if byPID[pid] == nil && chosen(pid) {
+			byPID[pid] = []Process{unprepared(pid)}
+		}
+	}
+	found := slices.Concat(slices.Collect(maps.Values(byPID))...)
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
@@ -82,23 +105,42 @@ func Discover(ctx context.Context, pids []int) ([]Process, error) {
 	return found, nil
 }
 
-func describe(link *link, address string) Process {
-	process := Process{Container: containerOf(link.pid), address: address, Via: "recorder"}
-	worker, err := link.readHello()
-	if err != nil {
+func greet(link *link, address string) Process {
+	greeting, err := link.readHello()
+	process := newProcess(link.pid, greeting.worker())
+	process.address, process.Via, process.Busy = address, "recorder", greeting.Busy
+	switch {
+	case err != nil:
+		process.place(nil)
 		process.Via, process.Obstacle = "", err.Error()
-	} else {
-		worker.Arguments = maskSecrets(commandLine(link.pid))
+	case greeting.Probe != nil:
+		process.Via = "probe"
+		process.place(greeting.Probe.Environment)
+		greeting.Probe.describe(&process)
 	}
-	worker.PID = trace.Some(int64(link.pid))
-	worker.Host, _ = os.Hostname() // stays unknown on failure
-	process.Worker = worker
 	return process
+}
+
+// unprepared describes an engine's worker that has no probe.
+func unprepared(pid int) Process {
+	process := newProcess(pid, trace.Worker{})
+	process.place(nil)
+	process.Obstacle = "it was not launched with `kernelight run`"
+	if process.EngineURL != "" {
+		process.Obstacle += "; use --engine-url " + process.EngineURL
+	}
+	return process
+}
+
+func newProcess(pid int, worker trace.Worker) Process {
+	worker.PID, worker.Arguments = trace.Some(int64(pid)), maskSecrets(commandLine(pid))
+	worker.Host, _ = os.Hostname() // stays unknown on failure
+	return Process{Worker: worker, Container: containerOf(pid)}
 }
 
 func whyNoWorker(pid int) error {
 	if _, ok := parentOf(pid); !ok {
 		return fmt.Errorf("there is no process %d", pid)
 	}
-	return fmt.Errorf("process %d is not a worker, nor is any of its descendants; `kernelight ps` lists those that can be recorded", pid)
+	return fmt.Errorf("process %d is not a worker, nor is any of its descendants; a CUDA program becomes one when it is launched with `kernelight run`", pid)
 }

@@ -13,8 +13,13 @@ import (
 	"github.com/kernelight/kernelight/trace"
 )
 
-// answerTimeout is how long a worker may stay silent when it owes an answer.
-const answerTimeout = 3 * time.Second
+// How long a worker may stay silent when it owes an answer. The probe has to
+// wait for CUPTI, which can be slow both to start and to flush.
+const (
+	answerTimeout     = 3 * time.Second
+	probeStartTimeout = 45 * time.Second
+	probeStopTimeout  = 10 * time.Second
+)
 
 var errSilent = errors.New("it does not answer; it may be stopped or hung")
 
@@ -40,8 +45,8 @@ func dial(ctx context.Context, address string) (*link, error) {
 }
 
 // expect reads a frame of the given type, or the worker's reason for refusing.
-func (l *link) expect(wanted wire.Type) ([]byte, error) {
-	if err := l.SetReadDeadline(time.Now().Add(answerTimeout)); err != nil {
+func (l *link) expect(wanted wire.Type, timeout time.Duration) ([]byte, error) {
+	if err := l.SetReadDeadline(time.Now().Add(timeout)); err != nil {
 		return nil, err
 	}
 	t, payload, err := wire.ReadFrame(l)
@@ -58,25 +63,43 @@ func (l *link) expect(wanted wire.Type) ([]byte, error) {
 	return payload, l.SetReadDeadline(time.Time{})
 }
 
-func (l *link) readHello() (trace.Worker, error) {
-	payload, err := l.expect(wire.Hello)
+// hello is what a worker may say of itself.
+type hello struct {
+	Engine     string            `json:"engine"`
+	Role       string            `json:"role"`
+	Replica    string            `json:"replica"`
+	Rank       trace.Optional    `json:"rank"`
+	WorldSize  trace.Optional    `json:"world_size"`
+	Ranks      map[string]int    `json:"ranks"`
+	Device     trace.Optional    `json:"device"`
+	DeviceType string            `json:"device_type"`
+	DeviceName string            `json:"device_name"`
+	Versions   map[string]string `json:"versions"`
+	Busy       bool              `json:"busy"`
+	Probe      *probeHello       `json:"probe"`
+}
+
+func (h hello) worker() trace.Worker {
+	return trace.Worker{
+		Engine: h.Engine, Role: h.Role, Replica: h.Replica, Rank: h.Rank, WorldSize: h.WorldSize, Ranks: h.Ranks,
+		Device: h.Device, DeviceType: h.DeviceType, DeviceName: h.DeviceName, Versions: h.Versions,
+	}
+}
+
+func (l *link) readHello() (h hello, err error) {
+	payload, err := l.expect(wire.Hello, answerTimeout)
 	if err != nil {
-		return trace.Worker{}, err
+		return h, err
 	}
 	version, description, err := wire.SplitNumbered(payload)
 	if err == nil && version != wire.Version {
-		return trace.Worker{}, fmt.Errorf("it speaks protocol version %d, and this Kernelight %d; upgrade the older one", version, wire.Version)
+		return h, fmt.Errorf("it speaks protocol version %d, and this Kernelight %d; upgrade the older one", version, wire.Version)
 	}
-	var w trace.Worker
 	if err == nil {
-		err = json.Unmarshal(description, &w)
+		err = json.Unmarshal(description, &h)
 	}
 	if err != nil {
-		return trace.Worker{}, fmt.Errorf("its greeting is malformed: %w", err)
+		return hello{}, fmt.Errorf("its greeting is malformed: %w", err)
 	}
-	// The rest is not the worker's to say.
-	return trace.Worker{
-		Engine: w.Engine, Role: w.Role, Replica: w.Replica, Rank: w.Rank, WorldSize: w.WorldSize, Ranks: w.Ranks,
-		Device: w.Device, DeviceType: w.DeviceType, DeviceName: w.DeviceName, Versions: w.Versions,
-	}, nil
+	return h, nil
 }

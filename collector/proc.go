@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"os"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strconv"
@@ -14,6 +15,47 @@ import (
 func procFile(pid int, name string) []byte {
 	content, _ := os.ReadFile(fmt.Sprintf("/proc/%d/%s", pid, name))
 	return content
+}
+
+func allPIDs() (pids []int) {
+	entries, _ := os.ReadDir("/proc") // Discover has already reported a missing /proc
+	for _, entry := range entries {
+		if pid, err := strconv.Atoi(entry.Name()); err == nil {
+			pids = append(pids, pid)
+		}
+	}
+	return pids
+}
+
+// variable returns what a process's environment held at launch, if its title has not wiped that.
+func variable(pid int, name string) string {
+	for entry := range strings.SplitSeq(string(procFile(pid, "environ")), "\x00") {
+		if value, ok := strings.CutPrefix(entry, name+"="); ok {
+			return value
+		}
+	}
+	return ""
+}
+
+// seenBy returns our way to a path as a process sees it, which differs if that is in a container.
+func seenBy(pid int, path string) string {
+	start := fmt.Sprintf("/proc/%d/root", pid)
+	if !filepath.IsAbs(path) {
+		start = fmt.Sprintf("/proc/%d/cwd", pid)
+	}
+	if _, err := os.Stat(start); err != nil {
+		return path
+	}
+	if resolved, err := os.Readlink(start); err == nil && sameFile(resolved, start) {
+		return filepath.Join(resolved, path)
+	}
+	return start + "/" + path
+}
+
+func sameFile(a, b string) bool {
+	first, firstErr := os.Stat(a)
+	second, secondErr := os.Stat(b)
+	return firstErr == nil && secondErr == nil && os.SameFile(first, second)
 }
 
 func parentOf(pid int) (int, bool) {

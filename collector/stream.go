@@ -3,8 +3,11 @@ package collector
 import (
 	"bufio"
 	"context"
+	"encoding/binary"
+	"encoding/json"
 	"errors"
 	"io"
+	"maps"
 	"os"
 	"sync/atomic"
 	"syscall"
@@ -14,16 +17,30 @@ import (
 	"github.com/kernelight/kernelight/trace"
 )
 
-// Stream is a running capture of one worker. One goroutine calls Next; the
-// other methods may be called from any.
-type Stream struct {
-	link     *link
-	decoder  decoder
-	stopping atomic.Bool
+// Sink takes what a capture yields. It must be safe for concurrent use.
+type Sink interface {
+	// NewWorkerID returns an id that the capture has not used.
+	NewWorkerID() int32
+	SetWorker(trace.Worker)
+	// Add may block, and must copy what it keeps.
+	Add(*trace.Event)
+	Warn(trace.Warning)
+	// SetStatus says what the capture is waiting for.
+	SetStatus(string)
 }
 
-// Attach starts recording a process that Discover returned.
-func Attach(ctx context.Context, process Process) (*Stream, error) {
+// Stream is a running capture of one process.
+type Stream struct {
+	process     Process
+	link        *link
+	decoder     decoder
+	stopTimeout time.Duration
+	stopping    atomic.Bool
+}
+
+// Attach starts recording a process that Discover returned. With deviceOnly, it
+// may leave out all but device work.
+func Attach(ctx context.Context, process Process, deviceOnly bool) (*Stream, error) {
 	if process.Obstacle != "" {
 		return nil, errors.New(process.Obstacle)
 	}
@@ -31,30 +48,72 @@ func Attach(ctx context.Context, process Process) (*Stream, error) {
 	if err != nil {
 		return nil, err
 	}
-	if _, err = l.readHello(); err == nil {
-		err = wire.WriteFrame(l, wire.Start, wire.Numbered(wire.Version, nil))
-	}
-	if err == nil {
-		_, err = l.expect(wire.Started)
-	}
-	if err != nil {
+	s := &Stream{process: process, link: l, stopTimeout: answerTimeout}
+	s.decoder.in = bufio.NewReaderSize(patientReader{s}, readBufferSize)
+	if err := s.start(deviceOnly); err != nil {
 		return nil, errors.Join(err, l.Close())
 	}
-	s := &Stream{link: l}
-	s.decoder.in = bufio.NewReaderSize(patientReader{s}, readBufferSize)
-	s.decoder.device = process.Worker.Device
 	return s, nil
 }
 
-// Next fills in the next event.
-// It returns io.EOF once the worker has sent everything.
-func (s *Stream) Next(event *trace.Event) error {
-	err := s.decoder.next(event)
+func (s *Stream) start(deviceOnly bool) error {
+	var flags uint32
+	if deviceOnly {
+		flags = wire.StartDeviceOnly
+	}
+	timeout := answerTimeout
+	if s.process.Via == "probe" {
+		timeout, s.stopTimeout, s.decoder.interpreter = probeStartTimeout, probeStopTimeout, newInterpreter()
+	}
+	if _, err := s.link.readHello(); err != nil {
+		return err
+	}
+	if err := wire.WriteFrame(s.link, wire.Start, wire.Numbered(wire.Version, binary.LittleEndian.AppendUint32(nil, flags))); err != nil {
+		return err
+	}
+	payload, err := s.link.expect(wire.Started, timeout)
+	var started struct {
+		Versions map[string]string `json:"versions"`
+		Clock    json.RawMessage   `json:"clock"`
+	}
+	if w := &s.process.Worker; json.Unmarshal(payload, &started) == nil { // it may be empty
+		w.Versions = maps.Clone(w.Versions)
+		for name, version := range started.Versions {
+			setVersion(w, name, version)
+		}
+		if started.Clock != nil {
+			w.Details = map[string]json.RawMessage{"clock": started.Clock}
+		}
+	}
+	return err
+}
+
+// Run passes the process's events to the sink under the given worker id, and
+// returns nil once the process has sent everything after Stop.
+func (s *Stream) Run(sink Sink, id int32) error {
+	workers := newWorkerSet(&s.process, id, sink)
+	report := func() { workers.setDropped(s.decoder.dropped + s.decoder.unusable) }
+	defer report()
+	s.decoder.onNews = func(warning *trace.Warning) {
+		if report(); warning != nil {
+			warning.Message = s.process.String() + ": " + warning.Message
+			sink.Warn(*warning)
+		}
+	}
+	var event trace.Event
+	for {
+		if err := s.decoder.next(&event); err != nil {
+			return s.explain(err)
+		}
+		workers.assign(&event)
+		sink.Add(&event)
+	}
+}
+
+func (s *Stream) explain(err error) error {
 	switch {
-	case err == nil:
-		return nil
 	case errors.Is(err, errDone) && s.stopping.Load():
-		return io.EOF
+		return nil
 	case errors.Is(err, errDone):
 		return errors.New("it shut down")
 	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF), errors.Is(err, syscall.ECONNRESET):
@@ -65,18 +124,16 @@ func (s *Stream) Next(event *trace.Event) error {
 	return err
 }
 
-// Dropped returns how many records have been lost so far.
-func (s *Stream) Dropped() int64 { return s.decoder.dropped.Load() + s.decoder.unusable.Load() }
-
-// Stop asks the worker to send what it still holds, and go dormant.
+// Stop asks the process to send what it still holds, and go dormant. It may be
+// called while Run is.
 func (s *Stream) Stop() {
 	s.stopping.Store(true)
-	// If either fails the worker has gone, and Next says so.
-	_ = s.link.SetDeadline(time.Now().Add(answerTimeout))
+	// If either fails the worker has gone, and Run says so.
+	_ = s.link.SetDeadline(time.Now().Add(s.stopTimeout))
 	_ = wire.WriteFrame(s.link, wire.Stop, nil)
 }
 
-// Close hangs up, which also sends the worker dormant.
+// Close hangs up, which also sends the process dormant.
 func (s *Stream) Close() error { return s.link.Close() }
 
 // patientReader lets a stopping worker take as long as it keeps sending.
@@ -84,7 +141,7 @@ type patientReader struct{ *Stream }
 
 func (r patientReader) Read(into []byte) (int, error) {
 	if r.stopping.Load() {
-		_ = r.link.SetReadDeadline(time.Now().Add(answerTimeout)) // Read reports a closed link
+		_ = r.link.SetReadDeadline(time.Now().Add(r.stopTimeout)) // Read reports a closed link
 	}
 	return r.link.Read(into)
 }

@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"bytes"
 	"errors"
-	"io"
 	"os"
 	"slices"
 	"strings"
@@ -33,30 +32,35 @@ func startWorker(t *testing.T) (*recorder.Recorder, Process) {
 
 func attach(t *testing.T, process Process) *Stream {
 	t.Helper()
-	stream, err := Attach(t.Context(), process)
+	stream, err := Attach(t.Context(), process, false)
 	testenv.Must(t, err)
 	t.Cleanup(func() { _ = stream.Close() })
 	return stream
 }
 
-func drain(stream *Stream) (events []trace.Event, err error) {
-	for {
-		var e trace.Event
-		if err := stream.Next(&e); err != nil {
-			return events, err
-		}
-		events = append(events, e)
-	}
+// collected is a Sink for one worker.
+type collected struct {
+	Sink
+	worker trace.Worker
+	events []trace.Event
 }
 
-func stop(t *testing.T, stream *Stream) []trace.Event {
+func (c *collected) NewWorkerID() int32       { return 1 }
+func (c *collected) SetWorker(w trace.Worker) { c.worker = w }
+func (c *collected) Add(e *trace.Event)       { c.events = append(c.events, *e) }
+func (c *collected) Warn(trace.Warning)       {}
+
+func drain(stream *Stream) (*collected, error) {
+	got := new(collected)
+	return got, stream.Run(got, 0)
+}
+
+func stop(t *testing.T, stream *Stream) *collected {
 	t.Helper()
 	stream.Stop()
-	events, err := drain(stream)
-	if !errors.Is(err, io.EOF) {
-		t.Fatal(err)
-	}
-	return events
+	got, err := drain(stream)
+	testenv.Must(t, err)
+	return got
 }
 
 func TestEventsArriveAsRecordedAndOnlyWhileAttached(t *testing.T) {
@@ -75,7 +79,7 @@ func TestEventsArriveAsRecordedAndOnlyWhileAttached(t *testing.T) {
 		r.EndWith(r.Begin(), r.Label(recorder.Step, "step"), recorder.Details{Thread: 5, Sequence: 4, Attributes: []byte(`not JSON`)})
 		r.Sample(r.Label(recorder.Counter, "queue"), 2.5)
 		r.Record(r.Label(recorder.Request, "request"), before, time.Microsecond, recorder.Details{})
-		events, after := stop(t, stream), time.Now()
+		events, after := stop(t, stream).events, time.Now()
 
 		for i, e := range events {
 			const slack = int64(time.Millisecond) // the wall clock may be slewed meanwhile
@@ -114,8 +118,8 @@ func TestAStalledAgentCostsEventsThatAreCountedAndNeverBlocksTheWorker(t *testin
 		})
 	}
 	group.Wait()
-	if kept := int64(len(stop(t, stream))); stream.Dropped() == 0 || kept+stream.Dropped() != threads*each {
-		t.Errorf("kept %d and dropped %d of %d", kept, stream.Dropped(), threads*each)
+	if got := stop(t, stream); got.worker.Dropped == 0 || int64(len(got.events))+got.worker.Dropped != threads*each {
+		t.Errorf("kept %d and dropped %d of %d", len(got.events), got.worker.Dropped, threads*each)
 	}
 }
 
@@ -135,7 +139,10 @@ func TestRecordingDoesNotAllocate(t *testing.T) {
 func TestOneCaptureAtATime(t *testing.T) {
 	_, process := startWorker(t)
 	first := attach(t, process)
-	if _, err := Attach(t.Context(), process); err == nil || !strings.Contains(err.Error(), "another capture") {
+	if found, err := Discover(t.Context(), []int{os.Getpid()}); err != nil || !found[0].Busy {
+		t.Errorf("Discover = %+v, %v", found, err)
+	}
+	if _, err := Attach(t.Context(), process, false); err == nil || !strings.Contains(err.Error(), "another capture") {
 		t.Errorf("second Attach = %v", err)
 	}
 	testenv.Must(t, first.Close()) // as when an agent is killed
@@ -147,8 +154,8 @@ func TestAWorkerThatClosesHandsOverItsLastEvents(t *testing.T) {
 	stream := attach(t, process)
 	r.End(r.Begin(), r.Label(recorder.Kernel, "last"))
 	testenv.Must(t, r.Close())
-	if events, err := drain(stream); len(events) != 1 || err.Error() != "it shut down" {
-		t.Errorf("got %v, %v", events, err)
+	if got, err := drain(stream); len(got.events) != 1 || err.Error() != "it shut down" {
+		t.Errorf("got %v, %v", got.events, err)
 	}
 }
 
@@ -159,7 +166,7 @@ func TestAnotherProtocolVersionIsRefused(t *testing.T) {
 	defer l.Close()
 	_, err = l.readHello()
 	testenv.Must(t, errors.Join(err, wire.WriteFrame(l, wire.Start, wire.Numbered(wire.Version+1, nil))))
-	if _, err := l.expect(wire.Started); err == nil || !strings.Contains(err.Error(), "protocol version 1, not 2") {
+	if _, err := l.expect(wire.Started, answerTimeout); err == nil || !strings.Contains(err.Error(), "protocol version 1, not 2") {
 		t.Errorf("got %v", err)
 	}
 }
@@ -185,14 +192,14 @@ func streamOf(frames []byte) *Stream {
 func TestTheDocumentedLayout(t *testing.T) {
 	stream := streamOf(documentedStream)
 	stream.stopping.Store(true)
-	events, err := drain(stream)
+	got, err := drain(stream)
 	some := trace.Some
-	testenv.SameEvents(t, events, []trace.Event{{
+	testenv.SameEvents(t, got.events, []trace.Event{{
 		Kind: trace.Kernel, Name: "gemm", Start: 257, Duration: 2, Correlation: some(3), Bytes: some(4), Sequence: some(5),
 		Thread: some(6), Stream: some(7), Device: some(8), Attributes: "{}",
 	}})
-	if !errors.Is(err, io.EOF) || stream.Dropped() != 9 {
-		t.Errorf("ended with %v, and %d dropped", err, stream.Dropped())
+	if err != nil || got.worker.Dropped != 9 {
+		t.Errorf("ended with %v, and %d dropped", err, got.worker.Dropped)
 	}
 }
 
@@ -200,8 +207,8 @@ func FuzzDecoder(f *testing.F) {
 	f.Add(documentedStream)
 	f.Add(documentedStream[:100])
 	f.Fuzz(func(t *testing.T, frames []byte) {
-		events, _ := drain(streamOf(frames))
-		for _, e := range events {
+		got, _ := drain(streamOf(frames))
+		for _, e := range got.events {
 			if e.Kind == 0 || e.Duration < 0 || e.Start+e.Duration < e.Start {
 				t.Fatalf("the trace would refuse %+v", e)
 			}

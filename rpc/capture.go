@@ -1,11 +1,13 @@
 package rpc
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
+	"maps"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -17,126 +19,98 @@ import (
 	"github.com/kernelight/kernelight/trace"
 )
 
-// capture is the agent's side of a recording.
-type capture struct {
-	sources []*source
-	funnel  *funnel
-	began   time.Time
+// A capture that has begun records until the window closes, and returns once
+// all that it recorded is in the funnel.
+type capture func(window context.Context) error
+
+// startCapture takes a ctx that ends when nobody wants the events any more.
+func startCapture(ctx context.Context, t ticket, f *funnel) (capture, error) {
+	if t.Engine == nil {
+		return attachAll(ctx, t, f)
+	}
+	profile, err := t.Engine.StartProfile(ctx, t.DeviceOnly)
+	return func(window context.Context) error { return profile.Run(ctx, window, f) }, err
 }
 
-type source struct {
-	worker        trace.Worker
-	stream        *collector.Stream
-	announced     bool
-	reportedDrops int64
-}
-
-func startCapture(ctx context.Context, pids []int) (*capture, error) {
-	processes, err := collector.Discover(ctx, pids)
+func attachAll(ctx context.Context, t ticket, f *funnel) (capture, error) {
+	processes, err := collector.Discover(ctx, t.PIDs)
 	if err != nil {
 		return nil, err
 	}
 	if len(processes) == 0 {
-		return nil, errors.New("no workers found; start one, for instance with `kernelight serve`")
+		return nil, errors.New("no workers found; launch one with `kernelight run -- COMMAND`, or record through the engine with --engine-url")
 	}
 	streams, errs := make([]*collector.Stream, len(processes)), make([]error, len(processes))
 	var group sync.WaitGroup
 	for i, process := range processes {
-		group.Go(func() { streams[i], errs[i] = collector.Attach(ctx, process) })
+		group.Go(func() { streams[i], errs[i] = collector.Attach(ctx, process, t.DeviceOnly) })
 	}
 	group.Wait()
 
-	c := &capture{funnel: newFunnel(), began: time.Now()}
-	var refusals []string
+	var readers []func(window context.Context)
+	refused := map[string][]string{} // by reason, which ranks tend to share
 	for i, process := range processes {
 		if errs[i] != nil {
-			refusal := fmt.Sprintf("%s: %v", nameOf(process.Worker), errs[i])
-			refusals = append(refusals, refusal)
-			c.funnel.warn(trace.Warning{ID: "worker-not-recorded", Message: "could not record " + refusal})
+			refused[errs[i].Error()] = append(refused[errs[i].Error()], process.String())
 			continue
 		}
-		process.Worker.ID = int32(len(c.sources))
-		c.sources = append(c.sources, &source{worker: process.Worker, stream: streams[i]})
+		process.Worker.ID = f.NewWorkerID()
+		f.SetWorker(process.Worker)
+		readers = append(readers, func(window context.Context) { read(ctx, window, process, streams[i], f) })
 	}
-	if len(c.sources) == 0 {
-		return nil, errors.New("cannot record " + strings.Join(refusals, "; "))
+	var refusals []string
+	for _, reason := range slices.Sorted(maps.Keys(refused)) {
+		refusals = append(refusals, "cannot record "+strings.Join(refused[reason], ", ")+": "+reason)
+		f.Warn(trace.Warning{ID: "worker-not-recorded", Message: refusals[len(refusals)-1]})
 	}
-	return c, nil
+	if len(readers) == 0 {
+		return nil, errors.New(strings.Join(refusals, "; "))
+	}
+	return func(window context.Context) error {
+		for _, reader := range readers {
+			group.Go(func() { reader(window) })
+		}
+		group.Wait()
+		return nil
+	}, nil
 }
 
-func nameOf(worker trace.Worker) string {
-	if worker.Rank.Known() {
-		return fmt.Sprintf("pid %s (rank %s)", worker.PID, worker.Rank)
+func read(ctx, window context.Context, process collector.Process, stream *collector.Stream, f *funnel) {
+	began := time.Now()
+	defer stream.Close()
+	defer context.AfterFunc(ctx, func() { _ = stream.Close() })()
+	defer context.AfterFunc(window, stream.Stop)()
+	if err := stream.Run(f, process.Worker.ID); err != nil {
+		f.Warn(trace.Warning{
+			ID:      "worker-lost",
+			Message: fmt.Sprintf("lost %s %.1f s into the capture: %v; kept what it had sent", process, time.Since(began).Seconds(), err),
+			Advice:  "The worker's own log, or the kernel's if it ran out of memory, should say why.",
+		})
 	}
-	return "pid " + worker.PID.String()
 }
 
-// run sends events until the window closes and the workers have sent their
-// last, or until every worker has gone.
-func (c *capture) run(window context.Context, stream flight.DataStreamWriter) error {
-	var readers sync.WaitGroup
-	for _, s := range c.sources {
-		context.AfterFunc(window, s.stream.Stop)
-		readers.Go(func() { c.read(s) })
-	}
-	finished := make(chan struct{})
-	go func() {
-		readers.Wait()
-		close(finished)
-	}()
-
+// relay sends what gathers in the funnel, until the capture has finished.
+func relay(f *funnel, stream flight.DataStreamWriter, finished <-chan error) error {
 	batch := new(trace.Batch)
 	empty := batch.Record()
 	defer empty.Release()
 	writer := flight.NewRecordWriter(stream, ipc.WithSchema(empty.Schema()))
 	ticker := time.NewTicker(sendInterval)
 	defer ticker.Stop()
+	var outcome error
 	for last := false; ; {
 		var news update
-		batch, news.Warnings = c.funnel.exchange(batch)
-		news.Workers = c.changedWorkers()
+		batch, news = f.exchange(batch)
 		if err := send(writer, batch, news); err != nil || last {
-			return errors.Join(err, writer.Close())
+			return cmp.Or(err, writer.Close(), outcome)
 		}
 		select {
 		case <-ticker.C:
-		case <-c.funnel.full:
-		case <-finished:
+		case <-f.full:
+		case outcome = <-finished:
 			last = true
 		}
 	}
-}
-
-func (c *capture) read(s *source) {
-	var event trace.Event
-	for {
-		err := s.stream.Next(&event)
-		if errors.Is(err, io.EOF) {
-			return
-		}
-		if err != nil {
-			c.funnel.warn(trace.Warning{
-				ID:      "worker-lost",
-				Message: fmt.Sprintf("lost %s %.1f s into the capture: %v; kept what it had sent", nameOf(s.worker), time.Since(c.began).Seconds(), err),
-				Advice:  "The worker's own log, or the kernel's if it ran out of memory, should say why.",
-			})
-			_ = s.stream.Close() // sends it dormant, if it is still alive
-			return
-		}
-		event.Worker = s.worker.ID
-		c.funnel.add(&event)
-	}
-}
-
-func (c *capture) changedWorkers() (changed []trace.Worker) {
-	for _, s := range c.sources {
-		if dropped := s.stream.Dropped(); !s.announced || dropped != s.reportedDrops {
-			worker := s.worker
-			worker.Dropped, s.reportedDrops, s.announced = dropped, dropped, true
-			changed = append(changed, worker)
-		}
-	}
-	return changed
 }
 
 func send(writer *flight.Writer, batch *trace.Batch, news update) error {
@@ -147,11 +121,4 @@ func send(writer *flight.Writer, batch *trace.Batch, news update) error {
 	record := batch.Record()
 	defer record.Release()
 	return writer.WriteWithAppMetadata(record, metadata)
-}
-
-func (c *capture) close() {
-	for _, s := range c.sources {
-		_ = s.stream.Close() // it may be closed already
-	}
-	c.funnel.close()
 }

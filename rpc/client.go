@@ -1,6 +1,7 @@
 package rpc
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -23,7 +24,10 @@ import (
 // silenceLimit is how long the agent may say nothing before we give it up.
 const silenceLimit = 15 * time.Second
 
-var errSilent = fmt.Errorf("the agent has not answered for %v", silenceLimit)
+// ErrAgentLost is wrapped when the agent, or the way to it, has failed.
+var ErrAgentLost = errors.New("lost the agent")
+
+var errSilent = fmt.Errorf("%w: it has not answered for %v", ErrAgentLost, silenceLimit)
 
 // Client talks to one agent.
 type Client struct {
@@ -100,8 +104,5 @@ func (c *Client) explain(ctx context.Context, err error) error {
 			return errors.New(s.Message())
 		}
 	}
-	if exit := c.agent.whyGone(); exit != nil {
-		return exit
-	}
-	return fmt.Errorf("lost the agent: %w", err)
+	return fmt.Errorf("%w: %w", ErrAgentLost, cmp.Or(c.agent.whyGone(), err))
 }

@@ -1,7 +1,9 @@
 package rpc
 
 import (
+	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/kernelight/kernelight/trace"
 )
@@ -11,27 +13,34 @@ const (
 	funnelTextSize = 32 << 20 // before repeats are folded; keeps a message under its limit
 )
 
-// funnel gathers all workers' events into one batch, so that they share
-// dictionaries. When it is full the readers wait, and the workers, which never
-// do, drop and count what they cannot hold.
+// funnel is the collector.Sink of a capture. It gathers all workers' events into
+// one batch, so that they share dictionaries. When it is full the readers wait,
+// and the workers, which never do, drop and count what they cannot hold.
 type funnel struct {
-	full chan struct{}
+	deviceOnly bool
+	full       chan struct{}
+	workerIDs  atomic.Int32
 
 	mu       sync.Mutex
 	hasRoom  sync.Cond
 	batch    *trace.Batch
 	textSize int
-	warnings []trace.Warning
+	news     update
 	closed   bool
 }
 
-func newFunnel() *funnel {
-	f := &funnel{full: make(chan struct{}, 1), batch: new(trace.Batch)}
+func newFunnel(deviceOnly bool) *funnel {
+	f := &funnel{deviceOnly: deviceOnly, full: make(chan struct{}, 1), batch: new(trace.Batch)}
 	f.hasRoom.L = &f.mu
 	return f
 }
 
-func (f *funnel) add(event *trace.Event) {
+func (f *funnel) NewWorkerID() int32 { return f.workerIDs.Add(1) - 1 }
+
+func (f *funnel) Add(event *trace.Event) {
+	if f.deviceOnly && !event.Kind.OnDevice() {
+		return
+	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for !f.closed && (f.batch.Len() >= funnelRows || f.textSize >= funnelTextSize) {
@@ -43,27 +52,40 @@ func (f *funnel) add(event *trace.Event) {
 	}
 	if !f.closed {
 		f.batch.Append(event)
-		f.textSize += len(event.Name) + len(event.Attributes)
+		f.textSize += len(event.Name) + len(event.Attributes) + len(event.Stack)
 	}
 }
 
-func (f *funnel) warn(warning trace.Warning) {
+func (f *funnel) SetWorker(worker trace.Worker) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.warnings = append(f.warnings, warning)
+	f.news.Workers = append(slices.DeleteFunc(f.news.Workers, func(w trace.Worker) bool { return w.ID == worker.ID }), worker)
+}
+
+func (f *funnel) Warn(warning trace.Warning) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.news.Warnings = append(f.news.Warnings, warning)
+}
+
+func (f *funnel) SetStatus(status string) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.news.Status = status
 }
 
 // exchange takes what has gathered, in return for a batch to reuse.
-func (f *funnel) exchange(used *trace.Batch) (*trace.Batch, []trace.Warning) {
+func (f *funnel) exchange(used *trace.Batch) (*trace.Batch, update) {
 	used.Reset()
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	batch, warnings := f.batch, f.warnings
-	f.batch, f.textSize, f.warnings = used, 0, nil
+	batch, news := f.batch, f.news
+	f.batch, f.textSize, f.news = used, 0, update{Status: news.Status}
 	f.hasRoom.Broadcast()
-	return batch, warnings
+	return batch, news
 }
 
+// close lets the readers run to their ends, discarding what they add.
 func (f *funnel) close() {
 	f.mu.Lock()
 	defer f.mu.Unlock()

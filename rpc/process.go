@@ -67,9 +67,9 @@ func (p *agentProcess) whyGone() error {
 		return nil
 	}
 	if said := strings.Join(strings.Fields(string(p.stderr)), " "); said != "" {
-		return fmt.Errorf("the agent ended (%v): %s", p.command.ProcessState, said)
+		return fmt.Errorf("it ended (%v): %s", p.command.ProcessState, said)
 	}
-	return fmt.Errorf("the agent ended (%v)", p.command.ProcessState)
+	return fmt.Errorf("it ended (%v)", p.command.ProcessState)
 }
 
 func (p *agentProcess) stop() {

@@ -12,8 +12,9 @@ import (
 )
 
 const (
-	actionWorkers = "workers"
-	actionStop    = "stop"
+	actionWorkers    = "workers"
+	actionStop       = "stop"
+	actionStopEngine = "stop-engine"
 
 	// The agent sends a batch this often, even an empty one, so silence means trouble.
 	sendInterval = 100 * time.Millisecond
@@ -36,6 +37,9 @@ type workersReply struct {
 type ticket struct {
 	workersRequest
 	DurationNS time.Duration `json:"duration_ns"`
+	DeviceOnly bool          `json:"device_only,omitempty"`
+	// Engine records through that engine's own profiler, instead of attaching.
+	Engine *collector.Engine `json:"engine,omitempty"`
 	// ID is the body of the stop action that ends this capture early.
 	ID string `json:"id,omitempty"`
 }
@@ -44,4 +48,5 @@ type ticket struct {
 type update struct {
 	Workers  []trace.Worker  `json:"workers,omitempty"` // those that are new or have changed
 	Warnings []trace.Warning `json:"warnings,omitempty"`
+	Status   string          `json:"status,omitempty"` // what the capture is waiting for
 }

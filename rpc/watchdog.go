@@ -11,8 +11,10 @@ import (
 // the clock, so that time spent suspended by Ctrl-Z is not held against the agent.
 type watchdog struct{ ticks atomic.Int64 }
 
-func (w *watchdog) restart() { w.ticks.Store(0) }
-func (w *watchdog) pause()   { w.ticks.Store(math.MinInt64) }
+// allow starts the count again, with so much extra time.
+func (w *watchdog) allow(extra time.Duration) { w.ticks.Store(-int64(extra / time.Second)) }
+
+func (w *watchdog) pause() { w.ticks.Store(math.MinInt64) }
 
 func (w *watchdog) run(ctx context.Context, bark func()) {
 	for w.ticks.Add(1) <= int64(silenceLimit/time.Second) {

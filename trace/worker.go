@@ -24,6 +24,8 @@ type Worker struct {
 	Device     Optional `json:"device,omitzero"`
 	DeviceType string   `json:"device_type,omitempty"` // gpu or cpu
 	DeviceName string   `json:"device_name,omitempty"`
+	// DeviceUUID identifies a GPU. Its number depends on CUDA_VISIBLE_DEVICES.
+	DeviceUUID string `json:"device_uuid,omitempty"`
 
 	Image    string            `json:"image,omitempty"`
 	Versions map[string]string `json:"versions,omitempty"`

@@ -22,6 +22,9 @@ func agentCommand() *cobra.Command {
 			}
 			return nil
 		},
-		RunE: work(func(ctx context.Context, _ []string) error { return rpc.Serve(ctx, os.Stdin, os.Stdout) }),
+		RunE: work(func(ctx context.Context, _ []string) error {
+			outliveReaders() // an engine's profiler must be stopped even if the client is killed
+			return rpc.Serve(ctx, os.Stdin, os.Stdout)
+		}),
 	}
 }

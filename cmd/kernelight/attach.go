@@ -3,35 +3,86 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
+	"os"
+	"path/filepath"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/kernelight/kernelight/cmd/internal/capture"
 	"github.com/kernelight/kernelight/cmd/internal/console"
+	"github.com/kernelight/kernelight/collector"
+	"github.com/kernelight/kernelight/trace"
 )
 
+type attachFlags struct {
+	capture.Options
+	engine    collector.Engine
+	overrides []func(*trace.Worker)
+	asJSON    bool
+}
+
 func attachCommand(out *console.Console) *cobra.Command {
-	var options capture.Options
-	var asJSON bool
+	var flags attachFlags
 	command := &cobra.Command{
 		Use:   "attach [PID...]",
 		Short: "Record running workers into a trace",
 		Long: `Record running workers. A PID takes its descendants too; with no PID, every worker
-that 'kernelight ps' lists is recorded. Ctrl-C ends the capture early and keeps it.`,
-		Example: "  kernelight attach -d 10s -o run.trace",
-		Args:    pidArguments(&options.PIDs),
+that 'kernelight ps' lists is recorded. Ctrl-C ends the capture early and keeps it.
+
+A vLLM or SGLang server that was not launched with 'kernelight run' can be recorded
+through its own profiler, with --engine-url. Its key goes in KERNELIGHT_API_KEY.`,
+		Example: `  kernelight attach -d 10s -o run.trace
+  kernelight attach --engine-url http://127.0.0.1:30000 -d 3s --set role=decode`,
+		Args:    pidArguments(&flags.PIDs),
+		PreRunE: func(*cobra.Command, []string) error { return flags.resolve() },
 		RunE: work(func(ctx context.Context, _ []string) error {
 			outliveReaders()
-			options.Output = cmp.Or(options.Output, time.Now().Format("kernelight-20060102-150405.trace"))
-			if err := capture.Run(ctx, options, out); err != nil {
+			if err := capture.Run(ctx, flags.Options, out); err != nil {
 				return err
 			}
-			return printWritten(out, options.Output, asJSON)
+			return printWritten(out, flags.Output, flags.asJSON)
 		}),
 	}
-	addDurationFlag(command, &options.Duration, 10*time.Second)
-	addOutputFlags(command, &options.Output, &options.Replace, "the trace to write (default: kernelight-DATE-TIME.trace)")
-	addJSONFlag(command, &asJSON)
+	addDurationFlag(command, &flags.Duration, 10*time.Second)
+	addOutputFlags(command, &flags.Output, &flags.Replace, "the trace to write (default: kernelight-DATE-TIME.trace)")
+	addJSONFlag(command, &flags.asJSON)
+	addCollectiveFlag(command, &flags.Collectives)
+	set := command.Flags()
+	set.StringVar(&flags.engine.URL, "engine-url", "", "record through this vLLM or SGLang server's own profiler")
+	set.StringVar(&flags.engine.ProfileFolder, "profile-dir", "", "with --engine-url: the folder that the engine writes profiles to")
+	set.Var(&parsedFlag{kind: "level", text: "full", parse: func(text string) error {
+		if flags.DeviceOnly = text == "device"; text != "full" && text != "device" {
+			return errors.New("choose full or device")
+		}
+		return nil
+	}}, "level", "full, or device for kernels, copies and fills alone")
+	set.Var(&parsedFlag{kind: "[PID:]KEY=VALUE", parse: func(text string) error {
+		override, err := capture.ParseOverride(text)
+		flags.overrides = append(flags.overrides, override)
+		return err
+	}}, "set", "override a worker's "+capture.OverrideKeys+" (repeatable)")
 	return command
+}
+
+func (f *attachFlags) resolve() (err error) {
+	f.Output = cmp.Or(f.Output, time.Now().Format("kernelight-20060102-150405.trace"))
+	f.Adjust = func(w *trace.Worker) {
+		for _, override := range f.overrides {
+			override(w)
+		}
+	}
+	switch {
+	case f.engine.URL == "" && f.engine.ProfileFolder != "":
+		return errors.New("--profile-dir goes with --engine-url")
+	case f.engine.URL == "":
+		return nil
+	case len(f.PIDs) > 0:
+		return errors.New("--engine-url records every rank of that engine, so it takes no PID")
+	case f.engine.ProfileFolder != "":
+		f.engine.ProfileFolder, err = filepath.Abs(f.engine.ProfileFolder) // the engine has its own working folder
+	}
+	f.engine.APIKey, f.Engine = os.Getenv("KERNELIGHT_API_KEY"), &f.engine
+	return err
 }

@@ -26,7 +26,7 @@ func (s server) recording() (client *process, path string) {
 	client = startCommand(s.t, command)
 	eventually(s.t, "events are on disk", func() bool {
 		reader, err := trace.Open(path)
-		return err == nil && reader.Len() > 500
+		return err == nil && len(testenv.Events(s.t, reader, trace.Query{Kinds: []trace.Kind{trace.Step}})) > 10
 	})
 	return client, path
 }
@@ -59,15 +59,16 @@ func TestPsListsEachRank(t *testing.T) {
 	s := serve(t, 2)
 	var listing struct {
 		Workers []struct {
-			PID            int
-			Ranks          map[string]int
-			Engine, Attach string
+			PID    int
+			Ranks  map[string]int
+			Engine string
+			Attach []string
 		}
 	}
 	start(t, "ps", s.pid(), "--json").exits(0).decode(&listing)
 	want := []int{s.Process.Pid, children(s.Process.Pid)[0]}
 	for rank, w := range listing.Workers {
-		if w.PID != want[rank] || w.Ranks["tp"] != rank || w.Engine != "kernelight" || w.Attach != "recorder" {
+		if w.PID != want[rank] || w.Ranks["tp"] != rank || w.Engine != "kernelight" || !slices.Equal(w.Attach, []string{"recorder"}) {
 			t.Errorf("worker %d = %+v", rank, w)
 		}
 	}
@@ -120,7 +121,7 @@ func TestTheWorkerOutlivesAKilledAgent(t *testing.T) {
 	s := serve(t, 2).load()
 	client, path := s.recording()
 	testenv.Must(t, syscall.Kill(children(client.Process.Pid)[0], syscall.SIGKILL))
-	client.exits(1, "the agent ended (signal: killed)", path)
+	client.exits(1, "lost the agent: it ended (signal: killed)", path)
 	checkBothRanks(t, path, "capture-cut-short")
 	s.canBeRecordedAgain()
 }

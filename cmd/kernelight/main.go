@@ -73,7 +73,7 @@ Exit status: 0 done, 1 failed, 2 wrong usage, 3 a finding at or above --fail-on.
 	}
 	cobra.EnableCommandSorting = false
 	root.AddCommand(
-		demoCommand(out), psCommand(out), attachCommand(out), importCommand(out),
+		demoCommand(out), runCommand(), psCommand(out), attachCommand(out), importCommand(out),
 		analyzeCommand(out), exportCommand(out), serveCommand(), agentCommand(),
 	)
 	return root

@@ -23,7 +23,7 @@ func psCommand(out *console.Console) *cobra.Command {
 				return err
 			}
 			if len(listing.Workers) == 0 && !asJSON {
-				out.Say("No workers found. A worker is a process that embeds the recorder, such as `kernelight serve`.")
+				out.Say("No workers found. Launch one with `kernelight run -- vllm serve ...`, or try `kernelight serve`.")
 				return nil
 			}
 			return printResult(listing, asJSON)

@@ -6,9 +6,7 @@
 package recorder
 
 import (
-	"cmp"
 	"crypto/rand"
-	"encoding/json"
 	"fmt"
 	"net"
 	"sync"
@@ -17,7 +15,8 @@ import (
 	"github.com/kernelight/kernelight/collector/internal/wire"
 )
 
-// Worker describes the process to whoever lists or records it. All of it is optional.
+// Worker describes the process to whoever lists or records it. All of it
+// is optional, and none of it may change after Start.
 type Worker struct {
 	Engine     string            `json:"engine,omitempty"`
 	Role       string            `json:"role,omitempty"` // prefill or decode
@@ -42,7 +41,7 @@ type Recorder struct {
 	epoch    int64 // the wall clock at clockBase, as of this capture's start
 	names    []string
 	nameIDs  map[string]uint32
-	hello    []byte
+	worker   Worker
 	listener *net.UnixListener
 
 	slot    chan struct{} // held by the one capture that may run
@@ -52,9 +51,8 @@ type Recorder struct {
 
 // Start makes the process visible to `kernelight ps`. It works only on Linux.
 func Start(worker Worker) (*Recorder, error) {
-	description, err := json.Marshal(worker)
-	if err := cmp.Or(wire.Supported, err); err != nil {
-		return nil, fmt.Errorf("recorder: %w", err)
+	if wire.Supported != nil {
+		return nil, fmt.Errorf("recorder: %w", wire.Supported)
 	}
 	// A pid would not do as the name: containers can share one network.
 	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: wire.AddressPrefix + rand.Text()})
@@ -62,7 +60,7 @@ func Start(worker Worker) (*Recorder, error) {
 		return nil, fmt.Errorf("recorder: %w", err)
 	}
 	r := &Recorder{
-		hello: wire.Numbered(wire.Version, description), listener: listener,
+		worker: worker, listener: listener,
 		slot: make(chan struct{}, 1), closing: make(chan struct{}),
 	}
 	go r.accept()

@@ -2,6 +2,7 @@ package recorder
 
 import (
 	"encoding/binary"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net"
@@ -48,7 +49,11 @@ func refuse(conn net.Conn, reason string) {
 
 func (r *Recorder) serve(conn *net.UnixConn) {
 	defer conn.Close()
-	if wire.WriteFrame(conn, wire.Hello, r.hello) != nil {
+	hello, err := json.Marshal(struct {
+		Worker
+		Busy bool `json:"busy"`
+	}{r.worker, r.Recording()})
+	if err != nil || wire.WriteFrame(conn, wire.Hello, wire.Numbered(wire.Version, hello)) != nil {
 		return
 	}
 	t, payload, err := wire.ReadFrame(conn)

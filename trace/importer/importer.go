@@ -28,6 +28,8 @@ type Options struct {
 	// Note, if set, is told of what a user may not expect, such as a file in a
 	// folder that was skipped because it is no trace.
 	Note func(text string)
+	// KeepGoing makes a named file that cannot be opened a warning, as one in a folder is.
+	KeepGoing bool
 	// Progress, if set, is told how many bytes of the files have been read.
 	Progress func(done, total int64)
 }
@@ -165,7 +167,7 @@ func (j *job) open(in input) (source, io.Closer, error) {
 // settle decides what the outcome of an input means for the import. One bad
 // file in a folder costs only itself.
 func (j *job) settle(in input, err error) error {
-	if in.folder == "" {
+	if in.folder == "" && !j.KeepGoing {
 		return err
 	}
 	j.mu.Lock()
@@ -173,7 +175,7 @@ func (j *job) settle(in input, err error) error {
 	switch {
 	case err == nil:
 		j.imported[in.folder] = true
-	case isBystander(in, err):
+	case in.folder != "" && isBystander(in, err):
 		j.notes = append(j.notes, "skipped "+err.Error())
 		if j.rejected[in.folder] == nil {
 			j.rejected[in.folder] = err

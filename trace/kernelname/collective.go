@@ -44,7 +44,7 @@ func (c *Classifier) Mark(batch *trace.Batch) {
 		}
 		if kindByName[id] == 0 {
 			kindByName[id] = trace.Kernel
-			if c.isCollective(batch.Name.Values[id]) {
+			if c.IsCollective(batch.Name.Values[id]) {
 				kindByName[id] = trace.Collective
 			}
 		}
@@ -52,13 +52,14 @@ func (c *Classifier) Mark(batch *trace.Batch) {
 	}
 }
 
-func (c *Classifier) isCollective(name string) bool {
+// IsCollective reports whether a kernel of this name is one.
+func (c *Classifier) IsCollective(name string) bool {
 	const maxRemembered = 1 << 16
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	verdict, ok := c.verdicts[name]
 	if !ok {
-		plain := demangled(name)
+		plain := Demangle(name)
 		verdict = collectiveFamilies.MatchString(parse(plain).qualified) ||
 			slices.ContainsFunc(c.extra, func(pattern *regexp.Regexp) bool { return pattern.MatchString(plain) })
 		if len(c.verdicts) == maxRemembered {

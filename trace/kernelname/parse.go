@@ -14,7 +14,8 @@ type parsed struct {
 	templates string // the text of its template arguments
 }
 
-func demangled(name string) string {
+// Demangle returns a C++ symbol as source code spells it, and any other name unchanged.
+func Demangle(name string) string {
 	if !strings.HasPrefix(name, "_Z") {
 		return name
 	}
@@ -27,7 +28,7 @@ func demangled(name string) string {
 }
 
 func parse(name string) parsed {
-	name = strings.NewReplacer("(anonymous namespace)::", "", "<unnamed>::", "").Replace(demangled(name))
+	name = strings.NewReplacer("(anonymous namespace)::", "", "<unnamed>::", "").Replace(Demangle(name))
 	var outside, inside strings.Builder
 	angles, brackets := 0, 0 // inside brackets, < and > are operators
 	for i := range len(name) {

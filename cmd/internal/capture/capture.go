@@ -4,11 +4,13 @@ package capture
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
-	"time"
 
+	"github.com/kernelight/kernelight/analyze"
 	"github.com/kernelight/kernelight/cmd/internal/child"
 	"github.com/kernelight/kernelight/cmd/internal/console"
+	"github.com/kernelight/kernelight/collector"
 	"github.com/kernelight/kernelight/rpc"
 	"github.com/kernelight/kernelight/trace"
 )
@@ -19,10 +21,9 @@ func dial() (*rpc.Client, error) { return rpc.Dial(child.Self("agent")) }
 
 // Options says what to record, and where.
 type Options struct {
-	PIDs     []int
-	Duration time.Duration
-	Output   string
-	Replace  bool
+	rpc.RecordOptions
+	Output  string
+	Replace bool
 }
 
 // Run records until the duration has passed or ctx ends.
@@ -38,20 +39,58 @@ func Run(ctx context.Context, options Options, out *console.Console) error {
 	}
 	defer client.Close()
 
-	begun := false
-	result, err := client.Record(ctx, writer, rpc.RecordOptions{PIDs: options.PIDs, Duration: options.Duration, Progress: func(p rpc.Progress) {
-		if !begun {
-			out.Say("Recording %d worker(s) for %v. Ctrl-C ends it early and keeps the trace.", p.Workers, options.Duration)
-		}
-		begun = true
-		out.Progress("%.1f s of %v: %d events, %d dropped", p.Elapsed.Seconds(), options.Duration, p.Events, p.Dropped)
-	}})
+	if options.Engine != nil {
+		out.Say("warning: the engine pauses serving while it exports its profile, which can take minutes after a long capture.")
+	}
+	display := display{Options: options, out: out}
+	options.Progress = display.show
+	result, err := client.Record(ctx, writer, options.RecordOptions)
 	out.EndProgress()
+	if options.Engine != nil && display.begun && errors.Is(err, rpc.ErrAgentLost) {
+		if stopErr := stopEngine(context.WithoutCancel(ctx), *options.Engine); stopErr != nil {
+			out.Say("warning: the engine's profiler may still be running; POST to its /stop_profile (%v)", stopErr)
+		}
+	}
 	if result.Workers == 0 {
 		return err
 	}
-	if err = cmp.Or(err, writer.Close()); err != nil && begun {
+	if err = cmp.Or(err, writer.Close()); err != nil && display.hasWorkers {
 		return fmt.Errorf("%w; what had been written is in %s", err, options.Output)
 	}
 	return err
+}
+
+func stopEngine(ctx context.Context, engine collector.Engine) error {
+	client, err := dial()
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	return client.StopEngine(ctx, engine)
+}
+
+// display tells the user how a capture is going.
+type display struct {
+	Options
+	out               *console.Console
+	begun, hasWorkers bool
+}
+
+func (d *display) show(p rpc.Progress) {
+	if !d.begun {
+		what := fmt.Sprintf("%d worker(s)", p.Workers)
+		if d.Engine != nil {
+			what = "through the engine's profiler"
+		}
+		d.out.Say("Recording %s for %v. Ctrl-C ends it early and keeps the trace.", what, d.Duration)
+	}
+	d.begun, d.hasWorkers = true, p.Workers > 0
+	switch {
+	case p.Status != "":
+		d.out.Progress("%.1f s: %s", p.Elapsed.Seconds(), analyze.Printable(p.Status))
+	case d.Engine != nil:
+		d.out.Progress("%.1f s of %v", p.Elapsed.Seconds(), d.Duration)
+	default:
+		d.out.Progress("%.1f s of %v: %d events, %d dropped", p.Elapsed.Seconds(), d.Duration, p.Events, p.Dropped)
+	}
 }

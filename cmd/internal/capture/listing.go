@@ -21,19 +21,23 @@ type Listing struct {
 }
 
 type listedWorker struct {
-	Host       nullable       `json:"host"`
-	Container  nullable       `json:"container"`
-	PID        trace.Optional `json:"pid"`
-	Engine     nullable       `json:"engine"`
-	Role       nullable       `json:"role"`
-	Replica    nullable       `json:"replica"`
-	Rank       trace.Optional `json:"rank"`
-	Ranks      map[string]int `json:"ranks"`
-	Device     trace.Optional `json:"device"`
-	DeviceType nullable       `json:"device_type"`
-	DeviceName nullable       `json:"device_name"`
-	Attach     nullable       `json:"attach"`
-	Obstacle   nullable       `json:"obstacle"`
+	Host       nullable          `json:"host"`
+	Container  nullable          `json:"container"`
+	PID        trace.Optional    `json:"pid"`
+	Engine     nullable          `json:"engine"`
+	Role       nullable          `json:"role"`
+	Replica    nullable          `json:"replica"`
+	Rank       trace.Optional    `json:"rank"`
+	Ranks      map[string]int    `json:"ranks"`
+	Device     trace.Optional    `json:"device"`
+	DeviceType nullable          `json:"device_type"`
+	DeviceName nullable          `json:"device_name"`
+	DeviceUUID nullable          `json:"device_uuid"`
+	Versions   map[string]string `json:"versions"`
+	Attach     []string          `json:"attach"`
+	EngineURL  nullable          `json:"engine_url"`
+	Busy       bool              `json:"busy"`
+	Obstacle   nullable          `json:"obstacle"`
 }
 
 // nullable is text that is unknown when empty.
@@ -58,12 +62,19 @@ func List(ctx context.Context, pids []int) (Listing, error) {
 	processes, err := client.Workers(ctx, pids)
 	listing := Listing{Workers: []listedWorker{}}
 	for _, p := range processes {
-		w := p.Worker
+		w, ways := p.Worker, []string{}
+		if p.Via != "" {
+			ways = append(ways, p.Via)
+		}
+		if p.EngineURL != "" {
+			ways = append(ways, viaEngine)
+		}
 		listing.Workers = append(listing.Workers, listedWorker{
 			Host: nullable(w.Host), Container: nullable(p.Container), PID: w.PID, Engine: nullable(w.Engine),
 			Role: nullable(w.Role), Replica: nullable(w.Replica), Rank: w.Rank, Ranks: w.Ranks,
 			Device: w.Device, DeviceType: nullable(w.DeviceType), DeviceName: nullable(w.DeviceName),
-			Attach: nullable(p.Via), Obstacle: nullable(p.Obstacle),
+			DeviceUUID: nullable(w.DeviceUUID), Versions: w.Versions,
+			Attach: ways, EngineURL: nullable(p.EngineURL), Busy: p.Busy, Obstacle: nullable(p.Obstacle),
 		})
 	}
 	return listing, err
@@ -74,16 +85,25 @@ func (l Listing) WriteText(out io.Writer) error {
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "HOST\tCONTAINER\tPID\tENGINE\tROLE\tRANKS\tDEVICE\tATTACH")
 	for _, w := range l.Workers {
-		device, attach := w.DeviceName, w.Attach
+		device := w.DeviceName
 		if w.Device.Known() {
 			device = nullable(w.Device.String()+" ") + device
 		}
-		if w.Obstacle != "" {
-			attach = "no: " + w.Obstacle
-		}
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\t%s\t%s\n", w.Host, w.Container, w.PID, w.Engine, w.Role, w.rankText(), device, attach)
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\t%s\t%s\n", w.Host, w.Container, w.PID, w.Engine, w.Role, w.rankText(), device, w.attachText())
 	}
 	return table.Flush()
+}
+
+const viaEngine = "engine-url"
+
+func (w listedWorker) attachText() nullable {
+	switch {
+	case len(w.Attach) == 0:
+		return "no: " + w.Obstacle
+	case w.Busy:
+		return "not now: another capture is recording it"
+	}
+	return nullable(strings.Replace(strings.Join(w.Attach, ", or "), viaEngine, "--engine-url "+string(w.EngineURL), 1))
 }
 
 func (w listedWorker) rankText() nullable {

@@ -22,14 +22,18 @@ type Type uint32
 const (
 	Hello   Type = iota + 1 // worker: its version, and JSON that describes it
 	Refusal                 // worker: why not, as text; it then hangs up
-	Start                   // agent: its version
-	Started                 // worker
+	Start                   // agent: its version, and flags
+	Started                 // worker: nothing, or JSON
 	Name                    // worker: the next id, counted from 0, and its text
 	Records                 // worker: whole records
 	Dropped                 // worker: how many records this capture has lost in all
 	Stop                    // agent
 	Done                    // worker: everything has been sent
+	Warning                 // worker: JSON that says what the capture lacks
 )
+
+// StartDeviceOnly is the flag of Start that asks for device work alone.
+const StartDeviceOnly = 1
 
 // Limits on what a worker may send.
 const (
@@ -37,7 +41,8 @@ const (
 	MaxNames       = 1 << 20
 )
 
-const headerSize = 8
+// HeaderSize is the size of a frame without its payload.
+const HeaderSize = 8
 
 // AppendHeader appends the start of a frame whose payload has the given size.
 func AppendHeader(to []byte, t Type, size int) []byte {
@@ -64,11 +69,16 @@ func SplitNumbered(payload []byte) (number uint32, text []byte, err error) {
 	return binary.LittleEndian.Uint32(payload), payload[4:], nil
 }
 
-// ReadHeader reads the start of the next frame.
-func ReadHeader(r io.Reader) (t Type, size int64, err error) {
-	var header [headerSize]byte
+func readHeader(r io.Reader) (t Type, size int64, err error) {
+	var header [HeaderSize]byte
 	_, err = io.ReadFull(r, header[:])
-	return Type(binary.LittleEndian.Uint32(header[:])), int64(binary.LittleEndian.Uint32(header[4:])), err
+	t, size = ParseHeader(header[:])
+	return t, size, err
+}
+
+// ParseHeader undoes AppendHeader.
+func ParseHeader(header []byte) (t Type, size int64) {
+	return Type(binary.LittleEndian.Uint32(header)), int64(binary.LittleEndian.Uint32(header[4:]))
 }
 
 // ReadPayload reads the rest of a frame.
@@ -84,11 +94,11 @@ func ReadPayload(r io.Reader, size int64) ([]byte, error) {
 // ReadFrame returns the next frame of a known type.
 func ReadFrame(r io.Reader) (Type, []byte, error) {
 	for {
-		t, size, err := ReadHeader(r)
+		t, size, err := readHeader(r)
 		if err != nil {
 			return 0, nil, err
 		}
-		if payload, err := ReadPayload(r, size); err != nil || t <= Done {
+		if payload, err := ReadPayload(r, size); err != nil || t <= Warning {
 			return t, payload, err
 		}
 	}

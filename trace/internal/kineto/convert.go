@@ -9,6 +9,7 @@ import (
 
 	"github.com/kernelight/kernelight/trace"
 	"github.com/kernelight/kernelight/trace/internal/jsonscan"
+	"github.com/kernelight/kernelight/trace/stepname"
 )
 
 const (
@@ -125,9 +126,7 @@ func (c *converter) placeOnHost(e *trace.Event) {
 	if e.Kind != trace.Operator && e.Kind != trace.Annotation {
 		return
 	}
-	if step, ok := parseStep(e.Name); ok {
-		e.Kind, e.Attributes, e.Sequence = trace.Step, step.attributes(), step.number
-	}
+	stepname.Mark(e)
 	if stack := c.string(callStack); stack != "" {
 		frames := strings.Split(strings.TrimSuffix(stack, ";"), ";") // innermost first
 		slices.Reverse(frames)

@@ -156,6 +156,7 @@ func (r *run) finish(readErr error) error {
 	for n, device := range r.devices {
 		worker := r.worker(device)
 		worker.ID, worker.PID, worker.File = r.target.WorkerID(n), r.pid, r.target.Name
+		worker.Engine, worker.Ranks = placeByFileName(r.target.Name)
 		if n > 0 {
 			worker.SharesProcessWith = trace.Some(int64(r.target.WorkerID(0)))
 		}

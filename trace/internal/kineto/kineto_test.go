@@ -252,28 +252,6 @@ func TestASecondTraceInTheFileIsNotSilentlyIgnored(t *testing.T) {
 	mustRead(t, bytes.Repeat(fixture(t, "modern.json"), 2), defaultChunkSize, "damaged-input")
 }
 
-func TestStepPhases(t *testing.T) {
-	for name, want := range map[string]string{
-		"execute_context_1(888)_generation_0(0)":                "prefill",
-		"execute_context_0(0)_generation_32(32)":                "decode",
-		"execute_8192_context_9(sq1sk2)_generation_37(sq37sk4)": "mixed",
-		"step[EXTEND bs=2 toks=70]":                             "prefill",
-		"step[TARGET_VERIFY bs=2]":                              "decode",
-		"step[MIXED bs=3 extra=1]":                              "mixed",
-		"step[IDLE bs=0]":                                       "",
-		"ProfilerStep#4":                                        "",
-	} {
-		if step, ok := parseStep(name); !ok || step.phase != want {
-			t.Errorf("%s: phase %q, %v; want %q", name, step.phase, ok, want)
-		}
-	}
-	for _, name := range []string{"execute_model", "Optimizer.step#SGD.step", "step[3]"} {
-		if _, ok := parseStep(name); ok {
-			t.Errorf("%s was taken for a step", name)
-		}
-	}
-}
-
 func FuzzParseEvents(f *testing.F) {
 	text, _ := synthetic.NewRun(1, 1).Kineto(0, synthetic.Styles[0])
 	f.Add(text[bytes.IndexByte(text, '[')+1:])

@@ -1,0 +1,69 @@
+package capture
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"strconv"
+	"strings"
+
+	"github.com/kernelight/kernelight/trace"
+)
+
+// OverrideKeys lists what ParseOverride accepts.
+const OverrideKeys = "host, engine, role, replica, rank, tp, pp, dp, ep, device_uuid, image or NAME_version"
+
+// ParseOverride reads [PID:]KEY=VALUE, and returns what applies it to a worker.
+func ParseOverride(text string) (func(*trace.Worker), error) {
+	key, value, ok := strings.Cut(text, "=")
+	if !ok {
+		return nil, errors.New("write it as KEY=VALUE or PID:KEY=VALUE")
+	}
+	var only trace.Optional
+	if pidText, rest, ok := strings.Cut(key, ":"); ok {
+		pid, err := strconv.ParseInt(pidText, 10, 64)
+		if err != nil {
+			return nil, fmt.Errorf("%q is not a process id", pidText)
+		}
+		key, only = rest, trace.Some(pid)
+	}
+	set, err := setter(key, value)
+	return func(w *trace.Worker) {
+		if !only.Known() || only == w.PID {
+			set(w)
+		}
+	}, err
+}
+
+func setter(key, value string) (func(*trace.Worker), error) {
+	var trial trace.Worker
+	if textField(&trial, key) != nil {
+		return func(w *trace.Worker) { *textField(w, key) = value }, nil
+	}
+	if name, ok := strings.CutSuffix(key, "_version"); ok {
+		return func(w *trace.Worker) { w.Versions = with(w.Versions, name, value) }, nil
+	}
+	number, err := strconv.Atoi(value)
+	switch {
+	case key != "rank" && key != "tp" && key != "pp" && key != "dp" && key != "ep":
+		return nil, fmt.Errorf("the key must be %s", OverrideKeys)
+	case err != nil || number < 0:
+		return nil, fmt.Errorf("%s must be a whole number", key)
+	case key == "rank":
+		return func(w *trace.Worker) { w.Rank = trace.Some(int64(number)) }, nil
+	}
+	return func(w *trace.Worker) { w.Ranks = with(w.Ranks, key, number) }, nil
+}
+
+func textField(w *trace.Worker, key string) *string {
+	return map[string]*string{
+		"host": &w.Host, "engine": &w.Engine, "role": &w.Role, "replica": &w.Replica, "device_uuid": &w.DeviceUUID, "image": &w.Image,
+	}[key]
+}
+
+func with[V any](old map[string]V, key string, value V) map[string]V {
+	changed := map[string]V{}
+	maps.Copy(changed, old)
+	changed[key] = value
+	return changed
+}

@@ -1,0 +1,42 @@
+// Package launch starts a program with the CUDA probe loaded and dormant.
+package launch
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+)
+
+// Variable is the one setting that loads the probe: the CUDA driver reads it.
+const Variable = "CUDA_INJECTION64_PATH"
+
+const nvtxVariable = "NVTX_INJECTION64_PATH"
+
+// Exec replaces this process with the command, which so keeps its pid, its
+// terminal and its signals, and gives its own exit status.
+func Exec(library string, command []string) error {
+	path, err := exec.LookPath(command[0])
+	if err != nil {
+		return err
+	}
+	if other := os.Getenv(Variable); isAnotherTool(other) {
+		return fmt.Errorf("%s already names another tool, %s, and CUDA loads only one", Variable, other)
+	}
+	if err := os.Setenv(Variable, library); err != nil {
+		return err
+	}
+	// The probe sets this itself, but too late for ranges that come before CUDA starts.
+	if !isAnotherTool(os.Getenv(nvtxVariable)) {
+		if err := os.Setenv(nvtxVariable, library); err != nil {
+			return err
+		}
+	}
+	return fmt.Errorf("cannot run %s: %w", path, syscall.Exec(path, command, os.Environ()))
+}
+
+func isAnotherTool(library string) bool {
+	return library != "" && !strings.HasPrefix(filepath.Base(library), "libkernelight-probe-")
+}

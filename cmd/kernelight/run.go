@@ -1,0 +1,46 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/kernelight/kernelight/cmd/internal/launch"
+	"github.com/kernelight/kernelight/collector/probe"
+)
+
+func runCommand() *cobra.Command {
+	var printEnv bool
+	var folder string
+	command := &cobra.Command{
+		Use:   "run -- COMMAND...",
+		Short: "Run a CUDA server with the probe loaded and dormant",
+		Long: `Run a CUDA program so that 'kernelight attach' can record it and its workers later.
+The probe does nothing until then. It is compiled on first use, with cc or $CC.`,
+		Example: `  kernelight run -- vllm serve my-model --tensor-parallel-size 8
+  kernelight run --print-env --probe-dir /opt/kernelight   # for a Dockerfile or pod spec`,
+		Args: func(_ *cobra.Command, args []string) error {
+			if printEnv == (len(args) > 0) {
+				return errors.New("give either a command to run, or --print-env")
+			}
+			return nil
+		},
+		RunE: work(func(ctx context.Context, args []string) error {
+			library, err := probe.Library(ctx, folder)
+			if err != nil {
+				return err
+			}
+			if printEnv {
+				_, err := fmt.Printf("%s=%s\n", launch.Variable, library)
+				return err
+			}
+			return launch.Exec(library, args)
+		}),
+	}
+	command.Flags().SetInterspersed(false) // the command's own flags are not ours
+	command.Flags().BoolVar(&printEnv, "print-env", false, "print the one variable that loads the probe, and run nothing")
+	command.Flags().StringVar(&folder, "probe-dir", "", "the folder to keep the probe in (default: the user's cache)")
+	return command
+}

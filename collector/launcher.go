@@ -1,0 +1,111 @@
+package collector
+
+import (
+	"cmp"
+	"encoding/json"
+	"net"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+const (
+	vllm   = "vllm"
+	sglang = "sglang"
+)
+
+// launcher is the process that an engine was started as. Its workers overwrite
+// their own arguments with a title, so only it still has them.
+type launcher struct {
+	pid       int
+	engine    string // "" if there is no launcher
+	arguments []string
+}
+
+func asLauncher(pid int) launcher {
+	arguments := commandLine(pid)
+	const reach = 4 // as in python -u -m sglang.launch_server
+	for i, argument := range arguments[:min(len(arguments), reach)] {
+		name := filepath.Base(argument)
+		if i > 0 && arguments[i-1] == "-m" {
+			name, _, _ = strings.Cut(argument, ".")
+		}
+		// Anything but an interpreter in front, such as `docker exec vllm` or `less sglang`, only mentions it.
+		if (name == vllm || name == sglang) && (i == 0 || strings.HasPrefix(filepath.Base(arguments[0]), "python")) {
+			return launcher{pid, name, arguments}
+		}
+	}
+	return launcher{}
+}
+
+func launcherOf(pid int) launcher {
+	for _, ancestor := range lineage(pid) {
+		if l := asLauncher(ancestor); l.engine != "" {
+			return l
+		}
+	}
+	return launcher{}
+}
+
+// flag returns the last value given under any of the names, in either spelling
+// that argparse and vLLM allow.
+func (l launcher) flag(names ...string) (value string) {
+	for i, argument := range l.arguments {
+		name, joined, isJoined := strings.Cut(argument, "=")
+		switch {
+		case !slices.Contains(names, strings.ReplaceAll(name, "_", "-")):
+		case isJoined:
+			value = joined
+		case i+1 < len(l.arguments):
+			value = l.arguments[i+1]
+		}
+	}
+	return value
+}
+
+// setting returns a member of one of vLLM's groups of settings, given as
+// --group.member or in JSON.
+func (l launcher) setting(group, member string) string {
+	var members map[string]any
+	_ = json.Unmarshal([]byte(l.flag(group)), &members) // it is usually absent
+	inJSON, _ := members[member].(string)
+	return cmp.Or(l.flag(group+"."+strings.ReplaceAll(member, "_", "-")), inJSON)
+}
+
+// size returns how many ranks there are of a kind of parallelism, or 0.
+func (l launcher) size(long, short string) int {
+	size, _ := strconv.Atoi(l.flag("--"+long+"-parallel-size", "--"+short+"-size", "--"+short, "-"+short))
+	return size
+}
+
+func (l launcher) role() string {
+	switch cmp.Or(l.flag("--disaggregation-mode"), l.setting("--kv-transfer-config", "kv_role")) {
+	case "prefill", "kv_producer":
+		return "prefill"
+	case "decode", "kv_consumer":
+		return "decode"
+	}
+	return ""
+}
+
+func (l launcher) port() string {
+	return cmp.Or(l.flag("--port"), map[string]string{vllm: "8000", sglang: "30000"}[l.engine])
+}
+
+// profileFolder returns where vLLM was told to put its profiles, or "".
+func (l launcher) profileFolder() string {
+	return cmp.Or(l.setting("--profiler-config", "torch_profiler_dir"), variable(l.pid, "VLLM_TORCH_PROFILER_DIR"))
+}
+
+// profileURL returns the engine's address if it serves /start_profile, or "".
+func (l launcher) profileURL() string {
+	if l.engine == "" || l.engine == vllm && l.profileFolder() == "" {
+		return ""
+	}
+	host := l.flag("--host")
+	if host == "" || net.ParseIP(host).IsUnspecified() {
+		host = "127.0.0.1"
+	}
+	return "http://" + net.JoinHostPort(host, l.port())
+}

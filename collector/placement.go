@@ -1,0 +1,145 @@
+package collector
+
+import (
+	"cmp"
+	"fmt"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/kernelight/kernelight/trace"
+)
+
+var (
+	// The prefix of vLLM's titles can be changed.
+	workerTitle = regexp.MustCompile(`^(?:(sglang)::scheduler|\S+?::(Worker|EngineCore))(_\S+)?$`)
+	// A rank's kind may have several words, which keeps MOE_DP apart from DP.
+	titleRank = regexp.MustCompile(`_((?:[A-Z]+_)*[A-Z]+)(\d+)`)
+)
+
+// title is what vLLM and SGLang rename a worker to, once its ranks are known.
+type title struct {
+	engine string // "" if the process has no such title
+	isCore bool   // vLLM's EngineCore, which runs the model only when it has no workers
+	ranks  map[string]int
+}
+
+func parseTitle(arguments []string) (t title) {
+	match := workerTitle.FindStringSubmatch(strings.TrimSpace(strings.Join(arguments, " ")))
+	if match == nil {
+		return t
+	}
+	t = title{engine: cmp.Or(match[1], vllm), isCore: match[2] == "EngineCore", ranks: map[string]int{}}
+	for _, rank := range titleRank.FindAllStringSubmatch(match[3], -1) {
+		t.ranks[strings.ToLower(rank[1])], _ = strconv.Atoi(rank[2])
+	}
+	return t
+}
+
+// titledWorkers finds the engines' workers, with or without a probe.
+func titledWorkers() []int {
+	var pids, parents []int
+	isCore := map[int]bool{}
+	for _, pid := range allPIDs() {
+		if t := parseTitle(commandLine(pid)); t.engine != "" {
+			parent, _ := parentOf(pid)
+			pids, parents, isCore[pid] = append(pids, pid), append(parents, parent), t.isCore
+		}
+	}
+	return slices.DeleteFunc(pids, func(pid int) bool { return isCore[pid] && slices.Contains(parents, pid) })
+}
+
+// place fills in what the process's title, launcher and environment say. They
+// are read now, since a worker learns its ranks some time after it starts.
+func (p *Process) place(environment map[string]string) {
+	pid := int(p.Worker.PID.Or(0))
+	t, l := parseTitle(commandLine(pid)), launcherOf(pid)
+	placeWorker(&p.Worker, t, l, environment)
+	p.EngineURL = l.profileURL()
+	if p.Worker.Engine != "" {
+		setVersion(&p.Worker, p.Worker.Engine, installedVersion(pid, p.Worker.Engine))
+	}
+}
+
+func placeWorker(w *trace.Worker, t title, l launcher, environment map[string]string) {
+	w.Engine, w.Role = cmp.Or(t.engine, l.engine), l.role()
+	if l.engine != "" {
+		w.Arguments = maskSecrets(l.arguments)
+	}
+	if t.engine == "" {
+		if l.engine == "" { // under torchrun and the like; the engines do not keep these true
+			w.Rank, w.WorldSize = number(environment["RANK"]), number(environment["WORLD_SIZE"])
+		}
+		return
+	}
+	if dp := number(environment["SGLANG_DP_RANK"]); dp.Known() && t.engine == sglang {
+		if _, titled := t.ranks["dp"]; !titled {
+			t.ranks["dp"] = int(dp.Or(0))
+		}
+	}
+	w.Ranks = t.ranks
+	if !t.isCore {
+		w.Rank = overallRank(t, l)
+	}
+}
+
+// overallRank numbers a worker as its engine's torch.distributed does. A title
+// leaves out each kind of rank that has only one member.
+func overallRank(t title, l launcher) trace.Optional {
+	rank, stride := t.ranks["tp"], 1
+	outer := [][3]string{{"pp", "tensor", "tp"}, {"dp", "pipeline", "pp"}} // each kind, and the one inside it
+	if t.engine == sglang {                                                // whose DP ranks lie within TP, or are separate replicas
+		outer = outer[:1]
+	}
+	for _, level := range outer {
+		kind, long, inner := level[0], level[1], level[2]
+		if _, several := t.ranks[inner]; several {
+			stride *= l.size(long, inner)
+		}
+		if t.ranks[kind] > 0 && stride == 0 {
+			return trace.Optional{}
+		}
+		rank += t.ranks[kind] * stride
+	}
+	if _, splitsContext := t.ranks["pcp"]; splitsContext { // its place in the order is not known
+		return trace.Optional{}
+	}
+	return trace.Some(int64(rank))
+}
+
+func number(text string) trace.Optional {
+	if n, err := strconv.ParseInt(text, 10, 64); err == nil {
+		return trace.Some(n)
+	}
+	return trace.Optional{}
+}
+
+func setVersion(w *trace.Worker, name, version string) {
+	if version == "" {
+		return
+	}
+	if w.Versions == nil {
+		w.Versions = map[string]string{}
+	}
+	w.Versions[name] = version
+}
+
+var packagesFolder = regexp.MustCompile(`(?m) (/.*?/(?:site|dist)-packages)/`)
+
+// installedVersion reads a Python package's version from the folder that the
+// process loads its libraries from.
+func installedVersion(pid int, name string) string {
+	searched := map[string]bool{}
+	for _, match := range packagesFolder.FindAllStringSubmatch(string(procFile(pid, "maps")), -1) {
+		if searched[match[1]] {
+			continue
+		}
+		searched[match[1]] = true
+		if found, _ := filepath.Glob(fmt.Sprintf("%s/%s-[0-9]*.dist-info", seenBy(pid, match[1]), name)); len(found) == 1 {
+			return strings.TrimSuffix(strings.TrimPrefix(filepath.Base(found[0]), name+"-"), ".dist-info")
+		}
+	}
+	return ""
+}

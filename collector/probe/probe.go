@@ -1,0 +1,102 @@
+// Package probe builds the C library that records CUDA processes, from source
+// that the binary carries.
+package probe
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"embed"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+)
+
+//go:embed src
+var embedded embed.FS
+
+// nodelete keeps the code mapped for our thread, whoever closes the library.
+var flags = []string{"-std=gnu11", "-O2", "-fPIC", "-shared", "-fvisibility=hidden", "-pthread", "-Wl,-z,nodelete"}
+
+func sources() []string {
+	paths, _ := fs.Glob(embedded, "src/*") // the pattern is valid
+	return paths
+}
+
+// fileName changes with the source, so an old build is never taken for this one.
+func fileName() string {
+	hash := sha256.New()
+	for _, path := range sources() {
+		content, _ := embedded.ReadFile(path)
+		fmt.Fprint(hash, path, len(content), string(content))
+	}
+	fmt.Fprint(hash, flags)
+	return fmt.Sprintf("libkernelight-probe-%s-%.6x.so", runtime.GOARCH, hash.Sum(nil))
+}
+
+// Library returns the absolute path of the probe in a folder, having compiled it
+// with $CC or cc if it was not there. With no folder, it looks beside this
+// binary, and then uses the user's cache.
+func Library(ctx context.Context, folder string) (string, error) {
+	if runtime.GOOS != "linux" {
+		return "", errors.New("the probe runs only on Linux")
+	}
+	name := fileName()
+	if folder == "" {
+		self, _ := os.Executable()
+		if beside := filepath.Join(filepath.Dir(self), name); self != "" && exists(beside) {
+			return beside, nil
+		}
+		cache, err := os.UserCacheDir()
+		if err != nil {
+			return "", fmt.Errorf("there is no cache folder for the probe (%w); name one with --probe-dir", err)
+		}
+		folder = filepath.Join(cache, "kernelight")
+	}
+	path, err := filepath.Abs(filepath.Join(folder, name))
+	if err == nil && !exists(path) {
+		err = compile(ctx, path)
+	}
+	return path, err
+}
+
+func exists(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.Size() > 0
+}
+
+// compile renames the library into place, since many ranks may launch at once.
+func compile(ctx context.Context, path string) error {
+	folder := filepath.Dir(path)
+	err := os.MkdirAll(folder, 0o755)
+	var scratch string
+	if err == nil {
+		scratch, err = os.MkdirTemp(folder, ".build-")
+	}
+	if err == nil {
+		defer os.RemoveAll(scratch)
+		err = os.CopyFS(scratch, embedded)
+	}
+	if err != nil {
+		return fmt.Errorf("cannot build the probe (%w); name a writable folder with --probe-dir", err)
+	}
+
+	compiler := strings.Fields(cmp.Or(strings.TrimSpace(os.Getenv("CC")), "cc"))
+	units := slices.DeleteFunc(sources(), func(path string) bool { return filepath.Ext(path) != ".c" })
+	command := exec.CommandContext(ctx, compiler[0], slices.Concat(compiler[1:], flags, units, []string{"-o", "probe.so", "-ldl"})...)
+	command.Dir = scratch
+	switch output, err := command.CombinedOutput(); {
+	case errors.Is(err, exec.ErrNotFound), errors.Is(err, fs.ErrNotExist):
+		return fmt.Errorf("the probe is compiled on first use, and there is no C compiler %q; install gcc, or build it on a like machine "+
+			"with `kernelight run --print-env --probe-dir DIR` and put it beside this binary", compiler[0])
+	case err != nil:
+		return fmt.Errorf("cannot compile the probe with %s: %w: %.500s", compiler[0], err, strings.Join(strings.Fields(string(output)), " "))
+	}
+	return os.Rename(filepath.Join(scratch, "probe.so"), path)
+}

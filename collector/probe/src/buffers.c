@@ -1,0 +1,83 @@
+// The pool is mapped once and for good, because CUPTI may hand a buffer back
+// long after the capture that lent it.
+#include "probe.h"
+
+#include <sys/mman.h>
+
+enum { BUFFERS = 32, BUFFER_SIZE = 1 << 20, LARGEST_RECORD = 224 };
+
+static uint8_t *pool;                  // BUFFERS of them, and then the scratch buffer
+static _Atomic uint32_t lent, awaited; // a bit for each
+
+static uint8_t *buffer_at(int index) { return pool + (size_t)index * BUFFER_SIZE; }
+
+bool buffers_open(void) {
+    if (!pool) {
+        void *memory = mmap(NULL, (size_t)(BUFFERS + 1) * BUFFER_SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        pool = memory == MAP_FAILED ? NULL : memory;
+    }
+    awaited = 0;
+    return pool != NULL;
+}
+
+// buffers_trim gives the system back the memory of the buffers that CUPTI does not hold.
+void buffers_trim(bool cupti_has_let_go) {
+    if (cupti_has_let_go) {
+        lent = 0;
+        madvise(buffer_at(BUFFERS), BUFFER_SIZE, MADV_DONTNEED);
+    }
+    for (int i = 0; i < BUFFERS; i++) {
+        uint32_t bit = UINT32_C(1) << i;
+        if (!(atomic_fetch_or(&lent, bit) & bit)) {
+            madvise(buffer_at(i), BUFFER_SIZE, MADV_DONTNEED);
+            lent &= ~bit;
+        }
+    }
+}
+
+// buffer_requested never declines, which crashes CUPTI before 12.9. When the
+// pool is empty it lends the scratch buffer, whose records are lost.
+void buffer_requested(uint8_t **buffer, size_t *size, size_t *max_records) {
+    int index;
+    uint32_t taken = lent;
+    do {
+        index = taken == UINT32_MAX ? BUFFERS : __builtin_ctz(~taken);
+    } while (index < BUFFERS && !atomic_compare_exchange_weak(&lent, &taken, taken | UINT32_C(1) << index));
+    if (index == BUFFERS) {
+        session.short_of_buffers = true;
+    }
+    *buffer = buffer_at(index);
+    *size = BUFFER_SIZE;
+    *max_records = 0;
+}
+
+void buffer_completed(void *context, uint32_t stream, uint8_t *buffer, size_t size, size_t used) {
+    (void)context, (void)stream, (void)size;
+    uintptr_t index = ((uintptr_t)buffer - (uintptr_t)pool) / BUFFER_SIZE;
+    if (!buffer) {
+        return;
+    }
+    if (index > BUFFERS) { // another profiler's, and not ours to free
+        session.foreign_buffers++;
+        return;
+    }
+    if (index == BUFFERS) { // others may be writing to it, so its records can only be estimated
+        output_count_dropped((used + LARGEST_RECORD - 1) / LARGEST_RECORD);
+        return;
+    }
+    uint32_t bit = UINT32_C(1) << index;
+    if (session.recording) {
+        dump_buffer(buffer, used);
+        translate_buffer(buffer, used, awaited & bit);
+    }
+    awaited &= ~bit;
+    lent &= ~bit;
+}
+
+// buffers_await_those_lent notes which buffers hold what has been recorded so far.
+void buffers_await_those_lent(void) { awaited = lent; }
+
+int buffers_awaited(void) {
+    awaited &= lent; // one may have come back while it was being noted
+    return __builtin_popcount(awaited);
+}

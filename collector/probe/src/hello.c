@@ -1,0 +1,60 @@
+// What only the process itself can say. The agent reads the rest from /proc.
+#include "probe.h"
+
+#include <dlfcn.h>
+#include <stdlib.h>
+
+enum { MAX_DEVICES = 64 };
+
+// add_devices asks nothing that would create a context.
+static void add_devices(struct text *json) {
+    void *driver = loaded_library("libcuda.so");
+    if (!driver) {
+        return;
+    }
+    int (*get_count)(int *) = (int (*)(int *))dlsym(driver, "cuDeviceGetCount");
+    int (*get_device)(int *, int) = (int (*)(int *, int))dlsym(driver, "cuDeviceGet");
+    int (*get_name)(char *, int, int) = (int (*)(char *, int, int))dlsym(driver, "cuDeviceGetName");
+    int (*get_uuid)(uint8_t *, int) = (int (*)(uint8_t *, int))dlsym(driver, "cuDeviceGetUuid_v2");
+    int (*get_state)(int, unsigned *, int *) = (int (*)(int, unsigned *, int *))dlsym(driver, "cuDevicePrimaryCtxGetState");
+    int count = 0;
+    if (!get_count || !get_device || !get_name || !get_uuid || !get_state || get_count(&count) != 0) {
+        return;
+    }
+    for (int ordinal = 0; ordinal < count && ordinal < MAX_DEVICES; ordinal++) {
+        int device = 0, active = 0;
+        unsigned flags;
+        char name[96] = "";
+        uint8_t uuid[16];
+        text_add(json, "%s{", ordinal ? "," : "");
+        if (get_device(&device, ordinal) == 0 && get_name(name, sizeof name - 1, device) == 0 && get_uuid(uuid, device) == 0) {
+            text_add(json, "\"active\":%s,\"name\":", get_state(device, &flags, &active) == 0 && active ? "true" : "false");
+            text_add_json(json, name);
+            text_add(json, ",\"uuid\":\"GPU");
+            for (size_t i = 0; i < sizeof uuid; i++) {
+                text_add(json, i == 0 || i == 4 || i == 6 || i == 8 || i == 10 ? "-%02x" : "%02x", uuid[i]);
+            }
+            text_add(json, "\"");
+        }
+        text_add(json, "}");
+    }
+}
+
+// add_environment is needed because setproctitle wipes /proc/PID/environ.
+static void add_environment(struct text *json) {
+    static const char *const names[] = {"RANK", "WORLD_SIZE", "SGLANG_DP_RANK", "VLLM_PROCESS_NAME_PREFIX"};
+    for (size_t i = 0; i < COUNT(names); i++) {
+        const char *value = getenv(names[i]);
+        text_add(json, "%s\"%s\":", i ? "," : "", names[i]);
+        text_add_json(json, value ? value : "");
+    }
+}
+
+void describe_process(struct text *json) {
+    text_add(json, "{\"busy\":%s,\"probe\":{\"devices\":[", session.recording ? "true" : "false");
+    add_devices(json);
+    text_add(json, "],\"environment\":{");
+    add_environment(json);
+    text_add(json, "},\"cuda_driver\":%d,\"cuda_runtime\":%d,\"nccl\":%d}}", cuda_driver_version(), cuda_runtime_version(),
+             library_version("libnccl.so", "ncclGetVersion"));
+}

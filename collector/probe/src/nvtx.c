@@ -1,0 +1,218 @@
+// The probe is itself the program's NVTX tool. CUPTI could be, but it would then
+// have to be loaded from the start, and 13.0 crashes if NVTX comes before CUDA.
+#include "probe.h"
+
+#include "nvtx_abi.h"
+
+#include <dlfcn.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+enum { MAX_DEPTH = 32, MAX_OVERLAPPING = 256, NAME_SIZE = 232, REGISTERED_SIZE = 1 << 20 };
+
+struct range {
+    uint64_t key; // a pushed range's domain, or a started range's id
+    int64_t start;
+    uint32_t thread, capture;
+    char name[NAME_SIZE];
+};
+
+// A range that was pushed before the capture is popped when the stack is empty.
+struct stack {
+    unsigned capture, depth, too_deep;
+    uint32_t thread;
+    struct range ranges[MAX_DEPTH];
+};
+static _Thread_local struct stack stack;
+
+static pthread_mutex_t overlapping_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct range overlapping[MAX_OVERLAPPING];
+
+static struct stack *own_stack(unsigned capture) {
+    struct stack *own = &stack;
+    if (own->capture != capture) {
+        own->capture = capture;
+        own->depth = own->too_deep = 0;
+        own->thread = (uint32_t)syscall(SYS_gettid);
+    }
+    return own;
+}
+
+static void open_range(struct range *range, const struct stack *own, uint64_t key, const char *name) {
+    size_t size = name ? strnlen(name, NAME_SIZE - 1) : 0;
+    memcpy(range->name, name ? name : "", size);
+    range->name[size] = 0;
+    range->key = key;
+    range->thread = own->thread;
+    range->capture = own->capture;
+    range->start = realtime_now();
+}
+
+static void emit(const struct range *range, bool on_one_thread) {
+    int64_t duration = realtime_now() - range->start;
+    struct wire_record record = {
+        .kind = WIRE_ANNOTATION,
+        .fields = on_one_thread ? WIRE_HAS_THREAD : 0,
+        .thread = range->thread,
+        .start = range->start,
+        .duration = duration > 0 ? duration : 0,
+    };
+    output_event(&record, range->name, "");
+}
+
+// A registered string's handle is its text.
+static const char *name_of(const struct nvtx_attributes *attributes) {
+    bool is_text = attributes && (attributes->message_type == MESSAGE_ASCII || attributes->message_type == MESSAGE_REGISTERED);
+    return is_text ? attributes->message : NULL;
+}
+
+static int push(const void *domain, const char *name) {
+    unsigned capture = session.nvtx;
+    if (capture) {
+        struct stack *own = own_stack(capture);
+        if (own->depth == MAX_DEPTH) {
+            own->too_deep++;
+            output_count_dropped(1);
+        } else {
+            open_range(&own->ranges[own->depth++], own, (uintptr_t)domain, name);
+        }
+    }
+    return DEPTH_NOT_TRACKED;
+}
+
+static int domain_pop(const void *domain) {
+    unsigned capture = session.nvtx;
+    struct stack *own = capture ? own_stack(capture) : NULL;
+    if (own && own->too_deep > 0) {
+        own->too_deep--;
+        return DEPTH_NOT_TRACKED;
+    }
+    for (unsigned i = own ? own->depth : 0; i-- > 0;) { // each domain nests on its own
+        if (own->ranges[i].key == (uintptr_t)domain) {
+            emit(&own->ranges[i], true);
+            memmove(&own->ranges[i], &own->ranges[i + 1], (--own->depth - i) * sizeof(struct range));
+            break;
+        }
+    }
+    return DEPTH_NOT_TRACKED;
+}
+
+static uint64_t start_named(const char *name) {
+    static _Atomic uint64_t last_id;
+    unsigned capture = session.nvtx;
+    if (!capture) {
+        return 0;
+    }
+    uint64_t id = ++last_id;
+    struct range range, *place = &overlapping[id % MAX_OVERLAPPING];
+    open_range(&range, own_stack(capture), id, name);
+    pthread_mutex_lock(&overlapping_lock);
+    output_count_dropped(place->capture == capture);
+    *place = range;
+    pthread_mutex_unlock(&overlapping_lock);
+    return id;
+}
+
+static void end(uint64_t id) {
+    unsigned capture = session.nvtx;
+    if (!capture) {
+        return;
+    }
+    struct range *place = &overlapping[id % MAX_OVERLAPPING];
+    pthread_mutex_lock(&overlapping_lock);
+    struct range range = *place;
+    if (range.key == id) {
+        place->capture = 0;
+    }
+    pthread_mutex_unlock(&overlapping_lock);
+    if (range.key == id && range.capture == capture) {
+        emit(&range, range.thread == own_stack(capture)->thread);
+    }
+}
+
+// register_string must work while dormant, and takes no lock so that it works after a fork.
+static const char *register_string(const void *domain, const char *text) {
+    static char texts[REGISTERED_SIZE];
+    static atomic_size_t used;
+    (void)domain;
+    size_t size = text ? strnlen(text, NAME_SIZE - 1) : 0, at = atomic_fetch_add(&used, size + 1);
+    return at + size < sizeof texts ? memcpy(texts + at, text ? text : "", size) : "(name not kept)";
+}
+
+// create_domain gives the same name the same handle, as NVTX promises, and never a null one.
+static uintptr_t create_domain(const char *name) {
+    uintptr_t hash = 1;
+    while (name && *name) {
+        hash = hash * 131 + (unsigned char)*name++;
+    }
+    return hash | (uintptr_t)1 << 63;
+}
+
+static int push_named(const char *name) { return push(NULL, name); }
+static int push_described(const struct nvtx_attributes *attributes) { return push(NULL, name_of(attributes)); }
+static int domain_push(const void *domain, const struct nvtx_attributes *attributes) { return push(domain, name_of(attributes)); }
+static int pop(void) { return domain_pop(NULL); }
+static uint64_t start_described(const struct nvtx_attributes *attributes) { return start_named(name_of(attributes)); }
+static uint64_t domain_start(const void *domain, const struct nvtx_attributes *attributes) { return (void)domain, start_described(attributes); }
+static void domain_end(const void *domain, uint64_t id) { (void)domain, end(id); }
+
+// Wide names are not read, but their ranges must still pair up.
+static int push_wide(const void *name) { return (void)name, push(NULL, NULL); }
+
+// Each library has its own copy of NVTX, and calls this at its first use of it.
+EXPORTED int InitializeInjectionNvtx2(const struct nvtx_callbacks *(*export_table)(uint32_t id)) {
+    static const struct {
+        int module;
+        unsigned id;
+        nvtx_function function;
+    } hooks[] = {
+        {MODULE_CORE, CORE_RANGE_START_EX, (nvtx_function)start_described},
+        {MODULE_CORE, CORE_RANGE_START_A, (nvtx_function)start_named},
+        {MODULE_CORE, CORE_RANGE_END, (nvtx_function)end},
+        {MODULE_CORE, CORE_RANGE_PUSH_EX, (nvtx_function)push_described},
+        {MODULE_CORE, CORE_RANGE_PUSH_A, (nvtx_function)push_named},
+        {MODULE_CORE, CORE_RANGE_PUSH_W, (nvtx_function)push_wide},
+        {MODULE_CORE, CORE_RANGE_POP, (nvtx_function)pop},
+        {MODULE_DOMAINS, DOMAIN_RANGE_START_EX, (nvtx_function)domain_start},
+        {MODULE_DOMAINS, DOMAIN_RANGE_END, (nvtx_function)domain_end},
+        {MODULE_DOMAINS, DOMAIN_RANGE_PUSH_EX, (nvtx_function)domain_push},
+        {MODULE_DOMAINS, DOMAIN_RANGE_POP, (nvtx_function)domain_pop},
+        {MODULE_DOMAINS, DOMAIN_REGISTER_STRING_A, (nvtx_function)register_string},
+        {MODULE_DOMAINS, DOMAIN_CREATE_A, (nvtx_function)create_domain},
+    };
+    const struct nvtx_callbacks *callbacks = export_table(EXPORT_CALLBACKS);
+    for (size_t i = 0; callbacks && i < COUNT(hooks); i++) {
+        nvtx_function **table = NULL;
+        unsigned size = 0;
+        if (callbacks->get_table(hooks[i].module, &table, &size) && hooks[i].id < size && table[hooks[i].id]) {
+            *table[hooks[i].id] = hooks[i].function;
+        }
+    }
+    return callbacks != NULL;
+}
+
+// offer_nvtx names the probe to the copies of NVTX that have not started yet, so
+// that one variable is enough at launch. setenv could free the array under
+// another thread's getenv; this swaps in a new one and leaves the old.
+void offer_nvtx(void) {
+    Dl_info self;
+    char **old = environ, *entry;
+    if (!old || getenv("NVTX_INJECTION64_PATH") || !dladdr((void *)offer_nvtx, &self) ||
+        asprintf(&entry, "NVTX_INJECTION64_PATH=%s", self.dli_fname) < 0) {
+        return;
+    }
+    size_t count = 0;
+    while (old[count]) {
+        count++;
+    }
+    static char **longer; // kept reachable for good
+    if ((longer = calloc(count + 2, sizeof *longer))) {
+        memcpy(longer, old, count * sizeof *longer);
+        longer[count] = entry;
+        __atomic_compare_exchange_n(&environ, &old, longer, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
+    }
+}

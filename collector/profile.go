@@ -1,0 +1,164 @@
+package collector
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"net/http"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/kernelight/kernelight/trace"
+	"github.com/kernelight/kernelight/trace/importer"
+)
+
+// Profile is a capture that an engine's own profiler is taking.
+type Profile struct {
+	engine   Engine
+	kind     string
+	launcher launcher
+	folder   profileFolder
+	ours     bool // we chose the folder, and so remove it
+}
+
+// StartProfile starts the engine's profiler. If it succeeds, Run must be called.
+func (e Engine) StartProfile(ctx context.Context, deviceOnly bool) (*Profile, error) {
+	kind, err := e.identify(ctx)
+	if err != nil {
+		return nil, err
+	}
+	p := &Profile{engine: e, kind: kind, launcher: e.localLauncher(kind)}
+	body, err := p.prepare(deviceOnly)
+	if err != nil {
+		return nil, err
+	}
+	// Cancelling could leave the profiler started without our knowing.
+	_, err = e.call(context.WithoutCancel(ctx), startTimeout, http.MethodPost, "start_profile", body)
+	switch {
+	case refusedWith(err, http.StatusNotFound):
+		return nil, fmt.Errorf("the engine has no /start_profile; relaunch vLLM with %s", vllmFlags)
+	case refusedWith(err): // it may be taking someone else's profile, which is not ours to stop
+		return nil, fmt.Errorf("the engine would not start its profiler, which may be running already: %w", err)
+	case err != nil:
+		expired, cancel := context.WithCancel(ctx)
+		cancel()
+		_ = e.StopProfile(expired) // in case it started after all
+		return nil, err
+	}
+	return p, nil
+}
+
+// prepare chooses the folder to watch, and returns the request's body.
+func (p *Profile) prepare(deviceOnly bool) ([]byte, error) {
+	if p.kind == vllm { // which takes its settings only at launch
+		folder := p.engine.ProfileFolder
+		if launched := p.launcher.profileFolder(); folder == "" && launched != "" {
+			folder = seenBy(p.launcher.pid, launched)
+		}
+		if folder == "" {
+			return nil, fmt.Errorf("found no profile folder for the engine on this machine; if it has one, name it with --profile-dir, "+
+				"and if not, relaunch vLLM with %s", vllmFlags)
+		}
+		p.folder = watchFolder(folder)
+		return nil, nil
+	}
+	// A folder of its own keeps this profile apart from any other.
+	folder := cmp.Or(p.engine.ProfileFolder, "/tmp") + "/kernelight-" + strings.ToLower(rand.Text())
+	p.folder, p.ours = watchFolder(folder), true
+	if p.engine.ProfileFolder == "" {
+		p.folder = watchFolder(seenBy(p.launcher.pid, folder))
+	}
+	activities := []string{"CPU", "GPU"}
+	if deviceOnly {
+		activities = activities[1:]
+	}
+	return json.Marshal(map[string]any{"output_dir": folder, "activities": activities, "with_stack": false})
+}
+
+// Run stops the profiler when the window closes, whatever else has happened.
+// Unless ctx has ended, it then passes each rank's file to the sink.
+func (p *Profile) Run(ctx, window context.Context, sink Sink) error {
+	<-window.Done()
+	sink.SetStatus("Waiting for the engine to export its profile")
+	stopErr := p.engine.StopProfile(ctx)
+	// An engine with a limit on steps stops by itself, and then refuses to stop again.
+	files, err := p.folder.waitForNewFiles(ctx)
+	switch {
+	case err != nil && stopErr != nil:
+		return fmt.Errorf("could not stop the engine's profiler: %w", stopErr)
+	case err != nil:
+		return err
+	case stopErr != nil:
+		sink.Warn(trace.Warning{ID: "profiler-not-stopped", Message: "the engine wrote a profile but did not confirm that it stopped: " + stopErr.Error()})
+	}
+
+	sink.SetStatus(fmt.Sprintf("Reading %d file(s) from %s", len(files), p.folder.path))
+	reader, err := importer.Open(ctx, files, importer.Options{KeepGoing: true})
+	if err != nil {
+		return err
+	}
+	defer reader.Close()
+	if err := p.deliver(ctx, reader, sink); err != nil {
+		return err
+	}
+	if p.ours && len(reader.Warnings()) == 0 {
+		_ = os.RemoveAll(p.folder.path) // it is the engine's, and may not be ours to remove
+	}
+	return nil
+}
+
+func (p *Profile) deliver(ctx context.Context, reader *trace.Reader, sink Sink) error {
+	workers := withoutFrontends(reader.Workers())
+	if len(workers) == 0 {
+		return errors.New("the engine's profile is unreadable: " + reader.Warnings()[0].Message)
+	}
+	ids := map[int32]int32{}
+	query := trace.Query{Columns: trace.AllColumns}
+	for _, w := range workers {
+		ids[w.ID], query.Workers = sink.NewWorkerID(), append(query.Workers, w.ID)
+	}
+	for _, w := range workers {
+		w.ID, w.Engine, w.Role, w.Arguments = ids[w.ID], p.kind, p.launcher.role(), maskSecrets(p.launcher.arguments)
+		if w.SharesProcessWith.Known() {
+			w.SharesProcessWith = trace.Some(int64(ids[int32(w.SharesProcessWith.Or(0))]))
+		}
+		if w.Host == "" && p.launcher.engine != "" {
+			w.Host, _ = os.Hostname() // stays unknown on failure
+		}
+		w.Versions = maps.Clone(w.Versions)
+		setVersion(&w, p.kind, installedVersion(p.launcher.pid, p.kind))
+		sink.SetWorker(w)
+	}
+	for _, warning := range reader.Warnings() {
+		sink.Warn(warning)
+	}
+	if expected := workers[0].WorldSize.Or(0); int64(len(workers)) < expected {
+		sink.Warn(trace.Warning{
+			ID:      "missing-ranks",
+			Message: fmt.Sprintf("only %d of the engine's %d ranks left a profile in %s", len(workers), expected, p.folder.path),
+			Advice:  "Ranks on other hosts write there. Copy their files over and use `kernelight import`, or give them all a shared folder.",
+		})
+	}
+	return reader.Scan(ctx, query, func(batch *trace.Batch) error {
+		for row := range batch.Len() {
+			e := batch.Event(row)
+			e.Worker = ids[e.Worker]
+			sink.Add(&e)
+		}
+		return nil
+	})
+}
+
+// withoutFrontends leaves out the profile of vLLM's HTTP process, which is no rank.
+func withoutFrontends(workers []trace.Worker) []trace.Worker {
+	isRank := func(w trace.Worker) bool { return w.Device.Known() || w.Rank.Known() || w.Ranks != nil }
+	if !slices.ContainsFunc(workers, isRank) {
+		return workers
+	}
+	return slices.DeleteFunc(workers, func(w trace.Worker) bool { return !isRank(w) })
+}
