@@ -1,6 +1,6 @@
 GO ?= go
 
-.PHONY: build demo test bench lint clean
+.PHONY: build demo test bench gpu-check lint clean
 
 # Static, so that the same binary can be an agent in any container.
 build:
@@ -15,6 +15,10 @@ test:
 bench: build
 	$(GO) run ./fixtures/bench -only '$(ONLY)'
 
+# Copy the bundle to a GPU host, and run: python3 gpu-check.pyz OUT_FOLDER
+gpu-check: build
+	fixtures/gpucheck/pack bin/kernelight bin/gpu-check.pyz
+
 lint:
 	$(GO) vet ./...
 	golangci-lint run
@@ -22,7 +26,8 @@ lint:
 	ruff check fixtures
 	ruff format --check fixtures
 	mypy
-	shellcheck .ci/run
+	shellcheck .ci/run .ci/tools fixtures/gpucheck/pack
+	$(CC) -std=gnu11 -O2 -Wall -Wextra -Werror -fPIC -shared -o /dev/null collector/probe/src/*.c
 
 clean:
 	rm -rf bin

@@ -34,12 +34,11 @@ type decoder struct {
 	onNews      func(*trace.Warning)
 	interpreter *interpreter // for the probe's events
 
-	remaining      int64 // of the present Records frame
-	names          []string
-	namesSize      int
-	attributes     map[string]string // text to itself, or to "" if it is no JSON object
-	attributesSize int
-	warnings       int
+	remaining           int64 // of the present Records frame
+	names               []string
+	namesSize           int
+	attributes, details textCache
+	warnings            int
 
 	dropped  int64 // by the worker
 	unusable int64 // by us
@@ -145,27 +144,39 @@ func (d *decoder) fill(e *trace.Event, r *wire.Record, attributes []byte) {
 	} else {
 		e.Bytes = field(wire.HasAmount, int64(r.Amount))
 	}
-	if len(attributes) > 0 {
-		e.Attributes = d.checkedAttributes(attributes)
+	if r.Fields&wire.HasDetails != 0 {
+		e.Attributes = d.details.text(attributes, wire.DetailsText)
+	} else if len(attributes) > 0 {
+		e.Attributes = d.attributes.text(attributes, jsonObject)
 	}
 	if d.interpreter != nil {
 		d.interpreter.interpret(e, r.Name)
 	}
 }
 
-func (d *decoder) checkedAttributes(raw []byte) string {
-	checked, ok := d.attributes[string(raw)]
-	if ok {
-		return checked
+// jsonObject returns the text if it is one, and otherwise "".
+func jsonObject(raw []byte) string {
+	if raw[0] != '{' || !json.Valid(raw) {
+		return ""
 	}
-	if d.attributes == nil || d.attributesSize > maxCachedAttributes {
-		d.attributes, d.attributesSize = map[string]string{}, 0
+	return string(raw)
+}
+
+// textCache spares converting the same bytes again: few attributes are distinct.
+type textCache struct {
+	known map[string]string
+	size  int
+}
+
+func (c *textCache) text(raw []byte, convert func([]byte) string) string {
+	text, ok := c.known[string(raw)]
+	if !ok {
+		if c.known == nil || c.size > maxCachedAttributes {
+			c.known, c.size = map[string]string{}, 0
+		}
+		text = convert(raw)
+		c.known[string(raw)] = text
+		c.size += len(raw)
 	}
-	text := string(raw)
-	if raw[0] == '{' && json.Valid(raw) {
-		checked = text
-	}
-	d.attributes[text] = checked
-	d.attributesSize += len(text)
-	return checked
+	return text
 }

@@ -7,8 +7,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"net/url"
+	"os"
 	"slices"
 	"strings"
 	"time"
@@ -124,7 +126,7 @@ func (e Engine) identify(ctx context.Context) (string, error) {
 // localLauncher finds the engine among this machine's processes, by its port.
 func (e Engine) localLauncher(kind string) (found launcher) {
 	base, err := e.base()
-	if err != nil {
+	if err != nil || !isThisMachine(base.Hostname()) {
 		return found
 	}
 	for _, pid := range allPIDs() {
@@ -133,6 +135,15 @@ func (e Engine) localLauncher(kind string) (found launcher) {
 		}
 	}
 	return found
+}
+
+func isThisMachine(host string) bool {
+	own, _ := os.Hostname()
+	if ip := net.ParseIP(host); host == "localhost" || host == own || ip.IsLoopback() || ip.IsUnspecified() {
+		return true
+	}
+	addresses, _ := net.InterfaceAddrs() // without them, --profile-dir still works
+	return slices.ContainsFunc(addresses, func(address net.Addr) bool { return strings.HasPrefix(address.String(), host+"/") })
 }
 
 // StopProfile ends whatever profile the engine is taking, and waits for its export.

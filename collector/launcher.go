@@ -25,6 +25,13 @@ type launcher struct {
 
 func asLauncher(pid int) launcher {
 	arguments := commandLine(pid)
+	if engine := engineOf(arguments); engine != "" {
+		return launcher{pid, engine, arguments}
+	}
+	return launcher{}
+}
+
+func engineOf(arguments []string) string {
 	const reach = 4 // as in python -u -m sglang.launch_server
 	for i, argument := range arguments[:min(len(arguments), reach)] {
 		name := filepath.Base(argument)
@@ -33,10 +40,10 @@ func asLauncher(pid int) launcher {
 		}
 		// Anything but an interpreter in front, such as `docker exec vllm` or `less sglang`, only mentions it.
 		if (name == vllm || name == sglang) && (i == 0 || strings.HasPrefix(filepath.Base(arguments[0]), "python")) {
-			return launcher{pid, name, arguments}
+			return name
 		}
 	}
-	return launcher{}
+	return ""
 }
 
 func launcherOf(pid int) launcher {

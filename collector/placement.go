@@ -13,8 +13,7 @@ import (
 )
 
 var (
-	// The prefix of vLLM's titles can be changed.
-	workerTitle = regexp.MustCompile(`^(?:(sglang)::scheduler|\S+?::(Worker|EngineCore))(_\S+)?$`)
+	workerTitle = regexp.MustCompile(`^(?:(sglang)::scheduler|(\S+?)::(Worker|EngineCore))(_\S+)?$`)
 	// A rank's kind may have several words, which keeps MOE_DP apart from DP.
 	titleRank = regexp.MustCompile(`_((?:[A-Z]+_)*[A-Z]+)(\d+)`)
 )
@@ -26,13 +25,18 @@ type title struct {
 	ranks  map[string]int
 }
 
-func parseTitle(arguments []string) (t title) {
+func titleOf(pid int) title {
+	return parseTitle(commandLine(pid), func() bool { return launcherOf(pid).engine == vllm })
+}
+
+// parseTitle takes a prefix other than vLLM's own, which users can change, only under vLLM.
+func parseTitle(arguments []string, underVLLM func() bool) (t title) {
 	match := workerTitle.FindStringSubmatch(strings.TrimSpace(strings.Join(arguments, " ")))
-	if match == nil {
+	if match == nil || match[2] != "" && match[2] != "VLLM" && !underVLLM() {
 		return t
 	}
-	t = title{engine: cmp.Or(match[1], vllm), isCore: match[2] == "EngineCore", ranks: map[string]int{}}
-	for _, rank := range titleRank.FindAllStringSubmatch(match[3], -1) {
+	t = title{engine: cmp.Or(match[1], vllm), isCore: match[3] == "EngineCore", ranks: map[string]int{}}
+	for _, rank := range titleRank.FindAllStringSubmatch(match[4], -1) {
 		t.ranks[strings.ToLower(rank[1])], _ = strconv.Atoi(rank[2])
 	}
 	return t
@@ -43,7 +47,7 @@ func titledWorkers() []int {
 	var pids, parents []int
 	isCore := map[int]bool{}
 	for _, pid := range allPIDs() {
-		if t := parseTitle(commandLine(pid)); t.engine != "" {
+		if t := titleOf(pid); t.engine != "" {
 			parent, _ := parentOf(pid)
 			pids, parents, isCore[pid] = append(pids, pid), append(parents, parent), t.isCore
 		}
@@ -55,7 +59,7 @@ func titledWorkers() []int {
 // are read now, since a worker learns its ranks some time after it starts.
 func (p *Process) place(environment map[string]string) {
 	pid := int(p.Worker.PID.Or(0))
-	t, l := parseTitle(commandLine(pid)), launcherOf(pid)
+	t, l := titleOf(pid), launcherOf(pid)
 	placeWorker(&p.Worker, t, l, environment)
 	p.EngineURL = l.profileURL()
 	if p.Worker.Engine != "" {

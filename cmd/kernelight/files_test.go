@@ -40,6 +40,7 @@ func TestWrongUsageGetsStatus2(t *testing.T) {
 	for _, line := range []string{
 		"frobnicate", "analyze", "analyze x --nope", "analyze x --top 0", "analyze x --collective (", "analyze x --fail-on loud",
 		"import x", "export x", "export x --format gif", "attach abc", "attach 1 -d 10", "attach 1 -d -1s", "serve --tp 5", "serve --port 70000", "demo extra",
+		"run", "run --print-env x", "attach 1 --level most", "attach 1 --set tp=x", "attach 1 --set colour=red", "attach 1 --engine-url 127.0.0.1:1", "attach 1 --profile-dir x",
 	} {
 		start(t, strings.Fields(line)...).exits(2, "--help")
 	}

@@ -60,7 +60,9 @@ The trace is in %[2]s. Try next:
   The same by hand, with the engine in another terminal and requests of your own
     %[1]s serve --tp 2 --port 8000
     %[1]s attach -d 10s -o mine.trace
-  A PyTorch profiler trace from a real GPU
+  A real server, to attach to in the same way
+    %[1]s run -- vllm serve MODEL
+  A PyTorch profiler trace that you already have
     %[1]s analyze FILE_OR_FOLDER
 `, analyze.Printable(console.QuotePath(program)), analyze.Printable(console.QuotePath(tracePath)))
 	return err

@@ -1,6 +1,10 @@
 package wire
 
-import "encoding/binary"
+import (
+	"encoding/binary"
+	"fmt"
+	"strings"
+)
 
 // Kind says what a record is.
 type Kind uint8
@@ -31,6 +35,7 @@ const (
 	HasThread
 	HasStream
 	HasDevice
+	HasDetails // the attributes are numbers, for DetailsText, instead of JSON
 )
 
 // Sizes of a record's two parts.
@@ -88,4 +93,27 @@ func ParseRecord(from *[RecordSize]byte) Record {
 		Stream:         le.Uint32(from[52:]),
 		Device:         le.Uint32(from[56:]),
 	}
+}
+
+// DetailsText returns the JSON that a record's details stand for, or "".
+func DetailsText(details []byte) string {
+	var n []uint32
+	for ; len(details) >= 4; details = details[4:] {
+		n = append(n, binary.LittleEndian.Uint32(details))
+	}
+	var members []string
+	switch {
+	case len(n) >= 9:
+		members = append(members, fmt.Sprintf(`"grid":[%d,%d,%d],"block":[%d,%d,%d],"registers":%d,"shared_bytes":%d`,
+			n[1], n[2], n[3], n[4], n[5], n[6], n[7], n[8]))
+	case len(n) >= 3:
+		members = append(members, fmt.Sprintf(`"from_device":%d,"to_device":%d`, n[1], n[2]))
+	}
+	if len(n) > 0 && n[0] != 0 {
+		members = append(members, fmt.Sprintf(`"graph":%d`, n[0]))
+	}
+	if members == nil {
+		return ""
+	}
+	return "{" + strings.Join(members, ",") + "}"
 }

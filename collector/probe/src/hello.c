@@ -42,7 +42,7 @@ static void add_devices(struct text *json) {
 
 // add_environment is needed because setproctitle wipes /proc/PID/environ.
 static void add_environment(struct text *json) {
-    static const char *const names[] = {"RANK", "WORLD_SIZE", "SGLANG_DP_RANK", "VLLM_PROCESS_NAME_PREFIX"};
+    static const char *const names[] = {"RANK", "WORLD_SIZE", "SGLANG_DP_RANK"};
     for (size_t i = 0; i < COUNT(names); i++) {
         const char *value = getenv(names[i]);
         text_add(json, "%s\"%s\":", i ? "," : "", names[i]);

@@ -54,14 +54,16 @@ static void open_range(struct range *range, const struct stack *own, uint64_t ke
 
 static void emit(const struct range *range, bool on_one_thread) {
     int64_t duration = realtime_now() - range->start;
-    struct wire_record record = {
+    struct event event;
+    event.name = range->name;
+    event.record = (struct wire_record){
         .kind = WIRE_ANNOTATION,
         .fields = on_one_thread ? WIRE_HAS_THREAD : 0,
         .thread = range->thread,
         .start = range->start,
         .duration = duration > 0 ? duration : 0,
     };
-    output_event(&record, range->name, "");
+    output_events(&event, 1);
 }
 
 // A registered string's handle is its text.
@@ -107,14 +109,20 @@ static uint64_t start_named(const char *name) {
     if (!capture) {
         return 0;
     }
-    uint64_t id = ++last_id;
-    struct range range, *place = &overlapping[id % MAX_OVERLAPPING];
-    open_range(&range, own_stack(capture), id, name);
+    struct range range;
+    open_range(&range, own_stack(capture), ++last_id * MAX_OVERLAPPING, name);
     pthread_mutex_lock(&overlapping_lock);
-    output_count_dropped(place->capture == capture);
-    *place = range;
+    size_t place = 0;
+    while (place < MAX_OVERLAPPING && overlapping[place].capture == capture) {
+        place++;
+    }
+    if (place < MAX_OVERLAPPING) {
+        range.key += place; // so that its id leads back here
+        overlapping[place] = range;
+    }
     pthread_mutex_unlock(&overlapping_lock);
-    return id;
+    output_count_dropped(place == MAX_OVERLAPPING);
+    return range.key;
 }
 
 static void end(uint64_t id) {

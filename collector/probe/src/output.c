@@ -83,15 +83,23 @@ static uint32_t name_id(const char *name) {
     return id;
 }
 
-void output_event(struct wire_record *record, const char *name, const char *attributes) {
+// A lock's release waits for the stores before it, so taking it once for a few
+// events, into memory that was fetched ahead, saves much of their cost.
+void output_events(struct event *events, size_t count) {
+    enum { AHEAD = 2048, LINE = 64 };
     pthread_mutex_lock(&lock);
-    if (fits(RESERVED + MAX_NAME_SIZE)) {
-        record->name = name_id(name);
-        put_header(WIRE_RECORDS, sizeof *record + record->attributes_size);
-        put(record, sizeof *record);
-        put(attributes, record->attributes_size);
-    } else {
-        dropped++;
+    for (struct event *e = events; e < events + count; e++) {
+        if (!fits(RESERVED + MAX_NAME_SIZE)) {
+            dropped++;
+            continue;
+        }
+        size_t size = sizeof e->record + e->record.attributes_size;
+        for (size_t offset = 0; offset <= size; offset += LINE) {
+            __builtin_prefetch(ring + (written + AHEAD + offset) % RING_SIZE, 1);
+        }
+        e->record.name = name_id(e->name);
+        put_header(WIRE_RECORDS, size);
+        put(e, size);
     }
     pthread_mutex_unlock(&lock);
 }

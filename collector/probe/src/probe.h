@@ -40,9 +40,14 @@ int64_t monotonic_now(void);
 void sleep_for(int64_t nanoseconds);
 
 // output.c: the frames that wait to be sent. Events are dropped if they do not fit.
+struct event {
+    struct wire_record record;
+    struct wire_details details; // straight after the record, as on the wire
+    const char *name;
+};
 bool output_open(void);
 void output_close(void);
-void output_event(struct wire_record *record, const char *name, const char *attributes);
+void output_events(struct event *events, size_t count);
 void output_count_dropped(uint64_t records);
 void output_frame(enum wire_type type, const void *payload, size_t size);
 void output_warning(const char *id, const char *advice, const char *format, ...) __attribute__((format(printf, 3, 4)));

@@ -31,6 +31,7 @@ enum wire_field {
     WIRE_HAS_THREAD = 8,
     WIRE_HAS_STREAM = 16,
     WIRE_HAS_DEVICE = 32,
+    WIRE_HAS_DETAILS = 64,
 };
 
 struct wire_header {
@@ -47,5 +48,18 @@ struct wire_record {
     uint32_t thread, stream, device, zero;
 };
 _Static_assert(sizeof(struct wire_record) == 64, "the protocol fixes this");
+
+// With WIRE_HAS_DETAILS, as much of this as applies follows a record in place of JSON.
+struct wire_details {
+    uint32_t graph;
+    union {
+        struct {
+            uint32_t grid[3], block[3], registers, shared_bytes;
+        } kernel;
+        struct {
+            uint32_t from, to;
+        } peers;
+    };
+};
 
 #endif

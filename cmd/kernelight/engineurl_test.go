@@ -1,0 +1,203 @@
+package main
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+
+	"github.com/kernelight/kernelight/fixtures/testenv"
+)
+
+// mockEngine has vLLM's or SGLang's routes, and "exports" by copying files.
+type mockEngine struct {
+	t       *testing.T
+	kind    string
+	sources []string
+	key     string
+	noRoute bool
+	url     string
+
+	mu            sync.Mutex
+	folder        string
+	profiling     bool
+	starts, stops int
+	startBody     string
+}
+
+func (m *mockEngine) serve() *mockEngine {
+	mux := http.NewServeMux()
+	mux.HandleFunc("GET /v1/models", func(w http.ResponseWriter, _ *http.Request) {
+		fmt.Fprintf(w, `{"object": "list", "data": [{"id": "m", "owned_by": %q}]}`, m.kind)
+	})
+	if !m.noRoute {
+		mux.HandleFunc("POST /start_profile", m.start)
+		mux.HandleFunc("POST /stop_profile", m.stop)
+	}
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		if m.key != "" && r.Header.Get("Authorization") != "Bearer "+m.key {
+			http.Error(w, `{"error": "Unauthorized"}`, http.StatusUnauthorized)
+			return
+		}
+		mux.ServeHTTP(w, r)
+	}))
+	m.t.Cleanup(server.Close)
+	m.url = server.URL
+	return m
+}
+
+func (m *mockEngine) start(w http.ResponseWriter, r *http.Request) {
+	if m.profiling {
+		http.Error(w, "Profiling is already in progress.", http.StatusInternalServerError)
+		return
+	}
+	body, _ := io.ReadAll(r.Body)
+	m.profiling, m.startBody = true, string(body)
+	m.starts++
+	var request struct {
+		Folder string `json:"output_dir"`
+	}
+	if m.kind == "sglang" && json.Unmarshal(body, &request) == nil {
+		m.folder = request.Folder
+		m.t.Cleanup(func() { _ = os.RemoveAll(request.Folder) })
+	}
+}
+
+func (m *mockEngine) stop(w http.ResponseWriter, _ *http.Request) {
+	if m.stops++; !m.profiling {
+		http.Error(w, "Profiling is not in progress.", http.StatusInternalServerError)
+		return
+	}
+	m.profiling = false
+	write := func(name string, content []byte) {
+		if err := errors.Join(os.MkdirAll(m.folder, 0o777), os.WriteFile(filepath.Join(m.folder, name), content, 0o666)); err != nil {
+			m.t.Error(err)
+		}
+	}
+	for rank, source := range m.sources {
+		content, _ := os.ReadFile(source)
+		if m.kind == "sglang" {
+			write(fmt.Sprintf("1767.5-TP-%d-EP-%[1]d.trace.json.gz", rank), content)
+		} else {
+			write(fmt.Sprintf("dp0_pp0_tp%d_dcp0_ep0_rank%[1]d.%d.pt.trace.json.gz", rank, m.starts), content)
+			write("profiler_out_0.txt", []byte("Name  Self CUDA"))
+			write("host_1.async_llm.1.pt.trace.json", []byte(`{"schemaVersion": 1, "traceEvents": [{"ph": "X", "cat": "cpu_op", "ts": 1, "dur": 1}]}`))
+		}
+	}
+}
+
+// state gives the numbers of starts and stops, and whether it is profiling.
+func (m *mockEngine) state() string {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return fmt.Sprint(m.starts, m.stops, m.profiling)
+}
+
+func (m *mockEngine) attach(duration string, flags ...string) (client *process, path string) {
+	path = filepath.Join(m.t.TempDir(), "run.trace")
+	return start(m.t, append([]string{"attach", "--engine-url", m.url, "-d", duration, "-o", path}, flags...)...), path
+}
+
+func TestSGLangsRanksAreCollectedWithTheirReferenceFigures(t *testing.T) {
+	set := testenv.Shared(t, "traces/dlrm-8rank")
+	sources, _ := filepath.Glob(filepath.Join(set, "*.gz"))
+	m := (&mockEngine{t: t, kind: "sglang", sources: sources, key: "hunter2"}).serve()
+	refused, _ := m.attach("10ms")
+	refused.exits(1, "401", "KERNELIGHT_API_KEY")
+
+	t.Setenv("KERNELIGHT_API_KEY", m.key)
+	m.url += "/v1/"
+	client, path := m.attach("10ms", "--set", "role=decode")
+	if said := client.exits(0).stderr.String(); !strings.HasPrefix(said, "warning: the engine pauses") || strings.Contains(said, m.key) {
+		t.Error(said)
+	}
+	var got referenceSet
+	start(t, "analyze", path, "--json", "--fail-on", "info").exits(0).decode(&got)
+	want := readReference(t, filepath.Join(set, "expected.json"))
+	for rank, fields := range want.Ranks {
+		number := json.Number(fmt.Sprint(rank))
+		fields["file"], fields["engine"], fields["role"] = fmt.Sprintf("1767.5-TP-%d-EP-%[1]d.trace.json.gz", rank), "sglang", "decode"
+		fields["ranks"] = map[string]any{"tp": number, "ep": number}
+	}
+	compareRanks(t, got, want)
+	if state := m.state(); state != "1 1 false" || !strings.Contains(m.startBody, `"with_stack":false`) {
+		t.Errorf("state %s after %s", state, m.startBody)
+	}
+	if _, err := os.Stat(m.folder); err == nil {
+		t.Errorf("%s was left behind", m.folder)
+	}
+}
+
+func TestVLLMsFolderIsFoundAndOnlyItsNewRankFilesTaken(t *testing.T) {
+	source := testenv.Shared(t, "traces/vllm-b200-tp8-rank0/eager_trace.json.gz")
+	m := (&mockEngine{t: t, kind: "vllm", sources: []string{source}, folder: t.TempDir()}).serve()
+	unfound, _ := m.attach("10ms")
+	unfound.exits(1, "--profile-dir", "--profiler-config.profiler=torch")
+
+	launcher := exec.Command("bash", "-c", "read", "--port", m.url[strings.LastIndexByte(m.url, ':')+1:],
+		"--profiler-config", fmt.Sprintf(`{"profiler": "torch", "torch_profiler_dir": %q}`, filepath.Base(m.folder)))
+	launcher.Args[0], launcher.Dir = "vllm", filepath.Dir(m.folder)
+	startGPUWorker(t, launcher)
+	want := reportOf(t, source).Ranks[0]
+	for range 2 {
+		client, path := m.attach("10ms")
+		client.exits(0, "only 1 of the engine's 8 ranks")
+		if report := reportOf(t, path); len(report.Ranks) != 1 || report.Ranks[0].Breakdown != want.Breakdown || !reflect.DeepEqual(report.Ranks[0].TopKernels, want.TopKernels) {
+			t.Errorf("report = %+v", report)
+		}
+		if !strings.Contains(foldedOf(t, path), "rank 0;prefill;") {
+			t.Error("the stacks did not survive")
+		}
+	}
+	if state := m.state(); state != "2 2 false" || m.startBody != "" || len(namesIn(t, m.folder)) != 4 {
+		t.Errorf("state %s after %q, leaving %v", state, m.startBody, namesIn(t, m.folder))
+	}
+}
+
+func TestAnEngineWithoutTheRoutesGetsItsFlags(t *testing.T) {
+	client, path := (&mockEngine{t: t, kind: "vllm", noRoute: true}).serve().attach("10ms", "--profile-dir", t.TempDir())
+	client.exits(1, "--profiler-config.profiler=torch --profiler-config.torch_profiler_dir=", "VLLM_TORCH_PROFILER_DIR")
+	if left := namesIn(t, filepath.Dir(path)); left != nil {
+		t.Errorf("left behind: %v", left)
+	}
+}
+
+func TestWhatWasStartedIsAlwaysStoppedAndNothingElse(t *testing.T) {
+	for name, c := range map[string]struct {
+		end    func(client *process) error
+		status int
+	}{
+		"Ctrl-C":          {func(client *process) error { return client.Process.Signal(syscall.SIGINT) }, 0},
+		"a killed client": {func(client *process) error { return client.Process.Kill() }, -1},
+		"a killed agent":  {func(client *process) error { return syscall.Kill(children(client.Process.Pid)[0], syscall.SIGKILL) }, 1},
+	} {
+		t.Run(name, func(t *testing.T) {
+			m := (&mockEngine{t: t, kind: "sglang", sources: []string{modern}}).serve()
+			client, path := m.attach("1h")
+			client.waitFor("Recording through")
+			second, _ := m.attach("10ms")
+			if second.exits(1, "already in progress"); m.state() != "1 0 true" {
+				t.Fatalf("a refused attach left the state %s", m.state())
+			}
+			testenv.Must(t, c.end(client))
+			client.exits(c.status)
+			eventually(t, "the profiler is stopped", func() bool { return m.state() == "1 1 false" })
+			if c.status == 0 && !slices.Equal(findingIDs(reportOf(t, path)), []string{"missing-ranks"}) {
+				t.Errorf("report = %+v", reportOf(t, path))
+			}
+		})
+	}
+}
