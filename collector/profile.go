@@ -40,14 +40,17 @@ func (e Engine) StartProfile(ctx context.Context, deviceOnly bool) (*Profile, er
 	// Cancelling could leave the profiler started without our knowing.
 	_, err = e.call(context.WithoutCancel(ctx), startTimeout, http.MethodPost, "start_profile", body)
 	switch {
+	case refusedWith(err, http.StatusNotFound) && kind == sglang:
+		return nil, errors.New("SGLang has no /start_profile at this address; if it is a router's, name one of its workers")
 	case refusedWith(err, http.StatusNotFound):
 		return nil, fmt.Errorf("the engine has no /start_profile; relaunch vLLM with %s", vllmFlags)
-	case refusedWith(err): // it may be taking someone else's profile, which is not ours to stop
+	case refusedWith(err) && !refusedWith(err, http.StatusBadGateway, http.StatusGatewayTimeout):
+		// It may be taking someone else's profile, which is not ours to stop.
 		return nil, fmt.Errorf("the engine would not start its profiler, which may be running already: %w", err)
 	case err != nil:
 		expired, cancel := context.WithCancel(ctx)
 		cancel()
-		_ = e.StopProfile(expired) // in case it started after all
+		_ = e.StopProfile(expired) // in case only the answer was lost
 		return nil, err
 	}
 	return p, nil
@@ -87,7 +90,7 @@ func (p *Profile) Run(ctx, window context.Context, sink Sink) error {
 	sink.SetStatus("Waiting for the engine to export its profile")
 	stopErr := p.engine.StopProfile(ctx)
 	// An engine with a limit on steps stops by itself, and then refuses to stop again.
-	files, err := p.folder.waitForNewFiles(ctx)
+	files, err := p.folder.waitForNewFiles(ctx, settleTime)
 	switch {
 	case err != nil && stopErr != nil:
 		return fmt.Errorf("could not stop the engine's profiler: %w", stopErr)
@@ -97,8 +100,7 @@ func (p *Profile) Run(ctx, window context.Context, sink Sink) error {
 		sink.Warn(trace.Warning{ID: "profiler-not-stopped", Message: "the engine wrote a profile but did not confirm that it stopped: " + stopErr.Error()})
 	}
 
-	sink.SetStatus(fmt.Sprintf("Reading %d file(s) from %s", len(files), p.folder.path))
-	reader, err := importer.Open(ctx, files, importer.Options{KeepGoing: true})
+	reader, err := p.readAllRanks(ctx, files, sink)
 	if err != nil {
 		return err
 	}
@@ -106,10 +108,37 @@ func (p *Profile) Run(ctx, window context.Context, sink Sink) error {
 	if err := p.deliver(ctx, reader, sink); err != nil {
 		return err
 	}
-	if p.ours && len(reader.Warnings()) == 0 {
+	if p.ours && len(reader.Warnings()) == 0 && missingRanks(reader) == 0 {
 		_ = os.RemoveAll(p.folder.path) // it is the engine's, and may not be ours to remove
 	}
 	return nil
+}
+
+// readAllRanks starts again if a missing rank's file turns up late.
+func (p *Profile) readAllRanks(ctx context.Context, files []string, sink Sink) (*trace.Reader, error) {
+	for {
+		sink.SetStatus(fmt.Sprintf("Reading %d file(s) from %s", len(files), p.folder.path))
+		reader, err := importer.Open(ctx, files, importer.Options{KeepGoing: true})
+		if err != nil || missingRanks(reader) == 0 {
+			return reader, err
+		}
+		more, err := p.folder.waitForNewFiles(ctx, lateRankTime)
+		if err != nil || len(more) <= len(files) {
+			return reader, nil //nolint:nilerr // what has been read still stands
+		}
+		files = more
+		if err := reader.Close(); err != nil {
+			return nil, err
+		}
+	}
+}
+
+func missingRanks(reader *trace.Reader) (missing int64) {
+	workers := withoutFrontends(reader.Workers())
+	for _, w := range workers {
+		missing = max(missing, w.WorldSize.Or(0)-int64(len(workers)))
+	}
+	return missing
 }
 
 func (p *Profile) deliver(ctx context.Context, reader *trace.Reader, sink Sink) error {
@@ -137,10 +166,10 @@ func (p *Profile) deliver(ctx context.Context, reader *trace.Reader, sink Sink) 
 	for _, warning := range reader.Warnings() {
 		sink.Warn(warning)
 	}
-	if expected := workers[0].WorldSize.Or(0); int64(len(workers)) < expected {
+	if missing := missingRanks(reader); missing > 0 {
 		sink.Warn(trace.Warning{
 			ID:      "missing-ranks",
-			Message: fmt.Sprintf("only %d of the engine's %d ranks left a profile in %s", len(workers), expected, p.folder.path),
+			Message: fmt.Sprintf("only %d of the engine's %d ranks left a profile in %s", len(workers), int64(len(workers))+missing, p.folder.path),
 			Advice:  "Ranks on other hosts write there. Copy their files over and use `kernelight import`, or give them all a shared folder.",
 		})
 	}

@@ -15,6 +15,7 @@ import (
 const (
 	firstFileTimeout = 10 * time.Second
 	settleTime       = time.Second
+	lateRankTime     = 3 * time.Second
 	// A file that PyTorch has not finished is given up if it does not change for this long.
 	draftTimeout = 30 * time.Second
 )
@@ -51,7 +52,8 @@ func isDraft(path string) bool {
 	return !strings.HasSuffix(path, ".json") && !strings.HasSuffix(path, ".json.gz")
 }
 
-func (f profileFolder) waitForNewFiles(ctx context.Context) ([]string, error) {
+// waitForNewFiles returns once there are some, and none has changed for the given time.
+func (f profileFolder) waitForNewFiles(ctx context.Context, settle time.Duration) ([]string, error) {
 	var files map[string]fileState
 	for changedAt := time.Now(); ; {
 		if now := f.changed(); !maps.Equal(now, files) {
@@ -61,7 +63,7 @@ func (f profileFolder) waitForNewFiles(ctx context.Context) ([]string, error) {
 		finished := slices.DeleteFunc(slices.Clone(paths), isDraft)
 		switch {
 		case len(finished) < len(paths) && quiet < draftTimeout:
-		case len(finished) > 0 && quiet >= settleTime:
+		case len(finished) > 0 && quiet >= settle:
 			return finished, nil
 		case quiet >= firstFileTimeout:
 			return nil, fmt.Errorf("the engine left no profile in %s; if it runs in a container or on another host, "+

@@ -13,14 +13,12 @@ import (
 	"github.com/kernelight/kernelight/cmd/internal/capture"
 	"github.com/kernelight/kernelight/cmd/internal/console"
 	"github.com/kernelight/kernelight/collector"
-	"github.com/kernelight/kernelight/trace"
 )
 
 type attachFlags struct {
 	capture.Options
-	engine    collector.Engine
-	overrides []func(*trace.Worker)
-	asJSON    bool
+	engine collector.Engine
+	asJSON bool
 }
 
 func attachCommand(out *console.Console) *cobra.Command {
@@ -60,7 +58,7 @@ through its own profiler, with --engine-url. Its key goes in KERNELIGHT_API_KEY.
 	}}, "level", "full, or device for kernels, copies and fills alone")
 	set.Var(&parsedFlag{kind: "[PID:]KEY=VALUE", parse: func(text string) error {
 		override, err := capture.ParseOverride(text)
-		flags.overrides = append(flags.overrides, override)
+		flags.Overrides = append(flags.Overrides, override)
 		return err
 	}}, "set", "override a worker's "+capture.OverrideKeys+" (repeatable)")
 	return command
@@ -68,11 +66,6 @@ through its own profiler, with --engine-url. Its key goes in KERNELIGHT_API_KEY.
 
 func (f *attachFlags) resolve() (err error) {
 	f.Output = cmp.Or(f.Output, time.Now().Format("kernelight-20060102-150405.trace"))
-	f.Adjust = func(w *trace.Worker) {
-		for _, override := range f.overrides {
-			override(w)
-		}
-	}
 	switch {
 	case f.engine.URL == "" && f.engine.ProfileFolder != "":
 		return errors.New("--profile-dir goes with --engine-url")

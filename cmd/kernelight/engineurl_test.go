@@ -27,6 +27,7 @@ type mockEngine struct {
 	sources []string
 	key     string
 	noRoute bool
+	proxied bool // a proxy gives up on /start_profile
 	url     string
 
 	mu            sync.Mutex
@@ -66,7 +67,9 @@ func (m *mockEngine) start(w http.ResponseWriter, r *http.Request) {
 	}
 	body, _ := io.ReadAll(r.Body)
 	m.profiling, m.startBody = true, string(body)
-	m.starts++
+	if m.starts++; m.proxied {
+		w.WriteHeader(http.StatusGatewayTimeout)
+	}
 	var request struct {
 		Folder string `json:"output_dir"`
 	}
@@ -175,6 +178,14 @@ func TestAnEngineWithoutTheRoutesGetsItsFlags(t *testing.T) {
 	}
 }
 
+func TestAStartWhoseAnswerIsLostIsStopped(t *testing.T) {
+	m := (&mockEngine{t: t, kind: "sglang", proxied: true}).serve()
+	client, _ := m.attach("1h")
+	if client.exits(1, "504"); m.state() != "1 1 false" {
+		t.Errorf("state = %s", m.state())
+	}
+}
+
 func TestWhatWasStartedIsAlwaysStoppedAndNothingElse(t *testing.T) {
 	for name, c := range map[string]struct {
 		end    func(client *process) error
@@ -195,7 +206,7 @@ func TestWhatWasStartedIsAlwaysStoppedAndNothingElse(t *testing.T) {
 			testenv.Must(t, c.end(client))
 			client.exits(c.status)
 			eventually(t, "the profiler is stopped", func() bool { return m.state() == "1 1 false" })
-			if c.status == 0 && !slices.Equal(findingIDs(reportOf(t, path)), []string{"missing-ranks"}) {
+			if c.status == 0 && (!slices.Equal(findingIDs(reportOf(t, path)), []string{"missing-ranks"}) || len(namesIn(t, m.folder)) != 1) {
 				t.Errorf("report = %+v", reportOf(t, path))
 			}
 		})

@@ -88,10 +88,12 @@ func (w gpuWorker) record(commands ...string) string {
 	return path
 }
 
-// goesDormant waits until CUPTI has been taken out of the worker so many times.
+// goesDormant works until CUPTI has been taken out of the worker so many times.
 func (w gpuWorker) goesDormant(times int) {
 	w.t.Helper()
-	eventually(w.t, "CUPTI is finalized", func() bool { return w.do("state") == fmt.Sprint("attached=0 tracing=0 calls=0 finalized=", times) })
+	eventually(w.t, "CUPTI is finalized", func() bool {
+		return w.do("step", "state") == fmt.Sprint("attached=0 tracing=0 calls=0 finalized=", times)
+	})
 }
 
 func (w gpuWorker) endsCleanly() {

@@ -127,6 +127,7 @@ func TestTheProbeSurvivesAndReportsWhatCUPTIGetsWrong(t *testing.T) {
 		{"drops-records", "", []string{"step 50"}, 90, 10, "dropped-records", "10 records"},
 		{"short-of-memory", "", []string{"step 50"}, 90, 0, "zero-timestamps", "10 records"},
 		{"", "", []string{"step", "flush", "hang"}, -1, 0, "unfinished-records", "operations had not finished"},
+		{"", "", []string{"busy"}, -1, 0, "", ""},
 		{"foreign-clock", "", []string{"step"}, 0, 0, "capture-spoiled", "9 records timed outside"},
 		{"", "", []string{"kineto", "step"}, 0, 0, "capture-spoiled", "callbacks taken"},
 		{"hoards-buffers", "", []string{"step", "kineto"}, 0, 0, "capture-spoiled", "buffers kept"},
@@ -147,7 +148,7 @@ func TestTheProbeSurvivesAndReportsWhatCUPTIGetsWrong(t *testing.T) {
 				!strings.Contains(fmt.Sprint(report.Findings), c.says) || c.finding == "" && strings.Contains(foldedOf(t, path), "no launch") {
 				t.Errorf("%d kernels, %d dropped, findings %+v", report.Ranks[0].KernelCount, report.Dropped, report.Findings)
 			}
-			eventually(t, "tracing is off", func() bool { return strings.Contains(w.do("state"), "tracing=0 calls=0") })
+			eventually(t, "tracing is off", func() bool { return strings.Contains(w.do("step", "state"), "tracing=0 calls=0") })
 			// Another profiler's CUPTI is not ours to finalize.
 			if shared := c.finding == "capture-spoiled" && c.switches != "foreign-clock"; shared && !strings.HasSuffix(w.do("state"), "finalized=0") {
 				t.Error("CUPTI was finalized under another profiler")
@@ -228,11 +229,42 @@ func TestAStalledAgentOrAnEmptyPoolCostsOnlyCountedRecords(t *testing.T) {
 		t.Errorf("kept %d and dropped %d of 200,000", report.Ranks[0].KernelCount, report.Dropped)
 	}
 
-	w = prepared(t, standins(t, 0, "address,undefined"), "STANDIN=hoards-buffers")
-	if report := reportOf(t, w.record("flood 2500")); report.Dropped == 0 || report.Ranks[0].KernelCount < 100_000 {
-		t.Errorf("kept %d and dropped %d of 250,000", report.Ranks[0].KernelCount, report.Dropped)
+	for version, exact := range map[string]bool{"26": false, "28": true} { // the older crashes if it gets no buffer
+		w := prepared(t, standins(t, 0, ""), "STANDIN=hoards-buffers", "STANDIN_VERSION="+version)
+		client, path := w.attach("--level", "device")
+		w.do("flood 4000")
+		client.interrupt().exits(0)
+		report := reportOf(t, path)
+		if kept := report.Ranks[0].KernelCount; kept < 100_000 || exact && kept+report.Dropped != 400_000 || !slices.Equal(findingIDs(report), []string{"dropped-records"}) {
+			t.Errorf("version %s kept %d of 400,000: %+v", version, kept, report.Findings)
+		}
+		w.endsCleanly()
 	}
-	w.endsCleanly()
+}
+
+func TestOneSpoiledCaptureDoesNotSpoilTheNext(t *testing.T) {
+	w := prepared(t, standins(t, 0, "address,undefined"), "STANDIN=hoards-buffers")
+	w.record("step", "kineto")
+	if path := w.record("step"); foldedOf(t, path) != plantedStacks(1) || len(reportOf(t, path).Findings) > 0 {
+		t.Errorf("findings = %+v", reportOf(t, path).Findings)
+	}
+	w.goesDormant(1)
+}
+
+func TestOnlyACallOfTheWorkersOwnFinalizes(t *testing.T) {
+	underEachBuild(t, func(t *testing.T, build standin.Build) {
+		w := prepared(t, build)
+		for range 2 {
+			if got := foldedOf(t, w.record("step")); got != plantedStacks(1) {
+				t.Error(got)
+			}
+			start(t, "ps", w.pid()).exits(0)
+		}
+		if state := w.do("state"); !strings.HasSuffix(state, "finalized=0") {
+			t.Errorf("an idle worker's state is %s", state)
+		}
+		w.goesDormant(1)
+	})
 }
 
 func TestTheProbeStopsWhenItsAgentVanishes(t *testing.T) {
@@ -244,7 +276,6 @@ func TestTheProbeStopsWhenItsAgentVanishes(t *testing.T) {
 		}
 		start(t, "attach", w.pid(), "-o", filepath.Join(t.TempDir(), "second.trace")).exits(1, "another capture")
 		testenv.Must(t, syscall.Kill(children(client.Process.Pid)[0], syscall.SIGKILL))
-		// Busy, so that it is one of the worker's own calls that finalizes.
 		eventually(t, "CUPTI is finalized", func() bool { return strings.HasSuffix(w.do("threads 20", "state"), "finalized=1") })
 		if got := foldedOf(t, w.record("step")); got != plantedStacks(1) {
 			t.Error(got)
@@ -304,7 +335,7 @@ func TestAWorkerIsPlacedByItsTitleAndLauncherUnlessTheUserKnowsBetter(t *testing
 		t.Error(table)
 	}
 	client, path := w.attach("--set", "replica=d0", "--set", strconv.Itoa(children(w.Process.Pid)[0])+":pp=3", "--set", "1:role=wrong", "--set", "nccl_version=9")
-	client.interrupt().exits(0)
+	client.interrupt().exits(0, "--set 1:role=wrong matched no worker")
 	got := testenv.Open(t, path).Workers()[0]
 	if text := fmt.Sprint(got.Role, " ", got.Replica, " ", got.Rank, got.Ranks, " ", got.Versions["vllm"], " ", got.Versions["nccl"]); text != "decode d0 6 map[pp:3 tp:2] 0.18.1 9" ||
 		slices.Contains(got.Arguments, "hunter2") || !slices.Contains(got.Arguments, "--api-key") {

@@ -22,8 +22,9 @@ func dial() (*rpc.Client, error) { return rpc.Dial(child.Self("agent")) }
 // Options says what to record, and where.
 type Options struct {
 	rpc.RecordOptions
-	Output  string
-	Replace bool
+	Overrides []Override
+	Output    string
+	Replace   bool
 }
 
 // Run records until the duration has passed or ctx ends.
@@ -44,6 +45,11 @@ func Run(ctx context.Context, options Options, out *console.Console) error {
 	}
 	display := display{Options: options, out: out}
 	options.Progress = display.show
+	options.Adjust = func(w *trace.Worker) {
+		for i := range options.Overrides {
+			options.Overrides[i].apply(w)
+		}
+	}
 	result, err := client.Record(ctx, writer, options.RecordOptions)
 	out.EndProgress()
 	if options.Engine != nil && display.begun && errors.Is(err, rpc.ErrAgentLost) {
@@ -53,6 +59,11 @@ func Run(ctx context.Context, options Options, out *console.Console) error {
 	}
 	if result.Workers == 0 {
 		return err
+	}
+	for _, override := range options.Overrides {
+		if !override.applied {
+			out.Say("warning: --set %s matched no worker", override.text)
+		}
 	}
 	if err = cmp.Or(err, writer.Close()); err != nil && display.hasWorkers {
 		return fmt.Errorf("%w; what had been written is in %s", err, options.Output)
@@ -89,8 +100,8 @@ func (d *display) show(p rpc.Progress) {
 	case p.Status != "":
 		d.out.Progress("%.1f s: %s", p.Elapsed.Seconds(), analyze.Printable(p.Status))
 	case d.Engine != nil:
-		d.out.Progress("%.1f s of %v", p.Elapsed.Seconds(), d.Duration)
+		d.out.Progress("%.1f s of %v", min(p.Elapsed, d.Duration).Seconds(), d.Duration)
 	default:
-		d.out.Progress("%.1f s of %v: %d events, %d dropped", p.Elapsed.Seconds(), d.Duration, p.Events, p.Dropped)
+		d.out.Progress("%.1f s of %v: %d events, %d dropped", min(p.Elapsed, d.Duration).Seconds(), d.Duration, p.Events, p.Dropped)
 	}
 }

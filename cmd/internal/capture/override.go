@@ -13,26 +13,37 @@ import (
 // OverrideKeys lists what ParseOverride accepts.
 const OverrideKeys = "host, engine, role, replica, rank, tp, pp, dp, ep, device_uuid, image or NAME_version"
 
-// ParseOverride reads [PID:]KEY=VALUE, and returns what applies it to a worker.
-func ParseOverride(text string) (func(*trace.Worker), error) {
+// Override is a user's correction of what is known of a worker.
+type Override struct {
+	text    string
+	only    trace.Optional // a pid
+	set     func(*trace.Worker)
+	applied bool
+}
+
+// ParseOverride reads [PID:]KEY=VALUE.
+func ParseOverride(text string) (o Override, err error) {
 	key, value, ok := strings.Cut(text, "=")
 	if !ok {
-		return nil, errors.New("write it as KEY=VALUE or PID:KEY=VALUE")
+		return o, errors.New("write it as KEY=VALUE or PID:KEY=VALUE")
 	}
-	var only trace.Optional
 	if pidText, rest, ok := strings.Cut(key, ":"); ok {
 		pid, err := strconv.ParseInt(pidText, 10, 64)
 		if err != nil {
-			return nil, fmt.Errorf("%q is not a process id", pidText)
+			return o, fmt.Errorf("%q is not a process id", pidText)
 		}
-		key, only = rest, trace.Some(pid)
+		key, o.only = rest, trace.Some(pid)
 	}
-	set, err := setter(key, value)
-	return func(w *trace.Worker) {
-		if !only.Known() || only == w.PID {
-			set(w)
-		}
-	}, err
+	o.text = text
+	o.set, err = setter(key, value)
+	return o, err
+}
+
+func (o *Override) apply(w *trace.Worker) {
+	if !o.only.Known() || o.only == w.PID {
+		o.set(w)
+		o.applied = true
+	}
 }
 
 func setter(key, value string) (func(*trace.Worker), error) {

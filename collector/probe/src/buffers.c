@@ -8,6 +8,7 @@ enum { BUFFERS = 32, BUFFER_SIZE = 1 << 20, LARGEST_RECORD = 224 };
 
 static uint8_t *pool;                  // BUFFERS of them, and then the scratch buffer
 static _Atomic uint32_t lent, awaited; // a bit for each
+static _Atomic uint32_t lost;          // lent in an earlier capture, and perhaps never to return
 
 static uint8_t *buffer_at(int index) { return pool + (size_t)index * BUFFER_SIZE; }
 
@@ -17,6 +18,7 @@ bool buffers_open(void) {
         pool = memory == MAP_FAILED ? NULL : memory;
     }
     awaited = 0;
+    lost = lent;
     return pool != NULL;
 }
 
@@ -35,8 +37,8 @@ void buffers_trim(bool cupti_has_let_go) {
     }
 }
 
-// buffer_requested never declines, which crashes CUPTI before 12.9. When the
-// pool is empty it lends the scratch buffer, whose records are lost.
+// buffer_requested declines when the pool is empty, and CUPTI counts what it then
+// drops. Before 12.9 that crashes it, so there it gets the scratch buffer instead.
 void buffer_requested(uint8_t **buffer, size_t *size, size_t *max_records) {
     int index;
     uint32_t taken = lent;
@@ -46,8 +48,9 @@ void buffer_requested(uint8_t **buffer, size_t *size, size_t *max_records) {
     if (index == BUFFERS) {
         session.short_of_buffers = true;
     }
-    *buffer = buffer_at(index);
-    *size = BUFFER_SIZE;
+    bool decline = index == BUFFERS && cupti.version >= VERSION_12_9;
+    *buffer = decline ? NULL : buffer_at(index);
+    *size = decline ? 0 : BUFFER_SIZE;
     *max_records = 0;
 }
 
@@ -71,11 +74,12 @@ void buffer_completed(void *context, uint32_t stream, uint8_t *buffer, size_t si
         translate_buffer(buffer, used, awaited & bit);
     }
     awaited &= ~bit;
+    lost &= ~bit;
     lent &= ~bit;
 }
 
 // buffers_await_those_lent notes which buffers hold what has been recorded so far.
-void buffers_await_those_lent(void) { awaited = lent; }
+void buffers_await_those_lent(void) { awaited = lent & ~lost; }
 
 int buffers_awaited(void) {
     awaited &= lent; // one may have come back while it was being noted

@@ -90,11 +90,14 @@ void dump_buffer(uint8_t *buffer, size_t used);
 
 // session.c: one capture's use of CUPTI.
 enum { API_DOMAINS = 3, MAX_CALLBACK_ID = 2048 };
+// A forced flush delivers unfinished records, and may end in half of one.
+enum flush { ORDINARY, FORCED_FOR_BUFFERS, FORCED_AT_END };
 struct session {
     atomic_bool recording; // buffers are being translated
     atomic_uint nvtx;      // a number that differs between captures; 0 while ranges are not wanted
     _Atomic int64_t began, ended;
-    atomic_bool forcing;          // unfinished records are being flushed
+    atomic_int flush;             // an enum flush
+    atomic_bool worked_on;        // the device finished work that began after the capture
     atomic_bool unlink_graphs;    // their correlations cannot be trusted
     atomic_bool short_of_buffers; // since the last flush
     // What went wrong, for the warnings at the end.
@@ -107,6 +110,13 @@ bool session_start(bool device_only, struct text *why_not);
 void session_flush(void);
 void session_finish(void (*while_waiting)(void));
 void session_release(bool process_is_exiting);
+void disable_device_work(void);
+void forget_device_work(void); // for when CUPTI has gone
+
+// subscriber.c
+int subscribe(void);
+void unsubscribe(void);
+bool finalize_at_next_call(void);
 
 // capture.c: one agent's capture. It returns when that is over.
 void run_capture(int socket, uint32_t flags);

@@ -14,8 +14,10 @@ struct window {
 // begin_event returns false for a record that must be left out, and counts why.
 static bool begin_event(struct event *out, uint8_t kind, uint64_t start, uint64_t end, const struct window *window) {
     if (start == 0 || end == 0) {
-        if (!session.forcing) {
+        if (session.flush == ORDINARY) {
             session.untimed++;
+        } else if (session.flush == FORCED_FOR_BUFFERS) {
+            output_count_dropped(1);
         } else if (window->awaited) { // later buffers hold only work from after the capture
             session.unfinished++;
         }
@@ -26,7 +28,11 @@ static bool begin_event(struct event *out, uint8_t kind, uint64_t start, uint64_
         return false;
     }
     out->record = (struct wire_record){.kind = kind, .start = (int64_t)start, .duration = (int64_t)(end - start)};
-    return (int64_t)start <= window->cutoff;
+    bool late = (int64_t)start > window->cutoff;
+    if (late && kind != WIRE_LAUNCH) {
+        session.worked_on = true;
+    }
+    return !late;
 }
 
 struct placement {
@@ -156,7 +162,7 @@ void translate_buffer(uint8_t *buffer, size_t used, bool awaited) {
         }
     }
     output_events(events, count);
-    if (result != RESULT_END_OF_BUFFER && !session.forcing) { // a forced flush may end in half a record
+    if (result != RESULT_END_OF_BUFFER && session.flush == ORDINARY) {
         session.unreadable++;
     }
 }

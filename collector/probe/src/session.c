@@ -1,5 +1,5 @@
-// Only the probe's thread calls these functions, so no two flushes ever overlap,
-// which older CUPTI does not survive.
+// Only the probe's thread flushes, so no two flushes ever overlap, which older
+// CUPTI does not survive.
 #include "probe.h"
 
 #include <dlfcn.h>
@@ -8,7 +8,6 @@
 #include <string.h>
 
 #define DRAIN_TIME SECOND
-#define FINALIZE_WAIT (500 * MILLISECOND)
 
 struct session session;
 struct cupti cupti;
@@ -17,12 +16,10 @@ struct cupti cupti;
 // for a graph's copies and fills while their kinds are off.
 static const int device_kinds[] = {KIND_MEMCPY, KIND_MEMSET, KIND_KERNEL, KIND_PEER_COPY};
 
-static void *subscriber;
 static unsigned captures;
-static bool canary_works, spoiled, device_work_is_on, whole_api_is_on;
+static bool canary_works, spoiled, whole_api_is_on;
+static atomic_bool device_work_is_on;
 static int64_t clock_gap; // between the wall clock and the monotonic one
-enum { NOT_WANTED, WANTED, RUNNING, FINALIZED, FAILED };
-static atomic_int finalizing;
 
 static bool load_cupti(struct text *why_not) {
     if (cupti.version) {
@@ -74,16 +71,6 @@ static bool succeeded(int result, const char *action, struct text *why_not) {
     return result == 0;
 }
 
-// on_api_call finalizes as a CUDA call returns, the one place where NVIDIA says that it is safe.
-static void on_api_call(void *user, int domain, uint32_t callback, const int *site) {
-    (void)user, (void)callback;
-    int expected = WANTED;
-    if ((domain == DOMAIN_DRIVER || domain == DOMAIN_RUNTIME) && *site == SITE_EXIT && !inert &&
-        atomic_compare_exchange_strong(&finalizing, &expected, RUNNING)) {
-        finalizing = cupti.finalize() == 0 ? FINALIZED : FAILED;
-    }
-}
-
 static bool launches_or_waits(const char *call) {
     static const char *const parts[] = {"Launch", "Memcpy", "Memset", "Synchronize", "StreamWait"};
     for (size_t i = 0; i < COUNT(parts); i++) {
@@ -132,7 +119,7 @@ static void disable_calls(void) {
     whole_api_is_on = false;
 }
 
-static void disable_device_work(void) {
+void disable_device_work(void) {
     for (size_t i = COUNT(device_kinds); device_work_is_on && i-- > 0;) {
         cupti.disable(device_kinds[i]);
     }
@@ -153,7 +140,8 @@ static bool send_canary(void) {
 static void reset_session(void) {
     session.untimed = session.unfinished = session.out_of_window = session.unreadable = 0;
     session.foreign_buffers = session.unlinked = 0;
-    session.forcing = session.short_of_buffers = spoiled = false;
+    session.flush = ORDINARY;
+    session.worked_on = session.short_of_buffers = spoiled = false;
     session.unlink_graphs = captures > 0 && cupti.version < VERSION_13_1_UPDATE_1;
     session.began = realtime_now();
     session.ended = INT64_MAX;
@@ -165,11 +153,12 @@ bool session_start(bool device_only, struct text *why_not) {
         text_add(why_not, "it has not initialised CUDA");
         return false;
     }
-    if (!buffers_open()) {
-        text_add(why_not, "it is out of memory");
+    if (!load_cupti(why_not) || !succeeded(subscribe(), "attach", why_not)) {
         return false;
     }
-    if (!load_cupti(why_not) || !succeeded(cupti.subscribe(&subscriber, on_api_call, NULL), "attach", why_not)) {
+    if (!buffers_open()) {
+        text_add(why_not, "it is out of memory");
+        unsubscribe();
         return false;
     }
     reset_session();
@@ -206,7 +195,9 @@ static void count_cupti_drops(void) {
 
 void session_flush(void) {
     // Forcing loses the unfinished records, but wins the pool back.
-    cupti.flush_all(atomic_exchange(&session.short_of_buffers, false) ? FLUSH_FORCED : 0);
+    session.flush = atomic_exchange(&session.short_of_buffers, false) ? FORCED_FOR_BUFFERS : ORDINARY;
+    cupti.flush_all(session.flush == ORDINARY ? 0 : FLUSH_FORCED);
+    session.flush = ORDINARY;
     count_cupti_drops();
 }
 
@@ -223,7 +214,7 @@ static void warn_of_losses(bool lost_callbacks) {
         output_warning("zero-timestamps", "CUPTI needs spare GPU memory. Leave the engine a little less, or record for a shorter time.",
                        "%" PRIu64 " records had no timestamps and are left out", session.untimed);
     }
-    if (session.unfinished > 0) {
+    if (session.unfinished > 0 && !session.worked_on) { // or they are simply the newest work
         output_warning("unfinished-records", "If the worker is stuck, a kernel may be waiting for another rank.",
                        "%" PRIu64 " operations had not finished a second after the capture, and are left out", session.unfinished);
     }
@@ -256,34 +247,11 @@ void session_finish(void (*while_waiting)(void)) {
     for (int64_t deadline = monotonic_now() + DRAIN_TIME; cupti.flush_all(0) == 0 && buffers_awaited() > 0 && monotonic_now() < deadline;) {
         while_waiting();
     }
-    session.forcing = true;
+    session.flush = FORCED_AT_END;
     cupti.flush_all(FLUSH_FORCED);
     count_cupti_drops();
     session.recording = false;
     warn_of_losses(canary_sent && session.canaries == 0);
-}
-
-static void wait_for_finalize(void) {
-    for (int64_t deadline = monotonic_now() + FINALIZE_WAIT; finalizing == WANTED && monotonic_now() < deadline;) {
-        sleep_for(MILLISECOND);
-    }
-}
-
-// finalize takes CUPTI out of the process, which otherwise stays slower.
-static bool finalize(void) {
-    cupti.enable_domain(1, subscriber, DOMAIN_DRIVER);
-    cupti.enable_domain(1, subscriber, DOMAIN_RUNTIME);
-    finalizing = WANTED; // only now: any call into CUPTI after it has gone would bring it back
-    wait_for_finalize();
-    if (finalizing == WANTED) { // the worker is idle, so make a call ourselves
-        cuda_is_initialised();
-    }
-    int state = WANTED;
-    while (!atomic_compare_exchange_strong(&finalizing, &state, NOT_WANTED) && state == RUNNING) {
-        state = WANTED;
-        sleep_for(MILLISECOND);
-    }
-    return state == FINALIZED;
 }
 
 void session_release(bool process_is_exiting) {
@@ -292,14 +260,14 @@ void session_release(bool process_is_exiting) {
         return;
     }
     disable_calls();
+    buffers_trim(false);
     // Finalizing would pull CUPTI out from under another profiler.
     const char *setting = secure_getenv("KERNELIGHT_PROBE_FINALIZE");
-    bool finalized = !spoiled && !(setting && strcmp(setting, "0") == 0) && finalize();
-    if (!finalized) {
+    if (spoiled || (setting && strcmp(setting, "0") == 0) || !finalize_at_next_call()) {
         disable_device_work();
         cupti.flush_all(FLUSH_FORCED);
-        cupti.unsubscribe(subscriber);
+        unsubscribe();
     }
-    device_work_is_on = false;
-    buffers_trim(finalized);
 }
+
+void forget_device_work(void) { device_work_is_on = false; }
