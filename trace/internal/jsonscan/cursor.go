@@ -4,6 +4,7 @@
 package jsonscan
 
 import (
+	"bytes"
 	"encoding/binary"
 	"errors"
 	"math/bits"
@@ -121,6 +122,18 @@ func (c *Cursor) Value() []byte {
 		c.Pos = end
 	}
 	return data[start:end]
+}
+
+// SkipFlat moves past the rest of an object and returns true, if a glance shows
+// that nothing nested or escaped could hide its end.
+func (c *Cursor) SkipFlat() bool {
+	rest := c.Data[c.Pos:]
+	rest = rest[:max(bytes.IndexByte(rest, '}'), 0)]
+	if len(rest) == 0 || bytes.IndexByte(rest, '{') >= 0 || bytes.IndexByte(rest, '\\') >= 0 || bytes.Count(rest, []byte{'"'})%2 != 0 {
+		return false
+	}
+	c.Pos += len(rest) + 1
+	return true
 }
 
 func (c *Cursor) endOfNested(i int) int {

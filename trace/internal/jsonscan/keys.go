@@ -1,5 +1,7 @@
 package jsonscan
 
+import "encoding/binary"
+
 // Keys reads the keys of objects that resemble each other, faster than
 // Cursor.Key. It remembers the text that led from one value to the next, comma,
 // whitespace and key together, and tries that first.
@@ -11,11 +13,21 @@ type Keys[ID any] struct {
 }
 
 type lead[ID any] struct {
-	text   string
-	id     ID
-	closes bool // it ends the object
-	next   [4]*lead[ID]
-	oldest int // of next
+	text          string
+	first8, last8 uint64 // of text, if it is that long
+	id            ID
+	closes        bool // it ends the object
+	next          [4]*lead[ID]
+	oldest        int // of next
+}
+
+// begins spares the usual lead, of 8 to 16 bytes, a call to compare memory.
+func (l *lead[ID]) begins(text []byte) bool {
+	size := len(l.text)
+	if size >= 8 && (binary.LittleEndian.Uint64(text[size-8:]) != l.last8 || binary.LittleEndian.Uint64(text) != l.first8) {
+		return false
+	}
+	return size >= 8 && size <= 16 || string(text[:size]) == l.text
 }
 
 // NewKeys returns a reader that gives each key as the id that identify chooses.
@@ -36,7 +48,7 @@ func (k *Keys[ID]) Next(c *Cursor) (id ID, ok bool) {
 		if guess == nil {
 			break
 		}
-		if size := len(guess.text); len(rest) > size && string(rest[:size]) == guess.text && (guess.closes || !IsSpace(rest[size])) {
+		if size := len(guess.text); len(rest) > size && guess.begins(rest) && (guess.closes || !IsSpace(rest[size])) {
 			c.Pos += size
 			k.last = guess
 			return guess.id, !guess.closes
@@ -62,6 +74,9 @@ func (k *Keys[ID]) learn(c *Cursor) (id ID, ok bool) {
 			return id, ok
 		}
 		found = &lead[ID]{text: string(text), id: id, closes: !ok}
+		if len(text) >= 8 {
+			found.first8, found.last8 = binary.LittleEndian.Uint64(text), binary.LittleEndian.Uint64(text[len(text)-8:])
+		}
 		k.known[found.text] = found
 	}
 	k.last.next[k.last.oldest], k.last.oldest = found, (k.last.oldest+1)%len(k.last.next)

@@ -58,14 +58,14 @@ func newConverter() *converter { return &converter{recordReader: newRecordReader
 // appendTo adds the record's events to a parse. It returns false if the record
 // is one that we keep but its times are unreadable.
 func (c *converter) appendTo(p *parse) bool {
-	switch c.string(phase) {
-	case "X":
+	switch string(c.raw(phase)) {
+	case `"X"`:
 		return c.appendSpan(p)
-	case "i", "I":
+	case `"i"`, `"I"`:
 		if c.string(name) == "[memory]" {
 			return c.appendMemory(p)
 		}
-	case "C":
+	case `"C"`:
 		return c.appendCounters(p)
 	}
 	return true // flows repeat what correlations say, and the rest only label a viewer's tracks

@@ -208,6 +208,15 @@ func TestAnEventThatNeverEndsCostsOnlyItself(t *testing.T) {
 	}
 }
 
+func TestAFlowIsSkippedWholeWhateverItHolds(t *testing.T) {
+	for _, rest := range []string{`"id": 1`, `"name": "}"`, `"name": "\"}"`, `"args": {"a": {}}, "id": 1`} {
+		text := `{"traceEvents": [{"ph": "s", ` + rest + `}, {"ph": "X", "cat": "kernel", "ts": 1, "dur": 2}]}`
+		if got := mustRead(t, []byte(text), defaultChunkSize).Len(); got != 1 {
+			t.Errorf("%s: %d events", rest, got)
+		}
+	}
+}
+
 func TestEachDeviceOfAProcessIsAWorker(t *testing.T) {
 	reader := mustRead(t, []byte(`{"traceEvents": [
 		{"ph": "X", "cat": "kernel", "name": "a", "ts": 1, "dur": 1, "args": {"device": 5}},

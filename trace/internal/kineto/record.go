@@ -158,8 +158,14 @@ func (r *recordReader) readObject(c *jsonscan.Cursor, keys *jsonscan.Keys[field]
 			c.Value()
 		}
 		r.set(f, from, c.Pos)
+		// A third of all events are flow arrows, which we have no use for.
+		if f == phase && c.Err == nil && isFlow(c.Data[from:c.Pos]) && c.SkipFlat() {
+			return
+		}
 	}
 }
+
+func isFlow(phase []byte) bool { return string(phase) == `"s"` || string(phase) == `"f"` }
 
 func (r *record) set(f field, from, to int) {
 	r.spans[f].from, r.spans[f].to = int32(from), int32(to)
