@@ -46,7 +46,7 @@ void buffer_requested(uint8_t **buffer, size_t *size, size_t *max_records) {
         index = taken == UINT32_MAX ? BUFFERS : __builtin_ctz(~taken);
     } while (index < BUFFERS && !atomic_compare_exchange_weak(&lent, &taken, taken | UINT32_C(1) << index));
     if (index == BUFFERS) {
-        session.short_of_buffers = true;
+        tracing.short_of_buffers = true;
     }
     bool decline = index == BUFFERS && cupti.version >= VERSION_12_9;
     *buffer = decline ? NULL : buffer_at(index);
@@ -61,7 +61,7 @@ void buffer_completed(void *context, uint32_t stream, uint8_t *buffer, size_t si
         return;
     }
     if (index > BUFFERS) { // another profiler's, and not ours to free
-        session.foreign_buffers++;
+        tracing.foreign_buffers++;
         return;
     }
     if (index == BUFFERS) { // others may be writing to it, so its records can only be estimated
@@ -69,7 +69,7 @@ void buffer_completed(void *context, uint32_t stream, uint8_t *buffer, size_t si
         return;
     }
     uint32_t bit = UINT32_C(1) << index;
-    if (session.recording) {
+    if (tracing.recording) {
         dump_buffer(buffer, used);
         translate_buffer(buffer, used, awaited & bit);
     }

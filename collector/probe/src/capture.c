@@ -43,12 +43,12 @@ static void record_until_stopped(void) {
     while (!stop_asked && !agent_is_gone && !exiting) {
         exchange();
         if (monotonic_now() - flushed >= FLUSH_INTERVAL) {
-            session_flush();
+            tracing_flush();
             output_report_dropped();
             flushed = monotonic_now();
         }
     }
-    session_finish(exchange);
+    tracing_finish(exchange);
     output_report_dropped();
     output_frame(WIRE_DONE, "", 0);
     while (output_pending() && !agent_is_gone) {
@@ -63,7 +63,7 @@ void run_capture(int socket, uint32_t flags) {
     if (exiting || !output_open()) {
         text_add(&reply, exiting ? "it is exiting" : "it is out of memory");
         send_frame(socket, WIRE_REFUSAL, reply.bytes, reply.size);
-    } else if (!session_start(flags & WIRE_START_DEVICE_ONLY, &reply)) {
+    } else if (!tracing_start(flags & WIRE_START_DEVICE_ONLY, &reply)) {
         send_frame(socket, WIRE_REFUSAL, reply.bytes, reply.size);
         output_close();
     } else {
@@ -75,7 +75,7 @@ void run_capture(int socket, uint32_t flags) {
         agent_is_gone = stop_asked = false;
         last_taken = monotonic_now();
         record_until_stopped();
-        session_release(exiting);
+        tracing_release(exiting);
         output_close();
     }
     capturing = false;

@@ -51,7 +51,7 @@ static void add_environment(struct text *json) {
 }
 
 void describe_process(struct text *json) {
-    text_add(json, "{\"busy\":%s,\"probe\":{\"devices\":[", session.recording ? "true" : "false");
+    text_add(json, "{\"busy\":%s,\"probe\":{\"devices\":[", tracing.recording ? "true" : "false");
     add_devices(json);
     text_add(json, "],\"environment\":{");
     add_environment(json);

@@ -73,7 +73,7 @@ static const char *name_of(const struct nvtx_attributes *attributes) {
 }
 
 static int push(const void *domain, const char *name) {
-    unsigned capture = session.nvtx;
+    unsigned capture = tracing.nvtx;
     if (capture) {
         struct stack *own = own_stack(capture);
         if (own->depth == MAX_DEPTH) {
@@ -87,7 +87,7 @@ static int push(const void *domain, const char *name) {
 }
 
 static int domain_pop(const void *domain) {
-    unsigned capture = session.nvtx;
+    unsigned capture = tracing.nvtx;
     struct stack *own = capture ? own_stack(capture) : NULL;
     if (own && own->too_deep > 0) {
         own->too_deep--;
@@ -105,7 +105,7 @@ static int domain_pop(const void *domain) {
 
 static uint64_t start_named(const char *name) {
     static _Atomic uint64_t last_id;
-    unsigned capture = session.nvtx;
+    unsigned capture = tracing.nvtx;
     if (!capture) {
         return 0;
     }
@@ -126,7 +126,7 @@ static uint64_t start_named(const char *name) {
 }
 
 static void end(uint64_t id) {
-    unsigned capture = session.nvtx;
+    unsigned capture = tracing.nvtx;
     if (!capture) {
         return;
     }

@@ -88,11 +88,11 @@ void translate_buffer(uint8_t *buffer, size_t used, bool awaited);
 void dump_open(void);
 void dump_buffer(uint8_t *buffer, size_t used);
 
-// session.c: one capture's use of CUPTI.
+// tracing.c: one capture's use of CUPTI.
 enum { API_DOMAINS = 3, MAX_CALLBACK_ID = 2048 };
 // A forced flush delivers unfinished records, and may end in half of one.
 enum flush { ORDINARY, FORCED_FOR_BUFFERS, FORCED_AT_END };
-struct session {
+struct tracing {
     atomic_bool recording; // buffers are being translated
     atomic_uint nvtx;      // a number that differs between captures; 0 while ranges are not wanted
     _Atomic int64_t began, ended;
@@ -104,12 +104,12 @@ struct session {
     _Atomic uint64_t untimed, unfinished, out_of_window, unreadable, foreign_buffers, unlinked, canaries;
     _Atomic(const char *) api_names[API_DOMAINS][MAX_CALLBACK_ID];
 };
-extern struct session session;
+extern struct tracing tracing;
 extern struct cupti cupti;
-bool session_start(bool device_only, struct text *why_not);
-void session_flush(void);
-void session_finish(void (*while_waiting)(void));
-void session_release(bool process_is_exiting);
+bool tracing_start(bool device_only, struct text *why_not);
+void tracing_flush(void);
+void tracing_finish(void (*while_waiting)(void));
+void tracing_release(bool process_is_exiting);
 void disable_device_work(void);
 void forget_device_work(void); // for when CUPTI has gone
 

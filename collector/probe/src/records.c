@@ -14,23 +14,23 @@ struct window {
 // begin_event returns false for a record that must be left out, and counts why.
 static bool begin_event(struct event *out, uint8_t kind, uint64_t start, uint64_t end, const struct window *window) {
     if (start == 0 || end == 0) {
-        if (session.flush == ORDINARY) {
-            session.untimed++;
-        } else if (session.flush == FORCED_FOR_BUFFERS) {
+        if (tracing.flush == ORDINARY) {
+            tracing.untimed++;
+        } else if (tracing.flush == FORCED_FOR_BUFFERS) {
             output_count_dropped(1);
         } else if (window->awaited) { // later buffers hold only work from after the capture
-            session.unfinished++;
+            tracing.unfinished++;
         }
         return false;
     }
     if (start < (uint64_t)window->earliest || end > (uint64_t)window->latest || end < start) {
-        session.out_of_window++;
+        tracing.out_of_window++;
         return false;
     }
     out->record = (struct wire_record){.kind = kind, .start = (int64_t)start, .duration = (int64_t)(end - start)};
     bool late = (int64_t)start > window->cutoff;
     if (late && kind != WIRE_LAUNCH) {
-        session.worked_on = true;
+        tracing.worked_on = true;
     }
     return !late;
 }
@@ -48,8 +48,8 @@ static inline bool end_device_work(struct event *out, struct placement at, const
     out->record.device = at.device;
     out->record.stream = at.stream;
     out->record.correlation = at.correlation;
-    if (at.graph && session.unlink_graphs) {
-        session.unlinked++;
+    if (at.graph && tracing.unlink_graphs) {
+        tracing.unlinked++;
     } else if (at.correlation) {
         out->record.fields |= WIRE_HAS_CORRELATION;
     }
@@ -69,7 +69,7 @@ static bool translate_kernel(struct event *out, const struct kernel_record *in, 
     }
     // Every real launch passes this. If a later CUPTI moves its fields, the name would be a wild pointer.
     if (in->block[0] - 1 >= 1 << 16 || in->block[1] - 1 >= 1 << 16 || in->block[2] - 1 >= 1 << 16 || in->grid[0] == 0) {
-        session.unreadable++;
+        tracing.unreadable++;
         return false;
     }
     memcpy(out->details.kernel.grid, in->grid, sizeof in->grid);
@@ -119,7 +119,7 @@ static bool translate_peer_copy(struct event *out, const struct peer_copy_record
 
 static bool translate_call(struct event *out, const struct api_record *in, const struct window *window) {
     int domain = in->kind == KIND_DRIVER ? DOMAIN_DRIVER : DOMAIN_RUNTIME;
-    out->name = in->callback < MAX_CALLBACK_ID ? session.api_names[domain][in->callback] : NULL;
+    out->name = in->callback < MAX_CALLBACK_ID ? tracing.api_names[domain][in->callback] : NULL;
     if (!out->name || !begin_event(out, WIRE_LAUNCH, in->start, in->end, window)) {
         return false;
     }
@@ -142,7 +142,7 @@ static bool translate(struct event *out, const void *record, const struct window
     case KIND_RUNTIME:
         return translate_call(out, record, window);
     case KIND_DEVICE:
-        session.canaries++;
+        tracing.canaries++;
         return false;
     default:
         return false;
@@ -150,7 +150,7 @@ static bool translate(struct event *out, const void *record, const struct window
 }
 
 void translate_buffer(uint8_t *buffer, size_t used, bool awaited) {
-    struct window window = {session.began - WINDOW_MARGIN, realtime_now() + WINDOW_MARGIN, session.ended, awaited};
+    struct window window = {tracing.began - WINDOW_MARGIN, realtime_now() + WINDOW_MARGIN, tracing.ended, awaited};
     struct event events[16];
     size_t count = 0;
     void *record = NULL;
@@ -162,7 +162,7 @@ void translate_buffer(uint8_t *buffer, size_t used, bool awaited) {
         }
     }
     output_events(events, count);
-    if (result != RESULT_END_OF_BUFFER && session.flush == ORDINARY) {
-        session.unreadable++;
+    if (result != RESULT_END_OF_BUFFER && tracing.flush == ORDINARY) {
+        tracing.unreadable++;
     }
 }

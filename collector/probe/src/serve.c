@@ -163,8 +163,8 @@ static void *serve(void *unused) {
 // copies of the sockets would hide the parent's death from the agent.
 static void go_inert(void) {
     inert = true;
-    session.recording = false;
-    session.nvtx = 0;
+    tracing.recording = false;
+    tracing.nvtx = 0;
     close_once(&listener);
     for (int i = 0; i < MAX_VISITORS; i++) {
         close_once(&visitors[i].socket);

@@ -9,7 +9,7 @@
 
 #define DRAIN_TIME SECOND
 
-struct session session;
+struct tracing tracing;
 struct cupti cupti;
 
 // Kernels go on after copies and fills, and off before them: CUPTI leaks memory
@@ -93,7 +93,7 @@ static void enable_calls(void) {
         for (uint32_t callback = 1; callback < MAX_CALLBACK_ID; callback++) {
             const char *name = NULL;
             if (cupti.callback_name(domain, callback, &name) == 0 && name && launches_or_waits(name)) {
-                session.api_names[domain][callback] = name;
+                tracing.api_names[domain][callback] = name;
                 any |= switch_call(domain, callback, true) == 0;
             }
         }
@@ -107,7 +107,7 @@ static void enable_calls(void) {
 static void disable_calls(void) {
     for (int domain = DOMAIN_DRIVER; domain <= DOMAIN_RUNTIME; domain++) {
         for (uint32_t callback = 1; callback < MAX_CALLBACK_ID; callback++) {
-            if (atomic_exchange(&session.api_names[domain][callback], NULL)) {
+            if (atomic_exchange(&tracing.api_names[domain][callback], NULL)) {
                 switch_call(domain, callback, false);
             }
         }
@@ -129,7 +129,7 @@ void disable_device_work(void) {
 // send_canary makes CUPTI write a record. If that never reaches us, another
 // profiler has registered its callbacks over ours, which nothing else reveals.
 static bool send_canary(void) {
-    session.canaries = 0;
+    tracing.canaries = 0;
     bool sent = cupti.enable_and_dump && cupti.enable_and_dump(KIND_DEVICE) == 0;
     if (sent) {
         cupti.disable(KIND_DEVICE);
@@ -137,18 +137,18 @@ static bool send_canary(void) {
     return sent;
 }
 
-static void reset_session(void) {
-    session.untimed = session.unfinished = session.out_of_window = session.unreadable = 0;
-    session.foreign_buffers = session.unlinked = 0;
-    session.flush = ORDINARY;
-    session.worked_on = session.short_of_buffers = spoiled = false;
-    session.unlink_graphs = captures > 0 && cupti.version < VERSION_13_1_UPDATE_1;
-    session.began = realtime_now();
-    session.ended = INT64_MAX;
-    clock_gap = session.began - monotonic_now();
+static void reset_tracing(void) {
+    tracing.untimed = tracing.unfinished = tracing.out_of_window = tracing.unreadable = 0;
+    tracing.foreign_buffers = tracing.unlinked = 0;
+    tracing.flush = ORDINARY;
+    tracing.worked_on = tracing.short_of_buffers = spoiled = false;
+    tracing.unlink_graphs = captures > 0 && cupti.version < VERSION_13_1_UPDATE_1;
+    tracing.began = realtime_now();
+    tracing.ended = INT64_MAX;
+    clock_gap = tracing.began - monotonic_now();
 }
 
-bool session_start(bool device_only, struct text *why_not) {
+bool tracing_start(bool device_only, struct text *why_not) {
     if (!cuda_is_initialised()) { // CUPTI 13.2 crashes if it is called any earlier
         text_add(why_not, "it has not initialised CUDA");
         return false;
@@ -161,15 +161,15 @@ bool session_start(bool device_only, struct text *why_not) {
         unsubscribe();
         return false;
     }
-    reset_session();
+    reset_tracing();
     dump_open();
     cupti.set_thread_id_type(THREAD_ID_SYSTEM);
     // Each capture registers anew, since PyTorch's profiler does so too.
     bool ok = succeeded(cupti.register_callbacks(buffer_requested, buffer_completed), "take buffers", why_not);
-    session.recording = device_work_is_on = ok;
+    tracing.recording = device_work_is_on = ok;
     if ((canary_works = ok && send_canary())) {
         cupti.flush_all(0);
-        canary_works = session.canaries > 0;
+        canary_works = tracing.canaries > 0;
     }
     if (ok && !device_only) { // first, so that no work lacks its launch
         enable_calls();
@@ -178,11 +178,11 @@ bool session_start(bool device_only, struct text *why_not) {
         ok = succeeded(cupti.enable(device_kinds[i]), "trace the GPU", why_not);
     }
     if (!ok) {
-        session_release(false);
+        tracing_release(false);
         return false;
     }
     captures++;
-    session.nvtx = device_only ? 0 : captures;
+    tracing.nvtx = device_only ? 0 : captures;
     return true;
 }
 
@@ -193,39 +193,39 @@ static void count_cupti_drops(void) {
     }
 }
 
-void session_flush(void) {
+void tracing_flush(void) {
     // Forcing loses the unfinished records, but wins the pool back.
-    session.flush = atomic_exchange(&session.short_of_buffers, false) ? FORCED_FOR_BUFFERS : ORDINARY;
-    cupti.flush_all(session.flush == ORDINARY ? 0 : FLUSH_FORCED);
-    session.flush = ORDINARY;
+    tracing.flush = atomic_exchange(&tracing.short_of_buffers, false) ? FORCED_FOR_BUFFERS : ORDINARY;
+    cupti.flush_all(tracing.flush == ORDINARY ? 0 : FLUSH_FORCED);
+    tracing.flush = ORDINARY;
     count_cupti_drops();
 }
 
 static void warn_of_losses(bool lost_callbacks) {
     int unreturned = buffers_awaited();
-    spoiled = lost_callbacks || unreturned > 0 || session.foreign_buffers > 0;
-    if (spoiled || session.out_of_window > 0) {
+    spoiled = lost_callbacks || unreturned > 0 || tracing.foreign_buffers > 0;
+    if (spoiled || tracing.out_of_window > 0) {
         output_warning("capture-spoiled", "Stop the other profiler, such as the engine's /start_profile, and attach again.",
                        "another profiler seems to have used CUPTI too, so events are missing (callbacks %s, %d buffers kept, "
                        "%" PRIu64 " foreign buffers, %" PRIu64 " records timed outside the capture)",
-                       lost_callbacks ? "taken" : "not seen to be taken", unreturned, session.foreign_buffers, session.out_of_window);
+                       lost_callbacks ? "taken" : "not seen to be taken", unreturned, tracing.foreign_buffers, tracing.out_of_window);
     }
-    if (session.untimed > 0) {
+    if (tracing.untimed > 0) {
         output_warning("zero-timestamps", "CUPTI needs spare GPU memory. Leave the engine a little less, or record for a shorter time.",
-                       "%" PRIu64 " records had no timestamps and are left out", session.untimed);
+                       "%" PRIu64 " records had no timestamps and are left out", tracing.untimed);
     }
-    if (session.unfinished > 0 && !session.worked_on) { // or they are simply the newest work
+    if (tracing.unfinished > 0 && !tracing.worked_on) { // or they are simply the newest work
         output_warning("unfinished-records", "If the worker is stuck, a kernel may be waiting for another rank.",
-                       "%" PRIu64 " operations had not finished a second after the capture, and are left out", session.unfinished);
+                       "%" PRIu64 " operations had not finished a second after the capture, and are left out", tracing.unfinished);
     }
-    if (session.unreadable > 0) {
+    if (tracing.unreadable > 0) {
         output_warning("unreadable-records", "This CUPTI may be newer than the probe knows; --engine-url does not depend on it.",
-                       "%" PRIu64 " records or buffers of CUPTI version %u made no sense, and are left out", session.unreadable, cupti.version);
+                       "%" PRIu64 " records or buffers of CUPTI version %u made no sense, and are left out", tracing.unreadable, cupti.version);
     }
-    if (session.unlinked > 0) {
+    if (tracing.unlinked > 0) {
         output_warning("graph-launches-unlinked", "CUDA 13.1 Update 1 fixes this. Before that, only a worker's first capture has the links.",
                        "%" PRIu64 " graph nodes are timed but not linked to their launch, which this CUPTI gets wrong after a first capture",
-                       session.unlinked);
+                       tracing.unlinked);
     }
     int64_t step = realtime_now() - monotonic_now() - clock_gap;
     if (llabs(step) > 50 * MILLISECOND) { // less could be this thread waiting between the two readings
@@ -234,11 +234,11 @@ static void warn_of_losses(bool lost_callbacks) {
     }
 }
 
-// session_finish collects what the capture has still to deliver.
-void session_finish(void (*while_waiting)(void)) {
-    session.nvtx = 0;
+// tracing_finish collects what the capture has still to deliver.
+void tracing_finish(void (*while_waiting)(void)) {
+    tracing.nvtx = 0;
     bool canary_sent = canary_works && send_canary();
-    session.ended = realtime_now();
+    tracing.ended = realtime_now();
     // Older CUPTI can deadlock here. There, tracing runs on until it is finalized.
     if (cupti.version >= VERSION_13_0_UPDATE_1) {
         disable_device_work();
@@ -247,15 +247,15 @@ void session_finish(void (*while_waiting)(void)) {
     for (int64_t deadline = monotonic_now() + DRAIN_TIME; cupti.flush_all(0) == 0 && buffers_awaited() > 0 && monotonic_now() < deadline;) {
         while_waiting();
     }
-    session.flush = FORCED_AT_END;
+    tracing.flush = FORCED_AT_END;
     cupti.flush_all(FLUSH_FORCED);
     count_cupti_drops();
-    session.recording = false;
-    warn_of_losses(canary_sent && session.canaries == 0);
+    tracing.recording = false;
+    warn_of_losses(canary_sent && tracing.canaries == 0);
 }
 
-void session_release(bool process_is_exiting) {
-    session.recording = false;
+void tracing_release(bool process_is_exiting) {
+    tracing.recording = false;
     if (process_is_exiting) {
         return;
     }
