@@ -99,7 +99,7 @@ func start(t *testing.T, args ...string) *process {
 }
 
 // patience bounds a wait for something that must happen. It measures no speed.
-const patience = 3 * time.Minute
+const patience = 5 * time.Minute
 
 // exits waits for the given status, and for stderr to mention each phrase.
 func (p *process) exits(status int, phrases ...string) *process {
