@@ -72,10 +72,11 @@ func (p *Profile) prepare(deviceOnly bool) ([]byte, error) {
 	}
 	// A folder of its own keeps this profile apart from any other.
 	folder := cmp.Or(p.engine.ProfileFolder, "/tmp") + "/kernelight-" + strings.ToLower(rand.Text())
-	p.folder, p.ours = watchFolder(folder), true
+	watched := folder
 	if p.engine.ProfileFolder == "" {
-		p.folder = watchFolder(seenBy(p.launcher.pid, folder))
+		watched = seenBy(p.launcher.pid, folder)
 	}
+	p.folder, p.ours = watchFolder(watched), true
 	activities := []string{"CPU", "GPU"}
 	if deviceOnly {
 		activities = activities[1:]
@@ -151,8 +152,9 @@ func (p *Profile) deliver(ctx context.Context, reader *trace.Reader, sink Sink) 
 	for _, w := range workers {
 		ids[w.ID], query.Workers = sink.NewWorkerID(), append(query.Workers, w.ID)
 	}
+	role, arguments, version := p.launcher.role(), maskSecrets(p.launcher.arguments), installedVersion(p.launcher.pid, p.kind)
 	for _, w := range workers {
-		w.ID, w.Engine, w.Role, w.Arguments = ids[w.ID], p.kind, p.launcher.role(), maskSecrets(p.launcher.arguments)
+		w.ID, w.Engine, w.Role, w.Arguments = ids[w.ID], p.kind, role, arguments
 		if w.SharesProcessWith.Known() {
 			w.SharesProcessWith = trace.Some(int64(ids[int32(w.SharesProcessWith.Or(0))]))
 		}
@@ -160,7 +162,7 @@ func (p *Profile) deliver(ctx context.Context, reader *trace.Reader, sink Sink) 
 			w.Host, _ = os.Hostname() // stays unknown on failure
 		}
 		w.Versions = maps.Clone(w.Versions)
-		setVersion(&w, p.kind, installedVersion(p.launcher.pid, p.kind))
+		setVersion(&w, p.kind, version)
 		sink.SetWorker(w)
 	}
 	for _, warning := range reader.Warnings() {

@@ -149,8 +149,7 @@ func TestAFrozenWorkerCannotHoldUpACapture(t *testing.T) {
 	s := serve(t, 2).load()
 	client, path := s.recording()
 	testenv.Must(t, syscall.Kill(children(s.Process.Pid)[0], syscall.SIGSTOP))
-	testenv.Must(t, client.Process.Signal(syscall.SIGINT))
-	client.exits(0, "does not answer")
+	client.interrupt().exits(0, "does not answer")
 	checkBothRanks(t, path, "worker-lost")
 }
 
@@ -181,8 +180,7 @@ func TestOnlyTheWorkersUserOrRootMayAttach(t *testing.T) {
 	folder := filepath.Join(filepath.Dir(binary), "open-to-all")
 	testenv.Must(t, os.MkdirAll(folder, 0o777))
 	testenv.Must(t, os.Chmod(folder, 0o777))
-	engine := asUser(t, owner, "serve", "--port", "0")
-	eventually(t, "the engine is ready", func() bool { return readyLine.MatchString(engine.stderr.String()) })
+	engine := asUser(t, owner, "serve", "--port", "0").ready()
 
 	for uid, status := range map[uint32]int{0: 0, owner: 0, stranger: 1} {
 		path := filepath.Join(folder, engine.pid()+"-"+strconv.Itoa(int(uid)))

@@ -26,8 +26,12 @@ var readyLine = regexp.MustCompile(`engine ready address=(127\.0\.0\.1:\d+)`)
 
 func serve(t *testing.T, ranks int) server {
 	t.Helper()
-	p := start(t, "serve", "--port", "0", "--tp", strconv.Itoa(ranks))
-	eventually(t, "the engine is ready", func() bool { return readyLine.MatchString(p.stderr.String()) })
+	return start(t, "serve", "--port", "0", "--tp", strconv.Itoa(ranks)).ready()
+}
+
+func (p *process) ready() server {
+	p.t.Helper()
+	eventually(p.t, "the engine is ready", func() bool { return readyLine.MatchString(p.stderr.String()) })
 	return server{p, "http://" + readyLine.FindStringSubmatch(p.stderr.String())[1]}
 }
 
@@ -111,8 +115,7 @@ func TestStreamedAndWholeAnswersAgreeOnAnyNumberOfRanks(t *testing.T) {
 }
 
 func TestAHangUpStaysIgnoredUnderNohup(t *testing.T) {
-	p := startCommand(t, exec.Command("nohup", binary, "serve", "--port", "0"))
-	eventually(t, "the engine is ready", func() bool { return readyLine.MatchString(p.stderr.String()) })
+	p := startCommand(t, exec.Command("nohup", binary, "serve", "--port", "0")).ready()
 	status, err := os.ReadFile("/proc/" + p.pid() + "/status")
 	if err != nil || !regexp.MustCompile(`SigIgn:\s*\w*[13579bdf]\n`).Match(status) { // the lowest bit is SIGHUP
 		t.Errorf("%v\n%s", err, status)

@@ -56,10 +56,11 @@ func listFolder(folder string, skip func(reason string)) (found []input, err err
 	var list func(subfolder string) error
 	list = func(subfolder string) error {
 		here := filepath.Join(folder, subfolder)
-		if visited[canonical(here)] {
+		resolved := canonical(here)
+		if visited[resolved] {
 			return nil
 		}
-		visited[canonical(here)] = true
+		visited[resolved] = true
 		entries, err := os.ReadDir(here)
 		for _, entry := range entries {
 			name, path := filepath.Join(subfolder, entry.Name()), filepath.Join(here, entry.Name())

@@ -27,8 +27,10 @@ func Demangle(name string) string {
 	return name
 }
 
+var dropAnonymousNamespaces = strings.NewReplacer("(anonymous namespace)::", "", "<unnamed>::", "")
+
 func parse(name string) parsed {
-	name = strings.NewReplacer("(anonymous namespace)::", "", "<unnamed>::", "").Replace(Demangle(name))
+	name = dropAnonymousNamespaces.Replace(Demangle(name))
 	var outside, inside strings.Builder
 	angles, brackets := 0, 0 // inside brackets, < and > are operators
 	for i := range len(name) {
