@@ -17,6 +17,8 @@ type probeHello struct {
 	Driver      int               `json:"cuda_driver"`
 	Runtime     int               `json:"cuda_runtime"`
 	NCCL        int               `json:"nccl"`
+	// CUPTIMissing says why a capture would find no CUPTI. An older probe does not look.
+	CUPTIMissing *string `json:"cupti_missing"`
 }
 
 type device struct {
@@ -26,7 +28,7 @@ type device struct {
 }
 
 func (h *probeHello) describe(p *Process) {
-	p.devices = h.Devices
+	p.probe = h
 	// With several, only the records can say which it works on.
 	active := func(d device) bool { return d.Active }
 	if first := slices.IndexFunc(h.Devices, active); first >= 0 && !slices.ContainsFunc(h.Devices[first+1:], active) {
@@ -47,8 +49,8 @@ func (p *Process) onDevice(w trace.Worker, number int64) trace.Worker {
 	if p.Via == "probe" {
 		w.DeviceType, w.DeviceName, w.DeviceUUID = "gpu", "", ""
 	}
-	if number >= 0 && number < int64(len(p.devices)) {
-		w.DeviceName, w.DeviceUUID = p.devices[number].Name, p.devices[number].UUID
+	if p.probe != nil && number >= 0 && number < int64(len(p.probe.Devices)) {
+		w.DeviceName, w.DeviceUUID = p.probe.Devices[number].Name, p.probe.Devices[number].UUID
 	}
 	return w
 }

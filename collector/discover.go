@@ -4,11 +4,11 @@ package collector
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
-	"maps"
 	"os"
-	"regexp"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/kernelight/kernelight/collector/internal/wire"
@@ -19,6 +19,9 @@ import (
 type Process struct {
 	Worker    trace.Worker `json:"worker"`
 	Container string       `json:"container,omitempty"`
+	// HostPID and ContainerPID are set, where known, for a process that has both.
+	HostPID      int `json:"host_pid,omitempty"`
+	ContainerPID int `json:"container_pid,omitempty"`
 	// Via is how Attach would get in: "recorder" or "probe". It is empty if it
 	// cannot, and Obstacle says why.
 	Via      string `json:"via,omitempty"`
@@ -27,92 +30,169 @@ type Process struct {
 	// EngineURL is set if the worker's engine offers its own profiler there.
 	EngineURL string `json:"engine_url,omitempty"`
 
-	address string
-	devices []device // by number, if the probe has listed them
+	socket    socket
+	launcher  launcher
+	probe     *probeHello
+	forbidden bool // the obstacle is our lack of rights
 }
 
 // String names the process in a message.
 func (p Process) String() string {
-	if p.Worker.Rank.Known() {
+	switch {
+	case !p.Worker.PID.Known():
+		return "a worker"
+	case p.Worker.Rank.Known():
 		return fmt.Sprintf("pid %s (rank %s)", p.Worker.PID, p.Worker.Rank)
 	}
 	return "pid " + p.Worker.PID.String()
 }
 
-var workerAddress = regexp.MustCompile(`(?m) (` + regexp.QuoteMeta(wire.AddressPrefix) + `\w+)$`)
+func (p Process) pid() int { return int(p.Worker.PID.Or(0)) }
 
 // Discover lists the workers among the given processes and their descendants,
-// or with no pids every worker in this network and pid namespace. A pid with
-// no worker is an error.
+// or with no pids every worker in sight. A pid with no worker is an error.
 func Discover(ctx context.Context, pids []int) ([]Process, error) {
-	if wire.Supported != nil {
-		return nil, wire.Supported
-	}
-	sockets, err := os.ReadFile("/proc/net/unix")
-	if err != nil {
-		return nil, fmt.Errorf("cannot look for workers: %w", err)
-	}
-	addresses := map[string]bool{} // each open connection repeats its listener's name
-	for _, match := range workerAddress.FindAllSubmatch(sockets, -1) {
-		addresses[string(match[1])] = true
-	}
+	return Scope{PIDs: pids}.Discover(ctx)
+}
 
-	var mu sync.Mutex
-	byPID, matched := map[int][]Process{}, map[int]bool{}
-	chosen := func(pid int) bool {
-		roots := slices.DeleteFunc(lineage(pid), func(pid int) bool { return !slices.Contains(pids, pid) })
-		mu.Lock()
-		defer mu.Unlock()
-		for _, root := range roots {
-			matched[root] = true
-		}
-		return len(pids) == 0 || len(roots) > 0
+// Discover lists the workers in the scope.
+func (s Scope) Discover(ctx context.Context) ([]Process, error) {
+	seen, err := look(ctx)
+	if err != nil {
+		return nil, err
 	}
-	var group sync.WaitGroup
-	for address := range addresses {
-		group.Go(func() {
-			link, err := dial(ctx, address)
-			if err != nil { // it has just exited, or is in another pid namespace
-				return
-			}
-			defer link.Close()
-			if chosen(link.pid) {
-				process := greet(link, address)
-				mu.Lock()
-				defer mu.Unlock()
-				byPID[link.pid] = append(byPID[link.pid], process)
-			}
-		})
+	defer seen.hangUp()
+	chosen, err := s.choose(seen)
+	if err != nil {
+		return nil, err
 	}
-	group.Wait()
-	for _, pid := range titledWorkers() {
-		if byPID[pid] == nil && chosen(pid) {
-			byPID[pid] = []Process{unprepared(pid)}
-		}
+	found := seen.describe(chosen)
+	if len(s.PIDs) == 0 && !s.OwnContainer {
+		found = append(found, seen.outOfReach(found)...)
 	}
-	found := slices.Concat(slices.Collect(maps.Values(byPID))...)
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	if i := slices.IndexFunc(pids, func(pid int) bool { return !matched[pid] }); i >= 0 {
-		return nil, whyNoWorker(pids[i])
+	for i := range found {
+		if p := &found[i]; p.ContainerPID == 0 && s.HostPIDs[p.pid()] != 0 && s.HostPIDs[p.pid()] != p.pid() {
+			p.HostPID, p.ContainerPID = s.HostPIDs[p.pid()], p.pid()
+		}
 	}
+	nameReplicas(found, s.Name)
 	slices.SortFunc(found, func(a, b Process) int {
 		x, y := a.Worker, b.Worker
 		return cmp.Or(cmp.Compare(x.Role, y.Role), cmp.Compare(x.Replica, y.Replica),
-			cmp.Compare(x.Rank.Or(-1), y.Rank.Or(-1)), cmp.Compare(x.PID.Or(0), y.PID.Or(0)))
+			cmp.Compare(x.Rank.Or(-1), y.Rank.Or(-1)), cmp.Compare(a.pid(), b.pid()))
 	})
 	return found, nil
 }
 
-func greet(link *link, address string) Process {
+// sighting is what can be seen of this machine's workers before any is greeted.
+type sighting struct {
+	links     map[socket]*link
+	titled    []int    // engines' workers that answer on no socket
+	forbidden []socket // in networks that we may not enter
+	strangers int      // in our network, but with pids that we cannot see
+}
+
+func look(ctx context.Context) (*sighting, error) {
+	if wire.Supported != nil {
+		return nil, wire.Supported
+	}
+	sockets, err := workerSockets()
+	if err != nil {
+		return nil, err
+	}
+	s := &sighting{links: map[socket]*link{}}
+	for _, at := range sockets {
+		switch link, err := dial(ctx, at); { // any other error means that it has just exited
+		case err == nil:
+			s.links[at] = link
+		case errors.Is(err, errOtherNetwork):
+			s.forbidden = append(s.forbidden, at)
+		case errors.Is(err, errOtherPIDs):
+			s.strangers++
+		}
+	}
+	answering := s.pids()
+	s.titled = slices.DeleteFunc(titledWorkers(), func(pid int) bool { return slices.Contains(answering, pid) })
+	return s, nil
+}
+
+func (s *sighting) pids() []int {
+	pids := slices.Clone(s.titled)
+	for _, link := range s.links {
+		pids = append(pids, link.pid)
+	}
+	return pids
+}
+
+func (s *sighting) hangUp() {
+	for _, link := range s.links {
+		_ = link.Close() // nothing was written
+	}
+}
+
+func (s *sighting) describe(chosen []int) (found []Process) {
+	var mu sync.Mutex
+	var group sync.WaitGroup
+	for at, link := range s.links {
+		if slices.Contains(chosen, link.pid) {
+			group.Go(func() {
+				process := greet(link, at)
+				mu.Lock()
+				defer mu.Unlock()
+				found = append(found, process)
+			})
+		}
+	}
+	group.Wait()
+	for _, pid := range s.titled {
+		if !slices.Contains(chosen, pid) {
+			continue
+		}
+		process := unprepared(pid)
+		if s.isForbidden(pid) {
+			process.Obstacle, process.forbidden = behindNetwork(pid), true
+		}
+		found = append(found, process)
+	}
+	return found
+}
+
+func (s *sighting) isForbidden(pid int) bool {
+	return slices.ContainsFunc(s.forbidden, func(at socket) bool { return at.sharesNetworkWith(pid) })
+}
+
+// outOfReach stands for the workers of which only a socket's name can be seen.
+func (s *sighting) outOfReach(known []Process) (others []Process) {
+	for _, at := range s.forbidden {
+		if !slices.ContainsFunc(known, func(p Process) bool { return at.sharesNetworkWith(p.pid()) }) {
+			host, _ := os.Hostname() // stays unknown on failure
+			others = append(others, Process{
+				Worker: trace.Worker{Host: host}, Container: containerOf(at.neighbour), Obstacle: behindNetwork(at.neighbour), forbidden: true,
+			})
+		}
+	}
+	return others
+}
+
+func behindNetwork(pid int) string {
+	if container := containerOf(pid); container != "" {
+		return fmt.Sprintf("only root can reach into its container from outside; pass --container %s, or --sudo", container)
+	}
+	return "it has a network namespace of its own, which only root may enter; pass --sudo"
+}
+
+func greet(link *link, at socket) Process {
 	greeting, err := link.readHello()
 	process := newProcess(link.pid, greeting.worker())
-	process.address, process.Via, process.Busy = address, "recorder", greeting.Busy
+	process.socket, process.Via, process.Busy = at, "recorder", greeting.Busy
 	switch {
 	case err != nil:
 		process.place(nil)
 		process.Via, process.Obstacle = "", err.Error()
+		process.forbidden = strings.HasPrefix(process.Obstacle, "permission denied")
 	case greeting.Probe != nil:
 		process.Via = "probe"
 		process.place(greeting.Probe.Environment)
@@ -126,7 +206,9 @@ func unprepared(pid int) Process {
 	process := newProcess(pid, trace.Worker{})
 	process.place(nil)
 	process.Obstacle = "it was not launched with `kernelight run`"
-	if process.EngineURL != "" {
+	if v := vendorOf(pid); v.isForeign() {
+		process.Obstacle = v.cannotProbe() + "; use --engine-url " + cmp.Or(process.EngineURL, "URL")
+	} else if process.EngineURL != "" {
 		process.Obstacle += "; use --engine-url " + process.EngineURL
 	}
 	return process
@@ -135,12 +217,10 @@ func unprepared(pid int) Process {
 func newProcess(pid int, worker trace.Worker) Process {
 	worker.PID, worker.Arguments = trace.Some(int64(pid)), maskSecrets(commandLine(pid))
 	worker.Host, _ = os.Hostname() // stays unknown on failure
-	return Process{Worker: worker, Container: containerOf(pid)}
-}
-
-func whyNoWorker(pid int) error {
-	if _, ok := parentOf(pid); !ok {
-		return fmt.Errorf("there is no process %d", pid)
+	worker.Container = containerOf(pid)
+	process := Process{Worker: worker, Container: worker.Container}
+	if inner := innerPID(pid); inner != 0 {
+		process.HostPID, process.ContainerPID = pid, inner
 	}
-	return fmt.Errorf("process %d is not a worker, nor is any of its descendants; a CUDA program becomes one when it is launched with `kernelight run`", pid)
+	return process
 }

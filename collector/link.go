@@ -21,7 +21,11 @@ const (
 	probeStopTimeout  = 10 * time.Second
 )
 
-var errSilent = errors.New("it does not answer; it may be stopped or hung")
+var (
+	errSilent       = errors.New("it does not answer; it may be stopped or hung")
+	errOtherPIDs    = errors.New("it is in another pid namespace")
+	errOtherNetwork = errors.New("it is in another network namespace")
+)
 
 // link is a connection to a worker.
 type link struct {
@@ -29,14 +33,21 @@ type link struct {
 	pid int // from the kernel, not from the worker's word
 }
 
-func dial(ctx context.Context, address string) (*link, error) {
-	conn, err := new(net.Dialer).DialContext(ctx, "unix", address)
+func dial(ctx context.Context, at socket) (*link, error) {
+	var conn net.Conn
+	err := inNetworkOf(at.neighbour, func() (err error) {
+		conn, err = new(net.Dialer).DialContext(ctx, "unix", at.name)
+		return err
+	})
+	if errors.Is(err, errOtherNetwork) {
+		return nil, err
+	}
 	if err != nil {
 		return nil, errors.New("it has exited")
 	}
 	l := &link{UnixConn: conn.(*net.UnixConn)}
 	if l.pid, _, err = wire.Peer(l.UnixConn); err == nil && l.pid == 0 {
-		err = errors.New("it is in another pid namespace")
+		err = errOtherPIDs
 	}
 	if err != nil {
 		return nil, errors.Join(err, conn.Close())

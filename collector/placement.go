@@ -61,7 +61,8 @@ func (p *Process) place(environment map[string]string) {
 	pid := int(p.Worker.PID.Or(0))
 	t, l := titleOf(pid), launcherOf(pid)
 	placeWorker(&p.Worker, t, l, environment)
-	p.EngineURL = l.profileURL()
+	p.EngineURL, p.launcher = l.profileURL(), l
+	p.Worker.Replica = cmp.Or(l.rendezvous(), torchRendezvous(environment))
 	if p.Worker.Engine != "" {
 		setVersion(&p.Worker, p.Worker.Engine, installedVersion(pid, p.Worker.Engine))
 	}

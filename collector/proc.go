@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -84,15 +83,4 @@ func commandLine(pid int) []string {
 		return nil
 	}
 	return strings.Split(line, "\x00")
-}
-
-var containerID = regexp.MustCompile(`\b[0-9a-f]{64}\b`)
-
-// containerOf returns the short id that Docker, Podman and containerd put in a cgroup's path.
-func containerOf(pid int) string {
-	const shortLength = 12
-	if id := containerID.Find(procFile(pid, "cgroup")); id != nil {
-		return string(id[:shortLength])
-	}
-	return ""
 }

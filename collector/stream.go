@@ -44,7 +44,7 @@ func Attach(ctx context.Context, process Process, deviceOnly bool) (*Stream, err
 	if process.Obstacle != "" {
 		return nil, errors.New(process.Obstacle)
 	}
-	l, err := dial(ctx, process.address)
+	l, err := dial(ctx, process.socket)
 	if err != nil {
 		return nil, err
 	}

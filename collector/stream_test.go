@@ -161,7 +161,7 @@ func TestAWorkerThatClosesHandsOverItsLastEvents(t *testing.T) {
 
 func TestAnotherProtocolVersionIsRefused(t *testing.T) {
 	_, process := startWorker(t)
-	l, err := dial(t.Context(), process.address)
+	l, err := dial(t.Context(), process.socket)
 	testenv.Must(t, err)
 	defer l.Close()
 	_, err = l.readHello()

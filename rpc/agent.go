@@ -4,13 +4,16 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"net"
 	"sync"
+	"time"
 
 	"github.com/apache/arrow/go/v17/arrow/flight"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/status"
 
 	"github.com/kernelight/kernelight/collector"
@@ -20,18 +23,42 @@ import (
 // Serve is the agent. It serves one client, until that hangs up or ctx ends.
 // It then ends its captures, and returns.
 func Serve(ctx context.Context, in io.ReadCloser, out io.WriteCloser) error {
+	return serve(ctx, pipe.New(in, out).Listener())
+}
+
+// ServeSent is Serve for an agent that Connect has sent across some hops. It
+// first prints the marker that Connect waits for. A link can die without
+// closing, so it also gives up on a client that stops answering.
+func ServeSent(ctx context.Context, in io.ReadCloser, out io.WriteCloser, marker string) error {
+	if _, err := fmt.Fprintln(out, marker); err != nil {
+		return err
+	}
+	return serve(ctx, pipe.New(in, out).Listener(), grpc.KeepaliveParams(keepalive.ServerParameters{Time: 5 * time.Second, Timeout: silenceLimit}))
+}
+
+// ServeSocket is the agent for any number of Flight clients, on a Unix socket
+// that only its user can open. It calls ready once that is there.
+func ServeSocket(ctx context.Context, path string, ready func()) error {
+	listener, err := listenPrivately(ctx, path)
+	if err != nil {
+		return err
+	}
+	defer listener.Close()
+	ready()
+	return serve(ctx, listener)
+}
+
+func serve(ctx context.Context, listener net.Listener, options ...grpc.ServerOption) error {
 	ctx, cancel := context.WithCancel(ctx)
 	a := &agent{lifetime: ctx}
-	server := grpc.NewServer()
+	server := grpc.NewServer(options...)
 	flight.RegisterFlightServiceServer(server, a)
-	conn := pipe.New(in, out)
 	failed := make(chan error, 1)
-	go func() { failed <- server.Serve(conn.Listener()) }()
+	go func() { failed <- server.Serve(listener) }()
 
 	var err error
 	select {
 	case <-ctx.Done():
-	case <-conn.Closed():
 	case err = <-failed:
 	}
 	cancel()
@@ -55,6 +82,8 @@ func (a *agent) ListActions(_ *flight.Empty, stream flight.FlightService_ListAct
 		stream.Send(&flight.ActionType{Type: actionWorkers, Description: "List the workers, as JSON"}),
 		stream.Send(&flight.ActionType{Type: actionStop, Description: "End the capture with this id early"}),
 		stream.Send(&flight.ActionType{Type: actionStopEngine, Description: "Stop an engine's profiler that a lost agent left running"}),
+		stream.Send(&flight.ActionType{Type: actionClock, Description: "Read this host's clock"}),
+		stream.Send(&flight.ActionType{Type: actionExamine, Description: "Check what a capture needs"}),
 	)
 }
 
@@ -71,22 +100,31 @@ func (a *agent) DoAction(action *flight.Action, stream flight.FlightService_DoAc
 			return status.Errorf(codes.InvalidArgument, "malformed request: %v", err)
 		}
 		return forUser(engine.StopProfile(stream.Context()))
-	case actionWorkers:
-		var request workersRequest
-		if err := json.Unmarshal(action.Body, &request); err != nil && len(action.Body) > 0 {
+	case actionClock:
+		return reply(stream, clockReply{time.Now().UnixNano()})
+	case actionWorkers, actionExamine:
+		var scope collector.Scope
+		if err := json.Unmarshal(action.Body, &scope); err != nil && len(action.Body) > 0 {
 			return status.Errorf(codes.InvalidArgument, "malformed request: %v", err)
 		}
-		workers, err := collector.Discover(stream.Context(), request.PIDs)
+		if action.Type == actionExamine {
+			return reply(stream, examineReply{scope.Examine(stream.Context())})
+		}
+		workers, err := scope.Discover(stream.Context())
 		if err != nil {
 			return forUser(err)
 		}
-		body, err := json.Marshal(workersReply{append([]collector.Process{}, workers...)})
-		if err != nil {
-			return err
-		}
-		return stream.Send(&flight.Result{Body: body})
+		return reply(stream, workersReply{append([]collector.Process{}, workers...)})
 	}
 	return status.Errorf(codes.Unimplemented, "the agent has no action %q", action.Type)
+}
+
+func reply(stream flight.FlightService_DoActionServer, result any) error {
+	body, err := json.Marshal(result)
+	if err != nil {
+		return err
+	}
+	return stream.Send(&flight.Result{Body: body})
 }
 
 func (a *agent) DoGet(raw *flight.Ticket, stream flight.FlightService_DoGetServer) error {
@@ -118,7 +156,7 @@ func (a *agent) DoGet(raw *flight.Ticket, stream flight.FlightService_DoGetServe
 		finished <- forUser(run(window))
 	}()
 	defer f.close()
-	return relay(f, stream, finished)
+	return relay(f, stream, t.Compress, finished)
 }
 
 // forUser marks an error whose text the client should show as it is.

@@ -33,12 +33,12 @@ func startCapture(ctx context.Context, t ticket, f *funnel) (capture, error) {
 }
 
 func attachAll(ctx context.Context, t ticket, f *funnel) (capture, error) {
-	processes, err := collector.Discover(ctx, t.PIDs)
+	processes, err := t.Discover(ctx)
 	if err != nil {
 		return nil, err
 	}
 	if len(processes) == 0 {
-		return nil, errors.New("no workers found; launch one with `kernelight run -- COMMAND`, or record through the engine with --engine-url")
+		return nil, errors.New(explanation(t.NoWorkers(ctx)))
 	}
 	streams, errs := make([]*collector.Stream, len(processes)), make([]error, len(processes))
 	var group sync.WaitGroup
@@ -90,11 +90,15 @@ func read(ctx, window context.Context, process collector.Process, stream *collec
 }
 
 // relay sends what gathers in the funnel, until the capture has finished.
-func relay(f *funnel, stream flight.DataStreamWriter, finished <-chan error) error {
+func relay(f *funnel, stream flight.DataStreamWriter, compress bool, finished <-chan error) error {
 	batch := new(trace.Batch)
 	empty := batch.Record()
 	defer empty.Release()
-	writer := flight.NewRecordWriter(stream, ipc.WithSchema(empty.Schema()))
+	options := []ipc.Option{ipc.WithSchema(empty.Schema())}
+	if compress {
+		options = append(options, ipc.WithLZ4())
+	}
+	writer := flight.NewRecordWriter(stream, options...)
 	ticker := time.NewTicker(sendInterval)
 	defer ticker.Stop()
 	var outcome error

@@ -15,29 +15,39 @@ const (
 	actionWorkers    = "workers"
 	actionStop       = "stop"
 	actionStopEngine = "stop-engine"
+	actionClock      = "clock"
+	actionExamine    = "examine"
 
 	// The agent sends a batch this often, even an empty one, so silence means trouble.
 	sendInterval = 100 * time.Millisecond
 
 	maxMessageSize = 64 << 20 // gRPC's own limit of 4 MB is too small for a batch
-	windowSize     = 32 << 20 // rides out the client's pauses to write a segment
+	// What may be in flight rides out the client's pauses to write a segment. Its links share it.
+	windowSize      = 32 << 20
+	leastWindowSize = 1 << 20
 )
 
-// workersRequest is the body of the workers action.
-type workersRequest struct {
-	PIDs []int `json:"pids,omitempty"`
+// clockReply is the result of the clock action.
+type clockReply struct {
+	NowNS int64 `json:"now_ns"`
 }
 
-// workersReply is its result.
+// examineReply is the result of the examine action, whose body is a collector.Scope.
+type examineReply struct {
+	Checks []collector.Check `json:"checks"`
+}
+
+// workersReply is the result of the workers action, whose body is one too.
 type workersReply struct {
 	Workers []collector.Process `json:"workers"`
 }
 
 // ticket asks DoGet for a capture.
 type ticket struct {
-	workersRequest
+	collector.Scope
 	DurationNS time.Duration `json:"duration_ns"`
 	DeviceOnly bool          `json:"device_only,omitempty"`
+	Compress   bool          `json:"compress,omitempty"` // with LZ4, for a link over a network
 	// Engine records through that engine's own profiler, instead of attaching.
 	Engine *collector.Engine `json:"engine,omitempty"`
 	// ID is the body of the stop action that ends this capture early.

@@ -2,26 +2,24 @@ package rpc
 
 import (
 	"context"
-	"crypto/rand"
-	"encoding/json"
 	"errors"
-	"fmt"
-	"io"
 	"regexp"
+	"slices"
+	"sync"
+	"sync/atomic"
 	"time"
 
-	"github.com/apache/arrow/go/v17/arrow/flight"
-
 	"github.com/kernelight/kernelight/collector"
+	"github.com/kernelight/kernelight/rpc/internal/clock"
 	"github.com/kernelight/kernelight/trace"
-	"github.com/kernelight/kernelight/trace/kernelname"
 )
 
-// flushInterval bounds what a killed capture loses.
-const flushInterval = time.Second
-
-// startTime is how much longer the agent may take over its first word: profilers start slowly.
-const startTime = time.Minute
+const (
+	// flushInterval bounds what a killed capture loses.
+	flushInterval = time.Second
+	// stragglerTime is how long hosts that have begun wait for the rest.
+	stragglerTime = 10 * time.Second
+)
 
 // RecordOptions says what to record.
 type RecordOptions struct {
@@ -37,6 +35,7 @@ type RecordOptions struct {
 	// Adjust, if set, may correct what is known of each worker.
 	Adjust func(*trace.Worker)
 	// Progress, if set, is called several times a second, first when recording has begun.
+	// No two calls of it or of Adjust overlap.
 	Progress func(Progress)
 }
 
@@ -47,122 +46,148 @@ type Progress struct {
 	Dropped int64
 	Elapsed time.Duration
 	Status  string // what the capture is waiting for, if anything
+	Agents  int    // that have begun
 }
 
 // Record captures workers into a trace, which the caller then closes. Ending
 // ctx ends the capture early and is no error. If the result counts any
 // workers, the trace holds what arrived, even when there is an error too.
 func (c *Client) Record(ctx context.Context, w *trace.Writer, options RecordOptions) (Progress, error) {
-	// The call must outlive ctx, to take what the workers still hold.
-	call, hangUp := context.WithCancelCause(context.WithoutCancel(ctx))
-	defer hangUp(nil)
-	var watch watchdog
-	watch.allow(startTime)
-	go watch.run(call, func() { hangUp(errSilent) })
-
-	id := rand.Text()
-	reader, err := c.openCapture(call, ticket{
-		workersRequest: workersRequest{options.PIDs}, DurationNS: options.Duration, DeviceOnly: options.DeviceOnly, Engine: options.Engine, ID: id,
-	})
-	if err != nil {
-		return Progress{}, c.explain(call, err)
-	}
-	defer reader.Release()
-	// If the agent is gone, the capture ends by itself.
-	defer context.AfterFunc(ctx, func() { _ = c.act(call, actionStop, []byte(id)) })()
-
-	r := receiver{writer: w, adjust: options.Adjust, dropped: map[int32]int64{}, began: time.Now()}
-	if len(options.Collectives) > 0 {
-		r.classifier = kernelname.NewClassifier(options.Collectives...)
-	}
-	for reader.Next() {
-		watch.pause() // a slow disk is not the agent's silence
-		if err := r.take(reader); err != nil {
-			return r.Progress, err
-		}
-		if options.Progress != nil {
-			options.Progress(r.Progress)
-		}
-		watch.allow(0)
-	}
-	if err = reader.Err(); err != nil {
-		err = c.explain(call, err)
-		w.Warn(trace.Warning{ID: "capture-cut-short", Message: fmt.Sprintf("the capture broke off after %.1f s: %v", r.Elapsed.Seconds(), err)})
-	}
-	return r.Progress, err
+	return Cluster{{Client: c}}.Record(ctx, w, options)
 }
 
-func (c *Client) openCapture(ctx context.Context, t ticket) (*flight.Reader, error) {
-	body, err := json.Marshal(t)
-	if err != nil {
-		return nil, err
+// Record is Client.Record for all links at once, over the same window and on
+// this machine's clock. A link that fails leaves a warning in the trace, and is
+// an error only if all do.
+func (c Cluster) Record(ctx context.Context, w *trace.Writer, options RecordOptions) (Progress, error) {
+	r := &recording{RecordOptions: options, writer: w, shared: len(c) > 1}
+	var group sync.WaitGroup
+	for _, link := range c {
+		source := &receiver{recording: r, client: link.Client, err: link.Err(), settled: make(chan struct{}), workers: map[int32]trace.Worker{}}
+		r.sources = append(r.sources, source)
 	}
-	stream, err := c.flight.DoGet(ctx, &flight.Ticket{Ticket: body})
-	if err != nil {
-		return nil, err
+	r.alignClocks(ctx)
+	if err := ctx.Err(); err != nil {
+		return Progress{}, err
 	}
-	return flight.NewRecordReader(stream)
+
+	// The calls must outlive ctx, to take what the workers still hold.
+	var calls, window context.Context
+	calls, r.abort = context.WithCancelCause(context.WithoutCancel(ctx))
+	defer r.abort(nil)
+	window, closeWindow := context.WithCancel(ctx)
+	defer closeWindow()
+	begun := make(chan struct{}, len(c))
+	for _, source := range r.sources {
+		group.Go(func() { source.run(calls, window, begun) })
+	}
+	var timing sync.WaitGroup
+	if r.shared {
+		timing.Go(func() { r.timeWindow(window, begun); closeWindow() })
+	}
+	group.Wait()
+	closeWindow()
+	timing.Wait()
+	if err := context.Cause(calls); err != nil {
+		return r.progress, err
+	}
+	return r.progress, r.outcome()
 }
 
-// act runs an action that has no result.
-func (c *Client) act(ctx context.Context, action string, body []byte) error {
-	results, err := c.flight.DoAction(ctx, &flight.Action{Type: action, Body: body})
-	if err == nil {
-		_, err = results.Recv()
+// recording joins the links' streams in one trace.
+type recording struct {
+	RecordOptions
+	writer  *trace.Writer
+	sources []*receiver
+	abort   context.CancelCauseFunc
+	// shared is set if we time the window. A lone agent times its own.
+	shared  bool
+	opened  atomic.Pointer[time.Time] // the window's start
+	flushed atomic.Int64              // as time since then
+
+	mu       sync.Mutex
+	progress Progress
+}
+
+func (r *recording) alignClocks(ctx context.Context) {
+	far := slices.DeleteFunc(slices.Clone(r.sources), func(s *receiver) bool { return s.err != nil || !s.client.site.far })
+	var mu sync.Mutex
+	var readings []trace.ClockReading
+	var answered []*receiver
+	var group sync.WaitGroup
+	for _, source := range far {
+		group.Go(func() {
+			reading, err := source.client.readClock(ctx)
+			mu.Lock()
+			defer mu.Unlock()
+			if source.err = source.client.site.blame(err); err == nil {
+				readings, answered = append(readings, reading), append(answered, source)
+			}
+		})
 	}
-	if errors.Is(err, io.EOF) {
+	group.Wait()
+	for i, agreed := range clock.Agree(readings) {
+		answered[i].clock = &agreed
+	}
+}
+
+// timeWindow opens the window once every agent records or has failed, and returns at its end.
+func (r *recording) timeWindow(ctx context.Context, begun <-chan struct{}) {
+	select {
+	case <-begun:
+	case <-ctx.Done():
+		return
+	}
+	patience, cancel := context.WithTimeout(ctx, stragglerTime)
+	defer cancel()
+	for _, source := range r.sources {
+		select {
+		case <-source.settled:
+		case <-patience.Done():
+		}
+	}
+	r.open()
+	select {
+	case <-time.After(r.Duration):
+	case <-ctx.Done():
+	}
+}
+
+func (r *recording) open() { r.opened.CompareAndSwap(nil, new(time.Now())) }
+
+// report applies a change to the progress, and passes that on once the window is open.
+func (r *recording) report(change func(*Progress)) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	change(&r.progress)
+	if opened := r.opened.Load(); opened != nil {
+		if r.progress.Elapsed = time.Since(*opened); r.Progress != nil {
+			r.Progress(r.progress)
+		}
+	}
+}
+
+func (r *recording) flushIfDue() error {
+	opened, last := r.opened.Load(), r.flushed.Load()
+	if opened == nil {
 		return nil
 	}
-	return err
-}
-
-// StopEngine stops an engine's profiler, for when the agent that started it is lost.
-func (c *Client) StopEngine(ctx context.Context, engine collector.Engine) error {
-	body, err := json.Marshal(engine)
-	if err != nil {
-		return err
+	now := int64(time.Since(*opened)) + 1
+	if last != 0 && now-last < int64(flushInterval) || !r.flushed.CompareAndSwap(last, now) {
+		return nil
 	}
-	if err := c.act(ctx, actionStopEngine, body); err != nil {
-		return c.explain(ctx, err)
-	}
-	return nil
-}
-
-// receiver writes a capture's messages to a trace.
-type receiver struct {
-	Progress
-	writer         *trace.Writer
-	adjust         func(*trace.Worker)
-	classifier     *kernelname.Classifier
-	batch          trace.Batch
-	dropped        map[int32]int64 // by worker
-	began, flushed time.Time
-}
-
-func (r *receiver) take(reader *flight.Reader) error {
-	var news update
-	if err := errors.Join(json.Unmarshal(reader.LatestAppMetadata(), &news), r.batch.SetRecord(reader.Record())); err != nil {
-		return fmt.Errorf("the agent sent a malformed batch: %w", err)
-	}
-	for _, worker := range news.Workers {
-		if r.adjust != nil {
-			r.adjust(&worker)
-		}
-		r.writer.SetWorker(worker)
-		r.Dropped += worker.Dropped - r.dropped[worker.ID]
-		r.dropped[worker.ID] = worker.Dropped
-	}
-	for _, warning := range news.Warnings {
-		r.writer.Warn(warning)
-	}
-	if r.classifier != nil {
-		r.classifier.Mark(&r.batch)
-	}
-	r.Workers, r.Elapsed, r.Status = len(r.dropped), time.Since(r.began), news.Status
-	r.Events += int64(r.batch.Len())
-	if err := r.writer.Write(&r.batch); err != nil || r.Workers == 0 || time.Since(r.flushed) < flushInterval {
-		return err
-	}
-	r.flushed = time.Now()
 	return r.writer.Flush()
+}
+
+func (r *recording) outcome() error {
+	var failures []error
+	for _, source := range r.sources {
+		if source.err != nil {
+			failures = append(failures, source.err)
+		}
+	}
+	if len(failures) < len(r.sources) {
+		return nil
+	}
+	return errors.Join(failures...)
 }

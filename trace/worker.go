@@ -27,6 +27,11 @@ type Worker struct {
 	// DeviceUUID identifies a GPU. Its number depends on CUDA_VISIBLE_DEVICES.
 	DeviceUUID string `json:"device_uuid,omitempty"`
 
+	// Container is its name, as POD/CONTAINER in Kubernetes, or else its id.
+	Container string `json:"container,omitempty"`
+	// Clock is set if the worker was on another machine than the trace's writer.
+	Clock *Clock `json:"clock,omitempty"`
+
 	Image    string            `json:"image,omitempty"`
 	Versions map[string]string `json:"versions,omitempty"`
 	// Arguments is the command line, with secrets masked.
@@ -40,6 +45,23 @@ type Worker struct {
 
 	// Dropped counts records that were lost before they reached the trace.
 	Dropped int64 `json:"dropped"`
+}
+
+// Clock relates a host's clock to the trace's.
+type Clock struct {
+	// OffsetNS is how far the host's clock was ahead. It has been taken off the host's events.
+	OffsetNS int64 `json:"offset_ns"`
+	// ErrorNS bounds how far those events may still be from the trace's clock.
+	ErrorNS int64 `json:"error_ns"`
+	// Before and After were measured around the capture. A lost link leaves no After.
+	Before ClockReading  `json:"before"`
+	After  *ClockReading `json:"after,omitempty"`
+}
+
+// ClockReading is one measurement: the host's clock is OffsetNS ahead, within ErrorNS.
+type ClockReading struct {
+	OffsetNS int64 `json:"offset_ns"`
+	ErrorNS  int64 `json:"error_ns"`
 }
 
 // Warning says why a trace may hold less than what happened.

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 
 	"github.com/spf13/cobra"
@@ -11,20 +12,42 @@ import (
 	"github.com/kernelight/kernelight/rpc"
 )
 
-func agentCommand() *cobra.Command {
-	return &cobra.Command{
+func agentCommand(out *console.Console) *cobra.Command {
+	var socket, marker string
+	var printHash bool
+	command := &cobra.Command{
 		Use:   "agent",
-		Short: "Serve Arrow Flight on standard input and output; ps and attach start it",
-		Args:  cobra.NoArgs,
+		Short: "Serve workers' events over Arrow Flight; ps and attach start it",
+		Long: `Serve Arrow Flight on standard input and output, as the far end of ps and attach.
+With --listen, serve other Flight clients on a Unix socket that only this user can open.`,
+		Example: `  kernelight agent --listen /run/user/1000/kernelight.sock`,
+		Args:    cobra.NoArgs,
 		PreRunE: func(*cobra.Command, []string) error {
-			if console.IsTerminal(os.Stdout) {
-				return errors.New("the agent speaks a binary protocol, not to a terminal; `kernelight attach` starts it for you")
+			// srun gives the agent that it starts a raw terminal.
+			if socket+marker == "" && !printHash && console.IsTerminal(os.Stdout) {
+				return errors.New("the agent speaks a binary protocol, not to a terminal; `kernelight attach` starts it for you, or pass --listen")
 			}
 			return nil
 		},
 		RunE: work(func(ctx context.Context, _ []string) error {
 			outliveReaders() // an engine's profiler must be stopped even if the client is killed
+			switch {
+			case printHash:
+				hash, err := rpc.OwnHash()
+				fmt.Println(hash)
+				return err
+			case socket != "":
+				return rpc.ServeSocket(ctx, socket, func() { out.Say("Serving Arrow Flight on %s. Ctrl-C ends it.", socket) })
+			case marker != "":
+				return rpc.ServeSent(ctx, os.Stdin, os.Stdout, marker)
+			}
 			return rpc.Serve(ctx, os.Stdin, os.Stdout)
 		}),
 	}
+	set := command.Flags()
+	set.StringVar(&socket, "listen", "", "serve on this Unix `SOCKET` instead")
+	set.StringVar(&marker, "sent", "", "")
+	set.BoolVar(&printHash, "print-hash", false, "")
+	set.Lookup("sent").Hidden, set.Lookup("print-hash").Hidden = true, true
+	return command
 }

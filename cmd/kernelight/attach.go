@@ -5,11 +5,13 @@ import (
 	"context"
 	"errors"
 	"os"
+	"path"
 	"path/filepath"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/kernelight/kernelight/analyze"
 	"github.com/kernelight/kernelight/cmd/internal/capture"
 	"github.com/kernelight/kernelight/cmd/internal/console"
 	"github.com/kernelight/kernelight/collector"
@@ -19,6 +21,7 @@ type attachFlags struct {
 	capture.Options
 	engine collector.Engine
 	asJSON bool
+	failOn analyze.Severity
 }
 
 func attachCommand(out *console.Console) *cobra.Command {
@@ -29,9 +32,14 @@ func attachCommand(out *console.Console) *cobra.Command {
 		Long: `Record running workers. A PID takes its descendants too; with no PID, every worker
 that 'kernelight ps' lists is recorded. Ctrl-C ends the capture early and keeps it.
 
+Workers elsewhere are reached with your own ssh, srun, sudo, and kubectl, docker or
+podman, in that order. Nothing need be installed there, and no port is opened.
+
 A vLLM or SGLang server that was not launched with 'kernelight run' can be recorded
 through its own profiler, with --engine-url. Its key goes in KERNELIGHT_API_KEY.`,
 		Example: `  kernelight attach -d 10s -o run.trace
+  kernelight attach --ssh 'n[41-54]' --container sglang -o cluster.trace
+  kernelight attach --selector app=vllm --namespace serving
   kernelight attach --engine-url http://127.0.0.1:30000 -d 3s --set role=decode`,
 		Args:    pidArguments(&flags.PIDs),
 		PreRunE: func(*cobra.Command, []string) error { return flags.resolve() },
@@ -40,7 +48,7 @@ through its own profiler, with --engine-url. Its key goes in KERNELIGHT_API_KEY.
 			if err := capture.Run(ctx, flags.Options, out); err != nil {
 				return err
 			}
-			return printWritten(out, flags.Output, flags.asJSON)
+			return printWritten(out, flags.Output, flags.asJSON, flags.failOn)
 		}),
 	}
 	addDurationFlag(command, &flags.Duration, 10*time.Second)
@@ -56,15 +64,20 @@ through its own profiler, with --engine-url. Its key goes in KERNELIGHT_API_KEY.
 		}
 		return nil
 	}}, "level", "full, or device for kernels, copies and fills alone")
-	set.Var(&parsedFlag{kind: "[PID:]KEY=VALUE", parse: func(text string) error {
+	set.Var(&parsedFlag{kind: "KEY=VALUE", parse: func(text string) error {
 		override, err := capture.ParseOverride(text)
 		flags.Overrides = append(flags.Overrides, override)
 		return err
-	}}, "set", "override a worker's "+capture.OverrideKeys+" (repeatable)")
+	}}, "set", "override a worker's "+capture.OverrideKeys+"; PID: or HOSTS: in front limits it (repeatable)")
+	addFailOnFlag(command, &flags.failOn)
+	addWhereFlags(command, &flags.Route)
 	return command
 }
 
 func (f *attachFlags) resolve() (err error) {
+	if err := f.Route.Validate(); err != nil {
+		return err
+	}
 	f.Output = cmp.Or(f.Output, time.Now().Format("kernelight-20060102-150405.trace"))
 	switch {
 	case f.engine.URL == "" && f.engine.ProfileFolder != "":
@@ -73,7 +86,9 @@ func (f *attachFlags) resolve() (err error) {
 		return nil
 	case len(f.PIDs) > 0:
 		return errors.New("--engine-url records every rank of that engine, so it takes no PID")
-	case f.engine.ProfileFolder != "":
+	case f.engine.ProfileFolder != "" && !f.Route.IsLocal() && !path.IsAbs(f.engine.ProfileFolder):
+		return errors.New("--profile-dir is a folder on the far side, so it must begin with /")
+	case f.engine.ProfileFolder != "" && f.Route.IsLocal():
 		f.engine.ProfileFolder, err = filepath.Abs(f.engine.ProfileFolder) // the engine has its own working folder
 	}
 	f.engine.APIKey, f.Engine = os.Getenv("KERNELIGHT_API_KEY"), &f.engine

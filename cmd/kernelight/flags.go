@@ -41,14 +41,18 @@ func addCollectiveFlag(command *cobra.Command, patterns *[]*regexp.Regexp) {
 	}}, "collective", "also count kernels whose name matches as collectives (any case; repeatable)")
 }
 
-func addDurationFlag(command *cobra.Command, duration *time.Duration, initial time.Duration) {
+func durationFlag(duration *time.Duration, initial time.Duration) *parsedFlag {
 	*duration = initial
-	command.Flags().VarP(&parsedFlag{kind: "duration", text: initial.String(), parse: func(text string) (err error) {
+	return &parsedFlag{kind: "duration", text: initial.String(), parse: func(text string) (err error) {
 		if *duration, err = time.ParseDuration(text); err != nil || *duration <= 0 {
 			return errors.New("give a positive time with its unit, such as 10s or 2m")
 		}
 		return nil
-	}}, "duration", "d", "how long to record")
+	}}
+}
+
+func addDurationFlag(command *cobra.Command, duration *time.Duration, initial time.Duration) {
+	command.Flags().VarP(durationFlag(duration, initial), "duration", "d", "how long to record")
 }
 
 func addFailOnFlag(command *cobra.Command, severity *analyze.Severity) {

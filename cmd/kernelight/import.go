@@ -45,7 +45,7 @@ Other commands read those files too, but a trace is smaller and much faster to r
 			if out.EndProgress(); err != nil {
 				return err
 			}
-			return printWritten(out, output, asJSON)
+			return printWritten(out, output, asJSON, "")
 		}),
 	}
 	addOutputFlags(command, &output, &force, "the trace to write: a folder, by convention NAME.trace")

@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kernelight/kernelight/cmd/internal/console"
+	"github.com/kernelight/kernelight/rpc"
 )
 
 const (
@@ -31,6 +32,11 @@ type failure struct{ error }
 func main() { os.Exit(run()) }
 
 func run() int {
+	if handled, err := rpc.RelayPrompt(os.Args[1:]); err != nil {
+		return exitFailed
+	} else if handled {
+		return 0
+	}
 	// Under nohup, a hang-up must stay ignored.
 	endings := slices.DeleteFunc([]os.Signal{os.Interrupt, syscall.SIGTERM, syscall.SIGHUP}, signal.Ignored)
 	ctx, stop := signal.NotifyContext(context.Background(), endings...)
@@ -55,9 +61,19 @@ func run() int {
 	case errors.Is(failed.error, fs.ErrExist):
 		out.Say("kernelight: %v; pass --force to replace it", err)
 	default:
-		out.Say("kernelight: %v", err)
+		for _, cause := range separate(failed.error) {
+			out.Say("kernelight: %v", cause)
+		}
 	}
 	return exitFailed
+}
+
+// separate undoes errors.Join, so that each host's failure gets its own line.
+func separate(err error) []error {
+	if joined, ok := err.(interface{ Unwrap() []error }); ok && err.Error() == errors.Join(joined.Unwrap()...).Error() {
+		return joined.Unwrap()
+	}
+	return []error{err}
 }
 
 func rootCommand(out *console.Console) *cobra.Command {
@@ -73,8 +89,8 @@ Exit status: 0 done, 1 failed, 2 wrong usage, 3 a finding at or above --fail-on.
 	}
 	cobra.EnableCommandSorting = false
 	root.AddCommand(
-		demoCommand(out), runCommand(), psCommand(out), attachCommand(out), importCommand(out),
-		analyzeCommand(out), exportCommand(out), serveCommand(), agentCommand(),
+		demoCommand(out), runCommand(), psCommand(out), attachCommand(out), doctorCommand(out), importCommand(out),
+		analyzeCommand(out), exportCommand(out), serveCommand(), agentCommand(out),
 	)
 	return root
 }

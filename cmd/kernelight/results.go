@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -60,13 +61,17 @@ func (f *reportFlags) print(ctx context.Context, out *console.Console, paths []s
 		}
 		return err
 	})
-	if err == nil {
-		err = printResult(report, f.asJSON)
+	if err != nil {
+		return err
 	}
-	if err == nil && f.failOn != "" && slices.ContainsFunc(report.Findings, func(found analyze.Finding) bool { return found.Severity.AtLeast(f.failOn) }) {
+	return cmp.Or(printResult(report, f.asJSON), judge(report.Findings, f.failOn))
+}
+
+func judge(findings []analyze.Finding, failOn analyze.Severity) error {
+	if failOn != "" && slices.ContainsFunc(findings, func(found analyze.Finding) bool { return found.Severity.AtLeast(failOn) }) {
 		return errFinding
 	}
-	return err
+	return nil
 }
 
 // written is what attach and import say of the trace that they wrote.
@@ -78,7 +83,7 @@ type written struct {
 	Findings []analyze.Finding `json:"findings"`
 }
 
-func printWritten(out *console.Console, path string, asJSON bool) error {
+func printWritten(out *console.Console, path string, asJSON bool, failOn analyze.Severity) error {
 	reader, err := trace.Open(path)
 	if err != nil {
 		return err
@@ -89,7 +94,7 @@ func printWritten(out *console.Console, path string, asJSON bool) error {
 		result.Dropped += worker.Dropped
 	}
 	out.Warn(result.Findings)
-	return printResult(result, asJSON)
+	return cmp.Or(printResult(result, asJSON), judge(result.Findings, failOn))
 }
 
 func (w written) WriteText(out io.Writer) error {

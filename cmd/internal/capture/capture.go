@@ -4,24 +4,18 @@ package capture
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 
 	"github.com/kernelight/kernelight/analyze"
-	"github.com/kernelight/kernelight/cmd/internal/child"
 	"github.com/kernelight/kernelight/cmd/internal/console"
-	"github.com/kernelight/kernelight/collector"
 	"github.com/kernelight/kernelight/rpc"
 	"github.com/kernelight/kernelight/trace"
 )
 
-// dial starts an agent on this machine. It is a process of its own, reached
-// over its standard streams, just as one behind SSH would be.
-func dial() (*rpc.Client, error) { return rpc.Dial(child.Self("agent")) }
-
 // Options says what to record, and where.
 type Options struct {
 	rpc.RecordOptions
+	Route     Route
 	Overrides []Override
 	Output    string
 	Replace   bool
@@ -34,29 +28,27 @@ func Run(ctx context.Context, options Options, out *console.Console) error {
 		return err
 	}
 	defer writer.Abort()
-	client, err := dial()
+	cluster, err := options.Route.connect(ctx, out)
 	if err != nil {
 		return err
 	}
-	defer client.Close()
+	defer cluster.Close()
+	if err := warnOrFail(onEach(cluster, rpc.Link.Err), out); err != nil {
+		return err
+	}
 
 	if options.Engine != nil {
 		out.Say("warning: the engine pauses serving while it exports its profile, which can take minutes after a long capture.")
 	}
-	display := display{Options: options, out: out}
+	display := display{Options: options, out: out, places: len(cluster)}
 	options.Progress = display.show
 	options.Adjust = func(w *trace.Worker) {
 		for i := range options.Overrides {
 			options.Overrides[i].apply(w)
 		}
 	}
-	result, err := client.Record(ctx, writer, options.RecordOptions)
+	result, err := cluster.Record(ctx, writer, options.RecordOptions)
 	out.EndProgress()
-	if options.Engine != nil && display.begun && errors.Is(err, rpc.ErrAgentLost) {
-		if stopErr := stopEngine(context.WithoutCancel(ctx), *options.Engine); stopErr != nil {
-			out.Say("warning: the engine's profiler may still be running; POST to its /stop_profile (%v)", stopErr)
-		}
-	}
 	if result.Workers == 0 {
 		return err
 	}
@@ -66,24 +58,16 @@ func Run(ctx context.Context, options Options, out *console.Console) error {
 		}
 	}
 	if err = cmp.Or(err, writer.Close()); err != nil && display.hasWorkers {
-		return fmt.Errorf("%w; what had been written is in %s", err, options.Output)
+		out.Say("What had been written is in %s.", options.Output)
 	}
 	return err
-}
-
-func stopEngine(ctx context.Context, engine collector.Engine) error {
-	client, err := dial()
-	if err != nil {
-		return err
-	}
-	defer client.Close()
-	return client.StopEngine(ctx, engine)
 }
 
 // display tells the user how a capture is going.
 type display struct {
 	Options
 	out               *console.Console
+	places            int
 	begun, hasWorkers bool
 }
 
@@ -92,6 +76,9 @@ func (d *display) show(p rpc.Progress) {
 		what := fmt.Sprintf("%d worker(s)", p.Workers)
 		if d.Engine != nil {
 			what = "through the engine's profiler"
+		}
+		if d.places > 1 {
+			what += fmt.Sprintf(" in %d of %d places", p.Agents, d.places)
 		}
 		d.out.Say("Recording %s for %v. Ctrl-C ends it early and keeps the trace.", what, d.Duration)
 	}

@@ -12,32 +12,44 @@ import (
 	"text/tabwriter"
 
 	"github.com/kernelight/kernelight/analyze"
+	"github.com/kernelight/kernelight/cmd/internal/console"
+	"github.com/kernelight/kernelight/collector"
+	"github.com/kernelight/kernelight/rpc"
 	"github.com/kernelight/kernelight/trace"
 )
 
 // Listing is what `kernelight ps` prints.
 type Listing struct {
-	Workers []listedWorker `json:"workers"`
+	Workers  []listedWorker  `json:"workers"`
+	Failures []listedFailure `json:"failures"`
+}
+
+type listedFailure struct {
+	Place string `json:"place"`
+	Error string `json:"error"`
 }
 
 type listedWorker struct {
-	Host       nullable          `json:"host"`
-	Container  nullable          `json:"container"`
-	PID        trace.Optional    `json:"pid"`
-	Engine     nullable          `json:"engine"`
-	Role       nullable          `json:"role"`
-	Replica    nullable          `json:"replica"`
-	Rank       trace.Optional    `json:"rank"`
-	Ranks      map[string]int    `json:"ranks"`
-	Device     trace.Optional    `json:"device"`
-	DeviceType nullable          `json:"device_type"`
-	DeviceName nullable          `json:"device_name"`
-	DeviceUUID nullable          `json:"device_uuid"`
-	Versions   map[string]string `json:"versions"`
-	Attach     []string          `json:"attach"`
-	EngineURL  nullable          `json:"engine_url"`
-	Busy       bool              `json:"busy"`
-	Obstacle   nullable          `json:"obstacle"`
+	Host         nullable          `json:"host"`
+	Container    nullable          `json:"container"`
+	PID          trace.Optional    `json:"pid"`
+	HostPID      trace.Optional    `json:"host_pid"`
+	ContainerPID trace.Optional    `json:"container_pid"`
+	Image        nullable          `json:"image"`
+	Engine       nullable          `json:"engine"`
+	Role         nullable          `json:"role"`
+	Replica      nullable          `json:"replica"`
+	Rank         trace.Optional    `json:"rank"`
+	Ranks        map[string]int    `json:"ranks"`
+	Device       trace.Optional    `json:"device"`
+	DeviceType   nullable          `json:"device_type"`
+	DeviceName   nullable          `json:"device_name"`
+	DeviceUUID   nullable          `json:"device_uuid"`
+	Versions     map[string]string `json:"versions"`
+	Attach       []string          `json:"attach"`
+	EngineURL    nullable          `json:"engine_url"`
+	Busy         bool              `json:"busy"`
+	Obstacle     nullable          `json:"obstacle"`
 }
 
 // nullable is text that is unknown when empty.
@@ -52,15 +64,37 @@ func (n nullable) MarshalJSON() ([]byte, error) {
 
 func (n nullable) String() string { return cmp.Or(analyze.Printable(string(n)), "-") }
 
-// List asks an agent for the workers among the pids and their descendants, or for all.
-func List(ctx context.Context, pids []int) (Listing, error) {
-	client, err := dial()
+// List asks each place for the workers among the pids and their descendants, or for all.
+func List(ctx context.Context, route Route, pids []int, out *console.Console) (Listing, error) {
+	cluster, err := route.connect(ctx, out)
 	if err != nil {
 		return Listing{}, err
 	}
-	defer client.Close()
-	processes, err := client.Workers(ctx, pids)
-	listing := Listing{Workers: []listedWorker{}}
+	defer cluster.Close()
+	type answer struct {
+		processes []collector.Process
+		err       error
+	}
+	listing := Listing{Workers: []listedWorker{}, Failures: []listedFailure{}}
+	var errs []error
+	for i, a := range onEach(cluster, func(link rpc.Link) (a answer) {
+		if a.err = link.Err(); a.err != nil {
+			return a
+		}
+		if a.processes, a.err = link.Client.Workers(ctx, pids); a.err != nil && link.Name != "" {
+			a.err = fmt.Errorf("%s: %w", link.Name, a.err)
+		}
+		return a
+	}) {
+		if errs = append(errs, a.err); a.err != nil {
+			listing.Failures = append(listing.Failures, listedFailure{cluster[i].Name, a.err.Error()})
+		}
+		listing.add(a.processes)
+	}
+	return listing, warnOrFail(errs, out)
+}
+
+func (l *Listing) add(processes []collector.Process) {
 	for _, p := range processes {
 		w, ways := p.Worker, []string{}
 		if p.Via != "" {
@@ -69,15 +103,22 @@ func List(ctx context.Context, pids []int) (Listing, error) {
 		if p.EngineURL != "" {
 			ways = append(ways, viaEngine)
 		}
-		listing.Workers = append(listing.Workers, listedWorker{
+		l.Workers = append(l.Workers, listedWorker{
 			Host: nullable(w.Host), Container: nullable(p.Container), PID: w.PID, Engine: nullable(w.Engine),
+			HostPID: knownPID(p.HostPID), ContainerPID: knownPID(p.ContainerPID), Image: nullable(w.Image),
 			Role: nullable(w.Role), Replica: nullable(w.Replica), Rank: w.Rank, Ranks: w.Ranks,
 			Device: w.Device, DeviceType: nullable(w.DeviceType), DeviceName: nullable(w.DeviceName),
 			DeviceUUID: nullable(w.DeviceUUID), Versions: w.Versions,
 			Attach: ways, EngineURL: nullable(p.EngineURL), Busy: p.Busy, Obstacle: nullable(p.Obstacle),
 		})
 	}
-	return listing, err
+}
+
+func knownPID(pid int) (known trace.Optional) {
+	if pid > 0 {
+		known = trace.Some(int64(pid))
+	}
+	return known
 }
 
 // WriteText writes the listing as a table.
@@ -89,12 +130,22 @@ func (l Listing) WriteText(out io.Writer) error {
 		if w.Device.Known() {
 			device = nullable(w.Device.String()+" ") + device
 		}
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\t%s\t%s\n", w.Host, w.Container, w.PID, w.Engine, w.Role, w.rankText(), device, w.attachText())
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\t%s\t%s\n", w.Host, w.Container, w.pidText(), w.Engine, w.Role, w.rankText(), device, w.attachText())
 	}
 	return table.Flush()
 }
 
 const viaEngine = "engine-url"
+
+func (w listedWorker) pidText() string {
+	switch {
+	case !w.HostPID.Known():
+		return w.PID.String()
+	case w.HostPID == w.PID:
+		return fmt.Sprintf("%s (%s inside)", w.PID, w.ContainerPID)
+	}
+	return fmt.Sprintf("%s (%s on host)", w.PID, w.HostPID)
+}
 
 func (w listedWorker) attachText() nullable {
 	switch {

@@ -4,9 +4,11 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"strconv"
 	"strings"
 
+	"github.com/kernelight/kernelight/rpc"
 	"github.com/kernelight/kernelight/trace"
 )
 
@@ -17,22 +19,27 @@ const OverrideKeys = "host, engine, role, replica, rank, tp, pp, dp, ep, device_
 type Override struct {
 	text    string
 	only    trace.Optional // a pid
+	hosts   []string
 	set     func(*trace.Worker)
 	applied bool
 }
 
-// ParseOverride reads [PID:]KEY=VALUE.
+// ParseOverride reads [PID:|HOSTS:]KEY=VALUE.
 func ParseOverride(text string) (o Override, err error) {
 	key, value, ok := strings.Cut(text, "=")
 	if !ok {
-		return o, errors.New("write it as KEY=VALUE or PID:KEY=VALUE")
+		return o, errors.New("write it as KEY=VALUE, PID:KEY=VALUE or HOSTS:KEY=VALUE")
 	}
-	if pidText, rest, ok := strings.Cut(key, ":"); ok {
-		pid, err := strconv.ParseInt(pidText, 10, 64)
-		if err != nil {
-			return o, fmt.Errorf("%q is not a process id", pidText)
+	if colon := strings.LastIndex(key, ":"); colon >= 0 {
+		whom := key[:colon]
+		if key = key[colon+1:]; whom == "" {
+			return o, errors.New("a pid or a host must come before the colon")
 		}
-		key, o.only = rest, trace.Some(pid)
+		if pid, err := strconv.ParseInt(whom, 10, 64); err == nil {
+			o.only = trace.Some(pid)
+		} else if o.hosts, err = rpc.HostNames(whom); err != nil {
+			return o, err
+		}
 	}
 	o.text = text
 	o.set, err = setter(key, value)
@@ -40,7 +47,7 @@ func ParseOverride(text string) (o Override, err error) {
 }
 
 func (o *Override) apply(w *trace.Worker) {
-	if !o.only.Known() || o.only == w.PID {
+	if (!o.only.Known() || o.only == w.PID) && (o.hosts == nil || slices.Contains(o.hosts, w.Host)) {
 		o.set(w)
 		o.applied = true
 	}

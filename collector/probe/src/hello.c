@@ -42,7 +42,7 @@ static void add_devices(struct text *json) {
 
 // add_environment is needed because setproctitle wipes /proc/PID/environ.
 static void add_environment(struct text *json) {
-    static const char *const names[] = {"RANK", "WORLD_SIZE", "SGLANG_DP_RANK"};
+    static const char *const names[] = {"RANK", "WORLD_SIZE", "SGLANG_DP_RANK", "LOCAL_WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"};
     for (size_t i = 0; i < COUNT(names); i++) {
         const char *value = getenv(names[i]);
         text_add(json, "%s\"%s\":", i ? "," : "", names[i]);
@@ -55,6 +55,9 @@ void describe_process(struct text *json) {
     add_devices(json);
     text_add(json, "],\"environment\":{");
     add_environment(json);
-    text_add(json, "},\"cuda_driver\":%d,\"cuda_runtime\":%d,\"nccl\":%d}}", cuda_driver_version(), cuda_runtime_version(),
+    struct text why_not = {0};
+    text_add(json, "},\"cupti_missing\":");
+    text_add_json(json, has_cupti(&why_not) ? "" : why_not.bytes);
+    text_add(json, ",\"cuda_driver\":%d,\"cuda_runtime\":%d,\"nccl\":%d}}", cuda_driver_version(), cuda_runtime_version(),
              library_version("libnccl.so", "ncclGetVersion"));
 }

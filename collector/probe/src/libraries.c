@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 struct search {
     bool (*matches)(const char *path, const char *wanted);
@@ -60,16 +61,55 @@ int cuda_runtime_version(void) {
     return loaded_library("libcudart.so.11") ? 11000 : library_version("libcudart.so", "cudaRuntimeGetVersion");
 }
 
-static void *open_in(const char *folder, const char *subfolder, int major) {
+// An opener returns NULL unless there is a library at the path.
+typedef void *(*opener)(const char *path);
+
+static void *load(const char *path) { return dlopen(path, RTLD_LAZY); }
+
+static bool in_loader_cache(const char *soname) {
+    FILE *cache = fopen("/etc/ld.so.cache", "re");
+    char *string = NULL;
+    size_t room = 0;
+    bool found = false;
+    while (cache && !found && getdelim(&string, &room, 0, cache) > 0) {
+        found = strstr(string, soname) != NULL;
+    }
+    free(string);
+    if (cache) {
+        fclose(cache);
+    }
+    return found;
+}
+
+static bool on_library_path(const char *soname) {
+    const char *folders = secure_getenv("LD_LIBRARY_PATH");
+    for (size_t size; folders && *folders; folders += size + (folders[size] != 0)) {
+        char path[PATH_MAX];
+        size = strcspn(folders, ":;");
+        snprintf(path, sizeof path, "%.*s/%s", (int)size, folders, soname);
+        if (access(path, R_OK) == 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
+// look stands in for load where the worker must stay untouched. Its result is no handle.
+static void *look(const char *path) {
+    static char found;
+    return (strchr(path, '/') ? access(path, R_OK) == 0 : on_library_path(path) || in_loader_cache(path)) ? &found : NULL;
+}
+
+static void *open_in(opener try, const char *folder, const char *subfolder, int major) {
     char path[2 * PATH_MAX];
     if (!folder || !*folder) {
         return NULL;
     }
     snprintf(path, sizeof path, "%s/%s/libcupti.so.%d", folder, subfolder, major);
-    return dlopen(path, RTLD_LAZY);
+    return try(path);
 }
 
-static void *open_installed_cupti(int major) {
+static void *open_installed_cupti(opener try, int major) {
     struct search runtime = {.matches = file_name_begins, .wanted = "libcudart.so"};
     if (dl_iterate_phdr(visit, &runtime) && strrchr(runtime.path, '/')) {
         *strrchr(runtime.path, '/') = 0;
@@ -93,14 +133,14 @@ static void *open_installed_cupti(int major) {
     };
     void *library = NULL;
     for (size_t i = 0; !library && i < COUNT(beside_cuda); i++) {
-        library = open_in(beside_cuda[i][0], beside_cuda[i][1], major);
+        library = open_in(try, beside_cuda[i][0], beside_cuda[i][1], major);
     }
-    library = library ? library : dlopen(soname, RTLD_LAZY);
-    library = library ? library : open_in("/usr/local/cuda", "lib64", major);
-    return library ? library : open_in("/usr/local/cuda", "extras/CUPTI/lib64", major);
+    library = library ? library : try(soname);
+    library = library ? library : open_in(try, "/usr/local/cuda", "lib64", major);
+    return library ? library : open_in(try, "/usr/local/cuda", "extras/CUPTI/lib64", major);
 }
 
-void *open_cupti(struct text *why_not) {
+static void *find_cupti(opener try, struct text *why_not) {
     // Two copies of CUPTI in one process would fight over the driver.
     void *library = loaded_library("libcupti.so");
     library = library ? library : loaded_library("libcupti-"); // as some wheels rename it
@@ -109,8 +149,8 @@ void *open_cupti(struct text *why_not) {
     }
     const char *chosen = secure_getenv("KERNELIGHT_CUPTI");
     if (chosen) {
-        if (!(library = dlopen(chosen, RTLD_LAZY))) {
-            text_add(why_not, "cannot load KERNELIGHT_CUPTI: %s", dlerror());
+        if (!(library = try(chosen))) {
+            text_add(why_not, "cannot load KERNELIGHT_CUPTI: %s", try == load ? dlerror() : chosen);
         }
         return library;
     }
@@ -121,7 +161,7 @@ void *open_cupti(struct text *why_not) {
         return NULL;
     }
     for (int tried = major; !library && tried >= (runtime ? runtime : 12); tried--) {
-        library = open_installed_cupti(tried);
+        library = open_installed_cupti(try, tried);
     }
     if (!library) {
         text_add(why_not, "libcupti.so.%d is not installed; run `pip install '%s==%d.*'` in the worker's environment, then attach again",
@@ -129,3 +169,7 @@ void *open_cupti(struct text *why_not) {
     }
     return library;
 }
+
+void *open_cupti(struct text *why_not) { return find_cupti(load, why_not); }
+
+bool has_cupti(struct text *why_not) { return find_cupti(look, why_not) != NULL; }

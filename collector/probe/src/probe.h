@@ -69,6 +69,7 @@ int library_version(const char *library_prefix, const char *function); // 0 if u
 int cuda_driver_version(void);
 int cuda_runtime_version(void);
 void *open_cupti(struct text *why_not);
+bool has_cupti(struct text *why_not); // loads nothing
 
 // hello.c
 void describe_process(struct text *json);

@@ -32,9 +32,6 @@ func (c *Conn) Write(data []byte) (int, error) { return c.out.Write(data) }
 // Close closes both streams.
 func (c *Conn) Close() error { return c.close() }
 
-// Closed is ready once Close has been called.
-func (c *Conn) Closed() <-chan struct{} { return c.closed }
-
 // LocalAddr is a placeholder.
 func (*Conn) LocalAddr() net.Addr { return address{} }
 

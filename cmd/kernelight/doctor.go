@@ -1,0 +1,39 @@
+package main
+
+import (
+	"context"
+
+	"github.com/spf13/cobra"
+
+	"github.com/kernelight/kernelight/cmd/internal/capture"
+	"github.com/kernelight/kernelight/cmd/internal/console"
+)
+
+func doctorCommand(out *console.Console) *cobra.Command {
+	var route capture.Route
+	var pids []int
+	var asJSON bool
+	command := &cobra.Command{
+		Use:   "doctor [PID...]",
+		Short: "Try each step on the way to the workers, and name the first that fails",
+		Long: `Try each step on the way to the workers: name, TCP, host key, login, runtime,
+container, agent, worker, probe, driver, CUPTI and permissions. It stops at the first
+that fails, gives the cause and the fix, and exits 1. It records nothing.`,
+		Example: `  kernelight doctor --ssh ops@n41 --container sglang`,
+		Args:    pidArguments(&pids),
+		PreRunE: func(*cobra.Command, []string) error { return route.Validate() },
+		RunE: work(func(ctx context.Context, _ []string) error {
+			examination, err := capture.Examine(ctx, route, pids, out)
+			if err == nil {
+				err = printResult(examination, asJSON)
+			}
+			if err != nil {
+				return err
+			}
+			return examination.Err()
+		}),
+	}
+	addJSONFlag(command, &asJSON)
+	addWhereFlags(command, &route)
+	return command
+}

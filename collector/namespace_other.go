@@ -1,0 +1,5 @@
+//go:build !linux
+
+package collector
+
+func inNetworkOf(_ int, open func() error) error { return open() }

@@ -1,0 +1,200 @@
+// Package hop finds its way to each agent: through ssh, then srun, then sudo,
+// then kubectl, Docker or Podman. It notes each step as a check, so that any
+// command can say which one failed.
+package hop
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/kernelight/kernelight/collector"
+	"github.com/kernelight/kernelight/rpc/internal/deliver"
+	"github.com/kernelight/kernelight/rpc/internal/hostlist"
+	"github.com/kernelight/kernelight/rpc/internal/prompt"
+	"github.com/kernelight/kernelight/rpc/internal/shell"
+)
+
+// Plan says where to go, and how.
+type Plan struct {
+	Hosts     []hostlist.Host
+	SSHConfig string
+	SlurmJob  string
+
+	Pods                         []string
+	Selector, Namespace, Context string
+
+	Containers []string
+	Runtime    string
+	Sudo       bool
+
+	Program     string
+	AgentFolder string
+	Parallel    int
+	Patience    time.Duration // for each step
+	Note        func(string)
+}
+
+// Arrival is the end of one journey.
+type Arrival struct {
+	Site
+	Checks []collector.Check
+	// Agent is nil if the last check failed.
+	Agent *shell.Process
+	// Again makes the same journey anew.
+	Again func(context.Context) Arrival
+}
+
+// Site is what the way to an agent has shown, and the agent cannot see.
+type Site struct {
+	Name             string // in messages
+	Host             string
+	Container, Image string
+	SlurmJob         string
+	HostPIDs         map[int]int // by pid in the container
+}
+
+// stop is one place behind a login.
+type stop struct {
+	node, job string
+	pod       *pod
+	container string
+	checks    []collector.Check // that found it
+}
+
+// walker holds what a plan's journeys share.
+type walker struct {
+	Plan
+	stock    *deliver.Stock
+	terminal *prompt.Terminal // nil if there is none
+	slots    chan struct{}
+}
+
+func (p Plan) withWalker(use func(*walker)) {
+	w := &walker{Plan: p, stock: &deliver.Stock{Program: p.Program}, terminal: prompt.Open(), slots: make(chan struct{}, p.Parallel)}
+	if w.terminal != nil {
+		defer w.terminal.Close()
+	}
+	use(w)
+}
+
+// Walk makes every journey, a few at a time, and returns them in the order given.
+func (p Plan) Walk(ctx context.Context) []Arrival {
+	hosts := p.Hosts
+	if len(hosts) == 0 {
+		hosts = []hostlist.Host{{}}
+	}
+	byHost := make([][]Arrival, len(hosts))
+	p.withWalker(func(w *walker) {
+		var group sync.WaitGroup
+		for i, host := range hosts {
+			group.Go(func() { byHost[i] = w.visit(ctx, host) })
+		}
+		group.Wait()
+	})
+	return slices.Concat(byHost...)
+}
+
+// visit goes to each stop behind a host. The login that lists them goes on to
+// the first, so that a single stop takes a single password.
+func (w *walker) visit(ctx context.Context, host hostlist.Host) []Arrival {
+	first := w.setOut(ctx, host)
+	var stops []stop
+	if first.logIn() {
+		stops = first.listStops()
+	}
+	if len(stops) == 0 {
+		return []Arrival{first.arrive(nil)}
+	}
+	arrivals := make([]Arrival, len(stops))
+	var group sync.WaitGroup
+	for i := 1; i < len(stops); i++ {
+		group.Go(func() { arrivals[i] = w.travel(ctx, host, stops[i]) })
+	}
+	arrivals[0] = first.goTo(stops[0])
+	group.Wait()
+	return arrivals
+}
+
+func (w *walker) travel(ctx context.Context, host hostlist.Host, to stop) Arrival {
+	j := w.setOut(ctx, host)
+	if j.name(to); !j.logIn() {
+		return j.arrive(nil)
+	}
+	return j.goTo(to)
+}
+
+func (j *journey) listStops() (stops []stop) {
+	if len(j.Pods) > 0 || j.Selector != "" {
+		return j.listPods()
+	}
+	places := []stop{{}}
+	if j.SlurmJob != "" {
+		places = j.listNodes()
+	}
+	if len(j.Containers) == 0 {
+		return places
+	}
+	for _, place := range places {
+		for _, place.container = range j.Containers {
+			stops = append(stops, place)
+		}
+	}
+	return stops
+}
+
+func (j *journey) goTo(to stop) Arrival {
+	j.name(to)
+	j.checks = append(j.checks, to.checks...)
+	ok := !slices.ContainsFunc(to.checks, collector.Check.Failed) && (to.node == "" || j.enterNode(to))
+	switch {
+	case !ok:
+	case to.pod != nil:
+		ok = j.enterPod(to)
+	case to.container != "":
+		ok = j.enterContainer(to.container)
+	case j.Sudo:
+		ok = j.enterRootShell()
+	}
+	if !ok || !j.startAgent() {
+		return j.arrive(nil)
+	}
+	arrival, plan, host := j.arrive(j.shell.Process), j.Plan, j.host
+	arrival.Again = func(ctx context.Context) (again Arrival) {
+		plan.withWalker(func(w *walker) { again = w.travel(ctx, host, to) })
+		return again
+	}
+	return arrival
+}
+
+// name calls a place what the user would: by its pod, else its node, else its host.
+func (j *journey) name(to stop) {
+	site := &j.site
+	site.Name, site.Host = j.host.String(), j.host.String()
+	if slices.ContainsFunc(j.Hosts, func(h hostlist.Host) bool { return h != j.host && h.String() == site.Host }) {
+		site.Name = j.host.User + "@" + site.Name
+	}
+	within := func(name string) {
+		if site.Name == "" {
+			site.Name = name
+		} else {
+			site.Name += "/" + name
+		}
+	}
+	if (to.pod != nil || to.node != "") && len(j.Hosts) < 2 {
+		site.Name = ""
+	}
+	switch {
+	case to.pod != nil:
+		site.Host = to.pod.Spec.NodeName
+		within(to.pod.Metadata.Name)
+	case to.node != "":
+		site.Host = to.node
+		within(to.node)
+	}
+	several := len(j.Containers) > 1 || to.pod != nil && len(j.Containers) == 0 && len(to.pod.workerContainers()) > 1
+	if to.container != "" && (several || site.Name == "") {
+		within(to.container)
+	}
+}

@@ -1,0 +1,96 @@
+package prompt
+
+import (
+	"encoding/json"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"strings"
+)
+
+// socketVariable tells the program that ssh has started it to ask a question.
+const socketVariable = "KERNELIGHT_ASKPASS"
+
+type question struct {
+	Text string `json:"text"`
+	// Kind is ssh's hint: "none" for a notice, such as to touch a security key.
+	Kind string `json:"kind"`
+}
+
+// Askpass returns the variables that make ssh, and its jump hosts' ssh, ask
+// through this conversation by running the program. If the user gives no answer,
+// abandon must end ssh, which waits until then: it would try an empty password.
+func (c *Conversation) Askpass(program string, abandon func()) (variables []string, stop func(), err error) {
+	folder, err := os.MkdirTemp("", "kernelight-") // which only we may enter
+	if err != nil {
+		return nil, nil, err
+	}
+	path := filepath.Join(folder, "ask")
+	listener, err := net.Listen("unix", path)
+	if err != nil {
+		_ = os.Remove(folder)
+		return nil, nil, err
+	}
+	stopped := make(chan struct{})
+	go func() {
+		for {
+			conn, err := listener.Accept()
+			if err != nil {
+				return
+			}
+			c.serve(conn, func() { abandon(); <-stopped })
+		}
+	}()
+	return []string{"SSH_ASKPASS=" + program, "SSH_ASKPASS_REQUIRE=force", socketVariable + "=" + path}, func() {
+		close(stopped)
+		_ = listener.Close()
+		_ = os.RemoveAll(folder)
+	}, nil
+}
+
+func (c *Conversation) serve(conn net.Conn, abandon func()) {
+	defer conn.Close()
+	var q question
+	if json.NewDecoder(conn).Decode(&q) != nil {
+		return
+	}
+	answer, err := "", error(nil)
+	switch q.Kind {
+	case "none":
+		fmt.Fprintln(c.terminal.out, q.Text)
+	case "confirm": // where ssh takes an empty answer for yes
+		if answer, err = c.Ask(strings.TrimSpace(q.Text) + " (yes/no) "); answer == "" {
+			answer = "no"
+		}
+	default:
+		answer, err = c.Ask(q.Text)
+	}
+	if err != nil {
+		abandon()
+		return
+	}
+	_ = json.NewEncoder(conn).Encode(answer) // ssh may have given up
+}
+
+// Relay does the work of the program that Askpass names, and reports false if
+// this process was not started for that.
+func Relay(arguments []string) (handled bool, err error) {
+	path := os.Getenv(socketVariable)
+	if path == "" || len(arguments) != 1 {
+		return false, nil
+	}
+	conn, err := net.Dial("unix", path)
+	if err != nil {
+		return true, err
+	}
+	defer conn.Close()
+	var answer string
+	if err = json.NewEncoder(conn).Encode(question{arguments[0], os.Getenv("SSH_ASKPASS_PROMPT")}); err == nil {
+		err = json.NewDecoder(conn).Decode(&answer)
+	}
+	if err == nil {
+		_, err = fmt.Println(answer)
+	}
+	return true, err
+}

@@ -1,0 +1,123 @@
+package shell
+
+import (
+	"bufio"
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/kernelight/kernelight/rpc/internal/pipe"
+)
+
+// exitGrace is how long a command gets to exit once its pipes have closed.
+const exitGrace = 2 * time.Second
+
+// Process is the command at our end of a link, with its streams.
+type Process struct {
+	Conn    *pipe.Conn
+	command *exec.Cmd
+	output  *bufio.Reader
+	stderr  transcript
+	exited  chan struct{}
+}
+
+// Start runs a command whose standard input and output become the link.
+func Start(command *exec.Cmd, listeners ...Listener) (*Process, error) {
+	// Not command.StdoutPipe: Wait would close that with output still unread.
+	theirIn, ourOut, err := os.Pipe()
+	if err != nil {
+		return nil, err
+	}
+	defer theirIn.Close()
+	ourIn, theirOut, err := os.Pipe()
+	if err != nil {
+		return nil, errors.Join(err, ourOut.Close())
+	}
+	defer theirOut.Close()
+
+	p := &Process{command: command, output: bufio.NewReader(ourIn), exited: make(chan struct{})}
+	p.Conn = pipe.New(struct {
+		io.Reader
+		io.Closer
+	}{p.output, ourIn}, ourOut)
+	for _, listener := range listeners {
+		p.stderr.listen(listener)
+	}
+	command.Stdin, command.Stdout = theirIn, theirOut
+	if command.Stderr == nil {
+		command.Stderr = &p.stderr
+	}
+	command.WaitDelay = cmp.Or(command.WaitDelay, exitGrace/2)
+	if err := command.Start(); err != nil {
+		return nil, errors.Join(err, p.Conn.Close())
+	}
+	go func() {
+		_ = command.Wait() // ProcessState tells the same
+		close(p.exited)
+	}()
+	return p, nil
+}
+
+func (p *Process) waitForExit() bool {
+	select {
+	case <-p.exited:
+		return true
+	case <-time.After(exitGrace):
+		return false
+	}
+}
+
+// WhyGone returns nil if the command is still running.
+func (p *Process) WhyGone() error {
+	if !p.waitForExit() {
+		return nil
+	}
+	if said := strings.Join(strings.Fields(p.stderr.text()), " "); said != "" {
+		return fmt.Errorf("it ended (%v): %.500s", p.command.ProcessState, said)
+	}
+	return fmt.Errorf("it ended (%v)", p.command.ProcessState)
+}
+
+// Stop hangs up, and waits for the command to exit.
+func (p *Process) Stop() {
+	_ = p.Conn.Close() // whatever happens, the command is ended next
+	if !p.waitForExit() {
+		p.Kill()
+	}
+}
+
+// Kill ends the command at once.
+func (p *Process) Kill() {
+	select {
+	case <-p.exited:
+	default:
+		helpers := descendants(p.command.Process.Pid) // ssh leaves its jump host's ssh behind
+		_ = p.command.Process.Kill()                  // any of them may have just exited
+		for _, helper := range helpers {
+			_ = helper.Kill()
+		}
+	}
+	_ = p.Conn.Close()
+	select {
+	case <-p.exited:
+	case <-time.After(exitGrace): // sudo is not ours to kill, and ends with its input
+	}
+}
+
+// descendants finds none where there is no /proc.
+func descendants(pid int) (found []*os.Process) {
+	list, _ := os.ReadFile(fmt.Sprintf("/proc/%d/task/%[1]d/children", pid))
+	for field := range strings.FieldsSeq(string(list)) {
+		child, _ := strconv.Atoi(field)
+		if process, err := os.FindProcess(child); err == nil && child > 0 {
+			found = append(append(found, process), descendants(child)...)
+		}
+	}
+	return found
+}

@@ -1,0 +1,6 @@
+package shell
+
+import "os/exec"
+
+// AtTerminal is Detached, which on Windows keeps the console.
+func AtTerminal(words ...string) *exec.Cmd { return Detached(words...) }

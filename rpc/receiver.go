@@ -1,0 +1,288 @@
+package rpc
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/apache/arrow/go/v17/arrow/flight"
+	"github.com/apache/arrow/go/v17/arrow/ipc"
+
+	"github.com/kernelight/kernelight/rpc/internal/clock"
+	"github.com/kernelight/kernelight/rpc/internal/watchdog"
+	"github.com/kernelight/kernelight/trace"
+	"github.com/kernelight/kernelight/trace/kernelname"
+)
+
+const (
+	// startTime is how much longer the agent may take over its first word: profilers start slowly.
+	startTime = time.Minute
+	// A clock that moves this much during a capture has been set, not merely drifted.
+	notableClockStep = 50 * time.Millisecond
+
+	maxWorkersOfAgent  = 1 << 12
+	maxWarningsOfAgent = 1 << 10
+)
+
+var errTooLate = errors.New("its workers had not begun to record when the capture ended")
+
+// receiver writes one agent's stream to the trace. It trusts nothing in it.
+type receiver struct {
+	*recording
+	client  *Client
+	clock   *trace.Clock  // nil if it is ours
+	settled chan struct{} // closed once the agent records, or has failed
+	err     error
+
+	begun      bool
+	workers    map[int32]trace.Worker // by the agent's id
+	warnings   int
+	classifier *kernelname.Classifier
+	batch      trace.Batch
+}
+
+func (r *receiver) run(calls, window context.Context, begun chan<- struct{}) {
+	if r.err == nil {
+		r.err = r.client.site.blame(r.receive(calls, window, begun))
+	}
+	switch {
+	case !r.begun:
+		close(r.settled)
+		r.writer.Warn(trace.Warning{ID: "host-not-recorded", Message: r.err.Error(), Advice: "`kernelight doctor`, with the same flags, tries each step."})
+	case calls.Err() != nil:
+	case r.err != nil:
+		var elapsed time.Duration
+		if opened := r.opened.Load(); opened != nil {
+			elapsed = time.Since(*opened)
+		}
+		r.writer.Warn(trace.Warning{ID: "capture-cut-short", Message: fmt.Sprintf("the capture broke off after %.1f s: %v", elapsed.Seconds(), r.err)})
+		if r.Engine != nil && errors.Is(r.err, ErrAgentLost) && r.client.site.redial != nil {
+			r.stopEngine(calls)
+		}
+	case r.clock != nil:
+		r.checkClock(calls)
+	}
+}
+
+func (r *receiver) receive(calls, window context.Context, begun chan<- struct{}) error {
+	call, hangUp := context.WithCancelCause(calls)
+	defer hangUp(nil)
+	var dog watchdog.Dog
+	dog.Allow(startTime)
+	go dog.Run(call, silenceLimit, func() { hangUp(errSilent) })
+
+	t := r.ticket()
+	notTooLate := context.AfterFunc(window, func() {
+		if r.shared {
+			hangUp(errTooLate)
+		}
+	})
+	var memory boundedAllocator
+	reader, err := r.client.openCapture(call, t, &memory)
+	if notTooLate(); err != nil {
+		return r.client.explain(call, err)
+	}
+	defer reader.Release()
+	// If the agent is gone, the capture ends by itself.
+	defer context.AfterFunc(window, func() { _, _ = r.client.act(call, actionStop, []byte(t.ID)) })()
+
+	for ; reader.Next(); memory.renew() {
+		release := dog.Hold() // a slow disk is not the agent's silence
+		err := r.take(reader)
+		if errors.Is(err, trace.ErrWrite) {
+			r.abort(err)
+		}
+		if err != nil {
+			return err
+		}
+		if !r.begun {
+			r.begun = true
+			close(r.settled)
+			begun <- struct{}{}
+		}
+		dog.Allow(0)
+		release()
+	}
+	if err := reader.Err(); err != nil || !r.begun {
+		return r.client.explain(call, cmp.Or(err, errors.New("it sent nothing")))
+	}
+	return nil
+}
+
+func (r *receiver) ticket() ticket {
+	at := r.client.site
+	t := ticket{Scope: at.scope(r.PIDs), DurationNS: r.Duration, DeviceOnly: r.DeviceOnly, Engine: r.Engine, Compress: at.far, ID: rand.Text()}
+	if r.shared { // we stop it; this only bounds it
+		t.DurationNS += min(stragglerTime+silenceLimit, math.MaxInt64-t.DurationNS)
+	}
+	return t
+}
+
+func (c *Client) openCapture(ctx context.Context, t ticket, memory *boundedAllocator) (*flight.Reader, error) {
+	body, err := json.Marshal(t)
+	if err != nil {
+		return nil, err
+	}
+	stream, err := c.flight.DoGet(ctx, &flight.Ticket{Ticket: body})
+	if err != nil {
+		return nil, err
+	}
+	return flight.NewRecordReader(stream, ipc.WithAllocator(memory))
+}
+
+func (r *receiver) take(reader *flight.Reader) error {
+	var news update
+	if err := errors.Join(json.Unmarshal(reader.LatestAppMetadata(), &news), r.batch.SetRecord(reader.Record())); err != nil {
+		return fmt.Errorf("the agent sent a malformed batch: %w", err)
+	}
+	if !r.shared {
+		r.open()
+	}
+	if err := r.takeNews(news); err != nil {
+		return err
+	}
+	batch, err := r.translate()
+	if err == nil {
+		err = r.writer.Write(batch)
+	}
+	if err == nil && len(r.workers) > 0 {
+		err = r.flushIfDue()
+	}
+	if err != nil {
+		return err
+	}
+	r.report(func(p *Progress) {
+		if p.Events += int64(batch.Len()); news.Status != "" {
+			p.Status = r.client.site.prefix() + news.Status
+		}
+		if !r.begun {
+			p.Agents++
+		}
+	})
+	return nil
+}
+
+func (r *receiver) takeNews(news update) error {
+	if r.warnings += len(news.Warnings); r.warnings <= maxWarningsOfAgent {
+		for _, warning := range news.Warnings {
+			warning.Message = r.client.site.prefix() + warning.Message
+			r.writer.Warn(warning)
+		}
+	}
+	if opened := r.opened.Load(); r.shared && !r.begun && opened != nil {
+		r.writer.Warn(trace.Warning{ID: "late-start", Message: fmt.Sprintf("%sbegan to record %.1f s after the others", r.client.site.prefix(), time.Since(*opened).Seconds())})
+	}
+	slices.SortFunc(news.Workers, func(a, b trace.Worker) int { return cmp.Compare(a.ID, b.ID) })
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, worker := range news.Workers {
+		theirID := worker.ID
+		known, seen := r.workers[theirID]
+		if !seen && len(r.workers) == maxWorkersOfAgent {
+			return fmt.Errorf("the agent sent more than the limit of %d workers", maxWorkersOfAgent)
+		}
+		if !seen {
+			known.ID = int32(r.progress.Workers)
+			r.progress.Workers++
+		}
+		holder, shares := r.workers[int32(worker.SharesProcessWith.Or(-1))]
+		if worker.ID, worker.Clock, worker.SharesProcessWith = known.ID, r.clock, (trace.Optional{}); shares {
+			worker.SharesProcessWith = trace.Some(int64(holder.ID))
+		}
+		if r.client.site.describe(&worker); r.Adjust != nil {
+			r.Adjust(&worker)
+		}
+		r.progress.Dropped += worker.Dropped - known.Dropped
+		r.workers[theirID] = worker
+		r.writer.SetWorker(worker)
+	}
+	return nil
+}
+
+// translate gives the batch the trace's worker ids and clock, and leaves out
+// what came before a shared window.
+func (r *receiver) translate() (*trace.Batch, error) {
+	batch := &r.batch
+	var offset int64
+	if r.clock != nil {
+		offset = r.clock.OffsetNS
+	}
+	from := int64(math.MinInt64)
+	if r.shared && r.Engine == nil { // an engine's files may not count from the epoch
+		if from = math.MaxInt64; r.opened.Load() != nil {
+			from = r.opened.Load().UnixNano()
+		}
+	}
+	var theirID, ourID int32
+	early := false
+	for row, id := range batch.Worker {
+		if row == 0 || id != theirID {
+			worker, known := r.workers[id]
+			if !known {
+				return nil, fmt.Errorf("the agent sent events of a worker %d that it never described", id)
+			}
+			theirID, ourID = id, worker.ID
+		}
+		batch.Worker[row] = ourID
+		batch.Start[row] -= offset
+		early = early || batch.Start[row]+batch.Duration[row] < from
+	}
+	if early {
+		batch = endingFrom(batch, from)
+	}
+	if len(r.Collectives) > 0 {
+		if r.classifier == nil {
+			r.classifier = kernelname.NewClassifier(r.Collectives...)
+		}
+		r.classifier.Mark(batch)
+	}
+	return batch, nil
+}
+
+func endingFrom(batch *trace.Batch, from int64) *trace.Batch {
+	kept := new(trace.Batch)
+	for row, start := range batch.Start {
+		if start+batch.Duration[row] >= from {
+			kept.Append(new(batch.Event(row)))
+		}
+	}
+	return kept
+}
+
+func (r *receiver) checkClock(ctx context.Context) {
+	after, err := r.client.readClock(ctx)
+	if err != nil { // the events are all here, and the first reading stands
+		return
+	}
+	finished, step := clock.Finish(*r.clock, after)
+	for _, worker := range r.workers {
+		worker.Clock = &finished
+		r.writer.SetWorker(worker)
+	}
+	if step >= notableClockStep {
+		r.writer.Warn(trace.Warning{
+			ID: "clock-step", Message: fmt.Sprintf("%sits clock moved by %v against ours during the capture", r.client.site.prefix(), step.Round(time.Millisecond)),
+			Advice: "Times across hosts are uncertain by that much. Record again once the clocks have settled.",
+		})
+	}
+}
+
+// stopEngine does what the lost agent would have done.
+func (r *receiver) stopEngine(ctx context.Context) {
+	client, err := r.client.site.redial(ctx)
+	if err == nil {
+		defer client.Close()
+		err = client.StopEngine(ctx, *r.Engine)
+	}
+	if err != nil {
+		advice := fmt.Errorf("the engine's profiler may still be running; POST to its /stop_profile (%w)", err)
+		r.writer.Warn(trace.Warning{ID: "profiler-not-stopped", Message: r.client.site.blame(advice).Error()})
+		r.err = fmt.Errorf("%w; %w", r.err, advice)
+	}
+}
