@@ -1,16 +1,24 @@
 GO ?= go
 
-.PHONY: build demo test bench gpu-check lint clean
+.PHONY: build demo test test-cluster release bench gpu-check lint clean
 
-# Static, so that the same binary can be an agent in any container.
+# Static, so that the same binary can be an agent in any container. It is sent
+# and hashed on every host, so it leaves out the debugger's tables.
 build:
-	CGO_ENABLED=0 $(GO) build -trimpath -o bin/kernelight ./cmd/kernelight
+	CGO_ENABLED=0 $(GO) build -trimpath -ldflags=-w -o bin/kernelight ./cmd/kernelight
 
 demo: build
 	bin/kernelight demo
 
 test:
 	$(GO) test -race -timeout 20m $(TESTFLAGS) ./...
+
+# Podman, Kubernetes and Slurm, each the real one. It needs root.
+test-cluster:
+	fixtures/cluster/run $(TESTFLAGS)
+
+release:
+	.ci/release
 
 bench: build
 	$(GO) run ./fixtures/bench -only '$(ONLY)'
@@ -20,14 +28,16 @@ gpu-check: build
 	fixtures/gpucheck/pack bin/kernelight bin/gpu-check.pyz
 
 lint:
-	$(GO) vet ./...
+	$(GO) vet -tags cluster ./...
+	GOOS=darwin $(GO) vet ./rpc/internal/shell
+	GOOS=windows $(GO) vet ./rpc/internal/shell
 	golangci-lint run
 	golangci-lint fmt --diff
-	ruff check fixtures
-	ruff format --check fixtures
+	ruff check fixtures rpc
+	ruff format --check fixtures rpc
 	mypy
-	shellcheck .ci/run .ci/tools fixtures/gpucheck/pack
+	shellcheck .ci/* fixtures/gpucheck/pack fixtures/cluster/* rpc/internal/deliver/cache.sh
 	$(CC) -std=gnu11 -O2 -Wall -Wextra -Werror -fPIC -shared -o /dev/null collector/probe/src/*.c
 
 clean:
-	rm -rf bin
+	rm -rf bin dist

@@ -156,7 +156,7 @@ func (a *agent) DoGet(raw *flight.Ticket, stream flight.FlightService_DoGetServe
 		finished <- forUser(run(window))
 	}()
 	defer f.close()
-	return relay(f, stream, t.Compress, finished)
+	return relay(f, stream, finished)
 }
 
 // forUser marks an error whose text the client should show as it is.

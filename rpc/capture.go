@@ -90,15 +90,11 @@ func read(ctx, window context.Context, process collector.Process, stream *collec
 }
 
 // relay sends what gathers in the funnel, until the capture has finished.
-func relay(f *funnel, stream flight.DataStreamWriter, compress bool, finished <-chan error) error {
+func relay(f *funnel, stream flight.DataStreamWriter, finished <-chan error) error {
 	batch := new(trace.Batch)
 	empty := batch.Record()
 	defer empty.Release()
-	options := []ipc.Option{ipc.WithSchema(empty.Schema())}
-	if compress {
-		options = append(options, ipc.WithLZ4())
-	}
-	writer := flight.NewRecordWriter(stream, options...)
+	writer := flight.NewRecordWriter(stream, ipc.WithSchema(empty.Schema()))
 	ticker := time.NewTicker(sendInterval)
 	defer ticker.Stop()
 	var outcome error

@@ -9,7 +9,7 @@ import (
 )
 
 const (
-	funnelRows     = 1 << 15
+	funnelRows     = 1 << 13  // a message then fits a processor's cache, and gRPC's pools
 	funnelTextSize = 32 << 20 // before repeats are folded; keeps a message under its limit
 )
 

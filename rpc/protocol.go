@@ -47,7 +47,6 @@ type ticket struct {
 	collector.Scope
 	DurationNS time.Duration `json:"duration_ns"`
 	DeviceOnly bool          `json:"device_only,omitempty"`
-	Compress   bool          `json:"compress,omitempty"` // with LZ4, for a link over a network
 	// Engine records through that engine's own profiler, instead of attaching.
 	Engine *collector.Engine `json:"engine,omitempty"`
 	// ID is the body of the stop action that ends this capture early.

@@ -13,8 +13,10 @@ import (
 
 	"github.com/apache/arrow/go/v17/arrow/flight"
 	"github.com/apache/arrow/go/v17/arrow/ipc"
+	"google.golang.org/grpc"
 
 	"github.com/kernelight/kernelight/rpc/internal/clock"
+	"github.com/kernelight/kernelight/rpc/internal/squeeze"
 	"github.com/kernelight/kernelight/rpc/internal/watchdog"
 	"github.com/kernelight/kernelight/trace"
 	"github.com/kernelight/kernelight/trace/kernelname"
@@ -116,8 +118,7 @@ func (r *receiver) receive(calls, window context.Context, begun chan<- struct{})
 }
 
 func (r *receiver) ticket() ticket {
-	at := r.client.site
-	t := ticket{Scope: at.scope(r.PIDs), DurationNS: r.Duration, DeviceOnly: r.DeviceOnly, Engine: r.Engine, Compress: at.far, ID: rand.Text()}
+	t := ticket{Scope: r.client.site.scope(r.PIDs), DurationNS: r.Duration, DeviceOnly: r.DeviceOnly, Engine: r.Engine, ID: rand.Text()}
 	if r.shared { // we stop it; this only bounds it
 		t.DurationNS += min(stragglerTime+silenceLimit, math.MaxInt64-t.DurationNS)
 	}
@@ -129,7 +130,11 @@ func (c *Client) openCapture(ctx context.Context, t ticket, memory *boundedAlloc
 	if err != nil {
 		return nil, err
 	}
-	stream, err := c.flight.DoGet(ctx, &flight.Ticket{Ticket: body})
+	var options []grpc.CallOption
+	if c.site.far {
+		options = append(options, grpc.UseCompressor(squeeze.Name))
+	}
+	stream, err := c.flight.DoGet(ctx, &flight.Ticket{Ticket: body}, options...)
 	if err != nil {
 		return nil, err
 	}

@@ -35,8 +35,9 @@ kl_enter() {
 	case $(ls -ld .) in drwx--[-S]---*) ;; *) return 1 ;; esac
 }
 
+# openssl comes first, as the fastest. With no tool at all, the agent checks itself.
 kl_is_intact() {
-	case $({ sha256sum <"$1" || shasum -a 256 <"$1" || openssl dgst -sha256 <"$1" || "./$1" agent --print-hash; } 2>/dev/null) in
+	case $({ openssl dgst -sha256 <"$1" || sha256sum <"$1" || "./$1" agent --print-hash; } 2>/dev/null) in
 	*"$kl_hash"*) ;;
 	*) return 1 ;;
 	esac

@@ -21,14 +21,10 @@ const (
 var inspection = regexp.MustCompile(`(?m)^([0-9a-f]{64}) (\w+) (\S*)$`)
 
 func (j *journey) enterContainer(name string) bool {
-	runtime, found, err := j.findContainer(name)
-	if err != nil {
-		if says(err, saysNoContainer) {
-			j.note(passed("runtime", "%s answers", runtime))
-		}
-		return j.note(j.explainRuntime(runtime, name, err))
+	runtime, found, ok := j.findContainer(name)
+	if !ok {
+		return false
 	}
-	j.note(passed("runtime", "%s answers", runtime))
 	id, state, image := found[1], found[2], found[3]
 	if state != "running" {
 		return j.note(failed("container", fmt.Sprintf("container %q is %s, not running", name, state), fmt.Sprintf("Start it; `%s logs` may say why it stopped.", runtime)))
@@ -40,16 +36,21 @@ func (j *journey) enterContainer(name string) bool {
 	return j.note(passed("container", "%s is running %s", name, image))
 }
 
-// findContainer tries each runtime, and returns the failure that says most.
-func (j *journey) findContainer(name string) (runtime string, found []string, failure error) {
+// findContainer tries each runtime. If none has it, the failure that says most is noted.
+func (j *journey) findContainer(name string) (runtime string, found []string, ok bool) {
 	runtimes := []string{"docker", "podman"}
 	if j.Runtime != "" {
 		runtimes = []string{j.Runtime}
 	}
+	var failure error
+	var aside string
 	for _, tried := range runtimes {
 		output, err := j.runPrivileged(tried, "container", "inspect", "--format", "{{.Id}} {{.State.Status}} {{.Config.Image}}", "--", name)
 		if found = inspection.FindStringSubmatch(output); err == nil && found != nil {
-			return tried, found, nil
+			return tried, found, j.note(passed("runtime", "%s answers", tried))
+		}
+		if says(failure, saysNoDaemon) && !says(failure, saysNoAccess) && says(err, saysNoContainer) {
+			failure, aside = nil, ", and "+runtime+"'s daemon does not answer"
 		}
 		if failure == nil || isMissing(failure) && !isMissing(err) {
 			runtime, failure = tried, cmp.Or(err, errors.New("its answer is not a container"))
@@ -58,7 +59,12 @@ func (j *journey) findContainer(name string) (runtime string, found []string, fa
 			break
 		}
 	}
-	return runtime, nil, failure
+	if says(failure, saysNoContainer) {
+		j.note(passed("runtime", "%s answers", runtime))
+	}
+	check := j.explainRuntime(runtime, name, failure)
+	check.Detail += aside
+	return "", nil, j.note(check)
 }
 
 func (j *journey) explainRuntime(runtime, name string, err error) collector.Check {
