@@ -12,7 +12,10 @@ environment() {
 			return 1
 		fi
 		rm -rf "$folder"
-		micromamba create --yes --quiet --prefix "$folder" --channel conda-forge "$@" >&2 || return
+		if ! micromamba create --yes --quiet --prefix "$folder" --channel conda-forge "$@" >&2; then
+			echo "$0: micromamba cannot install $*" >&2
+			return 1
+		fi
 		touch "$folder/.installed"
 	fi
 	echo "$folder"

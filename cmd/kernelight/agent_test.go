@@ -18,6 +18,9 @@ func listen(t *testing.T, socket string) *process {
 }
 
 func TestPyarrowRecordsThroughTheAgentsSocket(t *testing.T) {
+	if folder := os.Getenv("KERNELIGHT_TEST_FLIGHT"); folder != "" {
+		t.Setenv("PATH", folder+":"+os.Getenv("PATH"))
+	}
 	python, socket := testenv.Python(t, "pyarrow.flight"), filepath.Join(t.TempDir(), "s")
 	s, agent := serve(t, 2).load(), listen(t, socket)
 	for range 2 {

@@ -84,12 +84,12 @@ func (s site) host(name string, options lab.HostOptions) lab.Host {
 }
 
 // dockerHost starts Docker, and in front of it a host n41 that has no Podman.
-func (s site) dockerHost() lab.Host {
+func (s site) dockerHost() {
 	s.t.Helper()
 	testenv.Must(s.t, s.StartDocker())
 	testenv.Must(s.t, os.MkdirAll(s.Path("bin"), 0o755))
 	testenv.Must(s.t, os.WriteFile(s.Path("bin", "podman"), []byte("#!/bin/sh\nexit 127\n"), 0o755))
-	return s.host("n41", lab.HostOptions{SharesPIDs: true})
+	s.host("n41", lab.HostOptions{SharesPIDs: true})
 }
 
 func (s site) container(name string, flags ...string) {
