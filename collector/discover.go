@@ -39,6 +39,8 @@ type Process struct {
 // String names the process in a message.
 func (p Process) String() string {
 	switch {
+	case !p.Worker.PID.Known() && p.Container != "":
+		return "a worker in " + p.Container
 	case !p.Worker.PID.Known():
 		return "a worker"
 	case p.Worker.Rank.Known():

@@ -86,8 +86,12 @@ func (e Engine) call(ctx context.Context, timeout time.Duration, method, path st
 		request.Header.Set("Authorization", "Bearer "+e.APIKey)
 	}
 	response, err := engineClient.Do(request)
+	shown := url.URL{Scheme: target.Scheme, Host: target.Host, Path: target.Path} // the rest may hold a key
+	if wrapped, ok := errors.AsType[*url.Error](err); ok {
+		err = wrapped.Err
+	}
 	if err != nil {
-		return nil, fmt.Errorf("no answer from the engine: %w", err)
+		return nil, fmt.Errorf("no answer from the engine at %s: %w", &shown, err)
 	}
 	defer response.Body.Close()
 	answer, err := io.ReadAll(io.LimitReader(response.Body, 1<<20))
@@ -95,9 +99,9 @@ func (e Engine) call(ctx context.Context, timeout time.Duration, method, path st
 	case http.StatusOK:
 		return answer, err
 	case http.StatusUnauthorized, http.StatusForbidden:
-		return nil, &refusal{status, fmt.Sprintf("%s answered %s; put the engine's key in KERNELIGHT_API_KEY", target.Redacted(), response.Status)}
+		return nil, &refusal{status, fmt.Sprintf("%s answered %s; put the engine's key in KERNELIGHT_API_KEY", &shown, response.Status)}
 	default:
-		return nil, &refusal{status, fmt.Sprintf("%s answered %s: %.200s", target.Redacted(), response.Status, bytes.TrimSpace(answer))}
+		return nil, &refusal{status, fmt.Sprintf("%s answered %s: %.200s", &shown, response.Status, bytes.TrimSpace(answer))}
 	}
 }
 

@@ -113,7 +113,7 @@ func (e examination) worker() Check {
 	if len(e.workers) > shown {
 		names = append(names, "...")
 	}
-	return passed("%d found: %s", len(e.workers), strings.Join(names, ", "))
+	return passed("%d found: %s", len(e.workers), strings.Join(slices.Compact(names), ", "))
 }
 
 func (e examination) probe() Check {

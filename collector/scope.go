@@ -11,6 +11,8 @@ type Scope struct {
 	// PIDs chooses these processes and their descendants. One that leads to no
 	// worker is tried as a pid from the other side of a container.
 	PIDs []int `json:"pids,omitempty"`
+	// SomePIDs asks only that one of them be here, since the rest may be on other hosts.
+	SomePIDs bool `json:"some_pids,omitempty"`
 	// OwnContainer leaves out the workers of the host and of other containers.
 	OwnContainer bool `json:"own_container,omitempty"`
 	// HostPIDs gives the host's pid for each of ours, which cannot be seen from inside.
@@ -52,12 +54,17 @@ func (s Scope) choose(seen *sighting) ([]int, error) {
 		}
 		switch len(meant) {
 		case 0:
-			return nil, s.whyNoWorker(pid, seen)
+			if !s.SomePIDs {
+				return nil, s.whyNoWorker(pid, seen)
+			}
 		case 1:
 			chosen = append(chosen, below[meant[0]]...)
 		default:
 			return nil, ambiguous(pid, meant)
 		}
+	}
+	if len(chosen) == 0 {
+		return nil, s.whyNoWorker(s.PIDs[0], seen)
 	}
 	return chosen, nil
 }

@@ -43,7 +43,7 @@ type Client struct {
 // Dial runs a command that ends in `kernelight agent`, here or through any
 // hops, and talks to it over the command's standard input and output.
 func Dial(command *exec.Cmd) (*Client, error) {
-	agent, err := shell.Start(command)
+	agent, err := shell.Start(command, shell.Hooks{})
 	if err != nil {
 		return nil, fmt.Errorf("cannot start the agent: %w", err)
 	}
@@ -161,5 +161,13 @@ func (c *Client) explain(ctx context.Context, err error) error {
 			return errors.New(s.Message())
 		}
 	}
-	return fmt.Errorf("%w: %w", ErrAgentLost, cmp.Or(c.agent.WhyGone(), err))
+	err = cmp.Or(c.agent.WhyGone(), err)
+	const killed = 128 + 9
+	switch status := c.agent.Status(); {
+	case status == 0 && c.site.far:
+		err = fmt.Errorf("%w; a login script that prints from a background job can cause this", err)
+	case status == killed && c.site.Container != "":
+		err = fmt.Errorf("%w; its container may have stopped, or run out of memory", err)
+	}
+	return fmt.Errorf("%w: %w", ErrAgentLost, err)
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"os"
 	"strings"
 	"sync"
 	"time"
@@ -39,6 +40,8 @@ type Link struct {
 	Checks []collector.Check
 	// Client is nil if the last of them failed.
 	Client *Client
+
+	leftovers []*os.Process
 }
 
 // Err returns the cause and the fix if the link failed.
@@ -63,6 +66,11 @@ func (c Cluster) Close() {
 		}
 	}
 	group.Wait()
+	for _, link := range c {
+		for _, process := range link.leftovers {
+			_ = process.Kill() // most have exited
+		}
+	}
 }
 
 // Connect starts an agent in each place, with the user's own ssh and other
@@ -105,12 +113,15 @@ func dialLocal(program string) (*Client, error) {
 }
 
 func newLink(arrival hop.Arrival, among int) Link {
-	link := Link{Name: arrival.Name, Checks: arrival.Checks}
+	link := Link{Name: arrival.Name, Checks: arrival.Checks, leftovers: arrival.Leftovers}
 	if arrival.Agent == nil {
 		return link
 	}
 	at := site{Site: arrival.Site, far: true, oneOfMany: among > 1, redial: func(ctx context.Context) (*Client, error) {
 		again := newLink(arrival.Again(ctx), among)
+		if again.Client == nil {
+			Cluster{again}.Close()
+		}
 		return again.Client, again.Err()
 	}}
 	var err error

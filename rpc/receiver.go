@@ -27,6 +27,8 @@ const (
 	startTime = time.Minute
 	// A clock that moves this much during a capture has been set, not merely drifted.
 	notableClockStep = 50 * time.Millisecond
+	// Work that was launched in the window may start this long after it.
+	queuedWorkTime = 100 * time.Millisecond
 
 	maxWorkersOfAgent  = 1 << 12
 	maxWarningsOfAgent = 1 << 10
@@ -43,6 +45,7 @@ type receiver struct {
 	err     error
 
 	begun      bool
+	heard      time.Time              // last
 	workers    map[int32]trace.Worker // by the agent's id
 	warnings   int
 	classifier *kernelname.Classifier
@@ -61,7 +64,7 @@ func (r *receiver) run(calls, window context.Context, begun chan<- struct{}) {
 	case r.err != nil:
 		var elapsed time.Duration
 		if opened := r.opened.Load(); opened != nil {
-			elapsed = time.Since(*opened)
+			elapsed = max(0, r.heard.Sub(*opened))
 		}
 		r.writer.Warn(trace.Warning{ID: "capture-cut-short", Message: fmt.Sprintf("the capture broke off after %.1f s: %v", elapsed.Seconds(), r.err)})
 		if r.Engine != nil && errors.Is(r.err, ErrAgentLost) && r.client.site.redial != nil {
@@ -96,6 +99,7 @@ func (r *receiver) receive(calls, window context.Context, begun chan<- struct{})
 
 	for ; reader.Next(); memory.renew() {
 		release := dog.Hold() // a slow disk is not the agent's silence
+		r.heard = time.Now()
 		err := r.take(reader)
 		if errors.Is(err, trace.ErrWrite) {
 			r.abort(err)
@@ -211,21 +215,24 @@ func (r *receiver) takeNews(news update) error {
 }
 
 // translate gives the batch the trace's worker ids and clock, and leaves out
-// what came before a shared window.
+// what lies outside a shared window.
 func (r *receiver) translate() (*trace.Batch, error) {
 	batch := &r.batch
 	var offset int64
 	if r.clock != nil {
 		offset = r.clock.OffsetNS
 	}
-	from := int64(math.MinInt64)
+	from, to := int64(math.MinInt64), int64(math.MaxInt64)
 	if r.shared && r.Engine == nil { // an engine's files may not count from the epoch
 		if from = math.MaxInt64; r.opened.Load() != nil {
 			from = r.opened.Load().UnixNano()
 		}
+		if closed := r.closed.Load(); closed != nil { // a stalled link hears of it late
+			to = closed.Add(queuedWorkTime).UnixNano()
+		}
 	}
 	var theirID, ourID int32
-	early := false
+	outside := false
 	for row, id := range batch.Worker {
 		if row == 0 || id != theirID {
 			worker, known := r.workers[id]
@@ -236,10 +243,10 @@ func (r *receiver) translate() (*trace.Batch, error) {
 		}
 		batch.Worker[row] = ourID
 		batch.Start[row] -= offset
-		early = early || batch.Start[row]+batch.Duration[row] < from
+		outside = outside || batch.Start[row]+batch.Duration[row] < from || batch.Start[row] > to
 	}
-	if early {
-		batch = endingFrom(batch, from)
+	if outside {
+		batch = within(batch, from, to)
 	}
 	if len(r.Collectives) > 0 {
 		if r.classifier == nil {
@@ -250,10 +257,10 @@ func (r *receiver) translate() (*trace.Batch, error) {
 	return batch, nil
 }
 
-func endingFrom(batch *trace.Batch, from int64) *trace.Batch {
+func within(batch *trace.Batch, from, to int64) *trace.Batch {
 	kept := new(trace.Batch)
 	for row, start := range batch.Start {
-		if start+batch.Duration[row] >= from {
+		if start+batch.Duration[row] >= from && start <= to {
 			kept.Append(new(batch.Event(row)))
 		}
 	}

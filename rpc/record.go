@@ -101,9 +101,9 @@ type recording struct {
 	sources []*receiver
 	abort   context.CancelCauseFunc
 	// shared is set if we time the window. A lone agent times its own.
-	shared  bool
-	opened  atomic.Pointer[time.Time] // the window's start
-	flushed atomic.Int64              // as time since then
+	shared         bool
+	opened, closed atomic.Pointer[time.Time] // the window's ends
+	flushed        atomic.Int64              // as time since it opened
 
 	mu       sync.Mutex
 	progress Progress
@@ -147,6 +147,7 @@ func (r *recording) timeWindow(ctx context.Context, begun <-chan struct{}) {
 		}
 	}
 	r.open()
+	defer func() { r.closed.Store(new(time.Now())) }()
 	select {
 	case <-time.After(r.Duration):
 	case <-ctx.Done():

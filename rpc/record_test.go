@@ -63,7 +63,7 @@ func (a *scriptedAgent) link(t *testing.T, name string) Link {
 	t.Cleanup(server.Stop)
 	conn, err := grpc.NewClient("unix:"+listener.Addr().String(), grpc.WithTransportCredentials(insecure.NewCredentials()))
 	testenv.Must(t, err)
-	process, err := shell.Start(shell.Detached("true"))
+	process, err := shell.Start(shell.Detached("true"), shell.Hooks{})
 	testenv.Must(t, err)
 	client := &Client{agent: process, conn: conn, flight: flight.NewClientFromConn(conn, nil), site: site{Site: hop.Site{Name: name, Host: name}, far: true}}
 	t.Cleanup(func() { _ = client.Close() })
@@ -76,12 +76,15 @@ func kernel(name string, at time.Time) trace.Event {
 	return trace.Event{Kind: trace.Kernel, Name: name, Start: at.UnixNano(), Duration: 1}
 }
 
-// steady records one kernel at once, and one when it is stopped.
+// steady has one kernel in the window, and others on either side.
 func steady(now func() time.Time) *scriptedAgent {
 	return &scriptedAgent{now: now, capture: func(send func(update, ...trace.Event), stopped <-chan struct{}) {
-		send(oneWorker, kernel("early", now().Add(-time.Second)))
+		began := now()
+		send(oneWorker, kernel("early", began.Add(-time.Second)))
 		<-stopped
-		send(update{}, kernel("held back", now().Add(-time.Hour)), kernel("within", now()))
+		spanning := kernel("within", began)
+		spanning.Duration = int64(now().Sub(began))
+		send(update{}, kernel("held back", now().Add(-time.Hour)), spanning, kernel("as the stop came late", now().Add(time.Minute)))
 	}}
 }
 
@@ -90,7 +93,7 @@ func recordAll(t *testing.T, links ...Link) (*trace.Reader, string) {
 	path := filepath.Join(t.TempDir(), "run.trace")
 	w, err := trace.Create(path, trace.WriteOptions{})
 	testenv.Must(t, err)
-	_, err = Cluster(links).Record(t.Context(), w, RecordOptions{Duration: 100 * time.Millisecond})
+	_, err = Cluster(links).Record(t.Context(), w, RecordOptions{Duration: 500 * time.Millisecond})
 	testenv.Must(t, err)
 	testenv.Must(t, w.Close())
 	if entries, _ := os.ReadDir(filepath.Dir(path)); len(entries) != 1 {
@@ -139,7 +142,7 @@ func TestAClockThatIsSetDuringTheCaptureIsReported(t *testing.T) {
 }
 
 func TestAnAgentThatMisbehavesCostsOnlyItsOwnData(t *testing.T) {
-	later := time.Now().Add(time.Hour)
+	later := time.Now()
 	for want, capture := range map[string]func(func(update, ...trace.Event), <-chan struct{}){
 		"never described": func(send func(update, ...trace.Event), _ <-chan struct{}) {
 			send(oneWorker, trace.Event{Kind: trace.Kernel, Worker: 1, Start: later.UnixNano()})
@@ -147,7 +150,7 @@ func TestAnAgentThatMisbehavesCostsOnlyItsOwnData(t *testing.T) {
 		"no valid kind or duration": func(send func(update, ...trace.Event), stopped <-chan struct{}) {
 			send(update{Workers: []trace.Worker{{Host: "../../x", File: "/etc/x", Image: "\x1b[2J"}}})
 			<-stopped
-			send(update{}, trace.Event{Kind: trace.Kernel, Name: "../x", Start: later.UnixNano(), Duration: -1})
+			send(update{}, trace.Event{Kind: trace.Kernel, Name: "../x", Start: time.Now().UnixNano(), Duration: -1})
 		},
 		"limit of 4096 workers": func(send func(update, ...trace.Event), _ <-chan struct{}) {
 			var many update

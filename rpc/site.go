@@ -20,16 +20,16 @@ type site struct {
 }
 
 func (s site) scope(pids []int) collector.Scope {
-	return collector.Scope{PIDs: pids, OwnContainer: s.Container != "", HostPIDs: s.HostPIDs, SlurmJob: s.SlurmJob, Name: s.Name}
+	return collector.Scope{PIDs: pids, SomePIDs: s.oneOfMany, OwnContainer: s.Container != "", HostPIDs: s.HostPIDs, SlurmJob: s.SlurmJob, Name: s.Name}
 }
 
 // describe adds what the agent cannot see: inside a container, even the host's name is hidden.
 func (s site) describe(w *trace.Worker) {
-	if s.Host == "" && s.Container != "" {
+	if s.Host == "" && len(s.HostPIDs) > 0 { // it is one of this machine's
 		w.Host, _ = os.Hostname() // stays unknown on failure
 	}
 	w.Host, w.Container, w.Image = cmp.Or(s.Host, w.Host), cmp.Or(s.Container, w.Container), cmp.Or(s.Image, w.Image)
-	if s.oneOfMany {
+	if w.ImageID = cmp.Or(s.ImageID, w.ImageID); s.oneOfMany {
 		w.Replica = cmp.Or(w.Replica, s.Name)
 	}
 }

@@ -33,6 +33,7 @@ type Worker struct {
 	Clock *Clock `json:"clock,omitempty"`
 
 	Image    string            `json:"image,omitempty"`
+	ImageID  string            `json:"image_id,omitempty"` // a tag such as latest can name several
 	Versions map[string]string `json:"versions,omitempty"`
 	// Arguments is the command line, with secrets masked.
 	Arguments []string `json:"arguments,omitempty"`

@@ -5,12 +5,15 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"regexp"
 
 	"github.com/spf13/cobra"
 
 	"github.com/kernelight/kernelight/cmd/internal/console"
 	"github.com/kernelight/kernelight/rpc"
 )
+
+var tcpAddress = regexp.MustCompile(`^([^/]*:)?\d+$|://`)
 
 func agentCommand(out *console.Console) *cobra.Command {
 	var socket, marker string
@@ -45,7 +48,12 @@ With --listen, serve other Flight clients on a Unix socket that only this user c
 		}),
 	}
 	set := command.Flags()
-	set.StringVar(&socket, "listen", "", "serve on this Unix `SOCKET` instead")
+	set.Var(&parsedFlag{kind: "SOCKET", parse: func(text string) error {
+		if socket = text; text == "" || tcpAddress.MatchString(text) {
+			return errors.New("give the path of a Unix socket; the agent opens no TCP port")
+		}
+		return nil
+	}}, "listen", "serve on this Unix socket instead")
 	set.StringVar(&marker, "sent", "", "")
 	set.BoolVar(&printHash, "print-hash", false, "")
 	set.Lookup("sent").Hidden, set.Lookup("print-hash").Hidden = true, true

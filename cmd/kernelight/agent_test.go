@@ -53,6 +53,7 @@ func TestTheAgentsSocketIsPrivateAndReplacesOnlyAStaleOne(t *testing.T) {
 
 	file := testenv.WriteFile(t, t.TempDir(), "notes", []byte("precious"))
 	start(t, "agent", "--listen", file).exits(1, "is no socket")
+	start(t, "agent", "--listen", "127.0.0.1:9000").exits(2, "no TCP port")
 	start(t, "agent", "--listen", "@open").exits(1, "anyone could open")
 	if content, _ := os.ReadFile(file); string(content) != "precious" {
 		t.Error("the file was replaced")

@@ -86,7 +86,7 @@ func TestACaptureHoldsExactlyTheWorkDone(t *testing.T) {
 	s.complete(t.Context(), `{"prompt": "abcd", "max_tokens": 3}`)
 	eventually(t, "the last events are on disk", func() bool {
 		kinds := []trace.Kind{trace.Step, trace.Request, trace.Counter}
-		return len(testenv.Events(t, testenv.Open(t, path), trace.Query{Kinds: kinds})) == 2*3+1+2*3
+		return len(testenv.Events(t, testenv.Open(t, path), trace.Query{Kinds: kinds})) == 2*3+1+4*3
 	})
 	testenv.Must(t, client.Process.Signal(syscall.SIGTERM))
 	client.exits(0)

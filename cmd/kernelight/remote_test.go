@@ -52,7 +52,7 @@ func TestTheProbeThroughAJumpHostAndDockerGivesThePlantedFigures(t *testing.T) {
 		t.Errorf("%s%+v", got, report)
 	}
 	for _, w := range testenv.Open(t, path).Workers() {
-		if w.Host != "n41" || w.Container != "sglang" || w.Image != lab.Image || w.Clock.OffsetNS != 0 || w.Clock.After == nil {
+		if w.Host != "n41" || w.Container != "sglang" || w.Image != lab.Image || !strings.HasPrefix(w.ImageID, "sha256:") || w.Clock.OffsetNS != 0 || w.Clock.After == nil {
 			t.Errorf("worker = %+v, clock %+v", w, w.Clock)
 		}
 	}
@@ -97,6 +97,10 @@ func TestContainers(t *testing.T) {
 			}
 		}
 		checkBothRanks(t, s.record(2, "--ssh", "n41", strconv.Itoa(inside[0].HostPID)))
+		other := strconv.Itoa(s.ps("--container", "prefill")[1].HostPID)
+		if got := s.ps("--container", "prefill", "--container", "decode", other, strconv.Itoa(follower.HostPID)); len(got) != 2 {
+			t.Errorf("a pid from each: %+v", got)
+		}
 
 		// This pid is one container's alone, and then two's.
 		asPID3001 := func(name string) {
@@ -140,6 +144,14 @@ func TestContainers(t *testing.T) {
 		s.failsAt("container", []string{"has no sh"}, "--ssh", "n41", "--container", "bare")
 		s.host("nodaemon", lab.HostOptions{Variables: []string{"DOCKER_HOST=unix://" + s.Path("absent.sock")}})
 		s.failsAt("runtime", []string{"daemon does not answer"}, "--ssh", "nodaemon", "--container", "decode")
+	})
+	t.Run("a failed place does not take a shared connection with it", func(t *testing.T) {
+		s := s.within(t)
+		s.host("shared", lab.HostOptions{SharesPIDs: true})
+		testenv.Must(t, s.Configure("shared", "ControlMaster auto", "ControlPath "+s.Path("master")))
+		path := s.record(2, "--ssh", "shared", "--container", "absent", "--container", "decode")
+		checkBothRanks(t, path, "host-not-recorded")
+		eventually(t, "no ssh is left", func() bool { return !anyProcessMentions(s.SSHConfig()) })
 	})
 	t.Run("names stay data", func(t *testing.T) {
 		s := s.within(t)

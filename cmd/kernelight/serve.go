@@ -3,10 +3,13 @@ package main
 import (
 	"context"
 	"fmt"
+	"log"
 	"net"
 	"os"
 	"os/exec"
+	"slices"
 	"strconv"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -27,15 +30,37 @@ func serveCommand() *cobra.Command {
 		Use:   "serve",
 		Short: "Run the integrated engine",
 		Long: `Run a small transformer with random weights on the CPU, one process a rank, behind
-an OpenAI-style /v1/completions. It is ready when /health answers 200.`,
+an OpenAI-style API. It is ready when /health answers 200. It is there to be
+profiled, and is no rival to vLLM.`,
 		Example: `  kernelight serve --tp 2 --port 8000
-  curl localhost:8000/v1/completions -d '{"prompt": "Hello", "max_tokens": 200, "stream": true}'`,
+  curl localhost:8000/v1/completions -d '{"prompt": "Hello", "max_tokens": 200, "stream": true}'
+  kernelight serve --tp 2 --ep --expert-skew 4
+  kernelight serve --role prefill --layer-split 3,1 --port 8001
+  kernelight serve --role decode --tp 2 --prefill-url http://127.0.0.1:8001`,
 		Args:    cobra.NoArgs,
 		PreRunE: func(*cobra.Command, []string) error { return flags.Validate() },
 		RunE:    work(func(ctx context.Context, _ []string) error { return flags.serve(ctx) }),
 	}
 	set := command.Flags()
+	set.SortFlags = false
 	set.IntVar(&flags.TensorParallel, "tp", 1, "tensor-parallel ranks: 1, 2, 3, 4, 6 or 8")
+	set.IntVar(&flags.PipelineParallel, "pp", 0, "pipeline stages (default 1); at most 8 ranks in all")
+	set.IntVar(&flags.Layers, "layers", 0, "the model's layers (default 4, or one for each stage)")
+	set.StringVar(&flags.LayerSplit, "layer-split", "", "each stage's layers, such as 3,1 (default: even)")
+	set.IntVar(&flags.Experts, "experts", 0, "make it a mixture of so many experts, two to a token (default: dense, or 8 with --ep)")
+	set.BoolVar(&flags.ExpertParallel, "ep", false, "place whole experts on ranks, instead of sharding each over all")
+	set.Float64Var(&flags.ExpertSkew, "expert-skew", 0, "the router's bias for the first expert over the last, in logits")
+	set.StringVar(&flags.Role, "role", "", "do only prefill or decode")
+	set.StringVar(&flags.PrefillURL, "prefill-url", "", "with --role decode: the prefill engine")
+	set.IntVar(&flags.Rails, "rails", 0, "with --role: TCP rails that carry the KV, layer by layer in turn (default 4)")
+	set.StringVar(&flags.Sysfs, "sysfs", "", "with --role: keep the rails' counters in this folder, laid out like /sys")
+	set.IntVar(&flags.MaxRunning, "max-running", 16, "requests that run at once")
+	set.IntVar(&flags.MaxStepTokens, "max-step-tokens", 128, "tokens in a step; longer prompts are chunked")
+	set.IntVar(&flags.CacheTokens, "kv-tokens", 1<<15, "tokens that the KV cache holds")
+	set.BoolVar(&flags.NoPrefixCache, "no-prefix-cache", false, "never reuse another request's KV")
+	set.DurationVar(&flags.E2ETimeout, "e2e-timeout", 0, "fail a request that takes longer, queue included (default: never)")
+	set.BoolVar(&flags.KeepAbandoned, "no-cancel", false, "go on with a request whose client has left")
+	set.DurationVar(&flags.KeepAlive, "keep-alive", 5*time.Second, "close a connection that is idle this long")
 	set.Uint64Var(&flags.Seed, "seed", 0, "the seed of the weights")
 	set.StringVar(&flags.host, "host", "127.0.0.1", "the address to listen on")
 	set.Uint16Var(&flags.port, "port", 8000, "the port to listen on; 0 picks a free one")
@@ -46,6 +71,8 @@ an OpenAI-style /v1/completions. It is ready when /health answers 200.`,
 }
 
 func (f *serveFlags) serve(ctx context.Context) error {
+	log.SetFlags(log.LstdFlags | log.Lmicroseconds) // some faults show only in their timing
+	f.RailHost = f.host
 	if f.rank > 0 {
 		return engine.Follow(ctx, f.Config, int(f.rank))
 	}
@@ -59,7 +86,7 @@ func (f *serveFlags) serve(ctx context.Context) error {
 	}
 	defer listener.Close()
 	return engine.Serve(ctx, f.Config, listener, func(rank int) *exec.Cmd {
-		follower := child.Self("serve", "--tp", fmt.Sprint(f.TensorParallel), "--seed", fmt.Sprint(f.Seed), "--follower-rank", fmt.Sprint(rank))
+		follower := child.Self(slices.Insert(slices.Clone(os.Args[1:]), slices.Index(os.Args[1:], "serve")+1, "--follower-rank", fmt.Sprint(rank))...)
 		follower.Stderr = os.Stderr
 		return follower
 	})

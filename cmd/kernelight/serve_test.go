@@ -74,12 +74,21 @@ func (s server) stillServes() {
 	}
 }
 
+type usage struct {
+	Prompt     int `json:"prompt_tokens"`
+	Completion int `json:"completion_tokens"`
+	Total      int `json:"total_tokens"`
+	Details    struct {
+		Cached int `json:"cached_tokens"`
+	} `json:"prompt_tokens_details"`
+}
+
 type completion struct {
 	Choices []struct {
 		Text         string
 		FinishReason string `json:"finish_reason"`
 	}
-	Usage map[string]int
+	Usage usage
 }
 
 func TestStreamedAndWholeAnswersAgreeOnAnyNumberOfRanks(t *testing.T) {
@@ -87,7 +96,7 @@ func TestStreamedAndWholeAnswersAgreeOnAnyNumberOfRanks(t *testing.T) {
 	var whole completion
 	_, answer := serve(t, 1).complete(t.Context(), request+"}")
 	testenv.Must(t, json.Unmarshal([]byte(answer), &whole))
-	if len(whole.Choices[0].Text) != 12 || whole.Usage["prompt_tokens"] != 7 || whole.Usage["total_tokens"] != 19 {
+	if len(whole.Choices[0].Text) != 12 || whole.Usage.Prompt != 7 || whole.Usage.Total != 19 {
 		t.Fatalf("answer = %s", answer)
 	}
 
@@ -103,7 +112,7 @@ func TestStreamedAndWholeAnswersAgreeOnAnyNumberOfRanks(t *testing.T) {
 			text, reasons = text+choice.Text, reasons+choice.FinishReason
 		}
 	}
-	if text != whole.Choices[0].Text || reasons != "length" || len(events) != 13 || last.Usage["completion_tokens"] != 12 {
+	if text != whole.Choices[0].Text || reasons != "length" || len(events) != 13 || last.Usage.Completion != 12 {
 		t.Errorf("streamed %s, want the text %q", answer, whole.Choices[0].Text)
 	}
 

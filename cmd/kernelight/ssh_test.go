@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/kernelight/kernelight/fixtures/lab"
@@ -111,6 +112,19 @@ func TestPasswordsAndHostKeysAreAskedAtTheTerminal(t *testing.T) {
 			t.Errorf("findings %+v; screen:\n%s\nsshd:\n%s", report.Findings, &user.screen, log)
 		}
 	})
+	t.Run("a host that hangs with no question asked is given no extra time", func(t *testing.T) {
+		s := s.within(t)
+		s.host("directory", lab.HostOptions{Settings: []string{"AuthorizedKeysFile none", "AuthorizedKeysCommand /usr/bin/sleep 100", "AuthorizedKeysCommandUser guest"}})
+		s.atTerminal("ps", "--ssh", "directory", "--connect-timeout", "2s").exits(1, "stopped answering")
+	})
+	t.Run("SIGTERM to the whole group ends a capture cleanly", func(t *testing.T) {
+		path := filepath.Join(t.TempDir(), "run.trace")
+		user := s.within(t).atTerminal("attach", "--ssh", "n3", "-d", "1h", "-o", path)
+		user.givePassword("password: ", lab.Password)
+		testenv.Must(t, syscall.Kill(-user.waitForKernels(path, 2).Process.Pid, syscall.SIGTERM))
+		user.exits(0)
+		checkBothRanks(t, path)
+	})
 	t.Run("Ctrl-C at the question", func(t *testing.T) {
 		before, _ := os.ReadFile(jump.Log)
 		user := s.within(t).atTerminal("ps", "--ssh", "n[1-3]")
@@ -167,6 +181,15 @@ func TestAPasswordInTheHostListIsRefusedUnprinted(t *testing.T) {
 		if said := start(t, "ps", "--ssh", list).exits(2, "leave the password out").stderr.String(); strings.Contains(said, "hunter2") {
 			t.Error(said)
 		}
+	}
+}
+
+func TestAKeyInAnEnginesURLIsNotRepeated(t *testing.T) {
+	port, err := lab.FreePort()
+	testenv.Must(t, err)
+	client := start(t, "attach", "-o", filepath.Join(t.TempDir(), "t"), "--engine-url", fmt.Sprintf("http://me:hunter2@127.0.0.1:%d/?api_key=hunter2", port))
+	if said := client.exits(1, "no answer from the engine").stderr.String(); strings.Contains(said, "hunter2") {
+		t.Error(said)
 	}
 }
 

@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -37,7 +38,12 @@ func addWhereFlags(command *cobra.Command, route *capture.Route) {
 	text("context", "NAME", "kubectl's context", one(&route.Context))
 	text("slurm-job", "ID", "go to each node of this running job", one(&route.SlurmJob))
 	set.BoolVar(&route.Sudo, "sudo", false, "run docker, podman, kubectl or else the agent through sudo")
-	text("agent-dir", "DIR", "keep the agent in this far folder (default: the first that will do)", one(&route.AgentFolder))
+	set.Var(&parsedFlag{kind: "DIR", parse: func(value string) error {
+		if route.AgentFolder = value; !strings.HasPrefix(value, "/") {
+			return errors.New("it is a folder on the far side, so it must begin with /")
+		}
+		return nil
+	}}, "agent-dir", "keep the agent in this far folder (default: the first that will do)")
 	set.Var(&parsedFlag{kind: "N", text: "8", parse: func(value string) (err error) {
 		if route.Parallel, err = strconv.Atoi(value); err != nil || route.Parallel < 1 {
 			return errors.New("give a whole number from 1 up")

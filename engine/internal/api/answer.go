@@ -4,58 +4,146 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+
+	"github.com/kernelight/kernelight/engine/internal/scheduler"
 )
 
-// answer sends one request's tokens. The model has no end token, so every
-// answer runs to max_tokens.
-type answer struct {
-	completion
-	used                usage
-	tokens              <-chan byte
-	stopped, clientGone <-chan struct{}
+type completion struct {
+	ID      string   `json:"id"`
+	Object  string   `json:"object"`
+	Created int64    `json:"created"`
+	Model   string   `json:"model"`
+	Choices []choice `json:"choices"`
+	Usage   *usage   `json:"usage,omitempty"`
 }
 
-func (a *answer) next() (token byte, ok bool) {
+type usage struct {
+	PromptTokens     int `json:"prompt_tokens"`
+	CompletionTokens int `json:"completion_tokens"`
+	TotalTokens      int `json:"total_tokens"`
+	PromptDetails    struct {
+		CachedTokens int `json:"cached_tokens"`
+	} `json:"prompt_tokens_details"`
+}
+
+// answer sends one request's tokens.
+type answer struct {
+	*scheduler.Answer
+	server     *Server
+	format     format
+	request    scheduler.Request
+	clientGone <-chan struct{}
+	received   int
+
+	endLoan      func() // lets a prefill engine free the prompt's KV
+	remoteCached *int
+}
+
+// next returns "" once the request has ended well.
+func (a *answer) next() (token string, failure *apiError) {
 	select {
-	case token = <-a.tokens:
-		return token, true
-	case <-a.stopped:
+	case token, more := <-a.Tokens:
+		if a.endLoan(); more {
+			a.received++
+			return string(rune(token)), nil
+		}
+	case <-a.server.Stopped:
+		return "", errStopped
 	case <-a.clientGone:
+		return "", errStopped // which nobody reads
 	}
-	return 0, false
+	switch a.Outcome {
+	case scheduler.TimedOut:
+		return "", a.server.timedOut()
+	case scheduler.TransferFailed:
+		return "", &apiError{http.StatusBadGateway, "the KV transfer from the prefill engine failed", "kv_transfer_failed"}
+	case scheduler.Cancelled:
+		return "", errStopped
+	}
+	return "", nil
+}
+
+// endLoanLater is for a client that has left. Its KV may be on its way, and would
+// be taken for good if the prefill engine had reused the blocks meanwhile.
+func (a *answer) endLoanLater() {
+	if a.remoteCached == nil {
+		return
+	}
+	go func() {
+		select {
+		case <-a.Tokens:
+		case <-a.server.Stopped:
+		}
+		a.endLoan()
+	}()
+}
+
+func (a *answer) completion(text string, streamed, first bool, finish scheduler.Outcome) completion {
+	var only choice
+	if a.format.fill(&only, text, streamed, first); finish != "" {
+		only.FinishReason = new(string(finish))
+	}
+	return completion{ID: a.request.ID, Object: a.format.object(streamed), Created: a.request.Arrived.Unix(), Model: modelName, Choices: []choice{only}}
+}
+
+func (a *answer) usage() *usage {
+	u := &usage{PromptTokens: len(a.request.Prompt), CompletionTokens: a.received, TotalTokens: len(a.request.Prompt) + a.received}
+	if u.PromptDetails.CachedTokens = a.CachedTokens; a.remoteCached != nil { // where the prompt was computed
+		u.PromptDetails.CachedTokens = *a.remoteCached
+	}
+	return u
 }
 
 func (a *answer) whole(w http.ResponseWriter) {
-	text := make([]byte, a.used.CompletionTokens)
-	for i := range text {
-		var ok bool
-		if text[i], ok = a.next(); !ok {
-			writeJSON(w, errStopped.status, errStopped.body())
+	var text []byte
+	for {
+		token, failure := a.next()
+		if failure != nil {
+			failure.write(w)
 			return
 		}
+		if token == "" {
+			break
+		}
+		text = append(text, token...)
 	}
-	a.Choices, a.Usage = []choice{{Text: string(text), FinishReason: new("length")}}, &a.used
-	writeJSON(w, http.StatusOK, a.completion)
+	reply := a.completion(string(text), false, true, a.Outcome)
+	reply.Usage = a.usage()
+	writeJSON(w, http.StatusOK, reply)
 }
 
+// stream holds back its header until the first token, so that an early failure gets its own status.
 func (a *answer) stream(w http.ResponseWriter, includeUsage bool) {
 	w.Header().Set("Content-Type", "text/event-stream")
 	w.Header().Set("Cache-Control", "no-cache")
-	for left := a.used.CompletionTokens; left > 0; left-- {
-		token, ok := a.next()
-		if !ok {
-			sendEvent(w, errStopped.body())
+	for first := true; ; first = false {
+		token, failure := a.next()
+		switch {
+		case failure != nil && first:
+			failure.write(w)
 			return
+		case failure != nil:
+			sendEvent(w, failure.body())
+			return
+		case token == "":
+			if a.Outcome == scheduler.Stop {
+				sendEvent(w, a.completion("", true, first, scheduler.Stop))
+			}
+			a.endStream(w, includeUsage)
+			return
+		case a.received == a.request.MaxTokens:
+			sendEvent(w, a.completion(token, true, first, scheduler.Length))
+		default:
+			sendEvent(w, a.completion(token, true, first, ""))
 		}
-		a.Choices = []choice{{Text: string(rune(token))}}
-		if left == 1 {
-			a.Choices[0].FinishReason = new("length")
-		}
-		sendEvent(w, a.completion)
 	}
+}
+
+func (a *answer) endStream(w http.ResponseWriter, includeUsage bool) {
 	if includeUsage {
-		a.Choices, a.Usage = []choice{}, &a.used
-		sendEvent(w, a.completion)
+		last := a.completion("", true, false, "")
+		last.Choices, last.Usage = []choice{}, a.usage()
+		sendEvent(w, last)
 	}
 	fmt.Fprint(w, "data: [DONE]\n\n")
 }

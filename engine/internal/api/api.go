@@ -2,9 +2,11 @@
 package api
 
 import (
+	"context"
 	"crypto/rand"
 	"encoding/json"
 	"fmt"
+	"log/slog"
 	"net/http"
 	"time"
 
@@ -13,88 +15,135 @@ import (
 
 const modelName = "kernelight-tiny"
 
-// Handler serves the scheduler. Requests fail once stopped is closed.
-func Handler(s *scheduler.Scheduler, stopped <-chan struct{}) http.Handler {
+// Server serves a scheduler.
+type Server struct {
+	Scheduler *scheduler.Scheduler
+	// Stopped is closed when the engine fails or ends. Requests then fail.
+	Stopped    <-chan struct{}
+	E2ETimeout time.Duration // 0 for none
+	// At most one of these is set, by the engine's role.
+	Lender   *Lender
+	Borrower *Borrower
+}
+
+// Handler returns the routes.
+func (s *Server) Handler() http.Handler {
 	mux := http.NewServeMux()
-	mux.HandleFunc("GET /health", func(http.ResponseWriter, *http.Request) {})
-	mux.Handle("POST /v1/completions", completions{s, stopped})
+	route := func(method, path string, handler http.HandlerFunc) {
+		mux.Handle(method+" "+path, handler)
+		mux.HandleFunc(path, func(w http.ResponseWriter, _ *http.Request) {
+			w.Header().Set("Allow", method)
+			(&apiError{status: http.StatusMethodNotAllowed, message: path + " takes " + method}).write(w)
+		})
+	}
+	route(http.MethodGet, "/health", func(w http.ResponseWriter, _ *http.Request) {
+		select {
+		case <-s.Stopped:
+			errStopped.write(w)
+		default:
+		}
+	})
+	route(http.MethodGet, "/metrics", s.metrics().ServeHTTP)
+	route(http.MethodGet, "/v1/models", s.models(time.Now()))
+	route(http.MethodPost, "/v1/completions", s.completions(textFormat{}))
+	route(http.MethodPost, "/v1/chat/completions", s.completions(chatFormat{}))
+	if s.Lender != nil {
+		route(http.MethodPost, prefillPath, s.prefill)
+	}
+	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
+		(&apiError{status: http.StatusNotFound, message: fmt.Sprintf("there is no route %.100q", r.URL.Path)}).write(w)
+	})
 	return mux
 }
 
-type apiError struct {
-	status  int
-	message string
+func (s *Server) models(started time.Time) http.HandlerFunc {
+	return func(w http.ResponseWriter, _ *http.Request) {
+		writeJSON(w, http.StatusOK, map[string]any{"object": "list", "data": []any{map[string]any{
+			"id": modelName, "object": "model", "created": started.Unix(), "owned_by": "kernelight", "max_model_len": s.Scheduler.MaxContext(),
+		}}})
+	}
 }
 
-var errStopped = &apiError{http.StatusServiceUnavailable, "the engine has stopped"}
+func (s *Server) completions(f format) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		arrived := time.Now()
+		asked := newCompletionRequest()
+		failure := readBody(w, r, &asked)
+		var request scheduler.Request
+		if failure == nil {
+			request, failure = asked.validated(f, s.Scheduler.MaxContext())
+		}
+		if failure != nil {
+			slog.Warn("request refused", "status", failure.status, "reason", failure.message)
+			failure.write(w)
+			return
+		}
+		request.ID, request.Arrived = f.idPrefix()+rand.Text(), arrived
+		w.Header().Set("X-Request-Id", request.ID)
+		a, failure := s.start(r.Context(), request)
+		if failure != nil {
+			slog.Error("request failed", "id", request.ID, "status", failure.status, "reason", failure.message, "elapsed", time.Since(arrived).Round(time.Millisecond))
+			failure.write(w)
+			return
+		}
+		defer a.endLoanLater()
+		if a.format = f; asked.Stream {
+			a.stream(w, asked.StreamOptions.IncludeUsage)
+		} else {
+			a.whole(w)
+		}
+	}
+}
+
+func (s *Server) start(ctx context.Context, request scheduler.Request) (*answer, *apiError) {
+	if s.E2ETimeout > 0 {
+		request.Deadline = request.Arrived.Add(s.E2ETimeout)
+	}
+	a := &answer{server: s, clientGone: ctx.Done(), endLoan: func() {}}
+	if s.Borrower != nil {
+		borrowed, failure := s.Borrower.borrow(ctx, request, s)
+		if failure != nil {
+			return nil, failure
+		}
+		request.Source, request.PrefillTime = &borrowed.Source, time.Since(request.Arrived)
+		a.endLoan, a.remoteCached = borrowed.end, &borrowed.CachedTokens
+	}
+	var err error
+	if a.Answer, err = s.Scheduler.Submit(ctx, request); err != nil {
+		a.endLoan()
+		return nil, &apiError{status: http.StatusTooManyRequests, message: err.Error()}
+	}
+	a.request = request
+	return a, nil
+}
+
+type apiError struct {
+	status        int
+	message, code string
+}
+
+var errStopped = &apiError{status: http.StatusServiceUnavailable, message: "the engine has stopped"}
+
+func (s *Server) timedOut() *apiError {
+	return &apiError{http.StatusGatewayTimeout, fmt.Sprintf("the request did not finish within the e2eTimeout of %v", s.E2ETimeout), "e2e_timeout"}
+}
 
 func badRequest(format string, args ...any) *apiError {
-	return &apiError{http.StatusBadRequest, fmt.Sprintf(format, args...)}
+	return &apiError{status: http.StatusBadRequest, message: fmt.Sprintf(format, args...)}
 }
 
 func (e *apiError) body() any {
-	kind := "invalid_request_error"
+	kind, code := "invalid_request_error", any(nil)
 	if e.status >= http.StatusInternalServerError {
 		kind = "server_error"
 	}
-	return map[string]any{"error": map[string]any{"message": e.message, "type": kind, "param": nil, "code": nil}}
-}
-
-type completion struct {
-	ID      string   `json:"id"`
-	Object  string   `json:"object"`
-	Created int64    `json:"created"`
-	Model   string   `json:"model"`
-	Choices []choice `json:"choices"`
-	Usage   *usage   `json:"usage,omitempty"`
-}
-
-type choice struct {
-	Index        int     `json:"index"`
-	Text         string  `json:"text"`
-	Logprobs     any     `json:"logprobs"`
-	FinishReason *string `json:"finish_reason"`
-}
-
-type usage struct {
-	PromptTokens     int `json:"prompt_tokens"`
-	CompletionTokens int `json:"completion_tokens"`
-	TotalTokens      int `json:"total_tokens"`
-}
-
-type completions struct {
-	scheduler *scheduler.Scheduler
-	stopped   <-chan struct{}
-}
-
-func (c completions) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	asked, failure := readRequest(w, r)
-	var request scheduler.Request
-	if failure == nil {
-		request, failure = asked.validated()
+	if e.code != "" {
+		code = e.code
 	}
-	if failure != nil {
-		writeJSON(w, failure.status, failure.body())
-		return
-	}
-	tokens, err := c.scheduler.Submit(r.Context(), request)
-	if err != nil {
-		failure = &apiError{http.StatusTooManyRequests, err.Error()}
-		writeJSON(w, failure.status, failure.body())
-		return
-	}
-
-	a := answer{
-		completion: completion{ID: "cmpl-" + rand.Text(), Object: "text_completion", Created: time.Now().Unix(), Model: modelName},
-		used:       usage{len(request.Prompt), request.MaxTokens, len(request.Prompt) + request.MaxTokens},
-		tokens:     tokens, stopped: c.stopped, clientGone: r.Context().Done(),
-	}
-	if asked.Stream {
-		a.stream(w, asked.StreamOptions.IncludeUsage)
-	} else {
-		a.whole(w)
-	}
+	return map[string]any{"error": map[string]any{"message": e.message, "type": kind, "param": nil, "code": code}}
 }
+
+func (e *apiError) write(w http.ResponseWriter) { writeJSON(w, e.status, e.body()) }
 
 func writeJSON(w http.ResponseWriter, status int, body any) {
 	w.Header().Set("Content-Type", "application/json")

@@ -18,9 +18,10 @@ const floatsPerRound = 8 << 10
 // ErrPeerGone is wrapped when a link to another rank breaks.
 var ErrPeerGone = errors.New("its link closed")
 
-// Mesh is one rank's links. Only Close may be called concurrently.
+// Mesh is one rank's links. Each may have one reader and one writer at a time.
 type Mesh struct {
 	rank          int
+	first         int        // of a group, in the whole mesh
 	links         []net.Conn // by rank; nil for this one
 	own, incoming []float32
 }
@@ -58,8 +59,8 @@ func (m *Mesh) AllReduce(values []float32) error {
 			part := own
 			if link != nil {
 				part = m.incoming[:len(round)]
-				if _, err := io.ReadFull(link, bytesOf(part)); err != nil {
-					return gone(rank)
+				if err := m.ReceiveValues(rank, part); err != nil {
+					return err
 				}
 			}
 			for i, value := range part {
@@ -70,22 +71,46 @@ func (m *Mesh) AllReduce(values []float32) error {
 	return nil
 }
 
-// Broadcast sends a message from rank 0 to the others.
-func (m *Mesh) Broadcast(message []int32) error {
-	return m.sendToAll(append(binary.NativeEndian.AppendUint32(nil, uint32(len(message))), bytesOf(message)...))
+// Group returns the mesh of so many ranks from the first, over the same links.
+func (m *Mesh) Group(first, size int) *Mesh {
+	group := New(m.rank-first, m.links[first:first+size])
+	group.first = first
+	return group
 }
 
-// Receive waits for rank 0's next broadcast.
-func (m *Mesh) Receive() ([]int32, error) {
+// Send writes a message, which the rank reads with Receive.
+func (m *Mesh) Send(to int, message []int32) error {
+	return m.write(to, append(binary.NativeEndian.AppendUint32(nil, uint32(len(message))), bytesOf(message)...))
+}
+
+// Receive waits for a rank's next message.
+func (m *Mesh) Receive(from int) ([]int32, error) {
 	var length [1]int32
-	if _, err := io.ReadFull(m.links[0], bytesOf(length[:])); err != nil {
-		return nil, gone(0)
+	if err := m.read(from, bytesOf(length[:])); err != nil {
+		return nil, err
 	}
 	message := make([]int32, length[0])
-	if _, err := io.ReadFull(m.links[0], bytesOf(message)); err != nil {
-		return nil, gone(0)
+	return message, m.read(from, bytesOf(message))
+}
+
+// SendValues writes values whose number the rank knows.
+func (m *Mesh) SendValues(to int, values []float32) error { return m.write(to, bytesOf(values)) }
+
+// ReceiveValues fills values from a rank.
+func (m *Mesh) ReceiveValues(from int, values []float32) error { return m.read(from, bytesOf(values)) }
+
+func (m *Mesh) write(to int, data []byte) error {
+	if _, err := m.links[to].Write(data); err != nil {
+		return m.gone(to)
 	}
-	return message, nil
+	return nil
+}
+
+func (m *Mesh) read(from int, data []byte) error {
+	if _, err := io.ReadFull(m.links[from], data); err != nil {
+		return m.gone(from)
+	}
+	return nil
 }
 
 func (m *Mesh) sendToAll(data []byte) error {
@@ -93,14 +118,14 @@ func (m *Mesh) sendToAll(data []byte) error {
 		if link == nil {
 			continue
 		}
-		if _, err := link.Write(data); err != nil {
-			return gone(rank)
+		if err := m.write(rank, data); err != nil {
+			return err
 		}
 	}
 	return nil
 }
 
-func gone(rank int) error { return fmt.Errorf("lost rank %d: %w", rank, ErrPeerGone) }
+func (m *Mesh) gone(rank int) error { return fmt.Errorf("lost rank %d: %w", m.first+rank, ErrPeerGone) }
 
 // bytesOf needs no byte order, since all ranks run on one machine.
 func bytesOf[T float32 | int32](values []T) []byte {

@@ -1,26 +1,50 @@
 package model
 
-import "math"
+import (
+	"math"
+	"sync"
+)
 
 const (
 	normEpsilon = 1e-5
 	ropeBase    = 10000
 )
 
-// multiply sets out to in times the transpose of w. It takes four outputs at
-// once, so that each input is loaded a quarter as often.
+// multiply sets out to in times the transpose of w. It takes four outputs of two
+// rows at once, which is as many sums as fit in registers.
 func multiply(out *matrix, in, w matrix) {
 	out.resize(in.rows, w.rows)
-	for t := range in.rows {
-		x, y := in.row(t), out.row(t)
-		o := 0
-		for ; o+4 <= w.rows; o += 4 {
-			y[o], y[o+1], y[o+2], y[o+3] = dot4(x, w.values[o*w.columns:])
+	o := 0
+	for ; o+4 <= w.rows; o += 4 {
+		four, t := w.values[o*w.columns:], 0
+		for ; t+2 <= in.rows; t += 2 {
+			dot2x4((*[4]float32)(out.row(t)[o:]), (*[4]float32)(out.row(t + 1)[o:]), in.row(t), in.row(t+1), four)
 		}
-		for ; o < w.rows; o++ {
-			y[o] = dot(x, w.row(o))
+		if t < in.rows {
+			y := out.row(t)
+			y[o], y[o+1], y[o+2], y[o+3] = dot4(in.row(t), four)
 		}
 	}
+	for ; o < w.rows; o++ {
+		for t := range in.rows {
+			out.row(t)[o] = dot(in.row(t), w.row(o))
+		}
+	}
+}
+
+// dot2x4 multiplies a and b with four consecutive rows.
+func dot2x4(outA, outB *[4]float32, a, b, rows []float32) {
+	n := len(a)
+	b, r0, r1, r2, r3 := b[:n], rows[:n], rows[n:][:n], rows[2*n:][:n], rows[3*n:][:n]
+	var a0, a1, a2, a3, b0, b1, b2, b3 float32
+	for i, x := range a {
+		y := b[i]
+		a0, b0 = a0+x*r0[i], b0+y*r0[i]
+		a1, b1 = a1+x*r1[i], b1+y*r1[i]
+		a2, b2 = a2+x*r2[i], b2+y*r2[i]
+		a3, b3 = a3+x*r3[i], b3+y*r3[i]
+	}
+	*outA, *outB = [4]float32{a0, a1, a2, a3}, [4]float32{b0, b1, b2, b3}
 }
 
 // dot4 multiplies x with four consecutive rows.
@@ -55,45 +79,72 @@ func rmsNorm(out *matrix, in matrix, gain []float32) {
 	}
 }
 
+// rotations holds the cosines and then the sines of each position's angles.
+var rotations = sync.OnceValue(func() *[MaxContext][headSize]float32 {
+	const half = headSize / 2
+	table := new([MaxContext][headSize]float32)
+	for position := range table {
+		for i := range half {
+			sin, cos := math.Sincos(float64(position) * math.Pow(ropeBase, -float64(i)/half))
+			table[position][i], table[position][half+i] = float32(cos), float32(sin)
+		}
+	}
+	return table
+})
+
 // rotate applies the rotary position embedding to each head of a vector.
 func rotate(heads []float32, position int) {
 	const half = headSize / 2
-	for i := range half {
-		sin, cos := math.Sincos(float64(position) * math.Pow(ropeBase, -float64(i)/half))
-		for at := i; at < len(heads); at += headSize {
-			a, b := heads[at], heads[at+half]
-			heads[at], heads[at+half] = a*float32(cos)-b*float32(sin), b*float32(cos)+a*float32(sin)
+	angles := &rotations()[position]
+	for ; len(heads) > 0; heads = heads[headSize:] {
+		head := (*[headSize]float32)(heads)
+		for i := range half {
+			a, b, cos, sin := head[i], head[half+i], angles[i], angles[half+i]
+			head[i], head[half+i] = a*cos-b*sin, b*cos+a*sin
 		}
 	}
 }
 
-// attend computes one token's attention. The cache holds, for each position up
-// to the token's own, the keys of all heads and then their values.
-func attend(out, query, cache, scores []float32) {
+// attend computes one token's attention over the first positions of some pages,
+// which hold for each position the keys of all heads and then their values.
+func attend(out, query []float32, pages [][]float32, positions int, scores []float32) {
 	width := len(query)
-	scores = scores[:len(cache)/(2*width)]
-	scale := float32(1 / math.Sqrt(headSize))
-	clear(out)
-	for head := 0; head < width; head += headSize {
-		highest := float32(math.Inf(-1))
-		for p := range scores {
-			if scores[p] = scale * dot(query[head:head+headSize], cache[2*width*p+head:]); scores[p] > highest {
-				highest = scores[p]
+	heads, scale := width/headSize, float32(1/math.Sqrt(headSize))
+	var highest, total [Heads]float32
+	for p := range positions {
+		keys := pages[p/BlockSize][p%BlockSize*2*width:]
+		for h := range heads {
+			q, k := (*[headSize]float32)(query[h*headSize:]), (*[headSize]float32)(keys[h*headSize:])
+			score := scale * ((q[0]*k[0] + q[1]*k[1] + (q[2]*k[2] + q[3]*k[3])) + (q[4]*k[4] + q[5]*k[5] + (q[6]*k[6] + q[7]*k[7])))
+			if scores[p*heads+h] = score; p == 0 || score > highest[h] {
+				highest[h] = score
 			}
-		}
-		var total float32
-		mix := (*[headSize]float32)(out[head:])
-		for p, score := range scores {
-			weight := float32(math.Exp(float64(score - highest)))
-			total += weight
-			for i, value := range (*[headSize]float32)(cache[2*width*p+width+head:]) {
-				mix[i] += weight * value
-			}
-		}
-		for i := range mix {
-			mix[i] /= total
 		}
 	}
+	clear(out)
+	for p := range positions {
+		values := pages[p/BlockSize][p%BlockSize*2*width+width:]
+		for h := range heads {
+			w := expOfNegative(scores[p*heads+h] - highest[h])
+			o, v := (*[headSize]float32)(out[h*headSize:]), (*[headSize]float32)(values[h*headSize:])
+			total[h] += w
+			o[0], o[1], o[2], o[3] = o[0]+w*v[0], o[1]+w*v[1], o[2]+w*v[2], o[3]+w*v[3]
+			o[4], o[5], o[6], o[7] = o[4]+w*v[4], o[5]+w*v[5], o[6]+w*v[6], o[7]+w*v[7]
+		}
+	}
+	for i := range out {
+		out[i] /= total[i/headSize]
+	}
+}
+
+// expOfNegative is exp to about 3e-6, for x up to 0. math.Exp would be most of attention's time.
+func expOfNegative(x float32) float32 {
+	if x < -80 {
+		return 0
+	}
+	twos := int32(x*math.Log2E - 0.5)
+	r := x - float32(twos)*math.Ln2
+	return (1 + r*(1+r*(1.0/2+r*(1.0/6+r*(1.0/24+r*(1.0/120)))))) * math.Float32frombits(uint32(127+twos)<<23)
 }
 
 // siluMultiply combines the gate half and the up half of each row.

@@ -6,8 +6,9 @@ import "github.com/kernelight/kernelight/collector/recorder"
 type labels struct {
 	step, attentionBlock, mlpBlock, headBlock                           recorder.Label
 	embedding, norm, rope, attention, silu, residual, sample, allReduce recorder.Label
-	cacheCopy, gatherCopy                                               recorder.Label
-	qkv, out, gateUp, down, head                                        linearLabels
+	moeBlock, topK, experts, send, receive                              recorder.Label
+	cacheCopy, gatherCopy, railCopy                                     recorder.Label
+	qkv, out, gateUp, down, router, head                                linearLabels
 }
 
 type linearLabels struct{ operator, kernel recorder.Label }
@@ -26,10 +27,13 @@ func newLabels(r *recorder.Recorder) labels {
 		embedding: kernel("embedding"), norm: kernel("rms_norm"), rope: kernel("rotary_embedding"),
 		attention: kernel("attention"), silu: kernel("silu_and_mul"), residual: kernel("residual_add"), sample: kernel("sample"),
 
-		allReduce:  r.Label(recorder.Collective, "all_reduce"),
+		allReduce: r.Label(recorder.Collective, "all_reduce"),
+		moeBlock:  r.Label(recorder.Operator, "moe"), topK: kernel("moe_topk_softmax"), experts: kernel("fused_moe_experts"),
+		send: r.Label(recorder.Collective, "pipeline_send"), receive: r.Label(recorder.Collective, "pipeline_recv"),
+		railCopy:   r.Label(recorder.Memcpy, "Memcpy of KV over rails"),
 		cacheCopy:  r.Label(recorder.Memcpy, "Memcpy to KV cache"),
 		gatherCopy: r.Label(recorder.Memcpy, "Memcpy of last hidden states"),
 
-		qkv: linear("qkv"), out: linear("out"), gateUp: linear("gate_up"), down: linear("down"), head: linear("logits"),
+		qkv: linear("qkv"), out: linear("out"), gateUp: linear("gate_up"), down: linear("down"), router: linear("router"), head: linear("logits"),
 	}
 }

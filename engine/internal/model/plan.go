@@ -1,12 +1,21 @@
 package model
 
+import "math"
+
 // Chunk is one sequence's share of a step.
 type Chunk struct {
-	Slot     int // which KV cache is the sequence's
-	Position int // of the first token; 0 begins a new sequence in the slot
+	Blocks   []int32 // of the KV cache, in the sequence's order
+	Position int     // of the first token
 	Tokens   []int32
-	Prefill  bool // the tokens are part of a prompt
-	Sample   bool // the last token's logits are wanted
+	Prefill  bool // the tokens are not the one last sampled
+	// Source, if set, holds the KV of the positions from Fetch up to Position.
+	Source *Source
+	Fetch  int
+
+	Sample      bool // a token is wanted after the last
+	MayEnd      bool // it may be BeginToken
+	Temperature float32
+	Seed        uint64
 }
 
 // Plan is the work of one step.
@@ -33,25 +42,52 @@ func (p Plan) tokens() (count int) {
 	return count
 }
 
-// encode leaves out Sample, since only rank 0 computes logits.
-func (p Plan) encode() (message []int32) {
-	for _, chunk := range p {
-		var prefill int32
-		if chunk.Prefill {
-			prefill = 1
+// eachToken visits the step's tokens, with their rows in the activations.
+func (p Plan) eachToken(visit func(row int, chunk *Chunk, position int)) {
+	row := 0
+	for c := range p {
+		for i := range p[c].Tokens {
+			visit(row, &p[c], p[c].Position+i)
+			row++
 		}
-		message = append(message, int32(chunk.Slot), int32(chunk.Position), prefill, int32(len(chunk.Tokens)))
-		message = append(message, chunk.Tokens...)
+	}
+}
+
+// encode writes each chunk as lists, each after its length.
+func (p Plan) encode() (message []int32) {
+	list := func(values ...int32) { message = append(append(message, int32(len(values))), values...) }
+	number := map[bool]int32{true: 1}
+	for _, c := range p {
+		list(int32(c.Position), int32(c.Fetch), number[c.Prefill], number[c.Sample], number[c.MayEnd], number[c.Source != nil],
+			int32(math.Float32bits(c.Temperature)), int32(c.Seed>>32), int32(c.Seed))
+		list(c.Blocks...)
+		list(c.Tokens...)
+		if s := c.Source; s != nil {
+			list(s.Split...)
+			list(s.Ports...)
+			list(s.Blocks...)
+			list(s.Tensor)
+		}
 	}
 	return message
 }
 
 func decodePlan(message []int32) (p Plan) {
-	const headerSize = 4
+	list := func() (values []int32) {
+		values, message = message[1:1+message[0]], message[1+message[0]:]
+		return values
+	}
 	for len(message) > 0 {
-		end := headerSize + int(message[3])
-		p = append(p, Chunk{Slot: int(message[0]), Position: int(message[1]), Prefill: message[2] == 1, Tokens: message[headerSize:end]})
-		message = message[end:]
+		head := list()
+		c := Chunk{
+			Position: int(head[0]), Fetch: int(head[1]), Prefill: head[2] == 1, Sample: head[3] == 1, MayEnd: head[4] == 1,
+			Temperature: math.Float32frombits(uint32(head[6])), Seed: uint64(head[7])<<32 | uint64(uint32(head[8])),
+			Blocks: list(), Tokens: list(),
+		}
+		if head[5] == 1 {
+			c.Source = &Source{Split: list(), Ports: list(), Blocks: list(), Tensor: list()[0]}
+		}
+		p = append(p, c)
 	}
 	return p
 }

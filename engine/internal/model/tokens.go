@@ -1,6 +1,7 @@
 package model
 
 import (
+	"cmp"
 	"math"
 	"math/rand/v2"
 	"slices"
@@ -15,22 +16,37 @@ func Tokenize(text string) []int32 {
 	return tokens
 }
 
-// Sample picks the next token; at temperature 0, the likeliest. It keeps to
-// printable ASCII, since random weights would otherwise write invalid UTF-8.
-func Sample(logits []float32, temperature float64, random *rand.Rand) byte {
-	const first, last = ' ', '~'
-	logits = logits[first : last+1]
-	highest := slices.Max(logits)
-	choice := slices.Index(logits, highest)
-	if temperature == 0 {
-		return byte(first + choice)
+// Poisoned is sampled when a rank could not fetch the sequence's KV. That rank
+// fills it with NaN, which reaches the logits through any layout.
+const Poisoned = -1
+
+// sample picks the next token; at temperature 0, the likeliest. It keeps to
+// printable ASCII, since random weights would otherwise write invalid UTF-8. Its
+// dice depend on the position alone, so batching and preemption change nothing.
+func sample(chunk *Chunk, logits []float32) int32 {
+	var room [Vocabulary]int32
+	allowed := room[:0]
+	for token := int32(' '); token <= '~'; token++ {
+		allowed = append(allowed, token)
 	}
+	if chunk.MayEnd {
+		allowed = append(allowed, BeginToken)
+	}
+	choice := slices.MaxFunc(allowed, func(a, b int32) int { return cmp.Compare(logits[a], logits[b]) })
+	highest := logits[choice]
+	if math.IsNaN(float64(highest)) {
+		return Poisoned
+	}
+	if chunk.Temperature == 0 {
+		return choice
+	}
+	random := rand.New(rand.NewPCG(chunk.Seed, uint64(chunk.Position+len(chunk.Tokens))))
 	var total float64
-	for i, logit := range logits { // each takes over with its share of the weight so far
-		weight := math.Exp(float64(logit-highest) / temperature)
+	for _, token := range allowed { // each takes over with its share of the weight so far
+		weight := math.Exp(float64((logits[token] - highest) / chunk.Temperature))
 		if total += weight; random.Float64()*total < weight {
-			choice = i
+			choice = token
 		}
 	}
-	return byte(first + choice)
+	return choice
 }

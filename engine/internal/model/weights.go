@@ -1,5 +1,6 @@
-// Package model is a small Llama-style transformer, split over tensor-parallel
-// ranks. Its weights are random, so it computes real work and writes nonsense.
+// Package model is a small Llama-style transformer, dense or with a mixture of
+// experts, split over tensor-parallel ranks and pipeline stages. Its weights are
+// random, so it computes real work and writes nonsense.
 package model
 
 import (
@@ -11,15 +12,25 @@ import (
 const (
 	Heads      = 24
 	MaxContext = 4096
-	// Vocabulary is the 256 bytes and BeginToken.
+	// Vocabulary is the 256 bytes and BeginToken, which also ends a turn of a chat.
 	Vocabulary = 257
 	BeginToken = 256
+	// ExpertsPerToken together are as large as the dense block.
+	ExpertsPerToken = 2
 
-	layers       = 4
 	headSize     = 8
 	hiddenSize   = Heads * headSize
 	expandedSize = 3 * hiddenSize
 )
+
+// Shape decides the weights.
+type Shape struct {
+	Seed    uint64
+	Layers  int
+	Experts int // 0 for a dense model
+	// ExpertSkew is the router's bias for the first expert over the last, in logits.
+	ExpertSkew float64
+}
 
 // matrix has a row for each output.
 type matrix struct {
@@ -37,73 +48,68 @@ func (m *matrix) resize(rows, columns int) {
 	m.rows, m.columns, m.values = rows, columns, m.values[:rows*columns]
 }
 
+type feedForward struct{ gate, up, down matrix }
+
 type layerWeights struct {
 	attentionNorm, mlpNorm []float32
 	query, key, value, out matrix
-	gate, up, down         matrix
+	experts                []feedForward // a dense layer has one, and no router
+	router                 matrix
+	routerBias             []float32
 }
 
-type weights struct {
+// ends are the weights before and after the layers.
+type ends struct {
 	embedding, head matrix
 	finalNorm       []float32
-	layers          [layers]layerWeights
 }
 
-// seededWeights gives the same weights on every rank.
-func seededWeights(seed uint64) *weights {
-	random := rand.New(rand.NewPCG(seed, 0))
-	normal := func(rows, columns int, deviation float64) (m matrix) {
-		m.resize(rows, columns)
-		for i := range m.values {
-			m.values[i] = float32(random.NormFloat64() * deviation)
-		}
-		return m
+// source gives the same weights on every rank.
+type source struct{ *rand.Rand }
+
+func (s source) normal(rows, columns int, deviation float64) (m matrix) {
+	m.resize(rows, columns)
+	for i := range m.values {
+		m.values[i] = float32(s.NormFloat64() * deviation)
 	}
-	linear := func(rows, columns int) matrix { return normal(rows, columns, 1/math.Sqrt(float64(columns))) }
-	gain := func() []float32 {
-		values := normal(1, hiddenSize, 0.1).values
-		for i := range values {
-			values[i]++
-		}
-		return values
-	}
-	w := &weights{embedding: normal(Vocabulary, hiddenSize, 1), head: linear(Vocabulary, hiddenSize), finalNorm: gain()}
-	for i := range w.layers {
-		w.layers[i] = layerWeights{
-			attentionNorm: gain(), mlpNorm: gain(),
-			query: linear(hiddenSize, hiddenSize), key: linear(hiddenSize, hiddenSize),
-			value: linear(hiddenSize, hiddenSize), out: linear(hiddenSize, hiddenSize),
-			gate: linear(expandedSize, hiddenSize), up: linear(expandedSize, hiddenSize), down: linear(hiddenSize, expandedSize),
-		}
-	}
-	return w
+	return m
 }
 
-// layerShard is one rank's part of a layer. The first product of each pair is
-// split by outputs and the second by inputs, so one allreduce joins each pair.
-type layerShard struct {
-	attentionNorm, mlpNorm []float32
-	qkv, out, gateUp, down matrix
+func (s source) linear(rows, columns int) matrix {
+	return s.normal(rows, columns, 1/math.Sqrt(float64(columns)))
 }
 
-func (l layerWeights) shard(rank, ranks int) layerShard {
-	someOutputs := func(stacked ...matrix) (part matrix) {
-		for _, m := range stacked {
-			size := len(m.values) / ranks
-			part = matrix{part.rows + m.rows/ranks, m.columns, append(part.values, m.values[rank*size:(rank+1)*size]...)}
-		}
-		return part
+func (s source) gain() []float32 {
+	values := s.normal(1, hiddenSize, 0.1).values
+	for i := range values {
+		values[i]++
 	}
-	someInputs := func(m matrix) (part matrix) {
-		part.resize(m.rows, m.columns/ranks)
-		for i := range m.rows {
-			copy(part.row(i), m.row(i)[rank*part.columns:])
-		}
-		return part
+	return values
+}
+
+func (s source) feedForward(size int) feedForward {
+	return feedForward{s.linear(size, hiddenSize), s.linear(size, hiddenSize), s.linear(hiddenSize, size)}
+}
+
+func (shape Shape) ends() ends {
+	s := source{rand.New(rand.NewPCG(shape.Seed, 0))}
+	return ends{s.normal(Vocabulary, hiddenSize, 1), s.linear(Vocabulary, hiddenSize), s.gain()}
+}
+
+func (shape Shape) layer(number int) layerWeights {
+	s := source{rand.New(rand.NewPCG(shape.Seed, uint64(1+number)))}
+	l := layerWeights{
+		attentionNorm: s.gain(), mlpNorm: s.gain(),
+		query: s.linear(hiddenSize, hiddenSize), key: s.linear(hiddenSize, hiddenSize),
+		value: s.linear(hiddenSize, hiddenSize), out: s.linear(hiddenSize, hiddenSize),
+		router: s.linear(shape.Experts, hiddenSize),
 	}
-	return layerShard{
-		attentionNorm: l.attentionNorm, mlpNorm: l.mlpNorm,
-		qkv: someOutputs(l.query, l.key, l.value), out: someInputs(l.out),
-		gateUp: someOutputs(l.gate, l.up), down: someInputs(l.down),
+	if shape.Experts == 0 {
+		l.experts = []feedForward{s.feedForward(expandedSize)}
 	}
+	for e := range shape.Experts {
+		l.experts = append(l.experts, s.feedForward(expandedSize/ExpertsPerToken))
+		l.routerBias = append(l.routerBias, float32(-shape.ExpertSkew*float64(e)/float64(shape.Experts-1)))
+	}
+	return l
 }

@@ -1,193 +1,210 @@
 // Package scheduler batches requests continuously: each step decodes a token
-// for every running request, and fills the rest of its budget with prompts.
+// for every running request, and fills the rest of its budget with prompts. It
+// pages the KV cache, reuses prefixes, and preempts when the cache is full.
 package scheduler
 
 import (
 	"context"
 	"errors"
-	"fmt"
-	"math/rand/v2"
+	"log/slog"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/kernelight/kernelight/collector/recorder"
+	"github.com/kernelight/kernelight/engine/internal/mesh"
 	"github.com/kernelight/kernelight/engine/internal/model"
 )
 
 const (
-	maxRunning    = 16
-	maxQueued     = 1024
-	tokensPerStep = 128
+	maxQueued = 1024
+	// A turn is at least this long, since random weights would end some at once.
+	minTurnTokens = 16
 )
 
 // ErrQueueFull is returned by Submit when too many requests are waiting.
 var ErrQueueFull = errors.New("too many requests are waiting")
 
-// Request is one completion to generate.
-type Request struct {
-	Prompt      []int32
-	MaxTokens   int
-	Temperature float64
-	Seed        uint64
+// Limits shape the batches.
+type Limits struct {
+	Running, StepTokens, CacheBlocks int
+	Stages                           int // and so, steps under way at once
+	NoPrefixReuse                    bool
+	KeepAbandoned                    bool
 }
 
-// Model runs one step.
+// Model runs steps, and yields their tokens in the same order.
 type Model interface {
-	Lead(plan model.Plan, sample func(chunk int, logits []float32)) error
+	Lead(model.Plan) error
+	Results() <-chan []int32
 }
 
 // Scheduler feeds a model.
 type Scheduler struct {
-	model    Model
-	recorder *recorder.Recorder
-	labels   struct{ request, running, queued recorder.Label }
+	limits Limits
+	model  Model
+	pool   *pool
+	*monitor
 
-	queue    chan *sequence
+	arrivals chan *sequence
+	released chan []int32 // blocks that were held
+	queued   atomic.Int64 // in arrivals or waiting
+	waiting  []*sequence
 	running  []*sequence // oldest first
-	admitted int64
+	batches  []batch     // under way, oldest first
+	arrived  int64
 }
 
-type sequence struct {
-	Request
-	abandoned <-chan struct{}
-	output    chan byte // has room for all, so a slow client never stalls a step
-	random    *rand.Rand
-
-	id                           int64
-	slot, position, generated    int
-	last                         int32
-	arrived, started, firstToken time.Time
+type batch struct {
+	plan    model.Plan
+	members []*sequence
 }
 
 // New returns a scheduler that works once Run is called.
-func New(m Model, r *recorder.Recorder) *Scheduler {
-	s := &Scheduler{model: m, recorder: r, queue: make(chan *sequence, maxQueued)}
-	s.labels.request = r.Label(recorder.Request, "completion")
-	s.labels.running, s.labels.queued = r.Label(recorder.Counter, "requests_running"), r.Label(recorder.Counter, "requests_queued")
-	return s
+func New(limits Limits, m Model, r *recorder.Recorder) *Scheduler {
+	return &Scheduler{
+		limits: limits, model: m, pool: newPool(limits.CacheBlocks), monitor: newMonitor(r),
+		arrivals: make(chan *sequence, maxQueued), released: make(chan []int32),
+	}
 }
 
-// Submit queues a request, which is dropped when ctx ends. The channel yields
-// MaxTokens tokens, unless Run returns first.
-func (s *Scheduler) Submit(ctx context.Context, request Request) (<-chan byte, error) {
-	seq := &sequence{
-		Request: request, abandoned: ctx.Done(), arrived: time.Now(),
-		output: make(chan byte, request.MaxTokens), random: rand.New(rand.NewPCG(request.Seed, 0)),
-	}
-	select {
-	case s.queue <- seq:
-		return seq.output, nil
-	default:
+// MaxContext returns how many tokens a request may have, prompt and answer together.
+func (s *Scheduler) MaxContext() int {
+	return min(model.MaxContext, s.limits.CacheBlocks*model.BlockSize)
+}
+
+// Submit queues a request that fits MaxContext. ctx ends when its client has gone.
+func (s *Scheduler) Submit(ctx context.Context, request Request) (*Answer, error) {
+	if s.queued.Add(1) > maxQueued {
+		s.queued.Add(-1)
 		return nil, ErrQueueFull
 	}
+	answer := &Answer{Tokens: make(chan byte, request.MaxTokens)}
+	s.arrivals <- &sequence{Request: request, Answer: answer, ctx: ctx, tokens: slices.Clone(request.Prompt)}
+	return answer, nil
 }
 
 // Run steps the model until it fails or ctx ends.
 func (s *Scheduler) Run(ctx context.Context) error {
+	results := s.model.Results()
+	ticker := time.NewTicker(50 * time.Millisecond) // for deadlines, while nothing can run
+	defer ticker.Stop()
 	for ctx.Err() == nil {
-		if len(s.running) == 0 {
-			select {
-			case seq := <-s.queue:
-				s.admit(seq)
-			case <-ctx.Done():
+		for len(s.arrivals) > 0 {
+			s.enqueue(<-s.arrivals)
+		}
+		s.dropExpired()
+		next := s.plan()
+		s.publish(len(s.running), s.pool.usage())
+		if len(next.plan) > 0 {
+			s.batches = append(s.batches, next)
+			if err := s.model.Lead(next.plan); err != nil {
+				return err
+			}
+			if len(s.batches) < s.limits.Stages && len(results) == 0 {
+				continue
 			}
 		}
-		for len(s.running) < maxRunning && len(s.queue) > 0 {
-			s.admit(<-s.queue)
-		}
-		if err := s.step(); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (s *Scheduler) admit(seq *sequence) {
-	for slices.ContainsFunc(s.running, func(other *sequence) bool { return other.slot == seq.slot }) {
-		seq.slot++
-	}
-	s.admitted++
-	seq.id = s.admitted
-	s.running = append(s.running, seq)
-}
-
-func (s *Scheduler) step() error {
-	s.retire()
-	plan, members := s.plan()
-	if len(plan) == 0 {
-		return nil
-	}
-	sampled := make([]byte, len(plan))
-	err := s.model.Lead(plan, func(chunk int, logits []float32) {
-		sampled[chunk] = model.Sample(logits, members[chunk].Temperature, members[chunk].random)
-	})
-	if err != nil {
-		return err
-	}
-	for i, seq := range members {
-		seq.position += len(plan[i].Tokens)
-		if plan[i].Sample {
-			seq.emit(sampled[i])
-		}
-	}
-	s.retire()
-	s.recorder.Sample(s.labels.running, float64(len(s.running)))
-	s.recorder.Sample(s.labels.queued, float64(len(s.queue)))
-	return nil
-}
-
-// plan gives the budget to the oldest first. Prompts finish in that order too,
-// so every decoding request comes before any prompt.
-func (s *Scheduler) plan() (plan model.Plan, members []*sequence) {
-	budget := tokensPerStep
-	for _, seq := range s.running {
-		if budget == 0 {
-			break
-		}
-		chunk := model.Chunk{Slot: seq.slot, Position: seq.position, Tokens: []int32{seq.last}, Sample: true}
-		if unread := len(seq.Prompt) - seq.position; unread > 0 {
-			chunk.Tokens, chunk.Prefill, chunk.Sample = seq.Prompt[seq.position:][:min(unread, budget)], true, unread <= budget
-		}
-		if seq.position == 0 {
-			seq.started = time.Now()
-		}
-		budget -= len(chunk.Tokens)
-		plan, members = append(plan, chunk), append(members, seq)
-	}
-	return plan, members
-}
-
-func (seq *sequence) emit(token byte) {
-	if seq.generated == 0 {
-		seq.firstToken = time.Now()
-	}
-	seq.generated++
-	seq.last = int32(token)
-	seq.output <- token
-}
-
-// retire frees the slots of requests that have finished, or whose client has left.
-func (s *Scheduler) retire() {
-	s.running = slices.DeleteFunc(s.running, func(seq *sequence) bool {
 		select {
-		case <-seq.abandoned:
-		default:
-			if seq.generated < seq.MaxTokens {
-				return false
+		case tokens, alive := <-results:
+			if !alive {
+				return mesh.ErrPeerGone
 			}
+			s.complete(tokens)
+		case seq := <-s.arrivals:
+			s.enqueue(seq)
+		case blocks := <-s.released:
+			s.pool.release(blocks)
+		case <-ticker.C:
+		case <-ctx.Done():
 		}
-		s.record(seq)
-		return true
-	})
+	}
+	return nil
 }
 
-func (s *Scheduler) record(seq *sequence) {
-	if !s.recorder.Recording() {
+func (s *Scheduler) enqueue(seq *sequence) {
+	s.arrived++
+	seq.number = s.arrived
+	s.waiting = append(s.waiting, seq)
+}
+
+// dropExpired ends the requests that are out of time, or whose client has left.
+func (s *Scheduler) dropExpired() {
+	now := time.Now()
+	expired := func(seq *sequence) bool {
+		gone := seq.ctx.Err() != nil
+		switch {
+		case seq.inFlight:
+			return false
+		case gone && !s.limits.KeepAbandoned:
+			s.finish(seq, Cancelled)
+		case !seq.Deadline.IsZero() && now.After(seq.Deadline):
+			s.finish(seq, TimedOut)
+		case gone && !seq.abandoned:
+			seq.abandoned = true
+			slog.Warn("client disconnected; the request goes on, as cancelling is off", "id", seq.ID, "output_tokens", seq.generated())
+		}
+		return seq.Outcome != ""
+	}
+	s.running = slices.DeleteFunc(s.running, expired)
+	before := len(s.waiting)
+	s.waiting = slices.DeleteFunc(s.waiting, expired)
+	s.queued.Add(int64(len(s.waiting) - before))
+}
+
+// complete takes the oldest batch's tokens.
+func (s *Scheduler) complete(tokens []int32) {
+	done := s.batches[0]
+	s.batches = s.batches[1:]
+	for i, seq := range done.members {
+		chunk := done.plan[i]
+		seq.inFlight, seq.computed, seq.Source = false, chunk.Position+len(chunk.Tokens), nil
+		if chunk.Sample && tokens[i] == model.Poisoned {
+			s.finish(seq, TransferFailed)
+			continue
+		}
+		for ; !s.limits.NoPrefixReuse && (seq.remembered+1)*model.BlockSize <= seq.computed; seq.remembered++ {
+			seq.prefix = seq.prefix.then(seq.tokens[seq.remembered*model.BlockSize:][:model.BlockSize])
+			s.pool.remember(seq.blocks[seq.remembered], seq.prefix)
+		}
+		if chunk.Sample {
+			s.emit(seq, tokens[i])
+		}
+	}
+	s.running = slices.DeleteFunc(s.running, func(seq *sequence) bool { return seq.Outcome != "" })
+	s.sample(len(s.running), s.queued.Load(), s.pool.usage())
+}
+
+func (s *Scheduler) emit(seq *sequence, token int32) {
+	if token == model.BeginToken {
+		s.finish(seq, Stop)
 		return
 	}
-	attributes := fmt.Appendf(nil, `{"prompt_tokens":%d,"output_tokens":%d`, len(seq.Prompt), seq.generated)
-	if seq.generated > 0 {
-		attributes = fmt.Appendf(attributes, `,"queue_ns":%d,"first_token_ns":%d`, seq.started.Sub(seq.arrived), seq.firstToken.Sub(seq.arrived))
+	if seq.generated() == 0 {
+		seq.firstToken = time.Now()
 	}
-	s.recorder.Record(s.labels.request, seq.arrived, time.Since(seq.arrived), recorder.Details{Sequence: seq.id, Attributes: append(attributes, '}')})
+	s.totals.GeneratedTokens++
+	seq.tokens = append(seq.tokens, token)
+	seq.Tokens <- byte(token)
+	if seq.generated() == seq.MaxTokens {
+		s.finish(seq, Length)
+	}
+}
+
+func (s *Scheduler) finish(seq *sequence, outcome Outcome) {
+	if seq.Outcome = outcome; seq.Hold && outcome == Length {
+		seq.Blocks = seq.blocks[:model.BlocksFor(len(seq.Prompt))]
+		context.AfterFunc(seq.ctx, func() { s.released <- seq.blocks })
+	} else {
+		s.pool.release(seq.blocks)
+	}
+	s.report(seq)
+	close(seq.Tokens)
+}
+
+// Stats may be called at any time.
+func (s *Scheduler) Stats() Stats {
+	stats := *s.published.Load()
+	stats.Waiting = s.queued.Load()
+	return stats
 }

@@ -4,51 +4,107 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"hash/crc32"
+	"log/slog"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/kernelight/kernelight/collector/recorder"
 	"github.com/kernelight/kernelight/engine/internal/model"
 	"github.com/kernelight/kernelight/fixtures/testenv"
 )
 
-// scripted notes each plan as slot:position+tokens, and runs a hook after it.
-type scripted struct {
-	plans []string
-	after func(step int) error
+// checksumModel keeps tokens where a real one keeps KV, and samples a checksum of
+// all that it reads back. So any wrong block changes its answer.
+type checksumModel struct {
+	cache   map[int32]*[model.BlockSize]byte
+	results chan []int32
+	plans   []string
+	after   func(step int) error
 }
 
-func (s *scripted) Lead(plan model.Plan, sample func(int, []float32)) error {
-	var chunks []string
-	for i, chunk := range plan {
-		chunks = append(chunks, fmt.Sprintf("%d:%d+%d", chunk.Slot, chunk.Position, len(chunk.Tokens)))
-		if chunk.Sample {
-			sample(i, make([]float32, model.Vocabulary))
-		}
+func nextToken(context []byte) byte { return byte(crc32.ChecksumIEEE(context)) }
+
+// Results lags behind the steps, as a pipeline's later stages do.
+func (m *checksumModel) Results() <-chan []int32 {
+	if cap(m.results) == 1 {
+		return m.results
 	}
-	s.plans = append(s.plans, strings.Join(chunks, " "))
-	return s.after(len(s.plans))
+	later := make(chan []int32)
+	go func() {
+		for tokens := range m.results {
+			later <- tokens
+		}
+	}()
+	return later
 }
+
+func (m *checksumModel) Lead(plan model.Plan) error {
+	var chunks []string
+	tokens := make([]int32, len(plan))
+	for i, chunk := range plan {
+		chunks = append(chunks, fmt.Sprintf("%d+%d", chunk.Position, len(chunk.Tokens)))
+		var read []byte
+		for position := range chunk.Position + len(chunk.Tokens) {
+			block := chunk.Blocks[position/model.BlockSize]
+			if m.cache[block] == nil {
+				m.cache[block] = new([model.BlockSize]byte)
+			}
+			if position >= chunk.Position {
+				m.cache[block][position%model.BlockSize] = byte(chunk.Tokens[position-chunk.Position])
+			}
+			read = append(read, m.cache[block][position%model.BlockSize])
+		}
+		tokens[i] = int32(nextToken(read))
+	}
+	m.plans = append(m.plans, strings.Join(chunks, " "))
+	m.results <- tokens
+	return m.after(len(m.plans))
+}
+
+func newScheduler(limits Limits) (*Scheduler, *checksumModel) {
+	slog.SetDefault(slog.New(slog.DiscardHandler))
+	m := &checksumModel{cache: map[int32]*[model.BlockSize]byte{}, results: make(chan []int32, limits.Stages), after: func(int) error { return nil }}
+	return New(limits, m, new(recorder.Recorder)), m
+}
+
+func submit(ctx context.Context, t *testing.T, s *Scheduler, request Request) *Answer {
+	t.Helper()
+	answer, err := s.Submit(ctx, request)
+	testenv.Must(t, err)
+	return answer
+}
+
+func run(t *testing.T, s *Scheduler) {
+	done := make(chan error)
+	go func() { done <- s.Run(t.Context()) }()
+	t.Cleanup(func() { testenv.Must(t, <-done) })
+}
+
+func textOf(answer *Answer) (text []byte) {
+	for token := range answer.Tokens {
+		text = append(text, token)
+	}
+	return text
+}
+
+var roomy = Limits{Running: 16, StepTokens: 128, CacheBlocks: 100, Stages: 1}
 
 func TestRequestsJoinAndLeaveARunningBatch(t *testing.T) {
-	m := &scripted{}
-	s := New(m, new(recorder.Recorder))
-	submit := func(ctx context.Context, promptTokens, maxTokens int) <-chan byte {
-		tokens, err := s.Submit(ctx, Request{Prompt: make([]int32, promptTokens), MaxTokens: maxTokens})
-		testenv.Must(t, err)
-		return tokens
-	}
+	s, m := newScheduler(roomy)
 	impatient, leave := context.WithCancel(t.Context())
 	defer leave()
-	first := submit(t.Context(), 10, 3)
+	first := submit(t.Context(), t, s, Request{Prompt: make([]int32, 10), MaxTokens: 3})
 	errEnough := errors.New("enough")
 	m.after = func(step int) error {
 		switch step {
 		case 1:
-			submit(impatient, 200, 100)
+			submit(impatient, t, s, Request{Prompt: slices.Repeat([]int32{1}, 200), MaxTokens: 100})
 		case 3:
-			submit(t.Context(), 5, 100)
+			submit(t.Context(), t, s, Request{Prompt: make([]int32, 5), MaxTokens: 100})
 		case 4:
 			leave()
 		case 5:
@@ -59,7 +115,96 @@ func TestRequestsJoinAndLeaveARunningBatch(t *testing.T) {
 	if err := s.Run(t.Context()); !errors.Is(err, errEnough) {
 		t.Fatal(err)
 	}
-	if want := []string{"0:0+10", "0:10+1 1:0+127", "0:11+1 1:127+73", "1:200+1 0:0+5", "0:5+1"}; !slices.Equal(m.plans, want) || len(first) != 3 {
-		t.Errorf("plans = %q, want %q; the first request got %d tokens", m.plans, want, len(first))
+	if want := []string{"0+10", "10+1 0+127", "11+1 127+73", "200+1 0+5", "5+1"}; !slices.Equal(m.plans, want) || len(first.Tokens) != 3 {
+		t.Errorf("plans = %q, want %q; the first request got %d tokens", m.plans, want, len(first.Tokens))
+	}
+}
+
+func TestNoLimitChangesAnAnswerOrLeaksABlock(t *testing.T) {
+	var preemptions, cached int64
+	for seed := range uint64(60) {
+		t.Run(fmt.Sprint(seed), func(t *testing.T) {
+			random := rand.New(rand.NewPCG(5, seed))
+			s, _ := newScheduler(Limits{
+				Running: 1 + random.IntN(8), StepTokens: 1 + random.IntN(60), CacheBlocks: 9 + random.IntN(12), Stages: 1 + random.IntN(4), NoPrefixReuse: seed%5 == 0,
+			})
+			wanted := map[*Answer][]byte{}
+			for range 20 {
+				text := []byte(strings.Repeat("shared", random.IntN(12)) + fmt.Sprint(random.IntN(3)))
+				request := Request{MaxTokens: 1 + random.IntN(70)}
+				for _, b := range text {
+					request.Prompt = append(request.Prompt, int32(b))
+				}
+				for range request.MaxTokens {
+					text = append(text, nextToken(text))
+				}
+				ctx, leave := context.WithCancel(t.Context())
+				if t.Cleanup(leave); random.IntN(5) == 0 {
+					time.AfterFunc(time.Duration(random.IntN(2000))*time.Microsecond, leave)
+				}
+				wanted[submit(ctx, t, s, request)] = text[len(request.Prompt):]
+			}
+			run(t, s)
+			for answer, want := range wanted {
+				got := textOf(answer)
+				if answer.Outcome == Cancelled {
+					want = want[:len(got)]
+				}
+				if !slices.Equal(got, want) || answer.CachedTokens > 0 && seed%5 == 0 {
+					t.Fatalf("%s with %d cached: got %v, want %v", answer.Outcome, answer.CachedTokens, got, want)
+				}
+			}
+			stats := whenIdle(t, s)
+			preemptions, cached = preemptions+stats.Preemptions, cached+stats.CachedTokens
+		})
+	}
+	if preemptions < 100 || cached < 1000 {
+		t.Errorf("only %d preemptions and %d cached tokens were tried", preemptions, cached)
+	}
+}
+
+func whenIdle(t *testing.T, s *Scheduler) Stats {
+	t.Helper()
+	for deadline := time.Now().Add(time.Minute); ; time.Sleep(time.Millisecond) {
+		stats := s.Stats()
+		if stats.Running == 0 && stats.Waiting == 0 && stats.CacheUsage == 0 {
+			return stats
+		}
+		if time.Now().After(deadline) {
+			t.Fatalf("never idle: %+v", stats)
+		}
+	}
+}
+
+func TestAnAbandonedRequestRunsOnOnlyIfCancellingIsOff(t *testing.T) {
+	gone, leave := context.WithCancel(t.Context())
+	leave()
+	for keep, want := range map[bool]string{false: "0 cancelled", true: "30 length"} {
+		limits := roomy
+		limits.KeepAbandoned = keep
+		s, _ := newScheduler(limits)
+		run(t, s)
+		answer := submit(gone, t, s, Request{Prompt: []int32{1}, MaxTokens: 30})
+		if got := fmt.Sprint(len(textOf(answer)), " ", answer.Outcome); got != want {
+			t.Errorf("got %s, want %s", got, want)
+		}
+	}
+}
+
+func TestHeldBlocksStayUntilTheLoanEndsAndOthersTimeOutMeanwhile(t *testing.T) {
+	s, _ := newScheduler(Limits{Running: 2, StepTokens: 128, CacheBlocks: 4, Stages: 1})
+	run(t, s)
+	loan, end := context.WithCancel(t.Context())
+	defer end()
+	lent := submit(loan, t, s, Request{Prompt: make([]int32, 40), MaxTokens: 1, Hold: true})
+	textOf(lent)
+	other := Request{Prompt: slices.Repeat([]int32{1}, 40), MaxTokens: 1, Deadline: time.Now().Add(20 * time.Millisecond)}
+	if late := submit(t.Context(), t, s, other); len(textOf(late)) != 0 || late.Outcome != TimedOut || len(lent.Blocks) != 3 {
+		t.Errorf("%+v beside %+v", late, lent)
+	}
+	end()
+	other.Deadline = time.Time{}
+	if got := textOf(submit(t.Context(), t, s, other)); len(got) != 1 {
+		t.Errorf("after the loan: %v", got)
 	}
 }

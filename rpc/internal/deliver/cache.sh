@@ -17,10 +17,11 @@ kl_survey() {
 # kl_each FUNCTION [PARENT] calls the function on each possible folder, until one succeeds.
 kl_each() {
 	if [ -n "$2" ]; then
+		(umask 077 && mkdir -p "$2") 2>/dev/null
 		"$1" "$2/kernelight-agent-$kl_uid"
 		return
 	fi
-	kl_cache=${XDG_CACHE_HOME:-$HOME/.cache}
+	kl_cache=${XDG_CACHE_HOME:-${HOME%/}/.cache}
 	if [ ! -e "$kl_cache" ] && [ -O "$HOME" ]; then mkdir -m 700 "$kl_cache" 2>/dev/null; fi
 	[ -O "$kl_cache" ] || kl_cache= # under sudo it may be another user's
 	# In a read-only container, /dev is often all that is left.

@@ -9,9 +9,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	mathrand "math/rand/v2"
 	"os"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/kernelight/kernelight/rpc/internal/shell"
 )
@@ -50,12 +52,7 @@ func (d *Delivery) Run(ctx context.Context) (string, error) {
 		return "", err
 	}
 	name, marker := "kernelight-"+d.agent.hash[:16], shell.NewMarker()
-	folder, err := d.search(ctx, "kl_expect "+name+" "+d.agent.hash+"; kl_each kl_find")
-	how := "cached in "
-	if folder == "" && err == nil {
-		folder, err = d.upload(ctx)
-		how = "sent to "
-	}
+	folder, how, err := d.place(ctx, name)
 	switch {
 	case err != nil:
 		return "", err
@@ -68,6 +65,22 @@ func (d *Delivery) Run(ctx context.Context) (string, error) {
 			"Name one that is writable and allows programs with --agent-dir. In a container, mount a tmpfs with exec, or an emptyDir."}
 	}
 	return fmt.Sprintf("linux/%s, %s%s; its hash is right", d.architecture, how, folder), d.whyNotRunning(err)
+}
+
+// place returns the folder that holds the agent, or "" if none can.
+func (d *Delivery) place(ctx context.Context, name string) (folder, how string, err error) {
+	const attempts = 3
+	for attempt := 1; ; attempt++ {
+		d.obstacles = nil
+		if folder, err = d.search(ctx, "kl_expect "+name+" "+d.agent.hash+"; kl_each kl_find"); folder != "" || err != nil {
+			return folder, "cached in ", err
+		}
+		folder, err = d.upload(ctx)
+		if folder != "" || err != nil || attempt == attempts || !strings.Contains(strings.Join(d.obstacles, ""), "No space left") {
+			return folder, "sent to ", err
+		}
+		time.Sleep(mathrand.N(2 * time.Second)) // other clients' drafts may have filled it
+	}
 }
 
 func (d *Delivery) survey(ctx context.Context) error {

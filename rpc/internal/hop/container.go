@@ -14,11 +14,11 @@ import (
 const (
 	saysNoContainer = `no such (container|object)|no container with (name|id)|page not found`
 	saysNoDaemon    = `cannot connect to|failed to connect to|error during connect|daemon running`
-	saysNoAccess    = `permission denied`
+	saysNoAccess    = `permission denied.*(sock|while trying to connect)|sock.*permission denied`
 	saysNoShell     = `executable file .*not found|exec: .?"sh.?"`
 )
 
-var inspection = regexp.MustCompile(`(?m)^([0-9a-f]{64}) (\w+) (\S*)$`)
+var inspection = regexp.MustCompile(`(?m)^([0-9a-f]{64}) (\w+) (\S*) (\S*)$`)
 
 func (j *journey) enterContainer(name string) bool {
 	runtime, found, ok := j.findContainer(name)
@@ -26,10 +26,13 @@ func (j *journey) enterContainer(name string) bool {
 		return false
 	}
 	id, state, image := found[1], found[2], found[3]
+	if state == "paused" {
+		return j.note(failed("container", fmt.Sprintf("container %q is paused", name), fmt.Sprintf("Resume it with `%s unpause`.", runtime)))
+	}
 	if state != "running" {
 		return j.note(failed("container", fmt.Sprintf("container %q is %s, not running", name, state), fmt.Sprintf("Start it; `%s logs` may say why it stopped.", runtime)))
 	}
-	j.site.Container, j.site.Image, j.site.HostPIDs = name, image, j.hostPIDs(id)
+	j.site.Container, j.site.Image, j.site.ImageID, j.site.HostPIDs = name, image, found[4], j.hostPIDs(id)
 	if err := j.enterPrivileged(runtime, "exec", "-i", id); err != nil {
 		return j.note(j.explainEntry(runtime, name, err))
 	}
@@ -45,7 +48,7 @@ func (j *journey) findContainer(name string) (runtime string, found []string, ok
 	var failure error
 	var aside string
 	for _, tried := range runtimes {
-		output, err := j.runPrivileged(tried, "container", "inspect", "--format", "{{.Id}} {{.State.Status}} {{.Config.Image}}", "--", name)
+		output, err := j.runPrivileged(tried, "container", "inspect", "--format", "{{.Id}} {{.State.Status}} {{.Config.Image}} {{.Image}}", "--", name)
 		if found = inspection.FindStringSubmatch(output); err == nil && found != nil {
 			return tried, found, j.note(passed("runtime", "%s answers", tried))
 		}
@@ -84,6 +87,8 @@ func (j *journey) explainRuntime(runtime, name string, err error) collector.Chec
 	case says(err, saysNoAccess):
 		return failed("runtime", subject+runtime+" says permission denied on its socket",
 			fmt.Sprintf("SSH works, as %s. Add %[1]s to the docker group on %s, or pass --sudo.", j.user, j.here()))
+	case says(err, `Permission denied \(|Host key verification failed`):
+		return failed("runtime", subject+runtime+" cannot log in to the host that DOCKER_HOST or its context names", "Name that host with --ssh instead.")
 	case says(err, saysNoDaemon) && j.inContainer && j.host.Name != "":
 		return failed("runtime", subject+runtime+"'s daemon does not answer, and SSH already lands inside a container", "Leave out --container, or else start the daemon.")
 	case says(err, saysNoDaemon):

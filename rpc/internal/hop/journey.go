@@ -5,8 +5,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"regexp"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/kernelight/kernelight/collector"
@@ -15,6 +17,9 @@ import (
 	"github.com/kernelight/kernelight/rpc/internal/shell"
 	"github.com/kernelight/kernelight/rpc/internal/watchdog"
 )
+
+// personTime is how long we wait for someone to act where we cannot see it. sshd gives as long.
+const personTime = 2 * time.Minute
 
 var errHung = errors.New("it does not answer")
 
@@ -34,6 +39,10 @@ type journey struct {
 
 	site   Site
 	checks []collector.Check
+
+	mu        sync.Mutex
+	arrived   bool
+	leftovers []*os.Process
 }
 
 // setOut waits until few enough others are on their way.
@@ -54,12 +63,26 @@ func (w *walker) setOut(ctx context.Context, host hostlist.Host) *journey {
 
 func (j *journey) arrive(agent *shell.Process) Arrival {
 	j.nag.Stop()
-	j.cancel(nil)
 	if agent == nil && j.shell != nil {
 		j.shell.Stop()
 	}
+	j.cancel(nil)
 	<-j.slots
-	return Arrival{Site: j.site, Checks: j.checks, Agent: agent}
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.arrived = true
+	return Arrival{Site: j.site, Checks: j.checks, Agent: agent, Leftovers: j.leftovers}
+}
+
+var loginLink = regexp.MustCompile(`(?i)^\W*https://\S+$|\b(visit|open|browser|sign in|log in|authenticate)\b.* https?://`)
+
+// passOnLoginLinks shows a request to log in through a browser, and waits for that.
+func (j *journey) passOnLoginLinks(line string) (consumed bool) {
+	if j.terminal != nil && loginLink.MatchString(line) {
+		j.dog.Allow(personTime)
+		j.Note(line)
+	}
+	return false
 }
 
 func passed(step, format string, args ...any) collector.Check {
@@ -122,7 +145,7 @@ func says(err error, pattern string) bool {
 
 func (j *journey) place() shell.Place {
 	if j.shell == nil {
-		return shell.Local{}
+		return shell.Local{Hooks: shell.Hooks{Listen: j.passOnLoginLinks}}
 	}
 	return j.shell
 }

@@ -23,7 +23,10 @@ type pod struct {
 		NodeName   string
 		Containers []podContainer
 	}
-	Status struct{ Phase string }
+	Status struct {
+		Phase             string
+		ContainerStatuses []struct{ Name, ImageID string }
+	}
 }
 
 type podContainer struct {
@@ -136,6 +139,11 @@ func (j *journey) enterPod(to stop) bool {
 	for _, container := range p.Spec.Containers {
 		if container.Name == to.container {
 			j.site.Image = container.Image
+		}
+	}
+	for _, status := range p.Status.ContainerStatuses {
+		if status.Name == to.container {
+			j.site.ImageID = status.ImageID
 		}
 	}
 	err := j.enterPrivileged(j.kubectl(p.Metadata.Namespace, "exec", "--stdin", "--container="+to.container, "pod/"+p.Metadata.Name, "--")...)

@@ -5,6 +5,7 @@ package hop
 
 import (
 	"context"
+	"os"
 	"slices"
 	"sync"
 	"time"
@@ -42,22 +43,26 @@ type Arrival struct {
 	Checks []collector.Check
 	// Agent is nil if the last check failed.
 	Agent *shell.Process
+	// Leftovers must be killed once all the other links have closed.
+	Leftovers []*os.Process
 	// Again makes the same journey anew.
 	Again func(context.Context) Arrival
 }
 
 // Site is what the way to an agent has shown, and the agent cannot see.
 type Site struct {
-	Name             string // in messages
-	Host             string
-	Container, Image string
-	SlurmJob         string
-	HostPIDs         map[int]int // by pid in the container
+	Name           string // in messages
+	Host           string
+	Container      string
+	Image, ImageID string
+	SlurmJob       string
+	HostPIDs       map[int]int // by pid in the container
 }
 
 // stop is one place behind a login.
 type stop struct {
 	node, job string
+	oneOfJobs bool // of an array
 	pod       *pod
 	container string
 	checks    []collector.Check // that found it
@@ -191,7 +196,9 @@ func (j *journey) name(to stop) {
 		within(to.pod.Metadata.Name)
 	case to.node != "":
 		site.Host = to.node
-		within(to.node)
+		if within(to.node); to.oneOfJobs {
+			within(to.job)
+		}
 	}
 	several := len(j.Containers) > 1 || to.pod != nil && len(j.Containers) == 0 && len(to.pod.workerContainers()) > 1
 	if to.container != "" && (several || site.Name == "") {

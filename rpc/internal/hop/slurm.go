@@ -29,7 +29,7 @@ func (j *journey) listNodes() (stops []stop) {
 			continue
 		}
 		for _, node := range nodes {
-			stops = append(stops, stop{node: node, job: id, checks: []collector.Check{passed("job", "%s is %s's, on %d node(s)", id, owner, len(nodes))}})
+			stops = append(stops, stop{node: node, job: id, oneOfJobs: len(parts) > 1, checks: []collector.Check{passed("job", "%s is %s's, on %d node(s)", id, owner, len(nodes))}})
 		}
 	}
 	if len(stops) == 0 {

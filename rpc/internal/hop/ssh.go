@@ -2,6 +2,7 @@ package hop
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -22,7 +23,7 @@ func (j *journey) logIn() bool {
 		return true
 	}
 	for attempt := 1; ; attempt++ {
-		log := &sshLog{dog: &j.dog, mayAsk: j.terminal != nil || os.Getenv("SSH_ASKPASS") != ""}
+		log := &sshLog{dog: &j.dog, mayAsk: j.terminal != nil || os.Getenv("SSH_ASKPASS") != "", other: j.passOnLoginLinks}
 		err := j.runSSH(log)
 		var ownPort string
 		if err == nil {
@@ -34,7 +35,7 @@ func (j *journey) logIn() bool {
 			j.checks = append(j.checks, j.sshSteps(seen)[:stageLogin]...)
 			return j.note(j.loggedIn(seen, ownPort))
 		}
-		if attempt < sshAttempts && seen.wasDropped(err) {
+		if attempt < sshAttempts && j.ctx.Err() == nil && seen.wasDropped(err) {
 			j.dog.Allow(time.Second)
 			time.Sleep(rand.N(time.Duration(attempt) * 400 * time.Millisecond))
 			continue
@@ -72,11 +73,26 @@ func (j *journey) runSSH(log *sshLog) (err error) {
 		// Without the relay, or before OpenSSH 8.4, ssh asks by itself.
 		if variables, stop, err := conversation.Askpass(j.Program, func() { j.cancel(errNoAnswer) }); err == nil {
 			defer stop()
+			log.relayed = true
 			command.Env = append(os.Environ(), variables...)
 		}
 	}
-	j.shell, err = shell.Open(j.ctx, command, marker, log.read)
+	j.shell, err = shell.Open(j.ctx, command, marker, shell.Hooks{Listen: log.read, Spare: func(process *os.Process, isHelper bool) bool {
+		return (isHelper || log.progress().stage == stageShell) && j.leaveBehind(process)
+	}})
 	return err
+}
+
+// leaveBehind lets a failed journey's ssh live until the others are done: with
+// ControlMaster, it or its jump host's ssh may be carrying them.
+func (j *journey) leaveBehind(process *os.Process) bool {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if cause := context.Cause(j.ctx); j.arrived || cause != nil && !errors.Is(cause, errHung) {
+		return false
+	}
+	j.leftovers = append(j.leftovers, process)
+	return true
 }
 
 // sshSteps returns each stage's check as it reads when passed.

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+
+	"github.com/kernelight/kernelight/rpc/internal/shell"
 )
 
 const (
@@ -36,7 +38,7 @@ func (j *journey) explainSSH(seen sshProgress, err error) (stage int, cause, fix
 	case errors.Is(err, errNoAnswer):
 		return min(max(seen.stage, stageHostKey), stageLogin), "ssh's question got no answer", "Answer it, or set up a key."
 	case seen.stage == stageShell:
-		return stageLogin, j.whyNoShell(seen, err), "Check `" + j.sshCommand() + " sh -c true`, and that no login script waits for input or starts another shell."
+		return stageLogin, j.whyNoShell(seen, err), "Check `" + j.sshCommand() + " sh -c true`, and that no login script waits for input or starts another shell. If it is only slow, raise --connect-timeout."
 	case errors.Is(err, errHung):
 		return j.explainSilence(seen)
 	case seen.failedAtJump(err):
@@ -45,14 +47,14 @@ func (j *journey) explainSSH(seen sshProgress, err error) (stage int, cause, fix
 		return stageName, "ssh cannot use its configuration: " + err.Error(), "Correct that file, or name another with --ssh-config."
 	case seen.stage < stageHostKey:
 		return j.explainConnection(seen, err, port)
-	case says(err, `IDENTIFICATION HAS CHANGED|Host key for .* has changed`):
+	case seen.stage == stageHostKey && says(err, `IDENTIFICATION HAS CHANGED|Host key for .* has changed`):
 		known := seen.hostName
 		if port != "22" {
 			known = "'[" + known + "]:" + port + "'"
 		}
 		return stageHostKey, "the host key has changed, to " + seen.hostKey,
 			"A container that was made anew does that, and so does an impostor. Confirm the key, then run `ssh-keygen -R " + known + "`."
-	case says(err, `Host key verification failed`):
+	case seen.stage == stageHostKey && says(err, `Host key verification failed`):
 		return stageHostKey, "the host key is not known: " + seen.hostKey, "Run `" + j.sshCommand() + " true` in a terminal, and accept the key if it is right."
 	case says(err, `Too many authentication failures`):
 		return stageLogin, "sshd hung up after too many tries, as " + seen.user, "If your agent holds many keys, name the right one with IdentityFile and IdentitiesOnly yes. " + j.whoseAccount(port)
@@ -66,6 +68,9 @@ func (j *journey) explainSSH(seen sshProgress, err error) (stage int, cause, fix
 // sshCommand is the user's own way to repeat this hop.
 func (j *journey) sshCommand() string {
 	command := "ssh "
+	if j.SSHConfig != "" {
+		command += "-F " + shell.Quote(j.SSHConfig) + " "
+	}
 	if j.host.Port != "" {
 		command += "-p " + j.host.Port + " "
 	}

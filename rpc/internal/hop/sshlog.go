@@ -5,8 +5,8 @@ import (
 	"regexp"
 	"strings"
 	"sync"
-	"time"
 
+	"github.com/kernelight/kernelight/rpc/internal/shell"
 	"github.com/kernelight/kernelight/rpc/internal/watchdog"
 )
 
@@ -21,7 +21,8 @@ const (
 
 // sshProgress is how far ssh's own log shows it to have come.
 type sshProgress struct {
-	stage               int // the one under way
+	stage               int  // the one under way
+	asksByItself        bool // it is older than 8.4
 	connected, proxied  bool
 	address, port, user string
 	hostName, jumpHost  string
@@ -41,8 +42,10 @@ func (p sshProgress) jump() string {
 
 // sshLog reads OpenSSH's messages at level DEBUG1, and keeps them out of ours.
 type sshLog struct {
-	dog    *watchdog.Dog
-	mayAsk bool
+	dog     *watchdog.Dog
+	mayAsk  bool
+	relayed bool           // its questions come through us, if it is new enough
+	other   shell.Listener // for what is not its log, until the login
 
 	mu   sync.Mutex
 	seen sshProgress
@@ -63,6 +66,7 @@ var sshMessages = []struct {
 	{regexp.MustCompile(`^Setting implicit ProxyCommand from ProxyJump: .* (\S+)$`), stageName, func(p *sshProgress, m []string) { p.jumpHost = m[1] }},
 	{regexp.MustCompile(`^Executing proxy (?:dialer )?command`), stageTCP, func(p *sshProgress, _ []string) { p.proxied = true }},
 	{regexp.MustCompile(`^Connection established`), stageTCP, func(p *sshProgress, _ []string) { p.connected = true }},
+	{regexp.MustCompile(`^Local version string \S*OpenSSH\D*([1-7]\.|8\.[0-3])`), stageName, func(p *sshProgress, _ []string) { p.asksByItself = true }},
 	{regexp.MustCompile(`banner line 0: (.{1,60})`), stageTCP, func(p *sshProgress, m []string) { p.otherService = m[1] }},
 	{regexp.MustCompile(`^Authenticating to (.*):(\d+) as '(.*)'`), stageHostKey, func(p *sshProgress, m []string) { p.hostName, p.port, p.user = m[1], m[2], m[3] }},
 	{regexp.MustCompile(`^Server host (?:key|certificate): (\S+ [^\s,]+)`), stageHostKey, func(p *sshProgress, m []string) { p.hostKey = m[1] }},
@@ -80,7 +84,7 @@ func (l *sshLog) read(line string) (consumed bool) {
 	before, message, isDebug := strings.Cut(line, "debug1: ")
 	if !isDebug {
 		if message = before; !sshChatter.MatchString(line) {
-			return false
+			return l.progress().stage < stageShell && l.other(line)
 		}
 	}
 	l.mu.Lock()
@@ -95,13 +99,12 @@ func (l *sshLog) read(line string) (consumed bool) {
 }
 
 func (l *sshLog) advance(stage int) {
-	const loginGraceTime = 2 * time.Minute // sshd's own limit
 	if stage <= l.seen.stage {
 		return
 	}
-	// ssh may now be waiting for a touch of a key, or for an answer that does not come through us.
-	if l.seen.stage = stage; l.mayAsk && stage == stageLogin {
-		l.dog.Allow(loginGraceTime)
+	// ssh may now be waiting for an answer that does not come through us.
+	if l.seen.stage = stage; l.mayAsk && stage == stageLogin && (!l.relayed || l.seen.asksByItself) {
+		l.dog.Allow(personTime)
 	} else {
 		l.dog.Allow(0)
 	}

@@ -67,7 +67,7 @@ func parseHost(item string) (h Host, err error) {
 		h.Name = bare
 	} else if name, port, err := net.SplitHostPort(h.Name); err == nil {
 		if number, err := strconv.ParseUint(port, 10, 16); err != nil || number == 0 {
-			return h, fmt.Errorf("%q is not a port", port)
+			return h, errors.New("what follows a host's colon is not a port from 1 to 65535")
 		}
 		h.Name, h.Port = name, port
 	}

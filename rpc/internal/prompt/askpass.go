@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"time"
 )
 
 // socketVariable tells the program that ssh has started it to ask a question.
@@ -58,7 +59,9 @@ func (c *Conversation) serve(conn net.Conn, abandon func()) {
 	answer, err := "", error(nil)
 	switch q.Kind {
 	case "none":
+		const touchTime = 30 * time.Second
 		fmt.Fprintln(c.terminal.out, q.Text)
+		time.AfterFunc(touchTime, c.hold())
 	case "confirm": // where ssh takes an empty answer for yes
 		if answer, err = c.Ask(strings.TrimSpace(q.Text) + " (yes/no) "); answer == "" {
 			answer = "no"

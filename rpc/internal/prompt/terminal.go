@@ -125,6 +125,9 @@ func (c *Conversation) Ask(question string) (string, error) {
 	}
 	err := c.ctx.Err()
 	if !known && err == nil {
+		if _, again := c.given[question]; again {
+			fmt.Fprintln(c.terminal.out, "That was refused; try again.")
+		}
 		answer, err = c.askUser(question)
 	}
 	if err == nil {

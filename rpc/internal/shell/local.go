@@ -6,14 +6,18 @@ import (
 	"io"
 	"os/exec"
 	"slices"
+	"syscall"
 )
 
 // Local is this machine, which may have no sh.
-type Local struct{}
+type Local struct{ Hooks }
 
-// Run is Place's.
-func (Local) Run(ctx context.Context, words ...string) (string, error) {
-	process, err := Start(Detached(words...))
+// Run is Place's. The command may use the terminal, as kubectl's login plugins do.
+func (l Local) Run(ctx context.Context, words ...string) (string, error) {
+	if ctx.Err() != nil {
+		return "", &Error{Status: -1, Cause: context.Cause(ctx)}
+	}
+	process, err := Start(AtTerminal(words...), l.Hooks)
 	if err != nil {
 		return "", startError(err)
 	}
@@ -27,16 +31,16 @@ func (Local) Run(ctx context.Context, words ...string) (string, error) {
 }
 
 // Enter is Place's.
-func (Local) Enter(ctx context.Context, words ...string) (*Shell, error) {
+func (l Local) Enter(ctx context.Context, words ...string) (*Shell, error) {
 	marker := NewMarker()
-	return Open(ctx, Detached(slices.Concat(words, Greeter(marker))...), marker)
+	return Open(ctx, Detached(slices.Concat(words, Greeter(marker))...), marker, l.Hooks)
 }
 
 // Detached returns a command that Ctrl-C does not reach, since a capture that
 // is interrupted still needs its link.
 func Detached(words ...string) *exec.Cmd {
 	command := exec.Command(words[0], words[1:]...)
-	command.SysProcAttr = detached()
+	command.SysProcAttr = detached(syscall.SIGTERM)
 	return command
 }
 

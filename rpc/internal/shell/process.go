@@ -25,10 +25,19 @@ type Process struct {
 	output  *bufio.Reader
 	stderr  transcript
 	exited  chan struct{}
+	spare   func(*os.Process, bool) bool
+}
+
+// Hooks are all optional.
+type Hooks struct {
+	Listen Listener
+	// Spare is asked before the command, or a helper that it started, is killed.
+	// If it returns true, it must see to that process's end itself.
+	Spare func(process *os.Process, isHelper bool) bool
 }
 
 // Start runs a command whose standard input and output become the link.
-func Start(command *exec.Cmd, listeners ...Listener) (*Process, error) {
+func Start(command *exec.Cmd, hooks Hooks) (*Process, error) {
 	// Not command.StdoutPipe: Wait would close that with output still unread.
 	theirIn, ourOut, err := os.Pipe()
 	if err != nil {
@@ -41,13 +50,13 @@ func Start(command *exec.Cmd, listeners ...Listener) (*Process, error) {
 	}
 	defer theirOut.Close()
 
-	p := &Process{command: command, output: bufio.NewReader(ourIn), exited: make(chan struct{})}
+	p := &Process{command: command, output: bufio.NewReader(ourIn), exited: make(chan struct{}), spare: hooks.Spare}
 	p.Conn = pipe.New(struct {
 		io.Reader
 		io.Closer
 	}{p.output, ourIn}, ourOut)
-	for _, listener := range listeners {
-		p.stderr.listen(listener)
+	if hooks.Listen != nil {
+		p.stderr.listen(hooks.Listen)
 	}
 	command.Stdin, command.Stdout = theirIn, theirOut
 	if command.Stderr == nil {
@@ -84,6 +93,16 @@ func (p *Process) WhyGone() error {
 	return fmt.Errorf("it ended (%v)", p.command.ProcessState)
 }
 
+// Status returns the exit status, or -1 if there is none yet.
+func (p *Process) Status() int {
+	select {
+	case <-p.exited:
+		return p.command.ProcessState.ExitCode()
+	default:
+		return -1
+	}
+}
+
 // Stop hangs up, and waits for the command to exit.
 func (p *Process) Stop() {
 	_ = p.Conn.Close() // whatever happens, the command is ended next
@@ -92,21 +111,22 @@ func (p *Process) Stop() {
 	}
 }
 
-// Kill ends the command at once.
+// Kill ends the command at once, and its helpers: ssh would leave its jump host's ssh behind.
 func (p *Process) Kill() {
+	spared := false
 	select {
 	case <-p.exited:
 	default:
-		helpers := descendants(p.command.Process.Pid) // ssh leaves its jump host's ssh behind
-		_ = p.command.Process.Kill()                  // any of them may have just exited
-		for _, helper := range helpers {
-			_ = helper.Kill()
+		for i, process := range append([]*os.Process{p.command.Process}, descendants(p.command.Process.Pid)...) {
+			if p.spare != nil && p.spare(process, i > 0) {
+				spared = spared || i == 0
+			} else {
+				_ = process.Kill() // it may have just exited
+			}
 		}
 	}
-	_ = p.Conn.Close()
-	select {
-	case <-p.exited:
-	case <-time.After(exitGrace): // sudo is not ours to kill, and ends with its input
+	if _ = p.Conn.Close(); !spared {
+		p.waitForExit() // bounded, since sudo is not ours to kill; it ends with its input
 	}
 }
 

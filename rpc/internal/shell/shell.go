@@ -77,8 +77,11 @@ func Greeter(marker string) []string {
 type Shell struct{ *Process }
 
 // Open starts a command that ends in Greeter(marker).
-func Open(ctx context.Context, command *exec.Cmd, marker string, listeners ...Listener) (*Shell, error) {
-	process, err := Start(command, listeners...)
+func Open(ctx context.Context, command *exec.Cmd, marker string, hooks Hooks) (*Shell, error) {
+	if ctx.Err() != nil {
+		return nil, &Error{Status: -1, Cause: context.Cause(ctx)}
+	}
+	process, err := Start(command, hooks)
 	if err != nil {
 		return nil, startError(err)
 	}
@@ -191,7 +194,7 @@ func (s *Shell) await(ctx context.Context, marker string) (before, rest string, 
 func (s *Shell) broken(ctx context.Context, output string) error {
 	failure := &Error{Status: -1, Cause: context.Cause(ctx)}
 	if failure.Cause == nil && s.waitForExit() {
-		failure.Status = s.command.ProcessState.ExitCode()
+		failure.Status = s.Status()
 	}
 	s.Kill()
 	failure.Said = cmp.Or(s.stderr.text(), lastLine(output))

@@ -2,13 +2,17 @@
 
 package shell
 
-import "os/exec"
+import (
+	"os/exec"
+	"syscall"
+)
 
 // AtTerminal is Detached for a command that may have to read the terminal, as
 // a ProxyCommand can. It must then stay in our process group, so it ignores
-// Ctrl-C instead, which ssh respects.
+// the signals that end a capture instead, which ssh respects.
 func AtTerminal(words ...string) *exec.Cmd {
-	command := Detached(append([]string{"/bin/sh", "-c", `trap '' INT; exec "$@"`, "sh"}, words...)...)
+	command := exec.Command("/bin/sh", append([]string{"-c", `trap '' INT TERM HUP; exec "$@"`, "sh"}, words...)...)
+	command.SysProcAttr = detached(syscall.SIGKILL)
 	command.SysProcAttr.Setpgid = false
 	return command
 }

@@ -1,0 +1,128 @@
+package api
+
+import (
+	"cmp"
+	"encoding/json"
+	"slices"
+	"strings"
+
+	"github.com/kernelight/kernelight/engine/internal/model"
+	"github.com/kernelight/kernelight/engine/internal/scheduler"
+)
+
+// format is what differs between /v1/completions and /v1/chat/completions.
+type format interface {
+	parse(c completionRequest, maxContext int) (scheduler.Request, *apiError)
+	idPrefix() string
+	object(streamed bool) string
+	fill(c *choice, text string, streamed, first bool)
+}
+
+type choice struct {
+	Index        int      `json:"index"`
+	Text         *string  `json:"text,omitempty"`
+	Message      *message `json:"message,omitempty"`
+	Delta        *message `json:"delta,omitempty"`
+	Logprobs     any      `json:"logprobs"`
+	FinishReason *string  `json:"finish_reason"`
+}
+
+type message struct {
+	Role    string `json:"role,omitempty"`
+	Content string `json:"content"`
+}
+
+// textFormat has no turns, so nothing ends it before max_tokens.
+type textFormat struct{}
+
+func (textFormat) idPrefix() string                       { return "cmpl-" }
+func (textFormat) object(bool) string                     { return "text_completion" }
+func (textFormat) fill(c *choice, text string, _, _ bool) { c.Text = &text }
+
+func (textFormat) parse(c completionRequest, _ int) (scheduler.Request, *apiError) {
+	prompt, ok := parsePrompt(c.Prompt)
+	if !ok {
+		return scheduler.Request{}, badRequest("prompt must be one string, or a list of token ids below %d", model.Vocabulary)
+	}
+	return scheduler.Request{Prompt: prompt, MaxTokens: *cmp.Or(c.MaxTokens, new(16))}, nil
+}
+
+func parsePrompt(raw json.RawMessage) ([]int32, bool) {
+	var text *string
+	if json.Unmarshal(raw, &text) == nil && text != nil {
+		return model.Tokenize(*text), true
+	}
+	var texts []string
+	if json.Unmarshal(raw, &texts) == nil && len(texts) == 1 {
+		return model.Tokenize(texts[0]), true
+	}
+	var ids []int32
+	err := json.Unmarshal(raw, &ids)
+	return ids, err == nil && areTokens(ids)
+}
+
+func areTokens(ids []int32) bool {
+	return len(ids) > 0 && slices.Min(ids) >= 0 && slices.Max(ids) < model.Vocabulary
+}
+
+type chatFormat struct{}
+
+func (chatFormat) idPrefix() string { return "chatcmpl-" }
+
+func (chatFormat) object(streamed bool) string {
+	if streamed {
+		return "chat.completion.chunk"
+	}
+	return "chat.completion"
+}
+
+func (chatFormat) fill(c *choice, text string, streamed, first bool) {
+	m := &message{Content: text}
+	if first {
+		m.Role = "assistant"
+	}
+	if streamed {
+		c.Delta = m
+	} else {
+		c.Message = m
+	}
+}
+
+// parse writes each turn as BeginToken, its role, a colon and its text. So a
+// conversation's next prompt begins with its last prompt and the answer to that.
+func (chatFormat) parse(c completionRequest, maxContext int) (request scheduler.Request, failure *apiError) {
+	if len(c.Messages) == 0 {
+		return request, badRequest("messages must be a list of at least one")
+	}
+	for i, m := range c.Messages {
+		text, ok := parseContent(m.Content)
+		if !slices.Contains([]string{"system", "developer", "user", "assistant", "tool"}, m.Role) {
+			return request, badRequest("messages[%d].role must be system, developer, user, assistant or tool", i)
+		}
+		if !ok || m.Content == nil && m.Role != "assistant" {
+			return request, badRequest("messages[%d].content must be a string, or a list of text parts", i)
+		}
+		request.Prompt = append(request.Prompt, model.Tokenize(m.Role+":"+text)...)
+	}
+	request.Prompt, request.MayEnd = append(request.Prompt, model.Tokenize("assistant:")...), !c.IgnoreEOS
+	request.MaxTokens = *cmp.Or(c.MaxCompletionTokens, c.MaxTokens, new(max(1, maxContext-len(request.Prompt))))
+	return request, nil
+}
+
+func parseContent(raw json.RawMessage) (text string, ok bool) {
+	if raw == nil || json.Unmarshal(raw, &text) == nil {
+		return text, true
+	}
+	var parts []struct{ Type, Text string }
+	if json.Unmarshal(raw, &parts) != nil {
+		return "", false
+	}
+	var joined strings.Builder
+	for _, part := range parts {
+		if part.Type != "text" {
+			return "", false
+		}
+		joined.WriteString(part.Text)
+	}
+	return joined.String(), true
+}

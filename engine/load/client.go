@@ -1,0 +1,197 @@
+package load
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/http/httptrace"
+	"net/url"
+	"regexp"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/tidwall/gjson"
+)
+
+const (
+	maxKeptBody = 2000
+	askTimeout  = 10 * time.Second
+)
+
+var errTimeout = errors.New("no whole answer within the timeout")
+
+type client struct {
+	Options
+	base *url.URL
+	http *http.Client
+}
+
+// newClient uses no proxy and follows no redirect, since either would be measured too.
+func newClient(o Options) *client {
+	base, _ := baseURL(o.URL) // Validate has passed
+	transport := &http.Transport{
+		DialContext: o.Dial, DisableCompression: true, TLSHandshakeTimeout: askTimeout,
+		MaxIdleConnsPerHost: maxConcurrency, IdleConnTimeout: cmp.Or(o.IdleTimeout, 2*time.Second),
+	}
+	return &client{o, base, &http.Client{Transport: transport, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}}
+}
+
+func (c *client) route() string {
+	if c.Completions {
+		return "v1/completions"
+	}
+	return "v1/chat/completions"
+}
+
+func (c *client) do(ctx context.Context, method string, target *url.URL, body []byte) (*http.Response, error) {
+	request, err := http.NewRequestWithContext(ctx, method, target.String(), bytes.NewReader(body))
+	if err != nil {
+		return nil, err
+	}
+	if body != nil {
+		request.Header.Set("Content-Type", "application/json")
+	}
+	if c.APIKey != "" && target.Host == c.base.Host {
+		request.Header.Set("Authorization", "Bearer "+c.APIKey)
+	}
+	return c.http.Do(request)
+}
+
+// get returns the body of a page that answers 200.
+func (c *client) get(ctx context.Context, target *url.URL) ([]byte, *Failure) {
+	ctx, cancel := context.WithTimeoutCause(ctx, askTimeout, errTimeout)
+	defer cancel()
+	response, err := c.do(ctx, http.MethodGet, target, nil)
+	if err != nil {
+		return nil, c.broken(ctx, err)
+	}
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusOK {
+		return nil, c.refused(response)
+	}
+	body, err := io.ReadAll(io.LimitReader(response.Body, maxLineSize))
+	if err != nil {
+		return nil, c.broken(ctx, err)
+	}
+	return body, nil
+}
+
+func (c *client) firstModel(ctx context.Context) (string, *Failure) {
+	body, failure := c.get(ctx, c.base.JoinPath("v1/models"))
+	name := gjson.GetBytes(body, "data.0.id").String()
+	if failure == nil && name == "" {
+		failure = &Failure{Kind: "stream", Text: "it lists no model"}
+	}
+	return name, failure
+}
+
+func (c *client) encode(r request) []byte {
+	fields := map[string]any{
+		"model": c.Model, "max_tokens": r.outputTokens, "stream": true, "stream_options": map[string]bool{"include_usage": true}, "messages": r.messages,
+	}
+	if c.Completions {
+		delete(fields, "messages")
+		fields["prompt"] = plainText(r.messages)
+	}
+	if len(c.Workload.Prompts) == 0 { // an answer to random words would end anywhere
+		fields["ignore_eos"] = true
+	}
+	for name, value := range c.ExtraBody {
+		if fields[name] = value; string(value) == "null" {
+			delete(fields, name)
+		}
+	}
+	body, _ := json.Marshal(fields) // all of it was JSON, or is plain
+	return body
+}
+
+// send times a request from when it was due, or with nil from now.
+func (c *client) send(outer context.Context, body []byte, due *time.Time) (result Result) {
+	result.Due = *cmp.Or(due, new(time.Now()))
+	result.Sent = time.Since(result.Due)
+	ctx, cancel := context.WithTimeoutCause(outer, cmp.Or(c.Timeout, 10*time.Minute), errTimeout)
+	defer cancel()
+	var reused atomic.Bool
+	traced := httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(info httptrace.GotConnInfo) { reused.Store(info.Reused) }})
+
+	response, err := c.do(traced, http.MethodPost, c.base.JoinPath(c.route()), body)
+	switch {
+	case err != nil:
+		result.Failure = c.broken(ctx, err)
+		result.Failure.ReusedConnection = reused.Load() && result.Failure.Kind == "connection"
+	case response.StatusCode != http.StatusOK:
+		result.Failure = c.refused(response)
+	default:
+		s := stream{result: &result, keepText: c.Workload.MaxContext > 0}
+		if err := s.read(response.Body); err != nil && result.Failure == nil {
+			result.Failure = c.broken(ctx, err)
+		}
+		if result.Failure != nil {
+			result.Failure.Status, result.Failure.Text = &response.StatusCode, c.presentable(result.Failure.Text)
+		}
+	}
+	result.Ended = cmp.Or(result.Ended, time.Since(result.Due))
+	result.Interrupted = result.Failure != nil && outer.Err() != nil
+	if err == nil {
+		// The end of the body is what frees the connection. A server that sends none must not hold us up.
+		defer time.AfterFunc(100*time.Millisecond, cancel).Stop()
+		_, _ = io.CopyN(io.Discard, response.Body, maxKeptBody)
+		_ = response.Body.Close()
+	}
+	return result
+}
+
+func (c *client) refused(response *http.Response) *Failure {
+	body, _ := io.ReadAll(io.LimitReader(response.Body, int64(maxKeptBody+len(c.APIKey)))) // whatever came is worth keeping
+	return &Failure{Kind: "status", Status: &response.StatusCode, Text: c.presentable(string(body))}
+}
+
+// Each connection's own port would keep like failures apart.
+var localAddress = regexp.MustCompile(`\S+->`)
+
+func (c *client) broken(ctx context.Context, err error) *Failure {
+	if errors.Is(context.Cause(ctx), errTimeout) {
+		return &Failure{Kind: "timeout", Text: errTimeout.Error()}
+	}
+	if wrapped, ok := errors.AsType[*url.Error](err); ok {
+		err = wrapped.Err
+	}
+	failure := &Failure{Kind: "connection", Text: c.presentable(localAddress.ReplaceAllString(err.Error(), ""))}
+	if operation, ok := errors.AsType[*net.OpError](err); ok && operation.Op == "dial" {
+		failure.Kind = "connect"
+	}
+	return failure
+}
+
+// presentable takes out the key, which some servers repeat in a refusal.
+func (c *client) presentable(text string) string {
+	if c.APIKey != "" {
+		text = strings.ReplaceAll(text, c.APIKey, "***")
+	}
+	return strings.ToValidUTF8(strings.TrimSpace(text[:min(len(text), maxKeptBody)]), "\ufffd")
+}
+
+// explain is for a failure that would spoil every request.
+func (c *client) explain(route string, failure *Failure) error {
+	advice := ""
+	switch status := *cmp.Or(failure.Status, new(0)); {
+	case status == http.StatusUnauthorized || status == http.StatusForbidden:
+		advice = "; put the server's key in KERNELIGHT_API_KEY"
+	case failure.Kind == "connect":
+		advice = "; check that the server has finished starting, and its port"
+	case route == "v1/models":
+		advice = "; name the model with --model"
+	case status == http.StatusNotFound:
+		advice = "; check --model, and --api"
+	}
+	target := c.base.JoinPath(route)
+	target.RawQuery = "" // which may hold a key
+	return fmt.Errorf("%s: %w%s", target, failure, advice)
+}

@@ -1,0 +1,112 @@
+// Package load measures an OpenAI-compatible server under load, and says when
+// its own figures should not be believed. docs/bench.md defines them.
+package load
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"net/url"
+	"strings"
+	"time"
+)
+
+const (
+	maxRequests     = 2_000_000 // in a level; each is kept until its end
+	maxConcurrency  = 20_000
+	maxPromptTokens = 4 << 20
+)
+
+// Options says what to send, and where.
+type Options struct {
+	URL    string
+	APIKey string
+	// Model is the first that the server lists, if it is "".
+	Model string
+	// Completions uses /v1/completions instead of /v1/chat/completions.
+	Completions bool
+	// ExtraBody adds to each request, or with null removes one of our fields.
+	ExtraBody  map[string]json.RawMessage
+	MetricsURL string // "" for /metrics on the same server
+
+	Workload Workload
+	Levels   []Level
+	// A level starts no request after Requests or Duration, whichever is set and comes first.
+	Requests int
+	Duration time.Duration
+	// Timeout ends a request, and DrainTimeout the wait before a level.
+	Timeout, DrainTimeout time.Duration
+
+	// IdleTimeout closes an unused connection; 0 means 2 s, well before vLLM's and SGLang's 5 s.
+	IdleTimeout time.Duration
+	// Dial, if set, makes every connection.
+	Dial func(ctx context.Context, network, address string) (net.Conn, error)
+	// Progress, if set, is called several times a second, and Finished with each request's result.
+	Progress func(Progress)
+	Finished func(Result)
+}
+
+// Level is one load: so many clients that each wait for their answer, or else so
+// many arrivals a second, whatever the answers do.
+type Level struct {
+	Concurrency int
+	Rate        float64
+}
+
+func (l Level) String() string {
+	if l.Concurrency > 0 {
+		return fmt.Sprint("concurrency ", l.Concurrency)
+	}
+	return fmt.Sprintf("%g/s", l.Rate)
+}
+
+// Progress is the state of a level.
+type Progress struct {
+	Level                  Level
+	Draining               bool
+	Elapsed                time.Duration
+	Done, Failed, InFlight int
+}
+
+// Validate says what is wrong with the options, if anything.
+func (o Options) Validate() error {
+	if _, err := baseURL(o.URL); err != nil {
+		return err
+	}
+	if o.Requests < 0 || o.Requests > maxRequests || o.Requests == 0 && o.Duration <= 0 {
+		return fmt.Errorf("a level needs a duration, or from 1 to %d requests", maxRequests)
+	}
+	if len(o.Levels) == 0 {
+		return errors.New("there is no level to run")
+	}
+	for _, l := range o.Levels {
+		if closed, open := l.Concurrency > 0 && l.Concurrency <= maxConcurrency, l.Rate >= 1e-3 && l.Rate <= 1e5; closed == open {
+			return fmt.Errorf("a level is a concurrency from 1 to %d, or a rate from 0.001 to 100,000 a second", maxConcurrency)
+		}
+	}
+	if strings.ContainsFunc(o.APIKey, func(r rune) bool { return r < ' ' || r == 0x7f }) {
+		return errors.New("the API key holds a control character")
+	}
+	return o.Workload.validate()
+}
+
+// baseURL accepts the forms that people have to hand, such as host:8000 or a whole route.
+func baseURL(text string) (*url.URL, error) {
+	if !strings.Contains(text, "://") {
+		text = "http://" + text
+	}
+	base, err := url.Parse(text)
+	if err != nil || base.Host == "" || base.Scheme != "http" && base.Scheme != "https" {
+		return nil, errors.New("the server's URL must look like http://127.0.0.1:8000")
+	}
+	if base.User != nil {
+		return nil, errors.New("leave the credentials out of the URL, and put the key in KERNELIGHT_API_KEY")
+	}
+	base.Path = strings.TrimRight(base.Path, "/")
+	for _, suffix := range []string{"/completions", "/chat", "/v1"} {
+		base.Path = strings.TrimSuffix(base.Path, suffix)
+	}
+	return base, nil
+}

@@ -1,0 +1,185 @@
+package load
+
+import (
+	"cmp"
+	"slices"
+	"time"
+)
+
+const maxKindsOfError = 20
+
+// Report is what `kernelight bench` prints. A nil figure is unknown.
+type Report struct {
+	Model       string        `json:"model"`
+	Route       string        `json:"route"`
+	Interrupted bool          `json:"interrupted"`
+	Levels      []LevelReport `json:"levels"`
+	Findings    []Finding     `json:"findings"`
+}
+
+// LevelReport is one level's figures.
+type LevelReport struct {
+	Concurrency *int     `json:"concurrency"`
+	Rate        *float64 `json:"rate"`
+	Drained     *bool    `json:"drained"` // before it began
+	Requests    int      `json:"requests"`
+	Failed      int      `json:"failed"`
+	DurationNS  int64    `json:"duration_ns"`
+
+	FirstTurnTTFT Latency `json:"ttft_first_turn"`
+	LaterTurnTTFT Latency `json:"ttft_later_turns"`
+	TimePerToken  Latency `json:"time_per_token"`
+	EndToEnd      Latency `json:"end_to_end"`
+
+	// Rates count whole answers only, over the time that all took.
+	RequestsPerSecond     float64  `json:"requests_per_s"`
+	PromptTokens          *int64   `json:"prompt_tokens"`
+	OutputTokens          *int64   `json:"output_tokens"`
+	PromptTokensPerSecond *float64 `json:"prompt_tokens_per_s"`
+	OutputTokensPerSecond *float64 `json:"output_tokens_per_s"`
+	CacheHitRate          *float64 `json:"cache_hit_rate"`
+	AcceptanceLength      *float64 `json:"acceptance_length"`
+
+	Errors []ErrorCount `json:"errors"`
+
+	level Level
+}
+
+// Latency ranks a failed request as the slowest. A percentile that falls on one is nil.
+type Latency struct {
+	Count  int    `json:"count"` // with the failed
+	Failed int    `json:"failed"`
+	P50NS  *int64 `json:"p50_ns"`
+	P90NS  *int64 `json:"p90_ns"`
+	P99NS  *int64 `json:"p99_ns"`
+
+	times []time.Duration
+}
+
+// ErrorCount is the requests that failed alike. The times are the first one's.
+type ErrorCount struct {
+	Failure
+	Count     int   `json:"count"`
+	StartNS   int64 `json:"start_ns"`
+	ElapsedNS int64 `json:"elapsed_ns"`
+}
+
+func (l *Latency) add(value time.Duration, failed bool) {
+	if l.Count++; failed {
+		l.Failed++
+	} else {
+		l.times = append(l.times, value)
+	}
+}
+
+// rank finds each percentile as the nearest rank, so it is a time that was measured.
+func (l *Latency) rank() {
+	slices.Sort(l.times)
+	at := func(percent int) *int64 {
+		if rank := (l.Count*percent + 99) / 100; rank > 0 && rank <= len(l.times) {
+			return new(int64(l.times[rank-1]))
+		}
+		return nil
+	}
+	l.P50NS, l.P90NS, l.P99NS = at(50), at(90), at(99)
+	l.times = nil
+}
+
+func (r *levelRun) summarize(reportsCache bool) LevelReport {
+	report := LevelReport{level: r.level, Errors: []ErrorCount{}}
+	if r.level.Concurrency > 0 {
+		report.Concurrency = &r.level.Concurrency
+	} else {
+		report.Rate = &r.level.Rate
+	}
+	if r.drain.unknown == nil {
+		report.Drained = new(r.drain.left() == 0)
+	}
+	r.results = slices.DeleteFunc(r.results, func(result Result) bool { return result.Interrupted })
+	for i := range r.results {
+		report.add(&r.results[i])
+		report.DurationNS = max(report.DurationNS, int64(r.results[i].Due.Sub(r.began)+r.results[i].Ended))
+	}
+	for _, latency := range []*Latency{&report.FirstTurnTTFT, &report.LaterTurnTTFT, &report.TimePerToken, &report.EndToEnd} {
+		latency.rank()
+	}
+	slices.SortStableFunc(report.Errors, func(a, b ErrorCount) int { return cmp.Compare(b.Count, a.Count) })
+	if report.DurationNS > 0 {
+		r.addRates(&report, reportsCache)
+	}
+	return report
+}
+
+func (l *LevelReport) add(result *Result) {
+	failed := result.Failure != nil
+	l.Requests++
+	l.EndToEnd.add(result.Ended, failed)
+	ttft := &l.FirstTurnTTFT
+	if result.Turn > 0 {
+		ttft = &l.LaterTurnTTFT
+	}
+	if result.FirstToken > 0 || failed {
+		ttft.add(result.FirstToken, result.FirstToken == 0)
+	}
+	if tokens := result.OutputTokens.or(0); failed || tokens > 1 && result.LastToken > result.FirstToken {
+		l.TimePerToken.add((result.LastToken-result.FirstToken)/time.Duration(max(tokens-1, 1)), failed)
+	}
+	if failed {
+		l.Failed++
+		l.addError(result)
+	}
+}
+
+func (l *LevelReport) addError(result *Result) {
+	failure := *result.Failure
+	sameKind := func(e ErrorCount) bool {
+		return e.Kind == failure.Kind && *cmp.Or(e.Status, new(0)) == *cmp.Or(failure.Status, new(0))
+	}
+	at := slices.IndexFunc(l.Errors, func(e ErrorCount) bool {
+		return sameKind(e) && e.Text == failure.Text && e.ReusedConnection == failure.ReusedConnection
+	})
+	if at < 0 && len(l.Errors) >= maxKindsOfError { // as when each text has its request's id
+		at = slices.IndexFunc(l.Errors, sameKind)
+	}
+	if at < 0 {
+		at, l.Errors = len(l.Errors), append(l.Errors, ErrorCount{Failure: failure, StartNS: result.Due.UnixNano(), ElapsedNS: int64(result.Ended)})
+	}
+	l.Errors[at].Count++
+}
+
+func (r *levelRun) addRates(report *LevelReport, reportsCache bool) {
+	seconds := time.Duration(report.DurationNS).Seconds()
+	report.RequestsPerSecond = float64(report.Requests-report.Failed) / seconds
+	var prompt, output, cached, accepted int64
+	counted, drafted := true, false
+	for _, result := range r.results {
+		if result.Failure == nil {
+			counted, drafted = counted && result.PromptTokens.Known && result.OutputTokens.Known, drafted || result.acceptedDrafts.Known
+			prompt, output = prompt+result.PromptTokens.Value, output+result.OutputTokens.Value
+			cached, accepted = cached+result.CachedTokens.Value, accepted+result.acceptedDrafts.Value
+		}
+	}
+	if counted {
+		report.PromptTokens, report.PromptTokensPerSecond = &prompt, new(float64(prompt)/seconds)
+		report.OutputTokens, report.OutputTokensPerSecond = &output, new(float64(output)/seconds)
+	}
+	ratio := func(part, whole meaning) *float64 {
+		top, topKnown := r.after.growth(r.drain.metrics, part)
+		if bottom, known := r.after.growth(r.drain.metrics, whole); known && topKnown && bottom > 0 {
+			return new(top / bottom)
+		}
+		return nil
+	}
+	if report.CacheHitRate = ratio(cacheHits, cacheQueries); reportsCache && counted && prompt > 0 {
+		report.CacheHitRate = new(float64(cached) / float64(prompt))
+	}
+	// Each step yields one token of its own, beside the drafts that it accepts.
+	switch perDraft := ratio(acceptedDraftTokens, drafts); {
+	case drafted && counted && output > accepted:
+		report.AcceptanceLength = new(float64(output) / float64(output-accepted))
+	case perDraft != nil:
+		report.AcceptanceLength = new(1 + *perDraft)
+	case r.after[acceptanceLength] >= 1:
+		report.AcceptanceLength = new(r.after[acceptanceLength])
+	}
+}

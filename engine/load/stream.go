@@ -1,0 +1,170 @@
+package load
+
+import (
+	"bufio"
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"time"
+	"unsafe"
+
+	"github.com/tidwall/gjson"
+)
+
+const maxEventSize = 4 << 20
+
+// stream reads one answer's server-sent events. encoding/json would fill a core
+// at 50,000 chunks a second, and so add to the times that are measured.
+type stream struct {
+	result   *Result
+	keepText bool
+
+	text, reasoning strings.Builder
+	data            []byte // of an event that has more lines to come
+	stray           []byte // lines that are no event
+	finished, done  bool
+}
+
+// read returns only the connection's errors; the answer's own go in the result.
+func (s *stream) read(body io.Reader) error {
+	lines := bufio.NewScanner(body)
+	lines.Buffer(make([]byte, 2048), maxEventSize)
+	for !s.done && s.result.Failure == nil && len(s.stray)+len(s.data) < maxEventSize && lines.Scan() {
+		s.takeLine(bytes.Trim(lines.Bytes(), " \x00"))
+	}
+	s.result.Ended = time.Since(s.result.Due)
+	if s.result.text = s.text.String(); s.result.text == "" { // it ran out of tokens while thinking
+		s.result.text = s.reasoning.String()
+	}
+	if errors.Is(lines.Err(), bufio.ErrTooLong) {
+		s.fail("stream", fmt.Sprintf("a line is over the limit of %d MiB", maxEventSize>>20))
+	}
+	s.endEvent()
+	if whole := view(s.stray); !s.done && s.result.FirstToken == 0 && gjson.Valid(whole) && gjson.Get(whole, "choices").IsArray() {
+		s.takeChunk(whole) // from a server that does not stream
+		s.stray, s.done, s.result.text = nil, true, s.text.String()
+	}
+	switch {
+	case len(s.stray) > 0:
+		s.fail("stream", string(s.stray))
+	case s.done || s.finished && lines.Err() == nil:
+		if s.result.FirstToken == 0 && !s.finished && !s.result.OutputTokens.Known {
+			s.fail("truncated", "the stream ended with no answer in it")
+		}
+	case lines.Err() != nil:
+		return lines.Err()
+	default:
+		s.fail("truncated", "the stream ended with no finish_reason and no [DONE]")
+	}
+	return nil
+}
+
+func (s *stream) fail(kind, text string) {
+	if s.result.Failure == nil {
+		s.result.Failure = &Failure{Kind: kind, Text: strings.Clone(text)}
+	}
+}
+
+// view is valid only until the next line is read.
+func view(data []byte) string { return unsafe.String(unsafe.SliceData(data), len(data)) }
+
+func (s *stream) takeLine(line []byte) {
+	field, value, hasColon := bytes.Cut(line, []byte(":"))
+	switch name := view(field); {
+	case len(line) == 0:
+		s.endEvent()
+	case hasColon && name == "data":
+		if value = bytes.TrimSpace(value); len(s.data) > 0 {
+			s.data = append(append(s.data, '\n'), value...)
+			value = s.data
+		}
+		switch text := view(value); {
+		case text == "[DONE]":
+			s.done = true
+		case gjson.Valid(text):
+			s.takeChunk(text)
+			s.data = s.data[:0]
+		case len(s.data) == 0:
+			s.data = append(s.data, value...)
+		}
+	case hasColon && (name == "" || name == "event" || name == "id" || name == "retry"):
+	default:
+		s.stray = append(append(s.stray, line...), '\n')
+	}
+}
+
+func (s *stream) endEvent() {
+	if len(s.data) > 0 {
+		s.fail("stream", string(s.data))
+	}
+}
+
+func (s *stream) takeChunk(text string) {
+	chunk := gjson.Parse(text)
+	if !chunk.IsObject() {
+		s.fail("stream", text)
+		return
+	}
+	chunk.ForEach(func(key, value gjson.Result) bool {
+		switch name := key.Str; {
+		case value.Type == gjson.Null:
+		case name == "choices":
+			s.takeChoice(value.Get("0"), text)
+		case name == "id" && s.result.ID == "":
+			s.result.ID = strings.Clone(value.Str[:min(len(value.Str), 100)])
+		case name == "usage":
+			setCount(&s.result.PromptTokens, value.Get("prompt_tokens"))
+			setCount(&s.result.OutputTokens, value.Get("completion_tokens"))
+			setCount(&s.result.CachedTokens, value.Get("prompt_tokens_details.cached_tokens"))
+		case name == "timings": // llama.cpp's
+			setCount(&s.result.CachedTokens, value.Get("cache_n"))
+			setCount(&s.result.acceptedDrafts, value.Get("draft_n_accepted"))
+		case name == "error", name == "object" && value.Str == "error":
+			s.fail("stream", text)
+		}
+		return true
+	})
+}
+
+func (s *stream) takeChoice(choice gjson.Result, chunk string) {
+	choice.ForEach(func(key, value gjson.Result) bool {
+		switch key.Str {
+		case "delta", "message":
+			s.takeChoice(value, chunk)
+		case "text", "content":
+			s.takeText(&s.text, value.Str)
+		case "reasoning", "reasoning_content":
+			s.takeText(&s.reasoning, value.Str)
+		case "tool_calls":
+			if value.Get("0").Exists() {
+				s.takeText(nil, value.Raw)
+			}
+		case "finish_reason":
+			if s.finished = s.finished || value.Str != ""; value.Str == "abort" || value.Str == "error" {
+				s.fail("stream", chunk)
+			}
+		}
+		return true
+	})
+}
+
+// takeText passes over an empty piece: servers send the role before any token exists.
+func (s *stream) takeText(into *strings.Builder, piece string) {
+	if piece == "" {
+		return
+	}
+	if s.result.LastToken = time.Since(s.result.Due); s.result.FirstToken == 0 {
+		s.result.FirstToken = s.result.LastToken
+	}
+	if s.keepText && into != nil && into.Len() < maxLineSize {
+		into.WriteString(piece)
+	}
+}
+
+func setCount(count *Count, value gjson.Result) {
+	if value.Type == gjson.Number && value.Num >= 0 && value.Num < 1<<40 {
+		*count = Count{value.Int(), true}
+	}
+}
