@@ -49,7 +49,9 @@ func Summarize(ctx context.Context, reader *trace.Reader, options Options) (*Rep
 	if len(options.Collectives) > 0 {
 		classifier = kernelname.NewClassifier(options.Collectives...)
 	}
-	workers := inReportOrder(reader.Workers())
+	workers := slices.DeleteFunc(inReportOrder(reader.Workers()), func(w trace.Worker) bool {
+		return w.Role == trace.ClientRole && w.DeviceType == "" && !w.Device.Known()
+	})
 	tallies, err := inParallel(ctx, workers, func(ctx context.Context, worker trace.Worker) (*tally, error) {
 		return tallyWorker(ctx, reader, worker, classifier)
 	})

@@ -29,12 +29,21 @@ func workerSockets() ([]socket, error) {
 		return nil, fmt.Errorf("cannot look for workers: %w", err)
 	}
 	// Each namespace has a table of its own, which unlike its link under ns/ anyone may see.
-	sockets, seen := socketsBeside(0), []os.FileInfo{own}
+	tables, members := []os.FileInfo{own}, [][]int{nil}
 	for _, pid := range allPIDs() {
 		table, err := os.Stat(fmt.Sprintf(socketTable, pid))
-		if err == nil && !slices.ContainsFunc(seen, func(other os.FileInfo) bool { return os.SameFile(table, other) }) {
-			sockets, seen = append(sockets, socketsBeside(pid)...), append(seen, table)
+		if err != nil {
+			continue
 		}
+		at := slices.IndexFunc(tables, func(other os.FileInfo) bool { return os.SameFile(table, other) })
+		if at < 0 {
+			at, tables, members = len(tables), append(tables, table), append(members, nil)
+		}
+		members[at] = append(members[at], pid)
+	}
+	sockets := socketsBeside(0)
+	for _, pids := range members[1:] {
+		sockets = append(sockets, socketsBeside(oldest(pids))...) // a young one may be gone before we dial
 	}
 	return sockets, nil
 }

@@ -3,6 +3,7 @@ package collector
 import (
 	"bytes"
 	"fmt"
+	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -57,15 +58,29 @@ func sameFile(a, b string) bool {
 	return firstErr == nil && secondErr == nil && os.SameFile(first, second)
 }
 
-func parentOf(pid int) (int, bool) {
+// statField returns a number from /proc/PID/stat, counting fields as proc(5) does.
+func statField(pid, number int) (int, bool) {
 	stat := procFile(pid, "stat")
-	// The command's name comes first, in brackets, and may hold anything.
+	// The second is the command's name, in brackets, and may hold anything.
 	fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))
-	if len(fields) < 2 {
+	if len(fields) < number-2 {
 		return 0, false
 	}
-	parent, err := strconv.Atoi(fields[1])
-	return parent, err == nil
+	value, err := strconv.Atoi(fields[number-3])
+	return value, err == nil
+}
+
+func parentOf(pid int) (int, bool) { return statField(pid, 4) }
+
+func oldest(pids []int) int {
+	const startTime = 22
+	first, earliest := pids[0], math.MaxInt
+	for _, pid := range pids {
+		if started, alive := statField(pid, startTime); alive && started < earliest {
+			first, earliest = pid, started
+		}
+	}
+	return first
 }
 
 // lineage returns a process and its ancestors.

@@ -32,7 +32,7 @@ func torchRendezvous(environment map[string]string) string {
 	return net.JoinHostPort(environment["MASTER_ADDR"], environment["MASTER_PORT"])
 }
 
-// nameReplicas tells apart the engines on this machine, if there are several.
+// nameReplicas tells apart the engines on this machine, where their roles do not.
 func nameReplicas(processes []Process, place string) {
 	engines := map[int][]*Process{}
 	for i, p := range processes {
@@ -41,17 +41,19 @@ func nameReplicas(processes []Process, place string) {
 			engines[root] = append(engines[root], &processes[i])
 		}
 	}
-	if len(engines) < 2 {
-		return
-	}
 	if place == "" {
 		place, _ = os.Hostname() // the rest of the name is enough
 	}
 	portUsers := map[string]int{} // containers can each have the same one
+	inRole := map[string]int{}
 	for _, members := range engines {
+		inRole[members[0].Worker.Role]++
 		portUsers[members[0].launcher.port()]++
 	}
 	for root, members := range engines {
+		if inRole[members[0].Worker.Role] == 1 {
+			continue
+		}
 		name := fmt.Sprintf("%s/pid%d", place, root)
 		if port := members[0].launcher.port(); port != "" && portUsers[port] == 1 {
 			name = place + ":" + port

@@ -2,6 +2,9 @@ package trace
 
 import "encoding/json"
 
+// ClientRole is the role of a load generator, which has requests and no device.
+const ClientRole = "client"
+
 // Worker is one process on one device. Its zero fields mean unknown.
 type Worker struct {
 	// ID is unique in a trace.
@@ -13,7 +16,7 @@ type Worker struct {
 	Host    string   `json:"host,omitempty"`
 	PID     Optional `json:"pid,omitzero"`
 	Engine  string   `json:"engine,omitempty"`
-	Role    string   `json:"role,omitempty"` // prefill or decode
+	Role    string   `json:"role,omitempty"` // prefill, decode or ClientRole
 	Replica string   `json:"replica,omitempty"`
 	// Rank is only a label: every replica has a rank 0.
 	Rank      Optional `json:"rank,omitzero"`

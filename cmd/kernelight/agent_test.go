@@ -18,9 +18,7 @@ func listen(t *testing.T, socket string) *process {
 }
 
 func TestPyarrowRecordsThroughTheAgentsSocket(t *testing.T) {
-	if folder := os.Getenv("KERNELIGHT_TEST_FLIGHT"); folder != "" {
-		t.Setenv("PATH", folder+":"+os.Getenv("PATH"))
-	}
+	testenv.UseTools(t, "KERNELIGHT_TEST_FLIGHT")
 	python, socket := testenv.Python(t, "pyarrow.flight"), filepath.Join(t.TempDir(), "s")
 	s, agent := serve(t, 2).load(), listen(t, socket)
 	for range 2 {
@@ -29,8 +27,8 @@ func TestPyarrowRecordsThroughTheAgentsSocket(t *testing.T) {
 			Kinds            map[string]int
 		}
 		startCommand(t, exec.Command(python, testenv.Fixture("readers/flight_client.py"), socket, s.pid())).exits(0).decode(&got)
-		// A step has eight allreduces; those at either end may be cut.
-		if steps := got.Kinds["step"]; got.Listed != 2 || got.Recorded != 2 || steps < 20 || got.Kinds["collective"] < 8*(steps-2) || got.Kinds["collective"] > 8*(steps+2) {
+		// A step has eight allreduces; on each rank, the steps at either end may be cut.
+		if steps := got.Kinds["step"]; got.Listed != 2 || got.Recorded != 2 || steps < 20 || got.Kinds["collective"] < 8*(steps-4) || got.Kinds["collective"] > 8*(steps+4) {
 			t.Errorf("got %+v", got)
 		}
 	}

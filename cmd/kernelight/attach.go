@@ -58,12 +58,7 @@ through its own profiler, with --engine-url. Its key goes in KERNELIGHT_API_KEY.
 	set := command.Flags()
 	set.StringVar(&flags.engine.URL, "engine-url", "", "record through this vLLM or SGLang server's own profiler")
 	set.StringVar(&flags.engine.ProfileFolder, "profile-dir", "", "with --engine-url: the folder that the engine writes profiles to")
-	set.Var(&parsedFlag{kind: "level", text: "full", parse: func(text string) error {
-		if flags.DeviceOnly = text == "device"; text != "full" && text != "device" {
-			return errors.New("choose full or device")
-		}
-		return nil
-	}}, "level", "full, or device for kernels, copies and fills alone")
+	addLevelFlag(command, &flags.DeviceOnly)
 	set.Var(&parsedFlag{kind: "KEY=VALUE", parse: func(text string) error {
 		override, err := capture.ParseOverride(text)
 		flags.Overrides = append(flags.Overrides, override)
@@ -78,7 +73,7 @@ func (f *attachFlags) resolve() (err error) {
 	if err := f.Route.Validate(); err != nil {
 		return err
 	}
-	f.Output = cmp.Or(f.Output, time.Now().Format("kernelight-20060102-150405.trace"))
+	f.Output = cmp.Or(f.Output, defaultTraceName(time.Now()))
 	switch {
 	case f.engine.URL == "" && f.engine.ProfileFolder != "":
 		return errors.New("--profile-dir goes with --engine-url")

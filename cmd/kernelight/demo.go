@@ -3,7 +3,10 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"os"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -16,15 +19,29 @@ import (
 func demoCommand(out *console.Console) *cobra.Command {
 	var options capture.Options
 	var report reportFlags
+	scenario, names, list := demo.Scenarios[0], []string{}, ""
+	for _, s := range demo.Scenarios {
+		names, list = append(names, s.Name), list+fmt.Sprintf("\n  %-16s %s", s.Name, s.About)
+	}
+	chosen := &parsedFlag{kind: "NAME", parse: func(name string) error {
+		var known bool
+		if scenario, known = demo.Find(name); !known {
+			return errors.New("choose " + strings.Join(names, ", "))
+		}
+		return nil
+	}}
 	command := &cobra.Command{
 		Use:   "demo",
 		Short: "Start the integrated engine, load it, record it and report",
 		Long: `Start the integrated engine on two ranks, send it requests, attach to the running
-workers, and print the report. It needs no GPU, network or root.`,
+workers, and print the report. It needs no GPU, network or root.
+
+--scenario reproduces an incident, and also prints what the client saw:` + list,
 		Args: cobra.NoArgs,
 		RunE: work(func(ctx context.Context, _ []string) error {
 			options.Output = cmp.Or(options.Output, demo.DefaultOutput())
-			if err := demo.Record(ctx, options, out); err != nil {
+			seen, err := demo.Record(ctx, scenario, options, out)
+			if err != nil {
 				return err
 			}
 			// A capture that Ctrl-C ended early still gets its report.
@@ -35,9 +52,16 @@ workers, and print the report. It needs no GPU, network or root.`,
 			if report.asJSON {
 				advice = os.Stderr
 			}
+			if chosen.text != "" {
+				fmt.Fprint(advice, "\nWhat the client saw of ")
+				if err := seen.WriteText(advice); err != nil {
+					return err
+				}
+			}
 			return demo.WriteNextSteps(advice, os.Args[0], options.Output)
 		}),
 	}
+	command.Flags().Var(chosen, "scenario", "the incident to reproduce")
 	addDurationFlag(command, &options.Duration, 3*time.Second)
 	addOutputFlags(command, &options.Output, &options.Replace, "the trace to write (default: a new one in the temporary folder)")
 	addJSONFlag(command, &report.asJSON)

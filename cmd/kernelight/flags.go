@@ -55,6 +55,17 @@ func addDurationFlag(command *cobra.Command, duration *time.Duration, initial ti
 	command.Flags().VarP(durationFlag(duration, initial), "duration", "d", "how long to record")
 }
 
+func addLevelFlag(command *cobra.Command, deviceOnly *bool) {
+	command.Flags().Var(&parsedFlag{kind: "level", text: "full", parse: func(text string) error {
+		if *deviceOnly = text == "device"; text != "full" && text != "device" {
+			return errors.New("choose full or device")
+		}
+		return nil
+	}}, "level", "full, or device for kernels, copies and fills alone")
+}
+
+func defaultTraceName(now time.Time) string { return now.Format("kernelight-20060102-150405.trace") }
+
 func addFailOnFlag(command *cobra.Command, severity *analyze.Severity) {
 	command.Flags().Var(&parsedFlag{kind: "severity", parse: func(text string) error {
 		if *severity = analyze.Severity(text); !severity.Valid() {

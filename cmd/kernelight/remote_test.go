@@ -285,7 +285,7 @@ func TestTheAgentFindsAPlaceToRun(t *testing.T) {
 	t.Run("a build that needs a C library points to the release", func(t *testing.T) {
 		command := s.command("ps", "--container", "no-home")
 		command.Path = filepath.Join(t.TempDir(), "kernelight")
-		s.output(exec.Command("go", "build", "-race", "-o", command.Path, "."))
+		s.output(exec.Command("cp", binary, command.Path)) // away from the static one; with a C compiler, Go links libc
 		startCommand(t, command).exits(1, "needs a C library", "release archive")
 	})
 	t.Run("the agent goes by the far side's processor", func(t *testing.T) {

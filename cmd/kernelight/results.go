@@ -83,15 +83,23 @@ type written struct {
 	Findings []analyze.Finding `json:"findings"`
 }
 
-func printWritten(out *console.Console, path string, asJSON bool, failOn analyze.Severity) error {
+func describeWritten(path string) (written, error) {
 	reader, err := trace.Open(path)
 	if err != nil {
-		return err
+		return written{}, err
 	}
 	defer reader.Close()
 	result := written{Trace: path, Workers: len(reader.Workers()), Events: reader.Len(), Findings: analyze.Losses(reader)}
 	for _, worker := range reader.Workers() {
 		result.Dropped += worker.Dropped
+	}
+	return result, nil
+}
+
+func printWritten(out *console.Console, path string, asJSON bool, failOn analyze.Severity) error {
+	result, err := describeWritten(path)
+	if err != nil {
+		return err
 	}
 	out.Warn(result.Findings)
 	return cmp.Or(printResult(result, asJSON), judge(result.Findings, failOn))

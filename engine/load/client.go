@@ -31,6 +31,8 @@ type client struct {
 	Options
 	base *url.URL
 	http *http.Client
+	// llama.cpp closes a connection just after a stream, though it has offered to keep it.
+	noReuse *atomic.Bool
 }
 
 // newClient uses no proxy and follows no redirect, since either would be measured too.
@@ -40,7 +42,7 @@ func newClient(o Options) *client {
 		DialContext: o.Dial, DisableCompression: true, TLSHandshakeTimeout: askTimeout,
 		MaxIdleConnsPerHost: maxConcurrency, IdleConnTimeout: cmp.Or(o.IdleTimeout, 2*time.Second),
 	}
-	return &client{o, base, &http.Client{Transport: transport, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}}
+	return &client{o, base, &http.Client{Transport: transport, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}, new(atomic.Bool)}
 }
 
 func (c *client) route() string {
@@ -61,7 +63,12 @@ func (c *client) do(ctx context.Context, method string, target *url.URL, body []
 	if c.APIKey != "" && target.Host == c.base.Host {
 		request.Header.Set("Authorization", "Bearer "+c.APIKey)
 	}
-	return c.http.Do(request)
+	request.Close = c.noReuse.Load()
+	response, err := c.http.Do(request)
+	if err == nil && response.Header.Get("Server") == "llama.cpp" && !c.noReuse.Swap(true) {
+		c.http.CloseIdleConnections() // and this one, once it is idle
+	}
+	return response, err
 }
 
 // get returns the body of a page that answers 200.

@@ -77,7 +77,7 @@ func (s *Session) doubts(reportsCache bool) []doubt {
 		},
 		{
 			"cold-cache-hit", "warning", "requests that should be cold were served partly from the cache",
-			"Each begins with a unique word, so the server puts something before it. A few tokens are its chat template; --api completions has none.", coldHits,
+			"Each begins with a unique word, so the server puts something before it. A few tokens are its chat template or start token, and do no harm.", coldHits,
 		},
 		{
 			"usage-missing", "warning", "the server gave no token counts, so token rates are unknown",

@@ -5,6 +5,7 @@ import (
 	cryptorand "crypto/rand"
 	"math/rand/v2"
 	"strings"
+	"time"
 )
 
 // Text that repeats itself flatters speculative decoding, so prompts are random words.
@@ -53,8 +54,10 @@ func (c *client) measureScale(ctx context.Context, w Workload) (scale, *Failure)
 	for _, l := range w.Lengths {
 		shortest = min(shortest, l.Tokens)
 	}
+	patient := *c // a short timeout is meant for the load, not for a server that is warming up
+	patient.Timeout = max(c.Timeout, time.Minute)
 	probe := func(size int) (int, *Failure) {
-		result := c.send(ctx, c.encode(request{messages: []message{said("user", textOf(uniquePrefix(), size))}, outputTokens: 1}), nil)
+		result := patient.send(ctx, c.encode(request{messages: []message{said("user", textOf(uniquePrefix(), size))}, outputTokens: 1}), nil)
 		return int(result.PromptTokens.or(0)), result.Failure
 	}
 	bare, failure := probe(prefix)

@@ -129,7 +129,7 @@ func (d *dealer) followUp(last request, result *Result) (next request, ok bool) 
 		return next, false
 	}
 	size := int(result.PromptTokens.or(int64(last.intended))+result.OutputTokens.or(int64(last.outputTokens))) + d.TurnTokens
-	if size+d.OutputTokens > d.MaxContext {
+	if size+d.scale.overhead+d.OutputTokens > d.MaxContext {
 		return next, false
 	}
 	messages := append(slices.Clip(last.messages), said("assistant", result.text), said("user", d.scale.text("", d.TurnTokens)))

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"sync"
 
 	"github.com/kernelight/kernelight/analyze"
 	"github.com/kernelight/kernelight/cmd/internal/console"
@@ -19,6 +20,10 @@ type Options struct {
 	Overrides []Override
 	Output    string
 	Replace   bool
+	// During, if set, is called once recording has begun, which ends when it returns.
+	// Finish may then add to the trace.
+	During func()
+	Finish func(*trace.Writer) error
 }
 
 // Run records until the duration has passed or ctx ends.
@@ -42,15 +47,31 @@ func Run(ctx context.Context, options Options, out *console.Console) error {
 	}
 	display := display{Options: options, out: out, places: len(cluster)}
 	options.Progress = display.show
+	var during sync.WaitGroup
+	if options.During != nil {
+		var stop context.CancelFunc
+		ctx, stop = context.WithCancel(ctx)
+		defer stop()
+		options.Progress = func(p rpc.Progress) {
+			if !display.begun {
+				display.show(p)
+				during.Go(func() { options.During(); stop() })
+			}
+		}
+	}
 	options.Adjust = func(w *trace.Worker) {
 		for i := range options.Overrides {
 			options.Overrides[i].apply(w)
 		}
 	}
 	result, err := cluster.Record(ctx, writer, options.RecordOptions)
+	during.Wait()
 	out.EndProgress()
 	if result.Workers == 0 {
 		return err
+	}
+	if options.Finish != nil {
+		err = cmp.Or(err, options.Finish(writer))
 	}
 	for _, override := range options.Overrides {
 		if !override.applied {
@@ -80,10 +101,15 @@ func (d *display) show(p rpc.Progress) {
 		if d.places > 1 {
 			what += fmt.Sprintf(" in %d of %d places", p.Agents, d.places)
 		}
-		d.out.Say("Recording %s for %v. Ctrl-C ends it early and keeps the trace.", what, d.Duration)
+		until := fmt.Sprint("for ", d.Duration)
+		if d.During != nil {
+			until = "while the load runs"
+		}
+		d.out.Say("Recording %s %s. Ctrl-C ends it early and keeps the trace.", what, until)
 	}
 	d.begun, d.hasWorkers = true, p.Workers > 0
 	switch {
+	case d.During != nil: // which shows its own progress
 	case p.Status != "":
 		d.out.Progress("%.1f s: %s", p.Elapsed.Seconds(), analyze.Printable(p.Status))
 	case d.Engine != nil:

@@ -2,64 +2,118 @@
 package demo
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
+	"log"
 	"os"
 	"path/filepath"
+	"sync"
 	"time"
 
 	"github.com/kernelight/kernelight/analyze"
+	"github.com/kernelight/kernelight/cmd/internal/bench"
 	"github.com/kernelight/kernelight/cmd/internal/capture"
 	"github.com/kernelight/kernelight/cmd/internal/console"
+	"github.com/kernelight/kernelight/engine/load"
 )
 
-const ranks = 2
+// chanceTime bounds the wait for a fault that is a matter of chance.
+const chanceTime = 2 * time.Minute
 
 // DefaultOutput returns a new path for the trace of a demo that was given none.
 func DefaultOutput() string {
 	return filepath.Join(os.TempDir(), fmt.Sprintf("kernelight-demo-%d-%s.trace", os.Getpid(), time.Now().Format("150405")))
 }
 
-// Record starts the engine, loads it, and attaches to it as a user would. The
-// engine has exited when it returns.
-func Record(ctx context.Context, options capture.Options, out *console.Console) error {
-	out.Say("Starting the integrated engine: %d tensor-parallel ranks on the CPU, serving %d clients.", ranks, clients)
-	engine, err := startEngine(ctx)
-	if err != nil {
-		return err
+// Record starts the scenario's engines, and loads and records them as a user
+// would. They have exited when it returns. It returns the client's view.
+func Record(ctx context.Context, scenario Scenario, options capture.Options, out *console.Console) (*load.Report, error) {
+	out.Say("Starting the integrated engine: %s.", scenario.About)
+	s := &stage{logs: map[string]fmt.Stringer{}}
+	defer s.close()
+	if err := s.start(ctx, scenario); err != nil {
+		return nil, err
 	}
-	defer engine.stop()
+	var requests bench.Requests
+	sessions := make([]*load.Session, len(scenario.clients))
+	for i, c := range scenario.clients {
+		clientLog := new(logFile)
+		s.logs[c.name+".log"], c.URL, c.Dial = clientLog, "http://engine", s.front().dial
+		c.Duration, c.Finished = cmp.Or(c.Duration, options.Duration), logging(clientLog, requests.Add)
+		if i == len(sessions)-1 {
+			c.Progress = bench.ShowProgress(out)
+		}
+		var err error
+		if sessions[i], err = load.Prepare(ctx, c.Options); err != nil {
+			return nil, s.front().explain(err)
+		}
+	}
 
-	load := startLoad(ctx, engine.client)
-	defer load.cancel()
-	if err := load.waitUntilWarm(); err != nil {
-		return engine.explain(err)
+	var report *load.Report
+	options.PIDs = s.pids()
+	err := requests.Record(ctx, options, out, func() { report = scenario.run(ctx, sessions) })
+	if err = cmp.Or(s.death(), err); err != nil || report == nil {
+		return nil, cmp.Or(err, ctx.Err())
 	}
-	options.PIDs = []int{engine.command.Process.Pid}
-	if err := capture.Run(ctx, options, out); err != nil {
-		return err
+	s.stop()
+	if err := s.save(options.Output, report); err != nil {
+		return nil, err
 	}
-	if err := load.stop(); err != nil && !errors.Is(err, context.Canceled) {
-		return engine.explain(err)
+	if scenario.again && !hasFailures(report) && ctx.Err() == nil {
+		out.Say("warning: no request failed in %v; this fault is a matter of chance.", chanceTime)
 	}
-	return nil
+	return report, nil
+}
+
+func hasFailures(report *load.Report) bool {
+	return len(report.Levels) > 0 && report.Levels[0].Failed > 0
+}
+
+func (s Scenario) run(ctx context.Context, sessions []*load.Session) *load.Report {
+	reports := make([]*load.Report, len(sessions))
+	var clients sync.WaitGroup
+	for i, session := range sessions {
+		clients.Go(func() {
+			time.Sleep(s.clients[i].delay)
+			reports[i] = session.Run(ctx)
+			for began := time.Now(); s.again && !hasFailures(reports[i]) && ctx.Err() == nil && time.Since(began) < chanceTime; {
+				reports[i] = session.Run(ctx)
+			}
+		})
+	}
+	clients.Wait()
+	return reports[len(reports)-1]
+}
+
+func logging(to io.Writer, next func(load.Result)) func(load.Result) {
+	logger := log.New(to, "", log.LstdFlags|log.Lmicroseconds)
+	return func(r load.Result) {
+		elapsed := r.Ended.Round(10 * time.Microsecond)
+		if next(r); r.Failure == nil {
+			logger.Printf("INFO request finished id=%s output_tokens=%d elapsed=%v", r.ID, r.OutputTokens.Value, elapsed)
+		} else if !r.Interrupted {
+			logger.Printf("ERROR request failed error=%q elapsed=%v reused_connection=%v", r.Failure.Error(), elapsed, r.Failure.ReusedConnection)
+		}
+	}
 }
 
 // WriteNextSteps suggests commands for the demo's trace.
 func WriteNextSteps(out io.Writer, program, tracePath string) error {
 	_, err := fmt.Fprintf(out, `
-The trace is in %[2]s. Try next:
+The trace is in %[2]s, with the logs under logs/. Try next:
 
+  An incident, such as hot-experts or e2e-timeout
+    %[1]s demo --scenario NAME
   A flame graph
     %[1]s export %[2]s --format pprof -o demo.pprof
     go tool pprof -http localhost:8080 demo.pprof
   The figures, for a script
     %[1]s analyze %[2]s --json
-  The same by hand, with the engine in another terminal and requests of your own
+  The same by hand, with the engine in another terminal
     %[1]s serve --tp 2 --port 8000
-    %[1]s attach -d 10s -o mine.trace
+    %[1]s bench localhost:8000 -c 4 -d 10s --input-tokens 100 --attach -o mine.trace
   A real server, to attach to in the same way
     %[1]s run -- vllm serve MODEL
   A PyTorch profiler trace that you already have

@@ -1,46 +1,54 @@
 package demo
 
 import (
-	"bytes"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"net"
-	"net/http"
 	"os/exec"
-	"strconv"
+	"regexp"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
 	"github.com/kernelight/kernelight/cmd/internal/child"
 )
 
-const engineURL = "http://engine" // the client dials a socket whatever the name
+// logFile is kept in memory, so that a killed demo leaves nothing behind.
+type logFile struct {
+	mu   sync.Mutex
+	text []byte
+}
+
+func (l *logFile) Write(data []byte) (int, error) {
+	const limit = 64 << 20
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if len(l.text) < limit {
+		l.text = append(l.text, data...)
+	}
+	return len(data), nil
+}
+
+func (l *logFile) String() string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return string(l.text)
+}
 
 // engine is a running `kernelight serve`.
 type engine struct {
 	command *exec.Cmd
-	client  *http.Client
+	address string
 	exited  chan struct{}
-	log     bytes.Buffer // read only once it has exited
+	log     logFile
 }
 
-// startEngine uses an abstract Unix socket, which needs no free port, no
-// loopback interface and no cleaning up.
-func startEngine(ctx context.Context) (*engine, error) {
-	socket := "@kernelight.demo." + rand.Text()
-	e := &engine{
-		command: child.Self("serve", "--tp", strconv.Itoa(ranks), "--socket", socket),
-		exited:  make(chan struct{}),
-		client: &http.Client{Transport: &http.Transport{
-			MaxIdleConnsPerHost: clients,
-			DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
-				return new(net.Dialer).DialContext(ctx, "unix", socket)
-			},
-		}},
-	}
+var readyLine = regexp.MustCompile(`engine ready address=(\S+) `)
+
+func startEngine(ctx context.Context, flags ...string) (*engine, error) {
+	e := &engine{command: child.Self(append([]string{"serve"}, flags...)...), exited: make(chan struct{})}
 	e.command.Stderr = &e.log
 	if err := e.command.Start(); err != nil {
 		return nil, fmt.Errorf("cannot start the engine: %w", err)
@@ -49,25 +57,37 @@ func startEngine(ctx context.Context) (*engine, error) {
 		_ = e.command.Wait() // its log says more
 		close(e.exited)
 	}()
-	if err := e.waitUntilReady(ctx); err != nil {
-		return nil, e.explain(err)
-	}
-	return e, nil
-}
-
-func (e *engine) waitUntilReady(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
-	for exchange(ctx, e.client, http.MethodGet, "/health", nil) != nil {
+	for {
+		if match := readyLine.FindStringSubmatch(e.log.String()); match != nil {
+			e.address = match[1]
+			return e, nil
+		}
 		select {
-		case <-time.After(20 * time.Millisecond):
+		case <-time.After(10 * time.Millisecond):
 		case <-e.exited:
-			return errors.New("it exited before it was ready")
+			return nil, e.explain(errors.New("it exited before it was ready"))
 		case <-ctx.Done():
-			return ctx.Err()
+			return nil, e.explain(ctx.Err())
 		}
 	}
-	return nil
+}
+
+func (e *engine) dial(ctx context.Context, network, _ string) (net.Conn, error) {
+	if strings.HasPrefix(e.address, "@") {
+		network = "unix"
+	}
+	return new(net.Dialer).DialContext(ctx, network, e.address)
+}
+
+func (e *engine) hasExited() bool {
+	select {
+	case <-e.exited:
+		return true
+	default:
+		return false
+	}
 }
 
 // stop returns when the engine has exited, which it does after its other ranks.

@@ -1,0 +1,107 @@
+// Package bench runs a load, and if asked records the workers meanwhile.
+package bench
+
+import (
+	"context"
+	"encoding/json"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/kernelight/kernelight/cmd/internal/capture"
+	"github.com/kernelight/kernelight/cmd/internal/console"
+	"github.com/kernelight/kernelight/engine/load"
+	"github.com/kernelight/kernelight/trace"
+)
+
+// Run returns a report whenever the load began, even if the recording failed.
+func Run(ctx context.Context, options load.Options, recording *capture.Options, out *console.Console) (report *load.Report, err error) {
+	defer out.EndProgress()
+	var requests Requests
+	if options.Progress = ShowProgress(out); recording != nil {
+		options.Finished = requests.Add
+	}
+	session, err := load.Prepare(ctx, options)
+	if err != nil {
+		return nil, err
+	}
+	if recording == nil {
+		return session.Run(ctx), nil
+	}
+	err = requests.Record(ctx, *recording, out, func() { report = session.Run(ctx) })
+	return report, err
+}
+
+// ShowProgress returns a load's Progress.
+func ShowProgress(out *console.Console) func(load.Progress) {
+	return func(p load.Progress) {
+		if p.Draining {
+			out.Progress("%s: waiting for the server to drain, %.0f s", p.Level, p.Elapsed.Seconds())
+		} else {
+			out.Progress("%s: %.0f s, %d done, %d failed, %d under way", p.Level, p.Elapsed.Seconds(), p.Done, p.Failed, p.InFlight)
+		}
+	}
+}
+
+// Requests gathers a client's requests for a trace. It is safe for concurrent use.
+type Requests struct {
+	mu      sync.Mutex
+	results []load.Result
+}
+
+// Add is a load's Finished.
+func (r *Requests) Add(result load.Result) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.results = append(r.results, result)
+}
+
+// Record records the workers while run does, and puts the requests on their
+// timeline. That needs no shift: a trace is on this machine's clock.
+func (r *Requests) Record(ctx context.Context, options capture.Options, out *console.Console, run func()) error {
+	options.Duration, options.During, options.Finish = 7*24*time.Hour, run, r.write
+	return capture.Run(ctx, options, out)
+}
+
+func (r *Requests) write(w *trace.Writer) error {
+	client := trace.Worker{ID: int32(len(w.Workers())), Role: trace.ClientRole, PID: trace.Some(int64(os.Getpid()))}
+	client.Host, _ = os.Hostname() // stays unknown on failure
+	w.SetWorker(client)
+	var batch trace.Batch
+	for i, result := range r.results {
+		batch.Append(&trace.Event{
+			Kind: trace.Request, Name: "request", Worker: client.ID, Start: result.Due.UnixNano(), Duration: int64(result.Ended),
+			Sequence: trace.Some(int64(i + 1)), Attributes: attributes(result),
+		})
+		const rowsAtOnce = 1 << 14
+		if batch.Len() == rowsAtOnce {
+			if err := w.Write(&batch); err != nil {
+				return err
+			}
+			batch.Reset()
+		}
+	}
+	return w.Write(&batch)
+}
+
+func attributes(result load.Result) string {
+	fields := map[string]any{"level": result.Level.String(), "turn": result.Turn, "outcome": "ok"}
+	for name, count := range map[string]load.Count{"prompt_tokens": result.PromptTokens, "output_tokens": result.OutputTokens, "cached_tokens": result.CachedTokens} {
+		if count.Known {
+			fields[name] = count.Value
+		}
+	}
+	if result.ID != "" {
+		fields["id"] = result.ID
+	}
+	if result.FirstToken > 0 {
+		fields["first_token_ns"] = result.FirstToken
+	}
+	if result.Interrupted {
+		fields["outcome"] = "interrupted"
+	} else if result.Failure != nil {
+		fields["outcome"], fields["error"] = "failed", result.Failure.Error()
+	}
+	text, _ := json.Marshal(fields) // these always encode
+	return string(text)
+}
