@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"crypto/tls"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -38,8 +39,16 @@ type client struct {
 // newClient uses no proxy and follows no redirect, since either would be measured too.
 func newClient(o Options) *client {
 	base, _ := baseURL(o.URL) // Validate has passed
+	dial := o.Dial
+	if dial == nil {
+		dial = new(net.Dialer).DialContext
+	}
 	transport := &http.Transport{
-		DialContext: o.Dial, DisableCompression: true, TLSHandshakeTimeout: askTimeout,
+		DialContext: func(ctx context.Context, network, address string) (net.Conn, error) {
+			conn, err := dial(ctx, network, address)
+			return withArrivalTimes(conn), err
+		},
+		DisableCompression: true, TLSHandshakeTimeout: askTimeout,
 		MaxIdleConnsPerHost: maxConcurrency, IdleConnTimeout: cmp.Or(o.IdleTimeout, 2*time.Second),
 	}
 	return &client{o, base, &http.Client{Transport: transport, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}, new(atomic.Bool)}
@@ -119,24 +128,34 @@ func (c *client) encode(r request) []byte {
 	return body
 }
 
-// send times a request from when it was due, or with nil from now.
+// send times a request from when it was due, or with nil from when it goes out.
 func (c *client) send(outer context.Context, body []byte, due *time.Time) (result Result) {
 	result.Due = *cmp.Or(due, new(time.Now()))
 	result.Sent = time.Since(result.Due)
 	ctx, cancel := context.WithTimeoutCause(outer, cmp.Or(c.Timeout, 10*time.Minute), errTimeout)
 	defer cancel()
-	var reused atomic.Bool
-	traced := httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(info httptrace.GotConnInfo) { reused.Store(info.Reused) }})
+	var got httptrace.GotConnInfo
+	var written atomic.Pointer[time.Time]
+	traced := httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
+		GotConn:      func(info httptrace.GotConnInfo) { got = info },
+		WroteHeaders: func() { written.Store(new(time.Now())) },
+	})
 
 	response, err := c.do(traced, http.MethodPost, c.base.JoinPath(c.route()), body)
+	if at := written.Load(); due == nil && got.Reused && at != nil { // our own wait for the processor is not the server's
+		result.Due = *at
+	}
 	switch {
 	case err != nil:
 		result.Failure = c.broken(ctx, err)
-		result.Failure.ReusedConnection = reused.Load() && result.Failure.Kind == "connection"
+		result.Failure.ReusedConnection = got.Reused && result.Failure.Kind == "connection"
 	case response.StatusCode != http.StatusOK:
 		result.Failure = c.refused(response)
 	default:
-		s := stream{result: &result, keepText: c.Workload.MaxContext > 0}
+		if secured, ok := got.Conn.(*tls.Conn); ok {
+			got.Conn = secured.NetConn()
+		}
+		s := stream{result: &result, conn: got.Conn, keepText: c.Workload.MaxContext > 0}
 		if err := s.read(response.Body); err != nil && result.Failure == nil {
 			result.Failure = c.broken(ctx, err)
 		}

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"math/rand/v2"
 	"net"
 	"net/http"
 	"net/http/httptest"
@@ -211,6 +212,31 @@ func TestEveryFormOfAWholeAnswerIsTaken(t *testing.T) {
 		if l := report.Levels[0]; report.warnings() != nil || *l.OutputTokens != 20 || l.FirstTurnTTFT.P50NS == nil {
 			t.Errorf("%s: %+v", name, report)
 		}
+	}
+}
+
+func TestChunksThatLookAlikeAreStillReadRightly(t *testing.T) {
+	random := rand.New(rand.NewPCG(5, 5))
+	for range 200 {
+		var sent bytes.Buffer
+		var want string
+		for range 1 + random.IntN(20) {
+			piece := []string{"a", "", "名", `"`, `\`, "\n", `"}}]}`, " x "}[random.IntN(8)]
+			field := []string{"content", "content", "content", "reasoning", "role"}[random.IntN(5)]
+			chunk, _ := json.Marshal(map[string]any{"id": "a", "choices": []any{map[string]any{"delta": map[string]string{field: piece}}}})
+			if fmt.Fprintf(&sent, "data: %s\n\n", chunk); field == "content" {
+				want += piece
+			}
+		}
+		s := stream{result: &Result{}, keepText: true}
+		if err := s.read(bytes.NewReader(sent.Bytes())); err != nil || s.text.String() != want {
+			t.Fatalf("got %q, want %q, from\n%s", s.text.String(), want, &sent)
+		}
+	}
+	s := stream{result: &Result{}}
+	s.takeChunk(word)
+	if piece, ok := s.last.match([]byte(strings.Replace(word, "several", "other", 1))); !ok || piece != "other tokens at once" {
+		t.Errorf("the template gives %q, %v", piece, ok)
 	}
 }
 

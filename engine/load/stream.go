@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"strings"
 	"time"
 	"unsafe"
@@ -19,12 +20,29 @@ const maxEventSize = 4 << 20
 // at 50,000 chunks a second, and so add to the times that are measured.
 type stream struct {
 	result   *Result
+	conn     net.Conn // for its times of arrival
 	keepText bool
 
 	text, reasoning strings.Builder
 	data            []byte // of an event that has more lines to come
 	stray           []byte // lines that are no event
 	finished, done  bool
+
+	pieces int // of text, in the chunk being parsed
+	last   template
+}
+
+// template is a chunk with its one piece of text cut out. The next one most often
+// differs in nothing else, and then needs no parsing.
+type template struct {
+	before, after []byte
+	into          *strings.Builder // nil if there is no template
+}
+
+func (t *template) match(chunk []byte) (piece string, ok bool) {
+	middle, begins := bytes.CutPrefix(chunk, t.before)
+	middle, ends := bytes.CutSuffix(middle, t.after)
+	return view(middle), t.into != nil && begins && ends && bytes.IndexByte(middle, '"') < 0 && bytes.IndexByte(middle, '\\') < 0
 }
 
 // read returns only the connection's errors; the answer's own go in the result.
@@ -34,7 +52,9 @@ func (s *stream) read(body io.Reader) error {
 	for !s.done && s.result.Failure == nil && len(s.stray)+len(s.data) < maxEventSize && lines.Scan() {
 		s.takeLine(bytes.Trim(lines.Bytes(), " \x00"))
 	}
-	s.result.Ended = time.Since(s.result.Due)
+	if s.done { // any other end has no data to tell its time
+		s.result.Ended = s.elapsed()
+	}
 	if s.result.text = s.text.String(); s.result.text == "" { // it ran out of tokens while thinking
 		s.result.text = s.reasoning.String()
 	}
@@ -61,6 +81,11 @@ func (s *stream) read(body io.Reader) error {
 	return nil
 }
 
+// elapsed is the time until the line that is being read came.
+func (s *stream) elapsed() time.Duration {
+	return max(arrivalTime(s.conn).Sub(s.result.Due), s.result.LastToken, 1)
+}
+
 func (s *stream) fail(kind, text string) {
 	if s.result.Failure == nil {
 		s.result.Failure = &Failure{Kind: kind, Text: strings.Clone(text)}
@@ -80,7 +105,10 @@ func (s *stream) takeLine(line []byte) {
 			s.data = append(append(s.data, '\n'), value...)
 			value = s.data
 		}
+		piece, isLikeLast := s.last.match(value)
 		switch text := view(value); {
+		case isLikeLast && len(s.data) == 0:
+			s.takeText(s.last.into, piece)
 		case text == "[DONE]":
 			s.done = true
 		case gjson.Valid(text):
@@ -103,6 +131,7 @@ func (s *stream) endEvent() {
 
 func (s *stream) takeChunk(text string) {
 	chunk := gjson.Parse(text)
+	s.pieces, s.last.into = 0, nil
 	if !chunk.IsObject() {
 		s.fail("stream", text)
 		return
@@ -134,9 +163,9 @@ func (s *stream) takeChoice(choice gjson.Result, chunk string) {
 		case "delta", "message":
 			s.takeChoice(value, chunk)
 		case "text", "content":
-			s.takeText(&s.text, value.Str)
+			s.takePiece(&s.text, value, chunk)
 		case "reasoning", "reasoning_content":
-			s.takeText(&s.reasoning, value.Str)
+			s.takePiece(&s.reasoning, value, chunk)
 		case "tool_calls":
 			if value.Get("0").Exists() {
 				s.takeText(nil, value.Raw)
@@ -150,12 +179,24 @@ func (s *stream) takeChoice(choice gjson.Result, chunk string) {
 	})
 }
 
+func (s *stream) takePiece(into *strings.Builder, value gjson.Result, chunk string) {
+	if value.Str == "" {
+		return
+	}
+	s.takeText(into, value.Str)
+	s.last.into = nil
+	if s.pieces++; s.pieces == 1 && value.Index < len(chunk) && strings.HasPrefix(chunk[value.Index:], value.Raw) {
+		opening, closing := value.Index, value.Index+len(value.Raw)-1
+		s.last = template{append(s.last.before[:0], chunk[:opening+1]...), append(s.last.after[:0], chunk[closing:]...), into}
+	}
+}
+
 // takeText passes over an empty piece: servers send the role before any token exists.
 func (s *stream) takeText(into *strings.Builder, piece string) {
 	if piece == "" {
 		return
 	}
-	if s.result.LastToken = time.Since(s.result.Due); s.result.FirstToken == 0 {
+	if s.result.LastToken = s.elapsed(); s.result.FirstToken == 0 {
 		s.result.FirstToken = s.result.LastToken
 	}
 	if s.keepText && into != nil && into.Len() < maxLineSize {
