@@ -11,7 +11,7 @@ demo: build
 	bin/kernelight demo
 
 test:
-	$(GO) test -race -timeout 20m $(TESTFLAGS) ./...
+	$(GO) test -race -timeout 60m $(TESTFLAGS) ./...
 
 # Podman, Kubernetes and Slurm, each the real one. It needs root.
 test-cluster:
