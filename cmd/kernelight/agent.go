@@ -5,7 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/signal"
 	"regexp"
+	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -34,6 +36,8 @@ With --listen, serve other Flight clients on a Unix socket that only this user c
 		},
 		RunE: work(func(ctx context.Context, _ []string) error {
 			outliveReaders() // an engine's profiler must be stopped even if the client is killed
+			// The kernel repeats its SIGTERM as each thread of a killed client ends, and a second would cut that short.
+			signal.Notify(make(chan os.Signal, 1), syscall.SIGTERM)
 			switch {
 			case printHash:
 				hash, err := rpc.OwnHash()

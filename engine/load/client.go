@@ -199,7 +199,8 @@ func (c *client) broken(ctx context.Context, err error) *Failure {
 // presentable takes out the key, which some servers repeat in a refusal.
 func (c *client) presentable(text string) string {
 	if c.APIKey != "" {
-		text = strings.ReplaceAll(text, c.APIKey, "***")
+		escaped, _ := json.Marshal(c.APIKey) // strings always encode
+		text = strings.NewReplacer(c.APIKey, "***", strings.ReplaceAll(c.APIKey, "/", `\/`), "***", string(escaped[1:len(escaped)-1]), "***").Replace(text)
 	}
 	return strings.ToValidUTF8(strings.TrimSpace(text[:min(len(text), maxKeptBody)]), "\ufffd")
 }
