@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [cluster, collector]
+  build-tags: [cluster, collector, engines]
 
 linters:
   default: standard

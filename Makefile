@@ -3,7 +3,7 @@ PACKAGES ?= ./...
 # go-nvml calls what NVML has deprecated, and would fill the screen with that.
 export CGO_CFLAGS ?= -O2 -g -Wno-deprecated-declarations
 
-.PHONY: build kernelight nvml demo test test-cluster test-collector fuzz release bench gpu-check screenshot lint clean
+.PHONY: build kernelight nvml demo test test-engines test-cluster test-collector fuzz release bench gpu-check screenshot lint clean
 
 build: kernelight nvml
 
@@ -28,6 +28,10 @@ unwatched := compress/flate crypto/internal/fips140/sha256 $(addprefix github.co
 test: export GOFLAGS += $(unwatched:%=-gcflags=%=-race=false)
 test:
 	$(GO) test -race -timeout 60m $(TESTFLAGS) $(PACKAGES)
+
+# Real vLLM and SGLang servers on the CPU. `eval "$(.ci/tools)"` installs them.
+test-engines:
+	$(GO) test -tags engines -run TestReal -count=1 -timeout 40m $(TESTFLAGS) ./cmd/kernelight
 
 # Podman, Kubernetes and Slurm, each the real one. It needs root.
 test-cluster:
@@ -59,7 +63,7 @@ screenshot: kernelight
 	$(GO) run ./fixtures/screenshot -width 120 -height 33 -keys c 'bin/kernelight view ../shared/traces/dlrm-8rank'
 
 lint:
-	$(GO) vet -tags cluster,collector ./...
+	$(GO) vet -tags cluster,collector,engines ./...
 	GOOS=darwin $(GO) vet ./rpc/internal/shell ./rpc/internal/prompt
 	GOOS=windows $(GO) vet ./rpc/internal/shell ./rpc/internal/prompt
 	golangci-lint run

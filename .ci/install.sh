@@ -21,6 +21,19 @@ environment() {
 	echo "$folder"
 }
 
+# wheels ENVIRONMENT REQUIREMENT... prints a virtual environment that holds them, made with that environment's Python.
+wheels() {
+	local python=$1/bin/python folder
+	folder="$1-wheels-$(echo "$*" | cksum | cut -d' ' -f1)"
+	shift
+	if [ ! -e "$folder/.installed" ]; then
+		"$python" -m venv --clear "$folder" >&2 || return
+		"$folder/bin/pip" install --quiet "$@" >&2 || return
+		touch "$folder/.installed"
+	fi
+	echo "$folder"
+}
+
 # debian PACKAGE... installs those that are missing, if it can. It starts no
 # service: the tests run their own.
 debian() {

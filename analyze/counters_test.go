@@ -116,8 +116,18 @@ func TestWhatIsFoundInRails(t *testing.T) {
 			r[6].gigabits, r[6].perTick, r[7].gigabits, r[7].perTick = 25, steadily(0), 25, steadily(1e8)
 		}, "", "25 Gb/s"},
 		"storage of another model": {func(r rails) { r[0].Model, r[7].Model, r[7].gigabits = "cx8", "bf3", 200 }, "", "200 Gb/s"},
-		"trained down":             {func(r rails) { r[7].gigabits, r[7].perTick = 200, steadily(9e8) }, "warning rail-slow", "r7's link runs at 200 Gb/s"},
-		"unreadable":               {func(r rails) { r[1].perTick = nil }, "", "r1 400 Gb/s 0 - - - -"},
+		"idle storage ports of the same rate": {func(r rails) {
+			all(r[5:], steadily(0))
+			r[5].Model, r[6].Model, r[7].Model = "dual-port", "dual-port", "dual-port"
+			r[5].lifetime, r[6].lifetime, r[7].lifetime = 1e11, 1e6, 1e6
+		}, "", "r7 400 Gb/s"},
+		"uneven Ethernet ports of the same rate": {func(r rails) {
+			r[5].LinkLayer, r[6].LinkLayer, r[7].LinkLayer = "Ethernet", "Ethernet", "Ethernet"
+			r[5].perTick, r[6].perTick, r[7].perTick = steadily(3e9), steadily(1e8), steadily(0)
+		}, "", "r7 400 Gb/s"},
+		"a hot rail with a replaced adapter": {func(r rails) { r[2].Model, r[2].perTick = "newer", steadily(1.35e9) }, "warning rail-skew", "r2 carries 1.35 times"},
+		"trained down":                       {func(r rails) { r[7].gigabits, r[7].perTick = 200, steadily(9e8) }, "warning rail-slow", "r7's link runs at 200 Gb/s"},
+		"unreadable":                         {func(r rails) { r[1].perTick = nil }, "", "r1 400 Gb/s 0 - - - -"},
 		"a few notices": {func(r rails) {
 			r[1].troubles = map[counter.Measure]float64{counter.Congestion: 90, counter.Waits: 1e5, counter.Retries: 1}
 		}, "", ""},

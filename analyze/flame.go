@@ -14,10 +14,12 @@ import (
 )
 
 // Flame is a trace's device time by stack: worker, step phase, Python frames,
-// operators, kernel. Its weights add up to Report.DeviceNS.
+// operators, kernel. Its weights add up to Report.DeviceNS. For a trace with
+// no device work, it is the self time of the host operators.
 type Flame struct {
-	stacks []weightedStack    // sorted by their frames, and each distinct in those or its labels
-	steps  map[string]float64 // of all workers, by phase
+	stacks   []weightedStack    // sorted by their frames, and each distinct in those or its labels
+	steps    map[string]float64 // of all workers, by phase
+	hostOnly bool
 }
 
 type weightedStack struct {
@@ -42,6 +44,7 @@ func BuildFlame(ctx context.Context, reader *trace.Reader, options FlameOptions)
 		return nil, err
 	}
 	f := parts[0]
+	f.hostOnly = IsHostOnly(reader)
 	for _, part := range parts[1:] {
 		f.stacks = append(f.stacks, part.stacks...)
 		f.countSteps(part.steps)
@@ -117,3 +120,11 @@ func frameText(frame string) string { return cmp.Or(Printable(frame), "(unnamed)
 
 // Empty reports whether the trace had no device time.
 func (f *Flame) Empty() bool { return len(f.stacks) == 0 }
+
+// Measure names what the weights are.
+func (f *Flame) Measure() string {
+	if f.hostOnly {
+		return "operator time"
+	}
+	return "device time"
+}

@@ -23,6 +23,7 @@ func workerLabels(workers []trace.Worker) map[int32]string {
 	}
 	for _, detail := range []func(trace.Worker) string{
 		func(w trace.Worker) string { return w.Host },
+		dataParallelRank,
 		func(w trace.Worker) string { return "device " + w.Device.String() },
 		func(w trace.Worker) string { return w.File },
 		func(w trace.Worker) string { return fmt.Sprintf("worker %d", w.ID) },
@@ -41,4 +42,11 @@ func workerLabels(workers []trace.Worker) map[int32]string {
 		}
 	}
 	return labels
+}
+
+func dataParallelRank(w trace.Worker) string {
+	if rank, known := w.Ranks["dp"]; known {
+		return fmt.Sprintf("dp %d", rank)
+	}
+	return ""
 }

@@ -44,6 +44,8 @@ type Rank struct {
 	Idle                  *IdleTime     `json:"idle"`
 	StepCount             int           `json:"step_count"`
 	Dropped               int64         `json:"dropped"`
+	// HostWork is nil unless the trace has no device work.
+	HostWork *HostWork `json:"host_work"`
 
 	untimed bool // as trace.Worker.Untimed
 }
@@ -87,6 +89,10 @@ func newTally(w trace.Worker) *tally {
 }
 
 func (t *tally) finish(timeline *work.Timeline) {
+	if timeline.HostOnly {
+		t.addOperators(timeline)
+		return
+	}
 	t.Breakdown = breakdownOf(timeline)
 	t.GPUBusyNS = t.Breakdown.ComputeNS + t.Breakdown.CollectiveNS + t.Breakdown.CopyNS
 	t.GPUSpanNS = t.GPUBusyNS + t.Breakdown.IdleNS

@@ -29,6 +29,11 @@ type Report struct {
 	Dropped    int64     `json:"dropped"`
 	Findings   []Finding `json:"findings"`
 
+	// HostOnly is set for a trace with no device work. Its steps, collectives and stages are then
+	// those of its host operators, and TopOperators takes the place of TopKernels.
+	HostOnly     bool     `json:"host_only"`
+	TopOperators []Kernel `json:"top_operators"`
+
 	Steps            Steps              `json:"steps"`
 	CollectiveGroups []*CollectiveGroup `json:"collective_groups"`
 	Stages           []Stage            `json:"stages"`
@@ -100,6 +105,10 @@ func summarize(ctx context.Context, reader *trace.Reader, options Options, exami
 		Steps:            steps.Summarize(stats.Map(s.workers, func(w *studied) steps.Digest { return w.steps })),
 		CollectiveGroups: s.groups, Stages: []Stage{}, Pipelines: s.pipelines, Pools: s.pools, FirstToken: s.firstToken,
 	}
+	report.HostOnly, report.TopOperators = s.source.HostOnly(), []Kernel{}
+	if report.HostOnly {
+		report.TopOperators, report.TopKernels = report.TopKernels, []Kernel{}
+	}
 	for _, t := range tallies {
 		report.Ranks = append(report.Ranks, t.Rank)
 		report.DeviceNS += t.KernelNS + t.MemcpyNS + t.MemsetNS
@@ -131,8 +140,8 @@ func topKernels(tallies []*tally, limit int) []Kernel {
 	all := kernelTable{}
 	var totalNS int64
 	for _, t := range tallies {
-		totalNS += t.KernelNS
 		for name, k := range t.kernels {
+			totalNS += k.TotalNS
 			sum := all.row(work.Unnumbered(name))
 			sum.Count += k.Count
 			sum.TotalNS += k.TotalNS

@@ -90,7 +90,11 @@ func (s *screen) makeUp(p steps.Phase) string {
 	if len(p.Families) == 0 {
 		return "no device work"
 	}
-	idle := steps.Part{Family: "idle", Share: 1 - stats.Sum(stats.Map(p.Families, func(part steps.Part) float64 { return part.Share }))}
+	rest := "idle"
+	if s.HostOnly {
+		rest = "outside operators"
+	}
+	idle := steps.Part{Family: rest, Share: 1 - stats.Sum(stats.Map(p.Families, func(part steps.Part) float64 { return part.Share }))}
 	parts := slices.DeleteFunc(append(slices.Clone(p.Families), idle), func(part steps.Part) bool { return part.Share < 0.005 })
 	slices.SortStableFunc(parts, func(a, b steps.Part) int { return cmp.Compare(b.Share, a.Share) })
 	return strings.Join(stats.Map(fit(s, parts, 4), func(part steps.Part) string { return part.Family + " " + words.Percent(part.Share) }), ", ")
@@ -123,13 +127,17 @@ func (s *screen) writeCollectives() {
 		return cmp.Compare(stats.Sum(b.WaitNS), stats.Sum(a.WaitNS))
 	})
 	fmt.Fprintf(s, "\nCollectives: %s\n", words.CountOf(int64(len(groups)), "group", "groups"))
-	s.table("ranks\tmatched\tunmatched\twaiting\tfixed\tof a step\thidden\tbandwidth\t  latest", stats.Map(fit(s, groups, 3), func(g *CollectiveGroup) string {
+	culprit := "latest"
+	if s.HostOnly { // On shared cores some rank is always the latest.
+		culprit = "straggler"
+	}
+	s.table("ranks\tmatched\tunmatched\twaiting\tfixed\tof a step\thidden\tbandwidth\t  "+culprit, stats.Map(fit(s, groups, 3), func(g *CollectiveGroup) string {
 		fixed, _ := g.Removable()
 		bandwidth, latest := "-", "-"
 		if g.BytesPerSecond != nil {
 			bandwidth = words.Bytes(int64(*g.BytesPerSecond)) + "/s"
 		}
-		if g.SlowestWorker.Known() {
+		if g.SlowestWorker.Known() && (!s.HostOnly || g.StragglerWorker.Known()) {
 			latest = s.labelOf(int32(g.SlowestWorker.Or(0)))
 		}
 		return fmt.Sprintf("%d\t%s\t%s\t%s\t%s\t%s\t%s\t%s\t  %s", len(g.Workers), words.Count(int64(g.Matched)), words.Count(int64(g.Unmatched)),

@@ -134,7 +134,7 @@ func (w *studied) measure(t *work.Timeline, found steps.Found, pointToPoint []bo
 	}
 	w.steps, w.StepCount, w.load = found.Digest(t), len(found.Steps), stage.Measure(t, found, pointToPoint)
 	w.passesOn = w.StepCount > 1 && w.load.Passes()*4 >= w.StepCount*3
-	if len(t.Events) > 0 {
+	if len(t.Events) > 0 && !t.HostOnly {
 		w.Idle, w.transfers = new(idle.Explain(t, found, w.serving)), firsttoken.Transfers(t)
 	}
 	return nil
@@ -165,20 +165,26 @@ func (s *study) matchCollectives(ctx context.Context, engines [][]trace.Worker) 
 
 func (s *study) findings(ctx context.Context, summary Steps) ([]Finding, error) {
 	ofIdleness, err := s.idleFindings(ctx)
-	findings := slices.Concat(s.waitFindings(summary), s.stageFindings(), s.poolFindings(), s.handoffFindings(), ofIdleness, s.missingRankFindings(), s.unknownStageFindings())
+	findings := slices.Concat(s.waitFindings(summary), s.stageFindings(), s.poolFindings(), s.handoffFindings(), ofIdleness, s.unrecordedDeviceFindings(),
+		s.missingRankFindings(), s.unknownStageFindings())
 	slices.SortStableFunc(findings, graverFirst)
 	return findings, err
 }
 
 // costOf turns a share of some workers' time into one of all workers' time.
 func (s *study) costOf(share float64, workers ...int32) float64 {
-	span := func(w *studied) int64 { return w.GPUSpanNS }
+	span := func(w *studied) int64 {
+		spanNS, _ := w.TimeSpent()
+		return spanNS
+	}
 	theirs := stats.Map(workers, func(id int32) int64 { return span(s.byID[id]) })
 	return share * stats.Share(stats.Sum(theirs), stats.Sum(stats.Map(s.workers, span)))
 }
 
 // onCPU workers share cores with everything else, so that their timing is rough.
-func (s *study) onCPU(worker int32) bool { return s.byID[worker].worker.DeviceType == "cpu" }
+func (s *study) onCPU(worker int32) bool {
+	return s.source.HostOnly() || s.byID[worker].worker.DeviceType == "cpu"
+}
 
 // fold makes one finding of several of a kind: the costliest in full, and a line for each other.
 func fold(findings []Finding) []Finding {

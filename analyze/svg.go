@@ -32,8 +32,8 @@ func (f *Flame) WriteSVG(w io.Writer, options SVGOptions) error {
 		for _, s := range f.stacks {
 			tree.Add(s.Stack, s.Nanoseconds, 0)
 		}
-		heading.Subtitle = fmt.Sprintf("%s of device time on %s, by rank, phase, Python frame, operator and kernel.",
-			words.Duration(f.total()), words.CountOf(int64(len(f.workers())), "worker", "workers"))
+		heading.Subtitle = fmt.Sprintf("%s of %s on %s, by rank, phase, Python frame, operator and kernel.",
+			words.Duration(f.total()), f.Measure(), words.CountOf(int64(len(f.workers())), "worker", "workers"))
 	}
 	return tree.Write(w, heading)
 }

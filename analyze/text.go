@@ -29,7 +29,7 @@ func (r *Report) WriteText(w io.Writer) error {
 		finding.write(s)
 	}
 	switch {
-	case slices.ContainsFunc(r.Ranks, Rank.hasDeviceWork):
+	case r.HostOnly || slices.ContainsFunc(r.Ranks, Rank.hasDeviceWork):
 		if slices.ContainsFunc(r.Ranks, func(rank Rank) bool { return !rank.untimed }) {
 			if !slices.ContainsFunc(r.Findings, func(f Finding) bool { return f.Severity != Info }) {
 				s.WriteString("\nNo fault shows in the trace. To find what has changed, `kernelight diff` it with an earlier one.\n")
@@ -82,6 +82,10 @@ func (r *Report) overview() string {
 	if len(devices) > 0 {
 		fmt.Fprint(out, " on ", strings.Join(devices, " and "))
 	}
+	if r.HostOnly {
+		fmt.Fprintf(out, ": %s, %s dropped.", r.hostOverview(), words.CountOf(r.Dropped, "record", "records"))
+		return out.String()
+	}
 	fmt.Fprintf(out, ": %s (%s), %s", words.CountOf(kernels, "kernel", "kernels"),
 		words.CountOf(collectives, "collective", "collectives"), words.CountOf(copies, "copy", "copies"))
 	switch {
@@ -130,22 +134,30 @@ func (s *screen) telling() []Rank {
 	if len(fit(s, s.Ranks, room)) == len(s.Ranks) {
 		return s.Ranks
 	}
-	computing := func(r Rank) float64 { return stats.Share(r.Breakdown.ComputeNS, r.GPUSpanNS) }
+	computing := func(r Rank) float64 {
+		span, parts := r.TimeSpent()
+		return stats.Share(parts.ComputeNS, span)
+	}
 	ranks := slices.SortedStableFunc(slices.Values(s.Ranks), func(a, b Rank) int { return cmp.Compare(computing(b), computing(a)) })
 	return slices.Delete(ranks, 3, len(ranks)-3)
 }
 
 func (s *screen) writeBreakdown() {
 	ranks := s.telling()
-	if s.WriteString("\nWhere each device's time went"); len(ranks) < len(s.Ranks) {
+	whose, rest := "device", "idle"
+	if s.HostOnly {
+		whose, rest = "worker", "outside operators"
+	}
+	fmt.Fprintf(s, "\nWhere each %s's time went", whose)
+	if len(ranks) < len(s.Ranks) {
 		fmt.Fprintf(s, ": of %d, those that compute most and least", len(s.Ranks))
 	}
 	s.WriteString("\n")
 	table := newTable(s)
-	fmt.Fprintln(table, "\tspan\tcompute █\tcollective ▒\tcopy ░\tidle ·\t")
+	fmt.Fprintf(table, "\tspan\tcompute █\tcollective ▒\tcopy ░\t%s ·\t\n", rest)
 	for _, rank := range ranks {
 		fmt.Fprintf(table, "%s\t", Printable(rank.Label))
-		if !rank.hasDeviceWork() {
+		if !rank.hasDeviceWork() && rank.HostWork == nil {
 			fmt.Fprintln(table, "-\t-\t-\t-\t-\t  no device events")
 			continue
 		}
@@ -153,14 +165,14 @@ func (s *screen) writeBreakdown() {
 			fmt.Fprintln(table, "-\t-\t-\t-\t-\t  its kernels have no times")
 			continue
 		}
-		fmt.Fprintf(table, "%s\t", words.Duration(rank.GPUSpanNS))
-		b := rank.Breakdown
+		span, b := rank.TimeSpent()
+		fmt.Fprintf(table, "%s\t", words.Duration(span))
 		var bar []rune
 		var sum int64
 		for i, part := range []int64{b.ComputeNS, b.CollectiveNS, b.CopyNS, b.IdleNS} {
-			fmt.Fprintf(table, "%s\t", words.Share(stats.Share(part, rank.GPUSpanNS)))
+			fmt.Fprintf(table, "%s\t", words.Share(stats.Share(part, span)))
 			sum += part
-			for len(bar) < min(int(math.Round(barWidth*stats.Share(sum, rank.GPUSpanNS))), barWidth) {
+			for len(bar) < min(int(math.Round(barWidth*stats.Share(sum, span))), barWidth) {
 				bar = append(bar, []rune("█▒░·")[i])
 			}
 		}
@@ -170,13 +182,17 @@ func (s *screen) writeBreakdown() {
 }
 
 func (r *Report) writeKernels(out *bytes.Buffer) {
-	if len(r.TopKernels) == 0 {
+	top, title, noun := r.TopKernels, "Top kernels", "kernel"
+	if r.HostOnly {
+		top, title, noun = r.TopOperators, "Top operators by self time", "operator"
+	}
+	if len(top) == 0 {
 		return
 	}
-	out.WriteString("\nTop kernels, over all workers\n")
+	fmt.Fprintf(out, "\n%s, over all workers\n", title)
 	table := newTable(out)
-	fmt.Fprintln(table, "share\ttotal\tcalls\tmean\t  kernel")
-	for _, k := range r.TopKernels {
+	fmt.Fprintln(table, "share\ttotal\tcalls\tmean\t  "+noun)
+	for _, k := range top {
 		name := words.Abridged(Printable(k.ShortName), nameWidth)
 		if k.Collective {
 			name += "  [collective]"

@@ -60,6 +60,9 @@ func (w waiting) lostShare() float64 {
 }
 
 func (w waiting) matters() bool {
+	if w.study.source.HostOnly() { // Ranks on shared cores always wait for each other, so only a straggler is a fault.
+		return w.StragglerWorker.Known()
+	}
 	const leastWait, leastWaitIfFixed, leastLoss = 0.35, 0.2, 0.03
 	wait := *w.WaitShare
 	if w.SteadyWaitShare != nil { // one stall is not an imbalance
@@ -73,10 +76,13 @@ func (w waiting) matters() bool {
 
 // oneRankIsLate is false where the ranks take turns.
 func (w waiting) oneRankIsLate() bool {
-	return w.fixed == nil || *w.fixed >= 0.15 || *w.SlowestShare >= 0.5+0.5/float64(len(w.Workers))
+	return w.study.source.HostOnly() || w.fixed == nil || *w.fixed >= 0.15 || *w.SlowestShare >= 0.5+0.5/float64(len(w.Workers))
 }
 
 func (w waiting) summary() string {
+	if w.study.source.HostOnly() {
+		return w.stragglerSummary()
+	}
 	what := "collective"
 	if !slices.ContainsFunc(w.Kernels, func(name string) bool {
 		return !strings.Contains(strings.ToLower(name), "reduce") || strings.Contains(strings.ToLower(name), "scatter")
@@ -91,6 +97,14 @@ func (w waiting) summary() string {
 		return fmt.Sprintf("%s. No one rank of %s's group is to blame.", text, w.late.Label)
 	}
 	return fmt.Sprintf("%s. The latest is %s.", text, w.late.Label)
+}
+
+func (w waiting) stragglerSummary() string {
+	text := fmt.Sprintf("The straggler is %s: %s of collective time is waiting", w.late.Label, words.Percent(*w.WaitShare))
+	if w.WaitNSPerStep.Known() {
+		text += fmt.Sprintf(", %s of each %s step", words.Duration(w.WaitNSPerStep.Or(0)), words.Duration(int64(w.stepNS())))
+	}
+	return text + "."
 }
 
 func (w waiting) evidence() []Evidence {
@@ -110,6 +124,9 @@ func (w waiting) evidence() []Evidence {
 	first.Text += fmt.Sprintf(" %s of the waiting is for %s.", words.Percent(*w.SlowestShare), w.late.Label)
 	causes := stats.Map(w.Lateness, func(c collective.Cause) string {
 		what := "idle, waiting for its host"
+		if w.study.source.HostOnly() {
+			what = "outside any operator"
+		}
 		if c.Kernel != nil {
 			what = "in " + words.Abridged(*c.Kernel, nameWidth)
 		}
@@ -132,6 +149,8 @@ func (w waiting) advice() string {
 	}
 	const shard = "sharding each expert over all ranks (no expert parallelism)"
 	switch {
+	case w.study.source.HostOnly() && (cause.Family == nil || *cause.Family != family.MoE.String()):
+		return "See what else runs on that rank's cores (`top -H`, `taskset -apc PID`), and whether its container's CPU quota throttles it."
 	case !w.oneRankIsLate() && w.hasExperts:
 		return "Rebalancing experts cannot remove waiting that is random. If ranks hold whole experts, try " + shard + "."
 	case !w.oneRankIsLate():

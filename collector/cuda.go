@@ -19,6 +19,12 @@ type probeHello struct {
 	NCCL        int               `json:"nccl"`
 	// CUPTIMissing says why a capture would find no CUPTI. An older probe does not look.
 	CUPTIMissing *string `json:"cupti_missing"`
+	// HoldsCUPTI is set from a capture's start until CUPTI has been taken out of the process again.
+	HoldsCUPTI bool `json:"holds_cupti"`
+	// CUPTITaken is set if another tool held CUPTI when the probe last tried.
+	CUPTITaken bool `json:"cupti_taken"`
+
+	recording bool
 }
 
 type device struct {

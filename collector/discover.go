@@ -30,11 +30,16 @@ type Process struct {
 	Busy     bool   `json:"busy,omitempty"` // another capture is recording it
 	// EngineURL is set if the worker's engine offers its own profiler there.
 	EngineURL string `json:"engine_url,omitempty"`
+	// EngineObstacle says why an engine that has a profiler does not offer it.
+	EngineObstacle string `json:"engine_obstacle,omitempty"`
 
 	socket    socket
 	launcher  launcher
 	probe     *probeHello
 	forbidden bool // the obstacle is our lack of rights
+
+	lockedOut     bool // the obstacle is another tool's use of CUPTI
+	worthRetrying bool // that tool may have gone
 
 	injectable     bool          // as far as can be seen without trying
 	injectionPause time.Duration // if the probe has only just been injected
@@ -85,6 +90,7 @@ func (s Scope) discover(ctx context.Context, injections map[int]injection) ([]Pr
 		if injection, tried := injections[found[i].pid()]; tried {
 			injection.apply(&found[i])
 		}
+		found[i].noteLockouts()
 		if p := &found[i]; p.ContainerPID == 0 && s.HostPIDs[p.pid()] != 0 && s.HostPIDs[p.pid()] != p.pid() {
 			p.HostPID, p.ContainerPID = s.HostPIDs[p.pid()], p.pid()
 		}
@@ -206,6 +212,7 @@ func greet(link *link, at socket) Process {
 		process.forbidden = strings.HasPrefix(process.Obstacle, "permission denied")
 	case greeting.Probe != nil:
 		process.Via = "probe"
+		greeting.Probe.recording = greeting.Busy
 		process.place(greeting.Probe.Environment)
 		greeting.Probe.describe(&process)
 	}
@@ -217,10 +224,21 @@ func unprepared(pid int) Process {
 	process := newProcess(pid, trace.Worker{})
 	process.place(nil)
 	process.Obstacle = "it was not launched with `kernelight run`"
-	if v := vendorOf(pid); v.isForeign() {
-		process.Obstacle = v.cannotProbe() + "; use --engine-url " + cmp.Or(process.EngineURL, "URL")
-	} else if process.injectable = usesCUDA(pid); process.EngineURL != "" {
-		process.Obstacle += "; use --engine-url " + process.EngineURL
+	advice := process.EngineObstacle
+	if process.EngineURL != "" {
+		advice = "use --engine-url " + process.EngineURL
+	}
+	switch v := vendorOf(pid); {
+	case v.isForeign():
+		process.Obstacle = v.cannotProbe()
+		advice = cmp.Or(advice, "use --engine-url URL")
+	case runsOnCPU(pid):
+		process.Obstacle = usesNoGPU
+	default:
+		process.injectable = usesCUDA(pid)
+	}
+	if advice != "" {
+		process.Obstacle += "; " + advice
 	}
 	return process
 }

@@ -125,6 +125,8 @@ func (e examination) probe() Check {
 	for _, p := range e.workers {
 		switch {
 		case p.Obstacle == "" || p.forbidden:
+		case p.lockedOut:
+			return onlyThroughEngine(p, p.String()+": "+strings.TrimSuffix(p.Obstacle, "; use --engine-url "+p.EngineURL), "Restart it to use the probe")
 		case p.socket.name != "":
 			return failed(p.String()+": "+p.Obstacle, "If it is stopped, continue it; otherwise restart it with this version's `kernelight run`.")
 		default:
@@ -140,15 +142,34 @@ func (e examination) probe() Check {
 	return passed("not needed: the workers embed the recorder")
 }
 
+// throughEngine says how to record a worker through its engine's own profiler.
+func throughEngine(p Process) string {
+	advice := "pass --engine-url " + cmp.Or(p.EngineURL, "URL") + " to record through the engine's own profiler"
+	if flags := p.launcher.missingProfilerFlags(); flags != "" {
+		return flags + ", and " + advice
+	}
+	return advice
+}
+
+// onlyThroughEngine is the check of a worker that the probe cannot record. It is a warning if the engine's profiler can.
+func onlyThroughEngine(p Process, cause, otherwise string) Check {
+	check := failed(cause, "Instead, "+throughEngine(p)+".")
+	if p.EngineURL != "" {
+		check.Status = "warning"
+	} else if otherwise != "" {
+		check.Fix = otherwise + "."
+	}
+	return check
+}
+
 func whyUnprepared(p Process) Check {
-	throughEngine := "pass --engine-url " + cmp.Or(p.EngineURL, "URL") + " to record through the engine's own profiler"
-	if p.EngineURL == "" && p.launcher.engine == vllm {
-		throughEngine = "relaunch vLLM with " + vllmFlags + ", and " + throughEngine
-	}
 	if v := vendorOf(p.pid()); v.isForeign() {
-		return failed(v.cannotProbe(), "Instead, "+throughEngine+".")
+		return failed(v.cannotProbe(), "Instead, "+throughEngine(p)+".")
 	}
-	fix := "Restart it as `kernelight run -- COMMAND`, or " + throughEngine + "."
+	if runsOnCPU(p.pid()) {
+		return onlyThroughEngine(p, p.String()+": "+usesNoGPU, "")
+	}
+	fix := "Restart it as `kernelight run -- COMMAND`, or " + throughEngine(p) + "."
 	if p.injectable {
 		fix += " Or give `attach` its pid, and " + offerInjection + "."
 	}

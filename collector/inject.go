@@ -59,6 +59,9 @@ func injectInto(ctx context.Context, pid int, library []byte) (pause time.Durati
 	if !usesCUDA(pid) {
 		return 0, errors.New("it has not started CUDA, so it was not touched")
 	}
+	if launcherOf(pid).remembers(profilerHasRun) {
+		return 0, errors.New(lockedOutByPyTorch + ", so it was not touched; use --engine-url")
+	}
 	if err := checkCUPTI(pid, process.Getenv); err != nil {
 		return 0, err
 	}

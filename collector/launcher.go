@@ -2,12 +2,15 @@ package collector
 
 import (
 	"cmp"
-	"encoding/json"
 	"net"
+	"net/netip"
+	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/tidwall/gjson"
 )
 
 const (
@@ -74,9 +77,7 @@ func (l launcher) flag(names ...string) (value string) {
 // setting returns a member of one of vLLM's groups of settings, given as
 // --group.member or in JSON.
 func (l launcher) setting(group, member string) string {
-	var members map[string]any
-	_ = json.Unmarshal([]byte(l.flag(group)), &members) // it is usually absent
-	inJSON, _ := members[member].(string)
+	inJSON := gjson.Get(l.flag(group), member).String()
 	return cmp.Or(l.flag(group+"."+strings.ReplaceAll(member, "_", "-")), inJSON)
 }
 
@@ -109,9 +110,47 @@ func (l launcher) profileFolder() string {
 	return folder
 }
 
+// recordsStacks reports whether vLLM's profiler records Python stacks, as it does by default.
+func (l launcher) recordsStacks() bool {
+	setting := cmp.Or(l.setting("--profiler-config", "torch_profiler_with_stack"), variable(l.pid, "VLLM_TORCH_PROFILER_WITH_STACK"))
+	withStacks, err := strconv.ParseBool(setting)
+	return withStacks || err != nil
+}
+
+func (l launcher) listensOnItsPort() bool {
+	return slices.ContainsFunc(listeningAddresses(l.pid), func(address netip.AddrPort) bool {
+		return strconv.Itoa(int(address.Port())) == l.port()
+	})
+}
+
+// lacksAdminKey reports whether SGLang will refuse /start_profile to everyone, as it does from 1.0 without --admin-api-key.
+func (l launcher) lacksAdminKey() bool {
+	if l.engine != sglang || l.flag("--admin-api-key", "--config") != "" {
+		return false
+	}
+	for _, folder := range packageFolders(l.pid) {
+		levels, _ := os.ReadFile(filepath.Join(folder, "sglang/srt/utils/auth_levels.json")) // Older releases have none.
+		if gjson.GetBytes(levels, "/start_profile").Str == "admin_force" {
+			return true
+		}
+	}
+	return false
+}
+
+// missingProfilerFlags returns what the engine must be relaunched with to serve /start_profile, or "".
+func (l launcher) missingProfilerFlags() string {
+	switch {
+	case l.engine == vllm && l.profileFolder() == "":
+		return "relaunch vLLM with " + vllmFlags
+	case l.lacksAdminKey():
+		return "relaunch SGLang with " + sglangFlags
+	}
+	return ""
+}
+
 // profileURL returns the engine's address if it serves /start_profile, or "".
 func (l launcher) profileURL() string {
-	if l.engine == "" || l.engine == vllm && l.profileFolder() == "" {
+	if l.engine == "" || l.missingProfilerFlags() != "" {
 		return ""
 	}
 	host := l.flag("--host")

@@ -29,7 +29,7 @@ type metricsPage struct {
 
 func newMetricsPage(name, address string, dial func(context.Context, string, string) (net.Conn, error)) *metricsPage {
 	transport := &http.Transport{DialContext: dial, IdleConnTimeout: 3 * time.Second} // under the engines' 5 s
-	return &metricsPage{name, address, &http.Client{Transport: transport, CheckRedirect: engineClient.CheckRedirect}}
+	return &metricsPage{name, address, &http.Client{Transport: transport, CheckRedirect: noRedirects}}
 }
 
 // pageAt takes a page's own URL, or its server's.

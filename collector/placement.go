@@ -42,6 +42,15 @@ func parseTitle(arguments []string, underVLLM func() bool) (t title) {
 	return t
 }
 
+// inheritDataParallelRank serves a dense model in vLLM, whose data-parallel ranks each run as an
+// engine of their own. Only the title of a worker's EngineCore then says which it is.
+func (t *title) inheritDataParallelRank(parent title) {
+	dp, known := parent.ranks["dp"]
+	if _, titled := t.ranks["dp"]; t.engine == vllm && parent.isCore && known && !titled {
+		t.ranks["dp"] = dp
+	}
+}
+
 // titledWorkers finds the engines' workers, with or without a probe.
 func titledWorkers() []int {
 	var pids, parents []int
@@ -60,8 +69,14 @@ func titledWorkers() []int {
 func (p *Process) place(environment map[string]string) {
 	pid := int(p.Worker.PID.Or(0))
 	t, l := titleOf(pid), launcherOf(pid)
+	if parent, ok := parentOf(pid); ok {
+		t.inheritDataParallelRank(titleOf(parent))
+	}
 	placeWorker(&p.Worker, t, l, environment)
 	p.EngineURL, p.launcher = l.profileURL(), l
+	if flags := l.missingProfilerFlags(); flags != "" {
+		p.EngineObstacle = "for --engine-url, " + flags
+	}
 	p.Worker.Replica = cmp.Or(l.rendezvous(), torchRendezvous(environment))
 	if p.Worker.Engine != "" {
 		setVersion(&p.Worker, p.Worker.Engine, installedVersion(pid, p.Worker.Engine))
@@ -133,16 +148,24 @@ func setVersion(w *trace.Worker, name, version string) {
 
 var packagesFolder = regexp.MustCompile(`(?m) (/.*?/(?:site|dist)-packages)/`)
 
-// installedVersion reads a Python package's version from the folder that the
-// process loads its libraries from.
-func installedVersion(pid int, name string) string {
-	searched := map[string]bool{}
+// packageFolders returns our way to the folders that a Python process loads its libraries from.
+func packageFolders(pid int) []string {
+	var folders []string
 	for _, match := range packagesFolder.FindAllStringSubmatch(string(procFile(pid, "maps")), -1) {
-		if searched[match[1]] {
-			continue
+		if !slices.Contains(folders, match[1]) {
+			folders = append(folders, match[1])
 		}
-		searched[match[1]] = true
-		if found, _ := filepath.Glob(fmt.Sprintf("%s/%s-[0-9]*.dist-info", seenBy(pid, match[1]), name)); len(found) == 1 {
+	}
+	for i, folder := range folders {
+		folders[i] = seenBy(pid, folder)
+	}
+	return folders
+}
+
+// installedVersion returns the version of a Python package that a process can import, or "".
+func installedVersion(pid int, name string) string {
+	for _, folder := range packageFolders(pid) {
+		if found, _ := filepath.Glob(fmt.Sprintf("%s/%s-[0-9]*.dist-info", folder, name)); len(found) == 1 {
 			return strings.TrimSuffix(strings.TrimPrefix(filepath.Base(found[0]), name+"-"), ".dist-info")
 		}
 	}

@@ -46,3 +46,14 @@ func TestLaunchersAreToldFromCommandsThatMentionThem(t *testing.T) {
 		}
 	}
 }
+
+func TestADenseModelsWorkerTakesItsDataParallelRankFromItsCore(t *testing.T) {
+	underVLLM := func() bool { return true }
+	worker := parseTitle([]string{"VLLM::Worker_TP1"}, underVLLM)
+	worker.inheritDataParallelRank(parseTitle([]string{"VLLM::EngineCore_DP1"}, underVLLM))
+	var w trace.Worker
+	placeWorker(&w, worker, launcher{engine: vllm, arguments: strings.Fields("-tp 2 -dp 2")}, nil)
+	if got, want := fmt.Sprint(w.Rank, w.Ranks), "3 map[dp:1 tp:1]"; got != want {
+		t.Errorf("got %s, want %s", got, want)
+	}
+}

@@ -72,11 +72,13 @@ func statField(pid, number int) (int, bool) {
 
 func parentOf(pid int) (int, bool) { return statField(pid, 4) }
 
+// startTimeOf is in clock ticks since the machine started.
+func startTimeOf(pid int) (int, bool) { return statField(pid, 22) }
+
 func oldest(pids []int) int {
-	const startTime = 22
 	first, earliest := pids[0], math.MaxInt
 	for _, pid := range pids {
-		if started, alive := statField(pid, startTime); alive && started < earliest {
+		if started, alive := startTimeOf(pid); alive && started < earliest {
 			first, earliest = pid, started
 		}
 	}

@@ -7,28 +7,34 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
 	"net/http"
-	"os"
 	"slices"
 	"strings"
+	"time"
 
-	"github.com/kernelight/kernelight/trace"
-	"github.com/kernelight/kernelight/trace/importer"
+	"github.com/tidwall/gjson"
 )
 
 // Profile is a capture that an engine's own profiler is taking.
 type Profile struct {
-	engine   Engine
+	client   engineClient
 	kind     string
 	launcher launcher
+	workers  []Process // on this machine
+	usesGPU  bool      // as far as the server and its processes show
 	folder   profileFolder
 	ours     bool // we chose the folder, and so remove it
+
+	mark      runningMark
+	unlock    func()
+	stepLimit int         // 0 for none
+	steps     stepCounter // of vLLM
+	began     time.Time
 }
 
 // StartProfile starts the engine's profiler. If it succeeds, Run must be called.
 func (e Engine) StartProfile(ctx context.Context, deviceOnly bool) (*Profile, error) {
-	kind, err := e.identify(ctx)
+	kind, err := e.newClient().identify(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -40,173 +46,216 @@ func (e Engine) StartProfile(ctx context.Context, deviceOnly bool) (*Profile, er
 }
 
 func (e Engine) startProfile(ctx context.Context, kind string, deviceOnly bool) (*Profile, error) {
-	p := &Profile{engine: e, kind: kind, launcher: e.localLauncher(kind)}
-	body, err := p.prepare(deviceOnly)
+	p := &Profile{client: e.newClient(), kind: kind, launcher: e.localLauncher()}
+	if kind == vllm { // Each of its HTTP processes has a profiler of its own, which only that process can stop.
+		p.client = e.newPinnedClient()
+	}
+	key := e.key(p.launcher)
+	p.mark = markFor(key)
+	var err error
+	p.unlock, err = lockProfiler(ctx, key, p.launcher)
 	if err != nil {
 		return nil, err
 	}
-	marked := os.Mkdir(e.mark(), 0o700) == nil
-	// Cancelling could leave the profiler started without our knowing.
-	_, err = e.call(context.WithoutCancel(ctx), startTimeout, http.MethodPost, "start_profile", body)
-	refused := refusedWith(err) && !refusedWith(err, http.StatusBadGateway, http.StatusGatewayTimeout)
-	if refused && marked {
-		_ = os.Remove(e.mark())
-	}
-	switch {
-	case refusedWith(err, http.StatusNotFound) && kind == sglang:
-		return nil, errors.New("SGLang has no /start_profile at this address; if it is a router's, name one of its workers")
-	case refusedWith(err, http.StatusNotFound):
-		return nil, fmt.Errorf("the engine has no /start_profile; relaunch vLLM with %s", vllmFlags)
-	case refused:
-		// It may be taking someone else's profile, which is not ours to stop.
-		return nil, fmt.Errorf("the engine would not start its profiler, which may be running already: %w", err)
-	case err != nil:
-		expired, cancel := context.WithCancel(ctx)
-		cancel()
-		_ = e.StopProfile(expired) // in case only the answer was lost
+	if err := p.start(ctx, deviceOnly); err != nil {
+		p.release()
 		return nil, err
 	}
 	return p, nil
 }
 
-// prepare chooses the folder to watch, and returns the request's body.
-func (p *Profile) prepare(deviceOnly bool) ([]byte, error) {
-	if p.kind == vllm { // which takes its settings only at launch
-		folder := p.engine.ProfileFolder
-		if launched := p.launcher.profileFolder(); folder == "" && launched != "" {
-			folder = seenBy(p.launcher.pid, launched)
-		}
-		if folder == "" {
-			return nil, fmt.Errorf("found no profile folder for the engine on this machine; if it has one, name it with --profile-dir, "+
-				"and if not, relaunch vLLM with %s", vllmFlags)
-		}
-		p.folder = watchFolder(folder)
-		return nil, nil
-	}
-	if slices.Contains([]string{"1", "true", "yes", "y"}, strings.ToLower(variable(p.launcher.pid, "SGLANG_PROFILE_V2"))) {
-		return nil, errors.New("SGLang runs with SGLANG_PROFILE_V2, and its scheduler would raise an exception at our request; relaunch it without that")
-	}
-	// A folder of its own keeps this profile apart from any other.
-	folder := cmp.Or(p.engine.ProfileFolder, "/tmp") + "/kernelight-" + strings.ToLower(rand.Text())
-	watched := folder
-	if p.engine.ProfileFolder == "" {
-		watched = seenBy(p.launcher.pid, folder)
-	}
-	p.folder, p.ours = watchFolder(watched), true
-	activities := []string{"CPU", "GPU"}
-	if deviceOnly {
-		activities = activities[1:]
-	}
-	return json.Marshal(map[string]any{"output_dir": folder, "activities": activities, "with_stack": false})
+func (p *Profile) release() {
+	p.client.http.CloseIdleConnections()
+	p.unlock()
 }
 
-// Run stops the profiler when the window closes, whatever else has happened.
-// Unless ctx has ended, it then passes each rank's file to the sink.
-func (p *Profile) Run(ctx, window context.Context, sink Sink) error {
-	<-window.Done()
-	sink.SetStatus("Waiting for the engine to export its profile")
-	stopErr := p.engine.StopProfile(ctx)
-	// An engine with a limit on steps stops by itself, and then refuses to stop again.
-	files, err := p.folder.waitForNewFiles(ctx, settleTime)
-	switch {
-	case err != nil && stopErr != nil:
-		return fmt.Errorf("could not stop the engine's profiler: %w", stopErr)
-	case err != nil:
+func (p *Profile) start(ctx context.Context, deviceOnly bool) error {
+	p.workers = p.localWorkers(ctx)
+	if err := checkProbeHasLetGo(p.workers); err != nil {
 		return err
-	case stopErr != nil:
-		sink.Warn(trace.Warning{ID: "profiler-not-stopped", Message: "the engine wrote a profile but did not confirm that it stopped: " + stopErr.Error()})
 	}
-
-	reader, err := p.readAllRanks(ctx, files, sink)
+	if p.mark.exists() { // A capture was killed together with its agent, and its profiler may still run.
+		_ = p.stop(ctx) // If the engine has restarted since, it refuses.
+	}
+	prepare := p.prepareSGLang
+	if p.kind == vllm {
+		prepare = p.prepareVLLM
+	}
+	body, err := prepare(ctx, deviceOnly)
 	if err != nil {
 		return err
 	}
-	defer reader.Close()
-	if err := p.deliver(ctx, reader, sink); err != nil {
-		return err
+	p.mark.set()
+	// Cancelling could leave the profiler started without our knowing.
+	err = p.client.control(context.WithoutCancel(ctx), startTimeout, "start_profile", body)
+	p.began = time.Now()
+	if err != nil && !p.mayHaveStarted(err) {
+		p.mark.take()
+		return p.explainRefusal(err)
 	}
-	if p.ours && len(reader.Warnings()) == 0 && missingRanks(reader) == 0 {
-		_ = os.RemoveAll(p.folder.path) // it is the engine's, and may not be ours to remove
+	if p.hasCUDAWorkers() {
+		p.launcher.remember(profilerHasRun, true)
+	}
+	if err != nil {
+		return p.undoStart(ctx, err)
 	}
 	return nil
 }
 
-// readAllRanks starts again if a missing rank's file turns up late.
-func (p *Profile) readAllRanks(ctx context.Context, files []string, sink Sink) (*trace.Reader, error) {
-	for {
-		parseRawFolders(ctx, files, sink)
-		sink.SetStatus(fmt.Sprintf("Reading %d file(s) from %s", len(files), p.folder.path))
-		reader, err := importer.Open(ctx, files, importer.Options{KeepGoing: true})
-		if err != nil || missingRanks(reader) == 0 {
-			return reader, err
-		}
-		more, err := p.folder.waitForNewFiles(ctx, lateRankTime)
-		if err != nil || len(more) <= len(files) {
-			return reader, nil //nolint:nilerr // what has been read still stands
-		}
-		files = more
-		if err := reader.Close(); err != nil {
-			return nil, err
-		}
-	}
+// hasCUDAWorkers is false unless the engine's own processes are in sight.
+func (p *Profile) hasCUDAWorkers() bool {
+	return p.launcher.engine != "" && slices.ContainsFunc(p.workers, func(w Process) bool { return w.probe != nil || usesCUDA(w.pid()) })
 }
 
-func missingRanks(reader *trace.Reader) (missing int64) {
-	workers := withoutFrontends(reader.Workers())
-	for _, w := range workers {
-		missing = max(missing, w.WorldSize.Or(0)-int64(len(workers)))
+// mayHaveStarted reports whether some rank may be recording although the start failed. vLLM answers 500
+// when only its HTTP process's profiler fails. SGLang answers 500 when it is taking someone else's
+// profile, which is not ours to stop.
+func (p *Profile) mayHaveStarted(err error) bool {
+	if p.kind == sglang && refusedWith(err, http.StatusInternalServerError) {
+		return false
 	}
-	return missing
+	return !refusedWith(err) || failedInServer(err)
 }
 
-func (p *Profile) deliver(ctx context.Context, reader *trace.Reader, sink Sink) error {
-	workers := withoutFrontends(reader.Workers())
-	if len(workers) == 0 {
-		return errors.New("the engine's profile is unreadable: " + reader.Warnings()[0].Message)
+func (p *Profile) explainRefusal(err error) error {
+	switch {
+	case refusedWith(err, http.StatusNotFound) && p.kind == sglang:
+		return errors.New("SGLang has no /start_profile at this address; if it is a router's, name one of its workers")
+	case refusedWith(err, http.StatusNotFound):
+		return fmt.Errorf("the engine has no /start_profile; relaunch vLLM with %s", vllmFlags)
+	case refusedWith(err, http.StatusForbidden) && p.kind == sglang:
+		return fmt.Errorf("this SGLang lets only an administrator profile it; relaunch it with %s (%w)", sglangFlags, err)
+	case isUnauthorized(err):
+		return fmt.Errorf("%w; put the engine's key in KERNELIGHT_API_KEY, and SGLang's --admin-api-key in KERNELIGHT_ADMIN_API_KEY", err)
 	}
-	ids := map[int32]int32{}
-	query := trace.Query{Columns: trace.AllColumns}
-	for _, w := range workers {
-		ids[w.ID], query.Workers = sink.NewWorkerID(), append(query.Workers, w.ID)
+	return fmt.Errorf("the engine would not start its profiler, which may be running already; if nobody else is profiling it, POST to its /stop_profile (%w)", err)
+}
+
+// undoStart stops the ranks that a failed start has left recording, and waits for their export.
+func (p *Profile) undoStart(ctx context.Context, startErr error) error {
+	// The client waits a minute for the agent's first word, and the start may have used most of that.
+	const patience = 10 * time.Second
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	outcome := "it was stopped again, in case some ranks had started"
+	if err := p.stop(ctx); failedInServer(err) {
+		_, _ = p.folder.waitForFiles(ctx, 1, patience) // There are none if no rank had started.
+	} else if err != nil {
+		outcome = fmt.Sprintf("it may be running, so POST to its /stop_profile (%v)", err)
 	}
-	role, arguments, version := p.launcher.role(), maskSecrets(p.launcher.arguments), installedVersion(p.launcher.pid, p.kind)
-	for _, w := range workers {
-		w.ID, w.Engine, w.Role, w.Arguments = ids[w.ID], p.kind, role, arguments
-		if w.SharesProcessWith.Known() {
-			w.SharesProcessWith = trace.Some(int64(ids[int32(w.SharesProcessWith.Or(0))]))
+	if p.kind == vllm && p.launcher.setting("--profiler-config", "ignore_frontend") != "true" {
+		outcome += ". Launch vLLM with --profiler-config.ignore_frontend=true, so that its HTTP process cannot fail the start"
+	}
+	return fmt.Errorf("the engine's profiler did not start cleanly (%w); %s", startErr, outcome)
+}
+
+// prepareVLLM finds the folder to watch. vLLM takes its settings at launch, so the request has no body.
+func (p *Profile) prepareVLLM(ctx context.Context, _ bool) ([]byte, error) {
+	folder := p.client.ProfileFolder
+	if launched := p.launcher.profileFolder(); folder == "" && launched != "" {
+		folder = seenBy(p.launcher.pid, launched)
+	}
+	if folder == "" {
+		return nil, fmt.Errorf("found no profile folder for the engine on this machine; if it has one, name it with --profile-dir, "+
+			"and if not, relaunch vLLM with %s", vllmFlags)
+	}
+	p.folder = watchFolder(folder)
+	p.stepLimit = p.client.stepLimit(p.launcher.recordsStacks())
+	p.steps = newStepCounter(ctx, p.client)
+	return nil, nil
+}
+
+// prepareSGLang chooses a folder of its own, which keeps this profile apart from any other, and returns the request's body.
+func (p *Profile) prepareSGLang(ctx context.Context, deviceOnly bool) ([]byte, error) {
+	if slices.Contains([]string{"1", "true", "yes", "y"}, strings.ToLower(variable(p.launcher.pid, "SGLANG_PROFILE_V2"))) {
+		return nil, errors.New("SGLang runs with SGLANG_PROFILE_V2, and its scheduler would raise an exception at our request; relaunch it without that")
+	}
+	device := gjson.GetBytes(p.client.serverInfo(ctx), "device").Str
+	p.usesGPU = device != "" && device != "cpu"
+	if deviceOnly && cmp.Or(device, p.launcher.flag("--device")) == "cpu" {
+		return nil, errors.New("the engine runs on the CPU, so --level device would record nothing")
+	}
+	folder := cmp.Or(p.client.ProfileFolder, "/tmp") + "/kernelight-" + strings.ToLower(rand.Text())
+	watched := folder
+	if p.client.ProfileFolder == "" {
+		watched = seenBy(p.launcher.pid, folder)
+	}
+	p.folder, p.ours = watchFolder(watched), true
+	request := map[string]any{"output_dir": folder, "activities": []string{"CPU", "GPU"}, "with_stack": false}
+	if deviceOnly {
+		request["activities"] = []string{"GPU"}
+	}
+	p.stepLimit = p.client.stepLimit(false)
+	if p.stepLimit > 0 {
+		request["num_steps"] = p.stepLimit
+	}
+	return json.Marshal(request)
+}
+
+// Run stops the profiler when the window closes or a limit is reached, whatever else has happened.
+// It calls ended at that moment. Unless ctx has ended, it then passes each rank's file to the sink.
+func (p *Profile) Run(ctx, window context.Context, sink Sink, ended func()) error {
+	defer p.release()
+	stoppedItself := p.awaitEnd(window)
+	sink.SetStatus("Waiting for the engine to export its profile")
+	ended()
+	export := export{Profile: p, sink: sink, recorded: time.Since(p.began), exportBegan: time.Now()}
+	if stoppedItself { // When the export began is then not known.
+		export.exportBegan = p.began
+	}
+	// SGLang logs a traceback at a stop that it does not need. Its data-parallel replicas each count their own steps.
+	if !stoppedItself || p.folder.hasFileNamed("-DP-") {
+		export.stopErr = p.stop(ctx)
+	}
+	err := export.collect(ctx)
+	if err != nil {
+		_ = p.stop(ctx) // This sends nothing if the stop has gone out already.
+	}
+	p.mark.take()
+	return err
+}
+
+// awaitEnd returns when the profile must end, and reports whether SGLang has begun to export it unasked.
+func (p *Profile) awaitEnd(window context.Context) (stoppedItself bool) {
+	if limit := p.client.TimeLimit(); limit > 0 {
+		var cancel context.CancelFunc
+		window, cancel = context.WithTimeout(window, limit)
+		defer cancel()
+	}
+	if p.kind == vllm {
+		p.steps.wait(window, p.stepLimit)
+		return false
+	}
+	for window.Err() == nil {
+		select {
+		case <-window.Done():
+		case <-time.After(pollInterval):
 		}
-		if w.Host == "" && p.launcher.engine != "" {
-			w.Host, _ = os.Hostname() // stays unknown on failure
+		if p.stepLimit > 0 && len(p.folder.changed()) > 0 {
+			return true
 		}
-		w.Versions = maps.Clone(w.Versions)
-		setVersion(&w, p.kind, version)
-		sink.SetWorker(w)
 	}
-	for _, warning := range reader.Warnings() {
-		sink.Warn(warning)
-	}
-	if missing := missingRanks(reader); missing > 0 {
-		sink.Warn(trace.Warning{
-			ID:      "missing-ranks",
-			Message: fmt.Sprintf("only %d of the engine's %d ranks left a profile in %s", len(workers), int64(len(workers))+missing, p.folder.path),
-			Advice:  "Ranks on other hosts write there. Copy their files over and use `kernelight import`, or give them all a shared folder.",
-		})
-	}
-	return reader.Scan(ctx, query, func(batch *trace.Batch) error {
-		for row := range batch.Len() {
-			e := batch.Event(row)
-			e.Worker = ids[e.Worker]
-			sink.Add(&e)
-		}
+	return false
+}
+
+// StopProfile ends the profile that StartProfile began on this machine, if nobody has yet, and waits for its export.
+func (e Engine) StopProfile(ctx context.Context) error {
+	p := Profile{client: e.newClient(), mark: markFor(e.key(e.localLauncher()))}
+	return p.stop(ctx)
+}
+
+func (p *Profile) stop(ctx context.Context) error {
+	if !p.mark.take() {
 		return nil
-	})
-}
-
-// withoutFrontends leaves out the profile of vLLM's HTTP process, which is no rank.
-func withoutFrontends(workers []trace.Worker) []trace.Worker {
-	isRank := func(w trace.Worker) bool { return w.Device.Known() || w.Rank.Known() || w.Ranks != nil }
-	if !slices.ContainsFunc(workers, isRank) {
-		return workers
 	}
-	return slices.DeleteFunc(workers, func(w trace.Worker) bool { return !isRank(w) })
+	// The request must go out even when nobody is left to wait for the answer.
+	const grace = 2 * time.Second
+	call, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	defer cancel()
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(grace, cancel) })()
+	err := p.client.control(call, stopTimeout, "stop_profile", nil)
+	if err != nil && !refusedWith(err) && call.Err() == nil { // The connection broke, perhaps before the request was read.
+		err = p.client.newClient().control(call, stopTimeout, "stop_profile", nil)
+	}
+	return err
 }

@@ -2,7 +2,6 @@ package collector
 
 import (
 	"context"
-	"fmt"
 	"maps"
 	"os"
 	"path/filepath"
@@ -11,11 +10,10 @@ import (
 	"time"
 )
 
-// Ranks can still be writing when the engine says that it has stopped.
 const (
-	firstFileTimeout = 10 * time.Second
-	settleTime       = time.Second
-	lateRankTime     = 3 * time.Second
+	pollInterval = 100 * time.Millisecond
+	// settleTime is how long finished files must stay unchanged before they are read.
+	settleTime = time.Second
 	// A file that PyTorch has not finished is given up if it does not change for this long.
 	draftTimeout = 30 * time.Second
 )
@@ -42,7 +40,7 @@ func (f profileFolder) changed() map[string]fileState {
 		before, wasThere := f.before[path]
 		switch info, err := entry.Info(); {
 		case err != nil:
-		case info.Mode().IsRegular() && strings.Contains(entry.Name(), ".json"):
+		case info.Mode().IsRegular() && strings.Contains(entry.Name(), ".json") && !isFrontendFile(entry.Name()):
 			if state := (fileState{info.Size(), info.ModTime().UnixNano()}); state != before {
 				files[path] = state
 			}
@@ -53,6 +51,9 @@ func (f profileFolder) changed() map[string]fileState {
 	return files
 }
 
+// isFrontendFile knows the profile of vLLM's HTTP process, which can be written long before the ranks' are.
+func isFrontendFile(name string) bool { return strings.Contains(name, ".async_llm.") }
+
 func isDraft(path string) bool {
 	if isAscendFolder(path) {
 		return isBeingParsed(path) || stateOfFolder(path).size == 0
@@ -60,8 +61,18 @@ func isDraft(path string) bool {
 	return !strings.HasSuffix(path, ".json") && !strings.HasSuffix(path, ".json.gz")
 }
 
-// waitForNewFiles returns once there are some, and none has changed for the given time.
-func (f profileFolder) waitForNewFiles(ctx context.Context, settle time.Duration) ([]string, error) {
+func (f profileFolder) hasFileNamed(part string) bool {
+	for path := range f.changed() {
+		if strings.Contains(filepath.Base(path), part) {
+			return true
+		}
+	}
+	return false
+}
+
+// waitForFiles returns the finished files once there are as many as wanted, or
+// else when nothing has changed for the timeout. Only ctx makes it fail.
+func (f profileFolder) waitForFiles(ctx context.Context, wanted int, timeout time.Duration) ([]string, error) {
 	var files map[string]fileState
 	for changedAt := time.Now(); ; {
 		if now := f.changed(); !maps.Equal(now, files) {
@@ -73,14 +84,11 @@ func (f profileFolder) waitForNewFiles(ctx context.Context, settle time.Duration
 		case len(finished) < len(paths) && quiet < draftTimeout:
 		case slices.ContainsFunc(paths, isBeingParsed): // the import says what it lacks
 			return paths, nil
-		case len(finished) > 0 && quiet >= settle:
+		case len(finished) >= wanted && quiet >= settleTime, quiet >= timeout:
 			return finished, nil
-		case quiet >= firstFileTimeout:
-			return nil, fmt.Errorf("the engine left no profile in %s; if it runs in a container or on another host, "+
-				"run kernelight there, or name a folder that both share with --profile-dir", f.path)
 		}
 		select {
-		case <-time.After(100 * time.Millisecond):
+		case <-time.After(pollInterval):
 		case <-ctx.Done():
 			return nil, ctx.Err()
 		}

@@ -51,7 +51,7 @@ func (s *Sampler) SampleNamedEngines() error {
 
 // SampleProfiledEngine begins to sample the engine of a profile, unless engines were named.
 func (s *Sampler) SampleProfiledEngine(profile *Profile) {
-	if page, err := pageAt(profile.engine.URL); err == nil && len(s.options.MetricsURLs) == 0 {
+	if page, err := pageAt(profile.client.URL); err == nil && len(s.options.MetricsURLs) == 0 {
 		s.sampleEngine(&sampledEngine{page: page, place: page.name, launcher: profile.launcher})
 	}
 }
@@ -79,6 +79,9 @@ func (s *Sampler) sampleEngine(e *sampledEngine) {
 	s.group.Go(func() {
 		s.offerSpansPort(e)
 		s.scrapeUntilGone(e)
+		if s.ctx.Err() != nil { // The engine has not gone, and its spans may still come.
+			return
+		}
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		s.engines = slices.DeleteFunc(s.engines, func(other *sampledEngine) bool { return other == e })

@@ -38,6 +38,7 @@ type Sampler struct {
 	cancel  context.CancelFunc
 	group   sync.WaitGroup
 	began   time.Time
+	spans   spanReceivers
 	host    func() int32 // adds the worker that stands for the host, once it is needed
 
 	mu      sync.Mutex
@@ -58,6 +59,7 @@ func (s Sampling) NewSampler(sink Sink) (*Sampler, error) {
 		gpus: map[string]int32{}, holders: map[string]int32{}, ports: map[string]bool{}, noted: map[string]bool{},
 	}
 	sampler.ctx, sampler.cancel = context.WithCancel(context.Background())
+	sampler.spans.ctx, sampler.spans.cancel = context.WithCancel(context.Background())
 	sampler.host = sync.OnceValue(func() int32 {
 		var host trace.Worker
 		if places, _ := sampler.root.GPUs(); len(places) > 0 {
@@ -94,10 +96,18 @@ func (s *Sampler) release(worker int32) {
 	maps.DeleteFunc(s.gpus, func(_ string, holder int32) bool { return holder == worker })
 }
 
-// Stop takes a last sample where that is quick, and returns once no more can come.
-func (s *Sampler) Stop() {
+// EndWindow takes a last sample where that is quick. Spans of the requests that have ended by now are still taken.
+func (s *Sampler) EndWindow() {
+	s.spans.until.CompareAndSwap(0, time.Now().UnixNano())
 	s.cancel()
 	s.group.Wait()
+}
+
+// Stop ends all sampling, and returns once nothing more can come.
+func (s *Sampler) Stop() {
+	s.EndWindow()
+	s.spans.cancel()
+	s.spans.group.Wait()
 }
 
 // noteMissing says each thing once.

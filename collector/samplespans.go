@@ -1,10 +1,14 @@
 package collector
 
 import (
+	"context"
 	"errors"
 	"net"
 	"net/url"
 	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/kernelight/kernelight/collector/internal/otlp"
 	"github.com/kernelight/kernelight/trace"
@@ -48,15 +52,39 @@ func (s *Sampler) offerSpansPort(e *sampledEngine) {
 	s.takeSpans(listener, e)
 }
 
+// spanReceivers is the state of a Sampler's OTLP listeners.
+type spanReceivers struct {
+	ctx       context.Context
+	cancel    context.CancelFunc
+	group     sync.WaitGroup
+	listening atomic.Bool
+	until     atomic.Int64 // when the window ended, or 0
+}
+
 func (s *Sampler) takeSpans(listener net.Listener, likely *sampledEngine) {
-	s.group.Go(func() {
-		otlp.Serve(s.ctx, listener, func(request trace.Event, pid int) {
-			if request.Start+request.Duration >= s.began.UnixNano() { // an exporter first sends what it could not before
+	s.spans.listening.Store(true)
+	s.spans.group.Go(func() {
+		otlp.Serve(s.spans.ctx, listener, func(request trace.Event, pid int) {
+			end, until := request.Start+request.Duration, s.spans.until.Load()
+			// An exporter first sends what it could not before.
+			if end >= s.began.UnixNano() && (until == 0 || end <= until) {
 				request.Worker = s.holderOf(s.senderOf(pid, likely))
 				s.Add(&request)
 			}
 		})
 	})
+}
+
+// AwaitLastSpans returns when an exporter has had time to send the spans of the window, or ctx has ended.
+func (s *Sampler) AwaitLastSpans(ctx context.Context) {
+	const exportDelay = 6 * time.Second // OpenTelemetry's exporters send a batch every 5 s.
+	if !s.spans.listening.Load() {
+		return
+	}
+	select {
+	case <-time.After(time.Until(time.Unix(0, s.spans.until.Load()).Add(exportDelay))):
+	case <-ctx.Done():
+	}
 }
 
 // senderOf returns nil if it cannot tell which engine a process belongs to.

@@ -1,17 +1,32 @@
 package collector
 
-import "time"
+import (
+	"time"
 
-// Schedule says when a Watch records kernels. The zero value is always.
+	"github.com/kernelight/kernelight/trace"
+)
+
+// DemandTime is how long a worker that is recorded on demand records, each time.
+const DemandTime = 3 * time.Second
+
+// Schedule says when a Watch records kernels. The zero value records CUDA workers
+// on demand, since CUPTI's CPU use grows in a long capture, and other workers always.
 type Schedule struct {
-	Never bool `json:"never,omitempty"`
+	Always bool `json:"always,omitempty"`
+	Never  bool `json:"never,omitempty"`
 	// Burst, if set, is how long it records in each Period. One begins at StartNS.
 	Burst   time.Duration `json:"burst_ns,omitempty"`
 	Period  time.Duration `json:"period_ns,omitempty"`
 	StartNS int64         `json:"start_ns,omitempty"`
 }
 
-// At reports whether it records at a moment, and when that began to be so. That is
+// IsOnDemand reports whether a worker is recorded only on demand.
+func (s Schedule) IsOnDemand(w trace.Worker) bool {
+	isDefault := !s.Always && !s.Never && s.Burst <= 0
+	return isDefault && w.Versions["cuda_driver"] != ""
+}
+
+// At is for the workers that are not recorded on demand. It reports whether it records at a moment, and when that began to be so. That is
 // the zero time if it never changes.
 func (s Schedule) At(moment time.Time) (on bool, since time.Time) {
 	if s.Never || s.Burst <= 0 || s.Burst >= s.Period {

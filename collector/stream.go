@@ -44,8 +44,13 @@ func Attach(ctx context.Context, process Process, deviceOnly bool) (*Stream, err
 	if process.injectable {
 		return nil, errors.New(process.Obstacle + ". You can " + offerInjection)
 	}
-	if process.Obstacle != "" {
+	if process.worthRetrying {
+		process.Via = "probe"
+	} else if process.Obstacle != "" {
 		return nil, errors.New(process.Obstacle)
+	}
+	if err := process.checkProbeMayStart(); err != nil {
+		return nil, err
 	}
 	l, err := dial(ctx, process.socket)
 	if err != nil {

@@ -59,3 +59,10 @@ func vendorOf(pid int) vendor {
 	}
 	return vendorOfDevices(seenBy(pid, "/dev"))
 }
+
+const usesNoGPU = "it uses no GPU, and the probe records only CUDA"
+
+// runsOnCPU reports whether a process has loaded PyTorch, and neither uses nor sees an accelerator.
+func runsOnCPU(pid int) bool {
+	return bytes.Contains(procFile(pid, "maps"), []byte("/libtorch_cpu.so")) && vendorOf(pid).name == ""
+}

@@ -32,6 +32,8 @@ type Watch struct {
 	Gone func(worker int32)
 	// Log is given what the workers and their servers print, where that goes to a file.
 	Log func(name string, text []byte)
+	// Demands asks the workers that are recorded on demand to record. Each channel is closed when they have.
+	Demands <-chan chan struct{}
 }
 
 // Start looks for workers once. run then goes on until its window closes, and returns when they have
@@ -61,6 +63,9 @@ type watched struct {
 	sink   *relabeller
 	latest atomic.Pointer[Process]
 	exit   context.CancelFunc // nil until it is being followed
+	// demands is received from only while the worker waits for one. It calls each function when it has recorded.
+	demands  chan func()
+	onDemand atomic.Bool
 	// workers keeps its ids and its count of dropped records from one burst to the next.
 	workers *workerSet
 }
@@ -80,11 +85,35 @@ func (v *vigil) run(window context.Context) {
 		v.tend(window)
 		select {
 		case <-ticks.C:
+		case done := <-v.Demands:
+			v.demand(done)
 		case <-window.Done():
 		}
 	}
 	v.group.Wait()
 	v.logs.Poll(v.Log)
+}
+
+// demand makes the workers that wait for it record, and closes done when they all have.
+func (v *vigil) demand(done chan struct{}) {
+	var recording sync.WaitGroup
+	for _, w := range v.known {
+		if !w.onDemand.Load() {
+			continue
+		}
+		recording.Go(func() {
+			recorded := make(chan struct{})
+			select {
+			case w.demands <- func() { close(recorded) }:
+				<-recorded
+			case <-time.After(time.Second): // It has exited, or is recording already.
+			}
+		})
+	}
+	go func() {
+		recording.Wait()
+		close(done)
+	}()
 }
 
 func (v *vigil) admit(found []Process) {
@@ -94,7 +123,7 @@ func (v *vigil) admit(found []Process) {
 		p := &found[i]
 		w, seen := v.known[p.pid()]
 		if !seen {
-			w, changed = &watched{id: v.Events.NewWorkerID()}, true
+			w, changed = &watched{id: v.Events.NewWorkerID(), demands: make(chan func())}, true
 			v.known[p.pid()] = w
 			v.followOutput(p.pid())
 		}
@@ -102,6 +131,9 @@ func (v *vigil) admit(found []Process) {
 			w.sink = newRelabeller(v.Events, p.Worker)
 		} else if p.Obstacle == "" { // one that does not answer tells less
 			w.sink.relabel(p.Worker)
+		}
+		if v.Schedule.IsOnDemand(p.Worker) {
+			w.onDemand.Store(true) // It stays so, even if the worker stops answering.
 		}
 		w.latest.Store(p)
 	}
@@ -139,10 +171,20 @@ func (v *vigil) tend(window context.Context) {
 func (v *vigil) follow(window, alive context.Context, w *watched) {
 	lost := false
 	for alive.Err() == nil {
+		process := *w.latest.Load()
+		if w.onDemand.Load() {
+			select {
+			case recorded := <-w.demands:
+				lost = v.record(alive, w, *w.latest.Load(), DemandTime)
+				recorded()
+			case <-alive.Done():
+			}
+			continue
+		}
 		on, left := v.Schedule.next(time.Now())
 		if on {
 			burst, end := context.WithTimeout(alive, left)
-			lost, left = v.record(burst, w), 0
+			lost, left = v.record(burst, w, process, left), 0
 			if burst.Err() == nil {
 				left = reattachTime
 			}
@@ -169,8 +211,8 @@ func (v *vigil) follow(window, alive context.Context, w *watched) {
 	}
 }
 
-func (v *vigil) record(burst context.Context, w *watched) (lost bool) {
-	process := *w.latest.Load()
+// record records a worker until burst ends, or for the length, which counts from when the worker has begun.
+func (v *vigil) record(burst context.Context, w *watched, process Process, length time.Duration) (lost bool) {
 	stream, err := Attach(burst, process, v.DeviceOnly)
 	if err != nil {
 		if burst.Err() == nil && commandLine(process.pid()) != nil {
@@ -180,6 +222,8 @@ func (v *vigil) record(burst context.Context, w *watched) (lost bool) {
 	}
 	defer stream.Close()
 	defer context.AfterFunc(v.ctx, func() { _ = stream.Close() })()
+	burst, end := context.WithTimeout(burst, length)
+	defer end()
 	defer context.AfterFunc(burst, stream.Stop)()
 	if w.workers == nil {
 		w.workers = newWorkerSet(&stream.process, w.id, w.sink)

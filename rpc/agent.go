@@ -77,6 +77,7 @@ type agent struct {
 	lifetime  context.Context
 	capturing sync.RWMutex // each capture holds it for reading until it has cleaned up
 	stops     sync.Map     // a capture's id to the function that ends it
+	demands   sync.Map     // a watch's id to its collector.Watch.Demands
 	sent      bool
 	sentNVML  atomic.Pointer[string] // its path
 }
@@ -85,6 +86,7 @@ func (a *agent) ListActions(_ *flight.Empty, stream flight.FlightService_ListAct
 	return errors.Join(
 		stream.Send(&flight.ActionType{Type: actionWorkers, Description: "List the workers, as JSON"}),
 		stream.Send(&flight.ActionType{Type: actionStop, Description: "End the capture with this id early"}),
+		stream.Send(&flight.ActionType{Type: actionDemand, Description: "Make the watch with this id record its CUDA workers for a few seconds"}),
 		stream.Send(&flight.ActionType{Type: actionStopEngine, Description: "Stop an engine's profiler that a lost agent left running"}),
 		stream.Send(&flight.ActionType{Type: actionClock, Description: "Read this host's clock"}),
 		stream.Send(&flight.ActionType{Type: actionExamine, Description: "Check what a capture needs"}),
@@ -97,6 +99,9 @@ func (a *agent) DoAction(action *flight.Action, stream flight.FlightService_DoAc
 		if stop, running := a.stops.Load(string(action.Body)); running {
 			stop.(context.CancelFunc)()
 		}
+		return nil
+	case actionDemand:
+		a.demand(stream.Context(), string(action.Body))
 		return nil
 	case actionStopEngine:
 		var engine collector.Engine
@@ -127,6 +132,23 @@ func (a *agent) DoAction(action *flight.Action, stream flight.FlightService_DoAc
 	return status.Errorf(codes.Unimplemented, "the agent has no action %q", action.Type)
 }
 
+// demand returns when a watch's workers have recorded, or ctx has ended.
+func (a *agent) demand(ctx context.Context, id string) {
+	demands, watching := a.demands.Load(id)
+	if !watching {
+		return
+	}
+	done := make(chan struct{})
+	select {
+	case demands.(chan chan struct{}) <- done:
+	case <-ctx.Done():
+	}
+	select {
+	case <-done:
+	case <-ctx.Done():
+	}
+}
+
 func reply(stream flight.FlightService_DoActionServer, result any) error {
 	body, err := json.Marshal(result)
 	if err != nil {
@@ -145,6 +167,12 @@ func (a *agent) DoGet(raw *flight.Ticket, stream flight.FlightService_DoGetServe
 	defer context.AfterFunc(a.lifetime, cancel)()
 	f := newFunnel()
 	defer context.AfterFunc(ctx, f.close)()
+
+	if t.Watch != nil && t.ID != "" {
+		t.demands = make(chan chan struct{})
+		a.demands.Store(t.ID, t.demands)
+		defer a.demands.Delete(t.ID)
+	}
 
 	a.capturing.RLock()
 	run, err := startCapture(ctx, t, f, a.nvmlProgram())

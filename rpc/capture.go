@@ -50,7 +50,7 @@ func startCapture(ctx context.Context, t ticket, f *funnel, nvmlProgram string) 
 	}
 	return func(window context.Context) error {
 		defer sampler.Stop()
-		context.AfterFunc(window, sampler.Stop) // a profile can take minutes more to export
+		context.AfterFunc(window, sampler.EndWindow)
 		return run(window)
 	}, nil
 }
@@ -73,15 +73,26 @@ func (t ticket) atItsLevel(sink collector.Sink) collector.Sink {
 
 func profileEngine(ctx context.Context, t ticket, sampler *collector.Sampler) (capture, error) {
 	profile, err := t.Engine.StartProfile(ctx, t.DeviceOnly)
-	if err == nil && !t.DeviceOnly {
+	if err != nil {
+		return nil, err
+	}
+	if !t.DeviceOnly {
 		sampler.SampleProfiledEngine(profile)
 	}
-	return func(window context.Context) error { return profile.Run(ctx, window, t.atItsLevel(sampler)) }, err
+	return func(window context.Context) error {
+		// Counters of the export's pause would mislead. Ending them must not hold up the stop.
+		err := profile.Run(ctx, window, t.atItsLevel(sampler), func() { go sampler.EndWindow() })
+		if err == nil {
+			sampler.AwaitLastSpans(ctx)
+		}
+		return err
+	}, nil
 }
 
 func watchAll(ctx context.Context, t ticket, sampler *collector.Sampler, f *funnel) (capture, error) {
 	run, err := collector.Watch{
 		Scope: t.Scope, Schedule: *t.Watch, DeviceOnly: t.DeviceOnly, Sampler: sampler, Events: t.atItsLevel(sampler), Gone: f.gone, Log: f.log,
+		Demands: t.demands,
 	}.Start(ctx)
 	return func(window context.Context) error { run(window); return nil }, err
 }

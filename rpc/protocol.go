@@ -14,6 +14,7 @@ import (
 const (
 	actionWorkers    = "workers"
 	actionStop       = "stop"
+	actionDemand     = "demand"
 	actionStopEngine = "stop-engine"
 	actionClock      = "clock"
 	actionExamine    = "examine"
@@ -61,6 +62,8 @@ type ticket struct {
 	Watch *collector.Schedule `json:"watch,omitempty"`
 	// ID is the body of the stop action that ends this capture early.
 	ID string `json:"id,omitempty"`
+
+	demands chan chan struct{} // in the agent, for a watch
 }
 
 // update is the metadata that comes with a batch.

@@ -95,6 +95,9 @@ func (r *receiver) receive(calls, window context.Context, begun chan<- struct{})
 		return r.client.explain(call, err)
 	}
 	defer reader.Release()
+	if r.Trigger != nil {
+		defer r.Trigger.add(t.ID, r.client)()
+	}
 	// If the agent is gone, the capture ends by itself.
 	defer context.AfterFunc(window, func() { _, _ = r.client.act(call, actionStop, []byte(t.ID)) })()
 

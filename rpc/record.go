@@ -39,6 +39,8 @@ type RecordOptions struct {
 	Inject bool
 	// Collectives adds to the known families of collective kernels.
 	Collectives []*regexp.Regexp
+	// Trigger, if set, lets the caller of Watch record the workers that are recorded on demand.
+	Trigger *Trigger
 	// Adjust, if set, may correct what is known of each worker.
 	Adjust func(*trace.Worker)
 	// Progress, if set, is called several times a second, first when recording has begun.

@@ -110,3 +110,6 @@ func HostNames(list string) (names []string, err error) {
 	}
 	return names, err
 }
+
+// ExpandRanges returns each text that one such as http://n[41-44]:30000 stands for. Brackets around an IPv6 address stay.
+func ExpandRanges(text string) ([]string, error) { return hostlist.ExpandItem(text) }

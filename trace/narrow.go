@@ -8,6 +8,8 @@ type Extent struct {
 	Start, End int64
 	Events     int
 	OnDevice   bool // they are all device work, or else none is
+	// HasOperators is set if some are a framework's operators on the host.
+	HasOperators bool
 }
 
 // Extents says where a trace's events lie, without reading any. They overlap, and come in no set order.
@@ -15,7 +17,10 @@ func (r *Reader) Extents() (extents []Extent) {
 	for _, s := range r.segments {
 		for _, p := range s.Parts {
 			if shift := r.shifts[p.Worker]; r.admitsPart(p) && len(p.Kinds) > 0 {
-				extents = append(extents, Extent{p.Worker, p.Start + shift, p.End + shift, p.Rows, kindNamed(p.Kinds[0]).OnDevice()})
+				extents = append(extents, Extent{
+					Worker: p.Worker, Start: p.Start + shift, End: p.End + shift, Events: p.Rows,
+					OnDevice: kindNamed(p.Kinds[0]).OnDevice(), HasOperators: slices.Contains(p.Kinds, Operator.String()),
+				})
 			}
 		}
 	}

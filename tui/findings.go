@@ -66,7 +66,7 @@ func (f *findingsTab) contents() (findings []analyze.Finding, notes []string, in
 			notes = []string{"These are of " + note + "."}
 		}
 		instead = "No findings: no late rank, uneven stage or idle device stands out."
-		if !f.run.hasDevice {
+		if !f.run.hasWork() {
 			instead = noDevice
 		}
 		return f.study.Report().Findings, notes, instead

@@ -75,7 +75,7 @@ func (f *flameTab) grow() {
 		parent *flameNode
 		name   string
 	}
-	root, nodes := &flameNode{Label: lanes.Label{Short: "all device time", Class: lanes.Step}}, map[edge]*flameNode{}
+	root, nodes := &flameNode{Label: lanes.Label{Short: "all " + f.flame.Measure(), Class: lanes.Step}}, map[edge]*flameNode{}
 	for frames, nanoseconds := range f.flame.Stacks() {
 		node, kernel := root, len(frames)-1
 		if root.ns += nanoseconds; frames[kernel] == waitingFrame {
@@ -180,7 +180,7 @@ const flamePanel = 5
 
 func (f *flameTab) draw(area canvas.Area) {
 	switch {
-	case !f.run.hasDevice:
+	case !f.run.hasWork():
 		drawMessage(area, noDevice)
 		return
 	case f.flame == nil:
@@ -197,7 +197,7 @@ func (f *flameTab) draw(area canvas.Area) {
 	if f.filter != "" {
 		matched = fmt.Sprintf("%q is %s", f.filter, percent(share(f.matchedNS, f.zoomed.ns)))
 	}
-	drawRule(area.Line(0), joined("device time by stack", zoom, matched, f.scopeNote(f.of.period)), muted)
+	drawRule(area.Line(0), joined(f.flame.Measure()+" by stack", zoom, matched, f.scopeNote(f.of.period)), muted)
 	graph, depth := area.Part(0, 1, area.Width, area.Height-1-flamePanel), f.at.depth-f.zoomed.depth
 	f.top = max(min(max(f.top, depth-graph.Height+2), depth-1), 0)
 	for _, box := range f.layOut() {
@@ -225,7 +225,7 @@ func (f *flameTab) draw(area canvas.Area) {
 
 func (f *flameTab) facts() (facts factList) {
 	n := f.at
-	facts.add("time", fmt.Sprintf("%s, %s of all device time", duration(n.ns), percent(share(n.ns, n.root().ns))))
+	facts.add("time", fmt.Sprintf("%s, %s of %s", duration(n.ns), percent(share(n.ns, n.root().ns)), n.root().Short))
 	var callers, callees []string
 	for p := n.parent; p != nil && p.parent != nil; p = p.parent {
 		callers = append(callers, p.Short)

@@ -11,6 +11,7 @@ import (
 	"github.com/kernelight/kernelight/fixtures/synthetic"
 	"github.com/kernelight/kernelight/fixtures/testenv"
 	"github.com/kernelight/kernelight/trace"
+	"github.com/kernelight/kernelight/trace/importer"
 	"github.com/kernelight/kernelight/tui/internal/canvas"
 )
 
@@ -67,8 +68,8 @@ func TestLogFindingsLeadToTheirMoment(t *testing.T) {
 
 func TestEmptyScreensSayWhy(t *testing.T) {
 	t.Parallel()
-	s := browse(t, 80, 24, opening(testenv.Trace(t, nil, []trace.Event{{Kind: trace.Operator, Name: "aten::add", Duration: 100, Thread: trace.Some(1)}})))
-	s.shows("aten::add")
+	s := browse(t, 80, 24, opening(testenv.Trace(t, nil, []trace.Event{{Kind: trace.Annotation, Name: "loading", Duration: 100, Thread: trace.Some(1)}})))
+	s.shows("loading")
 	for _, key := range "12345" {
 		s.keys(string(key)).shows("no device events")
 	}
@@ -90,4 +91,15 @@ func TestFewerColoursAreRespected(t *testing.T) {
 			t.Errorf("depth %d has other codes: %q", depth, rest)
 		}
 	}
+}
+
+func TestATraceOfHostOperatorsHasItsStragglerAndFlameGraph(t *testing.T) {
+	t.Parallel()
+	reader, err := importer.Open(t.Context(), []string{testenv.Fixture("engines/vllm/slow-rank-1")}, importer.Options{})
+	testenv.Must(t, err)
+	t.Cleanup(func() { testenv.Must(t, reader.Close()) })
+	s := browse(t, 120, 30, opening(reader))
+	s.shows("The straggler is rank 1")
+	s.keys("3").shows("no device events")
+	s.keys("4").shows("all operator time", "gloo:all_reduce")
 }

@@ -94,7 +94,7 @@ func (h *heatTab) move(rows, cells int) {
 
 func (h *heatTab) draw(area canvas.Area) {
 	switch {
-	case !h.run.hasDevice:
+	case !h.run.hasWork():
 		drawMessage(area, noDevice)
 		return
 	case h.built.from == nil:

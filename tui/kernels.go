@@ -110,6 +110,9 @@ func (k *kernelsTab) tableLines() int { return k.height - 4 - min((k.height-4)*2
 
 func (k *kernelsTab) draw(area canvas.Area) {
 	switch {
+	case k.run.hostOnly:
+		drawMessage(area, "This trace has no device events. The Flame tab has its operators.")
+		return
 	case !k.run.hasDevice:
 		drawMessage(area, noDevice)
 		return

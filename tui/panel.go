@@ -63,7 +63,7 @@ func (t *timeline) drawPanel(area canvas.Area) {
 // drawHeadline gives the gravest finding, or else the size of the trace.
 func (t *timeline) drawHeadline(line canvas.Area) {
 	switch s := &t.study; {
-	case !t.run.hasDevice:
+	case !t.run.hasWork():
 		line.Write(1, noDevice, severityStyles[analyze.Warning])
 	case s.Inspection != nil && len(s.Report().Findings) > 0 && s.Report().Findings[0].Severity != analyze.Info:
 		f := s.Report().Findings[0]
@@ -76,6 +76,9 @@ func (t *timeline) drawHeadline(line canvas.Area) {
 		drawHints(line.Right(x+1), nil, way)
 	default:
 		text := countOf(len(t.run.workers), "worker") + ", " + countOf(t.run.events, "event")
+		if t.run.hostOnly {
+			text = joined(text, "no device events")
+		}
 		if s.Inspection != nil {
 			text = joined(text, "no warnings", t.scopeNote(s.period))
 		}

@@ -36,6 +36,7 @@ type run struct {
 	byID      map[int32]*worker
 	events    int64
 	hasDevice bool
+	hostOnly  bool // its operators are analysed in place of device work
 	users     int
 }
 
@@ -66,6 +67,7 @@ func newRun(reader *trace.Reader) *run {
 		w.extents, w.events, r.events = append(w.extents, x), w.events+int64(x.Events), r.events+int64(x.Events)
 		r.from, r.to, r.hasDevice = min(r.from, x.Start), max(r.to, min(x.End, always.to)+1), r.hasDevice || x.OnDevice
 	}
+	r.hostOnly = analyze.IsHostOnly(reader)
 	if r.period = r.within(always); r.events == 0 {
 		r.period = period{0, 1}
 	}
@@ -127,3 +129,5 @@ func (r *run) afford(p period, around int64, limit allowance) period {
 		part.to = part.from + length
 	}
 }
+
+func (r *run) hasWork() bool { return r.hasDevice || r.hostOnly }

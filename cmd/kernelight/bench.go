@@ -4,18 +4,20 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"time"
+	"fmt"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
-	"github.com/kernelight/kernelight/cmd/internal/capture"
 	"github.com/kernelight/kernelight/cmd/internal/console"
 )
 
 type benchFlags struct {
 	loadFlags
 	attach    bool
-	recording capture.Options
+	recording captureFlags
+	// recordingFlags are the names of those that go with --attach.
+	recordingFlags []string
 }
 
 func benchCommand(out *console.Console) *cobra.Command {
@@ -33,7 +35,8 @@ unless you pass --fail-on error.`,
 		Example: `  kernelight bench http://127.0.0.1:8000 -c 1,8,32 --input-tokens 1K --output-tokens 200
   kernelight bench URL --workload cold --rate 0.5,1 -d 4m
   kernelight bench URL --workload agent --concurrency 16,64 --markdown
-  kernelight bench URL --prompts mine.jsonl --attach --ssh 'n[41-44]' -o run.trace`,
+  kernelight bench URL --prompts mine.jsonl --attach --ssh 'n[41-44]' -o run.trace
+  kernelight bench URL --attach --engine-url URL -o run.trace`,
 		Args: func(_ *cobra.Command, args []string) error {
 			if len(args) != 1 {
 				return errors.New("name one server by its URL, such as http://127.0.0.1:8000")
@@ -50,21 +53,32 @@ unless you pass --fail-on error.`,
 	command.MarkFlagsMutuallyExclusive("json", "markdown")
 	addFailOnFlag(command, &flags.Style.FailOn)
 	set.BoolVar(&flags.attach, "attach", false, "record the workers during the run; the flags below say where")
-	addTraceOutputFlags(command, &flags.recording.Output, &flags.recording.Replace, "the trace to write (default: kernelight-DATE-TIME.trace)")
-	set.IntSliceVar(&flags.recording.PIDs, "pid", nil, "record only these processes and their descendants")
-	addLevelFlag(command, &flags.recording.DeviceOnly)
-	addWhereFlags(command, &flags.recording.Route)
+	flags.addRecordingFlags(command)
 	return command
 }
 
+func (f *benchFlags) addRecordingFlags(command *cobra.Command) {
+	set := command.Flags()
+	others := map[string]bool{}
+	set.VisitAll(func(flag *pflag.Flag) { others[flag.Name] = true })
+	set.IntSliceVar(&f.recording.PIDs, "pid", nil, "record only these processes and their descendants")
+	f.recording.add(command)
+	set.VisitAll(func(flag *pflag.Flag) {
+		if !others[flag.Name] {
+			f.recordingFlags = append(f.recordingFlags, flag.Name)
+		}
+	})
+}
+
 func (f *benchFlags) resolve(command *cobra.Command, url string) error {
-	r := &f.recording
-	if !f.attach && (r.Output != "" || r.PIDs != nil || r.DeviceOnly || !r.Route.IsLocal()) {
-		return errors.New("-o, --pid, --level and the flags that say where the workers are go with --attach")
+	for _, name := range f.recordingFlags {
+		if command.Flags().Changed(name) && !f.attach {
+			return fmt.Errorf("--%s and the other flags that say what to record go with --attach", name)
+		}
 	}
 	if f.attach {
-		f.Recording = r
+		f.Recording = &f.recording.Options
+		f.recording.Sampling.MetricsURLs = f.MetricsURLs
 	}
-	r.Output = cmp.Or(r.Output, defaultTraceName(time.Now()))
-	return cmp.Or(r.Route.Validate(), f.loadFlags.resolve(command.Flags().Changed, url))
+	return cmp.Or(f.recording.resolve(command), f.loadFlags.resolve(command.Flags().Changed, url))
 }

@@ -2,121 +2,19 @@ package main
 
 import (
 	"encoding/json"
-	"errors"
 	"fmt"
-	"io"
-	"net/http"
-	"net/http/httptest"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"reflect"
 	"slices"
 	"strings"
-	"sync"
 	"syscall"
 	"testing"
 
 	"github.com/kernelight/kernelight/collector"
 	"github.com/kernelight/kernelight/fixtures/testenv"
 )
-
-// mockEngine has vLLM's or SGLang's routes, and "exports" by copying files.
-type mockEngine struct {
-	t       *testing.T
-	kind    string
-	sources []string
-	folders func(into string) // writes Ascend's, in place of files
-	key     string
-	noRoute bool
-	proxied bool // a proxy gives up on /start_profile
-	url     string
-
-	mu            sync.Mutex
-	folder        string
-	profiling     bool
-	starts, stops int
-	startBody     string
-}
-
-func (m *mockEngine) serve() *mockEngine {
-	mux := http.NewServeMux()
-	mux.HandleFunc("GET /v1/models", func(w http.ResponseWriter, _ *http.Request) {
-		fmt.Fprintf(w, `{"object": "list", "data": [{"id": "m", "owned_by": %q}]}`, m.kind)
-	})
-	if !m.noRoute {
-		mux.HandleFunc("POST /start_profile", m.start)
-		mux.HandleFunc("POST /stop_profile", m.stop)
-	}
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		m.mu.Lock()
-		defer m.mu.Unlock()
-		if m.key != "" && r.Header.Get("Authorization") != "Bearer "+m.key {
-			http.Error(w, `{"error": "Unauthorized"}`, http.StatusUnauthorized)
-			return
-		}
-		mux.ServeHTTP(w, r)
-	}))
-	m.t.Cleanup(server.Close)
-	m.url = server.URL
-	return m
-}
-
-func (m *mockEngine) start(w http.ResponseWriter, r *http.Request) {
-	if m.profiling {
-		http.Error(w, "Profiling is already in progress.", http.StatusInternalServerError)
-		return
-	}
-	body, _ := io.ReadAll(r.Body)
-	m.profiling, m.startBody = true, string(body)
-	if m.starts++; m.proxied {
-		w.WriteHeader(http.StatusGatewayTimeout)
-	}
-	var request struct {
-		Folder string `json:"output_dir"`
-	}
-	if m.kind == "sglang" && json.Unmarshal(body, &request) == nil {
-		m.folder = request.Folder
-		m.t.Cleanup(func() { _ = os.RemoveAll(request.Folder) })
-	}
-}
-
-func (m *mockEngine) stop(w http.ResponseWriter, _ *http.Request) {
-	if m.stops++; !m.profiling {
-		http.Error(w, "Profiling is not in progress.", http.StatusInternalServerError)
-		return
-	}
-	if m.profiling = false; m.folders != nil {
-		m.folders(m.folder)
-	}
-	write := func(name string, content []byte) {
-		if err := errors.Join(os.MkdirAll(m.folder, 0o777), os.WriteFile(filepath.Join(m.folder, name), content, 0o666)); err != nil {
-			m.t.Error(err)
-		}
-	}
-	for rank, source := range m.sources {
-		content, _ := os.ReadFile(source)
-		if m.kind == "sglang" {
-			write(fmt.Sprintf("1767.5-TP-%d-EP-%[1]d.trace.json.gz", rank), content)
-		} else {
-			write(fmt.Sprintf("dp0_pp0_tp%d_dcp0_ep0_rank%[1]d.%d.pt.trace.json.gz", rank, m.starts), content)
-			write("profiler_out_0.txt", []byte("Name  Self CUDA"))
-			write("host_1.async_llm.1.pt.trace.json", []byte(`{"schemaVersion": 1, "traceEvents": [{"ph": "X", "cat": "cpu_op", "ts": 1, "dur": 1}]}`))
-		}
-	}
-}
-
-// state gives the numbers of starts and stops, and whether it is profiling.
-func (m *mockEngine) state() string {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	return fmt.Sprint(m.starts, m.stops, m.profiling)
-}
-
-func (m *mockEngine) attach(duration string, flags ...string) (client *process, path string) {
-	path = filepath.Join(m.t.TempDir(), "run.trace")
-	return start(m.t, append([]string{"attach", "--engine-url", m.url, "-d", duration, "-o", path}, flags...)...), path
-}
 
 func TestSGLangsRanksAreCollectedWithTheirReferenceFigures(t *testing.T) {
 	set := testenv.Shared(t, "traces/dlrm-8rank")
@@ -157,7 +55,7 @@ func TestVLLMsFolderIsFoundAndOnlyItsNewRankFilesTaken(t *testing.T) {
 	unfound, _ := m.attach("10ms")
 	unfound.exits(1, "--profile-dir", "--profiler-config.profiler=torch")
 
-	launcher := exec.Command("bash", "-c", "read", "--port", m.url[strings.LastIndexByte(m.url, ':')+1:],
+	launcher := exec.Command("bash", "-c", "read", "--port", m.port(),
 		"--profiler-config", fmt.Sprintf(`{"profiler": "torch", "torch_profiler_dir": %q}`, filepath.Base(m.folder)))
 	launcher.Args[0], launcher.Dir = "vllm", filepath.Dir(m.folder)
 	startGPUWorker(t, launcher)
@@ -233,10 +131,10 @@ func TestWhatWasStartedIsAlwaysStoppedAndNothingElse(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			m := (&mockEngine{t: t, kind: "sglang", sources: []string{modern}}).serve()
-			client, path := m.attach("1h")
+			client, path := m.attach("1h", "--max-profile-time", "0")
 			client.waitFor("Recording through")
 			second, _ := m.attach("10ms")
-			if second.exits(1, "already in progress"); m.state() != "1 0 true" {
+			if second.exits(1, "another `kernelight attach --engine-url`"); m.state() != "1 0 true" {
 				t.Fatalf("a refused attach left the state %s", m.state())
 			}
 			testenv.Must(t, c.end(client))

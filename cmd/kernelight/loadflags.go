@@ -56,7 +56,7 @@ func (f *loadFlags) add(command *cobra.Command) {
 		}
 		return nil
 	}}, "extra-body", "add these fields to each request; null removes one of ours")
-	set.StringVar(&f.MetricsURL, "metrics-url", "", "the `URL` of the engine's metrics, if they are on another host or port (default: the server's /metrics)")
+	addMetricsURLFlag(command, &f.MetricsURLs, "read the engines' metrics at this URL, and not at the server's own /metrics")
 	completeWith(command, "workload", "fixed", "cold", "agent")
 	completeWith(command, "api", "chat", "completions")
 	command.MarkFlagsMutuallyExclusive("concurrency", "rate")

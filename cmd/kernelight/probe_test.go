@@ -251,7 +251,7 @@ func TestOneSpoiledCaptureDoesNotSpoilTheNext(t *testing.T) {
 	w.goesDormant(1)
 }
 
-func TestOnlyACallOfTheWorkersOwnFinalizes(t *testing.T) {
+func TestOnlyARuntimeLaunchOfTheWorkersOwnFinalizes(t *testing.T) {
 	underEachBuild(t, func(t *testing.T, build standin.Build) {
 		w := prepared(t, build)
 		for range 2 {
@@ -260,8 +260,8 @@ func TestOnlyACallOfTheWorkersOwnFinalizes(t *testing.T) {
 			}
 			start(t, "ps", w.pid()).exits(0)
 		}
-		if state := w.do("state"); !strings.HasSuffix(state, "finalized=0") {
-			t.Errorf("an idle worker's state is %s", state)
+		if state := w.do("no-runtime-launch 10", "state"); !strings.HasSuffix(state, "finalized=0") {
+			t.Errorf("before a launch through the runtime, the state is %s", state)
 		}
 		w.goesDormant(1)
 	})

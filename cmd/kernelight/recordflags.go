@@ -6,12 +6,14 @@ import (
 	"net"
 	"path"
 	"path/filepath"
+	"slices"
 	"strconv"
 
 	"github.com/spf13/cobra"
 
 	"github.com/kernelight/kernelight/cmd/internal/capture"
 	"github.com/kernelight/kernelight/collector"
+	"github.com/kernelight/kernelight/rpc"
 )
 
 func addSysfsFlag(command *cobra.Command, sampling *collector.Sampling) {
@@ -23,9 +25,19 @@ func addSysfsFlag(command *cobra.Command, sampling *collector.Sampling) {
 	}}, "sysfs", "read rails and topology from this folder instead of /sys")
 }
 
-func addSamplingFlags(command *cobra.Command, sampling *collector.Sampling) {
-	addSysfsFlag(command, sampling)
-	command.Flags().StringArrayVar(&sampling.MetricsURLs, "metrics-url", nil, "read engines' counters at this `URL` instead of their own ports (repeatable)")
+func addMetricsURLFlag(command *cobra.Command, urls *[]string, usage string) {
+	command.Flags().Var(&parsedFlag{kind: "URL", parse: func(text string) error {
+		expanded, err := rpc.ExpandRanges(text)
+		for _, url := range expanded {
+			if !slices.Contains(*urls, url) {
+				*urls = append(*urls, url)
+			}
+		}
+		return err
+	}}, "metrics-url", usage+" (repeatable; takes ranges, as in n[41-44]:30000)")
+}
+
+func addOTLPFlag(command *cobra.Command, sampling *collector.Sampling) {
 	command.Flags().Var(&parsedFlag{kind: "ADDRESS", parse: func(text string) (err error) {
 		if sampling.OTLP = text; text != "off" {
 			sampling.OTLP, err = listenAddress(text)

@@ -27,7 +27,8 @@ func watchCommand(out *console.Console) *cobra.Command {
 		Long: `Stay attached to the workers, and to any that start later. Serve the figures of each rail,
 stage and rank to Prometheus. Keep the last seconds, and save them as a trace when a rule
 of diagnose fires on a log, a step is far slower than usual, steps stop, a worker is lost,
-or you ask.
+or you ask. CUDA workers' kernels are recorded only for 3 s after that, unless --kernels
+says otherwise.
 
 It follows the logs of containers and pods, and whatever a worker prints to a file.
 --logs adds files on this machine, such as a client's.`,
@@ -60,10 +61,10 @@ It follows the logs of containers and pods, and whatever a worker prints to a fi
 		}
 		return err
 	}}, "listen", "serve the metrics on this [HOST:]PORT, or off")
-	set.Var(&parsedFlag{kind: "WHEN", text: "always", parse: func(text string) (err error) {
+	set.Var(&parsedFlag{kind: "WHEN", text: "auto", parse: func(text string) (err error) {
 		options.Schedule, err = parseSchedule(text)
 		return err
-	}}, "kernels", "record kernels always, never, for 5s in each minute, or for 5s/10m")
+	}}, "kernels", "record kernels: auto (CUDA workers for 3 s after an alarm), always, never, 5s in each minute, or 5s/10m")
 	set.StringArrayVar(&options.Logs, "logs", nil, "also follow each `LOG...`: a file, a folder, or -")
 	addRulesFlag(command, &options.Rules)
 	set.Var(durationFlag(&options.Keep, 30*time.Second), "keep", "how much of the time before a fault a trace holds")
@@ -86,22 +87,29 @@ It follows the logs of containers and pods, and whatever a worker prints to a fi
 	set.BoolVar(&asJSON, "json", false, "print a line of JSON for each trace")
 	addCollectiveFlag(command, &options.Collectives)
 	addLevelFlag(command, &options.DeviceOnly)
-	addSamplingFlags(command, &options.Sampling)
+	addSysfsFlag(command, &options.Sampling)
+	addMetricsURLFlag(command, &options.Sampling.MetricsURLs, "read engines' counters at this URL instead of their own ports")
+	addOTLPFlag(command, &options.Sampling)
 	addSetFlag(command, &options.Overrides)
 	addWhereFlags(command, &options.Route)
 	return command
 }
 
 func parseSchedule(text string) (s collector.Schedule, err error) {
-	if s.Never = text == "never"; s.Never || text == "always" {
+	switch text {
+	case "auto":
 		return s, nil
+	case "always":
+		return collector.Schedule{Always: true}, nil
+	case "never":
+		return collector.Schedule{Never: true}, nil
 	}
 	burst, period, _ := strings.Cut(text, "/")
 	if s.Burst, err = time.ParseDuration(burst); err == nil {
 		s.Period, err = time.ParseDuration(cmp.Or(period, "1m"))
 	}
 	if err != nil || s.Burst <= 0 || s.Burst >= s.Period {
-		return s, errors.New("give always, never, a time under a minute such as 5s, or a time and a longer period such as 5s/10m")
+		return s, errors.New("give auto, always, never, a time under a minute such as 5s, or a time and a longer period such as 5s/10m")
 	}
 	return s, nil
 }

@@ -184,10 +184,35 @@ func TestWatchRecordsAGPUWorkerInBursts(t *testing.T) {
 	w.shows(`rank_busy_share`)
 	testenv.Must(t, w.Process.Signal(syscall.SIGUSR1))
 	report := verdictOf(t, w.saves("requested").Trace)
-	if len(report.Ranks) != 1 || slices.Contains(findingIDs(report), "worker-lost") || strings.Contains(w.stderr.String(), "leaked") {
+	if len(report.Ranks) != 1 || slices.Contains(findingIDs(report), "worker-lost") || strings.Contains(w.stderr.String(), "ever more CPU") {
 		t.Errorf("%+v\n%s", report, &w.stderr)
 	}
 	w.interrupt().exits(0)
+	g.endsCleanly()
+}
+
+func TestWatchRecordsAGPUWorkerOnlyOnDemandByDefault(t *testing.T) {
+	build := standins(t, 1, "")
+	t.Parallel()
+	g := prepared(t, build)
+	w := start(t, watchArguments(t, g.pid())...).watching()
+	w.shows(`rank_dropped_records_total`)
+	if state := g.do("step", "state"); state != "untouched" {
+		t.Fatalf("before any alarm, CUPTI's state is %q", state)
+	}
+	for burst := 1; burst <= 2; burst++ {
+		testenv.Must(t, w.Process.Signal(syscall.SIGUSR1))
+		eventually(t, "it records", func() bool { return strings.HasPrefix(g.do("state"), "attached=1 tracing=1") })
+		g.do("step 5")
+		eventually(t, "it saves", func() bool { return strings.Count(w.stdout.String(), "\n") == burst })
+		g.goesDormant(burst)
+	}
+	w.interrupt().exits(0)
+	for line := range strings.Lines(w.stdout.String()) {
+		if got := verdictOf(t, gjson.Get(line, "trace").Str).Ranks[0].KernelCount; got != 10 {
+			t.Errorf("a trace has %d kernels, want the 10 of its own recording", got)
+		}
+	}
 	g.endsCleanly()
 }
 

@@ -30,8 +30,9 @@ var errTimeout = errors.New("no whole answer within the timeout")
 
 type client struct {
 	Options
-	base, metricsPage *url.URL
-	http              *http.Client
+	base         *url.URL
+	metricsPages []*url.URL
+	http         *http.Client
 	// llama.cpp closes a connection just after a stream, though it has offered to keep it.
 	noReuse *atomic.Bool
 }
@@ -39,7 +40,7 @@ type client struct {
 // newClient uses no proxy and follows no redirect, since either would be measured too.
 func newClient(o Options) *client {
 	base, _ := baseURL(o.URL) // Validate has passed
-	metricsPage, _ := o.metricsURL()
+	metricsPages, _ := o.metricsPages()
 	dial := o.Dial
 	if dial == nil {
 		dial = new(net.Dialer).DialContext
@@ -52,7 +53,7 @@ func newClient(o Options) *client {
 		DisableCompression: true, TLSHandshakeTimeout: askTimeout,
 		MaxIdleConnsPerHost: maxConcurrency, IdleConnTimeout: cmp.Or(o.IdleTimeout, 2*time.Second),
 	}
-	return &client{o, base, metricsPage, &http.Client{Transport: transport, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}, new(atomic.Bool)}
+	return &client{o, base, metricsPages, &http.Client{Transport: transport, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}, new(atomic.Bool)}
 }
 
 func (c *client) route() string {

@@ -179,12 +179,13 @@ func fewerThanClients(r *levelRun, _ *LevelReport) string {
 // cameAtOnce also sees through a proxy that holds a stream's events until its end.
 func cameAtOnce(result *Result) bool {
 	const (
-		oneStep    = 8                     // tokens, which speculation may yield together
-		manySteps  = 32                    // more than a moment's stall of ours would run together
-		fastestGap = 20 * time.Microsecond // between the steps of any model
+		oneStep   = 8  // tokens, which speculation may yield together
+		manySteps = 32 // more than a moment's stall of ours would run together
 	)
-	heldBack := result.pieces > manySteps && result.LastToken-result.FirstToken < time.Duration(result.pieces)*fastestGap
-	return result.notEvents || heldBack || result.pieces == 1 && result.OutputTokens.Value > oneStep
+	span := result.LastToken - result.FirstToken
+	heldBack := result.pieces > manySteps && span < time.Duration(result.pieces)*fastestGap
+	_, timed := result.timePerToken()
+	return result.notEvents || heldBack || result.pieces == 1 && result.OutputTokens.Value > oneStep && !timed
 }
 
 func wrongSizes(r *levelRun, _ *LevelReport) string {

@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
+	"net/url"
 	"regexp"
 	"slices"
 	"strings"
@@ -12,6 +14,7 @@ import (
 	dto "github.com/prometheus/client_model/go"
 	"github.com/prometheus/common/expfmt"
 	"github.com/prometheus/common/model"
+	"golang.org/x/sync/errgroup"
 )
 
 // meaning is what a metric measures, whatever its engine calls it.
@@ -53,12 +56,53 @@ var engineMetric = regexp.MustCompile(`^(?:(?:vllm|sglang|llamacpp|kernelight)[:
 // metrics lacks what the server does not give.
 type metrics map[meaning]float64
 
+// scrape adds up the servers' pages. It fails if any does, since a partial sum would pass for an idle or reset server.
 func (c *client) scrape(ctx context.Context) (metrics, error) {
-	page, failure := c.get(ctx, c.metricsPage)
+	const pagesAtOnce = 32
+	perServer := make([]metrics, len(c.metricsPages))
+	var group errgroup.Group
+	group.SetLimit(pagesAtOnce)
+	for i, address := range c.metricsPages {
+		group.Go(func() (err error) {
+			perServer[i], err = c.scrapePage(ctx, address)
+			if err != nil && len(c.metricsPages) > 1 {
+				return fmt.Errorf("%s: %w", address.Host, err)
+			}
+			return err
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return nil, err
+	}
+	return combineServers(perServer), nil
+}
+
+func (c *client) scrapePage(ctx context.Context, address *url.URL) (metrics, error) {
+	page, failure := c.get(ctx, address)
 	if failure != nil {
 		return nil, failure
 	}
 	return parseMetrics(page)
+}
+
+// isRatio reports whether several engines' values are averaged, and not added.
+func (what meaning) isRatio() bool { return what == acceptanceLength || what == hitRateGauge }
+
+func combineServers(perServer []metrics) metrics {
+	combined := metrics{}
+	withRatio := map[meaning]float64{}
+	for _, server := range perServer {
+		for what, value := range server {
+			combined[what] += value
+			if what.isRatio() && value > 0 { // A prefill server's acceptance length stays 0.
+				withRatio[what]++
+			}
+		}
+	}
+	for what, servers := range withRatio {
+		combined[what] /= servers
+	}
+	return combined
 }
 
 // lastScrape follows a level, even an interrupted one. What it lacks stays unknown.
@@ -113,7 +157,7 @@ func total(series []*dto.Metric, what meaning) (sum float64) {
 		}
 	}
 	for _, value := range byEngine {
-		if what == acceptanceLength || what == hitRateGauge {
+		if what.isRatio() {
 			value /= float64(len(byEngine))
 		}
 		sum += value

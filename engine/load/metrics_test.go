@@ -2,9 +2,13 @@ package load
 
 import (
 	"fmt"
+	"maps"
 	"net/http"
+	"net/http/httptest"
 	"strings"
 	"testing"
+
+	"github.com/kernelight/kernelight/fixtures/testenv"
 )
 
 func TestEveryQueueCountsAsNotDrained(t *testing.T) {
@@ -97,14 +101,37 @@ func TestTheMetricsURLTakesTheFormsThatTheServersDoes(t *testing.T) {
 		"":                       "https://router/llm/metrics",
 		"n41:30000":              "http://n41:30000/metrics",
 		"http://n41:30000/v1/":   "http://n41:30000/metrics",
+		"n41:30000 n41:30000/v1": "http://n41:30000/metrics",
 		"n41:30000/metrics":      "http://n41:30000/metrics",
 		"https://n41/stats/?x=1": "https://n41/stats/?x=1",
 		"ftp://n41":              "the metrics' URL must look like",
 		"http://me:pw@n41":       "leave the credentials out of the metrics' URL",
 	} {
-		page, err := Options{URL: "https://router/llm/v1", MetricsURL: given}.metricsURL()
-		if err != nil && !strings.HasPrefix(err.Error(), want) || err == nil && page.String() != want {
-			t.Errorf("%q: %v, %v", given, page, err)
+		pages, err := Options{URL: "https://router/llm/v1", MetricsURLs: strings.Fields(given)}.metricsPages()
+		if err != nil && !strings.HasPrefix(err.Error(), want) || err == nil && (len(pages) != 1 || pages[0].String() != want) {
+			t.Errorf("%q: %v, %v", given, pages, err)
 		}
+	}
+}
+
+func TestEveryMetricsURLCounts(t *testing.T) {
+	serve := func(page string) string {
+		server := httptest.NewServer(&mock{metrics: func() string { return page }})
+		t.Cleanup(server.Close)
+		return server.URL
+	}
+	prefill := serve("sglang:num_running_reqs 0\nsglang:num_queue_reqs 3\nsglang:spec_accept_length 0\n")
+	decode := serve("sglang:num_running_reqs 5\nsglang:num_queue_reqs 1\nsglang:spec_accept_length 2.5\n")
+	got, err := newClient(Options{URL: "router", MetricsURLs: []string{prefill, decode}}).scrape(t.Context())
+	testenv.Must(t, err)
+	if want := (metrics{running: 5, waiting: 4, acceptanceLength: 2.5}); !maps.Equal(got, want) {
+		t.Errorf("got %v, want %v", got, want)
+	}
+
+	without := httptest.NewServer(&mock{})
+	defer without.Close()
+	_, err = newClient(Options{URL: "router", MetricsURLs: []string{prefill, without.URL}}).scrape(t.Context())
+	if err == nil || !strings.Contains(err.Error(), without.Listener.Addr().String()) {
+		t.Errorf("got %v, want an error that names the server with no page", err)
 	}
 }

@@ -3,7 +3,6 @@
 package load
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -31,8 +30,9 @@ type Options struct {
 	// Completions uses /v1/completions instead of /v1/chat/completions.
 	Completions bool
 	// ExtraBody adds to each request, or with null removes one of our fields.
-	ExtraBody  map[string]json.RawMessage
-	MetricsURL string // a page, or a server whose /metrics it is; "" for the same server's
+	ExtraBody map[string]json.RawMessage
+	// MetricsURLs are pages, or servers whose /metrics they are. With none, the server's own is read.
+	MetricsURLs []string
 
 	Workload Workload
 	Levels   []Level
@@ -49,6 +49,8 @@ type Options struct {
 	// Progress, if set, is called several times a second, and Finished with each request's result.
 	Progress func(Progress)
 	Finished func(Result)
+	// Disturbed, if set, is asked after each level. If it returns true, the level is run again and only that run is reported.
+	Disturbed func(context.Context, Level) bool
 }
 
 // Level is one load: so many clients that each wait for their answer, or else so
@@ -78,7 +80,7 @@ func (o Options) Validate() error {
 	if _, err := baseURL(o.URL); err != nil {
 		return err
 	}
-	if _, err := o.metricsURL(); err != nil {
+	if _, err := o.metricsPages(); err != nil {
 		return err
 	}
 	if o.Requests < 0 || o.Requests > maxRequests || o.Requests == 0 && o.Duration <= 0 {
@@ -130,10 +132,30 @@ func withoutRoute(path string) string {
 	return path
 }
 
-func (o Options) metricsURL() (*url.URL, error) {
-	page, err := parseURL(cmp.Or(o.MetricsURL, o.URL), "the metrics' URL")
-	if err == nil && (o.MetricsURL == "" || withoutRoute(page.Path) == "") {
-		page.Path = withoutRoute(page.Path) + "/metrics"
+// metricsPages leaves out repeats, whose counts would be added twice.
+func (o Options) metricsPages() ([]*url.URL, error) {
+	if len(o.MetricsURLs) == 0 {
+		page, err := baseURL(o.URL)
+		if err != nil {
+			return nil, err
+		}
+		page.Path += "/metrics"
+		return []*url.URL{page}, nil
 	}
-	return page, err
+	var pages []*url.URL
+	seen := map[string]bool{}
+	for _, text := range o.MetricsURLs {
+		page, err := parseURL(text, "the metrics' URL")
+		if err != nil {
+			return nil, err
+		}
+		if withoutRoute(page.Path) == "" {
+			page.Path = "/metrics"
+		}
+		if !seen[page.String()] {
+			seen[page.String()] = true
+			pages = append(pages, page)
+		}
+	}
+	return pages, nil
 }

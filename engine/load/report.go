@@ -114,8 +114,9 @@ func (l *LevelReport) add(result *Result) {
 	if result.FirstToken > 0 || failed {
 		ttft.add(result.FirstToken, result.FirstToken == 0)
 	}
-	if tokens := result.OutputTokens.or(0); failed && result.wanted > 1 || !failed && tokens > 1 && result.LastToken > result.FirstToken {
-		l.TimePerToken.add((result.LastToken-result.FirstToken)/time.Duration(max(tokens-1, 1)), failed)
+	perToken, timed := result.timePerToken()
+	if failed && result.wanted > 1 || !failed && timed {
+		l.TimePerToken.add(perToken, failed)
 	}
 	if failed {
 		l.Failed++

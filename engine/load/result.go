@@ -5,6 +5,9 @@ import (
 	"time"
 )
 
+// fastestGap is less than the time between the steps of any model.
+const fastestGap = 20 * time.Microsecond
+
 // Count is a number that the server may not have given.
 type Count struct {
 	Value int64
@@ -36,8 +39,24 @@ type Result struct {
 	intended, wanted int   // tokens in and out
 	acceptedDrafts   Count // llama.cpp's
 	text             string
-	pieces           int  // of text
 	notEvents        bool // it came as one JSON body
+
+	pieces            int // chunks with text or a tool call
+	emptyChunksBefore int // with neither text nor a role, before the first of those
+}
+
+// timePerToken divides the time between the first and last timed chunks by the tokens that came in it.
+// It reports false if they came together.
+func (r *Result) timePerToken() (time.Duration, bool) {
+	afterFirst := r.OutputTokens.or(0) - 1
+	span := r.LastToken - r.FirstToken
+	if afterFirst < 1 || span <= 0 || r.pieces == 1 && span < time.Duration(afterFirst)*fastestGap {
+		return 0, false
+	}
+	// An empty chunk before the first text was a token, unless it only kept the connection alive. In that
+	// case the later chunks with text outnumber the tokens that would be left.
+	inSpan := max(afterFirst-int64(r.emptyChunksBefore), min(int64(r.pieces-1), afterFirst), 1)
+	return span / time.Duration(inSpan), true
 }
 
 // Failure is what went wrong with a request.

@@ -1,6 +1,7 @@
 package load
 
 import (
+	"cmp"
 	"context"
 	"net/http"
 	"slices"
@@ -53,16 +54,14 @@ func (s *Session) Run(ctx context.Context) *Report {
 	report := &Report{Model: c.Model, Route: "/" + c.route(), Levels: []LevelReport{}}
 	var runs []*levelRun
 	for _, level := range c.Levels {
-		r := &levelRun{client: c, dealer: newDealer(c.Workload, s.scale, s.promptsSent), level: level}
-		r.drain = c.waitUntilDrained(ctx, level, c.DrainTimeout-s.waitedInVain)
-		if r.drain.waited += s.waitedInVain; ctx.Err() != nil {
+		r := s.runLevel(ctx, level)
+		if r == nil {
 			break
 		}
-		r.run(ctx)
-		if r.drain.metrics != nil {
-			r.after = c.lastScrape(ctx)
+		if ctx.Err() == nil && c.Disturbed != nil && c.Disturbed(ctx, level) {
+			r = cmp.Or(s.runLevel(ctx, level), r)
 		}
-		runs, s.waitedInVain, s.promptsSent = append(runs, r), 0, max(s.promptsSent, r.dealer.dealt)
+		runs = append(runs, r)
 	}
 	report.Interrupted = ctx.Err() != nil
 	// vLLM and SGLang leave out a count of 0, so one answer that has it speaks for all.
@@ -75,6 +74,24 @@ func (s *Session) Run(ctx context.Context) *Report {
 	}
 	report.Findings = s.findings(runs, report.Levels)
 	return report
+}
+
+// runLevel returns nil if ctx ends before the level begins.
+func (s *Session) runLevel(ctx context.Context, level Level) *levelRun {
+	c := s.client
+	r := &levelRun{client: c, dealer: newDealer(c.Workload, s.scale, s.promptsSent), level: level}
+	r.drain = c.waitUntilDrained(ctx, level, c.DrainTimeout-s.waitedInVain)
+	if ctx.Err() != nil {
+		return nil
+	}
+	r.drain.waited += s.waitedInVain
+	r.run(ctx)
+	if r.drain.metrics != nil {
+		r.after = c.lastScrape(ctx)
+	}
+	s.waitedInVain = 0
+	s.promptsSent = max(s.promptsSent, r.dealer.dealt)
+	return r
 }
 
 // showing reports progress for as long as work takes.

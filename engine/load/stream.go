@@ -28,8 +28,15 @@ type stream struct {
 	stray           []byte // lines that are no event
 	finished, done  bool
 
-	pieces int // of text, in the chunk being parsed
-	last   template
+	chunk chunkContent // of the one being parsed
+	last  template
+}
+
+// chunkContent is what a chunk's first choice holds.
+type chunkContent struct {
+	pieces                   int // of text
+	hasRole, hasToolCall     bool
+	hasEmptyText, endsAnswer bool
 }
 
 // template is a chunk with its one piece of text cut out. The next one most often
@@ -108,7 +115,8 @@ func (s *stream) takeLine(line []byte) {
 		piece, isLikeLast := s.last.match(value)
 		switch text := view(value); {
 		case isLikeLast && len(s.data) == 0:
-			s.takeText(s.last.into, piece)
+			s.keep(s.last.into, piece)
+			s.timeChunk(piece != "")
 		case text == "[DONE]":
 			s.done = true
 		case gjson.Valid(text):
@@ -131,7 +139,7 @@ func (s *stream) endEvent() {
 
 func (s *stream) takeChunk(text string) {
 	chunk := gjson.Parse(text)
-	s.pieces, s.last.into = 0, nil
+	s.chunk, s.last.into = chunkContent{}, nil
 	if !chunk.IsObject() {
 		s.fail("stream", text)
 		return
@@ -140,7 +148,7 @@ func (s *stream) takeChunk(text string) {
 		switch name := key.Str; {
 		case value.Type == gjson.Null:
 		case name == "choices":
-			s.takeChoice(value.Get("0"), text)
+			s.takeFirstChoice(value.Get("0"), text)
 		case name == "id" && s.result.ID == "":
 			s.result.ID = strings.Clone(value.Str[:min(len(value.Str), 100)])
 		case name == "usage":
@@ -157,6 +165,25 @@ func (s *stream) takeChunk(text string) {
 	})
 }
 
+// takeFirstChoice times a chunk. A special token has no text, and neither has part of a character, so
+// once the answer has begun, every chunk up to its finish_reason is timed.
+func (s *stream) takeFirstChoice(choice gjson.Result, chunk string) {
+	if !choice.Exists() {
+		return
+	}
+	s.takeChoice(choice, chunk)
+	switch {
+	case s.chunk.pieces > 0 || s.chunk.hasToolCall:
+		s.timeChunk(true)
+	case s.finished:
+	case s.result.FirstToken > 0:
+		s.timeChunk(false)
+	case s.chunk.hasEmptyText && !s.chunk.hasRole: // Servers send the role before any token exists.
+		s.result.emptyChunksBefore++
+	}
+	s.finished = s.finished || s.chunk.endsAnswer
+}
+
 func (s *stream) takeChoice(choice gjson.Result, chunk string) {
 	choice.ForEach(func(key, value gjson.Result) bool {
 		switch key.Str {
@@ -167,11 +194,12 @@ func (s *stream) takeChoice(choice gjson.Result, chunk string) {
 		case "reasoning", "reasoning_content":
 			s.takePiece(&s.reasoning, value, chunk)
 		case "tool_calls":
-			if value.Get("0").Exists() {
-				s.takeText(nil, value.Raw)
-			}
+			s.chunk.hasToolCall = value.Get("0").Exists()
+		case "role":
+			s.chunk.hasRole = value.Str != ""
 		case "finish_reason":
-			if s.finished = s.finished || value.Str != ""; value.Str == "abort" || value.Str == "error" {
+			s.chunk.endsAnswer = value.Str != ""
+			if value.Str == "abort" || value.Str == "error" {
 				s.fail("stream", chunk)
 			}
 		}
@@ -181,26 +209,30 @@ func (s *stream) takeChoice(choice gjson.Result, chunk string) {
 
 func (s *stream) takePiece(into *strings.Builder, value gjson.Result, chunk string) {
 	if value.Str == "" {
+		s.chunk.hasEmptyText = s.chunk.hasEmptyText || value.Type == gjson.String
 		return
 	}
-	s.takeText(into, value.Str)
+	s.keep(into, value.Str)
 	s.last.into = nil
-	if s.pieces++; s.pieces == 1 && value.Index < len(chunk) && strings.HasPrefix(chunk[value.Index:], value.Raw) {
+	s.chunk.pieces++
+	if s.chunk.pieces == 1 && value.Index < len(chunk) && strings.HasPrefix(chunk[value.Index:], value.Raw) {
 		opening, closing := value.Index, value.Index+len(value.Raw)-1
 		s.last = template{append(s.last.before[:0], chunk[:opening+1]...), append(s.last.after[:0], chunk[closing:]...), into}
 	}
 }
 
-// takeText passes over an empty piece: servers send the role before any token exists.
-func (s *stream) takeText(into *strings.Builder, piece string) {
-	if piece == "" {
-		return
-	}
-	s.result.pieces++
-	if s.result.LastToken = s.elapsed(); s.result.FirstToken == 0 {
+func (s *stream) timeChunk(hasOutput bool) {
+	s.result.LastToken = s.elapsed()
+	if s.result.FirstToken == 0 {
 		s.result.FirstToken = s.result.LastToken
 	}
-	if s.keepText && into != nil && into.Len() < maxLineSize {
+	if hasOutput {
+		s.result.pieces++
+	}
+}
+
+func (s *stream) keep(into *strings.Builder, piece string) {
+	if s.keepText && into.Len() < maxLineSize {
 		into.WriteString(piece)
 	}
 }

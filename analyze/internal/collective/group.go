@@ -25,6 +25,9 @@ type Group struct {
 	ScaledFixedShare *float64       `json:"scaled_fixed_share"`
 	SlowestWorker    trace.Optional `json:"slowest_worker"`
 	SlowestRank      trace.Optional `json:"slowest_rank"`
+	// The straggler is the slowest worker, if it is late more often than chance explains and that costs its peers time.
+	StragglerWorker trace.Optional `json:"straggler_worker"`
+	StragglerRank   trace.Optional `json:"straggler_rank"`
 	// SlowestShare is the part of all waiting that was for the slowest worker.
 	SlowestShare *float64 `json:"slowest_share"`
 	// SteadyWaitShare is WaitShare in the median tenth of the capture.

@@ -22,7 +22,8 @@ type key struct{ group, members, kernel string }
 type Lane struct {
 	worker trace.Worker
 	key    key
-	size   int // of the group; 0 if unknown
+	size   int  // of the group; 0 if unknown
+	onHost bool // its collectives are host operators
 	names  []string
 
 	ends, durations []int64
@@ -110,7 +111,7 @@ func newLane(t *work.Timeline, k key, events []int32, found steps.Found, compute
 	slices.SortFunc(events, func(a, b int32) int { return cmp.Or(cmp.Compare(t.Events[a].End, t.Events[b].End), cmp.Compare(a, b)) })
 	n := len(events)
 	l := &Lane{
-		worker: t.Worker, key: k, ends: make([]int64, n), durations: make([]int64, n), steps: make([]int32, n), exchanges: make([]int32, n), taken: make([]bool, n),
+		worker: t.Worker, key: k, onHost: t.HostOnly, ends: make([]int64, n), durations: make([]int64, n), steps: make([]int32, n), exchanges: make([]int32, n), taken: make([]bool, n),
 	}
 	whole := found.Whole()
 	var inStepsNS, inSteps int64

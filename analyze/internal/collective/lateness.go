@@ -80,6 +80,9 @@ func (g *Group) Window(member int) (from, to int64) {
 }
 
 func (g *Group) spending(ctx context.Context, source *work.Source, member int) (map[spentOn]int64, error) {
+	if source.HostOnly() {
+		return g.spendingOnHost(ctx, source, member)
+	}
 	from, to := g.Window(member)
 	spent := map[spentOn]int64{}
 	var starts, ends []int64
@@ -113,4 +116,29 @@ func (g *Group) spending(ctx context.Context, source *work.Source, member int) (
 	}
 	spent[spentOn{}] = to - from - busy.Length
 	return spent, err
+}
+
+// spendingOnHost is spending for a trace whose work is host operators.
+func (g *Group) spendingOnHost(ctx context.Context, source *work.Source, member int) (map[spentOn]int64, error) {
+	t, err := source.Load(ctx, g.members[member], nil)
+	if err != nil {
+		return nil, err
+	}
+	defer source.Release(t)
+	from, to := g.Window(member)
+	spent := map[spentOn]int64{}
+	var busy stats.Union
+	for i := range t.Events {
+		e := &t.Events[i]
+		start, end := max(e.Start, from), min(e.End, to)
+		if start >= end {
+			continue
+		}
+		busy.Add(start, end)
+		if name := t.NameOf(e); name.Kind != trace.Collective {
+			spent[spentOn{name.Short, name.Family}] += end - start
+		}
+	}
+	spent[spentOn{}] = to - from - busy.Length
+	return spent, nil
 }

@@ -31,7 +31,27 @@ func pair(seed *strand, p peer) []int32 {
 		}
 		partners[i], claims[j], distances[j] = int32(j), int32(i), distance
 	})
+	if seed.onHost && oneGroup {
+		pairByOrderInGaps(partners)
+	}
 	return partners
+}
+
+// pairByOrderInGaps pairs what lies between two pairs, where both ranks have equally many collectives there.
+// A rank that loses its core in a collective leaves it later than its peers, so those ends do not agree.
+func pairByOrderInGaps(partners []int32) {
+	previous := -1
+	for i, partner := range partners {
+		if partner < 0 {
+			continue
+		}
+		if previous >= 0 && int(partner-partners[previous]) == i-previous {
+			for between := previous + 1; between < i; between++ {
+				partners[between] = partners[between-1] + 1
+			}
+		}
+		previous = i
+	}
 }
 
 func pairByNumber(a, b *strand) []int32 {

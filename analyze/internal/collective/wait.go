@@ -51,6 +51,9 @@ func (g *Group) measure() {
 		slowest := slices.Index(g.WaitNS, slices.Min(g.WaitNS))
 		g.SlowestWorker, g.SlowestRank = trace.Some(int64(g.Workers[slowest])), g.members[slowest].Rank
 		g.SlowestShare = stats.KnownShare(waitedFor[slowest], wait)
+		if g.isStraggler(slowest) {
+			g.StragglerWorker, g.StragglerRank = g.SlowestWorker, g.SlowestRank
+		}
 	}
 	if g.Matched >= 2*tenths {
 		var shares []float64

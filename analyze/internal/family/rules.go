@@ -26,6 +26,11 @@ var byName = []rule{
 	anyOf(Other, `lpnorm|normtwoops|vectornorm|pool|<fft|<curand|nll_?loss|nllcriterion|cross_?entropy`),
 	anyOf(Elementwise, `multi_tensor_apply|foreach|adam|dropout|distribution_elementwise`),
 
+	// Sparse attention chooses its keys with a top-k in every layer.
+	anyOf(Attention,
+		`top_?k_?per_?row|(persistent|cooperative|sampled|mqa|decode|fast)_topk|filteredtopk|topk_(page_table_)?transform`,
+		`topk_((paged_)?candidates|main|packed|persistent|plan|ragged|small_batch|split)(_|$)`),
+
 	anyOf(MoE,
 		`moe|expert|<routing|router|_routing|grouped_?(gemm|matmul|mm)|group_?gemm|m_grouped|<gmm>`,
 		`topk_?(gating|softmax|sigmoid|sum)|gating_?topk|group(ed)?_?topk|topk_with_k2|group_idx_and_topk|noauxtc`,
@@ -44,7 +49,7 @@ var byName = []rule{
 		`gated_delta|delta_rule|<gdn>|<ssm>|mamba|selective_(scan|state)|causal_conv1d|<rwkv|^_?chunk_(scan|state|cumsum|fwd|local|scaled|gla)|_state_passing|recompute_w_u|solve_tril`),
 
 	anyOf(GEMM,
-		`(^|[^b]|(^|[^f])b)gemm|^epilogue::impl|gemv|matmul|mul_mat|nvjet|^cijk_|xmma|cublas|splitk_?reduce|reducesplitk|scaled_mm|<b?mm>|addmm`, // not the namespace fbgemm
+		`(^|[^b]|(^|[^f])b)gemm|^epilogue::impl|gemv|matmul|mul_mat|nvjet|^cijk_|xmma|cublas|splitk_?reduce|reducesplitk|scaled_mm|<b?mm>|addmm|<linear$`, // not the namespace fbgemm
 		`marlin|machete|allspark|wvsplitk|<llmm|<mmvq|<mmq>|<lora_(shrink|expand)|<[bs]gmv|^dot_kernel|mcblas|cutlass_\w*(tensorop|simt|wmma)`,
 		`scudnn|[sh]\d+cudnn|winograd|conv(olve|olution|\dd|_fwd|_bwd)|dconv|fprop|<[dw]grad|\d[dw]grad`),
 
@@ -77,5 +82,5 @@ var byFusedOperators = []rule{
 }
 
 // groupedProduct matches the template arguments by which CUTLASS and DeepGEMM
-// turn a matrix product into one for each expert.
-var groupedProduct = regexp.MustCompile(`GroupProblemShape|GemmGrouped|grouped_gemm::\w+::[mk]_grouped|\(deep_gemm::GemmType\)[123]`)
+// turn a matrix product into one for each expert. DeepGEMM's types 0 and 4 are plain and batched.
+var groupedProduct = regexp.MustCompile(`GroupProblemShape|GemmGrouped|grouped_gemm::\w+::[mk]_grouped|\(deep_gemm::GemmType\)[12356]`)

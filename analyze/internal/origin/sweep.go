@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"math"
 	"slices"
 	"strings"
 
@@ -110,7 +111,15 @@ func sweepHost(ctx context.Context, reader *trace.Reader, t *work.Timeline, tree
 		query.Kinds = append(query.Kinds, work.DeviceKinds...)
 	}
 	var order int64
+	queued := 0 // The events of a host-only timeline are not in the trace, so they join the queue from here.
+	queueStretchesBefore := func(moment int64) {
+		for ; t.HostOnly && queued < len(t.Events) && t.Events[queued].Start < moment; queued++ {
+			e := &t.Events[queued]
+			queue.Add(span{start: e.Start, duration: e.Duration(), thread: t.Threads[queued], worker: t.Worker.ID, kind: trace.Kernel})
+		}
+	}
 	err := reader.Scan(ctx, query, func(b *trace.Batch) error {
+		queueStretchesBefore(b.Horizon)
 		queue.Advance(b.Horizon)
 		name, stack := tree.namer(&b.Name), tree.namer(&b.Stack)
 		for row, kind := range b.Kind {
@@ -131,6 +140,7 @@ func sweepHost(ctx context.Context, reader *trace.Reader, t *work.Timeline, tree
 		}
 		return nil
 	})
+	queueStretchesBefore(math.MaxInt64)
 	queue.Finish()
 	return err
 }

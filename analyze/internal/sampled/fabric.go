@@ -64,19 +64,49 @@ func (f *Fabric) working() []*Rail {
 	return slices.DeleteFunc(slices.Clone(f.Rails), func(r *Rail) bool { return r.IsDown() || r.Faltered() || r.traffic == nil })
 }
 
-// kinds parts the working rails by link rate.
+// kinds parts the working rails by link rate, link layer and adapter model. A host's storage and
+// management ports often have the rate of its compute rails, and differ from them only in the others.
 func (f *Fabric) kinds() [][]*Rail {
-	return stats.GroupBy(f.working(), func(r *Rail) int64 { return r.LinkBitsPerSecond.Or(0) })
+	type kind struct {
+		bitsPerSecond    int64
+		linkLayer, model string
+	}
+	return stats.GroupBy(f.working(), func(r *Rail) kind { return kind{r.LinkBitsPerSecond.Or(0), r.LinkLayer, r.Model} })
 }
 
-// usual returns the commonest kind, and of several the fastest. The rest may be for management or storage.
-func (f *Fabric) usual() (rails []*Rail) {
+// usual returns the kind that is taken for the compute rails: the commonest, then the fastest, then the most used.
+func (f *Fabric) usual() []*Rail {
+	kinds := f.kinds()
+	if len(kinds) == 0 {
+		return nil
+	}
+	lifetime := func(kind []*Rail) float64 { return median(stats.Map(kind, (*Rail).lifetime)) }
+	return slices.MaxFunc(kinds, func(a, b []*Rail) int {
+		return cmp.Or(
+			cmp.Compare(len(a), len(b)),
+			cmp.Compare(a[0].LinkBitsPerSecond.Or(0), b[0].LinkBitsPerSecond.Or(0)),
+			cmp.Compare(lifetime(a), lifetime(b)),
+		)
+	})
+}
+
+// partByUse returns the compute rails, and the other kinds. Compute rails can be of several models, as after a
+// replacement, so a kind joins them if it has their link and its rails have carried about as much.
+func (f *Fabric) partByUse() (compute []*Rail, others [][]*Rail) {
+	const similarUse = 2 // the factor within which lifetime traffic must agree
+	usual := f.usual()
+	usualBytes := median(stats.Map(usual, (*Rail).lifetime))
 	for _, kind := range f.kinds() {
-		if len(kind) > len(rails) || len(kind) == len(rails) && kind[0].LinkBitsPerSecond.Or(0) > rails[0].LinkBitsPerSecond.Or(0) {
-			rails = kind
+		bytes := median(stats.Map(kind, (*Rail).lifetime))
+		sameLink := kind[0].LinkBitsPerSecond == usual[0].LinkBitsPerSecond && kind[0].LinkLayer == usual[0].LinkLayer
+		leastUsed := slices.Min(stats.Map(kind, (*Rail).lifetime))
+		if kind[0] == usual[0] || sameLink && leastUsed >= usualBytes/similarUse && bytes <= usualBytes*similarUse {
+			compute = append(compute, kind...)
+		} else {
+			others = append(others, kind)
 		}
 	}
-	return rails
+	return compute, others
 }
 
 // UsualLink returns the commonest link rate, or 0.

@@ -43,9 +43,18 @@ func (f *Fabric) compare() {
 			r.BytesPerSecond = stats.KnownShare(r.bytes(), f.seconds())
 		}
 	}
-	for _, kind := range f.kinds() {
+	compute, others := f.partByUse()
+	if len(compute) == 0 {
+		return
+	}
+	f.compareWindow(compute)
+	compareLifetime(compute)
+	for _, kind := range others {
 		f.compareWindow(kind)
 		compareLifetime(kind)
+		for _, r := range kind { // Storage and management traffic need not be even, so these get ratios and no verdict.
+			r.Skew, r.LifetimeSkew = Even, Even
+		}
 	}
 }
 
@@ -58,7 +67,7 @@ func (f *Fabric) compareWindow(kind []*Rail) {
 			r.Skew = Quiet
 		case *r.Ratio >= hotRatio:
 			r.Skew = f.ifItLasts(Hot, r, peers, func(own, usual float64) bool { return own >= hotInPart*usual })
-		case *r.Ratio <= starvedRatio && len(kind) > 1 && kind[0].LinkBitsPerSecond.Or(0) >= f.UsualLink():
+		case *r.Ratio <= starvedRatio && len(kind) > 1:
 			r.Skew = f.ifItLasts(Starved, r, peers, func(own, usual float64) bool { return own <= starvedInPart*usual })
 		}
 	}

@@ -35,6 +35,7 @@ type Tally struct {
 	phases     []string
 	totals     []total
 	ofExchange []int32 // in totals, or work.None
+	hostOnly   bool
 }
 
 // Stack is the time under one sequence of frames, on one stream and in one phase.
@@ -57,6 +58,7 @@ func Of(ctx context.Context, reader *trace.Reader, t *work.Timeline, found steps
 		return nil, err
 	}
 	tally := &Tally{tree: tree, origins: origins.Distinct, names: t.Names, streams: t.Streams, phases: []string{steps.Unknown}, ofExchange: make([]int32, len(t.Exchanges))}
+	tally.hostOnly = t.HostOnly
 	var layers []int32
 	if withLayers {
 		layers = layersOf(t, found)
@@ -120,6 +122,9 @@ func (t *Tally) Each(worker string, fullNames bool, visit func(Stack)) {
 		frames := t.tree.AppendFrames([]string{worker, t.phaseFrame(from, sum.inferred)}, from.Python)
 		s := Stack{Python: len(frames) - 2, Family: name.Family, Stream: t.streams[sum.stream], Phase: t.phases[sum.phase]}
 		frames = t.tree.AppendFrames(frames, from.Operators)
+		if t.hostOnly && len(frames) > 2+s.Python && frames[len(frames)-1] == name.Text { // An operator's self time needs no frame of its own.
+			frames = frames[:len(frames)-1]
+		}
 		if sum.inGraph != 0 {
 			if frames = append(frames, "(graph replay)"); sum.layer != 0 {
 				frames = append(frames, layerFrame(sum.layer))

@@ -27,6 +27,8 @@ type Source struct {
 	spares     sync.Pool
 	counting   sync.Once
 	counts     map[int32]int
+	checking   sync.Once
+	hostOnly   bool
 }
 
 // Release lets a later Load reuse a timeline's memory.
@@ -48,6 +50,10 @@ func (s *Source) Load(ctx context.Context, worker trace.Worker, observe func(*tr
 		t.Events = make([]Event, 0, expected+expected/32) // with room for a peer, which has about as many
 	}
 	l := loader{Timeline: t, dictionary: &s.dictionary, nameIDs: map[nameKey]int32{}, labelIDs: map[Label]int32{{}: 0}, streamIDs: map[trace.Optional]uint16{{}: 0}}
+	if s.HostOnly() {
+		t.HostOnly = true
+		return t, cmp.Or(l.loadOperators(ctx, s.Reader), t.loadHost(ctx, s.Reader))
+	}
 	query := trace.Query{
 		Workers: []int32{worker.ID}, Kinds: DeviceKinds,
 		Columns: trace.ColumnName | trace.ColumnBytes | trace.ColumnCorrelation | trace.ColumnThread | trace.ColumnStream |

@@ -24,6 +24,12 @@ type Timeline struct {
 	Labels    []Label
 	Streams   []trace.Optional // the first is unknown
 
+	// HostOnly is set if the events are host operators, in a trace with no device work.
+	// Threads then has the thread of each event, and Invocations the calls of each name.
+	HostOnly    bool
+	Threads     []trace.Optional
+	Invocations []int64
+
 	order []int32
 }
 

@@ -22,6 +22,16 @@ func run(ctx context.Context, options load.Options, recording *capture.Options, 
 	if options.Progress = ShowProgress(out); recording != nil {
 		options.Finished = requests.Add
 	}
+	if recording != nil && recording.Engine != nil {
+		recording.Pause = capture.NewPause()
+		options.Disturbed = func(ctx context.Context, level load.Level) bool {
+			paused := recording.Pause.WaitIfBegun(ctx)
+			if paused && ctx.Err() == nil {
+				out.Say("The engine paused to export its profile, so the level at %s runs again. The trace has both runs.", level)
+			}
+			return paused
+		}
+	}
 	session, err := load.Prepare(ctx, options)
 	if err != nil {
 		return nil, err
@@ -52,6 +62,7 @@ func ShowProgress(out *console.Console) func(load.Progress) {
 type Requests struct {
 	mu      sync.Mutex
 	results []load.Result
+	pause   *capture.Pause
 }
 
 // Add is a load's Finished.
@@ -65,6 +76,7 @@ func (r *Requests) Add(result load.Result) {
 // timeline. That needs no shift: a trace is on this machine's clock.
 func (r *Requests) Record(ctx context.Context, options capture.Options, out *console.Console, during func()) error {
 	options.Duration, options.During, options.Finish = 7*24*time.Hour, during, r.write
+	r.pause = options.Pause
 	return capture.Run(ctx, options, out)
 }
 
@@ -76,7 +88,7 @@ func (r *Requests) write(w *trace.Writer) error {
 	for i, result := range r.results {
 		batch.Append(&trace.Event{
 			Kind: trace.Request, Name: "request", Worker: client.ID, Start: result.Due.UnixNano(), Duration: int64(result.Ended),
-			Sequence: trace.Some(int64(i + 1)), Attributes: attributes(result),
+			Sequence: trace.Some(int64(i + 1)), Attributes: r.attributes(result),
 		})
 		const rowsAtOnce = 1 << 14
 		if batch.Len() == rowsAtOnce {
@@ -89,7 +101,7 @@ func (r *Requests) write(w *trace.Writer) error {
 	return w.Write(&batch)
 }
 
-func attributes(result load.Result) string {
+func (r *Requests) attributes(result load.Result) string {
 	fields := map[string]any{"level": result.Level.String(), "turn": result.Turn, "outcome": "ok"}
 	for name, count := range map[string]load.Count{"prompt_tokens": result.PromptTokens, "output_tokens": result.OutputTokens, "cached_tokens": result.CachedTokens} {
 		if count.Known {
@@ -99,7 +111,10 @@ func attributes(result load.Result) string {
 	if result.ID != "" {
 		fields["id"] = result.ID
 	}
-	if result.FirstToken > 0 {
+	if r.pause.Delayed(result.Due.Add(result.Ended)) {
+		fields["delayed_by_export"] = true
+	}
+	if result.FirstToken > 0 && !r.pause.Delayed(result.Due.Add(result.FirstToken)) {
 		fields["first_token_ns"] = result.FirstToken
 	}
 	if result.Interrupted {

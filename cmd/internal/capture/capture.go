@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"sync"
+	"time"
 
 	"github.com/dustin/go-humanize/english"
 
@@ -26,6 +27,8 @@ type Options struct {
 	// Finish may then add to the trace.
 	During func()
 	Finish func(*trace.Writer) error
+	// Pause, if set, follows the time in which an engine exports its profile and does not serve.
+	Pause *Pause
 }
 
 // Run records until the duration has passed or ctx ends.
@@ -53,10 +56,14 @@ func Run(ctx context.Context, options Options, out *console.Console) error {
 				display.show(p)
 				during.Go(func() { options.During(); stop() })
 			}
+			if p.Status != "" && options.Engine != nil {
+				options.Pause.begin()
+			}
 		}
 	}
 	options.Adjust = options.override
 	result, err := cluster.Record(ctx, writer, options.RecordOptions)
+	options.Pause.end()
 	during.Wait()
 	out.EndProgress()
 	if result.Workers == 0 {
@@ -82,19 +89,7 @@ type display struct {
 
 func (d *display) show(p rpc.Progress) {
 	if !d.begun {
-		what := english.Plural(p.Workers, "worker", "")
-		if d.Engine != nil {
-			what = "through the engine's profiler"
-			d.out.Say("warning: the engine pauses serving while it exports its profile, which can take minutes after a long capture.")
-		}
-		if d.places > 1 {
-			what += fmt.Sprintf(" in %d of %d places", p.Agents, d.places)
-		}
-		until := fmt.Sprint("for ", d.Duration)
-		if d.During != nil {
-			until = "while the load runs"
-		}
-		d.out.Say("Recording %s %s. Ctrl-C ends it early and keeps the trace.", what, until)
+		d.announce(p)
 	}
 	d.begun, d.hasWorkers = true, p.Workers > 0
 	switch {
@@ -102,8 +97,38 @@ func (d *display) show(p rpc.Progress) {
 	case p.Status != "":
 		d.out.Progress("%.1f s: %s", p.Elapsed.Seconds(), analyze.Printable(p.Status))
 	case d.Engine != nil:
-		d.out.Progress("%.1f s of %v", min(p.Elapsed, d.Duration).Seconds(), d.Duration)
+		d.out.Progress("%.1f s of %v", min(p.Elapsed, d.length()).Seconds(), d.length())
 	default:
 		d.out.Progress("%.1f s of %v: %d events, %d dropped", min(p.Elapsed, d.Duration).Seconds(), d.Duration, p.Events, p.Dropped)
 	}
+}
+
+func (d *display) announce(p rpc.Progress) {
+	what := english.Plural(p.Workers, "worker", "")
+	until := fmt.Sprint("for ", d.length())
+	if d.During != nil && d.length() == d.Duration {
+		until = "while the load runs"
+	}
+	if d.Engine != nil {
+		what = "through the engine's profiler"
+		d.out.Say("warning: the engine pauses serving while it exports its profile, which can take minutes after a long capture.")
+		if d.length() < d.Duration {
+			until += " (--max-profile-time)"
+		}
+		if d.Engine.MaxSteps >= 0 {
+			until += ", or up to --max-steps"
+		}
+	}
+	if d.places > 1 {
+		what += fmt.Sprintf(" in %d of %d places", p.Agents, d.places)
+	}
+	d.out.Say("Recording %s %s. Ctrl-C ends it early and keeps the trace.", what, until)
+}
+
+// length is the longest that the capture can last.
+func (d *display) length() time.Duration {
+	if d.Engine == nil {
+		return d.Duration
+	}
+	return min(d.Duration, cmp.Or(d.Engine.TimeLimit(), d.Duration))
 }

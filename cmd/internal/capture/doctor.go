@@ -85,9 +85,19 @@ func (e Examination) WriteText(out io.Writer) error {
 			}
 		}
 	}
-	if e.OK {
+	switch {
+	case e.OK && e.needsEngineURL():
+		fmt.Fprintln(&text, "Ready: `kernelight attach`, with the same flags and --engine-url, can record.")
+	case e.OK:
 		fmt.Fprintln(&text, "Ready: `kernelight attach`, with the same flags, can record.")
 	}
 	_, err := io.WriteString(out, text.String())
 	return err
+}
+
+// needsEngineURL reports whether some worker can be recorded only through its engine's profiler.
+func (e Examination) needsEngineURL() bool {
+	return slices.ContainsFunc(e.Places, func(place examinedPlace) bool {
+		return slices.ContainsFunc(place.Checks, func(c collector.Check) bool { return c.Name == "probe" && c.Status == "warning" })
+	})
 }

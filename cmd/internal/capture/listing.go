@@ -50,6 +50,8 @@ type listedWorker struct {
 	EngineURL    nullable          `json:"engine_url"`
 	Busy         bool              `json:"busy"`
 	Obstacle     nullable          `json:"obstacle"`
+	// EngineObstacle says why the engine's profiler is not among the ways in.
+	EngineObstacle nullable `json:"engine_obstacle"`
 }
 
 // nullable is text that is unknown when empty.
@@ -110,6 +112,7 @@ func (l *Listing) add(processes []collector.Process) {
 			Device: w.Device, DeviceType: nullable(w.DeviceType), DeviceName: nullable(w.DeviceName),
 			DeviceUUID: nullable(w.DeviceUUID), Versions: w.Versions,
 			Attach: ways, EngineURL: nullable(p.EngineURL), Busy: p.Busy, Obstacle: nullable(p.Obstacle),
+			EngineObstacle: nullable(p.EngineObstacle),
 		})
 	}
 }

@@ -123,6 +123,12 @@ func (o *outcome) tell(saved Saved, err error) {
 	}
 }
 
+func (a *alarms) anyWaiting() bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return len(a.waiting) > 0
+}
+
 // due takes the alarms whose time has come.
 func (a *alarms) due(now time.Time, last bool) (due []alarm) {
 	a.mu.Lock()

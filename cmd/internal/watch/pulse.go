@@ -74,10 +74,11 @@ func (p *pulse) take(ctx context.Context, reader *trace.Reader, workers map[int3
 	}
 	// Between bursts the last one's shares stand.
 	if on, since := p.schedule.At(now); on && now.Sub(since) > lookTime {
-		for _, r := range p.ranks {
-			r.busyShare = new(0.0)
+		for id, r := range p.ranks {
+			if !p.schedule.IsOnDemand(workers[id].Worker) {
+				r.busyShare, p.stages = new(0.0), nil
+			}
 		}
-		p.stages = nil
 	}
 	return nil
 }
@@ -134,7 +135,7 @@ func (p *pulse) count(inspection *analyze.Inspection, workers map[int32]member) 
 		if r.seenUntil = m.workedUntil; len(steps) > 0 && time.Since(m.worked) < arrivalTime {
 			steps, r.seenUntil = steps[:len(steps)-1], m.workedUntil-1 // the next look takes it
 		}
-		r.busyShare = new(float64(rank.GPUBusyNS) / float64(max(rank.GPUSpanNS, p.leastSpan(), 1)))
+		r.busyShare = new(float64(rank.GPUBusyNS) / float64(max(rank.GPUSpanNS, p.leastSpan(m.Worker), 1)))
 		for _, step := range steps {
 			if step.Partial || step.StartNS < r.countedUntil {
 				continue
@@ -151,8 +152,8 @@ func (p *pulse) count(inspection *analyze.Inspection, workers map[int32]member) 
 }
 
 // leastSpan keeps a moment's work from reading as a busy device. A look may meet a burst at its start, so there it is 0.
-func (p *pulse) leastSpan() int64 {
-	if _, since := p.schedule.At(time.Now()); !since.IsZero() {
+func (p *pulse) leastSpan(of trace.Worker) int64 {
+	if _, since := p.schedule.At(time.Now()); !since.IsZero() || p.schedule.IsOnDemand(of) {
 		return 0
 	}
 	return min(int64(lookTime), time.Now().UnixNano()-p.schedule.StartNS)

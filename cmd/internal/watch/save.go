@@ -59,7 +59,7 @@ func (w *watch) save(ctx context.Context, due []alarm) (Saved, error) {
 	defer os.RemoveAll(draft)
 	for lead := min(w.Keep, first.Sub(time.Unix(0, w.Schedule.StartNS))); ; lead /= 2 {
 		saved := Saved{Reason: due[0].reason, StartNS: first.Add(-lead).UnixNano(), EndNS: now.UnixNano()}
-		part := w.excerpt(reader, saved.StartNS, earliest)
+		part := w.excerpt(w.withoutEarlierDemands(reader), saved.StartNS, earliest)
 		saved.StartNS = max(saved.StartNS, startOf(part, saved.EndNS))
 		explained, err := w.explain(ctx, due, logs, part)
 		for _, a := range explained {

@@ -42,11 +42,13 @@ type watch struct {
 	places  *places
 	alarms  *alarms
 	archive *archive
+	demand  demand
 }
 
 // Run watches until ctx ends, or the duration has passed.
 func Run(ctx context.Context, options Options, out *console.Console) (err error) {
 	w := &watch{Options: options, out: out, gauges: newGauges(), places: newPlaces(out), alarms: newAlarms(options.Cooldown)}
+	w.Trigger = &w.demand.trigger
 	w.Schedule.StartNS = time.Now().UnixNano()
 	w.pulse = newPulse(w.Schedule, w.SlowStep, w.Collectives)
 	if w.archive, err = openArchive(w.Output, w.DiskBytes); err != nil {
@@ -113,6 +115,7 @@ func (w *watch) attend(ended context.Context) error {
 	if w.Schedule.Burst > 0 { // one burst must be enough to tell
 		stalls.limit = min(w.Stall, w.Schedule.Burst*4/5)
 	}
+	frozen := frozenCounters{limit: w.Stall}
 	for last := false; !last; {
 		select {
 		case <-time.After(tickTime):
@@ -121,10 +124,19 @@ func (w *watch) attend(ended context.Context) error {
 		}
 		now := time.Now()
 		w.alarms.raise(w.logs.check(now, w.ring.age, last)...)
+		living := w.ring.living()
+		onDemand, scheduled := partByDemand(w.Schedule, living)
 		if recording, _ := w.Schedule.At(now); recording && !last {
-			w.alarms.raise(stalls.check(w.ring.living(), w.gauges.requests(), tickTime, now)...)
+			w.alarms.raise(stalls.check(scheduled, w.gauges.requests(), tickTime, now)...)
+		}
+		if !last {
+			w.alarms.raise(frozen.check(withoutRecordedEngines(living, scheduled), w.gauges.latest(), now)...)
+		}
+		if len(onDemand) > 0 && !last && w.alarms.anyWaiting() && !w.demand.isDone(ended) {
+			continue
 		}
 		if due := w.alarms.due(now, last); len(due) > 0 {
+			w.demand.reset()
 			if err := w.respond(due); err != nil {
 				return err
 			}
@@ -157,7 +169,7 @@ func (w *watch) takePulse(ended context.Context) {
 		if err != nil { // the recording meets the same error
 			continue
 		}
-		w.alarms.raise(w.pulse.take(ended, reader, w.ring.living())...)
+		w.alarms.raise(w.pulse.take(ended, w.withoutEarlierDemands(reader), w.ring.living())...)
 		_ = reader.Close()
 		pause = max(leastPause, 2*time.Since(began)) // it must leave the recording time to keep up
 	}

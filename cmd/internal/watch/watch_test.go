@@ -18,6 +18,7 @@ import (
 	"github.com/kernelight/kernelight/fixtures/synthetic"
 	"github.com/kernelight/kernelight/fixtures/testenv"
 	"github.com/kernelight/kernelight/trace"
+	"github.com/kernelight/kernelight/trace/counter"
 )
 
 var dawn = time.Date(2026, 3, 2, 6, 0, 0, 0, time.UTC)
@@ -257,6 +258,39 @@ func TestTheLatestBurstIsFoundAtAnyMoment(t *testing.T) {
 		now := dawn.Add(time.Duration(second) * time.Second)
 		if on, _ := s.At(now); on != (now.Second() < 5) || startOfBurst(s, now) != now.Truncate(time.Minute).UnixNano() {
 			t.Errorf("at %v: %v", now, on)
+		}
+	}
+}
+
+func TestAnEngineWhoseCountersStandStillHasStalled(t *testing.T) {
+	for name, c := range map[string]struct {
+		engine  string
+		running float64
+		moving  counter.Measure
+		want    []int // the seconds at which it raises an alarm
+	}{
+		"hung":              {"vllm", 2, "", []int{10}},
+		"idle":              {"vllm", 0, "", nil},
+		"decoding":          {"vllm", 2, counter.OutputTokens, nil},
+		"in a long prefill": {"vllm", 1, counter.KVUsage, nil},
+		"a hung SGLang":     {"sglang", 2, "", []int{35}},
+	} {
+		frozen := frozenCounters{limit: 10 * time.Second}
+		workers := map[int32]member{0: {Worker: trace.Worker{Engine: c.engine}}}
+		var got []int
+		for second := range 60 {
+			values := map[counter.Measure]float64{counter.Running: c.running, counter.OutputTokens: 100, counter.KVUsage: 0.5}
+			values[c.moving] += float64(second)
+			var readings []reading
+			for measure, value := range values {
+				readings = append(readings, reading{source: counter.Source{Engine: "127.0.0.1:8000"}, measure: measure, value: value})
+			}
+			if len(frozen.check(workers, readings, dawn.Add(time.Duration(second)*time.Second))) > 0 {
+				got = append(got, second)
+			}
+		}
+		if fmt.Sprint(got) != fmt.Sprint(c.want) {
+			t.Errorf("%s: alarms at %v s, want %v", name, got, c.want)
 		}
 	}
 }

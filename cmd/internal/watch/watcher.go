@@ -1,9 +1,11 @@
 package watch
 
 import (
+	"fmt"
 	"time"
 
 	"github.com/kernelight/kernelight/analyze"
+	"github.com/kernelight/kernelight/collector"
 	"github.com/kernelight/kernelight/trace"
 	"github.com/kernelight/kernelight/trace/counter"
 )
@@ -13,8 +15,11 @@ func (w *watch) SetWorker(worker trace.Worker) {
 	if isNew && worker.Role != trace.HostRole {
 		w.places.announce(worker)
 	}
-	if on, since := w.Schedule.At(time.Now()); worker.DeviceType == "gpu" && on && since.IsZero() {
-		w.places.noteOnce("note: CUPTI has leaked memory in long recordings. To watch for hours, pass --kernels 5s.")
+	if w.Schedule.IsOnDemand(worker) {
+		w.places.noteOnce(fmt.Sprintf("note: CUDA workers' kernels are recorded only for %v after an alarm or a request to save; see --kernels.", collector.DemandTime))
+	}
+	if w.Schedule.Always && worker.DeviceType == "gpu" {
+		w.places.noteOnce("note: before CUDA 13.4 Update 1, CUPTI takes ever more CPU in a long recording. To watch for hours, leave out --kernels always.")
 	}
 }
 

@@ -25,7 +25,7 @@ const maxExportSize = 16 << 20
 // Serve answers OTLP over gRPC and over HTTP on one listener, until ctx ends.
 // It calls take, perhaps concurrently, with each request and the pid that sent it, or 0.
 func Serve(ctx context.Context, listener net.Listener, take func(request trace.Event, pid int)) {
-	r := receiver{take}
+	r := receiver{take, new(queueTimes)}
 	calls := grpc.NewServer(grpc.MaxRecvMsgSize(maxExportSize))
 	// An export is a TracesData on the wire, and its answer may be empty. The generated service would link a whole gateway.
 	calls.RegisterService(&grpc.ServiceDesc{
@@ -43,14 +43,17 @@ func Serve(ctx context.Context, listener net.Listener, take func(request trace.E
 	_ = server.Serve(listener) // it ends only when it is closed
 }
 
-type receiver struct{ take func(trace.Event, int) }
+type receiver struct {
+	take   func(trace.Event, int)
+	queues *queueTimes
+}
 
 func (r receiver) overGRPC(_ any, _ context.Context, decode func(any) error, _ grpc.UnaryServerInterceptor) (any, error) { //nolint:revive // gRPC sets the order
 	var export spans.TracesData
 	if err := decode(&export); err != nil {
 		return nil, err
 	}
-	eachRequest(&export, r.take)
+	r.takeRequests(&export)
 	return new(emptypb.Empty), nil
 }
 
@@ -68,7 +71,7 @@ func (r receiver) overHTTP(w http.ResponseWriter, request *http.Request) {
 		http.Error(w, "not an OTLP export of at most 16 MiB: "+err.Error(), http.StatusBadRequest)
 		return
 	}
-	eachRequest(&export, r.take)
+	r.takeRequests(&export)
 	w.Header().Set("Content-Type", kind)
 	_, _ = io.WriteString(w, answer) // the exporter will try again
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"strings"
+	"sync"
 
 	common "go.opentelemetry.io/proto/otlp/common/v1"
 	spans "go.opentelemetry.io/proto/otlp/trace/v1"
@@ -22,7 +23,38 @@ var fields = map[string]string{
 	"gen_ai.latency.time_to_first_token": "first_token_ns",
 }
 
-func eachRequest(export *spans.TracesData, take func(trace.Event, int)) {
+// queueTimes holds the time in the queue of SGLang's requests, by trace id. Its scheduler
+// sends that in a span of its own, as a rule before the HTTP process sends the request's.
+type queueTimes struct {
+	mu      sync.Mutex
+	byTrace map[string]int64
+}
+
+func (q *queueTimes) note(span *spans.Span) {
+	const maxRemembered = 1 << 16
+	name, start, end := span.GetName(), span.GetStartTimeUnixNano(), span.GetEndTimeUnixNano()
+	if name != "prefill_waiting" && name != "decode_waiting" || start > end || end > math.MaxInt64 {
+		return
+	}
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.byTrace == nil || len(q.byTrace) == maxRemembered {
+		q.byTrace = map[string]int64{}
+	}
+	if id := string(span.GetTraceId()); q.byTrace[id] == 0 { // Each rank sends one, and a retracted request queues again.
+		q.byTrace[id] = int64(end - start)
+	}
+}
+
+func (q *queueTimes) take(span *spans.Span) (nanoseconds int64, known bool) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	nanoseconds, known = q.byTrace[string(span.GetTraceId())]
+	delete(q.byTrace, string(span.GetTraceId()))
+	return nanoseconds, known
+}
+
+func (r receiver) takeRequests(export *spans.TracesData) {
 	for _, resource := range export.GetResourceSpans() {
 		pid := 0
 		for _, attribute := range resource.GetResource().GetAttributes() {
@@ -32,8 +64,9 @@ func eachRequest(export *spans.TracesData, take func(trace.Event, int)) {
 		}
 		for _, scope := range resource.GetScopeSpans() {
 			for _, span := range scope.GetSpans() {
-				if request, ok := asRequest(span); ok {
-					take(request, pid)
+				r.queues.note(span)
+				if request, ok := r.asRequest(span); ok {
+					r.take(request, pid)
 				}
 			}
 		}
@@ -41,7 +74,7 @@ func eachRequest(export *spans.TracesData, take func(trace.Event, int)) {
 }
 
 // asRequest passes over the spans of a request's parts, and of start-up.
-func asRequest(span *spans.Span) (e trace.Event, ok bool) {
+func (r receiver) asRequest(span *spans.Span) (e trace.Event, ok bool) {
 	kept := map[string]any{"source": "otlp"}
 	ok = span.GetName() == "llm_request"
 	for _, attribute := range span.GetAttributes() {
@@ -53,13 +86,19 @@ func asRequest(span *spans.Span) (e trace.Event, ok bool) {
 			}
 		}
 	}
+	if !ok {
+		return e, false
+	}
+	if queued, known := r.queues.take(span); known {
+		kept["queue_ns"] = queued
+	}
 	if span.GetStatus().GetCode() == spans.Status_STATUS_CODE_ERROR {
 		kept["outcome"] = "failed"
 	}
 	start, end := span.GetStartTimeUnixNano(), span.GetEndTimeUnixNano()
 	attributes, _ := json.Marshal(kept) // they are all text and integers
 	e = trace.Event{Kind: trace.Request, Name: "request", Start: int64(start), Duration: int64(end - start), Attributes: string(attributes)}
-	return e, ok && start > 0 && start <= end && end <= math.MaxInt64
+	return e, start > 0 && start <= end && end <= math.MaxInt64
 }
 
 func convert(name string, value *common.AnyValue) any {

@@ -20,8 +20,8 @@ var spellings = map[counter.Measure][]string{
 	counter.Running:      {"num_requests_running", "num_running_reqs", "requests_processing"},
 	counter.Queued:       {"num_requests_waiting", "num_queue_reqs", "requests_deferred"},
 	counter.Preemptions:  {"num_preemptions_total", "num_retracted_requests_total"},
-	counter.PromptTokens: {"prefix_cache_queries_total", "prompt_tokens_total"},
-	counter.CachedTokens: {"prefix_cache_hits_total", "cached_tokens_total", "prompt_tokens_cached_total"},
+	counter.PromptTokens: {"prompt_tokens_total"},
+	counter.CachedTokens: {"cached_tokens_total", "prompt_tokens_cached_total", "prefix_cache_hits_total"},
 	counter.OutputTokens: {"generation_tokens_total", "tokens_predicted_total"},
 }
 
@@ -51,7 +51,56 @@ func Parse(page []byte) map[counter.Measure]float64 {
 	if waiting, ok := combine(lines[awaitsKV], counter.Queued); ok {
 		found[counter.Queued] += waiting
 	}
+	preferCacheLookups(lines, found)
+	preferStepCounts(lines["realtime_tokens_total"], found)
 	return found
+}
+
+// Steps returns how many steps vLLM has run, as a mean over its data-parallel engines.
+func Steps(page []byte) (steps float64, known bool) {
+	var lines []byte
+	engines := 0
+	for line := range bytes.Lines(page) {
+		if bytes.HasPrefix(line, []byte("vllm:iteration_tokens_total_count")) {
+			lines = append(lines, line...)
+			engines++
+		}
+	}
+	total, known := combine(lines, counter.OutputTokens)
+	return total / float64(max(engines, 1)), known
+}
+
+// preferCacheLookups takes vLLM's lookups and hits, which grow together. Both stay 0 without prefix caching.
+func preferCacheLookups(lines map[string][]byte, found map[counter.Measure]float64) {
+	lookups, _ := combine(lines["prefix_cache_queries_total"], counter.PromptTokens)
+	if lookups == 0 {
+		return
+	}
+	found[counter.PromptTokens] = lookups
+	if hits, ok := combine(lines["prefix_cache_hits_total"], counter.CachedTokens); ok {
+		found[counter.CachedTokens] = hits
+	}
+}
+
+// preferStepCounts takes the tokens that SGLang counts in each step. Its other totals grow only when a request ends.
+func preferStepCounts(lines []byte, found map[counter.Measure]float64) {
+	inMode := func(mode string) (float64, bool) {
+		var chosen []byte
+		for line := range bytes.Lines(lines) {
+			if bytes.Contains(line, []byte(`mode="`+mode+`"`)) {
+				chosen = append(chosen, line...)
+			}
+		}
+		return combine(chosen, counter.OutputTokens)
+	}
+	if decoded, ok := inMode("decode"); ok {
+		found[counter.OutputTokens] = decoded
+	}
+	if computed, ok := inMode("prefill_compute"); ok {
+		cached, _ := inMode("prefill_cache") // It is absent until the first hit.
+		found[counter.PromptTokens] = computed + cached
+		found[counter.CachedTokens] = cached
+	}
 }
 
 // combine adds up a server's engines, or takes the fullest cache. The ranks of one engine repeat each other.

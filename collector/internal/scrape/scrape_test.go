@@ -34,6 +34,18 @@ sglang:cached_tokens_total{cache_source="device"} 10
 sglang:cached_tokens_total{cache_source="host"} 5
 sglang:generation_tokens_total NaN`: {counter.KVUsage: 0.91, counter.Running: 11, counter.Queued: 7, counter.CachedTokens: 15},
 
+		`vllm:prompt_tokens_total{engine="0"} 500
+vllm:prefix_cache_queries_total{engine="0"} 0.0
+vllm:prefix_cache_hits_total{engine="0"} 0.0`: {counter.PromptTokens: 500, counter.CachedTokens: 0},
+
+		`sglang:prompt_tokens_total 6
+sglang:generation_tokens_total 8
+sglang:realtime_tokens_total{mode="prefill_compute",tp_rank="0"} 100
+sglang:realtime_tokens_total{mode="prefill_compute",tp_rank="1"} 100
+sglang:realtime_tokens_total{mode="prefill_cache",tp_rank="0"} 20
+sglang:realtime_tokens_total{mode="decode",dp_rank="0"} 70
+sglang:realtime_tokens_total{mode="decode",dp_rank="1"} 5`: {counter.PromptTokens: 120, counter.CachedTokens: 20, counter.OutputTokens: 75},
+
 		"llamacpp:requests_processing 1\nllamacpp:requests_deferred 0\nllamacpp:tokens_predicted_total 12\n": {counter.Running: 1, counter.Queued: 0, counter.OutputTokens: 12},
 		"<html>not found</html>": {},
 	} {

@@ -58,6 +58,8 @@ void describe_process(struct text *json) {
     struct text why_not = {0};
     text_add(json, "},\"cupti_missing\":");
     text_add_json(json, has_cupti(&why_not) ? "" : why_not.bytes);
+    text_add(json, ",\"holds_cupti\":%s", is_subscribed() ? "true" : "false");
+    text_add(json, ",\"cupti_taken\":%s", tracing.cupti_is_taken ? "true" : "false");
     text_add(json, ",\"cuda_driver\":%d,\"cuda_runtime\":%d,\"nccl\":%d}}", cuda_driver_version(), cuda_runtime_version(),
              library_version("libnccl.so", "ncclGetVersion"));
 }

@@ -101,6 +101,7 @@ struct tracing {
     atomic_bool worked_on;        // the device finished work that began after the capture
     atomic_bool unlink_graphs;    // their correlations cannot be trusted
     atomic_bool short_of_buffers; // since the last flush
+    atomic_bool cupti_is_taken;   // another tool was its subscriber at our last try
     // What went wrong, for the warnings at the end.
     _Atomic uint64_t untimed, unfinished, out_of_window, unreadable, foreign_buffers, unlinked, canaries;
     _Atomic(const char *) api_names[API_DOMAINS][MAX_CALLBACK_ID];
@@ -117,7 +118,8 @@ void forget_device_work(void); // for when CUPTI has gone
 // subscriber.c
 int subscribe(void);
 void unsubscribe(void);
-bool finalize_at_next_call(void);
+bool is_subscribed(void);
+bool finalize_at_next_launch(void);
 
 // capture.c: one agent's capture. It returns when that is over.
 void run_capture(int socket, uint32_t flags);

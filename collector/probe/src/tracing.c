@@ -263,7 +263,7 @@ void tracing_release(bool process_is_exiting) {
     buffers_trim(false);
     // Finalizing would pull CUPTI out from under another profiler.
     const char *setting = secure_getenv("KERNELIGHT_PROBE_FINALIZE");
-    if (spoiled || (setting && strcmp(setting, "0") == 0) || !finalize_at_next_call()) {
+    if (spoiled || (setting && strcmp(setting, "0") == 0) || !finalize_at_next_launch()) {
         disable_device_work();
         cupti.flush_all(FLUSH_FORCED);
         unsubscribe();

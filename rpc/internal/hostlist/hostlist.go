@@ -115,6 +115,9 @@ func split(list string) (items []string) {
 // Brackets that hold a colon are an IPv6 address's.
 var rangeGroup = regexp.MustCompile(`\[[^\[\]:]*\]`)
 
+// ExpandItem expands the ranges in a text that is not a list, and so may hold commas of its own.
+func ExpandItem(item string) ([]string, error) { return expandItem(item, Limit) }
+
 func expandItem(item string, room int) ([]string, error) {
 	const longest = 32 << 10 // Slurm writes a scattered job as one long group
 	if len(item) > longest || len(rangeGroup.ReplaceAllString(item, "....")) > 512 {

@@ -19,6 +19,7 @@ type header struct {
 	versions      map[string]string
 	devices       []json.RawMessage
 	distributed   struct {
+		Backend     string          `json:"backend"`
 		Rank        json.RawMessage `json:"rank"`
 		WorldSize   json.RawMessage `json:"world_size"`
 		NCCLVersion string          `json:"nccl_version"`
@@ -43,7 +44,7 @@ func (h *header) set(key string, value []byte) {
 		_ = json.Unmarshal(value, &h.distributed)
 		h.isKineto = true
 	case "cupti_version", "cuda_runtime_version", "cuda_driver_version",
-		"roctracer_version", "hip_runtime_version", "hip_driver_version":
+		"roctracer_version", "hip_runtime_version", "hip_driver_version", "vllm_version":
 		h.setVersion(strings.TrimSuffix(key, "_version"), strings.Clone(jsonscan.Text(value)))
 	}
 }
@@ -73,8 +74,24 @@ func (h *header) worker(device trace.Optional) trace.Worker {
 		if name, properties := h.device(device); properties != nil {
 			worker.DeviceName, worker.Details["device"] = name, properties
 		}
+	} else {
+		worker.DeviceType = h.deviceTypeWithoutEvents()
 	}
 	return worker
+}
+
+// deviceTypeWithoutEvents tells a rank that computes on the CPU from one whose GPU was not recorded. A
+// process that is no rank may only see the host's GPUs, so its type stays unknown.
+func (h *header) deviceTypeWithoutEvents() string {
+	switch backend := h.distributed.Backend; {
+	case strings.Contains(backend, "ccl") && backend != "ccl": // Plain "ccl" is Intel's, which also serves CPUs.
+		return "gpu"
+	case backend == "gloo":
+		return "cpu"
+	case backend != "" && len(h.devices) > 0:
+		return "gpu"
+	}
+	return ""
 }
 
 // device finds a device's properties. ROCm numbers devices differently there

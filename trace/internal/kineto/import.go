@@ -123,6 +123,9 @@ func (r *run) setWorkers() {
 		worker := r.worker(device)
 		worker.ID, worker.PID, worker.File = r.target.WorkerID(n), r.pid, r.target.Name
 		worker.Engine, worker.Ranks = intake.PlaceByFileName(r.target.Name)
+		if worker.Versions["vllm"] != "" { // A dense model's files are named after the rank alone.
+			worker.Engine = "vllm"
+		}
 		if n > 0 {
 			worker.SharesProcessWith = trace.Some(int64(r.target.WorkerID(0)))
 		}

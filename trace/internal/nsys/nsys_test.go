@@ -2,10 +2,14 @@ package nsys_test
 
 import (
 	"os"
+	"os/exec"
 	"path/filepath"
+	"slices"
 	"testing"
+	"time"
 
 	"github.com/kernelight/kernelight/fixtures/importtest"
+	"github.com/kernelight/kernelight/fixtures/standin"
 	"github.com/kernelight/kernelight/fixtures/testenv"
 )
 
@@ -54,22 +58,54 @@ func TestNamesBeyondThoseThatFitInMemoryAreLookedUp(t *testing.T) {
 		CREATE TABLE CUPTI_ACTIVITY_KIND_KERNEL AS SELECT 1 AS start, 3 AS end, 2 AS demangledName`))).HasEvents("w0 kernel late 1+2")
 }
 
-func TestAReportGoesThroughNsysUnlessItsExportIsThere(t *testing.T) {
+func TestAReportNeedsNsysUnlessItsExportIsThere(t *testing.T) {
 	const report = "NVIDIA Tegra Profiler Report 2026@1@1@1v0.\n\x00"
-	exported, tools := importtest.Database(t, export), t.TempDir()
-	path := os.Getenv("PATH")
-	t.Setenv("PATH", tools)
+	t.Setenv("PATH", t.TempDir())
 	importtest.Refused(t, importtest.File(t, report), "nsys export --type sqlite")
-	both := importtest.Import(t, importtest.Folder(t, map[string]string{"run.nsys-rep": report, "run.sqlite": exported}))
+	both := importtest.Import(t, importtest.Folder(t, map[string]string{"run.nsys-rep": report, "run.sqlite": importtest.Database(t, export)}))
 	both.HasWorkers(workers)
 	both.HasNote("its export, run.sqlite, is read instead")
+}
 
-	t.Setenv("PATH", tools+string(os.PathListSeparator)+path)
-	t.Setenv("EXPORTED", importtest.File(t, exported))
-	testenv.Must(t, os.WriteFile(filepath.Join(tools, "nsys"), []byte(`#!/bin/sh
-		case "$1 $2 $3 $4 $6" in "export --type sqlite --output /"*.nsys-rep) ;; *) exit 2;; esac
-		grep -q 2026@ "$6" || { echo "Report was created in a newer version"; exit 1; }
-		cp "$EXPORTED" "$5"`), 0o777))
-	importtest.Import(t, importtest.File(t, importtest.Gzipped(t, report))).HasWorkers(workers)
-	importtest.Refused(t, importtest.File(t, "NVIDIA Tegra Profiler Report 2099@"), "created in a newer version")
+// recordRanges returns the report that the real nsys makes of fixtures/nsys/ranges.c.
+func recordRanges(t *testing.T) string {
+	t.Helper()
+	testenv.UseTools(t, "KERNELIGHT_TEST_NSYS")
+	toolkits := standin.Toolkits()
+	if _, err := exec.LookPath("nsys"); err != nil || len(toolkits) == 0 {
+		testenv.Missing(t, "nsys, and NVTX's headers in "+standin.ToolkitsVariable)
+	}
+	program, report := filepath.Join(t.TempDir(), "ranges"), filepath.Join(t.TempDir(), "run.nsys-rep")
+	for _, command := range [][]string{
+		{"cc", "-I", filepath.Join(toolkits[0], "include"), "-o", program, testenv.Fixture("nsys/ranges.c"), "-ldl"},
+		{"nsys", "profile", "--trace=nvtx", "--sample=none", "--cpuctxsw=none", "--output", report, program},
+	} {
+		if said, err := exec.CommandContext(t.Context(), command[0], command[1:]...).CombinedOutput(); err != nil {
+			t.Fatalf("%v: %v\n%s", command, err, said)
+		}
+	}
+	return report
+}
+
+func TestAReportIsReadThroughTheRealNsys(t *testing.T) {
+	began := time.Now()
+	path := recordRanges(t)
+	report, err := os.ReadFile(path)
+	testenv.Must(t, err)
+	for _, input := range []string{path, importtest.File(t, importtest.Gzipped(t, string(report)))} {
+		var got []string
+		for _, e := range testenv.AllEvents(t, importtest.Import(t, input).Reader) {
+			got = append(got, e.Kind.String()+" "+e.Name)
+			if start := time.Unix(0, e.Start); start.Before(began) || start.After(time.Now()) {
+				t.Errorf("%s starts at %v, outside the recording", e.Name, start)
+			}
+			if e.Duration < int64(2*time.Millisecond) {
+				t.Errorf("%s lasts %d ns, less than the program slept", e.Name, e.Duration)
+			}
+		}
+		if want := slices.Repeat([]string{"step step[DECODE bs=2]", "annotation attention"}, 3); !slices.Equal(got, want) {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+	importtest.Refused(t, importtest.File(t, string(report[:len(report)/2])), "nsys could not export it")
 }

@@ -54,3 +54,21 @@ func TestRanks(t *testing.T) {
 		}
 	}
 }
+
+func TestTheFullestPoolIsTheUsage(t *testing.T) {
+	for pools, want := range map[string]float32{
+		"#token: 900, token usage: 0.25":                                                                             0.25,
+		"#full token: 9, full token usage: 0.25, #swa token: 9, swa token usage: 0.99":                               0.99,
+		"#full token: 9, full token usage: 0.99, #swa token: 9, swa token usage: 0.25":                               0.99,
+		"#full token: 9, full token usage: 0.25, mamba num: 9, mamba usage: 1.00":                                    1,
+		"full token usage: 0.10, swa token usage: 0.20, total kv bytes usage: 0.15, mamba num: 9, mamba usage: 0.50": 0.5,
+	} {
+		line := "[2026-03-02 09:00:00 TP0] Decode batch, #running-req: 8, " + pools + ", gen throughput (token/s): 9.00, #queue-req: 4"
+		if got, ok := StatsOf([]byte(line)); !ok || got.Usage != want {
+			t.Errorf("%s: got %v, want %v", pools, got.Usage, want)
+		}
+		if got, ok := DamagedStatsOf(line); !ok || got.Usage != want {
+			t.Errorf("%s, read as damaged: got %v, want %v", pools, got.Usage, want)
+		}
+	}
+}

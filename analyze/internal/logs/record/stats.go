@@ -9,7 +9,7 @@ import (
 // Stats is an engine's periodic line. A figure that it lacks is -1.
 type Stats struct {
 	Running, Waiting, Preemptions float32
-	Usage                         float32 // of the KV cache, from 0 to 1
+	Usage                         float32 // of the fullest cache pool, from 0 to 1
 	Prompt, Output                float32 // above 0 if there were any such tokens
 }
 
@@ -30,7 +30,7 @@ func (s Stats) IsWhole() bool {
 // damagedLabels are figureAfter's, with how each may read once its spaces are gone.
 var damagedLabels = map[string]*regexp.Regexp{
 	"Running": damagedFigure(`running(?:-?req)?`), "Waiting": damagedFigure(`waiting|pending|queue-?req`), "Preemptions": damagedFigure(`(?-i:P)reemptions|retracted-?req`),
-	"token usage": damagedFigure(`tokenusage`), "KV cache usage": damagedFigure(`cacheusage|kv_?usage`),
+	"token usage": damagedFigure(`tokenusage|mambausage`), "KV cache usage": damagedFigure(`cacheusage|kv_?usage`),
 	"prompt throughput": damagedFigure(`promptthroughput|new-?token|prompt_?tokens_?per_?s`), "generation throughput": damagedFigure(`generationthroughput|output_?tokens_?per_?s`),
 	"gen throughput (token/s)": damagedFigure(`genthroughput.token/s.`),
 }
@@ -44,7 +44,7 @@ func DamagedStatsOf(line string) (Stats, bool) {
 	line = strings.ReplaceAll(line, " ", "")
 	var clean []byte
 	for label, figure := range damagedLabels {
-		if found := figure.FindStringSubmatch(line); found != nil {
+		for _, found := range figure.FindAllStringSubmatch(line, -1) {
 			clean = append(clean, label+": "+misreadDigits.Replace(found[1])+", "...)
 		}
 	}
@@ -61,10 +61,14 @@ func (s *Stats) readFigures(line []byte, separator byte) bool {
 		if at += next; at == 0 || isDigit(line[at-1]) {
 			continue
 		}
-		if figure, divisor := s.figureAfter(line[:at]); figure != nil && *figure < 0 {
-			if value := leadingNumber(bytes.TrimPrefix(line[at+1:], []byte(" "))); value >= 0 {
-				*figure = value / divisor
-			}
+		figure, divisor := s.figureAfter(line[:at])
+		// For a hybrid model SGLang gives the usage of several pools, and the fullest one limits it.
+		isPool := figure == &s.Usage && divisor == 1
+		if figure == nil || *figure >= 0 && !isPool {
+			continue
+		}
+		if value := leadingNumber(bytes.TrimPrefix(line[at+1:], []byte(" "))); value >= 0 {
+			*figure = max(*figure, value/divisor)
 		}
 	}
 }
@@ -83,7 +87,7 @@ func (s *Stats) figureAfter(label []byte) (figure *float32, divisor float32) {
 		}
 	case 'e':
 		switch {
-		case is("token usage"):
+		case is("token usage"), is("mamba usage"):
 			return &s.Usage, 1
 		case is("KV cache usage"), is("kv_usage"):
 			return &s.Usage, 100

@@ -9,7 +9,25 @@ import (
 	"github.com/kernelight/kernelight/trace"
 )
 
+// operators takes the place of kernels, for a trace with no device work.
+func (b *builder) operators() section {
+	t := table{Head: head("operator||share|self time|calls")}
+	for _, k := range b.report.TopOperators {
+		class := "compute"
+		if k.Collective {
+			class = "collective"
+		}
+		bars := chart(bar{class, "time", share(k.TotalNS, b.report.TopOperators[0].TotalNS)})
+		row := []cell{{Text: analyze.Printable(k.ShortName), Class: "name code"}, bars}
+		t.Rows = append(t.Rows, figures(row, percent(k.Share), duration(k.TotalNS), count(k.Count)))
+	}
+	return section{ID: "kernels", Title: "Top operators", Tables: []table{t}}
+}
+
 func (b *builder) kernels() section {
+	if b.report.HostOnly {
+		return b.operators()
+	}
 	const mostRows, longestTip = 500, 1500
 	t := table{Sortable: true, Head: head("kernel|shape|family||share|total|calls|p50|p99|bound by"), Note: "A row is one kernel with one shape. Point at its name for details."}
 	var total int64

@@ -78,7 +78,7 @@ func Write(w io.Writer, c Content) error {
 	var flame, logs strings.Builder
 	var err error
 	if !c.Flame.Empty() {
-		err = c.Flame.WriteSVG(&flame, analyze.SVGOptions{Title: cmp.Or(c.Part, "All device time")})
+		err = c.Flame.WriteSVG(&flame, analyze.SVGOptions{Title: cmp.Or(c.Part, "All "+c.Flame.Measure())})
 	}
 	if c.Diagnosis != nil && err == nil {
 		err = c.Diagnosis.WriteText(&logs)
@@ -134,7 +134,7 @@ func (b *builder) tiles() []tile {
 	if len(b.ranks) == 1 {
 		workers = "worker"
 	}
-	tiles := []tile{{count(len(b.ranks)), workers}, {count(kernels), "kernels"}, {duration(deviceNS), "device time"}}
+	tiles := []tile{{count(len(b.ranks)), workers}, {count(kernels), "kernels"}, {duration(deviceNS), b.Flame.Measure()}}
 	if durations := b.stepDurations(); len(durations) > 0 {
 		tiles = append(tiles, tile{duration(percentile(durations, 50)), "step, p50"}, tile{duration(percentile(durations, 99)), "step, p99"})
 	}
@@ -154,6 +154,8 @@ func (b *builder) findings() section {
 		}
 	}
 	switch s.Findings = append(s.Findings, own...); {
+	case b.report.HostOnly:
+		s.Note = "There are no device events, so the figures are those of the host's operators."
 	case b.report.DeviceNS == 0:
 		s.Note = "There are no device events: nothing ran on a device, or the profiler did not record it."
 	case len(s.Findings) == 0:

@@ -12,6 +12,9 @@ import (
 func (b *builder) rankSection() section {
 	key := []bar{{Class: "compute", Label: "compute"}, {Class: "collective", Label: "collectives"}, {Class: "copy", Label: "copies"}, {Class: "idle", Label: "idle"}}
 	times := table{Title: "Where each device's time went", Key: key, Head: head("worker|host||compute|collectives|copies|idle|span|waited")}
+	if b.report.HostOnly {
+		times.Title = "Where each worker's time went; idle is outside any operator"
+	}
 	if b.Only.Phase != "" {
 		times.Note = "In all phases."
 	}
@@ -22,16 +25,17 @@ func (b *builder) rankSection() section {
 		}
 	}
 	for _, r := range b.ranks {
-		if r.GPUSpanNS == 0 || r.Idle == nil { // it has no device work, or none with times
+		span, parts := r.TimeSpent()
+		if span == 0 || r.Idle == nil && r.HostWork == nil { // it has no work, or none with times
 			continue
 		}
 		bars, texts := slices.Clone(key), []string{}
-		for i, part := range []int64{r.Breakdown.ComputeNS, r.Breakdown.CollectiveNS, r.Breakdown.CopyNS, r.Breakdown.IdleNS} {
-			bars[i].Share = share(part, r.GPUSpanNS)
+		for i, part := range []int64{parts.ComputeNS, parts.CollectiveNS, parts.CopyNS, parts.IdleNS} {
+			bars[i].Share = share(part, span)
 			texts = append(texts, percent(bars[i].Share))
 		}
 		row := []cell{name(r.Label), name(known(r.Host, asIs)), chart(bars...)}
-		times.Rows = append(times.Rows, figures(row, append(texts, duration(r.GPUSpanNS), known(waited[r.Worker], duration))...))
+		times.Rows = append(times.Rows, figures(row, append(texts, duration(span), known(waited[r.Worker], duration))...))
 	}
 	waiting, unmatched := b.collectives()
 	s := section{ID: "ranks", Title: "Ranks", Tables: []table{times, waiting}}
@@ -63,7 +67,11 @@ func (b *builder) collectives() (t table, unmatched int) {
 		group := cell{Text: members, Tip: analyze.Printable(strings.Join(g.Kernels, ", ")), Class: "name"}
 		bars := chart(bar{"hot", "waiting", *g.WaitShare}, bar{"collective", "transfer", 1 - *g.WaitShare})
 		fixed, _ := g.Removable()
-		t.Rows = append(t.Rows, figures([]cell{group, name(b.label(g.SlowestWorker)), bars},
+		culprit := g.SlowestWorker
+		if b.report.HostOnly { // On shared cores some rank is always the latest.
+			culprit = g.StragglerWorker
+		}
+		t.Rows = append(t.Rows, figures([]cell{group, name(b.label(culprit)), bars},
 			known(g.WaitShare, percent), known(fixed, percent), count(g.Matched), count(g.Unmatched), known(g.BytesPerSecond, speed)))
 	}
 	return t, unmatched

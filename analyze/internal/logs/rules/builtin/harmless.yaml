@@ -25,6 +25,14 @@ signs:
       - Failed to export traces to
       - Failed to export metrics to
       - Failed to export span batch
+      - encountered while exporting traces to
+      - encountered while exporting span batch
+      - External init callback must run in same thread # Kineto, in vLLM's HTTP process
+      - Exception in ASGI application # uvicorn's banner; the exception below it is judged by itself
+      - Profiling is not in progress
+      - Profiling is already in progress
+      - POST /start_profile HTTP
+      - POST /stop_profile HTTP
       - ACPI Error
       - ACPI BIOS Error
       - Autotuner * Failed when profiling
@@ -32,6 +40,8 @@ signs:
   - name: with-traceback # the one below it is harmless too
     any: [Exception ignored in, Exception ignored on calling, Error in extracting tool call from response, Error trying to handle streaming tool call, Exception in thread * _report_usage_worker]
 examples:
+  - "Transient error StatusCode.UNAVAILABLE encountered while exporting traces to 127.0.0.1:4317, retrying in 1.00s. Error details: Connection refused"
+  - "ERROR: External init callback must run in same thread as registerClient (1 != 2)"
   - "ERROR 03-02 09:00:00 [fa_utils.py:5] Cannot use FA version 2 is not supported due to the GPU"
   - |
     Exception ignored in: <function Pool.__del__ at 0x7f00>

@@ -15,6 +15,7 @@ signs:
       - Retract requests * retracted_reqs
       - failed to find a memory slot for batch
       - was preempted * KV cache
+    unless: [preempted_queries] # a field name in the statistics that vLLM dumps at any crash
   - says: the engine found no free KV block
     any:
       - Prefill out of memory
@@ -53,6 +54,7 @@ examples:
     INFO 03-02 09:00:20 [loggers.py:1] Avg prompt throughput: 0.0 tokens/s, Avg generation throughput: 400.0 tokens/s, Running: 9 reqs, Waiting: 0 reqs, GPU KV cache usage: 99.8%
     INFO 03-02 09:00:30 [loggers.py:1] Avg prompt throughput: 0.0 tokens/s, Avg generation throughput: 90.0 tokens/s, Running: 7 reqs, Waiting: 2 reqs, GPU KV cache usage: 88.0%
 not_examples:
+  - "ERROR 03-02 09:00:00 [dump_input.py:81] Dumping scheduler stats: SchedulerStats(prefix_cache_stats=PrefixCacheStats(hits=0, preempted_requests=0, preempted_queries=0))"
   - |
     INFO 03-02 09:00:10 [loggers.py:1] Avg prompt throughput: 5.0 tokens/s, Avg generation throughput: 400.0 tokens/s, Running: 9 reqs, Waiting: 0 reqs, GPU KV cache usage: 98.0%
     INFO 03-02 09:00:20 [loggers.py:1] Avg prompt throughput: 5.0 tokens/s, Avg generation throughput: 400.0 tokens/s, Running: 9 reqs, Waiting: 0 reqs, GPU KV cache usage: 99.0%
