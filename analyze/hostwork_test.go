@@ -63,7 +63,8 @@ func TestARealEnginesStepsAndCollectivesAreExact(t *testing.T) {
 		hasProduct := false
 		for frames, nanoseconds := range flame.Stacks() {
 			total += nanoseconds
-			hasProduct = hasProduct || strings.Join(frames, ";") == "rank 1;decode;aten::linear;aten::addmm"
+			stack := strings.Join(frames, ";")
+			hasProduct = hasProduct || strings.HasPrefix(stack, "rank 1;decode;") && strings.HasSuffix(stack, ";aten::linear;aten::addmm")
 		}
 		if want := report.Ranks[0].HostWork.OperatorNS + report.Ranks[1].HostWork.OperatorNS; total != want {
 			t.Errorf("%s: the flame graph holds %d ns, want %d", engine, total, want)

@@ -212,6 +212,17 @@ func (c engineClient) serverInfo(ctx context.Context) []byte {
 	return nil
 }
 
+// IsOnLoopback reports whether the URL leads to a different engine on each machine.
+func (e Engine) IsOnLoopback() bool {
+	base, err := e.base()
+	return err == nil && isLoopback(base.Hostname())
+}
+
+func isLoopback(host string) bool {
+	ip := net.ParseIP(host)
+	return host == "localhost" || ip.IsLoopback() || ip.IsUnspecified()
+}
+
 // isLocal reports whether the URL leads to this machine.
 func (e Engine) isLocal() bool {
 	base, err := e.base()
@@ -242,7 +253,7 @@ func (e Engine) localLauncher() (found launcher) {
 
 func isThisMachine(host string) bool {
 	own, _ := os.Hostname()
-	if ip := net.ParseIP(host); host == "localhost" || host == own || ip.IsLoopback() || ip.IsUnspecified() {
+	if host == own || isLoopback(host) {
 		return true
 	}
 	addresses, _ := net.InterfaceAddrs() // without them, --profile-dir still works

@@ -69,6 +69,10 @@ func (c *Client) Record(ctx context.Context, w *trace.Writer, options RecordOpti
 // this machine's clock. A link that fails leaves a warning in the trace, and is
 // an error only if all do.
 func (c Cluster) Record(ctx context.Context, w *trace.Writer, options RecordOptions) (Progress, error) {
+	if len(c) > 1 && options.Engine != nil && !options.Engine.IsOnLoopback() {
+		return Progress{}, errors.New("each of these places would start the profiler of the same engine; " +
+			"name only the one that serves it, or give a URL on 127.0.0.1 to record each place's own")
+	}
 	r := &recording{RecordOptions: options, writer: w, flush: w.Flush, shared: len(c) > 1, ids: new(atomic.Int32)}
 	return r.run(ctx, c)
 }

@@ -16,6 +16,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
 
+	"github.com/kernelight/kernelight/collector"
 	"github.com/kernelight/kernelight/fixtures/testenv"
 	"github.com/kernelight/kernelight/rpc/internal/hop"
 	"github.com/kernelight/kernelight/rpc/internal/shell"
@@ -186,5 +187,12 @@ func TestConnectReportsAnInterruptAndNotItsEffects(t *testing.T) {
 	t.Setenv("PATH", t.TempDir())
 	if cluster, err := Connect(ctx, Where{SSH: []string{"n[1-20]"}}, ConnectOptions{}); cluster != nil || err != ctx.Err() { //nolint:errorlint // it must be that very error
 		t.Errorf("%+v, %v", cluster, err)
+	}
+}
+
+func TestSeveralPlacesNeverProfileOneEngine(t *testing.T) {
+	_, err := Cluster{{}, {}}.Record(t.Context(), nil, RecordOptions{Engine: &collector.Engine{URL: "http://n41:30000"}})
+	if err == nil || !strings.Contains(err.Error(), "the same engine") {
+		t.Errorf("got %v, want a refusal", err)
 	}
 }

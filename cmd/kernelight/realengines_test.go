@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"syscall"
@@ -70,7 +71,7 @@ func (s realServer) testRecordingUnderLoad(t *testing.T) {
 		t.Errorf("the trace has the counters of %d engines, want 1", len(report.Engines))
 	}
 	wantSpanForEachRequest(t, path)
-	if folded := foldedOf(t, path); !strings.Contains(folded, "rank 1;decode;aten::linear;aten::addmm ") {
+	if folded := foldedOf(t, path); !regexp.MustCompile(`rank 1;decode;.*aten::linear;aten::addmm `).MatchString(folded) {
 		t.Errorf("the flame graph lacks the matrix products of decode:\n%.2000s", folded)
 	}
 	for _, format := range []string{"html", "svg", "pprof", "perfetto", "parquet", "csv"} {

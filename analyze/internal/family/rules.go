@@ -23,7 +23,7 @@ var byName = []rule{
 	anyOf(Copy, `_(memset|transdata|transpose|tensormove)$`),
 	anyOf(Elementwise, `^aclnn.*_cast$`),
 	// Statistics and optimisers that only sound like a layer.
-	anyOf(Other, `lpnorm|normtwoops|vectornorm|pool|<fft|<curand|nll_?loss|nllcriterion|cross_?entropy`),
+	anyOf(Other, `lpnorm|normtwoops|vectornorm|(^|[^k])pool|<fft|<curand|nll_?loss|nllcriterion|cross_?entropy`),
 	anyOf(Elementwise, `multi_tensor_apply|foreach|adam|dropout|distribution_elementwise`),
 
 	// Sparse attention chooses its keys with a top-k in every layer.

@@ -131,13 +131,15 @@ func (f *Fabric) UsedToWork(r *Rail) bool {
 
 // IsSlow tells a rail whose link has trained down from an adapter of another kind.
 func (f *Fabric) IsSlow(r *Rail) bool {
-	usual, link := f.usual(), r.LinkBitsPerSecond.Or(0)
+	usual, _ := f.partByUse()
+	link := r.LinkBitsPerSecond.Or(0)
+	models := slices.DeleteFunc(stats.Map(usual, func(r *Rail) string { return r.Model }), func(model string) bool { return model == "" })
 	switch {
 	case r.Slowed():
 		return true
 	case r.IsDown() || link == 0 || link >= f.UsualLink() || r.LinkLayer != usual[0].LinkLayer:
 		return false
-	case r.Model != "" && usual[0].Model != "" && r.Model != usual[0].Model:
+	case r.Model != "" && len(models) > 0 && !slices.Contains(models, r.Model):
 		return false
 	}
 	// It must be used as they are, allowing for its rate. Without a model to go by, it must also be within a step or two of theirs.
