@@ -77,14 +77,28 @@ func (s *Sampler) takeSpans(listener net.Listener, likely *sampledEngine) {
 
 // AwaitLastSpans returns when an exporter has had time to send the spans of the window, or ctx has ended.
 func (s *Sampler) AwaitLastSpans(ctx context.Context) {
-	const exportDelay = 6 * time.Second // OpenTelemetry's exporters send a batch every 5 s.
 	if !s.spans.listening.Load() {
 		return
 	}
+	due := lastSpansDue(s.began, time.Unix(0, s.spans.until.Load()))
 	select {
-	case <-time.After(time.Until(time.Unix(0, s.spans.until.Load()).Add(exportDelay))):
+	case <-time.After(time.Until(due)):
 	case <-ctx.Done():
 	}
+}
+
+// lastSpansDue returns when OpenTelemetry's exporter, with its defaults, has sent the spans of a window.
+func lastSpansDue(began, ended time.Time) time.Time {
+	const (
+		// A batch leaves every 5 s. After an outage its first try fails, and the second follows within 1.2 s.
+		batchDelay = 7 * time.Second
+		// The exporter may spend this long on an older batch that it began before anything listened.
+		exportTimeout = 10 * time.Second
+	)
+	if free := began.Add(exportTimeout); free.After(ended) {
+		return free.Add(batchDelay)
+	}
+	return ended.Add(batchDelay)
 }
 
 // senderOf returns nil if it cannot tell which engine a process belongs to.

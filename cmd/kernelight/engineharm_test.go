@@ -213,7 +213,7 @@ func newProbedEngine(t *testing.T, source string, variables ...string) probedEng
 }
 
 func (e probedEngine) wantWaysIn(want ...string) {
-	t := e.mockEngine.t
+	t := e.t
 	t.Helper()
 	var listing struct{ Workers []struct{ Attach []string } }
 	start(t, "ps", "--json", e.pid()).exits(0).decode(&listing)

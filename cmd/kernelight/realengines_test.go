@@ -57,7 +57,7 @@ func (s realServer) testPSAndDoctor(t *testing.T) {
 }
 
 func (s realServer) testRecordingUnderLoad(t *testing.T) {
-	path, report := s.record(t, "-c", "2", "-n", "2")
+	path, report := s.record(t, "-c", "2", "-n", "2", "--max-steps", "60")
 	if len(report.Ranks) != 2 || report.Ranks[0].KernelCount != 0 || !report.HostOnly {
 		t.Fatalf("want two ranks with no kernels, got %+v", report.Ranks)
 	}

@@ -90,9 +90,16 @@ func (s realServer) awaitHealth() {
 }
 
 func (s realServer) isHealthy() bool {
+	if s.engine == "sglang-router" {
+		return s.answers("/v1/models") // Its /health answers before it has a worker.
+	}
+	return s.answers("/health")
+}
+
+func (s realServer) answers(route string) bool {
 	ctx, cancel := context.WithTimeout(s.t.Context(), time.Minute)
 	defer cancel()
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, s.url+"/health", nil)
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, s.url+route, nil)
 	testenv.Must(s.t, err)
 	response, err := http.DefaultClient.Do(request)
 	if err != nil {
