@@ -256,6 +256,11 @@ func isThisMachine(host string) bool {
 	if host == own || isLoopback(host) {
 		return true
 	}
-	addresses, _ := net.InterfaceAddrs() // without them, --profile-dir still works
-	return slices.ContainsFunc(addresses, func(address net.Addr) bool { return strings.HasPrefix(address.String(), host+"/") })
+	ctx, cancel := context.WithTimeout(context.Background(), askTimeout)
+	defer cancel()
+	resolved, _ := net.DefaultResolver.LookupHost(ctx, host) // A request to the engine reports a failure.
+	addresses, _ := net.InterfaceAddrs()                     // Without them, --profile-dir still works.
+	return slices.ContainsFunc(resolved, func(ip string) bool {
+		return isLoopback(ip) || slices.ContainsFunc(addresses, func(address net.Addr) bool { return strings.HasPrefix(address.String(), ip+"/") })
+	})
 }

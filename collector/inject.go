@@ -59,7 +59,7 @@ func injectInto(ctx context.Context, pid int, library []byte) (pause time.Durati
 	if !usesCUDA(pid) {
 		return 0, errors.New("it has not started CUDA, so it was not touched")
 	}
-	if launcherOf(pid).remembers(profilerHasRun) {
+	if launcherOf(pid).isHeldByPyTorch() {
 		return 0, errors.New(lockedOutByPyTorch + ", so it was not touched; use --engine-url")
 	}
 	if err := checkCUPTI(pid, process.Getenv); err != nil {

@@ -23,7 +23,7 @@ func (p *Process) noteLockouts() {
 		return
 	}
 	switch {
-	case p.launcher.remembers(profilerHasRun) && p.EngineObstacle == "":
+	case p.launcher.isHeldByPyTorch():
 		p.Obstacle = lockedOutByPyTorch
 	case p.probe != nil && p.probe.CUPTITaken:
 		p.Obstacle = "at the last try another tool held CUPTI: Nsight, a debugger, or a PyTorch profiler that has run in it"
@@ -37,19 +37,36 @@ func (p *Process) noteLockouts() {
 	}
 }
 
-// localWorkers returns the engine's workers on this machine. Where its launcher is not known, as behind
-// a container's published port, any worker of that kind of engine may be one of them.
-func (p *Profile) localWorkers(ctx context.Context) []Process {
+// isHeldByPyTorch reports whether PyTorch's profiler has run in the engine, and got CUPTI.
+func (l launcher) isHeldByPyTorch() bool {
+	return l.remembers(profilerHasRun) && !l.remembers(profilerLacksCUPTI)
+}
+
+// localWorkers returns the workers on this machine that may be the engine's. Not all descend from
+// its launcher: Ray starts its own, and behind a container's published port no launcher is known.
+func (p *Profile) localWorkers(ctx context.Context) ([]Process, error) {
 	if !p.client.isLocal() {
-		return nil
+		return nil, nil
 	}
-	workers, _ := Scope{}.Discover(ctx) // It fails only where there can be no worker.
-	return slices.DeleteFunc(workers, func(w Process) bool {
-		if p.launcher.engine == "" {
-			return w.Worker.Engine != p.kind
-		}
-		return !slices.Contains(lineage(w.pid()), p.launcher.pid)
+	workers, _ := Scope{}.Discover(ctx) // Unless ctx has ended, it fails only where there can be no worker.
+	workers = slices.DeleteFunc(workers, func(w Process) bool {
+		return !p.launched(w) && (w.Worker.Engine != p.kind || p.isOfAnotherEngine(w.pid()))
 	})
+	return workers, ctx.Err()
+}
+
+// launched reports whether a worker descends from the engine's launcher.
+func (p *Profile) launched(w Process) bool {
+	return p.launcher.engine != "" && slices.Contains(lineage(w.pid()), p.launcher.pid)
+}
+
+// isOfAnotherEngine reports whether a process descends from another server. A headless vLLM serves nothing, and may be part of this one.
+func (p *Profile) isOfAnotherEngine(pid int) bool {
+	server := serverOf(pid)
+	if p.launcher.engine == "" || server.engine == "" || slices.Contains(lineage(pid), p.launcher.pid) {
+		return false
+	}
+	return !slices.Contains(server.arguments, "--headless")
 }
 
 // checkProbeHasLetGo fails if PyTorch's profiler would find CUPTI taken by the probe.
@@ -57,6 +74,8 @@ func checkProbeHasLetGo(workers []Process) error {
 	const harm = "PyTorch's profiler would then record no kernels until the engine restarts"
 	for _, w := range workers {
 		switch {
+		case w.forbidden:
+			return fmt.Errorf("the probe may be recording %s, and %s; this user cannot ask it, so pass --sudo or attach as the engine's user", w, harm)
 		case w.probe == nil:
 		case w.probe.recording:
 			return fmt.Errorf("the probe is recording %s, and %s; wait for that capture to end", w, harm)

@@ -20,7 +20,7 @@ type Profile struct {
 	client   engineClient
 	kind     string
 	launcher launcher
-	workers  []Process // on this machine
+	workers  []Process // on this machine that may be its own
 	usesGPU  bool      // as far as the server and its processes show
 	folder   profileFolder
 	ours     bool // we chose the folder, and so remove it
@@ -70,7 +70,11 @@ func (p *Profile) release() {
 }
 
 func (p *Profile) start(ctx context.Context, deviceOnly bool) error {
-	p.workers = p.localWorkers(ctx)
+	var err error
+	p.workers, err = p.localWorkers(ctx)
+	if err != nil {
+		return err
+	}
 	if err := checkProbeHasLetGo(p.workers); err != nil {
 		return err
 	}
@@ -104,7 +108,7 @@ func (p *Profile) start(ctx context.Context, deviceOnly bool) error {
 
 // hasCUDAWorkers is false unless the engine's own processes are in sight.
 func (p *Profile) hasCUDAWorkers() bool {
-	return p.launcher.engine != "" && slices.ContainsFunc(p.workers, func(w Process) bool { return w.probe != nil || usesCUDA(w.pid()) })
+	return slices.ContainsFunc(p.workers, func(w Process) bool { return p.launched(w) && (w.probe != nil || usesCUDA(w.pid())) })
 }
 
 // mayHaveStarted reports whether some rank may be recording although the start failed. vLLM answers 500
@@ -207,12 +211,12 @@ func (p *Profile) Run(ctx, window context.Context, sink Sink, ended func()) erro
 	if !stoppedItself || p.folder.hasFileNamed("-DP-") {
 		export.stopErr = p.stop(ctx)
 	}
-	err := export.collect(ctx)
-	if err != nil {
-		_ = p.stop(ctx) // This sends nothing if the stop has gone out already.
+	if err := export.collect(ctx); err != nil {
+		_ = p.stop(ctx) // This sends nothing if a stop has reached the engine already.
+		return err
 	}
 	p.mark.take()
-	return err
+	return nil
 }
 
 // awaitEnd returns when the profile must end, and reports whether SGLang has begun to export it unasked.
@@ -254,8 +258,25 @@ func (p *Profile) stop(ctx context.Context) error {
 	defer cancel()
 	defer context.AfterFunc(ctx, func() { time.AfterFunc(grace, cancel) })()
 	err := p.client.control(call, stopTimeout, "stop_profile", nil)
-	if err != nil && !refusedWith(err) && call.Err() == nil { // The connection broke, perhaps before the request was read.
-		err = p.client.newClient().control(call, stopTimeout, "stop_profile", nil)
+	const retries = 3
+	for retry := 0; retry < retries && mayNotHaveArrived(err); retry++ {
+		select {
+		case <-time.After(time.Duration(retry) * time.Second):
+			err = p.client.newClient().control(call, stopTimeout, "stop_profile", nil)
+		case <-call.Done():
+		}
+	}
+	if mayNotHaveArrived(err) {
+		p.mark.set()
 	}
 	return err
+}
+
+// mayNotHaveArrived reports whether the connection broke, or a proxy could not reach the engine.
+func mayNotHaveArrived(err error) bool {
+	if refusedWith(err) {
+		return refusedWith(err, http.StatusBadGateway, http.StatusServiceUnavailable)
+	}
+	gaveUpWaiting := errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded)
+	return err != nil && !gaveUpWaiting
 }

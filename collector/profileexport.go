@@ -35,7 +35,7 @@ type export struct {
 
 func (e *export) collect(ctx context.Context) error {
 	timeout := firstFileTimeout
-	if failedInServer(e.stopErr) && e.kind == vllm { // Its HTTP process can fail at once, while the workers export.
+	if failedInServer(e.stopErr) && !mayNotHaveArrived(e.stopErr) && e.kind == vllm { // Its HTTP process can fail at once, while the workers export.
 		timeout = e.unreportedTimeout()
 	}
 	files, err := e.folder.waitForFiles(ctx, 1, timeout)
@@ -57,8 +57,9 @@ func (e *export) collect(ctx context.Context) error {
 	if len(ranks) == 0 {
 		return fmt.Errorf("no file in %s is a readable profile of this engine's: %v", e.folder.path, reader.Warnings())
 	}
-	if err := e.checkKernels(reader, ranks); err != nil {
-		return err
+	anyKernels, kernelsErr := e.checkKernels(reader, ranks)
+	if kernelsErr != nil && !anyKernels {
+		return kernelsErr
 	}
 	if err := e.deliver(ctx, reader, ranks); err != nil {
 		return err
@@ -68,7 +69,10 @@ func (e *export) collect(ctx context.Context) error {
 		e.sink.Warn(trace.Warning{ID: "profiler-not-stopped", Message: "the engine wrote a profile but did not confirm that it stopped: " + e.stopErr.Error()})
 	}
 	if len(ranks) < e.expectedRanks(ranks) {
-		return e.reportMissingRanks(ranks)
+		return errors.Join(e.reportMissingRanks(ranks), kernelsErr)
+	}
+	if kernelsErr != nil {
+		return kernelsErr
 	}
 	if e.ours && len(reader.Warnings()) == 0 {
 		_ = os.RemoveAll(e.folder.path) // it is the engine's, and may not be ours to remove
@@ -149,7 +153,7 @@ func (e *export) timeoutForMissing(ranks []trace.Worker, firstExport time.Durati
 // localRanks counts the workers that are known to be this engine's, and that are still alive.
 func (p *Profile) localRanks() (count int) {
 	for _, w := range p.workers {
-		if p.launcher.engine != "" && w.Worker.Ranks != nil && commandLine(w.pid()) != nil {
+		if p.launched(w) && w.Worker.Ranks != nil && commandLine(w.pid()) != nil {
 			count++
 		}
 	}
@@ -185,10 +189,11 @@ func (e *export) reportMissingRanks(ranks []trace.Worker) error {
 func (p *Profile) ranksIn(reader *trace.Reader) []trace.Worker {
 	host, _ := os.Hostname() // If it is unknown, no file is taken for another engine's.
 	workers := slices.DeleteFunc(reader.Workers(), func(w trace.Worker) bool {
-		if _, isOurs := p.processOf(w); isOurs || p.launcher.engine == "" || w.Host != host {
+		if _, isOurs := p.processOf(w); isOurs || p.ours || w.Host != host {
 			return false
 		}
-		return titleOf(int(w.PID.Or(0))).engine != ""
+		pid := int(w.PID.Or(0))
+		return titleOf(pid).engine != "" && p.isOfAnotherEngine(pid)
 	})
 	isRank := func(w trace.Worker) bool { return w.Device.Known() || w.Rank.Known() || w.Ranks != nil }
 	if !slices.ContainsFunc(workers, isRank) {
@@ -207,33 +212,45 @@ func (p *Profile) processOf(w trace.Worker) (Process, bool) {
 	return Process{}, false
 }
 
-// checkKernels fails if an engine on GPUs has recorded no work on them.
-func (e *export) checkKernels(reader *trace.Reader, ranks []trace.Worker) error {
-	onDevice := false
-	for _, extent := range reader.Extents() {
-		onDevice = onDevice || extent.OnDevice
-	}
+// checkKernels fails if an engine on GPUs has recorded no work on them, or one of its ranks has run steps without any.
+func (e *export) checkKernels(reader *trace.Reader, ranks []trace.Worker) (anyKernels bool, err error) {
 	onGPU := e.usesGPU || e.hasCUDAWorkers() || slices.ContainsFunc(ranks, func(w trace.Worker) bool { return w.DeviceType == "gpu" })
-	if onDevice || !onGPU {
-		if e.hasCUDAWorkers() {
-			e.launcher.remember(profilerLacksCUPTI, false)
-		}
-		return nil
+	if !onGPU {
+		return false, nil
 	}
-	ranSteps := false
-	_ = reader.Scan(context.Background(), trace.Query{Kinds: []trace.Kind{trace.Step}}, func(*trace.Batch) error { // It cannot fail.
-		ranSteps = true
+	hasKernels := map[int32]bool{}
+	for _, extent := range reader.Extents() {
+		hasKernels[extent.Worker] = hasKernels[extent.Worker] || extent.OnDevice
+	}
+	lockedOut := 0
+	for _, w := range ranks {
+		if hasKernels[w.ID] {
+			anyKernels = true
+		} else if hasSteps(reader, w.ID) {
+			lockedOut++
+		}
+	}
+	if e.hasCUDAWorkers() && (anyKernels || lockedOut > 0) {
+		e.launcher.remember(profilerLacksCUPTI, !anyKernels)
+	}
+	const cause = "PyTorch's profiler records none if the probe, Nsight or another tool held CUPTI when it first ran. " +
+		"Restart the engine, or record it with the probe"
+	switch {
+	case lockedOut > 0:
+		return anyKernels, fmt.Errorf("the engine's profile in %s has steps but no kernels for %d of %d ranks. %s", e.folder.path, lockedOut, len(ranks), cause)
+	case !anyKernels:
+		return false, fmt.Errorf("the engine's profile in %s has no kernels. If it had no requests, record it under load. Otherwise: %s", e.folder.path, cause)
+	}
+	return true, nil
+}
+
+func hasSteps(reader *trace.Reader, worker int32) (found bool) {
+	query := trace.Query{Workers: []int32{worker}, Kinds: []trace.Kind{trace.Step}}
+	_ = reader.Scan(context.Background(), query, func(batch *trace.Batch) error { // It cannot fail.
+		found = found || batch.Len() > 0
 		return nil
 	})
-	const lockedOut = "PyTorch's profiler records none if the probe, Nsight or another tool held CUPTI when it first ran. " +
-		"Restart the engine, or record it with the probe"
-	if !ranSteps {
-		return fmt.Errorf("the engine's profile in %s has no kernels. If it had no requests, record it under load. Otherwise: %s", e.folder.path, lockedOut)
-	}
-	if e.hasCUDAWorkers() {
-		e.launcher.remember(profilerLacksCUPTI, true)
-	}
-	return fmt.Errorf("the engine's profile in %s has steps but no kernels. %s", e.folder.path, lockedOut)
+	return found
 }
 
 func (e *export) deliver(ctx context.Context, reader *trace.Reader, ranks []trace.Worker) error {

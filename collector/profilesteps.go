@@ -13,25 +13,32 @@ import (
 // The requests also keep the pinned client's connection from falling idle.
 type stepCounter struct {
 	client  engineClient
-	atStart float64
-	known   bool
+	atStart map[string]float64 // by data-parallel engine
 }
 
 func newStepCounter(ctx context.Context, client engineClient) stepCounter {
 	counter := stepCounter{client: client}
-	counter.atStart, counter.known = counter.read(ctx)
+	counter.atStart = counter.read(ctx)
 	return counter
 }
 
-func (c stepCounter) read(ctx context.Context) (steps float64, known bool) {
+func (c stepCounter) read(ctx context.Context) map[string]float64 {
 	page, err := c.client.get(ctx, "metrics")
 	if err != nil {
-		return 0, false
+		return nil
 	}
 	return scrape.Steps(page)
 }
 
-// wait returns when the engine has run the steps, or ctx has ended. A limit of 0 is never reached.
+// ofBusiest returns the most steps that any engine has run since the start. Each exports its own.
+func (c stepCounter) ofBusiest(now map[string]float64) (steps float64) {
+	for engine, before := range c.atStart {
+		steps = max(steps, now[engine]-before)
+	}
+	return steps
+}
+
+// wait returns when an engine has run the steps, or ctx has ended. A limit of 0 is never reached.
 func (c stepCounter) wait(ctx context.Context, limit int) {
 	// Hanging up loses the connection, so a request under way gets a moment to finish.
 	const interval, grace = 250 * time.Millisecond, time.Second
@@ -44,8 +51,8 @@ func (c stepCounter) wait(ctx context.Context, limit int) {
 			return
 		case <-time.After(interval):
 		}
-		steps, known := c.read(requests)
-		if limit > 0 && known && c.known && steps-c.atStart >= float64(limit) {
+		steps := c.ofBusiest(c.read(requests))
+		if limit > 0 && steps >= float64(limit) {
 			return
 		}
 	}

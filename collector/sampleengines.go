@@ -51,7 +51,7 @@ func (s *Sampler) SampleNamedEngines() error {
 
 // SampleProfiledEngine begins to sample the engine of a profile, unless engines were named.
 func (s *Sampler) SampleProfiledEngine(profile *Profile) {
-	if page, err := pageAt(profile.client.URL); err == nil && len(s.options.MetricsURLs) == 0 {
+	if page, err := pageAt(profile.client.URL); err == nil && !s.options.namesEngines() {
 		s.sampleEngine(&sampledEngine{page: page, place: page.name, launcher: profile.launcher})
 	}
 }
@@ -61,7 +61,7 @@ func (s *Sampler) SampleProfiledEngine(profile *Profile) {
 func (s *Sampler) SampleEnginesOf(workers []Process) {
 	seen := map[int]bool{}
 	for _, p := range workers {
-		if l := serverOf(p.pid()); l.engine != "" && !seen[l.pid] && len(s.options.MetricsURLs) == 0 {
+		if l := serverOf(p.pid()); l.engine != "" && !seen[l.pid] && !s.options.namesEngines() {
 			seen[l.pid] = true
 			s.sampleEngine(&sampledEngine{launcher: l, owner: trace.Some(int64(p.Worker.ID))})
 		}

@@ -21,10 +21,14 @@ type Sampling struct {
 	Sysfs string `json:"sysfs,omitempty"`
 	// MetricsURLs name engines that are not found among the workers' processes.
 	MetricsURLs []string `json:"metrics_urls,omitempty"`
+	// NamedElsewhere says that another agent reads named engines, so that this one looks for none.
+	NamedElsewhere bool `json:"named_elsewhere,omitempty"`
 	// OTLP is a host and port on which to take engines' spans, or "off". With "", it
 	// is the one that an engine was told to use, if that is on loopback and is free.
 	OTLP string `json:"otlp,omitempty"`
 }
+
+func (s Sampling) namesEngines() bool { return len(s.MetricsURLs) > 0 || s.NamedElsewhere }
 
 func (s Sampling) root() sysfs.Root { return sysfs.Root(cmp.Or(s.Sysfs, "/sys")) }
 

@@ -54,6 +54,7 @@ type receiver struct {
 }
 
 func (r *receiver) run(calls, window context.Context, begun chan<- struct{}) {
+	defer r.releasePages()
 	if r.err == nil {
 		r.err = r.client.site.blame(r.receive(calls, window, begun))
 	}
@@ -127,7 +128,7 @@ func (r *receiver) receive(calls, window context.Context, begun chan<- struct{})
 
 func (r *receiver) ticket() ticket {
 	t := ticket{Scope: r.client.site.scope(r.PIDs), DurationNS: r.Duration, DeviceOnly: r.DeviceOnly, Engine: r.Engine, ID: rand.Text()}
-	t.Sampling, t.RailsOnly = r.Sampling, r.RailsOnly
+	t.Sampling, t.RailsOnly = r.sampling(), r.RailsOnly
 	t.Inject, t.Probe = r.Inject, r.probe
 	if r.schedule != nil {
 		if t.Watch = new(*r.schedule); r.clock != nil { // so that all hosts record the same seconds

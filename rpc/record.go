@@ -74,6 +74,7 @@ func (c Cluster) Record(ctx context.Context, w *trace.Writer, options RecordOpti
 			"name only the one that serves it, or give a URL on 127.0.0.1 to record each place's own")
 	}
 	r := &recording{RecordOptions: options, writer: w, flush: w.Flush, shared: len(c) > 1, ids: new(atomic.Int32)}
+	r.pageReader = new(atomic.Pointer[receiver])
 	return r.run(ctx, c)
 }
 
@@ -124,6 +125,8 @@ type recording struct {
 	}
 	flush func() error  // may be nil
 	ids   *atomic.Int32 // the next worker's
+	// pageReader is the receiver that reads the metrics pages that all places share, or holds nil.
+	pageReader *atomic.Pointer[receiver]
 	// watcher and schedule are set by Watch.
 	watcher  Watcher
 	schedule *collector.Schedule

@@ -7,7 +7,9 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -194,5 +196,21 @@ func TestSeveralPlacesNeverProfileOneEngine(t *testing.T) {
 	_, err := Cluster{{}, {}}.Record(t.Context(), nil, RecordOptions{Engine: &collector.Engine{URL: "http://n41:30000"}})
 	if err == nil || !strings.Contains(err.Error(), "the same engine") {
 		t.Errorf("got %v, want a refusal", err)
+	}
+}
+
+func TestOnlyOnePlaceReadsAPageThatAllCanReach(t *testing.T) {
+	shared := &recording{pageReader: new(atomic.Pointer[receiver])}
+	shared.Sampling.MetricsURLs = []string{"n41:30000", "127.0.0.1:8000"}
+	first, second := &receiver{recording: shared}, &receiver{recording: shared}
+	if got := first.sampling(); len(got.MetricsURLs) != 2 {
+		t.Errorf("the first place samples %+v, want both pages", got)
+	}
+	if got := second.sampling(); !slices.Equal(got.MetricsURLs, []string{"127.0.0.1:8000"}) || !got.NamedElsewhere {
+		t.Errorf("the second place samples %+v, want its own page alone", got)
+	}
+	first.releasePages()
+	if got := second.sampling(); len(got.MetricsURLs) != 2 {
+		t.Errorf("after the first has gone, the second samples %+v, want both pages", got)
 	}
 }

@@ -73,14 +73,15 @@ func Watch(ctx context.Context, where Where, connect ConnectOptions, options Rec
 
 type patrol struct {
 	Watcher
-	options  RecordOptions
-	schedule collector.Schedule
-	program  string
-	roaming  bool // new places can appear
-	ctx      context.Context
-	abort    context.CancelCauseFunc
-	ids      atomic.Int32
-	adjust   sync.Mutex
+	options    RecordOptions
+	schedule   collector.Schedule
+	program    string
+	roaming    bool // new places can appear
+	ctx        context.Context
+	abort      context.CancelCauseFunc
+	ids        atomic.Int32
+	pageReader atomic.Pointer[receiver]
+	adjust     sync.Mutex
 
 	firstTries sync.WaitGroup
 	mu         sync.Mutex
@@ -181,7 +182,7 @@ func (p *patrol) awaitNextVisit(lost <-chan struct{}, pause time.Duration) time.
 func (p *patrol) watch(link Link, first bool, settle func()) {
 	defer settle()
 	defer Cluster{link}.Close()
-	r := &recording{RecordOptions: p.options, writer: p.Watcher, watcher: p.Watcher, schedule: &p.schedule, ids: &p.ids}
+	r := &recording{RecordOptions: p.options, writer: p.Watcher, watcher: p.Watcher, schedule: &p.schedule, ids: &p.ids, pageReader: &p.pageReader}
 	if !first && link.Client != nil && link.Client.site.Container != "" { // it may have been restarted
 		r.PIDs = nil
 	}

@@ -17,6 +17,7 @@ import (
 	"github.com/tidwall/gjson"
 
 	"github.com/kernelight/kernelight/fixtures/testenv"
+	"github.com/kernelight/kernelight/trace"
 )
 
 func newMockSGLang(t *testing.T) *mockEngine {
@@ -67,6 +68,41 @@ func TestAnExportIsWaitedOutAfterAFailedStop(t *testing.T) {
 	client.exits(0)
 	m.wantState("1 1 false")
 	wantWholeTrace(t, path, "profiler-not-stopped")
+}
+
+func TestAStopThatAProxyLosesIsSentAgain(t *testing.T) {
+	t.Parallel()
+	m := newMockVLLM(t)
+	m.lostStops = 2
+	client, path := m.serve().attach("10ms", "--profile-dir", m.folder)
+	client.exits(0)
+	m.wantState("1 1 false")
+	wantWholeTrace(t, path)
+}
+
+// startTitled starts a process that shows a title, and has no launcher above it.
+func startTitled(t *testing.T, title string, arguments ...string) *process {
+	command := exec.Command("cat", arguments...)
+	command.Args[0] = title
+	_, err := command.StdinPipe()
+	testenv.Must(t, err)
+	return startCommand(t, command)
+}
+
+func TestAWorkerThatRayStartedIsTheEngines(t *testing.T) {
+	host, err := os.Hostname()
+	testenv.Must(t, err)
+	worker := startTitled(t, "VLLM::Worker_TP0")
+	profile := fmt.Sprintf(`{"schemaVersion": 1, "host_name": %q, "traceEvents": [
+		{"ph": "X", "cat": "cpu_op", "name": "aten::mm", "pid": %s, "tid": 7, "ts": 2, "dur": 5}]}`, host, worker.pid())
+	m := newMockVLLM(t)
+	m.sources = []string{testenv.WriteFile(t, t.TempDir(), "rank0.json", []byte(profile))}
+	startTitled(t, "vllm", "--", "-", "--port", m.serve().port())
+	client, path := m.attach("10ms", "--profile-dir", m.folder)
+	client.exits(0)
+	if workers := testenv.Open(t, path).Workers(); !slices.ContainsFunc(workers, func(w trace.Worker) bool { return w.PID.String() == worker.pid() }) {
+		t.Errorf("the trace lacks pid %s, among %+v", worker.pid(), workers)
+	}
 }
 
 func TestVLLMIsStoppedAtItsStepLimitOverTheConnectionThatStartedIt(t *testing.T) {
@@ -187,6 +223,17 @@ func TestAGPUProfileWithoutKernelsIsAnError(t *testing.T) {
 	}
 	if got := findingIDs(verdictOf(t, source)); !slices.Equal(got, []string{"no-device-work"}) {
 		t.Errorf("the file itself has the findings %v, want no-device-work", got)
+	}
+}
+
+func TestOneRankWithoutKernelsIsAnErrorThatKeepsTheTrace(t *testing.T) {
+	t.Parallel()
+	source := testenv.WriteFile(t, t.TempDir(), "rank1.json", []byte(strings.Replace(profileWithoutKernels, `"rank": 0`, `"rank": 1`, 1)))
+	m := (&mockEngine{t: t, kind: "sglang", sources: []string{modern, source}}).serve()
+	client, path := m.attach("10ms")
+	client.exits(1, "no kernels for 1 of 2 ranks")
+	if report := reportOf(t, path); report.Ranks[0].KernelCount+report.Ranks[1].KernelCount != 2 {
+		t.Errorf("the other rank's kernels are lost: %+v", report.Ranks)
 	}
 }
 

@@ -32,6 +32,8 @@ type mockEngine struct {
 
 	noRoute bool
 	proxied bool // a proxy gives up on /start_profile
+	// lostStops is how many requests to /stop_profile a proxy answers with 502, and does not pass on.
+	lostStops int
 	// frontendFails makes vLLM's HTTP process answer 500 to a route, although the workers obey it.
 	frontendFails string
 	// exportDelay holds back all of vLLM's files, or those of SGLang's later pipeline stages.
@@ -126,6 +128,11 @@ func (m *mockEngine) start(w http.ResponseWriter, r *http.Request) {
 }
 
 func (m *mockEngine) stop(w http.ResponseWriter, r *http.Request) {
+	if m.lostStops > 0 {
+		m.lostStops--
+		w.WriteHeader(http.StatusBadGateway)
+		return
+	}
 	m.connections = append(m.connections, r.RemoteAddr)
 	m.stops++
 	if m.profiling {

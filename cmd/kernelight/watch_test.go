@@ -224,7 +224,7 @@ func TestWatchTakesUpARestartedEngineAndNoOther(t *testing.T) {
 	command := exec.Command(binary, watchArguments(t, first.pid())...)
 	command.Env = append(os.Environ(), "TMPDIR="+scratch)
 	w := startCommand(t, command).watching()
-	first.stillServes()
+	first.load() // A single request could end before the recording has begun.
 	w.shows(`rank_steps_total`)
 	testenv.Must(t, first.Process.Kill())
 	if saved := w.saves("worker-lost"); verdictOf(t, saved.Trace).Ranks[0].KernelCount == 0 {

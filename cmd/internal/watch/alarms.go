@@ -123,10 +123,11 @@ func (o *outcome) tell(saved Saved, err error) {
 	}
 }
 
-func (a *alarms) anyWaiting() bool {
+// needKernels reports whether a waiting alarm calls for a recording. A slow step is in the last one, which a new one would replace.
+func (a *alarms) needKernels() bool {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	return len(a.waiting) > 0
+	return slices.ContainsFunc(a.waiting, func(waiting alarm) bool { return waiting.reason != bySlowStep })
 }
 
 // due takes the alarms whose time has come.

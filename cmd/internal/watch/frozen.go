@@ -31,6 +31,7 @@ type engineReadings struct {
 	progress     engineProgress
 	running      float64
 	countsTokens bool
+	showsKVUsage bool
 }
 
 // withoutRecordedEngines leaves out the engines of which some kernels have been recorded by the schedule, and so are judged by those.
@@ -67,7 +68,7 @@ func readingsByEngine(readings []reading) map[int32]*engineReadings {
 		case counter.OutputTokens:
 			e.progress.outputTokens, e.countsTokens = r.value, true
 		case counter.KVUsage:
-			e.progress.kvUsage = r.value
+			e.progress.kvUsage, e.showsKVUsage = r.value, true
 		}
 	}
 	return engines
@@ -77,7 +78,8 @@ func (f *frozenCounters) check(workers map[int32]member, readings []reading, now
 	standing := map[int32]*standstill{}
 	for id, e := range readingsByEngine(readings) {
 		holder, watched := workers[id]
-		if !watched || e.running == 0 || !e.countsTokens {
+		// Some engines count tokens only when a request ends, so without the cache's use a long request looks frozen.
+		if !watched || e.running == 0 || !e.countsTokens || !e.showsKVUsage {
 			continue
 		}
 		still := f.engines[id]

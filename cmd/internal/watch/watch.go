@@ -132,7 +132,7 @@ func (w *watch) attend(ended context.Context) error {
 		if !last {
 			w.alarms.raise(frozen.check(withoutRecordedEngines(living, scheduled), w.gauges.latest(), now)...)
 		}
-		if len(onDemand) > 0 && !last && w.alarms.anyWaiting() && !w.demand.isDone(ended) {
+		if len(onDemand) > 0 && !last && w.alarms.needKernels() && !w.demand.isDone(ended) {
 			continue
 		}
 		if due := w.alarms.due(now, last); len(due) > 0 {

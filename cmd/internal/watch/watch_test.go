@@ -294,3 +294,26 @@ func TestAnEngineWhoseCountersStandStillHasStalled(t *testing.T) {
 		}
 	}
 }
+
+func TestALongRequestIsNoStallWhereKVUseIsNotShown(t *testing.T) {
+	frozen := frozenCounters{limit: 10 * time.Second}
+	source := counter.Source{Engine: "127.0.0.1:8080"}
+	readings := []reading{{source: source, measure: counter.Running, value: 1}, {source: source, measure: counter.OutputTokens, value: 100}}
+	for second := range 60 {
+		if alarms := frozen.check(map[int32]member{0: {}}, readings, dawn.Add(time.Duration(second)*time.Second)); len(alarms) > 0 {
+			t.Fatalf("at %d s: %+v", second, alarms)
+		}
+	}
+}
+
+func TestASlowStepStartsNoRecordingThatWouldReplaceIt(t *testing.T) {
+	a := newAlarms(time.Hour)
+	a.raise(alarm{Finding: analyze.Finding{ID: "slow-step"}, reason: bySlowStep})
+	if a.needKernels() {
+		t.Error("a slow step calls for a new recording")
+	}
+	a.ask()
+	if !a.needKernels() {
+		t.Error("a request to save calls for no recording")
+	}
+}

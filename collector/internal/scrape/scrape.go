@@ -56,18 +56,15 @@ func Parse(page []byte) map[counter.Measure]float64 {
 	return found
 }
 
-// Steps returns how many steps vLLM has run, as a mean over its data-parallel engines.
-func Steps(page []byte) (steps float64, known bool) {
+// Steps returns how many steps each of vLLM's data-parallel engines has run, by its labels.
+func Steps(page []byte) map[string]float64 {
 	var lines []byte
-	engines := 0
 	for line := range bytes.Lines(page) {
 		if bytes.HasPrefix(line, []byte("vllm:iteration_tokens_total_count")) {
 			lines = append(lines, line...)
-			engines++
 		}
 	}
-	total, known := combine(lines, counter.OutputTokens)
-	return total / float64(max(engines, 1)), known
+	return byEngine(lines, counter.OutputTokens)
 }
 
 // preferCacheLookups takes vLLM's lookups and hits, which grow together. Both stay 0 without prefix caching.
@@ -105,10 +102,18 @@ func preferStepCounts(lines []byte, found map[counter.Measure]float64) {
 
 // combine adds up a server's engines, or takes the fullest cache. The ranks of one engine repeat each other.
 func combine(lines []byte, measure counter.Measure) (value float64, ok bool) {
+	engines := byEngine(lines, measure)
+	for _, reading := range engines {
+		value += reading
+	}
+	return value, len(engines) > 0
+}
+
+func byEngine(lines []byte, measure counter.Measure) map[string]float64 {
 	parser := expfmt.NewTextParser(model.LegacyValidation)
 	families, err := parser.TextToMetricFamilies(bytes.NewReader(lines))
 	if err != nil {
-		return 0, false
+		return nil
 	}
 	engines := map[string]float64{}
 	for _, family := range families {
@@ -118,10 +123,7 @@ func combine(lines []byte, measure counter.Measure) (value float64, ok bool) {
 			}
 		}
 	}
-	for _, reading := range engines {
-		value += reading
-	}
-	return value, len(engines) > 0
+	return engines
 }
 
 func engineOf(series *dto.Metric, measure counter.Measure) string {
