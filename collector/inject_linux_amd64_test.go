@@ -161,7 +161,8 @@ func TestInjection(t *testing.T) {
 			answer, err := w.Do("hand-over")
 			testenv.Must(t, err)
 			w.pid, _ = strconv.Atoi(answer)
-			_, err = w.Do("title sglang::scheduler_TP1") // which wipes /proc/PID/environ
+			// A title wipes /proc/PID/environ. An engine's own would block the profiles that other packages' tests start.
+			_, err = w.Do("title worker::scheduler_TP1")
 			testenv.Must(t, errors.Join(err, w.injectAndRecord(t.Context(), library, "threads 5", 20)))
 			if status, err := w.Do("end"); status != "0" || err != nil {
 				t.Fatalf("the worker ended with %q, %v", status, err)
