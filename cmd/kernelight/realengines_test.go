@@ -144,7 +144,9 @@ func (s realServer) testWatch(t *testing.T) {
 		return
 	}
 	hung := s.workers(t)[1].PID
-	w.shows(`engine_requests_running\S* [1-9]`)
+	// vLLM sets its gauges after a step, so a hang between two short requests would show none running.
+	s.startLongAnswer(t)
+	w.shows(`engine_requests_running\S* 3`)
 	testenv.Must(t, syscall.Kill(hung, syscall.SIGSTOP))
 	defer func() { testenv.Must(t, syscall.Kill(hung, syscall.SIGCONT)) }()
 	w.saves("steps-stopped")

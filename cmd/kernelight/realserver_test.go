@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -161,6 +162,21 @@ func (s realServer) load(t *testing.T) {
 	t.Helper()
 	client := s.bench(t, "-c", "2", "-d", "4m")
 	client.waitFor("under way")
+}
+
+// startLongAnswer begins a request to GPT-2 that runs for some 900 steps, or until the test ends.
+func (s realServer) startLongAnswer(t *testing.T) {
+	t.Helper()
+	body := fmt.Sprintf(`{"model": %q, "prompt": "Hello", "max_tokens": 900, "ignore_eos": true, "stream": true}`, gpt2)
+	request, err := http.NewRequestWithContext(t.Context(), http.MethodPost, s.url+"/v1/completions", strings.NewReader(body))
+	testenv.Must(t, err)
+	request.Header = http.Header{"Content-Type": {"application/json"}, "Authorization": {"Bearer " + userKey}}
+	response, err := http.DefaultClient.Do(request)
+	testenv.Must(t, err)
+	t.Cleanup(func() { _ = response.Body.Close() })
+	if response.StatusCode != http.StatusOK {
+		t.Fatalf("the long request got %s", response.Status)
+	}
 }
 
 // record returns the trace of a load and the profile that bench took meanwhile.
