@@ -91,7 +91,7 @@ func (w waiting) summary() string {
 	}
 	text := fmt.Sprintf("%s of %s time is waiting", words.Percent(*w.WaitShare), what)
 	if w.WaitNSPerStep.Known() {
-		text += fmt.Sprintf(": %s of each %s step", words.Duration(w.WaitNSPerStep.Or(0)), words.Duration(int64(w.stepNS())))
+		text += ": " + w.waitPerStep()
 	}
 	if !w.oneRankIsLate() {
 		return fmt.Sprintf("%s. No one rank of %s's group is to blame.", text, w.late.Label)
@@ -102,9 +102,13 @@ func (w waiting) summary() string {
 func (w waiting) stragglerSummary() string {
 	text := fmt.Sprintf("The straggler is %s: %s of collective time is waiting", w.late.Label, words.Percent(*w.WaitShare))
 	if w.WaitNSPerStep.Known() {
-		text += fmt.Sprintf(", %s of each %s step", words.Duration(w.WaitNSPerStep.Or(0)), words.Duration(int64(w.stepNS())))
+		text += ", " + w.waitPerStep()
 	}
 	return text + "."
+}
+
+func (w waiting) waitPerStep() string {
+	return fmt.Sprintf("%s of each %s step", words.Duration(w.WaitNSPerStep.Or(0)), words.Duration(int64(w.stepNS())))
 }
 
 func (w waiting) evidence() []Evidence {

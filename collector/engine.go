@@ -82,6 +82,16 @@ func (e Engine) newPinnedClient() engineClient {
 	return engineClient{e, &http.Client{Transport: &http.Transport{MaxConnsPerHost: 1}, CheckRedirect: noRedirects}}
 }
 
+// withGracePeriod returns a context that ends some time after its parent does.
+func withGracePeriod(parent context.Context, grace time.Duration) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(context.WithoutCancel(parent))
+	stopFollowing := context.AfterFunc(parent, func() { time.AfterFunc(grace, cancel) })
+	return ctx, func() {
+		stopFollowing()
+		cancel()
+	}
+}
+
 // refusal is an answer other than 200.
 type refusal struct {
 	status int

@@ -145,8 +145,8 @@ func (e examination) probe() Check {
 // throughEngine says how to record a worker through its engine's own profiler.
 func throughEngine(p Process) string {
 	advice := "pass --engine-url " + cmp.Or(p.EngineURL, "URL") + " to record through the engine's own profiler"
-	if flags := p.launcher.missingProfilerFlags(); flags != "" {
-		return flags + ", and " + advice
+	if relaunch := p.launcher.relaunchAdvice(); relaunch != "" {
+		return relaunch + ", and " + advice
 	}
 	return advice
 }

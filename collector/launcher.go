@@ -118,9 +118,11 @@ func (l launcher) recordsStacks() bool {
 }
 
 func (l launcher) listensOnItsPort() bool {
-	return slices.ContainsFunc(listeningAddresses(l.pid), func(address netip.AddrPort) bool {
-		return strconv.Itoa(int(address.Port())) == l.port()
-	})
+	return slices.ContainsFunc(listeningAddresses(l.pid), l.isItsPort)
+}
+
+func (l launcher) isItsPort(address netip.AddrPort) bool {
+	return strconv.Itoa(int(address.Port())) == l.port()
 }
 
 // lacksAdminKey reports whether SGLang will refuse /start_profile to everyone, as it does from 1.0 without --admin-api-key.
@@ -137,8 +139,8 @@ func (l launcher) lacksAdminKey() bool {
 	return false
 }
 
-// missingProfilerFlags returns what the engine must be relaunched with to serve /start_profile, or "".
-func (l launcher) missingProfilerFlags() string {
+// relaunchAdvice says how to relaunch the engine so that it serves /start_profile. It returns "" if it already does.
+func (l launcher) relaunchAdvice() string {
 	switch {
 	case l.engine == vllm && l.profileFolder() == "":
 		return "relaunch vLLM with " + vllmFlags
@@ -148,9 +150,9 @@ func (l launcher) missingProfilerFlags() string {
 	return ""
 }
 
-// profileURL returns the engine's address if it serves /start_profile, or "".
-func (l launcher) profileURL() string {
-	if l.engine == "" || l.missingProfilerFlags() != "" {
+// serverURL returns the engine's address, or "" if it is not known.
+func (l launcher) serverURL() string {
+	if l.engine == "" {
 		return ""
 	}
 	host := l.flag("--host")

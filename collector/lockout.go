@@ -50,20 +50,20 @@ func (p *Profile) localWorkers(ctx context.Context) ([]Process, error) {
 	}
 	workers, _ := Scope{}.Discover(ctx) // Unless ctx has ended, it fails only where there can be no worker.
 	workers = slices.DeleteFunc(workers, func(w Process) bool {
-		return !p.launched(w) && (w.Worker.Engine != p.kind || p.isOfAnotherEngine(w.pid()))
+		return !p.launcher.isAncestorOf(w.pid()) && (w.Worker.Engine != p.kind || p.isOfAnotherEngine(w.pid()))
 	})
 	return workers, ctx.Err()
 }
 
-// launched reports whether a worker descends from the engine's launcher.
-func (p *Profile) launched(w Process) bool {
-	return p.launcher.engine != "" && slices.Contains(lineage(w.pid()), p.launcher.pid)
+// isAncestorOf reports whether a process descends from the launcher.
+func (l launcher) isAncestorOf(pid int) bool {
+	return l.engine != "" && slices.Contains(lineage(pid), l.pid)
 }
 
 // isOfAnotherEngine reports whether a process descends from another server. A headless vLLM serves nothing, and may be part of this one.
 func (p *Profile) isOfAnotherEngine(pid int) bool {
 	server := serverOf(pid)
-	if p.launcher.engine == "" || server.engine == "" || slices.Contains(lineage(pid), p.launcher.pid) {
+	if p.launcher.engine == "" || server.engine == "" || p.launcher.isAncestorOf(pid) {
 		return false
 	}
 	return !slices.Contains(server.arguments, "--headless")

@@ -7,11 +7,9 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"net/netip"
 	"net/url"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"time"
 )
 
@@ -54,7 +52,7 @@ func (l launcher) metricsPage() (*metricsPage, error) {
 	switch {
 	case address == "":
 		open := listeningAddresses(l.pid)
-		i := slices.IndexFunc(open, func(a netip.AddrPort) bool { return strconv.Itoa(int(a.Port())) == l.port() })
+		i := slices.IndexFunc(open, l.isItsPort)
 		if i < 0 && (len(open) == 0 || l.engine == vllm || l.engine == sglang) { // which hold other ports too
 			return nil, errNoPort
 		}

@@ -73,9 +73,11 @@ func (p *Process) place(environment map[string]string) {
 		t.inheritDataParallelRank(titleOf(parent))
 	}
 	placeWorker(&p.Worker, t, l, environment)
-	p.EngineURL, p.launcher = l.profileURL(), l
-	if flags := l.missingProfilerFlags(); flags != "" {
-		p.EngineObstacle = "for --engine-url, " + flags
+	p.launcher = l
+	if advice := l.relaunchAdvice(); advice != "" {
+		p.EngineObstacle = "for --engine-url, " + advice
+	} else {
+		p.EngineURL = l.serverURL()
 	}
 	p.Worker.Replica = cmp.Or(l.rendezvous(), torchRendezvous(environment))
 	if p.Worker.Engine != "" {

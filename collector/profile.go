@@ -108,7 +108,9 @@ func (p *Profile) start(ctx context.Context, deviceOnly bool) error {
 
 // hasCUDAWorkers is false unless the engine's own processes are in sight.
 func (p *Profile) hasCUDAWorkers() bool {
-	return slices.ContainsFunc(p.workers, func(w Process) bool { return p.launched(w) && (w.probe != nil || usesCUDA(w.pid())) })
+	return slices.ContainsFunc(p.workers, func(w Process) bool {
+		return p.launcher.isAncestorOf(w.pid()) && (w.probe != nil || usesCUDA(w.pid()))
+	})
 }
 
 // mayHaveStarted reports whether some rank may be recording although the start failed. vLLM answers 500
@@ -253,10 +255,8 @@ func (p *Profile) stop(ctx context.Context) error {
 		return nil
 	}
 	// The request must go out even when nobody is left to wait for the answer.
-	const grace = 2 * time.Second
-	call, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	call, cancel := withGracePeriod(ctx, 2*time.Second)
 	defer cancel()
-	defer context.AfterFunc(ctx, func() { time.AfterFunc(grace, cancel) })()
 	err := p.client.control(call, stopTimeout, "stop_profile", nil)
 	const retries = 3
 	for retry := 0; retry < retries && mayNotHaveArrived(err); retry++ {

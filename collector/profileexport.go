@@ -153,7 +153,7 @@ func (e *export) timeoutForMissing(ranks []trace.Worker, firstExport time.Durati
 // localRanks counts the workers that are known to be this engine's, and that are still alive.
 func (p *Profile) localRanks() (count int) {
 	for _, w := range p.workers {
-		if p.launched(w) && w.Worker.Ranks != nil && commandLine(w.pid()) != nil {
+		if p.launcher.isAncestorOf(w.pid()) && w.Worker.Ranks != nil && commandLine(w.pid()) != nil {
 			count++
 		}
 	}

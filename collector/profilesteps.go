@@ -40,11 +40,10 @@ func (c stepCounter) ofBusiest(now map[string]float64) (steps float64) {
 
 // wait returns when an engine has run the steps, or ctx has ended. A limit of 0 is never reached.
 func (c stepCounter) wait(ctx context.Context, limit int) {
-	// Hanging up loses the connection, so a request under way gets a moment to finish.
-	const interval, grace = 250 * time.Millisecond, time.Second
-	requests, hangUp := context.WithCancel(context.WithoutCancel(ctx))
-	defer hangUp()
-	defer context.AfterFunc(ctx, func() { time.AfterFunc(grace, hangUp) })()
+	const interval = 250 * time.Millisecond
+	// Cancelling a request closes the connection that the stop must use, so one under way gets time to finish.
+	requests, cancel := withGracePeriod(ctx, time.Second)
+	defer cancel()
 	for {
 		select {
 		case <-ctx.Done():

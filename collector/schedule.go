@@ -26,8 +26,8 @@ func (s Schedule) IsOnDemand(w trace.Worker) bool {
 	return isDefault && w.Versions["cuda_driver"] != ""
 }
 
-// At is for the workers that are not recorded on demand. It reports whether it records at a moment, and when that began to be so. That is
-// the zero time if it never changes.
+// At reports whether kernels are recorded at a moment, and since when that has been so. The time
+// is zero if it never changes. At does not apply to the workers that are recorded on demand.
 func (s Schedule) At(moment time.Time) (on bool, since time.Time) {
 	if s.Never || s.Burst <= 0 || s.Burst >= s.Period {
 		return !s.Never, time.Time{}

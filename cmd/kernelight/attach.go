@@ -26,7 +26,8 @@ podman, in that order. Nothing need be installed there, and no port is opened.
 A vLLM or SGLang server that was not launched with 'kernelight run' can be recorded
 through its own profiler, with --engine-url. Its key goes in KERNELIGHT_API_KEY, and
 SGLang's --admin-api-key in KERNELIGHT_ADMIN_API_KEY. The server pauses while it exports
-the profile, so that ends at --max-steps or --max-profile-time if -d is longer.
+the profile. To keep that pause short, the profile ends at --max-steps or
+--max-profile-time, even if -d is longer.
 
 Or --inject loads the probe into it as it runs, on Linux amd64. That takes the right to
 debug it, and borrows one of its threads for a moment. It is experimental: it has not been

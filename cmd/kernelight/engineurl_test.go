@@ -134,7 +134,8 @@ func TestWhatWasStartedIsAlwaysStoppedAndNothingElse(t *testing.T) {
 			client, path := m.attach("1h", "--max-profile-time", "0")
 			client.waitFor("Recording through")
 			second, _ := m.attach("10ms")
-			if second.exits(1, "another `kernelight attach --engine-url`"); m.state() != "1 0 true" {
+			second.exits(1, "another `kernelight attach --engine-url`")
+			if m.state() != "1 0 true" {
 				t.Fatalf("a refused attach left the state %s", m.state())
 			}
 			testenv.Must(t, c.end(client))

@@ -27,8 +27,8 @@ func watchCommand(out *console.Console) *cobra.Command {
 		Long: `Stay attached to the workers, and to any that start later. Serve the figures of each rail,
 stage and rank to Prometheus. Keep the last seconds, and save them as a trace when a rule
 of diagnose fires on a log, a step is far slower than usual, steps stop, a worker is lost,
-or you ask. CUDA workers' kernels are recorded only for 3 s after that, unless --kernels
-says otherwise.
+or you ask. By default, a CUDA worker's kernels are recorded only for 3 s after such an
+alarm; see --kernels.
 
 It follows the logs of containers and pods, and whatever a worker prints to a file.
 --logs adds files on this machine, such as a client's.`,

@@ -90,9 +90,9 @@ func (f *Fabric) usual() []*Rail {
 	})
 }
 
-// partByUse returns the compute rails, and the other kinds. Compute rails can be of several models, as after a
+// splitByUse returns the compute rails, and the other kinds. Compute rails can be of several models, as after a
 // replacement, so a kind joins them if it has their link and its rails have carried about as much.
-func (f *Fabric) partByUse() (compute []*Rail, others [][]*Rail) {
+func (f *Fabric) splitByUse() (compute []*Rail, others [][]*Rail) {
 	const similarUse = 2 // the factor within which lifetime traffic must agree
 	usual := f.usual()
 	usualBytes := median(stats.Map(usual, (*Rail).lifetime))
@@ -131,7 +131,7 @@ func (f *Fabric) UsedToWork(r *Rail) bool {
 
 // IsSlow tells a rail whose link has trained down from an adapter of another kind.
 func (f *Fabric) IsSlow(r *Rail) bool {
-	usual, _ := f.partByUse()
+	usual, _ := f.splitByUse()
 	link := r.LinkBitsPerSecond.Or(0)
 	models := slices.DeleteFunc(stats.Map(usual, func(r *Rail) string { return r.Model }), func(model string) bool { return model == "" })
 	switch {

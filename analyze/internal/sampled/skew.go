@@ -43,7 +43,7 @@ func (f *Fabric) compare() {
 			r.BytesPerSecond = stats.KnownShare(r.bytes(), f.seconds())
 		}
 	}
-	compute, others := f.partByUse()
+	compute, others := f.splitByUse()
 	if len(compute) == 0 {
 		return
 	}

@@ -123,7 +123,8 @@ func (o *outcome) tell(saved Saved, err error) {
 	}
 }
 
-// needKernels reports whether a waiting alarm calls for a recording. A slow step is in the last one, which a new one would replace.
+// needKernels reports whether kernels must be recorded for a waiting alarm. A slow step needs none: it was
+// found in the latest recording, and a saved trace keeps only the latest.
 func (a *alarms) needKernels() bool {
 	a.mu.Lock()
 	defer a.mu.Unlock()

@@ -43,8 +43,8 @@ func (d *demand) isDone(ctx context.Context) bool {
 // reset lets the next alarm start a recording of its own.
 func (d *demand) reset() { d.done = nil }
 
-// partByDemand returns the workers that are recorded on demand, and the rest.
-func partByDemand(schedule collector.Schedule, workers map[int32]member) (onDemand, others map[int32]member) {
+// splitByDemand returns the workers that are recorded on demand, and the rest.
+func splitByDemand(schedule collector.Schedule, workers map[int32]member) (onDemand, others map[int32]member) {
 	onDemand, others = map[int32]member{}, map[int32]member{}
 	for id, m := range workers {
 		if schedule.IsOnDemand(m.Worker) {

@@ -76,7 +76,8 @@ func (p *pulse) take(ctx context.Context, reader *trace.Reader, workers map[int3
 	if on, since := p.schedule.At(now); on && now.Sub(since) > lookTime {
 		for id, r := range p.ranks {
 			if !p.schedule.IsOnDemand(workers[id].Worker) {
-				r.busyShare, p.stages = new(0.0), nil
+				r.busyShare = new(0.0)
+				p.stages = nil
 			}
 		}
 	}

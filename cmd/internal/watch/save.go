@@ -57,9 +57,10 @@ func (w *watch) save(ctx context.Context, due []alarm) (Saved, error) {
 	first := earliest.at
 	draft := filepath.Join(w.ring.folder, "draft.trace")
 	defer os.RemoveAll(draft)
+	latest := w.withoutEarlierDemands(reader)
 	for lead := min(w.Keep, first.Sub(time.Unix(0, w.Schedule.StartNS))); ; lead /= 2 {
 		saved := Saved{Reason: due[0].reason, StartNS: first.Add(-lead).UnixNano(), EndNS: now.UnixNano()}
-		part := w.excerpt(w.withoutEarlierDemands(reader), saved.StartNS, earliest)
+		part := w.excerpt(latest, saved.StartNS, earliest)
 		saved.StartNS = max(saved.StartNS, startOf(part, saved.EndNS))
 		explained, err := w.explain(ctx, due, logs, part)
 		for _, a := range explained {

@@ -125,7 +125,7 @@ func (w *watch) attend(ended context.Context) error {
 		now := time.Now()
 		w.alarms.raise(w.logs.check(now, w.ring.age, last)...)
 		living := w.ring.living()
-		onDemand, scheduled := partByDemand(w.Schedule, living)
+		onDemand, scheduled := splitByDemand(w.Schedule, living)
 		if recording, _ := w.Schedule.At(now); recording && !last {
 			w.alarms.raise(stalls.check(scheduled, w.gauges.requests(), tickTime, now)...)
 		}
