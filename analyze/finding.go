@@ -71,11 +71,19 @@ type Evidence struct {
 	TraceOffsetNS trace.Optional `json:"trace_offset_ns,omitzero"`
 }
 
+// AnyFault reports whether any finding is a warning or an error.
+func AnyFault(findings []Finding) bool {
+	return slices.ContainsFunc(findings, func(f Finding) bool { return f.Severity.AtLeast(Warning) })
+}
+
 // graverFirst orders by severity, and then by cost.
 func graverFirst(a, b Finding) int {
 	cost := func(f Finding) float64 { return *cmp.Or(f.CostShare, new(0.0)) }
 	return cmp.Or(b.Severity.Compare(a.Severity), cmp.Compare(cost(b), cost(a)))
 }
+
+// harmlessWarnings are the ids of a trace's warnings that leave its totals right.
+var harmlessWarnings = []string{"duplicate-input", "skipped-input"}
 
 // Losses returns findings for all that the trace is known to lack. Call it
 // after reading, since damage shows only then.
@@ -85,7 +93,13 @@ func Losses(reader *trace.Reader) []Finding {
 		if w.ID == counter.MissingID {
 			continue
 		}
-		findings = append(findings, Finding{ID: w.ID, Severity: Warning, Summary: w.Message, Evidence: []Evidence{}, Advice: w.Advice})
+		severity := Warning
+		if slices.Contains(harmlessWarnings, w.ID) {
+			severity = Info
+		}
+		findings = append(findings, Finding{
+			ID: w.ID, Severity: severity, Summary: w.Message, Evidence: []Evidence{}, Advice: w.Advice,
+		})
 	}
 	var dropped int64
 	var evidence []Evidence

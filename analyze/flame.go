@@ -64,7 +64,7 @@ func (f *Flame) countSteps(byPhase map[string]float64) {
 func (options FlameOptions) flameOf(ctx context.Context, reader *trace.Reader, p piece, atOnce int) (*Flame, error) {
 	f, only := &Flame{steps: map[string]float64{}}, options.Only
 	var counting sync.Mutex
-	s, err := matchTrace(ctx, reader, nil, atOnce, func(w *studied, t *work.Timeline, found steps.Found, _ []bool) (err error) {
+	s, err := matchTrace(ctx, reader, Options{}, atOnce, func(w *studied, t *work.Timeline, found steps.Found, _ []bool) (err error) {
 		if !only.hasWorker(w.worker.ID) {
 			return nil
 		}

@@ -130,7 +130,7 @@ func (s *study) tieToThrottling(t throttling, own *Finding, others []Finding) {
 		id := trace.Some(int64(rank.Worker))
 		isLate := slices.ContainsFunc(s.groups, func(g *CollectiveGroup) bool {
 			w := waiting{CollectiveGroup: g, study: s}
-			if g.SlowestWorker != id {
+			if g.SlowestWorker != id || g.Incomplete {
 				return false
 			}
 			w.fixed, _ = g.Removable()

@@ -73,6 +73,11 @@ func stepTimes(t *work.Timeline, found steps.Found) []StepTime {
 	times := make([]StepTime, len(found.Steps))
 	for i, s := range found.Steps {
 		times[i] = StepTime{StartNS: s.Start, EndNS: s.End, Requests: s.Requests, Tokens: s.Tokens, Partial: s.Partial, ComputeNS: compute[i].Length}
+		if s.Uncut != nil {
+			times[i].StartNS = s.Uncut.StartNS
+			times[i].EndNS = s.Uncut.EndNS
+			times[i].Partial = s.Uncut.Partial
+		}
 		if s.Phase != steps.Unknown {
 			times[i].Phase = s.Phase
 		}
@@ -119,12 +124,23 @@ func (i *Inspection) Steps(worker int32) []StepTime { return i.steps[worker] }
 
 // Partners returns every worker's part in the collective that the event is a part of, or nil if it was not matched.
 func (i *Inspection) Partners(e trace.Event) []Arrival {
+	_, arrivals := i.groupOf(e)
+	return arrivals
+}
+
+// InIncompleteGroup reports whether ranks that the trace lacks may have taken part in the event's collective.
+func (i *Inspection) InIncompleteGroup(e trace.Event) bool {
+	group, _ := i.groupOf(e)
+	return group != nil && group.Incomplete
+}
+
+func (i *Inspection) groupOf(e trace.Event) (*CollectiveGroup, []Arrival) {
 	for _, g := range i.report.CollectiveGroups {
 		if arrivals := g.Partners(e.Worker, e.Start, e.Start+e.Duration); arrivals != nil {
-			return arrivals
+			return g, arrivals
 		}
 	}
-	return nil
+	return nil, nil
 }
 
 // LateArrivals returns the last to come to each of the collectives with the most waiting, the costliest first.

@@ -43,7 +43,7 @@ func outlineOf(ctx context.Context, reader *trace.Reader, p piece, atOnce int) (
 	for _, w := range reader.Workers() {
 		o.indexes[w.ID] = &steps.Index{}
 	}
-	s, err := matchTrace(ctx, reader, nil, atOnce, func(w *studied, t *work.Timeline, found steps.Found, _ []bool) error {
+	s, err := matchTrace(ctx, reader, Options{}, atOnce, func(w *studied, t *work.Timeline, found steps.Found, _ []bool) error {
 		o.indexes[w.worker.ID].Fill(t, found, p.owned(w.worker.ID))
 		return nil
 	})

@@ -10,7 +10,6 @@ import (
 	"github.com/kernelight/kernelight/analyze/internal/collective"
 	"github.com/kernelight/kernelight/analyze/internal/firsttoken"
 	"github.com/kernelight/kernelight/analyze/internal/idle"
-	"github.com/kernelight/kernelight/analyze/internal/parallel"
 	"github.com/kernelight/kernelight/analyze/internal/sampled"
 	"github.com/kernelight/kernelight/analyze/internal/stage"
 	"github.com/kernelight/kernelight/analyze/internal/stats"
@@ -47,7 +46,17 @@ type Report struct {
 	MissingCounters []string  `json:"missing_counters"`
 
 	fabrics []*sampled.Fabric
+	labels  map[int32]string // of the workers
 	detail  bool
+	// besideFailure is set if the report is printed with a failure that is not among its findings.
+	besideFailure bool
+}
+
+// BesideFailure returns the report for printing with a failure that its logs show.
+// Its text then never says that there is no fault.
+func (r Report) BesideFailure() *Report {
+	r.besideFailure = true
+	return &r
 }
 
 // The parts of a Report.
@@ -84,6 +93,8 @@ type Options struct {
 	Collectives []*regexp.Regexp
 	// Detail makes the report's text list everything, instead of what fits a screen.
 	Detail bool
+	// Outline, if set, is that of the trace of which the reader is an Excerpt. It gives the steps.
+	Outline *Outline
 }
 
 // Summarize reports on a whole trace.
@@ -92,11 +103,11 @@ func Summarize(ctx context.Context, reader *trace.Reader, options Options) (*Rep
 }
 
 func summarize(ctx context.Context, reader *trace.Reader, options Options, examine examiner) (*Report, error) {
-	s, err := studyTrace(ctx, reader, options.Collectives, examine)
+	s, err := studyTrace(ctx, reader, options, examine)
 	if err != nil {
 		return nil, err
 	}
-	if _, err := parallel.Map(ctx, s.groups, func(ctx context.Context, g *CollectiveGroup) (any, error) { return nil, g.Explain(ctx, s.source) }); err != nil {
+	if err := collective.Explain(ctx, s.groups, s.source); err != nil {
 		return nil, err
 	}
 	tallies := stats.Map(s.workers, func(w *studied) *tally { return w.tally })
@@ -109,7 +120,9 @@ func summarize(ctx context.Context, reader *trace.Reader, options Options, exami
 	if report.HostOnly {
 		report.TopOperators, report.TopKernels = report.TopKernels, []Kernel{}
 	}
+	report.labels = map[int32]string{}
 	for _, t := range tallies {
+		report.labels[t.Worker] = t.Label
 		report.Ranks = append(report.Ranks, t.Rank)
 		report.DeviceNS += t.KernelNS + t.MemcpyNS + t.MemsetNS
 		report.Dropped += t.Dropped

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/kernelight/kernelight/analyze/internal/firsttoken"
 	"github.com/kernelight/kernelight/analyze/internal/stage"
 	"github.com/kernelight/kernelight/analyze/internal/stats"
 	"github.com/kernelight/kernelight/analyze/internal/steps"
@@ -31,8 +32,8 @@ func fit[T any](s *screen, items []T, room int) []T {
 }
 
 func (s *screen) labelOf(worker int32) string {
-	if i := slices.IndexFunc(s.Ranks, func(r Rank) bool { return r.Worker == worker }); i >= 0 {
-		return Printable(s.Ranks[i].Label)
+	if label, known := s.labels[worker]; known {
+		return Printable(label)
 	}
 	return fmt.Sprint("worker ", worker)
 }
@@ -133,13 +134,11 @@ func (s *screen) writeCollectives() {
 	}
 	s.table("ranks\tmatched\tunmatched\twaiting\tfixed\tof a step\thidden\tbandwidth\t  "+culprit, stats.Map(fit(s, groups, 3), func(g *CollectiveGroup) string {
 		fixed, _ := g.Removable()
-		bandwidth, latest := "-", "-"
+		bandwidth := "-"
 		if g.BytesPerSecond != nil {
 			bandwidth = words.Bytes(int64(*g.BytesPerSecond)) + "/s"
 		}
-		if g.SlowestWorker.Known() && (!s.HostOnly || g.StragglerWorker.Known()) {
-			latest = s.labelOf(int32(g.SlowestWorker.Or(0)))
-		}
+		latest := cmp.Or(Printable(s.Culprit(g)), "-")
 		return fmt.Sprintf("%d\t%s\t%s\t%s\t%s\t%s\t%s\t%s\t  %s", len(g.Workers), words.Count(int64(g.Matched)), words.Count(int64(g.Unmatched)),
 			shareOrDash(g.WaitShare), shareOrDash(fixed), shareOrDash(g.StepShare), shareOrDash(g.HiddenShare), bandwidth, latest)
 	}))
@@ -192,12 +191,7 @@ func (s *screen) writePools() {
 }
 
 func firstTokenParts(split FirstToken) string {
-	var parts []string
-	for i, part := range []trace.Optional{split.QueueNS, split.PrefillNS, split.HandoffNS, split.KVTransferNS, split.FirstDecodeNS} {
-		if part.Known() {
-			parts = append(parts, []string{"queue ", "prefill ", "handoff ", "KV transfer ", "first decode step "}[i]+words.Duration(part.Or(0)))
-		}
-	}
+	parts := stats.Map(split.Parts(), func(p firsttoken.Part) string { return p.Name + " " + words.Duration(p.NS) })
 	return strings.Join(parts, ", ")
 }
 
@@ -212,6 +206,9 @@ func (s *screen) writeFirstToken() {
 		fmt.Fprintf(s, ": p50 %s, p99 %s, over %s", durationOrDash(split.P50NS), durationOrDash(split.P99NS), words.CountOf(int64(split.Requests), "request", "requests"))
 	}
 	s.WriteString("\n")
+	if note := split.LowerBoundNote(); note != "" {
+		s.paragraph("%s", note)
+	}
 	if parts := firstTokenParts(split); parts != "" {
 		s.paragraph("Of the mean %s: %s.", durationOrDash(split.MeanNS), parts)
 	}

@@ -3,6 +3,7 @@ package analyze
 import (
 	"cmp"
 	"context"
+	"maps"
 	"regexp"
 	"slices"
 
@@ -28,12 +29,16 @@ type study struct {
 	byID     map[int32]*studied
 	layouts  []layout.Pipeline
 	requests firsttoken.Requests
+	// totalSpanNS is the sum of all workers' spans.
+	totalSpanNS int64
 
 	groups     []*CollectiveGroup
+	lacks      map[*CollectiveGroup]string // what each incomplete group lacks
 	pipelines  []Pipeline
 	pools      []Pool
 	poolGap    stage.Gap
 	firstToken FirstToken
+	failures   firsttoken.Failures
 }
 
 type studied struct {
@@ -68,8 +73,8 @@ func ranksOf(reader *trace.Reader) []trace.Worker {
 // examiner takes what it needs from one worker's timeline. Several run at once.
 type examiner func(w *studied, t *work.Timeline, found steps.Found, pointToPoint []bool) error
 
-func studyTrace(ctx context.Context, reader *trace.Reader, collectives []*regexp.Regexp, examine examiner) (*study, error) {
-	s, err := matchTrace(ctx, reader, collectives, roomFor(loadsOf(reader), 1), examine)
+func studyTrace(ctx context.Context, reader *trace.Reader, options Options, examine examiner) (*study, error) {
+	s, err := matchTrace(ctx, reader, options, roomFor(loadsOf(reader), 1), examine)
 	if err == nil {
 		s.compare(reader.Workers())
 	}
@@ -77,7 +82,7 @@ func studyTrace(ctx context.Context, reader *trace.Reader, collectives []*regexp
 }
 
 // matchTrace finds each worker's steps, and matches the collectives.
-func matchTrace(ctx context.Context, reader *trace.Reader, collectives []*regexp.Regexp, atOnce int, examine examiner) (*study, error) {
+func matchTrace(ctx context.Context, reader *trace.Reader, options Options, atOnce int, examine examiner) (*study, error) {
 	if err := reader.Verify(ctx); err != nil {
 		return nil, err
 	}
@@ -86,7 +91,7 @@ func matchTrace(ctx context.Context, reader *trace.Reader, collectives []*regexp
 		return nil, err
 	}
 	workers := ranksOf(reader)
-	s := &study{source: newSource(reader, collectives), byID: map[int32]*studied{}, groups: []*CollectiveGroup{}, pipelines: []Pipeline{}, requests: requests}
+	s := &study{source: newSource(reader, options.Collectives), byID: map[int32]*studied{}, groups: []*CollectiveGroup{}, pipelines: []Pipeline{}, requests: requests}
 	labels, engines := workerLabels(workers), layout.Engines(workers)
 	s.layouts = layout.Pipelines(workers)
 	for _, w := range workers {
@@ -107,13 +112,16 @@ func matchTrace(ctx context.Context, reader *trace.Reader, collectives []*regexp
 			s.byID[w.ID].serving = serving
 		}
 	}
-	if _, err := parallel.MapAtMost(ctx, atOnce, s.workers, func(ctx context.Context, w *studied) (any, error) { return nil, w.read(ctx, s.source, examine) }); err != nil {
+	_, err = parallel.MapAtMost(ctx, atOnce, s.workers, func(ctx context.Context, w *studied) (any, error) {
+		return nil, w.read(ctx, s.source, options.Outline, examine)
+	})
+	if err != nil {
 		return nil, err
 	}
 	return s, s.matchCollectives(ctx, engines)
 }
 
-func (w *studied) read(ctx context.Context, source *work.Source, examine examiner) error {
+func (w *studied) read(ctx context.Context, source *work.Source, whole *Outline, examine examiner) error {
 	t, err := source.Load(ctx, w.worker, w.add)
 	if err != nil {
 		return err
@@ -122,7 +130,12 @@ func (w *studied) read(ctx context.Context, source *work.Source, examine examine
 	if w.finish(t); w.worker.Untimed {
 		return examine(w, t, steps.Found{}, nil)
 	}
-	found := steps.Find(t)
+	var found steps.Found
+	if whole == nil {
+		found = steps.Find(t)
+	} else {
+		found = whole.indexes[w.worker.ID].Within(t)
+	}
 	pointToPoint := collective.PointToPoint(t, found, w.inPipeline)
 	w.lanes = collective.Lanes(t, found, pointToPoint)
 	return examine(w, t, found, pointToPoint)
@@ -141,6 +154,7 @@ func (w *studied) measure(t *work.Timeline, found steps.Found, pointToPoint []bo
 }
 
 func (s *study) compare(withClients []trace.Worker) {
+	s.totalSpanNS = stats.Sum(stats.Map(s.workers, (*studied).spanNS))
 	for _, p := range s.layouts {
 		if compared, ran := stage.Compare(p, func(w trace.Worker) *stage.Load { return s.byID[w.ID].load }); ran {
 			s.pipelines = append(s.pipelines, compared)
@@ -152,33 +166,44 @@ func (s *study) compare(withClients []trace.Worker) {
 		transfers[id] = w.transfers
 	}
 	s.firstToken = s.requests.Divide(withClients, transfers)
+	s.failures = s.requests.Failures(withClients)
 }
 
 func (s *study) matchCollectives(ctx context.Context, engines [][]trace.Worker) error {
 	found, err := parallel.Map(ctx, engines, func(ctx context.Context, engine []trace.Worker) ([]*CollectiveGroup, error) {
 		lanes := stats.Map(engine, func(w trace.Worker) []*collective.Lane { return s.byID[w.ID].lanes })
-		return collective.Find(ctx, slices.Concat(lanes...)), ctx.Err()
+		groups := collective.Find(ctx, slices.Concat(lanes...))
+		return groups, ctx.Err()
 	})
-	s.groups = append(s.groups, slices.Concat(found...)...)
-	return err
+	if err != nil {
+		return err
+	}
+	s.lacks = map[*CollectiveGroup]string{}
+	lostWorker := mayLackWorkers(s.source.Reader)
+	for i, groups := range found {
+		s.groups = append(s.groups, groups...)
+		maps.Copy(s.lacks, markIncompleteGroups(engines[i], groups, lostWorker))
+	}
+	return nil
 }
 
 func (s *study) findings(ctx context.Context, summary Steps) ([]Finding, error) {
 	ofIdleness, err := s.idleFindings(ctx)
 	findings := slices.Concat(s.waitFindings(summary), s.stageFindings(), s.poolFindings(), s.handoffFindings(), ofIdleness, s.unrecordedDeviceFindings(),
-		s.missingRankFindings(), s.unknownStageFindings())
+		s.missingRankFindings(), s.unknownStageFindings(), failureFindings(s.failures))
 	slices.SortStableFunc(findings, graverFirst)
 	return findings, err
 }
 
 // costOf turns a share of some workers' time into one of all workers' time.
 func (s *study) costOf(share float64, workers ...int32) float64 {
-	span := func(w *studied) int64 {
-		spanNS, _ := w.TimeSpent()
-		return spanNS
-	}
-	theirs := stats.Map(workers, func(id int32) int64 { return span(s.byID[id]) })
-	return share * stats.Share(stats.Sum(theirs), stats.Sum(stats.Map(s.workers, span)))
+	theirs := stats.Map(workers, func(id int32) int64 { return s.byID[id].spanNS() })
+	return share * stats.Share(stats.Sum(theirs), s.totalSpanNS)
+}
+
+func (w *studied) spanNS() int64 {
+	span, _ := w.TimeSpent()
+	return span
 }
 
 // onCPU workers share cores with everything else, so that their timing is rough.

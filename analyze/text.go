@@ -31,7 +31,7 @@ func (r *Report) WriteText(w io.Writer) error {
 	switch {
 	case r.HostOnly || slices.ContainsFunc(r.Ranks, Rank.hasDeviceWork):
 		if slices.ContainsFunc(r.Ranks, func(rank Rank) bool { return !rank.untimed }) {
-			if !slices.ContainsFunc(r.Findings, func(f Finding) bool { return f.Severity != Info }) {
+			if r.showsNoFault() {
 				s.WriteString("\nNo fault shows in the trace. To find what has changed, `kernelight diff` it with an earlier one.\n")
 			}
 			s.writeSteps()
@@ -53,6 +53,12 @@ func (r *Report) WriteText(w io.Writer) error {
 	}
 	_, err := w.Write(s.Bytes())
 	return err
+}
+
+// showsNoFault is false beside any failure, and where the culprit may be a rank that the trace lacks.
+func (r *Report) showsNoFault() bool {
+	lacksRanks := slices.ContainsFunc(r.CollectiveGroups, func(g *CollectiveGroup) bool { return g.Incomplete })
+	return !r.besideFailure && !lacksRanks && !AnyFault(r.Findings)
 }
 
 func (r Rank) hasDeviceWork() bool { return r.KernelCount+r.MemcpyCount+r.MemsetCount > 0 }

@@ -61,7 +61,7 @@ func (w waiting) lostShare() float64 {
 
 func (w waiting) matters() bool {
 	if w.study.source.HostOnly() { // Ranks on shared cores always wait for each other, so only a straggler is a fault.
-		return w.StragglerWorker.Known()
+		return w.SlowestIsSteadilyLate()
 	}
 	const leastWait, leastWaitIfFixed, leastLoss = 0.35, 0.2, 0.03
 	wait := *w.WaitShare
@@ -93,13 +93,28 @@ func (w waiting) summary() string {
 	if w.WaitNSPerStep.Known() {
 		text += ": " + w.waitPerStep()
 	}
+	if w.Incomplete {
+		return text + ". " + w.incompleteVerdict()
+	}
 	if !w.oneRankIsLate() {
 		return fmt.Sprintf("%s. No one rank of %s's group is to blame.", text, w.late.Label)
 	}
 	return fmt.Sprintf("%s. The latest is %s.", text, w.late.Label)
 }
 
+// incompleteVerdict says in one sentence both who is late and what the group lacks.
+func (w waiting) incompleteVerdict() string {
+	lack := w.study.lacks[w.CollectiveGroup]
+	if !w.oneRankIsLate() {
+		return fmt.Sprintf("No one rank of %s's group stands out, but %s.", w.late.Label, lack)
+	}
+	return fmt.Sprintf("Of only part of the group, the latest is %s: %s.", w.late.Label, lack)
+}
+
 func (w waiting) stragglerSummary() string {
+	if w.Incomplete {
+		return fmt.Sprintf("%s of collective time is waiting. %s", words.Percent(*w.WaitShare), w.incompleteVerdict())
+	}
 	text := fmt.Sprintf("The straggler is %s: %s of collective time is waiting", w.late.Label, words.Percent(*w.WaitShare))
 	if w.WaitNSPerStep.Known() {
 		text += ", " + w.waitPerStep()
@@ -125,7 +140,11 @@ func (w waiting) evidence() []Evidence {
 	if !w.oneRankIsLate() {
 		return []Evidence{first}
 	}
-	first.Text += fmt.Sprintf(" %s of the waiting is for %s.", words.Percent(*w.SlowestShare), w.late.Label)
+	waitingOf := "the waiting"
+	if w.Incomplete {
+		waitingOf = fmt.Sprintf("the waiting among the %d ranks in the trace", len(w.Workers))
+	}
+	first.Text += fmt.Sprintf(" %s of %s is for %s.", words.Percent(*w.SlowestShare), waitingOf, w.late.Label)
 	causes := stats.Map(w.Lateness, func(c collective.Cause) string {
 		what := "idle, waiting for its host"
 		if w.study.source.HostOnly() {
@@ -153,12 +172,16 @@ func (w waiting) advice() string {
 	}
 	const shard = "sharding each expert over all ranks (no expert parallelism)"
 	switch {
+	case w.Incomplete:
+		return "Add the missing ranks before you change anything: all of these may be waiting for one of them."
 	case w.study.source.HostOnly() && (cause.Family == nil || *cause.Family != family.MoE.String()):
 		return "See what else runs on that rank's cores (`top -H`, `taskset -apc PID`), and whether its container's CPU quota throttles it."
 	case !w.oneRankIsLate() && w.hasExperts:
 		return "Rebalancing experts cannot remove waiting that is random. If ranks hold whole experts, try " + shard + "."
 	case !w.oneRankIsLate():
 		return "Look for what varies from step to step: uneven batches across ranks, or hosts that launch late."
+	case len(w.Lateness) == 0:
+		return fmt.Sprintf("Compare %s with a peer in `kernelight view`.", w.late.Label)
 	case cause.Kernel == nil:
 		return fmt.Sprintf("Its device is not slow; its host launches late. Check that process's CPU use and pinning, and see the idle time of %s with --detail.", w.late.Label)
 	case *cause.Family == family.MoE.String() && gain != "":

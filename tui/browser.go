@@ -53,6 +53,7 @@ type browser struct {
 	options       Options
 	jobs          jobs
 	run           *run
+	logs          logs
 	namer         lanes.Namer
 	width, height int
 	palette       canvas.Palette
@@ -152,6 +153,7 @@ func (b *browser) plan() {
 	b.replay()
 	b.planOverviews()
 	b.planStudy()
+	b.planDiagnosis()
 	b.shown.plan()
 }
 

@@ -2,11 +2,9 @@ package tui
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/kernelight/kernelight/analyze"
 	"github.com/kernelight/kernelight/tui/internal/canvas"
@@ -17,10 +15,6 @@ type findingsTab struct {
 	*browser
 	ofLogs  bool
 	at, top int // an entry, and a line
-
-	diagnosis   *analyze.Diagnosis
-	failure     error
-	diagnosedAt time.Time
 }
 
 // entry is a paragraph. The cursor stops at findings and their evidence.
@@ -43,22 +37,11 @@ func (f *findingsTab) name() string {
 	return "Findings"
 }
 
-func (f *findingsTab) plan() {
-	const again = 5 * time.Second
-	due := f.diagnosedAt.IsZero() || f.live.following && time.Since(f.diagnosedAt) > again
-	if !f.ofLogs || f.options.Diagnose == nil || !due || f.jobs.has("logs") {
-		return
-	}
-	reader := f.run.reader
-	f.start("logs", func(ctx context.Context) (func(), error) {
-		diagnosis, err := f.options.Diagnose(ctx, reader)
-		return func() { f.diagnosis, f.failure, f.diagnosedAt = diagnosis, err, time.Now() }, nil
-	})
-}
+func (f *findingsTab) plan() {}
 
 // contents returns the findings, what to say after them, and what to say instead if there are none.
 func (f *findingsTab) contents() (findings []analyze.Finding, notes []string, instead string) {
-	switch d := f.diagnosis; {
+	switch d := f.logs.diagnosis; {
 	case !f.ofLogs && f.study.Inspection == nil:
 		return nil, nil, "Analysing…"
 	case !f.ofLogs:
@@ -66,16 +49,21 @@ func (f *findingsTab) contents() (findings []analyze.Finding, notes []string, in
 			notes = []string{"These are of " + note + "."}
 		}
 		instead = "No findings: no late rank, uneven stage or idle device stands out."
+		if status := f.logStatus(); status != "" {
+			instead = "The trace gives no finding, and " + status + "."
+		}
 		if !f.run.hasWork() {
 			instead = noDevice
 		}
-		return f.study.Report().Findings, notes, instead
+		return f.allFindings(), notes, instead
 	case f.options.Diagnose == nil:
 		return nil, nil, "No logs go with this trace. Name some with: kernelight view TRACE --logs LOG..."
-	case f.failure != nil:
-		return nil, nil, "The logs could not be read: " + f.failure.Error()
+	case f.logs.failure != nil:
+		return nil, nil, "The logs could not be read: " + f.logs.failure.Error()
 	case d == nil:
 		return nil, nil, "Reading the logs…"
+	case d.Status != "healthy":
+		return d.Findings, d.Caveats, "The logs do not show a healthy run."
 	default:
 		return d.Findings, d.Caveats, "Nothing went wrong in " + countOf(len(d.Logs), "log") + "."
 	}

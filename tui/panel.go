@@ -2,6 +2,7 @@ package tui
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -62,11 +63,12 @@ func (t *timeline) drawPanel(area canvas.Area) {
 
 // drawHeadline gives the gravest finding, or else the size of the trace.
 func (t *timeline) drawHeadline(line canvas.Area) {
+	findings := t.allFindings()
 	switch s := &t.study; {
 	case !t.run.hasWork():
 		line.Write(1, noDevice, severityStyles[analyze.Warning])
-	case s.Inspection != nil && len(s.Report().Findings) > 0 && s.Report().Findings[0].Severity != analyze.Info:
-		f := s.Report().Findings[0]
+	case analyze.AnyFault(findings):
+		f := findings[slices.IndexFunc(findings, func(f analyze.Finding) bool { return f.Severity != analyze.Info })]
 		way := hint{"2", "tell me more"}
 		if f.ID == "collective-wait" {
 			way = hint{"c", "show me"}
@@ -80,7 +82,7 @@ func (t *timeline) drawHeadline(line canvas.Area) {
 			text = joined(text, "no device events")
 		}
 		if s.Inspection != nil {
-			text = joined(text, "no warnings", t.scopeNote(s.period))
+			text = joined(text, cmp.Or(t.logStatus(), "no warnings"), t.scopeNote(s.period))
 		}
 		line.Write(1, text, muted)
 	}
@@ -208,7 +210,12 @@ func (t *timeline) addWaiting(facts *factList) {
 		total += part.WaitNS
 	}
 	others := int64(len(s.partners) - 1)
-	facts.add("late", fmt.Sprintf("%s comes last of %d, %s after the first", t.run.byID[s.late.Worker].label, len(s.partners), duration(s.longestWait())))
+	among := fmt.Sprint(len(s.partners))
+	if t.study.Inspection != nil && t.study.InIncompleteGroup(*s.event) {
+		among = "the " + among + " in the trace"
+	}
+	late := t.run.byID[s.late.Worker].label
+	facts.add("late", fmt.Sprintf("%s comes last of %s, %s after the first", late, among, duration(s.longestWait())))
 	facts.add("waiting", fmt.Sprintf("%s on each other rank on average; the transfer takes %s", duration(total/max(others, 1)), duration(s.late.EndNS-s.late.StartNS)))
 	if s.aligned {
 		facts.add("clocks", "they disagree, so the ranks are drawn to end this collective together")

@@ -9,6 +9,8 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"github.com/kernelight/kernelight/analyze"
+	"github.com/kernelight/kernelight/trace"
 	"github.com/kernelight/kernelight/tui/internal/canvas"
 )
 
@@ -122,11 +124,11 @@ func (b *browser) export(r *run, p period, path string) {
 		return
 	}
 	b.start("export", func(ctx context.Context) (func(), error) {
-		part, err := r.excerpt(ctx, p)
-		if err == nil {
-			err = b.options.Export(ctx, part, path)
+		var only analyze.Selection
+		if p != r.period {
+			only = analyze.Selection{From: trace.Some(p.from), To: trace.Some(p.to)}
 		}
-		if err != nil {
+		if err := b.options.Export(ctx, r.reader, only, path); err != nil {
 			return nil, fmt.Errorf("nothing was saved: %w", err)
 		}
 		return func() { b.say("Wrote %s.", path) }, nil

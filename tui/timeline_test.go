@@ -13,6 +13,7 @@ import (
 
 	"github.com/mattn/go-runewidth"
 
+	"github.com/kernelight/kernelight/analyze"
 	"github.com/kernelight/kernelight/fixtures/synthetic"
 	"github.com/kernelight/kernelight/fixtures/testenv"
 	"github.com/kernelight/kernelight/trace"
@@ -149,9 +150,13 @@ func TestExportWritesTheMarkedRange(t *testing.T) {
 	t.Parallel()
 	options, written := opening(oneWorker(t)), map[string][]string{}
 	options.Extensions = []string{".trace", ".pprof"}
-	options.Export = func(ctx context.Context, part *trace.Reader, path string) error {
+	options.Export = func(ctx context.Context, reader *trace.Reader, only analyze.Selection, path string) error {
 		if written[path] != nil {
 			return errors.New("it exists")
+		}
+		part, err := analyze.Excerpt(ctx, reader, only.From.Or(0), only.To.Or(0))
+		if err != nil {
+			return err
 		}
 		return part.Scan(ctx, trace.Query{Kinds: []trace.Kind{trace.Kernel, trace.Launch}, Columns: trace.ColumnName}, func(b *trace.Batch) error {
 			for row := range b.Len() {

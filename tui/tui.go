@@ -31,8 +31,8 @@ type Options struct {
 	Collectives []*regexp.Regexp
 	// Diagnose reads the logs that go with the trace.
 	Diagnose func(context.Context, *trace.Reader) (*analyze.Diagnosis, error)
-	// Export writes a part of the trace to a new file, whose name ends in one of Extensions.
-	Export     func(ctx context.Context, part *trace.Reader, path string) error
+	// Export writes the trace, or a range of it, to a new file whose name ends in one of Extensions.
+	Export     func(ctx context.Context, reader *trace.Reader, only analyze.Selection, path string) error
 	Extensions []string
 	// Theme is "light" or "dark". Otherwise the terminal is asked.
 	Theme string

@@ -18,6 +18,8 @@ type Group struct {
 	Kernels   []string `json:"kernels"`
 	Matched   int      `json:"matched"`
 	Unmatched int      `json:"unmatched"`
+	// Incomplete is set if the group may have members that are not among Workers.
+	Incomplete bool `json:"incomplete"`
 
 	WaitShare  *float64 `json:"wait_share"`
 	FixedShare *float64 `json:"fixed_share"`
@@ -26,6 +28,7 @@ type Group struct {
 	SlowestWorker    trace.Optional `json:"slowest_worker"`
 	SlowestRank      trace.Optional `json:"slowest_rank"`
 	// The straggler is the slowest worker, if it is late more often than chance explains and that costs its peers time.
+	// An incomplete group has none, since its members may all be waiting for one that the trace lacks.
 	StragglerWorker trace.Optional `json:"straggler_worker"`
 	StragglerRank   trace.Optional `json:"straggler_rank"`
 	// SlowestShare is the part of all waiting that was for the slowest worker.
@@ -43,6 +46,28 @@ type Group struct {
 
 	members []trace.Worker
 	matches []match
+	// steadilyLate is set if the slowest worker passes the test for a straggler among Workers.
+	steadilyLate bool
+}
+
+// SlowestIsSteadilyLate reports whether the slowest worker is a straggler among those that the trace has.
+func (g *Group) SlowestIsSteadilyLate() bool { return g.steadilyLate }
+
+// RecordedSize returns how many members the profiler says that the group has, or 0.
+func (g *Group) RecordedSize() (size int) {
+	for _, m := range g.matches {
+		for _, l := range m.lanes {
+			size = max(size, l.size)
+		}
+	}
+	return size
+}
+
+// MarkIncomplete sets Incomplete, and withdraws the verdict on a straggler.
+func (g *Group) MarkIncomplete() {
+	g.Incomplete = true
+	g.StragglerWorker = trace.Optional{}
+	g.StragglerRank = trace.Optional{}
 }
 
 // Find matches the lanes of one part of layout.Engines. A worker whose peers are
@@ -54,15 +79,26 @@ func Find(ctx context.Context, lanes []*Lane) (groups []*Group) {
 	}
 	// A group's named collectives, and those that a custom kernel runs for it, are one.
 	slices.SortStableFunc(matches, func(a, b match) int { return cmp.Compare(b.lanes[0].key.group, a.lanes[0].key.group) })
+	type identity struct{ name, workers string }
+	known := map[identity]*Group{}
 	for _, m := range matches {
-		name, workers := m.lanes[0].key.group, stats.Map(m.lanes, func(l *Lane) int32 { return l.worker.ID })
-		i := slices.IndexFunc(groups, func(g *Group) bool { return slices.Equal(g.Workers, workers) && (name == "" || *g.Name == name) })
-		if i < 0 {
-			i, groups = len(groups), append(groups, newGroup(name, m.lanes))
+		name := m.lanes[0].key.group
+		workers := fmt.Sprint(stats.Map(m.lanes, func(l *Lane) int32 { return l.worker.ID }))
+		g := known[identity{name, workers}]
+		if g == nil {
+			g = newGroup(name, m.lanes)
+			groups = append(groups, g)
+			known[identity{name, workers}] = g
 		}
-		groups[i].matches = append(groups[i].matches, m)
+		if known[identity{"", workers}] == nil { // Unnamed collectives join the first group of these workers.
+			known[identity{"", workers}] = g
+		}
+		g.matches = append(g.matches, m)
 	}
 	for _, g := range groups {
+		if ctx.Err() != nil {
+			return nil
+		}
 		g.measure()
 	}
 	slices.SortStableFunc(groups, func(a, b *Group) int {
@@ -118,13 +154,19 @@ func countStrays(groups []*Group, lanes []*Lane, matches []match) (lone []*Group
 			matched[l] = true
 		}
 	}
+	firstGroupOf := map[int32]*Group{}
+	for _, g := range slices.Backward(groups) {
+		for _, worker := range g.Workers {
+			firstGroupOf[worker] = g
+		}
+	}
 	var homeless []*Lane
 	for _, l := range lanes {
 		if matched[l] {
 			continue
 		}
-		if i := slices.IndexFunc(groups, func(g *Group) bool { return l.key.group == "" && slices.Contains(g.Workers, l.worker.ID) }); i >= 0 {
-			groups[i].Unmatched += len(l.ends)
+		if g := firstGroupOf[l.worker.ID]; g != nil && l.key.group == "" {
+			g.Unmatched += len(l.ends)
 		} else {
 			homeless = append(homeless, l)
 		}

@@ -81,6 +81,7 @@ func Lanes(t *work.Timeline, found steps.Found, pointToPoint []bool) []*Lane {
 	}
 	tracks := slices.SortedFunc(maps.Keys(byTrack), func(a, b track) int { return cmp.Compare(byTrack[a].events[0], byTrack[b].events[0]) })
 	var lanes []*Lane
+	whole := wholeStepsOf(found)
 	compute, stepNS := computeOf(t, len(tracks) > 0), stats.Map(found.Steps, func(s steps.Step) int64 { return s.Duration() })
 	for _, same := range stats.GroupBy(tracks, func(tr track) key { return tr.key }) {
 		parts := stats.Map(same, func(tr track) []int32 { return byTrack[tr].events })
@@ -90,7 +91,7 @@ func Lanes(t *work.Timeline, found steps.Found, pointToPoint []bool) []*Lane {
 			parts = [][]int32{slices.Concat(parts...)}
 		}
 		for _, part := range parts {
-			lanes = append(lanes, newLane(t, same[0].key, part, found, compute))
+			lanes = append(lanes, newLane(t, same[0].key, part, whole, compute))
 			lanes[len(lanes)-1].stepNS = stepNS
 		}
 	}
@@ -107,13 +108,31 @@ func keyOf(name *work.Name, label work.Label) *key {
 	return &key{kernel: variants.ReplaceAllString(name.Short, "$1")}
 }
 
-func newLane(t *work.Timeline, k key, events []int32, found steps.Found, compute busyTimes) *Lane {
+// wholeSteps is the steps that enter a lane's figures.
+type wholeSteps struct {
+	has            []bool // for each of the worker's steps
+	count, totalNS int64
+}
+
+func wholeStepsOf(found steps.Found) (w wholeSteps) {
+	whole := found.Whole()
+	w.has = make([]bool, len(found.Steps))
+	for i := range found.Steps {
+		if w.count < int64(len(whole)) && whole[w.count] == &found.Steps[i] {
+			w.has[i] = true
+			w.count++
+			w.totalNS += found.Steps[i].Duration()
+		}
+	}
+	return w
+}
+
+func newLane(t *work.Timeline, k key, events []int32, whole wholeSteps, compute busyTimes) *Lane {
 	slices.SortFunc(events, func(a, b int32) int { return cmp.Or(cmp.Compare(t.Events[a].End, t.Events[b].End), cmp.Compare(a, b)) })
 	n := len(events)
 	l := &Lane{
 		worker: t.Worker, key: k, onHost: t.HostOnly, ends: make([]int64, n), durations: make([]int64, n), steps: make([]int32, n), exchanges: make([]int32, n), taken: make([]bool, n),
 	}
-	whole := found.Whole()
 	var inStepsNS, inSteps int64
 	sequenced, named := true, map[int32]bool{}
 	for row, i := range events {
@@ -122,7 +141,7 @@ func newLane(t *work.Timeline, k key, events []int32, found steps.Found, compute
 		l.ends[row], l.durations[row], l.steps[row], l.exchanges[row] = e.End, e.Duration(), work.None, e.Exchange
 		l.totalNS, l.hiddenNS = l.totalNS+e.Duration(), l.hiddenNS+compute.within(e.Start, e.End)
 		l.size = max(l.size, t.Labels[exchange.Label].Size)
-		if e.Step != work.None && (!found.Steps[e.Step].Partial || whole[0].Partial) {
+		if e.Step != work.None && whole.has[e.Step] {
 			l.steps[row], inStepsNS, inSteps = e.Step, inStepsNS+e.Duration(), inSteps+1
 		}
 		if !named[e.Name] {
@@ -141,8 +160,8 @@ func newLane(t *work.Timeline, k key, events []int32, found steps.Found, compute
 	if !sequenced {
 		l.sequences = nil
 	}
-	l.stepShare = stats.KnownShare(inStepsNS, stats.Sum(stats.Map(whole, (*steps.Step).Duration)))
-	l.perStep = stats.Share(inSteps, int64(len(whole)))
+	l.stepShare = stats.KnownShare(inStepsNS, whole.totalNS)
+	l.perStep = stats.Share(inSteps, whole.count)
 	return l
 }
 

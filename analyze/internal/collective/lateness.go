@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/kernelight/kernelight/analyze/internal/family"
+	"github.com/kernelight/kernelight/analyze/internal/parallel"
 	"github.com/kernelight/kernelight/analyze/internal/stats"
 	"github.com/kernelight/kernelight/analyze/internal/work"
 	"github.com/kernelight/kernelight/trace"
@@ -22,17 +23,48 @@ type Cause struct {
 	Share  float64 `json:"share"` // of all that it spent longer on
 }
 
-// Explain sets Lateness, by reading two workers' kernels again.
-func (g *Group) Explain(ctx context.Context, source *work.Source) error {
-	if !g.SlowestWorker.Known() {
-		return nil
+// maxRereads is for how many groups one worker's kernels are read again. A real rank is in a handful
+// of groups, and without a bound the time would grow with the square of their number.
+const maxRereads = 16
+
+// Explain sets the groups' Lateness. Where a worker is in too many, those with the most waiting come first.
+func Explain(ctx context.Context, groups []*Group, source *work.Source) error {
+	byWaiting := slices.SortedStableFunc(slices.Values(groups), func(a, b *Group) int {
+		return cmp.Compare(stats.Sum(b.WaitNS), stats.Sum(a.WaitNS))
+	})
+	rereads := map[int32]int{}
+	var chosen []*Group
+	for _, g := range byWaiting {
+		if !g.SlowestWorker.Known() {
+			continue
+		}
+		slowest, typical := g.slowestAndTypical()
+		late, peer := g.Workers[slowest], g.Workers[typical]
+		if max(rereads[late], rereads[peer]) < maxRereads {
+			rereads[late]++
+			rereads[peer]++
+			chosen = append(chosen, g)
+		}
 	}
-	slowest := slices.Index(g.Workers, int32(g.SlowestWorker.Or(0)))
+	_, err := parallel.Map(ctx, chosen, func(ctx context.Context, g *Group) (any, error) {
+		return nil, g.explain(ctx, source)
+	})
+	return err
+}
+
+// slowestAndTypical returns the members that waited least, and as long as the median.
+func (g *Group) slowestAndTypical() (slowest, typical int) {
 	byWait := slices.Sorted(slices.Values(g.WaitNS))
-	typical := len(g.WaitNS) - 1
+	typical = len(g.WaitNS) - 1
 	for g.WaitNS[typical] != byWait[len(byWait)/2] {
 		typical--
 	}
+	return slices.Index(g.Workers, int32(g.SlowestWorker.Or(0))), typical
+}
+
+// explain sets Lateness, by reading two workers' kernels again.
+func (g *Group) explain(ctx context.Context, source *work.Source) error {
+	slowest, typical := g.slowestAndTypical()
 	late, err := g.spending(ctx, source, slowest)
 	if err != nil {
 		return err

@@ -51,7 +51,8 @@ func (g *Group) measure() {
 		slowest := slices.Index(g.WaitNS, slices.Min(g.WaitNS))
 		g.SlowestWorker, g.SlowestRank = trace.Some(int64(g.Workers[slowest])), g.members[slowest].Rank
 		g.SlowestShare = stats.KnownShare(waitedFor[slowest], wait)
-		if g.isStraggler(slowest) {
+		g.steadilyLate = g.isStraggler(slowest)
+		if g.steadilyLate {
 			g.StragglerWorker, g.StragglerRank = g.SlowestWorker, g.SlowestRank
 		}
 	}

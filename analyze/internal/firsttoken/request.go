@@ -20,6 +20,22 @@ type request struct {
 	Queue         trace.Optional `json:"queue_ns"`
 	RemotePrefill trace.Optional `json:"remote_prefill_ns"`
 	Source        string         `json:"source"`
+	Outcome       string         `json:"outcome"`
+	OutputTokens  trace.Optional `json:"output_tokens"`
+	// DelayedByExport is set on a client's request that waited while the engine exported its profile.
+	DelayedByExport bool `json:"delayed_by_export"`
+
+	worker int32
+	// unanswered is set if it ended with no token. FirstToken is then how long it waited for one.
+	unanswered bool
+}
+
+func (r request) failed() bool { return trace.IsFailure(r.Outcome) }
+
+// endedWithNoToken tells a request that got no token from one whose first token was not timed.
+func (r request) endedWithNoToken() bool {
+	cutShort := r.failed() || r.Outcome == "cancelled" || r.Outcome == "interrupted"
+	return cutShort && !r.FirstToken.Known() && r.OutputTokens.Or(0) == 0 && !r.DelayedByExport
 }
 
 // Requests is a trace's requests, by the worker that recorded them.
@@ -30,8 +46,12 @@ func Read(ctx context.Context, reader *trace.Reader) (Requests, error) {
 	all := Requests{}
 	err := reader.Scan(ctx, trace.Query{Kinds: []trace.Kind{trace.Request}, Columns: trace.ColumnAttributes}, func(b *trace.Batch) error {
 		for row, worker := range b.Worker {
-			r := request{Interval: idle.Interval{Start: b.Start[row], End: b.Start[row] + b.Duration[row]}}
+			r := request{Interval: idle.Interval{Start: b.Start[row], End: b.Start[row] + b.Duration[row]}, worker: worker}
 			_ = json.Unmarshal([]byte(b.Attributes.At(row)), &r) // what is absent stays unknown
+			if r.endedWithNoToken() {
+				r.unanswered = true
+				r.FirstToken = trace.Some(b.Duration[row])
+			}
 			all[worker] = append(all[worker], r)
 		}
 		return nil
@@ -40,6 +60,30 @@ func Read(ctx context.Context, reader *trace.Reader) (Requests, error) {
 		slices.SortFunc(requests, func(a, b request) int { return cmp.Compare(a.Start, b.Start) })
 	}
 	return all, err
+}
+
+// sides holds the same requests as each party recorded them.
+type sides struct {
+	clients, prefills []request
+	// answering is those of the engines that answer clients, or the prefill engines' if only they were recorded.
+	answering []request
+}
+
+func (all Requests) bySide(workers []trace.Worker) (s sides) {
+	for _, w := range workers {
+		switch w.Role {
+		case trace.ClientRole:
+			s.clients = append(s.clients, all[w.ID]...)
+		case "prefill":
+			s.prefills = append(s.prefills, all[w.ID]...)
+		default:
+			s.answering = append(s.answering, all[w.ID]...)
+		}
+	}
+	if len(s.answering) == 0 {
+		s.answering = s.prefills
+	}
+	return s
 }
 
 // Serving returns when any of the workers had a request to work on, or nil if they recorded none.

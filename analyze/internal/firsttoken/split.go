@@ -1,20 +1,27 @@
 package firsttoken
 
 import (
+	"cmp"
+	"fmt"
 	"slices"
 	"sort"
 
 	"github.com/kernelight/kernelight/analyze/internal/idle"
 	"github.com/kernelight/kernelight/analyze/internal/stats"
+	"github.com/kernelight/kernelight/analyze/internal/words"
 	"github.com/kernelight/kernelight/trace"
 )
 
 // Split is the time to the first token. Its parts are means, and those that are known add up to MeanNS.
 type Split struct {
-	Requests int            `json:"requests"`
-	MeanNS   trace.Optional `json:"mean_ns"`
-	P50NS    trace.Optional `json:"p50_ns"`
-	P99NS    trace.Optional `json:"p99_ns"`
+	Requests int `json:"requests"`
+	// WithoutToken is how many of the requests ended with no token. Each counts for as long as it
+	// waited, so the times are lower bounds if there is one.
+	WithoutToken int `json:"without_token"`
+
+	MeanNS trace.Optional `json:"mean_ns"`
+	P50NS  trace.Optional `json:"p50_ns"`
+	P99NS  trace.Optional `json:"p99_ns"`
 
 	QueueNS      trace.Optional `json:"queue_ns"`
 	PrefillNS    trace.Optional `json:"prefill_ns"`
@@ -22,6 +29,8 @@ type Split struct {
 	KVTransferNS trace.Optional `json:"kv_transfer_ns"`
 	// FirstDecodeNS is the rest of the decode engine's first step.
 	FirstDecodeNS trace.Optional `json:"first_decode_ns"`
+	// UnrecordedNS is the wait of a client's requests that got no token, and that the engine did not record.
+	UnrecordedNS trace.Optional `json:"unrecorded_ns"`
 
 	// Missing names the input that a fuller split needs.
 	Missing *string `json:"missing"`
@@ -35,73 +44,155 @@ const (
 	NoTransfer = "the KV transfer's events: without them it counts as part of the first decode step"
 )
 
+// Part is one named part of the mean time to the first token.
+type Part struct {
+	Name string
+	NS   int64
+}
+
+// Parts returns the parts that are known, in the order in which a request passes them.
+func (s Split) Parts() (known []Part) {
+	add := func(name string, nanoseconds trace.Optional) {
+		if nanoseconds.Known() {
+			known = append(known, Part{name, nanoseconds.Or(0)})
+		}
+	}
+	add("queue", s.QueueNS)
+	add("prefill", s.PrefillNS)
+	add("handoff", s.HandoffNS)
+	add("KV transfer", s.KVTransferNS)
+	add("first decode step", s.FirstDecodeNS)
+	add("in requests that only the client recorded", s.UnrecordedNS)
+	return known
+}
+
+// LowerBoundNote says that the times are lower bounds, or is "" if they are not.
+func (s Split) LowerBoundNote() string {
+	if s.WithoutToken == 0 {
+		return ""
+	}
+	return fmt.Sprintf("These are lower bounds: %s got no token, and each counts for as long as it waited.",
+		words.CountOf(int64(s.WithoutToken), "request", "requests"))
+}
+
 type parts struct{ queue, prefill, handoff, transfer, decode int64 }
 
 // Divide splits the requests of engines that answer clients. transfers holds each worker's Transfers.
 func (all Requests) Divide(workers []trace.Worker, transfers map[int32][]idle.Interval) Split {
-	prefills, firstTokens := map[string]request{}, map[bool][]int64{}
-	var answering []int32
-	for _, w := range workers {
-		for _, r := range all[w.ID] {
-			if r.FirstToken.Known() {
-				firstTokens[w.Role == trace.ClientRole] = append(firstTokens[w.Role == trace.ClientRole], r.FirstToken.Or(0))
-			}
-			if w.Role == "prefill" && r.ID != "" && r.FirstToken.Known() && r.Queue.Known() {
-				prefills[r.ID] = r
-			}
-		}
-		if w.Role != trace.ClientRole && w.Role != "prefill" && slices.ContainsFunc(all[w.ID], request.isSplittable) {
-			answering = append(answering, w.ID)
+	sides := all.bySide(workers)
+	clients := timed(sides.clients)
+	answering := timed(sides.answering)
+	splittable := slices.DeleteFunc(slices.Clone(answering), func(r request) bool { return !r.isSplittable() })
+	if len(splittable) == 0 {
+		return totalsOnly(clients, answering)
+	}
+
+	prefills := map[string]request{}
+	for _, r := range sides.prefills {
+		if r.ID != "" && r.isSplittable() {
+			prefills[r.ID] = r
 		}
 	}
-	for _, w := range workers {
-		if w.Role == "prefill" && len(firstTokens[false]) == len(prefills) { // only they were recorded
-			answering = append(answering, w.ID)
-		}
-	}
-	var split Split
 	var sum parts
-	var totals []int64
 	var remote, paired, transferred int
-	for _, worker := range answering {
-		for _, r := range all[worker] {
-			if !r.isSplittable() {
-				continue
-			}
-			prefill, found := prefills[r.ID]
-			p := r.divide(prefill, transfers[worker])
-			sum = parts{sum.queue + p.queue, sum.prefill + p.prefill, sum.handoff + p.handoff, sum.transfer + p.transfer, sum.decode + p.decode}
-			if totals = append(totals, r.FirstToken.Or(0)); r.RemotePrefill.Known() {
-				if remote, transferred = remote+1, transferred+len(transfers[worker]); found {
-					paired++
-				}
-			}
+	for _, r := range splittable {
+		prefill, found := prefills[r.ID]
+		p := r.divide(prefill, transfers[r.worker])
+		sum.add(p)
+		if !r.RemotePrefill.Known() {
+			continue
+		}
+		remote++
+		transferred += len(transfers[r.worker])
+		if found {
+			paired++
 		}
 	}
-	mean := func(total int64) trace.Optional { return trace.Some(total / int64(len(totals))) }
-	switch {
-	case len(totals) == 0:
-		if split.Missing, totals = new(NoEngine), firstTokens[len(firstTokens[true]) > 0]; len(totals) == 0 {
-			return Split{Missing: new(NoRequests)}
-		}
-	case remote == 0:
-		split.QueueNS, split.PrefillNS = mean(sum.queue), mean(sum.prefill)
-	default:
-		split.PrefillNS, split.HandoffNS, split.FirstDecodeNS = mean(sum.prefill), mean(sum.handoff), mean(sum.decode)
-		if split.KVTransferNS = mean(sum.transfer); transferred == 0 {
-			split.KVTransferNS, split.Missing = trace.Optional{}, new(NoTransfer)
-		}
-		if split.QueueNS = mean(sum.queue); paired == 0 && remote == len(totals) {
-			split.QueueNS = trace.Optional{}
-		}
-		if paired*2 < remote {
-			split.Missing = new(NoPrefill)
-		}
+
+	unrecorded := unrecordedOf(clients, splittable)
+	split := totalsOf(slices.Concat(splittable, unrecorded))
+	mean := func(total int64) trace.Optional { return trace.Some(total / int64(split.Requests)) }
+	if len(unrecorded) > 0 {
+		split.UnrecordedNS = mean(stats.Sum(firstTokens(unrecorded)))
 	}
-	slices.Sort(totals)
-	split.Requests, split.MeanNS = len(totals), mean(stats.Sum(totals))
-	split.P50NS, split.P99NS = trace.Some(stats.Percentile(totals, 0.5)), trace.Some(stats.Percentile(totals, 0.99))
+	split.PrefillNS = mean(sum.prefill)
+	if paired > 0 || remote < len(splittable) {
+		split.QueueNS = mean(sum.queue)
+	}
+	if remote == 0 {
+		return split
+	}
+	split.HandoffNS = mean(sum.handoff)
+	split.FirstDecodeNS = mean(sum.decode)
+	if transferred > 0 {
+		split.KVTransferNS = mean(sum.transfer)
+	} else {
+		split.Missing = new(NoTransfer)
+	}
+	if paired*2 < remote {
+		split.Missing = new(NoPrefill)
+	}
 	return split
+}
+
+func (p *parts) add(other parts) {
+	p.queue += other.queue
+	p.prefill += other.prefill
+	p.handoff += other.handoff
+	p.transfer += other.transfer
+	p.decode += other.decode
+}
+
+// timed returns the requests that tell how long a first token takes. One that ended with no token
+// sooner than most tokens came is left out, since a quick refusal would make the figures look better.
+func timed(requests []request) []request {
+	known := slices.DeleteFunc(slices.Clone(requests), func(r request) bool { return !r.FirstToken.Known() })
+	answered := slices.DeleteFunc(slices.Clone(known), func(r request) bool { return r.unanswered })
+	usual := stats.Median(firstTokens(answered))
+	return slices.DeleteFunc(known, func(r request) bool { return r.unanswered && r.FirstToken.Or(0) < usual })
+}
+
+func firstTokens(requests []request) []int64 {
+	return stats.Map(requests, func(r request) int64 { return r.FirstToken.Or(0) })
+}
+
+func unansweredOf(requests []request) []request {
+	return slices.DeleteFunc(slices.Clone(requests), func(r request) bool { return !r.unanswered })
+}
+
+// unrecordedOf returns the client's unanswered requests beyond those that the engine recorded. An engine
+// records a request when it ends, so one that is still in its queue is known only to the client.
+// With no token there is no id to match them by, so the longest waits are taken.
+func unrecordedOf(clients, recorded []request) []request {
+	waiting := unansweredOf(clients)
+	slices.SortFunc(waiting, func(a, b request) int { return cmp.Compare(a.FirstToken.Or(0), b.FirstToken.Or(0)) })
+	return waiting[min(len(unansweredOf(recorded)), len(waiting)):]
+}
+
+// totalsOnly prefers the client's view to an engine's that has no time in the queue.
+func totalsOnly(clients, answering []request) Split {
+	requests := clients
+	if len(requests) == 0 {
+		requests = answering
+	}
+	if len(requests) == 0 {
+		return Split{Missing: new(NoRequests)}
+	}
+	split := totalsOf(requests)
+	split.Missing = new(NoEngine)
+	return split
+}
+
+func totalsOf(requests []request) Split {
+	totals := firstTokens(requests)
+	slices.Sort(totals)
+	return Split{
+		Requests:     len(totals),
+		WithoutToken: len(unansweredOf(requests)),
+		MeanNS:       trace.Some(stats.Sum(totals) / int64(len(totals))),
+		P50NS:        trace.Some(stats.Percentile(totals, 0.5)),
+		P99NS:        trace.Some(stats.Percentile(totals, 0.99)),
+	}
 }
 
 func (r request) isSplittable() bool { return r.FirstToken.Known() && r.Queue.Known() }

@@ -164,9 +164,9 @@ func (s *callSweep) enter(e span) {
 	}
 	switch e.kind {
 	case trace.Step:
-		s.steps.push(e)
+		s.steps.push(e, 0)
 	case trace.Operator:
-		operators.push(e)
+		operators.push(e, 0)
 		s.calls[Label(e.name)]++
 		s.operators.add(e.operator, Label(e.name))
 	case trace.Launch:

@@ -53,11 +53,22 @@ type openSpan struct {
 // nest is the spans that are open at one moment, outermost first.
 type nest []openSpan
 
-func (n *nest) push(s span) {
+// maxDepth is just over Python's default limit on recursion. Each launch visits all the open spans,
+// so without a bound the time would grow with the square of the depth.
+const maxDepth = 1024
+
+// push opens a span. At maxDepth it gets the name tooDeep, and the spans inside it are left out.
+func (n *nest) push(s span, tooDeep Name) {
 	for len(*n) > 0 && (*n)[len(*n)-1].end <= s.start {
 		*n = (*n)[:len(*n)-1]
 	}
-	*n = append(*n, openSpan{end: s.start + s.duration, name: s.name, stack: s.stack})
+	open := openSpan{end: s.start + s.duration, name: s.name, stack: s.stack}
+	if len(*n) == maxDepth {
+		open.name = tooDeep
+	}
+	if len(*n) <= maxDepth {
+		*n = append(*n, open)
+	}
 }
 
 // at drops the spans that have ended. One can end before those inside it do.
@@ -92,11 +103,13 @@ type sweep struct {
 	lanes  map[trace.Optional]*lane
 	steps  nest // of any thread: a backward pass runs on its own
 	stacks map[Name]Path
+	// tooDeep names the frame that stands for all those past maxDepth.
+	tooDeep Name
 }
 
 // sweepHost calls visit with each span, when the sweep can give its origin.
 func sweepHost(ctx context.Context, reader *trace.Reader, t *work.Timeline, tree *Tree, visit func(*sweep, span)) error {
-	s := &sweep{tree: tree, lanes: map[trace.Optional]*lane{}, stacks: map[Name]Path{}}
+	s := &sweep{tree: tree, lanes: map[trace.Optional]*lane{}, stacks: map[Name]Path{}, tooDeep: tree.name("(deeper frames)")}
 	queue := timeorder.New(func(e span) int64 { return e.start }, outerFirst, func(e span) {
 		s.enter(e)
 		visit(s, e)
@@ -165,11 +178,11 @@ func (s *sweep) lane(thread trace.Optional) *lane {
 func (s *sweep) enter(e span) {
 	switch e.kind {
 	case trace.Step:
-		s.steps.push(e)
+		s.steps.push(e, 0)
 	case trace.PythonFrame:
-		s.lane(e.thread).python.push(e)
+		s.lane(e.thread).python.push(e, s.tooDeep)
 	case trace.Operator, trace.Annotation:
-		s.lane(e.thread).operators.push(e)
+		s.lane(e.thread).operators.push(e, s.tooDeep)
 	}
 }
 
@@ -191,8 +204,12 @@ func (s *sweep) origin(e span) Origin {
 func (s *sweep) recordedStack(stack Name) Path {
 	path, ok := s.stacks[stack]
 	if !ok && stack != 0 {
-		for frame := range strings.SplitSeq(s.tree.Text(stack), "\n") {
-			path = s.tree.extend(path, s.tree.name(frame))
+		for depth, frame := range strings.SplitN(s.tree.Text(stack), "\n", maxDepth+1) {
+			name := s.tooDeep
+			if depth < maxDepth {
+				name = s.tree.name(frame)
+			}
+			path = s.tree.extend(path, name)
 		}
 		s.stacks[stack] = path
 	}

@@ -31,6 +31,9 @@ func MapAtMost[In, Out any](ctx context.Context, atOnce int, items []In, do func
 					err = fmt.Errorf("an analyzer has a bug: %v\n%s", cause, debug.Stack())
 				}
 			}()
+			if ctx.Err() != nil {
+				return ctx.Err()
+			}
 			results[i], err = do(ctx, item)
 			return err
 		})

@@ -18,6 +18,8 @@ type Place struct {
 	MarkNS           trace.Optional
 	Phase            string // "" if nothing shows it
 	Requests, Tokens trace.Optional
+	// Partial is set if the capture began or ended within it.
+	Partial bool
 }
 
 // Index tells which step an event of one worker belongs to, in memory that grows only with the steps.
@@ -56,6 +58,7 @@ func (x *Index) Fill(t *work.Timeline, found Found, owned Interval) {
 			continue
 		}
 		place, host := Place{StartNS: s.Start, EndNS: s.End, Requests: s.Requests, Tokens: s.Tokens}, span{start: math.MaxInt64, end: math.MinInt64}
+		place.Partial = s.Partial
 		if s.Phase != Unknown {
 			place.Phase = s.Phase
 		}
@@ -86,6 +89,7 @@ func (x *Index) Append(next *Index) {
 		if place.StartNS >= next.from || same < 0 || x.Places[same].MarkNS != place.MarkNS {
 			same, x.Places, x.host = len(x.Places), append(x.Places, place), append(x.host, next.host[i])
 		}
+		x.Places[same].Partial = x.Places[same].Partial && place.Partial // A piece may cut what the next has whole.
 		numbers[i], x.Places[same].EndNS, x.host[same].end = int32(same), max(x.Places[same].EndNS, place.EndNS), max(x.host[same].end, next.host[i].end)
 	}
 	for _, r := range next.runs {
@@ -149,7 +153,10 @@ func (x *Index) Of(b *trace.Batch, row int) int32 {
 		}
 		return work.None
 	}
-	start, end, correlation := b.Start[row], b.Start[row]+b.Duration[row], b.Correlation[row].Or(0)
+	return x.ofDeviceWork(b.Start[row], b.Start[row]+b.Duration[row], b.Correlation[row].Or(0))
+}
+
+func (x *Index) ofDeviceWork(start, end, correlation int64) int32 {
 	after := sort.Search(len(x.runs), func(i int) bool {
 		r := &x.runs[i]
 		return r.start > start || r.start == start && (r.end > end || r.end == end && r.correlation > correlation)

@@ -34,14 +34,20 @@ func (s *sequence) weight(from, to int) int     { return int(s.weights[to] - s.w
 func (s *sequence) layersIn(from, to int) int   { return int(s.layers[to] - s.layers[from]) }
 func (s *sequence) hasLayers() bool             { return s.layers[len(s.order)] > 0 }
 
+// isInEveryPass is true of kernels that a pass has as many of, eager or as a graph, to prefill or to decode.
+func isInEveryPass(n *work.Name) bool {
+	switch n.Family {
+	case family.GEMM, family.MoE, family.Norm, family.Collective:
+		return n.Role == work.NoRole
+	default:
+		return false
+	}
+}
+
 func newSequence(t *work.Timeline) *sequence {
 	s := &sequence{Timeline: t, order: t.LaunchOrder()}
 	s.weights, s.layers = make([]int32, len(s.order)+1), make([]int32, len(s.order)+1)
-	// A pass has as many of these whether it runs eagerly or as a graph, to prefill or to decode.
-	weighs := func(n *work.Name) bool {
-		return n.Role == work.NoRole && (n.Family == family.GEMM || n.Family == family.MoE || n.Family == family.Norm || n.Family == family.Collective)
-	}
-	for _, counts := range []func(*work.Name) bool{weighs, func(n *work.Name) bool { return n.Kind == trace.Kernel && !isBoundary(n) }} {
+	for _, counts := range []func(*work.Name) bool{isInEveryPass, func(n *work.Name) bool { return n.Kind == trace.Kernel && !isBoundary(n) }} {
 		for place := range s.order {
 			if s.weights[place+1] = s.weights[place]; counts(s.name(place)) {
 				s.weights[place+1]++

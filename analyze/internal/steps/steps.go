@@ -25,8 +25,10 @@ type Step struct {
 	Events []int32
 	// MarkStart and MarkEnd bound the range that the program named, unless the step is inferred.
 	MarkStart, MarkEnd int64
-	// Partial is set if the capture began or ended within it.
+	// Partial is set if the capture, or a range of it, began or ended within it.
 	Partial bool
+	// Uncut is set if a range cut it. It is the step as the whole trace has it.
+	Uncut *Place
 }
 
 // Duration is in nanoseconds.
@@ -48,8 +50,18 @@ func Find(t *work.Timeline) Found {
 			found = Found{guess, len(guess) > 0}
 		}
 	}
-	for i := range found.Steps {
-		s := &found.Steps[i]
+	found.claimEvents(t)
+	guessPhases(t, found.Steps)
+	if !found.Inferred {
+		markPartialEnds(t, found.Steps)
+	}
+	return found
+}
+
+// claimEvents bounds each step by its events, and sets their Step.
+func (f Found) claimEvents(t *work.Timeline) {
+	for i := range f.Steps {
+		s := &f.Steps[i]
 		if len(s.Events) > 0 {
 			s.Start, s.End = math.MaxInt64, math.MinInt64
 		}
@@ -58,20 +70,21 @@ func Find(t *work.Timeline) Found {
 			e.Step, s.Start, s.End = int32(i), min(s.Start, e.Start), max(s.End, e.End)
 		}
 	}
-	guessPhases(t, found.Steps)
-	return found
 }
 
-// Whole returns the steps that lack nothing, or all if there is none such.
+// Whole returns the steps that lack nothing. If there is none such, it returns those that the capture may have cut.
 func (f Found) Whole() []*Step {
-	var whole, all []*Step
+	var whole, partial []*Step
 	for i := range f.Steps {
-		if all = append(all, &f.Steps[i]); !f.Steps[i].Partial {
-			whole = append(whole, &f.Steps[i])
+		s := &f.Steps[i]
+		if !s.Partial {
+			whole = append(whole, s)
+		} else if s.Uncut == nil {
+			partial = append(partial, s)
 		}
 	}
 	if len(whole) == 0 {
-		return all
+		return partial
 	}
 	return whole
 }

@@ -51,7 +51,8 @@ type Digest struct {
 
 type phaseDigest struct {
 	count     int
-	durations []int64 // of whole steps, as are the sums
+	durations []int64 // of whole steps, and in full of those that a range cut
+	summed    int64   // how many steps the sums are of
 	families  [family.Count]int64
 	idle      int64
 	slowest   *Slowest
@@ -63,7 +64,7 @@ func (f Found) Digest(t *work.Timeline) Digest {
 	whole := f.Whole()
 	d.MeanNS = int64(stats.Mean(stats.Map(whole, (*Step).Duration)))
 	for _, steps := range stats.GroupBy(whole, func(s *Step) string { return s.Phase }) {
-		p := &phaseDigest{durations: stats.Map(steps, (*Step).Duration), slowest: slowestOf(t, steps)}
+		p := &phaseDigest{durations: stats.Map(steps, (*Step).Duration), summed: int64(len(steps)), slowest: slowestOf(t, steps)}
 		for _, s := range steps {
 			for f, nanoseconds := range MakeUp(t, s) {
 				p.families[f] += nanoseconds
@@ -71,6 +72,14 @@ func (f Found) Digest(t *work.Timeline) Digest {
 			p.idle += Idle(t, s)
 		}
 		d.phases[steps[0].Phase] = p
+	}
+	for _, s := range f.Steps {
+		if s.Uncut == nil || s.Uncut.Partial {
+			continue
+		}
+		p := cmp.Or(d.phases[s.Phase], &phaseDigest{})
+		p.durations = append(p.durations, s.Uncut.EndNS-s.Uncut.StartNS)
+		d.phases[s.Phase] = p
 	}
 	for _, s := range f.Steps {
 		if p := d.phases[s.Phase]; p != nil {
@@ -113,6 +122,7 @@ func poolPhase(name string, workers []*phaseDigest) Phase {
 	var all phaseDigest
 	for _, p := range workers {
 		all.durations, all.idle = append(all.durations, p.durations...), all.idle+p.idle
+		all.summed += p.summed
 		for f, nanoseconds := range p.families {
 			all.families[f] += nanoseconds
 		}
@@ -121,7 +131,7 @@ func poolPhase(name string, workers []*phaseDigest) Phase {
 		}
 	}
 	slices.Sort(all.durations)
-	steps, onDevice := int64(len(all.durations)), stats.Sum(all.families[:])
+	steps, onDevice := all.summed, stats.Sum(all.families[:])
 	phase := Phase{
 		Phase: name, Count: stats.Median(stats.Map(workers, func(p *phaseDigest) int { return p.count })),
 		P50NS: stats.Percentile(all.durations, 0.5), P90NS: stats.Percentile(all.durations, 0.9), P99NS: stats.Percentile(all.durations, 0.99),

@@ -128,9 +128,11 @@ func limitMemory(reader *trace.Reader) {
 	}
 }
 
-// Reader exports a trace that is open, in the format that its output's extension names.
-func Reader(ctx context.Context, reader *trace.Reader, options Options, out *console.Console) error {
+// Reader exports an open trace, or the selection's range of it, in the format that its output's extension names.
+func Reader(ctx context.Context, reader *trace.Reader, only analyze.Selection, options Options, out *console.Console) error {
 	j := &job{Options: options, out: out}
+	first, _ := extentOf(reader)
+	j.Part = Part{From: momentOf(only.From, first), To: momentOf(only.To, first)}
 	if j.Format = formatOf(j.Output); j.Format == "" {
 		return fmt.Errorf("no format has the extension of %s", j.Output)
 	}
@@ -172,6 +174,7 @@ type job struct {
 	origin   int64
 	only     analyze.Selection
 	baseline *analyze.Flame
+	outline  *analyze.Outline // nil until it is needed
 }
 
 func (j *job) checkOutput(inputs []string) error {

@@ -21,6 +21,7 @@ func (j *job) writeHTML(ctx context.Context) (err error) {
 		return err
 	}
 	chosen, ranged := j.reader, j.reader
+	var options analyze.Options
 	if content.Part != "" {
 		source, err := j.source(ctx)
 		if err != nil {
@@ -30,11 +31,14 @@ func (j *job) writeHTML(ctx context.Context) (err error) {
 	}
 	// Waiting and idleness show only with all ranks and phases in view.
 	if j.only.From.Known() || j.only.To.Known() {
+		if options.Outline, err = j.wholeOutline(ctx); err != nil {
+			return err
+		}
 		if ranged, err = analyze.Excerpt(ctx, j.reader, j.only.From.Or(j.origin), j.only.To.Or(1<<63-1)); err != nil {
 			return err
 		}
 	}
-	if content.Inspection, err = analyze.Inspect(ctx, ranged, analyze.Options{}); err != nil {
+	if content.Inspection, err = analyze.Inspect(ctx, ranged, options); err != nil {
 		return err
 	}
 	kernels, err := analyze.Kernels(ctx, chosen, analyze.KernelOptions{})

@@ -27,6 +27,15 @@ type Moment struct {
 	relative    bool
 }
 
+// momentOf gives a time as a user would, counted from the trace's first event.
+func momentOf(at trace.Optional, first int64) Moment {
+	if !at.Known() {
+		return Moment{}
+	}
+	since := time.Duration(at.Or(0) - first)
+	return Moment{since.String(), int64(since), true}
+}
+
 // Type names it in a command's help.
 func (*Moment) Type() string     { return "TIME" }
 func (m *Moment) String() string { return m.text }
@@ -110,15 +119,20 @@ func (p Part) validate() error {
 	return nil
 }
 
-// resolve also returns the time of the trace's first event.
-func (p Part) resolve(reader *trace.Reader) (only analyze.Selection, first int64, err error) {
-	var last int64
+// extentOf returns when the trace's first event begins and its last one ends.
+func extentOf(reader *trace.Reader) (first, last int64) {
 	for i, extent := range reader.Extents() {
 		if i == 0 {
 			first, last = extent.Start, extent.End
 		}
 		first, last = min(first, extent.Start), max(last, extent.End)
 	}
+	return first, last
+}
+
+// resolve also returns the time of the trace's first event.
+func (p Part) resolve(reader *trace.Reader) (only analyze.Selection, first int64, err error) {
+	first, last := extentOf(reader)
 	only = analyze.Selection{From: p.From.at(first), To: p.To.at(first), Phase: p.Phase}
 	switch from, to := only.From.Or(math.MinInt64), only.To.Or(math.MaxInt64); {
 	case from > last || to <= first:

@@ -12,9 +12,17 @@ import (
 	"github.com/kernelight/kernelight/trace/exporter"
 )
 
+// wholeOutline finds the steps of the whole trace, once.
+func (j *job) wholeOutline(ctx context.Context) (_ *analyze.Outline, err error) {
+	if j.outline == nil {
+		j.outline, err = analyze.BuildOutline(ctx, j.reader)
+	}
+	return j.outline, err
+}
+
 // source returns the chosen events, with the steps that the whole trace shows.
 func (j *job) source(ctx context.Context) (s exporter.Source, err error) {
-	outline, err := analyze.BuildOutline(ctx, j.reader)
+	outline, err := j.wholeOutline(ctx)
 	if err != nil {
 		return s, err
 	}

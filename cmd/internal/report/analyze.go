@@ -34,6 +34,9 @@ func (a Analysis) Print(ctx context.Context, paths []string, out *console.Consol
 		return err
 	}
 	if diagnosis != nil {
+		if diagnosis.Status != "healthy" || analyze.AnyFault(diagnosis.Findings) {
+			report = report.BesideFailure()
+		}
 		both := diagnose.Combine(report, diagnosis)
 		return a.Style.Print(both, both.Findings...)
 	}

@@ -2,10 +2,12 @@ package view
 
 import (
 	"context"
+	"math"
 	"os"
 	"path/filepath"
 	"strings"
 
+	"github.com/kernelight/kernelight/analyze"
 	"github.com/kernelight/kernelight/cmd/internal/console"
 	"github.com/kernelight/kernelight/cmd/internal/export"
 	"github.com/kernelight/kernelight/trace"
@@ -14,7 +16,10 @@ import (
 var extensions = append([]string{".trace"}, export.Extensions()...)
 
 // save never replaces a file.
-func save(ctx context.Context, part *trace.Reader, path string, options export.Options, out *console.Console) error {
+func save(
+	ctx context.Context, reader *trace.Reader, only analyze.Selection, path string,
+	options export.Options, out *console.Console,
+) error {
 	if rest, atHome := strings.CutPrefix(path, "~/"); atHome { // no shell has seen it
 		home, err := os.UserHomeDir()
 		if err != nil {
@@ -23,13 +28,18 @@ func save(ctx context.Context, part *trace.Reader, path string, options export.O
 		path = filepath.Join(home, rest)
 	}
 	if strings.EqualFold(filepath.Ext(path), ".trace") {
-		return copyTrace(ctx, part, path)
+		return copyTrace(ctx, reader, only, path)
 	}
 	options.Output = path
-	return export.Reader(ctx, part, options, out)
+	return export.Reader(ctx, reader, only, options, out)
 }
 
-func copyTrace(ctx context.Context, part *trace.Reader, path string) error {
+func copyTrace(ctx context.Context, part *trace.Reader, only analyze.Selection, path string) (err error) {
+	if only.From.Known() {
+		if part, err = analyze.Excerpt(ctx, part, only.From.Or(0), only.To.Or(math.MaxInt64)); err != nil {
+			return err
+		}
+	}
 	writer, err := trace.Create(path, trace.WriteOptions{})
 	if err != nil {
 		return err

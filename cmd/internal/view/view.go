@@ -80,8 +80,8 @@ func (o Options) browse(ctx context.Context, out *console.Console, source tui.Op
 	if err := cmp.Or(err, exporting.FindBeside(o.inputs)); err != nil {
 		return err
 	}
-	source.Export = func(ctx context.Context, part *trace.Reader, path string) error {
-		err := save(ctx, part, path, exporting, out)
+	source.Export = func(ctx context.Context, reader *trace.Reader, only analyze.Selection, path string) error {
+		err := save(ctx, reader, only, path, exporting, out)
 		if err == nil {
 			out.Say("Wrote %s.", console.QuotePath(path))
 		}

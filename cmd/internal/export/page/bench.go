@@ -36,15 +36,24 @@ func benchSection(report *load.Report) section {
 			failures.Rows = append(failures.Rows, figures([]cell{level, {Text: e.Error(), Class: "name prose"}}, count(e.Count)))
 		}
 	}
+	s.Tables = []table{rates, times, failures}
+	return s
+}
+
+func benchFindings(report *load.Report) (findings []analyze.Finding) {
+	if report == nil {
+		return nil
+	}
 	for _, f := range report.Findings {
-		finding := analyze.Finding{ID: f.ID, Severity: analyze.Severity(f.Severity), Summary: f.Summary, Advice: f.Advice}
+		finding := analyze.Finding{
+			ID: f.ID, Severity: analyze.Severity(f.Severity), Summary: "Benchmark: " + f.Summary, Advice: f.Advice,
+		}
 		for _, e := range f.Evidence {
 			finding.Evidence = append(finding.Evidence, analyze.Evidence{Text: e.Text})
 		}
-		s.Findings = append(s.Findings, finding)
+		findings = append(findings, finding)
 	}
-	s.Tables = []table{rates, times, failures}
-	return s
+	return findings
 }
 
 // orFailed writes a percentile, which is null if it falls on a request that failed.

@@ -15,7 +15,6 @@ import (
 	"github.com/kernelight/kernelight/analyze"
 	"github.com/kernelight/kernelight/cmd/internal/diagnose"
 	"github.com/kernelight/kernelight/engine/load"
-	"github.com/kernelight/kernelight/trace"
 )
 
 // Content is what a page shows.
@@ -141,9 +140,13 @@ func (b *builder) tiles() []tile {
 	if first := b.report.FirstToken; first.P50NS.Known() {
 		tiles = append(tiles, tile{duration(first.P50NS.Or(0)), "first token, p50"})
 	}
+	if unanswered := b.report.FirstToken.WithoutToken; unanswered > 0 {
+		tiles = append(tiles, tile{count(unanswered), "got no token"})
+	}
 	return append(tiles, tile{count(b.report.Dropped), "records dropped"})
 }
 
+// findings puts those of the logs, the benchmark and the trace in one list, the gravest first.
 func (b *builder) findings() section {
 	s, own := section{ID: "findings", Title: "Findings"}, b.report.Findings
 	if b.Diagnosis != nil {
@@ -153,22 +156,19 @@ func (b *builder) findings() section {
 			s.Findings = append(s.Findings, f)
 		}
 	}
-	switch s.Findings = append(s.Findings, own...); {
+	s.Findings = slices.Concat(s.Findings, benchFindings(b.Bench), own)
+	slices.SortStableFunc(s.Findings, func(x, y analyze.Finding) int { return y.Severity.Compare(x.Severity) })
+	switch {
 	case b.report.HostOnly:
 		s.Note = "There are no device events, so the figures are those of the host's operators."
 	case b.report.DeviceNS == 0:
 		s.Note = "There are no device events: nothing ran on a device, or the profiler did not record it."
+	case len(s.Findings) == 0 && b.Diagnosis != nil && b.Diagnosis.Status != "healthy":
+		s.Note = "The trace gives none, but the logs do not show a healthy run: see the end of this page."
 	case len(s.Findings) == 0:
 		s.Note = "None: nothing here stands out as a fault."
 	case b.Only.Workers != nil || b.Only.Phase != "":
 		s.Note = "Findings, waiting, stages and rails rest on all ranks and phases, since they compare them."
 	}
 	return s
-}
-
-func (b *builder) label(worker trace.Optional) string {
-	if !worker.Known() {
-		return unknown
-	}
-	return b.labels[int32(worker.Or(0))]
 }

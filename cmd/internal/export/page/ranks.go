@@ -50,8 +50,12 @@ func (b *builder) collectives() (t table, unmatched int) {
 		Title: "Waiting in collectives", Key: []bar{{Class: "hot", Label: "waiting for a late rank"}, {Class: "collective", Label: "transfer"}},
 		Head: head("group|latest||waiting|of which fixed|matched|unmatched|bandwidth"),
 	}
+	chosen := map[int32]bool{}
+	for _, r := range b.ranks {
+		chosen[r.Worker] = true
+	}
 	for _, g := range b.report.CollectiveGroups {
-		if !slices.ContainsFunc(b.ranks, func(r analyze.Rank) bool { return slices.Contains(g.Workers, r.Worker) }) {
+		if !slices.ContainsFunc(g.Workers, func(id int32) bool { return chosen[id] }) {
 			continue
 		}
 		if g.WaitShare == nil {
@@ -67,11 +71,8 @@ func (b *builder) collectives() (t table, unmatched int) {
 		group := cell{Text: members, Tip: analyze.Printable(strings.Join(g.Kernels, ", ")), Class: "name"}
 		bars := chart(bar{"hot", "waiting", *g.WaitShare}, bar{"collective", "transfer", 1 - *g.WaitShare})
 		fixed, _ := g.Removable()
-		culprit := g.SlowestWorker
-		if b.report.HostOnly { // On shared cores some rank is always the latest.
-			culprit = g.StragglerWorker
-		}
-		t.Rows = append(t.Rows, figures([]cell{group, name(b.label(culprit)), bars},
+		culprit := cmp.Or(b.report.Culprit(g), unknown)
+		t.Rows = append(t.Rows, figures([]cell{group, name(culprit), bars},
 			known(g.WaitShare, percent), known(fixed, percent), count(g.Matched), count(g.Unmatched), known(g.BytesPerSecond, speed)))
 	}
 	return t, unmatched

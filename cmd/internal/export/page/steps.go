@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"github.com/kernelight/kernelight/analyze"
-	"github.com/kernelight/kernelight/trace"
 )
 
 // chosenSteps leaves out those that the capture cut, unless the worker has no others.
@@ -37,6 +36,9 @@ func (b *builder) steps() section {
 	s := section{ID: "steps", Title: "Steps", Note: "A step lasts from its first device work on a worker to its last."}
 	if b.report.Steps.Inferred {
 		s.Note += " The steps are inferred from the kernels."
+	}
+	if b.Only.From.Known() || b.Only.To.Known() {
+		s.Note += " A step that crosses an end of the range has its full length."
 	}
 	var dots []dot
 	var first, last int64
@@ -92,10 +94,11 @@ func (b *builder) firstToken() table {
 	split := b.report.FirstToken
 	t := table{Title: "Time to first token", Head: head("part||mean|share")}
 	t.Note = fmt.Sprintf("Over %s requests: p50 %s, p99 %s.", count(split.Requests), optional(split.P50NS, duration), optional(split.P99NS, duration))
-	for i, part := range []trace.Optional{split.QueueNS, split.PrefillNS, split.HandoffNS, split.KVTransferNS, split.FirstDecodeNS} {
-		if label, of := []string{"queue", "prefill", "handoff", "KV transfer", "first decode step"}[i], share(part.Or(0), split.MeanNS.Or(0)); part.Known() {
-			t.Rows = append(t.Rows, figures([]cell{name(label), chart(bar{"compute", label, of})}, duration(part.Or(0)), percent(of)))
-		}
+	t.Note = strings.TrimSpace(t.Note + " " + split.LowerBoundNote())
+	for _, part := range split.Parts() {
+		of := share(part.NS, split.MeanNS.Or(0))
+		row := []cell{name(part.Name), chart(bar{"compute", part.Name, of})}
+		t.Rows = append(t.Rows, figures(row, duration(part.NS), percent(of)))
 	}
 	return t
 }

@@ -1,0 +1,104 @@
+package analyze_test
+
+import (
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/kernelight/kernelight/analyze"
+	"github.com/kernelight/kernelight/fixtures/synthetic"
+	"github.com/kernelight/kernelight/fixtures/testenv"
+	"github.com/kernelight/kernelight/trace"
+)
+
+// absence says how one worker comes to be missing from a cluster's trace.
+type absence struct {
+	worker int32
+	// listed keeps the worker in the manifest, with no events.
+	listed    bool
+	worldSize trace.Optional
+	warning   string
+}
+
+func (a absence) report(t *testing.T, c synthetic.Cluster) (*analyze.Report, string) {
+	t.Helper()
+	whole, _ := planted(t, c)
+	events := slices.DeleteFunc(testenv.AllEvents(t, whole), func(e trace.Event) bool { return e.Worker == a.worker })
+	reader, err := trace.Temporary(func(w *trace.Writer) error {
+		for _, worker := range whole.Workers() {
+			worker.WorldSize = a.worldSize
+			if worker.ID != a.worker || a.listed {
+				w.SetWorker(worker)
+			}
+		}
+		if a.warning != "" {
+			w.Warn(trace.Warning{ID: a.warning, Message: "something is left out"})
+		}
+		return w.Write(testenv.Batch(events...))
+	})
+	testenv.Must(t, err)
+	defer reader.Close()
+	return summarize(t, reader, analyze.Options{})
+}
+
+func withStraggler() synthetic.Cluster {
+	c := healthy(1)
+	c.Late, c.FixedNS = 1, 80_000
+	return c
+}
+
+func TestBlameOnPartOfAGroupSaysSo(t *testing.T) {
+	for name, c := range map[string]struct {
+		absence
+		want string
+	}{
+		"by world size":      {absence{worker: 3, worldSize: trace.Some(4)}, "has 3 of 4 ranks, and lacks the collectives of rank 3"},
+		"by a gap":           {absence{worker: 2}, "has 3 of 4 ranks, and lacks the collectives of rank 2"},
+		"by an empty worker": {absence{worker: 3, listed: true}, "has 3 of 4 ranks, and lacks the collectives of rank 3"},
+		"by a skipped file":  {absence{worker: 3, warning: "unreadable-input"}, "a file or a worker was left out"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			report, text := c.report(t, withStraggler())
+			finding, _ := findingOf(t, report.Findings, "collective-wait")
+			_, verdict, _ := strings.Cut(finding.Summary, "Of only part of the group, the latest is r0 rank 1: ")
+			if !strings.Contains(verdict, c.want) {
+				t.Errorf("summary = %q, want it to name rank 1 and go on with %q", finding.Summary, c.want)
+			}
+			if rank := report.CollectiveGroups[0].StragglerRank; rank.Known() {
+				t.Errorf("straggler_rank = %v, want null", rank)
+			}
+			says(t, text, "missing-ranks", "r0 rank 1, of the 3 in the trace")
+		})
+	}
+}
+
+func TestAMissingStragglerIsNotTakenForBalance(t *testing.T) {
+	_, text := absence{worker: 1}.report(t, withStraggler())
+	says(t, text, "The straggler may not be in the trace", "rank 1")
+	if strings.Contains(text, "No fault") {
+		t.Errorf("the report denies a fault:\n%s", text)
+	}
+}
+
+func TestOneReplicaDoesNotStandInForAnother(t *testing.T) {
+	for _, anonymous := range []bool{false, true} {
+		c := withStraggler()
+		c.Replicas, c.Anonymous = 2, anonymous
+		report, _ := absence{worker: 7, worldSize: trace.Some(4)}.report(t, c)
+		if len(report.CollectiveGroups) != 2 {
+			t.Fatalf("anonymous %v: %d groups, want 2", anonymous, len(report.CollectiveGroups))
+		}
+		for _, g := range report.CollectiveGroups {
+			if want := len(g.Workers) < 4; g.Incomplete != want {
+				t.Errorf("anonymous %v: group %v is incomplete: %v, want %v", anonymous, g.Workers, g.Incomplete, want)
+			}
+		}
+	}
+}
+
+func TestAWholeGroupIsJudgedBesideASkippedFile(t *testing.T) {
+	report, _ := absence{worker: -1, worldSize: trace.Some(4), warning: "unreadable-input"}.report(t, withStraggler())
+	if rank := report.CollectiveGroups[0].StragglerRank; rank != trace.Some(1) {
+		t.Errorf("straggler_rank = %v, want 1", rank)
+	}
+}
