@@ -103,6 +103,8 @@ func lackOf(g *CollectiveGroup, c census, lostWorker bool) string {
 	switch {
 	case size > 0 && size <= len(g.Workers), c.sizeRecorded && c.size <= int64(len(g.Workers)):
 		return ""
+	case c.missing > 0 && !c.sizeRecorded:
+		return fmt.Sprintf("the trace lacks the collectives of %s", c)
 	case c.missing > 0:
 		return fmt.Sprintf("the trace has %d of %d ranks, and lacks the collectives of %s", c.size-c.missing, c.size, c)
 	case size > 0:

@@ -53,8 +53,8 @@ func TestBlameOnPartOfAGroupSaysSo(t *testing.T) {
 		want string
 	}{
 		"by world size":      {absence{worker: 3, worldSize: trace.Some(4)}, "has 3 of 4 ranks, and lacks the collectives of rank 3"},
-		"by a gap":           {absence{worker: 2}, "has 3 of 4 ranks, and lacks the collectives of rank 2"},
-		"by an empty worker": {absence{worker: 3, listed: true}, "has 3 of 4 ranks, and lacks the collectives of rank 3"},
+		"by a gap":           {absence{worker: 2}, "trace lacks the collectives of rank 2"},
+		"by an empty worker": {absence{worker: 3, listed: true}, "trace lacks the collectives of rank 3"},
 		"by a skipped file":  {absence{worker: 3, warning: "unreadable-input"}, "a file or a worker was left out"},
 	} {
 		t.Run(name, func(t *testing.T) {

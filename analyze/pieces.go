@@ -68,7 +68,7 @@ func (p piece) narrow(ctx context.Context, reader *trace.Reader) (*trace.Reader,
 
 // inPieces returns what study makes of each piece, in order. It tells study how many workers to read at once.
 func inPieces[T any](ctx context.Context, reader *trace.Reader, study func(context.Context, *trace.Reader, piece, int) (T, error)) ([]T, error) {
-	if err := reader.Verify(ctx); err != nil {
+	if err := checkTrace(ctx, reader); err != nil {
 		return nil, err
 	}
 	loads := loadsOf(reader)

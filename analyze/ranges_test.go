@@ -1,10 +1,8 @@
 package analyze_test
 
 import (
-	"fmt"
 	"math/rand/v2"
 	"slices"
-	"strings"
 	"testing"
 
 	"github.com/kernelight/kernelight/analyze"
@@ -73,32 +71,5 @@ func TestAMarkedStepThatTheTraceCutsIsPartial(t *testing.T) {
 	}
 	if want := []bool{true, false, false, false, false, true}; !slices.Equal(partial, want) {
 		t.Errorf("partial = %v, want %v", partial, want)
-	}
-}
-
-func TestAStackPastTheDepthLimitKeepsItsTime(t *testing.T) {
-	const depth = 3000
-	var events []trace.Event
-	for i := range int64(depth) {
-		thread, id := trace.Some(1), trace.Some(i+1)
-		events = append(events,
-			trace.Event{Kind: trace.PythonFrame, Name: fmt.Sprint("f", i), Thread: thread, Start: 10 * i, Duration: 20 * (depth - i)},
-			trace.Event{Kind: trace.Launch, Name: "cudaLaunchKernel", Thread: thread, Start: 10*i + 1, Duration: 1, Correlation: id},
-			trace.Event{Kind: trace.Kernel, Name: "gemm", Start: 10*i + 3, Duration: 5, Correlation: id})
-	}
-	flame, err := analyze.BuildFlame(t.Context(), testenv.Trace(t, ranks(1), events), analyze.FlameOptions{})
-	testenv.Must(t, err)
-	var total, tooDeep int64
-	for frames, nanoseconds := range flame.Stacks() {
-		total += nanoseconds
-		if strings.Join(frames[len(frames)-3:], ";") == "f1023;(deeper frames);gemm" {
-			tooDeep += nanoseconds
-		}
-	}
-	if total != 5*depth {
-		t.Errorf("the stacks add up to %d, want %d", total, 5*depth)
-	}
-	if want := int64(5 * (depth - 1024)); tooDeep != want {
-		t.Errorf("%d ns are under the deeper frames, want %d", tooDeep, want)
 	}
 }

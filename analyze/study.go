@@ -3,6 +3,7 @@ package analyze
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"maps"
 	"regexp"
 	"slices"
@@ -70,6 +71,17 @@ func ranksOf(reader *trace.Reader) []trace.Worker {
 	})
 }
 
+// maxWorkers bounds a trace that is analysed, since each worker's scan looks through the index of all.
+const maxWorkers = 4096
+
+// checkTrace refuses a trace past the limit, and finds its damaged segments.
+func checkTrace(ctx context.Context, reader *trace.Reader) error {
+	if workers := len(reader.Workers()); workers > maxWorkers {
+		return fmt.Errorf("the trace has %d workers, and the limit is %d; give fewer files or hosts at a time", workers, maxWorkers)
+	}
+	return reader.Verify(ctx)
+}
+
 // examiner takes what it needs from one worker's timeline. Several run at once.
 type examiner func(w *studied, t *work.Timeline, found steps.Found, pointToPoint []bool) error
 
@@ -83,7 +95,7 @@ func studyTrace(ctx context.Context, reader *trace.Reader, options Options, exam
 
 // matchTrace finds each worker's steps, and matches the collectives.
 func matchTrace(ctx context.Context, reader *trace.Reader, options Options, atOnce int, examine examiner) (*study, error) {
-	if err := reader.Verify(ctx); err != nil {
+	if err := checkTrace(ctx, reader); err != nil {
 		return nil, err
 	}
 	requests, err := firsttoken.Read(ctx, reader)
@@ -172,8 +184,7 @@ func (s *study) compare(withClients []trace.Worker) {
 func (s *study) matchCollectives(ctx context.Context, engines [][]trace.Worker) error {
 	found, err := parallel.Map(ctx, engines, func(ctx context.Context, engine []trace.Worker) ([]*CollectiveGroup, error) {
 		lanes := stats.Map(engine, func(w trace.Worker) []*collective.Lane { return s.byID[w.ID].lanes })
-		groups := collective.Find(ctx, slices.Concat(lanes...))
-		return groups, ctx.Err()
+		return collective.Find(ctx, slices.Concat(lanes...))
 	})
 	if err != nil {
 		return err

@@ -72,8 +72,11 @@ func (g *Group) MarkIncomplete() {
 
 // Find matches the lanes of one part of layout.Engines. A worker whose peers are
 // not in the trace gets a group with nothing matched.
-func Find(ctx context.Context, lanes []*Lane) (groups []*Group) {
-	matches := matchAll(ctx, lanes)
+func Find(ctx context.Context, lanes []*Lane) (groups []*Group, err error) {
+	matches, err := matchAll(ctx, lanes)
+	if err != nil {
+		return nil, err
+	}
 	for _, m := range matches {
 		m.sortByWorker()
 	}
@@ -97,14 +100,14 @@ func Find(ctx context.Context, lanes []*Lane) (groups []*Group) {
 	}
 	for _, g := range groups {
 		if ctx.Err() != nil {
-			return nil
+			return nil, ctx.Err()
 		}
 		g.measure()
 	}
 	slices.SortStableFunc(groups, func(a, b *Group) int {
 		return cmp.Or(cmp.Compare(a.Workers[0], b.Workers[0]), cmp.Compare(b.Matched, a.Matched))
 	})
-	return append(groups, countStrays(groups, lanes, matches)...)
+	return append(groups, countStrays(groups, lanes, matches)...), nil
 }
 
 func (m match) sortByWorker() {

@@ -3,6 +3,7 @@ package collective
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"math"
 	"slices"
 	"strings"
@@ -41,23 +42,34 @@ func newStrand(l *Lane) *strand {
 // matcher matches the lanes of one engine, or of several that their labels do not tell apart.
 type matcher struct {
 	offsets map[[2]int32]int64 // between the clocks of workers that share a group
-	seats   map[int32]string
+	seats   map[int32]string   // a worker that does not say its seat has one of its own
 	matches []match
 }
 
-func matchAll(ctx context.Context, lanes []*Lane) []match {
+// maxUnnamedLanes bounds the workers whose groups are found by timing, which compares each with all the others.
+const maxUnnamedLanes = 1024
+
+func matchAll(ctx context.Context, lanes []*Lane) ([]match, error) {
 	m := matcher{offsets: map[[2]int32]int64{}, seats: map[int32]string{}}
 	for _, l := range lanes {
-		m.seats[l.worker.ID] = layout.Seat(l.worker)
+		m.seats[l.worker.ID] = cmp.Or(layout.Seat(l.worker), fmt.Sprint("worker ", l.worker.ID))
 	}
 	// Long lanes come first, since the offsets that they give place the short ones.
 	lanes = slices.SortedStableFunc(slices.Values(lanes), func(a, b *Lane) int { return cmp.Compare(len(b.ends), len(a.ends)) })
-	for _, alike := range stats.GroupBy(lanes, func(l *Lane) key { return l.key }) {
+	byKey := stats.GroupBy(lanes, func(l *Lane) key { return l.key })
+	for _, alike := range byKey {
+		workers := len(stats.GroupBy(alike, func(l *Lane) int32 { return l.worker.ID }))
+		if alike[0].key.group == "" && workers > maxUnnamedLanes {
+			return nil, fmt.Errorf("%d workers run collectives that name no group, and the limit is %d; "+
+				"give the files of fewer replicas or hosts at a time", workers, maxUnnamedLanes)
+		}
+	}
+	for _, alike := range byKey {
 		for pool := stats.Map(alike, newStrand); len(pool) > 1 && ctx.Err() == nil; {
 			pool = m.matchFirst(pool)
 		}
 	}
-	return m.matches
+	return m.matches, ctx.Err()
 }
 
 // peer is a strand that fits the seed.
@@ -103,7 +115,7 @@ func (m *matcher) mayShareGroup(a, b *strand) bool {
 }
 
 func (m *matcher) areTwins(a, b trace.Worker) bool {
-	return a.ID == b.ID || m.seats[a.ID] != "" && m.seats[a.ID] == m.seats[b.ID]
+	return m.seats[a.ID] == m.seats[b.ID]
 }
 
 // peersOf returns the strands whose ends are the seed's, the best fit first and one for each seat.
@@ -117,16 +129,17 @@ func (m *matcher) peersOf(seed *strand, others []*strand) (peers []peer) {
 	}
 	slices.SortStableFunc(others, func(a, b *strand) int { return cmp.Compare(distance(a), distance(b)) })
 	chance, best := seed.chance(), math.Inf(1)
-	seatIsTaken := func(s *strand, by []peer, within float64) bool {
-		return slices.ContainsFunc(by, func(p peer) bool { return p.spread <= within && m.areTwins(p.worker, s.worker) })
-	}
 	all := stats.Map(others, func(s *strand) peer { return peer{strand: s, fit: noFit()} })
+	certain := map[string]bool{} // the seats of those that fit beyond doubt
 	for _, probes := range []int{hasty, thorough} {
 		for i, p := range all {
-			if !seatIsTaken(p.strand, all, chance/beyondDoubt) {
-				all[i].fit = m.fit(seed, p.strand, chance, probes)
-				best = min(best, all[i].spread)
+			seat := m.seats[p.worker.ID]
+			if certain[seat] {
+				continue
 			}
+			all[i].fit = m.fit(seed, p.strand, chance, probes)
+			best = min(best, all[i].spread)
+			certain[seat] = all[i].spread <= chance/beyondDoubt
 		}
 	}
 	fitting := slices.DeleteFunc(slices.Clone(all), func(p peer) bool { return !seed.accepts(p, chance, best) })
@@ -137,8 +150,11 @@ func (m *matcher) peersOf(seed *strand, others []*strand) (peers []peer) {
 	slices.SortStableFunc(fitting, func(a, b peer) int {
 		return cmp.Compare(math.Max(a.spread, best*a.slack()), math.Max(b.spread, best*b.slack()))
 	})
+	taken := map[string]bool{}
 	for _, p := range fitting {
-		if !seatIsTaken(p.strand, peers, math.Inf(1)) && (seed.size == 0 || len(peers)+1 < seed.size) {
+		seat := m.seats[p.worker.ID]
+		if !taken[seat] && (seed.size == 0 || len(peers)+1 < seed.size) {
+			taken[seat] = true
 			peers = append(peers, p)
 		}
 	}
@@ -171,10 +187,8 @@ func (m *matcher) fit(seed, other *strand, chance float64, probes int) fit {
 
 // labelsSuffice reports whether numbered collectives can be of only one group, whatever their ends.
 func (m *matcher) labelsSuffice(seed *strand, numbered, fitting []peer) bool {
-	for i, p := range numbered {
-		if slices.ContainsFunc(numbered[:i], func(other peer) bool { return m.areTwins(p.worker, other.worker) }) {
-			return false
-		}
+	if len(stats.GroupBy(numbered, func(p peer) string { return m.seats[p.worker.ID] })) < len(numbered) {
+		return false
 	}
 	if seed.size > 0 {
 		return len(numbered) > 0 && len(numbered) < seed.size

@@ -36,18 +36,67 @@ var (
 	waiting = regexp.MustCompile(`(^|/)(queue\.py\(\d+\): get|zmq/.*: (poll|recv\w*)|selectors\.py.*: select|shm_broadcast\.py.*: (dequeue|acquire_read|recv))$|: (_process_input_queue|recv_requests|maybe_sleep\w*)$`)
 )
 
-type openSpan struct {
-	duration int64
-	name     string
-	python   bool
+// hostCode is what a name tells of a host range.
+type hostCode struct {
+	name string
+	// own is set for a Python frame of the program itself, and awaits for one that waits for work.
+	own, awaits bool
 }
+
+// hostCodes classifies each name once, since its range can hold many moments.
+type hostCodes map[hostCodeKey]*hostCode
+
+type hostCodeKey struct {
+	name   string
+	python bool
+}
+
+func (known hostCodes) of(name string, python bool) *hostCode {
+	code := known[hostCodeKey{name, python}]
+	if code == nil {
+		name = strings.Clone(name) // The batch's text is reused.
+		code = &hostCode{name, python && !library.MatchString(name), python && waiting.MatchString(name)}
+		known[hostCodeKey{name, python}] = code
+	}
+	return code
+}
+
+// innermost is the shortest of some ranges, and of equal ones the last.
+type innermost struct {
+	name     string
+	duration int64
+}
+
+func (i *innermost) consider(name string, duration int64) {
+	if name != "" && (i.name == "" || duration <= i.duration) {
+		*i = innermost{name, duration}
+	}
+}
+
+// hostState is what the host was in at one moment.
+type hostState struct {
+	ownFrame, anyRange innermost
+	awaits             bool
+}
+
+func (s *hostState) add(code *hostCode, duration int64) {
+	s.awaits = s.awaits || code.awaits
+	s.anyRange.consider(code.name, duration)
+	if code.own {
+		s.ownFrame.consider(code.name, duration)
+	}
+}
+
+// responsible returns the innermost frame of the program's own, or else the innermost range.
+func (s *hostState) responsible() string { return cmp.Or(s.ownFrame.name, s.anyRange.name) }
 
 // Accuse finds the code that a worker's host was in at the moments, which must be in order.
 func Accuse(ctx context.Context, reader *trace.Reader, worker trace.Worker, moments []Moment) (blame Blame, err error) {
 	if len(moments) == 0 {
 		return blame, nil
 	}
-	open, profiling := make([][]openSpan, len(moments)), make([]int, len(moments))
+	states, profiling := make([]hostState, len(moments)), make([]int, len(moments))
+	known := hostCodes{}
 	query := trace.Query{
 		Workers: []int32{work.HostWorker(worker)}, Kinds: []trace.Kind{trace.PythonFrame, trace.Operator, trace.Annotation, trace.Overhead},
 		Columns: trace.ColumnName | trace.ColumnThread | trace.ColumnStack,
@@ -61,9 +110,9 @@ func Accuse(ctx context.Context, reader *trace.Reader, worker trace.Worker, mome
 				if kind == trace.Overhead {
 					profiling[i] = 1
 				} else if b.Thread[row].Known() && (b.Thread[row] == moments[i].Thread || !moments[i].Thread.Known()) {
-					open[i] = append(open[i], openSpan{b.Duration[row], strings.Clone(b.Name.At(row)), kind == trace.PythonFrame})
+					states[i].add(known.of(b.Name.At(row), kind == trace.PythonFrame), b.Duration[row])
 					for frame := range strings.Lines(b.Stack.At(row)) {
-						open[i] = append(open[i], openSpan{b.Duration[row], strings.Clone(strings.TrimSpace(frame)), true})
+						states[i].add(known.of(strings.TrimSpace(frame), true), b.Duration[row])
 					}
 				}
 			}
@@ -72,11 +121,11 @@ func Accuse(ctx context.Context, reader *trace.Reader, worker trace.Worker, mome
 	})
 	blame.OverheadShare = stats.Mean(profiling)
 	var codes []string
-	for _, spans := range open {
-		if slices.ContainsFunc(spans, func(s openSpan) bool { return s.python && waiting.MatchString(s.name) }) {
+	for _, state := range states {
+		if state.awaits {
 			blame.AwaitShare += 1 / float64(len(moments))
 		}
-		if code := responsible(spans); code != "" {
+		if code := state.responsible(); code != "" {
 			codes = append(codes, code)
 		}
 	}
@@ -85,17 +134,4 @@ func Accuse(ctx context.Context, reader *trace.Reader, worker trace.Worker, mome
 	}
 	slices.SortStableFunc(blame.Culprits, func(a, b Culprit) int { return cmp.Compare(b.Share, a.Share) })
 	return blame, err
-}
-
-// responsible returns the innermost frame of the program's own, or else the innermost range.
-func responsible(spans []openSpan) string {
-	slices.SortStableFunc(spans, func(a, b openSpan) int { return cmp.Compare(b.duration, a.duration) })
-	fallback := ""
-	for _, s := range slices.Backward(spans) {
-		if s.python && !library.MatchString(s.name) {
-			return s.name
-		}
-		fallback = cmp.Or(fallback, s.name)
-	}
-	return fallback
 }

@@ -13,6 +13,22 @@ import (
 // manyLayers is more than the longest pattern of unlike layers that models repeat.
 const manyLayers = 7
 
+// maxRhythms bounds how many candidates are tested, since each test can read the whole timeline.
+// A step has many kernels that recur with it, so a sample of the candidates still holds one of them.
+const maxRhythms = 256
+
+// thinned returns at most so many of the items, evenly spread and in their order.
+func thinned[T any](items []T, most int) []T {
+	if len(items) <= most {
+		return items
+	}
+	kept := make([]T, most)
+	for i := range kept {
+		kept[i] = items[i*(len(items)-1)/(most-1)]
+	}
+	return kept
+}
+
 func (s *sequence) cutsByRhythm() []int {
 	type rhythm struct {
 		places   []int
@@ -32,6 +48,7 @@ func (s *sequence) cutsByRhythm() []int {
 		}
 	}
 	slices.SortStableFunc(rhythms, func(a, b rhythm) int { return cmp.Compare(len(a.places), len(b.places)) })
+	rhythms = thinned(rhythms, maxRhythms)
 	all := stats.Map(rhythms, func(r rhythm) []int { return r.places })
 	for _, places := range slices.Backward(all) {
 		if stats.Median(between(places, s.layersIn)) >= manyLayers && s.likeness(places) >= 0.6 {
