@@ -213,3 +213,14 @@ func TestAHoleInOneRanksRecordsIsNoStall(t *testing.T) {
 		t.Error(warnings(report), text)
 	}
 }
+
+func TestBandwidthWithNoPeerIsOnlyALowerBound(t *testing.T) {
+	lone := trace.Event{Kind: trace.Collective, Name: "allreduce", Duration: 1e6, Bytes: trace.Some(2e6)}
+	report, text := summarize(t, testenv.Trace(t, ranks(1), []trace.Event{lone}), analyze.Options{})
+	g := report.CollectiveGroups[0]
+	if g.BytesPerSecond != nil {
+		t.Errorf("bytes_per_second = %v, want null", *g.BytesPerSecond)
+	}
+	near(t, "min_bytes_per_second", g.MinBytesPerSecond, 2e9, 1)
+	says(t, text, "≥ 2.00 GB/s")
+}

@@ -90,6 +90,9 @@ func Kernels(ctx context.Context, reader *trace.Reader, options KernelOptions) (
 	if err != nil {
 		return nil, err
 	}
+	if err := checkTrace(ctx, reader); err != nil {
+		return nil, err
+	}
 	report, err := kernels.Analyze(ctx, reader, resolved)
 	if err != nil {
 		return nil, err

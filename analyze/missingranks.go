@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/kernelight/kernelight/analyze/internal/layout"
 	"github.com/kernelight/kernelight/analyze/internal/stats"
 	"github.com/kernelight/kernelight/analyze/internal/words"
 	"github.com/kernelight/kernelight/trace"
@@ -119,6 +120,26 @@ func mayLackWorkers(reader *trace.Reader) bool {
 	return slices.ContainsFunc(reader.Warnings(), func(w trace.Warning) bool {
 		return slices.Contains(lostWorkerWarnings, w.ID)
 	})
+}
+
+// mayLackLastStage reports whether the world size leaves room for a stage after the last one in the trace.
+func (s *study) mayLackLastStage(p layout.Pipeline) bool {
+	last := p.Stages[len(p.Stages)-1][0]
+	if !last.WorldSize.Known() || !last.Rank.Known() || len(p.Stages) < 2 {
+		return s.lostWorker
+	}
+	first := p.Stages[0][0]
+	ranksPerStage := (last.Rank.Or(0) - first.Rank.Or(0)) / int64(layout.Stage(last)-layout.Stage(first))
+	if ranksPerStage <= 0 {
+		return s.lostWorker
+	}
+	nextStage := (last.Rank.Or(0)/ranksPerStage + 1) * ranksPerStage
+	// The ranks that follow may be another data-parallel replica's.
+	followed := slices.ContainsFunc(s.workers, func(w *studied) bool {
+		isPeer := w.worker.Role == last.Role && w.worker.WorldSize == last.WorldSize
+		return isPeer && w.worker.Rank.Or(-1) >= nextStage && layout.Stage(w.worker) <= layout.Stage(last)
+	})
+	return nextStage < last.WorldSize.Or(0) && !followed
 }
 
 // missingRankFindings keeps little waiting from being taken for balance, when the straggler may not be in the trace.

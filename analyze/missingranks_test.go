@@ -102,3 +102,25 @@ func TestAWholeGroupIsJudgedBesideASkippedFile(t *testing.T) {
 		t.Errorf("straggler_rank = %v, want 1", rank)
 	}
 }
+
+func TestABottleneckOnPartOfAPipelineSaysSo(t *testing.T) {
+	for name, a := range map[string]absence{
+		"a middle stage":            {worker: 2},
+		"the last, by world size":   {worker: 3, worldSize: trace.Some(4)},
+		"the last, with no events":  {worker: 3, listed: true},
+		"the last, by skipped file": {worker: 3, warning: "unreadable-input"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			report, _ := a.report(t, pipeline(1, 2, 6, 2, 2))
+			finding, _ := findingOf(t, report.Findings, "stage-imbalance")
+			says(t, finding.Summary, "Stage 1 of r0 is the busiest of only the 3 stages in the trace")
+			if split := report.Pipelines[0].ProposedSplit; split != nil {
+				t.Errorf("proposed split = %v, want none", split)
+			}
+		})
+	}
+	report, _ := absence{worker: -1, worldSize: trace.Some(4)}.report(t, pipeline(1, 2, 6, 2, 2))
+	if report.Pipelines[0].Incomplete {
+		t.Error("a whole pipeline is called incomplete")
+	}
+}

@@ -136,7 +136,9 @@ func (s *screen) writeCollectives() {
 		fixed, _ := g.Removable()
 		bandwidth := "-"
 		if g.BytesPerSecond != nil {
-			bandwidth = words.Bytes(int64(*g.BytesPerSecond)) + "/s"
+			bandwidth = perSecond(*g.BytesPerSecond)
+		} else if g.MinBytesPerSecond != nil {
+			bandwidth = "≥ " + perSecond(*g.MinBytesPerSecond)
 		}
 		latest := cmp.Or(Printable(s.Culprit(g)), "-")
 		return fmt.Sprintf("%d\t%s\t%s\t%s\t%s\t%s\t%s\t%s\t  %s", len(g.Workers), words.Count(int64(g.Matched)), words.Count(int64(g.Unmatched)),

@@ -34,10 +34,14 @@ func (s *study) stageFindings() (findings []Finding) {
 		for _, other := range p.Stages {
 			cost += s.costOf(max(busiest.BusyShare-other.BusyShare, busiest.ComputeShare-other.ComputeShare, 0), other.Workers...)
 		}
+		bottleneck := "the bottleneck"
+		if p.Incomplete {
+			bottleneck = fmt.Sprintf("the busiest of only the %d stages in the trace", len(p.Stages))
+		}
 		findings = append(findings, Finding{
 			ID: "stage-imbalance", Severity: Warning, CostShare: &cost, Evidence: stageEvidence(p, busiest, idlest), Advice: s.splitAdvice(p, busiest),
-			Summary: fmt.Sprintf("Stage %d of %s is the bottleneck, %s busy; stage %d is %.0f points idler.",
-				busiest.Stage, pipelineName(p), words.Percent(busiest.BusyShare), idlest.Stage, 100*p.Gap),
+			Summary: fmt.Sprintf("Stage %d of %s is %s, %s busy; stage %d is %.0f points idler.",
+				busiest.Stage, pipelineName(p), bottleneck, words.Percent(busiest.BusyShare), idlest.Stage, 100*p.Gap),
 		})
 	}
 	return fold(findings)
@@ -73,8 +77,10 @@ func stageEvidence(p Pipeline, busiest, idlest Stage) []Evidence {
 
 func (s *study) splitAdvice(p Pipeline, busiest Stage) string {
 	switch {
+	case p.Incomplete:
+		return "Add the missing stages before you move any layers: the bottleneck may be one of them."
 	case p.Split == nil:
-		return fmt.Sprintf("Move work off stage %d. To propose a split, the trace needs every stage, its steps, and attention kernels by which to count layers.", busiest.Stage)
+		return fmt.Sprintf("Move work off stage %d. To propose a split, the trace needs its steps, and attention kernels by which to count layers.", busiest.Stage)
 	case p.ProposedSplit == nil:
 		return fmt.Sprintf("No split of the layers is better than %s: whichever stage took another would be the new bottleneck.", splitText(p.Split))
 	}

@@ -32,6 +32,8 @@ type study struct {
 	requests firsttoken.Requests
 	// totalSpanNS is the sum of all workers' spans.
 	totalSpanNS int64
+	// lostWorker is set if a file or a worker was left out of the trace.
+	lostWorker bool
 
 	groups     []*CollectiveGroup
 	lacks      map[*CollectiveGroup]string // what each incomplete group lacks
@@ -168,7 +170,8 @@ func (w *studied) measure(t *work.Timeline, found steps.Found, pointToPoint []bo
 func (s *study) compare(withClients []trace.Worker) {
 	s.totalSpanNS = stats.Sum(stats.Map(s.workers, (*studied).spanNS))
 	for _, p := range s.layouts {
-		if compared, ran := stage.Compare(p, func(w trace.Worker) *stage.Load { return s.byID[w.ID].load }); ran {
+		loadOf := func(w trace.Worker) *stage.Load { return s.byID[w.ID].load }
+		if compared, ran := stage.Compare(p, s.mayLackLastStage(p), loadOf); ran {
 			s.pipelines = append(s.pipelines, compared)
 		}
 	}
@@ -190,10 +193,10 @@ func (s *study) matchCollectives(ctx context.Context, engines [][]trace.Worker) 
 		return err
 	}
 	s.lacks = map[*CollectiveGroup]string{}
-	lostWorker := mayLackWorkers(s.source.Reader)
+	s.lostWorker = mayLackWorkers(s.source.Reader)
 	for i, groups := range found {
 		s.groups = append(s.groups, groups...)
-		maps.Copy(s.lacks, markIncompleteGroups(engines[i], groups, lostWorker))
+		maps.Copy(s.lacks, markIncompleteGroups(engines[i], groups, s.lostWorker))
 	}
 	return nil
 }

@@ -58,7 +58,8 @@ func (r *Report) WriteText(w io.Writer) error {
 // showsNoFault is false beside any failure, and where the culprit may be a rank that the trace lacks.
 func (r *Report) showsNoFault() bool {
 	lacksRanks := slices.ContainsFunc(r.CollectiveGroups, func(g *CollectiveGroup) bool { return g.Incomplete })
-	return !r.besideFailure && !lacksRanks && !AnyFault(r.Findings)
+	lacksStages := slices.ContainsFunc(r.Pipelines, func(p Pipeline) bool { return p.Incomplete })
+	return !r.besideFailure && !lacksRanks && !lacksStages && !AnyFault(r.Findings)
 }
 
 func (r Rank) hasDeviceWork() bool { return r.KernelCount+r.MemcpyCount+r.MemsetCount > 0 }

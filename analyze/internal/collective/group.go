@@ -41,6 +41,8 @@ type Group struct {
 	WaitNSPerStep  trace.Optional `json:"wait_ns_per_step"`
 	HiddenShare    *float64       `json:"hidden_share"`
 	BytesPerSecond *float64       `json:"bytes_per_second"`
+	// MinBytesPerSecond takes its place where nothing is matched, since the time then includes waiting.
+	MinBytesPerSecond *float64 `json:"min_bytes_per_second"`
 	// Lateness says what the slowest worker did while the others waited.
 	Lateness []Cause `json:"lateness"`
 
@@ -186,7 +188,8 @@ func countStrays(groups []*Group, lanes []*Lane, matches []match) (lone []*Group
 				}
 			}
 		}
-		g.BytesPerSecond, lone = stats.KnownShare(1e9*bytes, nanoseconds), append(lone, g)
+		g.MinBytesPerSecond = stats.KnownShare(1e9*bytes, nanoseconds)
+		lone = append(lone, g)
 	}
 	return lone
 }

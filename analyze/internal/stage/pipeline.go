@@ -36,6 +36,8 @@ type Pipeline struct {
 	GapPersists     bool    `json:"gap_persists"`
 	// ClocksShifted is set if the stages' clocks disagreed, and were set by their sends and receives or their spans.
 	ClocksShifted bool `json:"clocks_shifted"`
+	// Incomplete is set if the pipeline may have stages that the trace lacks.
+	Incomplete bool `json:"incomplete"`
 	// Split is nil if layers cannot be counted, and ProposedSplit also if no other is better.
 	Split         []int    `json:"split"`
 	ProposedSplit []int    `json:"proposed_split"`
@@ -46,7 +48,8 @@ type Pipeline struct {
 }
 
 // Compare measures a pipeline. It returns false if none of its workers did anything.
-func Compare(pipeline layout.Pipeline, loadOf func(trace.Worker) *Load) (Pipeline, bool) {
+// mayGoOn says that the pipeline may have stages after the last one in the trace.
+func Compare(pipeline layout.Pipeline, mayGoOn bool, loadOf func(trace.Worker) *Load) (Pipeline, bool) {
 	var stages [][]*Load
 	for _, workers := range pipeline.Stages {
 		if loads := slices.DeleteFunc(stats.Map(workers, loadOf), func(l *Load) bool { return l.last == l.first }); len(loads) > 0 {
@@ -79,7 +82,8 @@ func Compare(pipeline layout.Pipeline, loadOf func(trace.Worker) *Load) (Pipelin
 		gap = gapInTraining(p.Stages)
 	}
 	p.BottleneckStage, p.IdlestStage, p.Gap, p.GapPersists = p.Stages[gap.Busiest].Stage, p.Stages[gap.Idlest].Stage, gap.Size(), gap.Persists
-	if countable {
+	p.Incomplete = mayGoOn || len(stages) < len(pipeline.Stages) || p.Stages[len(p.Stages)-1].Stage != len(p.Stages)-1
+	if countable && !p.Incomplete {
 		p.propose(stages, c)
 	}
 	return p, true

@@ -25,7 +25,7 @@ func slowest(costs []cost) (stage int, total float64) {
 // propose sets the split of layers that makes the slowest stage quickest.
 func (p *Pipeline) propose(stages [][]*Load, c *clocks) {
 	costs := costsOf(stages, c)
-	if lacksStages := p.Stages[len(p.Stages)-1].Stage != len(p.Stages)-1; lacksStages || costs == nil {
+	if costs == nil {
 		return
 	}
 	layersOf := func(c cost) int { return c.layers }
