@@ -103,3 +103,14 @@ func TestATraceOfHostOperatorsHasItsStragglerAndFlameGraph(t *testing.T) {
 	s.keys("3").shows("no device events")
 	s.keys("4").shows("all operator time", "gloo:all_reduce")
 }
+
+func TestAFailureInTheLogsIsTheHeadline(t *testing.T) {
+	t.Parallel()
+	options := opening(oneWorker(t))
+	browse(t, 100, 24, options).shows("no warnings").keys("2").shows("No findings")
+	failure := analyze.Finding{ID: "gpu-oom", Severity: analyze.Error, Summary: "a GPU ran out of memory"}
+	options.Diagnose = func(context.Context, *trace.Reader) (*analyze.Diagnosis, error) {
+		return &analyze.Diagnosis{Status: "explained", Findings: []analyze.Finding{failure}}, nil
+	}
+	browse(t, 100, 24, options).shows("error a GPU ran out of memory").keys("2").shows("gpu-oom: a GPU ran out of memory")
+}

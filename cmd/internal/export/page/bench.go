@@ -2,6 +2,7 @@ package page
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/kernelight/kernelight/analyze"
 	"github.com/kernelight/kernelight/engine/load"
@@ -40,18 +41,23 @@ func benchSection(report *load.Report) section {
 	return s
 }
 
-func benchFindings(report *load.Report) (findings []analyze.Finding) {
+// withBenchFindings adds a benchmark's findings. One whose id is there already only adds its evidence.
+func withBenchFindings(findings []analyze.Finding, report *load.Report) []analyze.Finding {
 	if report == nil {
-		return nil
+		return findings
 	}
 	for _, f := range report.Findings {
-		finding := analyze.Finding{
-			ID: f.ID, Severity: analyze.Severity(f.Severity), Summary: "Benchmark: " + f.Summary, Advice: f.Advice,
+		at := slices.IndexFunc(findings, func(known analyze.Finding) bool { return known.ID == f.ID })
+		if at < 0 {
+			at = len(findings)
+			findings = append(findings, analyze.Finding{
+				ID: f.ID, Severity: analyze.Severity(f.Severity), Summary: f.Summary, Advice: f.Advice,
+			})
 		}
 		for _, e := range f.Evidence {
-			finding.Evidence = append(finding.Evidence, analyze.Evidence{Text: e.Text})
+			evidence := analyze.Evidence{Text: "From the benchmark: " + e.Text}
+			findings[at].Evidence = append(slices.Clip(findings[at].Evidence), evidence)
 		}
-		findings = append(findings, finding)
 	}
 	return findings
 }

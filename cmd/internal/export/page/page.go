@@ -156,7 +156,7 @@ func (b *builder) findings() section {
 			s.Findings = append(s.Findings, f)
 		}
 	}
-	s.Findings = slices.Concat(s.Findings, benchFindings(b.Bench), own)
+	s.Findings = withBenchFindings(append(s.Findings, own...), b.Bench)
 	slices.SortStableFunc(s.Findings, func(x, y analyze.Finding) int { return y.Severity.Compare(x.Severity) })
 	switch {
 	case b.report.HostOnly:

@@ -1,0 +1,74 @@
+package main
+
+import (
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/kernelight/kernelight/fixtures/synthetic"
+	"github.com/kernelight/kernelight/fixtures/testenv"
+	"github.com/kernelight/kernelight/trace"
+)
+
+// stepsOf writes a trace of back-to-back steps, each of which is so many kernels of 1 ms.
+func stepsOf(t *testing.T, kernels ...int64) string {
+	t.Helper()
+	var events []trace.Event
+	now := int64(synthetic.Base)
+	for _, count := range kernels {
+		events = append(events, trace.Event{
+			Kind: trace.Step, Name: "step", Start: now, Duration: count * 1e6, Attributes: `{"phase":"decode"}`,
+		})
+		for range count {
+			events = append(events, trace.Event{Kind: trace.Kernel, Name: "gemm", Start: now, Duration: 1e6})
+			now += 1e6
+		}
+	}
+	path := filepath.Join(t.TempDir(), "run.trace")
+	w, err := trace.Create(path, trace.WriteOptions{})
+	testenv.Must(t, err)
+	w.SetWorker(trace.Worker{DeviceType: "gpu"})
+	testenv.Must(t, w.Write(testenv.Batch(events...)))
+	testenv.Must(t, w.Close())
+	return path
+}
+
+func printed(t *testing.T, args ...string) string {
+	t.Helper()
+	return start(t, args...).exits(0).stdout.String()
+}
+
+func TestAStepThatARangeCutsKeepsItsLength(t *testing.T) {
+	t.Parallel()
+	input := stepsOf(t, 10, 10, 250, 10, 10)
+	page := printed(t, "export", input, "--format", "html", "--from", "10ms", "--to", "49ms")
+	if want := "<b>250 ms</b><span>step, p99</span>"; !strings.Contains(page, want) {
+		t.Errorf("the page lacks %s", want)
+	}
+}
+
+func TestNoFaultIsNotSaidBesideAFailure(t *testing.T) {
+	t.Parallel()
+	input, folder := stepsOf(t, 10, 10, 10), t.TempDir()
+	log := testenv.WriteFile(t, folder, "server.log", []byte("torch.OutOfMemoryError: CUDA out of memory.\n"))
+	bench := testenv.WriteFile(t, folder, "bench.json", []byte(`{"levels": [{"concurrency": 4}],
+		"findings": [{"id": "requests-failed", "severity": "error", "summary": "requests failed"}]}`))
+	const inText, onPage = "No fault shows", "nothing here stands out"
+
+	if !strings.Contains(printed(t, "analyze", input), inText) {
+		t.Error("the report of a healthy trace does not call it so")
+	}
+	if !strings.Contains(printed(t, "export", input, "--format", "html"), onPage) {
+		t.Error("the page of a healthy trace does not call it so")
+	}
+	if text := printed(t, "analyze", input, "--logs", log); strings.Contains(text, inText) {
+		t.Errorf("the report denies a fault beside a failed log:\n%s", text)
+	}
+	page := printed(t, "export", input, "--format", "html", "--bench", bench)
+	if strings.Contains(page, onPage) {
+		t.Error("the page denies a fault beside a failed benchmark")
+	}
+	if top, _, _ := strings.Cut(page, `<section id="ranks">`); !strings.Contains(top, "error · requests-failed") {
+		t.Error("the benchmark's finding is not at the top of the page")
+	}
+}
