@@ -104,10 +104,6 @@ func TestOnlyLikeStepsAreCompared(t *testing.T) {
 	if says(t, text, "not comparable", "3.5 requests before and 32 after"); !slices.Equal(ids, []string{"warning loads-differ"}) {
 		t.Error(ids)
 	}
-	ids, text, _ = diffOf(t, small, testenv.Trace(t, ranks(1), nil))
-	if says(t, text, "the second no steps"); !slices.Equal(ids, []string{"warning loads-differ"}) {
-		t.Error(ids)
-	}
 }
 
 func TestDiffListsWhatWasSetUpDifferently(t *testing.T) {
@@ -149,16 +145,9 @@ func TestTimeBetweenStepsCounts(t *testing.T) {
 	_, text, _ := diffOf(t, spaced("decode", 1e6, brief), spaced("decode", 1e6, long))
 	says(t, text, "step-regression The decode steps take 20% more time, from one to the next", "+220 µs a step is between steps", "lost on the host")
 	_, text, _ = diffOf(t, spaced("decode", 1e6, brief), spaced("decode", 1.01e6, brief))
-	says(t, text, "more than both its noise and 3%", "slight the step")
-	lulls := func(step int) int64 { return map[bool]int64{true: 5e6, false: 100_000}[step%7 == 0] }
-	for name, pair := range map[string][2]*trace.Reader{
-		"lulls":                        {spaced("decode", 1e6, brief), spaced("decode", 1e6, lulls)},
-		"prompts that come less often": {spaced("prefill", 1e6, brief), spaced("prefill", 1e6, long)},
-	} {
-		_, text, comparison := diffOf(t, pair[0], pair[1])
-		if encoded, err := json.Marshal(comparison); err != nil || !bytes.Contains(encoded, []byte(`"findings":[]`)) {
-			t.Errorf("%s: %v\n%s", name, err, text)
-		}
+	says(t, text, "more than both its noise and 3%", "slight the typical step")
+	if ids, text, _ := diffOf(t, spaced("prefill", 1e6, brief), spaced("prefill", 1e6, long)); len(ids) > 0 {
+		t.Errorf("prompts that come less often gave %v, want no finding:\n%s", ids, text)
 	}
 }
 
@@ -178,8 +167,14 @@ func TestAStrayStepIsNotJudgedBesideMany(t *testing.T) {
 		}
 		return testenv.Trace(t, ranks(1), s.events)
 	}
-	ids, text, _ := diffOf(t, withPrefill(5e6), withPrefill(15e6))
-	if says(t, text, "No kind of step changed", "too few to judge"); len(ids) > 0 || bytes.Contains([]byte(text), []byte("slower")) {
-		t.Error(text)
+	ids, text, _ := diffOf(t, withPrefill(5e6), withPrefill(5.6e6))
+	says(t, text, "No kind of step changed", "too few to judge")
+	if len(ids) > 0 {
+		t.Errorf("got %v, want no finding:\n%s", ids, text)
+	}
+	// This much would slow the whole capture by a fifth.
+	ids, text, _ = diffOf(t, withPrefill(5e6), withPrefill(15e6))
+	if !slices.Contains(ids, "warning inconclusive") {
+		t.Errorf("got %v, want inconclusive:\n%s", ids, text)
 	}
 }

@@ -13,6 +13,9 @@ import (
 	"github.com/kernelight/kernelight/analyze/internal/words"
 )
 
+// notableWaitNS is the least wait for requests that the text mentions.
+const notableWaitNS = 20_000_000
+
 // WriteText writes the comparison for a person to read.
 func (c *Comparison) WriteText(w io.Writer) error {
 	s := &screen{detail: c.detail}
@@ -27,15 +30,12 @@ func (c *Comparison) WriteText(w io.Writer) error {
 	for _, finding := range c.Findings {
 		finding.write(s)
 	}
-	if !slices.ContainsFunc(c.result.Steps, func(steps compare.Steps) bool { return c.changed(steps) || steps.Unlike != nil }) && len(c.result.Steps) > 0 {
+	if c.result.Verdict == compare.Same {
 		fmt.Fprintf(s, "\nNo kind of step changed by more than both its noise and %.3g%%.\n", 100*c.leastChange)
 	}
-	featured := slices.IndexFunc(c.result.Steps, func(steps compare.Steps) bool { return c.changed(steps) && steps.Unlike == nil })
-	if featured < 0 {
-		featured = slices.IndexFunc(c.result.Steps, func(steps compare.Steps) bool { return !c.stray(steps) })
-	}
+	featured := slices.IndexFunc(c.result.Steps, func(steps compare.Steps) bool { return steps.Verdict == c.result.Verdict })
 	for i, steps := range c.result.Steps {
-		s.writeCompared(steps, i == featured || c.detail, c.stray(steps))
+		s.writeCompared(steps, i == featured || c.detail, c.leastChange)
 	}
 	c.writeTotals(s)
 	c.writeNotes(s)
@@ -67,7 +67,12 @@ func (c *Comparison) writeNotes(s *screen) {
 		notes.WriteString("Steps were inferred from the kernels. ")
 	}
 	if c.result.LeftOut > 0 {
-		fmt.Fprintf(&notes, "%s set aside. ", words.CountOf(int64(c.result.LeftOut), "very slow step was", "very slow steps were"))
+		slow := words.CountOf(int64(c.result.LeftOut), "very slow step counts", "very slow steps count")
+		fmt.Fprintf(&notes, "%s in the mean and the tail, but not in the typical step. ", slow)
+	}
+	if before, after := c.result.BeforeWaitedNS, c.result.AfterWaitedNS; max(before, after) >= notableWaitNS {
+		fmt.Fprintf(&notes, "Idle time that was taken for a lack of requests is not compared: %s before and %s after. ",
+			words.Duration(before), words.Duration(after))
 	}
 	for i, only := range [][]string{c.result.OnlyBefore, c.result.OnlyAfter} {
 		if len(only) > 0 && len(c.result.Steps) > 0 {
@@ -86,32 +91,71 @@ func signed(nanoseconds int64) string {
 	return "+" + words.Duration(nanoseconds)
 }
 
-func changeRow(c compare.Change, what string, judged bool) string {
-	verdict := map[bool]string{true: "slower", false: "faster"}[c.ChangeNS > 0]
-	if !judged {
-		verdict = "-"
-	} else if !c.Changed {
-		verdict = map[bool]string{true: "slight", false: "same"}[stats.Abs(c.ChangeNS) > c.NoiseNS]
+// rowVerdict says "unclear" of a change that would matter, but is within its noise.
+func rowVerdict(c compare.Change, leastChange float64) string {
+	size := stats.Abs(c.ChangeNS)
+	switch {
+	case c.Changed && c.ChangeNS > 0:
+		return compare.Slower
+	case c.Changed:
+		return compare.Faster
+	case size > 0 && float64(size) >= leastChange*float64(c.BeforeNS):
+		return "unclear"
+	case size > c.NoiseNS:
+		return "slight"
 	}
-	return fmt.Sprintf("%s\t%s\t%s\t±%s\t%s\t  %s", words.Duration(c.BeforeNS), words.Duration(c.AfterNS), signed(c.ChangeNS), words.Duration(c.NoiseNS), verdict, Printable(what))
+	return compare.Same
 }
 
-func (s *screen) writeCompared(c compare.Steps, inFull, stray bool) {
+func changeRow(c compare.Change, verdict, what string) string {
+	return fmt.Sprintf("%s\t%s\t%s\t±%s\t%s\t  %s", words.Duration(c.BeforeNS), words.Duration(c.AfterNS),
+		signed(c.ChangeNS), words.Duration(c.NoiseNS), verdict, Printable(what))
+}
+
+// figureNames are the figures of a kind of step, as the text calls them.
+var figureNames = map[string]string{
+	compare.ByStep: "the typical step", compare.ByMean: "the mean step", compare.ByTail: "the tail (p99)",
+	compare.ByPeriod: "the step period", compare.ByPeriodTail: "the period's tail (p99)",
+}
+
+// basisOf says how the steps were matched, and whether they were enough.
+func basisOf(c compare.Steps) string {
 	basis := "of unknown sizes"
 	if c.Unlike != nil {
 		basis = "not comparable"
 	} else if c.MatchedBy != nil {
 		basis = "matched by " + *c.MatchedBy
 	}
-	if stray {
+	if c.Verdict == compare.NotJudged && c.Unlike == nil {
 		basis += "; too few to judge"
 	} else if c.NoiseAssumed {
 		basis += "; too few to measure noise, which is assumed"
 	}
-	writeWrapped(s, "\n", "  ", fmt.Sprintf("A mean of the %s: %s before and %s after, %s", titleOf(c), words.Count(int64(c.BeforeCount)), words.Count(int64(c.AfterCount)), basis))
-	row := func(change compare.Change, what string) string { return changeRow(change, what, !stray) }
-	rows := []string{row(c.Step, "the step")}
-	if s.abridged = s.abridged || !inFull; inFull {
+	return basis
+}
+
+func (s *screen) writeCompared(c compare.Steps, inFull bool, leastChange float64) {
+	writeWrapped(s, "\n", "  ", fmt.Sprintf("The %s: %s before and %s after, %s",
+		titleOf(c), words.Count(int64(c.BeforeCount)), words.Count(int64(c.AfterCount)), basisOf(c)))
+	row := func(change compare.Change, what string) string {
+		if c.Verdict == compare.NotJudged {
+			return changeRow(change, "-", what)
+		}
+		return changeRow(change, rowVerdict(change, leastChange), what)
+	}
+	var rows []string
+	for _, name := range []string{compare.ByStep, compare.ByMean, compare.ByTail, compare.ByPeriod, compare.ByPeriodTail} {
+		change := c.Figure(name)
+		switch {
+		case slices.Contains(c.Reasons, name):
+			rows = append(rows, changeRow(*change, c.Verdict, figureNames[name]))
+		case change == nil:
+		case name == compare.ByStep, s.detail, inFull && !c.NoiseAssumed && name != compare.ByPeriodTail:
+			rows = append(rows, row(*change, figureNames[name]))
+		}
+	}
+	s.abridged = s.abridged || !inFull
+	if inFull {
 		shows := func(change compare.Change) bool {
 			return s.detail || change.Changed && stats.Abs(change.ChangeNS)*500 >= c.Step.BeforeNS
 		}

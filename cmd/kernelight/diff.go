@@ -19,7 +19,8 @@ func diffCommand(out *console.Console) *cobra.Command {
 		Short: "Report what changed between two traces",
 		Long: `Report the versions and arguments that differ, and what changed in a step, by kernel family
 and by kernel. Each input is a trace, a profiler's file, or a folder of them.
-Slower steps are an error, and loads that cannot be compared a warning.`,
+It compares the typical step, the mean, the tail and the step period. Slower steps are an error.
+Too much noise to tell, and loads that cannot be compared, are warnings.`,
 		Example: "  kernelight diff old.trace new.trace\n  kernelight diff main.trace change.trace --min-change 5% --fail-on warning",
 		Args: func(command *cobra.Command, args []string) error {
 			if len(args) != 2 {

@@ -15,6 +15,10 @@ type Change struct {
 	NoiseNS int64 `json:"noise_ns"`
 	// Changed is set if it is more than that, and more than the least share that matters.
 	Changed bool `json:"changed"`
+
+	// standardError is that of ChangeNS, and the true change is below ChangeNS + margin 19 times in 20.
+	// A tail has neither.
+	standardError, margin float64
 }
 
 // estimate is a mean for each step.
@@ -61,6 +65,9 @@ func changeOf(before, after estimate, leastShare float64) Change {
 	noise := critical * math.Sqrt(difference.variance)
 	c := Change{BeforeNS: int64(math.Round(before.mean)), AfterNS: int64(math.Round(after.mean)), NoiseNS: int64(noise)}
 	c.ChangeNS = c.AfterNS - c.BeforeNS
+	c.standardError = math.Sqrt(difference.variance)
+	// Student's t at 95%, one-sided. It is within 1% from 2 degrees of freedom up.
+	c.margin = (1.645 + 1.52/difference.freedom + 2/square(difference.freedom)) * c.standardError
 	c.Changed = c.ChangeNS != 0 && math.Abs(difference.mean) > noise && math.Abs(difference.mean) >= leastShare*before.mean
 	return c
 }

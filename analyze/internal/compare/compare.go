@@ -24,22 +24,34 @@ type Steps struct {
 	// NoiseAssumed is set if there were too few steps to measure it.
 	NoiseAssumed bool `json:"noise_assumed"`
 
-	Step Change `json:"step"`
-	Idle Change `json:"idle"`
-	// Between is the time from one step to the next, and Period that with the step. They
-	// are nil where the arrival of requests may set that time, rather than the host.
-	Between  *Change  `json:"between"`
-	Period   *Change  `json:"period"`
-	Families []Family `json:"families"`
-	Kernels  []Kernel `json:"kernels"`
-}
+	// Verdict is Slower, Inconclusive, Faster, Same or NotJudged. Reasons names the figures that gave the first three.
+	Verdict string   `json:"verdict"`
+	Reasons []string `json:"reasons"`
+	// StepsNeeded is how many steps on each side would settle an inconclusive comparison.
+	StepsNeeded *int `json:"steps_needed"`
 
-// Judged returns the change on which the verdict rests: the period's if the time between steps changed by much, and else the step's.
-func (s Steps) Judged(leastShare float64) (change Change, withBetween bool) {
-	if s.Between != nil && s.Between.Changed && stats.Share(stats.Abs(s.Between.ChangeNS), s.Period.BeforeNS) >= leastShare/2 {
-		return *s.Period, true
-	}
-	return s.Step, false
+	// Step is the typical step: the mean without the few very slow ones, which Idle, Families and Kernels divide.
+	Step Change `json:"step"`
+	// Mean is of all steps, and Tail their 99th percentile. A tail is nil with too few steps.
+	Mean Change  `json:"mean"`
+	Tail *Change `json:"tail"`
+	Idle Change  `json:"idle"`
+	// Between is the host's mean time from one step to the next, and Period that with the step. They
+	// are nil where the arrival of requests may set that time, rather than the host.
+	Between    *Change  `json:"between"`
+	Period     *Change  `json:"period"`
+	PeriodTail *Change  `json:"period_tail"`
+	Families   []Family `json:"families"`
+	Kernels    []Kernel `json:"kernels"`
+
+	// Slow and Pauses describe the steps and the gaps that are far longer than the rest.
+	Slow   Outliers `json:"-"`
+	Pauses Outliers `json:"-"`
+
+	// typicalPeriod replaces Step in the verdict if time has moved from between the steps into them.
+	typicalPeriod                  *Change
+	suspectTail, suspectPeriodTail bool
+	identical                      bool
 }
 
 // Family is one family's change.
@@ -62,10 +74,17 @@ type Kernel struct {
 
 // Result is all comparisons, the most time first.
 type Result struct {
+	// Verdict is the gravest of the steps' verdicts.
+	Verdict  string  `json:"verdict"`
 	Steps    []Steps `json:"steps"`
 	Inferred bool    `json:"inferred"`
-	// LeftOut counts the few very slow steps that were set aside, in both traces.
+	// LeftOut counts the few very slow steps that the typical step leaves out, in both traces.
 	LeftOut int `json:"left_out"`
+	// These are the time between steps that was taken for a lack of requests, on the worker with the most.
+	BeforeWaitedNS int64 `json:"before_waited_ns"`
+	AfterWaitedNS  int64 `json:"after_waited_ns"`
+	// OnlyAfterNS is the time of the steps that OnlyAfter names.
+	OnlyAfterNS int64 `json:"-"`
 	// OnlyBefore and OnlyAfter name the phases that the other trace lacks.
 	OnlyBefore []string `json:"only_before"`
 	OnlyAfter  []string `json:"only_after"`
@@ -110,21 +129,23 @@ func Compare(before, after *Profile, leastShare float64) Result {
 		}
 		return k
 	}
-	totals := compareTotals(before, after)
-	before, after = before.coarsen(forget), after.coarsen(forget)
 	result := Result{
-		Totals: totals,
-		Steps:  []Steps{}, Inferred: before.inferred || after.inferred, LeftOut: before.leftOut + after.leftOut,
-		OnlyBefore: before.lackedBy(after), OnlyAfter: after.lackedBy(before),
+		Steps: []Steps{}, Totals: compareTotals(before, after), Inferred: before.inferred || after.inferred,
+		LeftOut: before.leftOut + after.leftOut, BeforeWaitedNS: before.waitedNS, AfterWaitedNS: after.waitedNS,
 	}
-	for _, k := range before.coarsen(kind.unsized).sorted() {
-		if after.has(func(other kind) bool { return other.unsized() == k }) {
+	before, after = before.coarsen(forget), after.coarsen(forget)
+	result.OnlyBefore, result.OnlyAfter = before.lackedBy(after), after.lackedBy(before)
+	phasesAfter := after.coarsen(kind.unsized)
+	for _, k := range phasesAfter.sorted() {
+		if before.has(func(other kind) bool { return other.unsized() == k }) {
 			result.Steps = append(result.Steps, compareSteps(k, before.only(k), after.only(k), leastShare))
+		} else {
+			only := phasesAfter.kinds[k]
+			result.OnlyAfterNS += int64(stats.Mean(stats.Map(only.samples, anyStep.of))) * int64(only.perWorker)
 		}
 	}
-	slices.SortStableFunc(result.Steps, func(a, b Steps) int {
-		return cmp.Compare(b.Step.AfterNS*int64(b.AfterCount), a.Step.AfterNS*int64(a.AfterCount))
-	})
+	slices.SortStableFunc(result.Steps, func(a, b Steps) int { return cmp.Compare(b.AfterTimeNS(), a.AfterTimeNS()) })
+	result.judge(leastShare)
 	return result
 }
 
@@ -139,7 +160,7 @@ func (p *Profile) lackedBy(other *Profile) []string {
 }
 
 func (p *Profile) only(unsized kind) *Profile {
-	kept := &Profile{kinds: maps.Clone(p.kinds)}
+	kept := &Profile{kinds: maps.Clone(p.kinds), hasRequests: p.hasRequests}
 	maps.DeleteFunc(kept.kinds, func(k kind, _ *sums) bool { return k.unsized() != unsized })
 	return kept
 }
@@ -155,9 +176,10 @@ func stepsOf(s *sums) *series { return &s.steps }
 
 // match weights each size by the share of steps that both traces have of it, and returns those shares' sum.
 func match(before, after *Profile) (a, b side, overlap float64) {
+	stepsBefore, stepsAfter := before.total(stepsOf), after.total(stepsOf)
 	for _, k := range before.sorted() {
 		if other := after.kinds[k]; other != nil {
-			weight := min(stats.Sum(before.kinds[k].steps[:])/before.total(stepsOf), stats.Sum(other.steps[:])/after.total(stepsOf))
+			weight := min(stats.Sum(before.kinds[k].steps[:])/stepsBefore, stats.Sum(other.steps[:])/stepsAfter)
 			a.kinds, b.kinds, a.weights = append(a.kinds, before.kinds[k]), append(b.kinds, other), append(a.weights, weight)
 		}
 	}
@@ -190,21 +212,37 @@ func compareSteps(k kind, before, after *Profile, leastShare float64) Steps {
 	}
 	s.BeforeCount, s.AfterCount = a.steps(), b.steps()
 	s.NoiseAssumed = min(s.BeforeCount, s.AfterCount) < leastBlocks
-	both := func(pick func(*sums) series) Change { return changeOf(a.estimate(pick), b.estimate(pick), leastShare) }
-	s.Step, s.Idle = both(func(k *sums) series { return k.duration }), both(func(k *sums) series { return k.idle })
-	const longerThanScheduling = 20_000_000
-	between := both(func(k *sums) series { return k.between })
-	scheduled := k.phase != steps.Unknown || max(between.BeforeNS, between.AfterNS) < max(longerThanScheduling, s.Step.BeforeNS)
-	if k.phase != "prefill" && scheduled && !s.NoiseAssumed {
-		s.Between, s.Period = &between, new(both(func(k *sums) series {
-			period := k.duration
-			period.add(&k.between)
-			return period
-		}))
+	s.identical = identical(a, b)
+	idleTime := func(k *sums) series { return k.idle }
+	s.Idle = changeOf(a.estimate(idleTime), b.estimate(idleTime), leastShare)
+	s.Step = changeOf(a.mean(typicalStep), b.mean(typicalStep), leastShare)
+	s.Mean = changeOf(a.mean(anyStep), b.mean(anyStep), leastShare)
+	s.Tail, s.suspectTail = compareTails(a, b, anyStep, s.Step, leastShare)
+	s.Slow = slowSteps(a, b)
+	if !s.NoiseAssumed {
+		s.comparePeriods(k, a, b, before.hasRequests && after.hasRequests, leastShare)
 	}
 	s.compareKernels(a, b, leastShare)
 	return s
 }
+
+// comparePeriods leaves the period out where most steps may have waited for a request.
+func (s *Steps) comparePeriods(k kind, a, b side, hasRequests bool, leastShare float64) {
+	both := func(f figure) Change { return changeOf(a.mean(f), b.mean(f), leastShare) }
+	usual := both(usualBetween)
+	farApart := min(usual.BeforeNS, usual.AfterNS) >= max(longGapNS, s.Step.BeforeNS)
+	if k.role == "prefill" || !hasRequests && (k.phase == "prefill" || k.phase == steps.Unknown && farApart) {
+		return
+	}
+	s.Between, s.Period, s.Pauses = new(both(anyBetween)), new(both(anyPeriod)), pauses(a, b)
+	s.PeriodTail, s.suspectPeriodTail = compareTails(a, b, anyPeriod, s.Step, leastShare)
+	if usual.Changed && stats.Share(-usual.ChangeNS, s.Step.BeforeNS+usual.BeforeNS) >= leastShare/2 {
+		s.typicalPeriod = new(both(typicalPeriod))
+	}
+}
+
+// AfterTimeNS is the time that one worker spent in the second trace's steps.
+func (s Steps) AfterTimeNS() int64 { return s.Mean.AfterNS * int64(s.AfterCount) }
 
 func (s side) families() map[string]family.Family {
 	families := map[string]family.Family{}

@@ -6,9 +6,11 @@ import (
 	"slices"
 
 	"github.com/kernelight/kernelight/analyze/internal/family"
+	"github.com/kernelight/kernelight/analyze/internal/idle"
 	"github.com/kernelight/kernelight/analyze/internal/stats"
 	"github.com/kernelight/kernelight/analyze/internal/steps"
 	"github.com/kernelight/kernelight/analyze/internal/work"
+	"github.com/kernelight/kernelight/trace"
 )
 
 // blocks is how many stretches a run is cut into. Neighbouring steps are alike, and so
@@ -24,6 +26,16 @@ func (s *series) add(other *series) {
 	}
 }
 
+// used counts the stretches that hold anything.
+func (s *series) used() (count float64) {
+	for _, value := range s {
+		if value > 0 {
+			count++
+		}
+	}
+	return count
+}
+
 // kind is steps that can be compared with each other.
 type kind struct {
 	role, phase string
@@ -36,21 +48,25 @@ type kernelUse struct {
 	calls, nanoseconds series
 }
 
-// sums is of all steps of one kind.
+// sums is of all steps of one kind. The series and the kernels leave out the slow ones.
 type sums struct {
-	steps, duration, idle, size series
-	between                     series // idle before each step
-	perWorker                   int    // the most steps of one worker
-	kernels                     map[string]*kernelUse
-	sequence                    []string // one step's kernels
+	steps, idle, size series
+	perWorker         int // the most steps of one worker
+	kernels           map[string]*kernelUse
+	sequence          []string // one step's kernels
+	samples           []sample
+	// inSlowSteps is the time of each kernel in the slow steps, and under "" their idle time.
+	inSlowSteps map[string]float64
 }
 
 func (s *sums) add(other *sums) {
 	s.steps.add(&other.steps)
-	s.duration.add(&other.duration)
 	s.idle.add(&other.idle)
 	s.size.add(&other.size)
-	s.between.add(&other.between)
+	s.samples = append(s.samples, other.samples...)
+	for name, nanoseconds := range other.inSlowSteps {
+		s.inSlowSteps[name] += nanoseconds
+	}
 	for name, k := range other.kernels {
 		if s.kernels[name] == nil {
 			s.kernels[name] = &kernelUse{family: k.family}
@@ -69,14 +85,22 @@ type Profile struct {
 	inferred bool
 	leftOut  int
 	totals   map[string]total // by short name
+	// hasRequests is set if the trace says when the server had requests.
+	hasRequests bool
+	// waitedNS is the longest that a worker was idle between steps for lack of requests.
+	waitedNS   int64
+	hasKernels bool
 }
+
+// HasKernels reports whether a kernel or collective ran, or in a host-only trace an operator.
+func (p *Profile) HasKernels() bool { return p.hasKernels }
 
 func (p *Profile) of(k kind) *sums {
 	if p.kinds == nil {
 		p.kinds = map[kind]*sums{}
 	}
 	if p.kinds[k] == nil {
-		p.kinds[k] = &sums{kernels: map[string]*kernelUse{}}
+		p.kinds[k] = &sums{kernels: map[string]*kernelUse{}, inSlowSteps: map[string]float64{}}
 	}
 	return p.kinds[k]
 }
@@ -89,6 +113,8 @@ func Pool(workers []*Profile) *Profile {
 			all.totals[name] = all.totals[name].plus(t)
 		}
 		all.inferred, all.leftOut = all.inferred || p.inferred, max(all.leftOut, p.leftOut)
+		all.hasRequests, all.hasKernels = all.hasRequests || p.hasRequests, all.hasKernels || p.hasKernels
+		all.waitedNS = max(all.waitedNS, p.waitedNS)
 		for k, s := range p.kinds {
 			all.of(k).add(s)
 			all.of(k).perWorker = max(all.of(k).perWorker, s.perWorker)
@@ -99,7 +125,7 @@ func Pool(workers []*Profile) *Profile {
 
 // coarsen joins the kinds that are the same once a change is made to each.
 func (p *Profile) coarsen(change func(kind) kind) *Profile {
-	coarse := &Profile{inferred: p.inferred, leftOut: p.leftOut}
+	coarse := &Profile{inferred: p.inferred, leftOut: p.leftOut, hasRequests: p.hasRequests}
 	for _, k := range p.sorted() {
 		coarse.of(change(k)).add(p.kinds[k])
 		coarse.of(change(k)).perWorker += p.kinds[k].perWorker
@@ -111,30 +137,55 @@ type sized struct {
 	*steps.Step
 	kind kind
 	size int64
-	// between is the time since the step before, or -1.
-	between int64
+	// gap is the time since the step before, or -1.
+	gap   int64
+	cause gapCause
+	// place is as in a sample.
+	place float64
 }
 
-// Of profiles one worker.
-func Of(t *work.Timeline, found steps.Found) *Profile {
-	p := &Profile{inferred: found.Inferred, totals: totalsOf(t)}
+// Of profiles one worker. serving is when its engine had requests, disjoint and in order, or nil if that is unknown.
+func Of(t *work.Timeline, found steps.Found, serving []idle.Interval) *Profile {
+	isKernel := func(e work.Event) bool {
+		return t.HostOnly || t.NameOf(&e).Kind == trace.Kernel || t.NameOf(&e).Kind == trace.Collective
+	}
+	p := &Profile{inferred: found.Inferred, totals: totalsOf(t), hasRequests: serving != nil}
+	p.hasKernels = slices.ContainsFunc(t.Events, isKernel)
 	if len(t.Events) == 0 || len(found.Steps) == 0 {
 		return p
 	}
-	between := map[*steps.Step]int64{&found.Steps[0]: -1}
-	for i := 1; i < len(found.Steps); i++ {
-		between[&found.Steps[i]] = max(found.Steps[i].Start-found.Steps[i-1].End, 0)
+	all := sizedSteps(t, found)
+	explainGaps(all, serving)
+	for _, step := range all {
+		if step.cause == noRequests {
+			p.waitedNS += step.gap
+		}
 	}
-	all := stats.Map(found.Whole(), func(s *steps.Step) sized {
-		measure, size := sizeOf(t, s)
-		return sized{s, kind{t.Worker.Role, s.Phase, measure, int(math.Round(4 * math.Log2(float64(max(size, 1)))))}, size, between[s]}
-	})
 	for _, alike := range stats.GroupBy(all, func(s sized) kind { return s.kind }) {
-		usual := withoutStalls(alike)
-		p.leftOut += len(alike) - len(usual)
-		p.of(usual[0].kind).sum(t, usual)
+		p.leftOut += p.of(alike[0].kind).sum(t, alike)
 	}
 	return p
+}
+
+// sizedSteps returns a worker's whole steps, in order.
+func sizedSteps(t *work.Timeline, found steps.Found) []sized {
+	gaps := map[*steps.Step]int64{&found.Steps[0]: -1}
+	for i := 1; i < len(found.Steps); i++ {
+		gaps[&found.Steps[i]] = max(found.Steps[i].Start-found.Steps[i-1].End, 0)
+	}
+	inPhase := map[string]float64{}
+	all := stats.Map(found.Whole(), func(s *steps.Step) sized {
+		measure, size := sizeOf(t, s)
+		quarters := int(math.Round(4 * math.Log2(float64(max(size, 1)))))
+		step := sized{Step: s, kind: kind{t.Worker.Role, s.Phase, measure, quarters}, size: size, gap: gaps[s]}
+		step.place = inPhase[s.Phase]
+		inPhase[s.Phase]++
+		return step
+	})
+	for i := range all {
+		all[i].place /= inPhase[all[i].Phase]
+	}
+	return all
 }
 
 // sizeOf falls back on the first norm's grid, which has a block for each token or few.
@@ -153,34 +204,53 @@ func sizeOf(t *work.Timeline, s *steps.Step) (measure string, size int64) {
 	return "", 0
 }
 
-// withoutStalls drops the few steps that are so slow as to hide a change in all others.
-func withoutStalls(alike []sized) []sized {
+// slowLimit is the duration past which the few slowest steps would hide a change in all the others.
+func slowLimit(alike []sized) int64 {
 	durations := stats.Map(alike, func(s sized) int64 { return s.Duration() })
 	slices.Sort(durations)
-	limit := max(2*stats.Percentile(durations, 0.75), stats.Percentile(durations, 0.95))
-	return slices.DeleteFunc(slices.Clone(alike), func(s sized) bool { return s.Duration() > limit })
+	return max(2*stats.Percentile(durations, 0.75), stats.Percentile(durations, 0.95))
 }
 
-// usualBetween returns the usual time between steps, and the limit past which it is rather a wait for requests.
-func usualBetween(alike []sized) (usual, limit int64) {
-	times := slices.DeleteFunc(stats.Map(alike, func(s sized) int64 { return s.between }), func(time int64) bool { return time < 0 })
-	slices.Sort(times)
-	return stats.Percentile(times, 0.5), 2 * stats.Percentile(times, 0.75)
-}
-
-func (s *sums) sum(t *work.Timeline, alike []sized) {
-	usual, limit := usualBetween(alike)
+// sum takes in one worker's steps of a kind, and returns how many are slow.
+func (s *sums) sum(t *work.Timeline, alike []sized) (slow int) {
+	usual, gapLimit := usualGap(alike)
+	limit := slowLimit(alike)
+	var typical []sized
+	for n, step := range alike {
+		one := sample{place: step.place, duration: step.Duration(), gap: usual, block: int8(n * blocks / len(alike))}
+		switch {
+		case !step.hasHostGap():
+		case step.gap > gapLimit:
+			one.pause = step.gap - usual
+		default:
+			one.gap = step.gap
+		}
+		one.slow = one.duration > limit
+		s.samples = append(s.samples, one)
+		if one.slow {
+			s.sumSlow(t, step)
+		} else {
+			typical = append(typical, step)
+		}
+	}
 	s.perWorker = len(alike)
+	s.sumTypical(t, typical)
+	return len(alike) - len(typical)
+}
+
+func (s *sums) sumSlow(t *work.Timeline, step sized) {
+	s.inSlowSteps[""] += float64(steps.Idle(t, step.Step))
+	for _, i := range step.Events {
+		s.inSlowSteps[t.NameOf(&t.Events[i]).Short] += float64(t.Events[i].Duration())
+	}
+}
+
+func (s *sums) sumTypical(t *work.Timeline, alike []sized) {
 	byName := make([]*kernelUse, len(t.Names))
 	for n, step := range alike {
 		block := n * blocks / len(alike)
 		s.steps[block]++
 		s.size[block] += float64(step.size)
-		s.duration[block] += float64(step.Duration())
-		if step.between < 0 || step.between > limit {
-			step.between = usual
-		}
-		s.between[block] += float64(step.between)
 		s.idle[block] += float64(steps.Idle(t, step.Step))
 		for _, i := range step.Events {
 			e := &t.Events[i]
