@@ -119,7 +119,7 @@ func TestABenchThatIsInterruptedWhileAllHangFails(t *testing.T) {
 			hung <- struct{}{}
 			<-r.Context().Done()
 		}
-		fmt.Fprint(w, `{"choices": [{"text": "a"}]}`)
+		fmt.Fprint(w, `{"choices": [{"text": "a", "finish_reason": "length"}]}`)
 	}))
 	t.Cleanup(server.Close)
 	client := start(t, "bench", server.URL, "--json", "--model", "m", "-c", "2", "--output-tokens", "7")

@@ -102,7 +102,8 @@ func (f *loadFlags) resolve(given func(flag string) bool, url string) error {
 		return err
 	}
 	if f.Completions = f.api == "completions"; !given("api") {
-		route := strings.TrimRight(url, "/")
+		route, _, _ := strings.Cut(url, "?")
+		route = strings.TrimRight(route, "/")
 		f.Completions = strings.HasSuffix(route, "/completions") && !strings.HasSuffix(route, "/chat/completions")
 	} else if !f.Completions && f.api != "chat" {
 		return errors.New("--api: choose chat or completions")

@@ -6,10 +6,8 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/kernelight/kernelight/fixtures/testenv"
 )
@@ -35,32 +33,16 @@ func TestErrorsGroupDespiteIDsAndNoneHidesUnderAnother(t *testing.T) {
 	}
 }
 
-func TestAKeyIsTakenOutHoweverItIsEscaped(t *testing.T) {
-	c := newClient(Options{URL: "server", APIKey: `sk/a+"b<=`})
-	for _, form := range []string{`sk/a+"b<=`, `sk/a+\"b<=`, `sk\/a+\"b<=`, `sk/a+\"b\u003c=`, `sk%2Fa%2B%22b%3C%3D`} {
-		filler := strings.Repeat("x", maxKeptBody-8) // so that the second lies across the cut
-		reply := &http.Response{StatusCode: http.StatusUnauthorized, Body: io.NopCloser(strings.NewReader(form + filler + form + "!"))}
-		if got := c.refused(reply).Text; got != "***"+filler+"***!" {
-			t.Errorf("%s: %s", form, strings.ReplaceAll(got, filler, "…"))
-		}
-	}
-}
-
 func TestAnswersThatCannotBeTimedAreNamed(t *testing.T) {
-	const usage = `{"choices": [{"finish_reason": "length"}], "usage": {"prompt_tokens": 100, "completion_tokens": 40}}`
+	const usage = `{"choices": [{"finish_reason": "length"}], "usage": {"prompt_tokens": 100, "completion_tokens": 20}}`
 	for text, want := range map[string]string{
-		strings.Repeat(`data: {"choices": [{"delta": {"content": ""}}]}`+"\n\n", 3) + "data: " + usage:                              "empty-answers",
-		"data: " + word + "\n\ndata: " + usage:                                                                                      "unstreamed-answers",
-		`{"choices": [{"message": {"reasoning": "hm", "content": "a"}}], "usage": {"prompt_tokens": 100, "completion_tokens": 40}}`: "unstreamed-answers",
+		strings.Repeat(`data: {"choices": [{"delta": {"content": ""}}]}`+"\n\n", 3) + "data: " + usage:                                                       "empty-answers",
+		"data: " + word + "\n\ndata: " + usage:                                                                                                               "unstreamed-answers",
+		`{"choices": [{"message": {"reasoning": "hm", "content": "a"}, "finish_reason": "stop"}], "usage": {"prompt_tokens": 100, "completion_tokens": 20}}`: "unstreamed-answers",
 	} {
 		report := (&mock{answer: func(w http.ResponseWriter, _ asked, _ int) { _, _ = io.WriteString(w, text) }}).run(t, Options{Requests: 2})
-		if !slices.Equal(report.warnings(), []string{want}) || report.finding(want).details() != "concurrency 1: 2 of 2 answers" {
+		if report.finding(want).Severity != "warning" || report.finding(want).details() != "concurrency 1: 2 of 2 answers" {
 			t.Errorf("want %s: %+v", want, report.Findings)
-		}
-	}
-	for span, want := range map[time.Duration]bool{50 * time.Microsecond: true, 100 * time.Millisecond: false} {
-		if cameAtOnce(&Result{pieces: 100, FirstToken: time.Second, LastToken: time.Second + span}) != want {
-			t.Errorf("100 chunks in %v: want %v", span, want)
 		}
 	}
 }
@@ -73,7 +55,7 @@ func TestAPromptKeepsItsOtherFields(t *testing.T) {
 	dealer := newDealer(c.Workload, guessedScale, 0)
 	for range prompts {
 		if got := string(c.encode(dealer.deal())); got != `{"max_tokens":5,"messages":[{"content":"a","role":"user"}],"model":"m","stream":true,`+
-			`"stream_options":{"include_usage":true},"temperature":0,"tools":[{"z":1,"a":2}],"top_p":0.5}` {
+			`"stream_options":{"continuous_usage_stats":true,"include_usage":true},"temperature":0,"tools":[{"z":1,"a":2}],"top_p":0.5}` {
 			t.Error(got)
 		}
 	}

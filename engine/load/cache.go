@@ -1,19 +1,20 @@
 package load
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 )
 
-// Hits on less than this share of the cold prompts' tokens hardly move a figure.
-const harmlessHits = 0.05
-
-// countedHitRate is the level's by the server's counters, which other clients move too.
+// countedHitRate is the level's by the server's counters, which other clients move too. It is nil if they show more
+// hits than tokens, as when the two are counted at different moments of other clients' requests.
 func (r *levelRun) countedHitRate() *float64 {
-	if rate := r.after.ratio(r.drain.metrics, cacheHits, cacheQueries); rate != nil {
-		return rate
+	before := r.drain.metrics
+	rate := cmp.Or(r.after.ratio(before, cacheHits, cacheQueries), r.after.ratio(before, cachedTokens, promptTokens))
+	if rate != nil && *rate > 1 {
+		return nil
 	}
-	return r.after.ratio(r.drain.metrics, cachedTokens, promptTokens)
+	return rate
 }
 
 // allCold reports whether any hit that /metrics shows was a cold request's.
@@ -31,7 +32,7 @@ func (r *levelRun) coldHits() (share float64, evidence string) {
 	case !r.allCold():
 	case rate != nil && *rate > 0:
 		return *rate, percent(*rate) + " of the prompts' tokens, by /metrics"
-	case rate == nil && rise > 0: // it is not over this level, so only a rise tells
+	case rate == nil && rise > 0 && r.after[hitRateGauge] <= 1: // it is not over this level, so only a rise tells
 		return r.after[hitRateGauge], "the hit rate in /metrics rose to " + percent(r.after[hitRateGauge])
 	}
 	return 0, ""
@@ -55,7 +56,7 @@ func (r *levelRun) reportedColdHits() (share float64, evidence string) {
 
 func coldHitAdvice(runs []*levelRun) string {
 	const cause = "Each begins with a unique word, so the server puts something before it, such as a start token, a chat template or tools. "
-	if slices.ContainsFunc(runs, func(r *levelRun) bool { share, _ := r.coldHits(); return share >= harmlessHits }) {
+	if slices.ContainsFunc(runs, func(r *levelRun) bool { share, _ := r.coldHits(); return share >= harmlessShare }) {
 		return cause + "This much makes first tokens and prompt rates look better than cold. Use longer prompts or --api completions, or turn the prefix cache off."
 	}
 	return cause + "So few tokens do no harm."

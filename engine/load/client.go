@@ -24,6 +24,10 @@ import (
 const (
 	maxKeptBody = 2000
 	askTimeout  = 10 * time.Second
+	// maxErrorBody leaves room for a reply that repeats a long prompt before it names the error.
+	maxErrorBody = 4 << 20
+	// maxComparedAnswer is how much of an answer is kept, to take it out of an error that repeats it.
+	maxComparedAnswer = 64 << 10
 )
 
 var errTimeout = errors.New("no whole answer within the timeout")
@@ -35,6 +39,8 @@ type client struct {
 	http         *http.Client
 	// llama.cpp closes a connection just after a stream, though it has offered to keep it.
 	noReuse *atomic.Bool
+	// finalUsageOnly is set, during the warm-up, for a server that may refuse continuous_usage_stats.
+	finalUsageOnly bool
 }
 
 // newClient uses no proxy and follows no redirect, since either would be measured too.
@@ -53,7 +59,11 @@ func newClient(o Options) *client {
 		DisableCompression: true, TLSHandshakeTimeout: askTimeout,
 		MaxIdleConnsPerHost: maxConcurrency, IdleConnTimeout: cmp.Or(o.IdleTimeout, 2*time.Second),
 	}
-	return &client{o, base, metricsPages, &http.Client{Transport: transport, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}, new(atomic.Bool)}
+	noRedirect := func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
+	return &client{
+		Options: o, base: base, metricsPages: metricsPages, noReuse: new(atomic.Bool),
+		http: &http.Client{Transport: transport, CheckRedirect: noRedirect},
+	}
 }
 
 func (c *client) route() string {
@@ -92,7 +102,7 @@ func (c *client) get(ctx context.Context, target *url.URL) ([]byte, *Failure) {
 	}
 	defer response.Body.Close()
 	if response.StatusCode != http.StatusOK {
-		return nil, c.refused(response)
+		return nil, c.refused(response, private{})
 	}
 	body, err := io.ReadAll(io.LimitReader(response.Body, maxLineSize))
 	if err != nil {
@@ -111,8 +121,12 @@ func (c *client) firstModel(ctx context.Context) (string, *Failure) {
 }
 
 func (c *client) encode(r request) []byte {
+	options := map[string]bool{"include_usage": true}
+	if !c.finalUsageOnly { // vLLM and SGLang then say how many tokens the first chunk holds.
+		options["continuous_usage_stats"] = true
+	}
 	fields := map[string]any{
-		"model": c.Model, "max_tokens": r.outputTokens, "stream": true, "stream_options": map[string]bool{"include_usage": true}, "messages": r.messages,
+		"model": c.Model, "max_tokens": r.outputTokens, "stream": true, "stream_options": options, "messages": r.messages,
 	}
 	if c.Completions {
 		delete(fields, "messages")
@@ -134,7 +148,7 @@ func (c *client) encode(r request) []byte {
 }
 
 // send times a request from when it was due, or with nil from when it goes out.
-func (c *client) send(outer context.Context, body []byte, due *time.Time) (result Result) {
+func (c *client) send(outer context.Context, r request, body []byte, due *time.Time) (result Result) {
 	result.Due = *cmp.Or(due, new(time.Now()))
 	result.Sent = time.Since(result.Due)
 	ctx, cancel := context.WithTimeoutCause(outer, cmp.Or(c.Timeout, 10*time.Minute), errTimeout)
@@ -155,17 +169,28 @@ func (c *client) send(outer context.Context, body []byte, due *time.Time) (resul
 		result.Failure = c.broken(ctx, err)
 		result.Failure.ReusedConnection = got.Reused && result.Failure.Kind == "connection"
 	case response.StatusCode != http.StatusOK:
-		result.Failure = c.refused(response)
+		result.Failure = c.refused(response, private{request: body, strict: c.sendsUsersText()})
 	default:
 		if secured, ok := got.Conn.(*tls.Conn); ok {
 			got.Conn = secured.NetConn()
 		}
-		s := stream{result: &result, conn: got.Conn, keepText: c.Workload.MaxContext > 0}
-		if err := s.read(response.Body); err != nil && result.Failure == nil {
+		s := stream{result: &result, conn: got.Conn, maxText: maxComparedAnswer}
+		if c.Workload.MaxContext > 0 {
+			s.maxText = maxLineSize
+		}
+		err := s.read(response.Body)
+		result.Ended = cmp.Or(result.Ended, time.Since(result.Due))
+		s.usage.check(&result, body, c.answerLimit(r))
+		result.ID = c.presentableID(result.ID)
+		if result.Failure != nil && result.Failure.Kind == "stream" {
+			answers := []string{s.text.String(), s.reasoning.String(), s.toolCalls.String()}
+			result.Failure.Text = c.presentable(result.Failure.Text, private{body, answers, c.sendsUsersText() || s.mayBeAnswer})
+		}
+		if err != nil && result.Failure == nil {
 			result.Failure = c.broken(ctx, err)
 		}
 		if result.Failure != nil {
-			result.Failure.Status, result.Failure.Text = &response.StatusCode, c.presentable(result.Failure.Text)
+			result.Failure.Status = &response.StatusCode
 		}
 	}
 	result.Ended = cmp.Or(result.Ended, time.Since(result.Due))
@@ -179,14 +204,39 @@ func (c *client) send(outer context.Context, body []byte, due *time.Time) (resul
 	return result
 }
 
-func (c *client) refused(response *http.Response) *Failure {
-	// Whatever came is worth keeping. More is read than is kept, so that no key is cut in two.
-	body, _ := io.ReadAll(io.LimitReader(response.Body, 16*maxKeptBody))
-	return &Failure{Kind: "status", Status: &response.StatusCode, Text: c.presentable(string(body))}
+// sendsUsersText reports whether the requests hold more than our own made-up words.
+func (c *client) sendsUsersText() bool {
+	for _, value := range c.ExtraBody {
+		if sentence.Match(value) {
+			return true
+		}
+	}
+	return len(c.Workload.Prompts) > 0 || c.ExtraBody["messages"] != nil || c.ExtraBody["prompt"] != nil
+}
+
+// sentence matches words, as opposed to a setting's value.
+var sentence = regexp.MustCompile(`\pL \pL|[^[:ascii:]]|\\u`)
+
+func (c *client) refused(response *http.Response, p private) *Failure {
+	body, _ := io.ReadAll(io.LimitReader(response.Body, maxErrorBody)) // Whatever came is worth keeping.
+	return &Failure{Kind: "status", Status: &response.StatusCode, Text: c.presentable(string(body), p)}
+}
+
+var plainID = regexp.MustCompile(`^[\w.:-]*$`)
+
+// presentableID returns "" for an answer's id that is not only an id.
+func (c *client) presentableID(id string) string {
+	if !plainID.MatchString(id) || len(c.APIKey) >= keyPiece && strings.Contains(id, c.APIKey[:keyPiece]) {
+		return ""
+	}
+	return id
 }
 
 // Each connection's own port would keep like failures apart.
 var localAddress = regexp.MustCompile(`\S+->`)
+
+// Go's errors quote what it could not parse, which may be our own request or an answer.
+var quotedReply = regexp.MustCompile(`(?s)(?:"|(malformed [^:"]*: )).*`)
 
 func (c *client) broken(ctx context.Context, err error) *Failure {
 	if errors.Is(context.Cause(ctx), errTimeout) {
@@ -195,23 +245,12 @@ func (c *client) broken(ctx context.Context, err error) *Failure {
 	if wrapped, ok := errors.AsType[*url.Error](err); ok {
 		err = wrapped.Err
 	}
-	failure := &Failure{Kind: "connection", Text: c.presentable(localAddress.ReplaceAllString(err.Error(), ""))}
+	text := quotedReply.ReplaceAllString(localAddress.ReplaceAllString(err.Error(), ""), "${1}"+omission)
+	failure := &Failure{Kind: "connection", Text: text}
 	if operation, ok := errors.AsType[*net.OpError](err); ok && operation.Op == "dial" {
 		failure.Kind = "connect"
 	}
 	return failure
-}
-
-// presentable takes out the key, which some servers repeat in a refusal.
-func (c *client) presentable(text string) string {
-	if c.APIKey != "" {
-		escaped, _ := json.Marshal(c.APIKey) // strings always encode
-		quoted := strings.NewReplacer(`\`, `\\`, `"`, `\"`).Replace(c.APIKey)
-		for _, form := range []string{string(escaped[1 : len(escaped)-1]), strings.ReplaceAll(quoted, "/", `\/`), quoted, url.QueryEscape(c.APIKey), c.APIKey} {
-			text = strings.ReplaceAll(text, form, "***")
-		}
-	}
-	return strings.ToValidUTF8(strings.TrimSpace(text[:min(len(text), maxKeptBody)]), "\ufffd")
 }
 
 // explain is for a failure that would spoil every request.
@@ -233,6 +272,6 @@ func (c *client) explain(route string, failure *Failure) error {
 		advice = "; check --model, and --api"
 	}
 	target := c.base.JoinPath(route)
-	target.RawQuery = "" // which may hold a key
+	target.RawQuery, target.Fragment = "", "" // which may hold a key
 	return fmt.Errorf("%s: %w%s", target, failure, advice)
 }

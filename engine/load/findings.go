@@ -1,6 +1,7 @@
 package load
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -9,6 +10,9 @@ import (
 
 // Sending this late, in one request of a hundred, means that the client is part of the measurement.
 const notableLag = 20 * time.Millisecond
+
+// What touches less than this share of a level's answers or tokens hardly moves a figure, and is only info.
+const harmlessShare = 0.05
 
 // Finding is a reason to doubt the figures, in the form of `analyze`'s.
 type Finding struct {
@@ -30,16 +34,23 @@ type doubt struct {
 	check                         func(*levelRun, *LevelReport) string
 }
 
-// share describes the whole answers that match, if there are any.
-func (r *levelRun) share(matches func(*Result) bool) string {
-	some, all := 0, 0
+// count returns how many of the whole answers match, and how many there are.
+func (r *levelRun) count(matches func(*Result) bool) (some, all int64) {
 	for i := range r.results {
-		if result := &r.results[i]; result.Failure == nil {
-			if all++; matches(result) {
-				some++
-			}
+		if r.results[i].Failure != nil {
+			continue
+		}
+		all++
+		if matches(&r.results[i]) {
+			some++
 		}
 	}
+	return some, all
+}
+
+// share describes the whole answers that match, if there are any.
+func (r *levelRun) share(matches func(*Result) bool) string {
+	some, all := r.count(matches)
 	if some == 0 {
 		return ""
 	}
@@ -56,17 +67,55 @@ func (s *Session) findings(runs []*levelRun, levels []LevelReport) []Finding {
 	}
 	for _, d := range doubts(runs) {
 		var evidence []Evidence
+		severity := "info"
 		for i, r := range runs {
-			if text := d.check(r, &levels[i]); text != "" {
-				evidence = append(evidence, Evidence{r.level.String() + ": " + text})
+			text := d.check(r, &levels[i])
+			if text == "" {
+				continue
+			}
+			evidence = append(evidence, Evidence{r.level.String() + ": " + text})
+			if extentOf(d.id, r, &levels[i]) >= harmlessShare {
+				severity = d.severity
 			}
 		}
 		if len(evidence) > 0 {
-			findings = append(findings, Finding{d.id, d.severity, d.summary, evidence, d.advice})
+			findings = append(findings, Finding{d.id, severity, d.summary, evidence, d.advice})
 		}
 	}
 	return findings
 }
+
+// extentOf returns the share of a level's answers or tokens that a finding touches, or 1 if any of it matters.
+func extentOf(id string, r *levelRun, l *LevelReport) float64 {
+	var some, all int64
+	switch id {
+	case "cold-cache-hit":
+		share, _ := r.coldHits()
+		return share
+	case "empty-answers":
+		some, all = r.count(isEmpty)
+	case "unstreamed-answers":
+		some, all = r.count(cameAtOnce)
+	case "prompts-repeated":
+		if l.CacheHitRate != nil {
+			return *l.CacheHitRate
+		}
+		some, all = r.count(isRepeated)
+	case "short-answers":
+		for _, result := range r.results {
+			if result.Failure == nil && result.OutputTokens.Known {
+				some += max(int64(result.wanted)-result.OutputTokens.Value, 0)
+				all += int64(result.wanted)
+			}
+		}
+	default:
+		return 1
+	}
+	return float64(some) / float64(all)
+}
+
+func isEmpty(result *Result) bool    { return result.FirstToken == 0 }
+func isRepeated(result *Result) bool { return result.repeated }
 
 func doubts(runs []*levelRun) []doubt {
 	return []doubt{
@@ -90,20 +139,25 @@ func doubts(runs []*levelRun) []doubt {
 		{
 			"empty-answers", "warning", "answers held no text, so they are missing from time to first token and per token",
 			"The model may have stopped at once, or written only special tokens, which servers leave out.",
-			func(r *levelRun, _ *LevelReport) string {
-				return r.share(func(result *Result) bool { return result.FirstToken == 0 })
-			},
+			func(r *levelRun, _ *LevelReport) string { return r.share(isEmpty) },
 		},
 		{
 			"unstreamed-answers", "warning", "answers came all at once, so their first token is timed as their last",
-			"Time per token is then unknown or too low. The server may ignore \"stream\", or a proxy may buffer it.",
+			"They have no time per token. The server may ignore \"stream\", or a proxy may buffer it.",
 			func(r *levelRun, _ *LevelReport) string { return r.share(cameAtOnce) },
+		},
+		{
+			"usage-impossible", "error", "the server gave token counts that cannot be true, so figures that need them are unknown",
+			"The server, or a gateway before it, miscounts or ignores max_tokens. Run against the engine itself to see which.",
+			impossibleUsage,
 		},
 		{
 			"usage-missing", "warning", "the server gave no token counts, so token rates are unknown",
 			"A chunk may hold several tokens, so chunks are not counted instead. The server must support stream_options.include_usage.",
 			func(r *levelRun, _ *LevelReport) string {
-				return r.share(func(result *Result) bool { return !result.OutputTokens.Known || !result.PromptTokens.Known })
+				return r.share(func(result *Result) bool {
+					return result.impossibleUsage == "" && (!result.OutputTokens.Known || !result.PromptTokens.Known)
+				})
 			},
 		},
 		{
@@ -118,9 +172,7 @@ func doubts(runs []*levelRun) []doubt {
 		{
 			"prompts-repeated", "warning", "prompts were sent more than once, so a cache can serve them",
 			"Each level begins at the first prompt, and starts over if they run out. Pass --cold, or give one level enough prompts.",
-			func(r *levelRun, _ *LevelReport) string {
-				return r.share(func(result *Result) bool { return result.repeated })
-			},
+			func(r *levelRun, _ *LevelReport) string { return r.share(isRepeated) },
 		},
 		{"client-lag", "warning", "this client sent requests late; their times include that", "Give it a core of its own, or lower the rate.", lag},
 		{"preemptions", "info", "the server's KV cache filled, and it preempted requests", "Beyond this load, it computes the same tokens again.", preempted},
@@ -176,22 +228,22 @@ func fewerThanClients(r *levelRun, _ *LevelReport) string {
 	return fmt.Sprintf("only %d in all", r.limit())
 }
 
-// cameAtOnce also sees through a proxy that holds a stream's events until its end.
-func cameAtOnce(result *Result) bool {
-	const (
-		oneStep   = 8  // tokens, which speculation may yield together
-		manySteps = 32 // more than a moment's stall of ours would run together
-	)
-	span := result.LastToken - result.FirstToken
-	heldBack := result.pieces > manySteps && span < time.Duration(result.pieces)*fastestGap
-	_, timed := result.timePerToken()
-	return result.notEvents || heldBack || result.pieces == 1 && result.OutputTokens.Value > oneStep && !timed
+func impossibleUsage(r *levelRun, _ *LevelReport) string {
+	example := ""
+	answers := r.share(func(result *Result) bool {
+		example = cmp.Or(example, result.impossibleUsage)
+		return result.impossibleUsage != ""
+	})
+	if answers == "" {
+		return ""
+	}
+	return answers + "; in the first, " + example
 }
 
 func wrongSizes(r *levelRun, _ *LevelReport) string {
 	var asked, got int64
 	for _, result := range r.results {
-		if result.Turn == 0 && result.intended > 0 && result.PromptTokens.Known {
+		if result.Failure == nil && result.Turn == 0 && result.intended > 0 && result.PromptTokens.Known {
 			asked, got = asked+int64(result.intended), got+result.PromptTokens.Value
 		}
 	}

@@ -58,11 +58,15 @@ func events(w http.ResponseWriter, chunks ...string) {
 
 const word = `{"id": "r", "choices": [{"delta": {"content": "several tokens at once"}}]}`
 
+const finish = `{"choices": [{"delta": {}, "finish_reason": "length"}]}`
+
 func usageOf(a asked, more string) string {
 	return fmt.Sprintf(`{"choices": [], "usage": {"prompt_tokens": %d, "completion_tokens": %d%s}}`, a.tokens(), a.MaxTokens, more)
 }
 
-func whole(w http.ResponseWriter, a asked, _ int) { events(w, word, word, usageOf(a, ""), "[DONE]") }
+func whole(w http.ResponseWriter, a asked, _ int) {
+	events(w, word, word, finish, usageOf(a, ""), "[DONE]")
+}
 
 func (m *mock) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	var a asked
@@ -125,7 +129,8 @@ func (r *Report) finding(id string) Finding {
 
 func (r *Report) warnings() (ids []string) {
 	for _, f := range r.Findings {
-		if f.Severity != "info" && f.ID != "client-lag" { // which a busy machine can cause
+		// A busy machine can cause the one, and the mock's answers come at once.
+		if f.Severity != "info" && f.ID != "client-lag" && f.ID != "unstreamed-answers" {
 			ids = append(ids, f.ID)
 		}
 	}
@@ -156,7 +161,7 @@ func TestAConversationGrowsByItsAnswersUntilTheContextIsFull(t *testing.T) {
 		if len(a.Messages) > 1 { // as vLLM, it leaves out a count of 0
 			cached = `, "prompt_tokens_details": {"cached_tokens": 1000}`
 		}
-		events(w, word, usageOf(a, cached), "[DONE]")
+		events(w, word, finish, usageOf(a, cached), "[DONE]")
 	}}
 	report := m.run(t, Options{Requests: 8, Workload: Workload{OutputTokens: 7, Lengths: []Length{{1000, 1}}, TurnTokens: 200, MaxContext: 1700, Pause: time.Millisecond}})
 	var turns []int
@@ -185,18 +190,25 @@ func TestEveryWayToFailIsKeptWithItsWords(t *testing.T) {
 			w.Header().Set("Location", "/")
 			w.WriteHeader(http.StatusTemporaryRedirect)
 		},
-		"stream: Engine callback timeout: e2e":      raw(begun + "Engine callback timeout: e2e"),
-		"stream: e2eTimeout":                        raw(begun + "data: e2eTimeout\n\ndata: [DONE]\n\n"),
-		`stream: {"error": {"message": "OOM"}}`:     raw(begun + `data: {"error": {"message": "OOM"}}` + "\n\ndata: [DONE]\n\n"),
-		`stream: {"object": "error"}`:               raw(`data: {"object": "error"}` + "\n\n"),
-		`stream: {"error": "busy"}`:                 raw(`{"error": "busy"}`),
-		`stream: {"choices": [{"finish_reason": "a`: raw(`data: {"choices": [{"finish_reason": "abort"}]}` + "\n\n"),
-		"stream: <html>":                            raw("<html>\n<p>a proxy</p>"),
-		"stream: a line is over the limit":          raw(strings.Repeat("x", 5<<20)),
-		"truncated: the stream ended with no fin":   raw(begun),
-		"truncated: the stream ended with no ans":   raw("data: [DONE]\n\n"),
-		"connection: unexpected EOF":                func(w http.ResponseWriter) { events(w, word); panic(http.ErrAbortHandler) },
-		"timeout: ":                                 func(http.ResponseWriter) { time.Sleep(2500 * time.Millisecond) },
+		"stream: Engine callback timeout: e2e":              raw(begun + "Engine callback timeout: e2e"),
+		"stream: e2eTimeout":                                raw(begun + "data: e2eTimeout\n\ndata: [DONE]\n\n"),
+		"stream: OOM":                                       raw(begun + `data: {"error": {"message": "OOM"}}` + "\n\ndata: [DONE]\n\n"),
+		"stream: JSON with no error message":                raw(`data: {"object": "error"}` + "\n\n"),
+		"stream: busy":                                      raw(`{"error": "busy"}`),
+		"stream: the finish_reason is abort":                raw(`data: {"choices": [{"finish_reason": "abort"}]}` + "\n\n"),
+		"stream: upstream exploded":                         raw(begun + "event: error\ndata: upstream exploded\n\ndata: " + finish + "\n\ndata: [DONE]\n\n"),
+		"stream: overloaded (529)":                          raw(begun + "data: " + finish + "\n\nevent:error\ndata: {\"message\": \"overloaded\", \"code\": 529}"),
+		"stream: an error event with no data":               raw(begun + "event: error\n\ndata: [DONE]\n\n"),
+		"stream: the finish_reason is timeout":              raw(begun + `data: {"choices": [{"finish_reason": "timeout"}]}` + "\n\n"),
+		"stream: a chunk is not valid JSON":                 raw(begun + "data: " + word[:60]),
+		"truncated: the stream ended with no finish_reason": raw(begun + "data: " + usageOf(asked{MaxTokens: 20}, "") + "\n\ndata: [DONE]\n\n"),
+		"truncated: the stream ended with no finish":        raw(`{"choices": [{"message": {"content": "a"}}]}`),
+		"stream: <html>":                                    raw("<html>\n<p>a proxy</p>"),
+		"stream: a line is over the limit":                  raw(strings.Repeat("x", 5<<20)),
+		"truncated: the stream ended with no fin":           raw(begun),
+		"truncated: the stream ended with no ans":           raw("data: [DONE]\n\n"),
+		"connection: unexpected EOF":                        func(w http.ResponseWriter) { events(w, word); panic(http.ErrAbortHandler) },
+		"timeout: ":                                         func(http.ResponseWriter) { time.Sleep(2500 * time.Millisecond) },
 	} {
 		t.Run(want, func(t *testing.T) {
 			t.Parallel()
@@ -218,17 +230,18 @@ func TestEveryWayToFailIsKeptWithItsWords(t *testing.T) {
 
 func TestEveryFormOfAWholeAnswerIsTaken(t *testing.T) {
 	const usage = `"usage": {"prompt_tokens": 100, "completion_tokens": 20}`
+	const end = "\n\ndata: " + finish + "\n\ndata: [DONE]"
 	for name, text := range map[string]string{
-		"CRLF, comments, no space": ": ping\r\nevent: message\r\ndata:" + word + "\r\n\r\ndata:{" + usage + "}\r\n\r\ndata:[DONE]\r\n\r\n",
-		"data on several lines":    "data: {\"choices\": [{\"text\":\ndata: \"a\"}], \"error\": null,\ndata: " + usage + "}\n\ndata: [DONE]",
+		"CRLF, comments, no space": ": ping\r\nevent: message\r\ndata:" + word + "\r\n\r\ndata:{" + usage + "}\r\n\r\ndata:" + finish + "\r\n\r\ndata:[DONE]\r\n\r\n",
+		"data on several lines":    "data: {\"choices\": [{\"text\":\ndata: \"a\"}], \"error\": null,\ndata: " + usage + "}" + end,
 		"no DONE":                  `data: {"choices": [{"text": "a", "finish_reason": "length"}], ` + usage + "}\n\n",
-		"reasoning alone":          `data: {"choices": [{"delta": {"content": null, "reasoning_content": "hm"}}], ` + usage + "}\n\ndata: [DONE]\n\n",
-		"a tool call":              `data: {"choices": [{"delta": {"tool_calls": [{"index": 0}]}}], ` + usage + "}\n\ndata: [DONE]\n\n",
-		"a refusal":                `data: {"choices": [{"delta": {"content": null, "refusal": "no"}}], ` + usage + "}\n\ndata: [DONE]\n\n",
-		"not streamed":             "{\n  \"choices\": [{\"message\": {\"content\": \"a\"}}],\n  " + usage + "\n}",
+		"reasoning alone":          `data: {"choices": [{"delta": {"content": null, "reasoning_content": "hm"}}], ` + usage + "}" + end,
+		"a tool call":              `data: {"choices": [{"delta": {"tool_calls": [{"index": 0}]}}], ` + usage + "}" + end,
+		"a refusal":                `data: {"choices": [{"delta": {"content": null, "refusal": "no"}}], ` + usage + "}" + end,
+		"not streamed":             "{\n  \"choices\": [{\"message\": {\"content\": \"a\"}, \"finish_reason\": \"stop\"}],\n  " + usage + "\n}",
 	} {
 		report := (&mock{answer: func(w http.ResponseWriter, _ asked, _ int) { _, _ = io.WriteString(w, text) }}).run(t, Options{Requests: 1})
-		if l := report.Levels[0]; !slices.Equal(report.warnings(), []string{"unstreamed-answers"}) || *l.OutputTokens != 20 || l.FirstTurnTTFT.P50NS == nil {
+		if l := report.Levels[0]; report.warnings() != nil || *l.OutputTokens != 20 || l.FirstTurnTTFT.P50NS == nil {
 			t.Errorf("%s: %+v", name, report)
 		}
 	}
@@ -247,7 +260,7 @@ func TestChunksThatLookAlikeAreStillReadRightly(t *testing.T) {
 				want += piece
 			}
 		}
-		s := stream{result: &Result{}, keepText: true}
+		s := stream{result: &Result{}, maxText: maxLineSize}
 		if err := s.read(bytes.NewReader(sent.Bytes())); err != nil || s.text.String() != want {
 			t.Fatalf("got %q, want %q, from\n%s", s.text.String(), want, &sent)
 		}
@@ -264,7 +277,8 @@ func TestTheFirstTokenIsNotTheRoleAndTokensAreNotChunks(t *testing.T) {
 	var results []Result
 	l := (&mock{answer: func(w http.ResponseWriter, a asked, _ int) {
 		events(w, `{"choices": [{"delta": {"role": "assistant", "content": ""}}]}`)
-		for _, chunk := range []string{`{"choices": [{"delta": {"reasoning": "hm"}}]}`, word} {
+		last := strings.Replace(word, "}}]", `}, "finish_reason": "length"}]`, 1)
+		for _, chunk := range []string{`{"choices": [{"delta": {"reasoning": "hm"}}]}`, last} {
 			time.Sleep(gap)
 			events(w, chunk)
 		}
@@ -315,12 +329,12 @@ func TestPercentilesAreMeasuredTimes(t *testing.T) {
 
 func TestItSaysWhenItsFiguresMislead(t *testing.T) {
 	for want, usage := range map[string]string{
-		"cold-cache-hit": `{"usage": {"prompt_tokens": 100, "completion_tokens": 20, "prompt_tokens_details": {"cached_tokens": 1}}}`,
+		"cold-cache-hit": `{"usage": {"prompt_tokens": 100, "completion_tokens": 20, "prompt_tokens_details": {"cached_tokens": 5}}}`,
 		"short-answers":  `{"usage": {"prompt_tokens": 100, "completion_tokens": 19}}`,
 		"prompt-size":    `{"usage": {"prompt_tokens": 64, "completion_tokens": 20}}`,
 		"usage-missing":  `{"usage": null}`,
 	} {
-		report := (&mock{answer: func(w http.ResponseWriter, _ asked, _ int) { events(w, word, word, usage, "[DONE]") }}).run(t, Options{Requests: 2})
+		report := (&mock{answer: func(w http.ResponseWriter, _ asked, _ int) { events(w, word, word, finish, usage, "[DONE]") }}).run(t, Options{Requests: 2})
 		if !slices.Equal(report.warnings(), []string{want}) || (report.Levels[0].OutputTokensPerSecond == nil) != (want == "usage-missing") {
 			t.Errorf("want %s: %+v", want, report)
 		}

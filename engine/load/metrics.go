@@ -109,7 +109,8 @@ func combineServers(perServer []metrics) metrics {
 func (c *client) lastScrape(ctx context.Context) metrics {
 	if ctx.Err() != nil {
 		var cancel func()
-		ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), time.Second) // the server may hang, and the user is waiting
+		const timeAfterSignal = 500 * time.Millisecond // The server may hang, and the user is waiting.
+		ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), timeAfterSignal)
 		defer cancel()
 	}
 	found, _ := c.scrape(ctx)

@@ -67,7 +67,7 @@ func TestColdHitsAreFoundWhereverTheServerShowsThem(t *testing.T) {
 			if c.cached != "" {
 				details = `{"cached_tokens": ` + c.cached + "}"
 			}
-			events(w, word, word, `{"usage": {"prompt_tokens": 100, "completion_tokens": 20, "prompt_tokens_details": `+details+"}}", "[DONE]")
+			events(w, word, word, finish, `{"usage": {"prompt_tokens": 100, "completion_tokens": 20, "prompt_tokens_details": `+details+"}}", "[DONE]")
 		}}
 		m.metrics = func() string {
 			m.mu.Lock()

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"net"
 	"net/url"
+	"regexp"
 	"strings"
 	"time"
 )
@@ -44,6 +45,8 @@ type Options struct {
 
 	// IdleTimeout closes an unused connection; 0 means 2 s, well before vLLM's and SGLang's 5 s.
 	IdleTimeout time.Duration
+	// MaskSecrets, if set, hides secrets that are not ours, such as a gateway's own key, in a server's error.
+	MaskSecrets func(string) string
 	// Dial, if set, makes every connection.
 	Dial func(ctx context.Context, network, address string) (net.Conn, error)
 	// Progress, if set, is called several times a second, and Finished with each request's result.
@@ -100,6 +103,8 @@ func (o Options) Validate() error {
 	return o.Workload.validate()
 }
 
+var misplacedCredentials = regexp.MustCompile(`://[^/?#]*:\d*(/[^?]*[^/?]|/?[#?][^=]*)@`)
+
 // parseURL accepts the forms that people have to hand, such as host:8000.
 func parseURL(text, name string) (*url.URL, error) {
 	if text = strings.TrimSpace(text); !strings.Contains(text, "://") {
@@ -109,7 +114,8 @@ func parseURL(text, name string) (*url.URL, error) {
 	if err != nil || parsed.Host == "" || parsed.Scheme != "http" && parsed.Scheme != "https" {
 		return nil, fmt.Errorf("%s must look like http://127.0.0.1:8000", name)
 	}
-	if parsed.User != nil {
+	// A password with a slash in it ends the host early, so that its @ lands further on.
+	if parsed.User != nil || misplacedCredentials.MatchString(text) {
 		return nil, fmt.Errorf("leave the credentials out of %s, and put the key in KERNELIGHT_API_KEY", name)
 	}
 	return parsed, nil

@@ -127,24 +127,30 @@ func (r *levelRun) addRates(report *LevelReport) {
 	seconds := time.Duration(report.DurationNS).Seconds()
 	report.RequestsPerSecond = float64(report.Requests-report.Failed) / seconds
 	var prompt, output, cached, accepted int64
-	counted, drafted := true, false
+	promptKnown, outputKnown, cacheKnown, drafted := true, true, r.reportsCache, false
 	for _, result := range r.results {
 		if result.Failure == nil {
-			counted, drafted = counted && result.PromptTokens.Known && result.OutputTokens.Known, drafted || result.acceptedDrafts.Known
+			promptKnown, outputKnown = promptKnown && result.PromptTokens.Known, outputKnown && result.OutputTokens.Known
+			// Servers leave out a count of 0, but one that was refused is unknown.
+			cacheKnown = cacheKnown && (result.CachedTokens.Known || result.impossibleUsage == "")
+			drafted = drafted || result.acceptedDrafts.Known
 			prompt, output = prompt+result.PromptTokens.Value, output+result.OutputTokens.Value
 			cached, accepted = cached+result.CachedTokens.Value, accepted+result.acceptedDrafts.Value
 		}
 	}
-	if counted {
+	if promptKnown {
 		report.PromptTokens, report.PromptTokensPerSecond = &prompt, new(float64(prompt)/seconds)
+	}
+	if outputKnown {
 		report.OutputTokens, report.OutputTokensPerSecond = &output, new(float64(output)/seconds)
 	}
-	if report.CacheHitRate = r.countedHitRate(); r.reportsCache && counted && prompt > 0 {
+	report.CacheHitRate = r.countedHitRate()
+	if cacheKnown && promptKnown && prompt > 0 {
 		report.CacheHitRate = new(float64(cached) / float64(prompt))
 	}
 	// Each step yields one token of its own, beside the drafts that it accepts.
 	switch perDraft := r.after.ratio(r.drain.metrics, acceptedDraftTokens, drafts); {
-	case drafted && counted && output > accepted:
+	case drafted && outputKnown && output > accepted:
 		report.AcceptanceLength = new(float64(output) / float64(output-accepted))
 	case perDraft != nil:
 		report.AcceptanceLength = new(1 + *perDraft)

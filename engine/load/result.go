@@ -5,9 +5,6 @@ import (
 	"time"
 )
 
-// fastestGap is less than the time between the steps of any model.
-const fastestGap = 20 * time.Microsecond
-
 // Count is a number that the server may not have given.
 type Count struct {
 	Value int64
@@ -41,22 +38,9 @@ type Result struct {
 	text             string
 	notEvents        bool // it came as one JSON body
 
-	pieces            int // chunks with text or a tool call
-	emptyChunksBefore int // with neither text nor a role, before the first of those
-}
-
-// timePerToken divides the time between the first and last timed chunks by the tokens that came in it.
-// It reports false if they came together.
-func (r *Result) timePerToken() (time.Duration, bool) {
-	afterFirst := r.OutputTokens.or(0) - 1
-	span := r.LastToken - r.FirstToken
-	if afterFirst < 1 || span <= 0 || r.pieces == 1 && span < time.Duration(afterFirst)*fastestGap {
-		return 0, false
-	}
-	// An empty chunk before the first text was a token, unless it only kept the connection alive. In that
-	// case the later chunks with text outnumber the tokens that would be left.
-	inSpan := max(afterFirst-int64(r.emptyChunksBefore), min(int64(r.pieces-1), afterFirst), 1)
-	return span / time.Duration(inSpan), true
+	// impossibleUsage describes a count that cannot be true, and so was left unknown.
+	impossibleUsage string
+	pace            pace
 }
 
 // Failure is what went wrong with a request.
@@ -64,7 +48,7 @@ type Failure struct {
 	// Kind is "connect", "connection", "timeout", "status", "stream" or "truncated"; in a report, also "others".
 	Kind   string `json:"kind"`
 	Status *int   `json:"status"`
-	// Text is the reply's body, what the stream held, or our own error.
+	// Text is the server's error message or our own, without anything of a prompt, an answer or a key.
 	Text string `json:"text"`
 	// ReusedConnection is set if no reply came over a connection that had been idle.
 	ReusedConnection bool `json:"reused_connection"`

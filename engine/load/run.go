@@ -111,9 +111,9 @@ func (r *levelRun) claim(stop func()) bool {
 // converse sends a request that has been claimed, and then any later turns.
 func (r *levelRun) converse(ctx, starting context.Context, stop func(), turn request, body []byte, due *time.Time) (failed bool) {
 	for {
-		result := r.send(ctx, body, due)
+		result := r.send(ctx, turn, body, due)
 		result.Level, result.Turn = r.level, turn.turn
-		result.cold, result.repeated, result.intended, result.wanted = turn.cold, turn.repeated, turn.intended, turn.outputTokens
+		result.cold, result.repeated, result.intended, result.wanted = turn.cold, turn.repeated, turn.intended, r.wantedTokens(turn)
 		next, goesOn := r.dealer.followUp(turn, &result)
 		if r.keep(result); !goesOn {
 			return result.Failure != nil

@@ -3,10 +3,12 @@ package load
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"net"
+	"regexp"
 	"strings"
 	"time"
 	"unsafe"
@@ -16,17 +18,26 @@ import (
 
 const maxEventSize = 4 << 20
 
+// failureName matches the names of events, and the finish reasons, that say that an answer broke off.
+var failureName = regexp.MustCompile(`(?i)abort|error|cancel|time_?out|fail|exception|insufficient|overload`)
+
 // stream reads one answer's server-sent events. encoding/json would fill a core
 // at 50,000 chunks a second, and so add to the times that are measured.
 type stream struct {
-	result   *Result
-	conn     net.Conn // for its times of arrival
-	keepText bool
+	result *Result
+	conn   net.Conn // for its times of arrival
+	// maxText is how much of the answer is kept.
+	maxText int
 
 	text, reasoning strings.Builder
+	toolCalls       strings.Builder
 	data            []byte // of an event that has more lines to come
 	stray           []byte // lines that are no event
 	finished, done  bool
+	inErrorEvent    bool
+	// mayBeAnswer is set if the failure's text is nothing that the server called an error.
+	mayBeAnswer bool
+	usage       usage
 
 	chunk chunkContent // of the one being parsed
 	last  template
@@ -35,8 +46,10 @@ type stream struct {
 // chunkContent is what a chunk's first choice holds.
 type chunkContent struct {
 	pieces                   int // of text
-	hasRole, hasToolCall     bool
+	bytes                    int // of text and tool calls
+	hasChoice, hasRole       bool
 	hasEmptyText, endsAnswer bool
+	hasUsage                 bool
 }
 
 // template is a chunk with its one piece of text cut out. The next one most often
@@ -68,22 +81,23 @@ func (s *stream) read(body io.Reader) error {
 	if errors.Is(lines.Err(), bufio.ErrTooLong) {
 		s.fail("stream", fmt.Sprintf("a line is over the limit of %d MiB", maxEventSize>>20))
 	}
-	s.endEvent()
+	if lines.Err() == nil { // Otherwise the last line may be cut short, and the connection's error says why.
+		s.endEvent()
+	}
 	if whole := view(s.stray); !s.done && s.result.FirstToken == 0 && gjson.Valid(whole) && gjson.Get(whole, "choices").IsArray() {
 		s.takeChunk(whole) // from a server that does not stream
 		s.stray, s.done, s.result.text, s.result.notEvents = nil, true, s.text.String(), true
 	}
 	switch {
 	case len(s.stray) > 0:
-		s.fail("stream", string(s.stray))
-	case s.done || s.finished && lines.Err() == nil:
-		if s.result.FirstToken == 0 && !s.finished && !s.result.OutputTokens.Known {
-			s.fail("truncated", "the stream ended with no answer in it")
-		}
-	case lines.Err() != nil:
+		s.failOnUnreadable(string(s.stray))
+	case !s.done && lines.Err() != nil:
 		return lines.Err()
+	case s.finished:
+	case s.done && s.result.FirstToken == 0:
+		s.fail("truncated", "the stream ended with no answer in it")
 	default:
-		s.fail("truncated", "the stream ended with no finish_reason and no [DONE]")
+		s.fail("truncated", "the stream ended with no finish_reason")
 	}
 	return nil
 }
@@ -99,6 +113,18 @@ func (s *stream) fail(kind, text string) {
 	}
 }
 
+// failOnUnreadable is for text that is no chunk: an error in plain words, or an answer in another format.
+func (s *stream) failOnUnreadable(text string) {
+	if s.result.Failure != nil {
+		return
+	}
+	s.mayBeAnswer = !isJSON(text)
+	if isJSON(text) && strings.Contains(text, `"choices"`) {
+		text = "a chunk is not valid JSON"
+	}
+	s.fail("stream", text)
+}
+
 // view is valid only until the next line is read.
 func view(data []byte) string { return unsafe.String(unsafe.SliceData(data), len(data)) }
 
@@ -107,6 +133,12 @@ func (s *stream) takeLine(line []byte) {
 	switch name := view(field); {
 	case len(line) == 0:
 		s.endEvent()
+	case hasColon && name == "event":
+		s.inErrorEvent = failureName.Match(value)
+	case hasColon && name == "data" && s.inErrorEvent:
+		s.data = append(append(s.data, bytes.TrimSpace(value)...), '\n')
+	case hasColon && name == "error": // llama.cpp's
+		s.fail("stream", view(value))
 	case hasColon && name == "data":
 		if value = bytes.TrimSpace(value); len(s.data) > 0 {
 			s.data = append(append(s.data, '\n'), value...)
@@ -116,7 +148,8 @@ func (s *stream) takeLine(line []byte) {
 		switch text := view(value); {
 		case isLikeLast && len(s.data) == 0:
 			s.keep(s.last.into, piece)
-			s.timeChunk(piece != "")
+			s.chunk.bytes = len(piece)
+			s.timeChunk()
 		case text == "[DONE]":
 			s.done = true
 		case gjson.Valid(text):
@@ -125,15 +158,18 @@ func (s *stream) takeLine(line []byte) {
 		case len(s.data) == 0:
 			s.data = append(s.data, value...)
 		}
-	case hasColon && (name == "" || name == "event" || name == "id" || name == "retry"):
+	case hasColon && (name == "" || name == "id" || name == "retry"):
 	default:
 		s.stray = append(append(s.stray, line...), '\n')
 	}
 }
 
 func (s *stream) endEvent() {
-	if len(s.data) > 0 {
-		s.fail("stream", string(s.data))
+	switch {
+	case s.inErrorEvent:
+		s.fail("stream", cmp.Or(strings.TrimSpace(view(s.data)), "an error event with no data"))
+	case len(s.data) > 0:
+		s.failOnUnreadable(string(s.data))
 	}
 }
 
@@ -141,47 +177,38 @@ func (s *stream) takeChunk(text string) {
 	chunk := gjson.Parse(text)
 	s.chunk, s.last.into = chunkContent{}, nil
 	if !chunk.IsObject() {
-		s.fail("stream", text)
+		s.failOnUnreadable(text)
 		return
 	}
 	chunk.ForEach(func(key, value gjson.Result) bool {
 		switch name := key.Str; {
 		case value.Type == gjson.Null:
 		case name == "choices":
-			s.takeFirstChoice(value.Get("0"), text)
+			choice := value.Get("0")
+			s.chunk.hasChoice = choice.Exists()
+			s.takeChoice(choice, text)
 		case name == "id" && s.result.ID == "":
 			s.result.ID = strings.Clone(value.Str[:min(len(value.Str), 100)])
 		case name == "usage":
-			setCount(&s.result.PromptTokens, value.Get("prompt_tokens"))
-			setCount(&s.result.OutputTokens, value.Get("completion_tokens"))
-			setCount(&s.result.CachedTokens, value.Get("prompt_tokens_details.cached_tokens"))
+			s.chunk.hasUsage = true
+			s.usage.take(value)
 		case name == "timings": // llama.cpp's
-			setCount(&s.result.CachedTokens, value.Get("cache_n"))
+			if cached := value.Get("cache_n"); cached.Num >= 0 {
+				s.usage.cached.set(cached)
+			}
 			setCount(&s.result.acceptedDrafts, value.Get("draft_n_accepted"))
-		case name == "error", name == "object" && value.Str == "error":
+		case name == "error" && value.Type != gjson.False && value.Raw != `""`,
+			(name == "object" || name == "type") && value.Str == "error":
 			s.fail("stream", text)
 		}
 		return true
 	})
-}
-
-// takeFirstChoice times a chunk. A special token has no text, and neither has part of a character, so
-// once the answer has begun, every chunk up to its finish_reason is timed.
-func (s *stream) takeFirstChoice(choice gjson.Result, chunk string) {
-	if !choice.Exists() {
-		return
+	if s.chunk.hasUsage || s.chunk.endsAnswer { // A chunk that matches the template must hold nothing but text.
+		s.last.into = nil
 	}
-	s.takeChoice(choice, chunk)
-	switch {
-	case s.chunk.pieces > 0 || s.chunk.hasToolCall:
-		s.timeChunk(true)
-	case s.finished:
-	case s.result.FirstToken > 0:
-		s.timeChunk(false)
-	case s.chunk.hasEmptyText && !s.chunk.hasRole: // Servers send the role before any token exists.
-		s.result.emptyChunksBefore++
+	if s.chunk.hasChoice {
+		s.timeChunk()
 	}
-	s.finished = s.finished || s.chunk.endsAnswer
 }
 
 func (s *stream) takeChoice(choice gjson.Result, chunk string) {
@@ -194,13 +221,17 @@ func (s *stream) takeChoice(choice gjson.Result, chunk string) {
 		case "reasoning", "reasoning_content":
 			s.takePiece(&s.reasoning, value, chunk)
 		case "tool_calls":
-			s.chunk.hasToolCall = value.Get("0").Exists()
+			for _, call := range value.Array() {
+				arguments := call.Get("function.arguments").Str
+				s.keep(&s.toolCalls, arguments)
+				s.chunk.bytes += max(len(call.Get("function.name").Str)+len(arguments), 1)
+			}
 		case "role":
 			s.chunk.hasRole = value.Str != ""
 		case "finish_reason":
-			s.chunk.endsAnswer = value.Str != ""
-			if value.Str == "abort" || value.Str == "error" {
-				s.fail("stream", chunk)
+			s.chunk.endsAnswer = value.Str != "" && value.Str != "null"
+			if s.chunk.endsAnswer && failureName.MatchString(value.Str) {
+				s.fail("stream", "the finish_reason is "+value.Str)
 			}
 		}
 		return true
@@ -215,24 +246,33 @@ func (s *stream) takePiece(into *strings.Builder, value gjson.Result, chunk stri
 	s.keep(into, value.Str)
 	s.last.into = nil
 	s.chunk.pieces++
+	s.chunk.bytes += len(value.Str)
 	if s.chunk.pieces == 1 && value.Index < len(chunk) && strings.HasPrefix(chunk[value.Index:], value.Raw) {
 		opening, closing := value.Index, value.Index+len(value.Raw)-1
 		s.last = template{append(s.last.before[:0], chunk[:opening+1]...), append(s.last.after[:0], chunk[closing:]...), into}
 	}
 }
 
-func (s *stream) timeChunk(hasOutput bool) {
-	s.result.LastToken = s.elapsed()
-	if s.result.FirstToken == 0 {
-		s.result.FirstToken = s.result.LastToken
+// timeChunk times the chunk that was just read. A special token has no text, and neither has part of a character, so
+// once the answer has begun, every chunk up to its finish_reason is timed.
+func (s *stream) timeChunk() {
+	chunk, result := s.chunk, s.result
+	if chunk.bytes > 0 && !chunk.hasUsage { // An earlier count was of part of the answer.
+		s.usage.output, s.usage.total = claim{}, claim{}
 	}
-	if hasOutput {
-		s.result.pieces++
+	switch {
+	case chunk.bytes > 0, result.FirstToken > 0 && !s.finished:
+		result.LastToken = s.elapsed()
+		result.FirstToken = cmp.Or(result.FirstToken, result.LastToken)
+		result.pace.add(result.LastToken, chunk.bytes, chunk.endsAnswer, int64(s.usage.output.value))
+	case !s.finished && chunk.hasEmptyText && !chunk.hasRole: // Servers send the role before any token exists.
+		result.pace.emptyBefore++
 	}
+	s.finished = s.finished || chunk.endsAnswer
 }
 
 func (s *stream) keep(into *strings.Builder, piece string) {
-	if s.keepText && into.Len() < maxLineSize {
+	if into.Len() < s.maxText {
 		into.WriteString(piece)
 	}
 }

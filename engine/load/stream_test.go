@@ -52,7 +52,9 @@ func TestTokensWithoutTextAreTimed(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				result := Result{Due: time.Now()}
 				events := pacedEvents(append(c.steps, usage))
-				testenv.Must(t, (&stream{result: &result}).read(&events))
+				s := stream{result: &result}
+				testenv.Must(t, s.read(&events))
+				s.usage.check(&result, nil, 128)
 				if got, timed := result.timePerToken(); !timed || got != stepTime {
 					t.Errorf("got %v a token, want %v", got, stepTime)
 				}

@@ -54,13 +54,20 @@ func (c *client) measureScale(ctx context.Context, w Workload) (scale, *Failure)
 	for _, l := range w.Lengths {
 		shortest = min(shortest, l.Tokens)
 	}
-	patient := *c // a short timeout is meant for the load, not for a server that is warming up
-	patient.Timeout = max(c.Timeout, time.Minute)
 	probe := func(size int) (int, *Failure) {
-		result := patient.send(ctx, c.encode(request{messages: []message{said("user", textOf(uniquePrefix(), size))}, outputTokens: 1}), nil)
+		patient := *c // a short timeout is meant for the load, not for a server that is warming up
+		patient.Timeout = max(c.Timeout, time.Minute)
+		r := request{messages: []message{said("user", textOf(uniquePrefix(), size))}, outputTokens: 1}
+		result := patient.send(ctx, r, c.encode(r), nil)
 		return int(result.PromptTokens.or(0)), result.Failure
 	}
 	bare, failure := probe(prefix)
+	if failure != nil { // A strict server refuses an option that it does not know, in words of its own.
+		c.finalUsageOnly = true
+	}
+	if failure != nil && failure.Status != nil && failure.Kind != "timeout" {
+		bare, failure = probe(prefix)
+	}
 	if failure != nil || len(w.Prompts) > 0 {
 		return guessedScale, failure
 	}

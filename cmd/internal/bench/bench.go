@@ -41,7 +41,7 @@ func run(ctx context.Context, options load.Options, recording *capture.Options, 
 	} else if err = requests.Record(ctx, *recording, out, func() { report = session.Run(ctx) }); report == nil {
 		return nil, err
 	}
-	return report, cmp.Or(err, diagnoseFailures(context.WithoutCancel(ctx), report))
+	return report, cmp.Or(err, diagnoseFailures(ctx, report))
 }
 
 // ShowProgress returns a load's Progress.

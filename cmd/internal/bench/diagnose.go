@@ -20,9 +20,14 @@ func FailureLine(failure *load.Failure, elapsed time.Duration) string {
 // diagnoseFailures adds to a report the causes that its failed replies show. Each kind
 // of reply is diagnosed alone, since a run can fail in several ways at once.
 func diagnoseFailures(ctx context.Context, report *load.Report) error {
+	const timeAfterSignal = 300 * time.Millisecond // The user is waiting, so the rarest replies may go without.
+	began := time.Now()
 	for _, level := range report.Levels {
 		for _, failed := range level.Errors {
-			cause, err := causeOf(ctx, failed, level)
+			if ctx.Err() != nil && time.Since(began) > timeAfterSignal {
+				return nil
+			}
+			cause, err := causeOf(context.WithoutCancel(ctx), failed, level)
 			if err != nil {
 				return err
 			}

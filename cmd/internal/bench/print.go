@@ -3,14 +3,19 @@ package bench
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"fmt"
+	"io"
 	"os"
+	"path/filepath"
 
 	"github.com/kernelight/kernelight/analyze"
 	"github.com/kernelight/kernelight/cmd/internal/capture"
 	"github.com/kernelight/kernelight/cmd/internal/console"
+	"github.com/kernelight/kernelight/cmd/internal/outfile"
 	"github.com/kernelight/kernelight/cmd/internal/report"
 	"github.com/kernelight/kernelight/engine/load"
+	"github.com/kernelight/kernelight/trace/secret"
 )
 
 // Job is the work of bench.
@@ -25,15 +30,23 @@ type Job struct {
 
 // Print runs the load, and prints its report even if the recording failed.
 func (j Job) Print(ctx context.Context, out *console.Console) error {
-	if err := j.readPrompts(); err != nil {
+	err := j.checkOutput()
+	if err == nil && j.PromptsPath != "" {
+		j.Workload.Prompts, err = readPrompts(ctx, j.PromptsPath)
+	}
+	if err != nil {
 		return err
 	}
+	if j.Requests == 0 && j.Duration == 0 {
+		j.Requests = len(j.Workload.Prompts)
+	}
+	j.MaskSecrets = func(text string) string { return secret.Mask(text, 0, len(text)) }
 	result, err := run(ctx, j.Options, j.Recording, out)
 	if result == nil {
 		return cmp.Or(err, ctx.Err())
 	}
 	if err == nil && j.Recording != nil {
-		err = sayRecorded(j.Recording.Output, out)
+		err = cmp.Or(saveReport(j.Recording.Output, result), sayRecorded(j.Recording.Output, out))
 	}
 	var printErr error
 	if j.Markdown {
@@ -73,22 +86,11 @@ func sayRecorded(path string, out *console.Console) error {
 	return err
 }
 
-func (j *Job) readPrompts() (err error) {
-	if j.PromptsPath == "" {
-		return nil
-	}
-	file := os.Stdin
-	if j.PromptsPath != "-" {
-		if file, err = os.Open(j.PromptsPath); err != nil {
-			return err
-		}
-		defer file.Close()
-	}
-	if j.Workload.Prompts, err = load.ReadPrompts(file); err != nil {
-		return fmt.Errorf("%s: %w", j.PromptsPath, err)
-	}
-	if j.Requests == 0 && j.Duration == 0 {
-		j.Requests = len(j.Workload.Prompts)
-	}
-	return nil
+// saveReport puts the figures and findings in the trace's folder, where the HTML page finds them.
+func saveReport(tracePath string, result *load.Report) error {
+	return outfile.Write(filepath.Join(tracePath, "bench.json"), true, func(w io.Writer) error {
+		encoder := json.NewEncoder(w)
+		encoder.SetIndent("", "  ")
+		return encoder.Encode(result)
+	})
 }

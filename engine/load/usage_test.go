@@ -1,0 +1,117 @@
+package load
+
+import (
+	"bytes"
+	"encoding/json"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/kernelight/kernelight/fixtures/testenv"
+)
+
+func claiming(usage string) *mock {
+	return &mock{answer: func(w http.ResponseWriter, _ asked, _ int) {
+		events(w, word, finish, `{"usage": {`+usage+`}}`, "[DONE]")
+	}}
+}
+
+func TestImpossibleUsageEntersNoFigure(t *testing.T) {
+	const cached = `"prompt_tokens": 100, "completion_tokens": 20, "prompt_tokens_details": {"cached_tokens": `
+	for usage, unknown := range map[string]string{
+		`"prompt_tokens": 100, "completion_tokens": 200`:                   "output",
+		`"prompt_tokens": 100, "completion_tokens": -1`:                    "output",
+		`"prompt_tokens": 100, "completion_tokens": 0`:                     "output",
+		`"prompt_tokens": 100, "completion_tokens": 7.5`:                   "output",
+		`"prompt_tokens": 100, "completion_tokens": "many"`:                "output",
+		`"prompt_tokens": 100, "completion_tokens": 20, "total_tokens": 9`: "output",
+		`"prompt_tokens": 0, "completion_tokens": 20`:                      "prompt",
+		`"prompt_tokens": 1e6, "completion_tokens": 20`:                    "prompt",
+		`"prompt_tokens": 1e300, "completion_tokens": 20`:                  "prompt",
+		cached + "300}": "cached",
+		cached + "-5}":  "cached",
+	} {
+		report := claiming(usage).run(t, Options{Requests: 2})
+		if got := report.warnings(); !slices.Equal(got, []string{"usage-impossible"}) {
+			t.Errorf("%s: got %v, want usage-impossible", usage, got)
+		}
+		l := report.Levels[0]
+		figures := map[string]*float64{
+			"output": l.OutputTokensPerSecond, "prompt": l.PromptTokensPerSecond, "cached": l.CacheHitRate,
+		}
+		if got := figures[unknown]; got != nil {
+			t.Errorf("%s: got %v for the %s tokens, want null", usage, *got, unknown)
+		}
+	}
+}
+
+func TestTheLimitOfAnAnswerIsTheOneThatWasSent(t *testing.T) {
+	for extra, want := range map[string][]string{
+		`{"max_tokens": 40}`: nil, `{"max_completion_tokens": 40}`: nil, `{"max_tokens": null}`: nil, `{"n": 2}`: nil,
+		`{"max_tokens": 39}`: {"usage-impossible"},
+	} {
+		options := Options{Requests: 1}
+		testenv.Must(t, json.Unmarshal([]byte(extra), &options.ExtraBody))
+		got := claiming(`"prompt_tokens": 100, "completion_tokens": 40`).run(t, options).warnings()
+		if got = slices.DeleteFunc(got, func(id string) bool { return id == "prompt-size" }); !slices.Equal(got, want) {
+			t.Errorf("%s: got %v, want %v", extra, got, want)
+		}
+	}
+}
+
+func TestARunningCountThatStopsEarlyIsNoTotal(t *testing.T) {
+	m := &mock{answer: func(w http.ResponseWriter, _ asked, _ int) {
+		events(w, `{"choices": [{"text": "a"}], "usage": {"prompt_tokens": 100, "completion_tokens": 1}}`, word, finish)
+	}}
+	if got := m.run(t, Options{Requests: 1}).warnings(); !slices.Equal(got, []string{"usage-missing"}) {
+		t.Errorf("got %v, want usage-missing", got)
+	}
+}
+
+func TestAStrictServerIsNotSentTheRunningCountOption(t *testing.T) {
+	lenient := &mock{answer: whole}
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		body, _ := io.ReadAll(r.Body)
+		if bytes.Contains(body, []byte("continuous_usage_stats")) {
+			http.Error(w, "extra fields not permitted", http.StatusUnprocessableEntity)
+			return
+		}
+		r.Body = io.NopCloser(bytes.NewReader(body))
+		lenient.ServeHTTP(w, r)
+	}))
+	defer server.Close()
+	session, err := Prepare(t.Context(), Options{
+		URL: server.URL, Requests: 2, Levels: []Level{{Concurrency: 1}},
+		Workload: Workload{OutputTokens: 20, Lengths: []Length{{100, 1}}},
+	})
+	testenv.Must(t, err)
+	if got := session.Run(t.Context()).warnings(); got != nil {
+		t.Errorf("got %v, want no warning", got)
+	}
+}
+
+func TestWhatHardlyMovesAFigureIsInfo(t *testing.T) {
+	const whole = `"prompt_tokens": 100, "completion_tokens": 20`
+	prompts, err := ReadPrompts(strings.NewReader(`"one"`))
+	testenv.Must(t, err)
+	repeated := Workload{OutputTokens: 20, Prompts: prompts}
+	for _, c := range []struct {
+		id, usage, want string
+		workload        Workload
+	}{
+		{"cold-cache-hit", whole + `, "prompt_tokens_details": {"cached_tokens": 4}`, "info", Workload{}},
+		{"cold-cache-hit", whole + `, "prompt_tokens_details": {"cached_tokens": 5}`, "warning", Workload{}},
+		{"prompts-repeated", whole + `, "prompt_tokens_details": {"cached_tokens": 0}`, "info", repeated},
+		{"prompts-repeated", whole + `, "prompt_tokens_details": {"cached_tokens": 96}`, "warning", repeated},
+		{"short-answers", whole, "info", Workload{OutputTokens: 21, Lengths: []Length{{100, 1}}}},
+		{"short-answers", whole, "warning", Workload{OutputTokens: 22, Lengths: []Length{{100, 1}}}},
+	} {
+		report := claiming(c.usage).run(t, Options{Requests: 2, Workload: c.workload})
+		if got := report.finding(c.id).Severity; got != c.want {
+			t.Errorf("%s with %s: got %q, want %s", c.id, c.usage, got, c.want)
+		}
+	}
+}
