@@ -13,6 +13,7 @@ import (
 	"github.com/kernelight/kernelight/analyze/internal/parallel"
 	"github.com/kernelight/kernelight/analyze/internal/stats"
 	"github.com/kernelight/kernelight/analyze/internal/steps"
+	"github.com/kernelight/kernelight/analyze/internal/work"
 	"github.com/kernelight/kernelight/trace"
 )
 
@@ -45,11 +46,7 @@ type DiffOptions struct {
 
 // Diff compares like steps of two traces. It fails if either has no kernels, or only one has device work.
 func Diff(ctx context.Context, before, after *trace.Reader, options DiffOptions) (*Comparison, error) {
-	a, err := profileOf(ctx, "first", before)
-	if err != nil {
-		return nil, err
-	}
-	b, err := profileOf(ctx, "second", after)
+	a, b, err := likeProfiles(ctx, before, after)
 	if err != nil {
 		return nil, err
 	}
@@ -75,7 +72,30 @@ func lossesOf(side string, reader *trace.Reader) []Finding {
 	})
 }
 
-func profileOf(ctx context.Context, side string, reader *trace.Reader) (*compare.Profile, error) {
+// stepFinder divides a worker's timeline into steps.
+type stepFinder func(*work.Timeline) steps.Found
+
+// likeProfiles profiles both traces, with inferred steps that are cut alike where that can be done.
+func likeProfiles(ctx context.Context, before, after *trace.Reader) (a, b *compare.Profile, err error) {
+	both := func(find stepFinder) (a, b *compare.Profile, err error) {
+		a, err = profileOf(ctx, "first", before, find)
+		if err == nil {
+			b, err = profileOf(ctx, "second", after, find)
+		}
+		return a, b, err
+	}
+	a, b, err = both(steps.Find)
+	if err != nil || !compare.CutDifferently(a, b) {
+		return a, b, err
+	}
+	recutA, recutB, err := both(compare.FindWithoutGaps)
+	if err != nil || compare.CutDifferently(recutA, recutB) {
+		return a, b, err
+	}
+	return recutA, recutB, nil
+}
+
+func profileOf(ctx context.Context, side string, reader *trace.Reader, find stepFinder) (*compare.Profile, error) {
 	if err := reader.Verify(ctx); err != nil {
 		return nil, err
 	}
@@ -95,7 +115,7 @@ func profileOf(ctx context.Context, side string, reader *trace.Reader) (*compare
 			return nil, err
 		}
 		defer source.Release(t)
-		found := steps.Find(t)
+		found := find(t)
 		if ctx.Err() != nil {
 			return nil, ctx.Err()
 		}

@@ -82,11 +82,13 @@ func (c *Comparison) kernelVerdict(s compare.Steps) []Finding {
 	}
 	k := s.Kernels[i]
 	f := Finding{
-		ID: "kernel-regression", Severity: Info, Advice: "Something else got quicker, or the device had the time to spare.",
+		ID: "kernel-regression", Severity: Info,
+		Advice: "Something else got quicker, or the device had the time to spare.",
 		Summary: fmt.Sprintf("%s takes %s more in the %s: %s.",
 			kernelNames(k), words.Duration(k.ChangeNS), titleOf(s), reasonFor(k)),
 	}
-	addDiffEvidence(&f, "The typical step changes by %s, with a noise of ±%s.", signed(s.Step.ChangeNS), words.Duration(s.Step.NoiseNS))
+	addDiffEvidence(&f, "The typical step changes by %s, with a noise of ±%s.",
+		signed(s.Step.ChangeNS), words.Duration(s.Step.NoiseNS))
 	if s.Verdict == compare.Inconclusive && matters(s.Step.ChangeNS) {
 		f.Severity, f.Advice = Warning, "Record more steps, to see whether they are slower too."
 	}
@@ -100,11 +102,13 @@ func (c *Comparison) inconclusiveVerdict(s compare.Steps) Finding {
 			"about %s steps on each side would do.", titleOf(s), 100*c.leastChange, words.Count(int64(*s.StepsNeeded))),
 		Advice: "Record for longer or on a quieter machine, or raise --min-change.",
 	}
-	addDiffEvidence(&f, "The traces have %s and %s such steps.", words.Count(int64(s.BeforeCount)), words.Count(int64(s.AfterCount)))
+	addDiffEvidence(&f, "The traces have %s and %s such steps.",
+		words.Count(int64(s.BeforeCount)), words.Count(int64(s.AfterCount)))
 	for _, name := range withoutRepeats(s) {
 		change := s.Figure(name)
 		addDiffEvidence(&f, "For %s, the change is %+.0f%% (%s to %s), with a noise of ±%s.", figureNames[name],
-			100*stats.Share(change.ChangeNS, change.BeforeNS), words.Duration(change.BeforeNS), words.Duration(change.AfterNS),
+			100*stats.Share(change.ChangeNS, change.BeforeNS),
+			words.Duration(change.BeforeNS), words.Duration(change.AfterNS),
 			words.Percent(stats.Share(change.NoiseNS, change.BeforeNS)))
 	}
 	addOutliers(&f, s)
@@ -175,7 +179,8 @@ func (c *Comparison) stepVerdict(s compare.Steps) Finding {
 	for _, other := range withoutRepeats(s) {
 		if other != name && (other == compare.ByTail || other == compare.ByPeriodTail) {
 			change := s.Figure(other)
-			addDiffEvidence(&f, "For %s, %s becomes %s.", figureNames[other], words.Duration(change.BeforeNS), words.Duration(change.AfterNS))
+			addDiffEvidence(&f, "For %s, %s becomes %s.",
+				figureNames[other], words.Duration(change.BeforeNS), words.Duration(change.AfterNS))
 		}
 	}
 	slowSteps, pauses := addOutliers(&f, s)
@@ -223,7 +228,8 @@ func addCauses(f *Finding, s compare.Steps, changeNS int64, withBetween bool) (o
 	}
 	inCollectives := func(f compare.Family) bool { return f.Family == family.Collective.String() && explains(f.Change) }
 	if slices.ContainsFunc(s.Families, inCollectives) {
-		addDiffEvidence(f, "A collective's time includes its waiting for other ranks; `kernelight analyze` parts the two.")
+		addDiffEvidence(f, "A collective's time includes its waiting for other ranks; "+
+			"`kernelight analyze` parts the two.")
 	}
 	return onHost, fromCalls
 }

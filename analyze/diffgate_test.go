@@ -63,7 +63,8 @@ func (l gateLoad) record(t *testing.T) *trace.Reader {
 	run := func(phase string, batch int64, pace float64, extra int64) {
 		start := now
 		layers := slices.Repeat([]kernel{{"gemm", 3 * millisecond}, {"attention_kernel", 1.5 * millisecond}}, 2)
-		for i, k := range slices.Concat([]kernel{{"embedding_kernel", millisecond / 2}}, layers, []kernel{{"sampling_kernel", millisecond / 2}}) {
+		first, last := kernel{"embedding_kernel", millisecond / 2}, kernel{"sampling_kernel", millisecond / 2}
+		for i, k := range slices.Concat([]kernel{first}, layers, []kernel{last}) {
 			length := int64(pace * float64(k.ns))
 			if i == 2 {
 				length += extra
@@ -73,13 +74,17 @@ func (l gateLoad) record(t *testing.T) *trace.Reader {
 		}
 		if !l.inferred {
 			name, attributes := fmt.Sprintf("step[X bs=%d]", batch), `{"phase":"`+phase+`"}`
-			events = append(events, trace.Event{Kind: trace.Step, Name: name, Start: start, Duration: now - start, Attributes: attributes})
+			events = append(events, trace.Event{
+				Kind: trace.Step, Name: name, Start: start, Duration: now - start, Attributes: attributes,
+			})
 		}
 		now += 20_000 + random.Int64N(20_000)
 	}
 	endRequest := func() {
 		if l.requests {
-			events = append(events, trace.Event{Kind: trace.Request, Name: "request", Start: requestStart, Duration: now - requestStart})
+			events = append(events, trace.Event{
+				Kind: trace.Request, Name: "request", Start: requestStart, Duration: now - requestStart,
+			})
 		}
 	}
 	for step := range 500 {
@@ -127,15 +132,15 @@ func TestTheGateStopsSlowStepsAndHostPauses(t *testing.T) {
 		gateLoad
 		reason, phrase string
 	}{
-		"4% are 300 ms slower":   {gateLoad{extra: every(25, 300*millisecond)}, "mean", "attention_kernel grew most"},
-		"4% at random":           {gateLoad{extra: atRandom(1, 0.04, 300*millisecond)}, "tail", "4.0% of the steps are very slow"},
-		"3% are half as slow":    {gateLoad{extra: every(33, 5*millisecond)}, "tail", "in the tail (p99)"},
-		"a pause in five":        {gateLoad{pause: every(5, 100*millisecond)}, "period", "pauses before 20.0% of the steps"},
-		"a pause in each":        {gateLoad{pause: every(1, 100*millisecond)}, "period", "between steps"},
-		"a long pause in five":   {gateLoad{pause: every(5, 2000*millisecond)}, "period", "lost on the host"},
-		"pauses at random":       {gateLoad{pause: atRandom(2, 0.04, 200*millisecond)}, "period_tail", "The host pauses"},
-		"pauses under requests":  {gateLoad{pause: every(25, 900*millisecond), requests: true}, "period", "The host pauses"},
-		"a decode worker pauses": {gateLoad{pause: every(5, 100*millisecond), role: "decode"}, "period", "The host pauses"},
+		"4% are far slower": {gateLoad{extra: every(25, 300*millisecond)}, "mean", "attention_kernel grew most"},
+		"4% at random":      {gateLoad{extra: atRandom(1, 0.04, 300*millisecond)}, "tail", "4.0% of the steps"},
+		"3% take 50% more":  {gateLoad{extra: every(33, 5*millisecond)}, "tail", "in the tail (p99)"},
+		"a pause in five":   {gateLoad{pause: every(5, 100*millisecond)}, "period", "pauses before 20.0%"},
+		"a pause in each":   {gateLoad{pause: every(1, 100*millisecond)}, "period", "between steps"},
+		"long pauses":       {gateLoad{pause: every(5, 2000*millisecond)}, "period", "lost on the host"},
+		"pauses at random":  {gateLoad{pause: atRandom(2, 0.04, 200*millisecond)}, "period_tail", "The host pauses"},
+		"under requests":    {gateLoad{pause: every(25, 900*millisecond), requests: true}, "period", "The host pauses"},
+		"a decode worker":   {gateLoad{pause: every(5, 100*millisecond), role: "decode"}, "period", "The host pauses"},
 	} {
 		for _, inferred := range []bool{false, true} {
 			t.Run(fmt.Sprint(name, ", inferred ", inferred), func(t *testing.T) {
@@ -219,7 +224,8 @@ func TestNoiseIsInconclusiveAndNeverARegression(t *testing.T) {
 		}
 	})
 	const folder = "traces/nsys-2gpu-nccl/mfu_2gpu_"
-	before, after := open(t, testenv.Shared(t, folder+"before.sqlite.gz")), open(t, testenv.Shared(t, folder+"after.sqlite.gz"))
+	before := open(t, testenv.Shared(t, folder+"before.sqlite.gz"))
+	after := open(t, testenv.Shared(t, folder+"after.sqlite.gz"))
 	got, ids, text := gateOf(t, before, after)
 	if got.Verdict != "inconclusive" || !slices.Contains(ids, "warning inconclusive") {
 		t.Fatalf("got %s and %v, want inconclusive:\n%s", got.Verdict, ids, text)
@@ -233,7 +239,8 @@ func TestNoiseIsInconclusiveAndNeverARegression(t *testing.T) {
 }
 
 func TestOneLongStallIsInconclusive(t *testing.T) {
-	calm, stalled := gateLoad{noise: 0.01}.record(t), gateLoad{seed: 1, noise: 0.01, extra: every(300, 6000*millisecond)}.record(t)
+	calm := gateLoad{noise: 0.01}.record(t)
+	stalled := gateLoad{seed: 1, noise: 0.01, extra: every(300, 6000*millisecond)}.record(t)
 	if _, ids, text := gateOf(t, calm, stalled); !slices.Equal(ids, []string{"warning inconclusive"}) {
 		t.Errorf("got %v, want inconclusive:\n%s", ids, text)
 	}
@@ -243,7 +250,8 @@ func TestOneLongStallIsInconclusive(t *testing.T) {
 }
 
 func TestTimeThatMovesIntoTheStepIsNoRegression(t *testing.T) {
-	before, after := gateLoad{noise: 0.01, pause: every(1, 2*millisecond)}, gateLoad{seed: 1, noise: 0.01, extra: every(1, 2*millisecond)}
+	before := gateLoad{noise: 0.01, pause: every(1, 2*millisecond)}
+	after := gateLoad{seed: 1, noise: 0.01, extra: every(1, 2*millisecond)}
 	if got, _, text := gateOf(t, before.record(t), after.record(t)); got.Verdict != "same" {
 		t.Errorf("got %s, want same:\n%s", got.Verdict, text)
 	}
@@ -269,7 +277,27 @@ func TestASideWithNoKernelsIsAnError(t *testing.T) {
 			t.Errorf("got %v, want %q", err, c.want)
 		}
 	}
-	if got, _, text := gateOf(t, hostOnly, open(t, testenv.Fixture("engines/vllm/slow-rank-1"))); got.Verdict != "slower" {
+	slow := open(t, testenv.Fixture("engines/vllm/slow-rank-1"))
+	if got, _, text := gateOf(t, hostOnly, slow); got.Verdict != "slower" {
 		t.Errorf("two host-only traces gave %s, want slower:\n%s", got.Verdict, text)
 	}
+}
+
+func TestLongGapsDoNotChangeHowStepsAreInferred(t *testing.T) {
+	withGaps := func(gap func(int) int64) *trace.Reader {
+		var s script
+		for step := range 500 {
+			s.device += 50_000 + gap(step+499)
+			for _, name := range []string{"a", "b", "c", "d"} {
+				s.launch(name, 2.5*millisecond)
+			}
+		}
+		return testenv.Trace(t, ranks(1), s.events)
+	}
+	busy := withGaps(every(1, 0))
+	if got, _, text := gateOf(t, busy, withGaps(every(50, 2000*millisecond))); got.Verdict != "same" {
+		t.Errorf("an idle server got %s, want same:\n%s", got.Verdict, text)
+	}
+	_, _, text := gateOf(t, busy, withGaps(every(5, 100*millisecond)))
+	says(t, text, "step-regression", "The host pauses")
 }

@@ -33,7 +33,9 @@ func (c *Comparison) WriteText(w io.Writer) error {
 	if c.result.Verdict == compare.Same {
 		fmt.Fprintf(s, "\nNo kind of step changed by more than both its noise and %.3g%%.\n", 100*c.leastChange)
 	}
-	featured := slices.IndexFunc(c.result.Steps, func(steps compare.Steps) bool { return steps.Verdict == c.result.Verdict })
+	featured := slices.IndexFunc(c.result.Steps, func(steps compare.Steps) bool {
+		return steps.Verdict == c.result.Verdict
+	})
 	for i, steps := range c.result.Steps {
 		s.writeCompared(steps, i == featured || c.detail, c.leastChange)
 	}
@@ -112,6 +114,8 @@ func changeRow(c compare.Change, verdict, what string) string {
 		signed(c.ChangeNS), words.Duration(c.NoiseNS), verdict, Printable(what))
 }
 
+var figureOrder = []string{compare.ByStep, compare.ByMean, compare.ByTail, compare.ByPeriod, compare.ByPeriodTail}
+
 // figureNames are the figures of a kind of step, as the text calls them.
 var figureNames = map[string]string{
 	compare.ByStep: "the typical step", compare.ByMean: "the mean step", compare.ByTail: "the tail (p99)",
@@ -144,7 +148,7 @@ func (s *screen) writeCompared(c compare.Steps, inFull bool, leastChange float64
 		return changeRow(change, rowVerdict(change, leastChange), what)
 	}
 	var rows []string
-	for _, name := range []string{compare.ByStep, compare.ByMean, compare.ByTail, compare.ByPeriod, compare.ByPeriodTail} {
+	for _, name := range figureOrder {
 		change := c.Figure(name)
 		switch {
 		case slices.Contains(c.Reasons, name):

@@ -72,7 +72,8 @@ func TestBenchNeverReplacesItsInputs(t *testing.T) {
 		{"--sysfs", filepath.Dir(input), "-o", filepath.Dir(input)},
 		{"--engine-url", server.URL, "--profile-dir", filepath.Dir(input), "-o", filepath.Dir(input)},
 	} {
-		start(t, append([]string{"bench", server.URL, "--attach", "--force"}, flags...)...).exits(1, "would replace the input")
+		arguments := append([]string{"bench", server.URL, "--attach", "--force"}, flags...)
+		start(t, arguments...).exits(1, "would replace the input")
 	}
 }
 

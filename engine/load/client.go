@@ -126,7 +126,8 @@ func (c *client) encode(r request) []byte {
 		options["continuous_usage_stats"] = true
 	}
 	fields := map[string]any{
-		"model": c.Model, "max_tokens": r.outputTokens, "stream": true, "stream_options": options, "messages": r.messages,
+		"model": c.Model, "max_tokens": r.outputTokens, "stream": true, "stream_options": options,
+		"messages": r.messages,
 	}
 	if c.Completions {
 		delete(fields, "messages")
@@ -184,7 +185,8 @@ func (c *client) send(outer context.Context, r request, body []byte, due *time.T
 		result.ID = c.presentableID(result.ID)
 		if result.Failure != nil && result.Failure.Kind == "stream" {
 			answers := []string{s.text.String(), s.reasoning.String(), s.toolCalls.String()}
-			result.Failure.Text = c.presentable(result.Failure.Text, private{body, answers, c.sendsUsersText() || s.mayBeAnswer})
+			sent := private{request: body, answers: answers, strict: c.sendsUsersText() || s.mayBeAnswer}
+			result.Failure.Text = c.presentable(result.Failure.Text, sent)
 		}
 		if err != nil && result.Failure == nil {
 			result.Failure = c.broken(ctx, err)

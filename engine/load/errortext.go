@@ -39,8 +39,9 @@ var errorWordList string
 var (
 	errorWords = setOf(strings.Fields(errorWordList))
 	// A number beside one of these is a size, a time or a status.
-	quantityWords = setOf(strings.Fields(`token tokens length len limit max maximum context size bytes kib mib gib kb mb gb
-		ms seconds after status http line column char requested got most least than messages completion prompt timeout`))
+	quantityWords = setOf(strings.Fields(`token tokens length len limit max maximum context size bytes
+		kib mib gib kb mb gb ms seconds after status http line column char requested got most least than
+		messages completion prompt timeout`))
 )
 
 func setOf(words []string) map[string]bool {
@@ -67,7 +68,8 @@ func errorFields(reply gjson.Result) string {
 			switch strings.ToLower(key.Str) {
 			case "":
 				visit(inner, depth+1)
-			case "error", "errors", "detail", "message", "msg", "err_msg", "error_msg", "error_message", "reason", "title":
+			case "error", "errors", "detail", "message", "msg",
+				"err_msg", "error_msg", "error_message", "reason", "title":
 				// A chat's message, as Ollama streams it, is an object with no such field.
 				visit(inner, depth+1)
 			case "type", "error_type", "err_type", "code", "error_code", "status", "param":
@@ -137,7 +139,7 @@ func unescaped(text string) string {
 			if number, err := strconv.ParseUint(code[1:], 16, 16); err == nil {
 				return string(rune(number))
 			}
-			if strings.Contains("nrt", code) {
+			if code == "n" || code == "r" || code == "t" {
 				return " "
 			}
 			return code
@@ -206,7 +208,8 @@ func (c *client) dropKeyPieces(words []textWord) {
 		all, plain := strings.ToLower(strings.Join(forms, " ")), strings.ToLower(key)
 		for i, w := range words {
 			// A server that abbreviates a key shows a few characters from each end.
-			copied := len(w.lower) > 1 && strings.Contains(plain, w.lower) || len(w.lower) > 3 && strings.Contains(all, w.lower)
+			copied := len(w.lower) > 1 && strings.Contains(plain, w.lower) ||
+				len(w.lower) > 3 && strings.Contains(all, w.lower)
 			for at := 0; at+keyPiece <= len(w.lower) && !copied; at++ {
 				copied = strings.Contains(all, w.lower[at:at+keyPiece])
 			}
@@ -230,7 +233,8 @@ func dropCopies(words []textWord, p private) {
 			for _, i := range places[first] {
 				words[i].dropped = words[i].dropped || !errorWords[first] && len(first) > 2
 				isPhrase := at+length <= len(sent) && i+length <= len(words) &&
-					slices.EqualFunc(words[i:i+length], sent[at:at+length], func(w textWord, s string) bool { return w.lower == s })
+					slices.EqualFunc(words[i:i+length], sent[at:at+length],
+						func(w textWord, s string) bool { return w.lower == s })
 				for n := 0; isPhrase && n < length; n++ {
 					words[i+n].dropped = true
 				}
@@ -307,7 +311,9 @@ func dropUnknown(words []textWord) {
 		for end < len(words) && !words[end].dropped {
 			end++
 		}
-		isName := func(w textWord) bool { return strings.HasSuffix(w.lower, "error") || strings.HasSuffix(w.lower, "timeout") }
+		isName := func(w textWord) bool {
+			return strings.HasSuffix(w.lower, "error") || strings.HasSuffix(w.lower, "timeout")
+		}
 		if start > 0 && end-start < phraseWords && !slices.ContainsFunc(words[start:end], isName) {
 			for i := start; i < end; i++ {
 				words[i].dropped = true

@@ -28,15 +28,15 @@ func encodings(text string) map[string]string {
 	}
 }
 
-func errorOf(t *testing.T, options Options, prompt string, reply func(http.ResponseWriter)) string {
+func errorOf(t *testing.T, prompt string, reply func(http.ResponseWriter)) string {
 	t.Helper()
+	options := Options{Requests: 1}
 	if prompt != "" {
 		line, _ := json.Marshal(prompt)
 		prompts, err := ReadPrompts(strings.NewReader(string(line)))
 		testenv.Must(t, err)
 		options.Workload = Workload{OutputTokens: 20, Prompts: prompts}
 	}
-	options.Requests = 1
 	m := &mock{answer: func(w http.ResponseWriter, _ asked, _ int) { reply(w) }}
 	return m.run(t, options).Levels[0].Errors[0].Text
 }
@@ -55,12 +55,12 @@ func TestAnErrorHoldsNothingOfAPrompt(t *testing.T) {
 		"please stop the service and close all connections before the window ends",
 	} {
 		forms := encodings(prompt)
-		forms["token ids"] = fmt.Sprint([]byte(prompt))
+		forms["token ids"] = fmt.Sprintf("%d", []byte(prompt))
 		for name, form := range forms {
 			if strings.HasPrefix(prompt, "please") && (name == "abbreviated" || name == "its middle") {
 				continue // A word or two of this prompt is no different from an error's own.
 			}
-			got := errorOf(t, Options{}, prompt, refusal(errorJSON("The model failed to process: "+form)))
+			got := errorOf(t, prompt, refusal(errorJSON("The model failed to process: "+form)))
 			got = strings.NewReplacer(`"`, "", "[", "", "]", "", "=", "").Replace(got)
 			if want := "The model failed to process: … (BadRequestError, 400)"; got != want {
 				t.Errorf("%s: got %q, want %q", name, got, want)
@@ -82,7 +82,7 @@ func TestAnErrorHoldsNothingOfAnAnswer(t *testing.T) {
 		"in another format":    {"", `{"message": {"role": "assistant", "content": "` + answer + `"}}` + "\n"},
 		"never streamed to us": {"Where is it?", "data: " + errorJSON("Failed to parse: "+answer) + "\n\n"},
 	} {
-		got := errorOf(t, Options{}, c.prompt, func(w http.ResponseWriter) { _, _ = io.WriteString(w, c.body) })
+		got := errorOf(t, c.prompt, func(w http.ResponseWriter) { _, _ = io.WriteString(w, c.body) })
 		for part := range strings.FieldsSeq(answer) {
 			if strings.Contains(got, part) {
 				t.Errorf("%s: got %q, want it without %q", name, got, part)
@@ -118,13 +118,14 @@ func TestErrorsStayUseful(t *testing.T) {
 		"torch.OutOfMemoryError: CUDA out of memory.",
 		"litellm.ContextWindowExceededError: HTTPError 429 rate_limit_exceeded",
 	} {
-		got := errorOf(t, Options{}, prompt, refusal(errorJSON(message)))
+		got := errorOf(t, prompt, refusal(errorJSON(message)))
 		if want := message + " (BadRequestError, 400)"; got != want {
 			t.Errorf("got %q, want %q", got, want)
 		}
 	}
-	echo := `{"detail": [{"input": "` + strings.Repeat(prompt, 1000) + `", "type": "missing", "msg": "Field required"}]}`
-	if got, want := errorOf(t, Options{}, prompt, refusal(echo)), "Field required (missing)"; got != want {
+	echo := `{"detail": [{"input": "` + strings.Repeat(prompt, 1000) +
+		`", "type": "missing", "msg": "Field required"}]}`
+	if got, want := errorOf(t, prompt, refusal(echo)), "Field required (missing)"; got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }

@@ -147,8 +147,9 @@ func doubts(runs []*levelRun) []doubt {
 			func(r *levelRun, _ *LevelReport) string { return r.share(cameAtOnce) },
 		},
 		{
-			"usage-impossible", "error", "the server gave token counts that cannot be true, so figures that need them are unknown",
-			"The server, or a gateway before it, miscounts or ignores max_tokens. Run against the engine itself to see which.",
+			"usage-impossible", "error",
+			"the server gave token counts that cannot be true, so figures that need them are unknown",
+			"The server or its gateway miscounts, or ignores max_tokens. Run against the engine itself to see which.",
 			impossibleUsage,
 		},
 		{
@@ -241,13 +242,16 @@ func impossibleUsage(r *levelRun, _ *LevelReport) string {
 }
 
 func wrongSizes(r *levelRun, _ *LevelReport) string {
-	var asked, got int64
+	const prefixNoise = 8 // The unique prefix of a prompt is random, and varies by up to so many tokens.
+	var asked, got, prompts int64
 	for _, result := range r.results {
 		if result.Failure == nil && result.Turn == 0 && result.intended > 0 && result.PromptTokens.Known {
 			asked, got = asked+int64(result.intended), got+result.PromptTokens.Value
+			prompts++
 		}
 	}
-	if 10*max(asked-got, got-asked) <= asked {
+	off := max(asked-got, got-asked)
+	if 10*off <= asked || off <= prefixNoise*prompts {
 		return ""
 	}
 	return fmt.Sprintf("%s tokens in all, for %s", itoa(got), itoa(asked))

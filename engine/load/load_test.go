@@ -190,25 +190,29 @@ func TestEveryWayToFailIsKeptWithItsWords(t *testing.T) {
 			w.Header().Set("Location", "/")
 			w.WriteHeader(http.StatusTemporaryRedirect)
 		},
-		"stream: Engine callback timeout: e2e":              raw(begun + "Engine callback timeout: e2e"),
-		"stream: e2eTimeout":                                raw(begun + "data: e2eTimeout\n\ndata: [DONE]\n\n"),
-		"stream: OOM":                                       raw(begun + `data: {"error": {"message": "OOM"}}` + "\n\ndata: [DONE]\n\n"),
-		"stream: JSON with no error message":                raw(`data: {"object": "error"}` + "\n\n"),
-		"stream: busy":                                      raw(`{"error": "busy"}`),
-		"stream: the finish_reason is abort":                raw(`data: {"choices": [{"finish_reason": "abort"}]}` + "\n\n"),
-		"stream: upstream exploded":                         raw(begun + "event: error\ndata: upstream exploded\n\ndata: " + finish + "\n\ndata: [DONE]\n\n"),
-		"stream: overloaded (529)":                          raw(begun + "data: " + finish + "\n\nevent:error\ndata: {\"message\": \"overloaded\", \"code\": 529}"),
-		"stream: an error event with no data":               raw(begun + "event: error\n\ndata: [DONE]\n\n"),
-		"stream: the finish_reason is timeout":              raw(begun + `data: {"choices": [{"finish_reason": "timeout"}]}` + "\n\n"),
-		"stream: a chunk is not valid JSON":                 raw(begun + "data: " + word[:60]),
-		"truncated: the stream ended with no finish_reason": raw(begun + "data: " + usageOf(asked{MaxTokens: 20}, "") + "\n\ndata: [DONE]\n\n"),
-		"truncated: the stream ended with no finish":        raw(`{"choices": [{"message": {"content": "a"}}]}`),
-		"stream: <html>":                                    raw("<html>\n<p>a proxy</p>"),
-		"stream: a line is over the limit":                  raw(strings.Repeat("x", 5<<20)),
-		"truncated: the stream ended with no fin":           raw(begun),
-		"truncated: the stream ended with no ans":           raw("data: [DONE]\n\n"),
-		"connection: unexpected EOF":                        func(w http.ResponseWriter) { events(w, word); panic(http.ErrAbortHandler) },
-		"timeout: ":                                         func(http.ResponseWriter) { time.Sleep(2500 * time.Millisecond) },
+		"stream: Engine callback timeout: e2e": raw(begun + "Engine callback timeout: e2e"),
+		"stream: e2eTimeout":                   raw(begun + "data: e2eTimeout\n\ndata: [DONE]\n\n"),
+		"stream: OOM":                          raw(begun + `data: {"error": {"message": "OOM"}}` + "\n\ndata: [DONE]\n\n"),
+		"stream: JSON with no error message":   raw(`data: {"object": "error"}` + "\n\n"),
+		"stream: busy":                         raw(`{"error": "busy"}`),
+		"stream: the finish_reason is abort":   raw(`data: {"choices": [{"finish_reason": "abort"}]}` + "\n\n"),
+		"stream: upstream exploded": raw(
+			begun + "event: error\ndata: upstream exploded\n\ndata: " + finish + "\n\ndata: [DONE]\n\n"),
+		"stream: overloaded (529)": raw(
+			begun + "data: " + finish + "\n\nevent:error\ndata: {\"message\": \"overloaded\", \"code\": 529}"),
+		"stream: an error event with no data": raw(begun + "event: error\n\ndata: [DONE]\n\n"),
+		"stream: the finish_reason is timeout": raw(
+			begun + `data: {"choices": [{"finish_reason": "timeout"}]}` + "\n\n"),
+		"stream: a chunk is not valid JSON": raw(begun + "data: " + word[:60]),
+		"truncated: the stream ended with no finish_reason": raw(
+			begun + "data: " + usageOf(asked{MaxTokens: 20}, "") + "\n\ndata: [DONE]\n\n"),
+		"truncated: the stream ended with no finish": raw(`{"choices": [{"message": {"content": "a"}}]}`),
+		"stream: <html>":                          raw("<html>\n<p>a proxy</p>"),
+		"stream: a line is over the limit":        raw(strings.Repeat("x", 5<<20)),
+		"truncated: the stream ended with no fin": raw(begun),
+		"truncated: the stream ended with no ans": raw("data: [DONE]\n\n"),
+		"connection: unexpected EOF":              func(w http.ResponseWriter) { events(w, word); panic(http.ErrAbortHandler) },
+		"timeout: ":                               func(http.ResponseWriter) { time.Sleep(2500 * time.Millisecond) },
 	} {
 		t.Run(want, func(t *testing.T) {
 			t.Parallel()

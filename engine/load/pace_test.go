@@ -34,12 +34,13 @@ func readAnswer(t *testing.T, answer []timedChunk, runningCount bool) (result Re
 				total += c.tokens
 				text, reason, usage := strings.Repeat(" word", c.tokens), "null", "null"
 				if runningCount {
-					text, usage = "word", fmt.Sprintf(`{"completion_tokens":%d}`, total)
+					text, usage = text[:min(len(text), 4)], fmt.Sprintf(`{"completion_tokens":%d}`, total)
 				}
 				if i == len(answer)-1 {
 					reason = `"length"`
 				}
-				fmt.Fprintf(out, `data: {"choices":[{"text":%q,"finish_reason":%s}],"usage":%s}`+"\n\n", text, reason, usage)
+				fmt.Fprintf(out, `data: {"choices":[{"text":%q,"finish_reason":%s}],"usage":%s}`+"\n\n",
+					text, reason, usage)
 			}
 			fmt.Fprintf(out, `data: {"usage":{"completion_tokens":%d}}`+"\n\n", total)
 		}()
@@ -58,18 +59,20 @@ func TestTimePerTokenHoweverTokensAreChunked(t *testing.T) {
 		answer []timedChunk
 		want   time.Duration // 0 for an answer that came at once
 	}{
-		"a token a chunk":            {chunks(20, 1, 10*ms), 10 * ms},
-		"ten tokens a chunk":         {chunks(2, 10, 100*ms), 10 * ms},
-		"a large first chunk":        {slices.Concat(chunks(1, 16, 160*ms), chunks(4, 1, 10*ms)), 10 * ms},
-		"one, then an interval":      {slices.Concat(chunks(1, 1, 50*ms), chunks(3, 8, 80*ms)), 10 * ms},
-		"drafts as separate chunks":  {slices.Repeat(burst, 5), 10 * ms},
-		"drafts after a long queue":  {slices.Concat(chunks(1, 1, time.Minute), slices.Repeat(burst, 5)), 10 * ms},
-		"a very fast server":         {slices.Concat(chunks(1, 1, 200*ms), chunks(99, 1, 400*us)), 400 * us},
-		"a tiny model":               {slices.Concat(chunks(1, 1, 2*ms), chunks(99, 1, 150*us)), 150 * us},
-		"all but the first buffered": {slices.Concat(chunks(1, 1, 50*ms), chunks(1, 1, 190*ms), chunks(18, 1, 0)), 10 * ms},
-		"a flush":                    {slices.Concat(chunks(1, 1, 400*ms), chunks(19, 1, 20*us)), 0},
-		"a slow flush":               {slices.Concat(chunks(1, 1, 400*ms), chunks(199, 1, 200*us)), 0},
-		"a flush of large chunks":    {slices.Concat(chunks(1, 5, 400*ms), chunks(3, 5, 200*us)), 0},
+		"a token a chunk":           {chunks(20, 1, 10*ms), 10 * ms},
+		"ten tokens a chunk":        {chunks(2, 10, 100*ms), 10 * ms},
+		"a large first chunk":       {slices.Concat(chunks(1, 16, 160*ms), chunks(4, 1, 10*ms)), 10 * ms},
+		"one, then an interval":     {slices.Concat(chunks(1, 1, 50*ms), chunks(3, 8, 80*ms)), 10 * ms},
+		"drafts as separate chunks": {slices.Repeat(burst, 5), 10 * ms},
+		"drafts after a long queue": {slices.Concat(chunks(1, 1, time.Minute), slices.Repeat(burst, 5)), 10 * ms},
+		"a very fast server":        {slices.Concat(chunks(1, 1, 200*ms), chunks(99, 1, 400*us)), 400 * us},
+		"a tiny model":              {slices.Concat(chunks(1, 1, 2*ms), chunks(99, 1, 150*us)), 150 * us},
+		"all but the first buffered": {
+			slices.Concat(chunks(1, 1, 50*ms), chunks(1, 1, 190*ms), chunks(18, 1, 0)), 10 * ms,
+		},
+		"a flush":                 {slices.Concat(chunks(1, 1, 400*ms), chunks(19, 1, 20*us)), 0},
+		"a slow flush":            {slices.Concat(chunks(1, 1, 400*ms), chunks(199, 1, 200*us)), 0},
+		"a flush of large chunks": {slices.Concat(chunks(1, 5, 400*ms), chunks(3, 5, 200*us)), 0},
 		"a flush with a stall": {
 			slices.Concat(chunks(1, 1, 400*ms), chunks(9, 1, 20*us), chunks(1, 1, 8*ms), chunks(9, 1, 20*us)), 0,
 		},

@@ -130,7 +130,8 @@ func (r *levelRun) addRates(report *LevelReport) {
 	promptKnown, outputKnown, cacheKnown, drafted := true, true, r.reportsCache, false
 	for _, result := range r.results {
 		if result.Failure == nil {
-			promptKnown, outputKnown = promptKnown && result.PromptTokens.Known, outputKnown && result.OutputTokens.Known
+			promptKnown = promptKnown && result.PromptTokens.Known
+			outputKnown = outputKnown && result.OutputTokens.Known
 			// Servers leave out a count of 0, but one that was refused is unknown.
 			cacheKnown = cacheKnown && (result.CachedTokens.Known || result.impossibleUsage == "")
 			drafted = drafted || result.acceptedDrafts.Known

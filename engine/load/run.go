@@ -113,7 +113,8 @@ func (r *levelRun) converse(ctx, starting context.Context, stop func(), turn req
 	for {
 		result := r.send(ctx, turn, body, due)
 		result.Level, result.Turn = r.level, turn.turn
-		result.cold, result.repeated, result.intended, result.wanted = turn.cold, turn.repeated, turn.intended, r.wantedTokens(turn)
+		result.cold, result.repeated = turn.cold, turn.repeated
+		result.intended, result.wanted = turn.intended, r.wantedTokens(turn)
 		next, goesOn := r.dealer.followUp(turn, &result)
 		if r.keep(result); !goesOn {
 			return result.Failure != nil

@@ -115,3 +115,11 @@ func TestWhatHardlyMovesAFigureIsInfo(t *testing.T) {
 		}
 	}
 }
+
+func TestAShortPromptMayMissItsSizeByAFewTokens(t *testing.T) {
+	workload := Workload{OutputTokens: 20, Lengths: []Length{{32, 1}}}
+	report := claiming(`"prompt_tokens": 38, "completion_tokens": 20`).run(t, Options{Requests: 2, Workload: workload})
+	if got := report.warnings(); got != nil {
+		t.Errorf("got %v, want no warning", got)
+	}
+}

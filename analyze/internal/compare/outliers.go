@@ -23,8 +23,9 @@ func outliers(a, b side, length func(sample) int64) Outliers {
 		all := 0
 		for _, k := range s.kinds {
 			all += len(k.samples)
-			lengths = append(lengths, slices.DeleteFunc(stats.Map(k.samples, length), func(ns int64) bool { return ns == 0 })...)
+			lengths = append(lengths, stats.Map(k.samples, length)...)
 		}
+		lengths = slices.DeleteFunc(lengths, func(ns int64) bool { return ns == 0 })
 		return lengths, stats.Share(len(lengths), all)
 	}
 	_, beforeShare := lengthsOf(a)

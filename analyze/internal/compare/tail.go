@@ -66,7 +66,8 @@ func compareTails(a, b side, f figure, typical Change, leastShare float64) (chan
 func scalesOf(a, b side, f figure) []float64 {
 	medians, mean := make([]float64, len(a.kinds)), 0.0
 	for i := range a.kinds {
-		before, after := stats.Median(stats.Map(a.kinds[i].samples, f.of)), stats.Median(stats.Map(b.kinds[i].samples, f.of))
+		before := stats.Median(stats.Map(a.kinds[i].samples, f.of))
+		after := stats.Median(stats.Map(b.kinds[i].samples, f.of))
 		medians[i] = float64(before+after) / 2
 		mean += a.weights[i] * medians[i]
 	}
@@ -115,7 +116,8 @@ func leastShift(lower, higher []float64, chance float64) float64 {
 func fisher(few, ofLower, many, ofHigher int) (chance float64) {
 	drawn := few + many
 	for own := max(drawn-ofHigher, 0); own <= few; own++ {
-		chance += math.Exp(logChoose(ofLower, own) + logChoose(ofHigher, drawn-own) - logChoose(ofLower+ofHigher, drawn))
+		logWays := logChoose(ofLower, own) + logChoose(ofHigher, drawn-own)
+		chance += math.Exp(logWays - logChoose(ofLower+ofHigher, drawn))
 	}
 	return chance
 }
