@@ -8,7 +8,6 @@ import (
 
 	"github.com/kernelight/kernelight/analyze/internal/compare"
 	"github.com/kernelight/kernelight/analyze/internal/firsttoken"
-	"github.com/kernelight/kernelight/analyze/internal/idle"
 	"github.com/kernelight/kernelight/analyze/internal/layout"
 	"github.com/kernelight/kernelight/analyze/internal/parallel"
 	"github.com/kernelight/kernelight/analyze/internal/stats"
@@ -96,13 +95,14 @@ func likeProfiles(ctx context.Context, before, after *trace.Reader) (a, b *compa
 }
 
 func profileOf(ctx context.Context, side string, reader *trace.Reader, find stepFinder) (*compare.Profile, error) {
-	if err := reader.Verify(ctx); err != nil {
+	if err := checkTrace(ctx, reader); err != nil {
 		return nil, err
 	}
-	serving, err := servingTimes(ctx, reader)
+	requests, err := firsttoken.Read(ctx, reader)
 	if err != nil {
 		return nil, err
 	}
+	serving := requests.ServingByWorker(layout.Engines(ranksOf(reader)), reader.Workers())
 	source := newSource(reader, nil)
 	timed := slices.DeleteFunc(ranksOf(reader), func(w trace.Worker) bool { return w.Untimed })
 	if len(timed) == 0 && len(ranksOf(reader)) > 0 {
@@ -130,23 +130,4 @@ func profileOf(ctx context.Context, side string, reader *trace.Reader, find step
 			"record it again while the server is under load", side)
 	}
 	return profile, nil
-}
-
-// servingTimes returns when each worker's engine had requests. A client's requests stand in for a lone engine's.
-func servingTimes(ctx context.Context, reader *trace.Reader) (map[int32][]idle.Interval, error) {
-	requests, err := firsttoken.Read(ctx, reader)
-	if err != nil {
-		return nil, err
-	}
-	byWorker, engines := map[int32][]idle.Interval{}, layout.Engines(ranksOf(reader))
-	for _, engine := range engines {
-		serving := requests.Serving(engine)
-		if serving == nil && len(engines) == 1 {
-			serving = requests.Serving(reader.Workers())
-		}
-		for _, w := range engine {
-			byWorker[w.ID] = serving
-		}
-	}
-	return byWorker, nil
 }

@@ -117,14 +117,8 @@ func matchTrace(ctx context.Context, reader *trace.Reader, options Options, atOn
 			s.byID[w.ID].inPipeline = true
 		}
 	}
-	for _, engine := range engines {
-		serving := requests.Serving(engine)
-		if serving == nil && len(engines) == 1 {
-			serving = requests.Serving(reader.Workers())
-		}
-		for _, w := range engine {
-			s.byID[w.ID].serving = serving
-		}
+	for id, serving := range requests.ServingByWorker(engines, reader.Workers()) {
+		s.byID[id].serving = serving
 	}
 	_, err = parallel.MapAtMost(ctx, atOnce, s.workers, func(ctx context.Context, w *studied) (any, error) {
 		return nil, w.read(ctx, s.source, options.Outline, examine)

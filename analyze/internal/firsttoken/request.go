@@ -86,8 +86,23 @@ func (all Requests) bySide(workers []trace.Worker) (s sides) {
 	return s
 }
 
-// Serving returns when any of the workers had a request to work on, or nil if they recorded none.
-func (all Requests) Serving(workers []trace.Worker) (merged []idle.Interval) {
+// ServingByWorker returns when each worker's engine had requests. A client's requests stand in for a lone engine's.
+func (all Requests) ServingByWorker(engines [][]trace.Worker, withClients []trace.Worker) map[int32][]idle.Interval {
+	byWorker := map[int32][]idle.Interval{}
+	for _, engine := range engines {
+		serving := all.serving(engine)
+		if serving == nil && len(engines) == 1 {
+			serving = all.serving(withClients)
+		}
+		for _, w := range engine {
+			byWorker[w.ID] = serving
+		}
+	}
+	return byWorker
+}
+
+// serving returns when any of the workers had a request to work on, or nil if they recorded none.
+func (all Requests) serving(workers []trace.Worker) (merged []idle.Interval) {
 	var intervals []idle.Interval
 	for _, w := range workers {
 		for _, r := range all[w.ID] {
