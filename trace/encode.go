@@ -32,10 +32,9 @@ func folderOf(kind Kind) string {
 	return eventsFolder
 }
 
-// encodeSegment returns a batch as a sealed Arrow file, and the file's index.
-func encodeSegment(batch *Batch, folder string, replaces []string, codec ipc.Option) ([]byte, segmentIndex, error) {
+// encodeSegment returns a batch as a sealed Arrow file, and the index with the file's parts added.
+func encodeSegment(batch *Batch, folder string, index segmentIndex, codec ipc.Option) ([]byte, segmentIndex, error) {
 	groups := groupRows(batch)
-	index := segmentIndex{Replaces: replaces}
 	for _, rows := range groups {
 		index.Parts = append(index.Parts, describePart(batch, rows))
 	}

@@ -25,12 +25,16 @@ const (
 
 type manifest struct {
 	manifestHeader
+	// ID is random, and is sealed into each segment too. Older traces have none.
+	ID string `json:"id,omitempty"`
 	// Complete is false while a capture runs, and stays so if it is killed.
 	Complete bool      `json:"complete"`
 	Workers  []Worker  `json:"workers"`
 	Warnings []Warning `json:"warnings,omitempty"`
-	// Segments lets a reader notice a lost file. It finds them by listing.
-	Segments []string `json:"segments,omitempty"`
+	// Segments are all that a complete trace has. An unfinished one may have newer ones too.
+	Segments []string `json:"segments"`
+	// Files are those that Writer.AddFile stored.
+	Files []string `json:"files,omitempty"`
 }
 
 // IsTrace reports whether path is laid out like a trace, whole or not.

@@ -12,6 +12,8 @@ import (
 	"slices"
 
 	"golang.org/x/sync/errgroup"
+
+	"github.com/kernelight/kernelight/trace/scratch"
 )
 
 // Reader reads a trace. It is safe for concurrent use.
@@ -22,8 +24,8 @@ type Reader struct {
 	shifts    map[int32]int64 // to add to each worker's times
 	limits    [][]Query       // from Narrow: of each list, one must choose an event
 	filters   []filter        // from Where
-	temporary bool
-	lender    *workspace // of the segments, if they came from Recent
+	temporary *scratch.Folder // if it came from Temporary
+	lender    *workspace      // of the segments, if they came from Recent
 }
 
 // Open reads a trace's manifest and the index of each segment, but no events.
@@ -35,28 +37,12 @@ func Open(path string) (*Reader, error) {
 	if err != nil {
 		return nil, err
 	}
-	names, err := listSegments(path)
+	segments, strays, err := findSegments(path, m)
 	if err != nil {
 		return nil, err
 	}
-	names = append(names, slices.DeleteFunc(slices.Clone(m.Segments), func(name string) bool { return !isSegmentName(name) })...)
-	slices.Sort(names)
-
-	var segments []*segment
-	for _, name := range slices.Compact(names) {
-		segments = append(segments, openSegment(path, name))
-	}
-	return newReader(path, m, withoutReplaced(segments)), nil
-}
-
-func withoutReplaced(segments []*segment) []*segment {
-	replaced := map[string]bool{}
-	for _, s := range segments {
-		for _, name := range s.Replaces {
-			replaced[name] = true
-		}
-	}
-	return slices.DeleteFunc(segments, func(s *segment) bool { return replaced[s.name] })
+	m.Warnings = append(m.Warnings, strayWarnings(path, strays)...)
+	return newReader(path, m, segments), nil
 }
 
 func newReader(folder string, m manifest, segments []*segment) *Reader {
@@ -80,8 +66,8 @@ func (r *Reader) Close() error {
 		r.lender = nil
 		lender.takeBack(r.segments)
 	}
-	if r.temporary {
-		return os.RemoveAll(r.folder)
+	if r.temporary != nil {
+		return r.temporary.Remove()
 	}
 	return nil
 }
@@ -137,7 +123,7 @@ func (r *Reader) damageWarning(s *segment, err error) Warning {
 	state, advice := "is damaged", "Copy the trace again from where it was made, if it is still there."
 	switch {
 	case errors.Is(err, fs.ErrNotExist) && !r.manifest.Complete:
-		state, advice = "was merged into another as the capture ended", "Read the trace again."
+		state, advice = "is missing", "If the capture was just ending, read the trace again. Otherwise copy it again."
 	case errors.Is(err, fs.ErrPermission):
 		state, advice = "cannot be read", "Read it as a user who may."
 	}

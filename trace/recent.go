@@ -1,6 +1,7 @@
 package trace
 
 import (
+	"context"
 	"os"
 	"path/filepath"
 	"slices"
@@ -15,13 +16,37 @@ func (w *Writer) Recent(age time.Duration, events int64) (*Reader, error) {
 	if err := w.Flush(); err != nil {
 		return nil, err
 	}
+	return w.Stored(age, events), nil
+}
+
+// Stored is Recent for the events that are on disk already. It works after a write has failed.
+func (w *Writer) Stored(age time.Duration, events int64) *Reader {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	m := w.manifest(false)
 	m.Complete = true // its end is not missing, but yet to come
 	reader := newReader(w.workspace.folder, m, w.workspace.keepRecent(time.Now().Add(-age), events))
 	reader.lender = w.workspace
-	return reader, nil
+	return reader
+}
+
+// CopyTo passes the workers and events to another writer, including those events that could not be stored.
+// It lets a rolling trace move off a disk that is full. No other call may overlap it.
+func (w *Writer) CopyTo(target *Writer) error {
+	_ = w.drain() // What fails is among the unstored batches.
+	for _, worker := range w.Workers() {
+		target.SetWorker(worker)
+	}
+	stored := newReader(w.workspace.folder, manifest{}, w.workspace.sealed())
+	if err := stored.Scan(context.Background(), Query{Columns: AllColumns}, target.Write); err != nil {
+		return err
+	}
+	for _, batch := range w.workspace.unstored {
+		if err := target.Write(batch); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // Forget removes from a rolling trace a worker whose events have all been deleted.

@@ -6,6 +6,8 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -21,6 +23,9 @@ const (
 
 // segmentIndex is sealed into each segment.
 type segmentIndex struct {
+	// Trace and Name are the id of the trace that it was written for, and its name there. Older segments have neither.
+	Trace string `json:"trace,omitempty"`
+	Name  string `json:"name,omitempty"`
 	Parts []part `json:"parts"`
 	// Replaces names the segments that were merged into this one. They can
 	// outlive it only if the writer was killed before it removed them.
@@ -128,6 +133,18 @@ func (s *segment) rows() (total int) {
 func (s *segment) folder() string {
 	folder, _, _ := strings.Cut(s.name, "/")
 	return folder
+}
+
+var numberedName = regexp.MustCompile(`/(\d{8,9})\.arrow$`)
+
+// segmentNumber returns 0 for a name that no writer gives.
+func segmentNumber(name string) int {
+	match := numberedName.FindStringSubmatch(name)
+	if match == nil {
+		return 0
+	}
+	number, _ := strconv.Atoi(match[1]) // Nine digits always fit.
+	return number
 }
 
 // isSegmentName keeps a manifest from pointing outside its trace, and passes

@@ -9,6 +9,7 @@ import (
 	"runtime"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/apache/arrow/go/v17/arrow/ipc"
@@ -17,12 +18,16 @@ import (
 
 // workspace is the set of segment files that a Writer has made.
 type workspace struct {
-	folder string
+	folder  string
+	traceID string
+	// mergeUntil is set once the writer is in a hurry. No merge that can be left out begins after it.
+	mergeUntil atomic.Pointer[time.Time]
 
 	mu       sync.Mutex
 	named    int
 	segments []*segment
-	err      error // the first failure
+	unstored []*Batch // for CopyTo: those that the disk refused
+	err      error    // the first failure
 }
 
 func (ws *workspace) nextName(folder string) string {
@@ -32,10 +37,10 @@ func (ws *workspace) nextName(folder string) string {
 	return fmt.Sprintf("%s/%08d.arrow", folder, ws.named)
 }
 
-// store writes a batch as a segment, and then removes those that it replaces.
-func (ws *workspace) store(name string, batch *Batch, codec ipc.Option, replaces []string) {
+// store writes a batch as a segment, which takes the place of those that it replaces. Their files stay.
+func (ws *workspace) store(name string, batch *Batch, codec ipc.Option, replaces []string) (ok bool) {
 	s := &segment{name: name, textSize: batch.textSize()}
-	content, index, err := encodeSegment(batch, s.folder(), replaces, codec)
+	content, index, err := encodeSegment(batch, s.folder(), segmentIndex{Trace: ws.traceID, Name: name, Replaces: replaces}, codec)
 	s.segmentIndex = index
 	if err == nil {
 		err = os.MkdirAll(filepath.Join(ws.folder, s.folder()), 0o777)
@@ -43,19 +48,21 @@ func (ws *workspace) store(name string, batch *Batch, codec ipc.Option, replaces
 	if err == nil {
 		err = writeWhole(ws.folder, name, content, len(replaces) > 0)
 	}
-	for _, old := range replaces {
-		if err == nil {
-			err = os.Remove(filepath.Join(ws.folder, old))
-		}
-	}
 	if err != nil {
 		ws.fail(err)
-		return
+		return false
 	}
 	ws.mu.Lock()
 	defer ws.mu.Unlock()
 	ws.segments = slices.DeleteFunc(ws.segments, func(old *segment) bool { return slices.Contains(replaces, old.name) })
 	ws.segments, s.stored = append(ws.segments, s), time.Now()
+	return true
+}
+
+func (ws *workspace) keepUnstored(batch *Batch) {
+	ws.mu.Lock()
+	defer ws.mu.Unlock()
+	ws.unstored = append(ws.unstored, batch)
 }
 
 func (ws *workspace) sealed() []*segment {
@@ -79,28 +86,60 @@ func (ws *workspace) failure() error {
 // sync waits for the disk. It is left to the end, because a capture that
 // waited for each segment would drop events whenever the disk was busy.
 func (ws *workspace) sync() {
+	const atOnce = 16 // A file system commits together the files that wait together.
+	var group errgroup.Group
+	group.SetLimit(atOnce)
 	for _, s := range ws.sealed() {
-		file, err := os.OpenFile(filepath.Join(ws.folder, s.name), os.O_WRONLY, 0)
-		if err == nil {
-			err = cmp.Or(file.Sync(), file.Close())
-		}
-		ws.fail(err)
+		group.Go(func() error {
+			file, err := os.OpenFile(filepath.Join(ws.folder, s.name), os.O_WRONLY, 0)
+			if err != nil {
+				return err
+			}
+			return cmp.Or(file.Sync(), file.Close())
+		})
 	}
+	ws.fail(group.Wait())
 }
 
 // compact merges neighbouring small segments, and applies shifts in time.
-func (ws *workspace) compact(shifts map[int32]int64) {
-	shifted := func(p part) bool { return shifts[p.Worker] != 0 }
+// It calls relist after each merge, before it removes the files that were merged.
+func (ws *workspace) compact(shifts map[int32]int64, relist func() error) {
+	isShifted := func(s *segment) bool {
+		return slices.ContainsFunc(s.Parts, func(p part) bool { return shifts[p.Worker] != 0 })
+	}
 	var group errgroup.Group
 	group.SetLimit(min(runtime.GOMAXPROCS(0), 3))
 	for _, run := range mergeableRuns(ws.sealed()) {
-		if len(run) == 1 && !slices.ContainsFunc(run[0].Parts, shifted) {
+		isOptional := !slices.ContainsFunc(run, isShifted)
+		if isOptional && (len(run) == 1 || ws.isOutOfTime()) {
 			continue
 		}
 		name := ws.nextName(run[0].folder())
-		group.Go(func() error { return ws.rewrite(name, run, shifts) })
+		group.Go(func() error {
+			if err := ws.rewrite(name, run, shifts); err != nil {
+				return err
+			}
+			if err := relist(); err != nil {
+				return err
+			}
+			return ws.remove(run)
+		})
 	}
 	ws.fail(group.Wait())
+}
+
+func (ws *workspace) isOutOfTime() bool {
+	deadline := ws.mergeUntil.Load()
+	return deadline != nil && time.Now().After(*deadline)
+}
+
+func (ws *workspace) remove(segments []*segment) error {
+	for _, s := range segments {
+		if err := os.Remove(filepath.Join(ws.folder, s.name)); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // mergeableRuns groups neighbours that fit in one segment.
@@ -132,8 +171,9 @@ func (ws *workspace) rewrite(name string, run []*segment, shifts map[int32]int64
 		replaces = append(replaces, s.name)
 		err = cmp.Or(err, s.damage())
 	}
-	if err == nil {
-		ws.store(name, &merged, small, replaces)
+	if err != nil {
+		return err
 	}
-	return err
+	ws.store(name, &merged, small, replaces)
+	return ws.failure()
 }

@@ -2,8 +2,10 @@ package trace
 
 import (
 	"cmp"
+	"crypto/rand"
 	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
@@ -12,21 +14,25 @@ import (
 	"sync"
 
 	"github.com/apache/arrow/go/v17/arrow/ipc"
+
+	"github.com/kernelight/kernelight/trace/scratch"
 )
 
 // WriteOptions adjusts Create.
 type WriteOptions struct {
-	// Replace allows replacing a trace or a file that is already at the path.
+	// Replace allows replacing a trace or a file that is already at the path. That happens only when Close
+	// succeeds. Files that others have put in a trace's folder stay.
 	Replace bool
 }
 
 // Writer writes a trace as a stream, in bounded memory. Nothing appears at its
-// path before the first Flush or Close. Close and Abort must be the last
-// calls; the other methods are safe for concurrent use.
+// path before the first Flush or Close. Close, CloseBeside and Abort must be
+// the last calls; the other methods are safe for concurrent use.
 type Writer struct {
 	path      string
 	options   WriteOptions
 	workspace *workspace
+	folder    *scratch.Folder // It is a hidden draft until it is renamed to path.
 
 	mu       sync.Mutex
 	pending  map[string]*Batch // by folder
@@ -35,30 +41,38 @@ type Writer struct {
 	workers  map[int32]Worker
 	warnings []Warning
 	shifts   map[int32]int64
+	placed   string // for Path
+	files    []string
 
 	encoding sync.WaitGroup
 	spare    chan *Batch // a full batch is traded for one of these, which bounds memory
 }
 
 // Create starts a trace. Its error wraps fs.ErrExist if the path is taken.
+// It fails while another writer has the same path, even with Replace.
 func Create(path string, options WriteOptions) (*Writer, error) {
 	path = filepath.Clean(path)
 	if err := checkDestination(path, options.Replace); err != nil {
 		return nil, err
 	}
-	draft := filepath.Join(filepath.Dir(path), hiddenName(filepath.Base(path)))
-	if err := os.Mkdir(draft, 0o777); err != nil {
+	draft, err := scratch.Beside(path, 0o777)
+	if err != nil {
 		return nil, fmt.Errorf("cannot write %s: %w", path, causeOf(err))
+	}
+	if draft.HasRival(path) {
+		_ = draft.Remove() // A later run removes what stays.
+		return nil, errBeingWritten(path)
 	}
 	w := newWriter(path, draft, small)
 	w.options = options
+	w.workspace.named = highestSegmentNumber(path)
 	return w, nil
 }
 
 // Temporary returns the trace that fill writes, kept in the system's temporary
 // folder until the reader is closed. fill must not flush or close the writer.
 func Temporary(fill func(*Writer) error) (*Reader, error) {
-	folder, err := os.MkdirTemp("", "kernelight-")
+	folder, err := scratch.Temp("trace")
 	if err != nil {
 		return nil, fmt.Errorf("cannot make a temporary trace (set TMPDIR to a writable folder): %w", err)
 	}
@@ -70,19 +84,20 @@ func Temporary(fill func(*Writer) error) (*Reader, error) {
 		w.Abort()
 		return nil, err
 	}
-	reader := newReader(folder, w.manifest(true), w.workspace.sealed())
-	reader.temporary, reader.shifts = true, w.shifts
+	reader := newReader(folder.Path, w.manifest(true), w.workspace.sealed())
+	reader.temporary, reader.shifts = folder, w.shifts
 	return reader, nil
 }
 
-func newWriter(path, folder string, codec ipc.Option) *Writer {
+func newWriter(path string, folder *scratch.Folder, codec ipc.Option) *Writer {
 	spare := make(chan *Batch, min(max(runtime.GOMAXPROCS(0)/2, 2), 4))
 	for range cap(spare) {
 		spare <- new(Batch)
 	}
 	return &Writer{
 		path:      path,
-		workspace: &workspace{folder: folder},
+		workspace: &workspace{folder: folder.Path, traceID: rand.Text()},
+		folder:    folder,
 		codec:     codec,
 		pending:   map[string]*Batch{eventsFolder: {}, countersFolder: {}},
 		workers:   map[int32]Worker{},
@@ -120,6 +135,27 @@ func (w *Writer) Shift(worker int32, nanoseconds int64) {
 	w.shifts[worker] += nanoseconds
 }
 
+// AddFile stores a file, such as a log, beside the events. Its name has forward slashes. The manifest lists it, so
+// it goes when the trace is replaced or removed.
+func (w *Writer) AddFile(name string, content []byte, mode fs.FileMode) error {
+	if !fs.ValidPath(name) || name == manifestFile || isSegmentName(name) {
+		return fmt.Errorf("a file in a trace cannot be named %q", name)
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	path := filepath.Join(w.workspace.folder, name)
+	if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
+		return w.cannotWrite(err)
+	}
+	if err := os.WriteFile(path, content, mode); err != nil {
+		return w.cannotWrite(err)
+	}
+	if !slices.Contains(w.files, name) {
+		w.files = append(w.files, name)
+	}
+	return nil
+}
+
 // Write copies a batch's events into the trace. They may come in any order.
 func (w *Writer) Write(batch *Batch) error {
 	for row, kind := range batch.Kind {
@@ -153,7 +189,10 @@ func (w *Writer) sealPending(folder string) {
 	w.pending[folder] = <-w.spare
 	name, codec := w.workspace.nextName(folder), w.codec
 	w.encoding.Go(func() {
-		w.workspace.store(name, batch, codec, nil)
+		if !w.workspace.store(name, batch, codec, nil) {
+			w.workspace.keepUnstored(batch)
+			batch = new(Batch)
+		}
 		batch.Reset()
 		w.spare <- batch
 	})
@@ -170,74 +209,16 @@ func (w *Writer) drain() error {
 	return w.failure()
 }
 
-// Flush puts what has been written so far at the trace's path, where it opens
-// even if the process is then killed.
-func (w *Writer) Flush() error {
-	if err := w.drain(); err != nil {
-		return err
-	}
-	return w.publish(false)
-}
-
-// Close merges small segments and finishes the trace. If it fails, what was
-// flushed stays, marked as unfinished, and nothing else does.
-func (w *Writer) Close() error {
-	err := w.drain()
-	if err == nil {
-		w.workspace.compact(w.shifts)
-		w.workspace.sync()
-		err = w.failure()
-	}
-	if err == nil {
-		err = w.publish(true)
-	}
-	if err != nil {
-		w.Abort()
-	}
-	return err
-}
-
-// Abort stops writing and deletes the trace, unless it has been flushed.
-// After Close it does nothing.
-func (w *Writer) Abort() {
-	w.encoding.Wait()
-	if w.workspace.folder != w.path {
-		_ = os.RemoveAll(w.workspace.folder) // the caller already has an error to report
-	}
-}
-
-func (w *Writer) publish(complete bool) error {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.encoding.Wait() // no file may be on its way while the folder moves
-	folder, m := w.workspace.folder, w.manifest(complete)
-	err := os.MkdirAll(filepath.Join(folder, eventsFolder), 0o777)
-	if err == nil {
-		err = m.write(folder, complete)
-	}
-	if err != nil {
-		return w.cannotWrite(err)
-	}
-	if folder != w.path {
-		if err := moveIntoPlace(folder, w.path, w.options.Replace); err != nil {
-			return err
-		}
-		w.workspace.folder = w.path
-		w.codec = quick // a capture must keep up; Close packs what it merges tighter
-	}
-	return nil
-}
-
 func (w *Writer) manifest(complete bool) manifest {
-	m := manifest{manifestHeader: manifestHeader{formatName, formatVersion}, Complete: complete}
+	m := manifest{manifestHeader: manifestHeader{formatName, formatVersion}, ID: w.workspace.traceID, Complete: complete}
 	m.Workers = slices.AppendSeq([]Worker{}, maps.Values(w.workers))
 	slices.SortFunc(m.Workers, func(a, b Worker) int { return cmp.Compare(a.ID, b.ID) })
 	m.Warnings = slices.SortedFunc(slices.Values(w.warnings), func(a, b Warning) int { return cmp.Compare(a.Message, b.Message) })
-	if complete {
-		for _, s := range w.workspace.sealed() {
-			m.Segments = append(m.Segments, s.name)
-		}
+	m.Segments = []string{}
+	for _, s := range w.workspace.sealed() {
+		m.Segments = append(m.Segments, s.name)
 	}
+	m.Files = slices.Sorted(slices.Values(w.files))
 	return m
 }
 

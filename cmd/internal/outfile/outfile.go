@@ -7,12 +7,12 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"regexp"
 
 	"github.com/kernelight/kernelight/trace"
+	"github.com/kernelight/kernelight/trace/scratch"
 )
 
 // Check says early whether Write could use the path. Its error wraps
@@ -36,15 +36,22 @@ func Check(path string, replace bool) error {
 // Write puts what fill writes at the path, if fill succeeds.
 func Write(path string, replace bool, fill func(io.Writer) error) error {
 	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() { // a pipe or a device
-		return cannotWrite(path, writeTo(path, 0, fill))
+		return cannotWrite(path, writeStream(path, fill))
 	}
 	target := path
 	if resolved, err := filepath.EvalSymlinks(path); err == nil { // write through a link, as a shell would
 		target = resolved
 	}
-	draft := filepath.Join(filepath.Dir(target), fmt.Sprintf(".kernelight-%08x.partial", rand.Uint32()))
-	defer os.Remove(draft)
-	if err := writeTo(draft, os.O_CREATE|os.O_EXCL, fill); err != nil {
+	folder, err := scratch.Beside(target, 0o700)
+	if err != nil {
+		return cannotWrite(path, err)
+	}
+	defer func() { _ = folder.Remove() }() // A later run removes what stays.
+	if folder.HasRival(target) {
+		return fmt.Errorf("cannot write %s: another command is still writing it", path)
+	}
+	draft := filepath.Join(folder.Path, "draft")
+	if err := writeDraft(draft, target, fill); err != nil {
 		return cannotWrite(path, err)
 	}
 	if err := Check(path, replace); err != nil {
@@ -53,13 +60,39 @@ func Write(path string, replace bool, fill func(io.Writer) error) error {
 	return cannotWrite(path, os.Rename(draft, target))
 }
 
-func writeTo(path string, flags int, fill func(io.Writer) error) error {
-	file, err := os.OpenFile(path, os.O_WRONLY|flags, 0o666)
+func writeStream(path string, fill func(io.Writer) error) error {
+	file, err := os.OpenFile(path, os.O_WRONLY, 0)
 	if err != nil {
 		return err
 	}
-	err = fill(file)
-	return cmp.Or(err, file.Close())
+	return cmp.Or(fill(file), file.Close())
+}
+
+// writeDraft gives the draft the mode of the target that it will replace, which may be private.
+func writeDraft(draft, target string, fill func(io.Writer) error) error {
+	file, err := os.Create(draft)
+	if err != nil {
+		return err
+	}
+	if info, err := os.Stat(target); err == nil {
+		_ = file.Chmod(info.Mode().Perm()) // Some file systems have no modes.
+	}
+	writer := &checkedWriter{file: file}
+	err = fill(writer)
+	// Some file systems report a full disk only when the file is synced.
+	return cmp.Or(err, writer.err, file.Sync(), file.Close())
+}
+
+// checkedWriter remembers a failed write, which an encoder may not pass on.
+type checkedWriter struct {
+	file *os.File
+	err  error
+}
+
+func (w *checkedWriter) Write(data []byte) (int, error) {
+	n, err := w.file.Write(data)
+	w.err = cmp.Or(w.err, err)
+	return n, err
 }
 
 func cannotWrite(path string, err error) error {

@@ -1,0 +1,149 @@
+// Package scratch makes working folders that a later run removes if their process was killed.
+// It serves Kernelight's own packages, and its API is not promised.
+//
+// A process holds a lock on a file in each of its folders, and the system releases that lock however the process
+// ends. Unlike a pid, a lock means the same in every container, and on every host of a file system that shares locks.
+package scratch
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"io/fs"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"sync"
+)
+
+// LockFile is the name of the locked file in a folder.
+const LockFile = ".kernelight-lock"
+
+var folderName = regexp.MustCompile(`^\.?kernelight-\w+-[0-9a-f]{12}\.tmp$`)
+
+// Folder is a working folder that this process holds.
+type Folder struct {
+	Path string
+	lock *os.File // It is nil where the file system has no locks, and after Release.
+}
+
+// Temp makes a folder in the system's temporary folder, which only this user can enter. Its purpose is one word.
+func Temp(purpose string) (*Folder, error) {
+	SweepTemp()
+	return create(os.TempDir(), "kernelight-"+purpose+"-", 0o700)
+}
+
+// Beside makes a hidden folder next to a destination, for what will be renamed to it.
+// It first removes what killed runs left there.
+func Beside(destination string, mode fs.FileMode) (*Folder, error) {
+	parent := filepath.Dir(destination)
+	Sweep(parent)
+	return create(parent, prefixFor(destination), mode)
+}
+
+func prefixFor(destination string) string {
+	return fmt.Sprintf(".kernelight-%08x-", crc32.ChecksumIEEE([]byte(filepath.Base(destination))))
+}
+
+func create(parent, prefix string, mode fs.FileMode) (*Folder, error) {
+	folder := &Folder{Path: filepath.Join(parent, fmt.Sprintf("%s%012x.tmp", prefix, rand.Uint64N(1<<48)))}
+	if err := os.Mkdir(folder.Path, mode); err != nil {
+		return nil, err
+	}
+	if err := folder.hold(); err != nil {
+		_ = folder.Remove() // The first error is the one to report.
+		return nil, err
+	}
+	return folder, nil
+}
+
+// hold names the lock file only once it is locked, so that a sweep never finds a live folder unlocked.
+func (f *Folder) hold() error {
+	path := filepath.Join(f.Path, LockFile)
+	file, err := os.Create(path + ".new")
+	if err != nil {
+		return err
+	}
+	if lock(file) != nil { // A folder with no lock file is usable, and is never swept.
+		return cmp.Or(file.Close(), os.Remove(file.Name()))
+	}
+	f.lock = file
+	return os.Rename(file.Name(), path)
+}
+
+// Rename moves the folder, which stays held. Under its new name it is never swept.
+func (f *Folder) Rename(path string) error {
+	if err := os.Rename(f.Path, path); err != nil {
+		return err
+	}
+	f.Path = path
+	return nil
+}
+
+// Release lets go of the folder, and keeps what it holds.
+func (f *Folder) Release() {
+	if f.lock == nil {
+		return
+	}
+	_ = os.Remove(filepath.Join(f.Path, LockFile)) // An unlocked one that stays does no harm.
+	_ = f.lock.Close()
+	f.lock = nil
+}
+
+// Remove deletes the folder. The lock file goes last, so that a sweep can finish a removal that was killed.
+func (f *Folder) Remove() error {
+	entries, _ := os.ReadDir(f.Path) // The last step reports what could not be removed.
+	for _, entry := range entries {
+		if entry.Name() != LockFile {
+			_ = os.RemoveAll(filepath.Join(f.Path, entry.Name()))
+		}
+	}
+	f.Release()
+	return os.RemoveAll(f.Path)
+}
+
+// HasRival reports whether a live process holds the destination, or another folder that Beside made for it.
+func (f *Folder) HasRival(destination string) bool {
+	parent := filepath.Dir(destination)
+	for _, name := range foldersIn(parent) {
+		isRival := strings.HasPrefix(name, prefixFor(destination)) && name != filepath.Base(f.Path)
+		if isRival && IsHeld(filepath.Join(parent, name)) {
+			return true
+		}
+	}
+	return IsHeld(destination) // It comes last, since a rival may be renamed to it at any moment.
+}
+
+// IsHeld reports whether a live process holds the folder.
+func IsHeld(folder string) bool { return errors.Is(tryLock(folder), errHeld) }
+
+var errHeld = errors.New("a live process holds the lock")
+
+// SweepTemp sweeps the system's temporary folder, once in the life of the process.
+func SweepTemp() { sweepTemp() }
+
+var sweepTemp = sync.OnceFunc(func() { Sweep(os.TempDir()) })
+
+// Sweep removes the working folders in parent that belong to this user, and whose process has ended.
+func Sweep(parent string) {
+	for _, name := range foldersIn(parent) {
+		folder := Folder{Path: filepath.Join(parent, name)}
+		info, err := os.Lstat(folder.Path)
+		if err == nil && info.IsDir() && isOwn(info) && tryLock(folder.Path) == nil {
+			_ = folder.Remove() // The next sweep tries again.
+		}
+	}
+}
+
+func foldersIn(parent string) (names []string) {
+	entries, _ := os.ReadDir(parent) // A folder that cannot be listed has nothing for us.
+	for _, entry := range entries {
+		if folderName.MatchString(entry.Name()) {
+			names = append(names, entry.Name())
+		}
+	}
+	return names
+}
