@@ -9,6 +9,7 @@ import (
 	"io"
 	"maps"
 	"os"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -34,8 +35,9 @@ type Stream struct {
 	process     Process
 	link        *link
 	decoder     decoder
-	stopTimeout time.Duration
+	stopTimeout atomic.Int64 // a time.Duration
 	stopping    atomic.Bool
+	stopMu      sync.Mutex // keeps Stop from undoing the deadline of StopWithin
 }
 
 // Attach starts recording a process that Discover returned. With deviceOnly, it
@@ -56,7 +58,8 @@ func Attach(ctx context.Context, process Process, deviceOnly bool) (*Stream, err
 	if err != nil {
 		return nil, err
 	}
-	s := &Stream{process: process, link: l, stopTimeout: answerTimeout}
+	s := &Stream{process: process, link: l}
+	s.stopTimeout.Store(int64(answerTimeout))
 	s.decoder.in = bufio.NewReaderSize(patientReader{s}, readBufferSize)
 	if err := s.start(deviceOnly); err != nil {
 		return nil, errors.Join(err, l.Close())
@@ -71,7 +74,8 @@ func (s *Stream) start(deviceOnly bool) error {
 	}
 	timeout := answerTimeout
 	if s.process.Via == "probe" {
-		timeout, s.stopTimeout, s.decoder.interpreter = probeStartTimeout, probeStopTimeout, newInterpreter()
+		timeout, s.decoder.interpreter = probeStartTimeout, newInterpreter()
+		s.stopTimeout.Store(int64(probeStopTimeout))
 	}
 	if _, err := s.link.readHello(); err != nil {
 		return err
@@ -143,11 +147,23 @@ func (s *Stream) explain(err error) error {
 // Stop asks the process to send what it still holds, and go dormant. It may be
 // called while Run is.
 func (s *Stream) Stop() {
-	s.stopping.Store(true)
+	s.stopMu.Lock()
+	defer s.stopMu.Unlock()
+	wasStopping := s.stopping.Swap(true)
 	// If either fails the worker has gone, and Run says so.
-	_ = s.link.SetDeadline(time.Now().Add(s.stopTimeout))
-	_ = wire.WriteFrame(s.link, wire.Stop, nil)
+	_ = s.link.SetDeadline(s.stopDeadline())
+	if !wasStopping {
+		_ = wire.WriteFrame(s.link, wire.Stop, nil)
+	}
 }
+
+// StopWithin is Stop with another limit on how long the process may stay silent. It may follow Stop.
+func (s *Stream) StopWithin(silence time.Duration) {
+	s.stopTimeout.Store(int64(silence))
+	s.Stop()
+}
+
+func (s *Stream) stopDeadline() time.Time { return time.Now().Add(time.Duration(s.stopTimeout.Load())) }
 
 // Close hangs up, which also sends the process dormant.
 func (s *Stream) Close() error { return s.link.Close() }
@@ -157,7 +173,7 @@ type patientReader struct{ *Stream }
 
 func (r patientReader) Read(into []byte) (int, error) {
 	if r.stopping.Load() {
-		_ = r.link.SetReadDeadline(time.Now().Add(r.stopTimeout)) // Read reports a closed link
+		_ = r.link.SetReadDeadline(r.stopDeadline()) // Read reports a closed link
 	}
 	return r.link.Read(into)
 }

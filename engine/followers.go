@@ -66,7 +66,7 @@ func (f *followers) start(rank int, command *exec.Cmd, onExit func()) error {
 
 // wait kills any follower that lingers, and returns the first unclean exit.
 func (f *followers) wait() error {
-	const grace = 3 * time.Second
+	const grace = 700 * time.Millisecond // With the second that requests get, the engine then stops within 2 s.
 	killer := time.AfterFunc(grace, func() {
 		for _, command := range f.commands {
 			_ = command.Process.Kill() // most have exited

@@ -65,27 +65,46 @@ func serve(ctx context.Context, a *agent, listener net.Listener, options ...grpc
 	}
 	cancel()
 	go server.Stop() // which can wait on a read of standard input that nothing interrupts
-	a.capturing.Lock()
+	a.awaitCaptures()
 	if errors.Is(err, net.ErrClosed) {
 		return nil
 	}
 	return err
 }
 
+// awaitCaptures waits as long as it takes to stop an engine's profiler. Any other capture gets only a moment, since
+// a worker goes dormant by itself when the agent exits.
+func (a *agent) awaitCaptures() {
+	const cleanupTime = time.Second
+	ended := make(chan struct{})
+	go func() {
+		a.capturing.Lock()
+		close(ended)
+	}()
+	select {
+	case <-ended:
+	case <-time.After(cleanupTime):
+	}
+	a.profiling.Lock()
+}
+
 type agent struct {
 	flight.BaseFlightServer
-	lifetime  context.Context
-	capturing sync.RWMutex // each capture holds it for reading until it has cleaned up
-	stops     sync.Map     // a capture's id to the function that ends it
-	demands   sync.Map     // a watch's id to its collector.Watch.Demands
-	sent      bool
-	sentNVML  atomic.Pointer[string] // its path
+	lifetime   context.Context
+	capturing  sync.RWMutex // each capture holds it for reading until it has cleaned up
+	profiling  sync.RWMutex // the same, for captures through an engine's profiler
+	interrupts sync.Map     // a capture's id to the function that interrupts it
+	stops      sync.Map     // a capture's id to the function that ends it
+	demands    sync.Map     // a watch's id to its collector.Watch.Demands
+	sent       bool
+	sentNVML   atomic.Pointer[string] // its path
 }
 
 func (a *agent) ListActions(_ *flight.Empty, stream flight.FlightService_ListActionsServer) error {
 	return errors.Join(
 		stream.Send(&flight.ActionType{Type: actionWorkers, Description: "List the workers, as JSON"}),
 		stream.Send(&flight.ActionType{Type: actionStop, Description: "End the capture with this id early"}),
+		stream.Send(&flight.ActionType{Type: actionInterrupt, Description: "Like stop, but give up silent workers soon"}),
 		stream.Send(&flight.ActionType{Type: actionDemand, Description: "Make the watch with this id record its CUDA workers for a few seconds"}),
 		stream.Send(&flight.ActionType{Type: actionStopEngine, Description: "Stop an engine's profiler that a lost agent left running"}),
 		stream.Send(&flight.ActionType{Type: actionClock, Description: "Read this host's clock"}),
@@ -98,6 +117,11 @@ func (a *agent) DoAction(action *flight.Action, stream flight.FlightService_DoAc
 	case actionStop:
 		if stop, running := a.stops.Load(string(action.Body)); running {
 			stop.(context.CancelFunc)()
+		}
+		return nil
+	case actionInterrupt:
+		if interrupt, running := a.interrupts.Load(string(action.Body)); running {
+			interrupt.(context.CancelFunc)()
 		}
 		return nil
 	case actionDemand:
@@ -174,13 +198,25 @@ func (a *agent) DoGet(raw *flight.Ticket, stream flight.FlightService_DoGetServe
 		defer a.demands.Delete(t.ID)
 	}
 
-	a.capturing.RLock()
+	var interrupt context.CancelFunc
+	t.interrupted, interrupt = context.WithCancel(ctx)
+	defer interrupt()
+	if t.ID != "" {
+		a.interrupts.Store(t.ID, interrupt)
+		defer a.interrupts.Delete(t.ID)
+	}
+
+	running := &a.capturing
+	if t.Engine != nil {
+		running = &a.profiling
+	}
+	running.RLock()
 	run, err := startCapture(ctx, t, f, a.nvmlProgram())
 	if err != nil {
-		a.capturing.RUnlock()
+		running.RUnlock()
 		return forUser(err)
 	}
-	window, stop := context.WithTimeout(ctx, t.DurationNS)
+	window, stop := context.WithTimeout(t.interrupted, t.DurationNS)
 	defer stop()
 	if t.ID != "" {
 		a.stops.Store(t.ID, stop)
@@ -188,7 +224,7 @@ func (a *agent) DoGet(raw *flight.Ticket, stream flight.FlightService_DoGetServe
 	}
 	finished := make(chan error, 1)
 	go func() {
-		defer a.capturing.RUnlock()
+		defer running.RUnlock()
 		finished <- forUser(run(window))
 	}()
 	defer f.close()

@@ -72,7 +72,7 @@ func (t ticket) atItsLevel(sink collector.Sink) collector.Sink {
 }
 
 func profileEngine(ctx context.Context, t ticket, sampler *collector.Sampler) (capture, error) {
-	profile, err := t.Engine.StartProfile(ctx, t.DeviceOnly)
+	profile, err := t.Engine.StartProfile(t.interrupted, t.DeviceOnly)
 	if err != nil {
 		return nil, err
 	}
@@ -83,7 +83,7 @@ func profileEngine(ctx context.Context, t ticket, sampler *collector.Sampler) (c
 		// Counters of the export's pause would mislead. Ending them must not hold up the stop.
 		err := profile.Run(ctx, window, t.atItsLevel(sampler), func() { go sampler.EndWindow() })
 		if err == nil {
-			sampler.AwaitLastSpans(ctx)
+			sampler.AwaitLastSpans(t.interrupted)
 		}
 		return err
 	}, nil
@@ -128,7 +128,10 @@ func attachAll(ctx context.Context, t ticket, sampler *collector.Sampler) (captu
 		process.Worker.ID = f.NewWorkerID()
 		f.SetWorker(process.Worker)
 		attached = append(attached, process)
-		readers = append(readers, func(window context.Context) { read(ctx, window, process, streams[i], f) })
+		readers = append(readers, func(window context.Context) {
+			defer context.AfterFunc(t.interrupted, func() { streams[i].StopWithin(interruptedWorkerLimit) })()
+			read(ctx, window, process, streams[i], f)
+		})
 	}
 	var refusals []string
 	for _, reason := range slices.Sorted(maps.Keys(refused)) {

@@ -38,6 +38,10 @@ type Client struct {
 	conn   *grpc.ClientConn
 	flight flight.Client
 	site   site
+
+	interrupt context.Context // from ConnectOptions; it may be nil
+	abandoned atomic.Bool     // The agent stayed silent after the interrupt.
+	profiled  atomic.Bool     // The agent may still have to stop an engine's profiler.
 }
 
 // Dial runs a command that ends in `kernelight agent`, here or through any
@@ -73,7 +77,14 @@ func newClient(agent *shell.Process, at site, window int32) (*Client, error) {
 
 // Close hangs up, and waits for the agent to exit.
 func (c *Client) Close() error {
-	c.agent.Stop()
+	switch {
+	case c.abandoned.Load():
+		c.agent.Kill()
+	case c.profiled.Load():
+		c.agent.Stop()
+	default:
+		c.agent.StopSoonAfter(c.interruptContext())
+	}
 	return c.conn.Close()
 }
 

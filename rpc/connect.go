@@ -30,6 +30,9 @@ type ConnectOptions struct {
 	Timeout time.Duration
 	// Note, if set, is told of what takes time. It may be called concurrently.
 	Note func(string)
+	// Interrupt, if set, ends when the user wants the program to stop. From then on, a capture gives up a worker or
+	// an agent that is silent for a second or so, and Close does not wait for an agent that is slow to exit.
+	Interrupt context.Context
 }
 
 func (o ConnectOptions) apply(plan hop.Plan) hop.Plan {
@@ -92,7 +95,7 @@ func Connect(ctx context.Context, where Where, options ConnectOptions) (Cluster,
 		return nil, err
 	}
 	if where.IsLocal() {
-		client, err := dialLocal(options.Program)
+		client, err := dialLocal(options)
 		if err != nil {
 			return nil, err
 		}
@@ -101,7 +104,7 @@ func Connect(ctx context.Context, where Where, options ConnectOptions) (Cluster,
 	arrivals := options.apply(plan).Walk(ctx)
 	var cluster Cluster
 	for _, arrival := range arrivals {
-		cluster = append(cluster, newLink(arrival, len(arrivals), options.Program))
+		cluster = append(cluster, newLink(arrival, len(arrivals), options))
 	}
 	if err := ctx.Err(); err != nil {
 		cluster.Close()
@@ -110,21 +113,22 @@ func Connect(ctx context.Context, where Where, options ConnectOptions) (Cluster,
 	return cluster, nil
 }
 
-func dialLocal(program string) (*Client, error) {
-	client, err := Dial(shell.Detached(program, "agent"))
+func dialLocal(options ConnectOptions) (*Client, error) {
+	client, err := Dial(shell.Detached(options.Program, "agent"))
 	if err == nil {
-		client.site.redial = func(context.Context) (*Client, error) { return dialLocal(program) }
+		client.interrupt = options.Interrupt
+		client.site.redial = func(context.Context) (*Client, error) { return dialLocal(options) }
 	}
 	return client, err
 }
 
-func newLink(arrival hop.Arrival, among int, program string) Link {
+func newLink(arrival hop.Arrival, among int, options ConnectOptions) Link {
 	link := Link{Name: arrival.Name, Checks: arrival.Checks, leftovers: arrival.Leftovers, followLog: arrival.FollowLog, refused: arrival.Refused}
 	if arrival.Agent == nil {
 		return link
 	}
-	at := site{Site: arrival.Site, far: true, oneOfMany: among > 1, program: program, redial: func(ctx context.Context) (*Client, error) {
-		again := newLink(arrival.Again(ctx), among, program)
+	at := site{Site: arrival.Site, far: true, oneOfMany: among > 1, program: options.Program, redial: func(ctx context.Context) (*Client, error) {
+		again := newLink(arrival.Again(ctx), among, options)
 		if again.Client == nil {
 			Cluster{again}.Close()
 		}
@@ -134,6 +138,7 @@ func newLink(arrival hop.Arrival, among int, program string) Link {
 	if link.Client, err = newClient(arrival.Agent, at, int32(max(windowSize/among, leastWindowSize))); err != nil {
 		link.Checks = append(link.Checks, collector.Check{Name: "agent", Status: "failed", Detail: err.Error()})
 	} else {
+		link.Client.interrupt = options.Interrupt
 		link.Client.conn.Connect() // now, since the agent notices a dead link only once it is greeted
 	}
 	return link

@@ -16,7 +16,7 @@ func ReadLogs(ctx context.Context, where Where, options ConnectOptions, read fun
 	plan.ReadLog = read
 	var cluster Cluster
 	for _, arrival := range options.apply(plan).Walk(ctx) {
-		link := newLink(arrival, 1, "")
+		link := newLink(arrival, 1, ConnectOptions{})
 		if cluster = append(cluster, link); link.Checks[len(link.Checks)-1].Failed() {
 			outcomes = append(outcomes, link.Err())
 		} else {

@@ -5,6 +5,7 @@
 package rpc
 
 import (
+	"context"
 	"time"
 
 	"github.com/kernelight/kernelight/collector"
@@ -14,6 +15,7 @@ import (
 const (
 	actionWorkers    = "workers"
 	actionStop       = "stop"
+	actionInterrupt  = "interrupt"
 	actionDemand     = "demand"
 	actionStopEngine = "stop-engine"
 	actionClock      = "clock"
@@ -63,7 +65,8 @@ type ticket struct {
 	// ID is the body of the stop action that ends this capture early.
 	ID string `json:"id,omitempty"`
 
-	demands chan chan struct{} // in the agent, for a watch
+	demands     chan chan struct{} // in the agent, for a watch
+	interrupted context.Context    // in the agent; it ends with the interrupt action, or with the call
 }
 
 // update is the metadata that comes with a batch.

@@ -63,6 +63,7 @@ func (r *receiver) run(calls, window context.Context, begun chan<- struct{}) {
 		close(r.settled)
 		r.writer.Warn(trace.Warning{ID: "host-not-recorded", Message: r.err.Error(), Advice: "`kernelight doctor`, with the same flags, tries each step."})
 	case calls.Err() != nil:
+	case r.watcher != nil && errors.Is(r.err, errSilentAfterInterrupt): // A watch would save a trace for this.
 	case r.err != nil:
 		var elapsed time.Duration
 		if opened := r.opened.Load(); opened != nil {
@@ -90,9 +91,19 @@ func (r *receiver) receive(calls, window context.Context, begun chan<- struct{})
 			hangUp(errTooLate)
 		}
 	})
+	hasBegun := r.client.onInterrupt(func() {
+		if r.Engine == nil { // Nothing has been recorded, and no profiler needs stopping.
+			hangUp(context.Canceled)
+		}
+	})
+	var sinceEvents watchdog.Dog
+	defer r.client.onInterrupt(func() { r.hurry(call, t.ID, &sinceEvents, hangUp) })()
+	r.client.profiled.Store(r.Engine != nil)
 	var memory boundedAllocator
 	reader, err := r.client.openCapture(call, t, &memory)
-	if notTooLate(); err != nil {
+	notTooLate()
+	hasBegun()
+	if err != nil {
 		return r.client.explain(call, err)
 	}
 	defer reader.Release()
@@ -105,7 +116,12 @@ func (r *receiver) receive(calls, window context.Context, begun chan<- struct{})
 	for ; reader.Next(); memory.renew() {
 		release := dog.Hold() // a slow disk is not the agent's silence
 		r.heard = time.Now()
+		releaseEvents := sinceEvents.Hold()
 		err := r.take(reader)
+		if r.batch.Len() > 0 {
+			sinceEvents.Allow(0)
+		}
+		releaseEvents()
 		if errors.Is(err, trace.ErrWrite) {
 			r.abort(err)
 		}
@@ -313,6 +329,10 @@ func within(batch *trace.Batch, from, to int64) *trace.Batch {
 }
 
 func (r *receiver) checkClock(ctx context.Context) {
+	const interruptedLimit = 300 * time.Millisecond // The second reading only confirms the first.
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer r.client.onInterrupt(func() { time.AfterFunc(interruptedLimit, cancel) })()
 	after, err := r.client.readClock(ctx)
 	if err != nil { // the events are all here, and the first reading stands
 		return

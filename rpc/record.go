@@ -112,6 +112,9 @@ func (r *recording) run(ctx context.Context, c Cluster) (Progress, error) {
 	if err := context.Cause(calls); err != nil {
 		return r.progress, err
 	}
+	if r.progress.Agents == 0 && ctx.Err() != nil && r.Engine == nil {
+		return r.progress, ctx.Err()
+	}
 	return r.progress, r.outcome()
 }
 

@@ -48,7 +48,7 @@ func Watch(ctx context.Context, where Where, connect ConnectOptions, options Rec
 	if err != nil {
 		return err
 	}
-	p := &patrol{Watcher: watcher, options: options, schedule: schedule, program: connect.Program, roaming: where.Selector != ""}
+	p := &patrol{Watcher: watcher, options: options, schedule: schedule, connect: connect, roaming: where.Selector != ""}
 	p.options.Duration, p.options.Engine, p.options.Inject = forever, nil, false
 	p.ctx, p.abort = context.WithCancelCause(ctx)
 	defer p.abort(nil)
@@ -59,7 +59,7 @@ func Watch(ctx context.Context, where Where, connect ConnectOptions, options Rec
 			p.run(hosts, func(host hostlist.Host, watched func(string) bool) (links []Link) {
 				arrivals := visit(p.ctx, host, watched)
 				for _, arrival := range arrivals {
-					links = append(links, newLink(arrival, max(len(hosts)*len(arrivals), p.leastPlaces(where)), p.program))
+					links = append(links, newLink(arrival, max(len(hosts)*len(arrivals), p.leastPlaces(where)), p.connect))
 				}
 				return links
 			})
@@ -75,7 +75,7 @@ type patrol struct {
 	Watcher
 	options    RecordOptions
 	schedule   collector.Schedule
-	program    string
+	connect    ConnectOptions
 	roaming    bool // new places can appear
 	ctx        context.Context
 	abort      context.CancelCauseFunc
@@ -101,7 +101,7 @@ func (p *patrol) leastPlaces(where Where) int {
 type visitor func(host hostlist.Host, watched func(name string) bool) []Link
 
 func (p *patrol) visitThisMachine(hostlist.Host, func(string) bool) []Link {
-	client, err := dialLocal(p.program)
+	client, err := dialLocal(p.connect)
 	if err != nil {
 		return []Link{{Checks: []collector.Check{{Name: "agent", Status: "failed", Detail: err.Error()}}}}
 	}
@@ -250,7 +250,7 @@ func (p *patrol) followLogOnce(ctx context.Context, link Link) Link {
 			}
 		}
 	})
-	ended := newLink(arrival, 1, "")
+	ended := newLink(arrival, 1, ConnectOptions{})
 	if (Cluster{ended}).Close(); ctx.Err() == nil && ended.Checks[len(ended.Checks)-1].Failed() {
 		p.Warn(trace.Warning{ID: "log-not-followed", Message: "its log is not watched: " + ended.Err().Error()})
 	}

@@ -17,6 +17,19 @@ import (
 	"github.com/kernelight/kernelight/cmd/internal/view"
 )
 
+// reportDemo prints the report of a capture that Ctrl-C ended too, unless that would take long.
+func reportDemo(ctx context.Context, analysis report.Analysis, path string, out *console.Console) error {
+	const reportTime = 400 * time.Millisecond // It suits a few seconds of the demo.
+	reporting, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	defer cancel()
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(reportTime, cancel) })()
+	err := analysis.Print(reporting, []string{path}, out)
+	if errors.Is(err, context.Canceled) {
+		out.Say("The trace is kept. For its report, run: kernelight analyze %s", console.QuotePath(path))
+	}
+	return err
+}
+
 func demoCommand(out *console.Console) *cobra.Command {
 	var options capture.Options
 	var analysis report.Analysis
@@ -44,8 +57,7 @@ workers, and print the report. It needs no GPU, network or root.
 			if err != nil {
 				return err
 			}
-			// A capture that Ctrl-C ended early still gets its report.
-			if err := analysis.Print(context.WithoutCancel(ctx), []string{options.Output}, out); err != nil {
+			if err := reportDemo(ctx, analysis, options.Output, out); err != nil {
 				return err
 			}
 			advice := os.Stdout

@@ -32,6 +32,9 @@ The probe does nothing until then. It is compiled on first use, with cc or $CC.`
 			if err != nil {
 				return err
 			}
+			if err := ctx.Err(); err != nil { // The command would never see this signal.
+				return err
+			}
 			if printEnv {
 				_, err := fmt.Printf("%s=%s\n", launch.Variable, library)
 				return err

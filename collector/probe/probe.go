@@ -16,6 +16,9 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+	"time"
+
+	"github.com/kernelight/kernelight/trace/scratch"
 )
 
 //go:embed src
@@ -91,13 +94,13 @@ func exists(path string) bool {
 func compile(ctx context.Context, path string) error {
 	folder := filepath.Dir(path)
 	err := os.MkdirAll(folder, 0o755)
-	var scratch string
+	var build *scratch.Folder
 	if err == nil {
-		scratch, err = os.MkdirTemp(folder, ".build-")
+		build, err = scratch.Beside(path, 0o700)
 	}
 	if err == nil {
-		defer os.RemoveAll(scratch)
-		err = os.CopyFS(scratch, embedded)
+		defer func() { _ = build.Remove() }() // A later build removes what stays.
+		err = os.CopyFS(build.Path, embedded)
 	}
 	if err != nil {
 		return fmt.Errorf("cannot build the probe (%w); name a writable folder with --probe-dir", err)
@@ -106,13 +109,17 @@ func compile(ctx context.Context, path string) error {
 	compiler := strings.Fields(cmp.Or(strings.TrimSpace(os.Getenv("CC")), "cc"))
 	units := slices.DeleteFunc(sources(), func(path string) bool { return filepath.Ext(path) != ".c" })
 	command := exec.CommandContext(ctx, compiler[0], slices.Concat(compiler[1:], flags, units, []string{"-o", "probe.so", "-ldl"})...)
-	command.Dir = scratch
+	command.Dir = build.Path
+	command.Env = append(command.Environ(), "TMPDIR=.") // A compiler that is killed leaves its own files.
+	command.WaitDelay = 200 * time.Millisecond          // Its subprocesses keep its output open after it is killed.
 	switch output, err := command.CombinedOutput(); {
+	case ctx.Err() != nil:
+		return ctx.Err()
 	case errors.Is(err, exec.ErrNotFound), errors.Is(err, fs.ErrNotExist):
 		return fmt.Errorf("the probe is compiled on first use, and there is no C compiler %q; install gcc, or build it on a like machine "+
 			"with `kernelight run --print-env --probe-dir DIR` and put it beside this binary", compiler[0])
-	case err != nil:
+	case err != nil && !errors.Is(err, exec.ErrWaitDelay):
 		return fmt.Errorf("cannot compile the probe with %s: %w: %.500s", compiler[0], err, strings.Join(strings.Fields(string(output)), " "))
 	}
-	return os.Rename(filepath.Join(scratch, "probe.so"), path)
+	return os.Rename(filepath.Join(build.Path, "probe.so"), path)
 }

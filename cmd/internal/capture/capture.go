@@ -27,6 +27,8 @@ type Options struct {
 	// Finish may then add to the trace.
 	During func()
 	Finish func(*trace.Writer) error
+	// AddFiles, if set, is called last, to store files such as logs in the trace.
+	AddFiles func(*trace.Writer) error
 	// Pause, if set, follows the time in which an engine exports its profile and does not serve.
 	Pause *Pause
 }
@@ -38,12 +40,18 @@ func Run(ctx context.Context, options Options, out *console.Console) error {
 		return err
 	}
 	defer writer.Abort()
+	defer context.AfterFunc(ctx, writer.Hurry)()
 	cluster, err := options.Route.reach(ctx, out)
 	if err != nil {
 		return err
 	}
 	defer cluster.Close()
 
+	stopExplaining := context.AfterFunc(ctx, func() {
+		if options.Engine != nil {
+			out.Say("Stopping the engine's profiler, and waiting for its export. A second Ctrl-C leaves without the trace.")
+		}
+	})
 	display := display{Options: options, out: out, places: len(cluster)}
 	options.Progress = display.show
 	var during sync.WaitGroup
@@ -63,6 +71,7 @@ func Run(ctx context.Context, options Options, out *console.Console) error {
 	}
 	options.Adjust = options.override
 	result, err := cluster.Record(ctx, writer, options.RecordOptions)
+	stopExplaining()
 	options.Pause.end()
 	during.Wait()
 	out.EndProgress()
@@ -72,9 +81,22 @@ func Run(ctx context.Context, options Options, out *console.Console) error {
 	if options.Finish != nil {
 		err = cmp.Or(err, options.Finish(writer))
 	}
+	if options.AddFiles != nil {
+		err = cmp.Or(err, options.AddFiles(writer))
+	}
 	options.warnOfUnmatched(out)
-	if err = cmp.Or(err, writer.Close()); err != nil && display.hasWorkers {
-		out.Say("What had been written is in %s.", options.Output)
+	return closeTrace(writer, err, out)
+}
+
+// closeTrace keeps what a failed capture recorded, but does not let that replace an older trace.
+func closeTrace(writer *trace.Writer, failure error, out *console.Console) error {
+	finish := writer.Close
+	if failure != nil {
+		finish = writer.CloseBeside
+	}
+	err := cmp.Or(failure, finish())
+	if err != nil && writer.Path() != "" {
+		out.Say("What had been written is in %s.", writer.Path())
 	}
 	return err
 }
@@ -82,16 +104,16 @@ func Run(ctx context.Context, options Options, out *console.Console) error {
 // display tells the user how a capture is going.
 type display struct {
 	Options
-	out               *console.Console
-	places            int
-	begun, hasWorkers bool
+	out    *console.Console
+	places int
+	begun  bool
 }
 
 func (d *display) show(p rpc.Progress) {
 	if !d.begun {
 		d.announce(p)
 	}
-	d.begun, d.hasWorkers = true, p.Workers > 0
+	d.begun = true
 	switch {
 	case d.During != nil: // which shows its own progress
 	case p.Status != "":

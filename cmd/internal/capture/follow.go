@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"os"
 	"path/filepath"
 	"sync"
 	"time"
@@ -12,6 +11,7 @@ import (
 	"github.com/kernelight/kernelight/cmd/internal/console"
 	"github.com/kernelight/kernelight/rpc"
 	"github.com/kernelight/kernelight/trace"
+	"github.com/kernelight/kernelight/trace/scratch"
 )
 
 // feedEvents bounds a feed's disk and its readers' time, however busy the workers are.
@@ -39,12 +39,12 @@ func (f *Feed) Err() error { return context.Cause(f.ended) }
 
 // Follow records into a feed while use runs, or for options.Duration if that is set. It leaves nothing on disk.
 func Follow(ctx context.Context, options Options, keep time.Duration, out *console.Console, use func(*Feed) error) error {
-	folder, err := os.MkdirTemp("", "kernelight-live-")
+	folder, err := scratch.Temp("live")
 	if err != nil {
 		return err
 	}
-	defer os.RemoveAll(folder)
-	writer, err := trace.Create(filepath.Join(folder, "live.trace"), trace.WriteOptions{})
+	defer func() { _ = folder.Remove() }() // A later run removes what stays.
+	writer, err := trace.Create(filepath.Join(folder.Path, "live.trace"), trace.WriteOptions{})
 	if err != nil {
 		return err
 	}

@@ -10,7 +10,7 @@ import (
 
 // ReadLogs passes each place's log to read, and fails only if no place can be reached.
 func (r Route) ReadLogs(ctx context.Context, out *console.Console, read func(name string, log io.Reader) error) error {
-	options, err := r.options(out)
+	options, err := r.options(ctx, out)
 	if err != nil {
 		return err
 	}

@@ -20,7 +20,7 @@ type Route struct {
 // connect starts an agent in each place. Even on this machine that is a process
 // of its own, reached over its standard streams.
 func (r Route) connect(ctx context.Context, out *console.Console) (rpc.Cluster, error) {
-	options, err := r.options(out)
+	options, err := r.options(ctx, out)
 	if err != nil {
 		return nil, err
 	}
@@ -39,7 +39,11 @@ func (r Route) reach(ctx context.Context, out *console.Console) (rpc.Cluster, er
 	return cluster, err
 }
 
-func (r Route) options(out *console.Console) (options rpc.ConnectOptions, err error) {
+// options takes the end of ctx for an interrupt, unless the route has its own.
+func (r Route) options(ctx context.Context, out *console.Console) (options rpc.ConnectOptions, err error) {
+	if r.Interrupt == nil {
+		r.Interrupt = ctx
+	}
 	r.Program, err = os.Executable()
 	r.Note = func(text string) { out.Say("%s", text) }
 	return r.ConnectOptions, err

@@ -13,7 +13,7 @@ import (
 
 // Watch feeds a watcher until ctx ends.
 func Watch(ctx context.Context, options Options, schedule collector.Schedule, watcher rpc.Watcher, out *console.Console) error {
-	connect, err := options.Route.options(out)
+	connect, err := options.Route.options(ctx, out)
 	if err != nil {
 		return err
 	}

@@ -17,6 +17,7 @@ import (
 	"github.com/kernelight/kernelight/cmd/internal/capture"
 	"github.com/kernelight/kernelight/cmd/internal/console"
 	"github.com/kernelight/kernelight/engine/load"
+	"github.com/kernelight/kernelight/trace"
 )
 
 // chanceTime bounds the wait for a fault that is a matter of chance.
@@ -40,17 +41,21 @@ func Record(ctx context.Context, scenario Scenario, options capture.Options, out
 
 	var report *load.Report
 	s.aim(&options)
+	options.AddFiles = func(writer *trace.Writer) error {
+		death := s.death()
+		if death != nil || report == nil {
+			return death
+		}
+		s.stop() // Its log is then whole.
+		return s.save(writer, report)
+	}
 	err = requests.Record(ctx, options, out, func() {
-		if report = scenario.run(ctx, sessions); hasFailures(report) {
+		if report = scenario.run(ctx, sessions); hasFailures(report) && ctx.Err() == nil {
 			time.Sleep(time.Second) // a request can fail in mid-step, and is recorded only after that
 		}
 	})
-	if err = cmp.Or(s.death(), err); err != nil || report == nil {
-		return nil, cmp.Or(err, ctx.Err())
-	}
-	s.stop()
-	if err := s.save(options.Output, report); err != nil {
-		return nil, err
+	if err != nil || report == nil {
+		return nil, cmp.Or(s.death(), err, ctx.Err())
 	}
 	if scenario.again && !hasFailures(report) && ctx.Err() == nil {
 		out.Say("warning: no request failed in %v; this fault is a matter of chance.", chanceTime)
@@ -83,8 +88,9 @@ func (s *stage) prepare(ctx context.Context, scenario Scenario, duration time.Du
 
 // aim points a capture at the engines.
 func (s *stage) aim(options *capture.Options) {
-	if options.PIDs = s.pids(); s.sysfs != "" {
-		options.Sampling.Sysfs = filepath.Join(s.sysfs, "decode")
+	options.PIDs = s.pids()
+	if s.sysfs != nil {
+		options.Sampling.Sysfs = filepath.Join(s.sysfs.Path, "decode")
 	}
 }
 
@@ -97,7 +103,10 @@ func (s Scenario) run(ctx context.Context, sessions []*load.Session) *load.Repor
 	var clients sync.WaitGroup
 	for i, session := range sessions {
 		clients.Go(func() {
-			time.Sleep(s.clients[i].delay)
+			select {
+			case <-time.After(s.clients[i].delay):
+			case <-ctx.Done():
+			}
 			reports[i] = session.Run(ctx)
 			for began := time.Now(); s.again && !hasFailures(reports[i]) && ctx.Err() == nil && time.Since(began) < chanceTime; {
 				reports[i] = session.Run(ctx)

@@ -39,17 +39,20 @@ func (l *logFile) String() string {
 
 // engine is a running `kernelight serve`.
 type engine struct {
-	command *exec.Cmd
-	address string
-	exited  chan struct{}
-	log     logFile
+	command     *exec.Cmd
+	address     string
+	exited      chan struct{}
+	stopped     bool // by us
+	interrupted <-chan struct{}
+	log         logFile
 }
 
 var readyLine = regexp.MustCompile(`engine ready address=(\S+) `)
 
 func startEngine(ctx context.Context, flags ...string) (*engine, error) {
-	e := &engine{command: child.Self(append([]string{"serve"}, flags...)...), exited: make(chan struct{})}
+	e := &engine{command: child.Self(append([]string{"serve"}, flags...)...), exited: make(chan struct{}), interrupted: ctx.Done()}
 	e.command.Stderr = &e.log
+	e.command.WaitDelay = 100 * time.Millisecond // A rank that is stopped keeps the log's pipe open.
 	if err := e.command.Start(); err != nil {
 		return nil, fmt.Errorf("cannot start the engine: %w", err)
 	}
@@ -92,14 +95,27 @@ func (e *engine) hasExited() bool {
 
 // stop returns when the engine has exited, which it does after its other ranks.
 func (e *engine) stop() {
+	const (
+		stopTime = 10 * time.Second
+		// After an interrupt the demo has 2 s in all, and most of that may have gone to the capture.
+		interruptedStopTime = 200 * time.Millisecond
+	)
+	e.stopped = true
 	_ = e.command.Process.Signal(syscall.SIGTERM) // it may have exited
 	select {
 	case <-e.exited:
-	case <-time.After(10 * time.Second):
+	case <-e.interrupted:
+	case <-time.After(stopTime):
+	}
+	select {
+	case <-e.exited:
+	case <-time.After(interruptedStopTime):
 		_ = e.command.Process.Kill()
 		<-e.exited
 	}
 }
+
+func (e *engine) hasDied() bool { return e.hasExited() && !e.stopped }
 
 // explain stops the engine, to add its last words to an error.
 func (e *engine) explain(err error) error {

@@ -6,18 +6,21 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 
 	"github.com/kernelight/kernelight/engine/load"
+	"github.com/kernelight/kernelight/trace"
+	"github.com/kernelight/kernelight/trace/scratch"
 )
 
 // stage is a scenario's engines, and what they and the clients leave behind.
 type stage struct {
 	engines []*engine // the one that takes requests is last
 	logs    map[string]fmt.Stringer
-	sysfs   string // a temporary folder, if there are rails
+	sysfs   *scratch.Folder // if there are rails
 }
 
 func (s *stage) front() *engine { return s.engines[len(s.engines)-1] }
@@ -29,7 +32,8 @@ func (s *stage) start(ctx context.Context, scenario Scenario) (err error) {
 		flags = []string{"--port", "0"}
 	}
 	if scenario.prefillFlags != nil {
-		if s.sysfs, err = os.MkdirTemp("", "kernelight-rails-"); err != nil {
+		s.sysfs, err = scratch.Temp("rails")
+		if err != nil {
 			return err
 		}
 		if err := s.add(ctx, "prefill", slices.Concat(scenario.prefillFlags, s.roleFlags("prefill"), []string{"--port", "0"})); err != nil {
@@ -41,7 +45,7 @@ func (s *stage) start(ctx context.Context, scenario Scenario) (err error) {
 }
 
 func (s *stage) roleFlags(role string) []string {
-	return []string{"--role", role, "--sysfs", filepath.Join(s.sysfs, role)}
+	return []string{"--role", role, "--sysfs", filepath.Join(s.sysfs.Path, role)}
 }
 
 func (s *stage) add(ctx context.Context, name string, flags []string) error {
@@ -61,7 +65,7 @@ func (s *stage) pids() (pids []int) {
 
 // death explains an engine that has exited by itself.
 func (s *stage) death() error {
-	if i := slices.IndexFunc(s.engines, (*engine).hasExited); i >= 0 {
+	if i := slices.IndexFunc(s.engines, (*engine).hasDied); i >= 0 {
 		return s.engines[i].explain(errors.New("it exited"))
 	}
 	return nil
@@ -74,22 +78,35 @@ func (s *stage) stop() {
 }
 
 func (s *stage) close() {
-	if s.stop(); s.sysfs != "" {
-		_ = os.RemoveAll(s.sysfs)
+	s.stop()
+	if s.sysfs != nil {
+		_ = s.sysfs.Remove() // A later run removes what stays.
 	}
 }
 
-// save puts the client's figures, the logs and the rails' counters in the trace's folder, where its readers pass over them.
-func (s *stage) save(tracePath string, report *load.Report) error {
+// save puts the client's figures, the logs and the rails' counters in the trace's folder.
+func (s *stage) save(writer *trace.Writer, report *load.Report) error {
 	figures, _ := json.MarshalIndent(report, "", "  ") // its numbers are all finite
-	err := errors.Join(os.WriteFile(filepath.Join(tracePath, "bench.json"), append(figures, '\n'), 0o666), os.Mkdir(filepath.Join(tracePath, "logs"), 0o777))
+	if err := writer.AddFile("bench.json", append(figures, '\n'), 0o666); err != nil {
+		return err
+	}
 	for name, log := range s.logs {
-		if err == nil {
-			err = os.WriteFile(filepath.Join(tracePath, "logs", name), []byte(log.String()), 0o666)
+		if err := writer.AddFile("logs/"+name, []byte(log.String()), 0o666); err != nil {
+			return err
 		}
 	}
-	if err == nil && s.sysfs != "" {
-		err = os.CopyFS(filepath.Join(tracePath, "sysfs"), os.DirFS(s.sysfs))
+	if s.sysfs == nil {
+		return nil
 	}
-	return err
+	counters := os.DirFS(s.sysfs.Path)
+	return fs.WalkDir(counters, ".", func(name string, entry fs.DirEntry, err error) error {
+		if err != nil || entry.IsDir() || name == scratch.LockFile {
+			return err
+		}
+		content, err := fs.ReadFile(counters, name)
+		if err != nil {
+			return err
+		}
+		return writer.AddFile("sysfs/"+name, content, 0o666)
+	})
 }

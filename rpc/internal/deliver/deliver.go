@@ -79,7 +79,10 @@ func (d *Delivery) place(ctx context.Context, name string) (folder, how string, 
 		if folder != "" || err != nil || attempt == attempts || !strings.Contains(strings.Join(d.obstacles, ""), "No space left") {
 			return folder, "sent to ", err
 		}
-		time.Sleep(mathrand.N(2 * time.Second)) // other clients' drafts may have filled it
+		select {
+		case <-time.After(mathrand.N(2 * time.Second)): // other clients' drafts may have filled it
+		case <-ctx.Done():
+		}
 	}
 }
 

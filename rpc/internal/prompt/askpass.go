@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"strings"
 	"time"
+
+	"github.com/kernelight/kernelight/trace/scratch"
 )
 
 // socketVariable tells the program that ssh has started it to ask a question.
@@ -23,14 +25,14 @@ type question struct {
 // through this conversation by running the program. If the user gives no answer,
 // abandon must end ssh, which waits until then: it would try an empty password.
 func (c *Conversation) Askpass(program string, abandon func()) (variables []string, stop func(), err error) {
-	folder, err := os.MkdirTemp("", "kernelight-") // which only we may enter
+	folder, err := scratch.Temp("ask") // which only we may enter
 	if err != nil {
 		return nil, nil, err
 	}
-	path := filepath.Join(folder, "ask")
+	path := filepath.Join(folder.Path, "ask")
 	listener, err := net.Listen("unix", path)
 	if err != nil {
-		_ = os.Remove(folder)
+		_ = folder.Remove()
 		return nil, nil, err
 	}
 	stopped := make(chan struct{})
@@ -46,7 +48,7 @@ func (c *Conversation) Askpass(program string, abandon func()) (variables []stri
 	return []string{"SSH_ASKPASS=" + program, "SSH_ASKPASS_REQUIRE=force", socketVariable + "=" + path}, func() {
 		close(stopped)
 		_ = listener.Close()
-		_ = os.RemoveAll(folder)
+		_ = folder.Remove()
 	}, nil
 }
 

@@ -3,6 +3,7 @@ package shell
 import (
 	"bufio"
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -15,8 +16,12 @@ import (
 	"github.com/kernelight/kernelight/rpc/internal/pipe"
 )
 
-// exitGrace is how long a command gets to exit once its pipes have closed.
-const exitGrace = 2 * time.Second
+const (
+	// exitGrace is how long a command gets to exit once its pipes have closed.
+	exitGrace = 2 * time.Second
+	// shortGrace takes its place when the user is waiting for us to stop. A healthy command needs less.
+	shortGrace = 200 * time.Millisecond
+)
 
 // Process is the command at our end of a link, with its streams.
 type Process struct {
@@ -73,11 +78,13 @@ func Start(command *exec.Cmd, hooks Hooks) (*Process, error) {
 	return p, nil
 }
 
-func (p *Process) waitForExit() bool {
+func (p *Process) waitForExit() bool { return p.exitsWithin(exitGrace) }
+
+func (p *Process) exitsWithin(limit time.Duration) bool {
 	select {
 	case <-p.exited:
 		return true
-	case <-time.After(exitGrace):
+	case <-time.After(limit):
 		return false
 	}
 }
@@ -104,9 +111,18 @@ func (p *Process) Status() int {
 }
 
 // Stop hangs up, and waits for the command to exit.
-func (p *Process) Stop() {
+func (p *Process) Stop() { p.StopSoonAfter(context.Background()) }
+
+// StopSoonAfter is Stop, but waits only a moment more once ctx has ended.
+func (p *Process) StopSoonAfter(ctx context.Context) {
 	_ = p.Conn.Close() // whatever happens, the command is ended next
-	if !p.waitForExit() {
+	ctx, cancel := context.WithTimeout(ctx, exitGrace-shortGrace)
+	defer cancel()
+	select {
+	case <-p.exited:
+	case <-ctx.Done():
+	}
+	if !p.exitsWithin(shortGrace) {
 		p.Kill()
 	}
 }
@@ -126,7 +142,7 @@ func (p *Process) Kill() {
 		}
 	}
 	if _ = p.Conn.Close(); !spared {
-		p.waitForExit() // bounded, since sudo is not ours to kill; it ends with its input
+		p.exitsWithin(shortGrace) // bounded, since sudo is not ours to kill; it ends with its input
 	}
 }
 

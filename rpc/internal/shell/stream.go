@@ -60,6 +60,8 @@ func (Local) Follow(ctx context.Context, words []string, read func(io.Reader) er
 		}
 		pipe.Close()
 	}()
+	// A helper that the command started may keep its output open.
+	defer context.AfterFunc(ctx, func() { pipe.CloseWithError(&Error{Status: -1, Cause: context.Cause(ctx)}) })()
 	defer output.Close() // which ends a command that is still writing
 	return read(output)
 }
