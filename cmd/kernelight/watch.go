@@ -82,7 +82,7 @@ It follows the logs of containers and pods, and whatever a worker prints to a fi
 			return errors.New("give a size of 10kB or more, such as 500MB")
 		}
 		return nil
-	}}, "max-disk", "remove the oldest saved traces to stay under this")
+	}}, "max-disk", "remove saved traces to stay under this: requested ones first, then the oldest")
 	set.VarP(&parsedFlag{kind: "duration", parse: durationFlag(&options.Duration, 0).parse}, "duration", "d", "end after this long")
 	set.BoolVar(&asJSON, "json", false, "print a line of JSON for each trace")
 	addCollectiveFlag(command, &options.Collectives)

@@ -17,9 +17,13 @@ const (
 	byStall    = "steps-stopped"
 	byLoss     = "worker-lost"
 	byUser     = "user"
+	byDisk     = "disk-full"
 )
 
-var reasons = []string{byLog, bySlowStep, byStall, byLoss, byUser}
+var reasons = []string{byLog, bySlowStep, byStall, byLoss, byUser, byDisk}
+
+// requestedID is the finding of a request to save.
+const requestedID = "requested"
 
 const (
 	// aftermath lets the workers' last records arrive, and what follows from a fault join the same trace.
@@ -100,7 +104,7 @@ func (a *alarms) holds(key string) *alarm {
 func (a *alarms) ask() *outcome {
 	now := time.Now()
 	asked := alarm{reason: byUser, at: now, outcome: &outcome{known: make(chan struct{})}}
-	asked.Finding = analyze.Finding{ID: "requested", Severity: analyze.Info, Summary: "This trace was saved on request."}
+	asked.Finding = analyze.Finding{ID: requestedID, Severity: analyze.Info, Summary: "This trace was saved on request."}
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if earlier := a.holds(asked.key()); earlier != nil {
@@ -124,11 +128,14 @@ func (o *outcome) tell(saved Saved, err error) {
 }
 
 // needKernels reports whether kernels must be recorded for a waiting alarm. A slow step needs none: it was
-// found in the latest recording, and a saved trace keeps only the latest.
+// found in the latest recording, and a saved trace keeps only the latest. Nor does a full disk, which is no
+// fault of a worker.
 func (a *alarms) needKernels() bool {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	return slices.ContainsFunc(a.waiting, func(waiting alarm) bool { return waiting.reason != bySlowStep })
+	return slices.ContainsFunc(a.waiting, func(waiting alarm) bool {
+		return waiting.reason != bySlowStep && waiting.reason != byDisk
+	})
 }
 
 // due takes the alarms whose time has come.

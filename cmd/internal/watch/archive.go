@@ -7,16 +7,22 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"sync/atomic"
 	"time"
 
 	"github.com/kernelight/kernelight/trace"
+	"github.com/kernelight/kernelight/trace/scratch"
 )
 
 // ourName sorts by time. A trace that is renamed is neither counted nor removed.
-var ourName = regexp.MustCompile(`^watch-\d{8}T\d{6}\.\d{3}Z-[\w-]+\.trace$`)
+var ourName = regexp.MustCompile(`^watch-\d{8}T\d{6}\.\d{3}Z-([\w-]+)\.trace$`)
 
-var errTooLarge = errors.New("even the shortest trace is larger than --max-disk")
+var (
+	errTooLarge = errors.New("even the shortest trace is larger than --max-disk")
+	errNoRoom   = errors.New("incidents fill --max-disk, and a requested trace never removes one; " +
+		"move or rename some, or raise --max-disk")
+)
 
 // archive is the folder of saved traces, which it keeps under a limit by removing the oldest.
 type archive struct {
@@ -26,22 +32,31 @@ type archive struct {
 }
 
 func openArchive(folder string, limit int64) (*archive, error) {
-	err := os.MkdirAll(folder, 0o777)
-	var trial string
-	if err == nil {
-		trial, err = os.MkdirTemp(folder, ".trial-")
-	}
-	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
-		return nil, fmt.Errorf("cannot save traces in %s: %w", folder, pathErr.Err)
+	if err := os.MkdirAll(folder, 0o777); err != nil {
+		return nil, fmt.Errorf("cannot save traces in %s: %w", folder, rootCause(err))
 	}
 	a := &archive{folder: folder, limit: limit}
+	trial, err := a.newScratch()
+	if err != nil {
+		return nil, err
+	}
 	a.list()
-	return a, os.Remove(trial)
+	return a, trial.Remove()
+}
+
+// newScratch makes a hidden, private folder in the archive, and removes any that a killed watch left.
+func (a *archive) newScratch() (*scratch.Folder, error) {
+	folder, err := scratch.Beside(filepath.Join(a.folder, "watch"), 0o700)
+	if err != nil {
+		return nil, fmt.Errorf("cannot save traces in %s: %w", a.folder, rootCause(err))
+	}
+	return folder, nil
 }
 
 type stored struct {
-	path  string
-	bytes int64
+	path      string
+	bytes     int64
+	requested bool // and not an incident
 }
 
 // list returns our traces, the oldest first.
@@ -49,8 +64,9 @@ func (a *archive) list() (traces []stored) {
 	entries, _ := os.ReadDir(a.folder) // storing will say what is wrong
 	var used int64
 	for _, entry := range entries {
-		if path := filepath.Join(a.folder, entry.Name()); entry.IsDir() && ourName.MatchString(entry.Name()) && trace.IsTrace(path) {
-			traces = append(traces, stored{path, sizeOf(path)})
+		path, match := filepath.Join(a.folder, entry.Name()), ourName.FindStringSubmatch(entry.Name())
+		if entry.IsDir() && match != nil && trace.IsTrace(path) {
+			traces = append(traces, stored{path, sizeOf(path), match[1] == requestedID})
 			used += traces[len(traces)-1].bytes
 		}
 	}
@@ -70,30 +86,67 @@ func sizeOf(folder string) (bytes int64) {
 	return bytes
 }
 
-// store copies a trace in, once there is room for it.
+// store moves a trace in from a folder that newScratch made. Only then does it remove others to make room.
 func (a *archive) store(draft string, at time.Time, id string, saved *Saved) error {
-	if saved.Bytes, saved.Removed = sizeOf(draft), []string{}; saved.Bytes > a.limit {
+	saved.Bytes, saved.Removed = sizeOf(draft), []string{}
+	if saved.Bytes > a.limit {
 		return errTooLarge
 	}
-	defer a.list()
-	for _, old := range a.list() {
-		if a.used.Load()+saved.Bytes <= a.limit {
-			break
-		}
-		if err := os.RemoveAll(old.path); err != nil {
-			return err
-		}
-		a.used.Add(-old.bytes)
-		saved.Removed = append(saved.Removed, old.path)
-	}
-	name := fmt.Sprintf("watch-%s-%.40s.trace", at.UTC().Format("20060102T150405.000Z"), notInID.ReplaceAllString(id, "-"))
-	partial := filepath.Join(a.folder, "."+name+".partial")
-	defer os.RemoveAll(partial)
-	if err := os.CopyFS(partial, os.DirFS(draft)); err != nil {
+	evicted, err := a.chooseEvictions(saved.Bytes, id == requestedID)
+	if err != nil {
 		return err
 	}
+	if err := makePrivate(draft); err != nil {
+		return err
+	}
+	name := fmt.Sprintf("watch-%s-%.40s.trace", at.UTC().Format("20060102T150405.000Z"), notInID.ReplaceAllString(id, "-"))
 	saved.Trace = filepath.Join(a.folder, name)
-	return os.Rename(partial, saved.Trace)
+	if err := os.Rename(draft, saved.Trace); err != nil {
+		return err
+	}
+	defer a.list()
+	for _, old := range evicted {
+		if err := trace.Remove(old.path); err != nil {
+			return fmt.Errorf("%s is there, but %s cannot be removed to make room: %w", name, old.path, rootCause(err))
+		}
+		saved.Removed = append(saved.Removed, old.path)
+	}
+	return nil
+}
+
+// chooseEvictions returns the traces that must go to fit so many more bytes. Requested ones go first, so that no
+// incident is lost on their account, and within each kind the oldest.
+func (a *archive) chooseEvictions(bytes int64, requested bool) (evicted []stored, err error) {
+	traces := a.list()
+	candidates := slices.DeleteFunc(slices.Clone(traces), func(s stored) bool { return !s.requested })
+	if !requested {
+		candidates = append(candidates, slices.DeleteFunc(traces, func(s stored) bool { return s.requested })...)
+	}
+	excess := a.used.Load() + bytes - a.limit
+	for _, old := range candidates {
+		if excess <= 0 {
+			break
+		}
+		evicted = append(evicted, old)
+		excess -= old.bytes
+	}
+	if excess > 0 {
+		return nil, errNoRoom
+	}
+	return evicted, nil
+}
+
+// makePrivate closes a trace to other users. Its findings quote the logs too, and who may read a container's or a
+// remote host's log cannot be known here.
+func makePrivate(folder string) error {
+	return filepath.WalkDir(folder, func(path string, entry fs.DirEntry, err error) error {
+		mode := fs.FileMode(0o600)
+		if err == nil && entry.IsDir() {
+			mode = 0o700
+		}
+		_ = os.Chmod(path, mode) // It fails only on a file system that has no modes.
+		return err
+	})
 }
 
 var notInID = regexp.MustCompile(`\W+`)

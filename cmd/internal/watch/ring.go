@@ -2,8 +2,6 @@ package watch
 
 import (
 	"maps"
-	"os"
-	"path/filepath"
 	"slices"
 	"sync"
 	"time"
@@ -18,11 +16,9 @@ const (
 	ringWarnings = 1024
 )
 
-// ring is the latest events, as a rolling trace in a temporary folder, and what is known of their workers.
+// ring is the latest events, on disk, and what is known of their workers.
 type ring struct {
-	folder string
-	writer *trace.Writer
-	age    time.Duration
+	*spool
 
 	mu       sync.Mutex
 	workers  map[int32]*member
@@ -43,25 +39,15 @@ type drop struct {
 	records int64
 }
 
-func newRing(age time.Duration) (*ring, error) {
-	folder, err := os.MkdirTemp("", "kernelight-watch-")
-	if err != nil {
-		return nil, err
-	}
-	writer, err := trace.Create(filepath.Join(folder, "ring.trace"), trace.WriteOptions{})
-	if err != nil {
-		_ = os.Remove(folder)
-		return nil, err
-	}
-	return &ring{folder: folder, writer: writer, age: age, workers: map[int32]*member{}, warnings: map[trace.Warning]time.Time{}}, nil
-}
-
-func (r *ring) close() {
-	r.writer.Abort()
-	_ = os.RemoveAll(r.folder) // it is the system's to clear
+func newRing(events *spool) *ring {
+	return &ring{spool: events, workers: map[int32]*member{}, warnings: map[trace.Warning]time.Time{}}
 }
 
 func (r *ring) setWorker(w trace.Worker) (isNew bool) {
+	_ = r.update(func(writer *trace.Writer) error { // The next write meets the same error.
+		writer.SetWorker(w)
+		return nil
+	})
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	m, seen := r.workers[w.ID]
@@ -73,7 +59,6 @@ func (r *ring) setWorker(w trace.Worker) (isNew bool) {
 		m.drops = append(m.drops, drop{time.Now(), w.Dropped - m.Dropped})
 	}
 	m.Worker = w
-	r.writer.SetWorker(w)
 	return !seen
 }
 
@@ -93,7 +78,7 @@ func (r *ring) write(batch *trace.Batch) error {
 		}
 	}
 	r.mu.Unlock()
-	return r.writer.Write(batch)
+	return r.update(func(writer *trace.Writer) error { return writer.Write(batch) })
 }
 
 func (r *ring) warn(warning trace.Warning) {
@@ -125,9 +110,10 @@ func (r *ring) living() map[int32]member {
 	return living
 }
 
-// recent forgets what is too old, and returns the rest.
-func (r *ring) recent() (*trace.Reader, error) {
+// withRecent forgets what is too old, and calls use with the rest.
+func (r *ring) withRecent(use func(*trace.Reader)) {
 	oldest := time.Now().Add(-r.age)
+	var forgotten []int32
 	r.mu.Lock()
 	// Missing counters are noted only once.
 	maps.DeleteFunc(r.warnings, func(w trace.Warning, given time.Time) bool { return given.Before(oldest) && w.ID != counter.MissingID })
@@ -135,11 +121,17 @@ func (r *ring) recent() (*trace.Reader, error) {
 		m.drops = slices.DeleteFunc(m.drops, func(d drop) bool { return d.at.Before(oldest) })
 		if !m.left.IsZero() && m.left.Before(oldest.Add(-time.Minute)) {
 			delete(r.workers, id)
-			r.writer.Forget(id)
+			forgotten = append(forgotten, id)
 		}
 	}
 	r.mu.Unlock()
-	return r.writer.Recent(r.age, ringEvents)
+	_ = r.update(func(writer *trace.Writer) error { // The next write meets the same error.
+		for _, id := range forgotten {
+			writer.Forget(id)
+		}
+		return nil
+	})
+	r.read(use)
 }
 
 // since returns the workers and warnings of a trace that begins at a moment.

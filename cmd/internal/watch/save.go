@@ -46,17 +46,16 @@ func (s Saved) WriteText(out io.Writer) error {
 }
 
 // save halves the time before the first alarm until the trace fits on the disk.
-func (w *watch) save(ctx context.Context, due []alarm) (Saved, error) {
-	reader, err := w.ring.recent()
+func (w *watch) save(ctx context.Context, reader *trace.Reader, due []alarm) (Saved, error) {
+	folder, err := w.archive.newScratch()
 	if err != nil {
 		return Saved{}, err
 	}
-	defer reader.Close()
+	defer func() { _ = folder.Remove() }() // A later run removes what stays.
 	now, logs := time.Now(), w.logs.snapshot()
 	earliest := slices.MinFunc(due, func(a, b alarm) int { return a.at.Compare(b.at) })
 	first := earliest.at
-	draft := filepath.Join(w.ring.folder, "draft.trace")
-	defer os.RemoveAll(draft)
+	draft := filepath.Join(folder.Path, "draft.trace")
 	latest := w.withoutEarlierDemands(reader)
 	for lead := min(w.Keep, first.Sub(time.Unix(0, w.Schedule.StartNS))); ; lead /= 2 {
 		saved := Saved{Reason: due[0].reason, StartNS: first.Add(-lead).UnixNano(), EndNS: now.UnixNano()}
@@ -70,12 +69,30 @@ func (w *watch) save(ctx context.Context, due []alarm) (Saved, error) {
 			err = w.write(ctx, draft, part, saved, explained, logs)
 		}
 		if err == nil {
-			err = w.archive.store(draft, now, saved.Findings[0].ID, &saved)
+			err = w.archive.store(draft, now, nameFor(explained), &saved)
 		}
-		if !errors.Is(err, errTooLarge) || lead < 100*time.Millisecond {
+		if errors.Is(err, trace.ErrWrite) {
+			err = fmt.Errorf("%w to %s: %w", trace.ErrWrite, w.archive.folder, rootCause(err))
+		}
+		mayFitIfShorter := errors.Is(err, errTooLarge) || errors.Is(err, errNoRoom) || errors.Is(err, trace.ErrWrite)
+		if !mayFitIfShorter || lead < 100*time.Millisecond {
 			return saved, err
 		}
 	}
+}
+
+// nameFor returns the id of the gravest alarm, and requestedID only if nothing went wrong.
+func nameFor(alarms []alarm) string {
+	for _, a := range alarms {
+		switch {
+		case a.reason == byUser:
+		case a.ID == requestedID: // A user's rule may have any id.
+			return a.reason + "-" + a.ID
+		default:
+			return a.ID
+		}
+	}
+	return requestedID
 }
 
 // excerpt keeps the kernels of the alarm's burst alone, since the gap between two would pass for a stall.
@@ -148,15 +165,18 @@ func (w *watch) write(ctx context.Context, draft string, part *trace.Reader, sav
 			marks.Append(new(analyze.Mark(raised.Finding, marker.ID, momentOf(raised, saved))))
 		}
 	}
-	if err = cmp.Or(writer.Write(&marks), part.Scan(ctx, trace.Query{Columns: trace.AllColumns}, writer.Write)); err == nil {
-		err = writer.Close()
+	if err := writer.Write(&marks); err != nil {
+		return err
+	}
+	if err := part.Scan(ctx, trace.Query{Columns: trace.AllColumns}, writer.Write); err != nil {
+		return err
 	}
 	for name, text := range logs {
-		if err == nil {
-			err = cmp.Or(os.MkdirAll(filepath.Join(draft, "logs"), 0o777), os.WriteFile(filepath.Join(draft, name), text, 0o666))
+		if err := writer.AddFile(name, text, 0o600); err != nil {
+			return err
 		}
 	}
-	return err
+	return writer.Close()
 }
 
 // momentOf prefers a line's own time to that at which we saw it.

@@ -1,12 +1,12 @@
 package watch
 
 import (
+	"context"
 	_ "embed"
 	"encoding/json"
 	"fmt"
 	"net"
 	"net/http"
-	"net/netip"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -33,19 +33,22 @@ func (w *watch) serve() (address string, stop func(), err error) {
 		reply.Header().Set("Content-Type", "application/json")
 		_, _ = reply.Write(dashboard)
 	})
-	routes.Handle("POST /save", http.NewCrossOriginProtection().Handler(http.HandlerFunc(w.saveOnRequest)))
+	routes.HandleFunc("POST /save", w.saveOnRequest)
 	routes.Handle("GET /{$}", http.RedirectHandler("/metrics", http.StatusFound))
 	server := &http.Server{Handler: routes, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 5 * time.Minute}
 	go func() { _ = server.Serve(listener) }() // it ends only when it is closed
-	return listener.Addr().String(), func() { _ = server.Close() }, nil
+	return listener.Addr().String(), func() {
+		const replyTime = 100 * time.Millisecond // The last save may have a request waiting for its answer.
+		ctx, cancel := context.WithTimeout(context.Background(), replyTime)
+		defer cancel()
+		_ = server.Shutdown(ctx) // Close ends what is left.
+		_ = server.Close()
+	}, nil
 }
 
-// saveOnRequest is for this machine alone, since a new trace can push an older one out.
 func (w *watch) saveOnRequest(reply http.ResponseWriter, request *http.Request) {
-	peer, _ := netip.ParseAddrPort(request.RemoteAddr)
-	local, _ := request.Context().Value(http.LocalAddrContextKey).(*net.TCPAddr)
-	if from := peer.Addr().Unmap(); !from.IsLoopback() && from != local.AddrPort().Addr().Unmap() {
-		http.Error(reply, "only the machine that runs watch may ask it to save", http.StatusForbidden)
+	if err := checkMaySave(request); err != nil {
+		http.Error(reply, err.Error(), http.StatusForbidden)
 		return
 	}
 	outcome := w.alarms.ask()

@@ -3,13 +3,21 @@
 package watch
 
 import (
+	"cmp"
 	"context"
+	"errors"
+	"fmt"
+	"runtime"
 	"sync"
 	"time"
 
+	"github.com/dustin/go-humanize/english"
+
+	"github.com/kernelight/kernelight/analyze"
 	"github.com/kernelight/kernelight/cmd/internal/capture"
 	"github.com/kernelight/kernelight/cmd/internal/console"
 	"github.com/kernelight/kernelight/collector"
+	"github.com/kernelight/kernelight/trace"
 )
 
 const tickTime = 250 * time.Millisecond
@@ -43,11 +51,14 @@ type watch struct {
 	alarms  *alarms
 	archive *archive
 	demand  demand
+	// lastFailure is the cause of the latest save that failed.
+	lastFailure string
 }
 
-// Run watches until ctx ends, or the duration has passed.
+// Run watches until ctx ends, or the duration has passed. It then fails if any trace could not be saved.
 func Run(ctx context.Context, options Options, out *console.Console) (err error) {
 	w := &watch{Options: options, out: out, gauges: newGauges(), places: newPlaces(out), alarms: newAlarms(options.Cooldown)}
+	w.Route.Interrupt = ctx // The end of the duration is none.
 	w.Trigger = &w.demand.trigger
 	w.Schedule.StartNS = time.Now().UnixNano()
 	w.pulse = newPulse(w.Schedule, w.SlowStep, w.Collectives)
@@ -58,9 +69,11 @@ func Run(ctx context.Context, options Options, out *console.Console) (err error)
 		return err
 	}
 	defer w.logs.close()
-	if w.ring, err = newRing(w.Keep + max(w.Stall, staleInSGLang) + w.Schedule.Period + leastGap); err != nil {
+	events, err := newSpool(w.Keep+max(w.Stall, staleInSGLang)+w.Schedule.Period+leastGap, w.archive, w.raiseDiskFull)
+	if err != nil {
 		return err
 	}
+	w.ring = newRing(events)
 	defer w.ring.close()
 	address, stopServing, err := w.serve()
 	if err != nil {
@@ -90,15 +103,34 @@ func Run(ctx context.Context, options Options, out *console.Console) (err error)
 	})
 	failure := capture.Watch(ctx, w.Options.Options, w.Schedule, w, out)
 	end()
-	if parts.Wait(); failure != nil {
-		return failure
+	parts.Wait()
+	return errors.Join(cmp.Or(failure, err), w.failedSaves())
+}
+
+// raiseDiskFull saves at once, since a full disk can be the cause of what follows, and may leave no later chance.
+func (w *watch) raiseDiskFull(summary string) {
+	w.places.noteOnce("warning: " + summary)
+	finding := analyze.Finding{
+		ID: "disk-full", Severity: analyze.Warning, Summary: summary,
+		Advice: "Free some space on the machine that runs watch, set TMPDIR to a larger disk, or lower --keep.",
 	}
-	return err
+	w.alarms.raise(alarm{Finding: finding, reason: byDisk, subject: summary, at: time.Now()})
+}
+
+func (w *watch) failedSaves() error {
+	failed := w.alarms.tally().failed
+	if failed == 0 {
+		return nil
+	}
+	// The cause is not wrapped, since it is not what ended the command.
+	return fmt.Errorf("%s could not be saved; the last because: %s", english.Plural(failed, "trace", ""), w.lastFailure)
 }
 
 func (w *watch) greet(address string, ask []string) {
 	if address != "" {
 		w.out.Say("Metrics are at http://%s/metrics.", address)
+	}
+	if address != "" && runtime.GOOS == "linux" { // Elsewhere the user who sent a request cannot be looked up.
 		ask = append(ask, "`curl -X POST http://"+address+"/save`")
 	}
 	w.out.Say("Watching. When something goes wrong, the last %v go to %s. Ctrl-C ends it.", w.Keep, console.QuotePath(w.Output))
@@ -147,9 +179,12 @@ func (w *watch) attend(ended context.Context) error {
 
 // respond fails only if the result cannot be reported. A full disk may have room the next time.
 func (w *watch) respond(due []alarm) error {
-	saved, err := w.save(context.Background(), due)
+	var saved Saved
+	var err error
+	w.ring.withRecent(func(reader *trace.Reader) { saved, err = w.save(context.Background(), reader, due) })
 	w.alarms.settle(due, saved, err)
 	if err != nil {
+		w.lastFailure = err.Error()
 		w.out.Say("warning: nothing was saved for %s: %v", due[0].ID, err)
 		return nil
 	}
@@ -165,12 +200,9 @@ func (w *watch) takePulse(ended context.Context) {
 			return
 		}
 		began := time.Now()
-		reader, err := w.ring.recent()
-		if err != nil { // the recording meets the same error
-			continue
-		}
-		w.alarms.raise(w.pulse.take(ended, w.withoutEarlierDemands(reader), w.ring.living())...)
-		_ = reader.Close()
+		w.ring.withRecent(func(reader *trace.Reader) {
+			w.alarms.raise(w.pulse.take(ended, w.withoutEarlierDemands(reader), w.ring.living())...)
+		})
 		pause = max(leastPause, 2*time.Since(began)) // it must leave the recording time to keep up
 	}
 }

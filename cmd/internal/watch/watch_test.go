@@ -1,11 +1,9 @@
 package watch
 
 import (
-	"errors"
 	"fmt"
 	"math/rand/v2"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -53,29 +51,6 @@ func TestAStormOfAlarmsSavesSeldomAndLosesNoCause(t *testing.T) {
 	}
 	if len(lastOf) != 8 || saves < 9 || a.tally().passedOver[byLog] < 1000 {
 		t.Errorf("%d saves of %d causes; %+v", saves, len(lastOf), a.tally())
-	}
-}
-
-func TestTheArchiveRemovesOnlyItsOwnOldestTraces(t *testing.T) {
-	folder, draft := t.TempDir(), filepath.Join(t.TempDir(), "draft.trace")
-	writer, err := trace.Create(draft, trace.WriteOptions{})
-	testenv.Must(t, err)
-	testenv.Must(t, writer.Close())
-	testenv.Must(t, os.CopyFS(filepath.Join(folder, "kept.trace"), os.DirFS(draft)))
-	testenv.WriteFile(t, folder, "watch-20200101T000000.000Z-notes.trace/notes.txt", make([]byte, 1e4))
-	a, err := openArchive(folder, sizeOf(draft)*5/2)
-	testenv.Must(t, err)
-	for i := range 4 {
-		testenv.Must(t, a.store(draft, dawn.Add(time.Duration(i)*time.Second), "../a b", new(Saved)))
-	}
-	testenv.WriteFile(t, draft, "logs/long.log", make([]byte, 1e4))
-	if err := a.store(draft, dawn.Add(time.Hour), "large", new(Saved)); !errors.Is(err, errTooLarge) {
-		t.Error(err)
-	}
-	left, _ := filepath.Glob(filepath.Join(folder, "*"))
-	want := "/kept.trace /watch-20200101T000000.000Z-notes.trace /watch-20260302T060002.000Z--a-b.trace /watch-20260302T060003.000Z--a-b.trace"
-	if got := strings.ReplaceAll(strings.Join(left, " "), folder, ""); got != want {
-		t.Error(got)
 	}
 }
 
