@@ -87,6 +87,14 @@ func TestAnUnfinishedTraceHasTheSegmentsStoredAfterItsManifest(t *testing.T) {
 	checkTrace(t, path, events, "unfinished-capture")
 }
 
+func TestACopyIsLeftOutOfAnUnfinishedTraceThatHasNoID(t *testing.T) {
+	stored, path := testenv.Fixture("traces/v1.trace"), filepath.Join(t.TempDir(), "run.trace")
+	copyOver(t, stored, path)
+	testenv.WriteFile(t, path, "manifest.json", []byte(`{"format": "kernelight-trace", "version": 1}`))
+	copyOver(t, segments(t, path)[0], filepath.Join(path, "events/00000099.arrow"))
+	checkTrace(t, path, testenv.AllEvents(t, testenv.Open(t, stored)), strayWarnings(false)...)
+}
+
 func TestATraceCopiedIntoAnotherIsPointedOut(t *testing.T) {
 	events := randomEvents(26, perSegment)
 	path := capture(t, events, true)

@@ -51,6 +51,7 @@ func TestReplacingKeepsTheUsersFilesAndRemovesOurs(t *testing.T) {
 	w, path := flushed(t, randomEvents(34, 50), perSegment)
 	testenv.Must(t, w.AddFile("logs/engine.log", []byte("old"), 0o600))
 	testenv.Must(t, w.Close())
+	testenv.Must(t, trace.AddFile(path, "bench.json", []byte("{}"), 0o666))
 	var theirs []string
 	for _, name := range []string{"notes.txt", ".hidden", "plots/a.png", "events/README"} {
 		theirs = append(theirs, testenv.WriteFile(t, path, name, []byte("mine")))
@@ -63,8 +64,10 @@ func TestReplacingKeepsTheUsersFilesAndRemovesOurs(t *testing.T) {
 			t.Errorf("%s holds %q (%v), want it unchanged", file, content, err)
 		}
 	}
-	if _, err := os.Stat(filepath.Join(path, "logs")); err == nil {
-		t.Error("the old trace's logs are still there, want them removed")
+	for _, name := range []string{"logs", "bench.json"} {
+		if _, err := os.Stat(filepath.Join(path, name)); err == nil {
+			t.Errorf("the old trace's %s is still there, want it removed", name)
+		}
 	}
 }
 

@@ -3,6 +3,7 @@ package trace
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -20,7 +21,7 @@ import (
 type workspace struct {
 	folder  string
 	traceID string
-	// mergeUntil is set once the writer is in a hurry. No merge that can be left out begins after it.
+	// mergeUntil is set once the writer is in a hurry. Merges that can be left out are given up then.
 	mergeUntil atomic.Pointer[time.Time]
 
 	mu       sync.Mutex
@@ -116,7 +117,11 @@ func (ws *workspace) compact(shifts map[int32]int64, relist func() error) {
 		}
 		name := ws.nextName(run[0].folder())
 		group.Go(func() error {
-			if err := ws.rewrite(name, run, shifts); err != nil {
+			err := ws.rewrite(name, run, shifts, isOptional)
+			if errors.Is(err, errOutOfTime) {
+				return nil
+			}
+			if err != nil {
 				return err
 			}
 			if err := relist(); err != nil {
@@ -127,6 +132,8 @@ func (ws *workspace) compact(shifts map[int32]int64, relist func() error) {
 	}
 	ws.fail(group.Wait())
 }
+
+var errOutOfTime = errors.New("no time is left for merging")
 
 func (ws *workspace) isOutOfTime() bool {
 	deadline := ws.mergeUntil.Load()
@@ -156,12 +163,15 @@ func mergeableRuns(segments []*segment) (runs [][]*segment) {
 	return runs
 }
 
-func (ws *workspace) rewrite(name string, run []*segment, shifts map[int32]int64) error {
+func (ws *workspace) rewrite(name string, run []*segment, shifts map[int32]int64, isOptional bool) error {
 	reader := newReader(ws.folder, manifest{}, run)
 	reader.shifts = shifts
 	var merged Batch
 	var rows []int32
 	err := reader.Scan(context.Background(), Query{Columns: AllColumns}, func(batch *Batch) error {
+		if isOptional && ws.isOutOfTime() {
+			return errOutOfTime
+		}
 		rows = batch.selectRows(rows, func(int) bool { return true })
 		merged.appendRows(batch, rows)
 		return nil

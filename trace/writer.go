@@ -5,7 +5,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
@@ -133,27 +132,6 @@ func (w *Writer) Shift(worker int32, nanoseconds int64) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.shifts[worker] += nanoseconds
-}
-
-// AddFile stores a file, such as a log, beside the events. Its name has forward slashes. The manifest lists it, so
-// it goes when the trace is replaced or removed.
-func (w *Writer) AddFile(name string, content []byte, mode fs.FileMode) error {
-	if !fs.ValidPath(name) || name == manifestFile || isSegmentName(name) {
-		return fmt.Errorf("a file in a trace cannot be named %q", name)
-	}
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	path := filepath.Join(w.workspace.folder, name)
-	if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
-		return w.cannotWrite(err)
-	}
-	if err := os.WriteFile(path, content, mode); err != nil {
-		return w.cannotWrite(err)
-	}
-	if !slices.Contains(w.files, name) {
-		w.files = append(w.files, name)
-	}
-	return nil
 }
 
 // Write copies a batch's events into the trace. They may come in any order.

@@ -161,6 +161,22 @@ func TestWatchLosesNothingWhenTMPDIRFills(t *testing.T) {
 	w.interrupt().exits(0)
 }
 
+func TestWatchSavesWhatFitsWhenItsOnlyDiskFills(t *testing.T) {
+	t.Parallel()
+	s, disk := serve(t, 1).load(), newSmallDisk(t)
+	w := disk.start(disk.path, watchArguments(t, s.pid(), "-o", disk.path)...).watching()
+	eventually(t, "it keeps a few seconds", func() bool {
+		kept, _ := filepath.Glob(filepath.Join(disk.seenAt, "*/ring.trace/events/*"))
+		return len(kept) >= 4
+	})
+	disk.fill(0)
+	w.exits(1, "no space left")
+	saved := filepath.Join(disk.seenAt, filepath.Base(w.saves("disk-full").Trace))
+	if len(eventsOf(t, saved, trace.Kernel)) == 0 {
+		t.Error("the trace has no kernels, want the latest")
+	}
+}
+
 func TestWatchExitsWith1AfterAFailedSave(t *testing.T) {
 	t.Parallel()
 	disk := newSmallDisk(t)

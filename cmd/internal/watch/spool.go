@@ -90,7 +90,7 @@ func (s *spool) handleFailure(failed *trace.Writer, err error) error {
 		places = os.TempDir() + " or " + places
 	}
 	s.failure = fmt.Errorf("%w the last seconds to %s: %w", trace.ErrWrite, places, rootCause(err))
-	s.dropOlderHalf()
+	s.makeRoom()
 	s.onFailure(fmt.Sprintf("Cannot write to %s (%v), so the watch ends.", places, rootCause(err)))
 	return s.failure
 }
@@ -113,12 +113,20 @@ func (s *spool) move() error {
 	return nil
 }
 
-// dropOlderHalf makes room for a last trace, since the archive may be on the disk that is full.
-func (s *spool) dropOlderHalf() {
+// makeRoom prepares for a last trace, since the archive may be on the disk that is full. It drops the oldest events
+// until a copy of the rest fits, with those that the disk refused. The room that the original took is then free.
+func (s *spool) makeRoom() {
 	all := s.writer.Stored(s.age, ringEvents)
 	events := all.Len()
 	_ = all.Close() // Closing a rolling trace's reader cannot fail.
-	_ = s.writer.Stored(s.age, events/2).Close()
+	for {
+		events /= 2
+		_ = s.writer.Stored(s.age, events).Close()
+		err := s.move()
+		if err == nil || events == 0 {
+			return
+		}
+	}
 }
 
 // read calls use with the events that are kept. Even after a failure, those on disk can be read.

@@ -61,6 +61,7 @@ func (p *Process) place(library []byte, longestPath int) (name string, remove fu
 		if !path.IsAbs(folder) || len(name) > longestPath {
 			continue
 		}
+		removeAbandoned(root, path.Dir(name[1:]))
 		if err = p.write(root, name[1:], library); err == nil {
 			return name, func() { _, _ = root.Remove(name[1:]), root.Close() }, nil // once mapped, it needs no name
 		}
