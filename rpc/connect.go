@@ -127,13 +127,14 @@ func newLink(arrival hop.Arrival, among int, options ConnectOptions) Link {
 	if arrival.Agent == nil {
 		return link
 	}
-	at := site{Site: arrival.Site, far: true, oneOfMany: among > 1, program: options.Program, redial: func(ctx context.Context) (*Client, error) {
+	at := site{Site: arrival.Site, far: true, oneOfMany: among > 1, program: options.Program}
+	at.redial = func(ctx context.Context) (*Client, error) {
 		again := newLink(arrival.Again(ctx), among, options)
 		if again.Client == nil {
 			Cluster{again}.Close()
 		}
 		return again.Client, again.Err()
-	}}
+	}
 	var err error
 	if link.Client, err = newClient(arrival.Agent, at, int32(max(windowSize/among, leastWindowSize))); err != nil {
 		link.Checks = append(link.Checks, collector.Check{Name: "agent", Status: "failed", Detail: err.Error()})

@@ -92,7 +92,9 @@ func separateByContent(segments []*segment) (own, foreign []*segment) {
 		byName[s.name] = s
 	}
 	mergedAreForeign := slices.ContainsFunc(segments, func(s *segment) bool {
-		return slices.ContainsFunc(s.Replaces, func(name string) bool { return byName[name] != nil && !s.spans(byName[name]) })
+		return slices.ContainsFunc(s.Replaces, func(name string) bool {
+			return byName[name] != nil && !s.spans(byName[name])
+		})
 	})
 	seen := map[string]bool{}
 	for _, s := range segments {

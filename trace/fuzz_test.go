@@ -47,7 +47,8 @@ func FuzzTraceFiles(f *testing.F) {
 
 func TestNoLengthInASegmentIsBelieved(t *testing.T) {
 	t.Parallel()
-	manifest := []byte(`{"format": "kernelight-trace", "version": 1, "complete": true, "segments": ["events/00000004.arrow"]}`)
+	manifest := []byte(`{"format": "kernelight-trace", "version": 1, "complete": true,
+		"segments": ["events/00000004.arrow"]}`)
 	folder, whole := t.TempDir(), keptFile(t, "events/00000004.arrow")
 	want, _ := readResealed(t, folder, manifest, whole)
 	refused := 0

@@ -41,7 +41,8 @@ func (ws *workspace) nextName(folder string) string {
 // store writes a batch as a segment, which takes the place of those that it replaces. Their files stay.
 func (ws *workspace) store(name string, batch *Batch, codec ipc.Option, replaces []string) (ok bool) {
 	s := &segment{name: name, textSize: batch.textSize()}
-	content, index, err := encodeSegment(batch, s.folder(), segmentIndex{Trace: ws.traceID, Name: name, Replaces: replaces}, codec)
+	index := segmentIndex{Trace: ws.traceID, Name: name, Replaces: replaces}
+	content, index, err := encodeSegment(batch, s.folder(), index, codec)
 	s.segmentIndex = index
 	if err == nil {
 		err = os.MkdirAll(filepath.Join(ws.folder, s.folder()), 0o777)

@@ -148,7 +148,8 @@ func TestWatchLosesNothingWhenTMPDIRFills(t *testing.T) {
 	w.shows("rank_steps_total")
 	disk.fill(0)
 	saved := w.saves("disk-full")
-	steps := testenv.Events(t, testenv.Open(t, saved.Trace), trace.Query{Kinds: []trace.Kind{trace.Step}, Columns: trace.AllColumns})
+	query := trace.Query{Kinds: []trace.Kind{trace.Step}, Columns: trace.AllColumns}
+	steps := testenv.Events(t, testenv.Open(t, saved.Trace), query)
 	if len(steps) == 0 {
 		t.Fatal("the trace has no steps, want those from before and after the disk filled")
 	}

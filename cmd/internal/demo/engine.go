@@ -50,7 +50,8 @@ type engine struct {
 var readyLine = regexp.MustCompile(`engine ready address=(\S+) `)
 
 func startEngine(ctx context.Context, flags ...string) (*engine, error) {
-	e := &engine{command: child.Self(append([]string{"serve"}, flags...)...), exited: make(chan struct{}), interrupted: ctx.Done()}
+	command := child.Self(append([]string{"serve"}, flags...)...)
+	e := &engine{command: command, exited: make(chan struct{}), interrupted: ctx.Done()}
 	e.command.Stderr = &e.log
 	e.command.WaitDelay = 100 * time.Millisecond // A rank that is stopped keeps the log's pipe open.
 	if err := e.command.Start(); err != nil {

@@ -186,7 +186,7 @@ func (w *watch) respond(due []alarm) error {
 	if err != nil {
 		w.lastFailure = err.Error()
 		w.out.Say("warning: nothing was saved for %s: %v", due[0].ID, err)
-		return nil
+		return nil //nolint:nilerr // Run reports it at the end.
 	}
 	return w.Saved(saved)
 }
