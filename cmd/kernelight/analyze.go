@@ -30,7 +30,7 @@ INPUT is a trace, any file that import reads, or a folder of them.`,
 			flags.TopKernels = cmp.Or(flags.TopKernels, math.MaxInt)
 			return nil
 		},
-		RunE: work(func(ctx context.Context, args []string) error {
+		RunE: interruptible(func(ctx context.Context, args []string) error {
 			inputs := splitLogs(args)
 			return flags.Print(ctx, inputs, out)
 		}),

@@ -28,7 +28,7 @@ Too much noise to tell, and loads that cannot be compared, are warnings.`,
 			}
 			return inputArguments(command, args)
 		},
-		RunE: work(func(ctx context.Context, inputs []string) error { return f.Print(ctx, inputs[0], inputs[1]) }),
+		RunE: interruptible(func(ctx context.Context, inputs []string) error { return f.Print(ctx, inputs[0], inputs[1]) }),
 	}
 	command.Flags().Var(percentFlag(&f.LeastChange, "3%"), "min-change", "a smaller difference is no change")
 	command.Flags().BoolVar(&f.Detail, "detail", false, "list every family and kernel, not only what fits a screen")

@@ -36,7 +36,7 @@ weighted by nanoseconds of device time.`,
   kernelight export run.trace --format otlp -o http://localhost:4318`,
 		Args:    inputArguments,
 		PreRunE: func(*cobra.Command, []string) error { return options.Resolve() },
-		RunE: work(func(ctx context.Context, args []string) error {
+		RunE: interruptible(func(ctx context.Context, args []string) error {
 			outliveReaders() // it writes while an import's temporary trace is still there to remove
 			inputs := splitLogs(args)
 			return export.Inputs(ctx, inputs, opener.With, options, out)

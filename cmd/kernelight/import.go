@@ -31,7 +31,7 @@ Other commands read those files too, but a trace is smaller and much faster to r
 			}
 			return nil
 		},
-		RunE: work(func(ctx context.Context, inputs []string) error {
+		RunE: interruptible(func(ctx context.Context, inputs []string) error {
 			if err := opener.Import(ctx, inputs, output, force); err != nil {
 				return err
 			}

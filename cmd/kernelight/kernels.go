@@ -38,7 +38,7 @@ CSV, or a folder of them. Given beside a trace, the CSV's measured figures repla
 			}
 			return f.Validate()
 		},
-		RunE: work(f.Print),
+		RunE: interruptible(f.Print),
 	}
 	flags := command.Flags()
 	flags.IntVar(&f.Top, "top", 10, "how many rows to list; 0, or --json alone, lists all")

@@ -15,6 +15,7 @@ import (
 	"github.com/kernelight/kernelight/cmd/internal/console"
 	"github.com/kernelight/kernelight/cmd/internal/report"
 	"github.com/kernelight/kernelight/rpc"
+	"github.com/kernelight/kernelight/trace/scratch"
 )
 
 const (
@@ -40,6 +41,8 @@ func run() int {
 	defer stop()
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
 
+	// Every command first removes what killed runs left in the temporary folder, whether or not it needs that folder.
+	cobra.OnInitialize(scratch.SweepTemp)
 	out := console.New(os.Stderr)
 	root := rootCommand(out)
 	shapeHelp(root)

@@ -40,7 +40,7 @@ In the browser, ? lists the keys, c shows which rank is late, and q leaves.`,
 				return view.Live(ctx, recording, options, out)
 			}
 			inputs := splitLogs(args)
-			return view.Files(ctx, inputs, options, out)
+			return runUntilSignal(ctx, func() error { return view.Files(ctx, inputs, options, out) })
 		}),
 	}
 	set := command.Flags()

@@ -33,7 +33,21 @@ type Folder struct {
 // Temp makes a folder in the system's temporary folder, which only this user can enter. Its purpose is one word.
 func Temp(purpose string) (*Folder, error) {
 	SweepTemp()
-	return create(os.TempDir(), "kernelight-"+purpose+"-", 0o700)
+	folder, err := create(os.TempDir(), "kernelight-"+purpose+"-", 0o700)
+	if err == nil {
+		ownTemps.Store(folder.Path, true)
+	}
+	return folder, err
+}
+
+// ownTemps holds the paths of the folders that Temp has made, and that have not been removed.
+var ownTemps sync.Map
+
+// RemoveOwnTemps deletes this process's temporary folders. It is for a process that exits with work still under way.
+func RemoveOwnTemps() {
+	for path := range ownTemps.Range {
+		_ = os.RemoveAll(path.(string)) // There is no time left to try again.
+	}
 }
 
 // Beside makes a hidden folder next to a destination, for what will be renamed to it.
@@ -102,6 +116,7 @@ func (f *Folder) Remove() error {
 		}
 	}
 	f.Release()
+	ownTemps.Delete(f.Path)
 	return os.RemoveAll(f.Path)
 }
 
