@@ -26,6 +26,8 @@ type maker struct {
 	source  outlet.Source
 	kernels bool
 
+	hostEvents, deviceWork *outlet.Scanner
+
 	tracer api.Tracer                // of the worker in hand
 	marks  map[int64]api.SpanContext // the step events of its process, by start
 
@@ -38,18 +40,25 @@ func (m *maker) addAll(ctx context.Context) error {
 	slices.SortStableFunc(workers, func(a, b trace.Worker) int {
 		return cmp.Or(cmp.Compare(outlet.Holder(a), outlet.Holder(b)), cmp.Compare(a.SharesProcessWith.Or(-1), b.SharesProcessWith.Or(-1)))
 	})
+	var order [][]int32
+	for _, w := range workers {
+		order = append(order, []int32{w.ID})
+	}
+	m.hostEvents = outlet.NewScanner(m.source.Reader, order, []trace.Kind{trace.Request, trace.Step})
+	m.deviceWork = outlet.NewScanner(m.source.Reader, order, outlet.DeviceKinds)
 	for i, w := range workers {
 		if i == 0 || outlet.Holder(w) != outlet.Holder(workers[i-1]) {
 			m.marks = map[int64]api.SpanContext{}
 		}
-		if err := m.addWorker(ctx, w); err != nil {
+		if err := m.addWorker(ctx, i, w); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (m *maker) addWorker(ctx context.Context, w trace.Worker) error {
+// addWorker takes the worker at a place in the scanners' order.
+func (m *maker) addWorker(ctx context.Context, place int, w trace.Worker) error {
 	// The environment's values come last, and so prevail.
 	about, err := resource.New(ctx, resource.WithAttributes(describeWorker(m.source, w)...), resource.WithTelemetrySDK(), resource.WithFromEnv())
 	if errors.Is(err, resource.ErrPartialResource) {
@@ -58,7 +67,7 @@ func (m *maker) addWorker(ctx context.Context, w trace.Worker) error {
 		return err
 	}
 	m.tracer = sdk.NewTracerProvider(sdk.WithResource(about), sdk.WithSpanProcessor(m.batcher)).Tracer("kernelight")
-	if err := m.scan(ctx, w, []trace.Kind{trace.Request, trace.Step}, m.addHostEvent); err != nil {
+	if err := m.scan(ctx, m.hostEvents, place, m.addHostEvent); err != nil {
 		return err
 	}
 	steps := m.source.Workers[w.ID].Steps
@@ -66,7 +75,7 @@ func (m *maker) addWorker(ctx context.Context, w trace.Worker) error {
 	for i, step := range steps {
 		if step.MarkNS.Known() {
 			parents[i] = m.marks[step.MarkNS.Or(0)]
-		} else if !step.Omitted {
+		} else if !step.Omitted && ctx.Err() == nil {
 			span := m.start(api.SpanContext{}, cmp.Or(step.Phase, "step"), step.StartNS, api.SpanKindInternal, describeInferred(i, step))
 			parents[i] = finish(span, step.EndNS)
 		}
@@ -75,7 +84,7 @@ func (m *maker) addWorker(ctx context.Context, w trace.Worker) error {
 		return m.err
 	}
 	short := outlet.Cached(kernelname.Short)
-	return m.scan(ctx, w, outlet.DeviceKinds, func(b *trace.Batch, row int) {
+	return m.scan(ctx, m.deviceWork, place, func(b *trace.Batch, row int) {
 		var parent api.SpanContext
 		if step := outlet.StepOf(&m.source, b, row); step >= 0 {
 			parent = parents[step]
@@ -88,12 +97,12 @@ func (m *maker) addWorker(ctx context.Context, w trace.Worker) error {
 	})
 }
 
-func (m *maker) scan(ctx context.Context, w trace.Worker, kinds []trace.Kind, add func(*trace.Batch, int)) error {
-	return m.source.Reader.Scan(ctx, trace.Query{Workers: []int32{w.ID}, Kinds: kinds, Columns: trace.AllColumns}, func(b *trace.Batch) error {
-		for row := 0; row < b.Len() && m.err == nil; row++ {
+func (m *maker) scan(ctx context.Context, scanner *outlet.Scanner, place int, add func(*trace.Batch, int)) error {
+	return scanner.Scan(ctx, place, func(b *trace.Batch) error {
+		for row := 0; row < b.Len() && m.err == nil && ctx.Err() == nil; row++ {
 			add(b, row)
 		}
-		return m.err
+		return cmp.Or(m.err, ctx.Err())
 	})
 }
 

@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"maps"
 	"math"
 	"slices"
 
@@ -43,8 +44,14 @@ func Write(ctx context.Context, to io.Writer, s outlet.Source) error {
 		}
 		byHolder[holder][worker.ID] = w.newProcess(i+1, worker.Worker, worker.ShiftNS-h.OriginNS)
 	}
+	var order [][]int32
 	for _, holder := range holders {
-		if err := w.writeEvents(ctx, byHolder[holder]); err != nil {
+		order = append(order, slices.Sorted(maps.Keys(byHolder[holder])))
+	}
+	scanner := outlet.NewScanner(s.Reader, order, nil)
+	for i, holder := range holders {
+		scan := func(visit func(*trace.Batch) error) error { return scanner.Scan(ctx, i, visit) }
+		if err := w.writeEvents(ctx, byHolder[holder], scan); err != nil {
 			return err
 		}
 	}
@@ -77,13 +84,13 @@ type process struct {
 	pid     int
 	shift   int64
 	lastTID *int64 // no two lanes in the file have the same
-	lanes   map[track][]*lane
+	lanes   map[track]*lanes
 	series  map[seriesKey]*series
 	taken   map[string]bool // counters' track names
 }
 
 func (w *writer) newProcess(pid int, worker trace.Worker, shift int64) *process {
-	p := &process{list: &w.list, pid: pid, shift: shift, lastTID: &w.lastTID, lanes: map[track][]*lane{}, series: map[seriesKey]*series{}, taken: map[string]bool{}}
+	p := &process{list: &w.list, pid: pid, shift: shift, lastTID: &w.lastTID, lanes: map[track]*lanes{}, series: map[seriesKey]*series{}, taken: map[string]bool{}}
 	label := outlet.Label(w.source, worker.ID)
 	if worker.Untimed {
 		label += " (kernels measured one by one)"
@@ -106,27 +113,26 @@ func (w *writer) newProcess(pid int, worker trace.Worker, shift int64) *process 
 
 // beginSlice writes up to the slice's arguments, and returns its lane's tid.
 func (p *process) beginSlice(t track, category, name string, start, duration int64) trace.Optional {
-	at := slices.IndexFunc(p.lanes[t], func(l *lane) bool { return l.take(start, start+duration, t.nests()) })
-	if at < 0 {
+	if p.lanes[t] == nil {
+		p.lanes[t] = &lanes{}
+	}
+	taken := p.lanes[t].take(start, start+duration, t.nests())
+	if at := taken.number; taken.tid == 0 {
 		*p.lastTID++
-		at, p.lanes[t] = len(p.lanes[t]), append(p.lanes[t], &lane{*p.lastTID, []int64{start + duration}})
+		taken.tid = *p.lastTID
 		tid, order := trace.Some(*p.lastTID), int64(t.class)*1e8+max(t.number.Or(0), 0)%1e6*100+int64(min(at, 99))
 		p.begin('M', "", "thread_name", p.pid).integer("tid", tid).args().text("name", t.name(at)).end("}}")
 		p.begin('M', "", "thread_sort_index", p.pid).integer("tid", tid).args().integer("sort_index", trace.Some(order)).end("}}")
 	}
-	tid := trace.Some(p.lanes[t][at].tid)
+	tid := trace.Some(taken.tid)
 	p.begin('X', category, name, p.pid).integer("tid", tid).time("ts", start+p.shift).time("dur", duration).args()
 	return tid
 }
 
 // writeEvents writes those of the workers of one real process, which share their launches.
-func (w *writer) writeEvents(ctx context.Context, processes map[int32]*process) error {
-	query := trace.Query{Columns: trace.AllColumns}
-	for id := range processes {
-		query.Workers = append(query.Workers, id)
-	}
+func (w *writer) writeEvents(ctx context.Context, processes map[int32]*process, scan scanFunc) error {
 	var waiting launches
-	return inOrder(ctx, w.source.Reader, query, func(e *trace.Event) error {
+	return inOrder(ctx, scan, func(e *trace.Event) error {
 		p := processes[e.Worker]
 		if e.Kind == trace.Counter {
 			p.writeSample(e)

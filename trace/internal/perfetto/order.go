@@ -28,18 +28,21 @@ func outerFirst(a, b place) int {
 	return cmp.Or(cmp.Compare(b.duration, a.duration), cmp.Compare(a.inner, b.inner))
 }
 
+// scanFunc visits batches as Reader.Scan does.
+type scanFunc func(visit func(*trace.Batch) error) error
+
 // inOrder visits events by start, and the outer before the inner. It holds only those that a later batch could precede.
-func inOrder(ctx context.Context, reader *trace.Reader, query trace.Query, visit func(*trace.Event) error) error {
+func inOrder(ctx context.Context, scan scanFunc, visit func(*trace.Event) error) error {
 	var q queue
-	err := reader.Scan(ctx, query, func(b *trace.Batch) error {
-		err := q.drain(b.Horizon, visit)
+	err := scan(func(b *trace.Batch) error {
+		err := q.drain(ctx, b.Horizon, visit)
 		q.add(b)
 		return err
 	})
 	if err != nil {
 		return err
 	}
-	return q.drain(math.MaxInt64, visit)
+	return q.drain(ctx, math.MaxInt64, visit)
 }
 
 type queue []*run
@@ -56,8 +59,8 @@ func (q *queue) add(b *trace.Batch) {
 	*q = append(*q, r)
 }
 
-func (q *queue) drain(horizon int64, visit func(*trace.Event) error) error {
-	for {
+func (q *queue) drain(ctx context.Context, horizon int64, visit func(*trace.Event) error) error {
+	for ctx.Err() == nil {
 		var next *run
 		for _, r := range *q {
 			if len(r.order) > 0 && r.order[0].start < horizon && (next == nil || outerFirst(r.order[0], next.order[0]) < 0) {
@@ -76,7 +79,7 @@ func (q *queue) drain(horizon int64, visit func(*trace.Event) error) error {
 	for _, r := range *q {
 		r.shrink()
 	}
-	return nil
+	return ctx.Err()
 }
 
 // shrink keeps a few late events from holding their whole batch in memory.

@@ -1,6 +1,7 @@
 package perfetto
 
 import (
+	"container/heap"
 	"fmt"
 
 	"github.com/kernelight/kernelight/trace"
@@ -53,9 +54,55 @@ func (t track) name(lane int) string {
 // nests is false where one event inside another is no part of it.
 func (t track) nests() bool { return t.class == threadClass || t.class == rangeClass }
 
+// searchedLanes is how many of a track's lanes are tried in turn. Of the others, only the first to be free is tried.
+const searchedLanes = 128
+
+// lanes are those of one track.
+type lanes struct {
+	first []*lane
+	rest  laneHeap
+}
+
+// take adds a slice to a lane in which it fits. A lane that is new has no tid yet.
+func (all *lanes) take(start, end int64, nests bool) *lane {
+	for _, l := range all.first {
+		if l.take(start, end, nests) {
+			return l
+		}
+	}
+	if len(all.rest) > 0 && all.rest[0].ends[0] <= start {
+		free := all.rest[0]
+		free.ends[0] = end
+		heap.Fix(&all.rest, 0)
+		return free
+	}
+	added := &lane{number: len(all.first) + len(all.rest), ends: []int64{end}}
+	if len(all.first) < searchedLanes {
+		all.first = append(all.first, added)
+	} else {
+		heap.Push(&all.rest, added)
+	}
+	return added
+}
+
+// laneHeap has the lane whose one slice ends first at its top.
+type laneHeap []*lane
+
+func (h laneHeap) Len() int           { return len(h) }
+func (h laneHeap) Less(i, j int) bool { return h[i].ends[0] < h[j].ends[0] }
+func (h laneHeap) Swap(i, j int)      { h[i], h[j] = h[j], h[i] }
+func (h *laneHeap) Push(l any)        { *h = append(*h, l.(*lane)) }
+
+func (h *laneHeap) Pop() any {
+	last := (*h)[len(*h)-1]
+	*h = (*h)[:len(*h)-1]
+	return last
+}
+
 type lane struct {
-	tid  int64
-	ends []int64 // of its open slices, outermost first
+	number int // on its track
+	tid    int64
+	ends   []int64 // of its open slices, outermost first
 }
 
 // take adds a slice if it fits. Slices must come in order of start, and the longer first.
