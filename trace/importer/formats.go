@@ -24,7 +24,11 @@ var formats = []intake.Format{perfetto.Format, nsys.Format, ncu.Format, rocprof.
 func recognise(ctx context.Context, in *intake.Input) (intake.Source, error) {
 	const enough = 64 << 10
 	head, err := in.Head(enough)
-	switch head = bytes.TrimSpace(head); {
+	if err := checkPacking(head); err != nil {
+		return nil, err
+	}
+	head = bytes.TrimSpace(head)
+	switch {
 	case len(head) > 0:
 	case errors.Is(err, io.EOF):
 		return nil, intake.ErrEmpty

@@ -7,11 +7,11 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"testing"
 
 	"golang.org/x/text/encoding/unicode"
 
+	"github.com/kernelight/kernelight/fixtures/importtest"
 	"github.com/kernelight/kernelight/fixtures/synthetic"
 	"github.com/kernelight/kernelight/fixtures/testenv"
 	"github.com/kernelight/kernelight/trace"
@@ -76,8 +76,8 @@ func TestAFolderOfRanks(t *testing.T) {
 	testenv.Must(t, os.Symlink(folder, filepath.Join(folder, "host/circle")))
 	testenv.Must(t, os.CopyFS(filepath.Join(folder, "earlier.trace"), os.DirFS(testenv.Fixture("traces/v1.trace"))))
 
-	var skipped []string
-	reader := open(t, importer.Options{Note: func(reason string) { skipped = append(skipped, reason) }}, folder, filepath.Join(folder, "host/rank2.json"))
+	paths := []string{folder, filepath.Join(folder, "host/rank2.json")}
+	reader := importtest.ImportAll(t, paths, "unreadable-input", "unreadable-input")
 	var got []string
 	for _, w := range reader.Workers() {
 		got = append(got, fmt.Sprintf("%d:%s:%s", w.ID, w.Rank, w.File))
@@ -85,24 +85,19 @@ func TestAFolderOfRanks(t *testing.T) {
 	if want := []string{"0:1:host/rank1.json", "1:2:host/rank2.json", "2:10:host/rank10.json"}; !slices.Equal(got, want) {
 		t.Errorf("workers = %v, want %v", got, want)
 	}
-	if len(skipped) != 2 || !strings.Contains(skipped[0], "earlier.trace") || !strings.Contains(skipped[1], "a_summary.txt") {
-		t.Errorf("skipped = %q", skipped)
-	}
-	if w := reader.Warnings(); len(w) != 2 || !strings.Contains(w[0].Message, "rank3.json: the file is empty") || !strings.Contains(w[1].Message, "rank4") {
-		t.Errorf("warnings = %v", w)
-	}
+	reader.HasWarning("skipped-input", "a_summary.txt")
+	reader.HasWarning("skipped-input", "earlier.trace (a Kernelight trace)")
+	reader.HasWarning("duplicate-input", "rank2.json is given twice")
+	reader.HasWarning("unreadable-input", "rank3.json: the file is empty")
+	reader.HasWarning("unreadable-input", "rank4.json.gz")
 }
 
-func TestALinkedFolderIsFollowedAndARepeatedRankNoted(t *testing.T) {
+func TestALinkedFolderIsFollowed(t *testing.T) {
 	folder, elsewhere := t.TempDir(), t.TempDir()
-	testenv.WriteFile(t, folder, "a.json", rankFile(1))
-	testenv.WriteFile(t, elsewhere, "b.json", rankFile(1))
+	testenv.WriteFile(t, folder, "a.json", []byte(rankAt(0, 1)))
+	testenv.WriteFile(t, elsewhere, "b.json", []byte(rankAt(1, 1)))
 	testenv.Must(t, os.Symlink(elsewhere, filepath.Join(folder, "link")))
-	var notes []string
-	open(t, importer.Options{Note: func(text string) { notes = append(notes, text) }}, folder)
-	if len(notes) != 1 || !strings.Contains(notes[0], "a.json and link/b.json are both rank 1") {
-		t.Errorf("notes = %q", notes)
-	}
+	importtest.Import(t, folder).HasWorkers("w0 kineto-json rank=0 device=0\nw1 kineto-json rank=1 device=0")
 }
 
 func TestATraceAndAFileTogether(t *testing.T) {

@@ -16,6 +16,8 @@ import (
 type recording struct {
 	workers     []*trace.Worker
 	first, last int64
+	// bySeat finds the workers of a run by their ranks, and by their devices.
+	bySeat map[string]*trace.Worker
 }
 
 // recordingsOf leaves out Kernelight's own traces, whose labels stand, and kernels that were measured apart from any run.
@@ -32,34 +34,53 @@ func recordingsOf(targets []*intake.Target, workers []trace.Worker) (joined []re
 		case last >= 0 && t.First <= joined[last].last:
 			joined[last].workers, joined[last].last = append(joined[last].workers, own...), max(joined[last].last, t.Last)
 		default:
-			joined = append(joined, recording{own, t.First, t.Last})
+			joined = append(joined, recording{workers: own, first: t.First, last: t.Last})
 		}
 	}
 	return joined
 }
 
-// partRuns begins a new run wherever a gap in time cannot be put down to the hosts' clocks. The notes are on the other gaps.
-func partRuns(recordings []recording) (runs []recording, notes []string) {
+// partRuns begins a new run wherever a gap in time cannot be put down to the hosts' clocks. It describes the other gaps.
+func partRuns(recordings []recording) (runs []recording, gaps []string) {
 	const usualSkew = time.Minute
 	for _, next := range recordings {
 		if len(runs) == 0 || runs[len(runs)-1].excludes(next) {
-			runs = append(runs, next)
-			continue
+			runs = append(runs, recording{first: next.first, last: next.first, bySeat: map[string]*trace.Worker{}})
 		}
 		run := &runs[len(runs)-1]
 		if gap := time.Duration(next.first - run.last); gap > usualSkew {
-			notes = append(notes, fmt.Sprintf("note: %s begins %s after %s ends; they count as ranks of one run whose clocks differ, so give them one at a time if they are two runs",
+			gaps = append(gaps, fmt.Sprintf("%s begins %s after %s ends",
 				next.workers[0].File, gap.Round(time.Second), run.workers[len(run.workers)-1].File))
 		}
 		run.workers, run.last = append(run.workers, next.workers...), next.last
+		for _, w := range next.workers {
+			for _, seat := range seatsOf(w) {
+				run.bySeat[seat] = w
+			}
+		}
 	}
-	return runs, notes
+	return runs, gaps
 }
 
+func seatsOf(w *trace.Worker) []string {
+	return []string{fmt.Sprintln("rank", w.Rank, w.Ranks), fmt.Sprintln("device", w.Host, w.Device, w.Rank.Known())}
+}
+
+// excludes compares each later worker with those that have its rank or its device, and with a sample of the others.
 func (r recording) excludes(later recording) bool {
-	return slices.ContainsFunc(r.workers, func(a *trace.Worker) bool {
-		return slices.ContainsFunc(later.workers, func(b *trace.Worker) bool { return ofTwoRuns(a, b) })
-	})
+	const sampleSize = 64
+	for _, b := range later.workers {
+		for _, seat := range seatsOf(b) {
+			if a := r.bySeat[seat]; a != nil && ofTwoRuns(a, b) {
+				return true
+			}
+		}
+		sample := r.workers[:min(sampleSize, len(r.workers))]
+		if slices.ContainsFunc(sample, func(a *trace.Worker) bool { return ofTwoRuns(a, b) }) {
+			return true
+		}
+	}
+	return false
 }
 
 // ofTwoRuns judges two workers whose times do not overlap.
@@ -79,10 +100,15 @@ func ofTwoRuns(a, b *trace.Worker) bool {
 	return a.Host != "" && a.Host == b.Host || a.Device == b.Device || !a.Device.Known() || !b.Device.Known()
 }
 
-// placeWorkers labels what only shows when the inputs are seen together, and returns notes on it.
-func placeWorkers(w *trace.Writer, targets []*intake.Target, inFolder bool) []string {
-	workers := w.Workers()
-	runs, notes := partRuns(recordingsOf(targets, workers))
+// placeWorkers labels what only shows when the inputs are seen together.
+func (j *job) placeWorkers(w *trace.Writer) {
+	var targets []*intake.Target
+	for _, in := range j.sources {
+		if !in.isTrace {
+			targets = append(targets, in.target)
+		}
+	}
+	runs, gaps := partRuns(recordingsOf(targets, w.Workers()))
 	var described []string
 	for i, run := range runs {
 		for _, format := range formats {
@@ -99,16 +125,25 @@ func placeWorkers(w *trace.Writer, targets []*intake.Target, inFolder bool) []st
 		}
 		described = append(described, name+" is "+run.files())
 	}
-	message := fmt.Sprintf("the inputs are %d runs, recorded at different times: %s", len(runs), someOf(described, "; "))
-	if len(runs) > 1 && !inFolder { // whoever names each file knows what is there
-		notes = append(notes, "note: "+message)
-	} else if len(runs) > 1 {
+	if len(runs) > 1 {
 		w.Warn(trace.Warning{
-			ID: "several-runs", Message: message,
-			Advice: "They are kept apart as replicas, but totals add them up. Give one run at a time, or compare two with `kernelight diff`.",
+			ID:      "several-runs",
+			Message: fmt.Sprintf("the inputs are %d runs, recorded at different times: %s", len(runs), someOf(described, "; ")),
+			Advice: "They are kept apart as replicas, but totals add them up. " +
+				"Give one run at a time, or compare two with `kernelight diff`.",
 		})
 	}
-	return append(notes, repeatedRanks(workers)...)
+	if len(gaps) == 0 {
+		return
+	}
+	warning := trace.Warning{
+		ID: "clock-gap", Message: someOf(gaps, "; ") + "; they count as ranks of one run whose clocks differ",
+		Advice: "If they are two runs, give them one at a time.",
+	}
+	if runs[0].first < intake.EpochFloor { // Clocks that count from each host's boot always differ.
+		warning.ID = intake.SkippedInput
+	}
+	w.Warn(warning)
 }
 
 func (r recording) files() string {
@@ -125,18 +160,4 @@ func someOf(texts []string, separator string) string {
 		return fmt.Sprintf("%s and %d more", strings.Join(texts[:most-1], separator), len(texts)-most+1)
 	}
 	return strings.Join(texts, separator)
-}
-
-// repeatedRanks points out files that may be two replicas, or one file twice.
-func repeatedRanks(workers []trace.Worker) (notes []string) {
-	firstFile := map[string]string{}
-	for _, w := range workers {
-		key := fmt.Sprint(w.Host, w.Replica, w.Rank, w.Ranks, w.Device)
-		if other := firstFile[key]; other != "" && w.Rank.Known() {
-			notes = append(notes, fmt.Sprintf("note: %s and %s are both rank %s; they count as two workers", other, w.File, w.Rank))
-		} else {
-			firstFile[key] = w.File
-		}
-	}
-	return notes
 }

@@ -27,16 +27,16 @@ func TestTwoRunsInAFolderAreKeptApart(t *testing.T) {
 	}
 }
 
-func TestRanksWhoseClocksDifferStayOneRunWithANote(t *testing.T) {
+func TestRanksWhoseClocksDifferStayOneRunWithAFinding(t *testing.T) {
 	got := importtest.Import(t, importtest.Folder(t, map[string]string{"a.json": rankAt(0, 10), "b.json": rankAt(1, 3611)}))
 	got.HasWorkers("w0 kineto-json rank=0 device=0\nw1 kineto-json rank=1 device=0")
-	got.HasNote("b.json begins 1h0m0s after a.json ends")
+	got.HasWarning("skipped-input", "b.json begins 1h0m0s after a.json ends")
 }
 
-func TestManyOtherFilesShareANote(t *testing.T) {
+func TestManyOtherFilesShareAFinding(t *testing.T) {
 	files := map[string]string{"rank0.json": rankAt(0, 1)}
 	for i := range 40 {
 		files[fmt.Sprint("log", i)] = "text"
 	}
-	importtest.Import(t, importtest.Folder(t, files)).HasNote("skipped 29 more files")
+	importtest.Import(t, importtest.Folder(t, files)).HasWarning("skipped-input", "skipped 40 file(s)")
 }

@@ -17,6 +17,7 @@ func (s storedTrace) Import(ctx context.Context, target *intake.Target) error {
 		return err
 	}
 	defer reader.Close()
+	target.TrustTimes = true
 	workers := reader.Workers()
 	newID := map[int32]int32{}
 	for n, worker := range workers {

@@ -35,7 +35,7 @@ func (o Opener) options() importer.Options {
 // would end the process and strand their temporary trace.
 func (o Opener) With(ctx context.Context, paths []string, use func(*trace.Reader) error) error {
 	defer o.Out.EndProgress()
-	reader, err := o.open(ctx, paths)
+	reader, err := importer.Open(ctx, paths, o.options())
 	if err != nil {
 		return pointToDiagnose(err, paths)
 	}
@@ -46,28 +46,16 @@ func (o Opener) With(ctx context.Context, paths []string, use func(*trace.Reader
 	return use(reader)
 }
 
-func (o Opener) open(ctx context.Context, paths []string) (*trace.Reader, error) {
-	if len(o.Collectives) == 0 {
-		return importer.Open(ctx, paths, o.options())
-	}
-	return trace.Temporary(func(w *trace.Writer) error { return importer.Import(ctx, paths, w, o.options()) })
-}
-
 // Import writes the inputs to a new trace.
 func (o Opener) Import(ctx context.Context, inputs []string, output string, replace bool) error {
 	defer o.Out.EndProgress()
 	if err := outfile.SparesInputs(output, inputs); err != nil {
 		return err
 	}
-	writer, err := trace.Create(output, trace.WriteOptions{Replace: replace})
-	if err != nil {
-		return err
-	}
-	defer writer.Abort()
-	if err := importer.Import(ctx, inputs, writer, o.options()); err != nil {
+	if err := importer.Create(ctx, inputs, output, trace.WriteOptions{Replace: replace}, o.options()); err != nil {
 		return pointToDiagnose(err, inputs)
 	}
-	return writer.Close()
+	return nil
 }
 
 func pointToDiagnose(err error, paths []string) error {

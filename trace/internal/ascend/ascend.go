@@ -21,8 +21,6 @@ var Format = intake.Format{Recognise: recognise, Gather: gather, Place: placeSta
 // form is one of the ways in which a recording is written out.
 type form interface {
 	format() string
-	// firstKernel returns when the earliest began, by which two forms are known to be of one recording.
-	firstKernel(ctx context.Context) trace.Optional
 	read(ctx context.Context, into *recording) error
 }
 
@@ -32,14 +30,17 @@ type part struct {
 }
 
 // source is the files of one process's recording. Several are slices of it, or its devices.
-type source struct{ parts []part }
+type source struct {
+	parts  []part
+	worker trace.Worker // what the first file's name and neighbours say
+}
 
 func recognise(ctx context.Context, in *intake.Input) (intake.Source, error) {
 	for _, find := range []func(context.Context, *intake.Input) (form, error){findDatabase, findTable, findTimeline} {
 		if f, err := find(ctx, in); err != nil {
 			return nil, err
 		} else if f != nil {
-			return &source{[]part{{f, in}}}, nil
+			return &source{parts: []part{{f, in}}}, nil
 		}
 	}
 	return nil, nil
@@ -59,7 +60,7 @@ type recording struct {
 // Import writes a worker for each device.
 func (s *source) Import(ctx context.Context, target *intake.Target) error {
 	r := &recording{
-		Sink: intake.NewSink(ctx, target), worker: workerAround(s.parts[0].input.Path),
+		Sink: intake.NewSink(ctx, target), worker: s.worker,
 		ranks: map[trace.Optional]trace.Optional{}, models: map[trace.Optional]string{}, passes: map[string]int{},
 	}
 	if err := r.surveyTimelines(ctx, s.parts); err != nil {

@@ -92,7 +92,7 @@ func TestAProfilersFolderIsOneWorkerWithItsRank(t *testing.T) {
 	got := importtest.Import(t, importtest.Folder(t, files))
 	got.HasEvents(events)
 	got.HasWorkers("w0 ascend-trace-view pid=9 rank=11 ranks=map[pp:1] device=3")
-	got.HasNote("skipped 8 file(s) that go with")
+	got.HasWarning("duplicate-input", "4 input(s) repeat")
 
 	files[output+"trace_view.json"] = hostEvents
 	importtest.Import(t, importtest.Folder(t, files)).HasWorkers("w0 ascend-db pid=9 rank=11 ranks=map[pp:1] device=3")
@@ -111,14 +111,17 @@ func TestMsprofsSlicesAreJoinedAndASecondExportIsNot(t *testing.T) {
 func TestLooseFilesAreOneRecordingOnlyIfTheirKernelsAgree(t *testing.T) {
 	got := importtest.Import(t, importtest.Folder(t, map[string]string{"a.csv": table, "b.json": timeline}))
 	got.HasEvents(events)
-	got.HasNote("a.csv: it repeats the events of b.json")
+	got.HasWarning("duplicate-input", "a.csv repeats")
 	importtest.Import(t, importtest.Folder(t, map[string]string{"rank4.csv": strings.ReplaceAll(table, "20.001", "25.0"), "rank5.json": timeline})).
 		HasWorkers("w0 ascend-kernel-details rank=4 device=3\nw1 ascend-trace-view pid=9 rank=5 device=3")
 }
 
 func TestStagesFollowFromWhoSendsToWhomButNotFromRingAttention(t *testing.T) {
 	rank := func(layers int, groups ...string) string {
-		text := header + strings.Repeat("1,0,,2,FlashAttentionScore,MIX_AIC,1.5,9,1\n", layers)
+		text := header
+		for layer := range layers {
+			text += fmt.Sprintf("1,0,,2,FlashAttentionScore,MIX_AIC,%d.5,9,1\n", layer)
+		}
 		for _, group := range groups {
 			text += "1,0,,,hcom_batchSendRecv__" + group + "_0_1,HCCL,5,1,0\n"
 		}

@@ -27,15 +27,6 @@ func tasksIn(db *database.DB, columns string) string {
 		") LEFT JOIN (" + db.Select("COMPUTE_TASK_INFO", "globalTaskId name blockDim blockNum") + ") USING (globalTaskId)"
 }
 
-func (x export) firstKernel(ctx context.Context) (first trace.Optional) {
-	if db, err := database.Open(ctx, x.input); err == nil { // importing it reports any failure
-		defer db.Close()
-		db.Query(tasksIn(db, "min(startNs)")+" WHERE name IS NOT NULL", func(r database.Row) { first = r.Number(0) })
-	}
-	x.input.Rest()
-	return first
-}
-
 type exportReader struct {
 	*recording
 	db        *database.DB

@@ -11,7 +11,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/kernelight/kernelight/trace"
 	"github.com/kernelight/kernelight/trace/internal/intake"
 )
 
@@ -78,21 +77,19 @@ func poverty(f *intake.Found) int {
 
 func richerFirst(a, b *intake.Found) int { return cmp.Compare(poverty(a), poverty(b)) }
 
-// gather counts each event once, though a profiler writes it out in several forms.
+// gather reads only one of the forms in which a profiler's folder holds its recording.
 func gather(ctx context.Context, all []*intake.Found) {
-	inFolder, loose := map[string][]*intake.Found{}, map[string][]*intake.Found{}
+	inFolder, neighbours := map[string][]*intake.Found{}, neighbourCache{}
 	for _, f := range all {
+		if s, ok := f.Source.(*source); ok {
+			s.worker = workerAround(f.Path, neighbours)
+		}
 		if folder := profilerFolder(f.Path); folder != "" {
 			inFolder[folder] = append(inFolder[folder], f)
-		} else if partOf(f) != nil {
-			loose[filepath.Dir(f.Path)] = append(loose[filepath.Dir(f.Path)], f)
 		}
 	}
 	for folder, files := range inFolder {
 		gatherFolder(ctx, folder, files)
-	}
-	for _, files := range loose {
-		gatherLoose(ctx, files)
 	}
 }
 
@@ -104,45 +101,66 @@ func gatherFolder(ctx context.Context, folder string, files []*intake.Found) {
 	}
 	slices.SortStableFunc(forms, richerFirst)
 	// torch_npu writes a timeline's host events first, and an export that is interrupted leaves only those.
-	if t, ok := partOf(forms[0]).form.(timeline); ok && poverty(forms[0]) < poverty(forms[len(forms)-1]) && !t.seemsClosed() && !t.firstKernel(ctx).Known() {
+	t, isTimeline := partOf(forms[0]).form.(timeline)
+	if isTimeline && len(forms) > 1 && !t.seemsClosed() && !t.hasKernels(ctx) {
 		forms = forms[1:]
 	}
 	best := poverty(forms[0])
-	chosen := latestExports(slices.DeleteFunc(forms, func(f *intake.Found) bool { return poverty(f) != best }))
-	first := chosen[0].Source.(*source)
-	for _, f := range chosen[1:] {
-		first.parts = append(first.parts, *partOf(f))
-	}
-	if others := len(files) - len(chosen); others > 0 {
-		chosen[0].Note = fmt.Sprintf("skipped %d file(s) that go with %s: they repeat its events, or are no trace", others, chosen[0].Path)
+	chosen := intake.WithoutPackedTwins(ctx, slices.DeleteFunc(forms, func(f *intake.Found) bool { return poverty(f) != best }))
+	chosen = latestExports(chosen)
+	// Files of the chosen form that are no slices stay inputs of their own. Their events show whether they are copies.
+	stays := map[*intake.Found]bool{}
+	var joined *source
+	for _, f := range chosen {
+		stays[f] = true
+		switch {
+		case !slice.MatchString(f.Path):
+		case joined == nil:
+			joined = f.Source.(*source)
+		default:
+			joined.parts = append(joined.parts, *partOf(f))
+			f.Join()
+		}
 	}
 	for _, f := range files {
-		if f != chosen[0] {
-			f.SetAside("")
+		switch {
+		case stays[f], f.Repeats != "":
+		case f.Source != nil:
+			f.SetAside(chosen[0])
+		case joined != nil && formOf(f.Path) == formOf(chosen[0].Path): // It is a slice that cannot be read.
+		default: // The profiler's raw data and summaries hold no other events.
+			f.Join()
 		}
 	}
 }
 
+var digits = regexp.MustCompile(`\d+`)
+
+// formOf returns what the names of one form's slices share.
+func formOf(path string) string {
+	return digits.ReplaceAllString(strings.TrimSuffix(filepath.Base(path), ".gz"), "0")
+}
+
 // exportTime is in the name of each file that msprof exports, and it may be run again.
-var exportTime = regexp.MustCompile(`_\d{14,17}\.|\.gz$`)
+var exportTime = regexp.MustCompile(`_\d{14,17}\.`)
 
 // latestExports keeps the slices and the devices of a recording, but only one export of each.
 func latestExports(files []*intake.Found) (kept []*intake.Found) {
-	stem := func(f *intake.Found) string {
-		return strings.TrimRight(exportTime.ReplaceAllString(f.Path, "."), ".")
-	}
+	places := map[string]int{}
 	for _, f := range files {
-		if i := slices.IndexFunc(kept, func(other *intake.Found) bool { return stem(other) == stem(f) }); i >= 0 {
-			kept[i] = f
-		} else if len(kept) == 0 || slice.MatchString(f.Path) && slice.MatchString(kept[0].Path) {
+		stem := exportTime.ReplaceAllString(strings.TrimSuffix(f.Path, ".gz"), ".")
+		if place, found := places[stem]; found {
+			kept[place] = f
+		} else {
+			places[stem] = len(kept)
 			kept = append(kept, f)
 		}
 	}
 	return kept
 }
 
-// slice matches the path of a file that holds only some of a recording. Any other of the same form is a copy.
-var slice = regexp.MustCompile(`(_slice_\d+[^/\\]*|device_\d+[/\\]\w+[/\\][^/\\]+)$`)
+// slice matches the path of a file that holds only some of a recording. A copy's name has more in it.
+var slice = regexp.MustCompile(`(_slice_\d+[\d_]*|device_\d+[/\\]\w+[/\\]\w+)\.\w+(\.gz)?$`)
 
 // explainRaw speaks for a folder that the profiler has not yet parsed.
 func explainRaw(folder string, files []*intake.Found) {
@@ -154,30 +172,11 @@ func explainRaw(folder string, files []*intake.Found) {
 		return
 	}
 	for _, f := range files {
-		f.SetAside("")
+		f.Join()
 	}
 	command := fmt.Sprintf("msprof --export=on --output=%q", folder)
 	if strings.HasSuffix(folder, "_ascend_pt") {
 		command = fmt.Sprintf("torch_npu.profiler.profiler.analyse(%q)", folder)
 	}
 	files[0].Err = fmt.Errorf("it is raw data, in an Ascend profile that has not been parsed; run %s where CANN is installed", command)
-}
-
-// gatherLoose sees by their first kernels which files, taken out of their folders, are forms of one recording.
-func gatherLoose(ctx context.Context, files []*intake.Found) {
-	slices.SortStableFunc(files, richerFirst)
-	if poverty(files[0]) == poverty(files[len(files)-1]) {
-		return
-	}
-	const rounding = 1000 // a table's times have been through a float
-	firsts := make([]trace.Optional, len(files))
-	for i, f := range files {
-		firsts[i] = partOf(f).firstKernel(ctx)
-		for j, richer := range files[:i] {
-			if apart := firsts[i].Or(0) - firsts[j].Or(0); f.Source != nil && richer.Source != nil && poverty(richer) < poverty(f) &&
-				firsts[i].Known() && max(apart, -apart) <= rounding {
-				f.SetAside("it repeats the events of " + richer.Name)
-			}
-		}
-	}
 }

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/kernelight/kernelight/trace"
 	"github.com/kernelight/kernelight/trace/internal/intake"
@@ -26,12 +27,28 @@ func rankIn(pattern *regexp.Regexp, name string) trace.Optional {
 	return trace.Optional{}
 }
 
+// neighbourCache holds the profiler_info files of each folder, so that a folder of many files is listed once.
+type neighbourCache map[string][]os.DirEntry
+
+func (c neighbourCache) infoFiles(folder string) []os.DirEntry {
+	infos, listed := c[folder]
+	if !listed {
+		entries, _ := os.ReadDir(folder) // what cannot be read says nothing
+		infos = slices.DeleteFunc(entries, func(entry os.DirEntry) bool { return !infoFile.MatchString(entry.Name()) })
+		// NAME.gz follows NAME in a listing, and is the same file.
+		infos = slices.CompactFunc(infos, func(a, b os.DirEntry) bool {
+			return strings.TrimSuffix(a.Name(), ".gz") == strings.TrimSuffix(b.Name(), ".gz")
+		})
+		c[folder] = infos
+	}
+	return infos
+}
+
 // workerAround reads what a file's name, its folder and the files beside it say. A device's number is not its rank.
-func workerAround(path string) (w trace.Worker) {
+func workerAround(path string, neighbours neighbourCache) (w trace.Worker) {
 	folder := cmp.Or(profilerFolder(path), filepath.Dir(absolute(path)))
 	w.Engine, w.Ranks = intake.PlaceByFileName(filepath.Base(folder))
-	entries, _ := os.ReadDir(folder) // what cannot be read says nothing
-	infos := slices.DeleteFunc(entries, func(entry os.DirEntry) bool { return !infoFile.MatchString(entry.Name()) })
+	infos := neighbours.infoFiles(folder)
 	if len(infos) == 1 {
 		w.Rank = rankIn(infoFile, infos[0].Name())
 		for _, name := range []string{infos[0].Name(), "profiler_metadata.json", "profiler_metadata.json.gz"} {
@@ -97,35 +114,44 @@ func (r *recording) pipelineGroups() (groups []string) {
 
 // placeStages numbers, in order of rank, the workers that sends and receives join, unless their stages are known.
 func placeStages(run []*trace.Worker) {
-	type pipeline struct {
-		groups  []string
-		workers []*trace.Worker
-	}
-	var pipelines []pipeline
+	groupsOf, members := map[*trace.Worker][]string{}, map[string][]*trace.Worker{}
 	for _, w := range run {
-		joined := pipeline{workers: []*trace.Worker{w}}
-		if _, staged := w.Ranks["pp"]; staged || !w.Rank.Known() || json.Unmarshal(w.Details[pipelineGroupsKey], &joined.groups) != nil {
+		var groups []string
+		_, staged := w.Ranks["pp"]
+		if staged || !w.Rank.Known() || json.Unmarshal(w.Details[pipelineGroupsKey], &groups) != nil {
 			continue
 		}
-		pipelines = slices.DeleteFunc(pipelines, func(p pipeline) bool {
-			shares := slices.ContainsFunc(p.groups, func(group string) bool { return slices.Contains(joined.groups, group) })
-			if shares {
-				joined.groups, joined.workers = append(joined.groups, p.groups...), append(joined.workers, p.workers...)
-			}
-			return shares
-		})
-		pipelines = append(pipelines, joined)
+		groupsOf[w] = groups
+		for _, group := range groups {
+			members[group] = append(members[group], w)
+		}
 	}
-	for _, p := range pipelines {
-		var ranks []int64
-		for _, w := range p.workers {
-			ranks = append(ranks, w.Rank.Or(0))
-		}
-		slices.Sort(ranks)
-		if ranks = slices.Compact(ranks); len(ranks) > 1 {
-			for _, w := range p.workers {
-				setRank(w, "pp", slices.Index(ranks, w.Rank.Or(0)))
+	for _, w := range run {
+		// Each worker and each group is followed once.
+		pipeline := []*trace.Worker{w}
+		for i := 0; i < len(pipeline); i++ {
+			for _, group := range groupsOf[pipeline[i]] {
+				pipeline = append(pipeline, members[group]...)
+				delete(members, group)
 			}
+			delete(groupsOf, pipeline[i])
 		}
+		numberStages(pipeline)
+	}
+}
+
+func numberStages(pipeline []*trace.Worker) {
+	var ranks []int64
+	for _, w := range pipeline {
+		ranks = append(ranks, w.Rank.Or(0))
+	}
+	slices.Sort(ranks)
+	ranks = slices.Compact(ranks)
+	if len(ranks) == 1 {
+		return
+	}
+	for _, w := range pipeline {
+		stage, _ := slices.BinarySearch(ranks, w.Rank.Or(0))
+		setRank(w, "pp", stage)
 	}
 }

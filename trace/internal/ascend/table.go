@@ -55,25 +55,13 @@ func (t *table) format() string {
 	return "ascend-kernel-details"
 }
 
-func (t *table) firstKernel(context.Context) (first trace.Optional) {
-	t.Peek([]sheet.Column{t.start, t.duration}, func(r *sheet.Row) {
-		if start := r.Nanoseconds(t.start, t.startPower); start.Known() && !isCollective(r.Text(t.name)) {
-			first = trace.Some(min(start.Or(0), first.Or(start.Or(0))))
-		}
-	})
-	t.input.Rest()
-	return first
-}
-
 func (t *table) read(_ context.Context, into *recording) error {
 	device, stream, step := t.Column("device_id", "device id"), t.Column("stream id"), t.Column("step id")
 	blocks, model := t.Column("block dim", "block num"), t.Column("model id")
 	launches, steps, before := intake.Launches{}, map[trace.Optional]*trace.Event{}, into.Len()
+	t.Labels = []sheet.Column{t.name, t.Column("type", "op type"), t.Column("accelerator core", "task type")}
 	err := t.Each(into.Sink, []sheet.Column{t.start, t.duration}, func(r *sheet.Row) bool {
 		name := r.Text(t.name)
-		if name == "" && r.Text(t.start) == "" { // a total that someone has added
-			return true
-		}
 		start, duration := r.Nanoseconds(t.start, t.startPower), r.Nanoseconds(t.duration, 3)
 		if !start.Known() || !duration.Known() {
 			return false
@@ -85,7 +73,7 @@ func (t *table) read(_ context.Context, into *recording) error {
 		case !t.hasCollectives || !isCarrier(name):
 			into.addKernel(&e, launches, r.Whole(blocks), r.Whole(model))
 		}
-		if number := idOf(r.Whole(step)); number.Known() {
+		if number := idOf(r.Whole(step)); number.Known() && (e.Start > 0 || e.Duration > 0) {
 			widen(steps, number, &e)
 		}
 		return true

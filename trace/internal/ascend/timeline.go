@@ -79,18 +79,17 @@ func isKernel(r *traceevent.Record) bool {
 		(task == "Other" || strings.HasPrefix(task, "AI_") || strings.HasPrefix(task, "MIX_") || strings.HasPrefix(task, "DSA") || strings.HasPrefix(task, "KERNEL_"))
 }
 
-func (t timeline) firstKernel(ctx context.Context) (first trace.Optional) {
+func (t timeline) hasKernels(ctx context.Context) (found bool) {
 	if t.input.WillRead(ctx, 3) != nil {
-		return first
+		return false
 	}
-	_, _ = t.list.Read(ctx, traceevent.Each(argumentField, func(r *traceevent.Record) bool { // importing it reports any failure
-		if start, ok := r.Time(traceevent.Microseconds); ok && r.Phase() == 'X' && isKernel(r) {
-			first = trace.Some(min(start, first.Or(start)))
-		}
+	look := func(r *traceevent.Record) bool {
+		found = found || r.Phase() == 'X' && isKernel(r)
 		return true
-	}, nil))
+	}
+	_, _ = t.list.Read(ctx, traceevent.Each(argumentField, look, nil)) // importing it reports any failure
 	t.input.Rest()
-	return first
+	return found
 }
 
 // seemsClosed looks at the end of a plain file. It takes a packed one to be whole.

@@ -25,7 +25,7 @@ func TestRangesOfEverySortInAnOpenArray(t *testing.T) {
 		w0 collective ncclKernel_AllReduce 5000+1000 device=2 stream=9 bytes=64
 		w0 counter queue depth 6000+0 value=4`)
 	got.HasWorkers("w0 chrome-json pid=7 device=2")
-	got.HasNote("1 range(s) that never end")
+	got.HasWarning("skipped-input", "1 range(s) that never end")
 }
 
 func TestTracksNamedAfterTheirEventsTellDeviceWork(t *testing.T) {

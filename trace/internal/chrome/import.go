@@ -25,9 +25,10 @@ type file struct {
 	base  int64 // what times count from
 
 	layout
-	sink    *intake.Sink
-	async   map[string][]trace.Event // begun, by category and id
-	unended int
+	sink  *intake.Sink
+	async map[string][]trace.Event // begun, by category and id
+
+	unended, unendedOnDevice int
 }
 
 func recognise(_ context.Context, in *intake.Input) (intake.Source, error) {
@@ -72,6 +73,7 @@ func (f *file) Import(ctx context.Context, target *intake.Target) error {
 	}
 	f.settle()
 
+	target.Origin, target.NestedKernels = f.base, true
 	f.sink = intake.NewSink(ctx, target)
 	ending, err := f.list.Read(ctx, traceevent.Each(argumentField, f.add, f.sink.Err))
 	if err != nil {
@@ -83,8 +85,13 @@ func (f *file) Import(ctx context.Context, target *intake.Target) error {
 	if f.sink.Len() == 0 {
 		return errors.New("it is a Chrome trace with no whole range or counter sample in it")
 	}
-	if ending.Warn(target, f.sink.Len()); f.unended > 0 {
-		target.Notef("left out %d range(s) that never end", f.unended)
+	ending.Warn(target, f.sink.Len())
+	if f.unendedOnDevice > 0 {
+		target.Warnf("invalid-times", intake.IncompleteRecords,
+			"left out %d kernel(s) or copies that never end", f.unendedOnDevice)
+	}
+	if onHost := f.unended - f.unendedOnDevice; onHost > 0 {
+		target.Warnf(intake.SkippedInput, "", "left out %d range(s) that never end", onHost)
 	}
 	return f.sink.Finish("chrome-json", func(owner int64, w *trace.Worker) {
 		w.PID, w.Rank = f.processes[owner].pid, f.processes[owner].rank
@@ -149,6 +156,9 @@ func (f *file) begin(open *[]trace.Event, e trace.Event, now int64) bool {
 	}
 	e.Start, e.Name, e.Stack = now, strings.Clone(e.Name), strings.Clone(e.Stack)
 	*open, f.unended = append(*open, e), f.unended+1
+	if e.Kind.OnDevice() {
+		f.unendedOnDevice++
+	}
 	return true
 }
 
@@ -157,6 +167,9 @@ func (f *file) end(t *track, open *[]trace.Event, r *traceevent.Record, now int6
 	if last := len(*open) - 1; last >= 0 {
 		e := (*open)[last]
 		*open, f.unended = (*open)[:last], f.unended-1
+		if e.Kind.OnDevice() {
+			f.unendedOnDevice--
+		}
 		e.Duration, e.Bytes = now-e.Start, cmp.Or(r.Number(byteCount), e.Bytes)
 		f.keep(t, &e)
 	}

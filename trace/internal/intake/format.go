@@ -4,6 +4,7 @@ package intake
 import (
 	"context"
 	"errors"
+	"strings"
 
 	"github.com/kernelight/kernelight/trace"
 )
@@ -37,13 +38,33 @@ type Found struct {
 	*Input
 	Source Source
 	Err    error
-	// Note, if set, tells the user what Gather decided.
-	Note string
+	// Repeats, if set, says which other input holds this one's events.
+	Repeats string
 }
 
-// SetAside leaves an input out, with a note if there is a reason to give.
-func (f *Found) SetAside(reason string) {
-	if f.Source, f.Err = nil, nil; reason != "" {
-		f.Note = "skipped " + f.Path + ": " + reason
+// Join leaves out an input that another input's source reads.
+func (f *Found) Join() { f.Source, f.Err = nil, nil }
+
+// SetAside leaves out an input whose events another one holds.
+func (f *Found) SetAside(other *Found) { f.Source, f.Err, f.Repeats = nil, nil, other.Path }
+
+// WithoutPackedTwins is for a Gather that joins files by their names. Where both NAME and NAME.gz are there, it sets
+// aside the one with less text.
+func WithoutPackedTwins(ctx context.Context, files []*Found) (kept []*Found) {
+	places := map[string]int{}
+	for _, f := range files {
+		name := strings.TrimSuffix(f.Path, ".gz")
+		place, isTwin := places[name]
+		switch {
+		case !isTwin:
+			places[name] = len(kept)
+			kept = append(kept, f)
+		case f.TextSize(ctx) > kept[place].TextSize(ctx):
+			kept[place].SetAside(f)
+			kept[place] = f
+		default:
+			f.SetAside(kept[place])
+		}
 	}
+	return kept
 }

@@ -58,12 +58,20 @@ func (in *Input) Head(size int) ([]byte, error) {
 		return nil, err
 	}
 	if len(in.head) < size && in.headErr == nil {
-		in.head, in.headErr = ReadMore(in.head, in.rest, size-len(in.head))
+		in.readHead(size)
 	}
 	if len(in.head) >= size {
 		return in.head[:size], nil
 	}
 	return in.head, in.headErr
+}
+
+// readHead asks for memory in steps, since most files are far smaller than the most that is wanted of them.
+func (in *Input) readHead(size int) {
+	const firstStep = 16 << 10
+	for len(in.head) < size && in.headErr == nil {
+		in.head, in.headErr = ReadMore(in.head, in.rest, min(size-len(in.head), max(firstStep, 3*len(in.head))))
+	}
 }
 
 // StartsWith reports whether the text begins so.
@@ -104,6 +112,25 @@ func (in *Input) File(ctx context.Context) (string, error) {
 		return "", fmt.Errorf("it is cut short or damaged: %w", in.copyErr)
 	}
 	return in.copyPath, nil
+}
+
+// IsPipe reports whether the input, once it has been opened, is one that can be read only once.
+func (in *Input) IsPipe() bool { return in.isPipe }
+
+// TextSize reads the whole file to measure its text. Of two copies of a file, one that is cut short has less.
+func (in *Input) TextSize(ctx context.Context) (size int64) {
+	if in.isPipe {
+		return 0
+	}
+	again := &Input{Path: in.Path}
+	defer again.Close()
+	text, err := again.Text()
+	for err == nil && ctx.Err() == nil { // Importing the file reports any failure.
+		var n int64
+		n, err = io.CopyN(io.Discard, text, 1<<20)
+		size += n
+	}
+	return size
 }
 
 func (in *Input) isPacked() bool {

@@ -71,7 +71,7 @@ func (s *Sink) Add(process int64, e *trace.Event) {
 		s.untimely++
 		return
 	}
-	e.Duration, e.Worker = max(e.Duration, 0), s.WorkerID(s.seatOf(process, e.Device, e.Kind.OnDevice()))
+	e.Worker = s.WorkerID(s.seatOf(process, e.Device, e.Kind.OnDevice()))
 	if s.batch.Append(e); s.batch.Len() == batchRows {
 		s.flush()
 	}

@@ -18,6 +18,17 @@ const (
 
 	// FetchAgain is the advice for a file that is cut short or damaged.
 	FetchAgain = "If the profiler was still writing, or a copy was interrupted, fetch the file again."
+	// IncompleteRecords is the advice for events whose times are false.
+	IncompleteRecords = "A profiler writes such times when it cannot complete a record, as when GPU memory is short. " +
+		"If they are many, record again."
+)
+
+// The ids of the warnings that leave a trace's totals right.
+const (
+	// DuplicateInput is for content that was given more than once, and was read once.
+	DuplicateInput = "duplicate-input"
+	// SkippedInput is for what was left out and holds no device work.
+	SkippedInput = "skipped-input"
 )
 
 // Target is where the events of one input go.
@@ -30,26 +41,67 @@ type Target struct {
 	// input's workers take every IDStride-th id from FirstID.
 	FirstID, IDStride int32
 
-	// Notes are for the user, and do not stay in the trace.
-	Notes []string
+	// Origin is the time at which the source writes a record whose own time is 0.
+	Origin int64
+	// TrustTimes is set by a source whose times need no check, because Kernelight made them.
+	TrustTimes bool
+	// NestedKernels is set by a source in which one piece of device work may enclose others on its stream.
+	NestedKernels bool
+
 	// Events have been written, from the time First to Last.
 	Events, First, Last int64
+
+	warnings []trace.Warning
+	times    timeSummary
+	shift    int64
+	// These count the events that end before they begin.
+	reversedOnDevice, reversedOnHost int
 }
 
 // WorkerID returns the id for the input's nth worker, counted from 0.
 func (t *Target) WorkerID(n int) int32 { return t.FirstID + int32(n)*t.IDStride }
 
-// Write marks the batch's collectives and writes it.
+// Write marks the batch's collectives, sets its negative durations to 0, and writes it.
 func (t *Target) Write(batch *trace.Batch) error {
 	if t.Events == 0 {
 		t.First, t.Last = math.MaxInt64, math.MinInt64
 	}
 	t.Events += int64(batch.Len())
 	for row, start := range batch.Start {
+		if batch.Duration[row] < 0 {
+			t.repairDuration(batch, row)
+		}
 		t.First, t.Last = min(t.First, start), max(t.Last, start+batch.Duration[row])
+	}
+	if !t.TrustTimes {
+		t.times.add(batch, t.Origin)
+	}
+	if !t.TrustTimes && !t.NestedKernels {
+		t.times.streams.add(batch, t.Origin)
 	}
 	t.Classifier.Mark(batch)
 	return t.Writer.Write(batch)
+}
+
+func (t *Target) repairDuration(batch *trace.Batch, row int) {
+	batch.Duration[row] = 0
+	if batch.Kind[row].OnDevice() {
+		t.reversedOnDevice++
+	} else {
+		t.reversedOnHost++
+	}
+}
+
+// TimeFilter returns nil unless some of the events that have been written have false times.
+func (t *Target) TimeFilter() *TimeFilter { return t.times.filter(t.Origin, t.shift) }
+
+// Base returns what has been added in all to the file's own times.
+func (t *Target) Base() int64 { return t.Origin + t.shift }
+
+// Restart has the input's events written anew, to another trace. The warnings stay.
+func (t *Target) Restart(w *trace.Writer, firstID, idStride int32) {
+	t.Writer, t.FirstID, t.IDStride = w, firstID, idStride
+	t.Events, t.TrustTimes = 0, true
 }
 
 // ShiftAll moves the events of the input's workers, of which there are so many.
@@ -58,16 +110,28 @@ func (t *Target) ShiftAll(workers int, nanoseconds int64) {
 		t.Shift(t.WorkerID(n), nanoseconds)
 	}
 	t.First, t.Last = t.First+nanoseconds, t.Last+nanoseconds
+	t.shift += nanoseconds
+}
+
+// Warn holds a warning back until the input is known not to be a duplicate.
+func (t *Target) Warn(warning trace.Warning) { t.warnings = append(t.warnings, warning) }
+
+// Warnings returns all that there is to say of the input.
+func (t *Target) Warnings() []trace.Warning {
+	if t.reversedOnDevice > 0 {
+		t.Warnf("invalid-times", IncompleteRecords,
+			"%d kernel(s) or copies end before they begin, and count with a duration of 0", t.reversedOnDevice)
+	}
+	if t.reversedOnHost > 0 {
+		t.Warnf(SkippedInput, "", "%d host event(s) have no end, and count with a duration of 0", t.reversedOnHost)
+	}
+	t.reversedOnDevice, t.reversedOnHost = 0, 0
+	return t.warnings
 }
 
 // Warnf stores a warning about the input.
 func (t *Target) Warnf(id, advice, format string, args ...any) {
 	t.Warn(trace.Warning{ID: id, Message: t.Path + ": " + fmt.Sprintf(format, args...), Advice: advice})
-}
-
-// Notef tells the user something about the input that is no loss.
-func (t *Target) Notef(format string, args ...any) {
-	t.Notes = append(t.Notes, "note: "+t.Path+": "+fmt.Sprintf(format, args...))
 }
 
 // Within runs read on one of the files that a source has joined, so that warnings and errors name that file.

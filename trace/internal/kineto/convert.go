@@ -1,6 +1,7 @@
 package kineto
 
 import (
+	"cmp"
 	"math"
 	"strings"
 
@@ -45,11 +46,14 @@ type converter struct {
 	attributes attributeBuilder
 	batch      trace.Batch
 	pid        trace.Optional
+
+	unknownRanges   int
+	unknownCategory string
 }
 
 func (c *converter) Reset() {
 	c.batch.Reset()
-	c.pid = trace.Optional{}
+	c.pid, c.unknownRanges, c.unknownCategory = trace.Optional{}, 0, ""
 }
 
 func (c *converter) Add(r *traceevent.Record) bool {
@@ -70,6 +74,8 @@ func (c *converter) Keep() error {
 	if !c.run.pid.Known() {
 		c.run.pid = c.pid
 	}
+	c.run.unknownRanges += c.unknownRanges
+	c.run.unknownCategory = cmp.Or(c.run.unknownCategory, c.unknownCategory)
 	return c.run.write(&c.batch)
 }
 
@@ -77,6 +83,7 @@ func (c *converter) appendSpan() bool {
 	category := c.Text(traceevent.Category)
 	e := trace.Event{Kind: kindOf(category), Name: c.Text(traceevent.Name)}
 	if e.Kind == 0 {
+		c.countUnknown(category)
 		return true
 	}
 	if !c.Span(&e, traceevent.Microseconds) {
@@ -103,6 +110,16 @@ func (c *converter) appendSpan() bool {
 	}
 	c.batch.Append(&e)
 	return true
+}
+
+func (c *converter) countUnknown(category string) {
+	if category == "Trace" { // This range only spans the whole profile.
+		return
+	}
+	if c.unknownRanges == 0 {
+		c.unknownCategory = strings.Clone(category)
+	}
+	c.unknownRanges++
 }
 
 func (c *converter) placeOnDevice(e *trace.Event) {

@@ -70,6 +70,9 @@ type run struct {
 	devices   []trace.Optional // one for each worker
 	relative  bool             // times count from baseTimeNanoseconds
 	earlyBase int64            // the base, if the header gave it before the events
+
+	unknownRanges   int // of categories that have no kind
+	unknownCategory string
 }
 
 // Import writes the file's events and workers to the target.
@@ -88,6 +91,10 @@ func (f *file) Import(ctx context.Context, target *intake.Target) error {
 		return fmt.Errorf("%w: it has traceEvents, but no whole event", intake.ErrUnknownFormat)
 	}
 	ending.Warn(target, target.Events)
+	if r.unknownRanges > 0 {
+		target.Warnf(intake.SkippedInput, "", "left out %d range(s) of unknown categories, such as %.40q",
+			r.unknownRanges, r.unknownCategory)
+	}
 	r.setWorkers()
 	return nil
 }
@@ -97,7 +104,10 @@ func (r *run) write(batch *trace.Batch) error {
 		return nil
 	}
 	if r.target.Events == 0 {
-		r.relative = slices.Max(batch.Start) < intake.EpochFloor
+		r.relative = isRelative(batch.Start)
+		if r.relative {
+			r.target.Origin = r.earlyBase
+		}
 	}
 	for row, kind := range batch.Kind {
 		if r.relative {
@@ -113,6 +123,19 @@ func (r *run) write(batch *trace.Batch) error {
 		batch.Worker[row] = r.target.WorkerID(max(n, 0))
 	}
 	return r.target.Write(batch)
+}
+
+// isRelative goes by the majority of the times that are set, since a few may be false.
+func isRelative(starts []int64) bool {
+	relative, absolute := 0, 0
+	for _, start := range starts {
+		if start >= intake.EpochFloor {
+			absolute++
+		} else if start > 0 {
+			relative++
+		}
+	}
+	return absolute == 0 || relative > absolute
 }
 
 func (r *run) setWorkers() {

@@ -32,7 +32,14 @@ func read(t *testing.T, content []byte, chunkSize int) (*trace.Reader, error) {
 			return cmp.Or(err, intake.ErrUnknownFormat)
 		}
 		source.(*file).list.ChunkSize = chunkSize
-		return source.Import(t.Context(), &intake.Target{Writer: w, Classifier: kernelname.NewClassifier(), Path: "in.json", IDStride: 1})
+		target := &intake.Target{Writer: w, Classifier: kernelname.NewClassifier(), Path: "in.json", IDStride: 1}
+		err = source.Import(t.Context(), target)
+		for _, warning := range target.Warnings() {
+			if warning.ID != intake.SkippedInput {
+				w.Warn(warning)
+			}
+		}
+		return err
 	})
 	if err == nil {
 		t.Cleanup(func() { testenv.Must(t, reader.Close()) })

@@ -20,6 +20,7 @@ const maxFigure = 1e15
 
 // Import writes a kernel event for each launch, and a worker for each process and device.
 func (f file) Import(ctx context.Context, target *intake.Target) error {
+	target.TrustTimes = true
 	o := &output{Target: target, workers: map[place]int32{}}
 	t, err := f.read(ctx, o.write)
 	if err != nil {
@@ -29,6 +30,7 @@ func (f file) Import(ctx context.Context, target *intake.Target) error {
 		return errors.New("it is an Nsight Compute table with no launches: no row has an ID, a Kernel Name and metrics")
 	}
 	t.warn(target, o.untimed)
+	o.repeats.Warn(target, "launch(es)")
 	return nil
 }
 
@@ -39,6 +41,7 @@ type output struct {
 	workers map[place]int32
 	now     int64 // the file has no times, so launches follow one another from 0
 	untimed int
+	repeats sheet.Repeats
 }
 
 func (o *output) write(launches []*launch, notation sheet.Notation) error {
@@ -48,6 +51,9 @@ func (o *output) write(launches []*launch, notation sheet.Notation) error {
 		figures, err := l.figures(notation)
 		if err != nil {
 			return err
+		}
+		if o.repeats.Has([]string{l.host, l.pid, l.key.id, l.name, fmt.Sprint(figures)}) {
+			continue
 		}
 		at := place{l.host, l.pid, l.device}
 		if _, ok := o.workers[at]; !ok {
@@ -78,6 +84,7 @@ func (t *table) warn(target *intake.Target, untimed int) {
 	if t.malformed > 0 {
 		target.Warnf("malformed-events", exportAgain, "left out %d malformed or unfinished row(s), the first at line %d", t.malformed, t.firstMalformed)
 	}
+	sheet.WarnOfTotals(target, t.totals, t.firstTotal)
 	if untimed > 0 {
 		target.Warnf("missing-durations", "Add gpu__time_duration.sum to ncu's --metrics.",
 			"%d of its %d launches have no duration, and count as 0 in totals", untimed, target.Events)

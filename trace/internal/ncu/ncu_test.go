@@ -118,7 +118,10 @@ func TestLossesAreWarnedOf(t *testing.T) {
 }
 
 func TestJoinedFilesKeepTheirLaunchesApart(t *testing.T) {
-	if got := events(t, page(t, "details")+"GPU ID,GPU Name,NUMA,CPUs,Memory\n7,H100,0,0-15,0\n"+page(t, "raw")); len(got) != 4 {
+	const smallTable = "GPU ID,GPU Name,NUMA,CPUs,Memory\n7,H100,0,0-15,0\n"
+	otherRun := strings.ReplaceAll(page(t, "raw"), `"81.25"`, `"81.5"`)
+	otherRun = strings.ReplaceAll(otherRun, "tile_gemm", "other_gemm")
+	if got := events(t, page(t, "details")+smallTable+otherRun); len(got) != 4 {
 		t.Errorf("%d launches, want 4", len(got))
 	}
 }

@@ -1,6 +1,7 @@
 package ncu
 
 import (
+	"cmp"
 	"context"
 	"encoding/csv"
 	"errors"
@@ -46,7 +47,11 @@ type table struct {
 	firstMetric int
 	units       []string // the raw page's second header row
 
+	labels     []sheet.Column
+	mostLabels int // that a launch's row has filled
+
 	malformed, firstMalformed int
+	totals, firstTotal        int
 	cutShort                  bool
 }
 
@@ -68,9 +73,7 @@ func (f file) read(ctx context.Context, emit func([]*launch, sheet.Notation) err
 			t.cutShort = t.cutShort || errors.Is(err, io.ErrUnexpectedEOF)
 			return t, emit(t.launches, t.notation)
 		case isMalformed && len(row) > 0 && t.isLaunch(row):
-			if t.malformed++; t.malformed == 1 {
-				t.firstMalformed = f.LinesBefore + malformed.StartLine
-			}
+			t.countMalformed(f.LinesBefore + malformed.StartLine)
 		case isMalformed: // a line that the program printed
 		case err != nil:
 			return nil, err
@@ -108,9 +111,25 @@ func (t *table) lastValue() int {
 
 func (t *table) isLaunch(row []string) bool { return wholeNumber(t.field(row, "id")).Known() }
 
+func (t *table) countMalformed(line int) {
+	t.malformed++
+	t.firstMalformed = cmp.Or(t.firstMalformed, line)
+}
+
+// hasFigures tells a row of totals from the row of units, and from a remark.
+func (t *table) hasFigures(row []string) bool {
+	return t.firstMetric >= 0 && len(row) > t.firstMetric && slices.ContainsFunc(row[t.firstMetric:], sheet.IsNumber)
+}
+
 func (t *table) add(row []string, line int) {
 	_, detailsPage := t.columns["metric name"]
+	sort := sheet.Classify(row, t.labels, t.mostLabels)
 	switch named := t.isLaunch(row) && t.field(row, "kernel name") != "" && len(row) > t.firstMetric; {
+	case sort == sheet.TotalsRow && t.hasFigures(row):
+		t.totals++
+		t.firstTotal = cmp.Or(t.firstTotal, line)
+	case (sort == sheet.UnlabelledRow || !named && len(row) > t.lastValue()) && t.hasFigures(row):
+		t.countMalformed(line)
 	case named && detailsPage:
 		value := cell{t.field(row, "metric value"), t.field(row, "metric unit"), line}
 		t.keep(t.launchOf(row, "ncu-csv-details"), labelled(t.field(row, "metric name"), value.unit), value)
@@ -129,6 +148,10 @@ func (t *table) add(row []string, line int) {
 		for i, name := range names {
 			t.columns[name] = i
 		}
+		t.labels = nil
+		for _, name := range []string{"process name", "host name", "kernel name", "section name"} {
+			t.labels = append(t.labels, sheet.Column(slices.Index(names, name)))
+		}
 	case t.units == nil && t.field(row, "id") == "" && len(row) > 1 && strings.TrimSpace(strings.Join(row, "")) != "":
 		t.units = slices.Clone(row)
 	}
@@ -138,6 +161,7 @@ func (t *table) launchOf(row []string, format string) *launch {
 	field := func(column string) string { return strings.Clone(t.field(row, column)) } // lets go of the whole row
 	key := launchKey{t.headers, field("id"), field("process id")}
 	if t.byKey[key] == nil {
+		t.mostLabels = max(t.mostLabels, sheet.CountLabels(row, t.labels))
 		t.byKey[key] = &launch{
 			key: key, format: format, name: field("kernel name"), host: field("host name"), capability: field("cc"),
 			pid: key.pid, device: field("device"), stream: field("stream"),

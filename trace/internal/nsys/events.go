@@ -109,6 +109,7 @@ func (s *session) readRanges() {
 		switch r.Int(3) {
 		case pushPop, startEnd, pushPopInText, startEndInText:
 			if !r.Number(1).Known() { // the recording ended within it
+				s.unended++
 				return
 			}
 			e := r.Span(trace.Annotation, cmp.Or(r.Text(4), s.strings.Of(r.Number(5))))

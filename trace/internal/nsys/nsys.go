@@ -4,6 +4,7 @@ package nsys
 import (
 	"context"
 	"fmt"
+	"regexp"
 	"strings"
 
 	"github.com/kernelight/kernelight/trace"
@@ -41,6 +42,7 @@ type session struct {
 	strings *database.Strings
 	origin  int64 // what times count from
 	hasGPU  bool
+	unended int // NVTX ranges
 }
 
 // Import writes a worker for each process on each GPU.
@@ -52,6 +54,7 @@ func (x export) Import(ctx context.Context, target *intake.Target) error {
 	defer db.Close()
 	s := &session{DB: db, sink: intake.NewSink(ctx, target), strings: db.Strings("StringIds")}
 	s.Each("TARGET_INFO_SESSION_START_TIME", "utcEpochNs", func(r database.Row) { s.origin = r.Int(0) })
+	target.Origin = s.origin
 	describe := s.describer(s.reserveWorkers())
 	for _, read := range []func(){s.readKernels, s.readCopies, s.readGraphs, s.readCalls, s.readRanges, s.readWaits} {
 		read()
@@ -98,22 +101,34 @@ func (s *session) add(globalID int64, e *trace.Event) {
 	}
 }
 
-// passOnDiagnostics repeats what the profiler said of records that it lost.
+// lostRecords matches what Nsight Systems says of a loss that is certain. Its "Not all CUDA events might have been
+// collected" names none.
+var lostRecords = regexp.MustCompile(`(?i)\b(dropped|lost|overflow|incomplete)`)
+
+// passOnDiagnostics stores what the profiler said of records that it lost.
 func (s *session) passOnDiagnostics() {
 	said := map[string]bool{}
 	s.Each("DIAGNOSTIC_EVENT", "severity text", func(r database.Row) {
-		const warning, failure, most = 2, 3, 3
+		const warning, failure, most = 2, 3, 6
 		text := strings.Join(strings.Fields(r.Text(1)), " ")
-		if r.Int(0) != warning && r.Int(0) != failure || !strings.Contains(text, "CUDA") || said[text] || len(said) == most {
+		aboutGPU := strings.Contains(text, "CUDA") || strings.Contains(text, "CUPTI")
+		if r.Int(0) != warning && r.Int(0) != failure || !aboutGPU || said[text] || len(said) == most {
 			return
 		}
-		if !s.hasGPU || strings.Contains(text, "Not all") {
-			said[text] = true
-			s.sink.Notef("Nsight Systems said: %.300q", text)
+		id := intake.SkippedInput
+		if lostRecords.MatchString(text) {
+			id = "incomplete-profile"
+		} else if s.hasGPU && !strings.Contains(text, "Not all") {
+			return
 		}
+		said[text] = true
+		s.sink.Warnf(id, "See the report's Diagnostics Summary in Nsight Systems.", "Nsight Systems said: %.300q", text)
 	})
 	if !s.hasGPU {
-		s.sink.Notef("it holds no GPU work; record with nsys profile --trace=cuda,nvtx")
+		s.sink.Warnf(intake.SkippedInput, "", "it holds no GPU work; record with nsys profile --trace=cuda,nvtx")
+	}
+	if s.unended > 0 {
+		s.sink.Warnf(intake.SkippedInput, "", "left out %d NVTX range(s) that never end", s.unended)
 	}
 }
 

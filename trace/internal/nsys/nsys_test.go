@@ -64,7 +64,7 @@ func TestAReportNeedsNsysUnlessItsExportIsThere(t *testing.T) {
 	importtest.Refused(t, importtest.File(t, report), "nsys export --type sqlite")
 	both := importtest.Import(t, importtest.Folder(t, map[string]string{"run.nsys-rep": report, "run.sqlite": importtest.Database(t, export)}))
 	both.HasWorkers(workers)
-	both.HasNote("its export, run.sqlite, is read instead")
+	both.HasWarning("duplicate-input", "run.nsys-rep repeats")
 }
 
 // recordRanges returns the report that the real nsys makes of fixtures/nsys/ranges.c.

@@ -82,7 +82,7 @@ func preferExports(_ context.Context, all []*intake.Found) {
 	}
 	for _, f := range all {
 		if _, ok := f.Source.(report); ok && exports[stem(f)] != nil {
-			f.SetAside("its export, " + exports[stem(f)].Name + ", is read instead")
+			f.SetAside(exports[stem(f)])
 		}
 	}
 }

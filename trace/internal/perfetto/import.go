@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -79,9 +78,15 @@ func recognise(_ context.Context, in *intake.Input) (intake.Source, error) {
 	return f, nil
 }
 
+// IsExport reports whether a source is a file that Write wrote.
+func IsExport(source intake.Source) bool {
+	_, ours := source.(*file)
+	return ours
+}
+
 // Import restores the workers, and each event's original time.
 func (f *file) Import(ctx context.Context, target *intake.Target) error {
-	f.target = target
+	f.target, target.TrustTimes = target, true
 	ending, err := f.list.Read(ctx, traceevent.Each(func(key []byte) traceevent.Field { return fields[string(key)] }, f.add, func() error { return f.err }))
 	if err != nil {
 		return err
@@ -91,9 +96,14 @@ func (f *file) Import(ctx context.Context, target *intake.Target) error {
 	for _, warning := range f.Warnings {
 		target.Warn(warning)
 	}
+	places := map[int32]int{}
 	for n, w := range f.Workers {
-		holder := slices.IndexFunc(f.Workers, func(other placed) bool { return other.ID == outlet.Holder(w.Worker) })
-		if w.ID, w.SharesProcessWith = target.WorkerID(n), (trace.Optional{}); holder >= 0 && holder != n {
+		places[w.ID] = n
+	}
+	for n, w := range f.Workers {
+		holder, found := places[outlet.Holder(w.Worker)]
+		w.ID, w.SharesProcessWith = target.WorkerID(n), trace.Optional{}
+		if found && holder != n {
 			w.SharesProcessWith = trace.Some(int64(target.WorkerID(holder)))
 		}
 		target.SetWorker(w.Worker)

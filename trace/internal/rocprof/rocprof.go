@@ -2,6 +2,7 @@
 package rocprof
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"path/filepath"
@@ -34,42 +35,29 @@ func recognise(ctx context.Context, in *intake.Input) (intake.Source, error) {
 // fileRole is what follows the prefix that all of one process's files share.
 var fileRole = regexp.MustCompile(`(?i)_?(results|agent_info|(kernel|memory_copy|[a-z]+_api)_trace)\.\w+(\.gz)?$`)
 
-// gather joins the tables of one process, unless its JSON is there too.
-func gather(_ context.Context, all []*intake.Found) {
+// gather joins the tables of each process.
+func gather(ctx context.Context, all []*intake.Found) {
 	byPrefix := map[string][]*intake.Found{}
 	for _, f := range all {
-		switch f.Source.(type) {
-		case results, *tables:
+		if _, isTable := f.Source.(*tables); isTable {
 			prefix := fileRole.ReplaceAllString(filepath.Clean(f.Path), "")
 			byPrefix[prefix] = append(byPrefix[prefix], f)
 		}
 	}
+	holds := func(f *intake.Found) content { return (*f.Source.(*tables))[0].holds }
 	for _, files := range byPrefix {
-		order := func(f *intake.Found) int {
-			if t, ok := f.Source.(*tables); ok {
-				return int((*t)[0].holds)
-			}
-			return -1
-		}
-		slices.SortStableFunc(files, func(a, b *intake.Found) int { return order(a) - order(b) })
-		joined, _ := files[0].Source.(*tables)
+		files = intake.WithoutPackedTwins(ctx, files)
+		slices.SortStableFunc(files, func(a, b *intake.Found) int { return cmp.Compare(holds(a), holds(b)) })
+		joined := files[0].Source.(*tables)
 		for _, f := range files[1:] {
-			t, isTable := f.Source.(*tables)
-			if joined == nil || !isTable || slices.ContainsFunc(*joined, func(other table) bool { return sameRole(other.input, f.Input) }) {
-				f.SetAside("it repeats what is in " + files[0].Name)
-				continue
-			}
-			*joined = append(*joined, *t...)
-			f.SetAside("")
+			*joined = append(*joined, *f.Source.(*tables)...)
+			f.Join()
 		}
-		if joined != nil && (*joined)[0].holds == agents {
-			files[0].Source, files[0].Err = nil, fmt.Errorf("%w: it is rocprofv3's list of agents, with no trace beside it", intake.ErrUnknownFormat)
+		if holds(files[0]) == agents {
+			files[0].Source = nil
+			files[0].Err = fmt.Errorf("%w: it is rocprofv3's list of agents, with no trace beside it", intake.ErrUnknownFormat)
 		}
 	}
-}
-
-func sameRole(a, b *intake.Input) bool {
-	return strings.TrimSuffix(a.Path, ".gz") == strings.TrimSuffix(b.Path, ".gz")
 }
 
 // dispatchShape turns a grid of work-items into one of workgroups, as CUDA counts it.

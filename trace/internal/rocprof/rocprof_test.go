@@ -54,7 +54,7 @@ func TestTheTablesOfAProcessAreOneWorkerAndGiveWayToItsJSON(t *testing.T) {
 	files["40_results.json"] = results
 	got = importtest.Import(t, importtest.Folder(t, files))
 	got.HasEvents(events)
-	got.HasNote("40_kernel_trace.csv: it repeats what is in 40_results.json")
+	got.HasWarning("duplicate-input", "40_kernel_trace.csv repeats")
 }
 
 func TestDigitsThatASpreadsheetLostAreNamed(t *testing.T) {

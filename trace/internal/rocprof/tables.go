@@ -84,8 +84,9 @@ func (all *tables) Import(ctx context.Context, target *intake.Target) error {
 // readAgents numbers the GPUs, since the agents include the CPUs.
 func (r *tableReader) readAgents(t table) {
 	node, kind, model := t.Column("logical_node_id"), t.Column("agent_type"), t.Column("product_name")
-	t.Peek(nil, func(row *sheet.Row) {
-		if strings.EqualFold(row.Text(kind), "GPU") {
+	t.Peek(func(row *sheet.Row) {
+		_, repeated := r.devices[row.Whole(node)]
+		if strings.EqualFold(row.Text(kind), "GPU") && !repeated {
 			device := trace.Some(int64(len(r.models)))
 			r.devices[row.Whole(node)], r.models[device] = device, strings.Clone(row.Text(model))
 		}
@@ -127,6 +128,9 @@ func (r *tableReader) read(t table) error {
 		return nil
 	}
 	start, end, correlation := t.Column("start_timestamp"), t.Column("end_timestamp"), t.Column("correlation_id")
+	for _, name := range []string{"kind", "agent_id", "kernel_name", "direction", "source_agent_id", "domain", "function"} {
+		t.Labels = append(t.Labels, t.Column(name))
+	}
 	var e trace.Event
 	return t.Each(r.Sink, []sheet.Column{start, end}, func(row *sheet.Row) bool {
 		from, to := row.Nanoseconds(start, 0), row.Nanoseconds(end, 0)

@@ -40,16 +40,13 @@ type Row struct {
 	notation Notation
 	// mostDigits is the most that a number with an exponent has, in each column.
 	mostDigits map[Column]int
+	// mostLabels is the most label columns that one of the first rows fills.
+	mostLabels int
 	err        error
 }
 
 // Text returns a cell, or "" if the row or the table lacks it.
-func (r *Row) Text(c Column) string {
-	if c < 0 || int(c) >= len(r.cells) {
-		return ""
-	}
-	return strings.TrimSpace(r.cells[c])
-}
+func (r *Row) Text(c Column) string { return cellAt(r.cells, c) }
 
 // Whole reads a count or an id. What is no such number is unknown.
 func (r *Row) Whole(c Column) trace.Optional {
@@ -68,7 +65,7 @@ const keepDigits = "import the profiler's own file, or have the spreadsheet open
 // Nanoseconds reads a time whose unit is 10 to the given power of them.
 func (r *Row) Nanoseconds(c Column, power int) trace.Optional {
 	text := r.Text(c)
-	if (text == "" || text[0] < '0' || text[0] > '9') && IsMissing(text) {
+	if (text == "" || text[0] < '0' || text[0] > '9') && IsMissing(text) || isNegative(text) {
 		return trace.Optional{}
 	}
 	plain, err := r.notation.plain(text, power == 0)
@@ -86,6 +83,13 @@ func (r *Row) Nanoseconds(c Column, power int) trace.Optional {
 		r.err = fmt.Errorf("%s: %w", r.table.Columns[c], err)
 	}
 	return trace.Optional{}
+}
+
+// isNegative also knows a small negative number that was printed as an unsigned one of 64 bits.
+func isNegative(text string) bool {
+	const unsignedDigits, unsignedStart = 20, "184467"
+	return len(text) > 1 && text[0] == '-' && text[1] >= '0' && text[1] <= '9' ||
+		len(text) == unsignedDigits && strings.HasPrefix(text, unsignedStart) && strings.Trim(text, "0123456789") == ""
 }
 
 func significantDigits(plain string) int {
@@ -114,6 +118,13 @@ func (t *Table) survey(times []Column) (r *Row, rounded bool) {
 	r = &Row{table: t, mostDigits: map[Column]int{}}
 	long, full := 0, 0
 	r.eachInHead(func() {
+		if r.isFiller(times) {
+			return
+		}
+		r.mostLabels = max(r.mostLabels, CountLabels(r.cells, t.Labels))
+		if Classify(r.cells, t.Labels, r.mostLabels) != EventRow {
+			return
+		}
 		for i, c := range times {
 			r.notation.Observe(r.Text(c))
 			if len(r.Text(c)) <= keptDigits && !strings.ContainsAny(r.Text(c), "eE") {
@@ -132,9 +143,19 @@ func (t *Table) survey(times []Column) (r *Row, rounded bool) {
 }
 
 // Peek visits the first rows, the header too, and reports nothing of their faults.
-func (t *Table) Peek(times []Column, visit func(*Row)) {
-	r, _ := t.survey(times)
+func (t *Table) Peek(visit func(*Row)) {
+	r := &Row{table: t}
 	r.eachInHead(func() { visit(r) })
+}
+
+// rowCount counts rows of one sort.
+type rowCount struct{ rows, firstLine int }
+
+func (c *rowCount) add(line int) {
+	if c.rows == 0 {
+		c.firstLine = line
+	}
+	c.rows++
 }
 
 // Each visits the rows, given the columns that hold times, a start first. visit
@@ -145,47 +166,53 @@ func (t *Table) Each(sink *intake.Sink, times []Column, visit func(*Row) bool) e
 	if err != nil {
 		return err
 	}
-	var lost, firstLost, line int
-	for sink.Err() == nil {
+	var lost, totals rowCount
+	var repeats Repeats
+	var line int
+	for sink.Err() == nil && !errors.Is(err, io.ErrUnexpectedEOF) {
 		r.cells, err = rows.Read()
-		malformed, isMalformed := errors.AsType[*csv.ParseError](err)
-		if err != nil && !isMalformed {
+		if malformed, isMalformed := errors.AsType[*csv.ParseError](err); isMalformed {
+			line = t.LinesBefore + malformed.StartLine
+			lost.add(line)
+			continue
+		} else if err != nil {
 			break
 		}
-		if isMalformed {
-			line = malformed.StartLine
-		} else {
-			line, _ = rows.FieldPos(0)
-		}
-		switch {
-		case isMalformed:
+		line, _ = rows.FieldPos(0)
+		line += t.LinesBefore
+		switch sort := Classify(r.cells, t.Labels, r.mostLabels); {
+		case sort == TotalsRow && !r.isFiller(times):
+			totals.add(line)
 		case rows.LacksLineEnd() && len(r.cells) < len(t.Columns) && r.Text(0) != "":
 			err = io.ErrUnexpectedEOF
-		case r.isFiller(times[0]), visit(r) && r.err == nil:
-			continue
-		case r.err != nil:
-			return fmt.Errorf("line %d: %w", t.LinesBefore+line, r.err)
+		case r.isFiller(times):
+			r.checkHeader(times[0])
+		case sort == UnlabelledRow:
+			lost.add(line)
+		case repeats.Has(r.cells):
+		case !visit(r):
+			lost.add(line)
 		}
-		if errors.Is(err, io.ErrUnexpectedEOF) {
-			break
-		}
-		if lost++; lost == 1 {
-			firstLost = t.LinesBefore + line
+		if r.err != nil {
+			return fmt.Errorf("line %d: %w", line, r.err)
 		}
 	}
 	switch {
 	case sink.Err() != nil:
 		return sink.Err()
 	case errors.Is(err, errLongRow):
-		return fmt.Errorf("after line %d: %w", t.LinesBefore+line, err)
+		return fmt.Errorf("after line %d: %w", line, err)
 	case errors.Is(err, io.ErrUnexpectedEOF):
 		sink.Warnf("truncated-input", intake.FetchAgain, "it is cut short; kept the whole rows before the cut")
 	case intake.IsDamage(err):
 		sink.Warnf("damaged-input", intake.FetchAgain, "it is damaged (%v); kept the rows before that, some of which may be wrong", err)
 	}
-	if lost > 0 {
-		sink.Warnf("malformed-events", intake.FetchAgain, "left out %d row(s) that are malformed or lack their times, the first at line %d", lost, firstLost)
+	if lost.rows > 0 {
+		sink.Warnf("malformed-events", intake.FetchAgain,
+			"left out %d row(s) that are malformed or lack their names or times, the first at line %d", lost.rows, lost.firstLine)
 	}
+	WarnOfTotals(sink.Target, totals.rows, totals.firstLine)
+	repeats.Warn(sink.Target, "row(s)")
 	if rounded {
 		sink.Warnf("lost-digits", "For exact times, "+keepDigits+".",
 			"no %s has more than 15 digits that are not 0, which is all that a spreadsheet keeps; times have lost their last digits", t.Columns[times[0]])
@@ -194,9 +221,21 @@ func (t *Table) Each(sink *intake.Sink, times []Column, visit func(*Row) bool) e
 }
 
 // isFiller knows the header, which joined files repeat, and a row that is empty or holds one remark.
-func (r *Row) isFiller(start Column) bool {
-	if text := r.Text(start); text != "" {
-		return text[0] > '9' && Fold(text) == r.table.Columns[start]
+func (r *Row) isFiller(times []Column) bool {
+	if text := r.Text(times[0]); text != "" {
+		return text[0] > '9' && Fold(text) == r.table.header[times[0]]
 	}
 	return len(slices.DeleteFunc(Folded(r.cells), func(cell string) bool { return cell == "" })) <= 1
+}
+
+// checkHeader stops the reading at a second table whose columns are not the first one's.
+func (r *Row) checkHeader(start Column) {
+	if r.Text(start) == "" {
+		return
+	}
+	for c, name := range r.table.header {
+		if Fold(r.Text(Column(c))) != name {
+			r.err = errors.New("a table with other columns begins here; give each table as a file of its own")
+		}
+	}
 }

@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"encoding/csv"
 	"io"
+	"slices"
 	"strings"
 
 	"golang.org/x/text/runes"
@@ -21,7 +22,10 @@ type Table struct {
 	// Columns are the header's names, folded.
 	Columns     []string
 	LinesBefore int
+	// Labels are the columns in which an event's row has text, and a row of totals does not.
+	Labels []Column
 
+	header      []string // Columns as they were found
 	input       *intake.Input
 	offset      int
 	separator   rune
@@ -48,6 +52,7 @@ func Find(in *intake.Input, word string, isHeader func(columns []string) bool) *
 			t := &Table{input: in, offset: start, separator: separator}
 			cells, _ := t.rowsOf(bytes.NewReader(head[start:end])).Read() // what is no CSV is no header
 			if t.Columns = Folded(cells); isHeader(t.Columns) {
+				t.header = slices.Clone(t.Columns)
 				lineEnd := bytes.TrimLeft(head[end:], "\r")
 				t.LinesBefore, t.returnsOnly = bytes.Count(head[:start], []byte("\n")), end < len(head) && !bytes.HasPrefix(lineEnd, []byte("\n"))
 				return t

@@ -161,7 +161,7 @@ func (r *Record) Time(unit Unit) (int64, bool) {
 func (r *Record) Span(e *trace.Event, unit Unit) bool {
 	start, startOK := r.Time(unit)
 	duration, durationOK := jsonscan.Scaled(r.Raw(Duration), int(unit))
-	e.Start, e.Duration = start, max(duration, 0) // as newer Kineto does itself
+	e.Start, e.Duration = start, duration
 	return startOK && durationOK && duration <= intake.MaxDuration
 }
 

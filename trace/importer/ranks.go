@@ -1,0 +1,98 @@
+package importer
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/kernelight/kernelight/trace"
+	"github.com/kernelight/kernelight/trace/internal/intake"
+)
+
+// checkRanks warns of ranks that are there twice, that have no events, or that seem to be missing.
+func (j *job) checkRanks(w *trace.Writer) {
+	ranks := slices.DeleteFunc(w.Workers(), func(worker trace.Worker) bool { return !worker.Rank.Known() })
+	j.warnOfRepeatedRanks(w, ranks)
+	ranks = slices.DeleteFunc(ranks, func(worker trace.Worker) bool {
+		in := j.sourceOf(worker.ID)
+		return in.isTrace || in.isExport // It has been checked when it was made.
+	})
+	j.warnOfEmptyRanks(w, ranks)
+	warnOfGaps(w, ranks)
+}
+
+// warnOfRepeatedRanks takes two processes with one rank to be two replicas. Otherwise their events may overlap.
+func (j *job) warnOfRepeatedRanks(w *trace.Writer, ranks []trace.Worker) {
+	var replicas, repeats []string
+	first := map[string]trace.Worker{}
+	for _, worker := range ranks {
+		key := fmt.Sprintln(worker.Host, worker.Role, worker.Replica, worker.Rank, worker.Ranks, worker.Device)
+		other, repeated := first[key]
+		if !repeated {
+			first[key] = worker
+			continue
+		}
+		in, otherIn := j.sourceOf(worker.ID), j.sourceOf(other.ID)
+		text := fmt.Sprintf("%s and %s are both rank %s", otherIn.Name, in.Name, worker.Rank)
+		switch {
+		case in == otherIn:
+		case worker.PID.Known() && other.PID.Known() && worker.PID != other.PID:
+			replicas = append(replicas, text)
+		default:
+			repeats = append(repeats, text)
+		}
+	}
+	if len(replicas) > 0 {
+		j.Note("note: " + someOf(replicas, "; ") + "; they are different processes, and count as different workers")
+	}
+	if len(repeats) > 0 {
+		w.Warn(trace.Warning{
+			ID: "repeated-rank", Message: someOf(repeats, "; ") + "; their events differ, so they count as different workers",
+			Advice: "If they are two replicas, the totals are right. If they are two profiles of one process, give only one.",
+		})
+	}
+}
+
+func (j *job) warnOfEmptyRanks(w *trace.Writer, ranks []trace.Worker) {
+	isEmpty := func(worker trace.Worker) bool { return j.sourceOf(worker.ID).target.Events == 0 }
+	var files []string
+	for _, worker := range ranks {
+		if isEmpty(worker) {
+			files = append(files, fmt.Sprintf("%s (rank %s)", j.sourceOf(worker.ID).Path, worker.Rank))
+		}
+	}
+	if len(files) > 0 && len(files) < len(ranks) {
+		w.Warn(trace.Warning{
+			ID: "unreadable-input", Message: "there are no events in " + someOf(files, ", ") + ", though other ranks have some",
+			Advice: "Unless that rank was idle, the totals lack it and another may be blamed for it. Record it again.",
+		})
+	}
+}
+
+// warnOfGaps speaks for formats that give no world size. People also choose to profile only some ranks.
+func warnOfGaps(w *trace.Writer, ranks []trace.Worker) {
+	byReplica := map[string][]int64{}
+	for _, worker := range ranks {
+		if !worker.WorldSize.Known() {
+			byReplica[worker.Replica] = append(byReplica[worker.Replica], worker.Rank.Or(0))
+		}
+	}
+	var gaps []string
+	for _, replica := range slices.Sorted(maps.Keys(byReplica)) {
+		present := slices.Sorted(slices.Values(byReplica[replica]))
+		for i := 1; i < len(present); i++ {
+			first, last := present[i-1]+1, present[i]-1
+			if first == last {
+				gaps = append(gaps, fmt.Sprint(first))
+			} else if first < last {
+				gaps = append(gaps, fmt.Sprintf("%d to %d", first, last))
+			}
+		}
+	}
+	if len(gaps) > 0 {
+		w.Warn(trace.Warning{
+			ID: intake.SkippedInput, Message: "no input holds rank " + someOf(gaps, ", ") + ", between those that were read",
+			Advice: "Add the files of all ranks to find a straggler.",
+		})
+	}
+}
