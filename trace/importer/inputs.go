@@ -34,6 +34,9 @@ func newInput(path, name, folder string) *input {
 	return &input{Found: &intake.Found{Input: &intake.Input{Path: path, Name: filepath.ToSlash(name)}}, folder: folder}
 }
 
+// isRead reports whether the trace has the input's events. It is false for a file that only goes with another.
+func (in *input) isRead() bool { return in.Err == nil && (in.target != nil || in.Repeats != "") }
+
 // failure returns the input's error, with its path.
 func (in *input) failure() error {
 	if in.isTrace && !errors.Is(in.Err, errTraceInFolder) { // A trace's own errors name it.

@@ -178,7 +178,7 @@ func (j *job) readSource(ctx context.Context, in *input) error {
 func (j *job) checkFolders() error {
 	gave, reasons := map[string]bool{}, map[string]*input{}
 	for _, in := range j.inputs {
-		gave[in.folder] = gave[in.folder] || in.Err == nil && (in.target != nil || in.Repeats != "")
+		gave[in.folder] = gave[in.folder] || in.isRead()
 		if in.Err != nil && (reasons[in.folder] == nil || !isUnknown(in.Err)) {
 			reasons[in.folder] = in
 		}

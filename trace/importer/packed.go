@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"path"
+	"strings"
 
 	"github.com/kernelight/kernelight/trace/internal/intake"
 )
@@ -43,7 +44,7 @@ func (r readFiles) mayHoldProfile(ctx context.Context, archive string) bool {
 	for _, member := range members {
 		name := unwrapped(path.Base(member))
 		isProfile := profileName.MatchString(name) || rankName.MatchString(name) || r.patterns[patternOf(name)]
-		if isProfile && !r.names[name] && name[0] != '.' {
+		if isProfile && !r.names[name] && !strings.HasPrefix(name, ".") {
 			return true
 		}
 	}
@@ -61,11 +62,12 @@ func listArchive(ctx context.Context, archive string) (members []string, err err
 	}
 	in := &intake.Input{Path: archive}
 	defer in.Close()
+	in.CancelWith(ctx)
 	text, err := in.Text()
 	if err != nil {
 		return nil, err
 	}
-	for tarred := tar.NewReader(interruptible{ctx, text}); ; {
+	for tarred := tar.NewReader(text); ; {
 		header, err := tarred.Next()
 		if errors.Is(err, io.EOF) {
 			return members, nil
@@ -74,17 +76,4 @@ func listArchive(ctx context.Context, archive string) (members []string, err err
 		}
 		members = append(members, header.Name)
 	}
-}
-
-// interruptible fails once its context has ended.
-type interruptible struct {
-	ctx context.Context
-	io.Reader
-}
-
-func (r interruptible) Read(into []byte) (int, error) {
-	if err := r.ctx.Err(); err != nil {
-		return 0, err
-	}
-	return r.Reader.Read(into)
 }

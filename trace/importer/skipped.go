@@ -20,14 +20,14 @@ var (
 )
 
 var (
-	// wrapping is what packing, a download or a log's rotation adds to a name.
-	wrapping = regexp.MustCompile(`(?i)(\.(gz|zstd?|xz|bz2|lz4|br|zip|7z|tmp|part|partial|crdownload|bak|old|\d{1,2}))+$`)
+	// wrapping is what packing or a download adds to a name.
+	wrapping = regexp.MustCompile(`(?i)(\.(gz|zstd?|xz|bz2|lz4|br|zip|7z|tmp|part|partial|crdownload|bak|old))+$`)
 	// extension includes what profilers put before .json, so that a file and its other forms have one stem.
-	extension = regexp.MustCompile(`(?i)(\.pt)?(\.trace|\.xplane)?\.[a-z][a-z0-9-]*$`)
+	extension = regexp.MustCompile(`(?i)(\.pt)?(\.trace|\.xplane)?\.[a-z-]+$`)
 	copyMark  = regexp.MustCompile(`(?i)( ?\(\d+\)|[ -]+copy( \d+)?)`)
 	// documentName is that of a file which no profiler writes its events to.
 	documentName = regexp.MustCompile(`(?i)(\.(txt|md|rst|log|out|err|ya?ml|toml|ini|cfg|py|sh|ipynb|html?|svg|png|jpe?g|` +
-		`pdf|xlsx?|docx?|lock|pid|done|folded|pprof|parquet)|^(readme|license|notes?|lost\+found))$`)
+		`pdf|xlsx?|docx?|lock|pid|done|folded|pprof|parquet)([.-][\d-]+)?|^(readme|license|notes?|lost\+found))$`)
 	profileName = regexp.MustCompile(`(?i)(\.trace\.json|trace_view\.json|_results\.(json|db)|kernel_(trace|details)\.csv|` +
 		`op_summary.*\.csv|\.(nsys-rep|qdrep|qdstrm|ncu-rep|sqlite|rpd|pftrace|xplane\.pb))$|^ascend_.*profiler.*\.db$`)
 	rankName = regexp.MustCompile(`(?i)(rank|worker|-TP)[_-]?\d+.*\.(json|csv|db)$`)
@@ -100,7 +100,10 @@ func (j *job) warnOfSkipped(ctx context.Context, w *trace.Writer) {
 	read := readFiles{map[string]bool{}, map[string]bool{}, map[string]bool{}}
 	for _, in := range j.inputs {
 		if in.Err == nil {
-			read.stems[stemOf(in.Path)], read.patterns[patternOf(in.Path)], read.names[unwrapped(in.Path)] = true, true, true
+			read.names[unwrapped(in.Path)] = true
+		}
+		if in.isRead() {
+			read.stems[stemOf(in.Path)], read.patterns[patternOf(in.Path)] = true, true
 		}
 	}
 	var harmless []string

@@ -116,13 +116,14 @@ type tracks struct {
 	names          map[string]string // by pid
 	devices        map[string]trace.Optional
 	operators      intake.Links // by the start of the work that they queued, which is a flow's id
+	cannProcesses  map[int64]bool
 	hasCollectives bool
 }
 
 var deviceLabel = regexp.MustCompile(`^NPU ?(\d+)$`)
 
 func (r *recording) surveyTimelines(ctx context.Context, parts []part) error {
-	r.tracks = &tracks{names: map[string]string{}, devices: map[string]trace.Optional{}}
+	r.tracks = &tracks{names: map[string]string{}, devices: map[string]trace.Optional{}, cannProcesses: map[int64]bool{}}
 	survey := traceevent.Each(argumentField, r.tracks.observe, nil)
 	survey.Flows = true
 	for _, p := range parts {
@@ -149,6 +150,9 @@ func (t *tracks) observe(r *traceevent.Record) bool {
 	case r.Phase() != 'M' || len(t.names) > intake.MaxWorkers*32:
 	case name == "process_name":
 		t.names[strings.Clone(pid)] = strings.Clone(r.Text(label))
+		if r.Text(label) == "CANN" {
+			t.cannProcesses[r.Number(traceevent.Process).Or(0)>>processShift] = true
+		}
 	case name == "process_labels":
 		if match := deviceLabel.FindStringSubmatch(r.Text(label)); match != nil {
 			t.devices[strings.Clone(pid)] = jsonscan.Optional([]byte(match[1]))
@@ -157,16 +161,16 @@ func (t *tracks) observe(r *traceevent.Record) bool {
 	return true
 }
 
+// Since 2024 a pid has the process above its low ten bits.
+const processShift, deviceMask = 10, 31
+
 // deviceOf falls back on the pid, whose low five bits hold the device, or before 2024 its last two digits.
 func (t *tracks) deviceOf(r *traceevent.Record) trace.Optional {
-	const processShift, deviceMask = 10, 31
 	device, known := t.devices[r.Text(traceevent.Process)]
 	if pid := r.Number(traceevent.Process); !known && pid.Known() {
 		device = trace.Some(pid.Or(0) % 100)
-		for other, name := range t.names {
-			if process := pid.Or(0) >> processShift; name == "CANN" && process > 0 && jsonscan.Optional([]byte(other)).Or(0)>>processShift == process {
-				device = trace.Some(pid.Or(0) & deviceMask)
-			}
+		if process := pid.Or(0) >> processShift; process > 0 && t.cannProcesses[process] {
+			device = trace.Some(pid.Or(0) & deviceMask)
 		}
 		t.devices[strings.Clone(r.Text(traceevent.Process))] = device
 	}

@@ -4,7 +4,6 @@ package chrome
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"strings"
@@ -189,9 +188,7 @@ func (t *track) event(r *traceevent.Record) trace.Event {
 		Device: r.Number(device), Stream: r.Number(stream), Thread: r.Number(thread),
 		Correlation: r.Number(correlation), Operator: r.Number(operator), Bytes: r.Number(byteCount), Sequence: r.Number(sequence),
 	}
-	if object := r.Raw(attributes); len(object) > 0 && object[0] == '{' && json.Valid(object) {
-		e.Attributes = string(jsonscan.AppendCompact(nil, object))
-	}
+	e.Attributes = safeAttributes(r.Raw(attributes))
 	if e.Kind == 0 && t.isDevice {
 		e.Kind = kindOnDevice(e.Name)
 	}

@@ -27,6 +27,7 @@ type Input struct {
 	copyErr  error  // why the copy ends
 
 	readings int64
+	ctx      context.Context // if set, its end stops every read of the file
 }
 
 func (in *Input) open() error {
@@ -58,20 +59,12 @@ func (in *Input) Head(size int) ([]byte, error) {
 		return nil, err
 	}
 	if len(in.head) < size && in.headErr == nil {
-		in.readHead(size)
+		in.head, in.headErr = ReadMore(in.head, in.rest, size-len(in.head))
 	}
 	if len(in.head) >= size {
 		return in.head[:size], nil
 	}
 	return in.head, in.headErr
-}
-
-// readHead asks for memory in steps, since most files are far smaller than the most that is wanted of them.
-func (in *Input) readHead(size int) {
-	const firstStep = 16 << 10
-	for len(in.head) < size && in.headErr == nil {
-		in.head, in.headErr = ReadMore(in.head, in.rest, min(size-len(in.head), max(firstStep, 3*len(in.head))))
-	}
 }
 
 // StartsWith reports whether the text begins so.
@@ -124,11 +117,9 @@ func (in *Input) TextSize(ctx context.Context) (size int64) {
 	}
 	again := &Input{Path: in.Path}
 	defer again.Close()
-	text, err := again.Text()
-	for err == nil && ctx.Err() == nil { // Importing the file reports any failure.
-		var n int64
-		n, err = io.CopyN(io.Discard, text, 1<<20)
-		size += n
+	again.CancelWith(ctx)
+	if text, err := again.Text(); err == nil {
+		size, _ = io.Copy(io.Discard, text) // Importing the file reports any failure.
 	}
 	return size
 }
@@ -181,8 +172,9 @@ func (in *Input) Rest() {
 	in.file, in.rest, in.head, in.headErr = nil, nil, nil, nil
 }
 
-// CancelWith has the context's end interrupt a read from a pipe that has stalled.
+// CancelWith has the context's end stop the reading, even that of a pipe that has stalled.
 func (in *Input) CancelWith(ctx context.Context) {
+	in.ctx = ctx
 	if pipe := in.file; in.isPipe {
 		context.AfterFunc(ctx, func() { _ = pipe.Close() })
 	}
@@ -205,6 +197,9 @@ type counting struct {
 
 // Read counts nothing while the format is still being recognised.
 func (c counting) Read(into []byte) (int, error) {
+	if ctx := c.input.ctx; ctx != nil && ctx.Err() != nil {
+		return 0, ctx.Err()
+	}
 	n, err := c.Reader.Read(into)
 	if in := c.input; in.readings > 0 && in.Progress != nil {
 		in.Progress(int64(n) / in.readings)
@@ -219,12 +214,16 @@ func (f failing) Read([]byte) (int, error) { return 0, f.err }
 // ReadMore appends size bytes, or fewer and an error. Unlike io.ReadFull, it
 // keeps a clean end apart from a gzip stream that was cut short.
 func ReadMore(to []byte, from io.Reader, size int) ([]byte, error) {
+	// Memory is asked for in two steps, since many files are far smaller than the most that is wanted of them.
+	const firstStep = 16 << 10
 	goal := len(to) + size
-	if cap(to) < goal {
-		to = slices.Grow(to, size+size/16)
-	}
 	for len(to) < goal {
-		n, err := from.Read(to[len(to):goal])
+		if len(to) == cap(to) && len(to) < firstStep {
+			to = slices.Grow(to, min(firstStep, goal-len(to)))
+		} else if len(to) == cap(to) {
+			to = slices.Grow(to, goal-len(to)+size/16)
+		}
+		n, err := from.Read(to[len(to):min(goal, cap(to))])
 		if to = to[:len(to)+n]; err != nil {
 			return to, err
 		}

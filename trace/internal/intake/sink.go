@@ -1,6 +1,7 @@
 package intake
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
@@ -9,6 +10,9 @@ import (
 
 // MaxWorkers is how many one file may have.
 const MaxWorkers = 1024
+
+// ErrTooManyWorkers is returned for a file that is over that limit.
+var ErrTooManyWorkers = fmt.Errorf("it names more processes and devices than the limit of %d", MaxWorkers)
 
 // Sink takes a source's events one by one, and gives each its worker.
 type Sink struct {
@@ -33,7 +37,7 @@ func NewSink(ctx context.Context, target *Target) *Sink {
 }
 
 // Err says why the sink has stopped taking events.
-func (s *Sink) Err() error { return s.err }
+func (s *Sink) Err() error { return cmp.Or(s.err, s.ctx.Err()) }
 
 // Has reports whether a process has a worker yet.
 func (s *Sink) Has(process int64) bool { return s.byProcess[process] != nil }
@@ -55,7 +59,7 @@ func (s *Sink) seatOf(process int64, device trace.Optional, works bool) int {
 		s.seats[seats[0]].device, s.seats[seats[0]].taken = device, true
 		return seats[0]
 	case len(s.seats) == MaxWorkers:
-		s.err = fmt.Errorf("it names more processes and devices than the limit of %d", MaxWorkers)
+		s.err = ErrTooManyWorkers
 		return 0
 	case !works:
 		device = trace.Optional{}

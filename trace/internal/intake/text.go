@@ -19,7 +19,7 @@ var ErrEmpty = errors.New("the file is empty")
 // stream that is cut short ends in io.ErrUnexpectedEOF.
 func Text(file io.Reader) (io.Reader, error) {
 	const maxLayers = 2 // downloads sometimes gzip a .gz again
-	text := bufio.NewReaderSize(file, 256<<10)
+	text := bufio.NewReaderSize(file, 32<<10)
 	for range maxLayers {
 		if !startsWith(text, gzipMagic) {
 			break

@@ -57,6 +57,9 @@ func (o *output) write(launches []*launch, notation sheet.Notation) error {
 		}
 		at := place{l.host, l.pid, l.device}
 		if _, ok := o.workers[at]; !ok {
+			if len(o.workers) == intake.MaxWorkers {
+				return intake.ErrTooManyWorkers
+			}
 			o.workers[at] = o.WorkerID(len(o.workers))
 			added = append(added, l.worker(o.workers[at], o.Name, figures))
 		}

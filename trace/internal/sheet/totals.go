@@ -2,6 +2,7 @@ package sheet
 
 import (
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/kernelight/kernelight/trace/internal/intake"
@@ -31,17 +32,29 @@ var (
 // Classify takes the columns in which an event has text, and the most of them that any row is known to fill.
 func Classify(cells []string, labels []Column, mostLabels int) Sort {
 	filled := CountLabels(cells, labels)
+	lacksText := filled <= 1 && filled < mostLabels
 	switch {
-	case filled == 0 && mostLabels > 0:
+	case !lacksText && hasCell(cells, labels, isTotalsLabel):
 		return TotalsRow
-	case filled == 1 && mostLabels > 1 && hasCell(cells, labels, totalsWord.MatchString):
-		return TotalsRow
-	case filled == 1 && mostLabels > 1:
+	case !lacksText:
+		return EventRow
+	case len(cells) <= int(slices.Max(labels)) && !totalsWord.MatchString(cellAt(cells, 0)): // It has been cut short.
 		return UnlabelledRow
-	case hasCell(cells, labels, isTotalsLabel):
+	case filled == 0, hasCell(cells, labels, totalsWord.MatchString):
 		return TotalsRow
+	case countTexts(cells) > 1: // Totals have no text but their label.
+		return EventRow
 	}
-	return EventRow
+	return UnlabelledRow
+}
+
+func countTexts(cells []string) (texts int) {
+	for c := range cells {
+		if isText(cellAt(cells, Column(c))) {
+			texts++
+		}
+	}
+	return texts
 }
 
 func isTotalsLabel(cell string) bool {
