@@ -151,3 +151,15 @@ func TestNoSpanIsLostSilently(t *testing.T) {
 		})
 	}
 }
+
+func TestAKeyThatTheCollectorQuotesIsMasked(t *testing.T) {
+	t.Setenv("OTEL_EXPORTER_OTLP_HEADERS", "authorization=Bearer%20opensesame")
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
+		http.Error(w, "refused "+request.Header.Get("Authorization"), http.StatusUnauthorized)
+	}))
+	defer server.Close()
+	_, err := exporter.OTLP(t.Context(), served(t), exporter.OTLPOptions{Endpoint: server.URL})
+	if want := "refused Bearer ***"; !strings.Contains(fmt.Sprint(err), want) {
+		t.Errorf("got %v, want %q", err, want)
+	}
+}

@@ -24,6 +24,7 @@ type input struct {
 
 	target *intake.Target     // set if it is read
 	times  *intake.TimeFilter // set if some of its events have false times
+	end    trace.Optional     // set if its events after that time are no part of the profile
 	// partlyRepeats names an input that has some of this one's workers.
 	partlyRepeats string
 	// standsForFolder is set on one input of a folder that has given nothing.

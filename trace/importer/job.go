@@ -201,7 +201,8 @@ func (j *job) readAndFinish(ctx context.Context, w *trace.Writer) (sound bool, e
 		return false, err
 	}
 	hasFalseTimes := slices.ContainsFunc(j.sources, func(in *input) bool { return in.times != nil })
-	if hasFalseTimes || len(j.possibleDuplicates(w.Workers())) > 0 {
+	workers := w.Workers()
+	if hasFalseTimes || j.markExportPauses(workers) || len(j.possibleDuplicates(workers)) > 0 {
 		return false, nil
 	}
 	return true, j.finish(ctx, w)

@@ -11,29 +11,35 @@ import (
 
 // checkRanks warns of ranks that are there twice, that have no events, or that seem to be missing.
 func (j *job) checkRanks(w *trace.Writer) {
-	ranks := slices.DeleteFunc(w.Workers(), func(worker trace.Worker) bool { return !worker.Rank.Known() })
-	j.warnOfRepeatedRanks(w, ranks)
-	ranks = slices.DeleteFunc(ranks, func(worker trace.Worker) bool {
+	j.warnOfRepeatedRanks(w)
+	ranks := slices.DeleteFunc(w.Workers(), func(worker trace.Worker) bool {
 		in := j.sourceOf(worker.ID)
-		return in.isTrace || in.isExport // It has been checked when it was made.
+		return !worker.Rank.Known() || in.isTrace || in.isExport // Our own were checked when they were made.
 	})
 	j.warnOfEmptyRanks(w, ranks)
 	warnOfGaps(w, ranks)
 }
 
 // warnOfRepeatedRanks takes two processes with one rank to be two replicas. Otherwise their events may overlap.
-func (j *job) warnOfRepeatedRanks(w *trace.Writer, ranks []trace.Worker) {
+func (j *job) warnOfRepeatedRanks(w *trace.Writer) {
 	var replicas, repeats []string
 	first := map[string]trace.Worker{}
-	for _, worker := range ranks {
-		key := fmt.Sprintln(worker.Host, worker.Role, worker.Replica, worker.Rank, worker.Ranks, worker.Device)
+	for _, worker := range w.Workers() {
+		name := "rank " + worker.Rank.String()
+		if !worker.Rank.Known() {
+			if !worker.PID.Known() || !j.sourceOf(worker.ID).isExport { // Two exports may be of ranges that overlap.
+				continue
+			}
+			name = "process " + worker.PID.String()
+		}
+		key := fmt.Sprintln(worker.Host, worker.Role, worker.Replica, name, worker.Ranks, worker.Device)
 		other, repeated := first[key]
 		if !repeated {
 			first[key] = worker
 			continue
 		}
 		in, otherIn := j.sourceOf(worker.ID), j.sourceOf(other.ID)
-		text := fmt.Sprintf("%s and %s are both rank %s", otherIn.Name, in.Name, worker.Rank)
+		text := fmt.Sprintf("%s and %s are both %s", otherIn.Name, in.Name, name)
 		switch {
 		case in == otherIn:
 		case worker.PID.Known() && other.PID.Known() && worker.PID != other.PID:

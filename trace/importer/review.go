@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"math"
 
 	"github.com/kernelight/kernelight/trace"
 	"github.com/kernelight/kernelight/trace/internal/intake"
@@ -29,8 +30,9 @@ func (j *job) review(ctx context.Context, staged *trace.Reader, w *trace.Writer)
 	if err != nil {
 		return err
 	}
+	j.markExportPauses(staged.Workers())
 	newIDs := j.keepWorkers(staged.Workers(), originals, w)
-	leftOut := map[*input]*falseTimes{}
+	leftOut := map[*input]*leftOutEvents{}
 	var filtered trace.Batch
 	err = staged.Scan(ctx, trace.Query{Columns: trace.AllColumns}, func(batch *trace.Batch) error {
 		id, kept := newIDs[batch.Worker[0]]
@@ -38,9 +40,9 @@ func (j *job) review(ctx context.Context, staged *trace.Reader, w *trace.Writer)
 			return nil
 		}
 		in := j.sourceOf(id)
-		if in.times != nil {
-			leftOut[in] = cmp.Or(leftOut[in], &falseTimes{})
-			leftOut[in].filter(batch, in.times, &filtered)
+		if in.times != nil || in.end.Known() {
+			leftOut[in] = cmp.Or(leftOut[in], &leftOutEvents{})
+			leftOut[in].filter(batch, in, &filtered)
 			batch = &filtered
 		}
 		for row := range batch.Worker {
@@ -125,34 +127,45 @@ func (j *job) warnOfDuplicates(w *trace.Writer) {
 	}
 }
 
-// falseTimes counts the events that one input has lost.
-type falseTimes struct {
-	events, onDevice int
-	example          string
+// leftOutEvents counts the events that one input has lost.
+type leftOutEvents struct {
+	falseTimes, onDevice int
+	example              string
+	afterEnd             int
 }
 
-func (f *falseTimes) filter(batch *trace.Batch, times *intake.TimeFilter, kept *trace.Batch) {
+func (l *leftOutEvents) filter(batch *trace.Batch, in *input, kept *trace.Batch) {
 	kept.Reset()
 	for row := range batch.Len() {
-		e := batch.Event(row)
-		if times.Keeps(&e) {
+		switch e := batch.Event(row); {
+		case in.times != nil && !in.times.Keeps(&e):
+			l.countFalseTimes(&e)
+		case e.Start+e.Duration > in.end.Or(math.MaxInt64):
+			l.afterEnd++
+		default:
 			kept.Append(&e)
-			continue
-		}
-		if f.events == 0 {
-			f.example = fmt.Sprintf("%.60q", e.Name)
-		}
-		f.events++
-		if e.Kind.OnDevice() {
-			f.onDevice++
 		}
 	}
 }
 
-func (f *falseTimes) warn(target *intake.Target) {
-	if f.events > 0 {
+func (l *leftOutEvents) countFalseTimes(e *trace.Event) {
+	if l.falseTimes == 0 {
+		l.example = fmt.Sprintf("%.60q", e.Name)
+	}
+	l.falseTimes++
+	if e.Kind.OnDevice() {
+		l.onDevice++
+	}
+}
+
+func (l *leftOutEvents) warn(target *intake.Target) {
+	if l.falseTimes > 0 {
 		target.Warnf("invalid-times", intake.IncompleteRecords,
 			"left out %d event(s), %d of them device work, whose times are 0, far outside the capture or impossibly long, "+
-				"such as %s", f.events, f.onDevice, f.example)
+				"such as %s", l.falseTimes, l.onDevice, l.example)
+	}
+	if l.afterEnd > 0 {
+		target.Warnf(intake.SkippedInput, "To see them, import that file alone.",
+			"left out %d event(s) that this pipeline stage recorded while it waited for the first stage to export", l.afterEnd)
 	}
 }

@@ -3,6 +3,7 @@ package intake
 import (
 	"fmt"
 	"math"
+	"slices"
 
 	"github.com/kernelight/kernelight/trace"
 	"github.com/kernelight/kernelight/trace/kernelname"
@@ -27,7 +28,7 @@ const (
 const (
 	// DuplicateInput is for content that was given more than once, and was read once.
 	DuplicateInput = "duplicate-input"
-	// SkippedInput is for what was left out and holds no device work.
+	// SkippedInput is for what was left out, or is unusual, without harm to the totals.
 	SkippedInput = "skipped-input"
 )
 
@@ -115,6 +116,13 @@ func (t *Target) ShiftAll(workers int, nanoseconds int64) {
 
 // Warn holds a warning back until the input is known not to be a duplicate.
 func (t *Target) Warn(warning trace.Warning) { t.warnings = append(t.warnings, warning) }
+
+// IsDamaged reports whether the input is known to have lost its end.
+func (t *Target) IsDamaged() bool {
+	return slices.ContainsFunc(t.warnings, func(w trace.Warning) bool {
+		return w.ID == "truncated-input" || w.ID == "damaged-input"
+	})
+}
 
 // Warnings returns all that there is to say of the input.
 func (t *Target) Warnings() []trace.Warning {

@@ -24,6 +24,21 @@ func variable(name string) string {
 	return strings.TrimSpace(cmp.Or(os.Getenv("OTEL_EXPORTER_OTLP_TRACES_"+name), os.Getenv("OTEL_EXPORTER_OTLP_"+name)))
 }
 
+// withoutHeaders masks the values of the request's headers in a collector's reply, which may quote a key that it refuses.
+func withoutHeaders(reply string) string {
+	const shortestSecret = 8 // Shorter words, such as Bearer, are left for the reply to make sense.
+	for header := range strings.SplitSeq(variable("HEADERS"), ",") {
+		_, value, _ := strings.Cut(header, "=")
+		decoded, _ := url.PathUnescape(value) // The SDK does not send a value that cannot be decoded.
+		for word := range strings.FieldsSeq(decoded) {
+			if len(word) >= shortestSecret {
+				reply = strings.ReplaceAll(reply, word, "***")
+			}
+		}
+	}
+	return reply
+}
+
 func newClient(options Options) (otlptrace.Client, error) {
 	if options.File != nil {
 		return &fileClient{out: options.File}, nil

@@ -51,7 +51,7 @@ func Export(ctx context.Context, s outlet.Source, options Options) (Result, erro
 	m := &maker{source: s, batcher: newBatcher(ctx, exporter), kernels: options.Kernels}
 	err = cmp.Or(m.addAll(ctx), m.flush(), exporter.Shutdown(ctx))
 	if err != nil && options.File == nil && ctx.Err() == nil {
-		err = fmt.Errorf("stopped after %d spans were delivered: %w", m.delivered, err)
+		err = fmt.Errorf("stopped after %d spans were delivered: %s", m.delivered, withoutHeaders(err.Error()))
 	}
 	return Result{m.delivered, m.notes()}, err
 }
@@ -71,7 +71,7 @@ func (m *maker) notes() (notes []string) {
 		}
 	}
 	if m.warning != nil {
-		notes = append(notes, m.warning.Error())
+		notes = append(notes, withoutHeaders(m.warning.Error()))
 	}
 	return notes
 }

@@ -89,8 +89,13 @@ func CountLabels(cells []string, labels []Column) (filled int) {
 
 func isText(cell string) bool {
 	const longestMissing = len("(!) -nan")
-	isError := strings.HasPrefix(cell, "#") && strings.HasSuffix(cell, "!") // as in #DIV/0!, the average of text
-	return !isError && !IsNumber(cell) && (len(cell) > longestMissing || !IsMissing(cell))
+	switch {
+	case cell == "", cell[0] == '#' && strings.HasSuffix(cell, "!"): // The average of text is #DIV/0!.
+		return false
+	case cell[0] >= 'A' && (len(cell) > longestMissing || cell[len(cell)-1] <= '9'): // most labels, as in "Agent 1"
+		return true
+	}
+	return !IsNumber(cell) && !IsMissing(cell)
 }
 
 // IsNumber reports whether a cell holds a number from 0 up, in any notation.
