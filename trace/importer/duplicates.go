@@ -177,7 +177,8 @@ func betterFirst(a, b *candidate) int {
 	aFaults, aLabels := count(a)
 	bFaults, bLabels := count(b)
 	return cmp.Or(cmp.Compare(aFaults, bFaults), cmp.Compare(bLabels, aLabels),
-		cmp.Compare(len(a.source.Name), len(b.source.Name)), cmp.Compare(a.source.target.FirstID, b.source.target.FirstID))
+		cmp.Compare(len(a.source.Name), len(b.source.Name)),
+		cmp.Compare(a.source.target.FirstID, b.source.target.FirstID))
 }
 
 // matchGroup adds the group's duplicates to originals, and lets go of its keys.

@@ -26,7 +26,8 @@ type profile struct {
 const profileKernels = 40
 
 func launchAt(pid int, microseconds int64) string {
-	return fmt.Sprintf(`,{"ph":"X","cat":"cuda_runtime","name":"launch","pid":%d,"tid":1,"ts":%d,"dur":2}`, pid, microseconds)
+	const event = `,{"ph":"X","cat":"cuda_runtime","name":"launch","pid":%d,"tid":1,"ts":%d,"dur":2}`
+	return fmt.Sprintf(event, pid, microseconds)
 }
 
 func kernelAt(microseconds, duration int64) string {
@@ -113,7 +114,9 @@ func TestLinksAndTracesAreCountedOnce(t *testing.T) {
 	testenv.Must(t, os.Symlink(file, filepath.Join(elsewhere, "soft")))
 	inside := create(t, filepath.Join(folder, "a.trace"), folder)
 	outside := create(t, filepath.Join(t.TempDir(), "b.trace"), folder)
-	for _, paths := range [][]string{{folder, elsewhere}, {file, folder}, {inside, inside}, {inside, outside}, {folder, inside}} {
+	for _, paths := range [][]string{
+		{folder, elsewhere}, {file, folder}, {inside, inside}, {inside, outside}, {folder, inside},
+	} {
 		got := importtest.ImportAll(t, paths)
 		hasKernels(t, got, 2, 2*profileKernels)
 		got.HasWarning("duplicate-input", "counted once")
@@ -123,7 +126,8 @@ func TestLinksAndTracesAreCountedOnce(t *testing.T) {
 func TestAnExportOfAPartGivesWayToItsTraceBesideIt(t *testing.T) {
 	folder := t.TempDir()
 	stored := testenv.Open(t, create(t, filepath.Join(folder, "a.trace"), importtest.Folder(t, twoRanks())))
-	part := testenv.WriteFile(t, folder, "part.json", []byte(exported(t, stored.Narrow(trace.Query{Workers: []int32{1}}))))
+	text := exported(t, stored.Narrow(trace.Query{Workers: []int32{1}}))
+	part := testenv.WriteFile(t, folder, "part.json", []byte(text))
 	hasKernels(t, importtest.Import(t, folder), 2, 2*profileKernels)
 	hasKernels(t, importtest.Import(t, part), 1, profileKernels)
 }

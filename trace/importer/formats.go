@@ -21,6 +21,8 @@ import (
 // formats are asked in this order. A new one is a package under internal, named here.
 var formats = []intake.Format{perfetto.Format, nsys.Format, ncu.Format, rocprof.Format, kineto.Format, ascend.Format, mctracer.Format, chrome.Format}
 
+var errOtherJSON = fmt.Errorf("%w: it is JSON, but with no list of trace events", intake.ErrUnknownFormat)
+
 func recognise(ctx context.Context, in *intake.Input) (intake.Source, error) {
 	const enough = 64 << 10
 	head, err := in.Head(enough)
@@ -44,7 +46,7 @@ func recognise(ctx context.Context, in *intake.Input) (intake.Source, error) {
 	case intake.IsDamage(err):
 		return nil, fmt.Errorf("it is damaged before its first event: %w", err)
 	case bytes.HasPrefix(head, []byte("{")) || bytes.HasPrefix(head, []byte("[")):
-		return nil, fmt.Errorf("%w: it is JSON, but with no list of trace events", intake.ErrUnknownFormat)
+		return nil, errOtherJSON
 	}
 	return nil, fmt.Errorf("%w: %w, nor a database or a table that a known profiler writes", intake.ErrUnknownFormat, intake.ErrNotJSON)
 }

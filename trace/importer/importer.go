@@ -13,8 +13,8 @@ import (
 type Options struct {
 	// Collectives adds to the known families of collective kernels.
 	Collectives []*regexp.Regexp
-	// Note, if set, is told of what a user may not expect, though nothing is left out or counted twice.
-	// Whatever is left out is stored in the trace as a warning.
+	// Note, if set, is told of what a user may not expect, such as a README in a folder being skipped.
+	// Whatever may be part of a profile and is left out is stored in the trace as a warning.
 	Note func(text string)
 	// KeepGoing makes a named file or folder that cannot be read a warning, as a file in a folder is.
 	KeepGoing bool

@@ -85,7 +85,6 @@ func TestAFolderOfRanks(t *testing.T) {
 	if want := []string{"0:1:host/rank1.json", "1:2:host/rank2.json", "2:10:host/rank10.json"}; !slices.Equal(got, want) {
 		t.Errorf("workers = %v, want %v", got, want)
 	}
-	reader.HasWarning("skipped-input", "a_summary.txt")
 	reader.HasWarning("skipped-input", "earlier.trace (a Kernelight trace)")
 	reader.HasWarning("duplicate-input", "rank2.json is given twice")
 	reader.HasWarning("unreadable-input", "rank3.json: the file is empty")

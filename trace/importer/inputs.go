@@ -122,7 +122,7 @@ func (l *lister) list(ctx context.Context, subfolder, resolved string) error {
 	entries, err := os.ReadDir(filepath.Join(l.folder, subfolder))
 	for _, entry := range entries {
 		if ctx.Err() != nil {
-			return nil
+			return ctx.Err()
 		}
 		name := filepath.Join(subfolder, entry.Name())
 		in := newInput(filepath.Join(l.folder, name), name, l.folder)

@@ -149,7 +149,8 @@ func (j *job) read(ctx context.Context, w *trace.Writer) error {
 	classifier := kernelname.NewClassifier(j.Collectives...)
 	for n, in := range j.sources {
 		in.target = &intake.Target{
-			Writer: w, Classifier: classifier, Path: in.Path, Name: in.Name, FirstID: int32(n), IDStride: int32(len(j.sources)),
+			Writer: w, Classifier: classifier, Path: in.Path, Name: in.Name,
+			FirstID: int32(n), IDStride: int32(len(j.sources)),
 		}
 		group.Go(func() error { return j.readSource(groupCtx, in) })
 	}

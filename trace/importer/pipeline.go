@@ -17,7 +17,7 @@ const (
 	minExportPause = int64(time.Second)
 )
 
-// markExportPauses sets the time at which each later stage's profile should have ended, and reports whether any has one.
+// markExportPauses sets when each later stage's profile should have ended, and reports whether any ran on.
 func (j *job) markExportPauses(workers []trace.Worker) (found bool) {
 	firstStages, laterStages := map[string]*input{}, map[*input]string{}
 	for _, w := range workers {

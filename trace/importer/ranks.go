@@ -53,8 +53,10 @@ func (j *job) warnOfRepeatedRanks(w *trace.Writer) {
 	}
 	if len(repeats) > 0 {
 		w.Warn(trace.Warning{
-			ID: "repeated-rank", Message: someOf(repeats, "; ") + "; their events differ, so they count as different workers",
-			Advice: "If they are two replicas, the totals are right. If they are two profiles of one process, give only one.",
+			ID:      "repeated-rank",
+			Message: someOf(repeats, "; ") + "; their events differ, so they count as different workers",
+			Advice: "If they are two replicas, the totals are right. " +
+				"If they are two profiles of one process, give only one.",
 		})
 	}
 }
@@ -69,8 +71,9 @@ func (j *job) warnOfEmptyRanks(w *trace.Writer, ranks []trace.Worker) {
 	}
 	if len(files) > 0 && len(files) < len(ranks) {
 		w.Warn(trace.Warning{
-			ID: "unreadable-input", Message: "there are no events in " + someOf(files, ", ") + ", though other ranks have some",
-			Advice: "Unless that rank was idle, the totals lack it and another may be blamed for it. Record it again.",
+			ID:      "unreadable-input",
+			Message: "there are no events in " + someOf(files, ", ") + ", though other ranks have some",
+			Advice:  "Unless that rank was idle, the totals lack it and another may be blamed for it. Record it again.",
 		})
 	}
 }
@@ -97,8 +100,9 @@ func warnOfGaps(w *trace.Writer, ranks []trace.Worker) {
 	}
 	if len(gaps) > 0 {
 		w.Warn(trace.Warning{
-			ID: intake.SkippedInput, Message: "no input holds rank " + someOf(gaps, ", ") + ", between those that were read",
-			Advice: "Add the files of all ranks to find a straggler.",
+			ID:      intake.SkippedInput,
+			Message: "no input holds rank " + someOf(gaps, ", ") + ", between those that were read",
+			Advice:  "Add the files of all ranks to find a straggler.",
 		})
 	}
 }

@@ -120,9 +120,10 @@ func (j *job) warnOfDuplicates(w *trace.Writer) {
 	}
 	if len(repeats) > 0 {
 		w.Warn(trace.Warning{
-			ID:      intake.DuplicateInput,
-			Message: fmt.Sprintf("%d input(s) repeat events that are counted once: %s", len(repeats), someOf(repeats, "; ")),
-			Advice:  "The totals are right. Remove the copies to import faster.",
+			ID: intake.DuplicateInput,
+			Message: fmt.Sprintf("%d input(s) repeat events that are counted once: %s",
+				len(repeats), someOf(repeats, "; ")),
+			Advice: "The totals are right. Remove the copies to import faster.",
 		})
 	}
 }
@@ -161,11 +162,12 @@ func (l *leftOutEvents) countFalseTimes(e *trace.Event) {
 func (l *leftOutEvents) warn(target *intake.Target) {
 	if l.falseTimes > 0 {
 		target.Warnf("invalid-times", intake.IncompleteRecords,
-			"left out %d event(s), %d of them device work, whose times are 0, far outside the capture or impossibly long, "+
-				"such as %s", l.falseTimes, l.onDevice, l.example)
+			"left out %d event(s), %d of them device work, whose times are 0, far outside the capture "+
+				"or impossibly long, such as %s", l.falseTimes, l.onDevice, l.example)
 	}
 	if l.afterEnd > 0 {
 		target.Warnf(intake.SkippedInput, "To see them, import that file alone.",
-			"left out %d event(s) that this pipeline stage recorded while it waited for the first stage to export", l.afterEnd)
+			"left out %d event(s) that this pipeline stage recorded while it waited for the first stage to export",
+			l.afterEnd)
 	}
 }

@@ -40,7 +40,8 @@ func recordingsOf(targets []*intake.Target, workers []trace.Worker) (joined []re
 	return joined
 }
 
-// partRuns begins a new run wherever a gap in time cannot be put down to the hosts' clocks. It describes the other gaps.
+// partRuns begins a new run wherever a gap in time cannot be put down to the hosts' clocks.
+// It describes the other gaps.
 func partRuns(recordings []recording) (runs []recording, gaps []string) {
 	const usualSkew = time.Minute
 	for _, next := range recordings {
@@ -127,8 +128,9 @@ func (j *job) placeWorkers(w *trace.Writer) {
 	}
 	if len(runs) > 1 {
 		w.Warn(trace.Warning{
-			ID:      "several-runs",
-			Message: fmt.Sprintf("the inputs are %d runs, recorded at different times: %s", len(runs), someOf(described, "; ")),
+			ID: "several-runs",
+			Message: fmt.Sprintf("the inputs are %d runs, recorded at different times: %s",
+				len(runs), someOf(described, "; ")),
 			Advice: "They are kept apart as replicas, but totals add them up. " +
 				"Give one run at a time, or compare two with `kernelight diff`.",
 		})

@@ -36,7 +36,7 @@ func TestRanksWhoseClocksDifferStayOneRunWithAFinding(t *testing.T) {
 func TestManyOtherFilesShareAFinding(t *testing.T) {
 	files := map[string]string{"rank0.json": rankAt(0, 1)}
 	for i := range 40 {
-		files[fmt.Sprint("log", i)] = "text"
+		files[fmt.Sprint("data", i)] = "text"
 	}
 	importtest.Import(t, importtest.Folder(t, files)).HasWarning("skipped-input", "skipped 40 file(s)")
 }

@@ -26,10 +26,11 @@ var (
 	extension = regexp.MustCompile(`(?i)(\.pt)?(\.trace|\.xplane)?\.[a-z-]+$`)
 	copyMark  = regexp.MustCompile(`(?i)( ?\(\d+\)|[ -]+copy( \d+)?)`)
 	// documentName is that of a file which no profiler writes its events to.
-	documentName = regexp.MustCompile(`(?i)(\.(txt|md|rst|log|out|err|ya?ml|toml|ini|cfg|py|sh|ipynb|html?|svg|png|jpe?g|` +
-		`pdf|xlsx?|docx?|lock|pid|done|folded|pprof|parquet)([.-][\d-]+)?|^(readme|license|notes?|lost\+found))$`)
-	profileName = regexp.MustCompile(`(?i)(\.trace\.json|trace_view\.json|_results\.(json|db)|kernel_(trace|details)\.csv|` +
-		`op_summary.*\.csv|\.(nsys-rep|qdrep|qdstrm|ncu-rep|sqlite|rpd|pftrace|xplane\.pb))$|^ascend_.*profiler.*\.db$`)
+	documentName = regexp.MustCompile(`(?i)(\.(txt|md|rst|log|out|err|ya?ml|toml|ini|cfg|py|sh|ipynb|html?|svg|png|` +
+		`jpe?g|pdf|docx?|lock|pid|done)([.-][\d-]+)?|^(readme|license|notes?|lost\+found))$`)
+	profileName = regexp.MustCompile(`(?i)(\.trace\.json|trace_view\.json|_results\.(json|db)|` +
+		`kernel_(trace|details)\.csv|op_summary.*\.csv|` +
+		`\.(nsys-rep|qdrep|qdstrm|ncu-rep|sqlite|rpd|pftrace|xplane\.pb))$|^ascend_.*profiler.*\.db$`)
 	rankName = regexp.MustCompile(`(?i)(rank|worker|-TP)[_-]?\d+.*\.(json|csv|db)$`)
 	// processFile is what follows the prefix that all of one rocprofv3 process's files share.
 	processFile = regexp.MustCompile(`_(results|kernel_trace)$`)
@@ -75,12 +76,8 @@ func (r readFiles) mayBeProfile(ctx context.Context, in *input) bool {
 	case errors.Is(in.Err, intake.ErrEmpty), errors.Is(in.Err, intake.ErrNotJSON):
 		return profileName.MatchString(name) || strings.EqualFold(filepath.Ext(name), ".json")
 	}
-	return profileName.MatchString(name) && !isOtherResults(name, in.Err)
-}
-
-// isOtherResults knows a benchmark's results, which are often named like rocprofv3's.
-func isOtherResults(name string, err error) bool {
-	return strings.HasSuffix(name, "_results.json") && errors.Is(err, intake.ErrUnknownFormat)
+	// A benchmark's results are often named like rocprofv3's.
+	return profileName.MatchString(name) && !strings.HasSuffix(name, "_results.json")
 }
 
 // hiddenCopyOf returns the name of the profile that a hidden file is on its way to become, or "".
@@ -95,7 +92,13 @@ func hiddenCopyOf(path string) string {
 	return ""
 }
 
-// warnOfSkipped stores a warning for each file that may be a rank's, and one finding for all the others.
+// isDocument reports whether a file is plainly text or settings, of which a report need say nothing.
+func isDocument(in *input) bool {
+	name := unwrapped(in.Path)
+	return documentName.MatchString(name) || errors.Is(in.Err, errOtherJSON) && !rankName.MatchString(name)
+}
+
+// warnOfSkipped stores a warning for each file that may be a rank's, and one finding for the others but documents.
 func (j *job) warnOfSkipped(ctx context.Context, w *trace.Writer) {
 	read := readFiles{map[string]bool{}, map[string]bool{}, map[string]bool{}}
 	for _, in := range j.inputs {
@@ -106,7 +109,7 @@ func (j *job) warnOfSkipped(ctx context.Context, w *trace.Writer) {
 			read.stems[stemOf(in.Path)], read.patterns[patternOf(in.Path)] = true, true
 		}
 	}
-	var harmless []string
+	var harmless, documents []string
 	for _, in := range j.inputs {
 		switch {
 		case in.Err == nil || ctx.Err() != nil:
@@ -118,14 +121,19 @@ func (j *job) warnOfSkipped(ctx context.Context, w *trace.Writer) {
 			})
 		case errors.Is(in.Err, errTraceInFolder):
 			harmless = append(harmless, in.Path+" (a Kernelight trace)")
+		case isDocument(in):
+			documents = append(documents, in.Path)
 		default:
 			harmless = append(harmless, in.Path)
 		}
 	}
+	if len(documents) > 0 {
+		j.Note(fmt.Sprintf("skipped %d file(s) that are no profile: %s", len(documents), someOf(documents, ", ")))
+	}
 	if len(harmless) > 0 {
 		w.Warn(trace.Warning{
 			ID:      intake.SkippedInput,
-			Message: fmt.Sprintf("skipped %d file(s) that hold no other profile: %s", len(harmless), someOf(harmless, ", ")),
+			Message: fmt.Sprintf("skipped %d file(s) that add no worker: %s", len(harmless), someOf(harmless, ", ")),
 			Advice:  "To read one of them, or to see why it cannot be read, name it as an input.",
 		})
 	}

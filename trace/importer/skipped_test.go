@@ -3,6 +3,7 @@ package importer_test
 import (
 	"archive/tar"
 	"errors"
+	"maps"
 	"os"
 	"path/filepath"
 	"strings"
@@ -41,16 +42,26 @@ func TestAFileThatMayBeARanksIsAWarning(t *testing.T) {
 	}
 }
 
-func TestOtherFilesAreNoWarning(t *testing.T) {
+func TestDocumentsAreNoFinding(t *testing.T) {
+	files := twoRanks()
+	maps.Copy(files, map[string]string{
+		"README": "The slow run", "rank2.log": "", "server.log.1.zst": zstdMagic,
+		"expected.json": "{}", "bench_results.json": "{}",
+	})
+	got := importtest.Import(t, importtest.Folder(t, files))
+	if warnings := got.Warnings(); len(warnings) > 0 {
+		t.Errorf("got %v, want no finding", warnings)
+	}
+	if want := "skipped 5 file(s)"; !strings.Contains(strings.Join(got.Notes, "\n"), want) {
+		t.Errorf("got notes %q, want %q", got.Notes, want)
+	}
+}
+
+func TestOtherFilesAreStoredButAreNoWarning(t *testing.T) {
 	for name, content := range map[string]string{
-		"README":             "Profiles of the slow run",
-		"rank2.log":          "",
-		"server.log.1.zst":   zstdMagic,
-		"expected.json":      "{}",
-		"bench_results.json": "{}",
-		"stats.csv":          "Name,Calls\n",
-		"rank1.json.zst":     zstdMagic,
-		"all.tar.gz":         tarOf(t, "out/rank1.json"),
+		"stats.csv":      "Name,Calls\n",
+		"rank1.json.zst": zstdMagic,
+		"all.tar.gz":     tarOf(t, "out/rank1.json"),
 	} {
 		t.Run(name, func(t *testing.T) {
 			files := twoRanks()
@@ -79,5 +90,6 @@ func TestRanksWithAGapInWallTimeAreAWarning(t *testing.T) {
 	late.start += 3600e6
 	files := twoRanks()
 	files["rank1.json"] = late.String()
-	importtest.Import(t, importtest.Folder(t, files), "clock-gap").HasWarning("clock-gap", "rank1.json begins 1h0m0s after")
+	got := importtest.Import(t, importtest.Folder(t, files), "clock-gap")
+	got.HasWarning("clock-gap", "rank1.json begins 1h0m0s after")
 }

@@ -17,7 +17,10 @@ var tables = map[string]struct {
 	"rocprofv3": {
 		"Kind,Agent_Id,Kernel_Name,Start_Timestamp,End_Timestamp\n",
 		"KERNEL_DISPATCH,Agent 2,sum,100,110\nKERNEL_DISPATCH,Agent 2,total,200,230\n",
-		[]string{"Total,,,300,340", ",,,150,170", ",,sum Total,100,110", "KERNEL_DISPATCH,Agent 2,TOTAL,3E+2,340", "合计,,,300,340"},
+		[]string{
+			"Total,,,300,340", ",,,150,170", ",,sum Total,100,110", "合计,,,300,340",
+			"KERNEL_DISPATCH,Agent 2,TOTAL,3E+2,340",
+		},
 		"Razem,,,300,340",
 	},
 	"Ascend": {

@@ -39,10 +39,11 @@ func TestEventsWithFalseTimesAreLeftOutAndCounted(t *testing.T) {
 }
 
 func TestUnusualButRealTimesStay(t *testing.T) {
+	const nextDay = usualStart + 24*hour
 	for name, p := range map[string]profile{
 		"the clock starts at 0": {start: 10, extra: kernelAt(0, 3)},
 		"idle after 0":          {start: 100 * second, extra: kernelAt(0, 3)},
-		"idle for a day":        {start: usualStart, extra: launchAt(0, usualStart+24*hour) + kernelAt(usualStart+24*hour+5, 3)},
+		"idle for a day":        {start: usualStart, extra: launchAt(0, nextDay) + kernelAt(nextDay+5, 3)},
 		"a hung collective":     {start: usualStart, extra: kernelAt(usualStart+9000, hour/2)},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -53,7 +54,8 @@ func TestUnusualButRealTimesStay(t *testing.T) {
 
 func TestAKernelThatEndsBeforeItBeginsIsCounted(t *testing.T) {
 	p := profile{start: usualStart, extra: kernelAt(usualStart+9000, -usualStart)}
-	importtest.Import(t, importtest.File(t, p.String()), "invalid-times").HasWarning("invalid-times", "1 kernel(s) or copies end before")
+	got := importtest.Import(t, importtest.File(t, p.String()), "invalid-times")
+	got.HasWarning("invalid-times", "1 kernel(s) or copies end before")
 }
 
 func TestAFalseTimeIsLeftOutOfEachTextFormat(t *testing.T) {
@@ -63,7 +65,7 @@ func TestAFalseTimeIsLeftOutOfEachTextFormat(t *testing.T) {
 		if damaged == text || strings.HasPrefix(text, "SQLite") {
 			return
 		}
-		if format.Name == "rocprofv3-csv" || format.Name == "rocprofv3-json" { // These give the end, which is then too far.
+		if strings.HasPrefix(format.Name, "rocprofv3") { // These give the end, which is then too far.
 			hasKernels(t, importtest.Import(t, importtest.File(t, damaged), "malformed-events"), 1, kernels-1)
 			return
 		}

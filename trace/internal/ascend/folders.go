@@ -106,8 +106,8 @@ func gatherFolder(ctx context.Context, folder string, files []*intake.Found) {
 		forms = forms[1:]
 	}
 	best := poverty(forms[0])
-	chosen := intake.WithoutPackedTwins(ctx, slices.DeleteFunc(forms, func(f *intake.Found) bool { return poverty(f) != best }))
-	chosen = latestExports(chosen)
+	forms = slices.DeleteFunc(forms, func(f *intake.Found) bool { return poverty(f) != best })
+	chosen := latestExports(intake.WithoutPackedTwins(ctx, forms))
 	// Files of the chosen form that are no slices stay inputs of their own. Their events show whether they are copies.
 	stays := map[*intake.Found]bool{}
 	var joined *source

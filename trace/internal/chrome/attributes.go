@@ -9,7 +9,8 @@ import (
 
 // knownAttributes are the keys of docs/trace-format.md whose values are text or lists, and hold nothing of a user's.
 var knownAttributes = []string{
-	"grid", "block", "measured", "shapes", "dtypes", "collective", "dtype", "group", "group_ranks", "phase", "id", "outcome",
+	"grid", "block", "measured", "shapes", "dtypes",
+	"collective", "dtype", "group", "group_ranks", "phase", "id", "outcome",
 }
 
 // safeAttributes returns the members of an object that are numbers, booleans or known attributes, or "". Any program

@@ -65,7 +65,9 @@ func TestWhatIsCutOrNoTraceSaysSo(t *testing.T) {
 }
 
 func TestAttributesThatMayHoldAPromptAreLeftOut(t *testing.T) {
-	const attributes = `{"id":"a","gen_ai.prompt":"my secret","prompt_token_ids":[1,2],"http":{"key":"k"},"prompt_tokens":2}`
-	file := importtest.File(t, `[{"ph":"X","cat":"request","name":"r","tid":1,"ts":1,"dur":1,"args":{"attributes":`+attributes+`}}]`)
+	const attributes = `{"id":"a","gen_ai.prompt":"my secret","prompt_token_ids":[1,2],` +
+		`"http":{"key":"k"},"prompt_tokens":2}`
+	file := importtest.File(t, `[{"ph":"X","cat":"request","name":"r","tid":1,"ts":1,"dur":1,`+
+		`"args":{"attributes":`+attributes+`}}]`)
 	importtest.Import(t, file).HasEvents(`w0 request r 1000+1000 thread=1 attributes={"id":"a","prompt_tokens":2}`)
 }

@@ -24,7 +24,7 @@ func variable(name string) string {
 	return strings.TrimSpace(cmp.Or(os.Getenv("OTEL_EXPORTER_OTLP_TRACES_"+name), os.Getenv("OTEL_EXPORTER_OTLP_"+name)))
 }
 
-// withoutHeaders masks the values of the request's headers in a collector's reply, which may quote a key that it refuses.
+// withoutHeaders masks the request's header values in a collector's reply, which may quote a key that it refuses.
 func withoutHeaders(reply string) string {
 	const shortestSecret = 8 // Shorter words, such as Bearer, are left for the reply to make sense.
 	for header := range strings.SplitSeq(variable("HEADERS"), ",") {

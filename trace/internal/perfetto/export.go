@@ -90,7 +90,10 @@ type process struct {
 }
 
 func (w *writer) newProcess(pid int, worker trace.Worker, shift int64) *process {
-	p := &process{list: &w.list, pid: pid, shift: shift, lastTID: &w.lastTID, lanes: map[track]*lanes{}, series: map[seriesKey]*series{}, taken: map[string]bool{}}
+	p := &process{
+		list: &w.list, pid: pid, shift: shift, lastTID: &w.lastTID,
+		lanes: map[track]*lanes{}, series: map[seriesKey]*series{}, taken: map[string]bool{},
+	}
 	label := outlet.Label(w.source, worker.ID)
 	if worker.Untimed {
 		label += " (kernels measured one by one)"

@@ -55,7 +55,8 @@ func gather(ctx context.Context, all []*intake.Found) {
 		}
 		if holds(files[0]) == agents {
 			files[0].Source = nil
-			files[0].Err = fmt.Errorf("%w: it is rocprofv3's list of agents, with no trace beside it", intake.ErrUnknownFormat)
+			files[0].Err = fmt.Errorf("%w: it is rocprofv3's list of agents, with no trace beside it",
+				intake.ErrUnknownFormat)
 		}
 	}
 }

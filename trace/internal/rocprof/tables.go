@@ -128,7 +128,9 @@ func (r *tableReader) read(t table) error {
 		return nil
 	}
 	start, end, correlation := t.Column("start_timestamp"), t.Column("end_timestamp"), t.Column("correlation_id")
-	for _, name := range []string{"kind", "agent_id", "kernel_name", "direction", "source_agent_id", "domain", "function"} {
+	for _, name := range []string{
+		"kind", "agent_id", "kernel_name", "direction", "source_agent_id", "domain", "function",
+	} {
 		t.Labels = append(t.Labels, t.Column(name))
 	}
 	var e trace.Event

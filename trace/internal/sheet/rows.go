@@ -209,7 +209,8 @@ func (t *Table) Each(sink *intake.Sink, times []Column, visit func(*Row) bool) e
 	}
 	if lost.rows > 0 {
 		sink.Warnf("malformed-events", intake.FetchAgain,
-			"left out %d row(s) that are malformed or lack their names or times, the first at line %d", lost.rows, lost.firstLine)
+			"left out %d row(s) that are malformed or lack their names or times, the first at line %d",
+			lost.rows, lost.firstLine)
 	}
 	WarnOfTotals(sink.Target, totals.rows, totals.firstLine)
 	repeats.Warn(sink.Target, "row(s)")

@@ -22,11 +22,12 @@ const (
 
 var (
 	// totalsWord is looked for in a row that has no other text. Sum and Mean are also the names of operators.
-	totalsWord = regexp.MustCompile(`(?i)(^|[^\pL_])((sub)?totals?|sums?|average|avg|mean|median|min|max|count|std|all|` +
-		`(gesamt|zwischen)?(summe|ergebnis)|gesamt|mittelwert|somme|moyenne|totale|suma|итог\pL*)($|[^\pL_])|` +
+	totalsWord = regexp.MustCompile(`(?i)(^|[^\pL_])((sub)?totals?|sums?|average|avg|mean|median|min|max|count|` +
+		`std|all|(gesamt|zwischen)?(summe|ergebnis)|gesamt|mittelwert|somme|moyenne|totale|suma|итог\pL*)($|[^\pL_])|` +
 		`[合总總小]计|[合總小集]計|总和|汇总|平均|합계|평균`)
 	// totalsLabel is looked for in a row whose other text has been filled down from the events above it.
-	totalsLabel = regexp.MustCompile(`(^|\s)(Totals?|TOTALS?|Subtotal|SUBTOTAL|Average|AVERAGE|SUM|合计|总计|小计):?$`)
+	totalsLabel = regexp.MustCompile(`(^|\s)(Totals?|TOTALS?|Subtotal|SUBTOTAL|` +
+		`Average|AVERAGE|SUM|合计|总计|小计):?$`)
 )
 
 // Classify takes the columns in which an event has text, and the most of them that any row is known to fill.
@@ -118,6 +119,7 @@ func cellAt(cells []string, c Column) string {
 // WarnOfTotals stores how many rows of totals were left out, if any were.
 func WarnOfTotals(target *intake.Target, rows, firstLine int) {
 	if rows > 0 {
-		target.Warnf(intake.SkippedInput, "", "left out %d row(s) of totals or averages, the first at line %d", rows, firstLine)
+		target.Warnf(intake.SkippedInput, "",
+			"left out %d row(s) of totals or averages, the first at line %d", rows, firstLine)
 	}
 }
