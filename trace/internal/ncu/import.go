@@ -52,7 +52,7 @@ func (o *output) write(launches []*launch, notation sheet.Notation) error {
 		if err != nil {
 			return err
 		}
-		if o.repeats.Has([]string{l.host, l.pid, l.key.id, l.name, fmt.Sprint(figures)}, "") {
+		if o.repeats.Has([]string{l.host, l.pid, l.key.id, l.name, fmt.Sprint(figures)}) {
 			continue
 		}
 		at := place{l.host, l.pid, l.device}

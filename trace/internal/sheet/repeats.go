@@ -14,49 +14,53 @@ var seed = maphash.MakeSeed()
 
 // Repeats finds rows that have been pasted twice. No two real events agree in every cell, times included.
 type Repeats struct {
-	// A row whose start is later than all before it is no repeat. Its hash waits in unsearched, so that a file
-	// that is in order of time is never searched.
-	latest     string
-	unsearched []uint64
-	seen       map[uint64]struct{}
+	// slots is a hash table of the rows' hashes, with 0 for a free slot. A map would add a fifth to an import's time.
+	slots      []uint64
+	remembered int
 
 	row      []byte
 	count    int
 	overflow bool
 }
 
-// Has reports whether the same row has come before, and remembers it. The start is one of its cells, or "".
-func (r *Repeats) Has(cells []string, start string) bool {
-	isLatest := len(start) > len(r.latest) || len(start) == len(r.latest) && start > r.latest
-	if isLatest && r.overflow {
-		return false
+// Has reports whether the same row has come before, and remembers it.
+func (r *Repeats) Has(cells []string) bool {
+	if 2*r.remembered == len(r.slots) && r.remembered < maxRemembered {
+		r.grow()
 	}
-	hash := r.hash(cells)
-	if !isLatest && r.search(hash) {
+	hash := max(r.hash(cells), 1)
+	switch slot := r.slotFor(hash); {
+	case *slot == hash:
 		r.count++
 		return true
-	}
-	if len(r.seen)+len(r.unsearched) == maxRemembered {
+	case r.remembered == maxRemembered:
 		r.overflow = true
-		return false
+	default:
+		*slot = hash
+		r.remembered++
 	}
-	if isLatest {
-		r.latest = start
-	}
-	r.unsearched = append(r.unsearched, hash)
 	return false
 }
 
-func (r *Repeats) search(hash uint64) bool {
-	if r.seen == nil {
-		r.seen = map[uint64]struct{}{}
+// slotFor returns the slot that holds a hash, or the free one where it belongs.
+func (r *Repeats) slotFor(hash uint64) *uint64 {
+	mask := uint64(len(r.slots) - 1)
+	at := hash & mask
+	for r.slots[at] != 0 && r.slots[at] != hash {
+		at = (at + 1) & mask
 	}
-	for _, earlier := range r.unsearched {
-		r.seen[earlier] = struct{}{}
+	return &r.slots[at]
+}
+
+func (r *Repeats) grow() {
+	const firstSize = 1 << 7
+	old := r.slots
+	r.slots = make([]uint64, max(firstSize, 2*len(old)))
+	for _, hash := range old {
+		if hash != 0 {
+			*r.slotFor(hash) = hash
+		}
 	}
-	r.unsearched = r.unsearched[:0]
-	_, found := r.seen[hash]
-	return found
 }
 
 func (r *Repeats) hash(cells []string) uint64 {

@@ -189,7 +189,7 @@ func (t *Table) Each(sink *intake.Sink, times []Column, visit func(*Row) bool) e
 			r.checkHeader(times[0])
 		case sort == UnlabelledRow:
 			lost.add(line)
-		case repeats.Has(r.cells, r.Text(times[0])):
+		case repeats.Has(r.cells):
 		case !visit(r):
 			lost.add(line)
 		}

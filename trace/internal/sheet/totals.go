@@ -23,8 +23,8 @@ const (
 var (
 	// totalsWord is looked for in a row that has no other text. Sum and Mean are also the names of operators.
 	totalsWord = regexp.MustCompile(`(?i)(^|[^\pL_])((sub)?totals?|sums?|average|avg|mean|median|min|max|count|` +
-		`std|all|(gesamt|zwischen)?(summe|ergebnis)|gesamt|mittelwert|somme|moyenne|totale|suma|итог\pL*)($|[^\pL_])|` +
-		`[合总總小]计|[合總小集]計|总和|汇总|平均|합계|평균`)
+		`std|all|(gesamt|zwischen)?(summe|ergebnis)|gesamt|mittelwert|somme|moyenne|totale|suma|итог\pL*)` +
+		`($|[^\pL_])|[合总總小]计|[合總小集]計|总和|汇总|平均|합계|평균`)
 	// totalsLabel is looked for in a row whose other text has been filled down from the events above it.
 	totalsLabel = regexp.MustCompile(`(^|\s)(Totals?|TOTALS?|Subtotal|SUBTOTAL|` +
 		`Average|AVERAGE|SUM|合计|总计|小计):?$`)
