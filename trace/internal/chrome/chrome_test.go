@@ -25,7 +25,7 @@ func TestRangesOfEverySortInAnOpenArray(t *testing.T) {
 		w0 collective ncclKernel_AllReduce 5000+1000 device=2 stream=9 bytes=64
 		w0 counter queue depth 6000+0 value=4`)
 	got.HasWorkers("w0 chrome-json pid=7 device=2")
-	got.HasNote("1 range(s) that never end")
+	got.HasWarning("skipped-input", "1 range(s) that never end")
 }
 
 func TestTracksNamedAfterTheirEventsTellDeviceWork(t *testing.T) {
@@ -62,4 +62,12 @@ func TestWhatIsCutOrNoTraceSaysSo(t *testing.T) {
 	importtest.Refused(t, importtest.File(t, `[{"ph": 7.2, "sample": "river"}]`), "unknown format")
 	importtest.Refused(t, importtest.File(t, `[{"ph":"M","name":"process_name","pid":1}]`), "no whole range")
 	importtest.Refused(t, importtest.File(t, " \n"), "empty")
+}
+
+func TestAttributesThatMayHoldAPromptAreLeftOut(t *testing.T) {
+	const attributes = `{"id":"a","gen_ai.prompt":"my secret","prompt_token_ids":[1,2],` +
+		`"http":{"key":"k"},"prompt_tokens":2}`
+	file := importtest.File(t, `[{"ph":"X","cat":"request","name":"r","tid":1,"ts":1,"dur":1,`+
+		`"args":{"attributes":`+attributes+`}}]`)
+	importtest.Import(t, file).HasEvents(`w0 request r 1000+1000 thread=1 attributes={"id":"a","prompt_tokens":2}`)
 }

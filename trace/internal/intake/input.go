@@ -27,6 +27,7 @@ type Input struct {
 	copyErr  error  // why the copy ends
 
 	readings int64
+	ctx      context.Context // if set, its end stops every read of the file
 }
 
 func (in *Input) open() error {
@@ -106,6 +107,23 @@ func (in *Input) File(ctx context.Context) (string, error) {
 	return in.copyPath, nil
 }
 
+// IsPipe reports whether the input, once it has been opened, is one that can be read only once.
+func (in *Input) IsPipe() bool { return in.isPipe }
+
+// TextSize reads the whole file to measure its text. Of two copies of a file, one that is cut short has less.
+func (in *Input) TextSize(ctx context.Context) (size int64) {
+	if in.isPipe {
+		return 0
+	}
+	again := &Input{Path: in.Path}
+	defer again.Close()
+	again.CancelWith(ctx)
+	if text, err := again.Text(); err == nil {
+		size, _ = io.Copy(io.Discard, text) // Importing the file reports any failure.
+	}
+	return size
+}
+
 func (in *Input) isPacked() bool {
 	file, err := os.Open(in.Path)
 	if err != nil {
@@ -154,8 +172,9 @@ func (in *Input) Rest() {
 	in.file, in.rest, in.head, in.headErr = nil, nil, nil, nil
 }
 
-// CancelWith has the context's end interrupt a read from a pipe that has stalled.
+// CancelWith has the context's end stop the reading, even that of a pipe that has stalled.
 func (in *Input) CancelWith(ctx context.Context) {
+	in.ctx = ctx
 	if pipe := in.file; in.isPipe {
 		context.AfterFunc(ctx, func() { _ = pipe.Close() })
 	}
@@ -178,6 +197,9 @@ type counting struct {
 
 // Read counts nothing while the format is still being recognised.
 func (c counting) Read(into []byte) (int, error) {
+	if ctx := c.input.ctx; ctx != nil && ctx.Err() != nil {
+		return 0, ctx.Err()
+	}
 	n, err := c.Reader.Read(into)
 	if in := c.input; in.readings > 0 && in.Progress != nil {
 		in.Progress(int64(n) / in.readings)
@@ -192,12 +214,16 @@ func (f failing) Read([]byte) (int, error) { return 0, f.err }
 // ReadMore appends size bytes, or fewer and an error. Unlike io.ReadFull, it
 // keeps a clean end apart from a gzip stream that was cut short.
 func ReadMore(to []byte, from io.Reader, size int) ([]byte, error) {
+	// Memory is asked for in two steps, since many files are far smaller than the most that is wanted of them.
+	const firstStep = 16 << 10
 	goal := len(to) + size
-	if cap(to) < goal {
-		to = slices.Grow(to, size+size/16)
-	}
 	for len(to) < goal {
-		n, err := from.Read(to[len(to):goal])
+		if len(to) == cap(to) && len(to) < firstStep {
+			to = slices.Grow(to, min(firstStep, goal-len(to)))
+		} else if len(to) == cap(to) {
+			to = slices.Grow(to, goal-len(to)+size/16)
+		}
+		n, err := from.Read(to[len(to):min(goal, cap(to))])
 		if to = to[:len(to)+n]; err != nil {
 			return to, err
 		}
