@@ -82,9 +82,6 @@ func graverFirst(a, b Finding) int {
 	return cmp.Or(b.Severity.Compare(a.Severity), cmp.Compare(cost(b), cost(a)))
 }
 
-// harmlessWarnings are the ids of a trace's warnings that leave its totals right.
-var harmlessWarnings = []string{"duplicate-input", "skipped-input"}
-
 // Losses returns findings for all that the trace is known to lack. Call it
 // after reading, since damage shows only then.
 func Losses(reader *trace.Reader) []Finding {
@@ -94,7 +91,7 @@ func Losses(reader *trace.Reader) []Finding {
 			continue
 		}
 		severity := Warning
-		if slices.Contains(harmlessWarnings, w.ID) {
+		if w.Harmless() {
 			severity = Info
 		}
 		findings = append(findings, Finding{

@@ -74,7 +74,8 @@ func (e *export) collect(ctx context.Context) error {
 	if kernelsErr != nil {
 		return kernelsErr
 	}
-	if e.ours && len(reader.Warnings()) == 0 {
+	lostSome := slices.ContainsFunc(reader.Warnings(), func(w trace.Warning) bool { return !w.Harmless() })
+	if e.ours && !lostSome {
 		_ = os.RemoveAll(e.folder.path) // it is the engine's, and may not be ours to remove
 	}
 	return nil

@@ -81,3 +81,6 @@ type Warning struct {
 	Message string `json:"message"`
 	Advice  string `json:"advice,omitempty"`
 }
+
+// Harmless reports whether the warning leaves the trace's totals right, as a copy that was read once does.
+func (w Warning) Harmless() bool { return w.ID == "duplicate-input" || w.ID == "skipped-input" }

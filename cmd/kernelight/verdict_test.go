@@ -45,6 +45,10 @@ func TestAStepThatARangeCutsKeepsItsLength(t *testing.T) {
 	if want := "<b>250 ms</b><span>step, p99</span>"; !strings.Contains(page, want) {
 		t.Errorf("the page lacks %s", want)
 	}
+	table := printed(t, "export", input, "--format", "csv", "--from", "20ms", "--to", "49ms")
+	if rows := strings.Count(table, ",250000000\n"); rows != 29+1 {
+		t.Errorf("%d rows have the step's length, want its 29 kernels and its mark:\n%s", rows, table)
+	}
 }
 
 func TestNoFaultIsNotSaidBesideAFailure(t *testing.T) {

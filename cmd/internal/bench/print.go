@@ -5,16 +5,14 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"io"
 	"os"
-	"path/filepath"
 
 	"github.com/kernelight/kernelight/analyze"
 	"github.com/kernelight/kernelight/cmd/internal/capture"
 	"github.com/kernelight/kernelight/cmd/internal/console"
-	"github.com/kernelight/kernelight/cmd/internal/outfile"
 	"github.com/kernelight/kernelight/cmd/internal/report"
 	"github.com/kernelight/kernelight/engine/load"
+	"github.com/kernelight/kernelight/trace"
 	"github.com/kernelight/kernelight/trace/secret"
 )
 
@@ -88,9 +86,9 @@ func sayRecorded(path string, out *console.Console) error {
 
 // saveReport puts the figures and findings in the trace's folder, where the HTML page finds them.
 func saveReport(tracePath string, result *load.Report) error {
-	return outfile.Write(filepath.Join(tracePath, "bench.json"), true, func(w io.Writer) error {
-		encoder := json.NewEncoder(w)
-		encoder.SetIndent("", "  ")
-		return encoder.Encode(result)
-	})
+	figures, err := json.MarshalIndent(result, "", "  ")
+	if err != nil {
+		return err
+	}
+	return trace.AddFile(tracePath, "bench.json", append(figures, '\n'), 0o666)
 }

@@ -37,7 +37,7 @@ func (j *job) source(ctx context.Context) (s exporter.Source, err error) {
 			phases[step.Phase] = true
 			found.Steps = append(found.Steps, exporter.Step{
 				StartNS: step.StartNS, EndNS: step.EndNS, MarkNS: step.MarkNS, Phase: step.Phase, Requests: step.Requests, Tokens: step.Tokens,
-				Omitted: !j.chooses(w.ID, step),
+				Partial: step.Partial, Omitted: !j.chooses(w.ID, step),
 			})
 		}
 		s.Workers[w.ID] = found

@@ -7,7 +7,10 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 	"slices"
+
+	"github.com/kernelight/kernelight/trace/scratch"
 )
 
 // Input is one file. Its text is what remains after gzip and a byte order mark.
@@ -23,8 +26,9 @@ type Input struct {
 	head    []byte
 	headErr error
 
-	copyPath string // of the text, on disk
-	copyErr  error  // why the copy ends
+	copyFolder *scratch.Folder
+	copyPath   string // of the text, on disk
+	copyErr    error  // why the copy ends
 
 	readings int64
 	ctx      context.Context // if set, its end stops every read of the file
@@ -142,7 +146,11 @@ func (in *Input) copyToDisk(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	file, err := os.CreateTemp("", "kernelight-input-")
+	in.copyFolder, err = scratch.Temp("input")
+	if err != nil {
+		return cannotCopy(err)
+	}
+	file, err := os.Create(filepath.Join(in.copyFolder.Path, "input"))
 	if err != nil {
 		return cannotCopy(err)
 	}
@@ -184,9 +192,9 @@ func (in *Input) CancelWith(ctx context.Context) {
 func (in *Input) Close() {
 	in.isPipe = false
 	in.Rest()
-	if in.copyPath != "" {
-		_ = os.Remove(in.copyPath) // nothing more can be done about it
-		in.copyPath, in.copyErr = "", nil
+	if in.copyFolder != nil {
+		_ = in.copyFolder.Remove() // A later run removes what stays.
+		in.copyFolder, in.copyPath, in.copyErr = nil, "", nil
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/kernelight/kernelight/trace/internal/intake"
+	"github.com/kernelight/kernelight/trace/scratch"
 )
 
 // reportMagic begins an .nsys-rep, and the .qdrep before it.
@@ -27,16 +28,16 @@ func (r report) Import(ctx context.Context, target *intake.Target) error {
 		return errors.New("it is an Nsight Systems report, and nsys is not on PATH; " +
 			"install Nsight Systems, or run `nsys export --type sqlite REPORT` where it is and import the result")
 	}
-	folder, err := os.MkdirTemp("", "kernelight-nsys-")
+	folder, err := scratch.Temp("nsys")
 	if err != nil {
 		return fmt.Errorf("cannot make a folder for its export (set TMPDIR to a writable one): %s", err.Error())
 	}
-	defer os.RemoveAll(folder)
-	path, err := r.pathForNsys(ctx, folder)
+	defer func() { _ = folder.Remove() }() // A later run removes what stays.
+	path, err := r.pathForNsys(ctx, folder.Path)
 	if err != nil {
 		return err
 	}
-	exported := &intake.Input{Path: filepath.Join(folder, "export.sqlite")}
+	exported := &intake.Input{Path: filepath.Join(folder.Path, "export.sqlite")}
 	defer exported.Close()
 	command := exec.CommandContext(ctx, program, "export", "--type", "sqlite", "--output", exported.Path, path)
 	command.WaitDelay = time.Second

@@ -75,7 +75,3 @@ func describe(e *trace.Event) list {
 	}
 	return l
 }
-
-func isFailure(outcome string) bool {
-	return strings.HasSuffix(outcome, "failed") || outcome == "timeout"
-}

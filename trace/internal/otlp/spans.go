@@ -121,7 +121,7 @@ func (m *maker) addHostEvent(b *trace.Batch, row int) {
 	if first := gjson.Get(e.Attributes, "first_token_ns"); first.Type == gjson.Number {
 		span.AddEvent("first token", api.WithTimestamp(time.Unix(0, e.Start+first.Int())))
 	}
-	if outcome := gjson.Get(e.Attributes, "outcome").String(); isFailure(outcome) {
+	if outcome := gjson.Get(e.Attributes, "outcome").String(); trace.IsFailure(outcome) {
 		span.SetStatus(codes.Error, cmp.Or(gjson.Get(e.Attributes, "error").String(), outcome))
 	}
 	finish(span, e.Start+e.Duration)

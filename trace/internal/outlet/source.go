@@ -38,6 +38,8 @@ type Step struct {
 	MarkNS           trace.Optional
 	Phase            string
 	Requests, Tokens trace.Optional
+	// Partial is set if the capture began or ended within it.
+	Partial bool
 	// Omitted is set if it lies outside the part that is exported.
 	Omitted bool
 }

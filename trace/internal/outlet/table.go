@@ -85,6 +85,13 @@ func Columns(s Source) []Column {
 		{Name: "image", Text: func(r *Rows, _ int) string { return r.worker.Image }},
 		{Name: "attributes", Text: func(r *Rows, row int) string { return r.Attributes.At(row) }},
 		{Name: "stack", Text: func(r *Rows, row int) string { return r.Stack.At(row) }},
+		{Name: "step_duration_ns", Integer: func(r *Rows, row int) trace.Optional {
+			if r.stepOf[row] < 0 || r.steps[r.stepOf[row]].Partial {
+				return trace.Optional{}
+			}
+			step := &r.steps[r.stepOf[row]]
+			return trace.Some(step.EndNS - step.StartNS)
+		}},
 	}
 }
 
