@@ -13,6 +13,7 @@ import (
 
 	"github.com/kernelight/kernelight/trace"
 	"github.com/kernelight/kernelight/trace/importer"
+	"github.com/kernelight/kernelight/trace/secret"
 )
 
 const (
@@ -260,7 +261,7 @@ func (e *export) deliver(ctx context.Context, reader *trace.Reader, ranks []trac
 		ids[w.ID] = e.sink.NewWorkerID()
 		query.Workers = append(query.Workers, w.ID)
 	}
-	role, arguments, version := e.launcher.role(), maskSecrets(e.launcher.arguments), installedVersion(e.launcher.pid, e.kind)
+	role, arguments, version := e.launcher.role(), secret.Arguments(e.launcher.arguments), installedVersion(e.launcher.pid, e.kind)
 	for _, w := range ranks {
 		w.ID, w.Engine, w.Role, w.Arguments = ids[w.ID], e.kind, role, arguments
 		if w.SharesProcessWith.Known() {

@@ -1,44 +1,33 @@
 // Package secret hides keys and passwords in command lines and logs, since traces and reports get shared.
+//
+// A command line has a structure, so Arguments keeps only what is known to be safe. A line of a log has none, so
+// Find looks for secrets by the names beside them and by their shapes.
 package secret
 
-import (
-	"regexp"
-	"strings"
-)
+import "strings"
 
-const (
-	// secretName leaves out a bare "key" or "token", which logs use for other things.
-	secretName = `(?:(?:api|access|secret|private|auth|admin|master|license|account|subscription)[-_ ]?keys?(?:[-_]id)?|secret|passw(?:or)?d|passphrase|[-_.]pass|[-_]pwd|credentials?|cookie|signature|` +
-		`(?:hf|hub|api|access|auth|bearer|refresh|session|security|github|modelscope)[-_ ]?token|密码|口令)`
-	quoted = `\\?"[^"]*"?|'[^']*'?|\[[^\]]*\]?`
-)
+// Masked stands in for whatever is hidden.
+const Masked = "***"
 
-// secrets each hold the text to mask in their only group.
-var secrets = []*regexp.Regexp{
-	regexp.MustCompile(`(?i)\bbearer\s+([^\s"',]+)`),
-	regexp.MustCompile(`(?i)authorization\\?["']?\s*[=:,]\s*(?:b?\\?["'])?(?:(?:bearer|basic|token)\s+)?([^\s"',\\]+)`),
-	regexp.MustCompile(`(?i)` + secretName + `\\?["']?\s*(?:[=:：]|\bis\b)\s*(` + quoted + `|[^\s,&]+)`),
-	regexp.MustCompile(`(?i)(?:token|\bpwd|[?&_]key)\\?["']?\s*[=:]\s*\\?["']?([\w.+/=~-]*[a-z][\w.+/=~-]{5,}|[\w.+/=~-]{12,})`),
-	regexp.MustCompile(`(?i)(?:^|\s)--api[-_]keys?((?:\s+[^\s-]\S*)+)`), // vLLM takes several
-	regexp.MustCompile(`(?i)(?:^|[\s"'])-[\w.-]*(?:` + secretName + `|token)["',]*\s+(` + quoted + `|\S+)`),
-	regexp.MustCompile(`\bsshpass\s+-p\s*(` + quoted + `|\S+)`),
-	regexp.MustCompile(`\bcurl\b.*\s(?:-u|--user)\s*[^\s:]+:(\S+)`),
-	regexp.MustCompile(`://([^/\s]*:[^/\s]*|[^/\s:]{16,})@`),
-	regexp.MustCompile(`\bhf_([A-Za-z0-9]{16}[\w.-]*)`), // and not hf_overrides_for_layers
-	regexp.MustCompile(`\b(?:sk-|gh[pousr]_|github_pat_|glpat-|nvapi-|xox[abp]-|AKIA|eyJ)([\w.-]{16,})`),
+// Span is the part of a text from Start up to End.
+type Span struct{ Start, End int }
+
+// Find returns where the secrets in a line are. The spans are in no order, and may overlap.
+func Find(line string) []Span {
+	return append(findNamed(line), findShaped(line)...)
 }
 
 // Mask returns text[from:to] with *** for each secret. The rest of the text is there to show where one began.
-func Mask(text string, from, to int) string {
+// More holds secrets that the caller has found by other means.
+func Mask(text string, from, to int, more ...Span) string {
+	secrets := append(Find(text), more...)
+	if len(secrets) == 0 {
+		return text[from:to]
+	}
 	hidden := make([]bool, len(text))
-	for _, pattern := range secrets {
-		for _, at := range pattern.FindAllStringSubmatchIndex(text, -1) {
-			if value := strings.TrimRight(text[at[2]:at[3]], ")}"); value == "None" || value == "null" || len(value) == 2 && value[0] == value[1] {
-				continue
-			}
-			for i := at[2]; i < at[3]; i++ {
-				hidden[i] = hidden[i] || i > at[2] || text[i] != ' '
-			}
+	for _, secret := range secrets {
+		for i := secret.Start; i < secret.End; i++ {
+			hidden[i] = true
 		}
 	}
 	var shown strings.Builder
@@ -47,8 +36,43 @@ func Mask(text string, from, to int) string {
 		case !hidden[i]:
 			shown.WriteByte(text[i])
 		case i == from || !hidden[i-1]:
-			shown.WriteString("***")
+			shown.WriteString(Masked)
 		}
 	}
 	return shown.String()
+}
+
+type wordSet map[string]bool
+
+func setOf(words string) wordSet {
+	set := wordSet{}
+	for word := range strings.FieldsSeq(words) {
+		set[word] = true
+	}
+	return set
+}
+
+func isDigit(c byte) bool        { return c >= '0' && c <= '9' }
+func isUpper(c byte) bool        { return c >= 'A' && c <= 'Z' }
+func isLower(c byte) bool        { return c >= 'a' && c <= 'z' }
+func isAlphanumeric(c byte) bool { return isDigit(c) || isUpper(c) || isLower(c) }
+
+// wordsOf splits a name such as HF_TOKEN, x-api-key or accessToken into words in lower case.
+func wordsOf(name string) (words []string) {
+	start := 0
+	for i := 0; i <= len(name); i++ {
+		isSeparator := i == len(name) || !isAlphanumeric(name[i])
+		beginsWord := !isSeparator && i > 0 && isUpper(name[i]) && isLower(name[i-1])
+		if !isSeparator && !beginsWord {
+			continue
+		}
+		if i > start {
+			words = append(words, strings.ToLower(name[start:i]))
+		}
+		start = i
+		if isSeparator {
+			start++
+		}
+	}
+	return words
 }
