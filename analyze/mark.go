@@ -5,8 +5,10 @@ import (
 	"context"
 	"encoding/json"
 	"slices"
+	"strings"
 
-	"github.com/kernelight/kernelight/analyze/internal/logs/record"
+	"github.com/kernelight/kernelight/analyze/internal/logs/block"
+	"github.com/kernelight/kernelight/analyze/internal/logs/quote"
 	"github.com/kernelight/kernelight/trace"
 )
 
@@ -21,8 +23,19 @@ func Mark(f Finding, worker int32, atNS int64) trace.Event {
 	return trace.Event{Kind: trace.Annotation, Name: f.ID, Worker: worker, Start: atNS, Attributes: string(attributes)}
 }
 
-// MaskSecrets hides the keys and passwords in a line, as a Diagnosis does in those that it quotes.
-func MaskSecrets(line string) string { return record.Masked(line) }
+// MaskSecrets hides the prompts, answers, keys and passwords in a log, as a Diagnosis does in the lines that it
+// quotes. The lines stay as many as they were. A prompt may span several, so give it them together.
+func MaskSecrets(log string) string {
+	lines := strings.Split(string(MaskPrompts([]byte(log))), "\n")
+	for i, line := range lines {
+		lines[i] = quote.Masked(strings.TrimRight(line, "\r"))
+	}
+	return strings.Join(lines, "\n")
+}
+
+// MaskPrompts is the quick part of MaskSecrets, which hides only the fields that hold prompts and answers.
+// More of the log may be appended to the result and masked again.
+func MaskPrompts(log []byte) []byte { return block.WithoutPrompts(log) }
 
 func markedFindings(ctx context.Context, reader *trace.Reader) (findings []Finding, err error) {
 	const most = 64
@@ -39,6 +52,11 @@ func markedFindings(ctx context.Context, reader *trace.Reader) (findings []Findi
 				continue
 			}
 			f := mark.Finding
+			for i, e := range f.Evidence {
+				if e.File != "" { // The line may have been quoted by a release that masked less.
+					f.Evidence[i].Text = MaskSecrets(e.Text)
+				}
+			}
 			if len(f.Evidence) == 0 {
 				f.Evidence = []Evidence{{Text: "The trace has a mark at that moment."}}
 			}

@@ -261,7 +261,8 @@ func (e *export) deliver(ctx context.Context, reader *trace.Reader, ranks []trac
 		ids[w.ID] = e.sink.NewWorkerID()
 		query.Workers = append(query.Workers, w.ID)
 	}
-	role, arguments, version := e.launcher.role(), secret.Arguments(e.launcher.arguments), installedVersion(e.launcher.pid, e.kind)
+	role, version := e.launcher.role(), installedVersion(e.launcher.pid, e.kind)
+	arguments := secret.Arguments(e.launcher.arguments)
 	for _, w := range ranks {
 		w.ID, w.Engine, w.Role, w.Arguments = ids[w.ID], e.kind, role, arguments
 		if w.SharesProcessWith.Known() {

@@ -117,7 +117,8 @@ func looksRandom(run string) bool {
 var (
 	camelWord = regexp.MustCompile(`[A-Z][a-z]{3,}`)
 	// classWord is in the names of models, layers and kernels that are otherwise all abbreviations.
-	classWord = regexp.MustCompile(`Causal|Model|Method|MoE|Moe|Kernel|Backend|Attn|Gemm|GEMM|Quant|Token|Pool|Layer`)
+	classWord = regexp.MustCompile(`Causal|Model|Method|MoE|Moe|Kernel|Backend|Attn|Gemm|GEMM|Quant|Token|Pool|Layer|` +
+		`Linear|Sparse|Norm|Expert|Static|Dynamic|Device|Impl`)
 	// pathSign shows that slashes part the names of directories.
 	pathSign = regexp.MustCompile(`[_-]|/[a-z]{4,}/|[0-9a-f]{12}`)
 )

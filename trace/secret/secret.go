@@ -18,9 +18,10 @@ func Find(line string) []Span {
 }
 
 // Mask returns text[from:to] with *** for each secret. The rest of the text is there to show where one began.
-// More holds secrets that the caller has found by other means.
-func Mask(text string, from, to int, more ...Span) string {
-	secrets := append(Find(text), more...)
+func Mask(text string, from, to int) string { return Hide(text, from, to, Find(text)) }
+
+// Hide is Mask for the secrets that are given.
+func Hide(text string, from, to int, secrets []Span) string {
 	if len(secrets) == 0 {
 		return text[from:to]
 	}

@@ -25,11 +25,15 @@ func (b *Block) Clean() {
 }
 
 func (b *Block) rewrite(appendTo func(out, text []byte) []byte) {
+	if cap(b.spare) < len(b.Text) {
+		b.spare = make([]byte, 0, cap(b.Text))
+	}
 	out := appendTo(b.spare[:0], b.Text[:b.Start])
 	start := len(out)
 	out = appendTo(out, b.Text[b.Start:b.End])
 	end := len(out)
-	*b = Block{Text: appendTo(out, b.Text[b.End:]), Start: start, End: end, spare: b.Text}
+	out = appendTo(out, b.Text[b.End:])
+	b.Text, b.Start, b.End, b.spare = out, start, end, b.Text
 }
 
 // appendDecoded decides for each line, since programs with different locales share a log.

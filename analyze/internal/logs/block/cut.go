@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"io"
 	"slices"
+
+	"github.com/kernelight/kernelight/analyze/internal/logs/prompt"
 )
 
 // The sizes of a block's parts. Before holds a traceback's head, and after the rest of a wrapped line.
@@ -19,6 +21,7 @@ type Block struct {
 	Text       []byte
 	Start, End int
 	spare      []byte
+	prompts    []prompt.Span
 }
 
 // Cutter cuts a log into blocks.
@@ -39,6 +42,9 @@ func (c *Cutter) Next(b *Block) error {
 		return c.err
 	}
 	text := b.Text[:0]
+	if c.Size > 0 { // The log has filled one block, and is likely to fill this.
+		text = slices.Grow(text, beforeSize+bodySize+afterSize)
+	}
 	text = append(text, c.carried...)
 	for full := c.start + bodySize + afterSize; len(text) < full && c.err == nil; {
 		text = slices.Grow(text, min(full-len(text), max(len(text), 16<<10)))

@@ -20,15 +20,18 @@ const (
 // A phrase that may have n edits has n+1 pieces, so that one is sure to be
 // whole. A filter says where a piece may begin.
 type Set struct {
-	phrases  []phrase
-	filter   filter
-	anchors  [1 << filterBits][]anchor // by the filter's word
+	phrases []phrase
+	filter  filter
+	// anchors are listed by the filter's word, through a table small enough to stay in the processor's cache.
+	anchors  [][]anchor
+	listOf   [1 << filterBits]uint16
 	verbatim []int
 }
 
 type phrase struct {
 	text  []byte
 	edits int
+	once  bool
 }
 
 type anchor struct {
@@ -72,7 +75,7 @@ func editsAllowed(text string, size int) int {
 // Ordinary is text such as fills most logs, in which the search should seldom stop.
 func NewSet(texts []string, ordinary string) *Set {
 	const commonness = 100
-	s := &Set{}
+	s := &Set{anchors: [][]anchor{nil}}
 	uses := map[uint64]int{}
 	count := func(folded []byte, weight int) {
 		for at := 0; at+gramSize <= len(folded); at++ {
@@ -86,7 +89,7 @@ func NewSet(texts []string, ordinary string) *Set {
 			continue
 		}
 		folded := Fold(text)
-		s.phrases = append(s.phrases, phrase{folded, editsAllowed(text, len(folded))})
+		s.phrases = append(s.phrases, phrase{text: folded, edits: editsAllowed(text, len(folded))})
 		count(folded, 1)
 	}
 	for i := range s.phrases {
@@ -96,6 +99,9 @@ func NewSet(texts []string, ordinary string) *Set {
 	}
 	return s
 }
+
+// FindOnce lets Find stop looking for a phrase after its first hit. It must be called before the set is shared.
+func (s *Set) FindOnce(index int) { s.phrases[index].once = true }
 
 // index anchors each piece by a gram that is seldom used.
 func (s *Set) index(i int, uses map[uint64]int) {
@@ -107,7 +113,12 @@ func (s *Set) index(i int, uses map[uint64]int) {
 	for _, at := range places {
 		piece := p.text[at:min(at+gramSize, len(p.text))]
 		a := anchor{i, at, padded(piece), math.MaxUint64 >> (64 - 8*len(piece))}
-		s.anchors[filterWord(a.gram)] = append(s.anchors[filterWord(a.gram)], a)
+		list := &s.listOf[filterWord(a.gram)]
+		if *list == 0 {
+			*list = uint16(len(s.anchors))
+			s.anchors = append(s.anchors, nil)
+		}
+		s.anchors[*list] = append(s.anchors[*list], a)
 		s.filter.add(piece)
 	}
 }
@@ -142,13 +153,16 @@ func (s *Set) Find(t *Text, first, limit int, hits []Hit) []Hit {
 			for int(t.rows[row+1].folded) <= at {
 				row++
 			}
-			for _, a := range s.anchors[filterWord(gram)] {
+			for _, a := range s.anchors[s.listOf[filterWord(gram)]] {
 				if gram&a.mask != a.gram || int(foundUpTo[a.phrase]) > at {
 					continue
 				}
 				if hit, ok := s.confirm(t, a, at, row); ok {
 					if foundUpTo[a.phrase] = hit.end; hit.First >= first && hit.First < limit {
 						hits = append(hits, hit)
+						if s.phrases[a.phrase].once {
+							foundUpTo[a.phrase] = math.MaxInt32
+						}
 					}
 				}
 			}

@@ -2,6 +2,7 @@ package record
 
 import (
 	"bytes"
+	"regexp"
 
 	"github.com/kernelight/kernelight/analyze/internal/logs/phrase"
 )
@@ -56,6 +57,19 @@ func LevelOf(line []byte) Level {
 	}
 	return Unstated
 }
+
+// BeginsWithLevel reports whether a line names a level in its prefix, and not within a sentence.
+func BeginsWithLevel(line []byte) bool {
+	if LevelOf(line) == Unstated {
+		return false
+	}
+	if at := prose.FindIndex(line); at != nil {
+		line = line[:at[0]]
+	}
+	return LevelOf(line) != Unstated
+}
+
+var prose = regexp.MustCompile(`\b[A-Za-z][a-z]* (?:[a-z]+ |[A-Z]{4,} [a-z])`)
 
 // IsLibraryWarning reports whether a line is NCCL's or RCCL's, which may or may not be fatal.
 func IsLibraryWarning(line []byte) bool { return bytes.Contains(line, []byte("CCL WARN")) }

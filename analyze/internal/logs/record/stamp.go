@@ -37,10 +37,25 @@ func (s Stamp) In(year int, zone *time.Location) time.Time {
 
 func isDigit(c byte) bool { return c >= '0' && c <= '9' }
 
+func isClockAt(line []byte, i int) bool {
+	return line[i] == ':' && line[i+3] == ':' && isDigit(line[i-1]) && isDigit(line[i+2]) && isDigit(line[i+5])
+}
+
+// CountClocks returns how many times of day a line has near its start. A container's runtime adds one to the program's.
+func CountClocks(line []byte) (clocks int) {
+	for i := 2; i+5 < min(len(line), headSize); i++ {
+		if isClockAt(line, i) {
+			clocks++
+			i += len(":00:00")
+		}
+	}
+	return clocks
+}
+
 // HasClock quickly reports whether a line has a time of day near its start.
 func HasClock(line []byte) bool {
 	for i := 2; i+5 < min(len(line), headSize); i++ {
-		if line[i] == ':' && line[i+3] == ':' && isDigit(line[i-1]) && isDigit(line[i+2]) && isDigit(line[i+5]) {
+		if isClockAt(line, i) {
 			return true
 		}
 	}

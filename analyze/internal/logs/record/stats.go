@@ -58,7 +58,11 @@ func (s *Stats) readFigures(line []byte, separator byte) bool {
 		if next < 0 {
 			return s.Running >= 0
 		}
-		if at += next; at == 0 || isDigit(line[at-1]) {
+		at += next
+		if at == 0 || isDigit(line[at-1]) {
+			if at+3 < len(line) && line[at+3] == separator && isDigit(line[at+2]) { // It is a time.
+				at += 3
+			}
 			continue
 		}
 		figure, divisor := s.figureAfter(line[:at])

@@ -34,20 +34,54 @@ type Use struct {
 type needle struct {
 	text     []byte
 	verbatim bool
+	rarest   int // the offset of the letter that a search stops at least often
+}
+
+// byFrequency orders the folded letters, the commonest first. Digits fold to the first few, and logs are full of them.
+const byFrequency = "olszgbe3467arntcdfvpuhkxyj"
+
+// isIn is bytes.Contains, which would stop at each copy of the first letter.
+func (n needle) isIn(text []byte) bool {
+	for from := n.rarest; from < len(text); from++ {
+		at := bytes.IndexByte(text[from:], n.text[n.rarest])
+		if at < 0 {
+			return false
+		}
+		from += at
+		if bytes.HasPrefix(text[from-n.rarest:], n.text) {
+			return true
+		}
+	}
+	return false
 }
 
 func needles(texts []string) (found []needle, err error) {
 	for _, text := range texts {
-		n := needle{phrase.Fold(text), phrase.IsVerbatim(text)}
+		n := needle{text: phrase.Fold(text), verbatim: phrase.IsVerbatim(text)}
 		if n.verbatim {
 			n.text = []byte(text)
 		}
 		if len(n.text) == 0 {
 			return nil, fmt.Errorf("%q has no letter or digit", text)
 		}
+		for i, letter := range n.text {
+			if strings.IndexByte(byFrequency, letter) > strings.IndexByte(byFrequency, n.text[n.rarest]) {
+				n.rarest = i
+			}
+		}
 		found = append(found, n)
 	}
 	return found, nil
+}
+
+// findProgramsOnce spares the search the phrases that only say who wrote a log, which are on most of its lines.
+func (b *Book) findProgramsOnce() {
+	for i, uses := range b.Uses {
+		saysMore := func(u Use) bool { return u.Role != Program && u.Role != Client || !u.IsPlain() }
+		if !slices.ContainsFunc(uses, saysMore) {
+			b.Phrases.FindOnce(i)
+		}
+	}
 }
 
 // IsPlain reports whether finding the phrase is enough.
@@ -72,7 +106,7 @@ func hasAny(text *phrase.Text, first, last int, needles []needle) bool {
 		if n.verbatim {
 			return bytes.Contains(text.Raw(first, last), n.text)
 		}
-		return bytes.Contains(text.Folded(first, last), n.text)
+		return n.isIn(text.Folded(first, last))
 	})
 }
 

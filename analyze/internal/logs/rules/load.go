@@ -68,6 +68,7 @@ func load(paths []string) (*Book, error) {
 		}
 	}
 	b.Phrases = phrase.NewSet(b.texts, ordinary)
+	b.findProgramsOnce()
 	return b, nil
 }
 

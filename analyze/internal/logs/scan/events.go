@@ -45,7 +45,6 @@ type page struct {
 }
 
 func (p *page) match(book *rules.Book) {
-	p.Clean()
 	p.text.Reset(p.Text)
 	p.first, p.limit = p.text.SplitUpTo(p.Start), p.text.SplitUpTo(p.End)
 	p.flags = zeroed(p.flags, p.text.SplitUpTo(len(p.Text)))

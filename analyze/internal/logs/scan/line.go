@@ -2,6 +2,7 @@ package scan
 
 import (
 	"github.com/kernelight/kernelight/analyze/internal/logs/phrase"
+	"github.com/kernelight/kernelight/analyze/internal/logs/quote"
 	"github.com/kernelight/kernelight/analyze/internal/logs/record"
 	"github.com/kernelight/kernelight/trace"
 )
@@ -10,7 +11,8 @@ import (
 type Line struct {
 	Log    *Digest
 	Number int64
-	// Statement is the line as it was before any wrapping. It may hold secrets; Quote does not.
+	// Statement is the line as it was before any wrapping. Its prompts are masked. It may hold
+	// secrets; Quote does not.
 	Statement string
 	// OwnTime is false if its time is that of some line above it.
 	OwnTime bool
@@ -27,7 +29,7 @@ type Line struct {
 }
 
 // Quote returns the line, fit to be shown.
-func (l *Line) Quote() string { return record.Quote(l.Statement, l.start, l.end, l.focus) }
+func (l *Line) Quote() string { return quote.Line(l.Statement, l.start, l.end, l.focus) }
 
 // Stamp returns the line's time.
 func (l *Line) Stamp() record.Stamp {

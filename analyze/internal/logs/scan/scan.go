@@ -38,6 +38,8 @@ func Read(ctx context.Context, book *rules.Book, name string, file io.Reader) (*
 		}
 	})
 	cutter := block.Cutter{Log: text}
+	before := make(chan []byte, 1) // Each page hands its end to the next, since a prompt may run on into that.
+	before <- nil
 	for err == nil && ctx.Err() == nil {
 		p := pages.Get().(*page)
 		if err = cutter.Next(&p.Block); err != nil {
@@ -45,10 +47,14 @@ func Read(ctx context.Context, book *rules.Book, name string, file io.Reader) (*
 			break
 		}
 		p.matched = make(chan struct{})
-		go func() {
+		after := make(chan []byte, 1)
+		go func(before <-chan []byte) {
+			p.Clean()
+			after <- p.MaskPrompts(func() []byte { return <-before })
 			p.match(book)
 			close(p.matched)
-		}()
+		}(before)
+		before = after
 		inOrder <- p
 	}
 	close(inOrder)

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/kernelight/kernelight/analyze/internal/logs/record"
+	"github.com/kernelight/kernelight/analyze/internal/logs/quote"
 	"github.com/kernelight/kernelight/analyze/internal/logs/rules"
 	"github.com/kernelight/kernelight/analyze/internal/logs/scan"
 )
@@ -66,7 +66,7 @@ func (c *court) say(fact *rules.Sign, l, cause *scan.Line) (note string, ok bool
 		values["offset"] = duration(-offset) + " before"
 	}
 	if fact.Regexp != nil {
-		found := fact.Regexp.FindStringSubmatch(record.Masked(l.Statement))
+		found := fact.Regexp.FindStringSubmatch(quote.Masked(l.Statement))
 		if found == nil {
 			return "", false
 		}

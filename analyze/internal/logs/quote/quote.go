@@ -1,17 +1,20 @@
-package record
+// Package quote makes the lines of a log fit to be shown or saved.
+package quote
 
 import (
+	"slices"
 	"strings"
 	"unicode/utf8"
 
+	"github.com/kernelight/kernelight/analyze/internal/logs/prompt"
 	"github.com/kernelight/kernelight/analyze/internal/words"
 	"github.com/kernelight/kernelight/trace/secret"
 )
 
-// Quote returns text[start:end] fit to be shown: secrets masked, control characters
+// Line returns text[start:end] fit to be shown: secrets masked, control characters
 // escaped, and shortened around the offset focus. The rest of the text is there to
 // show where a secret began.
-func Quote(text string, start, end, focus int) string {
+func Line(text string, start, end, focus int) string {
 	from, to := window(text, start, end, focus)
 	shown := strings.TrimSpace(mask(text, from, to))
 	if from > start {
@@ -23,11 +26,12 @@ func Quote(text string, start, end, focus int) string {
 	return shown
 }
 
-// Masked is Quote for the whole of a text, however long.
+// Masked is Line for the whole of a text, however long.
 func Masked(text string) string { return mask(text, 0, len(text)) }
 
 func mask(text string, from, to int) string {
-	return words.Printable(strings.ReplaceAll(secret.Mask(text, from, to), "\t", " "))
+	private := slices.Concat(secret.Find(text), findVendorKeys(text), prompt.FindUnlabelled(text))
+	return words.Printable(strings.ReplaceAll(secret.Hide(text, from, to, private), "\t", " "))
 }
 
 func window(text string, start, end, focus int) (from, to int) {
