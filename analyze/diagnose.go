@@ -11,12 +11,14 @@ import (
 	"github.com/kernelight/kernelight/analyze/internal/logs/rules"
 	"github.com/kernelight/kernelight/analyze/internal/logs/scan"
 	"github.com/kernelight/kernelight/analyze/internal/logs/verdict"
+	"github.com/kernelight/kernelight/analyze/internal/words"
 	"github.com/kernelight/kernelight/trace"
 )
 
 // Diagnosis is what `kernelight diagnose` prints. docs/diagnose.md defines its fields.
 type Diagnosis struct {
-	// Status is "healthy", "explained" or "unexplained".
+	// Status is "healthy", "explained" or "unexplained". It is "incomplete" where no failure
+	// shows, but a log could not be read to its end.
 	Status    string   `json:"status"`
 	RootCause *Finding `json:"root_cause"`
 	// Findings begin with the root cause, or with "unknown-cause".
@@ -24,9 +26,22 @@ type Diagnosis struct {
 	// Survived is a few of a healthy log's alarming lines.
 	Survived []Evidence `json:"survived"`
 	Logs     []Log      `json:"logs"`
+	// Unread are the logs that could not be read, or not to their end.
+	Unread []LeftOut `json:"unread"`
+	// Skipped are the files in a folder that are not logs.
+	Skipped []LeftOut `json:"skipped"`
 	// Caveats say what could not be read, and what was assumed.
 	Caveats []string `json:"caveats"`
 }
+
+// LeftOut is a file that a diagnosis does not cover, or not wholly.
+type LeftOut struct {
+	File   string `json:"file"`
+	Reason string `json:"reason"`
+}
+
+// LogNotRead is the id of the finding that lists a diagnosis's unread logs.
+const LogNotRead = "log-not-read"
 
 // Log is one log that was read.
 type Log struct {
@@ -43,6 +58,8 @@ var ErrNotALog = block.ErrNotText
 type Diagnoser struct {
 	book *rules.Book
 	logs []*scan.Digest
+
+	unread, skipped []LeftOut
 }
 
 // NewDiagnoser adds to the embedded rules those in some YAML files, and runs their examples.
@@ -63,7 +80,7 @@ func NewDiagnoser(ctx context.Context, ruleFiles ...string) (*Diagnoser, error) 
 }
 
 // Read takes in a log, which may be packed with gzip or zstd. One that fails
-// part of the way counts that far, and leaves a caveat instead of an error.
+// part of the way counts that far, and is listed as unread instead of giving an error.
 func (d *Diagnoser) Read(ctx context.Context, name string, log io.Reader) error {
 	digest, err := scan.Read(ctx, d.book, name, log)
 	if err == nil {
@@ -72,8 +89,16 @@ func (d *Diagnoser) Read(ctx context.Context, name string, log io.Reader) error 
 	return err
 }
 
+// NoteUnread records that a log could not be read, so that the diagnosis is not "healthy".
+func (d *Diagnoser) NoteUnread(name string, why error) {
+	d.unread = append(d.unread, LeftOut{name, why.Error()})
+}
+
+// NoteSkipped records that a file was passed over, since it is not a log.
+func (d *Diagnoser) NoteSkipped(name, why string) { d.skipped = append(d.skipped, LeftOut{name, why}) }
+
 // Reset forgets the logs that have been read, and keeps the rules.
-func (d *Diagnoser) Reset() { d.logs = nil }
+func (d *Diagnoser) Reset() { d.logs, d.unread, d.skipped = nil, nil, nil }
 
 // Diagnose weighs the logs that have been read.
 func (d *Diagnoser) Diagnose() *Diagnosis { return d.diagnose(verdict.Span{}) }
@@ -91,14 +116,35 @@ func (d *Diagnoser) diagnose(during verdict.Span) *Diagnosis {
 	for _, other := range v.Others {
 		diagnosis.Findings = append(diagnosis.Findings, logFinding(other))
 	}
+	diagnosis.Unread, diagnosis.Skipped = append([]LeftOut{}, d.unread...), append([]LeftOut{}, d.skipped...)
 	for _, log := range d.logs {
 		diagnosis.Logs = append(diagnosis.Logs, Log{log.Name, log.Lines, log.Bytes})
 		if log.CutShort != nil {
-			diagnosis.Caveats = append(diagnosis.Caveats, fmt.Sprintf("%s could be read only to line %d: %v.", log.Name, log.Lines, log.CutShort))
+			reason := fmt.Sprintf("could be read only to line %d: %v", log.Lines, log.CutShort)
+			diagnosis.Unread = append(diagnosis.Unread, LeftOut{log.Name, reason})
+			diagnosis.Caveats = append(diagnosis.Caveats, log.Name+" "+reason+".")
+		}
+	}
+	if len(diagnosis.Unread) > 0 {
+		diagnosis.Findings = append(diagnosis.Findings, unreadFinding(diagnosis.Unread))
+		if diagnosis.Status == "healthy" {
+			diagnosis.Status = "incomplete"
 		}
 	}
 	slices.SortStableFunc(diagnosis.Logs, func(a, b Log) int { return strings.Compare(a.File, b.File) })
 	return diagnosis
+}
+
+func unreadFinding(unread []LeftOut) Finding {
+	f := Finding{
+		ID: LogNotRead, Severity: Warning,
+		Summary: words.CountOf(int64(len(unread)), "log", "logs") + " could not be read in full, and may hold a failure",
+		Advice:  "Make each one readable, or name only the other logs, and run this again.",
+	}
+	for _, log := range unread {
+		f.Evidence = append(f.Evidence, Evidence{File: log.File, Text: Printable(log.Reason), Role: unreadRole})
+	}
+	return f
 }
 
 func logFinding(f *verdict.Finding) Finding {

@@ -11,7 +11,12 @@ import (
 	"github.com/kernelight/kernelight/analyze/internal/words"
 )
 
+// unreadRole is that of evidence which names a log, and no line of it.
+const unreadRole = "unread"
+
 var roleHeadings = map[string]string{
+	unreadRole: "Not read",
+
 	verdict.Cause: "The logs show", verdict.Fact: "The logs show", verdict.RedHerring: "Do not be misled", verdict.Consequence: "What followed",
 	verdict.LaterError: "Later errors", verdict.FirstError: "The first error", verdict.LastProgress: "The last progress", verdict.Rare: "Rare lines before the error",
 }
@@ -29,6 +34,8 @@ func (d *Diagnosis) WriteText(w io.Writer) error {
 		fmt.Fprintf(&out, "Root cause: %s%s, from %s.\n", d.RootCause.ID, d.RootCause.qualifier(), read)
 	case d.Status == "healthy":
 		fmt.Fprintf(&out, "Healthy: no failure shows in %s.\n", read)
+	case d.Status == "incomplete":
+		fmt.Fprintf(&out, "Incomplete: not every log could be read. No failure shows in %s.\n", read)
 	default:
 		fmt.Fprintf(&out, "The cause is unknown, from %s.\n", read)
 	}
@@ -42,11 +49,25 @@ func (d *Diagnosis) WriteText(w io.Writer) error {
 	for _, e := range d.Survived {
 		e.writeLine(&out, folder)
 	}
+	d.writeSkipped(&out, folder)
 	for _, caveat := range d.Caveats {
 		fmt.Fprint(&out, "\nNote: ", Printable(caveat), "\n")
 	}
 	_, err := w.Write(out.Bytes())
 	return err
+}
+
+func (d *Diagnosis) writeSkipped(out io.Writer, folder string) {
+	const maxShown = 20 // A model's folder has hundreds of files.
+	if len(d.Skipped) > 0 {
+		fmt.Fprint(out, "\n  Skipped, since they are not logs (name one to read it)\n")
+	}
+	for _, file := range d.Skipped[:min(len(d.Skipped), maxShown)] {
+		fmt.Fprint(out, "    ", Printable(strings.TrimPrefix(file.File, folder)), ": ", file.Reason, "\n")
+	}
+	if more := len(d.Skipped) - maxShown; more > 0 {
+		fmt.Fprintf(out, "    and %d more, which --json lists\n", more)
+	}
 }
 
 // sharedFolder is left out of the logs' names, where it would repeat on every line.
@@ -119,7 +140,10 @@ func (e Evidence) place(folder string) string {
 	} else if e.TraceOffsetNS.Known() {
 		details = append(details, "at "+words.Duration(offset)+" of the trace")
 	}
-	place := fmt.Sprintf("%s:%d", strings.TrimPrefix(e.File, folder), e.Line)
+	place := strings.TrimPrefix(e.File, folder)
+	if e.Role != unreadRole {
+		place += fmt.Sprint(":", e.Line)
+	}
 	if len(details) > 0 {
 		place += " (" + strings.Join(details, ", ") + ")"
 	}

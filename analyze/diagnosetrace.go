@@ -30,7 +30,7 @@ func (d *Diagnoser) DiagnoseDuring(ctx context.Context, reader *trace.Reader) (*
 		}
 	}
 	switch {
-	case len(diagnosis.Findings) == 0 || placed:
+	case placed || !slices.ContainsFunc(diagnosis.Findings, func(f Finding) bool { return f.ID != LogNotRead }):
 	case span.Start.IsZero():
 		diagnosis.Caveats = append(diagnosis.Caveats, "The trace has no times of day, so the lines cannot be placed on it.")
 	case timed:

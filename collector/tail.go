@@ -1,6 +1,7 @@
 package collector
 
 import (
+	"bytes"
 	"fmt"
 	"os"
 	"slices"
@@ -20,6 +21,8 @@ type tailed struct {
 	file   *os.File
 	info   os.FileInfo
 	offset int64
+	// midLine is set from a skip until the next line end. Without its beginning, a line with a prompt cannot be masked.
+	midLine bool
 	// replaced is set once another file has its name. It may yet have a few last lines.
 	replaced bool
 }
@@ -79,11 +82,21 @@ func (f *tailed) read() []byte {
 	if info.Size() < f.offset { // it was emptied
 		f.offset = 0
 	}
+	skips := info.Size()-f.offset > tailStride
 	f.offset = max(f.offset, info.Size()-tailStride)
 	text := make([]byte, info.Size()-f.offset)
 	n, _ := f.file.ReadAt(text, f.offset) // the rest is tried again
 	f.offset += int64(n)
-	return text[:n]
+	text = text[:n]
+	f.midLine = f.midLine || skips
+	if f.midLine {
+		end := bytes.IndexByte(text, '\n')
+		if end < 0 {
+			return nil
+		}
+		text, f.midLine = text[end:], false
+	}
+	return text
 }
 
 // Close lets go of the files.

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
@@ -22,7 +23,10 @@ what merely followed, and what to do. If no rule fits, it says so.
 
 LOG is a file (plain, .gz or .zst) or a folder on this machine, or - for standard
 input. --container, --pod and --selector add containers' logs, even of those that
-have stopped. --ssh without them adds each host's kernel log.`,
+have stopped. --ssh without them adds each host's kernel log.
+
+Prompts, answers and secrets are masked. If a log cannot be read to its end, the
+rest is still diagnosed, and the exit status is 1.`,
 		Example: `  kernelight diagnose client.log server.log
   kernelight diagnose client.log --ssh 'n[41-44]' --container sglang
   dmesg -T | kernelight diagnose - logs/ --json`,
@@ -42,7 +46,8 @@ have stopped. --ssh without them adds each host's kernel log.`,
 				return err
 			}
 			diagnosis := diagnoser.Diagnose()
-			return style.Print(diagnosis, diagnosis.Findings...)
+			err = diagnose.Interruptible(ctx, func() error { return style.Print(diagnosis) })
+			return cmp.Or(err, diagnose.Incomplete(diagnosis), style.Judge(diagnosis.Findings))
 		}),
 	}
 	addRulesFlag(command, &options.Rules)

@@ -47,8 +47,8 @@ func TestDiagnoseReadsFoldersAndStandardInputTogether(t *testing.T) {
 
 	command := exec.Command(binary, "diagnose", "-", folder, "--json", "--fail-on", "error")
 	command.Stdin = strings.NewReader(lostPeer + "\n")
-	p := startCommand(t, command).exits(3, "left out "+core)
-	if line := p.blames("gpu-oom"); line.File != cause || line.Line != 2 || !strings.Contains(p.stdout.String(), `"stdin"`) || strings.Contains(p.stdout.String(), "notes.md") {
+	p := startCommand(t, command).exits(3)
+	if line := p.blames("gpu-oom"); line.File != cause || line.Line != 2 || !strings.Contains(p.stdout.String(), `"stdin"`) || strings.Contains(p.stdout.String(), "port-in-use") {
 		t.Error(&p.stdout)
 	}
 	start(t, "diagnose", core).exits(1, core, "binary")

@@ -2,21 +2,29 @@ package capture
 
 import (
 	"context"
+	"errors"
 	"io"
+	"slices"
 
 	"github.com/kernelight/kernelight/cmd/internal/console"
 	"github.com/kernelight/kernelight/rpc"
 )
 
-// ReadLogs passes each place's log to read, and fails only if no place can be reached.
-func (r Route) ReadLogs(ctx context.Context, out *console.Console, read func(name string, log io.Reader) error) error {
+// ReadLogs passes each place's log to read, and returns why some could not be read. It fails only if none can.
+func (r Route) ReadLogs(
+	ctx context.Context, out *console.Console, read func(name string, log io.Reader) error,
+) (failures []error, err error) {
 	options, err := r.options(out)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	outcomes, err := rpc.ReadLogs(ctx, r.Where, options, read)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	return warnOrFail(outcomes, out)
+	failures = slices.DeleteFunc(slices.Clone(outcomes), func(err error) bool { return err == nil })
+	if len(failures) == len(outcomes) {
+		return nil, errors.Join(failures...)
+	}
+	return failures, nil
 }

@@ -8,7 +8,6 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"strings"
 )
 
@@ -17,17 +16,10 @@ const maxFiles = 5000
 
 type file struct {
 	path string
-	// found is set for one that was not named, but in a folder. Failing to read it is only a warning.
+	// found is set for one that was not named, but in a folder. The others are still read if it cannot be.
 	found bool
-}
-
-// notLogs lie beside logs, and may quote errors that never happened.
-var notLogs = strings.Fields(`.json .yaml .yml .toml .ini .conf .cfg .md .rst .html .csv .tsv .py .pyc .sh .go .c .cc .cpp .h .cu .js .ipynb .svg
-	.arrow .png .jpg .pdf .so .bin .safetensors .pt .pprof .db .sqlite`)
-
-func mayBeALog(name string) bool {
-	name = strings.TrimSuffix(strings.TrimSuffix(strings.ToLower(name), ".gz"), ".zst")
-	return !slices.Contains(notLogs, filepath.Ext(name)) || strings.HasSuffix(name, ".log.json")
+	// skip says why one that was found is not a log, or is "".
+	skip string
 }
 
 var logName = regexp.MustCompile(`(?i)\.(log|out|err|txt)([.-]\d[^/]*)?(\.gz|\.zst)?$`)
@@ -41,10 +33,13 @@ func list(ctx context.Context, paths []string) (files []file, err error) {
 	add := func(f file) error {
 		target, _ := filepath.EvalSymlinks(f.path) // reading it will say what is wrong
 		key, _ := filepath.Abs(cmp.Or(target, f.path))
-		if !seen[key] {
-			seen[key], files = true, append(files, f)
+		if f.skip != "" {
+			files = append(files, f)
+		} else if !seen[key] {
+			seen[key] = true
+			files = append(files, f)
 		}
-		if len(files) > maxFiles {
+		if len(seen) > maxFiles {
 			return fmt.Errorf("there are over %d files; name a smaller folder", maxFiles)
 		}
 		return ctx.Err()
@@ -69,7 +64,7 @@ var finished = regexp.MustCompile(`\.(gz|zst)$|\.(log|out|err|txt)[.-]\d[^/]*$|\
 func Growing(ctx context.Context, path string) (names []string) {
 	files, _ := list(ctx, []string{path}) // a folder may be empty for now
 	for _, f := range files {
-		if !f.found || !finished.MatchString(filepath.ToSlash(f.path)) {
+		if !f.found || f.skip == "" && !finished.MatchString(filepath.ToSlash(f.path)) {
 			names = append(names, f.path)
 		}
 	}
@@ -77,25 +72,34 @@ func Growing(ctx context.Context, path string) (names []string) {
 }
 
 func walk(folder string, add func(file) error) error {
-	count := 0
-	err := fs.WalkDir(os.DirFS(folder), ".", func(name string, entry fs.DirEntry, err error) error {
-		path := filepath.Join(folder, name)
+	logs := 0
+	var skipped []string
+	err := fs.WalkDir(os.DirFS(folder), ".", func(name string, entry fs.DirEntry, walkErr error) error {
+		f := file{path: filepath.Join(folder, name), found: true}
 		switch {
-		case err != nil: // reading it will say why
-			count++
-			return add(file{path, true})
+		case walkErr != nil: // Reading it will say why.
 		case entry.IsDir() && name != "." && strings.HasPrefix(entry.Name(), "."):
-			return fs.SkipDir
+			f.skip = "a hidden folder"
+			return cmp.Or(add(f), fs.SkipDir)
+		case entry.IsDir():
+			return nil
+		default:
+			f.skip = whyNotALog(f.path)
 		}
-		// Kubernetes' log folders hold links. A pipe would never end.
-		if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() || !mayBeALog(name) {
-			return nil //nolint:nilerr // a broken link is no log
+		if f.skip == "" {
+			logs++
+		} else {
+			skipped = append(skipped, name)
 		}
-		count++
-		return add(file{path, true})
+		return add(f)
 	})
-	if err == nil && count == 0 {
-		err = fmt.Errorf("%s: the folder holds no log", folder)
+	const maxNamed = 5
+	switch {
+	case err != nil || logs > 0:
+		return err
+	case len(skipped) > 0:
+		examples := strings.Join(skipped[:min(len(skipped), maxNamed)], ", ")
+		return fmt.Errorf("%s: the folder holds no log, only files such as %s; name one to read it", folder, examples)
 	}
-	return err
+	return fmt.Errorf("%s: the folder holds no log", folder)
 }

@@ -2,12 +2,14 @@
 package diagnose
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"os"
+	"strings"
 
 	"github.com/kernelight/kernelight/analyze"
 	"github.com/kernelight/kernelight/cmd/internal/capture"
@@ -22,27 +24,43 @@ type Options struct {
 	Route capture.Route
 }
 
-// Read returns a diagnoser that has read every log.
+// Read returns a diagnoser that has read every log that it could, and knows which it could not.
+// It fails if a log that was named cannot be read at all.
 func Read(ctx context.Context, options Options, out *console.Console) (*analyze.Diagnoser, error) {
 	defer out.EndProgress()
-	diagnoser, err := analyze.NewDiagnoser(ctx, options.Rules...)
-	if err != nil {
+	r := &reader{ctx: ctx, out: out}
+	if err := Interruptible(ctx, func() error { return r.readLocal(options) }); err != nil {
 		return nil, err
 	}
-	r := &reader{ctx: ctx, diagnoser: diagnoser, out: out}
-	files, err := list(ctx, options.Paths)
-	for _, f := range files {
-		if err == nil {
-			err = r.readFile(f)
+	if !options.Route.IsLocal() {
+		failures, err := options.Route.ReadLogs(ctx, out, r.read)
+		if err != nil {
+			return nil, err
+		}
+		for _, failure := range failures {
+			place, _, _ := strings.Cut(failure.Error(), ": ")
+			r.diagnoser.NoteUnread(place, failure)
 		}
 	}
-	if err == nil && !options.Route.IsLocal() {
-		err = options.Route.ReadLogs(ctx, out, r.read)
+	if r.size == 0 {
+		return nil, cmp.Or(errors.Join(r.failures...), errNoText)
 	}
-	if err == nil && r.size == 0 {
-		err = errors.New("there is nothing to diagnose: the logs are empty, or none is text")
+	return r.diagnoser, nil
+}
+
+var errNoText = errors.New("there is nothing to diagnose: the logs are empty, or none is text")
+
+// Interruptible returns when the work does or the context ends, whichever is first. Nothing can end an open, a read
+// or a write that waits for a pipe or a hung file system, so the work may be left running.
+func Interruptible(ctx context.Context, work func() error) error {
+	done := make(chan error, 1)
+	go func() { done <- work() }()
+	select {
+	case err := <-done:
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
 	}
-	return diagnoser, err
 }
 
 // reader feeds a diagnoser, and shows how far it is.
@@ -52,10 +70,14 @@ type reader struct {
 	out       *console.Console
 	source    io.Reader
 	size      int64
+	failures  []error // of the logs that were found in folders
 }
 
 func (r *reader) Read(into []byte) (int, error) {
 	n, err := r.source.Read(into)
+	if r.ctx.Err() != nil {
+		return n, r.ctx.Err()
+	}
 	if r.size += int64(n); r.size >= 1e6 {
 		r.out.Progress("Reading logs: %d MB", r.size/1e6)
 	}
@@ -72,37 +94,63 @@ func (r *reader) read(name string, log io.Reader) error {
 	return err
 }
 
-func (r *reader) readFile(f file) error {
-	name, err := f.path, error(nil)
-	if f.path == "-" {
-		name, err = "stdin", r.read("stdin", interruptible(r.ctx, os.Stdin))
-	} else if log, openErr := os.Open(f.path); openErr != nil {
-		err = openErr
-	} else {
-		defer log.Close()
-		defer context.AfterFunc(r.ctx, func() { _ = log.Close() })() // it may be a pipe
-		err = r.read(name, log)
+func (r *reader) readLocal(options Options) (err error) {
+	r.diagnoser, err = analyze.NewDiagnoser(r.ctx, options.Rules...)
+	if err != nil {
+		return err
 	}
+	files, err := list(r.ctx, options.Paths)
+	if err != nil {
+		return err
+	}
+	for _, f := range files {
+		if err := r.readFile(f); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *reader) readFile(f file) error {
+	if f.skip != "" {
+		r.diagnoser.NoteSkipped(f.path, f.skip)
+		return nil
+	}
+	name, err := r.readPath(f.path)
 	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
 		err = pathErr.Err
 	}
 	switch {
 	case err == nil || r.ctx.Err() != nil:
 		return r.ctx.Err()
-	case f.found:
-		r.out.Say("warning: left out %s: %v", name, err)
-		return nil
+	case !f.found:
+		return fmt.Errorf("%s: %w", name, err)
+	case errors.Is(err, analyze.ErrNotALog) && !mayHoldLogs(name):
+		r.diagnoser.NoteSkipped(name, binaryFile)
+	default:
+		r.diagnoser.NoteUnread(name, err)
+		r.failures = append(r.failures, fmt.Errorf("%s: %w", name, err))
 	}
-	return fmt.Errorf("%s: %w", name, err)
+	return nil
 }
 
-// interruptible lets Ctrl-C end a read that closing the file would not.
-func interruptible(ctx context.Context, file io.Reader) io.Reader {
-	piped, pipe := io.Pipe()
-	context.AfterFunc(ctx, func() { pipe.CloseWithError(ctx.Err()) })
-	go func() {
-		_, err := io.CopyBuffer(pipe, struct{ io.Reader }{file}, make([]byte, 256<<10))
-		pipe.CloseWithError(err)
-	}()
-	return piped
+func (r *reader) readPath(path string) (name string, err error) {
+	if path == "-" {
+		return "stdin", r.read("stdin", os.Stdin)
+	}
+	log, err := os.Open(path)
+	if err != nil {
+		return path, err
+	}
+	defer log.Close()
+	return path, r.read(path, log)
+}
+
+// Incomplete returns an error that names the logs which a diagnosis could not read in full, or nil.
+func Incomplete(diagnosis *analyze.Diagnosis) error {
+	var failures []error
+	for _, log := range diagnosis.Unread {
+		failures = append(failures, fmt.Errorf("%s: %s", log.File, strings.TrimPrefix(log.Reason, log.File+": ")))
+	}
+	return errors.Join(failures...)
 }

@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -42,9 +43,54 @@ type logs struct {
 
 type tail struct {
 	text []byte
-	// judged is how much of it has raised an alarm, or was there when one was passed over.
+	// judged is how many of its lines have raised an alarm, or were there when one was passed over.
 	judged int
-	grown  time.Time
+	// dropped is how many lines came before the text.
+	dropped int
+	// skipping is set until the end of a line that was too long to keep.
+	skipping bool
+	grown    time.Time
+}
+
+var newline = []byte("\n")
+
+// append keeps the text within a limit. It masks prompts before it drops lines, since the rest of a prompt
+// cannot be told from any other text once its first line has gone.
+func (t *tail) append(text []byte, limit int) {
+	if t.skipping {
+		end := bytes.IndexByte(text, '\n')
+		if end < 0 {
+			return
+		}
+		text, t.skipping = text[end:], false
+	}
+	t.text = append(t.text, text...)
+	if len(t.text) <= limit {
+		return
+	}
+	kept := limit * 3 / 4
+	whole := bytes.LastIndexByte(t.text, '\n') + 1
+	if len(t.text)-whole > kept/2 {
+		t.skipping, whole = true, len(t.text)
+	}
+	masked := append(analyze.MaskPrompts(t.text[:whole]), t.text[whole:]...)
+	if t.skipping { // The long line's beginning is kept, as far as there is room.
+		lastLine := bytes.LastIndexByte(masked, '\n') + 1
+		masked = masked[:min(len(masked), lastLine+kept/2)]
+	}
+	for len(masked) > kept {
+		_, masked, _ = bytes.Cut(masked, newline)
+		t.dropped, t.judged = t.dropped+1, max(t.judged-1, 0)
+	}
+	t.text = bytes.Clone(masked)
+}
+
+// afterLines returns a text without its first lines.
+func afterLines(text []byte, count int) []byte {
+	for range count {
+		_, text, _ = bytes.Cut(text, newline)
+	}
+	return text
 }
 
 func openLogs(ctx context.Context, paths, rules []string) (*logs, error) {
@@ -128,12 +174,8 @@ func (l *logs) add(name string, text []byte) {
 		t = &tail{}
 		l.tails[name] = t
 	}
-	t.text, t.grown, l.changed = append(t.text, text...), time.Now(), true
-	if limit := min(bytesOfOneLog, bytesOfAllLogs/len(l.tails)); len(t.text) > limit {
-		cut := len(t.text) - limit*3/4
-		cut += bytes.IndexByte(t.text[cut:], '\n') + 1
-		t.text, t.judged = bytes.Clone(t.text[cut:]), max(t.judged-cut, 0)
-	}
+	t.grown, l.changed = time.Now(), true
+	t.append(text, min(bytesOfOneLog, bytesOfAllLogs/len(l.tails)))
 }
 
 // check returns an alarm for each cause that the unjudged lines show.
@@ -146,16 +188,26 @@ func (l *logs) check(now time.Time, age time.Duration, last bool) (alarms []alar
 		return nil
 	}
 	l.checked = now
-	texts := map[string][]byte{}
+	tails := map[string]tail{}
 	l.mu.Lock()
 	maps.DeleteFunc(l.tails, func(_ string, t *tail) bool { return now.Sub(t.grown) > age })
 	for name, t := range l.tails {
-		if unjudged := t.text[t.judged:]; l.changed && len(unjudged) > 0 {
-			texts[name] = unjudged // it is only ever appended to, or replaced
+		if l.changed {
+			tails[name] = *t // Its text is only ever appended to, or replaced.
 		}
 	}
 	l.changed = false
 	l.mu.Unlock()
+	texts := map[string][]byte{}
+	for name, t := range tails {
+		unjudged := t.text
+		if t.judged > 0 { // A prompt may have begun in the judged lines.
+			unjudged = afterLines(analyze.MaskPrompts(t.text), t.judged)
+		}
+		if len(unjudged) > 0 {
+			texts[name] = unjudged
+		}
+	}
 	if len(texts) == 0 {
 		return nil
 	}
@@ -165,16 +217,18 @@ func (l *logs) check(now time.Time, age time.Duration, last bool) (alarms []alar
 	if len(alarms) > 0 {
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		for name, text := range texts {
+		for name, read := range tails {
 			t := l.tails[name]
-			t.judged = min(t.judged+bytes.LastIndexByte(text, '\n')+1, len(t.text))
+			t.judged = max(read.dropped+bytes.Count(read.text, newline)-t.dropped, 0)
 		}
 	}
 	return alarms
 }
 
 func causesIn(diagnosis *analyze.Diagnosis) []analyze.Finding {
-	return slices.DeleteFunc(diagnosis.Findings, func(f analyze.Finding) bool { return f.ID == "unknown-cause" })
+	return slices.DeleteFunc(diagnosis.Findings, func(f analyze.Finding) bool {
+		return f.ID == "unknown-cause" || f.ID == analyze.LogNotRead
+	})
 }
 
 func (l *logs) read(texts map[string][]byte) *analyze.Diagnoser {
@@ -195,11 +249,7 @@ func (l *logs) snapshot() map[string][]byte {
 	}
 	l.mu.Unlock()
 	for name, text := range texts {
-		var masked []byte
-		for line := range bytes.Lines(text) {
-			masked = append(append(masked, analyze.MaskSecrets(string(bytes.TrimRight(line, "\r\n")))...), '\n')
-		}
-		texts[name] = masked
+		texts[name] = []byte(analyze.MaskSecrets(strings.TrimSuffix(string(text), "\n")) + "\n")
 	}
 	return texts
 }

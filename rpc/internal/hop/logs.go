@@ -55,7 +55,7 @@ func (j *journey) readPodLogs(name string, to stop) {
 	if !hasPrevious || status.State.Waiting == nil { // until it restarts, both commands give the same run
 		err = j.readLog(name, command...)
 	}
-	if err != nil && !hasPrevious {
+	if err != nil {
 		j.note(j.explainKubectl("log", err))
 	} else {
 		j.noteLog("kubectl logs", nil)
