@@ -107,10 +107,10 @@ func nameEnd(before []byte) int {
 	const maxRemark = 32 // A remark or an index may follow the name, as in "prompt (truncated):".
 	end := len(before)
 	from := max(end-maxRemark, 0)
-	switch {
-	case before[end-1] == ')':
+	switch before[end-1] {
+	case ')':
 		end = from + max(bytes.LastIndexByte(before[from:], '('), 0)
-	case before[end-1] == ']':
+	case ']':
 		unindexed := bytes.TrimRight(before[from:end-1], "0123456789")
 		if bytes.HasSuffix(unindexed, []byte("[")) {
 			end = from + len(unindexed) - 1
