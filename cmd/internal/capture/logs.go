@@ -14,7 +14,7 @@ import (
 func (r Route) ReadLogs(
 	ctx context.Context, out *console.Console, read func(name string, log io.Reader) error,
 ) (failures []error, err error) {
-	options, err := r.options(out)
+	options, err := r.options(ctx, out)
 	if err != nil {
 		return nil, err
 	}
