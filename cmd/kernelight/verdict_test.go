@@ -1,6 +1,8 @@
 package main
 
 import (
+	"fmt"
+	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -74,5 +76,46 @@ func TestNoFaultIsNotSaidBesideAFailure(t *testing.T) {
 	}
 	if top, _, _ := strings.Cut(page, `<section id="ranks">`); !strings.Contains(top, "error · requests-failed") {
 		t.Error("the benchmark's finding is not at the top of the page")
+	}
+}
+
+func TestATimeoutTellsOfBothTheQueuedAndTheRunning(t *testing.T) {
+	t.Parallel()
+	const line = "2026/03/02 09:00:04.000000 ERROR request timed out: e2eTimeout of 4s passed id=a prompt_tokens=50 " +
+		"cached_tokens=0 output_tokens=%d queued=%s elapsed=4.004s abandoned=false\n"
+	lines := fmt.Sprintf(line+line+line+line, 489, "0s", 489, "3ms", 0, "4.004s", 0, "4.004s")
+	log := testenv.WriteFile(t, t.TempDir(), "server.log", []byte(lines))
+	text := strings.Join(strings.Fields(printed(t, "diagnose", log)), " ")
+	for _, want := range []string{"spent 4.004s of its 4.004s in the queue", "ran at once had 489 tokens after 4.004s"} {
+		if !strings.Contains(text, want) {
+			t.Errorf("the diagnosis lacks %q: %s", want, text)
+		}
+	}
+}
+
+func TestAStoredCommandLineIsMaskedInWhatIsMadeFromIt(t *testing.T) {
+	t.Parallel()
+	const key = "plum-tree-4471"
+	folder := t.TempDir()
+	old, copied := filepath.Join(folder, "old.trace"), filepath.Join(folder, "copy.trace")
+	w, err := trace.Create(old, trace.WriteOptions{})
+	testenv.Must(t, err)
+	w.SetWorker(trace.Worker{Arguments: []string{"vllm", "serve", "model", "--licence", key}})
+	testenv.Must(t, w.Write(testenv.Batch(trace.Event{Kind: trace.Kernel, Name: "gemm", Start: synthetic.Base, Duration: 9})))
+	testenv.Must(t, w.Close())
+	start(t, "import", old, "-o", copied).exits(0)
+	tables, _ := filepath.Glob(exported(t, old, "parquet") + "/*/*/events.parquet")
+	if len(tables) != 1 {
+		t.Fatalf("the Parquet files are %q, want one", tables)
+	}
+	for _, path := range []string{exported(t, old, "perfetto"), tables[0], filepath.Join(copied, "manifest.json")} {
+		content, err := os.ReadFile(path)
+		testenv.Must(t, err)
+		if !strings.Contains(string(content), "--licence") {
+			t.Errorf("%s lacks the flag's name", path)
+		}
+		if strings.Contains(string(content), key) {
+			t.Errorf("%s holds the key", path)
+		}
 	}
 }

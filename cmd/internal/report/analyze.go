@@ -1,6 +1,7 @@
 package report
 
 import (
+	"cmp"
 	"context"
 	"os"
 
@@ -38,7 +39,11 @@ func (a Analysis) Print(ctx context.Context, paths []string, out *console.Consol
 			report = report.BesideFailure()
 		}
 		both := diagnose.Combine(report, diagnosis)
-		return a.Style.Print(both, both.Findings...)
+		printErr := a.Style.Print(both, both.Findings...)
+		if len(a.Logs.Paths) == 0 { // Nobody asked for the trace's own logs, so a finding on them is enough.
+			return printErr
+		}
+		return cmp.Or(diagnose.Incomplete(diagnosis), printErr)
 	}
 	return a.Style.Print(report, report.Findings...)
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/kernelight/kernelight/cmd/internal/console"
 	"github.com/kernelight/kernelight/cmd/internal/export"
 	"github.com/kernelight/kernelight/trace"
+	"github.com/kernelight/kernelight/trace/secret"
 )
 
 var extensions = append([]string{".trace"}, export.Extensions()...)
@@ -46,6 +47,7 @@ func copyTrace(ctx context.Context, part *trace.Reader, only analyze.Selection, 
 	}
 	defer writer.Abort()
 	for _, worker := range part.Workers() {
+		worker.Arguments = secret.Arguments(worker.Arguments) // Older traces kept more of a command line.
 		writer.SetWorker(worker)
 	}
 	if err := part.Scan(ctx, trace.Query{Columns: trace.AllColumns}, writer.Write); err != nil {

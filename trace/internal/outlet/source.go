@@ -7,6 +7,7 @@ import (
 	"math"
 
 	"github.com/kernelight/kernelight/trace"
+	"github.com/kernelight/kernelight/trace/secret"
 )
 
 // Source is a trace, and what an analysis has found in it. Only Reader is needed.
@@ -57,6 +58,15 @@ func Origin(s Source) int64 {
 		first = 0
 	}
 	return s.OriginNS.Or(first)
+}
+
+// Workers returns a source's workers as an export may show them. Older traces kept more of a command line.
+func Workers(s Source) []trace.Worker {
+	workers := s.Reader.Workers()
+	for i := range workers {
+		workers[i].Arguments = secret.Arguments(workers[i].Arguments)
+	}
+	return workers
 }
 
 // Label names a worker.

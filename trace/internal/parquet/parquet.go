@@ -59,7 +59,7 @@ func Write(ctx context.Context, w io.Writer, s outlet.Source) error {
 			return err
 		}
 	}
-	about, err := json.Marshal(map[string]any{"workers": s.Reader.Workers(), "warnings": append([]trace.Warning{}, s.Reader.Warnings()...)})
+	about, err := json.Marshal(map[string]any{"workers": outlet.Workers(s), "warnings": append([]trace.Warning{}, s.Reader.Warnings()...)})
 	if err != nil {
 		return err
 	}

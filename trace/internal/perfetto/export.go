@@ -61,7 +61,7 @@ func Write(ctx context.Context, to io.Writer, s outlet.Source) error {
 
 func newHeader(s outlet.Source) header {
 	h := header{Version: version, OriginNS: math.MaxInt64, Workers: []placed{}, Warnings: s.Reader.Warnings()}
-	for _, w := range s.Reader.Workers() {
+	for _, w := range outlet.Workers(s) {
 		h.Workers = append(h.Workers, placed{w, s.Workers[w.ID].ShiftNS})
 		for _, step := range s.Workers[w.ID].Steps {
 			if !step.Omitted {

@@ -88,8 +88,11 @@ facts:
     within: 2s
     says: that one step took {ms} ms a token, which does not show where the time went
   - any: [request timed out e2eTimeout * abandoned false]
-    pattern: 'queued=(?P<queued>[\d.]+m?s) elapsed=(?P<elapsed>\S+) abandoned=false'
+    pattern: 'queued=(?P<queued>\d{3}ms|[1-9]([\dhm]*[hm]\d)?[\d.]*s) elapsed=(?P<elapsed>\S+) abandoned=false'
     says: a request whose client was still there spent {queued} of its {elapsed} in the queue
+  - any: [request timed out e2eTimeout * abandoned false]
+    pattern: 'output_tokens=(?P<tokens>[1-9]\d*) queued=(0s|\d\d?ms) elapsed=(?P<elapsed>\S+) abandoned=false'
+    says: a request that ran at once had {tokens} tokens after {elapsed}
   - any: [read timeout]
     pattern: 'read timeout=(?P<seconds>\d+(\.\d+)?)'
     says: the client allows {seconds} s
