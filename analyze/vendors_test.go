@@ -21,7 +21,7 @@ func TestARealNsightSystemsPair(t *testing.T) {
 
 	ids, text, _ := diffOf(t, before, open(t, testenv.Shared(t, "traces/nsys-2gpu-nccl/mfu_2gpu_after.sqlite.gz")))
 	says(t, text, "(attention)", "fewer times (68 to 60)", "same speed")
-	if !slices.Equal(ids, []string{"inconclusive"}) {
+	if !slices.Equal(ids, []string{"warning inconclusive"}) {
 		t.Error(text)
 	}
 }

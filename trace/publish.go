@@ -1,6 +1,7 @@
 package trace
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"time"
@@ -16,7 +17,8 @@ func (w *Writer) Flush() error {
 }
 
 // Close merges small segments and finishes the trace. If it fails, what was
-// flushed to the path stays, marked as unfinished, and nothing else does.
+// flushed to the path stays, marked as unfinished. A finished trace that cannot replace
+// the old one goes to an unused path, which Path gives.
 func (w *Writer) Close() error {
 	defer w.Abort()
 	if err := w.drain(); err != nil {
@@ -94,10 +96,21 @@ func (w *Writer) publish(complete bool) error {
 	if w.isPublished() || isReplacing && !complete {
 		return nil
 	}
+	err := w.place(m, isReplacing)
+	if err != nil && isReplacing && exists(filepath.Join(w.folder.Path, manifestFile)) {
+		beside := unusedName(w.path) // A recording cannot be made again.
+		if w.folder.Rename(beside) == nil {
+			w.path, w.workspace.folder, w.placed = beside, beside, beside
+			return fmt.Errorf("%w; the new trace is %s", err, beside)
+		}
+	}
+	return err
+}
+
+func (w *Writer) place(m manifest, isReplacing bool) (err error) {
 	if err := checkDestination(w.path, w.options.Replace); err != nil {
 		return err
 	}
-	var err error
 	if isReplacing {
 		err = replace(w.folder, w.path, m)
 	} else {

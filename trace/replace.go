@@ -71,7 +71,10 @@ func replaceInFolder(draft, folder string, m manifest) error {
 		return err
 	}
 	if err := moveFiles(draft, folder, append(slices.Clone(m.Segments), manifestFile)); err != nil {
-		_ = removeFiles(folder, m.Segments) // The first error is the one to report.
+		moved := slices.DeleteFunc(slices.Clone(m.Segments), func(name string) bool {
+			return exists(filepath.Join(draft, name))
+		})
+		_ = moveFiles(folder, draft, moved) // The first error is the one to report.
 		return err
 	}
 	isNew := map[string]bool{}
@@ -126,9 +129,14 @@ func removeFiles(folder string, names []string) error {
 	return nil
 }
 
-// Remove deletes a trace. Files that others have put in its folder stay, and the folder stays with them.
+// Remove deletes a trace that watch saved. Files that others have put in its folder stay, and the folder stays with them.
 func Remove(folder string) error {
-	if err := removeFiles(folder, ownFiles(folder)); err != nil {
+	own := ownFiles(folder)
+	if m, err := readManifest(folder); err == nil && m.ID == "" { // Older manifests do not list the logs that watch saved.
+		logs, _ := fs.Glob(os.DirFS(folder), "logs/*.log") // The pattern is valid.
+		own = append(own, logs...)
+	}
+	if err := removeFiles(folder, own); err != nil {
 		return err
 	}
 	if err := os.Remove(filepath.Join(folder, manifestFile)); err != nil && !errors.Is(err, fs.ErrNotExist) {

@@ -99,3 +99,25 @@ func TestATraceHasOneWriterAtATime(t *testing.T) {
 	replacing(t, path, nil)
 	checkRefused(t, path, cause)
 }
+
+func TestACaptureThatCannotReplaceATraceIsKeptBesideIt(t *testing.T) {
+	before, after := randomEvents(40, 50), randomEvents(41, 30)
+	path := capture(t, before, true)
+	w := replacing(t, path, after)
+	testenv.WriteFile(t, path, "logs/server.log", nil)
+	if err := w.Close(); err == nil || !strings.Contains(err.Error(), "run-2.trace") {
+		t.Errorf("Close = %v, want an error that names run-2.trace", err)
+	}
+	checkTrace(t, path, before)
+	checkTrace(t, filepath.Join(filepath.Dir(path), "run-2.trace"), after)
+}
+
+func TestRemovingAnOlderWatchTraceTakesItsLogs(t *testing.T) {
+	manifest := []byte(`{"format": "kernelight-trace", "version": 1, "complete": true}`)
+	path := filepath.Dir(testenv.WriteFile(t, t.TempDir(), "watch.trace/manifest.json", manifest))
+	testenv.WriteFile(t, path, "logs/server.log", nil)
+	testenv.Must(t, trace.Remove(path))
+	if _, err := os.Stat(path); err == nil {
+		t.Error("the trace's folder is still there, want it removed")
+	}
+}

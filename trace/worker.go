@@ -82,5 +82,13 @@ type Warning struct {
 	Advice  string `json:"advice,omitempty"`
 }
 
+// The ids of the warnings that leave a trace's totals right.
+const (
+	// DuplicateInput is for content that was given more than once, and was read once.
+	DuplicateInput = "duplicate-input"
+	// SkippedInput is for what was left out, or is unusual, without harm to the totals.
+	SkippedInput = "skipped-input"
+)
+
 // Harmless reports whether the warning leaves the trace's totals right, as a copy that was read once does.
-func (w Warning) Harmless() bool { return w.ID == "duplicate-input" || w.ID == "skipped-input" }
+func (w Warning) Harmless() bool { return w.ID == DuplicateInput || w.ID == SkippedInput }

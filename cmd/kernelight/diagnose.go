@@ -9,6 +9,7 @@ import (
 
 	"github.com/kernelight/kernelight/cmd/internal/console"
 	"github.com/kernelight/kernelight/cmd/internal/diagnose"
+	"github.com/kernelight/kernelight/cmd/internal/interrupt"
 	"github.com/kernelight/kernelight/cmd/internal/report"
 )
 
@@ -46,7 +47,7 @@ rest is still diagnosed, and the exit status is 1.`,
 				return err
 			}
 			diagnosis := diagnoser.Diagnose()
-			err = diagnose.Interruptible(ctx, func() error { return style.Print(diagnosis) })
+			err = interrupt.Run(ctx, 0, func() error { return style.Print(diagnosis) })
 			return cmp.Or(err, diagnose.Incomplete(diagnosis), style.Judge(diagnosis.Findings))
 		}),
 	}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/kernelight/kernelight/cmd/internal/interrupt"
 	"github.com/kernelight/kernelight/trace/scratch"
 )
 
@@ -19,21 +20,8 @@ func interruptible(body func(ctx context.Context, args []string) error) func(*co
 	})
 }
 
-// runUntilSignal returns soon after ctx ends even if the task cannot stop, as in a long sort, or in a write
-// to a pipe that nobody reads. The task may then still be running, so the process must exit.
+// runUntilSignal leaves no temporary files, even if the task has to be left running. The process must then exit.
 func runUntilSignal(ctx context.Context, task func() error) error {
-	done := make(chan error, 1)
-	go func() { done <- task() }()
-	select {
-	case err := <-done:
-		return err
-	case <-ctx.Done():
-	}
-	select {
-	case err := <-done:
-		return err
-	case <-time.After(stopGrace):
-		scratch.RemoveOwnTemps()
-		return ctx.Err()
-	}
+	defer scratch.RemoveOwnTemps()
+	return interrupt.Run(ctx, stopGrace, task)
 }

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/kernelight/kernelight/fixtures/testenv"
 	"github.com/kernelight/kernelight/trace"
@@ -113,13 +114,15 @@ func withTMPDIR(t *testing.T, tmp string, args ...string) *process {
 func TestALaterRunRemovesWhatKilledOnesLeft(t *testing.T) {
 	t.Parallel()
 	tmp, folder, pipe := t.TempDir(), t.TempDir(), filepath.Join(t.TempDir(), "pipe")
+	unread := filepath.Join(t.TempDir(), "unread") // An export to it waits, with its input in a temporary trace.
 	testenv.Must(t, syscall.Mkfifo(pipe, 0o600))
+	testenv.Must(t, syscall.Mkfifo(unread, 0o600))
 	pid := serve(t, 1).pid()
 	withTMPDIR(t, tmp, watchArguments(t, pid, "--kernels", "never")...).watching()
 	alive := namesIn(t, tmp)
 	victims := []*process{
 		withTMPDIR(t, tmp, watchArguments(t, pid, "--kernels", "never")...),
-		withTMPDIR(t, tmp, "analyze", pipe),
+		withTMPDIR(t, tmp, "export", exported(t, stepsOf(t, 10), "perfetto"), "--format", "csv", "-o", unread),
 		withTMPDIR(t, tmp, "import", pipe, "-o", filepath.Join(folder, "killed.trace")),
 	}
 	eventually(t, "each holds a folder", func() bool {
@@ -146,12 +149,16 @@ func TestWatchLosesNothingWhenTMPDIRFills(t *testing.T) {
 	w := disk.start(disk.path, watchArguments(t, s.pid())...).watching()
 	s.load()
 	w.shows("rank_steps_total")
+	filledAt := time.Now()
 	disk.fill(0)
 	saved := w.saves("disk-full")
 	query := trace.Query{Kinds: []trace.Kind{trace.Step}, Columns: trace.AllColumns}
 	steps := testenv.Events(t, testenv.Open(t, saved.Trace), query)
 	if len(steps) == 0 {
 		t.Fatal("the trace has no steps, want those from before and after the disk filled")
+	}
+	if began := time.Unix(0, steps[0].Start); !began.Before(filledAt) {
+		t.Errorf("the first step is at %v, want one from before the disk filled at %v", began, filledAt)
 	}
 	first, last := steps[0].Sequence.Or(0), steps[len(steps)-1].Sequence.Or(0)
 	if want := last - first + 1; int64(len(steps)) != want {

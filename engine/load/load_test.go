@@ -271,7 +271,7 @@ func TestChunksThatLookAlikeAreStillReadRightly(t *testing.T) {
 	}
 	s := stream{result: &Result{}}
 	s.takeChunk(word)
-	if piece, ok := s.last.match([]byte(strings.Replace(word, "several", "other", 1))); !ok || piece != "other tokens at once" {
+	if piece, _, ok := s.last.match([]byte(strings.Replace(word, "several", "other", 1))); !ok || piece != "other tokens at once" {
 		t.Errorf("the template gives %q, %v", piece, ok)
 	}
 }

@@ -52,17 +52,35 @@ type chunkContent struct {
 	hasUsage                 bool
 }
 
-// template is a chunk with its one piece of text cut out. The next one most often
-// differs in nothing else, and then needs no parsing.
+// template is a chunk with its one piece of text cut out, and its usage if that comes last. The next one
+// most often differs in nothing else, and then needs little parsing.
 type template struct {
 	before, after []byte
+	endsWithUsage bool
 	into          *strings.Builder // nil if there is no template
 }
 
-func (t *template) match(chunk []byte) (piece string, ok bool) {
-	middle, begins := bytes.CutPrefix(chunk, t.before)
-	middle, ends := bytes.CutSuffix(middle, t.after)
-	return view(middle), t.into != nil && begins && ends && bytes.IndexByte(middle, '"') < 0 && bytes.IndexByte(middle, '\\') < 0
+func (t *template) match(chunk []byte) (piece, usage string, ok bool) {
+	rest, begins := bytes.CutPrefix(chunk, t.before)
+	end := bytes.IndexByte(rest, '"')
+	if t.into == nil || !begins || end < 0 || bytes.IndexByte(rest[:end], '\\') >= 0 {
+		return "", "", false
+	}
+	piece = view(rest[:end])
+	rest, goesOn := bytes.CutPrefix(rest[end:], t.after)
+	if !goesOn || !t.endsWithUsage {
+		return piece, "", goesOn && len(rest) == 0
+	}
+	rest, closes := bytes.CutSuffix(rest, []byte("}"))
+	return piece, view(rest), closes && bytes.HasPrefix(rest, []byte("{")) && gjson.ValidBytes(rest)
+}
+
+// cutUsage takes a chunk's usage out of the template, or gives the template up if that is not its last member.
+func (t *template) cutUsage(usage string) {
+	t.after, t.endsWithUsage = bytes.CutSuffix(t.after, []byte(usage+"}"))
+	if !t.endsWithUsage {
+		t.into = nil
+	}
 }
 
 // read returns only the connection's errors; the answer's own go in the result.
@@ -144,11 +162,14 @@ func (s *stream) takeLine(line []byte) {
 			s.data = append(append(s.data, '\n'), value...)
 			value = s.data
 		}
-		piece, isLikeLast := s.last.match(value)
+		piece, usage, isLikeLast := s.last.match(value)
 		switch text := view(value); {
 		case isLikeLast && len(s.data) == 0:
 			s.keep(s.last.into, piece)
 			s.chunk.bytes = len(piece)
+			if usage != "" {
+				s.usage.take(gjson.Parse(usage))
+			}
 			s.timeChunk()
 		case text == "[DONE]":
 			s.done = true
@@ -180,6 +201,7 @@ func (s *stream) takeChunk(text string) {
 		s.failOnUnreadable(text)
 		return
 	}
+	var usage string
 	chunk.ForEach(func(key, value gjson.Result) bool {
 		switch name := key.Str; {
 		case value.Type == gjson.Null:
@@ -191,6 +213,7 @@ func (s *stream) takeChunk(text string) {
 			s.result.ID = strings.Clone(value.Str[:min(len(value.Str), 100)])
 		case name == "usage":
 			s.chunk.hasUsage = true
+			usage = value.Raw
 			s.usage.take(value)
 		case name == "timings": // llama.cpp's
 			if cached := value.Get("cache_n"); cached.Num >= 0 {
@@ -203,8 +226,11 @@ func (s *stream) takeChunk(text string) {
 		}
 		return true
 	})
-	if s.chunk.hasUsage || s.chunk.endsAnswer { // A chunk that matches the template must hold nothing but text.
+	if s.chunk.endsAnswer { // A chunk that matches the template must hold nothing but text and usage.
 		s.last.into = nil
+	}
+	if s.chunk.hasUsage && s.last.into != nil {
+		s.last.cutUsage(usage)
 	}
 	if s.chunk.hasChoice {
 		s.timeChunk()
@@ -249,7 +275,7 @@ func (s *stream) takePiece(into *strings.Builder, value gjson.Result, chunk stri
 	s.chunk.bytes += len(value.Str)
 	if s.chunk.pieces == 1 && value.Index < len(chunk) && strings.HasPrefix(chunk[value.Index:], value.Raw) {
 		opening, closing := value.Index, value.Index+len(value.Raw)-1
-		s.last = template{append(s.last.before[:0], chunk[:opening+1]...), append(s.last.after[:0], chunk[closing:]...), into}
+		s.last = template{append(s.last.before[:0], chunk[:opening+1]...), append(s.last.after[:0], chunk[closing:]...), false, into}
 	}
 }
 

@@ -1,8 +1,10 @@
 package load
 
 import (
+	"fmt"
 	"io"
 	"slices"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -66,5 +68,25 @@ func TestTokensWithoutTextAreTimed(t *testing.T) {
 				}
 			})
 		})
+	}
+}
+
+func TestChunksThatDifferOnlyInTextAndUsageAreBothRead(t *testing.T) {
+	const chunk = `data: {"id":"a","choices":[{"text":%q,"finish_reason":null}],"usage":{"completion_tokens":%d}}` + "\n\n"
+	var body string
+	for i, text := range []string{"one", " two", ` "three"`, " four", " five"} {
+		body += fmt.Sprintf(chunk, text, 10*(i+1))
+	}
+	result := Result{Due: time.Now()}
+	s := stream{result: &result, maxText: 100}
+	testenv.Must(t, s.read(strings.NewReader(body)))
+	if want := `one two "three" four five`; result.text != want {
+		t.Errorf("text = %q, want %q", result.text, want)
+	}
+	if got := s.usage.output.value; got != 50 {
+		t.Errorf("completion_tokens = %v, want 50", got)
+	}
+	if s.last.into == nil {
+		t.Error("there is no template, so each chunk is parsed in full")
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	cryptorand "crypto/rand"
 	"math/rand/v2"
+	"net/http"
 	"strings"
 	"time"
 )
@@ -47,6 +48,15 @@ func textOf(prefix string, size int) string {
 	return text.String()[:max(size, len(prefix), 1)]
 }
 
+// mayRefuseOption is true of a failure that a strict server may give, in words of its own, for an option that it
+// does not know. One that comes of a busy or absent server must not change how the whole run is measured.
+func mayRefuseOption(failure *Failure) bool {
+	if failure == nil || failure.Status == nil || failure.Kind == "timeout" {
+		return false
+	}
+	return *failure.Status <= http.StatusInternalServerError && *failure.Status != http.StatusTooManyRequests
+}
+
 // measureScale sends two prompts that are no longer than the workload's, which
 // also warms the server up. It returns the failure of either.
 func (c *client) measureScale(ctx context.Context, w Workload) (scale, *Failure) {
@@ -62,10 +72,8 @@ func (c *client) measureScale(ctx context.Context, w Workload) (scale, *Failure)
 		return int(result.PromptTokens.or(0)), result.Failure
 	}
 	bare, failure := probe(prefix)
-	if failure != nil { // A strict server refuses an option that it does not know, in words of its own.
+	if mayRefuseOption(failure) {
 		c.finalUsageOnly = true
-	}
-	if failure != nil && failure.Status != nil && failure.Kind != "timeout" {
 		bare, failure = probe(prefix)
 	}
 	if failure != nil || len(w.Prompts) > 0 {

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"path"
+	"slices"
 	"strings"
 
 	"github.com/kernelight/kernelight/trace/internal/intake"
@@ -44,11 +45,19 @@ func (r readFiles) mayHoldProfile(ctx context.Context, archive string) bool {
 	for _, member := range members {
 		name := unwrapped(path.Base(member))
 		isProfile := profileName.MatchString(name) || rankName.MatchString(name) || r.patterns[patternOf(name)]
-		if isProfile && !r.names[name] && !strings.HasPrefix(name, ".") {
+		if isProfile && !r.endings[numberedEnding(member)] && !strings.HasPrefix(name, ".") {
 			return true
 		}
 	}
 	return false
+}
+
+// numberedEnding leaves out the folders that wrap an archive's member, which are often dropped in unpacking.
+// A folder with a number stays, since that may be all that tells one rank's file from another's.
+func numberedEnding(member string) string {
+	parts := strings.Split(path.Join(path.Dir(member), unwrapped(path.Base(member))), "/")
+	first := max(slices.IndexFunc(parts, digits.MatchString), 0)
+	return strings.Join(parts[first:], "/")
 }
 
 // listArchive returns the names in a zip file, or in a tar file that is plain or gzipped.

@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	"github.com/kernelight/kernelight/trace"
-	"github.com/kernelight/kernelight/trace/internal/intake"
 )
 
 // checkRanks warns of ranks that are there twice, that have no events, or that seem to be missing.
@@ -100,7 +99,7 @@ func warnOfGaps(w *trace.Writer, ranks []trace.Worker) {
 	}
 	if len(gaps) > 0 {
 		w.Warn(trace.Warning{
-			ID:      intake.SkippedInput,
+			ID:      trace.SkippedInput,
 			Message: "no input holds rank " + someOf(gaps, ", ") + ", between those that were read",
 			Advice:  "Add the files of all ranks to find a straggler.",
 		})

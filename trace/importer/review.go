@@ -120,7 +120,7 @@ func (j *job) warnOfDuplicates(w *trace.Writer) {
 	}
 	if len(repeats) > 0 {
 		w.Warn(trace.Warning{
-			ID: intake.DuplicateInput,
+			ID: trace.DuplicateInput,
 			Message: fmt.Sprintf("%d input(s) repeat events that are counted once: %s",
 				len(repeats), someOf(repeats, "; ")),
 			Advice: "The totals are right. Remove the copies to import faster.",
@@ -166,7 +166,7 @@ func (l *leftOutEvents) warn(target *intake.Target) {
 				"or impossibly long, such as %s", l.falseTimes, l.onDevice, l.example)
 	}
 	if l.afterEnd > 0 {
-		target.Warnf(intake.SkippedInput, "To see them, import that file alone.",
+		target.Warnf(trace.SkippedInput, "",
 			"left out %d event(s) that this pipeline stage recorded while it waited for the first stage to export",
 			l.afterEnd)
 	}

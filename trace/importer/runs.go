@@ -143,7 +143,7 @@ func (j *job) placeWorkers(w *trace.Writer) {
 		Advice: "If they are two runs, give them one at a time.",
 	}
 	if runs[0].first < intake.EpochFloor { // Clocks that count from each host's boot always differ.
-		warning.ID = intake.SkippedInput
+		warning.ID = trace.SkippedInput
 	}
 	w.Warn(warning)
 }

@@ -53,7 +53,18 @@ func isUnknown(err error) bool {
 }
 
 // readFiles describes the files that were read, by which the others are judged.
-type readFiles struct{ stems, patterns, names map[string]bool }
+type readFiles struct {
+	stems, patterns map[string]bool
+	// endings holds each one's path, and each ending of it that begins at a folder or at its name.
+	endings map[string]bool
+}
+
+func (r readFiles) addEndings(file string) {
+	parts := strings.Split(filepath.ToSlash(filepath.Join(filepath.Dir(file), unwrapped(file))), "/")
+	for i := range parts {
+		r.endings[strings.Join(parts[i:], "/")] = true
+	}
+}
 
 // mayBeProfile reports whether a file that was not read may hold a worker that the trace lacks.
 func (r readFiles) mayBeProfile(ctx context.Context, in *input) bool {
@@ -64,7 +75,7 @@ func (r readFiles) mayBeProfile(ctx context.Context, in *input) bool {
 	case errors.Is(in.Err, errTraceInFolder), r.stems[stemOf(in.Path)] && !in.isFolder:
 		return false
 	case errors.Is(in.Err, errHidden):
-		return !r.names[hiddenCopyOf(in.Path)]
+		return !r.endings[filepath.ToSlash(filepath.Join(filepath.Dir(in.Path), hiddenCopyOf(in.Path)))]
 	case r.patterns[patternOf(in.Path)] && (!documentName.MatchString(name) || !isUnknown(in.Err)):
 		return true
 	case documentName.MatchString(name):
@@ -103,7 +114,7 @@ func (j *job) warnOfSkipped(ctx context.Context, w *trace.Writer) {
 	read := readFiles{map[string]bool{}, map[string]bool{}, map[string]bool{}}
 	for _, in := range j.inputs {
 		if in.Err == nil {
-			read.names[unwrapped(in.Path)] = true
+			read.addEndings(in.Path)
 		}
 		if in.isRead() {
 			read.stems[stemOf(in.Path)], read.patterns[patternOf(in.Path)] = true, true
@@ -132,7 +143,7 @@ func (j *job) warnOfSkipped(ctx context.Context, w *trace.Writer) {
 	}
 	if len(harmless) > 0 {
 		w.Warn(trace.Warning{
-			ID:      intake.SkippedInput,
+			ID:      trace.SkippedInput,
 			Message: fmt.Sprintf("skipped %d file(s) that add no worker: %s", len(harmless), someOf(harmless, ", ")),
 			Advice:  "To read one of them, or to see why it cannot be read, name it as an input.",
 		})

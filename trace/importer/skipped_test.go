@@ -93,3 +93,15 @@ func TestRanksWithAGapInWallTimeAreAWarning(t *testing.T) {
 	got := importtest.Import(t, importtest.Folder(t, files), "clock-gap")
 	got.HasWarning("clock-gap", "rank1.json begins 1h0m0s after")
 }
+
+func TestAnotherRanksFileOfTheSameNameIsAWarning(t *testing.T) {
+	for name, content := range map[string]string{
+		"node1.tar.gz":                       tarOf(t, "out/node1/run.pt.trace.json"),
+		"node1/.run.pt.trace.json.gz.Ab12Cd": "half",
+	} {
+		t.Run(name, func(t *testing.T) {
+			files := map[string]string{"node0/run.pt.trace.json": rankProfile(0).String(), name: content}
+			importtest.Import(t, importtest.Folder(t, files), "unreadable-input")
+		})
+	}
+}

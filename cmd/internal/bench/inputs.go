@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/kernelight/kernelight/cmd/internal/interrupt"
 	"github.com/kernelight/kernelight/cmd/internal/outfile"
 	"github.com/kernelight/kernelight/engine/load"
 )
@@ -37,21 +38,15 @@ func (j Job) checkOutput() error {
 
 // readPrompts returns as soon as ctx ends, though a read from a pipe or a terminal cannot be interrupted.
 func readPrompts(ctx context.Context, path string) ([]load.Prompt, error) {
-	type outcome struct {
-		prompts []load.Prompt
-		err     error
+	var prompts []load.Prompt
+	err := interrupt.Run(ctx, 0, func() (err error) {
+		prompts, err = readPromptsFile(path)
+		return err
+	})
+	if err != nil {
+		return nil, err
 	}
-	done := make(chan outcome, 1)
-	go func() {
-		prompts, err := readPromptsFile(path)
-		done <- outcome{prompts, err}
-	}()
-	select {
-	case read := <-done:
-		return read.prompts, read.err
-	case <-ctx.Done():
-		return nil, ctx.Err()
-	}
+	return prompts, nil
 }
 
 func readPromptsFile(path string) (prompts []load.Prompt, err error) {

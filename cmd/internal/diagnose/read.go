@@ -14,6 +14,7 @@ import (
 	"github.com/kernelight/kernelight/analyze"
 	"github.com/kernelight/kernelight/cmd/internal/capture"
 	"github.com/kernelight/kernelight/cmd/internal/console"
+	"github.com/kernelight/kernelight/cmd/internal/interrupt"
 )
 
 // Options says which logs to read, and with which rules.
@@ -29,7 +30,7 @@ type Options struct {
 func Read(ctx context.Context, options Options, out *console.Console) (*analyze.Diagnoser, error) {
 	defer out.EndProgress()
 	r := &reader{ctx: ctx, out: out}
-	if err := Interruptible(ctx, func() error { return r.readLocal(options) }); err != nil {
+	if err := interrupt.Run(ctx, 0, func() error { return r.readLocal(options) }); err != nil {
 		return nil, err
 	}
 	if !options.Route.IsLocal() {
@@ -49,19 +50,6 @@ func Read(ctx context.Context, options Options, out *console.Console) (*analyze.
 }
 
 var errNoText = errors.New("there is nothing to diagnose: the logs are empty, or none is text")
-
-// Interruptible returns when the work does or the context ends, whichever is first. Nothing can end an open, a read
-// or a write that waits for a pipe or a hung file system, so the work may be left running.
-func Interruptible(ctx context.Context, work func() error) error {
-	done := make(chan error, 1)
-	go func() { done <- work() }()
-	select {
-	case err := <-done:
-		return err
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
 
 // reader feeds a diagnoser, and shows how far it is.
 type reader struct {

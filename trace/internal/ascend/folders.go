@@ -125,10 +125,10 @@ func gatherFolder(ctx context.Context, folder string, files []*intake.Found) {
 	for _, f := range files {
 		switch {
 		case stays[f], f.Repeats != "":
-		case f.Source != nil:
+		case partOf(f) != nil && poverty(f) == best: // It is an earlier export in the same form.
 			f.SetAside(chosen[0])
 		case joined != nil && formOf(f.Path) == formOf(chosen[0].Path): // It is a slice that cannot be read.
-		default: // The profiler's raw data and summaries hold no other events.
+		default: // The profiler's other forms, raw data and summaries hold no other events.
 			f.Join()
 		}
 	}

@@ -90,7 +90,7 @@ func (f *file) Import(ctx context.Context, target *intake.Target) error {
 			"left out %d kernel(s) or copies that never end", f.unendedOnDevice)
 	}
 	if onHost := f.unended - f.unendedOnDevice; onHost > 0 {
-		target.Warnf(intake.SkippedInput, "", "left out %d range(s) that never end", onHost)
+		target.Warnf(trace.SkippedInput, "", "left out %d range(s) that never end", onHost)
 	}
 	return f.sink.Finish("chrome-json", func(owner int64, w *trace.Worker) {
 		w.PID, w.Rank = f.processes[owner].pid, f.processes[owner].rank

@@ -24,14 +24,6 @@ const (
 		"If they are many, record again."
 )
 
-// The ids of the warnings that leave a trace's totals right.
-const (
-	// DuplicateInput is for content that was given more than once, and was read once.
-	DuplicateInput = "duplicate-input"
-	// SkippedInput is for what was left out, or is unusual, without harm to the totals.
-	SkippedInput = "skipped-input"
-)
-
 // Target is where the events of one input go.
 type Target struct {
 	*trace.Writer
@@ -131,7 +123,7 @@ func (t *Target) Warnings() []trace.Warning {
 			"%d kernel(s) or copies end before they begin, and count with a duration of 0", t.reversedOnDevice)
 	}
 	if t.reversedOnHost > 0 {
-		t.Warnf(SkippedInput, "", "%d host event(s) have no end, and count with a duration of 0", t.reversedOnHost)
+		t.Warnf(trace.SkippedInput, "", "%d host event(s) have no end, and count with a duration of 0", t.reversedOnHost)
 	}
 	t.reversedOnDevice, t.reversedOnHost = 0, 0
 	return t.warnings

@@ -92,7 +92,7 @@ func (f *file) Import(ctx context.Context, target *intake.Target) error {
 	}
 	ending.Warn(target, target.Events)
 	if r.unknownRanges > 0 {
-		target.Warnf(intake.SkippedInput, "", "left out %d range(s) of unknown categories, such as %.40q",
+		target.Warnf(trace.SkippedInput, "", "left out %d range(s) of unknown categories, such as %.40q",
 			r.unknownRanges, r.unknownCategory)
 	}
 	r.setWorkers()

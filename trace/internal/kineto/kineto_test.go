@@ -35,7 +35,7 @@ func read(t *testing.T, content []byte, chunkSize int) (*trace.Reader, error) {
 		target := &intake.Target{Writer: w, Classifier: kernelname.NewClassifier(), Path: "in.json", IDStride: 1}
 		err = source.Import(t.Context(), target)
 		for _, warning := range target.Warnings() {
-			if warning.ID != intake.SkippedInput {
+			if warning.ID != trace.SkippedInput {
 				w.Warn(warning)
 			}
 		}

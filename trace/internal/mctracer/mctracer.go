@@ -68,7 +68,7 @@ func (f *file) Import(ctx context.Context, target *intake.Target) error {
 		return err
 	}
 	if ending.AllowOpen() {
-		target.Warnf(intake.SkippedInput, "If it is a copy, compare its size with the original's.",
+		target.Warnf(trace.SkippedInput, "If it is a copy, compare its size with the original's.",
 			"it is unterminated, as mcTracer often leaves a file; all its %d events are whole", f.sink.Len())
 	}
 	ending.Warn(target, f.sink.Len())

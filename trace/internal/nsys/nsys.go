@@ -115,7 +115,7 @@ func (s *session) passOnDiagnostics() {
 		if r.Int(0) != warning && r.Int(0) != failure || !aboutGPU || said[text] || len(said) == most {
 			return
 		}
-		id := intake.SkippedInput
+		id := trace.SkippedInput
 		if lostRecords.MatchString(text) {
 			id = "incomplete-profile"
 		} else if s.hasGPU && !strings.Contains(text, "Not all") {
@@ -125,10 +125,10 @@ func (s *session) passOnDiagnostics() {
 		s.sink.Warnf(id, "See the report's Diagnostics Summary in Nsight Systems.", "Nsight Systems said: %.300q", text)
 	})
 	if !s.hasGPU {
-		s.sink.Warnf(intake.SkippedInput, "", "it holds no GPU work; record with nsys profile --trace=cuda,nvtx")
+		s.sink.Warnf(trace.SkippedInput, "", "it holds no GPU work; record with nsys profile --trace=cuda,nvtx")
 	}
 	if s.unended > 0 {
-		s.sink.Warnf(intake.SkippedInput, "", "left out %d NVTX range(s) that never end", s.unended)
+		s.sink.Warnf(trace.SkippedInput, "", "left out %d NVTX range(s) that never end", s.unended)
 	}
 }
 

@@ -86,7 +86,7 @@ func (f results) Import(ctx context.Context, target *intake.Target) error {
 	case damage != nil:
 		target.Warnf("damaged-input", intake.FetchAgain, "it is damaged (%v); kept the %d events before that", damage, r.Len())
 	case r.Len() == 0:
-		target.Warnf(intake.SkippedInput, "", "it holds no events; record with rocprofv3 --kernel-trace")
+		target.Warnf(trace.SkippedInput, "", "it holds no events; record with rocprofv3 --kernel-trace")
 	}
 	return r.Finish("rocprofv3-json", r.describe)
 }

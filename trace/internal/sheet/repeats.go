@@ -4,6 +4,7 @@ import (
 	"hash/maphash"
 	"strings"
 
+	"github.com/kernelight/kernelight/trace"
 	"github.com/kernelight/kernelight/trace/internal/intake"
 )
 
@@ -80,6 +81,6 @@ func (r *Repeats) Warn(target *intake.Target, noun string) {
 			"left out %d %s that repeat earlier ones; any that repeat one after the first %d count twice",
 			r.count, noun, maxRemembered)
 	default:
-		target.Warnf(intake.DuplicateInput, "", "left out %d %s that repeat earlier ones", r.count, noun)
+		target.Warnf(trace.DuplicateInput, "", "left out %d %s that repeat earlier ones", r.count, noun)
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/kernelight/kernelight/trace"
 	"github.com/kernelight/kernelight/trace/internal/intake"
 )
 
@@ -119,7 +120,7 @@ func cellAt(cells []string, c Column) string {
 // WarnOfTotals stores how many rows of totals were left out, if any were.
 func WarnOfTotals(target *intake.Target, rows, firstLine int) {
 	if rows > 0 {
-		target.Warnf(intake.SkippedInput, "",
+		target.Warnf(trace.SkippedInput, "",
 			"left out %d row(s) of totals or averages, the first at line %d", rows, firstLine)
 	}
 }
