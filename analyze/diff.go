@@ -60,7 +60,8 @@ func Diff(ctx context.Context, before, after *trace.Reader, options DiffOptions)
 	c := &Comparison{leastChange: cmp.Or(options.LeastChange, 0.03), detail: options.Detail}
 	c.settings = compare.Settings(ranksOf(before), ranksOf(after))
 	c.result = compare.Compare(a, b, c.leastChange)
-	c.Findings = append([]Finding{}, slices.Concat(lossesOf("before", before), lossesOf("after", after), c.verdicts())...)
+	losses := slices.Concat(lossesOf("before", before), lossesOf("after", after), missingRankVerdict(before, after))
+	c.Findings = append([]Finding{}, slices.Concat(losses, c.verdicts())...)
 	return c, ctx.Err()
 }
 

@@ -9,6 +9,7 @@ import (
 	"github.com/kernelight/kernelight/analyze/internal/family"
 	"github.com/kernelight/kernelight/analyze/internal/stats"
 	"github.com/kernelight/kernelight/analyze/internal/words"
+	"github.com/kernelight/kernelight/trace"
 )
 
 // notablePart is the least share of a change that the evidence names a cause for.
@@ -28,9 +29,39 @@ func (c *Comparison) verdicts() (findings []Finding) {
 			findings = append(findings, c.kernelVerdict(s)...)
 		}
 	}
-	findings = append(findings, c.loadVerdict()...)
+	findings = slices.Concat(findings, c.gapVerdict(), c.loadVerdict())
 	slices.SortStableFunc(findings, graverFirst)
 	return findings
+}
+
+// gapVerdict tells of long gaps that have grown, and that may be either host pauses or a lack of requests.
+func (c *Comparison) gapVerdict() []Finding {
+	if c.result.GapGrowth == 0 || c.result.Verdict == compare.Slower {
+		return nil
+	}
+	f := Finding{
+		ID: "inconclusive", Severity: Warning,
+		Summary: fmt.Sprintf("Long gaps between steps make the second trace %s slower, "+
+			"and nothing in it tells whether the host paused or the server had no request.", words.Percent(c.result.GapGrowth)),
+		Advice: "Record both with `kernelight bench --attach`, whose requests tell the two apart.",
+	}
+	addDiffEvidence(&f, "The device is idle between steps for %s before and %s after.",
+		words.Duration(c.result.BeforeWaitedNS), words.Duration(c.result.AfterWaitedNS))
+	return []Finding{f}
+}
+
+// missingRankVerdict warns if the two traces lack different ranks, since their steps are then of different workers.
+func missingRankVerdict(before, after *trace.Reader) []Finding {
+	lacksBefore, lacksAfter := missingRanksOf(before), missingRanksOf(after)
+	if lacksBefore == lacksAfter {
+		return nil
+	}
+	return []Finding{{
+		ID: "missing-ranks", Severity: Warning, Evidence: []Evidence{},
+		Summary: fmt.Sprintf("The traces are not of the same ranks: the first lacks %s, and the second %s.",
+			cmp.Or(lacksBefore, "none"), cmp.Or(lacksAfter, "none")),
+		Advice: "Give the same ranks' files for both. What differs below may be a difference between ranks.",
+	}}
 }
 
 // loadVerdict tells of steps that could not be compared. It warns if they took most of the second trace's time.

@@ -173,8 +173,6 @@ func TestAnIdleServerPassesTheGate(t *testing.T) {
 	for name, load := range map[string]gateLoad{
 		"its requests are recorded":   {wait: every(5, 100*millisecond), requests: true},
 		"prefills follow the waits":   {wait: every(8, 100*millisecond), prefills: true},
-		"the waits are long":          {wait: every(50, 2000*millisecond)},
-		"the waits are few":           {wait: every(200, 300*millisecond)},
 		"a decode worker has nothing": {wait: every(40, 200*millisecond), role: "decode"},
 	} {
 		for _, inferred := range []bool{false, true} {
@@ -189,6 +187,33 @@ func TestAnIdleServerPassesTheGate(t *testing.T) {
 				says(t, text, "a lack of requests")
 			})
 		}
+	}
+}
+
+func TestGapsThatMayBePausesNeverPassTheGate(t *testing.T) {
+	t.Parallel()
+	eight := func(int) int64 { return 8 }
+	for name, c := range map[string]struct {
+		gateLoad
+		want string
+	}{
+		"long ones":                {gateLoad{pause: every(50, 600*millisecond)}, "inconclusive"},
+		"a few":                    {gateLoad{pause: every(200, 300*millisecond)}, "inconclusive"},
+		"long ones within a batch": {gateLoad{pause: every(12, 500*millisecond), batch: eight}, "slower"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			after := c.gateLoad
+			after.seed, after.noise = 1, 0.01
+			got, ids, text := gateOf(t, gateLoad{noise: 0.01, batch: c.batch}.record(t), after.record(t))
+			if got.Verdict != c.want || len(ids) != 1 {
+				t.Errorf("got %s and %v, want %s and one finding:\n%s", got.Verdict, ids, c.want, text)
+			}
+			again := after
+			again.seed = 2
+			if got, _, text := gateOf(t, after.record(t), again.record(t)); got.Verdict != "same" {
+				t.Errorf("with the gaps on both sides got %s, want same:\n%s", got.Verdict, text)
+			}
+		})
 	}
 }
 
@@ -295,8 +320,8 @@ func TestLongGapsDoNotChangeHowStepsAreInferred(t *testing.T) {
 		return testenv.Trace(t, ranks(1), s.events)
 	}
 	busy := withGaps(every(1, 0))
-	if got, _, text := gateOf(t, busy, withGaps(every(50, 2000*millisecond))); got.Verdict != "same" {
-		t.Errorf("an idle server got %s, want same:\n%s", got.Verdict, text)
+	if got, _, text := gateOf(t, busy, withGaps(every(50, 2000*millisecond))); got.Steps[0].Verdict != "same" {
+		t.Errorf("the steps between long gaps got %s, want same:\n%s", got.Steps[0].Verdict, text)
 	}
 	_, _, text := gateOf(t, busy, withGaps(every(5, 100*millisecond)))
 	says(t, text, "step-regression", "The host pauses")

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/kernelight/kernelight/analyze/internal/layout"
 	"github.com/kernelight/kernelight/trace"
 )
 
@@ -18,6 +19,8 @@ func workerLabels(workers []trace.Worker) map[int32]string {
 			label = "rank " + w.Rank.String()
 		} else if w.Role == trace.HostRole {
 			label = w.Host
+		} else if number, kind := layout.RankByName(w); kind != "" && number != int(w.ID) {
+			label += fmt.Sprintf(" (%s %d)", kind, number) // The id alone would be taken for the rank.
 		}
 		labels[w.ID] = strings.Join(strings.Fields(w.Role+" "+w.Replica+" "+label), " ")
 	}

@@ -25,6 +25,46 @@ type census struct {
 	named   []string // the first of the missing ranks
 }
 
+// worldsOf parts an engine's workers into the sets within which ranks count from 0.
+// A worker with no recorded rank gets the one in its file's name.
+func worldsOf(engine []trace.Worker) [][]trace.Worker {
+	type world struct {
+		size  trace.Optional
+		stage int
+	}
+	worldOf := map[int32]world{}
+	ranked := slices.Clone(engine)
+	for i, w := range engine {
+		worldOf[w.ID] = world{size: w.WorldSize}
+		number, kind := layout.RankByName(w)
+		if kind != "" {
+			ranked[i].Rank = trace.Some(int64(number))
+		}
+		if kind == "tp" { // SGLang's numbers run on across the data-parallel ranks of attention, so only stages part them.
+			worldOf[w.ID] = world{stage: layout.Stage(w)}
+			ranked[i].WorldSize = trace.Optional{}
+		}
+	}
+	return stats.GroupBy(ranked, func(w trace.Worker) world { return worldOf[w.ID] })
+}
+
+// missingRanksOf names the ranks of which a trace has no events, or returns "".
+func missingRanksOf(reader *trace.Reader) string {
+	hasEvents := map[int32]bool{}
+	for _, extent := range reader.Extents() {
+		hasEvents[extent.Worker] = true
+	}
+	var missing []string
+	for _, engine := range layout.Engines(ranksOf(reader)) {
+		for _, world := range worldsOf(engine) {
+			if c := takeCensus(world, hasEvents); c.missing > 0 && c.missing < c.size {
+				missing = append(missing, c.String())
+			}
+		}
+	}
+	return words.List(missing)
+}
+
 // takeCensus counts nothing as missing if a worker has no rank. A rank counts as
 // missing if it has no matched collectives, as when its file was cut short.
 func takeCensus(workers []trace.Worker, matched map[int32]bool) (c census) {
@@ -81,7 +121,7 @@ func markIncompleteGroups(engine []trace.Worker, groups []*CollectiveGroup, lost
 		}
 	}
 	censusOf := map[int32]census{}
-	for _, world := range stats.GroupBy(engine, func(w trace.Worker) trace.Optional { return w.WorldSize }) {
+	for _, world := range worldsOf(engine) {
 		c := takeCensus(world, matched)
 		for _, w := range world {
 			censusOf[w.ID] = c

@@ -1,6 +1,7 @@
 package analyze_test
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -122,5 +123,36 @@ func TestABottleneckOnPartOfAPipelineSaysSo(t *testing.T) {
 	report, _ := absence{worker: -1, worldSize: trace.Some(4)}.report(t, pipeline(1, 2, 6, 2, 2))
 	if report.Pipelines[0].Incomplete {
 		t.Error("a whole pipeline is called incomplete")
+	}
+}
+
+func TestRanksKnownOnlyByTheirFilesAreMissedToo(t *testing.T) {
+	whole, _ := planted(t, withStraggler())
+	events := slices.DeleteFunc(testenv.AllEvents(t, whole), func(e trace.Event) bool { return e.Worker == 2 })
+	for _, byEngine := range []bool{false, true} {
+		var workers []trace.Worker
+		for _, id := range []int32{0, 1, 3} {
+			w := trace.Worker{ID: id, DeviceType: "gpu", File: fmt.Sprintf("rank%d.pt.trace.json", id)}
+			if byEngine {
+				w.File, w.Ranks = fmt.Sprintf("1-TP-%d.trace.json", id), map[string]int{"tp": int(id)}
+			}
+			workers = append(workers, w)
+		}
+		report, _ := summarize(t, testenv.Trace(t, workers, events), analyze.Options{})
+		finding, _ := findingOf(t, report.Findings, "collective-wait")
+		says(t, finding.Summary, "Of only part of the group", "lacks the collectives of rank 2")
+	}
+}
+
+func TestDiffSaysWhenOneSideLacksARank(t *testing.T) {
+	whole, _ := planted(t, withStraggler())
+	part := whole.Narrow(trace.Query{Workers: []int32{0, 2, 3}})
+	ids, text, _ := diffOf(t, whole, part)
+	if !slices.Contains(ids, "warning missing-ranks") {
+		t.Errorf("got %v, want a warning of missing ranks", ids)
+	}
+	says(t, text, "the first lacks none, and the second rank 1")
+	if ids, _, _ := diffOf(t, part, part); len(ids) > 0 {
+		t.Errorf("with the same ranks on both sides got %v, want no finding", ids)
 	}
 }

@@ -56,6 +56,18 @@ func outlineOf(ctx context.Context, reader *trace.Reader, p piece, atOnce int) (
 // Steps returns a worker's steps in order. The caller must not change them.
 func (o *Outline) Steps(worker int32) []OutlineStep { return o.indexes[worker].Places }
 
+// CutSteps returns what a stored copy of the selection must say of a worker's steps, so that none passes for whole.
+func (o *Outline) CutSteps(w trace.Worker, only Selection) []trace.CutStep {
+	cuts := slices.Clone(w.CutSteps)
+	for _, step := range o.Steps(w.ID) {
+		crossesEnd := step.StartNS < only.From.Or(math.MinInt64) || step.EndNS > only.To.Or(math.MaxInt64)
+		if crossesEnd && !step.Partial && only.hasTimes(step.StartNS, step.EndNS) {
+			cuts = append(cuts, trace.CutStep{StartNS: step.StartNS, EndNS: step.EndNS, Phase: step.Phase})
+		}
+	}
+	return cuts
+}
+
 // StepOf returns the place among its worker's Steps of the one that an event belongs to,
 // or -1. The batch needs its correlation, thread and stream.
 func (o *Outline) StepOf(b *trace.Batch, row int) int {

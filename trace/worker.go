@@ -54,8 +54,18 @@ type Worker struct {
 	// Details keeps what else the source knew, such as the device's limits.
 	Details map[string]json.RawMessage `json:"details,omitempty"`
 
+	// CutSteps is set in a range of a longer trace. It gives the steps of which the range holds only a part.
+	CutSteps []CutStep `json:"cut_steps,omitempty"`
+
 	// Dropped counts records that were lost before they reached the trace.
 	Dropped int64 `json:"dropped"`
+}
+
+// CutStep is a step as the whole trace had it, from its first device work to its last.
+type CutStep struct {
+	StartNS int64  `json:"start_ns"`
+	EndNS   int64  `json:"end_ns"`
+	Phase   string `json:"phase,omitempty"`
 }
 
 // Clock relates a host's clock to the trace's.

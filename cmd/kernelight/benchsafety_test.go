@@ -67,6 +67,7 @@ func TestBenchNeverReplacesItsInputs(t *testing.T) {
 	t.Cleanup(server.Close)
 	for _, flags := range [][]string{
 		{"--prompts", input, "-o", input},
+		{"--prompts", input, "-o", input + "/"},
 		{"--prompts", input, "-o", link},
 		{"--prompts", link, "-o", filepath.Dir(input)},
 		{"--sysfs", filepath.Dir(input), "-o", filepath.Dir(input)},

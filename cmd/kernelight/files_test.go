@@ -119,6 +119,10 @@ func TestForceSparesWhatIsInsideAnInput(t *testing.T) {
 		start(t, "import", folder, "-o", stored, "--force").exits(0)
 	}
 	start(t, "import", folder, "-o", filepath.Join(folder, "modern.json"), "--force").exits(1, "would replace the input")
+	table := testenv.WriteFile(t, folder, "1_kernel_trace.csv", nil)
+	for _, output := range []string{table, table + "/", table + "/."} {
+		start(t, "import", folder, "-o", output, "--force").exits(1, "would replace the input")
+	}
 	start(t, "export", stored, "--format", "folded", "-o", filepath.Join(stored, "manifest.json"), "--force").exits(1, "would replace the input")
 }
 

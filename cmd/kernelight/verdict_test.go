@@ -47,6 +47,10 @@ func TestAStepThatARangeCutsKeepsItsLength(t *testing.T) {
 	if want := "<b>250 ms</b><span>step, p99</span>"; !strings.Contains(page, want) {
 		t.Errorf("the page lacks %s", want)
 	}
+	readBack := verdictOf(t, exported(t, input, "perfetto", "--from", "100ms", "--to", "129ms"))
+	if readBack.Steps.P50NS != trace.Some(250e6) {
+		t.Errorf("read back from Perfetto's format, the step takes %v ns, want 250 ms", readBack.Steps.P50NS)
+	}
 	table := printed(t, "export", input, "--format", "csv", "--from", "20ms", "--to", "49ms")
 	if rows := strings.Count(table, ",250000000\n"); rows != 29+1 {
 		t.Errorf("%d rows have the step's length, want its 29 kernels and its mark:\n%s", rows, table)

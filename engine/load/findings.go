@@ -188,7 +188,7 @@ func doubts(runs []*levelRun) []doubt {
 			},
 		},
 		{
-			"cache-unverified", "info", "no answer had cached_tokens, which means either no hits or no reporting",
+			"cache-unverified", "info", "no answer had a usable cached_tokens, which means either no hits or no reporting",
 			"vLLM needs --enable-prompt-tokens-details, and SGLang --enable-cache-report. Both leave out a count of 0.", cacheUnverified,
 		},
 	}

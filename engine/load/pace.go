@@ -8,6 +8,10 @@ const (
 	// A proxy can take up to flushGap to write each chunk that it held back, and up to stalledFlushGap on
 	// average if it loses the processor meanwhile. Only a tiny model is as quick.
 	flushGap, stalledFlushGap = 250 * time.Microsecond, 2 * time.Millisecond
+	// A proxy that paces its writes can take up to pacedFlushGap for each. Such a flush takes less than
+	// 1/pacedFlushRatio of the wait before it, which a fast server's answer seldom does.
+	pacedFlushGap   = time.Millisecond
+	pacedFlushRatio = 10
 	// A flush takes less than 1/flushRatio of the wait before it.
 	flushRatio = 5
 	// oneStep is the most tokens that speculative decoding usually yields together.
@@ -93,7 +97,8 @@ func (r *Result) paceOf(tokens int64) (time.Duration, bool) {
 	afterLongWait := (r.LastToken-r.FirstToken)*flushRatio < r.FirstToken
 	mostlyTogether := p.all.pieces > oneStep && p.bursts*2 <= p.all.pieces
 	flushed := afterLongWait && (perToken < flushGap || mostlyTogether && perToken < stalledFlushGap)
-	if perToken < burstGap || flushed {
+	pacedFlush := (r.LastToken-r.FirstToken)*pacedFlushRatio < r.FirstToken && perToken < pacedFlushGap
+	if perToken < burstGap || flushed || pacedFlush {
 		return 0, false
 	}
 	return perToken, true
@@ -103,7 +108,7 @@ func (r *Result) paceOf(tokens int64) (time.Duration, bool) {
 func cameAtOnce(result *Result) bool {
 	const fewChunks = 4 // So few can be run together by a moment's stall of ours.
 	pieces := int64(result.pace.all.pieces)
-	tokens := result.OutputTokens.or(pieces)
+	tokens := max(result.OutputTokens.or(pieces), min(pieces, 2)) // One token has no pace, whatever its chunks.
 	if result.notEvents || result.FirstToken == 0 || tokens <= oneStep && pieces <= fewChunks {
 		return result.notEvents
 	}

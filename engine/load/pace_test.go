@@ -72,6 +72,7 @@ func TestTimePerTokenHoweverTokensAreChunked(t *testing.T) {
 		},
 		"a flush":                 {slices.Concat(chunks(1, 1, 400*ms), chunks(19, 1, 20*us)), 0},
 		"a slow flush":            {slices.Concat(chunks(1, 1, 400*ms), chunks(199, 1, 200*us)), 0},
+		"a paced flush":           {slices.Concat(chunks(1, 1, 1300*ms), chunks(127, 1, 500*us)), 0},
 		"a flush of large chunks": {slices.Concat(chunks(1, 5, 400*ms), chunks(3, 5, 200*us)), 0},
 		"a flush with a stall": {
 			slices.Concat(chunks(1, 1, 400*ms), chunks(9, 1, 20*us), chunks(1, 1, 8*ms), chunks(9, 1, 20*us)), 0,

@@ -42,7 +42,7 @@ func TestUnusualButRealTimesStay(t *testing.T) {
 	const nextDay = usualStart + 24*hour
 	for name, p := range map[string]profile{
 		"the clock starts at 0": {start: 10, extra: kernelAt(0, 3)},
-		"idle after 0":          {start: 100 * second, extra: kernelAt(0, 3)},
+		"idle after 0":          {start: 100 * second, extra: launchAt(0, 0) + kernelAt(0, 3)},
 		"idle for a day":        {start: usualStart, extra: launchAt(0, nextDay) + kernelAt(nextDay+5, 3)},
 		"a hung collective":     {start: usualStart, extra: kernelAt(usualStart+9000, hour/2)},
 	} {
@@ -50,6 +50,11 @@ func TestUnusualButRealTimesStay(t *testing.T) {
 			hasKernels(t, importtest.Import(t, importtest.File(t, p.String())), 1, profileKernels+1)
 		})
 	}
+}
+
+func TestAKernelAtZeroThatNothingLaunchedIsLeftOut(t *testing.T) {
+	p := profile{start: 50 * second, extra: kernelAt(0, 3)}
+	hasKernels(t, importtest.Import(t, importtest.File(t, p.String()), "invalid-times"), 1, profileKernels)
 }
 
 func TestAKernelThatEndsBeforeItBeginsIsCounted(t *testing.T) {

@@ -83,6 +83,9 @@ type Result struct {
 	// These are the time between steps that was taken for a lack of requests, on the worker with the most.
 	BeforeWaitedNS int64 `json:"before_waited_ns"`
 	AfterWaitedNS  int64 `json:"after_waited_ns"`
+	// GapGrowth is by what share the run is slower if the gaps of unknown cause are host pauses.
+	// It is 0 if that is under the least change.
+	GapGrowth float64 `json:"-"`
 	// OnlyAfterNS is the time of the steps that OnlyAfter names.
 	OnlyAfterNS int64 `json:"-"`
 	// OnlyBefore and OnlyAfter name the phases that the other trace lacks.
@@ -132,6 +135,9 @@ func Compare(before, after *Profile, leastShare float64) Result {
 	result := Result{
 		Steps: []Steps{}, Totals: compareTotals(before, after), Inferred: before.inferred || after.inferred,
 		LeftOut: before.leftOut + after.leftOut, BeforeWaitedNS: before.waitedNS, AfterWaitedNS: after.waitedNS,
+	}
+	if growth := after.doubtful.growthSince(before.doubtful); growth >= leastShare {
+		result.GapGrowth = growth
 	}
 	before, after = before.coarsen(forget), after.coarsen(forget)
 	result.OnlyBefore, result.OnlyAfter = before.lackedBy(after), after.lackedBy(before)

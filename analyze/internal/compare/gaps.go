@@ -32,7 +32,9 @@ type gapCause int
 const (
 	hostWork gapCause = iota
 	noRequests
+	// unknownCause counts as the host's time, and perhapsNoRequests does not.
 	unknownCause
+	perhapsNoRequests
 )
 
 // explainGaps sets the cause of the gap before each of a worker's steps, which are in order.
@@ -58,8 +60,10 @@ func explainGaps(all []sized, serving []idle.Interval) {
 		return
 	}
 	for _, step := range unexplained {
-		if len(unexplained) <= fewGaps || step.gap >= longestPauseNS || step.kind.role == "decode" {
+		if step.kind.role == "decode" {
 			step.cause = noRequests
+		} else if len(unexplained) <= fewGaps || step.gap >= longestPauseNS {
+			step.cause = perhapsNoRequests
 		}
 	}
 }
@@ -87,13 +91,16 @@ func causeByRequests(serving []idle.Interval, start, end int64) gapCause {
 
 // causeBySteps explains an unusual gap by the steps on either side of it.
 func causeBySteps(previous, next sized, showsPrefill bool) gapCause {
+	// Several requests seldom all end in one step, with several others arriving for the next.
+	batchGoesOn := min(previous.Requests.Or(0), next.Requests.Or(0)) > 1
 	switch {
-	case next.hasPrefill():
+	case batchGoesOn && next.Phase != "prefill":
+		return hostWork
+	case next.Phase == "mixed": // In piecewise graphs, a prefill alone looks the same.
+		return perhapsNoRequests
+	case next.Phase == "prefill":
 		return noRequests
-	case next.kind.role == "decode": // Its requests begin with a decode step, but seldom several at once.
-		if min(previous.Requests.Or(0), next.Requests.Or(0)) > 1 {
-			return hostWork
-		}
+	case next.kind.role == "decode": // Its requests begin with a decode step.
 	case next.Phase == "decode" && showsPrefill:
 		return hostWork
 	case next.Phase == steps.Unknown:
@@ -104,8 +111,11 @@ func causeBySteps(previous, next sized, showsPrefill bool) gapCause {
 	return unknownCause
 }
 
+// mayHaveWaited reports whether the gap before a step is taken for a lack of requests.
+func (s sized) mayHaveWaited() bool { return s.cause == noRequests || s.cause == perhapsNoRequests }
+
 // hasHostGap reports whether the gap before a step counts as its host's time.
-func (s sized) hasHostGap() bool { return s.gap >= 0 && s.cause != noRequests }
+func (s sized) hasHostGap() bool { return s.gap >= 0 && !s.mayHaveWaited() }
 
 // usualGap returns the median of the host's gaps before some steps, and the limit past which one is a pause.
 func usualGap(alike []sized) (usual, limit int64) {
@@ -117,4 +127,12 @@ func usualGap(alike []sized) (usual, limit int64) {
 	}
 	slices.Sort(gaps)
 	return stats.Percentile(gaps, 0.5), 2 * stats.Percentile(gaps, 0.75)
+}
+
+// doubtfulGaps is the time in a worker's gaps that may be either host pauses or a lack of requests.
+type doubtfulGaps struct{ gapsNS, stepsNS int64 }
+
+// growthSince is by what share the time for a step has grown, if all those gaps are host pauses.
+func (d doubtfulGaps) growthSince(before doubtfulGaps) float64 {
+	return (1+stats.Share(d.gapsNS, d.stepsNS))/(1+stats.Share(before.gapsNS, before.stepsNS)) - 1
 }

@@ -88,7 +88,9 @@ type Profile struct {
 	// hasRequests is set if the trace says when the server had requests.
 	hasRequests bool
 	// waitedNS is the longest that a worker was idle between steps for lack of requests.
-	waitedNS   int64
+	waitedNS int64
+	// doubtful is the gaps of the worker with the most that may as well be host pauses.
+	doubtful   doubtfulGaps
 	hasKernels bool
 }
 
@@ -115,6 +117,9 @@ func Pool(workers []*Profile) *Profile {
 		all.inferred, all.leftOut = all.inferred || p.inferred, max(all.leftOut, p.leftOut)
 		all.hasRequests, all.hasKernels = all.hasRequests || p.hasRequests, all.hasKernels || p.hasKernels
 		all.waitedNS = max(all.waitedNS, p.waitedNS)
+		if p.doubtful.gapsNS >= all.doubtful.gapsNS && p.doubtful.stepsNS > 0 {
+			all.doubtful = p.doubtful
+		}
 		for k, s := range p.kinds {
 			all.of(k).add(s)
 			all.of(k).perWorker = max(all.of(k).perWorker, s.perWorker)
@@ -157,8 +162,12 @@ func Of(t *work.Timeline, found steps.Found, serving []idle.Interval) *Profile {
 	all := sizedSteps(t, found)
 	explainGaps(all, serving)
 	for _, step := range all {
-		if step.cause == noRequests {
+		p.doubtful.stepsNS += step.Duration()
+		if step.mayHaveWaited() {
 			p.waitedNS += step.gap
+		}
+		if step.cause == perhapsNoRequests {
+			p.doubtful.gapsNS += step.gap
 		}
 	}
 	for _, alike := range stats.GroupBy(all, func(s sized) kind { return s.kind }) {

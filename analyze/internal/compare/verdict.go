@@ -63,6 +63,9 @@ func (r *Result) judge(leastShare float64) {
 			r.Verdict = verdict
 		}
 	}
+	if r.GapGrowth > 0 && r.Verdict != Slower {
+		r.Verdict = Inconclusive
+	}
 }
 
 // mostGrowthNS is how much time the second trace's steps may have lost in all, by the figures in Reasons.

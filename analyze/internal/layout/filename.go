@@ -35,6 +35,25 @@ func PlaceByPaths(workers []trace.Worker) []trace.Worker {
 	return workers
 }
 
+var rankInFileName = regexp.MustCompile(`(?i)(?:^|[^a-z])rank[-_=]?(\d{1,5})(?:\D|$)`)
+
+// RankByName returns the number that a worker with no recorded rank has by its file's name, and what it counts.
+// That is "rank", or "tp" for a rank within one stage of one replica, or "" if the name gives none.
+func RankByName(w trace.Worker) (number int, kind string) {
+	if w.Rank.Known() {
+		return 0, ""
+	}
+	if tp, known := w.Ranks["tp"]; known {
+		return tp, "tp"
+	}
+	match := rankInFileName.FindStringSubmatch(w.File)
+	if match == nil {
+		return 0, ""
+	}
+	number, _ = strconv.Atoi(match[1]) // It has five digits at most.
+	return number, "rank"
+}
+
 // numbersIn has -1 for a path that gives none. It is nil unless they count from 0.
 func numbersIn(workers []trace.Worker, kind string) []int {
 	numbers := stats.Map(workers, func(w trace.Worker) int {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/kernelight/kernelight/analyze/internal/stats"
 	"github.com/kernelight/kernelight/analyze/internal/work"
+	"github.com/kernelight/kernelight/trace"
 )
 
 const (
@@ -50,6 +51,27 @@ func countInEveryPass(t *work.Timeline, s Step) (count int) {
 		}
 	}
 	return count
+}
+
+// markCut makes one partial step of all that were found within a step that the trace says it has cut.
+func (f *Found) markCut(t *work.Timeline, cut trace.CutStep) {
+	isPiece := func(s Step) bool { return s.Start >= cut.StartNS && s.Start < cut.EndNS }
+	first := slices.IndexFunc(f.Steps, isPiece)
+	if first < 0 {
+		return
+	}
+	joined := f.Steps[first]
+	joined.Events = nil
+	for _, s := range f.Steps {
+		if isPiece(s) {
+			joined.Events = append(joined.Events, s.Events...)
+		}
+	}
+	joined.Partial = true
+	joined.Phase = cmp.Or(cut.Phase, joined.Phase)
+	joined.Uncut = &Place{StartNS: cut.StartNS, EndNS: cut.EndNS}
+	f.Steps = slices.Insert(slices.DeleteFunc(f.Steps, isPiece), first, joined)
+	f.claimEvents(t)
 }
 
 // Within is Find for a timeline that holds only a range of what the index was made from.

@@ -55,6 +55,9 @@ func Find(t *work.Timeline) Found {
 	if !found.Inferred {
 		markPartialEnds(t, found.Steps)
 	}
+	for _, cut := range t.Worker.CutSteps {
+		found.markCut(t, cut)
+	}
 	return found
 }
 

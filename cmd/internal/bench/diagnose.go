@@ -23,9 +23,10 @@ func diagnoseFailures(ctx context.Context, report *load.Report) error {
 	const timeAfterSignal = 300 * time.Millisecond // The user is waiting, so the rarest replies may go without.
 	began := time.Now()
 	for _, level := range report.Levels {
+		explained := map[string]int{} // requests, by the id of their cause
 		for _, failed := range level.Errors {
 			if ctx.Err() != nil && time.Since(began) > timeAfterSignal {
-				return nil
+				break
 			}
 			cause, err := causeOf(context.WithoutCancel(ctx), failed, level)
 			if err != nil {
@@ -34,13 +35,18 @@ func diagnoseFailures(ctx context.Context, report *load.Report) error {
 			if cause == nil {
 				continue
 			}
-			i := slices.IndexFunc(report.Findings, func(f load.Finding) bool { return f.ID == cause.ID })
-			if i < 0 {
-				i = len(report.Findings)
-				report.Findings = append(report.Findings, load.Finding{ID: cause.ID, Severity: string(cause.Severity), Summary: cause.Summary, Advice: cause.Advice})
+			explained[cause.ID] += failed.Count
+			if !slices.ContainsFunc(report.Findings, func(f load.Finding) bool { return f.ID == cause.ID }) {
+				report.Findings = append(report.Findings, load.Finding{
+					ID: cause.ID, Severity: string(cause.Severity), Summary: cause.Summary, Advice: cause.Advice,
+				})
 			}
-			text := fmt.Sprintf("%s: %d of %d requests, by their replies", level.Level(), failed.Count, level.Requests)
-			report.Findings[i].Evidence = append(report.Findings[i].Evidence, load.Evidence{Text: text})
+		}
+		for i, f := range report.Findings {
+			if explained[f.ID] > 0 {
+				text := fmt.Sprintf("%s: %d of %d requests, by their replies", level.Level(), explained[f.ID], level.Requests)
+				report.Findings[i].Evidence = append(report.Findings[i].Evidence, load.Evidence{Text: text})
+			}
 		}
 	}
 	return nil

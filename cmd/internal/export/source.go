@@ -32,7 +32,7 @@ func (j *job) source(ctx context.Context) (s exporter.Source, err error) {
 	}
 	labels, phases := analyze.WorkerLabels(j.reader), map[string]bool{}
 	for _, w := range s.Reader.Workers() {
-		found := exporter.Worker{Label: labels[w.ID], ShiftNS: outline.ClockShift(w.ID)}
+		found := exporter.Worker{Label: labels[w.ID], ShiftNS: outline.ClockShift(w.ID), CutSteps: outline.CutSteps(w, j.only)}
 		for _, step := range outline.Steps(w.ID) {
 			phases[step.Phase] = true
 			found.Steps = append(found.Steps, exporter.Step{

@@ -108,6 +108,11 @@ func cannotWrite(path string, err error) error {
 // SparesInputs refuses an output whose replacement would destroy an input: one
 // that holds an input, or is part of a trace or a profiler's file in a folder.
 func SparesInputs(output string, inputs []string) error {
+	// A trace is written to the cleaned path, so that FILE/ replaces FILE.
+	return cmp.Or(sparesInputs(output, inputs), sparesInputs(filepath.Clean(output), inputs))
+}
+
+func sparesInputs(output string, inputs []string) error {
 	taken, err := os.Stat(output)
 	if err != nil {
 		return nil //nolint:nilerr // nothing is there to destroy
@@ -122,7 +127,7 @@ func SparesInputs(output string, inputs []string) error {
 	return nil
 }
 
-var profilerFile = regexp.MustCompile(`(?i)\.(json|gz)$`)
+var profilerFile = regexp.MustCompile(`(?i)\.(json|gz|csv|db|sqlite|nsys-rep|qdrep)$`)
 
 func within(path string, outer fs.FileInfo) bool {
 	path, _ = filepath.Abs(path) // on failure it matches nothing

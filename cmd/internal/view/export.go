@@ -2,7 +2,6 @@ package view
 
 import (
 	"context"
-	"math"
 	"os"
 	"path/filepath"
 	"strings"
@@ -35,9 +34,17 @@ func save(
 	return export.Reader(ctx, reader, only, options, out)
 }
 
-func copyTrace(ctx context.Context, part *trace.Reader, only analyze.Selection, path string) (err error) {
+func copyTrace(ctx context.Context, part *trace.Reader, only analyze.Selection, path string) error {
+	workers := part.Workers()
 	if only.From.Known() {
-		if part, err = analyze.Excerpt(ctx, part, only.From.Or(0), only.To.Or(math.MaxInt64)); err != nil {
+		outline, err := analyze.BuildOutline(ctx, part)
+		if err != nil {
+			return err
+		}
+		for i, worker := range workers {
+			workers[i].CutSteps = outline.CutSteps(worker, only)
+		}
+		if part, err = outline.Select(ctx, only); err != nil {
 			return err
 		}
 	}
@@ -46,7 +53,7 @@ func copyTrace(ctx context.Context, part *trace.Reader, only analyze.Selection, 
 		return err
 	}
 	defer writer.Abort()
-	for _, worker := range part.Workers() {
+	for _, worker := range workers {
 		worker.Arguments = secret.Arguments(worker.Arguments) // Older traces kept more of a command line.
 		writer.SetWorker(worker)
 	}

@@ -92,7 +92,9 @@ func TestAProfilersFolderIsOneWorkerWithItsRank(t *testing.T) {
 	got := importtest.Import(t, importtest.Folder(t, files))
 	got.HasEvents(events)
 	got.HasWorkers("w0 ascend-trace-view pid=9 rank=11 ranks=map[pp:1] device=3")
-	got.HasWarning("duplicate-input", "4 input(s) repeat")
+	if warnings := got.Warnings(); len(warnings) > 0 {
+		t.Errorf("warnings = %v, want none for the profiler's own forms", warnings)
+	}
 
 	files[output+"trace_view.json"] = hostEvents
 	importtest.Import(t, importtest.Folder(t, files)).HasWorkers("w0 ascend-db pid=9 rank=11 ranks=map[pp:1] device=3")

@@ -35,6 +35,8 @@ const (
 	unsetWithin = int64(time.Microsecond)
 	// minUnsetGap is how much later than 0 the rest must begin for the clock not to have started at 0.
 	minUnsetGap = int64(time.Hour)
+	// minUnlaunchedGap takes its place for device work at 0 in a capture that records its host, which had launched none.
+	minUnlaunchedGap = int64(time.Second)
 )
 
 // stretch summarises events that are close in time.
@@ -178,7 +180,9 @@ func (s *timeSummary) filter(origin, shift int64) *TimeFilter {
 		deviceEnd: whole.last + max(longestKernel, span), hostEnd: whole.last + max(longestHostCall, span),
 	}
 	gap := whole.first - origin
-	f.keepsZero = gap <= minUnsetGap || gap/spanFactor <= span || s.atZero.end >= whole.first
+	clockStartsAtZero := gap <= minUnsetGap || gap/spanFactor <= span
+	unlaunched := s.atZero.host == 0 && whole.host > whole.device/minorityFactor && gap > max(span, minUnlaunchedGap)
+	f.keepsZero = clockStartsAtZero && !unlaunched || s.atZero.end >= whole.first
 	sound := whole.first == bursts[0].first && whole.last == bursts[len(bursts)-1].last &&
 		s.deviceEnd <= f.deviceEnd && s.hostEnd <= f.hostEnd &&
 		(f.keepsZero || s.atZero.events() == 0) && !s.untimed && len(f.overlong) == 0

@@ -29,6 +29,8 @@ type Worker struct {
 	// ShiftNS, added to its times, aligns them with its peers'.
 	ShiftNS int64
 	Steps   []Step
+	// CutSteps, if set, takes the place of the worker's own.
+	CutSteps []trace.CutStep
 }
 
 // Step is one forward pass.
@@ -65,6 +67,9 @@ func Workers(s Source) []trace.Worker {
 	workers := s.Reader.Workers()
 	for i := range workers {
 		workers[i].Arguments = secret.Arguments(workers[i].Arguments)
+		if cuts := s.Workers[workers[i].ID].CutSteps; cuts != nil {
+			workers[i].CutSteps = cuts
+		}
 	}
 	return workers
 }
