@@ -215,6 +215,10 @@ func (c *Comparison) stepVerdict(s compare.Steps) Finding {
 		}
 	}
 	slowSteps, pauses := addOutliers(&f, s)
+	if len(f.Evidence) == 0 && name == compare.ByTail { // Kernels are compared only in the typical step.
+		addDiffEvidence(&f, "The typical step does not show why.")
+		slowSteps = true
+	}
 	const sameSetUp = "Nothing that the traces record of their set-up differs. "
 	switch {
 	case len(c.settings) > 0:

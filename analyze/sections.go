@@ -88,6 +88,9 @@ func (s *screen) writeSteps() {
 }
 
 func (s *screen) makeUp(p steps.Phase) string {
+	if len(p.Families) == 0 && s.DeviceNS > 0 { // As where a range cuts them all.
+		return "unknown"
+	}
 	if len(p.Families) == 0 {
 		return "no device work"
 	}
