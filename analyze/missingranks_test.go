@@ -156,3 +156,19 @@ func TestDiffSaysWhenOneSideLacksARank(t *testing.T) {
 		t.Errorf("with the same ranks on both sides got %v, want no finding", ids)
 	}
 }
+
+func TestHostsWithNoRankInCommonAreOneEngine(t *testing.T) {
+	whole, _ := planted(t, withStraggler())
+	workers := whole.Workers()
+	for i := range workers {
+		workers[i].Host = fmt.Sprint("n", i/2)
+		workers[i].Replica = workers[i].Host
+	}
+	report, _ := summarize(t, testenv.Trace(t, workers, testenv.AllEvents(t, whole)), analyze.Options{})
+	if len(report.CollectiveGroups) != 1 {
+		t.Fatalf("%d groups, want 1", len(report.CollectiveGroups))
+	}
+	if rank := report.CollectiveGroups[0].StragglerRank; rank != trace.Some(1) {
+		t.Errorf("straggler_rank = %v, want 1", rank)
+	}
+}

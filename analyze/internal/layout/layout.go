@@ -59,7 +59,8 @@ func Engines(workers []trace.Worker) (engines [][]trace.Worker) {
 func spansHosts(pool []trace.Worker, replicas [][]trace.Worker) bool {
 	host := func(w trace.Worker) string { return w.Host }
 	return !HasTwins(pool) && len(stats.GroupBy(pool, host)) == len(replicas) && !slices.ContainsFunc(replicas, func(replica []trace.Worker) bool {
-		return len(stats.GroupBy(replica, host)) > 1 || Seat(replica[0]) == "" || replica[0].WorldSize.Or(0) <= int64(len(replica))
+		isWhole := replica[0].WorldSize.Known() && replica[0].WorldSize.Or(0) <= int64(len(replica))
+		return len(stats.GroupBy(replica, host)) > 1 || Seat(replica[0]) == "" || isWhole
 	})
 }
 
