@@ -13,12 +13,13 @@ import (
 	"github.com/kernelight/kernelight/analyze/internal/logs/verdict"
 	"github.com/kernelight/kernelight/analyze/internal/words"
 	"github.com/kernelight/kernelight/trace"
+	"github.com/kernelight/kernelight/trace/secret"
 )
 
 // Diagnosis is what `kernelight diagnose` prints. docs/diagnose.md defines its fields.
 type Diagnosis struct {
 	// Status is "healthy", "explained" or "unexplained". It is "incomplete" where no failure
-	// shows, but a log could not be read to its end.
+	// shows, but a log could not be read to its end, or a masked line may be a failure.
 	Status    string   `json:"status"`
 	RootCause *Finding `json:"root_cause"`
 	// Findings begin with the root cause, or with "unknown-cause".
@@ -42,6 +43,9 @@ type LeftOut struct {
 
 // LogNotRead is the id of the finding that lists a diagnosis's unread logs.
 const LogNotRead = "log-not-read"
+
+// MaskedError is the id of the finding that points to masked lines which may be failures.
+const MaskedError = "masked-error"
 
 // Log is one log that was read.
 type Log struct {
@@ -125,11 +129,16 @@ func (d *Diagnoser) diagnose(during verdict.Span) *Diagnosis {
 			diagnosis.Caveats = append(diagnosis.Caveats, log.Name+" "+reason+".")
 		}
 	}
+	masked := maskedErrorFinding(d.logs)
+	isInDoubt := len(masked.Evidence) > 0 && diagnosis.RootCause == nil
+	if isInDoubt {
+		diagnosis.Findings = append(diagnosis.Findings, masked)
+	}
 	if len(diagnosis.Unread) > 0 {
 		diagnosis.Findings = append(diagnosis.Findings, unreadFinding(diagnosis.Unread))
-		if diagnosis.Status == "healthy" {
-			diagnosis.Status = "incomplete"
-		}
+	}
+	if diagnosis.Status == "healthy" && (isInDoubt || len(diagnosis.Unread) > 0) {
+		diagnosis.Status = "incomplete"
 	}
 	slices.SortStableFunc(diagnosis.Logs, func(a, b Log) int { return strings.Compare(a.File, b.File) })
 	return diagnosis
@@ -144,6 +153,22 @@ func unreadFinding(unread []LeftOut) Finding {
 	for _, log := range unread {
 		f.Evidence = append(f.Evidence, Evidence{File: log.File, Text: Printable(log.Reason), Role: unreadRole})
 	}
+	return f
+}
+
+func maskedErrorFinding(logs []*scan.Digest) Finding {
+	f := Finding{
+		ID: MaskedError, Severity: Warning,
+		Summary: "a line reads like a failure, but may be part of a prompt or an answer, so it is masked",
+		Advice:  "Open the log at that line. If the server logs prompts in quotes or as JSON, their end is never in doubt.",
+	}
+	for _, log := range logs {
+		if log.MaskedError > 0 {
+			line := Evidence{File: log.Name, Line: log.MaskedError, Text: secret.Masked, Role: maskedRole}
+			f.Evidence = append(f.Evidence, line)
+		}
+	}
+	slices.SortStableFunc(f.Evidence, func(a, b Evidence) int { return strings.Compare(a.File, b.File) })
 	return f
 }
 

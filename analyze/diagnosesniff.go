@@ -6,14 +6,17 @@ import (
 	"io"
 	"regexp"
 
+	"github.com/tidwall/gjson"
+
 	"github.com/kernelight/kernelight/analyze/internal/logs/block"
 	"github.com/kernelight/kernelight/analyze/internal/logs/record"
 )
 
 var (
 	jsonStart   = regexp.MustCompile(`^(?:\{\s*(?:["}/]|$)|\[\s*(?:[\[{"\]]|[\d.-]+\s*[,\]]\s*(?:[\d-]|$)|$)|//)`)
-	jsonMessage = regexp.MustCompile(`(?i)"(?:msg|message|log|line|event|text_?payload|body)"\s*:\s*"`)
-	jsonStamp   = regexp.MustCompile(`(?i)"(?:level|levelname|severity\w*|@?timestamp|time|ts|asctime)"\s*:`)
+	jsonMessage = regexp.MustCompile(`(?i)"(?:msg|message|log|line|event|text_?payload|body|stringValue|text|content|output)"\s*:\s*"`)
+	jsonStamp   = regexp.MustCompile(`(?i)"(?:level|levelname|severity\w*|timeUnixNano|@?timestamp|time|ts|asctime)"\s*:`)
+	messageName = regexp.MustCompile(`^(?i:msg|message|log|textPayload|jsonPayload)$`)
 	jsonError   = regexp.MustCompile(`^\{\s*"(?:error"\s*:\s*[{"]|object"\s*:\s*"error")`)
 )
 
@@ -36,7 +39,23 @@ func LooksLikeALog(file io.Reader, namedJSON bool) (bool, error) {
 	}
 	first, rest, _ := bytes.Cut(sample, []byte("\n"))
 	isLineByLine := len(rest) > 0 && json.Valid(first)
-	return isLineByLine || jsonError.Match(sample) || jsonMessage.Match(sample) && jsonStamp.Match(sample), nil
+	return isLineByLine || jsonError.Match(sample) || beginsWithAMessage(sample) ||
+		jsonMessage.Match(sample) && jsonStamp.Match(sample), nil
+}
+
+// beginsWithAMessage reports whether JSON is a record with a message, or a list that begins with one.
+// Settings and data have such members too, but deeper down.
+func beginsWithAMessage(sample []byte) bool {
+	first := gjson.ParseBytes(sample)
+	if first.IsArray() {
+		first = first.Get("0")
+	}
+	for name, value := range first.ForEach {
+		if messageName.MatchString(name.Str) && (value.Type == gjson.String || name.Str == "jsonPayload") {
+			return true
+		}
+	}
+	return false
 }
 
 // hasLogLines reports whether a text begins with a record of a log, or is largely made of them.

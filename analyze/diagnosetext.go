@@ -14,8 +14,11 @@ import (
 // unreadRole is that of evidence which names a log, and no line of it.
 const unreadRole = "unread"
 
+// maskedRole is that of a line whose text is withheld.
+const maskedRole = "masked"
+
 var roleHeadings = map[string]string{
-	unreadRole: "Not read",
+	unreadRole: "Not read", maskedRole: "The first such line in each log",
 
 	verdict.Cause: "The logs show", verdict.Fact: "The logs show", verdict.RedHerring: "Do not be misled", verdict.Consequence: "What followed",
 	verdict.LaterError: "Later errors", verdict.FirstError: "The first error", verdict.LastProgress: "The last progress", verdict.Rare: "Rare lines before the error",
@@ -34,6 +37,8 @@ func (d *Diagnosis) WriteText(w io.Writer) error {
 		fmt.Fprintf(&out, "Root cause: %s%s, from %s.\n", d.RootCause.ID, d.RootCause.qualifier(), read)
 	case d.Status == "healthy":
 		fmt.Fprintf(&out, "Healthy: no failure shows in %s.\n", read)
+	case d.Status == "incomplete" && len(d.Unread) == 0:
+		fmt.Fprintf(&out, "Incomplete: a masked line may be a failure. No other shows in %s.\n", read)
 	case d.Status == "incomplete":
 		fmt.Fprintf(&out, "Incomplete: not every log could be read. No failure shows in %s.\n", read)
 	default:

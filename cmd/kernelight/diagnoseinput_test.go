@@ -27,6 +27,8 @@ func TestDiagnoseReadsALogWhateverItsName(t *testing.T) {
 		"lines.json": record + "\n" + record + "\n",
 		"one.json":   record,
 		"array.json": "[\n  " + strings.ReplaceAll(record, `", `, "\",\n  ") + "\n]\n",
+		"msg.json":   `{"msg": "` + outOfMemory + `"}`,
+		"list.json":  "[\n {\"message\": \"" + outOfMemory + "\"}\n]",
 		"plain.json": outOfMemory + "\n",
 		"server.cfg": quietLine + outOfMemory + "\n",
 	} {
@@ -98,5 +100,19 @@ func TestDiagnoseStopsWhileAPipeHasNoWriter(t *testing.T) {
 		time.Sleep(200 * time.Millisecond)                             // By then it waits to open the second.
 		testenv.Must(t, p.Process.Signal(signal))
 		p.exits(1, "interrupted")
+	}
+}
+
+func TestDiagnoseFollowsLinksToFolders(t *testing.T) {
+	t.Parallel()
+	folder, elsewhere := t.TempDir(), t.TempDir()
+	testenv.WriteFile(t, folder, "client.log", []byte(quietLine))
+	testenv.WriteFile(t, elsewhere, "server.log", []byte(outOfMemory+"\n"))
+	testenv.Must(t, os.Symlink(elsewhere, filepath.Join(folder, "node2")))
+	testenv.Must(t, os.Symlink(folder, filepath.Join(elsewhere, "back")))
+	testenv.Must(t, os.Symlink("..", filepath.Join(folder, "up")))
+	line := start(t, "diagnose", folder, "--json").exits(0).blames("gpu-oom")
+	if want := filepath.Join(folder, "node2", "server.log"); line.File != want {
+		t.Errorf("got the cause in %s, want %s", line.File, want)
 	}
 }

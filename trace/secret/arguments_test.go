@@ -23,6 +23,8 @@ func TestArgumentsKeepWhatIsKnownToBeSafe(t *testing.T) {
 		"mindieservice_daemon|--config-file|conf/config.json|--expert-parallel|true",
 		"kernelight|serve|--layer-split|3,1|--e2e-timeout|1m30s|--role|decode|--prefill-url|http://127.0.0.1:8001",
 		"env|CUDA_VISIBLE_DEVICES=0,1|torchrun|--nproc-per-node|2|train.py|--lr|1e-4|--use-auth|--batch-size|8",
+		"env|NCCL_ALGO=Ring|NCCL_P2P_LEVEL=NVL|NCCL_SOCKET_IFNAME=^lo,docker0|VLLM_ALL2ALL_BACKEND=pplx|vllm|serve|s3://b/llama",
+		"sglang|serve|--moe-a2a-backend|deepep|--fp8-gemm-backend|cutlass|--otlp-traces-endpoint|http://otel:4318/v1/traces",
 		"llama-server|-m|/models/tiny.gguf|-ngl|99|-c|4096",
 		"sglang::scheduler_TP0||",
 		"bash|-lc|exec vllm serve org/m --port 80 && env A=1",
@@ -62,6 +64,11 @@ func TestArgumentsMaskEverythingElse(t *testing.T) {
 		`x|--zork|{"a": "b"}|--hf-overrides|{broken`:       "x|--zork|***|--hf-overrides|***",
 		"python|-c|login('hunter2')":                       "python|-c|***",
 		"vllm serve m --zork hunter2 --port 80":            "vllm serve m --zork *** --port 80",
+
+		"x|--acme-backend|hunter2|--acme-dtype=hunter2":        "x|--acme-backend|***|--acme-dtype=***",
+		`x|--additional-config|{"acme_backend":"abc"}`:         `x|--additional-config|{"acme_backend":"***"}`,
+		"x|--otlp-traces-endpoint|https://otel/3f9a/v1/traces": "x|--otlp-traces-endpoint|https://otel/***/v1/traces",
+		"x|--otlp-traces-endpoint|otel:4318/hunter":            "x|--otlp-traces-endpoint|otel:4318/***",
 
 		"x|--kv-transfer-config.kv_connector_extra_config.zork=abc": "x|--kv-transfer-config.kv_connector_extra_config.zork=***",
 		"x|--additional-config.auth.name|abc":                       "x|--additional-config.auth.name|***",

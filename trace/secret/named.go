@@ -85,6 +85,9 @@ func findNamed(line string) (secrets []Span) {
 		name := line[start:end]
 		if kind := kindOf(name, before); kind != ordinaryName {
 			value := valueAfter(line, Span{start, end}, kind)
+			if value.End == value.Start {
+				value = valueAfterRemark(line, end, kind)
+			}
 			if value.End > value.Start {
 				secrets = append(secrets, value)
 				end = value.End
@@ -98,7 +101,7 @@ func findNamed(line string) (secrets []Span) {
 var (
 	// connector is what may stand between a name and its value. Its groups are the words, and the sign.
 	connector = regexp.MustCompile(`^(?i)(?:\\*["'])?\]?` +
-		`((?: (?:is|was|provided|given|supplied|used|received|found|value|header|set|to|for [\w@.-]+))*)` +
+		`((?: (?:(?:is|was|provided|given|supplied|used|received|found|value|header|set|to)\b|for [\w@.-]+))*)` +
 		`\s*(=>|:=|[=:>,]|：|%3D|%20)?\s*(?:\w+\()?(?:[bur]\\*["'])?`)
 	// nextField ends a value that has no quotes.
 	nextField = regexp.MustCompile(`[,;&][\w.-]+=[^=]`)
@@ -109,14 +112,14 @@ var (
 	measurement   = regexp.MustCompile(`^-?[\d.,]{1,11}[a-zA-Z%/]{0,2}$`)
 
 	noValues = setOf(`none null nil true false <nil> *** required missing invalid incorrect expired not empty unset
-		wrong too being no set provided valid disabled enabled needed deprecated failed`)
+		wrong too expected being no set provided valid disabled enabled needed deprecated failed`)
 )
 
 // valueAfter returns the secret that follows a name, or an empty span.
 func valueAfter(line string, name Span, kind nameKind) Span {
 	found := connector.FindStringSubmatch(line[name.End:min(name.End+maxConnector, len(line))])
 	start := name.End + len(strings.TrimRight(found[0], `\"'`))
-	if found[1]+found[2] == "" && !strings.Contains(found[0], " ") || start == len(line) {
+	if found[1]+found[2] == "" && !strings.ContainsAny(found[0], " \t") || start == len(line) {
 		return Span{}
 	}
 	isFlag, isQuotedName := line[name.Start] == '-', strings.ContainsAny(line[name.End:name.End+1], `\"'`)
@@ -128,11 +131,12 @@ func valueAfter(line string, name Span, kind nameKind) Span {
 		value = bareValue(line, start, kind, found[2] == ">")
 	}
 	text := line[value.Start:value.End]
-	isAssigned := found[2] != "" || isFlag || isEnclosed || strings.HasSuffix(found[1], " is")
+	isAssigned := found[2] != "" || isFlag || isEnclosed || strings.HasSuffix(found[1], " is") ||
+		kind != ambiguousName && strings.Contains(found[0], "\t")
 	switch {
 	case noValues[strings.ToLower(text)], isFlag && strings.HasPrefix(text, "--"):
 		return Span{}
-	case strings.EqualFold(line[name.Start:name.End], "bearer") && !ambiguousWords[text]:
+	case strings.EqualFold(line[name.Start:name.End], "bearer") && !ambiguousWords[strings.ToLower(strings.TrimRight(text, ":="))]:
 		return value
 	case !isAssigned && !looksLikeAKey(firstWord(text)):
 		return Span{}
@@ -143,7 +147,42 @@ func valueAfter(line string, name Span, kind nameKind) Span {
 	if takesSeveral && !isEnclosed {
 		value.End += len(furtherValues.FindString(line[value.End:]))
 	}
+	mayHaveSpaces := hasAnySuffix(strings.ToLower(line[name.Start:name.End]), passphraseNames)
+	if mayHaveSpaces && !isEnclosed && found[2] == ":" && strings.HasPrefix(line[value.End:], " ") {
+		value.End += len(cutAt(line[value.End:], passphraseEnd))
+	}
 	return value
+}
+
+var (
+	// passphraseNames are of secrets that people choose, and that may therefore have spaces.
+	passphraseNames = strings.Fields(`password passwd passphrase`)
+	passphraseEnd   = regexp.MustCompile(`[,;] | [\w.-]+[=:]| [(\[|#]| -+\w|\\[rn]|["'}]|\s*$`)
+	// remark is a few words about a secret, between its name and a colon, as in "API key not valid:".
+	remark = regexp.MustCompile(`^(?i) (?:is|was|has|not|for|of|from|invalid|incorrect|wrong|expired|revoked|rejected|` +
+		`refused|denied|unknown|mismatch)(?: [\w@.'"-]+){0,4} ?[:=] *`)
+)
+
+// valueAfterRemark returns the secret that follows a name and a remark, or an empty span.
+// A reason may stand there too, so the value must look like a key, or be quoted, or be the line's last word.
+func valueAfterRemark(line string, nameEnd int, kind nameKind) Span {
+	start := nameEnd + len(remark.FindString(line[nameEnd:min(nameEnd+maxConnector, len(line))]))
+	if start == nameEnd || start == len(line) {
+		return Span{}
+	}
+	value, isEnclosed := enclosed(line, start)
+	if !isEnclosed {
+		value = bareValue(line, start, secretName, false)
+	}
+	text := line[value.Start:value.End]
+	if kind == ambiguousName && (!looksLikeAKey(text) || strings.Contains(text, ".")) {
+		return Span{}
+	}
+	standsAlone := isEnclosed || value.End == len(line)
+	if looksLikeAKey(text) || standsAlone && !noValues[strings.ToLower(text)] && !isPath(text) {
+		return value
+	}
+	return Span{}
 }
 
 const (

@@ -4,7 +4,10 @@
 // Find looks for secrets by the names beside them and by their shapes.
 package secret
 
-import "strings"
+import (
+	"slices"
+	"strings"
+)
 
 // Masked stands in for whatever is hidden.
 const Masked = "***"
@@ -14,7 +17,7 @@ type Span struct{ Start, End int }
 
 // Find returns where the secrets in a line are. The spans are in no order, and may overlap.
 func Find(line string) []Span {
-	return append(findNamed(line), findShaped(line)...)
+	return slices.Concat(findNamed(line), findPaired(line), findShaped(line))
 }
 
 // Mask returns text[from:to] with *** for each secret. The rest of the text is there to show where one began.

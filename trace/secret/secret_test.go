@@ -29,6 +29,9 @@ var spellings = []string{
 	"sshpass -p § ssh", "['sshpass', '-p', '§']", "curl -u me:§ llm", "mysql -u me -p§", "docker login -u me -p §",
 	"redis-cli -h db -a §", "http://ops:§@llm/", "redis://:§@db", "https://me:a/§@llm/", "https://me:a@§@llm",
 	"proxy me:§@proxy:3128", "?token=§&a=1", "GET /blob?sv=1&sig=§ HTTP/1.1", "/v1?zork=§", "X-Amz-Signature=§",
+	"Invalid bearer token: §", "API key not valid: §", "password for user bob: §", "secret\t§", "password: two §",
+	`{"name":"x-api-key","value":"§"}`, "[{name: HF_TOKEN, value: §}]", `{"value": "§", "name": "Authorization"}`,
+	`{\"name\": \"HF_TOKEN\", \"value\": \"§\"}`, "https://§@github.com/a/b", "token has expired: §",
 	"api_key%3D§", "http%3A%2F%2Fme%3A§%40llm", "密码：§", "令牌: §", "密钥为§",
 	"hf_§§", "sk-§", "ghp_§§", "nvapi-§§", "eyJ§§.§.§", "-----BEGIN RSA PRIVATE KEY-----\\n§\\n-----END",
 }
@@ -81,6 +84,7 @@ func TestWhatAReaderNeedsIsLeft(t *testing.T) {
 		"#token: 123456, token usage: 0.97, #new-token: 8192, max_tokens=131072, time to first token: 120.55ms",
 		"eos_token='<|im_end|>', api_key=None, hf_token=True, password='', hf_overrides_for_all_layers=1",
 		"Missing key: model.layers.0.weight, PWD=/home/ops, Invalid API key provided, password is required",
+		`ssh://git@github.com/a, {"name": "NCCL_ALGO", "value": "Ring"}, API key not valid: see the manual`,
 		"Accepted password for ops from 10.0.0.2; Load key \"/home/ops/.ssh/id_rsa\": bad permissions",
 	} {
 		if got := maskAll(line); got != line {

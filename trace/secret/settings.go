@@ -38,6 +38,39 @@ var (
 		weight-cache-mode weight-cache-transport startup-weight-load-mode rl-on-policy-target
 		role prefill-url sysfs socket q dpa dpb`)
 
+	// choiceSettings choose a back end or a data type.
+	choiceSettings = setOf(`
+		all2all-backend attention-backend backend bf16-gemm-backend cache-dtype config-dtype data-parallel-backend
+		dcp-comm-backend decode-attention-backend decode-backend deepep-dispatcher-output-dtype
+		disaggregation-transfer-backend distributed-executor-backend draft-backend dsa-decode-backend
+		dsa-paged-mqa-logits-backend dsa-prefill-backend dsa-topk-backend dsv4-attn-backend dsv4-prefill-backend
+		elastic-ep-backend encoder-transfer-backend flashinfer-allreduce-fusion-backend flashinfer-paged-backend
+		fp4-gemm-backend fp4-gemm-runner-backend fp8-gemm-backend fp8-gemm-runner-backend gdn-prefill-backend
+		grammar-backend guided-decoding-backend head-dtype hicache-io-backend hicache-storage-backend
+		image-processor-backend indexer-kv-cache-dtype indexer-kv-dtype indexer-logits-dtype kda-decode-backend
+		kda-prefill-backend kv-cache-dtype kv-offloading-backend linear-attn-backend linear-attn-decode-backend
+		linear-attn-prefill-backend linear-attn-verify-backend linear-backend lora-backend lora-dtype mamba-backend
+		mamba-cache-dtype mamba-prefill-backend mamba-ssm-cache-dtype mamba-ssm-dtype minimax-m3-msa-decode-backend
+		mla-prefill-backend mm-attention-backend mm-encoder-attn-backend mm-encoder-attn-dtype mm-global-cache-backend
+		moe-a2a-backend moe-backend moe-runner-backend monokernel-backend offload-backend ple-offload-backend
+		prefill-attention-backend prefill-backend prefill-kv-cache-dequant-dtype proton-backend qsa-indexer-dtype
+		radix-cache-backend remote-instance-weight-loader-backend sampling-backend sleep-mode-backend
+		sliding-window-cache-dtype sparse-indexer-topk-backend speculative-draft-attention-backend
+		speculative-draft-kv-cache-dtype speculative-dsa-topk-backend speculative-dspark-lm-head-dtype
+		speculative-moe-a2a-backend speculative-moe-runner-backend step5-attention-backend storage-backend
+		tokenizer-backend torch-dtype trtllm-ragged-backend unified-cache-external-linker-backend`)
+
+	// tuningVariables are the environment variables that choose an algorithm, a device or a level of logging.
+	tuningVariables = setOf(`
+		nccl-algo nccl-proto nccl-debug nccl-debug-subsys nccl-net nccl-net-plugin nccl-net-gdr-level nccl-p2p-level
+		nccl-ib-hca nccl-socket-ifname nccl-socket-family nccl-tuner-plugin gloo-socket-ifname hccl-algo
+		hccl-socket-ifname hccl-op-expansion-mode ucx-tls ucx-net-devices nvshmem-hca-list cuda-visible-devices
+		cuda-device-order cuda-module-loading hip-visible-devices rocr-visible-devices pytorch-alloc-conf
+		pytorch-cuda-alloc-conf pytorch-hip-alloc-conf pytorch-npu-alloc-conf torch-cuda-arch-list
+		torch-distributed-debug omp-proc-bind omp-places vllm-attention-backend vllm-all2all-backend
+		vllm-flashinfer-moe-backend vllm-worker-multiproc-method vllm-logging-level vllm-target-device
+		vllm-kv-cache-layout vllm-cpu-omp-threads-bind`)
+
 	// memberSettings take the same kinds of text, within a group of settings.
 	memberSettings = setOf(`
 		method mode policy type algorithm architectures model-type rope-type cudagraph-mode custom-ops splitting-ops
@@ -66,11 +99,8 @@ var (
 
 // isTextSetting reports whether a setting, given as the words of its name, takes text that is safe to keep.
 func isTextSetting(words []string) bool {
-	if len(words) == 0 {
-		return false
-	}
-	last := words[len(words)-1] // The engines have dozens of settings for back ends and types, and each is a choice.
-	return textSettings[strings.Join(words, "-")] || (last == "backend" || last == "dtype") && !suggestsSecret(words)
+	name := strings.Join(words, "-")
+	return textSettings[name] || choiceSettings[name]
 }
 
 func isGroupSetting(words []string) bool {

@@ -14,6 +14,8 @@ var shapes = []struct {
 }{
 	// A URL's password may hold any character, so it runs to the last @.
 	{"@", regexp.MustCompile(`://([^/\s"']*:[^\s"]*|[^/\s:"']{16,})@`)},
+	// Over HTTP, a user with no password is a token.
+	{"@", regexp.MustCompile(`\bhttps?://([^/\s:"'?#]+)@`)},
 	{"@", regexp.MustCompile(`(?:^|[\s"'=(,])[\w.%-]+:([^\s"/][^\s"]*)@[\w\[]`)},
 	{"%40", regexp.MustCompile(`%2[fF]%2[fF](\S*%3[aA]\S*)%40`)},
 	{"sshpass", regexp.MustCompile(`\bsshpass['", ]+-p(?:['"], |\s*)` + anyValue)},

@@ -56,7 +56,9 @@ var (
 
 	plainText = regexp.MustCompile(`^[\pL\pN_./:,+~*%\[\]-]*$`)
 	plainName = regexp.MustCompile(`^[A-Za-z_][\w.+-]{0,79}$`)
-	urlScheme = regexp.MustCompile(`^[a-z][a-z0-9+]*://`)
+	// tuningValue allows for the lists of NCCL, such as ^lo,docker0 and allreduce:ring;broadcast:tree.
+	tuningValue = regexp.MustCompile(`^[\w.,:;^+|-]+$`)
+	urlScheme   = regexp.MustCompile(`^[a-z][a-z0-9+]*://`)
 )
 
 func (s setting) keepsNumber(value string) bool {
@@ -70,6 +72,8 @@ func (s setting) mask(value string) string {
 	switch {
 	case value == "", lower == "true", lower == "false", constants[lower] && !s.secret, s.keepsNumber(value):
 		return value
+	case !s.secret && tuningVariables[s.name()] && tuningValue.MatchString(value):
+		return Mask(value, 0, len(value))
 	case s.isGroup() && strings.ContainsAny(value[:1], "{[") && gjson.Valid(value):
 		return s.maskJSON(gjson.Parse(value), 0)
 	case s.isGroup() && strings.Contains(value, "=") && !strings.ContainsAny(value, "{?"):
@@ -148,5 +152,30 @@ func maskText(value string) string {
 	if !plainText.MatchString(rest) {
 		return Masked
 	}
+	rest = maskURLPath(scheme, rest)
 	return scheme + user + Mask(rest, 0, len(rest)) + query
+}
+
+var (
+	// In these schemes, and on these hosts, a path names a file or a model.
+	fileSchemes = setOf(`file:// s3:// gs:// az:// oss:// hdfs:// hf:// oci:// ipc:// unix://`)
+	modelHubs   = setOf(`huggingface.co hf.co modelscope.cn`)
+	// routeWords are in the paths of the APIs that the engines call.
+	routeWords  = setOf(`api otlp traces metrics logs health models chat completions generate encode`)
+	hostAndPort = regexp.MustCompile(`^[\w.\[\]:-]+:\d+$`)
+)
+
+// maskURLPath keeps only the known parts of the path after a host, since a webhook or a collector has its key there.
+func maskURLPath(scheme, address string) string {
+	const maxShortPart = 2 // This keeps a version such as v1, and a database's number.
+	parts := strings.Split(address, "/")
+	if fileSchemes[scheme] || modelHubs[parts[0]] || scheme == "" && !hostAndPort.MatchString(parts[0]) {
+		return address
+	}
+	for i, part := range parts[1:] {
+		if len(part) > maxShortPart && !routeWords[part] {
+			parts[i+1] = Masked
+		}
+	}
+	return strings.Join(parts, "/")
 }

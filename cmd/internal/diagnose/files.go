@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -31,8 +30,7 @@ func NamedLikeALog(path string) bool { return logName.MatchString(path) }
 func list(ctx context.Context, paths []string) (files []file, err error) {
 	seen := map[string]bool{}
 	add := func(f file) error {
-		target, _ := filepath.EvalSymlinks(f.path) // reading it will say what is wrong
-		key, _ := filepath.Abs(cmp.Or(target, f.path))
+		key := realPath(f.path)
 		if f.skip != "" {
 			files = append(files, f)
 		} else if !seen[key] {
@@ -71,34 +69,78 @@ func Growing(ctx context.Context, path string) (names []string) {
 	return names
 }
 
+// walker lists the files in a folder, and in the folders that it links to.
+type walker struct {
+	top string
+	add func(file) error
+	// entered holds the real paths of the folders so far, so that links cannot lead in a circle.
+	entered map[string]bool
+	logs    int
+	skipped []string
+}
+
+// realPath returns an absolute path without links. Where there is none, reading the path will say what is wrong.
+func realPath(path string) string {
+	absolute, _ := filepath.Abs(path)
+	target, _ := filepath.EvalSymlinks(absolute)
+	return cmp.Or(target, absolute)
+}
+
+func (w *walker) enter(name string) error {
+	path := filepath.Join(w.top, name)
+	target := realPath(path)
+	if w.entered[target] {
+		return nil
+	}
+	w.entered[target] = true
+	entries, err := os.ReadDir(path)
+	if err != nil { // Reading it will say why.
+		w.logs++
+		return w.add(file{path: path, found: true})
+	}
+	for _, entry := range entries {
+		if err := w.visit(filepath.Join(name, entry.Name())); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (w *walker) visit(name string) error {
+	f := file{path: filepath.Join(w.top, name), found: true}
+	info, err := os.Stat(f.path)
+	switch {
+	case err != nil || !info.IsDir():
+		f.skip = whyNotALog(f.path)
+	case strings.HasPrefix(filepath.Base(name), "."):
+		f.skip = "a hidden folder"
+	case isAbove(realPath(f.path), realPath(w.top)):
+		f.skip = "a link to a folder that holds this one"
+	default:
+		return w.enter(name)
+	}
+	if f.skip == "" {
+		w.logs++
+	} else {
+		w.skipped = append(w.skipped, name)
+	}
+	return w.add(f)
+}
+
+func isAbove(folder, path string) bool {
+	below, err := filepath.Rel(folder, path)
+	return err == nil && below != "." && filepath.IsLocal(below)
+}
+
 func walk(folder string, add func(file) error) error {
-	logs := 0
-	var skipped []string
-	err := fs.WalkDir(os.DirFS(folder), ".", func(name string, entry fs.DirEntry, walkErr error) error {
-		f := file{path: filepath.Join(folder, name), found: true}
-		switch {
-		case walkErr != nil: // Reading it will say why.
-		case entry.IsDir() && name != "." && strings.HasPrefix(entry.Name(), "."):
-			f.skip = "a hidden folder"
-			return cmp.Or(add(f), fs.SkipDir)
-		case entry.IsDir():
-			return nil
-		default:
-			f.skip = whyNotALog(f.path)
-		}
-		if f.skip == "" {
-			logs++
-		} else {
-			skipped = append(skipped, name)
-		}
-		return add(f)
-	})
+	w := walker{top: folder, add: add, entered: map[string]bool{}}
+	err := w.enter(".")
 	const maxNamed = 5
 	switch {
-	case err != nil || logs > 0:
+	case err != nil || w.logs > 0:
 		return err
-	case len(skipped) > 0:
-		examples := strings.Join(skipped[:min(len(skipped), maxNamed)], ", ")
+	case len(w.skipped) > 0:
+		examples := strings.Join(w.skipped[:min(len(w.skipped), maxNamed)], ", ")
 		return fmt.Errorf("%s: the folder holds no log, only files such as %s; name one to read it", folder, examples)
 	}
 	return fmt.Errorf("%s: the folder holds no log", folder)

@@ -28,8 +28,6 @@ func whyNotALog(path string) string {
 		return "a link to nothing"
 	case err != nil:
 		return ""
-	case info.IsDir():
-		return "a link to a folder"
 	case !info.Mode().IsRegular():
 		return "a pipe, socket or device"
 	case !isOtherKind:

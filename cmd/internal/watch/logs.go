@@ -227,7 +227,7 @@ func (l *logs) check(now time.Time, age time.Duration, last bool) (alarms []alar
 
 func causesIn(diagnosis *analyze.Diagnosis) []analyze.Finding {
 	return slices.DeleteFunc(diagnosis.Findings, func(f analyze.Finding) bool {
-		return f.ID == "unknown-cause" || f.ID == analyze.LogNotRead
+		return f.ID == "unknown-cause" || f.ID == analyze.LogNotRead || f.ID == analyze.MaskedError
 	})
 }
 

@@ -20,8 +20,12 @@ const (
 type Block struct {
 	Text       []byte
 	Start, End int
-	spare      []byte
-	prompts    []prompt.Span
+	// Doubtful is the masked text that the program itself may have written, on the lines that it had after Start.
+	// It is only for finding whether a failure may have been masked, and must never be shown.
+	Doubtful []byte
+
+	spare   []byte
+	prompts prompt.Found
 }
 
 // Cutter cuts a log into blocks.

@@ -13,18 +13,19 @@ import (
 // A prompt of many lines, or in a very long one, may have begun further back than a block reaches. So where a block
 // ends near such a prompt, it returns its end, masked, and otherwise nil. Previous waits for that of the block before.
 func (b *Block) MaskPrompts(previous func() []byte) (end []byte) {
-	b.prompts = prompt.Find(b.prompts[:0], b.Text)
+	b.prompts.Find(b.Text)
 	if before := previous(); before != nil {
 		joined := append(append(b.spare[:0], before...), b.Text[b.Start:]...)
 		b.Text, b.Start, b.End, b.spare = joined, len(before), len(before)+b.End-b.Start, b.Text
-		b.prompts = prompt.Find(b.prompts[:0], b.Text)
+		b.prompts.Find(b.Text)
 	}
+	b.keepDoubtful()
 	isNeeded := b.endsNearALongPrompt()
-	if len(b.prompts) > 0 {
+	if len(b.prompts.Private) > 0 {
 		whole, from := b.Text, 0
 		b.rewrite(func(out, part []byte) []byte {
 			from += len(part)
-			return prompt.AppendMasked(out, whole, b.prompts, from-len(part), from)
+			return prompt.AppendMasked(out, whole, b.prompts.Private, from-len(part), from)
 		})
 	}
 	if !isNeeded {
@@ -33,9 +34,25 @@ func (b *Block) MaskPrompts(previous func() []byte) (end []byte) {
 	return endOf(b.Text[:b.End])
 }
 
+func (b *Block) keepDoubtful() {
+	b.Doubtful = b.Doubtful[:0]
+	from := b.Start
+	for _, span := range b.prompts.Doubtful {
+		start, end := max(span.Start, b.Start), min(span.End, b.End)
+		if start >= end {
+			continue
+		}
+		for range bytes.Count(b.Text[from:start], []byte("\n")) {
+			b.Doubtful = append(b.Doubtful, '\n')
+		}
+		b.Doubtful = append(b.Doubtful, b.Text[start:end]...)
+		from = end
+	}
+}
+
 func (b *Block) endsNearALongPrompt() bool {
 	const near = 2 * beforeSize // Decoding makes a text up to half as long again.
-	for _, span := range slices.Backward(b.prompts) {
+	for _, span := range slices.Backward(b.prompts.Private) {
 		if span.End < b.End-near {
 			break
 		}
@@ -43,7 +60,7 @@ func (b *Block) endsNearALongPrompt() bool {
 			return true
 		}
 	}
-	return len(b.prompts) > 0 && b.End > 0 && b.Text[b.End-1] != '\n'
+	return len(b.prompts.Private) > 0 && b.End > 0 && b.Text[b.End-1] != '\n'
 }
 
 // endOf returns a copy of a masked text's last lines. Those that are wholly masked are left out, so that

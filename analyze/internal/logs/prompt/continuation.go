@@ -94,6 +94,9 @@ var (
 	// clientOutput is what a program with no logger writes of its own results.
 	clientOutput = regexp.MustCompile(`^(?:curl: |={5}|\w+ requests:|\{"(?:error|object)"|` +
 		`(?i:(?:\S+ ){0,2}(?:error|failed|fatal|timed out)\b))`)
+	// errorLine is how a runtime or a tool begins a complaint, perhaps behind the prefix of Docker Compose.
+	errorLine = regexp.MustCompile(`^(?:\S+ +\| )?(?:(?:CUDA|HIP|NPU|NCCL|HCCL) (?:out of|error|function)|` +
+		`(?:\S+ ){0,2}(?i:error|fatal) ?: )`)
 	troubleSign = regexp.MustCompile(`(?i)fail|error|exception|fatal|critical|shut|exit|sigquit|died|abort|" 5\d\d`)
 )
 
@@ -107,15 +110,49 @@ func (h head) isOwnOutput(line []byte) bool {
 	return h.isPlain && (clientOutput.Match(line) || errorText.Match(line))
 }
 
+// isErrorLine reports whether a line has the form of an exception or a complaint. Users paste such lines too.
+func isErrorLine(line []byte) bool {
+	return record.IsException(line) || bytes.IndexByte(line, ':') >= 0 && errorLine.Match(line) ||
+		bytes.Contains(line, []byte(" out of memory")) && errorLine.Match(line)
+}
+
+// hasRepeatedPrefix reports whether the logger has marked a line as part of the head's message.
+func (h head) hasRepeatedPrefix(line []byte) bool {
+	return h.repeated != nil && bytes.Contains(line[:min(len(line), maxLook)], h.repeated)
+}
+
+// doubtLines notes the lines below the current one, up to an offset, that nothing shows to be part of a value.
+func (f *finder) doubtLines(v field, end int) {
+	if end <= f.line.End {
+		return
+	}
+	h := f.headOf(v)
+	for line, ok := f.lineAfter(f.line.End); ok && line.Start < end; line, ok = f.lineAfter(line.End) {
+		text := f.text[line.Start:line.End]
+		isJSON := v.opener >= 0 && indentOf(text) > 0 && bytes.HasPrefix(text[indentOf(text):], []byte(`"`))
+		if !isJSON && !h.hasRepeatedPrefix(text) {
+			f.doubt(line)
+		}
+	}
+}
+
+func (f *finder) doubt(span Span) {
+	isInOrder := len(f.doubtful) == 0 || f.doubtful[len(f.doubtful)-1].End <= span.Start
+	if span.Start < span.End && isInOrder {
+		f.doubtful = append(f.doubtful, span)
+	}
+}
+
 // continuationEnd returns where a value ends that is still open at the end of its line: before the next record.
 //
 // A traceback there is either pasted into the prompt or the process's own. It is taken for the process's own
-// unless the log goes on calmly after it, and the prompt leads up to it.
+// unless the log goes on calmly after it, and the prompt leads up to it. A lone error line is taken for the
+// process's own unless the log goes on calmly.
 func (f *finder) continuationEnd(v field) int {
 	if f.text[f.line.Start] == '{' && v.opener != f.line.End-1 && bytes.HasSuffix(f.text[:f.line.End], []byte("}")) {
 		return f.line.End // It is a whole record in JSON.
 	}
-	end, beforeCrash := f.line.End, -1
+	end, beforeCrash, isLoneError := f.line.End, -1, false
 	line, ok := f.lineAfter(end)
 	if !ok {
 		return end
@@ -129,6 +166,9 @@ func (f *finder) continuationEnd(v field) int {
 		if beforeCrash < 0 && h.isOwnOutput(text) {
 			beforeCrash = end
 		}
+		if beforeCrash < 0 && !h.hasRepeatedPrefix(text) && isErrorLine(text) {
+			beforeCrash, isLoneError = end, true
+		}
 		if beforeCrash >= 0 && beforeCrash < f.crashEnd {
 			return beforeCrash
 		}
@@ -140,7 +180,7 @@ func (f *finder) continuationEnd(v field) int {
 	goesOnCalmly := ok && !troubleSign.Match(f.text[line.Start:min(line.End, line.Start+maxLook)])
 	first := bytes.TrimSpace(f.text[f.line.Start:f.line.End])
 	leadsUp := beforeCrash > f.line.End || bytes.HasSuffix(first, []byte(":")) || bytes.HasSuffix(first, []byte("?"))
-	if goesOnCalmly && leadsUp {
+	if goesOnCalmly && (leadsUp || isLoneError) {
 		return end
 	}
 	f.crashEnd = end

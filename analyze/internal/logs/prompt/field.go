@@ -36,9 +36,20 @@ func (f *finder) takeField(nameEnd, sign int) int {
 		v.value++
 	}
 	v.opener = f.openerAt(v.value)
-	switch {
-	case !f.isPrivate(v), f.isSourceCode(sign):
+	if !f.isPrivate(v) || f.isSourceCode(sign) {
 		return sign
+	}
+	wrapper := notAnEnvelope
+	if v.isQuoted {
+		wrapper = f.envelopeOf(v)
+	}
+	switch {
+	case wrapper == logEnvelope:
+		return sign
+	case wrapper == possibleEnvelope:
+		end := f.takeQuoted(v)
+		f.doubt(Span{Start: v.opener + 1, End: min(end, f.line.End)})
+		return end
 	case v.is("value"):
 		return f.takeEcho(v)
 	case v.opener < 0:
@@ -78,7 +89,7 @@ var (
 	harmlessValue = regexp.MustCompile(`^(?:(?:None|null|nil|<nil>|(?i:true|false)|-)` +
 		`(?:$|[,;)}\]\r]|\.$| \w+=)|` +
 		`\d{1,7}(?:\.\d+)?(?:$|[,;)}\]%\r]|\.$| ?(?:tok|ms|s\b|[KMG]i?B|bytes|chars|req)| +[\w-]+[=:]| \|)|` +
-		`\.?/[\w./-]+(?:$|[,\r])|torch\.Size\(|Tensor\(shape|\[\]|\{\})`)
+		`\.?/[\w./-]+(?:$|[,\r])|torch\.(?:Size\(|b?float|u?int|bool)|Tensor\(shape|\[\]|\{\})`)
 	// harmlessStarts spares a sentence the pattern.
 	harmlessStarts = setOf(`Non nul nil Tru tru Fal fal tor Ten`)
 	// sentence is three words, or a script that has no spaces. It is not a request line such as POST /v1.
@@ -94,7 +105,6 @@ var (
 		`service unavailable|gateway time|upstream |no healthy|engine|expecting value|this model's|` +
 		`the (?:model|input) |(?:prompt|input) (?:is too|length)|context (?:deadline|length|canceled)|out of memory))`)
 	failureWords = strings.Split("fail,error,exception,could not,cannot,unable,invalid", ",")
-	messageKey   = regexp.MustCompile(`"(?:msg|message|event|log)": ?"`)
 	// replyQualifiers make a body or an output a request's or a model's, where a sentence ends with it.
 	replyQualifiers = setOf(`request req response resp http json raw full final generated model llm chat assistant
 		messages completion stream streaming got received sending sent with parse decode server api new the`)
@@ -116,6 +126,18 @@ func (f *finder) isPrivate(v field) bool {
 			(isBracketed || sentence.Match(value) && !f.isErrorAccount(v, value))
 	case enclosedText:
 		return v.opener >= 0 || v.is("arguments") && len(value) > 0 && v.follows(ofToolCalls)
+	case quotedProse:
+		return v.opener >= 0 && !isBracketed && sentence.Match(value) && !(f.followsFailure(v) && errorText.Match(value))
+	case sentenceEnd:
+		if !aboutAPrompt.Match(f.before(v)) || lengthAccount.Match(value) {
+			return false
+		}
+	case parserEcho:
+		return len(value) > 0
+	case reply:
+		if v.opener < 0 && len(value) <= maxStatus && status.Match(value) {
+			return false
+		}
 	}
 	if (v.opener < 0 || isBracketed) && isHarmless(value) {
 		return false
@@ -149,17 +171,25 @@ func (f *finder) isErrorAccount(v field, value []byte) bool {
 	if mayBeReply && v.opener >= 0 && isErrorReply(value) {
 		return true
 	}
-	line := f.text[f.line.Start:f.line.End]
 	if v.isQuoted {
-		return mayBeReply && f.isOwnMessage(v, line) || v.kind == reply && f.followsFailure(v) && errorText.Match(value)
+		return v.kind == reply && f.followsFailure(v) && errorText.Match(value)
+	}
+	if v.opener < 0 && f.followsFailure(v) && diagnostic.Match(value) {
+		return true
+	}
+	if v.is("output") && f.followsFailure(v) && !v.follows(ofModels) && failedProgram.Match(f.before(v)) {
+		return true
 	}
 	return (v.opener < 0 || v.kind == reply || bytes.HasPrefix(value, []byte("[Errno "))) &&
 		f.followsFailure(v) && errorText.Match(value)
 }
 
+// before returns the part of a field's line that leads up to its sign.
+func (f *finder) before(v field) []byte { return f.text[max(f.line.Start, v.sign-maxLook):v.sign] }
+
 // followsFailure reports whether a word of failure, or an HTTP status from 400 up, comes before a field.
 func (f *finder) followsFailure(v field) bool {
-	before := f.text[max(f.line.Start, v.sign-maxLook):v.sign]
+	before := f.before(v)
 	for i := 0; i+1 < len(before); i++ {
 		if !isLetter(before[i]) || !isLetter(before[i+1]) {
 			continue
@@ -177,20 +207,6 @@ func (f *finder) followsFailure(v field) bool {
 		}
 	}
 	return false
-}
-
-var errorSeverity = regexp.MustCompile(`(?i)"(?:level|levelname|severity|severity_?text)": ?"(?:error|fatal|critical)"`)
-
-// isOwnMessage reports whether a field is the message of an error that is logged as JSON. Some loggers, such as
-// OpenTelemetry's, call that body, text or content.
-func (f *finder) isOwnMessage(v field, line []byte) bool {
-	const maxRecord = 16 << 10
-	if len(line) > maxRecord || line[0] != '{' || v.start < f.line.Start || f.text[v.start-1] != '"' {
-		return false
-	}
-	before := f.text[f.line.Start:v.start]
-	isTopLevel := bytes.Count(before, []byte("{"))-bytes.Count(before, []byte("}")) == 1
-	return isTopLevel && errorSeverity.Match(line) && !messageKey.Match(line)
 }
 
 // takeEcho hides what Pydantic repeats of an invalid input. It cuts out the middle, so the quotes do not pair up.
@@ -229,7 +245,11 @@ func (f *finder) takeUnquoted(v field) int {
 
 // takeBare hides a value whose end nothing marks: the rest of its line, and the lines that continue it.
 func (f *finder) takeBare(v field, start int) int {
-	end := f.continuationEnd(v)
+	end := f.stringEnd(v.sign)
+	if end < start {
+		end = f.continuationEnd(v)
+		f.doubtLines(v, end)
+	}
 	f.hide(start, end)
 	return end
 }
@@ -241,8 +261,11 @@ func (f *finder) takeQuoted(v field) int {
 	for closer >= 0 && bytes.HasPrefix(f.text[closer+1:f.line.End], append([]byte(elision), f.text[v.value:start]...)) {
 		closer = q.closerIn(f.text[:f.line.End], closer+1+len(elision)+start-v.value)
 	}
-	if closer < 0 {
+	if closer < 0 && f.stringEnd(v.sign) < 0 {
 		closer = f.closerBelow(v, q)
+		if closer >= 0 && !endsValue(f.text[closer+1:f.next('\n', closer)]) {
+			f.doubtLines(v, closer)
+		}
 	}
 	if closer < 0 {
 		return f.takeBare(v, start)

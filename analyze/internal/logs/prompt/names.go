@@ -25,6 +25,12 @@ const (
 	object
 	// speaker is followed by a prompt or an answer in a transcript, and by a name or an id elsewhere.
 	speaker
+	// quotedProse is user text if it is a sentence in quotes. Loggers use the same name for their own data.
+	quotedProse
+	// sentenceEnd is followed by user text if the sentence that it ends is about a prompt.
+	sentenceEnd
+	// parserEcho ends a sentence after which a tool-call parser repeats the model's answer, whatever that begins with.
+	parserEcho
 )
 
 // kinds holds the last word of a name, or its last two words joined. They are from the sources of vLLM, SGLang and
@@ -37,7 +43,8 @@ var kinds = func() map[string]kind {
 			usermessage usermsg systemmessage assistantmessage chatmessage lastmessage chathistory
 			requestbody reqbody requestdata requestpayload requestjson postdata msgbody jsondata
 			modeloutput rawoutput llmoutput modelresponse llmresponse argumentsdiff argumentdiff
-			callfrom callvalue callpayload promptpreview promptsnippet
+			modelreplied modelanswered modelresponded modelsaid llmreplied llmanswered llmresponded llmsaid
+			assistantreplied assistantsaid userasked usersaid userwrote promptpreview promptsnippet
 			promptprefix promptexcerpt promptsample prompttruncated prompthead prompttail promptraw
 			textpreview contentpreview inputpreview outputpreview responsepreview messagepreview promptstr inputstr outputstr`,
 		tokenIDs: `tokenid tokenids inputids outputids promptids fillids decodeids draftids inputtoks tokens
@@ -47,8 +54,12 @@ var kinds = func() map[string]kind {
 			suffix system stop stopreason matched badwords regex grammar ebnf choice schema structuraltag
 			responseformat structuredoutputs guideddecoding guidedjson extraargs imagedata audiodata videodata
 			imageurl audiourl videourl audio textgenerated generated piece chunk parts`,
-		object:  `obj out json`,
-		speaker: `user human assistant request`,
+		object:      `obj out json`,
+		speaker:     `user human assistant request`,
+		quotedProse: `context`,
+		sentenceEnd: `toolong tomodel themodel tollm thellm toengine theengine toserver theserver tobackend`,
+		parserEcho: `callfrom callvalue callpayload detailsfrom jsonpart errorplaceholder allliterals streamedyet
+			newones argumentsreceived calltuples argval`,
 	} {
 		for name := range strings.FieldsSeq(names) {
 			byName[name] = k
@@ -63,7 +74,7 @@ const (
 )
 
 // fourLetterWords end names of two words, so that a separator may come just before their ending.
-var fourLetterWords = strings.Fields("body data json diff from toks args head tail")
+var fourLetterWords = strings.Fields("body data json diff from toks args head tail said long part ones")
 
 // endings has the last bytes of each name, hashed, and for those a bit for each byte that may come before them.
 // It spares nearly every : and = a closer look.
@@ -77,7 +88,7 @@ var endings = func() (table [1 << endingBits]uint32) {
 			table[endingOf([]byte(name))] = anyByte
 		}
 		// Where the last word is shorter than an ending, a separator is part of that.
-		for _, short := range []string{"id", "ids", "msg", "str", "obj", "out", "url", "tag", "raw"} {
+		for _, short := range []string{"id", "ids", "msg", "str", "obj", "out", "url", "tag", "raw", "llm", "yet", "val"} {
 			first, found := strings.CutSuffix(name, short)
 			if !found {
 				continue

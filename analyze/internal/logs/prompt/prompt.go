@@ -15,24 +15,39 @@ import (
 // Span is the part of a text from Start up to End.
 type Span = secret.Span
 
-// Find appends where the prompts and answers in some lines are, in order. A span may cover several lines.
+// Found is where the prompts and answers in a text are. Each list is in order.
+type Found struct {
+	// Private is what must be masked. A span may cover several lines.
+	Private []Span
+	// Doubtful is the part of that which the program itself may have written. Each span is within one line.
+	Doubtful []Span
+}
+
+// Find replaces what was found before with the prompts and answers in some lines.
 //
 // The text may begin with lines that were masked earlier. A value that was left open there is then followed
 // into the new lines, which is how a log is read in parts.
-func Find(spans []Span, text []byte) []Span {
-	f := finder{text: text, spans: spans}
-	colon, equals := f.nextSign(':', 1), f.nextSign('=', 1)
-	for min(colon, equals) < len(text) {
-		sign := min(colon, equals)
-		from := max(f.takeField(nameEnd(text[:sign]), sign), sign+1)
+func (found *Found) Find(text []byte) {
+	f := finder{text: text, spans: found.Private[:0], doubtful: found.Doubtful[:0]}
+	colon, equals, lead := f.nextSign(':', 1), f.nextSign('=', 1), f.nextLead(0)
+	for min(colon, equals, lead) < len(text) {
+		var from int
+		if sign := min(colon, equals); sign < lead {
+			from = max(f.takeField(nameEnd(text[:sign]), sign), sign+1)
+		} else {
+			from = max(f.takeLead(lead), lead+1)
+		}
 		if colon < from {
 			colon = f.nextSign(':', from)
 		}
 		if equals < from {
 			equals = f.nextSign('=', from)
 		}
+		if lead < from {
+			lead = f.nextLead(from)
+		}
 	}
-	return f.spans
+	found.Private, found.Doubtful = f.spans, f.doubtful
 }
 
 // nextSign returns the offset of the next : or = that may follow one of the names, or else the text's length.
@@ -84,8 +99,12 @@ func AppendMasked(out, text []byte, spans []Span, from, to int) []byte {
 }
 
 type finder struct {
-	text  []byte
-	spans []Span
+	text            []byte
+	spans, doubtful []Span
+	// asString is a copy of the text, made when JSON is first parsed.
+	asString string
+	// leadsAt holds where each of the leads is next, once that is known.
+	leadsAt [len(leads)]int
 	// line is that of the latest field, without its line end.
 	line Span
 	// The search ahead has found a crash's output up to one offset, and no closing quote up to the other.

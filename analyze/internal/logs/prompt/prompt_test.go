@@ -25,7 +25,9 @@ func FuzzFind(f *testing.F) {
 	f.Add([]byte("INFO prompt: b'a\\'b' ... 'c', obj=X(rid='a', y=[\"]\"])\n{\"text\": \\\"a\nb\ninput_value=1"))
 	f.Add([]byte("  File \"a\", line 1\n    prompt=(\n\"body\": {\n}\nKilled\ntoken id (x): 1"))
 	f.Fuzz(func(t *testing.T, log []byte) {
-		spans, end := Find(nil, log), 0
+		var found Found
+		found.Find(log)
+		spans, end := found.Private, 0
 		for _, span := range spans {
 			if span.Start < end || span.End > len(log) {
 				t.Fatalf("got the spans %v, want them in order within %d bytes", spans, len(log))

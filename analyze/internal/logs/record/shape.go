@@ -21,6 +21,19 @@ func FrameColumn(line []byte) int {
 // IsException reports whether a line gives an exception's name and message, as a traceback's last does.
 func IsException(line []byte) bool { return exceptionStart(line) >= 0 }
 
+// messageKey ends where the message of a record in JSON begins.
+var messageKey = regexp.MustCompile(`"(?:msg|message|log|textPayload|stringValue|[bB]ody|text|content|output)": ?"`)
+
+// WrapsException reports whether a line is JSON, with a message that begins as an exception's line does.
+func WrapsException(line []byte) bool {
+	trimmed := bytes.TrimLeft(line, " \t")
+	if len(trimmed) == 0 || trimmed[0] != '{' && trimmed[0] != '"' {
+		return false
+	}
+	at := messageKey.FindIndex(line)
+	return at != nil && exceptionStart(line[at[1]:]) == 0
+}
+
 func exceptionStart(line []byte) int {
 	head := line[:min(len(line), 2*headSize)]
 	for _, suffix := range []string{"Error", "Exception"} {

@@ -10,6 +10,8 @@ type Digest struct {
 	Lines, Bytes int64
 	// CutShort is why the log could not be read to its end, or nil.
 	CutShort error
+	// MaskedError is the first line that reads like a failure, but was masked since it may be a prompt's, or 0.
+	MaskedError int64
 	// Begin and End are the first and last lines with a time.
 	Begin, End *Line
 

@@ -57,6 +57,9 @@ func (d *digester) digest(p *page) {
 		d.take(&p.events[i])
 	}
 	d.noteSpan()
+	if d.MaskedError == 0 && p.maskedError > 0 {
+		d.MaskedError = d.Lines + p.maskedError
+	}
 	for _, tallies := range []map[*rules.Sign]*Tally{d.Seen, d.Calm, d.Survived, d.pending} {
 		for _, t := range tallies {
 			d.resolve(&t.last)

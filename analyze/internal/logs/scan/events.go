@@ -6,6 +6,7 @@ import (
 
 	"github.com/kernelight/kernelight/analyze/internal/logs/block"
 	"github.com/kernelight/kernelight/analyze/internal/logs/phrase"
+	"github.com/kernelight/kernelight/analyze/internal/logs/prompt"
 	"github.com/kernelight/kernelight/analyze/internal/logs/record"
 	"github.com/kernelight/kernelight/analyze/internal/logs/rules"
 )
@@ -42,6 +43,9 @@ type page struct {
 	lastRow      []int32 // for each sign, where it was last found, plus one
 	mended       int     // stats lines
 	matched      chan struct{}
+
+	doubtful    *page // for matching the block's doubtful text
+	maskedError int64 // a line of the block's own, counted from 1, or 0
 }
 
 func (p *page) match(book *rules.Book) {
@@ -90,6 +94,9 @@ func (p *page) holds(use *rules.Use, hit phrase.Hit) bool {
 	}
 	first, last := p.statement(hit)
 	if !use.Holds(&p.text, hit, first, last) {
+		return false
+	}
+	if prompt.IsInUnlabelled(string(p.text.Row(hit.First)), p.text.Offset(hit)) {
 		return false
 	}
 	if use.Regexp == nil {
@@ -197,6 +204,7 @@ func (p *page) isError(e *event, row []byte) bool {
 		return false
 	}
 	e.grave = level == record.Fatal || e.sign.Name == "sure" || record.IsException(row) || record.NamesAClass(row) && bytes.ContainsRune(bytes.Fields(row)[0], '.')
+	e.grave = e.grave || record.WrapsException(row)
 	if !e.grave && level != record.Error && !startsWithError(row) {
 		return false
 	}

@@ -52,6 +52,7 @@ func Read(ctx context.Context, book *rules.Book, name string, file io.Reader) (*
 			p.Clean()
 			after <- p.MaskPrompts(func() []byte { return <-before })
 			p.match(book)
+			p.matchDoubtful(book)
 			close(p.matched)
 		}(before)
 		before = after
