@@ -160,7 +160,7 @@ func maskedErrorFinding(logs []*scan.Digest) Finding {
 	f := Finding{
 		ID: MaskedError, Severity: Warning,
 		Summary: "a line reads like a failure, but may be part of a prompt or an answer, so it is masked",
-		Advice:  "Open the log at that line. If the server logs prompts in quotes or as JSON, their end is never in doubt.",
+		Advice:  "Open the log at that line. Logging prompts in quotes would show where each one ends.",
 	}
 	for _, log := range logs {
 		if log.MaskedError > 0 {

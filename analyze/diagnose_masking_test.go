@@ -58,6 +58,13 @@ func TestALineThatMayBeAFailureOrAPromptsIsNotHealthy(t *testing.T) {
 	}
 }
 
+func TestAnErrorBelowAPromptInOneJSONStringIsNotHealthy(t *testing.T) {
+	log := `{"textPayload":"Prompt: hello\n` + deviceFull + `"}` + "\n"
+	if got := diagnoseLog(t, log).Status; got != "incomplete" {
+		t.Errorf("got the status %s, want incomplete", got)
+	}
+}
+
 func TestAPromptWhoseEndIsKnownLeavesALogHealthy(t *testing.T) {
 	for _, record := range []string{
 		appInfo + "prompt: hello\nand good morning",
@@ -107,6 +114,7 @@ func TestAnErrorKeepsItsMessage(t *testing.T) {
 		"ValueError: request with prompt length 5000 exceeds max_seq_len",
 		"KeyError: invalid tool call parser: zork (chose from hermes)",
 		"Error trying to handle streaming tool call: list index out of range",
+		"Error in detect_and_parse: list index out of range",
 		"ValueError: Failed to parse 'config.json'",
 	} {
 		if got := analyze.MaskSecrets(vllmError + message); got != vllmError+message {

@@ -90,6 +90,7 @@ var recordsWithPrompts = []string{
 	vllmInfo + "Invalid JSON in browser tool call, using error placeholder: CUDA out of memory §",
 	vllmInfo + "Dict argument keys are not all literals: Dict(keys=['§'])",
 	vllmInfo + "Unsupported AST node type in tool call arguments: Name(id='§')",
+	sglangInfo + "[GigaChat3] detect_and_parse: §",
 	vllmInfo + "Tool call has non-simple function name: §",
 	"WARNING 03-02 09:00:00 [new_tool_parser.py:9] Wording that is yet to come: §",
 	`{"level":"info","msg":"request","context":"§"}`,

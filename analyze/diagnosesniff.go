@@ -14,10 +14,12 @@ import (
 
 var (
 	jsonStart   = regexp.MustCompile(`^(?:\{\s*(?:["}/]|$)|\[\s*(?:[\[{"\]]|[\d.-]+\s*[,\]]\s*(?:[\d-]|$)|$)|//)`)
-	jsonMessage = regexp.MustCompile(`(?i)"(?:msg|message|log|line|event|text_?payload|body|stringValue|text|content|output)"\s*:\s*"`)
-	jsonStamp   = regexp.MustCompile(`(?i)"(?:level|levelname|severity\w*|timeUnixNano|@?timestamp|time|ts|asctime)"\s*:`)
+	jsonMessage = regexp.MustCompile(`(?i)"(?:msg|message|log|line|event|text_?payload|body)"\s*:\s*"`)
+	jsonStamp   = regexp.MustCompile(`(?i)"(?:level|levelname|severity\w*|@?timestamp|time|ts|asctime)"\s*:`)
 	messageName = regexp.MustCompile(`^(?i:msg|message|log|textPayload|jsonPayload)$`)
-	jsonError   = regexp.MustCompile(`^\{\s*"(?:error"\s*:\s*[{"]|object"\s*:\s*"error")`)
+	// jsonCollected is what a log collector adds to a line, whatever it calls the line itself.
+	jsonCollected = regexp.MustCompile(`"(?:stream"\s*:\s*"std(?:out|err)|severity"\s*:\s*"[A-Z]+|logRecords)"`)
+	jsonError     = regexp.MustCompile(`^\{\s*"(?:error"\s*:\s*[{"]|object"\s*:\s*"error")`)
 )
 
 // LooksLikeALog judges by its beginning a file whose name says that it is something else: JSON, or another kind of
@@ -40,7 +42,7 @@ func LooksLikeALog(file io.Reader, namedJSON bool) (bool, error) {
 	first, rest, _ := bytes.Cut(sample, []byte("\n"))
 	isLineByLine := len(rest) > 0 && json.Valid(first)
 	return isLineByLine || jsonError.Match(sample) || beginsWithAMessage(sample) ||
-		jsonMessage.Match(sample) && jsonStamp.Match(sample), nil
+		jsonCollected.Match(sample) || jsonMessage.Match(sample) && jsonStamp.Match(sample), nil
 }
 
 // beginsWithAMessage reports whether JSON is a record with a message, or a list that begins with one.

@@ -136,7 +136,7 @@ func valueAfter(line string, name Span, kind nameKind) Span {
 	switch {
 	case noValues[strings.ToLower(text)], isFlag && strings.HasPrefix(text, "--"):
 		return Span{}
-	case strings.EqualFold(line[name.Start:name.End], "bearer") && !ambiguousWords[strings.ToLower(strings.TrimRight(text, ":="))]:
+	case strings.EqualFold(line[name.Start:name.End], "bearer") && !isAmbiguousName(text):
 		return value
 	case !isAssigned && !looksLikeAKey(firstWord(text)):
 		return Span{}
@@ -191,6 +191,11 @@ const (
 	// minKeySize tells a key from a short word or code, where its name does not.
 	minKeySize = 6
 )
+
+// isAmbiguousName reports whether a word is such as the "token:" of "bearer token:".
+func isAmbiguousName(word string) bool {
+	return ambiguousWords[strings.ToLower(strings.TrimRight(word, ":="))]
+}
 
 func firstWord(text string) string {
 	word, _, _ := strings.Cut(text, " ")

@@ -3,6 +3,7 @@ package prompt
 import (
 	"bytes"
 	"regexp"
+	"slices"
 
 	"github.com/kernelight/kernelight/analyze/internal/logs/record"
 )
@@ -97,6 +98,8 @@ var (
 	// errorLine is how a runtime or a tool begins a complaint, perhaps behind the prefix of Docker Compose.
 	errorLine = regexp.MustCompile(`^(?:\S+ +\| )?(?:(?:CUDA|HIP|NPU|NCCL|HCCL) (?:out of|error|function)|` +
 		`(?:\S+ ){0,2}(?i:error|fatal) ?: )`)
+	// errorClues spare most lines the patterns.
+	errorClues  = []string{"rror", "RROR", "xception", "atal", "ATAL", " out of", " function"}
 	troubleSign = regexp.MustCompile(`(?i)fail|error|exception|fatal|critical|shut|exit|sigquit|died|abort|" 5\d\d`)
 )
 
@@ -112,8 +115,8 @@ func (h head) isOwnOutput(line []byte) bool {
 
 // isErrorLine reports whether a line has the form of an exception or a complaint. Users paste such lines too.
 func isErrorLine(line []byte) bool {
-	return record.IsException(line) || bytes.IndexByte(line, ':') >= 0 && errorLine.Match(line) ||
-		bytes.Contains(line, []byte(" out of memory")) && errorLine.Match(line)
+	hasClue := slices.ContainsFunc(errorClues, func(clue string) bool { return bytes.Contains(line, []byte(clue)) })
+	return hasClue && (record.IsException(line) || errorLine.Match(line))
 }
 
 // hasRepeatedPrefix reports whether the logger has marked a line as part of the head's message.

@@ -2,6 +2,7 @@ package prompt
 
 import (
 	"bytes"
+	"slices"
 	"strings"
 
 	"github.com/tidwall/gjson"
@@ -21,6 +22,9 @@ const (
 
 // maxRecord is how far from a member the rest of its record is looked for.
 const maxRecord = 64 << 10
+
+// maxMembers is more than a log's record has. It bounds the work on an object with many fields of text.
+const maxMembers = 64
 
 // These hold names in lower case, without underscores.
 var (
@@ -59,6 +63,9 @@ func (f *finder) envelopeOf(v field) envelope {
 	if f.text[v.opener] != '"' {
 		return notAnEnvelope
 	}
+	if len(f.object.values) == maxMembers && f.object.start >= f.line.Start {
+		return notAnEnvelope
+	}
 	const maxObjects = 16 // The objects of earlier members lie between the field and the start of its record.
 	from := max(v.start-maxRecord, 0)
 	for range maxObjects {
@@ -67,69 +74,84 @@ func (f *finder) envelopeOf(v field) envelope {
 			break
 		}
 		before = before[:from+brace]
-		if kind, isMember := f.judgeObject(len(before), v.opener); isMember {
-			return kind
+		if f.object.start != len(before) || f.object.values == nil {
+			f.readObject(len(before))
+		}
+		if slices.Contains(f.object.values, v.opener) {
+			return f.object.kind
+		}
+		if len(f.object.values) == maxMembers {
+			break
 		}
 	}
 	return notAnEnvelope
 }
 
-// judgeObject reads the object that opens at one offset, and reports whether a member's value is at the other.
-func (f *finder) judgeObject(brace, value int) (kind envelope, isMember bool) {
-	const maxMembers = 64 // This bounds the work on an object with many fields of text.
+// jsonObject is what is known of the latest object that was read.
+type jsonObject struct {
+	start  int
+	values []int // the offsets of its members' values
+	kind   envelope
+}
+
+func (f *finder) readObject(brace int) {
+	f.object = jsonObject{start: brace, values: f.object.values[:0]}
 	if f.asString == "" {
 		f.asString = string(f.text)
 	}
-	object := f.asString[brace:min(value+maxRecord, len(f.text))]
+	object := f.asString[brace:min(brace+maxRecord, len(f.text))]
 	if !strings.HasPrefix(strings.TrimLeft(object[1:], " \t\r\n"), `"`) {
-		return notAnEnvelope, false
+		return
 	}
 	var hasTime, hasLevel, isCollected, isOther bool
-	members := 0
 	for name, member := range gjson.Parse(object).ForEach {
 		key := plainKey(name.Str)
 		isLevel := key == "level" || key == "levelname"
-		isMember = isMember || brace+member.Index == value
+		f.object.values = append(f.object.values, brace+member.Index)
 		hasTime, hasLevel = hasTime || timeKeys[key], hasLevel || isLevel
 		isOther = isOther || messageKeys[key] || requestKeys[key]
 		isCollected = isCollected || collectorKeys[key] || member.Str == "stderr" || member.Str == "stdout" ||
 			isLevel && errorLevels[strings.ToLower(member.Str)]
-		members++
 		rest := object[min(member.Index+len(member.Raw), len(object)):]
-		if members == maxMembers || !strings.HasPrefix(strings.TrimLeft(rest, " \t\r\n"), ",") {
+		if len(f.object.values) == maxMembers || !strings.HasPrefix(strings.TrimLeft(rest, " \t\r\n"), ",") {
 			break
 		}
 	}
 	switch {
 	case isOther:
-		return notAnEnvelope, isMember
 	case isCollected:
-		return logEnvelope, isMember
+		f.object.kind = logEnvelope
 	case hasTime && !hasLevel:
-		return possibleEnvelope, isMember
+		f.object.kind = possibleEnvelope
 	}
-	return notAnEnvelope, isMember
 }
 
 // stringEnd returns the offset of the quote that ends the JSON string which an offset is in, or -1.
-// The line must be a record in JSON, or one member of an indented record.
+// The line must be a record in JSON, or one member of an indented record. Its quotes are found once.
 func (f *finder) stringEnd(offset int) int {
-	line := f.text[f.line.Start:f.line.End]
-	if len(line) > maxRecord {
+	if f.quotedLine != f.line {
+		f.quotedLine, f.quotes = f.line, f.quotes[:0]
+		if isJSON(f.text[f.line.Start:f.line.End]) {
+			q, text := quote{mark: '"'}, f.text[:f.line.End]
+			for at := q.next(text, f.line.Start); at >= 0; at = q.next(text, at+1) {
+				f.quotes = append(f.quotes, at)
+			}
+		}
+	}
+	quotesBefore, _ := slices.BinarySearch(f.quotes, offset)
+	if quotesBefore%2 == 0 || quotesBefore == len(f.quotes) {
 		return -1
 	}
+	return f.quotes[quotesBefore]
+}
+
+func isJSON(line []byte) bool {
 	line = bytes.TrimLeft(line, " \t")
-	if !bytes.HasPrefix(line, []byte(`{"`)) && !bytes.HasPrefix(line, []byte(`"`)) {
-		return -1
+	switch {
+	case len(line) > maxRecord:
+		return false
+	case bytes.HasPrefix(line, []byte(`"`)):
+		return gjson.Valid("{" + strings.TrimRight(string(line), ", \r") + "}")
 	}
-	q := quote{mark: '"'}
-	if q.count(f.text[:offset], f.line.Start)%2 == 0 {
-		return -1
-	}
-	end := q.next(f.text[:f.line.End], offset)
-	isWhole := gjson.ValidBytes(line) || gjson.Valid("{"+strings.TrimRight(string(line), ", \r")+"}")
-	if !isWhole {
-		return -1
-	}
-	return end
+	return bytes.HasPrefix(line, []byte(`{"`)) && gjson.ValidBytes(line)
 }

@@ -133,7 +133,7 @@ func (f *finder) isPrivate(v field) bool {
 			return false
 		}
 	case parserEcho:
-		return len(value) > 0
+		return len(value) > 0 && !isExceptionOfParser(f.before(v))
 	case reply:
 		if v.opener < 0 && len(value) <= maxStatus && status.Match(value) {
 			return false
@@ -249,6 +249,8 @@ func (f *finder) takeBare(v field, start int) int {
 	if end < start {
 		end = f.continuationEnd(v)
 		f.doubtLines(v, end)
+	} else if lineBreak := bytes.Index(f.text[start:end], []byte(`\n`)); lineBreak >= 0 {
+		f.doubt(Span{Start: start + lineBreak + len(`\n`), End: end})
 	}
 	f.hide(start, end)
 	return end

@@ -59,7 +59,7 @@ var kinds = func() map[string]kind {
 		quotedProse: `context`,
 		sentenceEnd: `toolong tomodel themodel tollm thellm toengine theengine toserver theserver tobackend`,
 		parserEcho: `callfrom callvalue callpayload detailsfrom jsonpart errorplaceholder allliterals streamedyet
-			newones argumentsreceived calltuples argval`,
+			newones andparse streamingincrement outputmessage argumentsreceived calltuples argval`,
 	} {
 		for name := range strings.FieldsSeq(names) {
 			byName[name] = k
@@ -88,7 +88,7 @@ var endings = func() (table [1 << endingBits]uint32) {
 			table[endingOf([]byte(name))] = anyByte
 		}
 		// Where the last word is shorter than an ending, a separator is part of that.
-		for _, short := range []string{"id", "ids", "msg", "str", "obj", "out", "url", "tag", "raw", "llm", "yet", "val"} {
+		for _, short := range strings.Fields("id ids msg str obj out url tag raw llm yet val") {
 			first, found := strings.CutSuffix(name, short)
 			if !found {
 				continue

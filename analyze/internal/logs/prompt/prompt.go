@@ -103,6 +103,10 @@ type finder struct {
 	spans, doubtful []Span
 	// asString is a copy of the text, made when JSON is first parsed.
 	asString string
+	object   jsonObject
+	// quotes holds the offsets of the quotes in quotedLine, if that is JSON.
+	quotes     []int
+	quotedLine Span
 	// leadsAt holds where each of the leads is next, once that is known.
 	leadsAt [len(leads)]int
 	// line is that of the latest field, without its line end.

@@ -1,6 +1,9 @@
 package prompt
 
-import "regexp"
+import (
+	"bytes"
+	"regexp"
+)
 
 // maxStatus is more than the longest of HTTP's status lines.
 const maxStatus = 48
@@ -11,8 +14,8 @@ var (
 	status = regexp.MustCompile(`^(?:(?i:ok|success)|[1-5]\d\d(?: OK|(?: [A-Z][a-z]+){1,4})?|` +
 		`<\w*Response \[\d{3}[\w ]*\]>)\s*$`)
 	// diagnostic is how a program begins to say what is wrong with an input or an output.
-	diagnostic = regexp.MustCompile(`^(?:(?i:(?:expected|got|must|should|missing|unsupported|unexpected|invalid)\b.{0,60}` +
-		`\b(?:tensors?|shapes?|dtypes?|dim(?:ension)?s?|(?:but|,) (?:got|found)|str|int|list|dict)\b|` +
+	diagnostic = regexp.MustCompile(`^(?:(?i:(?:expected|got|must|should|missing|unsupported|unexpected|invalid)` +
+		`\b.{0,60}\b(?:tensors?|shapes?|dtypes?|dim(?:ension)?s?|(?:but|,) (?:got|found)|str|int|list|dict)\b|` +
 		`expected [^,]{1,40}, (?:got|found) |(?:shape|size|dtype|type|dimension|device) (?:mismatch|[\[(]\d)|` +
 		`(?:line|column|offset|position) \d+(?:$|[,:]| col))|` +
 		`[\w./+-]+:? (?:fatal|error) *:|Segmentation fault|Bus error|Killed$|Aborted \(|Traceback \(most|` +
@@ -30,3 +33,6 @@ var (
 		`(?:the |your |this )?(?:max|limit|len|got|requested|exceed|context|model|prompt|input|total|tokens|num_)` +
 		`\D{0,60}\d{3})`)
 )
+
+// isExceptionOfParser reports whether a parser's sentence goes on with an exception's message, and not an answer.
+func isExceptionOfParser(sentence []byte) bool { return bytes.Contains(sentence, []byte("Error in ")) }

@@ -96,7 +96,7 @@ func (p *page) holds(use *rules.Use, hit phrase.Hit) bool {
 	if !use.Holds(&p.text, hit, first, last) {
 		return false
 	}
-	if prompt.IsInUnlabelled(string(p.text.Row(hit.First)), p.text.Offset(hit)) {
+	if prompt.IsInUnlabelled(p.text.Row(hit.First), p.text.Offset(hit)) {
 		return false
 	}
 	if use.Regexp == nil {

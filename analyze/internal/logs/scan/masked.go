@@ -17,8 +17,8 @@ func (p *page) matchDoubtful(book *rules.Book) {
 	p.doubtful.Block = block.Block{Text: p.Doubtful, End: len(p.Doubtful)}
 	p.doubtful.match(book)
 	for _, e := range p.doubtful.events {
-		role := e.sign.Role
-		if role == rules.Alarm || role == rules.Traceback || role == rules.Evidence && e.sign.Rule.Kind != rules.RedHerring {
+		isKnownFailure := e.sign.Role == rules.Evidence && e.sign.Rule.Kind != rules.RedHerring
+		if isKnownFailure || e.sign.Role == rules.Alarm || e.sign.Role == rules.Traceback {
 			p.maskedError = int64(p.doubtful.text.Line(e.hit.First)-p.doubtful.text.Line(0)) + 1
 			return
 		}
