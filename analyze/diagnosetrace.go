@@ -30,7 +30,7 @@ func (d *Diagnoser) DiagnoseDuring(ctx context.Context, reader *trace.Reader) (*
 		}
 	}
 	switch {
-	case placed || !slices.ContainsFunc(diagnosis.Findings, func(f Finding) bool { return f.ID != LogNotRead }):
+	case placed || !slices.ContainsFunc(diagnosis.Findings, quotesLines):
 	case span.Start.IsZero():
 		diagnosis.Caveats = append(diagnosis.Caveats, "The trace has no times of day, so the lines cannot be placed on it.")
 	case timed:
@@ -63,3 +63,5 @@ func workerWith(rank trace.Optional, workers []trace.Worker) trace.Optional {
 	}
 	return trace.Optional{}
 }
+
+func quotesLines(f Finding) bool { return f.ID != LogNotRead && f.ID != MaskedError }

@@ -127,7 +127,8 @@ func (f *finder) isPrivate(v field) bool {
 	case enclosedText:
 		return v.opener >= 0 || v.is("arguments") && len(value) > 0 && v.follows(ofToolCalls)
 	case quotedProse:
-		return v.opener >= 0 && !isBracketed && sentence.Match(value) && !(f.followsFailure(v) && errorText.Match(value))
+		isProse := v.opener >= 0 && !isBracketed && sentence.Match(value)
+		return isProse && (!errorText.Match(value) || !f.followsFailure(v))
 	case sentenceEnd:
 		if !aboutAPrompt.Match(f.before(v)) || lengthAccount.Match(value) {
 			return false
