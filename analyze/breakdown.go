@@ -1,8 +1,8 @@
 package analyze
 
 import (
-	"github.com/kernelight/kernelight/analyze/internal/stats"
-	"github.com/kernelight/kernelight/analyze/internal/work"
+	"github.com/kernelight/kernelight/analyze/internal/timeline"
+	"github.com/kernelight/kernelight/internal/stats"
 	"github.com/kernelight/kernelight/trace"
 )
 
@@ -17,7 +17,7 @@ type Breakdown struct {
 }
 
 // breakdownOf measures three unions, each containing the one before.
-func breakdownOf(t *work.Timeline) Breakdown {
+func breakdownOf(t *timeline.Timeline) Breakdown {
 	var compute, kernels, all stats.Union
 	for i := range t.Events {
 		e := &t.Events[i]

@@ -4,9 +4,9 @@ import (
 	"context"
 	"slices"
 
-	"github.com/kernelight/kernelight/analyze/internal/sampled"
-	"github.com/kernelight/kernelight/analyze/internal/stats"
-	"github.com/kernelight/kernelight/analyze/internal/words"
+	"github.com/kernelight/kernelight/analyze/internal/counters"
+	"github.com/kernelight/kernelight/internal/format"
+	"github.com/kernelight/kernelight/internal/stats"
 	"github.com/kernelight/kernelight/trace"
 	"github.com/kernelight/kernelight/trace/counter"
 )
@@ -14,11 +14,11 @@ import (
 // The parts of a Report that come from counters. docs/counters.md defines their fields.
 type (
 	// Rail is one RDMA port's traffic.
-	Rail = sampled.Rail
+	Rail = counters.Rail
 	// GPU is one GPU's use, clocks and power.
-	GPU = sampled.GPU
+	GPU = counters.GPU
 	// Engine is one engine's load.
-	Engine = sampled.Engine
+	Engine = counters.Engine
 )
 
 // RailReport is what `kernelight rails` prints.
@@ -27,12 +27,12 @@ type RailReport struct {
 	Findings        []Finding `json:"findings"`
 	MissingCounters []string  `json:"missing_counters"`
 
-	fabrics []*sampled.Fabric
+	fabrics []*counters.Fabric
 }
 
 // SummarizeRails reports on a trace's rails alone.
 func SummarizeRails(ctx context.Context, reader *trace.Reader) (*RailReport, error) {
-	figures, err := sampled.Read(ctx, reader)
+	figures, err := counters.Read(ctx, reader)
 	if err != nil {
 		return nil, err
 	}
@@ -52,13 +52,13 @@ func MissingCounters(reader *trace.Reader) []string {
 	return notes
 }
 
-func railsOf(fabrics []*sampled.Fabric) []*Rail {
-	return append([]*Rail{}, slices.Concat(stats.Map(fabrics, func(f *sampled.Fabric) []*Rail { return f.Rails })...)...)
+func railsOf(fabrics []*counters.Fabric) []*Rail {
+	return append([]*Rail{}, slices.Concat(stats.Map(fabrics, func(f *counters.Fabric) []*Rail { return f.Rails })...)...)
 }
 
 // addCounters adds their figures and findings, and what they explain of the findings that are there.
 func (r *Report) addCounters(ctx context.Context, reader *trace.Reader, s *study, findings []Finding) ([]Finding, error) {
-	figures, err := sampled.Read(ctx, reader)
+	figures, err := counters.Read(ctx, reader)
 	r.fabrics, r.Rails, r.GPUs, r.Engines = figures.Fabrics, railsOf(figures.Fabrics), figures.GPUs, figures.Engines
 	r.MissingCounters = MissingCounters(reader)
 	ofRails := railFindings(r.fabrics)
@@ -74,12 +74,12 @@ func gather(findings []Finding) []Finding {
 	return stats.Map(alike, func(same []Finding) Finding {
 		first := same[0]
 		if first.Evidence = append(first.Evidence, stats.Map(same[1:], asEvidence)...); len(same) > 1 {
-			first.Summary += " There " + map[bool]string{true: "is ", false: "are "}[len(same) == 2] + words.Count(int64(len(same)-1)) + " more like it."
+			first.Summary += " There " + map[bool]string{true: "is ", false: "are "}[len(same) == 2] + format.Count(int64(len(same)-1)) + " more like it."
 		}
 		return first
 	})
 }
 
-func evidenceAt(worker int32, span sampled.Span, text string) Evidence {
+func evidenceAt(worker int32, span counters.Span, text string) Evidence {
 	return Evidence{Text: text, Worker: trace.Some(int64(worker)), StartNS: trace.Some(span.Start), EndNS: trace.Some(span.End)}
 }

@@ -8,9 +8,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/kernelight/kernelight/analyze/internal/sampled"
-	"github.com/kernelight/kernelight/analyze/internal/stats"
-	"github.com/kernelight/kernelight/analyze/internal/words"
+	"github.com/kernelight/kernelight/analyze/internal/counters"
+	"github.com/kernelight/kernelight/internal/format"
+	"github.com/kernelight/kernelight/internal/stats"
 	"github.com/kernelight/kernelight/trace"
 )
 
@@ -32,15 +32,15 @@ func (r *RailReport) WriteText(w io.Writer) error {
 }
 
 func (s *screen) writeCounters() {
-	skewed := func(f *sampled.Fabric) (most float64) {
+	skewed := func(f *counters.Fabric) (most float64) {
 		for _, r := range f.Rails {
-			if r.Ratio != nil && r.Skew != sampled.Quiet {
+			if r.Ratio != nil && r.Skew != counters.Quiet {
 				most = max(most, math.Abs(*r.Ratio-1))
 			}
 		}
 		return most
 	}
-	for _, f := range fit(s, slices.SortedStableFunc(slices.Values(s.fabrics), func(a, b *sampled.Fabric) int { return cmp.Compare(skewed(b), skewed(a)) }), 1) {
+	for _, f := range fit(s, slices.SortedStableFunc(slices.Values(s.fabrics), func(a, b *counters.Fabric) int { return cmp.Compare(skewed(b), skewed(a)) }), 1) {
 		s.writeFabric(f)
 	}
 	s.writeGPUs()
@@ -72,7 +72,7 @@ func asFigure(number trace.Optional) *float64 {
 	return new(float64(number.Or(0)))
 }
 
-func (s *screen) writeFabric(f *sampled.Fabric) {
+func (s *screen) writeFabric(f *counters.Fabric) {
 	const width = 12
 	// bars returns what writes a rail's amount, its bar and its ratio.
 	bars := func(amount func(*Rail) *float64, write func(float64) string) func(*Rail, *float64) string {
@@ -83,7 +83,7 @@ func (s *screen) writeFabric(f *sampled.Fabric) {
 		}
 	}
 	rate, lifetime := bars(func(r *Rail) *float64 { return r.BytesPerSecond }, perSecond), bars(func(r *Rail) *float64 { return asFigure(r.LifetimeBytes) }, bigBytes)
-	fmt.Fprintf(s, "\nRails of %s, over %s\n", Printable(f.Name), words.Duration(f.End-f.Start))
+	fmt.Fprintf(s, "\nRails of %s, over %s\n", Printable(f.Name), format.Duration(f.End-f.Start))
 	s.table("\tlink\tNUMA\trate\t\tratio\tlifetime\t\tratio\t", stats.Map(f.Rails, func(r *Rail) string {
 		link := orDash(asFigure(r.LinkBitsPerSecond), func(bits float64) string { return linkRate(int64(bits)) })
 		if r.IsDown() {
@@ -94,7 +94,7 @@ func (s *screen) writeFabric(f *sampled.Fabric) {
 	if f.IsQuiet() {
 		s.paragraph("There is too little traffic to judge its skew.")
 	}
-	if bursts := (fabric{f}).those(func(r *Rail) bool { return r.Skew == sampled.Burst }); len(bursts) > 0 {
+	if bursts := (fabric{f}).those(func(r *Rail) bool { return r.Skew == counters.Burst }); len(bursts) > 0 {
 		s.paragraph("%s out of line in only a part of the window, which is no skew.", railsThat(bursts, "is", "are"))
 	}
 }
@@ -112,9 +112,9 @@ func (s *screen) writeGPUs() {
 	s.WriteString("\n")
 	s.table("\tbusy\tSM\ttensor\tDRAM\tmemory\tclock\tpower\tthrottled\tPCIe\tNVLink\t", stats.Map(gpus, func(g *GPU) string {
 		return strings.Join([]string{
-			Printable(gpuName(g)), orDash(g.Utilization, words.Percent), orDash(g.SMActivity, words.Percent), orDash(g.TensorActivity, words.Percent), orDash(g.DRAMActivity, words.Percent),
+			Printable(gpuName(g)), orDash(g.Utilization, format.Percent), orDash(g.SMActivity, format.Percent), orDash(g.TensorActivity, format.Percent), orDash(g.DRAMActivity, format.Percent),
 			orDash(asFigure(g.PeakMemoryBytes), bigBytes), orDash(g.SMClockHertz, megahertz), orDash(g.PowerWatts, func(w float64) string { return fmt.Sprintf("%.0f W", w) }),
-			orDash(g.ThrottledShare, words.Percent), orDash(g.PCIeBytesPerSecond, perSecond), orDash(g.NVLinkBytesPerSecond, perSecond), "",
+			orDash(g.ThrottledShare, format.Percent), orDash(g.PCIeBytesPerSecond, perSecond), orDash(g.NVLinkBytesPerSecond, perSecond), "",
 		}, "\t")
 	}))
 }

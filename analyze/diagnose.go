@@ -11,9 +11,9 @@ import (
 	"github.com/kernelight/kernelight/analyze/internal/logs/rules"
 	"github.com/kernelight/kernelight/analyze/internal/logs/scan"
 	"github.com/kernelight/kernelight/analyze/internal/logs/verdict"
-	"github.com/kernelight/kernelight/analyze/internal/words"
+	"github.com/kernelight/kernelight/internal/format"
+	"github.com/kernelight/kernelight/internal/redact"
 	"github.com/kernelight/kernelight/trace"
-	"github.com/kernelight/kernelight/trace/secret"
 )
 
 // Diagnosis is what `kernelight diagnose` prints. docs/diagnose.md defines its fields.
@@ -147,7 +147,7 @@ func (d *Diagnoser) diagnose(during verdict.Span) *Diagnosis {
 func unreadFinding(unread []LeftOut) Finding {
 	f := Finding{
 		ID: LogNotRead, Severity: Warning,
-		Summary: words.CountOf(int64(len(unread)), "log", "logs") + " could not be read in full, and may hold a failure",
+		Summary: format.CountOf(int64(len(unread)), "log", "logs") + " could not be read in full, and may hold a failure",
 		Advice:  "Make each one readable, or name only the other logs, and run this again.",
 	}
 	for _, log := range unread {
@@ -164,7 +164,7 @@ func maskedErrorFinding(logs []*scan.Digest) Finding {
 	}
 	for _, log := range logs {
 		if log.MaskedError > 0 {
-			line := Evidence{File: log.Name, Line: log.MaskedError, Text: secret.Masked, Role: maskedRole}
+			line := Evidence{File: log.Name, Line: log.MaskedError, Text: redact.Masked, Role: maskedRole}
 			f.Evidence = append(f.Evidence, line)
 		}
 	}

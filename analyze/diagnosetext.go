@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/kernelight/kernelight/analyze/internal/logs/verdict"
-	"github.com/kernelight/kernelight/analyze/internal/words"
+	"github.com/kernelight/kernelight/internal/format"
 )
 
 // unreadRole is that of evidence which names a log, and no line of it.
@@ -31,7 +31,7 @@ func (d *Diagnosis) WriteText(w io.Writer) error {
 	for _, log := range d.Logs {
 		lines += log.Lines
 	}
-	read := words.CountOf(lines, "line", "lines") + " in " + words.CountOf(int64(len(d.Logs)), "log", "logs")
+	read := format.CountOf(lines, "line", "lines") + " in " + format.CountOf(int64(len(d.Logs)), "log", "logs")
 	switch {
 	case d.RootCause != nil:
 		fmt.Fprintf(&out, "Root cause: %s%s, from %s.\n", d.RootCause.ID, d.RootCause.qualifier(), read)
@@ -138,12 +138,12 @@ func (e Evidence) place(folder string) string {
 		details = append(details, "rank "+e.Rank.String())
 	}
 	if e.Count > 1 {
-		details = append(details, words.Count(e.Count)+" times")
+		details = append(details, format.Count(e.Count)+" times")
 	}
 	if offset := e.TraceOffsetNS.Or(0); offset < 0 {
-		details = append(details, words.Duration(-offset)+" before the trace")
+		details = append(details, format.Duration(-offset)+" before the trace")
 	} else if e.TraceOffsetNS.Known() {
-		details = append(details, "at "+words.Duration(offset)+" of the trace")
+		details = append(details, "at "+format.Duration(offset)+" of the trace")
 	}
 	place := strings.TrimPrefix(e.File, folder)
 	if e.Role != unreadRole {

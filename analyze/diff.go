@@ -7,12 +7,12 @@ import (
 	"slices"
 
 	"github.com/kernelight/kernelight/analyze/internal/compare"
-	"github.com/kernelight/kernelight/analyze/internal/firsttoken"
 	"github.com/kernelight/kernelight/analyze/internal/layout"
 	"github.com/kernelight/kernelight/analyze/internal/parallel"
-	"github.com/kernelight/kernelight/analyze/internal/stats"
+	"github.com/kernelight/kernelight/analyze/internal/requests"
 	"github.com/kernelight/kernelight/analyze/internal/steps"
-	"github.com/kernelight/kernelight/analyze/internal/work"
+	"github.com/kernelight/kernelight/analyze/internal/timeline"
+	"github.com/kernelight/kernelight/internal/stats"
 	"github.com/kernelight/kernelight/trace"
 )
 
@@ -73,7 +73,7 @@ func lossesOf(side string, reader *trace.Reader) []Finding {
 }
 
 // stepFinder divides a worker's timeline into steps.
-type stepFinder func(*work.Timeline) steps.Found
+type stepFinder func(*timeline.Timeline) steps.Found
 
 // likeProfiles profiles both traces, with inferred steps that are cut alike where that can be done.
 func likeProfiles(ctx context.Context, before, after *trace.Reader) (a, b *compare.Profile, err error) {
@@ -99,7 +99,7 @@ func profileOf(ctx context.Context, side string, reader *trace.Reader, find step
 	if err := checkTrace(ctx, reader); err != nil {
 		return nil, err
 	}
-	requests, err := firsttoken.Read(ctx, reader)
+	requests, err := requests.Read(ctx, reader)
 	if err != nil {
 		return nil, err
 	}

@@ -7,8 +7,8 @@ import (
 
 	"github.com/kernelight/kernelight/analyze/internal/compare"
 	"github.com/kernelight/kernelight/analyze/internal/family"
-	"github.com/kernelight/kernelight/analyze/internal/stats"
-	"github.com/kernelight/kernelight/analyze/internal/words"
+	"github.com/kernelight/kernelight/internal/format"
+	"github.com/kernelight/kernelight/internal/stats"
 	"github.com/kernelight/kernelight/trace"
 )
 
@@ -42,11 +42,11 @@ func (c *Comparison) gapVerdict() []Finding {
 	f := Finding{
 		ID: "inconclusive", Severity: Warning,
 		Summary: fmt.Sprintf("Long gaps between steps make the second trace %s slower, "+
-			"and nothing in it tells whether the host paused or the server had no request.", words.Percent(c.result.GapGrowth)),
+			"and nothing in it tells whether the host paused or the server had no request.", format.Percent(c.result.GapGrowth)),
 		Advice: "Record both with `kernelight bench --attach`, whose requests tell the two apart.",
 	}
 	addDiffEvidence(&f, "The device is idle between steps for %s before and %s after.",
-		words.Duration(c.result.BeforeWaitedNS), words.Duration(c.result.AfterWaitedNS))
+		format.Duration(c.result.BeforeWaitedNS), format.Duration(c.result.AfterWaitedNS))
 	return []Finding{f}
 }
 
@@ -71,7 +71,7 @@ func (c *Comparison) loadVerdict() []Finding {
 		Advice: "Record both under the same load, as `kernelight bench --attach` does with the same flags.",
 	}
 	if len(c.result.Steps) == 0 {
-		list := func(titles []string) string { return cmp.Or(words.List(titles), "no steps with device work") }
+		list := func(titles []string) string { return cmp.Or(format.List(titles), "no steps with device work") }
 		f.Summary = "The loads are not comparable: the traces have no kind of step in common."
 		addDiffEvidence(&f, "The first has %s, and the second %s.", list(c.result.OnlyBefore), list(c.result.OnlyAfter))
 		return []Finding{f}
@@ -89,7 +89,7 @@ func (c *Comparison) loadVerdict() []Finding {
 	case comparedNS < otherNS:
 		f.Summary = "The loads are not comparable, so what differs below need be no change in speed."
 		if len(c.result.OnlyAfter) > 0 {
-			addDiffEvidence(&f, "Only the second trace has %s.", words.List(c.result.OnlyAfter))
+			addDiffEvidence(&f, "Only the second trace has %s.", format.List(c.result.OnlyAfter))
 		}
 	case len(f.Evidence) > 0:
 		f.Severity, f.Summary = Info, "Some steps are not comparable, and were not judged."
@@ -116,10 +116,10 @@ func (c *Comparison) kernelVerdict(s compare.Steps) []Finding {
 		ID: "kernel-regression", Severity: Info,
 		Advice: "Something else got quicker, or the device had the time to spare.",
 		Summary: fmt.Sprintf("%s takes %s more in the %s: %s.",
-			kernelNames(k), words.Duration(k.ChangeNS), titleOf(s), reasonFor(k)),
+			kernelNames(k), format.Duration(k.ChangeNS), titleOf(s), reasonFor(k)),
 	}
 	addDiffEvidence(&f, "The typical step changes by %s, with a noise of ±%s.",
-		signed(s.Step.ChangeNS), words.Duration(s.Step.NoiseNS))
+		signed(s.Step.ChangeNS), format.Duration(s.Step.NoiseNS))
 	if s.Verdict == compare.Inconclusive && matters(s.Step.ChangeNS) {
 		f.Severity, f.Advice = Warning, "Record more steps, to see whether they are slower too."
 	}
@@ -130,17 +130,17 @@ func (c *Comparison) inconclusiveVerdict(s compare.Steps) Finding {
 	f := Finding{
 		ID: "inconclusive", Severity: Warning,
 		Summary: fmt.Sprintf("The %s are too few or too noisy to tell whether they are %.3g%% slower: "+
-			"about %s steps on each side would do.", titleOf(s), 100*c.leastChange, words.Count(int64(*s.StepsNeeded))),
+			"about %s steps on each side would do.", titleOf(s), 100*c.leastChange, format.Count(int64(*s.StepsNeeded))),
 		Advice: "Record for longer or on a quieter machine, or raise --min-change.",
 	}
 	addDiffEvidence(&f, "The traces have %s and %s such steps.",
-		words.Count(int64(s.BeforeCount)), words.Count(int64(s.AfterCount)))
+		format.Count(int64(s.BeforeCount)), format.Count(int64(s.AfterCount)))
 	for _, name := range withoutRepeats(s) {
 		change := s.Figure(name)
 		addDiffEvidence(&f, "For %s, the change is %+.0f%% (%s to %s), with a noise of ±%s.", figureNames[name],
 			100*stats.Share(change.ChangeNS, change.BeforeNS),
-			words.Duration(change.BeforeNS), words.Duration(change.AfterNS),
-			words.Percent(stats.Share(change.NoiseNS, change.BeforeNS)))
+			format.Duration(change.BeforeNS), format.Duration(change.AfterNS),
+			format.Percent(stats.Share(change.NoiseNS, change.BeforeNS)))
 	}
 	addOutliers(&f, s)
 	return f
@@ -178,13 +178,13 @@ func addOutliers(f *Finding, s compare.Steps) (slowSteps, pauses bool) {
 	slowSteps = s.Slow.AfterShare > 0 && adds(s.Mean.ChangeNS-s.Step.ChangeNS)
 	if slowSteps {
 		addDiffEvidence(f, "%s of the steps are very slow (%s before), and take %s each. %s grew most in them.",
-			words.Share(s.Slow.AfterShare), words.Share(s.Slow.BeforeShare), words.Duration(s.Slow.AfterNS),
-			cmp.Or(words.Abridged(s.Slow.Kernel, 60), "Idle time"))
+			format.Share(s.Slow.AfterShare), format.Share(s.Slow.BeforeShare), format.Duration(s.Slow.AfterNS),
+			cmp.Or(format.Abridged(s.Slow.Kernel, 60), "Idle time"))
 	}
 	pauses = s.Pauses.AfterShare > 0 && adds(s.Between.ChangeNS)
 	if pauses {
 		addDiffEvidence(f, "The host pauses before %s of the steps (%s before), for %s each.",
-			words.Share(s.Pauses.AfterShare), words.Share(s.Pauses.BeforeShare), words.Duration(s.Pauses.AfterNS))
+			format.Share(s.Pauses.AfterShare), format.Share(s.Pauses.BeforeShare), format.Duration(s.Pauses.AfterNS))
 	}
 	return slowSteps, pauses
 }
@@ -201,8 +201,8 @@ func (c *Comparison) stepVerdict(s compare.Steps) Finding {
 		compare.ByPeriodTail: " in the tail (p99), from one to the next",
 	}[name]
 	f.Summary = fmt.Sprintf("The %s take %s %s: %s instead of %s.", titleOf(s),
-		words.Percent(stats.Share(stats.Abs(whole.ChangeNS), whole.BeforeNS)), way,
-		words.Duration(whole.AfterNS), words.Duration(whole.BeforeNS))
+		format.Percent(stats.Share(stats.Abs(whole.ChangeNS), whole.BeforeNS)), way,
+		format.Duration(whole.AfterNS), format.Duration(whole.BeforeNS))
 	onHost, fromCalls := addCauses(&f, s, whole.ChangeNS, name == compare.ByPeriod)
 	if s.Verdict == compare.Faster {
 		return orNoCause(f)
@@ -211,7 +211,7 @@ func (c *Comparison) stepVerdict(s compare.Steps) Finding {
 		if other != name && (other == compare.ByTail || other == compare.ByPeriodTail) {
 			change := s.Figure(other)
 			addDiffEvidence(&f, "For %s, %s becomes %s.",
-				figureNames[other], words.Duration(change.BeforeNS), words.Duration(change.AfterNS))
+				figureNames[other], format.Duration(change.BeforeNS), format.Duration(change.AfterNS))
 		}
 	}
 	slowSteps, pauses := addOutliers(&f, s)

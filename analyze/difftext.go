@@ -9,8 +9,8 @@ import (
 	"strings"
 
 	"github.com/kernelight/kernelight/analyze/internal/compare"
-	"github.com/kernelight/kernelight/analyze/internal/stats"
-	"github.com/kernelight/kernelight/analyze/internal/words"
+	"github.com/kernelight/kernelight/internal/format"
+	"github.com/kernelight/kernelight/internal/stats"
 )
 
 // notableWaitNS is the least wait for requests that the text mentions.
@@ -59,8 +59,8 @@ func (c *Comparison) writeTotals(s *screen) {
 		return
 	}
 	writeWrapped(s, "\n", "", fmt.Sprintf("Over the whole captures, the largest kernel, %s (%s), ran %s times (%s to %s) at the same speed: %s a call before, and %s after.",
-		Printable(words.Abridged(t.Name, 60)), t.Family, map[bool]string{true: "more", false: "fewer"}[t.AfterCalls > t.BeforeCalls],
-		words.Count(t.BeforeCalls), words.Count(t.AfterCalls), words.Duration(before), words.Duration(after)))
+		Printable(format.Abridged(t.Name, 60)), t.Family, map[bool]string{true: "more", false: "fewer"}[t.AfterCalls > t.BeforeCalls],
+		format.Count(t.BeforeCalls), format.Count(t.AfterCalls), format.Duration(before), format.Duration(after)))
 }
 
 func (c *Comparison) writeNotes(s *screen) {
@@ -69,16 +69,16 @@ func (c *Comparison) writeNotes(s *screen) {
 		notes.WriteString("Steps were inferred from the kernels. ")
 	}
 	if c.result.LeftOut > 0 {
-		slow := words.CountOf(int64(c.result.LeftOut), "very slow step counts", "very slow steps count")
+		slow := format.CountOf(int64(c.result.LeftOut), "very slow step counts", "very slow steps count")
 		fmt.Fprintf(&notes, "%s in the mean and the tail, but not in the typical step. ", slow)
 	}
 	if before, after := c.result.BeforeWaitedNS, c.result.AfterWaitedNS; max(before, after) >= notableWaitNS {
 		fmt.Fprintf(&notes, "Idle time that was taken for a lack of requests is not compared: %s before and %s after. ",
-			words.Duration(before), words.Duration(after))
+			format.Duration(before), format.Duration(after))
 	}
 	for i, only := range [][]string{c.result.OnlyBefore, c.result.OnlyAfter} {
 		if len(only) > 0 && len(c.result.Steps) > 0 {
-			fmt.Fprintf(&notes, "Only the %s trace has %s. ", []string{"first", "second"}[i], words.List(only))
+			fmt.Fprintf(&notes, "Only the %s trace has %s. ", []string{"first", "second"}[i], format.List(only))
 		}
 	}
 	if notes.Len() > 0 {
@@ -88,9 +88,9 @@ func (c *Comparison) writeNotes(s *screen) {
 
 func signed(nanoseconds int64) string {
 	if nanoseconds < 0 {
-		return "-" + words.Duration(-nanoseconds)
+		return "-" + format.Duration(-nanoseconds)
 	}
-	return "+" + words.Duration(nanoseconds)
+	return "+" + format.Duration(nanoseconds)
 }
 
 // rowVerdict says "unclear" of a change that would matter, but is within its noise.
@@ -110,8 +110,8 @@ func rowVerdict(c compare.Change, leastChange float64) string {
 }
 
 func changeRow(c compare.Change, verdict, what string) string {
-	return fmt.Sprintf("%s\t%s\t%s\t±%s\t%s\t  %s", words.Duration(c.BeforeNS), words.Duration(c.AfterNS),
-		signed(c.ChangeNS), words.Duration(c.NoiseNS), verdict, Printable(what))
+	return fmt.Sprintf("%s\t%s\t%s\t±%s\t%s\t  %s", format.Duration(c.BeforeNS), format.Duration(c.AfterNS),
+		signed(c.ChangeNS), format.Duration(c.NoiseNS), verdict, Printable(what))
 }
 
 var figureOrder = []string{compare.ByStep, compare.ByMean, compare.ByTail, compare.ByPeriod, compare.ByPeriodTail}
@@ -140,7 +140,7 @@ func basisOf(c compare.Steps) string {
 
 func (s *screen) writeCompared(c compare.Steps, inFull bool, leastChange float64) {
 	writeWrapped(s, "\n", "  ", fmt.Sprintf("The %s: %s before and %s after, %s",
-		titleOf(c), words.Count(int64(c.BeforeCount)), words.Count(int64(c.AfterCount)), basisOf(c)))
+		titleOf(c), format.Count(int64(c.BeforeCount)), format.Count(int64(c.AfterCount)), basisOf(c)))
 	row := func(change compare.Change, what string) string {
 		if c.Verdict == compare.NotJudged {
 			return changeRow(change, "-", what)
@@ -190,9 +190,9 @@ func kernelNames(k compare.Kernel) string {
 	list := func(names []string) string {
 		const width = 40
 		if len(names) > 1 {
-			return fmt.Sprintf("%s and %d more", words.Abridged(names[0], width), len(names)-1)
+			return fmt.Sprintf("%s and %d more", format.Abridged(names[0], width), len(names)-1)
 		}
-		return words.Abridged(names[0], width)
+		return format.Abridged(names[0], width)
 	}
 	switch {
 	case len(k.BeforeNames) == 0:
@@ -219,7 +219,7 @@ func reasonFor(k compare.Kernel) string {
 	}
 	if stats.Abs(k.FromSpeedNS)*5 > larger {
 		reasons = append(reasons, fmt.Sprintf("%s calls (%s → %s)", map[bool]string{true: "slower", false: "quicker"}[k.FromSpeedNS > 0],
-			words.Duration(int64(float64(k.BeforeNS)/k.BeforeCalls)), words.Duration(int64(float64(k.AfterNS)/k.AfterCalls))))
+			format.Duration(int64(float64(k.BeforeNS)/k.BeforeCalls)), format.Duration(int64(float64(k.AfterNS)/k.AfterCalls))))
 	}
 	return strings.Join(reasons, ", ")
 }

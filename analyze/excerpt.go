@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/kernelight/kernelight/analyze/internal/parallel"
-	"github.com/kernelight/kernelight/analyze/internal/work"
+	"github.com/kernelight/kernelight/analyze/internal/timeline"
 	"github.com/kernelight/kernelight/trace"
 )
 
@@ -42,7 +42,7 @@ func Excerpt(ctx context.Context, reader *trace.Reader, from, to int64) (*trace.
 func processes(workers []trace.Worker) [][]int32 {
 	byHolder := map[int32][]int32{}
 	for _, w := range workers {
-		byHolder[work.HostWorker(w)] = append(byHolder[work.HostWorker(w)], w.ID)
+		byHolder[timeline.HostWorker(w)] = append(byHolder[timeline.HostWorker(w)], w.ID)
 	}
 	return slices.Collect(maps.Values(byHolder))
 }
@@ -50,7 +50,7 @@ func processes(workers []trace.Worker) [][]int32 {
 // firstLaunch returns when a process began to launch its work of [from, to), or else from.
 func firstLaunch(ctx context.Context, reader *trace.Reader, workers []int32, from, to int64) (first int64, err error) {
 	least, most := int64(math.MaxInt64), int64(math.MinInt64)
-	query := trace.Query{Workers: workers, Kinds: work.DeviceKinds, Columns: trace.ColumnCorrelation, From: trace.Some(from), To: trace.Some(to)}
+	query := trace.Query{Workers: workers, Kinds: timeline.DeviceKinds, Columns: trace.ColumnCorrelation, From: trace.Some(from), To: trace.Some(to)}
 	err = reader.Scan(ctx, query, func(b *trace.Batch) error {
 		for _, c := range b.Correlation {
 			least, most = min(least, c.Or(least)), max(most, c.Or(most))

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/kernelight/kernelight/analyze/internal/kernels"
-	"github.com/kernelight/kernelight/analyze/internal/work"
+	"github.com/kernelight/kernelight/analyze/internal/timeline"
 	"github.com/kernelight/kernelight/trace"
 )
 
@@ -42,7 +42,7 @@ func Explain(ctx context.Context, reader *trace.Reader, e trace.Event, options K
 		launched = x.Counterpart.Start
 	}
 	around := func(device, host trace.Query) *trace.Reader {
-		device.Workers, device.Kinds, host.Workers, host.Kinds = []int32{e.Worker}, work.DeviceKinds, process, stackKinds
+		device.Workers, device.Kinds, host.Workers, host.Kinds = []int32{e.Worker}, timeline.DeviceKinds, process, stackKinds
 		return reader.Narrow(device, host)
 	}
 	flame, err := BuildFlame(ctx, around(between(e.Start, e.Start), between(launched, launched)), FlameOptions{FullNames: true})
@@ -78,7 +78,7 @@ func counterpart(ctx context.Context, reader *trace.Reader, process []int32, e t
 		query := between(e.Start-int64(leads[i]), e.Start+clockError)
 		if query.Kinds = []trace.Kind{trace.Launch}; e.Kind == trace.Launch {
 			query = between(e.Start-clockError, e.Start+int64(leads[i]))
-			query.Kinds = work.DeviceKinds
+			query.Kinds = timeline.DeviceKinds
 		}
 		query.Workers, query.Columns = process, trace.AllColumns
 		err = reader.Scan(ctx, query, func(b *trace.Batch) error {

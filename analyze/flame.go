@@ -9,7 +9,7 @@ import (
 
 	"github.com/kernelight/kernelight/analyze/internal/stacks"
 	"github.com/kernelight/kernelight/analyze/internal/steps"
-	"github.com/kernelight/kernelight/analyze/internal/work"
+	"github.com/kernelight/kernelight/analyze/internal/timeline"
 	"github.com/kernelight/kernelight/trace"
 )
 
@@ -64,12 +64,12 @@ func (f *Flame) countSteps(byPhase map[string]float64) {
 func (options FlameOptions) flameOf(ctx context.Context, reader *trace.Reader, p piece, atOnce int) (*Flame, error) {
 	f, only := &Flame{steps: map[string]float64{}}, options.Only
 	var counting sync.Mutex
-	s, err := matchTrace(ctx, reader, Options{}, atOnce, func(w *studied, t *work.Timeline, found steps.Found, _ []bool) (err error) {
+	s, err := matchTrace(ctx, reader, Options{}, atOnce, func(w *studied, t *timeline.Timeline, found steps.Found, _ []bool) (err error) {
 		if !only.hasWorker(w.worker.ID) {
 			return nil
 		}
 		owned := p.owned(w.worker.ID)
-		keep := func(e *work.Event) bool { return owned.Has(e.Start) && only.hasEvent(e, found) }
+		keep := func(e *timeline.Event) bool { return owned.Has(e.Start) && only.hasEvent(e, found) }
 		w.stacks, err = stacks.Of(ctx, reader, t, found, options.Layers, keep)
 		counts := found.Count(t, keep)
 		counting.Lock()

@@ -6,9 +6,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/kernelight/kernelight/analyze/internal/sampled"
-	"github.com/kernelight/kernelight/analyze/internal/stats"
-	"github.com/kernelight/kernelight/analyze/internal/words"
+	"github.com/kernelight/kernelight/analyze/internal/counters"
+	"github.com/kernelight/kernelight/internal/format"
+	"github.com/kernelight/kernelight/internal/stats"
 	"github.com/kernelight/kernelight/trace"
 )
 
@@ -19,7 +19,7 @@ func gpuName(g *GPU) string {
 	return fmt.Sprintf("GPU %s of %s", g.Index, *g.Host)
 }
 
-func megahertz(hertz float64) string { return words.Count(int64(hertz/1e6+0.5)) + " MHz" }
+func megahertz(hertz float64) string { return format.Count(int64(hertz/1e6+0.5)) + " MHz" }
 
 func (s *study) gpuOf(worker int32, gpus []*GPU) *GPU {
 	if i := slices.IndexFunc(gpus, func(g *GPU) bool { return g.UUID == s.byID[worker].worker.DeviceUUID }); i >= 0 {
@@ -52,13 +52,13 @@ func (t throttling) severity() Severity {
 		return ""
 	}
 	switch reason := t.ThrottleReasons[0]; {
-	case reason != sampled.PowerCap && reason != sampled.SetClock:
+	case reason != counters.PowerCap && reason != counters.SetClock:
 		return Warning
 	case !t.IsBusy():
 		return ""
 	case t.lag() >= notableLag, t.SMClockHertz != nil && t.MaxSMClockHertz != nil && *t.SMClockHertz < deepCut**t.MaxSMClockHertz:
 		return Warning
-	case reason == sampled.PowerCap && *t.ThrottledShare >= 0.5:
+	case reason == counters.PowerCap && *t.ThrottledShare >= 0.5:
 		return Info
 	}
 	return ""
@@ -73,7 +73,7 @@ func (t throttling) clocks() string {
 		text += " of " + megahertz(*t.MaxSMClockHertz)
 	}
 	if t.lag() >= 0.01 {
-		text += fmt.Sprintf(", %s under its peers' %s", words.Percent(t.lag()), megahertz(t.peerClock))
+		text += fmt.Sprintf(", %s under its peers' %s", format.Percent(t.lag()), megahertz(t.peerClock))
 	}
 	if t.PowerWatts != nil && t.PowerLimitWatts != nil {
 		text += fmt.Sprintf("; it draws %.0f W of %.0f W", *t.PowerWatts, *t.PowerLimitWatts)
@@ -86,11 +86,11 @@ func (t throttling) clocks() string {
 
 func (t throttling) advice() string {
 	switch t.ThrottleReasons[0] {
-	case sampled.Heat:
+	case counters.Heat:
 		return "Check its cooling: fans, airflow and the inlet's temperature."
-	case sampled.PowerCap:
+	case counters.PowerCap:
 		return "Compare its power limit with the default in `nvidia-smi -q -d POWER`."
-	case sampled.SetClock:
+	case counters.SetClock:
 		return "Its clocks were set by hand; `nvidia-smi -rgc` and `nvidia-smi -rac` undo that."
 	}
 	return "Check the host's power supplies, that GPU's power cables, and its cooling."
@@ -114,7 +114,7 @@ func (s *study) throttleFindings(gpus []*GPU, others []Finding) (findings []Find
 		}
 		finding := Finding{
 			ID: "gpu-throttled", Severity: t.severity(), Advice: t.advice(), Evidence: []Evidence{evidenceAt(holder, g.Throttled(), t.clocks())},
-			Summary: fmt.Sprintf("%s is throttled by %s for %s of the time.", name, words.List(g.ThrottleReasons), words.Percent(*g.ThrottledShare)),
+			Summary: fmt.Sprintf("%s is throttled by %s for %s of the time.", name, format.List(g.ThrottleReasons), format.Percent(*g.ThrottledShare)),
 		}
 		if finding.Severity == Warning && (t.peerClock == 0 || t.lag() >= notableLag/2) {
 			s.tieToThrottling(t, &finding, others)
@@ -179,7 +179,7 @@ func (s *study) socketFindings(gpus []*GPU) (findings []Finding) {
 			}
 			if group.StepShare != nil && group.WaitShare != nil {
 				transfer := *group.StepShare * (1 - *group.WaitShare)
-				if finding.Summary += fmt.Sprintf(", and their transfers take %s of a step", words.Percent(transfer)); transfer >= costlyShare {
+				if finding.Summary += fmt.Sprintf(", and their transfers take %s of a step", format.Percent(transfer)); transfer >= costlyShare {
 					finding.Severity = Warning
 				}
 			}

@@ -4,9 +4,9 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/kernelight/kernelight/analyze/internal/stats"
-	"github.com/kernelight/kernelight/analyze/internal/words"
-	"github.com/kernelight/kernelight/analyze/internal/work"
+	"github.com/kernelight/kernelight/analyze/internal/timeline"
+	"github.com/kernelight/kernelight/internal/format"
+	"github.com/kernelight/kernelight/internal/stats"
 	"github.com/kernelight/kernelight/trace"
 )
 
@@ -23,7 +23,7 @@ type HostWork struct {
 }
 
 // IsHostOnly reports whether a trace has no device work, so that its host operators are analysed instead.
-func IsHostOnly(reader *trace.Reader) bool { return work.IsHostOnly(reader) }
+func IsHostOnly(reader *trace.Reader) bool { return timeline.IsHostOnly(reader) }
 
 // TimeSpent returns the span of a worker's work and how it divides: on its device, or else in its host operators.
 func (r Rank) TimeSpent() (spanNS int64, parts Breakdown) {
@@ -34,7 +34,7 @@ func (r Rank) TimeSpent() (spanNS int64, parts Breakdown) {
 }
 
 // addOperators takes the figures of a host-only timeline.
-func (t *tally) addOperators(timeline *work.Timeline) {
+func (t *tally) addOperators(timeline *timeline.Timeline) {
 	if len(timeline.Events) == 0 {
 		return
 	}
@@ -83,5 +83,5 @@ func (r *Report) hostOverview() string {
 		}
 	}
 	return fmt.Sprintf("no device events, %s (%s)",
-		words.CountOf(operators, "host operator", "host operators"), words.CountOf(collectives, "collective", "collectives"))
+		format.CountOf(operators, "host operator", "host operators"), format.CountOf(collectives, "collective", "collectives"))
 }

@@ -8,8 +8,8 @@ import (
 	"slices"
 
 	"github.com/kernelight/kernelight/analyze/internal/idle"
-	"github.com/kernelight/kernelight/analyze/internal/stats"
-	"github.com/kernelight/kernelight/analyze/internal/words"
+	"github.com/kernelight/kernelight/internal/format"
+	"github.com/kernelight/kernelight/internal/stats"
 	"github.com/kernelight/kernelight/trace"
 )
 
@@ -88,9 +88,9 @@ func (s *study) hostBoundFinding(ctx context.Context, workers []*studied) ([]Fin
 	blame, err := idle.Accuse(ctx, s.source.Reader, w.worker, moments)
 	finding := Finding{
 		ID: main.id, Severity: Warning, CostShare: &cost, Advice: main.advice,
-		Summary: fmt.Sprintf("%s is idle %s of the time, mostly waiting %s.", s.who(hit), words.Percent(w.steadyShare(w.hostNS())), main.wait),
+		Summary: fmt.Sprintf("%s is idle %s of the time, mostly waiting %s.", s.who(hit), format.Percent(w.steadyShare(w.hostNS())), main.wait),
 		Evidence: []Evidence{{
-			Text:   fmt.Sprintf("%s on launches, %s after syncs, %s on copies. %s", words.Duration(w.Idle.LaunchNS), words.Duration(w.Idle.SyncNS), words.Duration(w.Idle.CopyNS), hostCode(blame)),
+			Text:   fmt.Sprintf("%s on launches, %s after syncs, %s on copies. %s", format.Duration(w.Idle.LaunchNS), format.Duration(w.Idle.SyncNS), format.Duration(w.Idle.CopyNS), hostCode(blame)),
 			Worker: trace.Some(int64(w.Worker)),
 		}},
 	}
@@ -109,13 +109,13 @@ func hostCode(blame idle.Blame) string {
 	var codes []string
 	for i, c := range blame.Culprits {
 		if i < mostNamed && (i == 0 || c.Share >= 0.05) {
-			codes = append(codes, fmt.Sprintf("%s (%s)", words.Tail(installedUnder.ReplaceAllString(c.Code, ""), codeWidth), words.Percent(c.Share)))
+			codes = append(codes, fmt.Sprintf("%s (%s)", format.Tail(installedUnder.ReplaceAllString(c.Code, ""), codeWidth), format.Percent(c.Share)))
 		}
 	}
 	if len(codes) == 0 {
 		return "The trace has no stacks or operators to name the host code."
 	}
-	return "The host was in " + words.List(codes) + "."
+	return "The host was in " + format.List(codes) + "."
 }
 
 func (s *study) stallFinding(ctx context.Context, workers []*studied) ([]Finding, error) {
@@ -133,7 +133,7 @@ func (s *study) stallFinding(ctx context.Context, workers []*studied) ([]Finding
 	finding := Finding{
 		ID: "long-stall", Severity: Warning, CostShare: &cost,
 		Summary: fmt.Sprintf("%s stood still for %s %s, %s of the capture. The other idle figures leave that out.",
-			s.who(hit), words.Duration(stall.DurationNS), where, words.Percent(stats.Share(stall.DurationNS, w.GPUSpanNS))),
+			s.who(hit), format.Duration(stall.DurationNS), where, format.Percent(stats.Share(stall.DurationNS, w.GPUSpanNS))),
 		Evidence: []Evidence{{Text: hostCode(blame), Worker: trace.Some(int64(w.Worker)), StartNS: trace.Some(stall.StartNS), EndNS: trace.Some(stall.StartNS + stall.DurationNS)}},
 		Advice:   "Record for longer, to see whether it recurs. Compilation, loading a kernel and garbage collection each stall like this.",
 	}
@@ -177,8 +177,8 @@ func (s *study) otherIdleFindings(workers []*studied) (findings []Finding) {
 		if hit, cost := s.affected(workers, leastShare, share); len(hit) > 0 {
 			findings = append(findings, Finding{
 				ID: kind.id, Severity: Info, CostShare: &cost, Advice: kind.advice,
-				Summary:  fmt.Sprintf("%s is idle %s of the time %s.", s.who(hit), words.Percent(share(hit[0])), kind.why),
-				Evidence: []Evidence{{Text: words.Duration(*hit[0].Idle.Of(kind.cause)) + " of " + words.Duration(hit[0].GPUSpanNS) + ".", Worker: trace.Some(int64(hit[0].Worker))}},
+				Summary:  fmt.Sprintf("%s is idle %s of the time %s.", s.who(hit), format.Percent(share(hit[0])), kind.why),
+				Evidence: []Evidence{{Text: format.Duration(*hit[0].Idle.Of(kind.cause)) + " of " + format.Duration(hit[0].GPUSpanNS) + ".", Worker: trace.Some(int64(hit[0].Worker))}},
 			})
 		}
 	}

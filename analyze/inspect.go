@@ -7,11 +7,11 @@ import (
 	"sort"
 	"sync"
 
-	"github.com/kernelight/kernelight/analyze/internal/collective"
+	"github.com/kernelight/kernelight/analyze/internal/collectives"
 	"github.com/kernelight/kernelight/analyze/internal/family"
-	"github.com/kernelight/kernelight/analyze/internal/stats"
 	"github.com/kernelight/kernelight/analyze/internal/steps"
-	"github.com/kernelight/kernelight/analyze/internal/work"
+	"github.com/kernelight/kernelight/analyze/internal/timeline"
+	"github.com/kernelight/kernelight/internal/stats"
 	"github.com/kernelight/kernelight/trace"
 )
 
@@ -35,7 +35,7 @@ type StepTime struct {
 }
 
 // Arrival is one worker's kernel in a collective. It waits for WaitNS, and the rest is transfer.
-type Arrival = collective.Arrival
+type Arrival = collectives.Arrival
 
 type costly struct {
 	late   Arrival
@@ -47,7 +47,7 @@ func Inspect(ctx context.Context, reader *trace.Reader, options Options) (*Inspe
 	i := &Inspection{steps: map[int32][]StepTime{}}
 	var mu sync.Mutex
 	var err error
-	i.report, err = summarize(ctx, reader, options, func(w *studied, t *work.Timeline, found steps.Found, pointToPoint []bool) error {
+	i.report, err = summarize(ctx, reader, options, func(w *studied, t *timeline.Timeline, found steps.Found, pointToPoint []bool) error {
 		if !w.worker.Untimed {
 			times := stepTimes(t, found)
 			mu.Lock()
@@ -63,10 +63,10 @@ func Inspect(ctx context.Context, reader *trace.Reader, options Options) (*Inspe
 	return i, nil
 }
 
-func stepTimes(t *work.Timeline, found steps.Found) []StepTime {
+func stepTimes(t *timeline.Timeline, found steps.Found) []StepTime {
 	compute := make([]stats.Union, len(found.Steps))
 	for i := range t.Events {
-		if e := &t.Events[i]; e.Step != work.None && e.Exchange == work.None {
+		if e := &t.Events[i]; e.Step != timeline.None && e.Exchange == timeline.None {
 			compute[e.Step].Add(e.Start, e.End)
 		}
 	}

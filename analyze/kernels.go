@@ -10,9 +10,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/kernelight/kernelight/analyze/internal/cost"
 	"github.com/kernelight/kernelight/analyze/internal/hardware"
 	"github.com/kernelight/kernelight/analyze/internal/kernels"
+	"github.com/kernelight/kernelight/analyze/internal/roofline"
 	"github.com/kernelight/kernelight/trace"
 )
 
@@ -72,7 +72,7 @@ func (o KernelOptions) resolve() (resolved kernels.Options, err error) {
 		resolved.TFLOPS[precision] = cmp.Or(o.PeakTFLOPS[name], o.PeakTFLOPS[""])
 	}
 	if o.ModelConfig != nil {
-		resolved.Model, err = cost.ParseModel(o.ModelConfig)
+		resolved.Model, err = roofline.ParseModel(o.ModelConfig)
 	}
 	return resolved, err
 }

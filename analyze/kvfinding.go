@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/kernelight/kernelight/analyze/internal/words"
+	"github.com/kernelight/kernelight/internal/format"
 )
 
 // engineName says as much as it takes to tell an engine from the others.
@@ -32,7 +32,7 @@ func (r *Report) kvFindings() (findings []Finding) {
 		finding := Finding{
 			ID: "kv-saturation", Severity: Warning,
 			Summary: fmt.Sprintf("The KV cache of the %s is %s full on average and %s at its peak: %s of headroom is left, and %s at the peak.", r.engineName(e),
-				words.Percent(*e.KVUsage), words.Percent(*e.PeakKVUsage), words.Percent(max(1-*e.KVUsage, 0)), words.Percent(max(1-*e.PeakKVUsage, 0))),
+				format.Percent(*e.KVUsage), format.Percent(*e.PeakKVUsage), format.Percent(max(1-*e.KVUsage, 0)), format.Percent(max(1-*e.PeakKVUsage, 0))),
 			Advice: "Memory limits the load, so faster kernels will admit no more requests. Give the cache more memory, store it in FP8, cap the requests that run at once, or add a replica.",
 		}
 		for _, fact := range r.kvFacts(e) {
@@ -47,17 +47,17 @@ func (r *Report) kvFacts(e *Engine) (facts []string) {
 	if e.Running != nil && *e.Running > 0 {
 		each := *e.KVUsage / *e.Running
 		facts = append(facts, fmt.Sprintf("It runs %.1f requests on average, each taking about %s of the cache; at the peak there is room for about %.0f more.",
-			*e.Running, words.Percent(each), math.Floor(max(1-*e.PeakKVUsage, 0)/max(each, 1e-6))))
+			*e.Running, format.Percent(each), math.Floor(max(1-*e.PeakKVUsage, 0)/max(each, 1e-6))))
 	}
 	var harm []string
 	if queued := e.PeakQueued.Or(0); queued > 0 {
-		harm = append(harm, "had up to "+words.CountOf(queued, "request", "requests")+" waiting")
+		harm = append(harm, "had up to "+format.CountOf(queued, "request", "requests")+" waiting")
 	}
 	if preempted := e.Preemptions.Or(0); preempted > 0 {
-		harm = append(harm, "preempted "+words.CountOf(preempted, "request", "requests")+", whose KV it must then compute again")
+		harm = append(harm, "preempted "+format.CountOf(preempted, "request", "requests")+", whose KV it must then compute again")
 	}
 	if len(harm) > 0 {
-		facts = append(facts, "It "+words.List(harm)+".")
+		facts = append(facts, "It "+format.List(harm)+".")
 	} else if e.PeakQueued.Known() {
 		facts = append(facts, "No request had to wait yet.")
 	}

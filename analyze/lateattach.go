@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/kernelight/kernelight/analyze/internal/words"
+	"github.com/kernelight/kernelight/internal/format"
 	"github.com/kernelight/kernelight/trace"
 )
 
@@ -28,7 +28,7 @@ func lateAttach(workers []trace.Worker, labels map[int32]string) []Finding {
 		}
 		text := labels[w.ID] + " took the probe before this capture"
 		if longest = max(longest, injected.Pause); injected.Pause > 0 {
-			text = fmt.Sprintf("%s lent a thread for %s", labels[w.ID], words.Duration(int64(injected.Pause)))
+			text = fmt.Sprintf("%s lent a thread for %s", labels[w.ID], format.Duration(int64(injected.Pause)))
 		}
 		finding.Evidence = append(finding.Evidence, Evidence{Text: text, Worker: trace.Some(int64(w.ID))})
 	}
@@ -39,7 +39,7 @@ func lateAttach(workers []trace.Worker, labels map[int32]string) []Finding {
 		"and a loop in a CUDA graph that was built earlier may show only once a launch", len(finding.Evidence))
 	if longest > injectionPauseLimit {
 		finding.Severity = Warning
-		finding.Summary += fmt.Sprintf(". Loading it held a thread for %s, as when the CPUs are overloaded or another thread is in dlopen", words.Duration(int64(longest)))
+		finding.Summary += fmt.Sprintf(". Loading it held a thread for %s, as when the CPUs are overloaded or another thread is in dlopen", format.Duration(int64(longest)))
 	}
 	return []Finding{finding}
 }

@@ -5,8 +5,8 @@ import (
 	"slices"
 
 	"github.com/kernelight/kernelight/analyze/internal/layout"
-	"github.com/kernelight/kernelight/analyze/internal/stats"
-	"github.com/kernelight/kernelight/analyze/internal/words"
+	"github.com/kernelight/kernelight/internal/format"
+	"github.com/kernelight/kernelight/internal/stats"
 	"github.com/kernelight/kernelight/trace"
 )
 
@@ -62,7 +62,7 @@ func missingRanksOf(reader *trace.Reader) string {
 			}
 		}
 	}
-	return words.List(missing)
+	return format.List(missing)
 }
 
 // takeCensus counts nothing as missing if a worker has no rank. A rank counts as
@@ -103,12 +103,12 @@ func takeCensus(workers []trace.Worker, matched map[int32]bool) (c census) {
 func (c census) String() string {
 	names := c.named
 	if more := c.missing - int64(len(names)); more > 0 {
-		names = append(slices.Clip(names), words.Count(more)+" more")
+		names = append(slices.Clip(names), format.Count(more)+" more")
 	}
 	if c.missing == 1 {
 		return "rank " + names[0]
 	}
-	return "ranks " + words.List(names)
+	return "ranks " + format.List(names)
 }
 
 // markIncompleteGroups finds the groups of one engine that may lack members, and returns what each lacks.

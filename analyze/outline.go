@@ -5,9 +5,9 @@ import (
 	"math"
 	"slices"
 
-	"github.com/kernelight/kernelight/analyze/internal/collective"
+	"github.com/kernelight/kernelight/analyze/internal/collectives"
 	"github.com/kernelight/kernelight/analyze/internal/steps"
-	"github.com/kernelight/kernelight/analyze/internal/work"
+	"github.com/kernelight/kernelight/analyze/internal/timeline"
 	"github.com/kernelight/kernelight/trace"
 )
 
@@ -43,12 +43,12 @@ func outlineOf(ctx context.Context, reader *trace.Reader, p piece, atOnce int) (
 	for _, w := range reader.Workers() {
 		o.indexes[w.ID] = &steps.Index{}
 	}
-	s, err := matchTrace(ctx, reader, Options{}, atOnce, func(w *studied, t *work.Timeline, found steps.Found, _ []bool) error {
+	s, err := matchTrace(ctx, reader, Options{}, atOnce, func(w *studied, t *timeline.Timeline, found steps.Found, _ []bool) error {
 		o.indexes[w.worker.ID].Fill(t, found, p.owned(w.worker.ID))
 		return nil
 	})
 	if err == nil {
-		o.shifts = collective.ClockShifts(s.groups, reader.Workers())
+		o.shifts = collectives.ClockShifts(s.groups, reader.Workers())
 	}
 	return o, err
 }
@@ -108,7 +108,7 @@ func withTheirHosts(workers []trace.Worker, only Selection) []trace.Query {
 		}
 	}
 	for _, w := range chosen {
-		hostEvents.Workers = append(hostEvents.Workers, work.HostWorker(w))
+		hostEvents.Workers = append(hostEvents.Workers, timeline.HostWorker(w))
 	}
 	return []trace.Query{whole, hostEvents}
 }
@@ -117,7 +117,7 @@ func (o *Outline) inPhase(only Selection) func(*trace.Batch, int) bool {
 	fedBy := map[int32][]*steps.Index{} // one process may launch the steps of several devices
 	for _, w := range o.reader.Workers() {
 		if only.hasWorker(w.ID) {
-			fedBy[work.HostWorker(w)] = append(fedBy[work.HostWorker(w)], o.indexes[w.ID])
+			fedBy[timeline.HostWorker(w)] = append(fedBy[timeline.HostWorker(w)], o.indexes[w.ID])
 		}
 	}
 	return func(b *trace.Batch, row int) bool {

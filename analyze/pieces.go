@@ -10,7 +10,7 @@ import (
 
 	"github.com/kernelight/kernelight/analyze/internal/parallel"
 	"github.com/kernelight/kernelight/analyze/internal/steps"
-	"github.com/kernelight/kernelight/analyze/internal/work"
+	"github.com/kernelight/kernelight/analyze/internal/timeline"
 	"github.com/kernelight/kernelight/trace"
 )
 
@@ -117,7 +117,7 @@ func cut(reader *trace.Reader, loads map[int32]workload) (pieces []piece) {
 	most := 0
 	for _, w := range reader.Workers() {
 		if events := loads[w.ID].device + loads[w.ID].host; events > most && w.Role != trace.HostRole {
-			longest, most = work.HostWorker(w), events
+			longest, most = timeline.HostWorker(w), events
 		}
 	}
 	count := (most + pieceEvents/2) / pieceEvents
@@ -141,7 +141,7 @@ func cut(reader *trace.Reader, loads map[int32]workload) (pieces []piece) {
 func clockOffsets(workers []trace.Worker, extents []trace.Extent, reference int32) map[int32]int64 {
 	holders, spans, offsets := map[int32]int32{}, map[int32]trace.Extent{}, map[int32]int64{}
 	for _, w := range workers {
-		holders[w.ID] = work.HostWorker(w)
+		holders[w.ID] = timeline.HostWorker(w)
 	}
 	for _, e := range extents {
 		span := cmp.Or(spans[holders[e.Worker]], e)

@@ -5,13 +5,13 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/kernelight/kernelight/analyze/internal/sampled"
-	"github.com/kernelight/kernelight/analyze/internal/stats"
-	"github.com/kernelight/kernelight/analyze/internal/words"
+	"github.com/kernelight/kernelight/analyze/internal/counters"
+	"github.com/kernelight/kernelight/internal/format"
+	"github.com/kernelight/kernelight/internal/stats"
 	"github.com/kernelight/kernelight/trace/counter"
 )
 
-func railFindings(fabrics []*sampled.Fabric) (findings []Finding) {
+func railFindings(fabrics []*counters.Fabric) (findings []Finding) {
 	for _, f := range fabrics {
 		findings = slices.Concat(findings, fabric{f}.skew(), fabric{f}.lifetimeSkew(), fabric{f}.links(), fabric{f}.congestion(), fabric{f}.stranded())
 	}
@@ -19,7 +19,7 @@ func railFindings(fabrics []*sampled.Fabric) (findings []Finding) {
 }
 
 // fabric words the findings on one host's rails.
-type fabric struct{ *sampled.Fabric }
+type fabric struct{ *counters.Fabric }
 
 func (f fabric) those(holds func(*Rail) bool) []*Rail {
 	return slices.DeleteFunc(slices.Clone(f.Rails), func(r *Rail) bool { return !holds(r) })
@@ -35,7 +35,7 @@ func railsThat(rails []*Rail, one, many string) string {
 	if len(rails) > 1 {
 		one = many
 	}
-	return words.List(stats.Map(rails, func(r *Rail) string { return r.Name })) + " " + one
+	return format.List(stats.Map(rails, func(r *Rail) string { return r.Name })) + " " + one
 }
 
 func ratiosOf(rails []*Rail, ratio func(*Rail) float64) string {
@@ -45,7 +45,7 @@ func ratiosOf(rails []*Rail, ratio func(*Rail) float64) string {
 
 func perSecond(bytes float64) string { return bigBytes(bytes) + "/s" }
 func bigBytes(bytes float64) string {
-	return words.Scaled(bytes, "B", "kB", "MB", "GB", "TB", "PB", "EB")
+	return format.Scaled(bytes, "B", "kB", "MB", "GB", "TB", "PB", "EB")
 }
 
 func linkRate(bitsPerSecond int64) string { return fmt.Sprintf("%g Gb/s", float64(bitsPerSecond)/1e9) }
@@ -54,7 +54,7 @@ const mappingAdvice = "Check which adapter each GPU uses: NCCL_IB_HCA, UCX_NET_D
 	"Give each GPU a rail of its own, on its own NUMA node."
 
 func (f fabric) skew() []Finding {
-	hot, starved := f.those(func(r *Rail) bool { return r.Skew == sampled.Hot }), f.those(func(r *Rail) bool { return r.Skew == sampled.Starved })
+	hot, starved := f.those(func(r *Rail) bool { return r.Skew == counters.Hot }), f.those(func(r *Rail) bool { return r.Skew == counters.Starved })
 	var claims, facts []string
 	if len(hot) > 0 {
 		busiest := hot[0]
@@ -65,16 +65,16 @@ func (f fabric) skew() []Finding {
 		}
 		claims = append(claims, fmt.Sprintf("%s %s times the median rail's traffic", railsThat(hot, "carries", "carry"), ratiosOf(hot, func(r *Rail) float64 { return *r.Ratio })))
 		facts = append(facts, fmt.Sprintf("%s moves %s against a median of %s, through most of %s.",
-			busiest.Name, perSecond(*busiest.BytesPerSecond), perSecond(*busiest.BytesPerSecond / *busiest.Ratio), words.Duration(f.End-f.Start)), f.costOfSkew(busiest))
+			busiest.Name, perSecond(*busiest.BytesPerSecond), perSecond(*busiest.BytesPerSecond / *busiest.Ratio), format.Duration(f.End-f.Start)), f.costOfSkew(busiest))
 	}
 	if len(starved) > 0 {
 		claims = append(claims, railsThat(starved, "carries", "carry")+" next to nothing while the other rails are busy")
-		facts = append(facts, fmt.Sprintf("%s is up, and moves %s through most of %s.", starved[0].Name, perSecond(*starved[0].BytesPerSecond), words.Duration(f.End-f.Start)))
+		facts = append(facts, fmt.Sprintf("%s is up, and moves %s through most of %s.", starved[0].Name, perSecond(*starved[0].BytesPerSecond), format.Duration(f.End-f.Start)))
 	}
 	if len(claims) == 0 {
 		return nil
 	}
-	if old := f.those(func(r *Rail) bool { return r.Skew == sampled.Hot && r.LifetimeSkew == sampled.Hot }); len(old) > 0 {
+	if old := f.those(func(r *Rail) bool { return r.Skew == counters.Hot && r.LifetimeSkew == counters.Hot }); len(old) > 0 {
 		facts = append(facts, fmt.Sprintf("It is not new: the lifetime totals stand at %s times the median.", ratiosOf(old, func(r *Rail) float64 { return *r.LifetimeRatio })))
 	}
 	if len(f.Stranded) > 0 {
@@ -91,21 +91,21 @@ func (f fabric) skew() []Finding {
 func (f fabric) costOfSkew(busiest *Rail) string {
 	kind := f.those(func(r *Rail) bool { return r.Ratio != nil && r.LinkBitsPerSecond == busiest.LinkBitsPerSecond })
 	gain := *busiest.Ratio/stats.Mean(stats.Map(kind, func(r *Rail) float64 { return *r.Ratio })) - 1
-	text := fmt.Sprintf("Even rails could carry about %s more before the first is full", words.Percent(gain))
+	text := fmt.Sprintf("Even rails could carry about %s more before the first is full", format.Percent(gain))
 	if link := busiest.LinkBitsPerSecond.Or(0); link > 0 {
 		fuller := float64(max(busiest.SentBytes.Or(0), busiest.ReceivedBytes.Or(0))) / (float64(f.End-f.Start) / 1e9)
-		text += fmt.Sprintf("; %s uses %s of its link on average", busiest.Name, words.Percent(8*fuller/float64(link)))
+		text += fmt.Sprintf("; %s uses %s of its link on average", busiest.Name, format.Percent(8*fuller/float64(link)))
 	}
 	return text + "."
 }
 
 func (f fabric) lifetimeSkew() []Finding {
-	old := f.those(func(r *Rail) bool { return r.LifetimeSkew == sampled.Hot && r.Skew != sampled.Hot })
+	old := f.those(func(r *Rail) bool { return r.LifetimeSkew == counters.Hot && r.Skew != counters.Hot })
 	if len(old) == 0 {
 		return nil
 	}
 	now := "In this window, the traffic shows no lasting skew of that kind."
-	if old[0].Skew == sampled.Quiet {
+	if old[0].Skew == counters.Quiet {
 		now = "There is too little traffic now to tell whether it goes on."
 	}
 	total := float64(old[0].LifetimeBytes.Or(0))
@@ -140,28 +140,28 @@ func (f fabric) congestion() (findings []Finding) {
 		signs := r.Signs()
 		var seen []string
 		if signs.Waits {
-			seen = append(seen, words.Count(r.WaitTicks.Or(0))+" ticks of waiting to send")
+			seen = append(seen, format.Count(r.WaitTicks.Or(0))+" ticks of waiting to send")
 		}
 		if signs.Notices {
-			seen = append(seen, words.Count(r.CongestionNotices.Or(0))+" congestion notices")
+			seen = append(seen, format.Count(r.CongestionNotices.Or(0))+" congestion notices")
 		}
 		if signs.Losses {
-			seen = append(seen, words.Count(r.Drops.Or(0)+r.Retries.Or(0))+" drops and retries")
+			seen = append(seen, format.Count(r.Drops.Or(0)+r.Retries.Or(0))+" drops and retries")
 		}
-		during := " in " + words.Duration(f.End-f.Start)
+		during := " in " + format.Duration(f.End-f.Start)
 		if r.Bytes.Known() {
 			during += ", while it carried " + bigBytes(float64(r.Bytes.Or(0)))
 		}
 		if len(seen) > 0 {
 			advice := "Look for many senders aimed at one port, and check PFC and ECN on its switch."
-			if r.Skew == sampled.Hot {
+			if r.Skew == counters.Hot {
 				advice = "It also carries more than its share, so even out the rails first. " + advice
 			}
-			findings = append(findings, f.finding("rail-congested", Warning, r.Name+" is congested", advice, "It counted "+words.List(seen)+during+"."))
+			findings = append(findings, f.finding("rail-congested", Warning, r.Name+" is congested", advice, "It counted "+format.List(seen)+during+"."))
 		}
 		if signs.Errors {
 			findings = append(findings, f.finding("rail-errors", Warning, r.Name+"'s link has errors", "Reseat or replace its cable or transceiver.",
-				"It counted "+words.Count(r.Errors.Or(0))+" symbol and receive errors"+during+"."))
+				"It counted "+format.Count(r.Errors.Or(0))+" symbol and receive errors"+during+"."))
 		}
 	}
 	return findings
@@ -169,9 +169,9 @@ func (f fabric) congestion() (findings []Finding) {
 
 func (f fabric) strandedText() string {
 	nodes := stats.GroupBy(f.Stranded, func(p counter.Place) string { return p.NUMANode.String() })
-	return words.List(stats.Map(nodes, func(gpus []counter.Place) string {
+	return format.List(stats.Map(nodes, func(gpus []counter.Place) string {
 		addresses := strings.Join(stats.Map(gpus, func(p counter.Place) string { return p.PCI }), ", ")
-		return fmt.Sprintf("NUMA node %s has %s (%s) and no rail", gpus[0].NUMANode, words.CountOf(int64(len(gpus)), "GPU", "GPUs"), addresses)
+		return fmt.Sprintf("NUMA node %s has %s (%s) and no rail", gpus[0].NUMANode, format.CountOf(int64(len(gpus)), "GPU", "GPUs"), addresses)
 	}))
 }
 

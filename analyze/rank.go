@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/kernelight/kernelight/analyze/internal/work"
+	"github.com/kernelight/kernelight/analyze/internal/timeline"
 	"github.com/kernelight/kernelight/trace"
 )
 
@@ -88,7 +88,7 @@ func newTally(w trace.Worker) *tally {
 	}}
 }
 
-func (t *tally) finish(timeline *work.Timeline) {
+func (t *tally) finish(timeline *timeline.Timeline) {
 	if timeline.HostOnly {
 		t.addOperators(timeline)
 		return

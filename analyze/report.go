@@ -7,14 +7,14 @@ import (
 	"regexp"
 	"slices"
 
-	"github.com/kernelight/kernelight/analyze/internal/collective"
-	"github.com/kernelight/kernelight/analyze/internal/firsttoken"
+	"github.com/kernelight/kernelight/analyze/internal/collectives"
+	"github.com/kernelight/kernelight/analyze/internal/counters"
 	"github.com/kernelight/kernelight/analyze/internal/idle"
-	"github.com/kernelight/kernelight/analyze/internal/sampled"
-	"github.com/kernelight/kernelight/analyze/internal/stage"
-	"github.com/kernelight/kernelight/analyze/internal/stats"
+	"github.com/kernelight/kernelight/analyze/internal/pipeline"
+	"github.com/kernelight/kernelight/analyze/internal/requests"
 	"github.com/kernelight/kernelight/analyze/internal/steps"
-	"github.com/kernelight/kernelight/analyze/internal/work"
+	"github.com/kernelight/kernelight/analyze/internal/timeline"
+	"github.com/kernelight/kernelight/internal/stats"
 	"github.com/kernelight/kernelight/trace"
 	"github.com/kernelight/kernelight/trace/kernelname"
 )
@@ -45,7 +45,7 @@ type Report struct {
 	Engines         []*Engine `json:"engines"`
 	MissingCounters []string  `json:"missing_counters"`
 
-	fabrics []*sampled.Fabric
+	fabrics []*counters.Fabric
 	labels  map[int32]string // of the workers
 	detail  bool
 	// besideFailure is set if the report is printed with a failure that is not among its findings.
@@ -64,15 +64,15 @@ type (
 	// Steps describes the forward passes of all workers.
 	Steps = steps.Summary
 	// CollectiveGroup is workers that run collectives together.
-	CollectiveGroup = collective.Group
+	CollectiveGroup = collectives.Group
 	// Stage is one stage of a pipeline.
-	Stage = stage.Stage
+	Stage = pipeline.Stage
 	// Pipeline is the verdict on a pipeline's stages.
-	Pipeline = stage.Pipeline
+	Pipeline = pipeline.Pipeline
 	// Pool is the workers of one role.
-	Pool = stage.Pool
+	Pool = pipeline.Pool
 	// FirstToken is where the time to requests' first tokens went.
-	FirstToken = firsttoken.Split
+	FirstToken = requests.Split
 	// IdleTime is why a worker's device had nothing to run.
 	IdleTime = idle.Time
 )
@@ -107,7 +107,7 @@ func summarize(ctx context.Context, reader *trace.Reader, options Options, exami
 	if err != nil {
 		return nil, err
 	}
-	if err := collective.Explain(ctx, s.groups, s.source); err != nil {
+	if err := collectives.Explain(ctx, s.groups, s.source); err != nil {
 		return nil, err
 	}
 	tallies := stats.Map(s.workers, func(w *studied) *tally { return w.tally })
@@ -155,7 +155,7 @@ func topKernels(tallies []*tally, limit int) []Kernel {
 	for _, t := range tallies {
 		for name, k := range t.kernels {
 			totalNS += k.TotalNS
-			sum := all.row(work.Unnumbered(name))
+			sum := all.row(timeline.Unnumbered(name))
 			sum.Count += k.Count
 			sum.TotalNS += k.TotalNS
 			sum.Collective = sum.Collective || k.Collective

@@ -5,27 +5,27 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/kernelight/kernelight/analyze/internal/firsttoken"
-	"github.com/kernelight/kernelight/analyze/internal/words"
+	"github.com/kernelight/kernelight/analyze/internal/requests"
+	"github.com/kernelight/kernelight/internal/format"
 	"github.com/kernelight/kernelight/trace"
 )
 
 // failureFindings tells of the trace's requests that failed.
-func failureFindings(f firsttoken.Failures) []Finding {
+func failureFindings(f requests.Failures) []Finding {
 	if f.Failed == 0 {
 		return nil
 	}
 	var outcomes []string
 	for _, outcome := range slices.Sorted(maps.Keys(f.ByOutcome)) {
-		outcomes = append(outcomes, fmt.Sprintf("%s (%s)", outcome, words.Count(int64(f.ByOutcome[outcome]))))
+		outcomes = append(outcomes, fmt.Sprintf("%s (%s)", outcome, format.Count(int64(f.ByOutcome[outcome]))))
 	}
-	requests := words.CountOf(int64(f.Requests), "request", "requests")
+	requests := format.CountOf(int64(f.Requests), "request", "requests")
 	finding := Finding{
 		ID:       "requests-failed",
 		Severity: Error,
-		Summary:  fmt.Sprintf("%s of %s failed.", words.Count(int64(f.Failed)), requests),
+		Summary:  fmt.Sprintf("%s of %s failed.", format.Count(int64(f.Failed)), requests),
 		Evidence: []Evidence{{
-			Text:    "By outcome: " + words.List(outcomes) + ".",
+			Text:    "By outcome: " + format.List(outcomes) + ".",
 			Worker:  trace.Some(int64(f.Worker)),
 			StartNS: trace.Some(f.First.Start),
 			EndNS:   trace.Some(f.First.End),
@@ -36,9 +36,9 @@ func failureFindings(f firsttoken.Failures) []Finding {
 		return []Finding{finding}
 	}
 	finding.Summary += fmt.Sprintf(" %s got no token; the longest wait was %s",
-		words.Count(int64(f.WithoutToken)), words.Duration(f.LongestWaitNS))
+		format.Count(int64(f.WithoutToken)), format.Duration(f.LongestWaitNS))
 	if f.LongestQueueNS.Known() {
-		finding.Summary += fmt.Sprintf(", with %s of it in the queue", words.Duration(f.LongestQueueNS.Or(0)))
+		finding.Summary += fmt.Sprintf(", with %s of it in the queue", format.Duration(f.LongestQueueNS.Or(0)))
 	}
 	finding.Summary += "."
 	if f.LongestQueueNS.Or(0)*2 > f.LongestWaitNS {

@@ -7,11 +7,11 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/kernelight/kernelight/analyze/internal/firsttoken"
-	"github.com/kernelight/kernelight/analyze/internal/stage"
-	"github.com/kernelight/kernelight/analyze/internal/stats"
+	"github.com/kernelight/kernelight/analyze/internal/pipeline"
+	"github.com/kernelight/kernelight/analyze/internal/requests"
 	"github.com/kernelight/kernelight/analyze/internal/steps"
-	"github.com/kernelight/kernelight/analyze/internal/words"
+	"github.com/kernelight/kernelight/internal/format"
+	"github.com/kernelight/kernelight/internal/stats"
 	"github.com/kernelight/kernelight/trace"
 )
 
@@ -52,14 +52,14 @@ func shareOrDash(share *float64) string {
 	if share == nil {
 		return "-"
 	}
-	return words.Share(*share)
+	return format.Share(*share)
 }
 
 func durationOrDash(nanoseconds trace.Optional) string {
 	if !nanoseconds.Known() {
 		return "-"
 	}
-	return words.Duration(nanoseconds.Or(0))
+	return format.Duration(nanoseconds.Or(0))
 }
 
 func (s *screen) writeSteps() {
@@ -67,7 +67,7 @@ func (s *screen) writeSteps() {
 		return
 	}
 	if stats.Sum(stats.Map(s.Steps.ByPhase, func(p steps.Phase) int64 { return int64(p.Count) })) == int64(s.Steps.Count) {
-		fmt.Fprintf(s, "\nSteps: %s", words.Count(int64(s.Steps.Count)))
+		fmt.Fprintf(s, "\nSteps: %s", format.Count(int64(s.Steps.Count)))
 	} else { // as where prefill and decode have workers of their own
 		s.WriteString("\nSteps, on a typical worker that has that phase")
 	}
@@ -80,7 +80,7 @@ func (s *screen) writeSteps() {
 		if p.Phase == steps.Unknown {
 			name = "no phase"
 		}
-		return fmt.Sprintf("%s\t%s\t%s\t%s\t  %s", name, words.Count(int64(p.Count)), words.Duration(p.P50NS), words.Duration(p.P99NS), s.makeUp(p))
+		return fmt.Sprintf("%s\t%s\t%s\t%s\t  %s", name, format.Count(int64(p.Count)), format.Duration(p.P50NS), format.Duration(p.P99NS), s.makeUp(p))
 	}))
 	for _, p := range fit(s, slices.DeleteFunc(slices.Clone(s.Steps.ByPhase), func(p steps.Phase) bool { return p.Slowest == nil }), 1) {
 		s.writeSlowest(strings.TrimPrefix(p.Phase+" ", steps.Unknown+" "), p.Slowest)
@@ -101,26 +101,26 @@ func (s *screen) makeUp(p steps.Phase) string {
 	idle := steps.Part{Family: rest, Share: 1 - stats.Sum(stats.Map(p.Families, func(part steps.Part) float64 { return part.Share }))}
 	parts := slices.DeleteFunc(append(slices.Clone(p.Families), idle), func(part steps.Part) bool { return part.Share < 0.005 })
 	slices.SortStableFunc(parts, func(a, b steps.Part) int { return cmp.Compare(b.Share, a.Share) })
-	return strings.Join(stats.Map(fit(s, parts, 4), func(part steps.Part) string { return part.Family + " " + words.Percent(part.Share) }), ", ")
+	return strings.Join(stats.Map(fit(s, parts, 4), func(part steps.Part) string { return part.Family + " " + format.Percent(part.Share) }), ", ")
 }
 
 func (s *screen) writeSlowest(phase string, slow *steps.Slowest) {
 	var reasons []string
 	if tokens, usual := slow.Tokens.Or(0), slow.UsualTokens.Or(0); tokens*4 > usual*5 && slow.UsualTokens.Known() {
-		reasons = append(reasons, fmt.Sprintf("%s tokens instead of %s", words.Count(tokens), words.Count(usual)))
+		reasons = append(reasons, fmt.Sprintf("%s tokens instead of %s", format.Count(tokens), format.Count(usual)))
 	}
 	if slow.ExtraIdleNS*10 >= slow.MeanNS-slow.UsualNS {
-		reasons = append(reasons, words.Duration(slow.ExtraIdleNS)+" more idle")
+		reasons = append(reasons, format.Duration(slow.ExtraIdleNS)+" more idle")
 	}
 	for _, k := range fit(s, slow.Kernels, 2) {
-		reason := fmt.Sprintf("%s more in %s", words.Duration(k.ExtraNS), words.Abridged(k.Name, nameWidth))
+		reason := fmt.Sprintf("%s more in %s", format.Duration(k.ExtraNS), format.Abridged(k.Name, nameWidth))
 		if k.Calls > 1.2*k.UsualCalls {
 			reason += fmt.Sprintf(" (%.3g calls instead of %.3g)", k.Calls, k.UsualCalls)
 		}
 		reasons = append(reasons, reason)
 	}
 	s.paragraph("The slowest %ssteps, on %s, take %s instead of %s: %s.", phase, s.labelOf(slow.Worker),
-		words.Duration(slow.MeanNS), words.Duration(slow.UsualNS), cmp.Or(words.List(reasons), "no one kernel stands out"))
+		format.Duration(slow.MeanNS), format.Duration(slow.UsualNS), cmp.Or(format.List(reasons), "no one kernel stands out"))
 }
 
 func (s *screen) writeCollectives() {
@@ -130,7 +130,7 @@ func (s *screen) writeCollectives() {
 	groups := slices.SortedStableFunc(slices.Values(s.CollectiveGroups), func(a, b *CollectiveGroup) int {
 		return cmp.Compare(stats.Sum(b.WaitNS), stats.Sum(a.WaitNS))
 	})
-	fmt.Fprintf(s, "\nCollectives: %s\n", words.CountOf(int64(len(groups)), "group", "groups"))
+	fmt.Fprintf(s, "\nCollectives: %s\n", format.CountOf(int64(len(groups)), "group", "groups"))
 	culprit := "latest"
 	if s.HostOnly { // On shared cores some rank is always the latest.
 		culprit = "straggler"
@@ -144,7 +144,7 @@ func (s *screen) writeCollectives() {
 			bandwidth = "≥ " + perSecond(*g.MinBytesPerSecond)
 		}
 		latest := cmp.Or(Printable(s.Culprit(g)), "-")
-		return fmt.Sprintf("%d\t%s\t%s\t%s\t%s\t%s\t%s\t%s\t  %s", len(g.Workers), words.Count(int64(g.Matched)), words.Count(int64(g.Unmatched)),
+		return fmt.Sprintf("%d\t%s\t%s\t%s\t%s\t%s\t%s\t%s\t  %s", len(g.Workers), format.Count(int64(g.Matched)), format.Count(int64(g.Unmatched)),
 			shareOrDash(g.WaitShare), shareOrDash(fixed), shareOrDash(g.StepShare), shareOrDash(g.HiddenShare), bandwidth, latest)
 	}))
 	if lone := slices.IndexFunc(groups, func(g *CollectiveGroup) bool { return g.Matched == 0 }); lone >= 0 && len(groups[lone].Workers) == 1 {
@@ -161,11 +161,11 @@ func (s *screen) writeStages() {
 			return title + "\t" + strings.Join(stats.Map(p.Stages, cell), "\t") + "\t"
 		}
 		rows := []string{
-			row("busy", func(s Stage) string { return words.Share(s.BusyShare) }),
-			row("compute", func(s Stage) string { return words.Share(s.ComputeShare) }),
-			row("bubbles", func(s Stage) string { return words.Share(s.BubbleShare) }),
+			row("busy", func(s Stage) string { return format.Share(s.BusyShare) }),
+			row("compute", func(s Stage) string { return format.Share(s.ComputeShare) }),
+			row("bubbles", func(s Stage) string { return format.Share(s.BubbleShare) }),
 			row("layers", func(s Stage) string { return s.Layers.String() }),
-			row("send, receive", func(s Stage) string { return words.Share(s.PassingShare) }),
+			row("send, receive", func(s Stage) string { return format.Share(s.PassingShare) }),
 			row("a layer", func(s Stage) string { return durationOrDash(s.LayerNS) }),
 			row("the rest", func(s Stage) string { return durationOrDash(s.OtherNS) }),
 		}
@@ -184,19 +184,19 @@ func (s *screen) writePools() {
 	}
 	s.WriteString("\nPools\n")
 	s.table("\tworkers\tbusy\tcompute\t  hosts, by compute", stats.Map(s.Pools, func(p Pool) string {
-		hosts := slices.SortedStableFunc(slices.Values(p.Hosts), func(a, b stage.Host) int { return cmp.Compare(b.ComputeShare, a.ComputeShare) })
-		texts := stats.Map(hosts, func(h stage.Host) string {
-			return Printable(nameOr(h.Host, "unknown")) + " " + words.Percent(h.ComputeShare)
+		hosts := slices.SortedStableFunc(slices.Values(p.Hosts), func(a, b pipeline.Host) int { return cmp.Compare(b.ComputeShare, a.ComputeShare) })
+		texts := stats.Map(hosts, func(h pipeline.Host) string {
+			return Printable(nameOr(h.Host, "unknown")) + " " + format.Percent(h.ComputeShare)
 		})
 		if len(fit(s, texts, 3)) < len(texts) {
 			texts = []string{texts[0], "…", texts[len(texts)-1]}
 		}
-		return fmt.Sprintf("%s\t%d\t%s\t%s\t  %s", Printable(nameOr(p.Role, "no role")), p.Workers, words.Share(p.BusyShare), words.Share(p.ComputeShare), strings.Join(texts, ", "))
+		return fmt.Sprintf("%s\t%d\t%s\t%s\t  %s", Printable(nameOr(p.Role, "no role")), p.Workers, format.Share(p.BusyShare), format.Share(p.ComputeShare), strings.Join(texts, ", "))
 	}))
 }
 
 func firstTokenParts(split FirstToken) string {
-	parts := stats.Map(split.Parts(), func(p firsttoken.Part) string { return p.Name + " " + words.Duration(p.NS) })
+	parts := stats.Map(split.Parts(), func(p requests.Part) string { return p.Name + " " + format.Duration(p.NS) })
 	return strings.Join(parts, ", ")
 }
 
@@ -208,7 +208,7 @@ func (s *screen) writeFirstToken() {
 	}
 	s.WriteString("\nTime to first token")
 	if split.Requests > 0 {
-		fmt.Fprintf(s, ": p50 %s, p99 %s, over %s", durationOrDash(split.P50NS), durationOrDash(split.P99NS), words.CountOf(int64(split.Requests), "request", "requests"))
+		fmt.Fprintf(s, ": p50 %s, p99 %s, over %s", durationOrDash(split.P50NS), durationOrDash(split.P99NS), format.CountOf(int64(split.Requests), "request", "requests"))
 	}
 	s.WriteString("\n")
 	if note := split.LowerBoundNote(); note != "" {
@@ -230,7 +230,7 @@ func (s *screen) writeIdle() {
 	describe := func(parts []int64) (texts []string) {
 		for i, part := range parts {
 			if share := stats.Share(part, stats.Sum(parts)); share >= 0.02 {
-				texts = append(texts, causes[i]+" "+words.Percent(share))
+				texts = append(texts, causes[i]+" "+format.Percent(share))
 			}
 		}
 		return texts

@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/kernelight/kernelight/analyze/internal/steps"
-	"github.com/kernelight/kernelight/analyze/internal/work"
+	"github.com/kernelight/kernelight/analyze/internal/timeline"
 	"github.com/kernelight/kernelight/trace"
 )
 
@@ -27,6 +27,6 @@ func (s Selection) hasTimes(start, end int64) bool {
 	return start < s.To.Or(math.MaxInt64) && (end > from || start >= from)
 }
 
-func (s Selection) hasEvent(e *work.Event, found steps.Found) bool {
-	return s.hasTimes(e.Start, e.End) && (s.Phase == "" || e.Step != work.None && found.Steps[e.Step].Phase == s.Phase)
+func (s Selection) hasEvent(e *timeline.Event, found steps.Found) bool {
+	return s.hasTimes(e.Start, e.End) && (s.Phase == "" || e.Step != timeline.None && found.Steps[e.Step].Phase == s.Phase)
 }

@@ -8,9 +8,9 @@ import (
 	"strings"
 
 	"github.com/kernelight/kernelight/analyze/internal/layout"
-	"github.com/kernelight/kernelight/analyze/internal/stage"
-	"github.com/kernelight/kernelight/analyze/internal/stats"
-	"github.com/kernelight/kernelight/analyze/internal/words"
+	"github.com/kernelight/kernelight/analyze/internal/pipeline"
+	"github.com/kernelight/kernelight/internal/format"
+	"github.com/kernelight/kernelight/internal/stats"
 	"github.com/kernelight/kernelight/trace"
 )
 
@@ -41,7 +41,7 @@ func (s *study) stageFindings() (findings []Finding) {
 		findings = append(findings, Finding{
 			ID: "stage-imbalance", Severity: Warning, CostShare: &cost, Evidence: stageEvidence(p, busiest, idlest), Advice: s.splitAdvice(p, busiest),
 			Summary: fmt.Sprintf("Stage %d of %s is %s, %s busy; stage %d is %.0f points idler.",
-				busiest.Stage, pipelineName(p), bottleneck, words.Percent(busiest.BusyShare), idlest.Stage, 100*p.Gap),
+				busiest.Stage, pipelineName(p), bottleneck, format.Percent(busiest.BusyShare), idlest.Stage, 100*p.Gap),
 		})
 	}
 	return fold(findings)
@@ -56,9 +56,9 @@ func pipelineName(p Pipeline) string {
 
 func stageEvidence(p Pipeline, busiest, idlest Stage) []Evidence {
 	evidence := stats.Map([]Stage{busiest, idlest}, func(s Stage) Evidence {
-		text := fmt.Sprintf("Stage %d computes %s of the time", s.Stage, words.Percent(s.ComputeShare))
+		text := fmt.Sprintf("Stage %d computes %s of the time", s.Stage, format.Percent(s.ComputeShare))
 		if s.LayerNS.Known() {
-			text += fmt.Sprintf(": in a step, %s layers of %s and %s outside them", s.Layers, words.Duration(s.LayerNS.Or(0)), words.Duration(s.OtherNS.Or(0)))
+			text += fmt.Sprintf(": in a step, %s layers of %s and %s outside them", s.Layers, format.Duration(s.LayerNS.Or(0)), format.Duration(s.OtherNS.Or(0)))
 		}
 		return Evidence{Text: text + ".", Worker: trace.Some(int64(s.Workers[0]))}
 	})
@@ -92,7 +92,7 @@ func (s *study) splitAdvice(p Pipeline, busiest Stage) string {
 		setting = "if memory allows"
 	}
 	return fmt.Sprintf("Split the layers %s instead of %s (%s), for an estimated %s more throughput at full load.",
-		split, splitText(p.Split), setting, words.Percent(*p.PredictedGain))
+		split, splitText(p.Split), setting, format.Percent(*p.PredictedGain))
 }
 
 func nameOr(name *string, fallback string) string { return *cmp.Or(name, &fallback) }
@@ -129,8 +129,8 @@ func (s *study) poolFindings() []Finding {
 		}
 		finding := Finding{
 			ID: "pool-imbalance", Severity: Warning, CostShare: new(s.costOf(gap.Size(), spare...)),
-			Summary:  fmt.Sprintf("The %s pool is %s busy, and the %s pool %s.", busiest, words.Percent(gap.High), idlest, words.Percent(gap.Low)),
-			Evidence: []Evidence{{Text: fmt.Sprintf("The first has %s, and the second %d.", words.CountOf(int64(s.pools[gap.Busiest].Workers), "worker", "workers"), len(spare)), Worker: trace.Some(int64(spare[0]))}},
+			Summary:  fmt.Sprintf("The %s pool is %s busy, and the %s pool %s.", busiest, format.Percent(gap.High), idlest, format.Percent(gap.Low)),
+			Evidence: []Evidence{{Text: fmt.Sprintf("The first has %s, and the second %d.", format.CountOf(int64(s.pools[gap.Busiest].Workers), "worker", "workers"), len(spare)), Worker: trace.Some(int64(spare[0]))}},
 			Advice:   "If this load is typical, " + remedy + ".",
 		}
 		if busiest == "decode" {
@@ -149,12 +149,12 @@ func (s *study) hostFinding(pool Pool) (Finding, bool) {
 	}
 	busiest, idlest := *pool.Hosts[gap.Busiest].Host, *pool.Hosts[gap.Idlest].Host
 	spare := s.workersWhere(func(w *studied) bool { return w.worker.Role == *pool.Role && w.worker.Host == idlest })
-	usual := stats.Median(stats.Map(pool.Hosts, func(h stage.Host) float64 { return h.ComputeShare }))
+	usual := stats.Median(stats.Map(pool.Hosts, func(h pipeline.Host) float64 { return h.ComputeShare }))
 	return Finding{
 		ID: "host-imbalance", Severity: Warning, CostShare: new(s.costOf(gap.Size(), spare...)),
 		Summary: fmt.Sprintf("Among the %s hosts, %s computes %s of the time and %s only %s.",
-			*pool.Role, busiest, words.Percent(gap.High), idlest, words.Percent(gap.Low)),
-		Evidence: []Evidence{{Text: fmt.Sprintf("The median of the %d hosts is %s.", len(pool.Hosts), words.Percent(usual)), Worker: trace.Some(int64(spare[0]))}},
+			*pool.Role, busiest, format.Percent(gap.High), idlest, format.Percent(gap.Low)),
+		Evidence: []Evidence{{Text: fmt.Sprintf("The median of the %d hosts is %s.", len(pool.Hosts), format.Percent(usual)), Worker: trace.Some(int64(spare[0]))}},
 		Advice:   "Check how the router spreads requests over them, and that each host has the role that you meant it to have.",
 	}, gap.Size() >= 0.15 && !s.onCPU(spare[0]) || gap.Size() >= 0.3
 }
@@ -172,6 +172,6 @@ func (s *study) handoffFindings() []Finding {
 	}
 	return []Finding{{
 		ID: "slow-handoff", Severity: Warning, Advice: advice, Evidence: []Evidence{{Text: "On average: " + firstTokenParts(split) + "."}},
-		Summary: fmt.Sprintf("The handoff from prefill to decode delays the first token by %s, of %s.", words.Duration(handoff+transfer), words.Duration(split.MeanNS.Or(0))),
+		Summary: fmt.Sprintf("The handoff from prefill to decode delays the first token by %s, of %s.", format.Duration(handoff+transfer), format.Duration(split.MeanNS.Or(0))),
 	}}
 }

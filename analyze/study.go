@@ -8,16 +8,16 @@ import (
 	"regexp"
 	"slices"
 
-	"github.com/kernelight/kernelight/analyze/internal/collective"
-	"github.com/kernelight/kernelight/analyze/internal/firsttoken"
+	"github.com/kernelight/kernelight/analyze/internal/collectives"
 	"github.com/kernelight/kernelight/analyze/internal/idle"
 	"github.com/kernelight/kernelight/analyze/internal/layout"
 	"github.com/kernelight/kernelight/analyze/internal/parallel"
+	"github.com/kernelight/kernelight/analyze/internal/pipeline"
+	"github.com/kernelight/kernelight/analyze/internal/requests"
 	"github.com/kernelight/kernelight/analyze/internal/stacks"
-	"github.com/kernelight/kernelight/analyze/internal/stage"
-	"github.com/kernelight/kernelight/analyze/internal/stats"
 	"github.com/kernelight/kernelight/analyze/internal/steps"
-	"github.com/kernelight/kernelight/analyze/internal/work"
+	"github.com/kernelight/kernelight/analyze/internal/timeline"
+	"github.com/kernelight/kernelight/internal/stats"
 	"github.com/kernelight/kernelight/trace"
 	"github.com/kernelight/kernelight/trace/kernelname"
 )
@@ -25,11 +25,11 @@ import (
 // study is what the analyzers make of a trace. Each worker is read once, and only
 // what must be compared across workers is kept.
 type study struct {
-	source   *work.Source
+	source   *timeline.Source
 	workers  []*studied // in the report's order
 	byID     map[int32]*studied
 	layouts  []layout.Pipeline
-	requests firsttoken.Requests
+	requests requests.Requests
 	// totalSpanNS is the sum of all workers' spans.
 	totalSpanNS int64
 	// lostWorker is set if a file or a worker was left out of the trace.
@@ -39,9 +39,9 @@ type study struct {
 	lacks      map[*CollectiveGroup]string // what each incomplete group lacks
 	pipelines  []Pipeline
 	pools      []Pool
-	poolGap    stage.Gap
+	poolGap    pipeline.Gap
 	firstToken FirstToken
-	failures   firsttoken.Failures
+	failures   requests.Failures
 }
 
 type studied struct {
@@ -52,14 +52,14 @@ type studied struct {
 	serving    []idle.Interval
 
 	steps     steps.Digest
-	lanes     []*collective.Lane
-	load      *stage.Load
+	lanes     []*collectives.Lane
+	load      *pipeline.Load
 	transfers []idle.Interval
 	stacks    *stacks.Tally
 }
 
-func newSource(reader *trace.Reader, collectives []*regexp.Regexp) *work.Source {
-	source := &work.Source{Reader: reader}
+func newSource(reader *trace.Reader, collectives []*regexp.Regexp) *timeline.Source {
+	source := &timeline.Source{Reader: reader}
 	if len(collectives) > 0 {
 		source.Classifier = kernelname.NewClassifier(collectives...)
 	}
@@ -85,7 +85,7 @@ func checkTrace(ctx context.Context, reader *trace.Reader) error {
 }
 
 // examiner takes what it needs from one worker's timeline. Several run at once.
-type examiner func(w *studied, t *work.Timeline, found steps.Found, pointToPoint []bool) error
+type examiner func(w *studied, t *timeline.Timeline, found steps.Found, pointToPoint []bool) error
 
 func studyTrace(ctx context.Context, reader *trace.Reader, options Options, examine examiner) (*study, error) {
 	s, err := matchTrace(ctx, reader, options, roomFor(loadsOf(reader), 1), examine)
@@ -100,7 +100,7 @@ func matchTrace(ctx context.Context, reader *trace.Reader, options Options, atOn
 	if err := checkTrace(ctx, reader); err != nil {
 		return nil, err
 	}
-	requests, err := firsttoken.Read(ctx, reader)
+	requests, err := requests.Read(ctx, reader)
 	if err != nil {
 		return nil, err
 	}
@@ -129,7 +129,7 @@ func matchTrace(ctx context.Context, reader *trace.Reader, options Options, atOn
 	return s, s.matchCollectives(ctx, engines)
 }
 
-func (w *studied) read(ctx context.Context, source *work.Source, whole *Outline, examine examiner) error {
+func (w *studied) read(ctx context.Context, source *timeline.Source, whole *Outline, examine examiner) error {
 	t, err := source.Load(ctx, w.worker, w.add)
 	if err != nil {
 		return err
@@ -144,19 +144,19 @@ func (w *studied) read(ctx context.Context, source *work.Source, whole *Outline,
 	} else {
 		found = whole.indexes[w.worker.ID].Within(t)
 	}
-	pointToPoint := collective.PointToPoint(t, found, w.inPipeline)
-	w.lanes = collective.Lanes(t, found, pointToPoint)
+	pointToPoint := collectives.PointToPoint(t, found, w.inPipeline)
+	w.lanes = collectives.Lanes(t, found, pointToPoint)
 	return examine(w, t, found, pointToPoint)
 }
 
-func (w *studied) measure(t *work.Timeline, found steps.Found, pointToPoint []bool) error {
+func (w *studied) measure(t *timeline.Timeline, found steps.Found, pointToPoint []bool) error {
 	if w.worker.Untimed {
-		t = &work.Timeline{Worker: w.worker}
+		t = &timeline.Timeline{Worker: w.worker}
 	}
-	w.steps, w.StepCount, w.load = found.Digest(t), len(found.Steps), stage.Measure(t, found, pointToPoint)
+	w.steps, w.StepCount, w.load = found.Digest(t), len(found.Steps), pipeline.Measure(t, found, pointToPoint)
 	w.passesOn = w.StepCount > 1 && w.load.Passes()*4 >= w.StepCount*3
 	if len(t.Events) > 0 && !t.HostOnly {
-		w.Idle, w.transfers = new(idle.Explain(t, found, w.serving)), firsttoken.Transfers(t)
+		w.Idle, w.transfers = new(idle.Explain(t, found, w.serving)), requests.Transfers(t)
 	}
 	return nil
 }
@@ -164,12 +164,12 @@ func (w *studied) measure(t *work.Timeline, found steps.Found, pointToPoint []bo
 func (s *study) compare(withClients []trace.Worker) {
 	s.totalSpanNS = stats.Sum(stats.Map(s.workers, (*studied).spanNS))
 	for _, p := range s.layouts {
-		loadOf := func(w trace.Worker) *stage.Load { return s.byID[w.ID].load }
-		if compared, ran := stage.Compare(p, s.mayLackLastStage(p), loadOf); ran {
+		loadOf := func(w trace.Worker) *pipeline.Load { return s.byID[w.ID].load }
+		if compared, ran := pipeline.Compare(p, s.mayLackLastStage(p), loadOf); ran {
 			s.pipelines = append(s.pipelines, compared)
 		}
 	}
-	s.pools, s.poolGap = stage.Pools(stats.Map(s.workers, func(w *studied) *stage.Load { return w.load }))
+	s.pools, s.poolGap = pipeline.Pools(stats.Map(s.workers, func(w *studied) *pipeline.Load { return w.load }))
 	transfers := map[int32][]idle.Interval{}
 	for id, w := range s.byID {
 		transfers[id] = w.transfers
@@ -180,8 +180,8 @@ func (s *study) compare(withClients []trace.Worker) {
 
 func (s *study) matchCollectives(ctx context.Context, engines [][]trace.Worker) error {
 	found, err := parallel.Map(ctx, engines, func(ctx context.Context, engine []trace.Worker) ([]*CollectiveGroup, error) {
-		lanes := stats.Map(engine, func(w trace.Worker) []*collective.Lane { return s.byID[w.ID].lanes })
-		return collective.Find(ctx, slices.Concat(lanes...))
+		lanes := stats.Map(engine, func(w trace.Worker) []*collectives.Lane { return s.byID[w.ID].lanes })
+		return collectives.Find(ctx, slices.Concat(lanes...))
 	})
 	if err != nil {
 		return err

@@ -9,9 +9,9 @@ import (
 	"slices"
 
 	"github.com/kernelight/kernelight/analyze/internal/flamesvg"
-	"github.com/kernelight/kernelight/analyze/internal/stats"
 	"github.com/kernelight/kernelight/analyze/internal/steps"
-	"github.com/kernelight/kernelight/analyze/internal/words"
+	"github.com/kernelight/kernelight/internal/format"
+	"github.com/kernelight/kernelight/internal/stats"
 )
 
 // SVGOptions adjusts WriteSVG.
@@ -33,7 +33,7 @@ func (f *Flame) WriteSVG(w io.Writer, options SVGOptions) error {
 			tree.Add(s.Stack, s.Nanoseconds, 0)
 		}
 		heading.Subtitle = fmt.Sprintf("%s of %s on %s, by rank, phase, Python frame, operator and kernel.",
-			words.Duration(f.total()), f.Measure(), words.CountOf(int64(len(f.workers())), "worker", "workers"))
+			format.Duration(f.total()), f.Measure(), format.CountOf(int64(len(f.workers())), "worker", "workers"))
 	}
 	return tree.Write(w, heading)
 }

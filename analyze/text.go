@@ -10,8 +10,8 @@ import (
 	"strings"
 	"text/tabwriter"
 
-	"github.com/kernelight/kernelight/analyze/internal/stats"
-	"github.com/kernelight/kernelight/analyze/internal/words"
+	"github.com/kernelight/kernelight/internal/format"
+	"github.com/kernelight/kernelight/internal/stats"
 )
 
 const (
@@ -85,23 +85,23 @@ func (r *Report) overview() string {
 		kernels, collectives = kernels+rank.KernelCount, collectives+rank.CollectiveKernelCount
 		copies, copied, unsized = copies+rank.MemcpyCount, copied+rank.MemcpyBytes, unsized+rank.MemcpyUnsizedCount
 	}
-	fmt.Fprint(out, words.CountOf(int64(len(r.Ranks)), "worker", "workers"))
+	fmt.Fprint(out, format.CountOf(int64(len(r.Ranks)), "worker", "workers"))
 	if len(devices) > 0 {
 		fmt.Fprint(out, " on ", strings.Join(devices, " and "))
 	}
 	if r.HostOnly {
-		fmt.Fprintf(out, ": %s, %s dropped.", r.hostOverview(), words.CountOf(r.Dropped, "record", "records"))
+		fmt.Fprintf(out, ": %s, %s dropped.", r.hostOverview(), format.CountOf(r.Dropped, "record", "records"))
 		return out.String()
 	}
-	fmt.Fprintf(out, ": %s (%s), %s", words.CountOf(kernels, "kernel", "kernels"),
-		words.CountOf(collectives, "collective", "collectives"), words.CountOf(copies, "copy", "copies"))
+	fmt.Fprintf(out, ": %s (%s), %s", format.CountOf(kernels, "kernel", "kernels"),
+		format.CountOf(collectives, "collective", "collectives"), format.CountOf(copies, "copy", "copies"))
 	switch {
 	case unsized == 0 && copies > 0:
-		fmt.Fprintf(out, " (%s)", words.Bytes(copied))
+		fmt.Fprintf(out, " (%s)", format.Bytes(copied))
 	case unsized < copies:
-		fmt.Fprintf(out, " (over %s)", words.Bytes(copied))
+		fmt.Fprintf(out, " (over %s)", format.Bytes(copied))
 	}
-	fmt.Fprintf(out, ", %s dropped.", words.CountOf(r.Dropped, "record", "records"))
+	fmt.Fprintf(out, ", %s dropped.", format.CountOf(r.Dropped, "record", "records"))
 	return out.String()
 }
 
@@ -125,7 +125,7 @@ func (f Finding) write(out io.Writer) {
 }
 
 func writeWrapped(out io.Writer, firstIndent, indent, text string) {
-	for _, line := range words.Wrap(Printable(text), lineWidth-len(firstIndent), lineWidth-len(indent)) {
+	for _, line := range format.Wrap(Printable(text), lineWidth-len(firstIndent), lineWidth-len(indent)) {
 		fmt.Fprintln(out, firstIndent+line)
 		firstIndent = indent
 	}
@@ -173,11 +173,11 @@ func (s *screen) writeBreakdown() {
 			continue
 		}
 		span, b := rank.TimeSpent()
-		fmt.Fprintf(table, "%s\t", words.Duration(span))
+		fmt.Fprintf(table, "%s\t", format.Duration(span))
 		var bar []rune
 		var sum int64
 		for i, part := range []int64{b.ComputeNS, b.CollectiveNS, b.CopyNS, b.IdleNS} {
-			fmt.Fprintf(table, "%s\t", words.Share(stats.Share(part, span)))
+			fmt.Fprintf(table, "%s\t", format.Share(stats.Share(part, span)))
 			sum += part
 			for len(bar) < min(int(math.Round(barWidth*stats.Share(sum, span))), barWidth) {
 				bar = append(bar, []rune("█▒░·")[i])
@@ -200,12 +200,12 @@ func (r *Report) writeKernels(out *bytes.Buffer) {
 	table := newTable(out)
 	fmt.Fprintln(table, "share\ttotal\tcalls\tmean\t  "+noun)
 	for _, k := range top {
-		name := words.Abridged(Printable(k.ShortName), nameWidth)
+		name := format.Abridged(Printable(k.ShortName), nameWidth)
 		if k.Collective {
 			name += "  [collective]"
 		}
 		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t  %s\n",
-			words.Share(k.Share), words.Duration(k.TotalNS), words.Count(k.Count), words.Duration(k.TotalNS/max(k.Count, 1)), name)
+			format.Share(k.Share), format.Duration(k.TotalNS), format.Count(k.Count), format.Duration(k.TotalNS/max(k.Count, 1)), name)
 	}
 	_ = table.Flush() // a bytes.Buffer cannot fail
 }

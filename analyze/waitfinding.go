@@ -5,12 +5,12 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/kernelight/kernelight/analyze/internal/collective"
+	"github.com/kernelight/kernelight/analyze/internal/collectives"
 	"github.com/kernelight/kernelight/analyze/internal/family"
 	"github.com/kernelight/kernelight/analyze/internal/layout"
-	"github.com/kernelight/kernelight/analyze/internal/stats"
 	"github.com/kernelight/kernelight/analyze/internal/steps"
-	"github.com/kernelight/kernelight/analyze/internal/words"
+	"github.com/kernelight/kernelight/internal/format"
+	"github.com/kernelight/kernelight/internal/stats"
 	"github.com/kernelight/kernelight/trace"
 )
 
@@ -89,7 +89,7 @@ func (w waiting) summary() string {
 	}) {
 		what = "allreduce"
 	}
-	text := fmt.Sprintf("%s of %s time is waiting", words.Percent(*w.WaitShare), what)
+	text := fmt.Sprintf("%s of %s time is waiting", format.Percent(*w.WaitShare), what)
 	if w.WaitNSPerStep.Known() {
 		text += ": " + w.waitPerStep()
 	}
@@ -113,9 +113,9 @@ func (w waiting) incompleteVerdict() string {
 
 func (w waiting) stragglerSummary() string {
 	if w.Incomplete {
-		return fmt.Sprintf("%s of collective time is waiting. %s", words.Percent(*w.WaitShare), w.incompleteVerdict())
+		return fmt.Sprintf("%s of collective time is waiting. %s", format.Percent(*w.WaitShare), w.incompleteVerdict())
 	}
-	text := fmt.Sprintf("The straggler is %s: %s of collective time is waiting", w.late.Label, words.Percent(*w.WaitShare))
+	text := fmt.Sprintf("The straggler is %s: %s of collective time is waiting", w.late.Label, format.Percent(*w.WaitShare))
 	if w.WaitNSPerStep.Known() {
 		text += ", " + w.waitPerStep()
 	}
@@ -123,16 +123,16 @@ func (w waiting) stragglerSummary() string {
 }
 
 func (w waiting) waitPerStep() string {
-	return fmt.Sprintf("%s of each %s step", words.Duration(w.WaitNSPerStep.Or(0)), words.Duration(int64(w.stepNS())))
+	return fmt.Sprintf("%s of each %s step", format.Duration(w.WaitNSPerStep.Or(0)), format.Duration(int64(w.stepNS())))
 }
 
 func (w waiting) evidence() []Evidence {
 	from, to := w.Window(slices.Index(w.Workers, w.late.Worker))
 	first := Evidence{Worker: w.SlowestWorker, StartNS: trace.Some(from), EndNS: trace.Some(to)}
 	if w.fixed == nil {
-		first.Text = fmt.Sprintf("It takes %d steps to tell fixed lateness from random.", collective.LeastSteps)
+		first.Text = fmt.Sprintf("It takes %d steps to tell fixed lateness from random.", collectives.LeastSteps)
 	} else {
-		first.Text = fmt.Sprintf("%s of that is fixed, %s changes from step to step.", words.Percent(*w.fixed), words.Percent(1-*w.fixed))
+		first.Text = fmt.Sprintf("%s of that is fixed, %s changes from step to step.", format.Percent(*w.fixed), format.Percent(1-*w.fixed))
 	}
 	if w.scaled {
 		first.Text = "Allowing for the steps' different sizes, " + first.Text
@@ -144,31 +144,31 @@ func (w waiting) evidence() []Evidence {
 	if w.Incomplete {
 		waitingOf = fmt.Sprintf("the waiting among the %d ranks in the trace", len(w.Workers))
 	}
-	first.Text += fmt.Sprintf(" %s of %s is for %s.", words.Percent(*w.SlowestShare), waitingOf, w.late.Label)
-	causes := stats.Map(w.Lateness, func(c collective.Cause) string {
+	first.Text += fmt.Sprintf(" %s of %s is for %s.", format.Percent(*w.SlowestShare), waitingOf, w.late.Label)
+	causes := stats.Map(w.Lateness, func(c collectives.Cause) string {
 		what := "idle, waiting for its host"
 		if w.study.source.HostOnly() {
 			what = "outside any operator"
 		}
 		if c.Kernel != nil {
-			what = "in " + words.Abridged(*c.Kernel, nameWidth)
+			what = "in " + format.Abridged(*c.Kernel, nameWidth)
 		}
-		return fmt.Sprintf("%s %s (a peer: %s)", words.Duration(c.NS), what, words.Duration(c.PeerNS))
+		return fmt.Sprintf("%s %s (a peer: %s)", format.Duration(c.NS), what, format.Duration(c.PeerNS))
 	})
 	if len(causes) == 0 {
 		return []Evidence{first}
 	}
-	return []Evidence{first, {Text: "Over the capture it spends " + words.List(causes) + ".", Worker: w.SlowestWorker}}
+	return []Evidence{first, {Text: "Over the capture it spends " + format.List(causes) + ".", Worker: w.SlowestWorker}}
 }
 
 func (w waiting) advice() string {
-	var cause collective.Cause
+	var cause collectives.Cause
 	if len(w.Lateness) > 0 {
 		cause = w.Lateness[0]
 	}
 	gain := ""
 	if w.fixed != nil && w.WaitNSPerStep.Known() {
-		gain = fmt.Sprintf(" can win about %s a step at most", words.Duration(int64(*w.fixed*float64(w.WaitNSPerStep.Or(0)))))
+		gain = fmt.Sprintf(" can win about %s a step at most", format.Duration(int64(*w.fixed*float64(w.WaitNSPerStep.Or(0)))))
 	}
 	const shard = "sharding each expert over all ranks (no expert parallelism)"
 	switch {

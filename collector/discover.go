@@ -13,8 +13,8 @@ import (
 	"time"
 
 	"github.com/kernelight/kernelight/collector/internal/wire"
+	"github.com/kernelight/kernelight/internal/redact"
 	"github.com/kernelight/kernelight/trace"
-	"github.com/kernelight/kernelight/trace/secret"
 )
 
 // Process is a running worker.
@@ -245,7 +245,7 @@ func unprepared(pid int) Process {
 }
 
 func newProcess(pid int, worker trace.Worker) Process {
-	worker.PID, worker.Arguments = trace.Some(int64(pid)), secret.Arguments(commandLine(pid))
+	worker.PID, worker.Arguments = trace.Some(int64(pid)), redact.Arguments(commandLine(pid))
 	worker.Host, _ = os.Hostname() // stays unknown on failure
 	worker.Container = containerOf(pid)
 	process := Process{Worker: worker, Container: worker.Container}

@@ -9,8 +9,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/kernelight/kernelight/internal/redact"
 	"github.com/kernelight/kernelight/trace"
-	"github.com/kernelight/kernelight/trace/secret"
 )
 
 var (
@@ -89,7 +89,7 @@ func (p *Process) place(environment map[string]string) {
 func placeWorker(w *trace.Worker, t title, l launcher, environment map[string]string) {
 	w.Engine, w.Role = cmp.Or(t.engine, l.engine), l.role()
 	if l.engine != "" {
-		w.Arguments = secret.Arguments(l.arguments)
+		w.Arguments = redact.Arguments(l.arguments)
 	}
 	if t.engine == "" {
 		if l.engine == "" { // under torchrun and the like; the engines do not keep these true

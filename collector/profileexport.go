@@ -11,9 +11,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/kernelight/kernelight/internal/redact"
 	"github.com/kernelight/kernelight/trace"
 	"github.com/kernelight/kernelight/trace/importer"
-	"github.com/kernelight/kernelight/trace/secret"
 )
 
 const (
@@ -263,7 +263,7 @@ func (e *export) deliver(ctx context.Context, reader *trace.Reader, ranks []trac
 		query.Workers = append(query.Workers, w.ID)
 	}
 	role, version := e.launcher.role(), installedVersion(e.launcher.pid, e.kind)
-	arguments := secret.Arguments(e.launcher.arguments)
+	arguments := redact.Arguments(e.launcher.arguments)
 	for _, w := range ranks {
 		w.ID, w.Engine, w.Role, w.Arguments = ids[w.ID], e.kind, role, arguments
 		if w.SharesProcessWith.Known() {

@@ -9,7 +9,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/kernelight/kernelight/trace/scratch"
+	"github.com/kernelight/kernelight/internal/scratch"
 )
 
 // writeWhole makes a file in folder appear all at once, or not at all. Its

@@ -13,7 +13,7 @@ import (
 	"github.com/apache/arrow/go/v17/arrow/ipc"
 
 	"github.com/kernelight/kernelight/trace/internal/arrowfile"
-	"github.com/kernelight/kernelight/trace/internal/seal"
+	"github.com/kernelight/kernelight/trace/internal/checksum"
 )
 
 // The two ways to compress a segment.
@@ -42,7 +42,7 @@ func encodeSegment(batch *Batch, folder string, index segmentIndex, codec ipc.Op
 	if err != nil {
 		return nil, index, err
 	}
-	metadata := arrow.NewMetadata([]string{seal.Key}, []string{seal.Value(indexText)})
+	metadata := arrow.NewMetadata([]string{checksum.Key}, []string{checksum.Value(indexText)})
 	stored := slices.DeleteFunc(slices.Clone(columns), func(c column) bool { return !c.in(storedColumns[folder]) })
 	maker := newRecordMaker(batch, stored, &metadata)
 
@@ -62,7 +62,7 @@ func encodeSegment(batch *Batch, folder string, index segmentIndex, codec ipc.Op
 	if err := writer.Close(); err != nil {
 		return nil, index, err
 	}
-	return out.Bytes(), index, seal.Apply(out.Bytes())
+	return out.Bytes(), index, checksum.Apply(out.Bytes())
 }
 
 // groupRows splits a batch into the rows of each part.

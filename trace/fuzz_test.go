@@ -8,7 +8,7 @@ import (
 
 	"github.com/kernelight/kernelight/fixtures/testenv"
 	"github.com/kernelight/kernelight/trace"
-	"github.com/kernelight/kernelight/trace/internal/seal"
+	"github.com/kernelight/kernelight/trace/internal/checksum"
 )
 
 func keptFile(t testing.TB, name string) []byte {
@@ -20,7 +20,7 @@ func keptFile(t testing.TB, name string) []byte {
 // readResealed gets past the checksum, as damage from before the file was sealed would.
 func readResealed(t *testing.T, folder string, manifest, segment []byte) (events int, warnings []string) {
 	segment = slices.Clone(segment)
-	_ = seal.Apply(segment)
+	_ = checksum.Apply(segment)
 	testenv.WriteFile(t, folder, "manifest.json", manifest)
 	testenv.WriteFile(t, folder, "events/00000004.arrow", segment)
 	reader, err := trace.Open(folder)

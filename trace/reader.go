@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/kernelight/kernelight/trace/scratch"
+	"github.com/kernelight/kernelight/internal/scratch"
 )
 
 // Reader reads a trace. It is safe for concurrent use.

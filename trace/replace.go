@@ -10,7 +10,7 @@ import (
 	"regexp"
 	"slices"
 
-	"github.com/kernelight/kernelight/trace/scratch"
+	"github.com/kernelight/kernelight/internal/scratch"
 )
 
 // A trace is replaced inside its folder, so that the user's own files there are never moved or deleted. The new

@@ -12,7 +12,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/kernelight/kernelight/trace/internal/seal"
+	"github.com/kernelight/kernelight/trace/internal/checksum"
 )
 
 const (
@@ -83,7 +83,7 @@ func openSegment(folder, name string) *segment {
 		return s
 	}
 	defer file.Close()
-	index, err := seal.ReadIndex(file)
+	index, err := checksum.ReadIndex(file)
 	if err == nil {
 		err = unmarshalBounded(index, &s.segmentIndex)
 	}
@@ -101,7 +101,7 @@ func (s *segment) verify(folder string) error {
 		}
 		content, err := os.ReadFile(path)
 		if err == nil {
-			err = seal.Verify(content)
+			err = checksum.Verify(content)
 		}
 		s.condemn(err)
 	})

@@ -14,7 +14,7 @@ import (
 
 	"github.com/apache/arrow/go/v17/arrow/ipc"
 
-	"github.com/kernelight/kernelight/trace/scratch"
+	"github.com/kernelight/kernelight/internal/scratch"
 )
 
 // WriteOptions adjusts Create.

@@ -7,7 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kernelight/kernelight/cmd/internal/interrupt"
-	"github.com/kernelight/kernelight/trace/scratch"
+	"github.com/kernelight/kernelight/internal/scratch"
 )
 
 // stopGrace is how long interruptible work has to stop by itself after a signal.

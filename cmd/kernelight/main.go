@@ -14,8 +14,8 @@ import (
 
 	"github.com/kernelight/kernelight/cmd/internal/console"
 	"github.com/kernelight/kernelight/cmd/internal/report"
+	"github.com/kernelight/kernelight/internal/scratch"
 	"github.com/kernelight/kernelight/rpc"
-	"github.com/kernelight/kernelight/trace/scratch"
 )
 
 const (

@@ -18,7 +18,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/kernelight/kernelight/trace/scratch"
+	"github.com/kernelight/kernelight/internal/scratch"
 )
 
 //go:embed src

@@ -3,9 +3,9 @@ package importer
 import (
 	"context"
 
+	"github.com/kernelight/kernelight/internal/redact"
 	"github.com/kernelight/kernelight/trace"
 	"github.com/kernelight/kernelight/trace/internal/intake"
-	"github.com/kernelight/kernelight/trace/secret"
 )
 
 // storedTrace is the path of one of our own traces, given together with other inputs.
@@ -29,7 +29,7 @@ func (s storedTrace) Import(ctx context.Context, target *intake.Target) error {
 		if worker.SharesProcessWith.Known() {
 			worker.SharesProcessWith = trace.Some(int64(newID[int32(worker.SharesProcessWith.Or(0))]))
 		}
-		worker.Arguments = secret.Arguments(worker.Arguments) // Older traces kept more of a command line.
+		worker.Arguments = redact.Arguments(worker.Arguments) // Older traces kept more of a command line.
 		target.SetWorker(worker)
 	}
 	err = reader.Scan(ctx, trace.Query{Columns: trace.AllColumns}, func(batch *trace.Batch) error {

@@ -3,7 +3,7 @@ package compare
 import (
 	"math"
 
-	"github.com/kernelight/kernelight/analyze/internal/stats"
+	"github.com/kernelight/kernelight/internal/stats"
 )
 
 // Change is something's time in a mean step, in each trace.

@@ -7,8 +7,8 @@ import (
 	"slices"
 
 	"github.com/kernelight/kernelight/analyze/internal/family"
-	"github.com/kernelight/kernelight/analyze/internal/stats"
 	"github.com/kernelight/kernelight/analyze/internal/steps"
+	"github.com/kernelight/kernelight/internal/stats"
 )
 
 // Steps compares the steps of one role and phase.

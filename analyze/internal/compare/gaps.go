@@ -9,8 +9,8 @@ import (
 	"sort"
 
 	"github.com/kernelight/kernelight/analyze/internal/idle"
-	"github.com/kernelight/kernelight/analyze/internal/stats"
 	"github.com/kernelight/kernelight/analyze/internal/steps"
+	"github.com/kernelight/kernelight/internal/stats"
 )
 
 const (

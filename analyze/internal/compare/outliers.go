@@ -4,7 +4,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/kernelight/kernelight/analyze/internal/stats"
+	"github.com/kernelight/kernelight/internal/stats"
 )
 
 // Outliers describes the steps, or the gaps before them, that are far longer than the rest.

@@ -7,9 +7,9 @@ import (
 
 	"github.com/kernelight/kernelight/analyze/internal/family"
 	"github.com/kernelight/kernelight/analyze/internal/idle"
-	"github.com/kernelight/kernelight/analyze/internal/stats"
 	"github.com/kernelight/kernelight/analyze/internal/steps"
-	"github.com/kernelight/kernelight/analyze/internal/work"
+	"github.com/kernelight/kernelight/analyze/internal/timeline"
+	"github.com/kernelight/kernelight/internal/stats"
 	"github.com/kernelight/kernelight/trace"
 )
 
@@ -150,8 +150,8 @@ type sized struct {
 }
 
 // Of profiles one worker. serving is when its engine had requests, disjoint and in order, or nil if that is unknown.
-func Of(t *work.Timeline, found steps.Found, serving []idle.Interval) *Profile {
-	isKernel := func(e work.Event) bool {
+func Of(t *timeline.Timeline, found steps.Found, serving []idle.Interval) *Profile {
+	isKernel := func(e timeline.Event) bool {
 		return t.HostOnly || t.NameOf(&e).Kind == trace.Kernel || t.NameOf(&e).Kind == trace.Collective
 	}
 	p := &Profile{inferred: found.Inferred, totals: totalsOf(t), hasRequests: serving != nil}
@@ -177,7 +177,7 @@ func Of(t *work.Timeline, found steps.Found, serving []idle.Interval) *Profile {
 }
 
 // sizedSteps returns a worker's whole steps, in order.
-func sizedSteps(t *work.Timeline, found steps.Found) []sized {
+func sizedSteps(t *timeline.Timeline, found steps.Found) []sized {
 	gaps := map[*steps.Step]int64{&found.Steps[0]: -1}
 	for i := 1; i < len(found.Steps); i++ {
 		gaps[&found.Steps[i]] = max(found.Steps[i].Start-found.Steps[i-1].End, 0)
@@ -198,7 +198,7 @@ func sizedSteps(t *work.Timeline, found steps.Found) []sized {
 }
 
 // sizeOf falls back on the first norm's grid, which has a block for each token or few.
-func sizeOf(t *work.Timeline, s *steps.Step) (measure string, size int64) {
+func sizeOf(t *timeline.Timeline, s *steps.Step) (measure string, size int64) {
 	switch {
 	case s.Tokens.Known():
 		return "tokens", s.Tokens.Or(0)
@@ -221,7 +221,7 @@ func slowLimit(alike []sized) int64 {
 }
 
 // sum takes in one worker's steps of a kind, and returns how many are slow.
-func (s *sums) sum(t *work.Timeline, alike []sized) (slow int) {
+func (s *sums) sum(t *timeline.Timeline, alike []sized) (slow int) {
 	usual, gapLimit := usualGap(alike)
 	limit := slowLimit(alike)
 	var typical []sized
@@ -247,14 +247,14 @@ func (s *sums) sum(t *work.Timeline, alike []sized) (slow int) {
 	return len(alike) - len(typical)
 }
 
-func (s *sums) sumSlow(t *work.Timeline, step sized) {
+func (s *sums) sumSlow(t *timeline.Timeline, step sized) {
 	s.inSlowSteps[""] += float64(steps.Idle(t, step.Step))
 	for _, i := range step.Events {
 		s.inSlowSteps[t.NameOf(&t.Events[i]).Short] += float64(t.Events[i].Duration())
 	}
 }
 
-func (s *sums) sumTypical(t *work.Timeline, alike []sized) {
+func (s *sums) sumTypical(t *timeline.Timeline, alike []sized) {
 	byName := make([]*kernelUse, len(t.Names))
 	for n, step := range alike {
 		block := n * blocks / len(alike)

@@ -6,9 +6,9 @@ package compare
 import (
 	"slices"
 
-	"github.com/kernelight/kernelight/analyze/internal/stats"
 	"github.com/kernelight/kernelight/analyze/internal/steps"
-	"github.com/kernelight/kernelight/analyze/internal/work"
+	"github.com/kernelight/kernelight/analyze/internal/timeline"
+	"github.com/kernelight/kernelight/internal/stats"
 )
 
 // CutDifferently reports whether both traces' steps were inferred, and one's hold several times the other's kernels.
@@ -27,7 +27,7 @@ func (p *Profile) callsPerStep() float64 {
 }
 
 // FindWithoutGaps finds steps as if the timeline had no long gaps. Their times are the true ones.
-func FindWithoutGaps(t *work.Timeline) steps.Found {
+func FindWithoutGaps(t *timeline.Timeline) steps.Found {
 	if len(t.Marks) > 0 || len(t.Events) < 2 {
 		return steps.Find(t)
 	}

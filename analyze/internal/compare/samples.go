@@ -4,7 +4,7 @@ import (
 	"math"
 	"slices"
 
-	"github.com/kernelight/kernelight/analyze/internal/stats"
+	"github.com/kernelight/kernelight/internal/stats"
 )
 
 // sample is one step of one worker. Its times are in nanoseconds.

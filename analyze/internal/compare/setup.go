@@ -6,9 +6,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/kernelight/kernelight/analyze/internal/stats"
+	"github.com/kernelight/kernelight/internal/redact"
+	"github.com/kernelight/kernelight/internal/stats"
 	"github.com/kernelight/kernelight/trace"
-	"github.com/kernelight/kernelight/trace/secret"
 )
 
 // Setting is something in which two runs were set up differently. A side that lacks it is nil.
@@ -60,7 +60,7 @@ func settingsOf(workers []trace.Worker, byRole, withArguments bool) map[string][
 		own := map[string]string{"engine": w.Engine, "image": w.Image, "image id": w.ImageID, "device": w.DeviceName}
 		maps.Copy(own, w.Versions)
 		if withArguments {
-			maps.Copy(own, flagsOf(secret.Arguments(w.Arguments))) // Older traces kept more of a command line.
+			maps.Copy(own, flagsOf(redact.Arguments(w.Arguments))) // Older traces kept more of a command line.
 		}
 		for name, value := range own {
 			if value != "" && !slices.Contains(settings[prefix+name], value) {

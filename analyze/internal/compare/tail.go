@@ -9,7 +9,7 @@ import (
 	"math"
 	"slices"
 
-	"github.com/kernelight/kernelight/analyze/internal/stats"
+	"github.com/kernelight/kernelight/internal/stats"
 )
 
 const (

@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/kernelight/kernelight/analyze/internal/family"
-	"github.com/kernelight/kernelight/analyze/internal/work"
+	"github.com/kernelight/kernelight/analyze/internal/timeline"
 )
 
 // Total is a kernel that both traces have, over all their workers and steps.
@@ -27,7 +27,7 @@ func (t total) plus(other total) total {
 	return total{other.family, t.calls + other.calls, t.nanoseconds + other.nanoseconds}
 }
 
-func totalsOf(t *work.Timeline) map[string]total {
+func totalsOf(t *timeline.Timeline) map[string]total {
 	byName := make([]total, len(t.Names))
 	for i := range t.Events {
 		e := &t.Events[i]

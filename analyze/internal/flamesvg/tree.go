@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"github.com/kernelight/kernelight/analyze/internal/stacks"
-	"github.com/kernelight/kernelight/analyze/internal/words"
+	"github.com/kernelight/kernelight/internal/format"
 )
 
 // Tree is stacks merged by their common beginnings. Its zero value is empty.
@@ -89,7 +89,7 @@ func (f *frame) shown(threshold int64) (children []*frame) {
 	}
 	slices.SortFunc(children, func(a, b *frame) int { return compareNames(a.name, b.name) })
 	if count := len(f.children) - len(children); count > 0 {
-		rest.name = fmt.Sprintf("(%s)", words.CountOf(int64(count), "small frame", "small frames"))
+		rest.name = fmt.Sprintf("(%s)", format.CountOf(int64(count), "small frame", "small frames"))
 		children = append(children, rest)
 	}
 	return children
@@ -107,6 +107,6 @@ var nonCharacters = strings.NewReplacer("\ufffe", `\ufffe`, "\uffff", `\uffff`)
 // spelt is a name as the file holds it.
 func spelt(name string) string {
 	const longest = 1000
-	name = nonCharacters.Replace(words.Printable(words.Abridged(name, longest)))
+	name = nonCharacters.Replace(format.Printable(format.Abridged(name, longest)))
 	return cmp.Or(name, "(unnamed)")
 }

@@ -9,8 +9,8 @@ import (
 	"slices"
 	"text/template"
 
-	"github.com/kernelight/kernelight/analyze/internal/stats"
-	"github.com/kernelight/kernelight/analyze/internal/words"
+	"github.com/kernelight/kernelight/internal/format"
+	"github.com/kernelight/kernelight/internal/stats"
 )
 
 // The layout, in pixels. The script takes it from the data.
@@ -124,9 +124,9 @@ func (d *drawing) add(f *frame, depth int, offset int64) {
 	const mostBoxes = 5000
 	if pixels := float64(f.after) * d.scale; pixels >= 2 && len(d.Boxes) < mostBoxes || depth == 0 {
 		name := d.data.Names[id]
-		b := box{X: margin + float64(offset)*d.scale, Width: pixels, Y: top + depth*row, Fill: d.palette[fill].Fill, Tip: words.Abridged(name, 200) + ": " + words.Duration(f.after)}
+		b := box{X: margin + float64(offset)*d.scale, Width: pixels, Y: top + depth*row, Fill: d.palette[fill].Fill, Tip: format.Abridged(name, 200) + ": " + format.Duration(f.after)}
 		if room := int((pixels - 6) / letter); room >= min(len(name), leastLetters) && room > 0 {
-			b.Label = words.Abridged(name, room)
+			b.Label = format.Abridged(name, room)
 		}
 		d.Boxes, d.Height = append(d.Boxes, b), max(d.Height, b.Y+row+margin)
 	}

@@ -8,8 +8,8 @@ import (
 	"sort"
 	"strings"
 
-	"github.com/kernelight/kernelight/analyze/internal/stats"
-	"github.com/kernelight/kernelight/analyze/internal/work"
+	"github.com/kernelight/kernelight/analyze/internal/timeline"
+	"github.com/kernelight/kernelight/internal/stats"
 	"github.com/kernelight/kernelight/trace"
 )
 
@@ -98,7 +98,7 @@ func Accuse(ctx context.Context, reader *trace.Reader, worker trace.Worker, mome
 	states, profiling := make([]hostState, len(moments)), make([]int, len(moments))
 	known := hostCodes{}
 	query := trace.Query{
-		Workers: []int32{work.HostWorker(worker)}, Kinds: []trace.Kind{trace.PythonFrame, trace.Operator, trace.Annotation, trace.Overhead},
+		Workers: []int32{timeline.HostWorker(worker)}, Kinds: []trace.Kind{trace.PythonFrame, trace.Operator, trace.Annotation, trace.Overhead},
 		Columns: trace.ColumnName | trace.ColumnThread | trace.ColumnStack,
 		From:    trace.Some(moments[0].At), To: trace.Some(moments[len(moments)-1].At + 1),
 	}

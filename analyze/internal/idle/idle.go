@@ -7,9 +7,9 @@ import (
 	"slices"
 	"sort"
 
-	"github.com/kernelight/kernelight/analyze/internal/stats"
 	"github.com/kernelight/kernelight/analyze/internal/steps"
-	"github.com/kernelight/kernelight/analyze/internal/work"
+	"github.com/kernelight/kernelight/analyze/internal/timeline"
+	"github.com/kernelight/kernelight/internal/stats"
 	"github.com/kernelight/kernelight/trace"
 )
 
@@ -85,10 +85,10 @@ type Interval struct{ Start, End int64 }
 // gap is the time before an event in which nothing ran.
 type gap struct {
 	Interval
-	before, next *work.Event
+	before, next *timeline.Event
 }
 
-func eachGap(t *work.Timeline, visit func(gap)) {
+func eachGap(t *timeline.Timeline, visit func(gap)) {
 	for i, last := 1, 0; i < len(t.Events); i++ {
 		before, next := &t.Events[last], &t.Events[i]
 		if next.Start > before.End {
@@ -101,19 +101,19 @@ func eachGap(t *work.Timeline, visit func(gap)) {
 }
 
 // Explain parts a worker's idle time. serving is when its engine had requests, disjoint and in order, or nil if that is unknown.
-func Explain(t *work.Timeline, found steps.Found, serving []Interval) Time {
+func Explain(t *timeline.Timeline, found steps.Found, serving []Interval) Time {
 	result := Time{Stalls: []Stall{}, Moments: map[Cause][]Moment{}}
 	j := judge{Timeline: t, serving: serving, pausesFrom: math.MaxInt64}
-	if serving == nil && slices.ContainsFunc(t.Names, func(n work.Name) bool { return n.Role == work.Attends }) {
+	if serving == nil && slices.ContainsFunc(t.Names, func(n timeline.Name) bool { return n.Role == timeline.Attends }) {
 		const longerThanScheduling = 20_000_000
 		j.pausesFrom = max(longerThanScheduling, stats.Median(stats.Map(found.Whole(), (*steps.Step).Duration)))
 	}
 	for _, call := range t.Calls {
-		if call.Kind == work.SyncCall || call.Kind == work.CopyCall {
+		if call.Kind == timeline.SyncCall || call.Kind == timeline.CopyCall {
 			j.blocking = append(j.blocking, call)
 		}
 	}
-	slices.SortFunc(j.blocking, func(a, b work.Call) int { return cmp.Compare(a.End, b.End) })
+	slices.SortFunc(j.blocking, func(a, b timeline.Call) int { return cmp.Compare(a.End, b.End) })
 	stallsFrom, steady := stallLength(t, len(found.Steps))
 	const moments = 500
 	interval, untilNext := max(steady/moments, 1), map[Cause]int64{}
@@ -147,7 +147,7 @@ func Explain(t *work.Timeline, found steps.Found, serving []Interval) Time {
 
 // stallLength returns the length from which a gap is a stall, and the time of all shorter gaps.
 // Stalls are few, and each is a good part of the capture: a pause in every step is the steady state.
-func stallLength(t *work.Timeline, steps int) (from, steady int64) {
+func stallLength(t *timeline.Timeline, steps int) (from, steady int64) {
 	const mostStalls, leastNS, timesTheRest = 3, 5_000_000, 8
 	longest := make([]int64, mostStalls+1)
 	eachGap(t, func(g gap) {
@@ -166,12 +166,14 @@ func stallLength(t *work.Timeline, steps int) (from, steady int64) {
 	return last - first + 1, steady
 }
 
-func (g gap) isBetweenSteps() bool { return g.before.Step != g.next.Step || g.next.Step == work.None }
+func (g gap) isBetweenSteps() bool {
+	return g.before.Step != g.next.Step || g.next.Step == timeline.None
+}
 
 type judge struct {
-	*work.Timeline
+	*timeline.Timeline
 	serving    []Interval
-	blocking   []work.Call // by their ends
+	blocking   []timeline.Call // by their ends
 	pausesFrom int64
 }
 
@@ -188,7 +190,7 @@ func (j judge) unasked(g gap) int64 {
 }
 
 func (j judge) thread(g gap) trace.Optional {
-	if g.next.Launch == work.None {
+	if g.next.Launch == timeline.None {
 		return trace.Optional{}
 	}
 	return j.Calls[g.next.Launch].Thread
@@ -200,7 +202,7 @@ func (j judge) cause(g gap) Cause {
 		return Pause
 	case g.next.OnThread:
 		return Launch
-	case g.next.Launch == work.None:
+	case g.next.Launch == timeline.None:
 		return Unknown
 	}
 	launch, half := j.Calls[g.next.Launch], (g.End-g.Start)/2
@@ -208,7 +210,7 @@ func (j judge) cause(g gap) Cause {
 	if launch.End <= g.Start || sameLaunch && launch.End < g.End {
 		return Queued
 	}
-	if launch.Kind == work.CopyCall && min(launch.End, g.End)-max(launch.Start, g.Start) > half {
+	if launch.Kind == timeline.CopyCall && min(launch.End, g.End)-max(launch.Start, g.Start) > half {
 		return Copy
 	}
 	// Of the calls that returned in the gap, one that was already waiting when the device ran dry is a sync, even if it is a copy.
@@ -219,10 +221,10 @@ func (j judge) cause(g gap) Cause {
 		if call.Thread != launch.Thread {
 			continue
 		}
-		if call.Kind == work.CopyCall {
+		if call.Kind == timeline.CopyCall {
 			copying += call.End - max(call.Start, g.Start)
 		}
-		if call.Kind == work.SyncCall && call.Start <= g.Start+wakeUp || call.Kind == work.CopyCall && call.Start < g.Start-wakeUp {
+		if call.Kind == timeline.SyncCall && call.Start <= g.Start+wakeUp || call.Kind == timeline.CopyCall && call.Start < g.Start-wakeUp {
 			cause = Sync
 		}
 	}

@@ -5,7 +5,7 @@ import (
 	"math/rand/v2"
 	"testing"
 
-	"github.com/kernelight/kernelight/analyze/internal/cost"
+	"github.com/kernelight/kernelight/analyze/internal/roofline"
 	"github.com/kernelight/kernelight/fixtures/testenv"
 	"github.com/kernelight/kernelight/trace"
 )
@@ -25,8 +25,8 @@ func randomTransformer(random *rand.Rand) transformer {
 	}
 }
 
-func (m transformer) config(t *testing.T) *cost.Model {
-	model, err := cost.ParseModel(fmt.Appendf(nil,
+func (m transformer) config(t *testing.T) *roofline.Model {
+	model, err := roofline.ParseModel(fmt.Appendf(nil,
 		`{"hidden_size": %d, "num_attention_heads": %d, "num_key_value_heads": %d, "head_dim": %d, "intermediate_size": %d, "vocab_size": %d}`,
 		m.hidden, m.heads, m.kvHeads, m.width, m.mlp, vocabulary))
 	testenv.Must(t, err)
@@ -92,7 +92,7 @@ func TestGraphKernelsBorrowTheirTrueShapes(t *testing.T) {
 			t.Fatalf("seed %d: with nothing to borrow from, got %+v", seed, plain)
 		}
 		for from, options := range map[source]Options{fromModel: {Model: m.config(t), TensorRanks: m.ranks}, fromEager: {Eager: eager.trace(t)}} {
-			unsized, norms := map[cost.Role]int64{}, 0
+			unsized, norms := map[roofline.Role]int64{}, 0
 			for _, row := range analyze(t, reader, options).Kernels {
 				e := row.Estimate
 				switch {
@@ -110,15 +110,15 @@ func TestGraphKernelsBorrowTheirTrueShapes(t *testing.T) {
 			if annotated {
 				heads = 0
 			}
-			if unsized[cost.Multiplies] != heads || norms < steps*2*m.layers {
-				t.Errorf("seed %d, %s: %d products have no size, want %d; %d norms have one", seed, from, unsized[cost.Multiplies], heads, norms)
+			if unsized[roofline.Multiplies] != heads || norms < steps*2*m.layers {
+				t.Errorf("seed %d, %s: %d products have no size, want %d; %d norms have one", seed, from, unsized[roofline.Multiplies], heads, norms)
 			}
 		}
 	}
 }
 
 func TestSlidingLayersAndExpertsComeFromTheConfig(t *testing.T) {
-	model, err := cost.ParseModel([]byte(`{"hidden_size": 64, "num_attention_heads": 2, "intermediate_size": 32, "num_local_experts": 8,
+	model, err := roofline.ParseModel([]byte(`{"hidden_size": 64, "num_attention_heads": 2, "intermediate_size": 32, "num_local_experts": 8,
 		"num_experts_per_tok": 2, "sliding_window": 10, "layer_types": ["sliding_attention", "full_attention", "full_attention"]}`))
 	testenv.Must(t, err)
 	r := &run{graph: true}

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/kernelight/kernelight/analyze/internal/words"
+	"github.com/kernelight/kernelight/internal/format"
 	"github.com/kernelight/kernelight/trace/kernelname"
 )
 
@@ -16,10 +16,10 @@ var sourceTexts = map[source]string{
 }
 
 func (r *Row) writeDetail(out *bytes.Buffer) {
-	write := func(label, text string) { fmt.Fprintf(out, "  %-10s %s\n", label, words.Printable(text)) }
-	fmt.Fprintf(out, "\n%s  [%s]\n", words.Abridged(words.Printable(r.ShortName), fullNameWidth), r.Family)
+	write := func(label, text string) { fmt.Fprintf(out, "  %-10s %s\n", label, format.Printable(text)) }
+	fmt.Fprintf(out, "\n%s  [%s]\n", format.Abridged(format.Printable(r.ShortName), fullNameWidth), r.Family)
 	if full := kernelname.Demangle(r.Name); full != r.ShortName {
-		write("name", words.Abridged(full, fullNameWidth))
+		write("name", format.Abridged(full, fullNameWidth))
 	}
 	r.DescribeTimes(write)
 	r.DescribeWork(write)
@@ -27,7 +27,7 @@ func (r *Row) writeDetail(out *bytes.Buffer) {
 
 // DescribeTimes gives the row's durations, a line at a time. A line with no label continues the one before.
 func (r *Row) DescribeTimes(write func(label, text string)) {
-	write("time", fmt.Sprintf("%s, %s, %s of kernel time", words.CountOf(r.Count, "call", "calls"), words.Duration(r.TotalNS), words.Share(r.Share)))
+	write("time", fmt.Sprintf("%s, %s, %s of kernel time", format.CountOf(r.Count, "call", "calls"), format.Duration(r.TotalNS), format.Share(r.Share)))
 	write("", fmt.Sprintf("min %s, p50 %s, p90 %s, p99 %s, max %s", duration(r.MinNS), duration(r.P50NS), duration(r.P90NS), duration(r.P99NS), duration(r.MaxNS)))
 }
 
@@ -42,11 +42,11 @@ func (r *Row) DescribeWork(write func(label, text string)) {
 		if o.Waves != nil {
 			waves = fmt.Sprintf("; the grid is %.2f waves", *o.Waves)
 		}
-		line("occupancy", "at most %s, limited by %s%s", words.Share(o.Theoretical), strings.ReplaceAll(strings.Join(o.LimitedBy, " and "), "_", " "), waves)
+		line("occupancy", "at most %s, limited by %s%s", format.Share(o.Theoretical), strings.ReplaceAll(strings.Join(o.LimitedBy, " and "), "_", " "), waves)
 		line("", "blocks on an SM: %d by warps, %d by registers, %d by shared memory, %d at most", limits.Warps, limits.Registers, limits.SharedMemory, limits.Blocks)
 	}
 	if r.Shapes != nil {
-		line("operator", "%s %s", r.key.operator, words.Abridged(string(r.Shapes), fullNameWidth))
+		line("operator", "%s %s", r.key.operator, format.Abridged(string(r.Shapes), fullNameWidth))
 	}
 	switch m, e := r.Measured, r.Estimate; {
 	case e != nil && (m == nil || m.Bound == nil):
@@ -73,21 +73,21 @@ func (r *Row) launchText() string {
 		text += fmt.Sprintf(", %s registers", r.Registers)
 	}
 	if r.SharedBytes.Known() {
-		text += fmt.Sprintf(", %s shared memory", words.Bytes(r.SharedBytes.Or(0)))
+		text += fmt.Sprintf(", %s shared memory", format.Bytes(r.SharedBytes.Or(0)))
 	}
 	return text
 }
 
 func (m *Measured) trafficText() string {
-	text := "the mean of " + words.CountOf(int64(m.Launches), "launch", "launches")
+	text := "the mean of " + format.CountOf(int64(m.Launches), "launch", "launches")
 	if m.DurationNS != nil {
-		text += ": " + words.Duration(*m.DurationNS)
+		text += ": " + format.Duration(*m.DurationNS)
 	}
 	if m.DRAMBytes != nil {
-		text += ", " + words.Bytes(*m.DRAMBytes) + " through DRAM"
+		text += ", " + format.Bytes(*m.DRAMBytes) + " through DRAM"
 	}
 	if m.L2HitShare != nil {
-		text += ", L2 hit rate " + words.Share(*m.L2HitShare)
+		text += ", L2 hit rate " + format.Share(*m.L2HitShare)
 	}
 	return text
 }

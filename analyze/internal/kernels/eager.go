@@ -8,7 +8,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/kernelight/kernelight/analyze/internal/cost"
+	"github.com/kernelight/kernelight/analyze/internal/roofline"
 )
 
 // eagerLender sizes kernels by their counterparts in a trace that has operators.
@@ -19,10 +19,10 @@ type eagerLender struct {
 	// sameLaunch holds what a kernel did with a grid, and perToken what it did for each token.
 	sameLaunch, perToken map[loanKey]*loan
 	sightings            map[string]*sighting
-	widest               cost.Projection
+	widest               roofline.Projection
 
-	layers []cost.Layer
-	head   cost.Projection
+	layers []roofline.Layer
+	head   roofline.Projection
 }
 
 // loanKey is known both with the kernel that ran before, which tells more uses apart, and without.
@@ -38,7 +38,7 @@ type loan struct {
 }
 
 type sighting struct {
-	cost.Layer
+	roofline.Layer
 	count int
 }
 
@@ -50,7 +50,7 @@ func (e *eagerLender) learn(w *window) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.learnLayer(w)
-	p := w.place(nil, cost.Projection{})
+	p := w.place(nil, roofline.Projection{})
 	for i, c := range w.calls {
 		eitherStep := w.opened && w.closed && w.earlier != w.later && c.load.Tokens == 0
 		if c.source != fromOperator || eitherStep {
@@ -74,7 +74,7 @@ func record(loans map[loanKey]*loan, key loanKey, l loan) {
 		loans[key] = &l
 		return
 	}
-	anyLoad := cost.Load{Tokens: 1, Cached: 1}
+	anyLoad := roofline.Load{Tokens: 1, Cached: 1}
 	a, _ := known.operation.Work(anyLoad)
 	b, _ := l.operation.Work(anyLoad)
 	const tolerance = 0.02 // a bias, or a norm's weights
@@ -82,13 +82,13 @@ func record(loans map[loanKey]*loan, key loanKey, l loan) {
 }
 
 // resized returns an operation for another number of tokens, if it grows with them.
-func resized(operation cost.Operation, from, to float64) (cost.Operation, bool) {
+func resized(operation roofline.Operation, from, to float64) (roofline.Operation, bool) {
 	switch op := operation.(type) {
-	case cost.Pass:
+	case roofline.Pass:
 		grows := from > 0 && to > 0 && math.Mod(op.Rows, from) == 0
 		op.Rows = op.Rows / from * to
 		return op, grows
-	case cost.Attention:
+	case roofline.Attention:
 		paged := op.Lengths.Pairs == 0
 		op.Lengths.Tokens = to
 		return op, paged
@@ -97,10 +97,10 @@ func resized(operation cost.Operation, from, to float64) (cost.Operation, bool) 
 }
 
 func (e *eagerLender) learnLayer(w *window) {
-	layer := cost.Layer{HasExperts: w.hasExperts()}
+	layer := roofline.Layer{HasExperts: w.hasExperts()}
 	for _, i := range w.products {
-		product, _ := w.calls[i].operation.(cost.Product)
-		layer.Projections = append(layer.Projections, cost.Projection{Name: w.calls[i].operator, Product: product})
+		product, _ := w.calls[i].operation.(roofline.Product)
+		layer.Projections = append(layer.Projections, roofline.Projection{Name: w.calls[i].operator, Product: product})
 		if product.N > e.widest.N {
 			e.widest = layer.Projections[len(layer.Projections)-1]
 		}
@@ -111,7 +111,7 @@ func (e *eagerLender) learnLayer(w *window) {
 	last := layer.Projections[len(w.products)-1]
 	for n := len(w.products) - 1; n > 0 && layer.Projections[n].K == last.K; n-- {
 		layer.Leading++
-		if slices.ContainsFunc(w.calls[w.products[n-1]+1:w.products[n]], func(c call) bool { return c.role != cost.Assists }) {
+		if slices.ContainsFunc(w.calls[w.products[n-1]+1:w.products[n]], func(c call) bool { return c.role != roofline.Assists }) {
 			break
 		}
 	}
@@ -119,7 +119,7 @@ func (e *eagerLender) learnLayer(w *window) {
 		if p := &layer.Projections[n]; p.M == last.M && p.Batch == 1 {
 			p.M = 0
 		} else { // its rows are not the step's tokens
-			*p = cost.Projection{}
+			*p = roofline.Projection{}
 		}
 	}
 	key := fmt.Sprintf("%#v", layer)
@@ -137,15 +137,15 @@ func (e *eagerLender) conclude() {
 	e.head = e.widest
 	for _, key := range slices.SortedFunc(maps.Keys(e.sightings), commonestFirst) {
 		layer := e.sightings[key].Layer
-		if slices.ContainsFunc(e.layers, func(kept cost.Layer) bool {
+		if slices.ContainsFunc(e.layers, func(kept roofline.Layer) bool {
 			extra := len(layer.Projections) - len(kept.Projections)
 			return kept.HasExperts == layer.HasExperts && (extra == 0 || extra == 1)
 		}) {
 			continue
 		}
 		e.layers = append(e.layers, layer)
-		if slices.ContainsFunc(layer.Projections, func(p cost.Projection) bool { return p.N == e.widest.N }) {
-			e.head = cost.Projection{}
+		if slices.ContainsFunc(layer.Projections, func(p roofline.Projection) bool { return p.N == e.widest.N }) {
+			e.head = roofline.Projection{}
 		}
 	}
 }

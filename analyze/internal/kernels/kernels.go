@@ -10,8 +10,8 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/kernelight/kernelight/analyze/internal/cost"
 	"github.com/kernelight/kernelight/analyze/internal/hardware"
+	"github.com/kernelight/kernelight/analyze/internal/roofline"
 	"github.com/kernelight/kernelight/trace"
 )
 
@@ -25,7 +25,7 @@ type Options struct {
 	Bandwidth float64
 
 	Eager                          *trace.Reader
-	Model                          *cost.Model
+	Model                          *roofline.Model
 	TensorRanks, Tokens, SeqLength int
 }
 
@@ -45,7 +45,7 @@ func Analyze(ctx context.Context, reader *trace.Reader, options Options) (*Repor
 		s.inspector = func(worker trace.Worker) func(*window) {
 			var model *modelLender
 			if options.Model != nil {
-				model = newModelLender(cost.Shard{Model: options.Model, Ranks: float64(ranksOf(worker))}, tokens)
+				model = newModelLender(roofline.Shard{Model: options.Model, Ranks: float64(ranksOf(worker))}, tokens)
 				lenders.Store(worker.ID, model)
 			}
 			return func(w *window) {

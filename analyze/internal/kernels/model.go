@@ -5,24 +5,24 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/kernelight/kernelight/analyze/internal/cost"
+	"github.com/kernelight/kernelight/analyze/internal/roofline"
 	"github.com/kernelight/kernelight/trace"
 )
 
 // modelLender sizes one worker's kernels from a model's configuration.
 type modelLender struct {
-	shard   cost.Shard
-	layers  []cost.Layer
+	shard   roofline.Shard
+	layers  []roofline.Layer
 	assumed float64 // tokens
 
 	// layer counts attentions since the step began. It is -1 until a beginning has been seen.
 	layer int
-	load  *cost.Load
+	load  *roofline.Load
 	// depths counts the finished passes by their number of layers.
 	depths map[int]int
 }
 
-func newModelLender(shard cost.Shard, tokens float64) *modelLender {
+func newModelLender(shard roofline.Shard, tokens float64) *modelLender {
 	return &modelLender{shard: shard, layers: shard.Layers(), assumed: tokens, layer: -1, depths: map[int]int{}}
 }
 
@@ -38,16 +38,16 @@ func (m *modelLender) lend(w *window) {
 	for i, c := range w.calls[:p.turn] { // later norms are of queries and keys
 		switch tokens := w.tokens(i, p, m.assumed); {
 		case tokens == 0:
-		case c.role == cost.Normalises:
+		case c.role == roofline.Normalises:
 			w.lend(i, m.shard.Norm(tokens), fromModel, "norm")
-		case c.role == cost.Activates && dense:
+		case c.role == roofline.Activates && dense:
 			w.lend(i, m.shard.Activation(tokens), fromModel, "activation")
 		}
 	}
 }
 
 func (m *modelLender) lendExperts(w *window, p placement) {
-	kernels := w.withRole(cost.MultipliesExperts)
+	kernels := w.withRole(roofline.MultipliesExperts)
 	if len(kernels) == 0 || !w.opened {
 		return
 	}
@@ -59,7 +59,7 @@ func (m *modelLender) lendExperts(w *window, p placement) {
 }
 
 func (m *modelLender) lendAttention(w *window, p placement) {
-	kernels := w.withRole(cost.Attends)
+	kernels := w.withRole(roofline.Attends)
 	if len(kernels) == 0 {
 		return
 	}
@@ -72,7 +72,7 @@ func (m *modelLender) lendAttention(w *window, p placement) {
 	}
 	m.load = c.load
 	window, known := m.window()
-	switch own, hasOwn := c.operation.(cost.Attention); {
+	switch own, hasOwn := c.operation.(roofline.Attention); {
 	case !known || len(kernels) > 1: // two kernels share a mixed step in unknown parts
 	case hasOwn:
 		own.Window = window

@@ -6,9 +6,9 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/kernelight/kernelight/analyze/internal/cost"
 	"github.com/kernelight/kernelight/analyze/internal/family"
 	"github.com/kernelight/kernelight/analyze/internal/hardware"
+	"github.com/kernelight/kernelight/analyze/internal/roofline"
 	"github.com/kernelight/kernelight/trace"
 	"github.com/kernelight/kernelight/trace/kernelname"
 )
@@ -17,7 +17,7 @@ import (
 type identity struct {
 	name, short string
 	family      family.Family
-	role        cost.Role
+	role        roofline.Role
 	// blockPerToken says that its grid gives the step's tokens, which a default engine records nowhere else.
 	blockPerToken bool
 	slides        bool // it attends within a window
@@ -41,8 +41,8 @@ type site struct {
 	device *hardware.Device
 	launch
 	operator, inputs string
-	own              cost.Operation // from the operator's shapes, or nil
-	lacks            reason         // if it has no operation
+	own              roofline.Operation // from the operator's shapes, or nil
+	lacks            reason             // if it has no operation
 	measured         figures
 	tallies          map[shape]*tally
 	last             *tally // most calls repeat the shape of the one before
@@ -63,7 +63,7 @@ func remembered[K comparable, V any](memory *sync.Map, key K, compute func() V) 
 func (c *catalogue) identify(kind trace.Kind, name string) *identity {
 	return remembered(&c.identities, [2]string{kind.String(), name}, func() *identity {
 		id := &identity{name: name, short: kernelname.Short(name), family: family.Of(kind, name)}
-		id.role = cost.RoleOf(id.family, name)
+		id.role = roofline.RoleOf(id.family, name)
 		id.blockPerToken, id.slides = blockPerTokenKernel.MatchString(id.short), slidingKernel.MatchString(id.short)
 		return id
 	})
@@ -95,13 +95,13 @@ func (c *catalogue) newSite(device *hardware.Device, kind trace.Kind, kernel, la
 		s.lacks = lacksShapes
 	default:
 		s.operator, s.inputs, s.lacks = operator.name, operator.attributes, lacksFormula
-		s.own = remembered(&c.operations, [3]string{s.name, s.operator, s.inputs}, func() cost.Operation {
-			return cost.OfOperator(s.operator, s.inputs, s.name, s.family)
+		s.own = remembered(&c.operations, [3]string{s.name, s.operator, s.inputs}, func() roofline.Operation {
+			return roofline.OfOperator(s.operator, s.inputs, s.name, s.family)
 		})
 	}
-	if s.role == cost.Assists {
+	if s.role == roofline.Assists {
 		s.lacks = onlyAssists
-	} else if s.role == cost.MultipliesExperts && s.lacks == lacksFormula { // the operator is the whole block, and omits the weights
+	} else if s.role == roofline.MultipliesExperts && s.lacks == lacksFormula { // the operator is the whole block, and omits the weights
 		s.lacks = lacksShapes
 	}
 	return s
@@ -109,15 +109,15 @@ func (c *catalogue) newSite(device *hardware.Device, kind trace.Kind, kernel, la
 
 // count adds one call, with the sizes that were found for it.
 func (s *site) count(c *call) {
-	var work cost.Work
+	var work roofline.Work
 	found := shape{lacks: s.lacks}
 	if c.operation != nil {
 		var known bool
-		attention, attends := c.operation.(cost.Attention)
+		attention, attends := c.operation.(roofline.Attention)
 		if work, known = c.operation.Work(*c.load); known && (!attends || !s.slides || attention.Window > 0) {
 			found = shape{sized: c.sized}
 		} else {
-			work, found.lacks = cost.Work{}, lacksLengths
+			work, found.lacks = roofline.Work{}, lacksLengths
 		}
 	}
 	if s.last == nil || s.last.shape != found {

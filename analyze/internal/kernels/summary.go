@@ -9,7 +9,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/kernelight/kernelight/analyze/internal/words"
+	"github.com/kernelight/kernelight/internal/format"
 )
 
 // negligible is a share of kernel time that is not worth a line.
@@ -50,7 +50,7 @@ func (r *Report) writeSummary(out *bytes.Buffer) {
 		return
 	}
 	fmt.Fprintf(out, "%s, %s of kernel time, %s dropped.\n",
-		words.CountOf(r.KernelCount, "kernel", "kernels"), words.Duration(r.KernelNS), words.CountOf(r.Dropped, "record", "records"))
+		format.CountOf(r.KernelCount, "kernel", "kernels"), format.Duration(r.KernelNS), format.CountOf(r.Dropped, "record", "records"))
 	for _, device := range r.Devices {
 		device.write(out)
 	}
@@ -58,39 +58,39 @@ func (r *Report) writeSummary(out *bytes.Buffer) {
 	r.writeCoverage(out)
 	var bounds []string
 	for _, bound := range largestFirst(r.BoundShares) {
-		bounds = append(bounds, fmt.Sprintf("%s %s-bound", words.Share(r.BoundShares[bound]), bound))
+		bounds = append(bounds, fmt.Sprintf("%s %s-bound", format.Share(r.BoundShares[bound]), bound))
 	}
 	if len(bounds) > 0 {
 		fmt.Fprintf(out, "Of all kernel time: %s.\n", strings.Join(bounds, ", "))
 	}
 	if p := r.atPeak; p.tookNS > 0 {
 		fmt.Fprintf(out, "The estimated kernels took %s. At peak, data movement would take %s and arithmetic %s.\n",
-			words.Duration(p.tookNS), words.Duration(p.memoryNS), words.Duration(p.computeNS))
+			format.Duration(p.tookNS), format.Duration(p.memoryNS), format.Duration(p.computeNS))
 	}
 	if r.OtherDepth > 0 {
 		fmt.Fprintf(out, "A step has %d layers of attention, but the config has %d layers. If it is another model's, these estimates are wrong.\n", r.OtherDepth, r.options.Model.Depth)
 	}
 	if r.beyondPeak >= negligible {
-		fmt.Fprintf(out, "%s ran faster than its estimate allows: its data was in a cache, or the sizes or peaks are wrong.\n", words.Share(r.beyondPeak))
+		fmt.Fprintf(out, "%s ran faster than its estimate allows: its data was in a cache, or the sizes or peaks are wrong.\n", format.Share(r.beyondPeak))
 	}
 }
 
 func (r *Report) writeCoverage(out *bytes.Buffer) {
 	if r.MeasuredShare > 0 || r.UnmatchedLaunches > 0 {
-		fmt.Fprintf(out, "Nsight Compute measured kernels with %s of kernel time.", words.Share(r.MeasuredShare))
+		fmt.Fprintf(out, "Nsight Compute measured kernels with %s of kernel time.", format.Share(r.MeasuredShare))
 		if r.UnmatchedLaunches > 0 {
-			fmt.Fprintf(out, " %s no kernel and grid in the trace.", words.CountOf(int64(r.UnmatchedLaunches), "launch matches", "launches match"))
+			fmt.Fprintf(out, " %s no kernel and grid in the trace.", format.CountOf(int64(r.UnmatchedLaunches), "launch matches", "launches match"))
 		}
 		if out.WriteString("\n"); len(r.NotEstimated) == 0 && r.EstimatedShare == 0 {
 			return
 		}
 	}
-	fmt.Fprintf(out, "%s of kernel time could be estimated", words.Share(r.EstimatedShare))
+	fmt.Fprintf(out, "%s of kernel time could be estimated", format.Share(r.EstimatedShare))
 	if share := r.borrowed[fromEager]; share > 0 {
-		fmt.Fprintf(out, ", %s from the eager trace", words.Share(share))
+		fmt.Fprintf(out, ", %s from the eager trace", format.Share(share))
 	}
 	if share := r.borrowed[fromModel]; share > 0 {
-		fmt.Fprintf(out, ", %s from the model's config at --tp %s", words.Share(share), joinNumbers(r.tensorRanks, " or "))
+		fmt.Fprintf(out, ", %s from the model's config at --tp %s", format.Share(share), joinNumbers(r.tensorRanks, " or "))
 	}
 	out.WriteString(".")
 	rest := slices.DeleteFunc(largestFirst(r.NotEstimated), func(lacks reason) bool { return r.NotEstimated[lacks] < negligible })
@@ -99,7 +99,7 @@ func (r *Report) writeCoverage(out *bytes.Buffer) {
 	}
 	out.WriteString("\n")
 	for _, lacks := range rest {
-		fmt.Fprintf(out, "%7s  %s\n", words.Share(r.NotEstimated[lacks]), strings.TrimSuffix(explanations[lacks]+"; "+r.remedy(lacks), "; "))
+		fmt.Fprintf(out, "%7s  %s\n", format.Share(r.NotEstimated[lacks]), strings.TrimSuffix(explanations[lacks]+"; "+r.remedy(lacks), "; "))
 	}
 }
 
@@ -119,7 +119,7 @@ func joinNumbers[T int | int64](numbers []T, separator string) string {
 func (d *Device) write(out *bytes.Buffer) {
 	name := "Unnamed device"
 	if d.Name != nil {
-		name = words.Printable(*d.Name)
+		name = format.Printable(*d.Name)
 	}
 	if d.chosen {
 		name += ", taken for " + d.peaks.Model
@@ -132,7 +132,7 @@ func (d *Device) write(out *bytes.Buffer) {
 	}
 	var have, missing []string
 	if d.Bandwidth != nil {
-		have = append(have, words.Scaled(*d.Bandwidth, "B/s", "kB/s", "MB/s", "GB/s", "TB/s"))
+		have = append(have, format.Scaled(*d.Bandwidth, "B/s", "kB/s", "MB/s", "GB/s", "TB/s"))
 	} else {
 		missing = append(missing, "--peak-bandwidth GB/S")
 	}

@@ -5,11 +5,11 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/kernelight/kernelight/analyze/internal/cost"
 	"github.com/kernelight/kernelight/analyze/internal/family"
 	"github.com/kernelight/kernelight/analyze/internal/hardware"
 	"github.com/kernelight/kernelight/analyze/internal/origin"
 	"github.com/kernelight/kernelight/analyze/internal/parallel"
+	"github.com/kernelight/kernelight/analyze/internal/roofline"
 	"github.com/kernelight/kernelight/trace"
 )
 
@@ -18,7 +18,7 @@ type call struct {
 	*site
 	sized
 	duration int64
-	load     *cost.Load // of its step
+	load     *roofline.Load // of its step
 	inStep   bool
 }
 
@@ -27,7 +27,7 @@ type survey struct {
 	*catalogue
 	reader  *trace.Reader
 	devices map[int32]*hardware.Device // by worker; workers on the same model share one
-	assumed cost.Load
+	assumed roofline.Load
 	// inspector, if set, returns what sees each of a worker's layers before its calls are counted.
 	inspector func(trace.Worker) func(*window)
 	table     table
@@ -75,7 +75,7 @@ type process struct {
 	windows map[int32]*window // by worker
 
 	steps [2]origin.Label // of the latest kernel
-	load  *cost.Load
+	load  *roofline.Load
 }
 
 func (s *survey) readProcess(ctx context.Context, workers []trace.Worker) error {
@@ -111,7 +111,7 @@ func (p *process) visit(k origin.Kernel) {
 	aside := k.Steps[0] == 0 && (s.family == family.Elementwise || s.family == family.Copy)
 	if k.Steps != p.steps && !aside {
 		p.steps = k.Steps
-		p.load = new(cost.LoadOf(p.tree.Label(k.Steps[0])).Or(cost.LoadOf(p.tree.Label(k.Steps[1]))).Or(p.assumed))
+		p.load = new(roofline.LoadOf(p.tree.Label(k.Steps[0])).Or(roofline.LoadOf(p.tree.Label(k.Steps[1]))).Or(p.assumed))
 	}
 	c := call{site: s, duration: k.Duration, load: p.load, inStep: k.Steps[0] != 0}
 	if aside {

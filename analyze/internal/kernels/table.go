@@ -6,8 +6,8 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/kernelight/kernelight/analyze/internal/cost"
 	"github.com/kernelight/kernelight/analyze/internal/hardware"
+	"github.com/kernelight/kernelight/analyze/internal/roofline"
 )
 
 // source says where a kernel's sizes came from.
@@ -33,7 +33,7 @@ const (
 
 // sized is an operation, and how it became known. Its zero value is none.
 type sized struct {
-	operation cost.Operation
+	operation roofline.Operation
 	source    source
 	title     string // what a borrowed operation is called
 }
@@ -48,7 +48,7 @@ type shape struct {
 type tally struct {
 	shape
 	durations
-	cost.Work
+	roofline.Work
 }
 
 // rowKey is what the calls in a row of the report have in common.
@@ -78,7 +78,7 @@ func (t *table) add(s *site, from *tally) {
 	defer t.mu.Unlock()
 	key := rowKey{identity: s.identity, device: s.device, launch: s.launch, operator: s.operator, inputs: s.inputs, shape: from.shape}
 	if from.operation != nil {
-		key.precision = cost.RunsAt(from.operation, s.short)
+		key.precision = roofline.RunsAt(from.operation, s.short)
 	}
 	if key.untimed = s.measured != nil; key.untimed {
 		for range from.count {
@@ -106,7 +106,7 @@ func countOnce(tallies []*tally, calls int64) {
 		launches := max(math.Round(float64(t.count)/float64(calls)), 1)
 		needed := float64(t.count) / launches
 		if left < needed/2 { // a capture's edges cut some calls from their kernels
-			t.shape, t.Work = shape{lacks: onlyAssists}, cost.Work{}
+			t.shape, t.Work = shape{lacks: onlyAssists}, roofline.Work{}
 			continue
 		}
 		left -= needed

@@ -8,8 +8,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/kernelight/kernelight/analyze/internal/cost"
-	"github.com/kernelight/kernelight/analyze/internal/words"
+	"github.com/kernelight/kernelight/analyze/internal/roofline"
+	"github.com/kernelight/kernelight/internal/format"
 )
 
 const (
@@ -51,7 +51,7 @@ func wrapProse(text string) string {
 			continue
 		}
 		hanging := indent + "  "
-		lines = append(lines, indent+strings.Join(words.Wrap(rest, lineWidth-len(indent), lineWidth-len(hanging)), "\n"+hanging))
+		lines = append(lines, indent+strings.Join(format.Wrap(rest, lineWidth-len(indent), lineWidth-len(hanging)), "\n"+hanging))
 	}
 	return strings.Join(lines, "\n")
 }
@@ -60,8 +60,8 @@ func (r *Report) writeTable(out *bytes.Buffer) {
 	const layout = "%6s %7s %8s %8s %8s  %-14s %s\n"
 	fmt.Fprintf(out, "\n"+layout, "share", "calls", "p50", "p99", "of peak", "occupancy", "kernel")
 	for _, row := range r.Kernels {
-		fmt.Fprintf(out, layout, words.Share(row.Share), words.Count(row.Count), duration(row.P50NS), duration(row.P99NS),
-			row.ofPeak(), row.briefOccupancy(), words.Abridged(words.Printable(row.ShortName), nameWidth))
+		fmt.Fprintf(out, layout, format.Share(row.Share), format.Count(row.Count), duration(row.P50NS), duration(row.P99NS),
+			row.ofPeak(), row.briefOccupancy(), format.Abridged(format.Printable(row.ShortName), nameWidth))
 		if verdict := row.verdict(); verdict != "" {
 			fmt.Fprintf(out, "%8s%s\n", "", verdict)
 		}
@@ -76,19 +76,19 @@ func (r *Report) writeTable(out *bytes.Buffer) {
 	out.WriteString("--name REGEXP shows kernels in full.\n")
 	if i := slices.IndexFunc(r.Kernels, func(row *Row) bool { return row.NCUCommand != nil }); i >= 0 {
 		fmt.Fprintf(out, "To measure %s, run this and give ncu.csv as another input:\n  %s\n",
-			words.Abridged(words.Printable(r.Kernels[i].ShortName), nameWidth), *r.Kernels[i].NCUCommand)
+			format.Abridged(format.Printable(r.Kernels[i].ShortName), nameWidth), *r.Kernels[i].NCUCommand)
 	}
 }
 
 func (r *Report) omittedText() string {
-	return words.CountOf(int64(r.Omitted), "more row is", "more rows are") + " not shown; see --top."
+	return format.CountOf(int64(r.Omitted), "more row is", "more rows are") + " not shown; see --top."
 }
 
 func duration(nanoseconds *int64) string {
 	if nanoseconds == nil {
 		return "-"
 	}
-	return words.Duration(*nanoseconds)
+	return format.Duration(*nanoseconds)
 }
 
 func percent(share float64) string {
@@ -137,11 +137,11 @@ func (r *Row) verdict() string {
 }
 
 func (r *Row) sizes() string {
-	if r.Operator == nil || r.key.role == cost.Attends { // heads say enough
+	if r.Operator == nil || r.key.role == roofline.Attends { // heads say enough
 		return r.Estimate.Sizes
 	}
 	operator := *r.Operator
-	return words.Abridged(words.Printable(operator[strings.LastIndexByte(operator, ':')+1:]), operatorWidth) + " " + r.Estimate.Sizes
+	return format.Abridged(format.Printable(operator[strings.LastIndexByte(operator, ':')+1:]), operatorWidth) + " " + r.Estimate.Sizes
 }
 
 func (e *Estimate) text() string {
@@ -149,11 +149,11 @@ func (e *Estimate) text() string {
 		if nanoseconds == nil {
 			return amount
 		}
-		return amount + " in " + words.Duration(*nanoseconds)
+		return amount + " in " + format.Duration(*nanoseconds)
 	}
-	text := needs(words.Scaled(e.Bytes, "B", "kB", "MB", "GB", "TB"), e.MemoryNS)
+	text := needs(format.Scaled(e.Bytes, "B", "kB", "MB", "GB", "TB"), e.MemoryNS)
 	if e.FLOPs > 0 {
-		text = needs(words.Scaled(e.FLOPs, "FLOP", "kFLOP", "MFLOP", "GFLOP", "TFLOP", "PFLOP"), e.ComputeNS) + ", " + text
+		text = needs(format.Scaled(e.FLOPs, "FLOP", "kFLOP", "MFLOP", "GFLOP", "TFLOP", "PFLOP"), e.ComputeNS) + ", " + text
 	}
 	if e.Bound == nil {
 		return text
@@ -175,13 +175,13 @@ func (m *Measured) text() string {
 	if len(parts) > 0 {
 		text = strings.Join(parts, ", ") + " of peak"
 	} else if m.IssueShare != nil {
-		text = fmt.Sprintf("instructions issued at %s of peak; %s", words.Share(*m.IssueShare), text)
+		text = fmt.Sprintf("instructions issued at %s of peak; %s", format.Share(*m.IssueShare), text)
 	}
 	if m.Bound != nil {
 		text = fmt.Sprintf("%s-bound (%s)", *m.Bound, text)
 	}
 	if m.AchievedOccupancy != nil {
-		text += "; achieved occupancy " + words.Share(*m.AchievedOccupancy)
+		text += "; achieved occupancy " + format.Share(*m.AchievedOccupancy)
 	}
 	return text
 }

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/kernelight/kernelight/analyze/internal/cost"
+	"github.com/kernelight/kernelight/analyze/internal/roofline"
 )
 
 // maxWindow is far more kernels than any layer has. It bounds memory when nothing attends.
@@ -25,13 +25,13 @@ type window struct {
 }
 
 func (w *window) add(c call) {
-	if w.closed && c.role == cost.Multiplies || len(w.calls) == maxWindow {
+	if w.closed && c.role == roofline.Multiplies || len(w.calls) == maxWindow {
 		w.flush()
 	}
 	switch {
-	case c.role == cost.Multiplies:
+	case c.role == roofline.Multiplies:
 		w.products = append(w.products, len(w.calls))
-	case c.role == cost.Attends:
+	case c.role == roofline.Attends:
 		w.closed = true
 	case c.blockPerToken && c.Grid[0] > 0:
 		w.later = float64(c.Grid[0])
@@ -61,7 +61,7 @@ func (w *window) before(i int) *identity {
 	return w.calls[i-1].identity
 }
 
-func (w *window) withRole(role cost.Role) (indexes []int) {
+func (w *window) withRole(role roofline.Role) (indexes []int) {
 	for i := range w.calls {
 		if w.calls[i].role == role {
 			indexes = append(indexes, i)
@@ -71,19 +71,19 @@ func (w *window) withRole(role cost.Role) (indexes []int) {
 }
 
 func (w *window) hasExperts() bool {
-	return slices.ContainsFunc(w.calls, func(c call) bool { return c.role == cost.MultipliesExperts })
+	return slices.ContainsFunc(w.calls, func(c call) bool { return c.role == roofline.MultipliesExperts })
 }
 
 // placement says which of a window's products are which.
 type placement struct {
-	projections []cost.Projection // one for each product; nil if they fit no layer
+	projections []roofline.Projection // one for each product; nil if they fit no layer
 	// turn is the first call that belongs to the later layer, which may be in a later step.
 	turn int
 	head int // the index of the output head among the products, or -1
 }
 
 // place fits the window's products to the first layer that has as many. Between two steps the output head is one more.
-func (w *window) place(layers []cost.Layer, head cost.Projection) placement {
+func (w *window) place(layers []roofline.Layer, head roofline.Projection) placement {
 	count, experts := len(w.products), w.hasExperts()
 	for _, heads := range []int{0, 1} {
 		for _, layer := range layers {
@@ -91,7 +91,7 @@ func (w *window) place(layers []cost.Layer, head cost.Projection) placement {
 			if !possible || count != len(trailing)+heads+len(leading) || w.opened && layer.HasExperts != experts || !w.opened && heads > 0 {
 				continue
 			}
-			p := placement{slices.Concat(trailing, []cost.Projection{head}[:heads], leading), len(w.calls), -1}
+			p := placement{slices.Concat(trailing, []roofline.Projection{head}[:heads], leading), len(w.calls), -1}
 			if heads > 0 {
 				p.head = len(trailing)
 			}
@@ -109,7 +109,7 @@ func (w *window) place(layers []cost.Layer, head cost.Projection) placement {
 }
 
 // partsOf returns the products of a layer that the window could hold, which at the capture's edges is not all.
-func (w *window) partsOf(layer cost.Layer) (trailing, leading []cost.Projection, possible bool) {
+func (w *window) partsOf(layer roofline.Layer) (trailing, leading []roofline.Projection, possible bool) {
 	cut := len(layer.Projections) - layer.Leading
 	trailing, leading = layer.Projections[:cut], layer.Projections[cut:]
 	switch {
@@ -124,7 +124,7 @@ func (w *window) partsOf(layer cost.Layer) (trailing, leading []cost.Projection,
 // tokens returns how many a call worked on, or 0.
 func (w *window) tokens(i int, p placement, assumed float64) float64 {
 	fromGrid := w.earlier
-	nextStepsNorm := p.head >= 0 && i > w.products[p.head] && w.calls[i].role == cost.Normalises
+	nextStepsNorm := p.head >= 0 && i > w.products[p.head] && w.calls[i].role == roofline.Normalises
 	if i >= p.turn || w.calls[i].blockPerToken || nextStepsNorm {
 		fromGrid = w.later
 	}
@@ -132,7 +132,7 @@ func (w *window) tokens(i int, p placement, assumed float64) float64 {
 }
 
 // lend gives a call an operation, unless it has one.
-func (w *window) lend(i int, operation cost.Operation, from source, title string) {
+func (w *window) lend(i int, operation roofline.Operation, from source, title string) {
 	if c := &w.calls[i]; c.operation == nil {
 		c.sized = sized{operation, from, title}
 	}

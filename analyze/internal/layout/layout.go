@@ -10,8 +10,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/kernelight/kernelight/analyze/internal/stats"
-	"github.com/kernelight/kernelight/analyze/internal/work"
+	"github.com/kernelight/kernelight/analyze/internal/timeline"
+	"github.com/kernelight/kernelight/internal/stats"
 	"github.com/kernelight/kernelight/trace"
 )
 
@@ -22,7 +22,7 @@ func Seat(w trace.Worker) string {
 		return ""
 	}
 	seat := fmt.Sprint(w.Rank, w.Ranks)
-	if w.SharesProcessWith.Known() && work.HostWorker(w) != w.ID {
+	if w.SharesProcessWith.Known() && timeline.HostWorker(w) != w.ID {
 		seat += " " + w.Device.String()
 	}
 	return seat

@@ -11,7 +11,7 @@ import (
 	"slices"
 	"sort"
 
-	"github.com/kernelight/kernelight/analyze/internal/work"
+	"github.com/kernelight/kernelight/analyze/internal/timeline"
 	"github.com/kernelight/kernelight/trace"
 )
 
@@ -45,7 +45,7 @@ func (o *Origins) number(origin Origin) int32 {
 }
 
 // Of finds the origins of a worker's device work.
-func Of(ctx context.Context, reader *trace.Reader, t *work.Timeline, tree *Tree) (*Origins, error) {
+func Of(ctx context.Context, reader *trace.Reader, t *timeline.Timeline, tree *Tree) (*Origins, error) {
 	o := &Origins{Distinct: []Origin{{}}, OfEvent: make([]int32, len(t.Events)), ids: map[Origin]int32{{}: 0}}
 	if len(t.Events) == 0 {
 		return o, nil
@@ -69,7 +69,7 @@ func Of(ctx context.Context, reader *trace.Reader, t *work.Timeline, tree *Tree)
 		switch {
 		case e.OnThread:
 			continue
-		case e.Launch == work.None:
+		case e.Launch == timeline.None:
 		case i > 0 && t.Events[i-1].Launch == e.Launch:
 			o.OfEvent[i] = o.OfEvent[i-1]
 		default:
@@ -87,7 +87,7 @@ func Of(ctx context.Context, reader *trace.Reader, t *work.Timeline, tree *Tree)
 	return o, err
 }
 
-func (o *Origins) placeOnThread(t *work.Timeline, e span, origin int32) {
+func (o *Origins) placeOnThread(t *timeline.Timeline, e span, origin int32) {
 	for i := sort.Search(len(t.Events), func(i int) bool { return t.Events[i].Start >= e.start }); i < len(t.Events) && t.Events[i].Start == e.start; i++ {
 		if t.Events[i].OnThread && t.Events[i].Duration() == e.duration && o.OfEvent[i] == 0 {
 			o.OfEvent[i] = origin
@@ -97,13 +97,13 @@ func (o *Origins) placeOnThread(t *work.Timeline, e span, origin int32) {
 }
 
 // lacksOperator is true of work that no operator enclosed, though it carries an operator's id.
-func (o *Origins) lacksOperator(t *work.Timeline, i int) bool {
+func (o *Origins) lacksOperator(t *timeline.Timeline, i int) bool {
 	return t.Events[i].Operator.Known() && !t.Events[i].OnThread && o.Distinct[o.OfEvent[i]].Operators == 0
 }
 
 // placeByOperatorID serves when the launch is missing, or has a thread id of
 // another sort than the operators have. It is rare, so it may sweep again.
-func (o *Origins) placeByOperatorID(ctx context.Context, reader *trace.Reader, t *work.Timeline, tree *Tree, origins map[trace.Optional]int32) error {
+func (o *Origins) placeByOperatorID(ctx context.Context, reader *trace.Reader, t *timeline.Timeline, tree *Tree, origins map[trace.Optional]int32) error {
 	err := sweepHost(ctx, reader, t, tree, func(s *sweep, e span) {
 		if origin, wanted := origins[e.operator]; wanted && origin == 0 && e.encloses() {
 			origins[e.operator] = o.number(s.origin(e))

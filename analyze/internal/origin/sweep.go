@@ -8,8 +8,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/kernelight/kernelight/analyze/internal/timeline"
 	"github.com/kernelight/kernelight/analyze/internal/timeorder"
-	"github.com/kernelight/kernelight/analyze/internal/work"
 	"github.com/kernelight/kernelight/trace"
 )
 
@@ -108,20 +108,20 @@ type sweep struct {
 }
 
 // sweepHost calls visit with each span, when the sweep can give its origin.
-func sweepHost(ctx context.Context, reader *trace.Reader, t *work.Timeline, tree *Tree, visit func(*sweep, span)) error {
+func sweepHost(ctx context.Context, reader *trace.Reader, t *timeline.Timeline, tree *Tree, visit func(*sweep, span)) error {
 	s := &sweep{tree: tree, lanes: map[trace.Optional]*lane{}, stacks: map[Name]Path{}, tooDeep: tree.name("(deeper frames)")}
 	queue := timeorder.New(func(e span) int64 { return e.start }, outerFirst, func(e span) {
 		s.enter(e)
 		visit(s, e)
 	})
 	query := trace.Query{
-		Workers: []int32{work.HostWorker(t.Worker), t.Worker.ID},
+		Workers: []int32{timeline.HostWorker(t.Worker), t.Worker.ID},
 		Kinds:   []trace.Kind{trace.Launch, trace.Operator, trace.PythonFrame, trace.Annotation, trace.Step},
 		Columns: trace.ColumnName | trace.ColumnThread | trace.ColumnCorrelation | trace.ColumnOperator |
 			trace.ColumnAttributes | trace.ColumnStack,
 	}
-	if slices.ContainsFunc(t.Events, func(e work.Event) bool { return e.OnThread }) {
-		query.Kinds = append(query.Kinds, work.DeviceKinds...)
+	if slices.ContainsFunc(t.Events, func(e timeline.Event) bool { return e.OnThread }) {
+		query.Kinds = append(query.Kinds, timeline.DeviceKinds...)
 	}
 	var order int64
 	queued := 0 // The events of a host-only timeline are not in the trace, so they join the queue from here.

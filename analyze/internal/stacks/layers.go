@@ -6,7 +6,7 @@ import (
 
 	"github.com/kernelight/kernelight/analyze/internal/family"
 	"github.com/kernelight/kernelight/analyze/internal/steps"
-	"github.com/kernelight/kernelight/analyze/internal/work"
+	"github.com/kernelight/kernelight/analyze/internal/timeline"
 )
 
 // A layer is numbered from 1, so that 0 can be none.
@@ -20,7 +20,7 @@ func layerFrame(layer int32) string {
 }
 
 // layersOf gives each event's layer. One begins at the norm before its attention, and the last is as long as one before it.
-func layersOf(t *work.Timeline, found steps.Found) []int32 {
+func layersOf(t *timeline.Timeline, found steps.Found) []int32 {
 	layers := make([]int32, len(t.Events))
 	var starts []int
 	for _, s := range found.Steps {
@@ -52,7 +52,7 @@ func layersOf(t *work.Timeline, found steps.Found) []int32 {
 }
 
 // startOfLayer takes what was launched between two attentions.
-func startOfLayer(t *work.Timeline, before []int32) int {
+func startOfLayer(t *timeline.Timeline, before []int32) int {
 	projection := len(before)
 	for place, i := range slices.Backward(before) {
 		switch t.NameOf(&t.Events[i]).Family {

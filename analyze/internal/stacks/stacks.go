@@ -8,7 +8,7 @@ import (
 	"github.com/kernelight/kernelight/analyze/internal/family"
 	"github.com/kernelight/kernelight/analyze/internal/origin"
 	"github.com/kernelight/kernelight/analyze/internal/steps"
-	"github.com/kernelight/kernelight/analyze/internal/work"
+	"github.com/kernelight/kernelight/analyze/internal/timeline"
 	"github.com/kernelight/kernelight/trace"
 )
 
@@ -30,11 +30,11 @@ type total struct {
 type Tally struct {
 	tree       *origin.Tree
 	origins    []origin.Origin
-	names      []work.Name
+	names      []timeline.Name
 	streams    []trace.Optional
 	phases     []string
 	totals     []total
-	ofExchange []int32 // in totals, or work.None
+	ofExchange []int32 // in totals, or timeline.None
 	hostOnly   bool
 }
 
@@ -51,7 +51,7 @@ type Stack struct {
 }
 
 // Of sums the events of a timeline that keep chooses, or all if it is nil.
-func Of(ctx context.Context, reader *trace.Reader, t *work.Timeline, found steps.Found, withLayers bool, keep func(*work.Event) bool) (*Tally, error) {
+func Of(ctx context.Context, reader *trace.Reader, t *timeline.Timeline, found steps.Found, withLayers bool, keep func(*timeline.Event) bool) (*Tally, error) {
 	tree := origin.NewTree()
 	origins, err := origin.Of(ctx, reader, t, tree)
 	if err != nil {
@@ -73,13 +73,13 @@ func Of(ctx context.Context, reader *trace.Reader, t *work.Timeline, found steps
 	for i := range t.Events {
 		e := &t.Events[i]
 		if keep != nil && !keep(e) {
-			if e.Exchange != work.None {
-				tally.ofExchange[e.Exchange] = work.None
+			if e.Exchange != timeline.None {
+				tally.ofExchange[e.Exchange] = timeline.None
 			}
 			continue
 		}
 		s := stack{origin: origins.OfEvent[i], name: e.Name, stream: e.Stream}
-		if e.Step != work.None {
+		if e.Step != timeline.None {
 			s.phase, s.inferred = ofStep[e.Step].phase, ofStep[e.Step].inferred
 		}
 		if e.InGraph {
@@ -92,7 +92,7 @@ func Of(ctx context.Context, reader *trace.Reader, t *work.Timeline, found steps
 			index, tally.totals = int32(len(tally.totals)), append(tally.totals, total{stack: s})
 			indexes[s] = index
 		}
-		if tally.totals[index].nanoseconds += e.Duration(); e.Exchange != work.None {
+		if tally.totals[index].nanoseconds += e.Duration(); e.Exchange != timeline.None {
 			tally.ofExchange[e.Exchange] = index
 		}
 	}
@@ -110,7 +110,7 @@ func (t *Tally) phase(name string) uint16 {
 
 // SetWaiting says how much of a collective was waiting.
 func (t *Tally) SetWaiting(exchange int32, nanoseconds int64) {
-	if at := t.ofExchange[exchange]; at != work.None {
+	if at := t.ofExchange[exchange]; at != timeline.None {
 		t.totals[at].waiting += nanoseconds
 	}
 }

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"sort"
 
-	"github.com/kernelight/kernelight/analyze/internal/work"
+	"github.com/kernelight/kernelight/analyze/internal/timeline"
 	"github.com/kernelight/kernelight/trace"
 )
 
@@ -49,7 +49,7 @@ type Interval struct{ From, To int64 }
 func (i Interval) Has(time int64) bool { return i.From <= time && time < i.To }
 
 // Fill takes in the events that start within an interval, and their steps.
-func (x *Index) Fill(t *work.Timeline, found Found, owned Interval) {
+func (x *Index) Fill(t *timeline.Timeline, found Found, owned Interval) {
 	x.from = owned.From
 	numbers := make([]int32, len(found.Steps))
 	for i := range found.Steps {
@@ -68,8 +68,8 @@ func (x *Index) Fill(t *work.Timeline, found Found, owned Interval) {
 		numbers[i], x.Places, x.host = int32(len(x.Places)), append(x.Places, place), append(x.host, host.overLaunches(t, s))
 	}
 	for i := range t.Events {
-		e, step := &t.Events[i], int32(work.None)
-		if e.Step != work.None {
+		e, step := &t.Events[i], int32(timeline.None)
+		if e.Step != timeline.None {
 			step = numbers[e.Step]
 		}
 		if last := len(x.runs) - 1; owned.Has(e.Start) && (last < 0 || x.runs[last].step != step) {
@@ -93,7 +93,7 @@ func (x *Index) Append(next *Index) {
 		numbers[i], x.Places[same].EndNS, x.host[same].end = int32(same), max(x.Places[same].EndNS, place.EndNS), max(x.host[same].end, next.host[i].end)
 	}
 	for _, r := range next.runs {
-		if r.step != work.None {
+		if r.step != timeline.None {
 			r.step = numbers[r.step]
 		}
 		x.runs = append(x.runs, r)
@@ -113,9 +113,9 @@ func (x *Index) Finish() {
 	}
 }
 
-func (s span) overLaunches(t *work.Timeline, step *Step) span {
+func (s span) overLaunches(t *timeline.Timeline, step *Step) span {
 	for _, i := range step.Events {
-		if e := &t.Events[i]; e.Launch != work.None {
+		if e := &t.Events[i]; e.Launch != timeline.None {
 			s.start, s.end = min(s.start, t.Calls[e.Launch].Start), max(s.end, t.Calls[e.Launch].End)
 		} else if e.OnThread {
 			s.start, s.end = min(s.start, e.Start), max(s.end, e.End)
@@ -145,13 +145,13 @@ func (x *Index) over(b *trace.Batch, row int) []span {
 	return spans[first:]
 }
 
-// Of returns an event's step, or work.None. A range that spans several steps has none.
+// Of returns an event's step, or timeline.None. A range that spans several steps has none.
 func (x *Index) Of(b *trace.Batch, row int) int32 {
 	if !b.Kind[row].OnDevice() {
 		if spans := x.over(b, row); len(spans) == 1 {
 			return spans[0].step
 		}
-		return work.None
+		return timeline.None
 	}
 	return x.ofDeviceWork(b.Start[row], b.Start[row]+b.Duration[row], b.Correlation[row].Or(0))
 }
@@ -162,7 +162,7 @@ func (x *Index) ofDeviceWork(start, end, correlation int64) int32 {
 		return r.start > start || r.start == start && (r.end > end || r.end == end && r.correlation > correlation)
 	})
 	if after == 0 {
-		return work.None
+		return timeline.None
 	}
 	return x.runs[after-1].step
 }
@@ -171,7 +171,7 @@ func (x *Index) ofDeviceWork(start, end, correlation int64) int32 {
 func (x *Index) InPhase(b *trace.Batch, row int, phase string) bool {
 	if b.Kind[row].OnDevice() {
 		step := x.Of(b, row)
-		return step != work.None && x.Places[step].Phase == phase
+		return step != timeline.None && x.Places[step].Phase == phase
 	}
 	return slices.ContainsFunc(x.over(b, row), func(s span) bool { return x.Places[s.step].Phase == phase })
 }

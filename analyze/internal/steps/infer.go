@@ -14,40 +14,40 @@ import (
 	"slices"
 
 	"github.com/kernelight/kernelight/analyze/internal/family"
-	"github.com/kernelight/kernelight/analyze/internal/stats"
-	"github.com/kernelight/kernelight/analyze/internal/work"
+	"github.com/kernelight/kernelight/analyze/internal/timeline"
+	"github.com/kernelight/kernelight/internal/stats"
 	"github.com/kernelight/kernelight/trace"
 )
 
 // sequence is a worker's events as they were launched. A place is an index into it,
 // and a cut is the place at which a step begins.
 type sequence struct {
-	*work.Timeline
+	*timeline.Timeline
 	order []int32
 	// Running totals, with one more entry than there are places.
 	weights, layers []int32
 }
 
-func (s *sequence) event(place int) *work.Event { return &s.Events[s.order[place]] }
-func (s *sequence) name(place int) *work.Name   { return s.NameOf(s.event(place)) }
-func (s *sequence) weight(from, to int) int     { return int(s.weights[to] - s.weights[from]) }
-func (s *sequence) layersIn(from, to int) int   { return int(s.layers[to] - s.layers[from]) }
-func (s *sequence) hasLayers() bool             { return s.layers[len(s.order)] > 0 }
+func (s *sequence) event(place int) *timeline.Event { return &s.Events[s.order[place]] }
+func (s *sequence) name(place int) *timeline.Name   { return s.NameOf(s.event(place)) }
+func (s *sequence) weight(from, to int) int         { return int(s.weights[to] - s.weights[from]) }
+func (s *sequence) layersIn(from, to int) int       { return int(s.layers[to] - s.layers[from]) }
+func (s *sequence) hasLayers() bool                 { return s.layers[len(s.order)] > 0 }
 
 // isInEveryPass is true of kernels that a pass has as many of, eager or as a graph, to prefill or to decode.
-func isInEveryPass(n *work.Name) bool {
+func isInEveryPass(n *timeline.Name) bool {
 	switch n.Family {
 	case family.GEMM, family.MoE, family.Norm, family.Collective:
-		return n.Role == work.NoRole
+		return n.Role == timeline.NoRole
 	default:
 		return false
 	}
 }
 
-func newSequence(t *work.Timeline) *sequence {
+func newSequence(t *timeline.Timeline) *sequence {
 	s := &sequence{Timeline: t, order: t.LaunchOrder()}
 	s.weights, s.layers = make([]int32, len(s.order)+1), make([]int32, len(s.order)+1)
-	for _, counts := range []func(*work.Name) bool{isInEveryPass, func(n *work.Name) bool { return n.Kind == trace.Kernel && !isBoundary(n) }} {
+	for _, counts := range []func(*timeline.Name) bool{isInEveryPass, func(n *timeline.Name) bool { return n.Kind == trace.Kernel && !isBoundary(n) }} {
 		for place := range s.order {
 			if s.weights[place+1] = s.weights[place]; counts(s.name(place)) {
 				s.weights[place+1]++
@@ -65,8 +65,8 @@ func newSequence(t *work.Timeline) *sequence {
 }
 
 // inferred also reports whether the steps were found the first way.
-func inferred(t *work.Timeline) (steps []Step, byBoundaries bool) {
-	if !slices.ContainsFunc(t.Names, func(n work.Name) bool { return n.Kind == trace.Kernel || n.Kind == trace.Collective }) {
+func inferred(t *timeline.Timeline) (steps []Step, byBoundaries bool) {
+	if !slices.ContainsFunc(t.Names, func(n timeline.Name) bool { return n.Kind == trace.Kernel || n.Kind == trace.Collective }) {
 		return nil, false
 	}
 	s := newSequence(t)
@@ -76,8 +76,8 @@ func inferred(t *work.Timeline) (steps []Step, byBoundaries bool) {
 	return s.steps(s.cutsByRhythm()), false
 }
 
-func isBoundary(n *work.Name) bool {
-	return n.Role == work.Embeds || n.Role == work.Samples || n.Role == work.Sends || n.Role == work.Receives
+func isBoundary(n *timeline.Name) bool {
+	return n.Role == timeline.Embeds || n.Role == timeline.Samples || n.Role == timeline.Sends || n.Role == timeline.Receives
 }
 
 // cutsAtBoundaries is nil if there are none to go by.
@@ -113,23 +113,23 @@ func (s *sequence) cutsAtBoundaries() (cuts []int) {
 // the last pass, at the longest pause before the next one's layers.
 func (s *sequence) startOfPass(boundary int) int {
 	first := boundary
-	for first > 0 && s.weight(first-1, first) == 0 && s.name(first-1).Role != work.Attends {
+	for first > 0 && s.weight(first-1, first) == 0 && s.name(first-1).Role != timeline.Attends {
 		first--
 	}
-	opening := work.None
+	opening := timeline.None
 	for place := first; place < len(s.order) && (place <= boundary || s.isBetweenPasses(boundary, place)); place++ {
 		switch s.name(place).Role {
-		case work.Samples, work.Sends:
-			first, opening = place+1, work.None
-		case work.Embeds, work.Receives:
-			if opening == work.None {
+		case timeline.Samples, timeline.Sends:
+			first, opening = place+1, timeline.None
+		case timeline.Embeds, timeline.Receives:
+			if opening == timeline.None {
 				opening = place
 			}
 		}
 	}
 	last := opening
-	if opening == work.None {
-		for last = first; last < len(s.order)-1 && s.weight(last, last+1) == 0 && s.name(last).Role != work.Attends; {
+	if opening == timeline.None {
+		for last = first; last < len(s.order)-1 && s.weight(last, last+1) == 0 && s.name(last).Role != timeline.Attends; {
 			last++
 		}
 	}
@@ -159,7 +159,7 @@ func (s *sequence) pause(place int) int64 {
 	}
 	const deviceWeight = 8
 	onDevice := deviceWeight * gap(before.End, e.Start)
-	if e.Launch == work.None || before.Launch == work.None {
+	if e.Launch == timeline.None || before.Launch == timeline.None {
 		return onDevice
 	}
 	return onDevice + gap(s.Calls[before.Launch].End, s.Calls[e.Launch].Start)

@@ -7,12 +7,12 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/kernelight/kernelight/analyze/internal/work"
+	"github.com/kernelight/kernelight/analyze/internal/timeline"
 	"github.com/kernelight/kernelight/trace"
 )
 
 // marked returns the steps that the program named.
-func marked(t *work.Timeline) (steps []Step) {
+func marked(t *timeline.Timeline) (steps []Step) {
 	marks := joinDrafts(outermost(t.Marks))
 	if len(marks) == 0 {
 		return nil
@@ -31,7 +31,7 @@ func marked(t *work.Timeline) (steps []Step) {
 	owners := ownersOf(t, marks, order)
 	adoptSampling(t, order, owners)
 	for place, owner := range owners {
-		if owner != work.None {
+		if owner != timeline.None {
 			steps[owner].Events = append(steps[owner].Events, order[place])
 		}
 	}
@@ -39,8 +39,8 @@ func marked(t *work.Timeline) (steps []Step) {
 }
 
 // outermost prefers an engine's own steps to the profiler's, which may hold many.
-func outermost(marks []work.Mark) (kept []work.Mark) {
-	phased := slices.ContainsFunc(marks, func(m work.Mark) bool { return m.Phase != "" })
+func outermost(marks []timeline.Mark) (kept []timeline.Mark) {
+	phased := slices.ContainsFunc(marks, func(m timeline.Mark) bool { return m.Phase != "" })
 	for _, m := range marks {
 		if (m.Phase != "" || !phased) && (len(kept) == 0 || m.End > kept[len(kept)-1].End) {
 			kept = append(kept, m)
@@ -52,9 +52,9 @@ func outermost(marks []work.Mark) (kept []work.Mark) {
 // joinDrafts makes one step of SGLang's speculative passes, which it names one
 // by one: DECODE for each draft, TARGET_VERIFY, then DRAFT_EXTEND. Later
 // releases say VERIFY, and DRAFT for both of the others, so those all join the pass before.
-func joinDrafts(marks []work.Mark) (joined []work.Mark) {
-	is := func(m work.Mark, mode string) bool { return strings.HasPrefix(m.Name, "step["+mode) }
-	speculates := slices.ContainsFunc(marks, func(m work.Mark) bool { return is(m, "TARGET_VERIFY") })
+func joinDrafts(marks []timeline.Mark) (joined []timeline.Mark) {
+	is := func(m timeline.Mark, mode string) bool { return strings.HasPrefix(m.Name, "step["+mode) }
+	speculates := slices.ContainsFunc(marks, func(m timeline.Mark) bool { return is(m, "TARGET_VERIFY") })
 	for i, m := range marks {
 		switch last := len(joined) - 1; {
 		case last >= 0 && is(m, "DRAFT"):
@@ -97,23 +97,23 @@ func loadNamedIn(name string) (requests, tokens trace.Optional) {
 
 // ownersOf gives the mark within which each event was launched. Only where no
 // launch was recorded at all does the time on the device have to serve.
-func ownersOf(t *work.Timeline, marks []work.Mark, order []int32) []int32 {
-	linked := slices.ContainsFunc(t.Events, func(e work.Event) bool { return e.Launch != work.None })
-	owners, lastLinked, at := make([]int32, len(order)), work.None, 0
+func ownersOf(t *timeline.Timeline, marks []timeline.Mark, order []int32) []int32 {
+	linked := slices.ContainsFunc(t.Events, func(e timeline.Event) bool { return e.Launch != timeline.None })
+	owners, lastLinked, at := make([]int32, len(order)), timeline.None, 0
 	for place, i := range order {
 		e := &t.Events[i]
 		when, mustEnclose := e.Start, e.OnThread
-		if e.Launch != work.None {
+		if e.Launch != timeline.None {
 			when, mustEnclose = t.Calls[e.Launch].Start, true
 		} else if linked && !e.OnThread {
-			owners[place] = work.None
+			owners[place] = timeline.None
 			continue
 		}
 		if at < 0 || when < marks[at].Start || when >= marks[at].End {
 			at = sort.Search(len(marks), func(m int) bool { return marks[m].Start > when }) - 1
 		}
 		if owners[place] = int32(at); at >= 0 && mustEnclose && when > marks[at].End {
-			owners[place] = work.None
+			owners[place] = timeline.None
 		}
 		if lastLinked >= 0 && owners[lastLinked] == owners[place] { // what lies between has lost its launch
 			for between := lastLinked + 1; between < place; between++ {
@@ -126,15 +126,15 @@ func ownersOf(t *work.Timeline, marks []work.Mark, order []int32) []int32 {
 }
 
 // adoptSampling extends each step over the sampling that follows it, which both engines leave outside their ranges.
-func adoptSampling(t *work.Timeline, order, owners []int32) {
-	lastOwned := work.None
+func adoptSampling(t *timeline.Timeline, order, owners []int32) {
+	lastOwned := timeline.None
 	for place, i := range order {
-		if owners[place] == work.None && lastOwned >= 0 && t.NameOf(&t.Events[i]).Role == work.Samples {
+		if owners[place] == timeline.None && lastOwned >= 0 && t.NameOf(&t.Events[i]).Role == timeline.Samples {
 			for between := lastOwned + 1; between <= place; between++ {
 				owners[between] = owners[lastOwned]
 			}
 		}
-		if owners[place] != work.None {
+		if owners[place] != timeline.None {
 			lastOwned = place
 		}
 	}

@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/kernelight/kernelight/analyze/internal/stats"
-	"github.com/kernelight/kernelight/analyze/internal/work"
+	"github.com/kernelight/kernelight/analyze/internal/timeline"
+	"github.com/kernelight/kernelight/internal/stats"
 	"github.com/kernelight/kernelight/trace"
 )
 
@@ -18,7 +18,7 @@ const (
 
 // markPartialEnds finds whether a capture began within its first marked step, or ended within its last.
 // Such a step has fewer events than any step between them.
-func markPartialEnds(t *work.Timeline, steps []Step) {
+func markPartialEnds(t *timeline.Timeline, steps []Step) {
 	last := len(steps) - 1
 	if last < 1 {
 		return
@@ -32,7 +32,7 @@ func markPartialEnds(t *work.Timeline, steps []Step) {
 	}
 }
 
-func isSmallerThanAll(t *work.Timeline, step Step, others []Step) bool {
+func isSmallerThanAll(t *timeline.Timeline, step Step, others []Step) bool {
 	size := func(s Step) int { return len(s.Events) }
 	minShare := minShareOfSamePhase
 	peers := slices.DeleteFunc(slices.Clone(others), func(s Step) bool { return s.Phase != step.Phase })
@@ -44,7 +44,7 @@ func isSmallerThanAll(t *work.Timeline, step Step, others []Step) bool {
 	return float64(size(step)) < minShare*float64(slices.Min(stats.Map(peers, size)))
 }
 
-func countInEveryPass(t *work.Timeline, s Step) (count int) {
+func countInEveryPass(t *timeline.Timeline, s Step) (count int) {
 	for _, i := range s.Events {
 		if isInEveryPass(t.NameOf(&t.Events[i])) {
 			count++
@@ -54,7 +54,7 @@ func countInEveryPass(t *work.Timeline, s Step) (count int) {
 }
 
 // markCut makes one partial step of all that were found within a step that the trace says it has cut.
-func (f *Found) markCut(t *work.Timeline, cut trace.CutStep) {
+func (f *Found) markCut(t *timeline.Timeline, cut trace.CutStep) {
 	isPiece := func(s Step) bool { return s.Start >= cut.StartNS && s.Start < cut.EndNS }
 	first := slices.IndexFunc(f.Steps, isPiece)
 	if first < 0 {
@@ -76,12 +76,12 @@ func (f *Found) markCut(t *work.Timeline, cut trace.CutStep) {
 
 // Within is Find for a timeline that holds only a range of what the index was made from.
 // A range is often too short to infer steps from, and it cuts those at its ends.
-func (x *Index) Within(t *work.Timeline) Found {
+func (x *Index) Within(t *timeline.Timeline) Found {
 	eventsOf := make([][]int32, len(x.Places))
 	for _, i := range t.LaunchOrder() {
 		e := &t.Events[i]
 		step := x.ofDeviceWork(e.Start, e.End, e.Correlation.Or(0))
-		if step != work.None {
+		if step != timeline.None {
 			eventsOf[step] = append(eventsOf[step], i)
 		}
 	}

@@ -6,8 +6,8 @@ import (
 	"slices"
 
 	"github.com/kernelight/kernelight/analyze/internal/family"
-	"github.com/kernelight/kernelight/analyze/internal/stats"
-	"github.com/kernelight/kernelight/analyze/internal/work"
+	"github.com/kernelight/kernelight/analyze/internal/timeline"
+	"github.com/kernelight/kernelight/internal/stats"
 )
 
 // manyLayers is more than the longest pattern of unlike layers that models repeat.
@@ -243,7 +243,7 @@ func (s *sequence) isOnePass(places []int) bool {
 	}
 	const mostInALayer = 24
 	shallow := s.hasLayers() || stats.Median(between(places, s.weight)) <= mostInALayer
-	opened := slices.ContainsFunc(s.Names, func(n work.Name) bool { return isBoundary(&n) })
+	opened := slices.ContainsFunc(s.Names, func(n timeline.Name) bool { return isBoundary(&n) })
 	head, tail := isNovel(0, first), isNovel(last, len(s.order))
 	return shallow && (head && tail || opened && (head || tail))
 }

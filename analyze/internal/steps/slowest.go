@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/kernelight/kernelight/analyze/internal/stats"
-	"github.com/kernelight/kernelight/analyze/internal/work"
+	"github.com/kernelight/kernelight/analyze/internal/timeline"
+	"github.com/kernelight/kernelight/internal/stats"
 	"github.com/kernelight/kernelight/trace"
 )
 
@@ -34,7 +34,7 @@ type Difference struct {
 }
 
 // slowestOf takes the slowest hundredth of steps, and the middle half as usual. It is nil if they hardly differ.
-func slowestOf(t *work.Timeline, steps []*Step) *Slowest {
+func slowestOf(t *timeline.Timeline, steps []*Step) *Slowest {
 	const leastSteps, leastRatio, kernelsNamed = 5, 1.2, 3
 	if len(steps) < leastSteps || len(t.Events) == 0 {
 		return nil
@@ -69,7 +69,7 @@ type mean struct {
 	kernels                     map[string]use // by short name
 }
 
-func meanStep(t *work.Timeline, steps []*Step) mean {
+func meanStep(t *timeline.Timeline, steps []*Step) mean {
 	m, n := mean{kernels: map[string]use{}}, float64(len(steps))
 	byName := make([]use, len(t.Names))
 	var tokens []int64

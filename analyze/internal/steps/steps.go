@@ -7,8 +7,8 @@ import (
 	"slices"
 
 	"github.com/kernelight/kernelight/analyze/internal/family"
-	"github.com/kernelight/kernelight/analyze/internal/stats"
-	"github.com/kernelight/kernelight/analyze/internal/work"
+	"github.com/kernelight/kernelight/analyze/internal/timeline"
+	"github.com/kernelight/kernelight/internal/stats"
 	"github.com/kernelight/kernelight/trace"
 )
 
@@ -41,7 +41,7 @@ type Found struct {
 }
 
 // Find returns a timeline's steps, and sets each event's Step.
-func Find(t *work.Timeline) Found {
+func Find(t *timeline.Timeline) Found {
 	found := Found{Steps: marked(t)}
 	// One ProfilerStep is often put around a whole capture of a server.
 	if len(found.Steps) == 0 || len(found.Steps) == 1 && found.Steps[0].Phase == "" && len(t.Marks) == 1 {
@@ -62,7 +62,7 @@ func Find(t *work.Timeline) Found {
 }
 
 // claimEvents bounds each step by its events, and sets their Step.
-func (f Found) claimEvents(t *work.Timeline) {
+func (f Found) claimEvents(t *timeline.Timeline) {
 	for i := range f.Steps {
 		s := &f.Steps[i]
 		if len(s.Events) > 0 {
@@ -94,8 +94,8 @@ func (f Found) Whole() []*Step {
 
 // Count returns how many steps of each phase some events amount to. A step counts only in part if
 // it is smaller than most, as when the capture cut it, or began after some of its launches.
-func (f Found) Count(t *work.Timeline, keep func(*work.Event) bool) map[string]float64 {
-	linked := slices.ContainsFunc(t.Events, func(e work.Event) bool { return e.Launch != work.None })
+func (f Found) Count(t *timeline.Timeline, keep func(*timeline.Event) bool) map[string]float64 {
+	linked := slices.ContainsFunc(t.Events, func(e timeline.Event) bool { return e.Launch != timeline.None })
 	counts := map[string]float64{}
 	for _, alike := range stats.GroupBy(f.Steps, func(s Step) string { return s.Phase }) {
 		usual := stats.Median(stats.Map(alike, func(s Step) int { return len(s.Events) }))
@@ -103,7 +103,7 @@ func (f Found) Count(t *work.Timeline, keep func(*work.Event) bool) map[string]f
 			var kept, all int64
 			for _, i := range s.Events {
 				e := &t.Events[i]
-				if all += e.Duration(); (!linked || e.Launch != work.None || e.OnThread) && keep(e) {
+				if all += e.Duration(); (!linked || e.Launch != timeline.None || e.OnThread) && keep(e) {
 					kept += e.Duration()
 				}
 			}
@@ -114,7 +114,7 @@ func (f Found) Count(t *work.Timeline, keep func(*work.Event) bool) map[string]f
 }
 
 // MakeUp returns the time that a step spent in each family. Kernels that overlap each count in full.
-func MakeUp(t *work.Timeline, s *Step) (nanoseconds [family.Count]int64) {
+func MakeUp(t *timeline.Timeline, s *Step) (nanoseconds [family.Count]int64) {
 	for _, i := range s.Events {
 		nanoseconds[t.NameOf(&t.Events[i]).Family] += t.Events[i].Duration()
 	}
@@ -122,7 +122,7 @@ func MakeUp(t *work.Timeline, s *Step) (nanoseconds [family.Count]int64) {
 }
 
 // Idle returns the time within a step in which none of its work ran.
-func Idle(t *work.Timeline, s *Step) int64 {
+func Idle(t *timeline.Timeline, s *Step) int64 {
 	inTime := s.Events
 	if !slices.IsSorted(inTime) {
 		inTime = slices.Sorted(slices.Values(inTime))
@@ -140,11 +140,11 @@ type signs struct {
 	inGraph, eager, hasGraphs bool
 }
 
-func signsOf(t *work.Timeline, s *Step) (found signs) {
+func signsOf(t *timeline.Timeline, s *Step) (found signs) {
 	for _, i := range s.Events {
 		e := &t.Events[i]
 		found.hasGraphs = found.hasGraphs || e.InGraph
-		if name := t.NameOf(e); name.Role == work.Attends {
+		if name := t.NameOf(e); name.Role == timeline.Attends {
 			found.prefill, found.decode = found.prefill || name.Phase == "prefill", found.decode || name.Phase == "decode"
 			found.inGraph, found.eager = found.inGraph || e.InGraph, found.eager || !e.InGraph
 		}
@@ -153,7 +153,7 @@ func signsOf(t *work.Timeline, s *Step) (found signs) {
 }
 
 // guessPhases rests on the engines putting attention in a graph only for batches that do nothing but decode.
-func guessPhases(t *work.Timeline, steps []Step) {
+func guessPhases(t *timeline.Timeline, steps []Step) {
 	all, decodesInGraphs := make([]signs, len(steps)), false
 	for i := range steps {
 		if steps[i].Phase == "" {

@@ -5,8 +5,8 @@ import (
 	"slices"
 
 	"github.com/kernelight/kernelight/analyze/internal/family"
-	"github.com/kernelight/kernelight/analyze/internal/stats"
-	"github.com/kernelight/kernelight/analyze/internal/work"
+	"github.com/kernelight/kernelight/analyze/internal/timeline"
+	"github.com/kernelight/kernelight/internal/stats"
 	"github.com/kernelight/kernelight/trace"
 )
 
@@ -59,7 +59,7 @@ type phaseDigest struct {
 }
 
 // Digest lets go of the timeline.
-func (f Found) Digest(t *work.Timeline) Digest {
+func (f Found) Digest(t *timeline.Timeline) Digest {
 	d := Digest{Count: len(f.Steps), Inferred: f.Inferred, phases: map[string]*phaseDigest{}}
 	whole := f.Whole()
 	d.MeanNS = int64(stats.Mean(stats.Map(whole, (*Step).Duration)))

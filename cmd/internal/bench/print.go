@@ -12,8 +12,8 @@ import (
 	"github.com/kernelight/kernelight/cmd/internal/console"
 	"github.com/kernelight/kernelight/cmd/internal/report"
 	"github.com/kernelight/kernelight/engine/load"
+	"github.com/kernelight/kernelight/internal/redact"
 	"github.com/kernelight/kernelight/trace"
-	"github.com/kernelight/kernelight/trace/secret"
 )
 
 // Job is the work of bench.
@@ -38,7 +38,7 @@ func (j Job) Print(ctx context.Context, out *console.Console) error {
 	if j.Requests == 0 && j.Duration == 0 {
 		j.Requests = len(j.Workload.Prompts)
 	}
-	j.MaskSecrets = func(text string) string { return secret.Mask(text, 0, len(text)) }
+	j.MaskSecrets = func(text string) string { return redact.Mask(text, 0, len(text)) }
 	result, err := run(ctx, j.Options, j.Recording, out)
 	if result == nil {
 		return cmp.Or(err, ctx.Err())

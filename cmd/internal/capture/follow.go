@@ -9,9 +9,9 @@ import (
 	"time"
 
 	"github.com/kernelight/kernelight/cmd/internal/console"
+	"github.com/kernelight/kernelight/internal/scratch"
 	"github.com/kernelight/kernelight/rpc"
 	"github.com/kernelight/kernelight/trace"
-	"github.com/kernelight/kernelight/trace/scratch"
 )
 
 // feedEvents bounds a feed's disk and its readers' time, however busy the workers are.

@@ -12,8 +12,8 @@ import (
 	"slices"
 
 	"github.com/kernelight/kernelight/engine/load"
+	"github.com/kernelight/kernelight/internal/scratch"
 	"github.com/kernelight/kernelight/trace"
-	"github.com/kernelight/kernelight/trace/scratch"
 )
 
 // stage is a scenario's engines, and what they and the clients leave behind.

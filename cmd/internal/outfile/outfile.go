@@ -11,8 +11,8 @@ import (
 	"path/filepath"
 	"regexp"
 
+	"github.com/kernelight/kernelight/internal/scratch"
 	"github.com/kernelight/kernelight/trace"
-	"github.com/kernelight/kernelight/trace/scratch"
 )
 
 // Check says early whether Write could use the path. Its error wraps

@@ -9,8 +9,8 @@ import (
 	"github.com/kernelight/kernelight/analyze"
 	"github.com/kernelight/kernelight/cmd/internal/console"
 	"github.com/kernelight/kernelight/cmd/internal/export"
+	"github.com/kernelight/kernelight/internal/redact"
 	"github.com/kernelight/kernelight/trace"
-	"github.com/kernelight/kernelight/trace/secret"
 )
 
 var extensions = append([]string{".trace"}, export.Extensions()...)
@@ -54,7 +54,7 @@ func copyTrace(ctx context.Context, part *trace.Reader, only analyze.Selection, 
 	}
 	defer writer.Abort()
 	for _, worker := range workers {
-		worker.Arguments = secret.Arguments(worker.Arguments) // Older traces kept more of a command line.
+		worker.Arguments = redact.Arguments(worker.Arguments) // Older traces kept more of a command line.
 		writer.SetWorker(worker)
 	}
 	if err := part.Scan(ctx, trace.Query{Columns: trace.AllColumns}, writer.Write); err != nil {

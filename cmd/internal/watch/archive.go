@@ -11,8 +11,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/kernelight/kernelight/internal/scratch"
 	"github.com/kernelight/kernelight/trace"
-	"github.com/kernelight/kernelight/trace/scratch"
 )
 
 // ourName sorts by time. A trace that is renamed is neither counted nor removed.

@@ -9,8 +9,8 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/kernelight/kernelight/internal/scratch"
 	"github.com/kernelight/kernelight/trace"
-	"github.com/kernelight/kernelight/trace/scratch"
 )
 
 // spool keeps the ring's events on disk as a rolling trace. It begins in the temporary folder, and moves to the

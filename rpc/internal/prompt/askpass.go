@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/kernelight/kernelight/trace/scratch"
+	"github.com/kernelight/kernelight/internal/scratch"
 )
 
 // socketVariable tells the program that ssh has started it to ask a question.

@@ -10,7 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/kernelight/kernelight/trace/scratch"
+	"github.com/kernelight/kernelight/internal/scratch"
 )
 
 // Input is one file. Its text is what remains after gzip and a byte order mark.

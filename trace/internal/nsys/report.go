@@ -11,8 +11,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/kernelight/kernelight/internal/scratch"
 	"github.com/kernelight/kernelight/trace/internal/intake"
-	"github.com/kernelight/kernelight/trace/scratch"
 )
 
 // reportMagic begins an .nsys-rep, and the .qdrep before it.

@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"math"
 
+	"github.com/kernelight/kernelight/internal/redact"
 	"github.com/kernelight/kernelight/trace"
-	"github.com/kernelight/kernelight/trace/secret"
 )
 
 // Source is a trace, and what an analysis has found in it. Only Reader is needed.
@@ -66,7 +66,7 @@ func Origin(s Source) int64 {
 func Workers(s Source) []trace.Worker {
 	workers := s.Reader.Workers()
 	for i := range workers {
-		workers[i].Arguments = secret.Arguments(workers[i].Arguments)
+		workers[i].Arguments = redact.Arguments(workers[i].Arguments)
 		if cuts := s.Workers[workers[i].ID].CutSteps; cuts != nil {
 			workers[i].CutSteps = cuts
 		}

@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/kernelight/kernelight/analyze/internal/logs/prompt"
-	"github.com/kernelight/kernelight/trace/secret"
+	"github.com/kernelight/kernelight/internal/redact"
 )
 
 // MaskPrompts masks the prompts and answers in a clean block.
@@ -68,7 +68,7 @@ func (b *Block) endsNearALongPrompt() bool {
 func endOf(text []byte) []byte {
 	whole := bytes.LastIndexByte(text, '\n') + 1
 	lines, unfinished := text[:whole], text[whole:]
-	for bytes.HasSuffix(lines, []byte("\n"+secret.Masked+"\n")) || bytes.HasSuffix(lines, []byte("\n\n")) {
+	for bytes.HasSuffix(lines, []byte("\n"+redact.Masked+"\n")) || bytes.HasSuffix(lines, []byte("\n\n")) {
 		lines = lines[:bytes.LastIndexByte(lines[:len(lines)-1], '\n')+1]
 	}
 	if len(unfinished) >= beforeSize {

@@ -5,7 +5,7 @@ import (
 	"regexp"
 	"strings"
 
-	"github.com/kernelight/kernelight/trace/secret"
+	"github.com/kernelight/kernelight/internal/redact"
 )
 
 // field is a name that may be followed by a prompt or an answer.
@@ -311,6 +311,6 @@ var leadingID = regexp.MustCompile(`^\\*["']?(?:rid|id|request_id)\\*["']?[=:] ?
 // isLeftOpen reports whether a value in brackets was masked up to the end of an earlier part of the log.
 // How deep its brackets were there is no longer known.
 func isLeftOpen(inside []byte) bool {
-	rest, isMasked := bytes.CutPrefix(inside, []byte(secret.Masked))
+	rest, isMasked := bytes.CutPrefix(inside, []byte(redact.Masked))
 	return isMasked && (len(rest) == 0 || !isCloser(rest[0]))
 }

@@ -9,11 +9,11 @@ package prompt
 import (
 	"bytes"
 
-	"github.com/kernelight/kernelight/trace/secret"
+	"github.com/kernelight/kernelight/internal/redact"
 )
 
 // Span is the part of a text from Start up to End.
-type Span = secret.Span
+type Span = redact.Span
 
 // Found is where the prompts and answers in a text are. Each list is in order.
 type Found struct {
@@ -87,7 +87,7 @@ func AppendMasked(out, text []byte, spans []Span, from, to int) []byte {
 		out = append(out, text[from:start]...)
 		for line := range bytes.Lines(text[start:end]) {
 			if line[0] != '\n' {
-				out = append(out, secret.Masked...)
+				out = append(out, redact.Masked...)
 			}
 			if line[len(line)-1] == '\n' {
 				out = append(out, '\n')

@@ -7,8 +7,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/kernelight/kernelight/analyze/internal/logs/prompt"
-	"github.com/kernelight/kernelight/analyze/internal/words"
-	"github.com/kernelight/kernelight/trace/secret"
+	"github.com/kernelight/kernelight/internal/format"
+	"github.com/kernelight/kernelight/internal/redact"
 )
 
 // Line returns text[start:end] fit to be shown: secrets masked, control characters
@@ -30,8 +30,8 @@ func Line(text string, start, end, focus int) string {
 func Masked(text string) string { return mask(text, 0, len(text)) }
 
 func mask(text string, from, to int) string {
-	private := slices.Concat(secret.Find(text), findVendorKeys(text), prompt.FindUnlabelled(text))
-	return words.Printable(strings.ReplaceAll(secret.Hide(text, from, to, private), "\t", " "))
+	private := slices.Concat(redact.Find(text), findVendorKeys(text), prompt.FindUnlabelled(text))
+	return format.Printable(strings.ReplaceAll(redact.Hide(text, from, to, private), "\t", " "))
 }
 
 func window(text string, start, end, focus int) (from, to int) {

@@ -11,7 +11,7 @@ import (
 	"github.com/pelletier/go-toml/v2"
 	gitleaks "github.com/zricethezav/gitleaks/v8/config"
 
-	"github.com/kernelight/kernelight/trace/secret"
+	"github.com/kernelight/kernelight/internal/redact"
 )
 
 // keyRule is one of gitleaks' rules, each of which knows the form of one service's keys.
@@ -50,7 +50,7 @@ var vendorRules = sync.OnceValue(func() keyRules {
 })
 
 // findVendorKeys returns the keys in a line that have the form of some service's.
-func findVendorKeys(line string) (keys []secret.Span) {
+func findVendorKeys(line string) (keys []redact.Span) {
 	rules := vendorRules()
 	var tried []*keyRule
 	for _, match := range rules.keywords.MatchString(strings.ToLower(line)) {
@@ -64,7 +64,7 @@ func findVendorKeys(line string) (keys []secret.Span) {
 	return keys
 }
 
-func (r *keyRule) find(line string) (keys []secret.Span) {
+func (r *keyRule) find(line string) (keys []redact.Span) {
 	for _, at := range r.pattern().FindAllStringSubmatchIndex(line, -1) {
 		group := r.group
 		for i := 1; group == 0 && 2*i < len(at); i++ {
@@ -72,7 +72,7 @@ func (r *keyRule) find(line string) (keys []secret.Span) {
 				group = i
 			}
 		}
-		key := secret.Span{Start: at[2*group], End: at[2*group+1]}
+		key := redact.Span{Start: at[2*group], End: at[2*group+1]}
 		if key.End > key.Start && entropy(line[key.Start:key.End]) > r.minEntropy {
 			keys = append(keys, key)
 		}
