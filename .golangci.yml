@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [cluster, collector, engines]
+  build-tags: [cluster, collector, engines, integration]
 
 linters:
   default: standard
@@ -11,6 +11,7 @@ linters:
     - depguard
     - errorlint
     - gocritic
+    - lll
     - misspell
     - nilerr
     - nolintlint
@@ -19,13 +20,31 @@ linters:
     - unparam
     - usestdlibvars
   settings:
+    lll:
+      line-length: 120
+      tab-width: 4
+    gocritic:
+      enabled-checks: [initClause, ruleguard]
+      settings:
+        ruleguard:
+          failOn: all
+          rules: ${base-path}/fixtures/lintrules/rules.go
     # What each folder may import from this module; docs/architecture.md says why.
     depguard:
       rules:
+        internal:
+          list-mode: lax
+          files: ["${base-path}/internal/**", "!$test"]
+          allow:
+            - github.com/kernelight/kernelight/internal
+          deny:
+            - pkg: github.com/kernelight/kernelight
+              desc: the shared packages in internal may import no other folder
         trace:
           list-mode: lax
           files: ["${base-path}/trace/**", "!$test"]
           allow:
+            - github.com/kernelight/kernelight/internal
             - github.com/kernelight/kernelight/trace
           deny:
             - pkg: github.com/kernelight/kernelight
@@ -34,6 +53,7 @@ linters:
           list-mode: lax
           files: ["${base-path}/collector/**", "!$test"]
           allow:
+            - github.com/kernelight/kernelight/internal
             - github.com/kernelight/kernelight/collector
             - github.com/kernelight/kernelight/trace
           deny:
@@ -43,6 +63,7 @@ linters:
           list-mode: lax
           files: ["${base-path}/rpc/**", "!$test"]
           allow:
+            - github.com/kernelight/kernelight/internal
             - github.com/kernelight/kernelight/rpc
             - github.com/kernelight/kernelight/trace
             - github.com/kernelight/kernelight/collector
@@ -53,6 +74,7 @@ linters:
           list-mode: lax
           files: ["${base-path}/analyze/**", "!$test"]
           allow:
+            - github.com/kernelight/kernelight/internal
             - github.com/kernelight/kernelight/analyze
             - github.com/kernelight/kernelight/trace
           deny:
@@ -62,6 +84,7 @@ linters:
           list-mode: lax
           files: ["${base-path}/tui/**", "!$test"]
           allow:
+            - github.com/kernelight/kernelight/internal
             - github.com/kernelight/kernelight/tui
             - github.com/kernelight/kernelight/trace
             - github.com/kernelight/kernelight/analyze
@@ -72,6 +95,7 @@ linters:
           list-mode: lax
           files: ["${base-path}/engine/**", "!$test"]
           allow:
+            - github.com/kernelight/kernelight/internal
             - github.com/kernelight/kernelight/engine
             - github.com/kernelight/kernelight/collector/recorder
           deny:
@@ -91,7 +115,13 @@ formatters:
   enable:
     - gofmt
     - goimports
+    - golines
   settings:
+    golines:
+      max-len: 120
+      tab-len: 4
+      reformat-tags: false
+      chain-split-dots: false
     goimports:
       local-prefixes:
         - github.com/kernelight/kernelight

@@ -13,6 +13,7 @@ import (
 	"github.com/kernelight/kernelight/analyze"
 	"github.com/kernelight/kernelight/fixtures/synthetic"
 	"github.com/kernelight/kernelight/fixtures/testenv"
+	"github.com/kernelight/kernelight/internal/finding"
 	"github.com/kernelight/kernelight/trace"
 )
 
@@ -70,16 +71,16 @@ func analyzed(t *testing.T, c synthetic.Cluster) (*analyze.Report, []synthetic.T
 
 func warnings(report *analyze.Report) (ids []string) {
 	for _, f := range report.Findings {
-		if f.Severity.AtLeast(analyze.Warning) {
+		if f.Severity.AtLeast(finding.Warning) {
 			ids = append(ids, f.ID)
 		}
 	}
 	return ids
 }
 
-func findingOf(t *testing.T, findings []analyze.Finding, id string) (finding analyze.Finding, text string) {
+func findingOf(t *testing.T, findings []finding.Finding, id string) (found finding.Finding, text string) {
 	t.Helper()
-	i := slices.IndexFunc(findings, func(f analyze.Finding) bool { return f.ID == id })
+	i := slices.IndexFunc(findings, func(f finding.Finding) bool { return f.ID == id })
 	if i < 0 {
 		t.Fatalf("no %s among %+v", id, findings)
 	}

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/kernelight/kernelight/analyze/internal/counters"
+	"github.com/kernelight/kernelight/internal/finding"
 	"github.com/kernelight/kernelight/internal/format"
 	"github.com/kernelight/kernelight/internal/stats"
 	"github.com/kernelight/kernelight/trace"
@@ -23,9 +24,9 @@ type (
 
 // RailReport is what `kernelight rails` prints.
 type RailReport struct {
-	Rails           []*Rail   `json:"rails"`
-	Findings        []Finding `json:"findings"`
-	MissingCounters []string  `json:"missing_counters"`
+	Rails           []*Rail           `json:"rails"`
+	Findings        []finding.Finding `json:"findings"`
+	MissingCounters []string          `json:"missing_counters"`
 
 	fabrics []*counters.Fabric
 }
@@ -37,7 +38,7 @@ func SummarizeRails(ctx context.Context, reader *trace.Reader) (*RailReport, err
 		return nil, err
 	}
 	findings := railFindings(figures.Fabrics)
-	slices.SortStableFunc(findings, graverFirst)
+	slices.SortStableFunc(findings, finding.BySeverity)
 	return &RailReport{railsOf(figures.Fabrics), append(Losses(reader), findings...), MissingCounters(reader), figures.Fabrics}, nil
 }
 
@@ -57,21 +58,21 @@ func railsOf(fabrics []*counters.Fabric) []*Rail {
 }
 
 // addCounters adds their figures and findings, and what they explain of the findings that are there.
-func (r *Report) addCounters(ctx context.Context, reader *trace.Reader, s *study, findings []Finding) ([]Finding, error) {
+func (r *Report) addCounters(ctx context.Context, reader *trace.Reader, s *study, findings []finding.Finding) ([]finding.Finding, error) {
 	figures, err := counters.Read(ctx, reader)
 	r.fabrics, r.Rails, r.GPUs, r.Engines = figures.Fabrics, railsOf(figures.Fabrics), figures.GPUs, figures.Engines
 	r.MissingCounters = MissingCounters(reader)
 	ofRails := railFindings(r.fabrics)
 	tieHandoffToRails(findings, ofRails)
 	findings = slices.Concat(findings, ofRails, r.kvFindings(), s.throttleFindings(r.GPUs, findings), s.socketFindings(r.GPUs))
-	slices.SortStableFunc(findings, graverFirst)
+	slices.SortStableFunc(findings, finding.BySeverity)
 	return findings, err
 }
 
 // gather makes one finding of those that share an id and a severity: the first in full, and a line for each other.
-func gather(findings []Finding) []Finding {
-	alike := stats.GroupBy(findings, func(f Finding) [2]string { return [2]string{f.ID, string(f.Severity)} })
-	return stats.Map(alike, func(same []Finding) Finding {
+func gather(findings []finding.Finding) []finding.Finding {
+	alike := stats.GroupBy(findings, func(f finding.Finding) [2]string { return [2]string{f.ID, string(f.Severity)} })
+	return stats.Map(alike, func(same []finding.Finding) finding.Finding {
 		first := same[0]
 		if first.Evidence = append(first.Evidence, stats.Map(same[1:], asEvidence)...); len(same) > 1 {
 			first.Summary += " There " + map[bool]string{true: "is ", false: "are "}[len(same) == 2] + format.Count(int64(len(same)-1)) + " more like it."
@@ -80,6 +81,6 @@ func gather(findings []Finding) []Finding {
 	})
 }
 
-func evidenceAt(worker int32, span counters.Span, text string) Evidence {
-	return Evidence{Text: text, Worker: trace.Some(int64(worker)), StartNS: trace.Some(span.Start), EndNS: trace.Some(span.End)}
+func evidenceAt(worker int32, span counters.Span, text string) finding.Evidence {
+	return finding.Evidence{Text: text, Worker: new(int64(worker)), StartNS: new(span.Start), EndNS: new(span.End)}
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/kernelight/kernelight/analyze"
 	"github.com/kernelight/kernelight/fixtures/synthetic"
 	"github.com/kernelight/kernelight/fixtures/testenv"
+	"github.com/kernelight/kernelight/internal/finding"
 	"github.com/kernelight/kernelight/trace"
 	"github.com/kernelight/kernelight/trace/counter"
 )
@@ -77,7 +78,7 @@ func railReport(t *testing.T, rails []madeRail) (*analyze.Report, string) {
 	return summarize(t, testenv.Trace(t, []trace.Worker{hostWorker(0, "n41")}, railEvents(0, rails)), analyze.Options{})
 }
 
-func verdicts(findings []analyze.Finding) string {
+func verdicts(findings []finding.Finding) string {
 	var all []string
 	for _, f := range findings {
 		all = append(all, fmt.Sprint(f.Severity, " ", f.ID))

@@ -25,7 +25,7 @@ func (r *RailReport) WriteText(w io.Writer) error {
 	}
 	s.writeMissing(r.MissingCounters)
 	for _, finding := range r.Findings {
-		finding.write(s)
+		finding.WriteText(s)
 	}
 	_, err := io.WriteString(w, strings.TrimLeft(s.String(), "\n"))
 	return err
@@ -83,13 +83,13 @@ func (s *screen) writeFabric(f *counters.Fabric) {
 		}
 	}
 	rate, lifetime := bars(func(r *Rail) *float64 { return r.BytesPerSecond }, perSecond), bars(func(r *Rail) *float64 { return asFigure(r.LifetimeBytes) }, bigBytes)
-	fmt.Fprintf(s, "\nRails of %s, over %s\n", Printable(f.Name), format.Duration(f.End-f.Start))
+	fmt.Fprintf(s, "\nRails of %s, over %s\n", format.Printable(f.Name), format.Duration(f.End-f.Start))
 	s.table("\tlink\tNUMA\trate\t\tratio\tlifetime\t\tratio\t", stats.Map(f.Rails, func(r *Rail) string {
 		link := orDash(asFigure(r.LinkBitsPerSecond), func(bits float64) string { return linkRate(int64(bits)) })
 		if r.IsDown() {
 			link = "down"
 		}
-		return fmt.Sprintf("%s\t%s\t%s\t%s%s", Printable(r.Name), link, r.NUMANode, rate(r, r.Ratio), lifetime(r, r.LifetimeRatio))
+		return fmt.Sprintf("%s\t%s\t%s\t%s%s", format.Printable(r.Name), link, r.NUMANode, rate(r, r.Ratio), lifetime(r, r.LifetimeRatio))
 	}))
 	if f.IsQuiet() {
 		s.paragraph("There is too little traffic to judge its skew.")
@@ -112,7 +112,7 @@ func (s *screen) writeGPUs() {
 	s.WriteString("\n")
 	s.table("\tbusy\tSM\ttensor\tDRAM\tmemory\tclock\tpower\tthrottled\tPCIe\tNVLink\t", stats.Map(gpus, func(g *GPU) string {
 		return strings.Join([]string{
-			Printable(gpuName(g)), orDash(g.Utilization, format.Percent), orDash(g.SMActivity, format.Percent), orDash(g.TensorActivity, format.Percent), orDash(g.DRAMActivity, format.Percent),
+			format.Printable(gpuName(g)), orDash(g.Utilization, format.Percent), orDash(g.SMActivity, format.Percent), orDash(g.TensorActivity, format.Percent), orDash(g.DRAMActivity, format.Percent),
 			orDash(asFigure(g.PeakMemoryBytes), bigBytes), orDash(g.SMClockHertz, megahertz), orDash(g.PowerWatts, func(w float64) string { return fmt.Sprintf("%.0f W", w) }),
 			orDash(g.ThrottledShare, format.Percent), orDash(g.PCIeBytesPerSecond, perSecond), orDash(g.NVLinkBytesPerSecond, perSecond), "",
 		}, "\t")
@@ -129,7 +129,7 @@ func (s *screen) writeEngines() {
 	s.WriteString("\n")
 	s.table("Load\tKV cache\tpeak\trunning\tqueued\tpreempted\tcache hits\t", stats.Map(fit(s, engines, 2), func(e *Engine) string {
 		return strings.Join([]string{
-			Printable(s.engineName(e)), shareOrDash(e.KVUsage), shareOrDash(e.PeakKVUsage), orDash(e.Running, mean), orDash(e.Queued, mean), e.Preemptions.String(), shareOrDash(e.CacheHitShare), "",
+			format.Printable(s.engineName(e)), shareOrDash(e.KVUsage), shareOrDash(e.PeakKVUsage), orDash(e.Running, mean), orDash(e.Queued, mean), e.Preemptions.String(), shareOrDash(e.CacheHitShare), "",
 		}, "\t")
 	}))
 }

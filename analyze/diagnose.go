@@ -11,22 +11,22 @@ import (
 	"github.com/kernelight/kernelight/analyze/internal/logs/rules"
 	"github.com/kernelight/kernelight/analyze/internal/logs/scan"
 	"github.com/kernelight/kernelight/analyze/internal/logs/verdict"
+	"github.com/kernelight/kernelight/internal/finding"
 	"github.com/kernelight/kernelight/internal/format"
 	"github.com/kernelight/kernelight/internal/redact"
-	"github.com/kernelight/kernelight/trace"
 )
 
 // Diagnosis is what `kernelight diagnose` prints. docs/diagnose.md defines its fields.
 type Diagnosis struct {
 	// Status is "healthy", "explained" or "unexplained". It is "incomplete" where no failure
 	// shows, but a log could not be read to its end, or a masked line may be a failure.
-	Status    string   `json:"status"`
-	RootCause *Finding `json:"root_cause"`
+	Status    string           `json:"status"`
+	RootCause *finding.Finding `json:"root_cause"`
 	// Findings begin with the root cause, or with "unknown-cause".
-	Findings []Finding `json:"findings"`
+	Findings []finding.Finding `json:"findings"`
 	// Survived is a few of a healthy log's alarming lines.
-	Survived []Evidence `json:"survived"`
-	Logs     []Log      `json:"logs"`
+	Survived []finding.Evidence `json:"survived"`
+	Logs     []Log              `json:"logs"`
 	// Unread are the logs that could not be read, or not to their end.
 	Unread []LeftOut `json:"unread"`
 	// Skipped are the files in a folder that are not logs.
@@ -109,13 +109,13 @@ func (d *Diagnoser) Diagnose() *Diagnosis { return d.diagnose(verdict.Span{}) }
 
 func (d *Diagnoser) diagnose(during verdict.Span) *Diagnosis {
 	v := verdict.Reach(d.book, d.logs, during)
-	diagnosis := &Diagnosis{Status: "healthy", Findings: []Finding{}, Survived: quoted(v.Survived), Logs: []Log{}, Caveats: append([]string{}, v.Assumptions...)}
+	diagnosis := &Diagnosis{Status: "healthy", Findings: []finding.Finding{}, Survived: quoted(v.Survived), Logs: []Log{}, Caveats: append([]string{}, v.Assumptions...)}
 	switch {
 	case v.Root != nil:
 		root := logFinding(v.Root)
-		diagnosis.Status, diagnosis.RootCause, diagnosis.Findings = "explained", &root, []Finding{root}
+		diagnosis.Status, diagnosis.RootCause, diagnosis.Findings = "explained", &root, []finding.Finding{root}
 	case v.Unknown != nil:
-		diagnosis.Status, diagnosis.Findings = "unexplained", []Finding{logFinding(v.Unknown)}
+		diagnosis.Status, diagnosis.Findings = "unexplained", []finding.Finding{logFinding(v.Unknown)}
 	}
 	for _, other := range v.Others {
 		diagnosis.Findings = append(diagnosis.Findings, logFinding(other))
@@ -144,47 +144,47 @@ func (d *Diagnoser) diagnose(during verdict.Span) *Diagnosis {
 	return diagnosis
 }
 
-func unreadFinding(unread []LeftOut) Finding {
-	f := Finding{
-		ID: LogNotRead, Severity: Warning,
+func unreadFinding(unread []LeftOut) finding.Finding {
+	f := finding.Finding{
+		ID: LogNotRead, Severity: finding.Warning,
 		Summary: format.CountOf(int64(len(unread)), "log", "logs") + " could not be read in full, and may hold a failure",
 		Advice:  "Make each one readable, or name only the other logs, and run this again.",
 	}
 	for _, log := range unread {
-		f.Evidence = append(f.Evidence, Evidence{File: log.File, Text: Printable(log.Reason), Role: unreadRole})
+		f.Evidence = append(f.Evidence, finding.Evidence{File: log.File, Text: format.Printable(log.Reason), Role: unreadRole})
 	}
 	return f
 }
 
-func maskedErrorFinding(logs []*scan.Digest) Finding {
-	f := Finding{
-		ID: MaskedError, Severity: Warning,
+func maskedErrorFinding(logs []*scan.Digest) finding.Finding {
+	f := finding.Finding{
+		ID: MaskedError, Severity: finding.Warning,
 		Summary: "a line reads like a failure, but may be part of a prompt or an answer, so it is masked",
 		Advice:  "Open the log at that line. Logging prompts in quotes would show where each one ends.",
 	}
 	for _, log := range logs {
 		if log.MaskedError > 0 {
-			line := Evidence{File: log.Name, Line: log.MaskedError, Text: redact.Masked, Role: maskedRole}
+			line := finding.Evidence{File: log.Name, Line: log.MaskedError, Text: redact.Masked, Role: maskedRole}
 			f.Evidence = append(f.Evidence, line)
 		}
 	}
-	slices.SortStableFunc(f.Evidence, func(a, b Evidence) int { return strings.Compare(a.File, b.File) })
+	slices.SortStableFunc(f.Evidence, func(a, b finding.Evidence) int { return strings.Compare(a.File, b.File) })
 	return f
 }
 
-func logFinding(f *verdict.Finding) Finding {
-	return Finding{
-		ID: f.ID, Severity: Severity(f.Severity), Summary: f.Summary, Evidence: quoted(f.Links), Advice: f.Advice,
-		Rank: f.Rank, Certainty: f.Certainty, Checks: f.Checks,
+func logFinding(f *verdict.Finding) finding.Finding {
+	return finding.Finding{
+		ID: f.ID, Severity: finding.Severity(f.Severity), Summary: f.Summary, Evidence: quoted(f.Links), Advice: f.Advice,
+		Rank: f.Rank.Pointer(), Certainty: f.Certainty, Checks: f.Checks,
 	}
 }
 
-func quoted(links []verdict.Link) []Evidence {
-	evidence := make([]Evidence, len(links))
+func quoted(links []verdict.Link) []finding.Evidence {
+	evidence := make([]finding.Evidence, len(links))
 	for i, link := range links {
-		evidence[i] = Evidence{File: link.Log.Name, Line: link.Number, Text: link.Quote(), Role: link.Role, Note: link.Note, Count: link.Count, Rank: link.Rank()}
+		evidence[i] = finding.Evidence{File: link.Log.Name, Line: link.Number, Text: link.Quote(), Role: link.Role, Note: link.Note, Count: link.Count, Rank: link.Rank().Pointer()}
 		if !link.Time.IsZero() {
-			evidence[i].StartNS = trace.Some(link.Time.UnixNano())
+			evidence[i].StartNS = new(link.Time.UnixNano())
 		}
 	}
 	return evidence

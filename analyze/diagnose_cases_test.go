@@ -9,9 +9,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/kernelight/kernelight/analyze"
 	"github.com/kernelight/kernelight/fixtures/logtext"
 	"github.com/kernelight/kernelight/fixtures/testenv"
+	"github.com/kernelight/kernelight/internal/finding"
 	"github.com/kernelight/kernelight/trace"
 )
 
@@ -67,8 +67,8 @@ func TestEachLogCaseGivesItsCauseLineAndRank(t *testing.T) {
 		if rootID(d) != c.RootCause || c.RootCause == "" && (d.Status != "healthy" || len(d.Findings) > 0) {
 			t.Errorf("%s: want %q:\n%s", c.name, c.RootCause, diagnosisText(t, d))
 		} else if root := d.RootCause; root != nil {
-			unasked := slices.ContainsFunc(d.Findings[1:], func(f analyze.Finding) bool { return !slices.Contains(c.Also, f.ID) })
-			if first := root.Evidence[0]; first.File != c.Evidence.File || first.Line != c.Evidence.Line || root.Rank != c.Rank || unasked {
+			unasked := slices.ContainsFunc(d.Findings[1:], func(f finding.Finding) bool { return !slices.Contains(c.Also, f.ID) })
+			if first := root.Evidence[0]; first.File != c.Evidence.File || first.Line != c.Evidence.Line || trace.OptionalFrom(root.Rank) != c.Rank || unasked {
 				t.Errorf("%s: want %v and rank %v:\n%s", c.name, c.Evidence, c.Rank, diagnosisText(t, d))
 			}
 		}
@@ -119,8 +119,8 @@ func TestDamagedLogCasesGiveTheirCauseOrNone(t *testing.T) {
 }
 
 // quotes reports whether some line of a role has a note with the words.
-func quotes(f *analyze.Finding, role, words string) bool {
-	return slices.ContainsFunc(f.Evidence, func(e analyze.Evidence) bool { return e.Role == role && strings.Contains(e.Note+" | "+e.Text, words) })
+func quotes(f *finding.Finding, role, words string) bool {
+	return slices.ContainsFunc(f.Evidence, func(e finding.Evidence) bool { return e.Role == role && strings.Contains(e.Note+" | "+e.Text, words) })
 }
 
 func TestTheMindIEIncident(t *testing.T) {

@@ -17,6 +17,9 @@ import (
 	"github.com/klauspost/compress/zstd"
 	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/simplifiedchinese"
+
+	"github.com/kernelight/kernelight/internal/finding"
+
 	utf "golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/width"
 
@@ -101,7 +104,7 @@ func TestALogIsReadInAnyForm(t *testing.T) {
 		}),
 	} {
 		d := diagnoseLog(t, log)
-		if root := d.RootCause; !slices.Equal(idsIn(d), []string{"cuda-illegal-access"}) || root.Rank != trace.Some(3) || root.Evidence[0].Line != 5 ||
+		if root := d.RootCause; !slices.Equal(idsIn(d), []string{"cuda-illegal-access"}) || trace.OptionalFrom(root.Rank) != trace.Some(3) || root.Evidence[0].Line != 5 ||
 			!strings.HasSuffix(root.Evidence[0].Text, "illegal memory access was encountered 推理失败") || d.Logs[0].Lines != 6 || !quotes(root, "consequence", "sigquit") {
 			t.Errorf("%s:\n%s", name, diagnosisText(t, d))
 		}
@@ -268,7 +271,7 @@ func TestAnyMixOfLinesGivesAWellFormedDiagnosis(t *testing.T) {
 		d := diagnoseAll(t, logs)
 		testenv.Must(t, d.WriteText(io.Discard))
 		for _, f := range d.Findings {
-			if len(f.Evidence) == 0 || slices.ContainsFunc(f.Evidence, func(e analyze.Evidence) bool {
+			if len(f.Evidence) == 0 || slices.ContainsFunc(f.Evidence, func(e finding.Evidence) bool {
 				return e.Line < 1 || e.Line > int64(strings.Count(logs[e.File], "\n")+1)
 			}) {
 				t.Errorf("seed %d: %+v", seed, f)

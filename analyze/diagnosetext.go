@@ -8,7 +8,9 @@ import (
 	"strings"
 
 	"github.com/kernelight/kernelight/analyze/internal/logs/verdict"
+	"github.com/kernelight/kernelight/internal/finding"
 	"github.com/kernelight/kernelight/internal/format"
+	"github.com/kernelight/kernelight/trace"
 )
 
 // unreadRole is that of evidence which names a log, and no line of it.
@@ -34,7 +36,7 @@ func (d *Diagnosis) WriteText(w io.Writer) error {
 	read := format.CountOf(lines, "line", "lines") + " in " + format.CountOf(int64(len(d.Logs)), "log", "logs")
 	switch {
 	case d.RootCause != nil:
-		fmt.Fprintf(&out, "Root cause: %s%s, from %s.\n", d.RootCause.ID, d.RootCause.qualifier(), read)
+		fmt.Fprintf(&out, "Root cause: %s%s, from %s.\n", d.RootCause.ID, qualifier(*d.RootCause), read)
 	case d.Status == "healthy":
 		fmt.Fprintf(&out, "Healthy: no failure shows in %s.\n", read)
 	case d.Status == "incomplete" && len(d.Unread) == 0:
@@ -46,17 +48,17 @@ func (d *Diagnosis) WriteText(w io.Writer) error {
 	}
 	folder := d.sharedFolder()
 	for _, f := range d.Findings {
-		f.writeChain(&out, folder)
+		writeChain(f, &out, folder)
 	}
 	if len(d.Survived) > 0 {
 		fmt.Fprint(&out, "\n  These look alarming, but did no harm that shows\n")
 	}
 	for _, e := range d.Survived {
-		e.writeLine(&out, folder)
+		writeLine(e, &out, folder)
 	}
 	d.writeSkipped(&out, folder)
 	for _, caveat := range d.Caveats {
-		fmt.Fprint(&out, "\nNote: ", Printable(caveat), "\n")
+		fmt.Fprint(&out, "\nNote: ", format.Printable(caveat), "\n")
 	}
 	_, err := w.Write(out.Bytes())
 	return err
@@ -68,7 +70,7 @@ func (d *Diagnosis) writeSkipped(out io.Writer, folder string) {
 		fmt.Fprint(out, "\n  Skipped, since they are not logs (name one to read it)\n")
 	}
 	for _, file := range d.Skipped[:min(len(d.Skipped), maxShown)] {
-		fmt.Fprint(out, "    ", Printable(strings.TrimPrefix(file.File, folder)), ": ", file.Reason, "\n")
+		fmt.Fprint(out, "    ", format.Printable(strings.TrimPrefix(file.File, folder)), ": ", file.Reason, "\n")
 	}
 	if more := len(d.Skipped) - maxShown; more > 0 {
 		fmt.Fprintf(out, "    and %d more, which --json lists\n", more)
@@ -89,9 +91,9 @@ func (d *Diagnosis) sharedFolder() string {
 	return folder
 }
 
-func (f Finding) qualifier() (text string) {
-	if f.Rank.Known() {
-		text = " on rank " + f.Rank.String()
+func qualifier(f finding.Finding) (text string) {
+	if f.Rank != nil {
+		text = " on rank " + trace.OptionalFrom(f.Rank).String()
 	}
 	if f.Certainty == verdict.Suggested {
 		text += " (suggested, not proven)"
@@ -99,10 +101,10 @@ func (f Finding) qualifier() (text string) {
 	return text
 }
 
-func (f Finding) writeChain(out io.Writer, folder string) {
+func writeChain(f finding.Finding, out io.Writer, folder string) {
 	const indent, deeper = "  ", "      "
 	fmt.Fprintln(out)
-	writeWrapped(out, "", "         ", fmt.Sprintf("%-8s %s  %s", f.Severity, f.ID, f.Summary))
+	format.WriteWrapped(out, "", "         ", fmt.Sprintf("%-8s %s  %s", f.Severity, f.ID, f.Summary))
 	heading := ""
 	for _, e := range f.Evidence {
 		next := roleHeadings[e.Role]
@@ -113,36 +115,36 @@ func (f Finding) writeChain(out io.Writer, folder string) {
 			heading = next
 			fmt.Fprint(out, "\n", indent, heading, "\n")
 		}
-		e.writeLine(out, folder)
+		writeLine(e, out, folder)
 	}
 	if len(f.Checks) > 0 {
 		fmt.Fprint(out, "\n", indent, "Not proven, but worth checking\n")
 	}
 	for _, check := range f.Checks {
-		writeWrapped(out, indent+indent+"- ", deeper, check)
+		format.WriteWrapped(out, indent+indent+"- ", deeper, check)
 	}
 	if f.Advice != "" {
 		fmt.Fprint(out, "\n", indent, "What to do\n")
-		writeWrapped(out, indent+indent, indent+indent, f.Advice)
+		format.WriteWrapped(out, indent+indent, indent+indent, f.Advice)
 	}
 }
 
-func (e Evidence) writeLine(out io.Writer, folder string) {
-	writeWrapped(out, "    ", "    ", e.place(folder))
+func writeLine(e finding.Evidence, out io.Writer, folder string) {
+	format.WriteWrapped(out, "    ", "    ", place(e, folder))
 	fmt.Fprint(out, "      | ", e.Text, "\n") // unwrapped, so that it can be searched for
 }
 
-func (e Evidence) place(folder string) string {
+func place(e finding.Evidence, folder string) string {
 	var details []string
-	if e.Rank.Known() {
-		details = append(details, "rank "+e.Rank.String())
+	if e.Rank != nil {
+		details = append(details, "rank "+trace.OptionalFrom(e.Rank).String())
 	}
 	if e.Count > 1 {
 		details = append(details, format.Count(e.Count)+" times")
 	}
-	if offset := e.TraceOffsetNS.Or(0); offset < 0 {
+	if offset := trace.OptionalFrom(e.TraceOffsetNS).Or(0); offset < 0 {
 		details = append(details, format.Duration(-offset)+" before the trace")
-	} else if e.TraceOffsetNS.Known() {
+	} else if e.TraceOffsetNS != nil {
 		details = append(details, "at "+format.Duration(offset)+" of the trace")
 	}
 	place := strings.TrimPrefix(e.File, folder)

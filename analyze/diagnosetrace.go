@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/kernelight/kernelight/analyze/internal/logs/verdict"
+	"github.com/kernelight/kernelight/internal/finding"
 	"github.com/kernelight/kernelight/trace"
 )
 
@@ -23,9 +24,9 @@ func (d *Diagnoser) DiagnoseDuring(ctx context.Context, reader *trace.Reader) (*
 	for _, f := range diagnosis.Findings { // the root cause shares its evidence with the first
 		for i := range f.Evidence {
 			e := &f.Evidence[i]
-			at := time.Unix(0, e.StartNS.Or(0))
-			if timed = timed || e.StartNS.Known(); e.StartNS.Known() && at.After(span.Start.Add(-near)) && at.Before(span.End.Add(near)) {
-				e.TraceOffsetNS, e.Worker, placed = trace.Some(int64(at.Sub(span.Start))), workerWith(e.Rank, reader.Workers()), true
+			at := time.Unix(0, trace.OptionalFrom(e.StartNS).Or(0))
+			if timed = timed || e.StartNS != nil; e.StartNS != nil && at.After(span.Start.Add(-near)) && at.Before(span.End.Add(near)) {
+				e.TraceOffsetNS, e.Worker, placed = new(int64(at.Sub(span.Start))), workerWith(trace.OptionalFrom(e.Rank), reader.Workers()).Pointer(), true
 			}
 		}
 	}
@@ -64,4 +65,4 @@ func workerWith(rank trace.Optional, workers []trace.Worker) trace.Optional {
 	return trace.Optional{}
 }
 
-func quotesLines(f Finding) bool { return f.ID != LogNotRead && f.ID != MaskedError }
+func quotesLines(f finding.Finding) bool { return f.ID != LogNotRead && f.ID != MaskedError }

@@ -12,13 +12,14 @@ import (
 	"github.com/kernelight/kernelight/analyze/internal/requests"
 	"github.com/kernelight/kernelight/analyze/internal/steps"
 	"github.com/kernelight/kernelight/analyze/internal/timeline"
+	"github.com/kernelight/kernelight/internal/finding"
 	"github.com/kernelight/kernelight/internal/stats"
 	"github.com/kernelight/kernelight/trace"
 )
 
 // Comparison is what `kernelight diff` prints. docs/diff.md defines its JSON.
 type Comparison struct {
-	Findings []Finding
+	Findings []finding.Finding
 
 	settings    []compare.Setting
 	result      compare.Result
@@ -31,7 +32,7 @@ func (c *Comparison) MarshalJSON() ([]byte, error) {
 	return plainJSON(struct {
 		Settings []compare.Setting `json:"settings"`
 		compare.Result
-		Findings []Finding `json:"findings"`
+		Findings []finding.Finding `json:"findings"`
 	}{c.settings, c.result, c.Findings})
 }
 
@@ -61,12 +62,12 @@ func Diff(ctx context.Context, before, after *trace.Reader, options DiffOptions)
 	c.settings = compare.Settings(ranksOf(before), ranksOf(after))
 	c.result = compare.Compare(a, b, c.leastChange)
 	losses := slices.Concat(lossesOf("before", before), lossesOf("after", after), missingRankVerdict(before, after))
-	c.Findings = append([]Finding{}, slices.Concat(losses, c.verdicts())...)
+	c.Findings = append([]finding.Finding{}, slices.Concat(losses, c.verdicts())...)
 	return c, ctx.Err()
 }
 
-func lossesOf(side string, reader *trace.Reader) []Finding {
-	return stats.Map(Losses(reader), func(f Finding) Finding {
+func lossesOf(side string, reader *trace.Reader) []finding.Finding {
+	return stats.Map(Losses(reader), func(f finding.Finding) finding.Finding {
 		f.Summary = side + ": " + f.Summary
 		return f
 	})

@@ -7,6 +7,7 @@ import (
 
 	"github.com/kernelight/kernelight/analyze/internal/compare"
 	"github.com/kernelight/kernelight/analyze/internal/family"
+	"github.com/kernelight/kernelight/internal/finding"
 	"github.com/kernelight/kernelight/internal/format"
 	"github.com/kernelight/kernelight/internal/stats"
 	"github.com/kernelight/kernelight/trace"
@@ -17,7 +18,7 @@ const notablePart = 0.1
 
 func titleOf(s compare.Steps) string { return compare.Title(nameOr(s.Role, ""), s.Phase) }
 
-func (c *Comparison) verdicts() (findings []Finding) {
+func (c *Comparison) verdicts() (findings []finding.Finding) {
 	for _, s := range c.result.Steps {
 		switch s.Verdict {
 		case compare.Slower, compare.Faster:
@@ -30,34 +31,34 @@ func (c *Comparison) verdicts() (findings []Finding) {
 		}
 	}
 	findings = slices.Concat(findings, c.gapVerdict(), c.loadVerdict())
-	slices.SortStableFunc(findings, graverFirst)
+	slices.SortStableFunc(findings, finding.BySeverity)
 	return findings
 }
 
 // gapVerdict tells of long gaps that have grown, and that may be either host pauses or a lack of requests.
-func (c *Comparison) gapVerdict() []Finding {
+func (c *Comparison) gapVerdict() []finding.Finding {
 	if c.result.GapGrowth == 0 || c.result.Verdict == compare.Slower {
 		return nil
 	}
-	f := Finding{
-		ID: "inconclusive", Severity: Warning,
+	f := finding.Finding{
+		ID: "inconclusive", Severity: finding.Warning,
 		Summary: fmt.Sprintf("Long gaps between steps make the second trace %s slower, "+
 			"and nothing in it tells whether the host paused or the server had no request.", format.Percent(c.result.GapGrowth)),
 		Advice: "Record both with `kernelight bench --attach`, whose requests tell the two apart.",
 	}
 	addDiffEvidence(&f, "The device is idle between steps for %s before and %s after.",
 		format.Duration(c.result.BeforeWaitedNS), format.Duration(c.result.AfterWaitedNS))
-	return []Finding{f}
+	return []finding.Finding{f}
 }
 
 // missingRankVerdict warns if the two traces lack different ranks, since their steps are then of different workers.
-func missingRankVerdict(before, after *trace.Reader) []Finding {
+func missingRankVerdict(before, after *trace.Reader) []finding.Finding {
 	lacksBefore, lacksAfter := missingRanksOf(before), missingRanksOf(after)
 	if lacksBefore == lacksAfter {
 		return nil
 	}
-	return []Finding{{
-		ID: "missing-ranks", Severity: Warning, Evidence: []Evidence{},
+	return []finding.Finding{{
+		ID: "missing-ranks", Severity: finding.Warning, Evidence: []finding.Evidence{},
 		Summary: fmt.Sprintf("The traces are not of the same ranks: the first lacks %s, and the second %s.",
 			cmp.Or(lacksBefore, "none"), cmp.Or(lacksAfter, "none")),
 		Advice: "Give the same ranks' files for both. What differs below may be a difference between ranks.",
@@ -65,16 +66,16 @@ func missingRankVerdict(before, after *trace.Reader) []Finding {
 }
 
 // loadVerdict tells of steps that could not be compared. It warns if they took most of the second trace's time.
-func (c *Comparison) loadVerdict() []Finding {
-	f := Finding{
-		ID: "loads-differ", Severity: Warning,
+func (c *Comparison) loadVerdict() []finding.Finding {
+	f := finding.Finding{
+		ID: "loads-differ", Severity: finding.Warning,
 		Advice: "Record both under the same load, as `kernelight bench --attach` does with the same flags.",
 	}
 	if len(c.result.Steps) == 0 {
 		list := func(titles []string) string { return cmp.Or(format.List(titles), "no steps with device work") }
 		f.Summary = "The loads are not comparable: the traces have no kind of step in common."
 		addDiffEvidence(&f, "The first has %s, and the second %s.", list(c.result.OnlyBefore), list(c.result.OnlyAfter))
-		return []Finding{f}
+		return []finding.Finding{f}
 	}
 	comparedNS, otherNS := int64(0), c.result.OnlyAfterNS
 	for _, s := range c.result.Steps {
@@ -92,28 +93,28 @@ func (c *Comparison) loadVerdict() []Finding {
 			addDiffEvidence(&f, "Only the second trace has %s.", format.List(c.result.OnlyAfter))
 		}
 	case len(f.Evidence) > 0:
-		f.Severity, f.Summary = Info, "Some steps are not comparable, and were not judged."
+		f.Severity, f.Summary = finding.Info, "Some steps are not comparable, and were not judged."
 	default:
 		return nil
 	}
-	return []Finding{f}
+	return []finding.Finding{f}
 }
 
 // addDiffEvidence adds a sentence of evidence.
-func addDiffEvidence(f *Finding, format string, values ...any) {
-	f.Evidence = append(f.Evidence, Evidence{Text: fmt.Sprintf(format, values...)})
+func addDiffEvidence(f *finding.Finding, message string, values ...any) {
+	f.Evidence = append(f.Evidence, finding.Evidence{Text: fmt.Sprintf(message, values...)})
 }
 
 // kernelVerdict tells of a kernel that slowed by a good part of a step whose own time hides that.
-func (c *Comparison) kernelVerdict(s compare.Steps) []Finding {
+func (c *Comparison) kernelVerdict(s compare.Steps) []finding.Finding {
 	matters := func(nanoseconds int64) bool { return stats.Share(nanoseconds, s.Step.BeforeNS) >= c.leastChange }
 	i := slices.IndexFunc(s.Kernels, func(k compare.Kernel) bool { return k.Changed && matters(k.ChangeNS) })
 	if i < 0 {
 		return nil
 	}
 	k := s.Kernels[i]
-	f := Finding{
-		ID: "kernel-regression", Severity: Info,
+	f := finding.Finding{
+		ID: "kernel-regression", Severity: finding.Info,
 		Advice: "Something else got quicker, or the device had the time to spare.",
 		Summary: fmt.Sprintf("%s takes %s more in the %s: %s.",
 			kernelNames(k), format.Duration(k.ChangeNS), titleOf(s), reasonFor(k)),
@@ -121,14 +122,14 @@ func (c *Comparison) kernelVerdict(s compare.Steps) []Finding {
 	addDiffEvidence(&f, "The typical step changes by %s, with a noise of ±%s.",
 		signed(s.Step.ChangeNS), format.Duration(s.Step.NoiseNS))
 	if s.Verdict == compare.Inconclusive && matters(s.Step.ChangeNS) {
-		f.Severity, f.Advice = Warning, "Record more steps, to see whether they are slower too."
+		f.Severity, f.Advice = finding.Warning, "Record more steps, to see whether they are slower too."
 	}
-	return []Finding{f}
+	return []finding.Finding{f}
 }
 
-func (c *Comparison) inconclusiveVerdict(s compare.Steps) Finding {
-	f := Finding{
-		ID: "inconclusive", Severity: Warning,
+func (c *Comparison) inconclusiveVerdict(s compare.Steps) finding.Finding {
+	f := finding.Finding{
+		ID: "inconclusive", Severity: finding.Warning,
 		Summary: fmt.Sprintf("The %s are too few or too noisy to tell whether they are %.3g%% slower: "+
 			"about %s steps on each side would do.", titleOf(s), 100*c.leastChange, format.Count(int64(*s.StepsNeeded))),
 		Advice: "Record for longer or on a quieter machine, or raise --min-change.",
@@ -172,27 +173,27 @@ func headline(s compare.Steps) string {
 
 // addOutliers tells of very slow steps and of host pauses, where they add to the second trace's time.
 // It reports whether they do.
-func addOutliers(f *Finding, s compare.Steps) (slowSteps, pauses bool) {
+func addOutliers(f *finding.Finding, s compare.Steps) (slowSteps, pauses bool) {
 	whole := max(s.Mean.ChangeNS, cmp.Or(s.Period, &s.Mean).ChangeNS, s.Step.NoiseNS, 1)
 	adds := func(nanoseconds int64) bool { return stats.Share(nanoseconds, whole) >= notablePart }
 	slowSteps = s.Slow.AfterShare > 0 && adds(s.Mean.ChangeNS-s.Step.ChangeNS)
 	if slowSteps {
 		addDiffEvidence(f, "%s of the steps are very slow (%s before), and take %s each. %s grew most in them.",
-			format.Share(s.Slow.AfterShare), format.Share(s.Slow.BeforeShare), format.Duration(s.Slow.AfterNS),
-			cmp.Or(format.Abridged(s.Slow.Kernel, 60), "Idle time"))
+			format.PrecisePercent(s.Slow.AfterShare), format.PrecisePercent(s.Slow.BeforeShare), format.Duration(s.Slow.AfterNS),
+			cmp.Or(format.TruncateMiddle(s.Slow.Kernel, 60), "Idle time"))
 	}
 	pauses = s.Pauses.AfterShare > 0 && adds(s.Between.ChangeNS)
 	if pauses {
 		addDiffEvidence(f, "The host pauses before %s of the steps (%s before), for %s each.",
-			format.Share(s.Pauses.AfterShare), format.Share(s.Pauses.BeforeShare), format.Duration(s.Pauses.AfterNS))
+			format.PrecisePercent(s.Pauses.AfterShare), format.PrecisePercent(s.Pauses.BeforeShare), format.Duration(s.Pauses.AfterNS))
 	}
 	return slowSteps, pauses
 }
 
-func (c *Comparison) stepVerdict(s compare.Steps) Finding {
-	f, way := Finding{ID: "step-improvement", Severity: Info}, "less time"
+func (c *Comparison) stepVerdict(s compare.Steps) finding.Finding {
+	f, way := finding.Finding{ID: "step-improvement", Severity: finding.Info}, "less time"
 	if s.Verdict == compare.Slower {
-		f.ID, f.Severity, way = "step-regression", Error, "more time"
+		f.ID, f.Severity, way = "step-regression", finding.Error, "more time"
 	}
 	name := headline(s)
 	whole := s.Figure(name)
@@ -235,7 +236,7 @@ func (c *Comparison) stepVerdict(s compare.Steps) Finding {
 	return orNoCause(f)
 }
 
-func orNoCause(f Finding) Finding {
+func orNoCause(f finding.Finding) finding.Finding {
 	if len(f.Evidence) == 0 {
 		addDiffEvidence(&f, "No one kernel accounts for a tenth of that.")
 	}
@@ -244,7 +245,7 @@ func orNoCause(f Finding) Finding {
 
 // addCauses tells what accounts for a change in a step, and returns the parts of it that are the host's and that
 // come from the number of calls.
-func addCauses(f *Finding, s compare.Steps, changeNS int64, withBetween bool) (onHost, fromCalls int64) {
+func addCauses(f *finding.Finding, s compare.Steps, changeNS int64, withBetween bool) (onHost, fromCalls int64) {
 	const mostCauses = 3
 	explains := func(c compare.Change) bool { return c.Changed && stats.Share(c.ChangeNS, changeNS) >= notablePart }
 	if withBetween {

@@ -28,7 +28,7 @@ func (c *Comparison) WriteText(w io.Writer) error {
 		s.paragraph("%s: %s → %s", setting.Name, nameOr(setting.Before, "(none)"), nameOr(setting.After, "(none)"))
 	}
 	for _, finding := range c.Findings {
-		finding.write(s)
+		finding.WriteText(s)
 	}
 	if c.result.Verdict == compare.Same {
 		fmt.Fprintf(s, "\nNo kind of step changed by more than both its noise and %.3g%%.\n", 100*c.leastChange)
@@ -58,8 +58,8 @@ func (c *Comparison) writeTotals(s *screen) {
 	if stats.Share(stats.Abs(t.AfterCalls-t.BeforeCalls), t.BeforeCalls) < c.leastChange || stats.Share(stats.Abs(after-before), before) >= c.leastChange {
 		return
 	}
-	writeWrapped(s, "\n", "", fmt.Sprintf("Over the whole captures, the largest kernel, %s (%s), ran %s times (%s to %s) at the same speed: %s a call before, and %s after.",
-		Printable(format.Abridged(t.Name, 60)), t.Family, map[bool]string{true: "more", false: "fewer"}[t.AfterCalls > t.BeforeCalls],
+	format.WriteWrapped(s, "\n", "", fmt.Sprintf("Over the whole captures, the largest kernel, %s (%s), ran %s times (%s to %s) at the same speed: %s a call before, and %s after.",
+		format.Printable(format.TruncateMiddle(t.Name, 60)), t.Family, map[bool]string{true: "more", false: "fewer"}[t.AfterCalls > t.BeforeCalls],
 		format.Count(t.BeforeCalls), format.Count(t.AfterCalls), format.Duration(before), format.Duration(after)))
 }
 
@@ -82,7 +82,7 @@ func (c *Comparison) writeNotes(s *screen) {
 		}
 	}
 	if notes.Len() > 0 {
-		writeWrapped(s, "\n", "", strings.TrimSpace(notes.String()))
+		format.WriteWrapped(s, "\n", "", strings.TrimSpace(notes.String()))
 	}
 }
 
@@ -111,7 +111,7 @@ func rowVerdict(c compare.Change, leastChange float64) string {
 
 func changeRow(c compare.Change, verdict, what string) string {
 	return fmt.Sprintf("%s\t%s\t%s\t±%s\t%s\t  %s", format.Duration(c.BeforeNS), format.Duration(c.AfterNS),
-		signed(c.ChangeNS), format.Duration(c.NoiseNS), verdict, Printable(what))
+		signed(c.ChangeNS), format.Duration(c.NoiseNS), verdict, format.Printable(what))
 }
 
 var figureOrder = []string{compare.ByStep, compare.ByMean, compare.ByTail, compare.ByPeriod, compare.ByPeriodTail}
@@ -139,7 +139,7 @@ func basisOf(c compare.Steps) string {
 }
 
 func (s *screen) writeCompared(c compare.Steps, inFull bool, leastChange float64) {
-	writeWrapped(s, "\n", "  ", fmt.Sprintf("The %s: %s before and %s after, %s",
+	format.WriteWrapped(s, "\n", "  ", fmt.Sprintf("The %s: %s before and %s after, %s",
 		titleOf(c), format.Count(int64(c.BeforeCount)), format.Count(int64(c.AfterCount)), basisOf(c)))
 	row := func(change compare.Change, what string) string {
 		if c.Verdict == compare.NotJudged {
@@ -190,9 +190,9 @@ func kernelNames(k compare.Kernel) string {
 	list := func(names []string) string {
 		const width = 40
 		if len(names) > 1 {
-			return fmt.Sprintf("%s and %d more", format.Abridged(names[0], width), len(names)-1)
+			return fmt.Sprintf("%s and %d more", format.TruncateMiddle(names[0], width), len(names)-1)
 		}
-		return format.Abridged(names[0], width)
+		return format.TruncateMiddle(names[0], width)
 	}
 	switch {
 	case len(k.BeforeNames) == 0:

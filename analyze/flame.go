@@ -10,6 +10,7 @@ import (
 	"github.com/kernelight/kernelight/analyze/internal/stacks"
 	"github.com/kernelight/kernelight/analyze/internal/steps"
 	"github.com/kernelight/kernelight/analyze/internal/timeline"
+	"github.com/kernelight/kernelight/internal/format"
 	"github.com/kernelight/kernelight/trace"
 )
 
@@ -116,7 +117,7 @@ func mergeEqual(all []weightedStack) []weightedStack {
 }
 
 // frameText is how every export spells a frame.
-func frameText(frame string) string { return cmp.Or(Printable(frame), "(unnamed)") }
+func frameText(frame string) string { return cmp.Or(format.Printable(frame), "(unnamed)") }
 
 // Empty reports whether the trace had no device time.
 func (f *Flame) Empty() bool { return len(f.stacks) == 0 }

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/kernelight/kernelight/analyze/internal/counters"
+	"github.com/kernelight/kernelight/internal/finding"
 	"github.com/kernelight/kernelight/internal/format"
 	"github.com/kernelight/kernelight/internal/stats"
 	"github.com/kernelight/kernelight/trace"
@@ -46,20 +47,20 @@ func (t throttling) lag() float64 {
 const notableLag = 0.08
 
 // severity is "" for no finding. A busy GPU at its power cap is healthy, as long as it keeps up with its peers.
-func (t throttling) severity() Severity {
+func (t throttling) severity() finding.Severity {
 	const leastShare, deepCut = 0.1, 0.6
 	if t.ThrottledShare == nil || *t.ThrottledShare < leastShare || len(t.ThrottleReasons) == 0 || !t.IsBusy() && t.ranks == nil {
 		return ""
 	}
 	switch reason := t.ThrottleReasons[0]; {
 	case reason != counters.PowerCap && reason != counters.SetClock:
-		return Warning
+		return finding.Warning
 	case !t.IsBusy():
 		return ""
 	case t.lag() >= notableLag, t.SMClockHertz != nil && t.MaxSMClockHertz != nil && *t.SMClockHertz < deepCut**t.MaxSMClockHertz:
-		return Warning
+		return finding.Warning
 	case reason == counters.PowerCap && *t.ThrottledShare >= 0.5:
-		return Info
+		return finding.Info
 	}
 	return ""
 }
@@ -97,7 +98,7 @@ func (t throttling) advice() string {
 }
 
 // throttleFindings also rewrites those findings whose culprit is a GPU that lags.
-func (s *study) throttleFindings(gpus []*GPU, others []Finding) (findings []Finding) {
+func (s *study) throttleFindings(gpus []*GPU, others []finding.Finding) (findings []finding.Finding) {
 	for _, g := range gpus {
 		t := throttling{GPU: g, peerClock: g.PeerClock(gpus)}
 		for _, w := range s.workers {
@@ -112,20 +113,20 @@ func (s *study) throttleFindings(gpus []*GPU, others []Finding) (findings []Find
 		if len(t.ranks) > 0 {
 			name, holder = name+" ("+t.ranks[0].Label+")", t.ranks[0].Worker
 		}
-		finding := Finding{
-			ID: "gpu-throttled", Severity: t.severity(), Advice: t.advice(), Evidence: []Evidence{evidenceAt(holder, g.Throttled(), t.clocks())},
+		found := finding.Finding{
+			ID: "gpu-throttled", Severity: t.severity(), Advice: t.advice(), Evidence: []finding.Evidence{evidenceAt(holder, g.Throttled(), t.clocks())},
 			Summary: fmt.Sprintf("%s is throttled by %s for %s of the time.", name, format.List(g.ThrottleReasons), format.Percent(*g.ThrottledShare)),
 		}
-		if finding.Severity == Warning && (t.peerClock == 0 || t.lag() >= notableLag/2) {
-			s.tieToThrottling(t, &finding, others)
+		if found.Severity == finding.Warning && (t.peerClock == 0 || t.lag() >= notableLag/2) {
+			s.tieToThrottling(t, &found, others)
 		}
-		findings = append(findings, finding)
+		findings = append(findings, found)
 	}
-	slices.SortStableFunc(findings, graverFirst)
+	slices.SortStableFunc(findings, finding.BySeverity)
 	return gather(findings)
 }
 
-func (s *study) tieToThrottling(t throttling, own *Finding, others []Finding) {
+func (s *study) tieToThrottling(t throttling, own *finding.Finding, others []finding.Finding) {
 	for _, rank := range t.ranks {
 		id := trace.Some(int64(rank.Worker))
 		isLate := slices.ContainsFunc(s.groups, func(g *CollectiveGroup) bool {
@@ -147,7 +148,7 @@ func (s *study) tieToThrottling(t throttling, own *Finding, others []Finding) {
 				continue
 			}
 			cause := evidenceAt(rank.Worker, t.Throttled(), what+": "+own.Summary)
-			if f.Evidence = slices.Insert(f.Evidence, 1, cause); f.Evidence[0].Worker == id {
+			if f.Evidence = slices.Insert(f.Evidence, 1, cause); trace.OptionalFrom(f.Evidence[0].Worker) == id {
 				f.Advice = "Mend the throttling before you move any work. " + t.advice()
 			}
 			own.Evidence = append(own.Evidence, evidenceAt(rank.Worker, t.Throttled(), what+", so the others wait for it: see "+f.ID+"."))
@@ -157,7 +158,7 @@ func (s *study) tieToThrottling(t throttling, own *Finding, others []Finding) {
 }
 
 // socketFindings names the groups whose GPUs, with no NVLink between them, hang on different sockets of a host.
-func (s *study) socketFindings(gpus []*GPU) (findings []Finding) {
+func (s *study) socketFindings(gpus []*GPU) (findings []finding.Finding) {
 	const costlyShare = 0.15
 	for _, group := range s.groups {
 		members := slices.DeleteFunc(stats.Map(group.Workers, func(id int32) *GPU { return s.gpuOf(id, gpus) }), func(g *GPU) bool { return g == nil })
@@ -171,20 +172,20 @@ func (s *study) socketFindings(gpus []*GPU) (findings []Finding) {
 				return fmt.Sprintf("socket %s has GPU %s", side[0].Socket, strings.Join(stats.Map(side, func(g *GPU) string { return g.Index.String() }), ", "))
 			})
 			first := s.byID[group.Workers[0]]
-			finding := Finding{
-				ID: "cross-socket-collectives", Severity: Info,
+			found := finding.Finding{
+				ID: "cross-socket-collectives", Severity: finding.Info,
 				Summary:  fmt.Sprintf("The collectives of %s's group of %d cross CPU sockets, over PCIe", first.Label, len(group.Workers)),
-				Evidence: []Evidence{{Text: fmt.Sprintf("On %s, %s.", *cmp.Or(onHost[0].Host, new("their host")), strings.Join(sides, "; ")), Worker: trace.Some(int64(first.Worker))}},
+				Evidence: []finding.Evidence{{Text: fmt.Sprintf("On %s, %s.", *cmp.Or(onHost[0].Host, new("their host")), strings.Join(sides, "; ")), Worker: new(int64(first.Worker))}},
 				Advice:   "If the model fits, keep each tensor-parallel group on one socket. If not, try an allreduce in two levels, which crosses once.",
 			}
 			if group.StepShare != nil && group.WaitShare != nil {
 				transfer := *group.StepShare * (1 - *group.WaitShare)
-				if finding.Summary += fmt.Sprintf(", and their transfers take %s of a step", format.Percent(transfer)); transfer >= costlyShare {
-					finding.Severity = Warning
+				if found.Summary += fmt.Sprintf(", and their transfers take %s of a step", format.Percent(transfer)); transfer >= costlyShare {
+					found.Severity = finding.Warning
 				}
 			}
-			finding.Summary += "."
-			findings = append(findings, finding)
+			found.Summary += "."
+			findings = append(findings, found)
 			break
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/kernelight/kernelight/analyze/internal/timeline"
+	"github.com/kernelight/kernelight/internal/finding"
 	"github.com/kernelight/kernelight/internal/format"
 	"github.com/kernelight/kernelight/internal/stats"
 	"github.com/kernelight/kernelight/trace"
@@ -59,16 +60,16 @@ func (t *tally) addOperators(timeline *timeline.Timeline) {
 }
 
 // unrecordedDeviceFindings keeps a GPU's launches from being taken for its work.
-func (s *study) unrecordedDeviceFindings() []Finding {
+func (s *study) unrecordedDeviceFindings() []finding.Finding {
 	onGPU := slices.IndexFunc(s.workers, func(w *studied) bool { return w.HostWork != nil && w.worker.DeviceType == "gpu" })
 	if onGPU < 0 {
 		return nil
 	}
-	return []Finding{{
-		ID: "no-device-work", Severity: Warning,
+	return []finding.Finding{{
+		ID: "no-device-work", Severity: finding.Warning,
 		Summary: "These ranks use GPUs, but no kernel was recorded. The figures are the host's, which only launches the work.",
-		Evidence: []Evidence{{
-			Text: s.workers[onGPU].Label + " has operators and no kernels.", Worker: trace.Some(int64(s.workers[onGPU].Worker)),
+		Evidence: []finding.Evidence{{
+			Text: s.workers[onGPU].Label + " has operators and no kernels.", Worker: new(int64(s.workers[onGPU].Worker)),
 		}},
 		Advice: "Record with the profiler's GPU activity on. If it was on, another tool held CUPTI, and the process must be restarted.",
 	}}

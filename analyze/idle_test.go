@@ -72,7 +72,7 @@ func TestOneStallIsKeptFromTheSteadyState(t *testing.T) {
 		report, _ := summarize(t, testenv.Trace(t, ranks(1), starved(pause, doing(trace.PythonFrame, frame, 0, 6000))), analyze.Options{})
 		finding, text := findingOf(t, report.Findings, "long-stall")
 		says(t, text, "300 ms between steps", frame)
-		if idle := report.Ranks[0].Idle; !slices.Equal(warnings(report), want) || idle.StallNS != 3e8 || idle.LaunchNS != 38e4 || finding.Evidence[0].StartNS != trace.Some(9e6+8e4) {
+		if idle := report.Ranks[0].Idle; !slices.Equal(warnings(report), want) || idle.StallNS != 3e8 || idle.LaunchNS != 38e4 || trace.OptionalFrom(finding.Evidence[0].StartNS) != trace.Some(9e6+8e4) {
 			t.Errorf("%+v\n%+v", report.Findings, idle)
 		}
 	}

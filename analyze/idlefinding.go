@@ -8,9 +8,9 @@ import (
 	"slices"
 
 	"github.com/kernelight/kernelight/analyze/internal/idle"
+	"github.com/kernelight/kernelight/internal/finding"
 	"github.com/kernelight/kernelight/internal/format"
 	"github.com/kernelight/kernelight/internal/stats"
-	"github.com/kernelight/kernelight/trace"
 )
 
 // hostCause is one way in which a host keeps its device waiting.
@@ -27,7 +27,7 @@ var hostCauses = []hostCause{
 
 const stackTracingNote = "The profiler traced every Python call, which slows the host and may itself be the cause. Record again without stacks (with_stack=False) to be sure."
 
-func (s *study) idleFindings(ctx context.Context) ([]Finding, error) {
+func (s *study) idleFindings(ctx context.Context) ([]finding.Finding, error) {
 	timed := slices.DeleteFunc(slices.Clone(s.workers), func(w *studied) bool { return w.Idle == nil })
 	steady, err := s.hostBoundFinding(ctx, timed)
 	if err != nil {
@@ -74,7 +74,7 @@ func (s *study) who(hit []*studied) string {
 	return fmt.Sprintf("The device of %s, the worst of %d,", hit[0].Label, len(hit))
 }
 
-func (s *study) hostBoundFinding(ctx context.Context, workers []*studied) ([]Finding, error) {
+func (s *study) hostBoundFinding(ctx context.Context, workers []*studied) ([]finding.Finding, error) {
 	const leastShare = 0.2
 	workers = slices.DeleteFunc(slices.Clone(workers), func(w *studied) bool { return s.onCPU(w.Worker) || !s.setsItsOwnPace(w) })
 	hit, _ := s.affected(workers, leastShare, func(w *studied) float64 { return w.steadyShare(w.hostNS()) })
@@ -86,20 +86,20 @@ func (s *study) hostBoundFinding(ctx context.Context, workers []*studied) ([]Fin
 	main := slices.MaxFunc(hostCauses, func(a, b hostCause) int { return cmp.Compare(*w.Idle.Of(a.cause), *w.Idle.Of(b.cause)) })
 	moments := w.Idle.Moments[main.cause]
 	blame, err := idle.Accuse(ctx, s.source.Reader, w.worker, moments)
-	finding := Finding{
-		ID: main.id, Severity: Warning, CostShare: &cost, Advice: main.advice,
+	found := finding.Finding{
+		ID: main.id, Severity: finding.Warning, CostShare: &cost, Advice: main.advice,
 		Summary: fmt.Sprintf("%s is idle %s of the time, mostly waiting %s.", s.who(hit), format.Percent(w.steadyShare(w.hostNS())), main.wait),
-		Evidence: []Evidence{{
+		Evidence: []finding.Evidence{{
 			Text:   fmt.Sprintf("%s on launches, %s after syncs, %s on copies. %s", format.Duration(w.Idle.LaunchNS), format.Duration(w.Idle.SyncNS), format.Duration(w.Idle.CopyNS), hostCode(blame)),
-			Worker: trace.Some(int64(w.Worker)),
+			Worker: new(int64(w.Worker)),
 		}},
 	}
 	if blame.AwaitShare > 0.5 {
-		finding.ID, finding.Severity, finding.Advice = "no-requests", Info, "The host was waiting for work. Record under the load that you care about."
+		found.ID, found.Severity, found.Advice = "no-requests", finding.Info, "The host was waiting for work. Record under the load that you care about."
 	} else if blame.TracedStacks && w.worker.Format != "" {
-		finding.Evidence = append(finding.Evidence, Evidence{Text: stackTracingNote})
+		found.Evidence = append(found.Evidence, finding.Evidence{Text: stackTracingNote})
 	}
-	return []Finding{finding}, err
+	return []finding.Finding{found}, err
 }
 
 var installedUnder = regexp.MustCompile(`^.*/(site|dist)-packages/`)
@@ -109,7 +109,7 @@ func hostCode(blame idle.Blame) string {
 	var codes []string
 	for i, c := range blame.Culprits {
 		if i < mostNamed && (i == 0 || c.Share >= 0.05) {
-			codes = append(codes, fmt.Sprintf("%s (%s)", format.Tail(installedUnder.ReplaceAllString(c.Code, ""), codeWidth), format.Percent(c.Share)))
+			codes = append(codes, fmt.Sprintf("%s (%s)", format.TruncateStart(installedUnder.ReplaceAllString(c.Code, ""), codeWidth), format.Percent(c.Share)))
 		}
 	}
 	if len(codes) == 0 {
@@ -118,7 +118,7 @@ func hostCode(blame idle.Blame) string {
 	return "The host was in " + format.List(codes) + "."
 }
 
-func (s *study) stallFinding(ctx context.Context, workers []*studied) ([]Finding, error) {
+func (s *study) stallFinding(ctx context.Context, workers []*studied) ([]finding.Finding, error) {
 	hit, cost := s.affected(workers, 0.1, func(w *studied) float64 { return stats.Share(w.Idle.StallNS, w.GPUSpanNS) })
 	if len(hit) == 0 {
 		return nil, nil
@@ -130,35 +130,35 @@ func (s *study) stallFinding(ctx context.Context, workers []*studied) ([]Finding
 	if stall.BetweenSteps {
 		where = "between steps"
 	}
-	finding := Finding{
-		ID: "long-stall", Severity: Warning, CostShare: &cost,
+	found := finding.Finding{
+		ID: "long-stall", Severity: finding.Warning, CostShare: &cost,
 		Summary: fmt.Sprintf("%s stood still for %s %s, %s of the capture. The other idle figures leave that out.",
 			s.who(hit), format.Duration(stall.DurationNS), where, format.Percent(stats.Share(stall.DurationNS, w.GPUSpanNS))),
-		Evidence: []Evidence{{Text: hostCode(blame), Worker: trace.Some(int64(w.Worker)), StartNS: trace.Some(stall.StartNS), EndNS: trace.Some(stall.StartNS + stall.DurationNS)}},
+		Evidence: []finding.Evidence{{Text: hostCode(blame), Worker: new(int64(w.Worker)), StartNS: new(stall.StartNS), EndNS: new(stall.StartNS + stall.DurationNS)}},
 		Advice:   "Record for longer, to see whether it recurs. Compilation, loading a kernel and garbage collection each stall like this.",
 	}
 	switch {
 	case slices.ContainsFunc(s.groups, func(g *CollectiveGroup) bool { return g.RanOnWithout(w.Worker, stall.StartNS) }):
-		finding.Severity, finding.Advice = Info, "Its peers went on finishing collectives, which they cannot do without it. So it did run, and its records of that time were lost."
+		found.Severity, found.Advice = finding.Info, "Its peers went on finishing collectives, which they cannot do without it. So it did run, and its records of that time were lost."
 	case blame.AwaitShare > 0.5:
-		finding.Severity, finding.Advice = Info, "The host was waiting for work, so there were no requests."
+		found.Severity, found.Advice = finding.Info, "The host was waiting for work, so there were no requests."
 	case blame.OverheadShare > 0.5:
-		finding.Severity, finding.Advice = Info, "The profiler marks most of that time as its own work."
+		found.Severity, found.Advice = finding.Info, "The profiler marks most of that time as its own work."
 	case stall.Cause == idle.Pause && len(blame.Culprits) == 0:
-		finding.Severity, finding.Advice = Info, "Most likely there were no requests. To be sure, record with `bench --attach`, which puts requests in the trace."
+		found.Severity, found.Advice = finding.Info, "Most likely there were no requests. To be sure, record with `bench --attach`, which puts requests in the trace."
 	case s.onCPU(w.Worker):
-		finding.Severity, finding.Advice = Info, "On a CPU, other processes can do this."
+		found.Severity, found.Advice = finding.Info, "On a CPU, other processes can do this."
 	case blame.TracedStacks && w.worker.Format != "":
-		finding.Evidence = append(finding.Evidence, Evidence{Text: stackTracingNote})
+		found.Evidence = append(found.Evidence, finding.Evidence{Text: stackTracingNote})
 	}
 	if w.Dropped > 0 {
-		finding.Evidence = append(finding.Evidence, Evidence{Text: "Some of its records were dropped, which can look the same."})
+		found.Evidence = append(found.Evidence, finding.Evidence{Text: "Some of its records were dropped, which can look the same."})
 	}
-	return []Finding{finding}, err
+	return []finding.Finding{found}, err
 }
 
 // otherIdleFindings tells of idleness that is no fault, or that the trace cannot explain.
-func (s *study) otherIdleFindings(workers []*studied) (findings []Finding) {
+func (s *study) otherIdleFindings(workers []*studied) (findings []finding.Finding) {
 	const leastShare = 0.25
 	for _, kind := range []struct {
 		cause           idle.Cause
@@ -175,10 +175,10 @@ func (s *study) otherIdleFindings(workers []*studied) (findings []Finding) {
 			return stats.Share(*w.Idle.Of(kind.cause), w.GPUSpanNS)
 		}
 		if hit, cost := s.affected(workers, leastShare, share); len(hit) > 0 {
-			findings = append(findings, Finding{
-				ID: kind.id, Severity: Info, CostShare: &cost, Advice: kind.advice,
+			findings = append(findings, finding.Finding{
+				ID: kind.id, Severity: finding.Info, CostShare: &cost, Advice: kind.advice,
 				Summary:  fmt.Sprintf("%s is idle %s of the time %s.", s.who(hit), format.Percent(share(hit[0])), kind.why),
-				Evidence: []Evidence{{Text: format.Duration(*hit[0].Idle.Of(kind.cause)) + " of " + format.Duration(hit[0].GPUSpanNS) + ".", Worker: trace.Some(int64(hit[0].Worker))}},
+				Evidence: []finding.Evidence{{Text: format.Duration(*hit[0].Idle.Of(kind.cause)) + " of " + format.Duration(hit[0].GPUSpanNS) + ".", Worker: new(int64(hit[0].Worker))}},
 			})
 		}
 	}

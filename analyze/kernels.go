@@ -13,6 +13,7 @@ import (
 	"github.com/kernelight/kernelight/analyze/internal/hardware"
 	"github.com/kernelight/kernelight/analyze/internal/kernels"
 	"github.com/kernelight/kernelight/analyze/internal/roofline"
+	"github.com/kernelight/kernelight/internal/finding"
 	"github.com/kernelight/kernelight/trace"
 )
 
@@ -80,7 +81,7 @@ func (o KernelOptions) resolve() (resolved kernels.Options, err error) {
 // KernelReport is what `kernelight kernels` prints. docs/kernels.md defines its JSON.
 type KernelReport struct {
 	report   *kernels.Report
-	findings []Finding
+	findings []finding.Finding
 }
 
 // Kernels reports on each kernel and shape in a trace: its times, its
@@ -107,6 +108,6 @@ func (r *KernelReport) WriteText(w io.Writer) error { return r.report.WriteText(
 func (r *KernelReport) MarshalJSON() ([]byte, error) {
 	return plainJSON(struct {
 		*kernels.Report
-		Findings []Finding `json:"findings"`
+		Findings []finding.Finding `json:"findings"`
 	}{r.report, r.findings})
 }

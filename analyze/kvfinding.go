@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/kernelight/kernelight/internal/finding"
 	"github.com/kernelight/kernelight/internal/format"
 )
 
@@ -25,20 +26,20 @@ func (r *Report) engineName(e *Engine) string {
 	return name
 }
 
-func (r *Report) kvFindings() (findings []Finding) {
+func (r *Report) kvFindings() (findings []finding.Finding) {
 	full := slices.DeleteFunc(slices.Clone(r.Engines), func(e *Engine) bool { return !e.IsSaturated() })
 	slices.SortStableFunc(full, func(a, b *Engine) int { return cmp.Compare(*b.KVUsage, *a.KVUsage) })
 	for _, e := range full {
-		finding := Finding{
-			ID: "kv-saturation", Severity: Warning,
+		found := finding.Finding{
+			ID: "kv-saturation", Severity: finding.Warning,
 			Summary: fmt.Sprintf("The KV cache of the %s is %s full on average and %s at its peak: %s of headroom is left, and %s at the peak.", r.engineName(e),
 				format.Percent(*e.KVUsage), format.Percent(*e.PeakKVUsage), format.Percent(max(1-*e.KVUsage, 0)), format.Percent(max(1-*e.PeakKVUsage, 0))),
 			Advice: "Memory limits the load, so faster kernels will admit no more requests. Give the cache more memory, store it in FP8, cap the requests that run at once, or add a replica.",
 		}
 		for _, fact := range r.kvFacts(e) {
-			finding.Evidence = append(finding.Evidence, evidenceAt(e.Worker, e.Fullest(), fact))
+			found.Evidence = append(found.Evidence, evidenceAt(e.Worker, e.Fullest(), fact))
 		}
-		findings = append(findings, finding)
+		findings = append(findings, found)
 	}
 	return gather(findings)
 }

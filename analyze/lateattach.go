@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/kernelight/kernelight/internal/finding"
 	"github.com/kernelight/kernelight/internal/format"
 	"github.com/kernelight/kernelight/trace"
 )
@@ -13,9 +14,9 @@ import (
 const injectionPauseLimit = 50 * time.Millisecond
 
 // lateAttach says what a probe that was injected cannot see.
-func lateAttach(workers []trace.Worker, labels map[int32]string) []Finding {
-	finding := Finding{
-		ID: "late-attach", Severity: Info,
+func lateAttach(workers []trace.Worker, labels map[int32]string) []finding.Finding {
+	found := finding.Finding{
+		ID: "late-attach", Severity: finding.Info,
 		Advice: "For the ranges too, launch the worker with `kernelight run`.",
 	}
 	var longest time.Duration
@@ -30,16 +31,16 @@ func lateAttach(workers []trace.Worker, labels map[int32]string) []Finding {
 		if longest = max(longest, injected.Pause); injected.Pause > 0 {
 			text = fmt.Sprintf("%s lent a thread for %s", labels[w.ID], format.Duration(int64(injected.Pause)))
 		}
-		finding.Evidence = append(finding.Evidence, Evidence{Text: text, Worker: trace.Some(int64(w.ID))})
+		found.Evidence = append(found.Evidence, finding.Evidence{Text: text, Worker: new(int64(w.ID))})
 	}
-	if finding.Evidence == nil {
+	if found.Evidence == nil {
 		return nil
 	}
-	finding.Summary = fmt.Sprintf("the probe was injected into %d running worker(s). It cannot see their NVTX ranges, so steps are inferred, "+
-		"and a loop in a CUDA graph that was built earlier may show only once a launch", len(finding.Evidence))
+	found.Summary = fmt.Sprintf("the probe was injected into %d running worker(s). It cannot see their NVTX ranges, so steps are inferred, "+
+		"and a loop in a CUDA graph that was built earlier may show only once a launch", len(found.Evidence))
 	if longest > injectionPauseLimit {
-		finding.Severity = Warning
-		finding.Summary += fmt.Sprintf(". Loading it held a thread for %s, as when the CPUs are overloaded or another thread is in dlopen", format.Duration(int64(longest)))
+		found.Severity = finding.Warning
+		found.Summary += fmt.Sprintf(". Loading it held a thread for %s, as when the CPUs are overloaded or another thread is in dlopen", format.Duration(int64(longest)))
 	}
-	return []Finding{finding}
+	return []finding.Finding{found}
 }

@@ -9,16 +9,17 @@ import (
 
 	"github.com/kernelight/kernelight/analyze/internal/logs/block"
 	"github.com/kernelight/kernelight/analyze/internal/logs/quote"
+	"github.com/kernelight/kernelight/internal/finding"
 	"github.com/kernelight/kernelight/trace"
 )
 
 type markAttributes struct {
-	Finding Finding `json:"finding"`
+	Finding finding.Finding `json:"finding"`
 }
 
 // Mark returns an event that puts a finding on a trace's timeline, and first in every report on it.
 // The worker's role must be trace.HostRole.
-func Mark(f Finding, worker int32, atNS int64) trace.Event {
+func Mark(f finding.Finding, worker int32, atNS int64) trace.Event {
 	attributes, _ := json.Marshal(markAttributes{f}) // its numbers are all finite
 	return trace.Event{Kind: trace.Annotation, Name: f.ID, Worker: worker, Start: atNS, Attributes: string(attributes)}
 }
@@ -37,7 +38,7 @@ func MaskSecrets(log string) string {
 // More of the log may be appended to the result and masked again.
 func MaskPrompts(log []byte) []byte { return block.WithoutPrompts(log) }
 
-func markedFindings(ctx context.Context, reader *trace.Reader) (findings []Finding, err error) {
+func markedFindings(ctx context.Context, reader *trace.Reader) (findings []finding.Finding, err error) {
 	const most = 64
 	query := trace.Query{Kinds: []trace.Kind{trace.Annotation}, Workers: []int32{}, Columns: trace.ColumnAttributes}
 	for _, w := range reader.Workers() {
@@ -58,13 +59,13 @@ func markedFindings(ctx context.Context, reader *trace.Reader) (findings []Findi
 				}
 			}
 			if len(f.Evidence) == 0 {
-				f.Evidence = []Evidence{{Text: "The trace has a mark at that moment."}}
+				f.Evidence = []finding.Evidence{{Text: "The trace has a mark at that moment."}}
 			}
-			f.Evidence[0].StartNS = cmp.Or(f.Evidence[0].StartNS, trace.Some(at))
+			f.Evidence[0].StartNS = cmp.Or(f.Evidence[0].StartNS, new(at))
 			findings = append(findings, f)
 		}
 		return nil
 	})
-	slices.SortStableFunc(findings, graverFirst)
+	slices.SortStableFunc(findings, finding.BySeverity)
 	return findings, err
 }

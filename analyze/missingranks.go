@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/kernelight/kernelight/analyze/internal/layout"
+	"github.com/kernelight/kernelight/internal/finding"
 	"github.com/kernelight/kernelight/internal/format"
 	"github.com/kernelight/kernelight/internal/stats"
 	"github.com/kernelight/kernelight/trace"
@@ -183,9 +184,9 @@ func (s *study) mayLackLastStage(p layout.Pipeline) bool {
 }
 
 // missingRankFindings keeps little waiting from being taken for balance, when the straggler may not be in the trace.
-func (s *study) missingRankFindings() []Finding {
-	finding := Finding{
-		ID: "missing-ranks", Severity: Info,
+func (s *study) missingRankFindings() []finding.Finding {
+	found := finding.Finding{
+		ID: "missing-ranks", Severity: finding.Info,
 		Advice: "Give every rank's file, or attach to them all.",
 	}
 	told := map[string]bool{}
@@ -196,19 +197,19 @@ func (s *study) missingRankFindings() []Finding {
 		}
 		told[lack] = true
 		member := s.byID[g.Workers[0]]
-		evidence := Evidence{Worker: trace.Some(int64(member.Worker))}
-		if len(finding.Evidence) == 0 {
-			finding.Summary = "The straggler may not be in the trace: " + lack + "."
+		evidence := finding.Evidence{Worker: new(int64(member.Worker))}
+		if len(found.Evidence) == 0 {
+			found.Summary = "The straggler may not be in the trace: " + lack + "."
 			evidence.Text = fmt.Sprintf("In the group of %s, waiting for a missing rank counts as transfer.", member.Label)
 		} else {
 			evidence.Text = fmt.Sprintf("Also, for the group of %s, %s.", member.Label, lack)
 		}
-		finding.Evidence = append(finding.Evidence, evidence)
+		found.Evidence = append(found.Evidence, evidence)
 	}
-	if len(finding.Evidence) == 0 {
+	if len(found.Evidence) == 0 {
 		return nil
 	}
-	return []Finding{finding}
+	return []finding.Finding{found}
 }
 
 // Culprit names the worker that a group waits for most, and says so if the group is incomplete.

@@ -6,12 +6,13 @@ import (
 	"strings"
 
 	"github.com/kernelight/kernelight/analyze/internal/counters"
+	"github.com/kernelight/kernelight/internal/finding"
 	"github.com/kernelight/kernelight/internal/format"
 	"github.com/kernelight/kernelight/internal/stats"
 	"github.com/kernelight/kernelight/trace/counter"
 )
 
-func railFindings(fabrics []*counters.Fabric) (findings []Finding) {
+func railFindings(fabrics []*counters.Fabric) (findings []finding.Finding) {
 	for _, f := range fabrics {
 		findings = slices.Concat(findings, fabric{f}.skew(), fabric{f}.lifetimeSkew(), fabric{f}.links(), fabric{f}.congestion(), fabric{f}.stranded())
 	}
@@ -25,9 +26,9 @@ func (f fabric) those(holds func(*Rail) bool) []*Rail {
 	return slices.DeleteFunc(slices.Clone(f.Rails), func(r *Rail) bool { return !holds(r) })
 }
 
-func (f fabric) finding(id string, severity Severity, summary, advice string, facts ...string) Finding {
-	evidence := stats.Map(facts, func(text string) Evidence { return evidenceAt(f.Rails[0].Holder(), f.Span, text) })
-	return Finding{ID: id, Severity: severity, Summary: "On " + f.Name + ", " + summary + ".", Advice: advice, Evidence: evidence}
+func (f fabric) finding(id string, severity finding.Severity, summary, advice string, facts ...string) finding.Finding {
+	evidence := stats.Map(facts, func(text string) finding.Evidence { return evidenceAt(f.Rails[0].Holder(), f.Span, text) })
+	return finding.Finding{ID: id, Severity: severity, Summary: "On " + f.Name + ", " + summary + ".", Advice: advice, Evidence: evidence}
 }
 
 // railsThat writes the rails' names, and the form of a verb that suits their number.
@@ -53,7 +54,7 @@ func linkRate(bitsPerSecond int64) string { return fmt.Sprintf("%g Gb/s", float6
 const mappingAdvice = "Check which adapter each GPU uses: NCCL_IB_HCA, UCX_NET_DEVICES, or SGLang's --disaggregation-ib-device. " +
 	"Give each GPU a rail of its own, on its own NUMA node."
 
-func (f fabric) skew() []Finding {
+func (f fabric) skew() []finding.Finding {
 	hot, starved := f.those(func(r *Rail) bool { return r.Skew == counters.Hot }), f.those(func(r *Rail) bool { return r.Skew == counters.Starved })
 	var claims, facts []string
 	if len(hot) > 0 {
@@ -84,7 +85,7 @@ func (f fabric) skew() []Finding {
 	if !f.Rails[0].LinkBitsPerSecond.Known() && !f.Rails[0].NUMANode.Known() { // no adapter, but the integrated engine's connection
 		advice = "Spread the transfers evenly over the rails. Where layers take the rails in turn, choose a number of rails that divides the layers."
 	}
-	return []Finding{f.finding("rail-skew", Warning, strings.Join(claims, ", and "), advice, facts...)}
+	return []finding.Finding{f.finding("rail-skew", finding.Warning, strings.Join(claims, ", and "), advice, facts...)}
 }
 
 // costOfSkew assumes that the busiest rail sets the pace, as it does once it is full.
@@ -99,7 +100,7 @@ func (f fabric) costOfSkew(busiest *Rail) string {
 	return text + "."
 }
 
-func (f fabric) lifetimeSkew() []Finding {
+func (f fabric) lifetimeSkew() []finding.Finding {
 	old := f.those(func(r *Rail) bool { return r.LifetimeSkew == counters.Hot && r.Skew != counters.Hot })
 	if len(old) == 0 {
 		return nil
@@ -110,32 +111,32 @@ func (f fabric) lifetimeSkew() []Finding {
 	}
 	total := float64(old[0].LifetimeBytes.Or(0))
 	summary := fmt.Sprintf("%s carried %s times the median rail's bytes, in lifetime totals", railsThat(old, "has", "have"), ratiosOf(old, func(r *Rail) float64 { return *r.LifetimeRatio }))
-	return []Finding{f.finding("rail-skew", Info, summary, "Counters can be reset, so this is only a hint. Run `kernelight rails` under load to confirm it.",
+	return []finding.Finding{f.finding("rail-skew", finding.Info, summary, "Counters can be reset, so this is only a hint. Run `kernelight rails` under load to confirm it.",
 		fmt.Sprintf("%s has %s against a median of %s. %s", old[0].Name, bigBytes(total), bigBytes(total / *old[0].LifetimeRatio), now))}
 }
 
-func (f fabric) links() (findings []Finding) {
+func (f fabric) links() (findings []finding.Finding) {
 	const advice = "Check the cable, the transceiver and the switch's port (`ibstat`, `mlxlink`)."
 	for _, r := range f.Rails {
 		switch carried := "It has carried " + bigBytes(float64(r.LifetimeBytes.Or(0))) + "."; {
 		case r.Faltered():
 			state := map[bool]string{true: "It is still down.", false: "It is up now."}[r.IsDown()]
-			findings = append(findings, f.finding("rail-down", Warning, r.Name+" was down for a part of the window", advice, state))
+			findings = append(findings, f.finding("rail-down", finding.Warning, r.Name+" was down for a part of the window", advice, state))
 		case r.IsDown() && f.UsedToWork(r):
-			findings = append(findings, f.finding("rail-down", Warning, r.Name+" is down", advice, carried+" So it was in use before."))
+			findings = append(findings, f.finding("rail-down", finding.Warning, r.Name+" is down", advice, carried+" So it was in use before."))
 		case r.IsDown():
-			findings = append(findings, f.finding("rail-down", Info, r.Name+" is down", "If it should be a rail: c"+advice[1:], "Its counters show no real use, so it may be a spare port."))
+			findings = append(findings, f.finding("rail-down", finding.Info, r.Name+" is down", "If it should be a rail: c"+advice[1:], "Its counters show no real use, so it may be a spare port."))
 		case r.Slowed():
-			findings = append(findings, f.finding("rail-slow", Warning, r.Name+"'s link fell to "+linkRate(r.LinkBitsPerSecond.Or(0)), advice, carried))
+			findings = append(findings, f.finding("rail-slow", finding.Warning, r.Name+"'s link fell to "+linkRate(r.LinkBitsPerSecond.Or(0)), advice, carried))
 		case f.IsSlow(r):
 			summary := fmt.Sprintf("%s's link runs at %s, and the other rails' at %s", r.Name, linkRate(r.LinkBitsPerSecond.Or(0)), linkRate(f.UsualLink()))
-			findings = append(findings, f.finding("rail-slow", Warning, summary, advice, carried+" It is used as a rail, so a transfer over all rails waits for it."))
+			findings = append(findings, f.finding("rail-slow", finding.Warning, summary, advice, carried+" It is used as a rail, so a transfer over all rails waits for it."))
 		}
 	}
 	return findings
 }
 
-func (f fabric) congestion() (findings []Finding) {
+func (f fabric) congestion() (findings []finding.Finding) {
 	for _, r := range f.Rails {
 		signs := r.Signs()
 		var seen []string
@@ -157,10 +158,10 @@ func (f fabric) congestion() (findings []Finding) {
 			if r.Skew == counters.Hot {
 				advice = "It also carries more than its share, so even out the rails first. " + advice
 			}
-			findings = append(findings, f.finding("rail-congested", Warning, r.Name+" is congested", advice, "It counted "+format.List(seen)+during+"."))
+			findings = append(findings, f.finding("rail-congested", finding.Warning, r.Name+" is congested", advice, "It counted "+format.List(seen)+during+"."))
 		}
 		if signs.Errors {
-			findings = append(findings, f.finding("rail-errors", Warning, r.Name+"'s link has errors", "Reseat or replace its cable or transceiver.",
+			findings = append(findings, f.finding("rail-errors", finding.Warning, r.Name+"'s link has errors", "Reseat or replace its cable or transceiver.",
 				"It counted "+format.Count(r.Errors.Or(0))+" symbol and receive errors"+during+"."))
 		}
 	}
@@ -175,7 +176,7 @@ func (f fabric) strandedText() string {
 	}))
 }
 
-func (f fabric) stranded() []Finding {
+func (f fabric) stranded() []finding.Finding {
 	if len(f.Stranded) == 0 {
 		return nil
 	}
@@ -183,15 +184,15 @@ func (f fabric) stranded() []Finding {
 	nodes := stats.Map(stats.GroupBy(placed, func(r *Rail) string { return r.NUMANode.String() }), func(rails []*Rail) string {
 		return railsThat(rails, "is", "are") + " on node " + rails[0].NUMANode.String()
 	})
-	return []Finding{f.finding("gpu-without-rail", Info, f.strandedText(),
+	return []finding.Finding{f.finding("gpu-without-rail", finding.Info, f.strandedText(),
 		"Their RDMA traffic crosses to another node, and shares its rails. Spread them over those rails, or move an adapter.", strings.Join(nodes, "; ")+".")}
 }
 
 // tieHandoffToRails points from a slow handoff of KV to the rails that carry it.
-func tieHandoffToRails(findings, ofRails []Finding) {
+func tieHandoffToRails(findings, ofRails []finding.Finding) {
 	for i, f := range findings {
 		for _, cause := range ofRails {
-			if f.ID == "slow-handoff" && cause.Severity == Warning {
+			if f.ID == "slow-handoff" && cause.Severity == finding.Warning {
 				evidence := cause.Evidence[0]
 				evidence.Text = "The rails may be a cause. " + cause.Summary
 				findings[i].Evidence = append(findings[i].Evidence, evidence)

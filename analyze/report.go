@@ -14,19 +14,20 @@ import (
 	"github.com/kernelight/kernelight/analyze/internal/requests"
 	"github.com/kernelight/kernelight/analyze/internal/steps"
 	"github.com/kernelight/kernelight/analyze/internal/timeline"
+	"github.com/kernelight/kernelight/internal/finding"
+	"github.com/kernelight/kernelight/internal/kernelclass"
 	"github.com/kernelight/kernelight/internal/stats"
 	"github.com/kernelight/kernelight/trace"
-	"github.com/kernelight/kernelight/trace/kernelname"
 )
 
 // Report is what `kernelight analyze` prints. docs/analyze.md defines its fields.
 type Report struct {
 	Ranks []Rank `json:"ranks"`
 	// DeviceNS is the summed duration of all device work: a flame graph's total.
-	DeviceNS   int64     `json:"device_ns"`
-	TopKernels []Kernel  `json:"top_kernels"`
-	Dropped    int64     `json:"dropped"`
-	Findings   []Finding `json:"findings"`
+	DeviceNS   int64             `json:"device_ns"`
+	TopKernels []Kernel          `json:"top_kernels"`
+	Dropped    int64             `json:"dropped"`
+	Findings   []finding.Finding `json:"findings"`
 
 	// HostOnly is set for a trace with no device work. Its steps, collectives and stages are then
 	// those of its host operators, and TopOperators takes the place of TopKernels.
@@ -138,7 +139,7 @@ func summarize(ctx context.Context, reader *trace.Reader, options Options, exami
 		return nil, err
 	}
 	marked, err := markedFindings(ctx, reader)
-	report.Findings = append(append([]Finding{}, marked...), append(Losses(reader), culprits...)...)
+	report.Findings = append(append([]finding.Finding{}, marked...), append(Losses(reader), culprits...)...)
 	return report, err
 }
 
@@ -163,7 +164,7 @@ func topKernels(tallies []*tally, limit int) []Kernel {
 	}
 	top := all.top(limit)
 	for i := range top {
-		top[i].ShortName, top[i].Share = kernelname.Short(top[i].Name), stats.Share(top[i].TotalNS, totalNS)
+		top[i].ShortName, top[i].Share = kernelclass.Short(top[i].Name), stats.Share(top[i].TotalNS, totalNS)
 	}
 	return top
 }

@@ -6,12 +6,12 @@ import (
 	"slices"
 
 	"github.com/kernelight/kernelight/analyze/internal/requests"
+	"github.com/kernelight/kernelight/internal/finding"
 	"github.com/kernelight/kernelight/internal/format"
-	"github.com/kernelight/kernelight/trace"
 )
 
 // failureFindings tells of the trace's requests that failed.
-func failureFindings(f requests.Failures) []Finding {
+func failureFindings(f requests.Failures) []finding.Finding {
 	if f.Failed == 0 {
 		return nil
 	}
@@ -20,30 +20,30 @@ func failureFindings(f requests.Failures) []Finding {
 		outcomes = append(outcomes, fmt.Sprintf("%s (%s)", outcome, format.Count(int64(f.ByOutcome[outcome]))))
 	}
 	requests := format.CountOf(int64(f.Requests), "request", "requests")
-	finding := Finding{
+	found := finding.Finding{
 		ID:       "requests-failed",
-		Severity: Error,
+		Severity: finding.Error,
 		Summary:  fmt.Sprintf("%s of %s failed.", format.Count(int64(f.Failed)), requests),
-		Evidence: []Evidence{{
+		Evidence: []finding.Evidence{{
 			Text:    "By outcome: " + format.List(outcomes) + ".",
-			Worker:  trace.Some(int64(f.Worker)),
-			StartNS: trace.Some(f.First.Start),
-			EndNS:   trace.Some(f.First.End),
+			Worker:  new(int64(f.Worker)),
+			StartNS: new(f.First.Start),
+			EndNS:   new(f.First.End),
 		}},
 		Advice: "The server's log says why: pass it with --logs, or to `kernelight diagnose`.",
 	}
 	if f.WithoutToken == 0 {
-		return []Finding{finding}
+		return []finding.Finding{found}
 	}
-	finding.Summary += fmt.Sprintf(" %s got no token; the longest wait was %s",
+	found.Summary += fmt.Sprintf(" %s got no token; the longest wait was %s",
 		format.Count(int64(f.WithoutToken)), format.Duration(f.LongestWaitNS))
 	if f.LongestQueueNS.Known() {
-		finding.Summary += fmt.Sprintf(", with %s of it in the queue", format.Duration(f.LongestQueueNS.Or(0)))
+		found.Summary += fmt.Sprintf(", with %s of it in the queue", format.Duration(f.LongestQueueNS.Or(0)))
 	}
-	finding.Summary += "."
+	found.Summary += "."
 	if f.LongestQueueNS.Or(0)*2 > f.LongestWaitNS {
-		finding.Advice = "Requests end while they are still queued. " +
+		found.Advice = "Requests end while they are still queued. " +
 			"Send fewer at once, let the engine run more at once, or add replicas."
 	}
-	return []Finding{finding}
+	return []finding.Finding{found}
 }

@@ -33,13 +33,13 @@ func fit[T any](s *screen, items []T, room int) []T {
 
 func (s *screen) labelOf(worker int32) string {
 	if label, known := s.labels[worker]; known {
-		return Printable(label)
+		return format.Printable(label)
 	}
 	return fmt.Sprint("worker ", worker)
 }
 
-func (s *screen) paragraph(format string, values ...any) {
-	writeWrapped(s, "  ", "    ", fmt.Sprintf(format, values...))
+func (s *screen) paragraph(message string, values ...any) {
+	format.WriteWrapped(s, "  ", "    ", fmt.Sprintf(message, values...))
 }
 
 func (s *screen) table(header string, rows []string) {
@@ -52,7 +52,7 @@ func shareOrDash(share *float64) string {
 	if share == nil {
 		return "-"
 	}
-	return format.Share(*share)
+	return format.PrecisePercent(*share)
 }
 
 func durationOrDash(nanoseconds trace.Optional) string {
@@ -76,7 +76,7 @@ func (s *screen) writeSteps() {
 	}
 	s.WriteString("\n")
 	s.table("\tcount\tp50\tp99\t  make-up", stats.Map(s.Steps.ByPhase, func(p steps.Phase) string {
-		name := Printable(p.Phase)
+		name := format.Printable(p.Phase)
 		if p.Phase == steps.Unknown {
 			name = "no phase"
 		}
@@ -113,7 +113,7 @@ func (s *screen) writeSlowest(phase string, slow *steps.Slowest) {
 		reasons = append(reasons, format.Duration(slow.ExtraIdleNS)+" more idle")
 	}
 	for _, k := range fit(s, slow.Kernels, 2) {
-		reason := fmt.Sprintf("%s more in %s", format.Duration(k.ExtraNS), format.Abridged(k.Name, nameWidth))
+		reason := fmt.Sprintf("%s more in %s", format.Duration(k.ExtraNS), format.TruncateMiddle(k.Name, nameWidth))
 		if k.Calls > 1.2*k.UsualCalls {
 			reason += fmt.Sprintf(" (%.3g calls instead of %.3g)", k.Calls, k.UsualCalls)
 		}
@@ -143,7 +143,7 @@ func (s *screen) writeCollectives() {
 		} else if g.MinBytesPerSecond != nil {
 			bandwidth = "≥ " + perSecond(*g.MinBytesPerSecond)
 		}
-		latest := cmp.Or(Printable(s.Culprit(g)), "-")
+		latest := cmp.Or(format.Printable(s.Culprit(g)), "-")
 		return fmt.Sprintf("%d\t%s\t%s\t%s\t%s\t%s\t%s\t%s\t  %s", len(g.Workers), format.Count(int64(g.Matched)), format.Count(int64(g.Unmatched)),
 			shareOrDash(g.WaitShare), shareOrDash(fixed), shareOrDash(g.StepShare), shareOrDash(g.HiddenShare), bandwidth, latest)
 	}))
@@ -161,15 +161,15 @@ func (s *screen) writeStages() {
 			return title + "\t" + strings.Join(stats.Map(p.Stages, cell), "\t") + "\t"
 		}
 		rows := []string{
-			row("busy", func(s Stage) string { return format.Share(s.BusyShare) }),
-			row("compute", func(s Stage) string { return format.Share(s.ComputeShare) }),
-			row("bubbles", func(s Stage) string { return format.Share(s.BubbleShare) }),
+			row("busy", func(s Stage) string { return format.PrecisePercent(s.BusyShare) }),
+			row("compute", func(s Stage) string { return format.PrecisePercent(s.ComputeShare) }),
+			row("bubbles", func(s Stage) string { return format.PrecisePercent(s.BubbleShare) }),
 			row("layers", func(s Stage) string { return s.Layers.String() }),
-			row("send, receive", func(s Stage) string { return format.Share(s.PassingShare) }),
+			row("send, receive", func(s Stage) string { return format.PrecisePercent(s.PassingShare) }),
 			row("a layer", func(s Stage) string { return durationOrDash(s.LayerNS) }),
 			row("the rest", func(s Stage) string { return durationOrDash(s.OtherNS) }),
 		}
-		fmt.Fprintf(s, "\nStages of %s", Printable(pipelineName(p)))
+		fmt.Fprintf(s, "\nStages of %s", format.Printable(pipelineName(p)))
 		if !s.detail && len(pipelines) > 1 {
 			fmt.Fprintf(s, ", the most uneven of %d pipelines", len(pipelines))
 		}
@@ -186,12 +186,12 @@ func (s *screen) writePools() {
 	s.table("\tworkers\tbusy\tcompute\t  hosts, by compute", stats.Map(s.Pools, func(p Pool) string {
 		hosts := slices.SortedStableFunc(slices.Values(p.Hosts), func(a, b pipeline.Host) int { return cmp.Compare(b.ComputeShare, a.ComputeShare) })
 		texts := stats.Map(hosts, func(h pipeline.Host) string {
-			return Printable(nameOr(h.Host, "unknown")) + " " + format.Percent(h.ComputeShare)
+			return format.Printable(nameOr(h.Host, "unknown")) + " " + format.Percent(h.ComputeShare)
 		})
 		if len(fit(s, texts, 3)) < len(texts) {
 			texts = []string{texts[0], "…", texts[len(texts)-1]}
 		}
-		return fmt.Sprintf("%s\t%d\t%s\t%s\t  %s", Printable(nameOr(p.Role, "no role")), p.Workers, format.Share(p.BusyShare), format.Share(p.ComputeShare), strings.Join(texts, ", "))
+		return fmt.Sprintf("%s\t%d\t%s\t%s\t  %s", format.Printable(nameOr(p.Role, "no role")), p.Workers, format.PrecisePercent(p.BusyShare), format.PrecisePercent(p.ComputeShare), strings.Join(texts, ", "))
 	}))
 }
 

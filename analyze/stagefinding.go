@@ -9,6 +9,7 @@ import (
 
 	"github.com/kernelight/kernelight/analyze/internal/layout"
 	"github.com/kernelight/kernelight/analyze/internal/pipeline"
+	"github.com/kernelight/kernelight/internal/finding"
 	"github.com/kernelight/kernelight/internal/format"
 	"github.com/kernelight/kernelight/internal/stats"
 	"github.com/kernelight/kernelight/trace"
@@ -20,7 +21,7 @@ func stageNumbered(p Pipeline, number int) Stage {
 
 func splitText(layers []int) string { return strings.Join(stats.Map(layers, strconv.Itoa), ",") }
 
-func (s *study) stageFindings() (findings []Finding) {
+func (s *study) stageFindings() (findings []finding.Finding) {
 	for _, p := range s.pipelines {
 		busiest, idlest := stageNumbered(p, p.BottleneckStage), stageNumbered(p, p.IdlestStage)
 		leastGap := 0.035
@@ -38,8 +39,8 @@ func (s *study) stageFindings() (findings []Finding) {
 		if p.Incomplete {
 			bottleneck = fmt.Sprintf("the busiest of only the %d stages in the trace", len(p.Stages))
 		}
-		findings = append(findings, Finding{
-			ID: "stage-imbalance", Severity: Warning, CostShare: &cost, Evidence: stageEvidence(p, busiest, idlest), Advice: s.splitAdvice(p, busiest),
+		findings = append(findings, finding.Finding{
+			ID: "stage-imbalance", Severity: finding.Warning, CostShare: &cost, Evidence: stageEvidence(p, busiest, idlest), Advice: s.splitAdvice(p, busiest),
 			Summary: fmt.Sprintf("Stage %d of %s is %s, %s busy; stage %d is %.0f points idler.",
 				busiest.Stage, pipelineName(p), bottleneck, format.Percent(busiest.BusyShare), idlest.Stage, 100*p.Gap),
 		})
@@ -54,23 +55,23 @@ func pipelineName(p Pipeline) string {
 	return p.Name
 }
 
-func stageEvidence(p Pipeline, busiest, idlest Stage) []Evidence {
-	evidence := stats.Map([]Stage{busiest, idlest}, func(s Stage) Evidence {
+func stageEvidence(p Pipeline, busiest, idlest Stage) []finding.Evidence {
+	evidence := stats.Map([]Stage{busiest, idlest}, func(s Stage) finding.Evidence {
 		text := fmt.Sprintf("Stage %d computes %s of the time", s.Stage, format.Percent(s.ComputeShare))
 		if s.LayerNS.Known() {
 			text += fmt.Sprintf(": in a step, %s layers of %s and %s outside them", s.Layers, format.Duration(s.LayerNS.Or(0)), format.Duration(s.OtherNS.Or(0)))
 		}
-		return Evidence{Text: text + ".", Worker: trace.Some(int64(s.Workers[0]))}
+		return finding.Evidence{Text: text + ".", Worker: new(int64(s.Workers[0]))}
 	})
 	if last := p.Stages[len(p.Stages)-1]; busiest.Stage == last.Stage && idlest.LayerNS.Known() && busiest.OtherNS.Or(0) > idlest.OtherNS.Or(0)+busiest.LayerNS.Or(0) {
-		evidence = append(evidence, Evidence{Text: "Outside its layers, a last stage also runs the output head."})
+		evidence = append(evidence, finding.Evidence{Text: "Outside its layers, a last stage also runs the output head."})
 	}
 	shows := func(gap float64) bool { return stats.Abs(gap-p.Gap) <= 0.01 }
 	if !shows(busiest.BusyShare-idlest.BusyShare) && !shows(busiest.ComputeShare-idlest.ComputeShare) {
-		evidence = append(evidence, Evidence{Text: "The gap is measured on the part that all stages recorded; the shares are of the whole capture."})
+		evidence = append(evidence, finding.Evidence{Text: "The gap is measured on the part that all stages recorded; the shares are of the whole capture."})
 	}
 	if p.ClocksShifted {
-		evidence = append(evidence, Evidence{Text: "The stages' clocks disagreed, and were aligned first."})
+		evidence = append(evidence, finding.Evidence{Text: "The stages' clocks disagreed, and were aligned first."})
 	}
 	return evidence
 }
@@ -112,11 +113,11 @@ func (s *study) isOneReplica(ids []int32) bool {
 	return len(workers) == 1 || len(layout.Engines(workers)) == 1 && !layout.HasTwins(workers) && layout.Seat(workers[0]) != ""
 }
 
-func (s *study) poolFindings() []Finding {
-	var ofHosts, ofPools []Finding
+func (s *study) poolFindings() []finding.Finding {
+	var ofHosts, ofPools []finding.Finding
 	for _, pool := range s.pools {
-		if finding, found := s.hostFinding(pool); found {
-			ofHosts = append(ofHosts, finding)
+		if imbalance, found := s.hostFinding(pool); found {
+			ofHosts = append(ofHosts, imbalance)
 		}
 	}
 	const saturated, leastGap = 0.85, 0.3
@@ -127,39 +128,39 @@ func (s *study) poolFindings() []Finding {
 		if s.isOneReplica(spare) {
 			remedy = fmt.Sprintf("add a %s replica; the trace shows only one for %s, which cannot be spared", busiest, idlest)
 		}
-		finding := Finding{
-			ID: "pool-imbalance", Severity: Warning, CostShare: new(s.costOf(gap.Size(), spare...)),
+		found := finding.Finding{
+			ID: "pool-imbalance", Severity: finding.Warning, CostShare: new(s.costOf(gap.Size(), spare...)),
 			Summary:  fmt.Sprintf("The %s pool is %s busy, and the %s pool %s.", busiest, format.Percent(gap.High), idlest, format.Percent(gap.Low)),
-			Evidence: []Evidence{{Text: fmt.Sprintf("The first has %s, and the second %d.", format.CountOf(int64(s.pools[gap.Busiest].Workers), "worker", "workers"), len(spare)), Worker: trace.Some(int64(spare[0]))}},
+			Evidence: []finding.Evidence{{Text: fmt.Sprintf("The first has %s, and the second %d.", format.CountOf(int64(s.pools[gap.Busiest].Workers), "worker", "workers"), len(spare)), Worker: new(int64(spare[0]))}},
 			Advice:   "If this load is typical, " + remedy + ".",
 		}
 		if busiest == "decode" {
-			finding.Severity, finding.Advice = Info, "A decode worker is busy with any request at all, so this alone shows no shortage. "+
+			found.Severity, found.Advice = finding.Info, "A decode worker is busy with any request at all, so this alone shows no shortage. "+
 				"If its KV cache is nearly full or tokens come too slowly, "+remedy+"."
 		}
-		ofPools = append(ofPools, finding)
+		ofPools = append(ofPools, found)
 	}
 	return append(fold(ofHosts), ofPools...)
 }
 
-func (s *study) hostFinding(pool Pool) (Finding, bool) {
+func (s *study) hostFinding(pool Pool) (finding.Finding, bool) {
 	gap := pool.HostGap
 	if !gap.Persists || pool.Role == nil || pool.Hosts[gap.Idlest].Host == nil || pool.Hosts[gap.Busiest].Host == nil {
-		return Finding{}, false
+		return finding.Finding{}, false
 	}
 	busiest, idlest := *pool.Hosts[gap.Busiest].Host, *pool.Hosts[gap.Idlest].Host
 	spare := s.workersWhere(func(w *studied) bool { return w.worker.Role == *pool.Role && w.worker.Host == idlest })
 	usual := stats.Median(stats.Map(pool.Hosts, func(h pipeline.Host) float64 { return h.ComputeShare }))
-	return Finding{
-		ID: "host-imbalance", Severity: Warning, CostShare: new(s.costOf(gap.Size(), spare...)),
+	return finding.Finding{
+		ID: "host-imbalance", Severity: finding.Warning, CostShare: new(s.costOf(gap.Size(), spare...)),
 		Summary: fmt.Sprintf("Among the %s hosts, %s computes %s of the time and %s only %s.",
 			*pool.Role, busiest, format.Percent(gap.High), idlest, format.Percent(gap.Low)),
-		Evidence: []Evidence{{Text: fmt.Sprintf("The median of the %d hosts is %s.", len(pool.Hosts), format.Percent(usual)), Worker: trace.Some(int64(spare[0]))}},
+		Evidence: []finding.Evidence{{Text: fmt.Sprintf("The median of the %d hosts is %s.", len(pool.Hosts), format.Percent(usual)), Worker: new(int64(spare[0]))}},
 		Advice:   "Check how the router spreads requests over them, and that each host has the role that you meant it to have.",
 	}, gap.Size() >= 0.15 && !s.onCPU(spare[0]) || gap.Size() >= 0.3
 }
 
-func (s *study) handoffFindings() []Finding {
+func (s *study) handoffFindings() []finding.Finding {
 	const leastShare, leastNS = 0.25, 50_000_000
 	split := s.firstToken
 	handoff, transfer := split.HandoffNS.Or(0), split.KVTransferNS.Or(0)
@@ -170,8 +171,8 @@ func (s *study) handoffFindings() []Finding {
 	if transfer > handoff {
 		advice = "Moving the KV takes most of it. Check that every rail is up and in use."
 	}
-	return []Finding{{
-		ID: "slow-handoff", Severity: Warning, Advice: advice, Evidence: []Evidence{{Text: "On average: " + firstTokenParts(split) + "."}},
+	return []finding.Finding{{
+		ID: "slow-handoff", Severity: finding.Warning, Advice: advice, Evidence: []finding.Evidence{{Text: "On average: " + firstTokenParts(split) + "."}},
 		Summary: fmt.Sprintf("The handoff from prefill to decode delays the first token by %s, of %s.", format.Duration(handoff+transfer), format.Duration(split.MeanNS.Or(0))),
 	}}
 }

@@ -17,9 +17,10 @@ import (
 	"github.com/kernelight/kernelight/analyze/internal/stacks"
 	"github.com/kernelight/kernelight/analyze/internal/steps"
 	"github.com/kernelight/kernelight/analyze/internal/timeline"
+	"github.com/kernelight/kernelight/internal/finding"
+	"github.com/kernelight/kernelight/internal/kernelclass"
 	"github.com/kernelight/kernelight/internal/stats"
 	"github.com/kernelight/kernelight/trace"
-	"github.com/kernelight/kernelight/trace/kernelname"
 )
 
 // study is what the analyzers make of a trace. Each worker is read once, and only
@@ -61,7 +62,7 @@ type studied struct {
 func newSource(reader *trace.Reader, collectives []*regexp.Regexp) *timeline.Source {
 	source := &timeline.Source{Reader: reader}
 	if len(collectives) > 0 {
-		source.Classifier = kernelname.NewClassifier(collectives...)
+		source.Classifier = kernelclass.NewClassifier(collectives...)
 	}
 	return source
 }
@@ -195,11 +196,11 @@ func (s *study) matchCollectives(ctx context.Context, engines [][]trace.Worker) 
 	return nil
 }
 
-func (s *study) findings(ctx context.Context, summary Steps) ([]Finding, error) {
+func (s *study) findings(ctx context.Context, summary Steps) ([]finding.Finding, error) {
 	ofIdleness, err := s.idleFindings(ctx)
 	findings := slices.Concat(s.waitFindings(summary), s.stageFindings(), s.poolFindings(), s.handoffFindings(), ofIdleness, s.unrecordedDeviceFindings(),
 		s.missingRankFindings(), s.unknownStageFindings(), failureFindings(s.failures))
-	slices.SortStableFunc(findings, graverFirst)
+	slices.SortStableFunc(findings, finding.BySeverity)
 	return findings, err
 }
 
@@ -220,19 +221,19 @@ func (s *study) onCPU(worker int32) bool {
 }
 
 // fold makes one finding of several of a kind: the costliest in full, and a line for each other.
-func fold(findings []Finding) []Finding {
+func fold(findings []finding.Finding) []finding.Finding {
 	if len(findings) == 0 {
 		return nil
 	}
-	slices.SortStableFunc(findings, func(a, b Finding) int { return cmp.Compare(*b.CostShare, *a.CostShare) })
+	slices.SortStableFunc(findings, func(a, b finding.Finding) int { return cmp.Compare(*b.CostShare, *a.CostShare) })
 	first := findings[0]
 	for _, other := range findings[1:] {
 		first.Evidence, first.CostShare = append(first.Evidence, asEvidence(other)), new(*first.CostShare+*other.CostShare)
 	}
-	return []Finding{first}
+	return []finding.Finding{first}
 }
 
-func asEvidence(f Finding) Evidence {
+func asEvidence(f finding.Finding) finding.Evidence {
 	evidence := f.Evidence[0]
 	evidence.Text = "Also: " + f.Summary
 	return evidence

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"text/tabwriter"
 
+	"github.com/kernelight/kernelight/internal/finding"
 	"github.com/kernelight/kernelight/internal/format"
 	"github.com/kernelight/kernelight/internal/stats"
 )
@@ -17,16 +18,15 @@ import (
 const (
 	barWidth  = 20
 	nameWidth = 62
-	lineWidth = 100
 )
 
 // WriteText writes the report for a person to read.
 func (r *Report) WriteText(w io.Writer) error {
 	s := &screen{Report: r, detail: r.detail}
-	writeWrapped(s, "", "  ", r.overview())
-	for _, finding := range r.Findings {
-		finding.Evidence = fit(s, finding.Evidence, 4)
-		finding.write(s)
+	format.WriteWrapped(s, "", "  ", r.overview())
+	for _, found := range r.Findings {
+		found.Evidence = fit(s, found.Evidence, 4)
+		found.WriteText(s)
 	}
 	switch {
 	case r.HostOnly || slices.ContainsFunc(r.Ranks, Rank.hasDeviceWork):
@@ -59,7 +59,7 @@ func (r *Report) WriteText(w io.Writer) error {
 func (r *Report) showsNoFault() bool {
 	lacksRanks := slices.ContainsFunc(r.CollectiveGroups, func(g *CollectiveGroup) bool { return g.Incomplete })
 	lacksStages := slices.ContainsFunc(r.Pipelines, func(p Pipeline) bool { return p.Incomplete })
-	return !r.besideFailure && !lacksRanks && !lacksStages && !AnyFault(r.Findings)
+	return !r.besideFailure && !lacksRanks && !lacksStages && !finding.AnyAtLeast(r.Findings, finding.Warning)
 }
 
 func (r Rank) hasDeviceWork() bool { return r.KernelCount+r.MemcpyCount+r.MemsetCount > 0 }
@@ -69,7 +69,7 @@ func (r Rank) deviceDescription() string {
 	case r.DeviceType != nil && *r.DeviceType == "cpu":
 		return "CPU"
 	case r.DeviceName != nil:
-		return Printable(*r.DeviceName)
+		return format.Printable(*r.DeviceName)
 	}
 	return ""
 }
@@ -105,32 +105,6 @@ func (r *Report) overview() string {
 	return out.String()
 }
 
-func (f Finding) write(out io.Writer) {
-	const indent = "         "
-	if head := fmt.Sprintf("%-8s %s  ", f.Severity, Printable(f.ID)); len(f.Evidence) == 0 { // a loss reads as it does on standard error
-		fmt.Fprint(out, "\n", head, Printable(f.Summary), "\n")
-	} else {
-		fmt.Fprintln(out)
-		writeWrapped(out, "", indent, head+f.Summary)
-	}
-	for _, evidence := range f.Evidence {
-		if evidence.Line > 0 {
-			evidence.Text = fmt.Sprintf("%s:%d: %s", evidence.File, evidence.Line, evidence.Text)
-		}
-		writeWrapped(out, indent, indent, evidence.Text)
-	}
-	if f.Advice != "" {
-		writeWrapped(out, indent, indent, f.Advice)
-	}
-}
-
-func writeWrapped(out io.Writer, firstIndent, indent, text string) {
-	for _, line := range format.Wrap(Printable(text), lineWidth-len(firstIndent), lineWidth-len(indent)) {
-		fmt.Fprintln(out, firstIndent+line)
-		firstIndent = indent
-	}
-}
-
 func newTable(out io.Writer) *tabwriter.Writer {
 	return tabwriter.NewWriter(out, 0, 0, 2, ' ', tabwriter.AlignRight)
 }
@@ -163,7 +137,7 @@ func (s *screen) writeBreakdown() {
 	table := newTable(s)
 	fmt.Fprintf(table, "\tspan\tcompute █\tcollective ▒\tcopy ░\t%s ·\t\n", rest)
 	for _, rank := range ranks {
-		fmt.Fprintf(table, "%s\t", Printable(rank.Label))
+		fmt.Fprintf(table, "%s\t", format.Printable(rank.Label))
 		if !rank.hasDeviceWork() && rank.HostWork == nil {
 			fmt.Fprintln(table, "-\t-\t-\t-\t-\t  no device events")
 			continue
@@ -177,7 +151,7 @@ func (s *screen) writeBreakdown() {
 		var bar []rune
 		var sum int64
 		for i, part := range []int64{b.ComputeNS, b.CollectiveNS, b.CopyNS, b.IdleNS} {
-			fmt.Fprintf(table, "%s\t", format.Share(stats.Share(part, span)))
+			fmt.Fprintf(table, "%s\t", format.PrecisePercent(stats.Share(part, span)))
 			sum += part
 			for len(bar) < min(int(math.Round(barWidth*stats.Share(sum, span))), barWidth) {
 				bar = append(bar, []rune("█▒░·")[i])
@@ -200,12 +174,12 @@ func (r *Report) writeKernels(out *bytes.Buffer) {
 	table := newTable(out)
 	fmt.Fprintln(table, "share\ttotal\tcalls\tmean\t  "+noun)
 	for _, k := range top {
-		name := format.Abridged(Printable(k.ShortName), nameWidth)
+		name := format.TruncateMiddle(format.Printable(k.ShortName), nameWidth)
 		if k.Collective {
 			name += "  [collective]"
 		}
 		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t  %s\n",
-			format.Share(k.Share), format.Duration(k.TotalNS), format.Count(k.Count), format.Duration(k.TotalNS/max(k.Count, 1)), name)
+			format.PrecisePercent(k.Share), format.Duration(k.TotalNS), format.Count(k.Count), format.Duration(k.TotalNS/max(k.Count, 1)), name)
 	}
 	_ = table.Flush() // a bytes.Buffer cannot fail
 }

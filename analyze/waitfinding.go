@@ -9,12 +9,12 @@ import (
 	"github.com/kernelight/kernelight/analyze/internal/family"
 	"github.com/kernelight/kernelight/analyze/internal/layout"
 	"github.com/kernelight/kernelight/analyze/internal/steps"
+	"github.com/kernelight/kernelight/internal/finding"
 	"github.com/kernelight/kernelight/internal/format"
 	"github.com/kernelight/kernelight/internal/stats"
-	"github.com/kernelight/kernelight/trace"
 )
 
-func (s *study) waitFindings(summary Steps) (findings []Finding) {
+func (s *study) waitFindings(summary Steps) (findings []finding.Finding) {
 	hasExperts := slices.ContainsFunc(summary.ByPhase, func(p steps.Phase) bool {
 		return slices.ContainsFunc(p.Families, func(part steps.Part) bool { return part.Family == family.MoE.String() })
 	})
@@ -26,8 +26,8 @@ func (s *study) waitFindings(summary Steps) (findings []Finding) {
 		}
 		w := waiting{CollectiveGroup: g, study: s, late: s.byID[int32(g.SlowestWorker.Or(0))], hasExperts: hasExperts}
 		if w.fixed, w.scaled = g.Removable(); w.matters() {
-			findings = append(findings, Finding{
-				ID: "collective-wait", Severity: Warning, Summary: w.summary(), Evidence: w.evidence(), Advice: w.advice(),
+			findings = append(findings, finding.Finding{
+				ID: "collective-wait", Severity: finding.Warning, Summary: w.summary(), Evidence: w.evidence(), Advice: w.advice(),
 				CostShare: new(s.costOf(w.lostShare(), g.Workers...)),
 			})
 		}
@@ -126,9 +126,9 @@ func (w waiting) waitPerStep() string {
 	return fmt.Sprintf("%s of each %s step", format.Duration(w.WaitNSPerStep.Or(0)), format.Duration(int64(w.stepNS())))
 }
 
-func (w waiting) evidence() []Evidence {
+func (w waiting) evidence() []finding.Evidence {
 	from, to := w.Window(slices.Index(w.Workers, w.late.Worker))
-	first := Evidence{Worker: w.SlowestWorker, StartNS: trace.Some(from), EndNS: trace.Some(to)}
+	first := finding.Evidence{Worker: w.SlowestWorker.Pointer(), StartNS: new(from), EndNS: new(to)}
 	if w.fixed == nil {
 		first.Text = fmt.Sprintf("It takes %d steps to tell fixed lateness from random.", collectives.LeastSteps)
 	} else {
@@ -138,7 +138,7 @@ func (w waiting) evidence() []Evidence {
 		first.Text = "Allowing for the steps' different sizes, " + first.Text
 	}
 	if !w.oneRankIsLate() {
-		return []Evidence{first}
+		return []finding.Evidence{first}
 	}
 	waitingOf := "the waiting"
 	if w.Incomplete {
@@ -151,14 +151,14 @@ func (w waiting) evidence() []Evidence {
 			what = "outside any operator"
 		}
 		if c.Kernel != nil {
-			what = "in " + format.Abridged(*c.Kernel, nameWidth)
+			what = "in " + format.TruncateMiddle(*c.Kernel, nameWidth)
 		}
 		return fmt.Sprintf("%s %s (a peer: %s)", format.Duration(c.NS), what, format.Duration(c.PeerNS))
 	})
 	if len(causes) == 0 {
-		return []Evidence{first}
+		return []finding.Evidence{first}
 	}
-	return []Evidence{first, {Text: "Over the capture it spends " + format.List(causes) + ".", Worker: w.SlowestWorker}}
+	return []finding.Evidence{first, {Text: "Over the capture it spends " + format.List(causes) + ".", Worker: w.SlowestWorker.Pointer()}}
 }
 
 func (w waiting) advice() string {

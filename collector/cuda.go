@@ -5,9 +5,8 @@ import (
 	"regexp"
 	"slices"
 
+	"github.com/kernelight/kernelight/internal/kernelclass"
 	"github.com/kernelight/kernelight/trace"
-	"github.com/kernelight/kernelight/trace/kernelname"
-	"github.com/kernelight/kernelight/trace/stepname"
 )
 
 // probeHello is what the CUDA probe adds to its greeting.
@@ -64,7 +63,7 @@ func (p *Process) onDevice(w trace.Worker, number int64) trace.Worker {
 // interpreter does for the probe's events what is kept out of the worker: it
 // demangles, finds collectives and steps, and tidies the names of calls.
 type interpreter struct {
-	classifier *kernelname.Classifier
+	classifier *kernelclass.Classifier
 	known      map[rawName]*trace.Event
 }
 
@@ -74,7 +73,7 @@ type rawName struct {
 }
 
 func newInterpreter() *interpreter {
-	return &interpreter{classifier: kernelname.NewClassifier(), known: map[rawName]*trace.Event{}}
+	return &interpreter{classifier: kernelclass.NewClassifier(), known: map[rawName]*trace.Event{}}
 }
 
 // CUPTI adds to a call's name the release that introduced it, and its kind of default stream.
@@ -98,13 +97,13 @@ func (in *interpreter) interpret(e *trace.Event, nameID uint32) {
 func (in *interpreter) meaningOf(e trace.Event) *trace.Event {
 	switch e.Kind {
 	case trace.Kernel:
-		if e.Name = kernelname.Demangle(e.Name); in.classifier.IsCollective(e.Name) {
+		if e.Name = kernelclass.Demangle(e.Name); in.classifier.IsCollective(e.Name) {
 			e.Kind = trace.Collective
 		}
 	case trace.Launch:
 		e.Name = callSuffix.ReplaceAllString(e.Name, "")
 	case trace.Annotation:
-		stepname.Mark(&e)
+		e.MarkIfStep()
 	}
 	return &e
 }

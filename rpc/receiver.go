@@ -15,11 +15,11 @@ import (
 	"github.com/apache/arrow/go/v17/arrow/ipc"
 	"google.golang.org/grpc"
 
+	"github.com/kernelight/kernelight/internal/kernelclass"
 	"github.com/kernelight/kernelight/rpc/internal/clock"
 	"github.com/kernelight/kernelight/rpc/internal/squeeze"
 	"github.com/kernelight/kernelight/rpc/internal/watchdog"
 	"github.com/kernelight/kernelight/trace"
-	"github.com/kernelight/kernelight/trace/kernelname"
 )
 
 const (
@@ -49,7 +49,7 @@ type receiver struct {
 	heard      time.Time              // last
 	workers    map[int32]trace.Worker // by the agent's id
 	warnings   int
-	classifier *kernelname.Classifier
+	classifier *kernelclass.Classifier
 	batch      trace.Batch
 }
 
@@ -311,9 +311,9 @@ func (r *receiver) translate() (*trace.Batch, error) {
 	}
 	if len(r.Collectives) > 0 {
 		if r.classifier == nil {
-			r.classifier = kernelname.NewClassifier(r.Collectives...)
+			r.classifier = kernelclass.NewClassifier(r.Collectives...)
 		}
-		r.classifier.Mark(batch)
+		batch.MarkCollectives(r.classifier.IsCollective)
 	}
 	return batch, nil
 }

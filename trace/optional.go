@@ -27,6 +27,22 @@ func (o Optional) Or(fallback int64) int64 {
 	return int64(o.flipped ^ signBit)
 }
 
+// Pointer returns a pointer to a copy of the value, or nil if the value is unknown.
+func (o Optional) Pointer() *int64 {
+	if !o.Known() {
+		return nil
+	}
+	return new(o.Or(0))
+}
+
+// OptionalFrom returns the value that the pointer refers to, which is unknown if the pointer is nil.
+func OptionalFrom(pointer *int64) Optional {
+	if pointer == nil {
+		return Optional{}
+	}
+	return Some(*pointer)
+}
+
 // String returns the value in decimal, or "-".
 func (o Optional) String() string {
 	if !o.Known() {

@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"github.com/kernelight/kernelight/analyze"
+	"github.com/kernelight/kernelight/internal/finding"
+	"github.com/kernelight/kernelight/trace"
 	"github.com/kernelight/kernelight/tui/internal/canvas"
 )
 
@@ -19,8 +21,8 @@ type findingsTab struct {
 
 // entry is a paragraph. The cursor stops at findings and their evidence.
 type entry struct {
-	finding     *analyze.Finding
-	evidence    *analyze.Evidence
+	found       *finding.Finding
+	evidence    *finding.Evidence
 	lead        string
 	leadStyle   canvas.Style
 	text        string
@@ -40,7 +42,7 @@ func (f *findingsTab) name() string {
 func (f *findingsTab) plan() {}
 
 // contents returns the findings, what to say after them, and what to say instead if there are none.
-func (f *findingsTab) contents() (findings []analyze.Finding, notes []string, instead string) {
+func (f *findingsTab) contents() (findings []finding.Finding, notes []string, instead string) {
 	switch d := f.logs.diagnosis; {
 	case !f.ofLogs && f.study.Inspection == nil:
 		return nil, nil, "Analysing…"
@@ -73,7 +75,7 @@ func (f *findingsTab) entries() (entries []entry, stops []int) {
 	findings, notes, _ := f.contents()
 	for i := range findings {
 		found := &findings[i]
-		entries = append(entries, entry{finding: found, lead: string(found.Severity), leadStyle: severityStyles[found.Severity], text: found.ID + ": " + found.Summary, style: bold})
+		entries = append(entries, entry{found: found, lead: string(found.Severity), leadStyle: severityStyles[found.Severity], text: found.ID + ": " + found.Summary, style: bold})
 		for j := range found.Evidence {
 			entries = append(entries, f.entryOf(found, &found.Evidence[j]))
 		}
@@ -91,7 +93,7 @@ func (f *findingsTab) entries() (entries []entry, stops []int) {
 	line := 0
 	for i := range entries {
 		e := &entries[i]
-		if e.first, e.size = line, len(f.wrap(e)); e.finding != nil {
+		if e.first, e.size = line, len(f.wrap(e)); e.found != nil {
 			stops = append(stops, i)
 		}
 		line += e.size
@@ -104,8 +106,8 @@ func (f *findingsTab) wrap(e *entry) []string {
 	return canvas.Wrap(e.text, min(f.width-entryIndent-1, 110))
 }
 
-func (f *findingsTab) entryOf(found *analyze.Finding, evidence *analyze.Evidence) entry {
-	e := entry{finding: found, evidence: evidence, leadStyle: muted, text: evidence.Text}
+func (f *findingsTab) entryOf(found *finding.Finding, evidence *finding.Evidence) entry {
+	e := entry{found: found, evidence: evidence, leadStyle: muted, text: evidence.Text}
 	if evidence.File != "" {
 		e.lead, e.text = evidence.Role, fmt.Sprintf("%s:%d  %s", evidence.File, evidence.Line, evidence.Text)
 		if evidence.Note != "" {
@@ -119,11 +121,11 @@ func (f *findingsTab) entryOf(found *analyze.Finding, evidence *analyze.Evidence
 }
 
 // places reports whether evidence leads somewhere on the timeline.
-func (f *findingsTab) places(e *analyze.Evidence) bool {
+func (f *findingsTab) places(e *finding.Evidence) bool {
 	if e.File != "" {
-		return e.TraceOffsetNS.Known()
+		return e.TraceOffsetNS != nil
 	}
-	return e.Worker.Known() || e.StartNS.Known()
+	return e.Worker != nil || e.StartNS != nil
 }
 
 func (f *findingsTab) draw(area canvas.Area) {
@@ -181,8 +183,8 @@ func (f *findingsTab) follow() {
 		}
 		return
 	}
-	found, evidence := entries[stops[f.at]].finding, entries[stops[f.at]].evidence
-	if i := slices.IndexFunc(found.Evidence, func(e analyze.Evidence) bool { return f.places(&e) }); i >= 0 && (evidence == nil || !f.places(evidence)) {
+	found, evidence := entries[stops[f.at]].found, entries[stops[f.at]].evidence
+	if i := slices.IndexFunc(found.Evidence, func(e finding.Evidence) bool { return f.places(&e) }); i >= 0 && (evidence == nil || !f.places(evidence)) {
 		evidence = &found.Evidence[i]
 	}
 	if evidence == nil || !f.places(evidence) {
@@ -193,8 +195,8 @@ func (f *findingsTab) follow() {
 	f.timeline.showEvidence(found.ID, evidence)
 }
 
-func (t *timeline) showEvidence(id string, e *analyze.Evidence) {
-	worker, hasWorker := int32(e.Worker.Or(0)), e.Worker.Known() && t.run.byID[int32(e.Worker.Or(0))] != nil
+func (t *timeline) showEvidence(id string, e *finding.Evidence) {
+	worker, hasWorker := int32(trace.OptionalFrom(e.Worker).Or(0)), e.Worker != nil && t.run.byID[int32(trace.OptionalFrom(e.Worker).Or(0))] != nil
 	if t.mark(0, 0); id == "collective-wait" {
 		late := t.study.LateArrivals()
 		if at := slices.IndexFunc(late, func(a analyze.Arrival) bool { return a.Worker == worker }); at >= 0 {
@@ -211,10 +213,10 @@ func (t *timeline) showEvidence(id string, e *analyze.Evidence) {
 		t.moveToWorker(worker)
 		t.scroll(t.cursor.at - t.cursor.top)
 	}
-	switch at := e.StartNS.Or(0); {
-	case !e.StartNS.Known():
-	case e.EndNS.Or(at) > at:
-		t.mark(at, e.EndNS.Or(0))
+	switch at := trace.OptionalFrom(e.StartNS).Or(0); {
+	case e.StartNS == nil:
+	case trace.OptionalFrom(e.EndNS).Or(at) > at:
+		t.mark(at, trace.OptionalFrom(e.EndNS).Or(0))
 		t.focus(t.marked)
 	case t.run.holds(at):
 		t.pause()

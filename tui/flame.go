@@ -8,8 +8,8 @@ import (
 	"strings"
 
 	"github.com/kernelight/kernelight/analyze"
+	"github.com/kernelight/kernelight/internal/kernelclass"
 	"github.com/kernelight/kernelight/trace"
-	"github.com/kernelight/kernelight/trace/kernelname"
 	"github.com/kernelight/kernelight/tui/internal/canvas"
 	"github.com/kernelight/kernelight/tui/internal/lanes"
 )
@@ -118,7 +118,7 @@ func (f *flameTab) labelOf(frame string, depth, kernel int) lanes.Label {
 		kind := trace.Kernel
 		if lower := strings.ToLower(frame); strings.HasPrefix(lower, "memcpy") || strings.HasPrefix(lower, "memset") {
 			kind = trace.Memcpy
-		} else if kernelname.NewClassifier().IsCollective(frame) {
+		} else if kernelclass.NewClassifier().IsCollective(frame) {
 			kind = trace.Collective
 		}
 		label.Class = f.namer.Label(kind, frame).Class

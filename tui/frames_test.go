@@ -10,6 +10,7 @@ import (
 	"github.com/kernelight/kernelight/analyze"
 	"github.com/kernelight/kernelight/fixtures/synthetic"
 	"github.com/kernelight/kernelight/fixtures/testenv"
+	"github.com/kernelight/kernelight/internal/finding"
 	"github.com/kernelight/kernelight/trace"
 	"github.com/kernelight/kernelight/trace/importer"
 	"github.com/kernelight/kernelight/tui/internal/canvas"
@@ -108,9 +109,9 @@ func TestAFailureInTheLogsIsTheHeadline(t *testing.T) {
 	t.Parallel()
 	options := opening(oneWorker(t))
 	browse(t, 100, 24, options).shows("no warnings").keys("2").shows("No findings")
-	failure := analyze.Finding{ID: "gpu-oom", Severity: analyze.Error, Summary: "a GPU ran out of memory"}
+	failure := finding.Finding{ID: "gpu-oom", Severity: finding.Error, Summary: "a GPU ran out of memory"}
 	options.Diagnose = func(context.Context, *trace.Reader) (*analyze.Diagnosis, error) {
-		return &analyze.Diagnosis{Status: "explained", Findings: []analyze.Finding{failure}}, nil
+		return &analyze.Diagnosis{Status: "explained", Findings: []finding.Finding{failure}}, nil
 	}
 	browse(t, 100, 24, options).shows("error a GPU ran out of memory").keys("2").shows("gpu-oom: a GPU ran out of memory")
 }

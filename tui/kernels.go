@@ -8,8 +8,8 @@ import (
 	"strings"
 
 	"github.com/kernelight/kernelight/analyze"
+	"github.com/kernelight/kernelight/internal/kernelclass"
 	"github.com/kernelight/kernelight/trace"
-	"github.com/kernelight/kernelight/trace/kernelname"
 	"github.com/kernelight/kernelight/tui/internal/canvas"
 	"github.com/kernelight/kernelight/tui/internal/lanes"
 )
@@ -163,7 +163,7 @@ func (c kernelColumn) write(cell canvas.Area, text string, style canvas.Style) {
 }
 
 func kernelFacts(r *analyze.KernelRow) []analyze.Fact {
-	return append(r.Facts(), analyze.Fact{Label: "name", Text: kernelname.Demangle(r.Name)})
+	return append(r.Facts(), analyze.Fact{Label: "name", Text: kernelclass.Demangle(r.Name)})
 }
 
 func (k *kernelsTab) press(key string) bool {

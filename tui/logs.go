@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/kernelight/kernelight/analyze"
+	"github.com/kernelight/kernelight/internal/finding"
 )
 
 // rediagnoseAfter is how often the logs of a live recording are read again.
@@ -47,7 +48,7 @@ func (b *browser) logStatus() string {
 }
 
 // allFindings returns the root cause that the logs show and the trace's findings, the gravest first.
-func (b *browser) allFindings() (findings []analyze.Finding) {
+func (b *browser) allFindings() (findings []finding.Finding) {
 	if b.study.Inspection != nil {
 		findings = b.study.Report().Findings
 	}
@@ -55,10 +56,10 @@ func (b *browser) allFindings() (findings []analyze.Finding) {
 		return findings
 	}
 	root := b.logs.diagnosis.Findings[0]
-	if slices.ContainsFunc(findings, func(f analyze.Finding) bool { return f.ID == root.ID }) {
+	if slices.ContainsFunc(findings, func(f finding.Finding) bool { return f.ID == root.ID }) {
 		return findings // A trace from watch is marked with the cause in its logs.
 	}
-	findings = append([]analyze.Finding{root}, findings...)
-	slices.SortStableFunc(findings, func(x, y analyze.Finding) int { return y.Severity.Compare(x.Severity) })
+	findings = append([]finding.Finding{root}, findings...)
+	slices.SortStableFunc(findings, func(x, y finding.Finding) int { return y.Severity.Compare(x.Severity) })
 	return findings
 }

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/kernelight/kernelight/analyze"
+	"github.com/kernelight/kernelight/trace"
 	"github.com/kernelight/kernelight/tui/internal/canvas"
 	"github.com/kernelight/kernelight/tui/internal/lanes"
 )
@@ -56,7 +57,7 @@ func (t *timeline) drawMarkOn(line canvas.Area) {
 	if t.marked.length() > 0 {
 		t.drawEdges(line, t.axis, t.marked)
 	} else if t.pinned != nil {
-		line.Put(t.axis.Column(t.pinned.StartNS.Or(0)), '┃', accent)
+		line.Put(t.axis.Column(trace.OptionalFrom(t.pinned.StartNS).Or(0)), '┃', accent)
 	}
 }
 

@@ -10,8 +10,9 @@ import (
 	"strings"
 
 	"github.com/kernelight/kernelight/analyze"
+	"github.com/kernelight/kernelight/internal/finding"
+	"github.com/kernelight/kernelight/internal/kernelclass"
 	"github.com/kernelight/kernelight/trace"
-	"github.com/kernelight/kernelight/trace/kernelname"
 	"github.com/kernelight/kernelight/tui/internal/canvas"
 	"github.com/kernelight/kernelight/tui/internal/lanes"
 )
@@ -66,9 +67,9 @@ func (t *timeline) drawHeadline(line canvas.Area) {
 	findings := t.allFindings()
 	switch s := &t.study; {
 	case !t.run.hasWork():
-		line.Write(1, noDevice, severityStyles[analyze.Warning])
-	case analyze.AnyFault(findings):
-		f := findings[slices.IndexFunc(findings, func(f analyze.Finding) bool { return f.Severity != analyze.Info })]
+		line.Write(1, noDevice, severityStyles[finding.Warning])
+	case finding.AnyAtLeast(findings, finding.Warning):
+		f := findings[slices.IndexFunc(findings, func(f finding.Finding) bool { return f.Severity != finding.Info })]
 		way := hint{"2", "tell me more"}
 		if f.ID == "collective-wait" {
 			way = hint{"c", "show me"}
@@ -101,7 +102,7 @@ func (t *timeline) details(items int) (title string, facts []analyze.Fact) {
 	s := t.selected
 	switch {
 	case s == nil && t.pinned != nil:
-		return "At " + exactly(t.pinned.StartNS.Or(0)-t.origin), t.pinFacts()
+		return "At " + exactly(trace.OptionalFrom(t.pinned.StartNS).Or(0)-t.origin), t.pinFacts()
 	case s == nil && t.marked.length() == 0:
 		return "", nil
 	case s == nil:
@@ -165,7 +166,7 @@ func (t *timeline) eventFacts() (facts factList) {
 		moved += " at " + size(int64(1e9*share(e.Bytes.Or(0), e.Duration))) + "/s"
 	}
 	facts.add("time", joined(t.when(s.period, e.Duration), moved))
-	if name := kernelname.Demangle(e.Name); name != s.label.Short || canvas.Width(name) > t.width/2 {
+	if name := kernelclass.Demangle(e.Name); name != s.label.Short || canvas.Width(name) > t.width/2 {
 		facts.add("name", name)
 	}
 	x := s.explanation

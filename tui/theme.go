@@ -1,7 +1,7 @@
 package tui
 
 import (
-	"github.com/kernelight/kernelight/analyze"
+	"github.com/kernelight/kernelight/internal/finding"
 	"github.com/kernelight/kernelight/tui/internal/canvas"
 	"github.com/kernelight/kernelight/tui/internal/lanes"
 )
@@ -30,8 +30,8 @@ var looks = [...]look{
 	lanes.Prefill: {canvas.Pink, 'P'}, lanes.Request: {canvas.Steel, 0}, lanes.Wait: {canvas.Gray, 0},
 }
 
-var severityStyles = map[analyze.Severity]canvas.Style{
-	analyze.Info: accent, analyze.Warning: {Ink: canvas.Orange, Bold: true}, analyze.Error: alarm,
+var severityStyles = map[finding.Severity]canvas.Style{
+	finding.Info: accent, finding.Warning: {Ink: canvas.Orange, Bold: true}, finding.Error: alarm,
 }
 
 // heights stop short of a full cell, so that lanes stay apart.

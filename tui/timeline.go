@@ -1,7 +1,7 @@
 package tui
 
 import (
-	"github.com/kernelight/kernelight/analyze"
+	"github.com/kernelight/kernelight/internal/finding"
 	"github.com/kernelight/kernelight/tui/internal/lanes"
 )
 
@@ -21,7 +21,7 @@ type timeline struct {
 	selected *selection
 	marked   period
 	anchor   int64             // the end of marked that stays
-	pinned   *analyze.Evidence // of one moment, which is no range
+	pinned   *finding.Evidence // of one moment, which is no range
 	measures *lanes.Measures
 	search   search
 	// The places in the lists that c and } go through, from 1.

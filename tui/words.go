@@ -9,7 +9,7 @@ import (
 	"golang.org/x/text/language"
 	"golang.org/x/text/message"
 
-	"github.com/kernelight/kernelight/analyze"
+	"github.com/kernelight/kernelight/internal/format"
 )
 
 var timeUnits = []string{"ns", "µs", "ms", "s"}
@@ -18,7 +18,7 @@ func duration(nanoseconds int64) string {
 	if nanoseconds < 0 {
 		return "-" + duration(-max(nanoseconds, -math.MaxInt64))
 	}
-	return analyze.Scaled(float64(nanoseconds), timeUnits...)
+	return format.Scaled(float64(nanoseconds), timeUnits...)
 }
 
 // exactly writes a time with all its digits.
@@ -34,7 +34,7 @@ func exactly(nanoseconds int64) string {
 	return fmt.Sprint(nanoseconds/scale, strings.TrimSuffix(decimals, "."), " ", timeUnits[unit])
 }
 
-func size(bytes int64) string { return analyze.Scaled(float64(bytes), "B", "kB", "MB", "GB", "TB") }
+func size(bytes int64) string { return format.Scaled(float64(bytes), "B", "kB", "MB", "GB", "TB") }
 
 func count(n int64) string { return message.NewPrinter(language.English).Sprint(n) }
 
@@ -103,5 +103,5 @@ func counterText(name string, value float64, isRate bool) string {
 	case math.Abs(value) < 100 || value < 0:
 		return strings.Replace(strings.TrimSpace(strconv.FormatFloat(value, 'g', 3, 64)+" "+unit), " /", "/", 1)
 	}
-	return strings.TrimSpace(analyze.Scaled(value, unit, "k"+unit, "M"+unit, "G"+unit, "T"+unit))
+	return strings.TrimSpace(format.Scaled(value, unit, "k"+unit, "M"+unit, "G"+unit, "T"+unit))
 }

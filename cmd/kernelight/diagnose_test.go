@@ -15,6 +15,7 @@ import (
 	"github.com/kernelight/kernelight/engine/load"
 	"github.com/kernelight/kernelight/fixtures/lab"
 	"github.com/kernelight/kernelight/fixtures/testenv"
+	"github.com/kernelight/kernelight/internal/finding"
 	"github.com/kernelight/kernelight/trace"
 )
 
@@ -25,7 +26,7 @@ const (
 )
 
 // blames checks a diagnosis, and returns the line that shows its cause.
-func (p *process) blames(cause string) analyze.Evidence {
+func (p *process) blames(cause string) finding.Evidence {
 	p.t.Helper()
 	var diagnosis analyze.Diagnosis
 	if p.decode(&diagnosis); diagnosis.RootCause == nil || diagnosis.RootCause.ID != cause {
@@ -82,7 +83,7 @@ func TestAnalyzePutsALogsCauseOnTheTimeline(t *testing.T) {
 	b := testenv.WriteFile(t, folder, "b.log", []byte("2026-03-02T09:00:04.5Z "+outOfMemory+"\n"))
 	for _, args := range [][]string{{path, "--logs", a, b}, {"--logs", a, b, path}} {
 		found := verdictOf(t, args...).Findings[0]
-		if line := found.Evidence[0]; found.ID != "gpu-oom" || line.TraceOffsetNS != trace.Some(4.5e9) || line.Worker != trace.Some(7) {
+		if line := found.Evidence[0]; found.ID != "gpu-oom" || trace.OptionalFrom(line.TraceOffsetNS) != trace.Some(4.5e9) || trace.OptionalFrom(line.Worker) != trace.Some(7) {
 			t.Errorf("%+v", found)
 		}
 	}
@@ -123,7 +124,7 @@ func (s site) readsTheLogOfAStoppedContainer() {
 	s.output(s.Docker("run", "--name", "crashed", "--network", "none", lab.Image, "sh", "-c", `echo loading; sleep 0.1; echo "$0" >&2`, outOfMemory))
 	for _, hops := range [][]string{nil, {"--ssh", "n41"}} {
 		line := s.start(append([]string{"diagnose", "--json", "--container", "crashed"}, hops...)...).exits(0).blames("gpu-oom")
-		if !strings.HasSuffix(line.File, "crashed") || line.Line != 2 || !line.StartNS.Known() {
+		if !strings.HasSuffix(line.File, "crashed") || line.Line != 2 || line.StartNS == nil {
 			s.t.Errorf("%+v", line)
 		}
 	}

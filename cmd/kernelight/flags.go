@@ -9,8 +9,8 @@ import (
 	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
 
-	"github.com/kernelight/kernelight/analyze"
 	"github.com/kernelight/kernelight/cmd/internal/view"
+	"github.com/kernelight/kernelight/internal/finding"
 )
 
 // parsedFlag is a flag whose text is checked as it is read, so that a bad
@@ -82,9 +82,9 @@ func addLevelFlag(command *cobra.Command, deviceOnly *bool) {
 		func(level string) { *deviceOnly = level == "device" })
 }
 
-func addFailOnFlag(command *cobra.Command, severity *analyze.Severity) {
+func addFailOnFlag(command *cobra.Command, severity *finding.Severity) {
 	addChoiceFlag(command, "fail-on", "SEVERITY", "", "exit 3 on a finding this severe or more: info, warning or error", []string{"info", "warning", "error"},
-		func(text string) { *severity = analyze.Severity(text) })
+		func(text string) { *severity = finding.Severity(text) })
 }
 
 func addBrowserFlags(command *cobra.Command, options *view.Options) {

@@ -19,6 +19,7 @@ import (
 
 	"github.com/kernelight/kernelight/analyze"
 	"github.com/kernelight/kernelight/fixtures/testenv"
+	"github.com/kernelight/kernelight/internal/finding"
 )
 
 // binary is the real program, built with the race detector if the tests are.
@@ -154,13 +155,13 @@ func verdictOf(t *testing.T, inputs ...string) (report analyze.Report) {
 func reportOf(t *testing.T, inputs ...string) analyze.Report {
 	t.Helper()
 	report := verdictOf(t, inputs...)
-	report.Findings = slices.DeleteFunc(report.Findings, func(f analyze.Finding) bool { return f.CostShare != nil })
+	report.Findings = slices.DeleteFunc(report.Findings, func(f finding.Finding) bool { return f.CostShare != nil })
 	return report
 }
 
 func findingIDs(report analyze.Report) (ids []string) {
-	for _, finding := range report.Findings {
-		ids = append(ids, finding.ID)
+	for _, found := range report.Findings {
+		ids = append(ids, found.ID)
 	}
 	return slices.Compact(ids)
 }

@@ -11,9 +11,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/kernelight/kernelight/analyze"
 	"github.com/kernelight/kernelight/engine/load"
 	"github.com/kernelight/kernelight/fixtures/testenv"
+	"github.com/kernelight/kernelight/internal/finding"
 	"github.com/kernelight/kernelight/trace"
 )
 
@@ -59,7 +59,7 @@ func (p played) finds(id string, phrases ...string) {
 	p.t.Helper()
 	findings := verdictOf(p.t, p.path).Findings
 	for _, phrase := range phrases {
-		if len(findings) == 0 || findings[0].ID != id || findings[0].Severity != analyze.Warning || !strings.Contains(fmt.Sprint(findings[0]), phrase) {
+		if len(findings) == 0 || findings[0].ID != id || findings[0].Severity != finding.Warning || !strings.Contains(fmt.Sprint(findings[0]), phrase) {
 			p.t.Errorf("no %s with %q first among %+v", id, phrase, findings)
 		}
 	}
@@ -85,7 +85,7 @@ func TestTheHealthyScenarioHasNoFault(t *testing.T) {
 		strings.Contains(log, "WARN") || strings.Contains(log, "ERROR") {
 		t.Errorf("ranks at %.2f, %+v\n%s", ratio, p.seen, log)
 	}
-	if findings := verdictOf(t, p.path).Findings; slices.ContainsFunc(findings, func(f analyze.Finding) bool { return f.Severity != analyze.Info }) {
+	if findings := verdictOf(t, p.path).Findings; slices.ContainsFunc(findings, func(f finding.Finding) bool { return f.Severity != finding.Info }) {
 		t.Errorf("%+v", findings)
 	}
 }

@@ -18,11 +18,11 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"github.com/kernelight/kernelight/analyze"
 	"github.com/kernelight/kernelight/cmd/internal/watch"
 	"github.com/kernelight/kernelight/fixtures/lab"
 	"github.com/kernelight/kernelight/fixtures/rdma"
 	"github.com/kernelight/kernelight/fixtures/testenv"
+	"github.com/kernelight/kernelight/internal/finding"
 	"github.com/kernelight/kernelight/trace"
 )
 
@@ -69,7 +69,7 @@ func (w watcher) saves(id string) (saved watch.Saved) {
 	eventually(w.t, "it saves for "+id, func() bool {
 		for line := range strings.Lines(w.stdout.String()) {
 			saved = watch.Saved{}
-			if json.Unmarshal([]byte(line), &saved) == nil && slices.ContainsFunc(saved.Findings, func(f analyze.Finding) bool { return f.ID == id }) {
+			if json.Unmarshal([]byte(line), &saved) == nil && slices.ContainsFunc(saved.Findings, func(f finding.Finding) bool { return f.ID == id }) {
 				return true
 			}
 		}
@@ -78,10 +78,10 @@ func (w watcher) saves(id string) (saved watch.Saved) {
 	return saved
 }
 
-func findingIn(t *testing.T, path, id string) analyze.Finding {
+func findingIn(t *testing.T, path, id string) finding.Finding {
 	t.Helper()
 	findings := verdictOf(t, path).Findings
-	i := slices.IndexFunc(findings, func(f analyze.Finding) bool { return f.ID == id })
+	i := slices.IndexFunc(findings, func(f finding.Finding) bool { return f.ID == id })
 	if i < 0 {
 		t.Fatalf("no %s among %+v", id, findings)
 	}
@@ -117,7 +117,7 @@ func TestWatchSavesTheSecondsBeforeATimeout(t *testing.T) {
 	if lines := strings.Split(string(text), "\n"); !strings.Contains(lines[line.Line-1], "e2eTimeout") || strings.Contains(string(text), "hunter2") || strings.Contains(w.stdout.String(), "gpu-oom") {
 		t.Errorf("%+v in\n%s", line, text)
 	}
-	failed, kernels := line.StartNS.Or(0), eventsOf(t, saved.Trace, trace.Kernel)
+	failed, kernels := trace.OptionalFrom(line.StartNS).Or(0), eventsOf(t, saved.Trace, trace.Kernel)
 	marked := slices.ContainsFunc(eventsOf(t, saved.Trace, trace.Annotation), func(e trace.Event) bool { return e.Name == "e2e-timeout" && e.Start == failed })
 	if lead := time.Duration(failed - kernels[0].Start); !marked || lead < time.Second || failed > saved.EndNS {
 		t.Errorf("marked: %v; the kernels begin %v before the failure", marked, lead)
@@ -163,7 +163,7 @@ func TestWatchNoticesAHungRankAndThenItsSlowStep(t *testing.T) {
 	testenv.Must(t, syscall.Kill(follower, syscall.SIGSTOP))
 	saved := w.saves("steps-stopped")
 	testenv.Must(t, syscall.Kill(follower, syscall.SIGCONT))
-	if f := findingIn(t, saved.Trace, "steps-stopped"); f.Severity != analyze.Error || !strings.Contains(f.Summary, "request(s) in hand") {
+	if f := findingIn(t, saved.Trace, "steps-stopped"); f.Severity != finding.Error || !strings.Contains(f.Summary, "request(s) in hand") {
 		t.Errorf("%+v", f)
 	}
 	eventually(t, "it saves the step that spans the hang", func() bool {

@@ -12,10 +12,10 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/kernelight/kernelight/internal/kernelclass"
 	"github.com/kernelight/kernelight/trace"
 	"github.com/kernelight/kernelight/trace/internal/intake"
 	"github.com/kernelight/kernelight/trace/internal/perfetto"
-	"github.com/kernelight/kernelight/trace/kernelname"
 )
 
 // job is one reading of the inputs.
@@ -146,7 +146,7 @@ func (j *job) read(ctx context.Context, w *trace.Writer) error {
 	group, groupCtx := errgroup.WithContext(ctx)
 	// Each file keeps about two cores busy by itself.
 	group.SetLimit(min((runtime.GOMAXPROCS(0)+1)/2, 4))
-	classifier := kernelname.NewClassifier(j.Collectives...)
+	classifier := kernelclass.NewClassifier(j.Collectives...)
 	for n, in := range j.sources {
 		in.target = &intake.Target{
 			Writer: w, Classifier: classifier, Path: in.Path, Name: in.Name,

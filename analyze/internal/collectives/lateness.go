@@ -121,7 +121,7 @@ func (g *Group) spending(ctx context.Context, source *timeline.Source, member in
 	query := trace.Query{Workers: g.Workers[member : member+1], Kinds: timeline.DeviceKinds, Columns: trace.ColumnName, From: trace.Some(from), To: trace.Some(to)}
 	err := source.Reader.Scan(ctx, query, func(b *trace.Batch) error {
 		if source.Classifier != nil {
-			source.Classifier.Mark(b)
+			b.MarkCollectives(source.Classifier.IsCollective)
 		}
 		byName, kinds := make([]int64, len(b.Name.Values)), make([]trace.Kind, len(b.Name.Values))
 		for row, kind := range b.Kind {

@@ -5,8 +5,8 @@ package family
 import (
 	"strings"
 
+	"github.com/kernelight/kernelight/internal/kernelclass"
 	"github.com/kernelight/kernelight/trace"
-	"github.com/kernelight/kernelight/trace/kernelname"
 )
 
 // Family is a kind of device work.
@@ -41,7 +41,7 @@ func Of(kind trace.Kind, name string) Family {
 		return Copy
 	}
 	// Parameters and most template arguments mislead: any kernel can take a type from "cutlass::gemm".
-	short := strings.ToLower(kernelname.Short(name))
+	short := strings.ToLower(kernelclass.Short(name))
 	rules := byName
 	if inductorKernel.MatchString(short) {
 		rules = byFusedOperators
@@ -50,7 +50,7 @@ func Of(kind trace.Kind, name string) Family {
 		if !r.pattern.MatchString(short) {
 			continue
 		}
-		if r.family == GEMM && groupedProduct.MatchString(kernelname.Demangle(name)) {
+		if r.family == GEMM && groupedProduct.MatchString(kernelclass.Demangle(name)) {
 			return MoE
 		}
 		return r.family

@@ -107,6 +107,6 @@ var nonCharacters = strings.NewReplacer("\ufffe", `\ufffe`, "\uffff", `\uffff`)
 // spelt is a name as the file holds it.
 func spelt(name string) string {
 	const longest = 1000
-	name = nonCharacters.Replace(format.Printable(format.Abridged(name, longest)))
+	name = nonCharacters.Replace(format.Printable(format.TruncateMiddle(name, longest)))
 	return cmp.Or(name, "(unnamed)")
 }

@@ -124,9 +124,9 @@ func (d *drawing) add(f *frame, depth int, offset int64) {
 	const mostBoxes = 5000
 	if pixels := float64(f.after) * d.scale; pixels >= 2 && len(d.Boxes) < mostBoxes || depth == 0 {
 		name := d.data.Names[id]
-		b := box{X: margin + float64(offset)*d.scale, Width: pixels, Y: top + depth*row, Fill: d.palette[fill].Fill, Tip: format.Abridged(name, 200) + ": " + format.Duration(f.after)}
+		b := box{X: margin + float64(offset)*d.scale, Width: pixels, Y: top + depth*row, Fill: d.palette[fill].Fill, Tip: format.TruncateMiddle(name, 200) + ": " + format.Duration(f.after)}
 		if room := int((pixels - 6) / letter); room >= min(len(name), leastLetters) && room > 0 {
-			b.Label = format.Abridged(name, room)
+			b.Label = format.TruncateMiddle(name, room)
 		}
 		d.Boxes, d.Height = append(d.Boxes, b), max(d.Height, b.Y+row+margin)
 	}

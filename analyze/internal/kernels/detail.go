@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"github.com/kernelight/kernelight/internal/format"
-	"github.com/kernelight/kernelight/trace/kernelname"
+	"github.com/kernelight/kernelight/internal/kernelclass"
 )
 
 const fullNameWidth = 300
@@ -17,9 +17,9 @@ var sourceTexts = map[source]string{
 
 func (r *Row) writeDetail(out *bytes.Buffer) {
 	write := func(label, text string) { fmt.Fprintf(out, "  %-10s %s\n", label, format.Printable(text)) }
-	fmt.Fprintf(out, "\n%s  [%s]\n", format.Abridged(format.Printable(r.ShortName), fullNameWidth), r.Family)
-	if full := kernelname.Demangle(r.Name); full != r.ShortName {
-		write("name", format.Abridged(full, fullNameWidth))
+	fmt.Fprintf(out, "\n%s  [%s]\n", format.TruncateMiddle(format.Printable(r.ShortName), fullNameWidth), r.Family)
+	if full := kernelclass.Demangle(r.Name); full != r.ShortName {
+		write("name", format.TruncateMiddle(full, fullNameWidth))
 	}
 	r.DescribeTimes(write)
 	r.DescribeWork(write)
@@ -27,7 +27,7 @@ func (r *Row) writeDetail(out *bytes.Buffer) {
 
 // DescribeTimes gives the row's durations, a line at a time. A line with no label continues the one before.
 func (r *Row) DescribeTimes(write func(label, text string)) {
-	write("time", fmt.Sprintf("%s, %s, %s of kernel time", format.CountOf(r.Count, "call", "calls"), format.Duration(r.TotalNS), format.Share(r.Share)))
+	write("time", fmt.Sprintf("%s, %s, %s of kernel time", format.CountOf(r.Count, "call", "calls"), format.Duration(r.TotalNS), format.PrecisePercent(r.Share)))
 	write("", fmt.Sprintf("min %s, p50 %s, p90 %s, p99 %s, max %s", duration(r.MinNS), duration(r.P50NS), duration(r.P90NS), duration(r.P99NS), duration(r.MaxNS)))
 }
 
@@ -42,11 +42,11 @@ func (r *Row) DescribeWork(write func(label, text string)) {
 		if o.Waves != nil {
 			waves = fmt.Sprintf("; the grid is %.2f waves", *o.Waves)
 		}
-		line("occupancy", "at most %s, limited by %s%s", format.Share(o.Theoretical), strings.ReplaceAll(strings.Join(o.LimitedBy, " and "), "_", " "), waves)
+		line("occupancy", "at most %s, limited by %s%s", format.PrecisePercent(o.Theoretical), strings.ReplaceAll(strings.Join(o.LimitedBy, " and "), "_", " "), waves)
 		line("", "blocks on an SM: %d by warps, %d by registers, %d by shared memory, %d at most", limits.Warps, limits.Registers, limits.SharedMemory, limits.Blocks)
 	}
 	if r.Shapes != nil {
-		line("operator", "%s %s", r.key.operator, format.Abridged(string(r.Shapes), fullNameWidth))
+		line("operator", "%s %s", r.key.operator, format.TruncateMiddle(string(r.Shapes), fullNameWidth))
 	}
 	switch m, e := r.Measured, r.Estimate; {
 	case e != nil && (m == nil || m.Bound == nil):
@@ -87,7 +87,7 @@ func (m *Measured) trafficText() string {
 		text += ", " + format.Bytes(*m.DRAMBytes) + " through DRAM"
 	}
 	if m.L2HitShare != nil {
-		text += ", L2 hit rate " + format.Share(*m.L2HitShare)
+		text += ", L2 hit rate " + format.PrecisePercent(*m.L2HitShare)
 	}
 	return text
 }

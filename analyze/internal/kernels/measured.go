@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"github.com/kernelight/kernelight/analyze/internal/hardware"
-	"github.com/kernelight/kernelight/trace/kernelname"
+	"github.com/kernelight/kernelight/internal/kernelclass"
 )
 
 // figures is what Nsight Compute measured of one launch, by the keys in docs/trace-format.md.
@@ -143,7 +143,7 @@ func (t *table) counterpart(l measuredLaunch, candidates []rowKey) (best rowKey,
 	for _, key := range candidates {
 		sameChip := key.device.Capability == l.device.Capability || key.device.Capability*l.device.Capability == 0
 		sameCode := (key.Registers == l.Registers || !key.Registers.Known() || !l.Registers.Known()) &&
-			strings.Contains(kernelname.Demangle(l.name), key.functor())
+			strings.Contains(kernelclass.Demangle(l.name), key.functor())
 		if sameChip && sameCode && key.Grid == l.Grid && key.Block == l.Block && (!found || distance(key) < distance(best)) {
 			best, found = key, true
 		}

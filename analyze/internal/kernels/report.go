@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/kernelight/kernelight/analyze/internal/hardware"
-	"github.com/kernelight/kernelight/trace/kernelname"
+	"github.com/kernelight/kernelight/internal/kernelclass"
 )
 
 // Report is what `kernelight kernels` prints. docs/kernels.md defines its fields.
@@ -140,7 +140,7 @@ func (r *Report) account(row *Row, device *Device) {
 func (r *Report) choose() {
 	if pattern := r.options.Name; pattern != nil {
 		r.Kernels = slices.DeleteFunc(r.Kernels, func(row *Row) bool {
-			return !pattern.MatchString(kernelname.Demangle(row.Name)) && !pattern.MatchString(row.ShortName) &&
+			return !pattern.MatchString(kernelclass.Demangle(row.Name)) && !pattern.MatchString(row.ShortName) &&
 				(row.Operator == nil || !pattern.MatchString(*row.Operator))
 		})
 	}

@@ -9,8 +9,8 @@ import (
 	"github.com/kernelight/kernelight/analyze/internal/family"
 	"github.com/kernelight/kernelight/analyze/internal/hardware"
 	"github.com/kernelight/kernelight/analyze/internal/roofline"
+	"github.com/kernelight/kernelight/internal/kernelclass"
 	"github.com/kernelight/kernelight/trace"
-	"github.com/kernelight/kernelight/trace/kernelname"
 )
 
 // identity is what a kernel's name says of it.
@@ -62,7 +62,7 @@ func remembered[K comparable, V any](memory *sync.Map, key K, compute func() V) 
 
 func (c *catalogue) identify(kind trace.Kind, name string) *identity {
 	return remembered(&c.identities, [2]string{kind.String(), name}, func() *identity {
-		id := &identity{name: name, short: kernelname.Short(name), family: family.Of(kind, name)}
+		id := &identity{name: name, short: kernelclass.Short(name), family: family.Of(kind, name)}
 		id.role = roofline.RoleOf(id.family, name)
 		id.blockPerToken, id.slides = blockPerTokenKernel.MatchString(id.short), slidingKernel.MatchString(id.short)
 		return id

@@ -58,7 +58,7 @@ func (r *Report) writeSummary(out *bytes.Buffer) {
 	r.writeCoverage(out)
 	var bounds []string
 	for _, bound := range largestFirst(r.BoundShares) {
-		bounds = append(bounds, fmt.Sprintf("%s %s-bound", format.Share(r.BoundShares[bound]), bound))
+		bounds = append(bounds, fmt.Sprintf("%s %s-bound", format.PrecisePercent(r.BoundShares[bound]), bound))
 	}
 	if len(bounds) > 0 {
 		fmt.Fprintf(out, "Of all kernel time: %s.\n", strings.Join(bounds, ", "))
@@ -71,13 +71,13 @@ func (r *Report) writeSummary(out *bytes.Buffer) {
 		fmt.Fprintf(out, "A step has %d layers of attention, but the config has %d layers. If it is another model's, these estimates are wrong.\n", r.OtherDepth, r.options.Model.Depth)
 	}
 	if r.beyondPeak >= negligible {
-		fmt.Fprintf(out, "%s ran faster than its estimate allows: its data was in a cache, or the sizes or peaks are wrong.\n", format.Share(r.beyondPeak))
+		fmt.Fprintf(out, "%s ran faster than its estimate allows: its data was in a cache, or the sizes or peaks are wrong.\n", format.PrecisePercent(r.beyondPeak))
 	}
 }
 
 func (r *Report) writeCoverage(out *bytes.Buffer) {
 	if r.MeasuredShare > 0 || r.UnmatchedLaunches > 0 {
-		fmt.Fprintf(out, "Nsight Compute measured kernels with %s of kernel time.", format.Share(r.MeasuredShare))
+		fmt.Fprintf(out, "Nsight Compute measured kernels with %s of kernel time.", format.PrecisePercent(r.MeasuredShare))
 		if r.UnmatchedLaunches > 0 {
 			fmt.Fprintf(out, " %s no kernel and grid in the trace.", format.CountOf(int64(r.UnmatchedLaunches), "launch matches", "launches match"))
 		}
@@ -85,12 +85,12 @@ func (r *Report) writeCoverage(out *bytes.Buffer) {
 			return
 		}
 	}
-	fmt.Fprintf(out, "%s of kernel time could be estimated", format.Share(r.EstimatedShare))
+	fmt.Fprintf(out, "%s of kernel time could be estimated", format.PrecisePercent(r.EstimatedShare))
 	if share := r.borrowed[fromEager]; share > 0 {
-		fmt.Fprintf(out, ", %s from the eager trace", format.Share(share))
+		fmt.Fprintf(out, ", %s from the eager trace", format.PrecisePercent(share))
 	}
 	if share := r.borrowed[fromModel]; share > 0 {
-		fmt.Fprintf(out, ", %s from the model's config at --tp %s", format.Share(share), joinNumbers(r.tensorRanks, " or "))
+		fmt.Fprintf(out, ", %s from the model's config at --tp %s", format.PrecisePercent(share), joinNumbers(r.tensorRanks, " or "))
 	}
 	out.WriteString(".")
 	rest := slices.DeleteFunc(largestFirst(r.NotEstimated), func(lacks reason) bool { return r.NotEstimated[lacks] < negligible })
@@ -99,7 +99,7 @@ func (r *Report) writeCoverage(out *bytes.Buffer) {
 	}
 	out.WriteString("\n")
 	for _, lacks := range rest {
-		fmt.Fprintf(out, "%7s  %s\n", format.Share(r.NotEstimated[lacks]), strings.TrimSuffix(explanations[lacks]+"; "+r.remedy(lacks), "; "))
+		fmt.Fprintf(out, "%7s  %s\n", format.PrecisePercent(r.NotEstimated[lacks]), strings.TrimSuffix(explanations[lacks]+"; "+r.remedy(lacks), "; "))
 	}
 }
 

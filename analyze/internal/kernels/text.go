@@ -60,8 +60,8 @@ func (r *Report) writeTable(out *bytes.Buffer) {
 	const layout = "%6s %7s %8s %8s %8s  %-14s %s\n"
 	fmt.Fprintf(out, "\n"+layout, "share", "calls", "p50", "p99", "of peak", "occupancy", "kernel")
 	for _, row := range r.Kernels {
-		fmt.Fprintf(out, layout, format.Share(row.Share), format.Count(row.Count), duration(row.P50NS), duration(row.P99NS),
-			row.ofPeak(), row.briefOccupancy(), format.Abridged(format.Printable(row.ShortName), nameWidth))
+		fmt.Fprintf(out, layout, format.PrecisePercent(row.Share), format.Count(row.Count), duration(row.P50NS), duration(row.P99NS),
+			row.ofPeak(), row.briefOccupancy(), format.TruncateMiddle(format.Printable(row.ShortName), nameWidth))
 		if verdict := row.verdict(); verdict != "" {
 			fmt.Fprintf(out, "%8s%s\n", "", verdict)
 		}
@@ -76,7 +76,7 @@ func (r *Report) writeTable(out *bytes.Buffer) {
 	out.WriteString("--name REGEXP shows kernels in full.\n")
 	if i := slices.IndexFunc(r.Kernels, func(row *Row) bool { return row.NCUCommand != nil }); i >= 0 {
 		fmt.Fprintf(out, "To measure %s, run this and give ncu.csv as another input:\n  %s\n",
-			format.Abridged(format.Printable(r.Kernels[i].ShortName), nameWidth), *r.Kernels[i].NCUCommand)
+			format.TruncateMiddle(format.Printable(r.Kernels[i].ShortName), nameWidth), *r.Kernels[i].NCUCommand)
 	}
 }
 
@@ -141,7 +141,7 @@ func (r *Row) sizes() string {
 		return r.Estimate.Sizes
 	}
 	operator := *r.Operator
-	return format.Abridged(format.Printable(operator[strings.LastIndexByte(operator, ':')+1:]), operatorWidth) + " " + r.Estimate.Sizes
+	return format.TruncateMiddle(format.Printable(operator[strings.LastIndexByte(operator, ':')+1:]), operatorWidth) + " " + r.Estimate.Sizes
 }
 
 func (e *Estimate) text() string {
@@ -175,13 +175,13 @@ func (m *Measured) text() string {
 	if len(parts) > 0 {
 		text = strings.Join(parts, ", ") + " of peak"
 	} else if m.IssueShare != nil {
-		text = fmt.Sprintf("instructions issued at %s of peak; %s", format.Share(*m.IssueShare), text)
+		text = fmt.Sprintf("instructions issued at %s of peak; %s", format.PrecisePercent(*m.IssueShare), text)
 	}
 	if m.Bound != nil {
 		text = fmt.Sprintf("%s-bound (%s)", *m.Bound, text)
 	}
 	if m.AchievedOccupancy != nil {
-		text += "; achieved occupancy " + format.Share(*m.AchievedOccupancy)
+		text += "; achieved occupancy " + format.PrecisePercent(*m.AchievedOccupancy)
 	}
 	return text
 }

@@ -4,8 +4,8 @@ import (
 	"regexp"
 
 	"github.com/kernelight/kernelight/analyze/internal/family"
+	"github.com/kernelight/kernelight/internal/kernelclass"
 	"github.com/kernelight/kernelight/trace"
-	"github.com/kernelight/kernelight/trace/kernelname"
 )
 
 // Role is a kernel's part in a layer of a model.
@@ -36,7 +36,7 @@ var (
 
 // RoleOf reads a kernel's role from its name.
 func RoleOf(f family.Family, kernel string) Role {
-	switch short := kernelname.Short(kernel); {
+	switch short := kernelclass.Short(kernel); {
 	case (f == family.GEMM || f == family.Attention || f == family.MoE) && assistant.MatchString(short):
 		return Assists
 	case f == family.GEMM:

@@ -10,8 +10,8 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/kernelight/kernelight/internal/kernelclass"
 	"github.com/kernelight/kernelight/trace"
-	"github.com/kernelight/kernelight/trace/kernelname"
 )
 
 // DeviceKinds are the kinds of event that keep a device busy.
@@ -21,7 +21,7 @@ var DeviceKinds = []trace.Kind{trace.Kernel, trace.Collective, trace.Memcpy, tra
 type Source struct {
 	Reader *trace.Reader
 	// Classifier, if set, marks more kernels as collectives than the trace does.
-	Classifier *kernelname.Classifier
+	Classifier *kernelclass.Classifier
 
 	dictionary dictionary
 	spares     sync.Pool
@@ -61,7 +61,7 @@ func (s *Source) Load(ctx context.Context, worker trace.Worker, observe func(*tr
 	}
 	err := s.Reader.Scan(ctx, query, func(batch *trace.Batch) error {
 		if s.Classifier != nil {
-			s.Classifier.Mark(batch)
+			batch.MarkCollectives(s.Classifier.IsCollective)
 		}
 		if observe != nil {
 			observe(batch)

@@ -6,8 +6,8 @@ import (
 	"sync"
 
 	"github.com/kernelight/kernelight/analyze/internal/family"
+	"github.com/kernelight/kernelight/internal/kernelclass"
 	"github.com/kernelight/kernelight/trace"
-	"github.com/kernelight/kernelight/trace/kernelname"
 )
 
 // Role is the part that a kernel plays in a forward pass.
@@ -63,7 +63,7 @@ var (
 
 func describe(kind trace.Kind, text string) Name {
 	n := Name{Text: strings.Clone(text), Kind: kind, Family: family.Of(kind, text)}
-	n.Short = kernelname.Short(n.Text)
+	n.Short = kernelclass.Short(n.Text)
 	short := strings.ToLower(n.Short)
 	switch {
 	case kind == trace.Collective:

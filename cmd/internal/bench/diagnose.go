@@ -9,6 +9,7 @@ import (
 
 	"github.com/kernelight/kernelight/analyze"
 	"github.com/kernelight/kernelight/engine/load"
+	"github.com/kernelight/kernelight/internal/finding"
 )
 
 // FailureLine writes a failed request as a client's log would have it.
@@ -52,7 +53,7 @@ func diagnoseFailures(ctx context.Context, report *load.Report) error {
 	return nil
 }
 
-func causeOf(ctx context.Context, failed load.ErrorCount, level load.LevelReport) (*analyze.Finding, error) {
+func causeOf(ctx context.Context, failed load.ErrorCount, level load.LevelReport) (*finding.Finding, error) {
 	diagnoser, err := analyze.NewDiagnoser(ctx)
 	if err != nil {
 		return nil, err

@@ -7,11 +7,11 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/kernelight/kernelight/analyze"
 	"github.com/kernelight/kernelight/cmd/internal/capture"
 	"github.com/kernelight/kernelight/cmd/internal/console"
 	"github.com/kernelight/kernelight/cmd/internal/report"
 	"github.com/kernelight/kernelight/engine/load"
+	"github.com/kernelight/kernelight/internal/finding"
 	"github.com/kernelight/kernelight/internal/redact"
 	"github.com/kernelight/kernelight/trace"
 )
@@ -52,9 +52,9 @@ func (j Job) Print(ctx context.Context, out *console.Console) error {
 	} else {
 		printErr = j.Style.Print(result)
 	}
-	var gravities []analyze.Finding
+	var gravities []finding.Finding
 	for _, found := range result.Findings {
-		gravities = append(gravities, analyze.Finding{Severity: analyze.Severity(found.Severity)})
+		gravities = append(gravities, finding.Finding{Severity: finding.Severity(found.Severity)})
 	}
 	return cmp.Or(printErr, err, explainInterruption(result, out), j.Style.Judge(gravities))
 }

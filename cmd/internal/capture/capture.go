@@ -10,8 +10,8 @@ import (
 
 	"github.com/dustin/go-humanize/english"
 
-	"github.com/kernelight/kernelight/analyze"
 	"github.com/kernelight/kernelight/cmd/internal/console"
+	"github.com/kernelight/kernelight/internal/format"
 	"github.com/kernelight/kernelight/rpc"
 	"github.com/kernelight/kernelight/trace"
 )
@@ -117,7 +117,7 @@ func (d *display) show(p rpc.Progress) {
 	switch {
 	case d.During != nil: // which shows its own progress
 	case p.Status != "":
-		d.out.Progress("%.1f s: %s", p.Elapsed.Seconds(), analyze.Printable(p.Status))
+		d.out.Progress("%.1f s: %s", p.Elapsed.Seconds(), format.Printable(p.Status))
 	case d.Engine != nil:
 		d.out.Progress("%.1f s of %v", min(p.Elapsed, d.length()).Seconds(), d.length())
 	default:

@@ -8,9 +8,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/kernelight/kernelight/analyze"
 	"github.com/kernelight/kernelight/cmd/internal/console"
 	"github.com/kernelight/kernelight/collector"
+	"github.com/kernelight/kernelight/internal/format"
 	"github.com/kernelight/kernelight/rpc"
 )
 
@@ -68,7 +68,7 @@ func (e Examination) Err() error {
 func (e Examination) WriteText(out io.Writer) error {
 	var text strings.Builder
 	for _, place := range e.Places {
-		name := analyze.Printable(place.Name)
+		name := format.Printable(place.Name)
 		if len(e.Places) > 1 && !slices.ContainsFunc(place.Checks, func(c collector.Check) bool { return c.Fix != "" || c.Failed() }) {
 			fmt.Fprintf(&text, "%s: all %d steps pass\n", name, len(place.Checks))
 			continue
@@ -79,9 +79,9 @@ func (e Examination) WriteText(out io.Writer) error {
 			if check.Failed() {
 				status = "FAILED"
 			}
-			fmt.Fprintf(&text, "  %-8s %-12s %s\n", analyze.Printable(status), analyze.Printable(check.Name), analyze.Printable(check.Detail))
+			fmt.Fprintf(&text, "  %-8s %-12s %s\n", format.Printable(status), format.Printable(check.Name), format.Printable(check.Detail))
 			if check.Fix != "" {
-				fmt.Fprintf(&text, "%24s%s\n", "", analyze.Printable(check.Fix))
+				fmt.Fprintf(&text, "%24s%s\n", "", format.Printable(check.Fix))
 			}
 		}
 	}

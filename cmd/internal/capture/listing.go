@@ -11,9 +11,9 @@ import (
 	"strings"
 	"text/tabwriter"
 
-	"github.com/kernelight/kernelight/analyze"
 	"github.com/kernelight/kernelight/cmd/internal/console"
 	"github.com/kernelight/kernelight/collector"
+	"github.com/kernelight/kernelight/internal/format"
 	"github.com/kernelight/kernelight/rpc"
 	"github.com/kernelight/kernelight/trace"
 )
@@ -64,7 +64,7 @@ func (n nullable) MarshalJSON() ([]byte, error) {
 	return json.Marshal(string(n))
 }
 
-func (n nullable) String() string { return cmp.Or(analyze.Printable(string(n)), "-") }
+func (n nullable) String() string { return cmp.Or(format.Printable(string(n)), "-") }
 
 // List asks each place for the workers among the pids and their descendants, or for all.
 func List(ctx context.Context, route Route, pids []int, out *console.Console) (Listing, error) {

@@ -11,7 +11,8 @@ import (
 
 	"golang.org/x/term"
 
-	"github.com/kernelight/kernelight/analyze"
+	"github.com/kernelight/kernelight/internal/finding"
+	"github.com/kernelight/kernelight/internal/format"
 )
 
 // Console keeps a line of progress from tangling with other messages. It is
@@ -38,11 +39,11 @@ func IsTerminal(stream any) bool {
 }
 
 // Say prints one line, whatever its arguments hold.
-func (c *Console) Say(format string, args ...any) {
+func (c *Console) Say(message string, args ...any) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.clear()
-	if line := analyze.Printable(fmt.Sprintf(format, args...)); c.held == nil {
+	if line := format.Printable(fmt.Sprintf(message, args...)); c.held == nil {
 		fmt.Fprintln(c.out, line)
 	} else if c.held.Len() < 1<<20 {
 		fmt.Fprintln(c.held, line)
@@ -64,19 +65,19 @@ func (c *Console) Hold() (release func()) {
 }
 
 // Warn prints each finding as a warning.
-func (c *Console) Warn(findings []analyze.Finding) {
-	for _, finding := range findings {
+func (c *Console) Warn(findings []finding.Finding) {
+	for _, found := range findings {
 		label := "warning"
-		if finding.Severity == analyze.Info {
+		if found.Severity == finding.Info {
 			label = "note"
 		}
-		c.Say("%s: %s", label, finding.Summary)
+		c.Say("%s: %s", label, found.Summary)
 	}
 }
 
 // Progress shows how far some work has come: in place on a terminal, and
 // elsewhere as a line now and then.
-func (c *Console) Progress(format string, args ...any) {
+func (c *Console) Progress(message string, args ...any) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	interval := 2 * time.Second
@@ -87,7 +88,7 @@ func (c *Console) Progress(format string, args ...any) {
 		return
 	}
 	c.clear()
-	fmt.Fprintf(c.out, format, args...)
+	fmt.Fprintf(c.out, message, args...)
 	if c.shownAt, c.onLine = time.Now(), c.terminal; !c.terminal {
 		fmt.Fprintln(c.out)
 	}

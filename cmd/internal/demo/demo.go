@@ -12,11 +12,11 @@ import (
 	"sync"
 	"time"
 
-	"github.com/kernelight/kernelight/analyze"
 	"github.com/kernelight/kernelight/cmd/internal/bench"
 	"github.com/kernelight/kernelight/cmd/internal/capture"
 	"github.com/kernelight/kernelight/cmd/internal/console"
 	"github.com/kernelight/kernelight/engine/load"
+	"github.com/kernelight/kernelight/internal/format"
 	"github.com/kernelight/kernelight/trace"
 )
 
@@ -152,6 +152,6 @@ The trace is in %[2]s, with the logs under logs/. Try next:
     %[1]s run -- vllm serve MODEL
   A profiler's trace that you already have
     %[1]s analyze FILE_OR_FOLDER
-`, analyze.Printable(console.QuotePath(program)), analyze.Printable(console.QuotePath(tracePath)))
+`, format.Printable(console.QuotePath(program)), format.Printable(console.QuotePath(tracePath)))
 	return err
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/kernelight/kernelight/analyze"
 	"github.com/kernelight/kernelight/cmd/internal/console"
+	"github.com/kernelight/kernelight/internal/finding"
 	"github.com/kernelight/kernelight/trace"
 )
 
@@ -74,7 +75,7 @@ func OfTrace(ctx context.Context, options Options, inputs []string, reader *trac
 type Report struct {
 	*analyze.Report
 	// Findings are the logs' and then the trace's.
-	Findings  []analyze.Finding  `json:"findings"`
+	Findings  []finding.Finding  `json:"findings"`
 	Diagnosis *analyze.Diagnosis `json:"diagnosis"`
 }
 
@@ -86,9 +87,9 @@ func Combine(report *analyze.Report, diagnosis *analyze.Diagnosis) Report {
 }
 
 // NotRepeating leaves out the findings that a diagnosis has too, as a trace from watch is marked with its logs' cause.
-func NotRepeating(diagnosis *analyze.Diagnosis, findings []analyze.Finding) []analyze.Finding {
-	return slices.DeleteFunc(slices.Clone(findings), func(marked analyze.Finding) bool {
-		return slices.ContainsFunc(diagnosis.Findings, func(f analyze.Finding) bool { return f.ID == marked.ID })
+func NotRepeating(diagnosis *analyze.Diagnosis, findings []finding.Finding) []finding.Finding {
+	return slices.DeleteFunc(slices.Clone(findings), func(marked finding.Finding) bool {
+		return slices.ContainsFunc(diagnosis.Findings, func(f finding.Finding) bool { return f.ID == marked.ID })
 	})
 }
 

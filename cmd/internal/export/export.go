@@ -21,6 +21,7 @@ import (
 	"github.com/kernelight/kernelight/cmd/internal/console"
 	"github.com/kernelight/kernelight/cmd/internal/diagnose"
 	"github.com/kernelight/kernelight/cmd/internal/outfile"
+	"github.com/kernelight/kernelight/internal/finding"
 	"github.com/kernelight/kernelight/trace"
 )
 
@@ -207,7 +208,7 @@ func (j *job) readBaseline(ctx context.Context, reader *trace.Reader) (err error
 	}
 	for _, loss := range analyze.Losses(reader) {
 		loss.Summary = "the baseline: " + loss.Summary
-		j.out.Warn([]analyze.Finding{loss})
+		j.out.Warn([]finding.Finding{loss})
 	}
 	return err
 }

@@ -10,15 +10,16 @@ import (
 	"github.com/dustin/go-humanize/english"
 
 	"github.com/kernelight/kernelight/analyze"
+	"github.com/kernelight/kernelight/internal/format"
 	"github.com/kernelight/kernelight/trace/exporter"
 )
 
-type format struct {
+type outputFormat struct {
 	name, extension string
 	write           func(*job, context.Context) error
 }
 
-var formats = []format{
+var formats = []outputFormat{
 	{"svg", ".svg", (*job).writeSVG},
 	{"html", ".html", (*job).writeHTML},
 	{"pprof", ".pprof", ofFlame((*analyze.Flame).WritePprof)},
@@ -29,8 +30,8 @@ var formats = []format{
 	{"csv", ".csv", (*job).writeCSV},
 }
 
-func formatNamed(name string) *format {
-	if at := slices.IndexFunc(formats, func(f format) bool { return f.name == name }); at >= 0 {
+func formatNamed(name string) *outputFormat {
+	if at := slices.IndexFunc(formats, func(f outputFormat) bool { return f.name == name }); at >= 0 {
 		return &formats[at]
 	}
 	return nil
@@ -39,7 +40,7 @@ func formatNamed(name string) *format {
 // formatOf goes by a file's extension, under a .gz too. It returns "" if that names none.
 func formatOf(path string) string {
 	extension := filepath.Ext(strings.TrimSuffix(strings.ToLower(path), ".gz"))
-	if at := slices.IndexFunc(formats, func(f format) bool { return f.extension == extension }); at >= 0 && !urlScheme.MatchString(path) {
+	if at := slices.IndexFunc(formats, func(f outputFormat) bool { return f.extension == extension }); at >= 0 && !urlScheme.MatchString(path) {
 		return formats[at].name
 	}
 	return ""
@@ -117,7 +118,7 @@ func (j *job) writePerfetto(ctx context.Context) error {
 		}
 	}
 	if moved > 0 {
-		j.out.Say("note: the clocks disagree, so %d worker(s) are moved by up to %s to make their collectives end with their peers'", moved, analyze.Scaled(float64(most), "ns", "µs", "ms", "s"))
+		j.out.Say("note: the clocks disagree, so %d worker(s) are moved by up to %s to make their collectives end with their peers'", moved, format.Scaled(float64(most), "ns", "µs", "ms", "s"))
 	}
 	const manyEvents = 5_000_000
 	if j.Part.String() == "" && source.Reader.Len() > manyEvents {

@@ -8,6 +8,7 @@ import (
 	"github.com/kernelight/kernelight/analyze"
 	"github.com/kernelight/kernelight/cmd/internal/console"
 	"github.com/kernelight/kernelight/cmd/internal/diagnose"
+	"github.com/kernelight/kernelight/internal/finding"
 	"github.com/kernelight/kernelight/trace"
 )
 
@@ -35,7 +36,7 @@ func (a Analysis) Print(ctx context.Context, paths []string, out *console.Consol
 		return err
 	}
 	if diagnosis != nil {
-		if diagnosis.Status != "healthy" || analyze.AnyFault(diagnosis.Findings) {
+		if diagnosis.Status != "healthy" || finding.AnyAtLeast(diagnosis.Findings, finding.Warning) {
 			report = report.BesideFailure()
 		}
 		both := diagnose.Combine(report, diagnosis)

@@ -8,7 +8,7 @@ import (
 	"os"
 	"slices"
 
-	"github.com/kernelight/kernelight/analyze"
+	"github.com/kernelight/kernelight/internal/finding"
 )
 
 // ErrFinding ends a command that found what --fail-on looks for.
@@ -17,11 +17,11 @@ var ErrFinding = errors.New("a finding is at or above the --fail-on severity")
 // Style says how a result is printed, and which findings fail its command.
 type Style struct {
 	JSON   bool
-	FailOn analyze.Severity
+	FailOn finding.Severity
 }
 
 // Print writes a result to standard output, and then judges its findings.
-func (s Style) Print(result interface{ WriteText(io.Writer) error }, findings ...analyze.Finding) (err error) {
+func (s Style) Print(result interface{ WriteText(io.Writer) error }, findings ...finding.Finding) (err error) {
 	if s.JSON {
 		encoder := json.NewEncoder(os.Stdout)
 		encoder.SetEscapeHTML(false)
@@ -37,8 +37,8 @@ func (s Style) Print(result interface{ WriteText(io.Writer) error }, findings ..
 }
 
 // Judge returns ErrFinding if one is grave enough.
-func (s Style) Judge(findings []analyze.Finding) error {
-	if s.FailOn != "" && slices.ContainsFunc(findings, func(found analyze.Finding) bool { return found.Severity.AtLeast(s.FailOn) }) {
+func (s Style) Judge(findings []finding.Finding) error {
+	if s.FailOn != "" && slices.ContainsFunc(findings, func(found finding.Finding) bool { return found.Severity.AtLeast(s.FailOn) }) {
 		return ErrFinding
 	}
 	return nil

@@ -10,6 +10,8 @@ import (
 
 	"github.com/kernelight/kernelight/analyze"
 	"github.com/kernelight/kernelight/cmd/internal/console"
+	"github.com/kernelight/kernelight/internal/finding"
+	"github.com/kernelight/kernelight/internal/format"
 	"github.com/kernelight/kernelight/trace"
 )
 
@@ -19,7 +21,7 @@ type Written struct {
 	Workers         int               `json:"workers"`
 	Events          int64             `json:"events"`
 	Dropped         int64             `json:"dropped"`
-	Findings        []analyze.Finding `json:"findings"`
+	Findings        []finding.Finding `json:"findings"`
 	MissingCounters []string          `json:"missing_counters"`
 
 	idle bool // it holds counters at most
@@ -62,7 +64,7 @@ func (s Style) PrintWritten(path string, out *console.Console) error {
 
 // Lines says what the trace holds, and what to do next.
 func (w Written) Lines() (holds, next string) {
-	path := analyze.Printable(console.QuotePath(w.Trace))
+	path := format.Printable(console.QuotePath(w.Trace))
 	if next = "Next: kernelight analyze " + path; w.Events == 0 {
 		next = "It is empty: the workers did no work while they were recorded."
 	} else if w.idle {

@@ -7,7 +7,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/kernelight/kernelight/analyze"
+	"github.com/kernelight/kernelight/internal/finding"
 )
 
 // The reasons to save.
@@ -34,7 +34,7 @@ const (
 
 // alarm is a reason to save, and the moment that it concerns.
 type alarm struct {
-	analyze.Finding
+	finding.Finding
 	reason  string
 	subject string // so that one engine's alarm does not silence another's
 	at      time.Time
@@ -104,7 +104,7 @@ func (a *alarms) holds(key string) *alarm {
 func (a *alarms) ask() *outcome {
 	now := time.Now()
 	asked := alarm{reason: byUser, at: now, outcome: &outcome{known: make(chan struct{})}}
-	asked.Finding = analyze.Finding{ID: requestedID, Severity: analyze.Info, Summary: "This trace was saved on request."}
+	asked.Finding = finding.Finding{ID: requestedID, Severity: finding.Info, Summary: "This trace was saved on request."}
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if earlier := a.holds(asked.key()); earlier != nil {

@@ -8,8 +8,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/kernelight/kernelight/analyze"
 	"github.com/kernelight/kernelight/fixtures/testenv"
+	"github.com/kernelight/kernelight/internal/finding"
 	"github.com/kernelight/kernelight/trace"
 )
 
@@ -94,8 +94,8 @@ func TestTheArchiveSparesWhatIsNotItsOwn(t *testing.T) {
 }
 
 func TestATraceWithAFaultIsAnIncidentEvenIfItWasRequested(t *testing.T) {
-	asked := alarm{Finding: analyze.Finding{ID: requestedID}, reason: byUser}
-	stopped := alarm{Finding: analyze.Finding{ID: "steps-stopped"}, reason: byStall}
+	asked := alarm{Finding: finding.Finding{ID: requestedID}, reason: byUser}
+	stopped := alarm{Finding: finding.Finding{ID: "steps-stopped"}, reason: byStall}
 	if got := nameFor([]alarm{asked, stopped}); got != "steps-stopped" {
 		t.Errorf("it is named %q, want steps-stopped", got)
 	}

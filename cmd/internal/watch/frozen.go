@@ -6,7 +6,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/kernelight/kernelight/analyze"
+	"github.com/kernelight/kernelight/internal/finding"
 	"github.com/kernelight/kernelight/trace"
 	"github.com/kernelight/kernelight/trace/counter"
 )
@@ -102,13 +102,13 @@ func (f *frozenCounters) check(workers map[int32]member, readings []reading, now
 
 func (s *standstill) alarm(holder member, running float64, now time.Time) alarm {
 	name := strings.TrimSpace("The engine " + holder.Replica)
-	finding := analyze.Finding{
-		ID: "steps-stopped", Severity: analyze.Error,
+	found := finding.Finding{
+		ID: "steps-stopped", Severity: finding.Error,
 		Summary: fmt.Sprintf("%s has counted no token for %.0f s, with %.0f request(s) running.", name, now.Sub(s.since).Seconds(), running),
-		Evidence: []analyze.Evidence{{
-			Text: "Its counters last changed here.", Worker: trace.Some(int64(holder.ID)), StartNS: trace.Some(s.since.UnixNano()),
+		Evidence: []finding.Evidence{{
+			Text: "Its counters last changed here.", Worker: new(int64(holder.ID)), StartNS: new(s.since.UnixNano()),
 		}},
 		Advice: "`py-spy dump` on each rank shows where it is. An engine also stands still while it exports a profile.",
 	}
-	return alarm{Finding: finding, reason: byStall, at: s.since, subject: fmt.Sprint(name, holder.ID)}
+	return alarm{Finding: found, reason: byStall, at: s.since, subject: fmt.Sprint(name, holder.ID)}
 }

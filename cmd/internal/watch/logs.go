@@ -18,6 +18,7 @@ import (
 	"github.com/kernelight/kernelight/analyze"
 	"github.com/kernelight/kernelight/cmd/internal/diagnose"
 	"github.com/kernelight/kernelight/collector"
+	"github.com/kernelight/kernelight/internal/finding"
 )
 
 const (
@@ -225,8 +226,8 @@ func (l *logs) check(now time.Time, age time.Duration, last bool) (alarms []alar
 	return alarms
 }
 
-func causesIn(diagnosis *analyze.Diagnosis) []analyze.Finding {
-	return slices.DeleteFunc(diagnosis.Findings, func(f analyze.Finding) bool {
+func causesIn(diagnosis *analyze.Diagnosis) []finding.Finding {
+	return slices.DeleteFunc(diagnosis.Findings, func(f finding.Finding) bool {
 		return f.ID == "unknown-cause" || f.ID == analyze.LogNotRead || f.ID == analyze.MaskedError
 	})
 }

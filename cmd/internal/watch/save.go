@@ -16,6 +16,8 @@ import (
 
 	"github.com/kernelight/kernelight/analyze"
 	"github.com/kernelight/kernelight/cmd/internal/console"
+	"github.com/kernelight/kernelight/internal/finding"
+	"github.com/kernelight/kernelight/internal/format"
 	"github.com/kernelight/kernelight/trace"
 )
 
@@ -24,7 +26,7 @@ type Saved struct {
 	Trace string `json:"trace"`
 	// Reason is that of the first alarm, and Findings are all that the trace was saved for.
 	Reason   string            `json:"reason"`
-	Findings []analyze.Finding `json:"findings"`
+	Findings []finding.Finding `json:"findings"`
 	StartNS  int64             `json:"start_ns"`
 	EndNS    int64             `json:"end_ns"`
 	Bytes    int64             `json:"bytes"`
@@ -34,12 +36,12 @@ type Saved struct {
 
 // WriteText writes it for a person.
 func (s Saved) WriteText(out io.Writer) error {
-	text := fmt.Sprintf("%s Saved %.1f s in %s\n", time.Unix(0, s.EndNS).Format(time.DateTime), float64(s.EndNS-s.StartNS)/1e9, analyze.Printable(console.QuotePath(s.Trace)))
+	text := fmt.Sprintf("%s Saved %.1f s in %s\n", time.Unix(0, s.EndNS).Format(time.DateTime), float64(s.EndNS-s.StartNS)/1e9, format.Printable(console.QuotePath(s.Trace)))
 	for _, f := range s.Findings {
-		text += fmt.Sprintf("  %-8s %s  %s\n", f.Severity, analyze.Printable(f.ID), analyze.Printable(f.Summary))
+		text += fmt.Sprintf("  %-8s %s  %s\n", f.Severity, format.Printable(f.ID), format.Printable(f.Summary))
 	}
 	for _, removed := range s.Removed {
-		text += fmt.Sprintf("  Removed %s, to stay under --max-disk.\n", analyze.Printable(console.QuotePath(removed)))
+		text += fmt.Sprintf("  Removed %s, to stay under --max-disk.\n", format.Printable(console.QuotePath(removed)))
 	}
 	_, err := io.WriteString(out, text)
 	return err
@@ -124,9 +126,9 @@ func (w *watch) explain(ctx context.Context, due []alarm, logs map[string][]byte
 		return nil, err
 	}
 	for _, a := range due {
-		if i := slices.IndexFunc(diagnosis.Findings, func(again analyze.Finding) bool { return again.ID == a.ID }); i >= 0 {
+		if i := slices.IndexFunc(diagnosis.Findings, func(again finding.Finding) bool { return again.ID == a.ID }); i >= 0 {
 			a.Finding = diagnosis.Findings[i]
-		} else if a.Evidence = append([]analyze.Evidence{}, a.Evidence...); a.reason == byLog {
+		} else if a.Evidence = append([]finding.Evidence{}, a.Evidence...); a.reason == byLog {
 			for i := range a.Evidence {
 				a.Evidence[i].Line = 0 // it counted from wherever we last looked
 			}
@@ -182,7 +184,7 @@ func (w *watch) write(ctx context.Context, draft string, part *trace.Reader, sav
 // momentOf prefers a line's own time to that at which we saw it.
 func momentOf(raised alarm, saved Saved) int64 {
 	for _, e := range raised.Evidence {
-		if at := e.StartNS.Or(0); at >= saved.StartNS && at <= saved.EndNS {
+		if at := trace.OptionalFrom(e.StartNS).Or(0); at >= saved.StartNS && at <= saved.EndNS {
 			return at
 		}
 	}

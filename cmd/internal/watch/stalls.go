@@ -6,8 +6,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/kernelight/kernelight/analyze"
-	"github.com/kernelight/kernelight/trace"
+	"github.com/kernelight/kernelight/internal/finding"
 )
 
 // staleInSGLang outlasts the 30 s for which an idle SGLang may still report its last requests.
@@ -63,16 +62,16 @@ func (s *stalls) check(workers map[int32]member, running map[int32]float64, reco
 
 func (s *silence) alarm(key engineKey, requests float64, known bool, now time.Time) alarm {
 	name := "The " + cmp.Or(strings.TrimSpace(key.role+" "+key.replica), "engine's") + " workers"
-	f := analyze.Finding{
-		ID: "steps-stopped", Severity: analyze.Error,
+	f := finding.Finding{
+		ID: "steps-stopped", Severity: finding.Error,
 		Summary: fmt.Sprintf("%s were seen to finish no device work for %.0f s, with %.0f request(s) in hand.", name, now.Sub(s.last.worked).Seconds(), requests),
-		Evidence: []analyze.Evidence{{
-			Text: "The last work ended here. A kernel that never ends leaves no record.", Worker: trace.Some(int64(s.last.ID)), StartNS: trace.Some(s.last.workedUntil),
+		Evidence: []finding.Evidence{{
+			Text: "The last work ended here. A kernel that never ends leaves no record.", Worker: new(int64(s.last.ID)), StartNS: new(s.last.workedUntil),
 		}},
 		Advice: "The rank that launched the fewest collectives is the one that the others wait for. `py-spy dump` shows where it is.",
 	}
 	if !known {
-		f.Severity = analyze.Info
+		f.Severity = finding.Info
 		f.Summary = fmt.Sprintf("%s were seen to finish no device work for %.0f s. No counter says whether they had requests.", name, now.Sub(s.last.worked).Seconds())
 		f.Advice = "Turn the engine's metrics on, or name them with --metrics-url, so that an idle engine is not taken for a hung one."
 	}

@@ -13,10 +13,10 @@ import (
 
 	"github.com/dustin/go-humanize/english"
 
-	"github.com/kernelight/kernelight/analyze"
 	"github.com/kernelight/kernelight/cmd/internal/capture"
 	"github.com/kernelight/kernelight/cmd/internal/console"
 	"github.com/kernelight/kernelight/collector"
+	"github.com/kernelight/kernelight/internal/finding"
 	"github.com/kernelight/kernelight/trace"
 )
 
@@ -110,11 +110,11 @@ func Run(ctx context.Context, options Options, out *console.Console) (err error)
 // raiseDiskFull saves at once, since a full disk can be the cause of what follows, and may leave no later chance.
 func (w *watch) raiseDiskFull(summary string) {
 	w.places.noteOnce("warning: " + summary)
-	finding := analyze.Finding{
-		ID: "disk-full", Severity: analyze.Warning, Summary: summary,
+	found := finding.Finding{
+		ID: "disk-full", Severity: finding.Warning, Summary: summary,
 		Advice: "Free some space on the machine that runs watch, set TMPDIR to a larger disk, or lower --keep.",
 	}
-	w.alarms.raise(alarm{Finding: finding, reason: byDisk, subject: summary, at: time.Now()})
+	w.alarms.raise(alarm{Finding: found, reason: byDisk, subject: summary, at: time.Now()})
 }
 
 func (w *watch) failedSaves() error {

@@ -15,6 +15,7 @@ import (
 	"github.com/kernelight/kernelight/collector"
 	"github.com/kernelight/kernelight/fixtures/synthetic"
 	"github.com/kernelight/kernelight/fixtures/testenv"
+	"github.com/kernelight/kernelight/internal/finding"
 	"github.com/kernelight/kernelight/trace"
 	"github.com/kernelight/kernelight/trace/counter"
 )
@@ -33,7 +34,7 @@ func TestAStormOfAlarmsSavesSeldomAndLosesNoCause(t *testing.T) {
 	var lastSave time.Time
 	lastOf, saves := map[string]time.Time{}, 0
 	for now := dawn; now.Before(dawn.Add(10 * time.Minute)); now = now.Add(tickTime) {
-		a.raiseAt(now, alarm{Finding: analyze.Finding{ID: fmt.Sprint("cause-", random.IntN(8))}, reason: byLog, at: now})
+		a.raiseAt(now, alarm{Finding: finding.Finding{ID: fmt.Sprint("cause-", random.IntN(8))}, reason: byLog, at: now})
 		due := a.due(now, false)
 		if len(due) == 0 {
 			continue
@@ -115,7 +116,7 @@ func TestOnlyAnEngineWithRequestsHasStalled(t *testing.T) {
 		"named by its URL":     {map[int32]float64{9: 2}, false, "[error]"},
 		"no counters":          {nil, false, "[info]"},
 	} {
-		s, got := stalls{limit: 10 * time.Second}, []analyze.Severity{}
+		s, got := stalls{limit: 10 * time.Second}, []finding.Severity{}
 		workers := map[int32]member{0: {worked: dawn}, 1: {worked: dawn}, 9: {Worker: trace.Worker{Replica: "other"}}}
 		for second := range 60 {
 			now := dawn.Add(time.Duration(second) * time.Second)
@@ -147,9 +148,9 @@ func TestAnIdleSGLangsStaleCountersAreNoStall(t *testing.T) {
 
 func TestACooldownIsSpentOnlyByTheSameFindingSaved(t *testing.T) {
 	a, now := newAlarms(time.Hour), dawn
-	saves := func(severity analyze.Severity, subject string, err error) bool {
+	saves := func(severity finding.Severity, subject string, err error) bool {
 		now = now.Add(time.Minute)
-		a.raiseAt(now, alarm{Finding: analyze.Finding{ID: "steps-stopped", Severity: severity}, subject: subject})
+		a.raiseAt(now, alarm{Finding: finding.Finding{ID: "steps-stopped", Severity: severity}, subject: subject})
 		due := a.due(now, true)
 		if len(due) > 0 {
 			a.settle(due, Saved{}, err)
@@ -164,7 +165,7 @@ func TestACooldownIsSpentOnlyByTheSameFindingSaved(t *testing.T) {
 func TestAlarmsOfTwoEnginesShareATrace(t *testing.T) {
 	a := newAlarms(time.Hour)
 	for _, stall := range [][2]string{{"info", "a"}, {"error", "b"}, {"error", "c"}, {"error", "b"}} {
-		a.raiseAt(dawn, alarm{Finding: analyze.Finding{ID: "steps-stopped", Severity: analyze.Severity(stall[0])}, subject: stall[1]})
+		a.raiseAt(dawn, alarm{Finding: finding.Finding{ID: "steps-stopped", Severity: finding.Severity(stall[0])}, subject: stall[1]})
 	}
 	if due := a.due(dawn, true); len(due) != 3 || due[1].subject != "b" || due[2].subject != "c" {
 		t.Errorf("due = %+v", due)
@@ -283,7 +284,7 @@ func TestALongRequestIsNoStallWhereKVUseIsNotShown(t *testing.T) {
 
 func TestASlowStepStartsNoRecordingThatWouldReplaceIt(t *testing.T) {
 	a := newAlarms(time.Hour)
-	a.raise(alarm{Finding: analyze.Finding{ID: "slow-step"}, reason: bySlowStep})
+	a.raise(alarm{Finding: finding.Finding{ID: "slow-step"}, reason: bySlowStep})
 	if a.needKernels() {
 		t.Error("a slow step calls for a new recording")
 	}

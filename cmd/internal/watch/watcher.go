@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/kernelight/kernelight/analyze"
 	"github.com/kernelight/kernelight/collector"
+	"github.com/kernelight/kernelight/internal/finding"
 	"github.com/kernelight/kernelight/trace"
 	"github.com/kernelight/kernelight/trace/counter"
 )
@@ -33,7 +33,7 @@ func (w *watch) Warn(warning trace.Warning) {
 	switch warning.ID {
 	case "host-not-recorded": // SetPlace says it
 	case "worker-lost", "capture-cut-short":
-		w.alarms.raise(alarm{Finding: analyze.Finding{ID: warning.ID, Severity: analyze.Warning, Summary: warning.Message}, reason: byLoss, at: time.Now()})
+		w.alarms.raise(alarm{Finding: finding.Finding{ID: warning.ID, Severity: finding.Warning, Summary: warning.Message}, reason: byLoss, at: time.Now()})
 		if warning.ID == "worker-lost" {
 			w.places.noteOnce("warning: " + warning.Message)
 		}

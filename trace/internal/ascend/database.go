@@ -7,7 +7,6 @@ import (
 	"github.com/kernelight/kernelight/trace"
 	"github.com/kernelight/kernelight/trace/internal/database"
 	"github.com/kernelight/kernelight/trace/internal/intake"
-	"github.com/kernelight/kernelight/trace/stepname"
 )
 
 // export is ascend_pytorch_profiler.db, or msprof's own.
@@ -109,7 +108,7 @@ func (r *exportReader) readHostEvents() {
 	annotate := func(e *trace.Event, _ database.Row) {
 		if e.Duration > 0 { // a mark is only a moment
 			e.Kind = trace.Annotation
-			stepname.Mark(e)
+			e.MarkIfStep()
 		}
 	}
 	each("MSTX_EVENTS", "message", annotate)

@@ -5,7 +5,6 @@ import (
 	"strings"
 
 	"github.com/kernelight/kernelight/trace"
-	"github.com/kernelight/kernelight/trace/stepname"
 )
 
 // inputs remembers the attributes of operators, by their shapes and types.
@@ -25,7 +24,7 @@ func (known inputs) completeOperator(e *trace.Event, shapes, types string) {
 		known[[2]string{strings.Clone(shapes), strings.Clone(types)}] = attributes
 	}
 	e.Kind, e.Operator, e.Attributes = trace.Operator, trace.Some(e.Start), attributes
-	stepname.Mark(e)
+	e.MarkIfStep()
 }
 
 func attributesOf(shapes, types string) string {

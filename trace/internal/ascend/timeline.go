@@ -13,7 +13,6 @@ import (
 	"github.com/kernelight/kernelight/trace/internal/intake"
 	"github.com/kernelight/kernelight/trace/internal/jsonscan"
 	"github.com/kernelight/kernelight/trace/internal/traceevent"
-	"github.com/kernelight/kernelight/trace/stepname"
 )
 
 // The args that we keep.
@@ -244,7 +243,7 @@ func (t timelineReader) addHostEvent(r *traceevent.Record, e *trace.Event, track
 		e.Kind = trace.Launch
 	case category == "user_annotation", category == "GC", strings.HasPrefix(strings.ToLower(track), "msproftx"):
 		e.Kind = trace.Annotation
-		stepname.Mark(e)
+		e.MarkIfStep()
 	default: // the queue between threads, and figures that the profiler derived
 		return
 	}

@@ -12,7 +12,6 @@ import (
 	"github.com/kernelight/kernelight/trace/internal/intake"
 	"github.com/kernelight/kernelight/trace/internal/jsonscan"
 	"github.com/kernelight/kernelight/trace/internal/traceevent"
-	"github.com/kernelight/kernelight/trace/stepname"
 )
 
 // Format takes any list of trace events, so it must come after the formats that are such lists too.
@@ -202,7 +201,7 @@ func (t *track) event(r *traceevent.Record) trace.Event {
 		}
 	default:
 		if e.Thread = cmp.Or(e.Thread, trace.Some(t.number)); e.Kind == trace.Annotation || e.Kind == trace.Operator {
-			stepname.Mark(&e)
+			e.MarkIfStep()
 		}
 	}
 	return e

@@ -5,8 +5,8 @@ import (
 	"math"
 	"slices"
 
+	"github.com/kernelight/kernelight/internal/kernelclass"
 	"github.com/kernelight/kernelight/trace"
-	"github.com/kernelight/kernelight/trace/kernelname"
 )
 
 const (
@@ -27,7 +27,7 @@ const (
 // Target is where the events of one input go.
 type Target struct {
 	*trace.Writer
-	Classifier *kernelname.Classifier
+	Classifier *kernelclass.Classifier
 	// Path is the input as messages name it, and Name as the trace stores it.
 	Path, Name string
 	// Inputs are read at once, yet ids must not depend on timing. So this
@@ -72,7 +72,7 @@ func (t *Target) Write(batch *trace.Batch) error {
 	if !t.TrustTimes && !t.NestedKernels {
 		t.times.streams.add(batch, t.Origin)
 	}
-	t.Classifier.Mark(batch)
+	batch.MarkCollectives(t.Classifier.IsCollective)
 	return t.Writer.Write(batch)
 }
 

@@ -8,7 +8,6 @@ import (
 	"github.com/kernelight/kernelight/trace"
 	"github.com/kernelight/kernelight/trace/internal/jsonscan"
 	"github.com/kernelight/kernelight/trace/internal/traceevent"
-	"github.com/kernelight/kernelight/trace/stepname"
 )
 
 // kindOf maps a category, of the 2021 schema too, to a kind, or to 0.
@@ -136,7 +135,7 @@ func (c *converter) placeOnHost(e *trace.Event) {
 	if e.Kind != trace.Operator && e.Kind != trace.Annotation {
 		return
 	}
-	stepname.Mark(e)
+	e.MarkIfStep()
 	e.Stack = traceevent.Stack(c.Text(callStack))
 }
 

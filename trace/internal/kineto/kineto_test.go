@@ -15,9 +15,9 @@ import (
 
 	"github.com/kernelight/kernelight/fixtures/synthetic"
 	"github.com/kernelight/kernelight/fixtures/testenv"
+	"github.com/kernelight/kernelight/internal/kernelclass"
 	"github.com/kernelight/kernelight/trace"
 	"github.com/kernelight/kernelight/trace/internal/intake"
-	"github.com/kernelight/kernelight/trace/kernelname"
 )
 
 const defaultChunkSize = 1 << 20
@@ -32,7 +32,7 @@ func read(t *testing.T, content []byte, chunkSize int) (*trace.Reader, error) {
 			return cmp.Or(err, intake.ErrUnknownFormat)
 		}
 		source.(*file).list.ChunkSize = chunkSize
-		target := &intake.Target{Writer: w, Classifier: kernelname.NewClassifier(), Path: "in.json", IDStride: 1}
+		target := &intake.Target{Writer: w, Classifier: kernelclass.NewClassifier(), Path: "in.json", IDStride: 1}
 		err = source.Import(t.Context(), target)
 		for _, warning := range target.Warnings() {
 			if warning.ID != trace.SkippedInput {

@@ -10,7 +10,6 @@ import (
 	"github.com/kernelight/kernelight/trace/internal/intake"
 	"github.com/kernelight/kernelight/trace/internal/jsonscan"
 	"github.com/kernelight/kernelight/trace/internal/traceevent"
-	"github.com/kernelight/kernelight/trace/stepname"
 )
 
 // Format is mcTracer's.
@@ -96,7 +95,7 @@ func (f *file) add(r *traceevent.Record) bool {
 		if strings.HasPrefix(e.Name, "mc") {
 			e.Kind = trace.Launch
 		} else {
-			stepname.Mark(&e)
+			e.MarkIfStep()
 		}
 	} else {
 		f.placeOnDevice(r, &e)

@@ -11,7 +11,6 @@ import (
 	"github.com/kernelight/kernelight/trace/internal/database"
 	"github.com/kernelight/kernelight/trace/internal/intake"
 	"github.com/kernelight/kernelight/trace/internal/jsonscan"
-	"github.com/kernelight/kernelight/trace/stepname"
 )
 
 // eachOnDevice adds an event for each row. complete is given the further columns.
@@ -115,7 +114,7 @@ func (s *session) readRanges() {
 			e := r.Span(trace.Annotation, cmp.Or(r.Text(4), s.strings.Of(r.Number(5))))
 			e.Thread = trace.Some(r.Int(2) & idMask)
 			readOperator(&e)
-			stepname.Mark(&e)
+			e.MarkIfStep()
 			s.add(r.Int(2), &e)
 		}
 	})

@@ -14,10 +14,10 @@ import (
 	sdk "go.opentelemetry.io/otel/sdk/trace"
 	api "go.opentelemetry.io/otel/trace"
 
+	"github.com/kernelight/kernelight/internal/kernelclass"
 	"github.com/kernelight/kernelight/trace"
 	"github.com/kernelight/kernelight/trace/internal/intake"
 	"github.com/kernelight/kernelight/trace/internal/outlet"
-	"github.com/kernelight/kernelight/trace/kernelname"
 )
 
 // maker turns events into spans. A request and a step are each a trace of their own, since a step serves many requests.
@@ -83,7 +83,7 @@ func (m *maker) addWorker(ctx context.Context, place int, w trace.Worker) error 
 	if !m.kernels {
 		return m.err
 	}
-	short := outlet.Cached(kernelname.Short)
+	short := outlet.Cached(kernelclass.Short)
 	return m.scan(ctx, m.deviceWork, place, func(b *trace.Batch, row int) {
 		var parent api.SpanContext
 		if step := outlet.StepOf(&m.source, b, row); step >= 0 {

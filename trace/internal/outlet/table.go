@@ -3,8 +3,8 @@ package outlet
 import (
 	"context"
 
+	"github.com/kernelight/kernelight/internal/kernelclass"
 	"github.com/kernelight/kernelight/trace"
-	"github.com/kernelight/kernelight/trace/kernelname"
 )
 
 // Rows is a batch of one worker's events, as the tabular formats see it.
@@ -28,7 +28,7 @@ type Column struct {
 // Columns returns the table's columns, which docs/export.md describes. Each row repeats its
 // worker's labels, so that a query over many traces needs no join.
 func Columns(s Source) []Column {
-	origin, short := Origin(s), Cached(kernelname.Short)
+	origin, short := Origin(s), Cached(kernelclass.Short)
 	var families [trace.Memset + 1]func(string) string
 	for _, kind := range DeviceKinds {
 		families[kind] = Cached(func(name string) string { return s.FamilyOf(kind, name) })

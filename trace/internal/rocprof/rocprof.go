@@ -13,7 +13,6 @@ import (
 	"github.com/kernelight/kernelight/trace"
 	"github.com/kernelight/kernelight/trace/internal/database"
 	"github.com/kernelight/kernelight/trace/internal/intake"
-	"github.com/kernelight/kernelight/trace/stepname"
 )
 
 // Format is rocprofv3's.
@@ -100,6 +99,6 @@ func completeCopy(e *trace.Event, direction string, from, to trace.Optional) {
 func completeCall(e *trace.Event, domain string) {
 	if e.Kind = trace.Launch; strings.HasPrefix(domain, "MARKER") || strings.HasPrefix(domain, "RCCL") {
 		e.Kind, e.Correlation = trace.Annotation, trace.Optional{}
-		stepname.Mark(e)
+		e.MarkIfStep()
 	}
 }

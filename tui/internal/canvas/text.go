@@ -8,7 +8,7 @@ import (
 	"github.com/mattn/go-runewidth"
 	"golang.org/x/text/unicode/norm"
 
-	"github.com/kernelight/kernelight/analyze"
+	"github.com/kernelight/kernelight/internal/format"
 )
 
 const firstWide = 0x1100
@@ -31,7 +31,7 @@ func joins(r rune) bool {
 func glyphs(text string) iter.Seq2[rune, int] {
 	return func(yield func(rune, int) bool) {
 		if strings.ContainsFunc(text, func(r rune) bool { return r < ' ' || r > '~' }) {
-			text = norm.NFC.String(analyze.Printable(text))
+			text = norm.NFC.String(format.Printable(text))
 		}
 		for _, r := range text {
 			width := 1

@@ -6,8 +6,8 @@ import (
 	"sync"
 
 	"github.com/kernelight/kernelight/analyze"
+	"github.com/kernelight/kernelight/internal/kernelclass"
 	"github.com/kernelight/kernelight/trace"
-	"github.com/kernelight/kernelight/trace/kernelname"
 )
 
 // Class decides an event's colour: the family of device work, or the kind of any other event.
@@ -88,7 +88,7 @@ func (n *Namer) Label(kind trace.Kind, name string) Label {
 		name = strings.Clone(name)
 		label = Label{name, name, ClassNamed(analyze.FamilyOf(kind, name))}
 		if kind == trace.Kernel || kind == trace.Collective {
-			label.Short = kernelname.Short(name)
+			label.Short = kernelclass.Short(name)
 		}
 		n.labels[labelKey{kind, name}] = label
 	}

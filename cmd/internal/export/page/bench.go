@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/kernelight/kernelight/analyze"
 	"github.com/kernelight/kernelight/engine/load"
+	"github.com/kernelight/kernelight/internal/finding"
 )
 
 func benchSection(report *load.Report) section {
@@ -42,20 +42,20 @@ func benchSection(report *load.Report) section {
 }
 
 // withBenchFindings adds a benchmark's findings. One whose id is there already only adds its evidence.
-func withBenchFindings(findings []analyze.Finding, report *load.Report) []analyze.Finding {
+func withBenchFindings(findings []finding.Finding, report *load.Report) []finding.Finding {
 	if report == nil {
 		return findings
 	}
 	for _, f := range report.Findings {
-		at := slices.IndexFunc(findings, func(known analyze.Finding) bool { return known.ID == f.ID })
+		at := slices.IndexFunc(findings, func(known finding.Finding) bool { return known.ID == f.ID })
 		if at < 0 {
 			at = len(findings)
-			findings = append(findings, analyze.Finding{
-				ID: f.ID, Severity: analyze.Severity(f.Severity), Summary: f.Summary, Advice: f.Advice,
+			findings = append(findings, finding.Finding{
+				ID: f.ID, Severity: finding.Severity(f.Severity), Summary: f.Summary, Advice: f.Advice,
 			})
 		}
 		for _, e := range f.Evidence {
-			evidence := analyze.Evidence{Text: "From the benchmark: " + e.Text}
+			evidence := finding.Evidence{Text: "From the benchmark: " + e.Text}
 			findings[at].Evidence = append(slices.Clip(findings[at].Evidence), evidence)
 		}
 	}

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"strings"
 
-	"github.com/kernelight/kernelight/analyze"
+	"github.com/kernelight/kernelight/internal/format"
 )
 
 func (b *builder) rails() section {
@@ -20,7 +20,7 @@ func (b *builder) rails() section {
 		if r.IsSkewed() {
 			traffic.Class, t.Key = "hot", []bar{{Class: "hot", Label: "out of line through most of the window"}}
 		}
-		link := optional(r.LinkBitsPerSecond, func(bits int64) string { return analyze.Scaled(float64(bits), "b/s", "kb/s", "Mb/s", "Gb/s") })
+		link := optional(r.LinkBitsPerSecond, func(bits int64) string { return format.Scaled(float64(bits), "b/s", "kb/s", "Mb/s", "Gb/s") })
 		if r.IsDown() {
 			link = "down"
 		}

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/kernelight/kernelight/analyze"
+	"github.com/kernelight/kernelight/internal/format"
 	"github.com/kernelight/kernelight/trace"
 )
 
@@ -18,7 +18,7 @@ func (b *builder) operators() section {
 			class = "collective"
 		}
 		bars := chart(bar{class, "time", share(k.TotalNS, b.report.TopOperators[0].TotalNS)})
-		row := []cell{{Text: analyze.Printable(k.ShortName), Class: "name code"}, bars}
+		row := []cell{{Text: format.Printable(k.ShortName), Class: "name code"}, bars}
 		t.Rows = append(t.Rows, figures(row, percent(k.Share), duration(k.TotalNS), count(k.Count)))
 	}
 	return section{ID: "kernels", Title: "Top operators", Tables: []table{t}}
@@ -39,7 +39,7 @@ func (b *builder) kernels() section {
 	}
 	timed := func(ns trace.Optional) cell { return cell{Text: optional(ns, duration), Order: float64(ns.Or(-1))} }
 	for _, k := range b.Kernels[:min(len(b.Kernels), mostRows)] {
-		tip := []string{analyze.Printable(fmt.Sprintf("%.*s", longestTip, k.Name))}
+		tip := []string{format.Printable(fmt.Sprintf("%.*s", longestTip, k.Name))}
 		shape := unknown
 		for _, fact := range k.Facts() {
 			if at := strings.IndexByte(fact.Text, '['); fact.Label == "operator" && at >= 0 {
@@ -47,7 +47,7 @@ func (b *builder) kernels() section {
 			} else if fact.Label == "launch" {
 				shape, _, _ = strings.Cut(fact.Text, ",")
 			}
-			tip = append(tip, analyze.Printable(fmt.Sprintf("%.*s", longestTip, strings.TrimPrefix(fact.Label+": "+fact.Text, ": "))))
+			tip = append(tip, format.Printable(fmt.Sprintf("%.*s", longestTip, strings.TrimPrefix(fact.Label+": "+fact.Text, ": "))))
 		}
 		bars := chart(bar{"compute", "time", share(k.TotalNS, b.Kernels[0].TotalNS)})
 		if k.Family == "collective" {

@@ -4,7 +4,11 @@ package page
 
 import (
 	"cmp"
-	_ "embed" // for the template
+
+	"github.com/kernelight/kernelight/internal/finding"
+	"github.com/kernelight/kernelight/internal/format"
+
+	_ "embed"
 	"html/template"
 	"io"
 	"slices"
@@ -16,6 +20,8 @@ import (
 	"github.com/kernelight/kernelight/cmd/internal/diagnose"
 	"github.com/kernelight/kernelight/engine/load"
 )
+
+// for the template
 
 // Content is what a page shows.
 type Content struct {
@@ -38,7 +44,7 @@ type Content struct {
 var layoutText string
 
 var layout = sync.OnceValue(func() *template.Template {
-	return template.Must(template.New("").Funcs(template.FuncMap{"plain": analyze.Printable}).Parse(layoutText))
+	return template.Must(template.New("").Funcs(template.FuncMap{"plain": format.Printable}).Parse(layoutText))
 })
 
 type view struct {
@@ -52,7 +58,7 @@ type tile struct{ Figure, Label string }
 // section shows whichever of its parts are set.
 type section struct {
 	ID, Title, Note string
-	Findings        []analyze.Finding
+	Findings        []finding.Finding
 	Plot            *plot
 	Tables          []table
 	Text            string
@@ -152,12 +158,12 @@ func (b *builder) findings() section {
 	if b.Diagnosis != nil {
 		own = diagnose.NotRepeating(b.Diagnosis, own)
 		for _, f := range b.Diagnosis.Findings {
-			f.Evidence = []analyze.Evidence{{Text: "From the logs, whose lines are at the end of this page."}}
+			f.Evidence = []finding.Evidence{{Text: "From the logs, whose lines are at the end of this page."}}
 			s.Findings = append(s.Findings, f)
 		}
 	}
 	s.Findings = withBenchFindings(append(s.Findings, own...), b.Bench)
-	slices.SortStableFunc(s.Findings, func(x, y analyze.Finding) int { return y.Severity.Compare(x.Severity) })
+	slices.SortStableFunc(s.Findings, func(x, y finding.Finding) int { return y.Severity.Compare(x.Severity) })
 	switch {
 	case b.report.HostOnly:
 		s.Note = "There are no device events, so the figures are those of the host's operators."

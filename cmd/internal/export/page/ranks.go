@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/kernelight/kernelight/analyze"
+	"github.com/kernelight/kernelight/internal/format"
 )
 
 func (b *builder) rankSection() section {
@@ -68,7 +68,7 @@ func (b *builder) collectives() (t table, unmatched int) {
 		} else {
 			members += fmt.Sprintf(" and %d more", len(g.Workers)-1)
 		}
-		group := cell{Text: members, Tip: analyze.Printable(strings.Join(g.Kernels, ", ")), Class: "name"}
+		group := cell{Text: members, Tip: format.Printable(strings.Join(g.Kernels, ", ")), Class: "name"}
 		bars := chart(bar{"hot", "waiting", *g.WaitShare}, bar{"collective", "transfer", 1 - *g.WaitShare})
 		fixed, _ := g.Removable()
 		culprit := cmp.Or(b.report.Culprit(g), unknown)

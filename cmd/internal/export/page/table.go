@@ -8,7 +8,7 @@ import (
 	"golang.org/x/text/language"
 	"golang.org/x/text/message"
 
-	"github.com/kernelight/kernelight/analyze"
+	"github.com/kernelight/kernelight/internal/format"
 	"github.com/kernelight/kernelight/trace"
 )
 
@@ -64,9 +64,9 @@ const unknown = "–"
 var english = message.NewPrinter(language.English)
 
 func count[N int | int64](n N) string { return english.Sprint(n) }
-func duration(ns int64) string        { return analyze.Scaled(float64(ns), "ns", "µs", "ms", "s") }
+func duration(ns int64) string        { return format.Scaled(float64(ns), "ns", "µs", "ms", "s") }
 func size(bytes int64) string {
-	return analyze.Scaled(float64(bytes), "B", "kB", "MB", "GB", "TB", "PB")
+	return format.Scaled(float64(bytes), "B", "kB", "MB", "GB", "TB", "PB")
 }
 func speed(bytes float64) string   { return size(int64(bytes)) + "/s" }
 func percent(share float64) string { return fmt.Sprintf("%.1f%%", 100*share) }

@@ -1,6 +1,6 @@
-// Package kernelname reads the names of GPU kernels: it shortens them, and
+// Package kernelclass reads the names of GPU kernels: it shortens them, and
 // tells which are collectives.
-package kernelname
+package kernelclass
 
 import (
 	"strings"

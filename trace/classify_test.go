@@ -1,4 +1,4 @@
-package stepname
+package trace_test
 
 import (
 	"testing"
@@ -8,7 +8,7 @@ import (
 
 func marked(name string) trace.Event {
 	e := trace.Event{Kind: trace.Annotation, Name: name}
-	Mark(&e)
+	e.MarkIfStep()
 	return e
 }
 

@@ -1,4 +1,4 @@
-package kernelname
+package kernelclass
 
 import (
 	"regexp"

@@ -1,12 +1,10 @@
-package kernelname
+package kernelclass
 
 import (
 	"regexp"
 	"slices"
 	"strings"
 	"sync"
-
-	"github.com/kernelight/kernelight/trace"
 )
 
 // collectiveFamilies is matched against a kernel's function and namespace.
@@ -44,23 +42,6 @@ type Classifier struct {
 // and for kernels whose whole, demangled name an extra pattern matches.
 func NewClassifier(extra ...*regexp.Regexp) *Classifier {
 	return &Classifier{extra: extra, verdicts: map[string]bool{}}
-}
-
-// Mark changes the kind of each kernel in the batch that is a collective.
-func (c *Classifier) Mark(batch *trace.Batch) {
-	kindByName := make([]trace.Kind, len(batch.Name.Values))
-	for row, id := range batch.Name.IDs {
-		if batch.Kind[row] != trace.Kernel {
-			continue
-		}
-		if kindByName[id] == 0 {
-			kindByName[id] = trace.Kernel
-			if c.IsCollective(batch.Name.Values[id]) {
-				kindByName[id] = trace.Collective
-			}
-		}
-		batch.Kind[row] = kindByName[id]
-	}
 }
 
 // IsCollective reports whether a kernel of this name is one.

@@ -1,4 +1,4 @@
-package kernelname
+package kernelclass
 
 import (
 	"regexp"
@@ -30,7 +30,7 @@ func TestShort(t *testing.T) {
 
 func kindOf(c *Classifier, kind trace.Kind, name string) trace.Kind {
 	batch := testenv.Batch(trace.Event{Kind: kind, Name: name})
-	c.Mark(batch)
+	batch.MarkCollectives(c.IsCollective)
 	return batch.Kind[0]
 }
 
