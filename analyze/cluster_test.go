@@ -43,7 +43,23 @@ func healthy(seed uint64) synthetic.Cluster {
 func roughen(c *synthetic.Cluster, random *rand.Rand) {
 	c.Labelled, c.Anonymous, c.Opaque = random.IntN(4) == 0, random.IntN(2) == 0, random.IntN(4) == 0
 	c.Launching = oneOf(random, synthetic.Eager, synthetic.WholeGraph, synthetic.PiecewiseGraphs, synthetic.NoLaunches)
-	c.OffsetNS, c.DriftPPM, c.RaggedSteps = oneOf[int64](random, 0, 1e5, 3e7, 1e13), oneOf[int64](random, 0, 0, 50), oneOf(random, 0, 1.5, 5)
+	c.OffsetNS, c.DriftPPM, c.RaggedSteps = oneOf[int64](
+		random,
+		0,
+		1e5,
+		3e7,
+		1e13,
+	), oneOf[int64](
+		random,
+		0,
+		0,
+		50,
+	), oneOf(
+		random,
+		0,
+		1.5,
+		5,
+	)
 }
 
 func planted(t *testing.T, c synthetic.Cluster) (reader *trace.Reader, truths []synthetic.Truth) {
@@ -110,13 +126,21 @@ func says(t *testing.T, text string, phrases ...string) {
 }
 
 // eachGroup pairs the groups that were found with those that were planted.
-func eachGroup(t *testing.T, report *analyze.Report, truths []synthetic.Truth, check func(*analyze.CollectiveGroup, synthetic.GroupTruth)) {
+func eachGroup(
+	t *testing.T,
+	report *analyze.Report,
+	truths []synthetic.Truth,
+	check func(*analyze.CollectiveGroup, synthetic.GroupTruth),
+) {
 	t.Helper()
 	var wanted []synthetic.GroupTruth
 	for _, truth := range truths {
 		wanted = append(wanted, truth.Groups...)
 	}
-	groups := slices.SortedFunc(slices.Values(report.CollectiveGroups), func(a, b *analyze.CollectiveGroup) int { return cmp.Compare(a.Workers[0], b.Workers[0]) })
+	groups := slices.SortedFunc(
+		slices.Values(report.CollectiveGroups),
+		func(a, b *analyze.CollectiveGroup) int { return cmp.Compare(a.Workers[0], b.Workers[0]) },
+	)
 	if len(groups) != len(wanted) {
 		t.Fatalf("%d groups, want %d", len(groups), len(wanted))
 	}

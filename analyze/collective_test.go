@@ -23,17 +23,35 @@ func TestPlantedWaitingIsRecovered(t *testing.T) {
 		} else if c.Ranks <= 4 {
 			c.Replicas = oneOf(random, 1, 2, 3)
 		}
-		c.Late, c.FixedNS, c.RandomNS = random.IntN(c.Ranks), oneOf[int64](random, 150_000, 300_000), oneOf[int64](random, 0, 40_000, 200_000)
+		c.Late, c.FixedNS, c.RandomNS = random.IntN(
+			c.Ranks,
+		), oneOf[int64](
+			random,
+			150_000,
+			300_000,
+		), oneOf[int64](
+			random,
+			0,
+			40_000,
+			200_000,
+		)
 		c.DropShare, c.PrefillEvery = oneOf(random, 0, 0, 0.03/float64(c.Ranks)), oneOf(random, 0, 0, 9)
 		c.Opaque = c.Opaque && c.DropShare == 0 // steps are found by either names or regularity
 		report, truths := analyzed(t, c)
 		eachGroup(t, report, truths, func(got *analyze.CollectiveGroup, want synthetic.GroupTruth) {
 			if got.Matched != want.Matched || got.Unmatched != want.Unmatched {
-				t.Errorf("%d matched and %d not, want %d and %d", got.Matched, got.Unmatched, want.Matched, want.Unmatched)
+				t.Errorf(
+					"%d matched and %d not, want %d and %d",
+					got.Matched,
+					got.Unmatched,
+					want.Matched,
+					want.Unmatched,
+				)
 			}
 			near(t, "wait_share", got.WaitShare, want.WaitShare, 0.01)
 			near(t, "fixed_share", got.FixedShare, want.FixedShare, 0.05)
-			if got.SlowestWorker != trace.Some(int64(want.Workers[c.Late])) || got.SlowestRank != trace.Some(int64(c.Late)) {
+			if got.SlowestWorker != trace.Some(int64(want.Workers[c.Late])) ||
+				got.SlowestRank != trace.Some(int64(c.Late)) {
 				t.Errorf("the slowest is worker %v, rank %v", got.SlowestWorker, got.SlowestRank)
 			}
 		})
@@ -68,7 +86,20 @@ func TestBalancedRunsGiveNoWarning(t *testing.T) {
 		c := healthy(seed)
 		roughen(&c, random)
 		c.Ranks, c.Replicas, c.HeadNS = oneOf(random, 1, 2, 4), oneOf(random, 1, 2), 5000
-		c.Split, c.RandomNS, c.PauseNS = oneOf(random, []int{8}, []int{6, 6}, []int{4, 4, 4}), oneOf[int64](random, 0, 10_000), oneOf[int64](random, 0, 100_000)
+		c.Split, c.RandomNS, c.PauseNS = oneOf(
+			random,
+			[]int{8},
+			[]int{6, 6},
+			[]int{4, 4, 4},
+		), oneOf[int64](
+			random,
+			0,
+			10_000,
+		), oneOf[int64](
+			random,
+			0,
+			100_000,
+		)
 		c.Anonymous = c.Anonymous && c.RandomNS > 0 // or else nothing tells the replicas apart
 		report, truths := analyzed(t, c)
 		if ids := warnings(report); len(ids) > 0 {
@@ -91,7 +122,16 @@ func exchanges(random *rand.Rand, name string, from int64, workers ...int32) (ev
 			if n == 0 {
 				length += 60_000
 			}
-			events = append(events, trace.Event{Kind: trace.Collective, Name: name, Worker: worker, Start: end - length + int64(worker)*7e9, Duration: length})
+			events = append(
+				events,
+				trace.Event{
+					Kind:     trace.Collective,
+					Name:     name,
+					Worker:   worker,
+					Start:    end - length + int64(worker)*7e9,
+					Duration: length,
+				},
+			)
 		}
 	}
 	return events
@@ -108,16 +148,28 @@ func TestEachRankMayBeInTwoGroups(t *testing.T) {
 	for _, second := range []string{"ncclDevKernel_AllReduce", "ncclDevKernel_AllGather"} {
 		random := rand.New(rand.NewPCG(1, 1))
 		events := slices.Concat(
-			exchanges(random, "ncclDevKernel_AllReduce", 0, 0, 1), exchanges(random, "ncclDevKernel_AllReduce", 0, 2, 3),
-			exchanges(random, second, 1e6, 0, 2), exchanges(random, second, 1e6, 3, 1))
+			exchanges(
+				random,
+				"ncclDevKernel_AllReduce",
+				0,
+				0,
+				1,
+			),
+			exchanges(random, "ncclDevKernel_AllReduce", 0, 2, 3),
+			exchanges(random, second, 1e6, 0, 2),
+			exchanges(random, second, 1e6, 3, 1),
+		)
 		report, text := summarize(t, testenv.Trace(t, ranks(4), events), analyze.Options{})
 		var got [][]int32
 		for _, g := range report.CollectiveGroups {
-			if got = append(got, g.Workers); math.Abs(float64(g.Matched)-100) > 8 || math.Abs(*g.WaitShare-0.6) > 0.02 { // a few end together by chance
+			got = append(got, g.Workers)
+			if math.Abs(float64(g.Matched)-100) > 8 ||
+				math.Abs(*g.WaitShare-0.6) > 0.02 { // a few end together by chance
 				t.Errorf("%+v", g)
 			}
 		}
-		if slices.SortFunc(got, slices.Compare); !slices.EqualFunc(got, [][]int32{{0, 1}, {0, 2}, {1, 3}, {2, 3}}, slices.Equal) {
+		slices.SortFunc(got, slices.Compare)
+		if !slices.EqualFunc(got, [][]int32{{0, 1}, {0, 2}, {1, 3}, {2, 3}}, slices.Equal) {
 			t.Errorf("groups %v\n%s", got, text)
 		}
 	}
@@ -125,9 +177,14 @@ func TestEachRankMayBeInTwoGroups(t *testing.T) {
 
 func TestWhatDoesNotEndTogetherIsCountedAndNotForced(t *testing.T) {
 	eachSeed(t, 4, func(t *testing.T, _ uint64, random *rand.Rand) {
-		events := slices.Concat(exchanges(random, "ncclDevKernel_AllReduce", 0, 0), exchanges(random, "ncclDevKernel_AllReduce", 0, 1))
+		events := slices.Concat(
+			exchanges(random, "ncclDevKernel_AllReduce", 0, 0),
+			exchanges(random, "ncclDevKernel_AllReduce", 0, 1),
+		)
 		report, text := summarize(t, testenv.Trace(t, ranks(2), events), analyze.Options{})
-		if g := report.CollectiveGroups[0]; len(report.CollectiveGroups) != 1 || g.Matched != 0 || g.Unmatched != 200 || g.WaitShare != nil || g.SlowestRank.Known() {
+		if g := report.CollectiveGroups[0]; len(report.CollectiveGroups) != 1 || g.Matched != 0 || g.Unmatched != 200 ||
+			g.WaitShare != nil ||
+			g.SlowestRank.Known() {
 			t.Error(text)
 		}
 	})
@@ -139,7 +196,9 @@ func TestAMissingRankLeavesTheRestMatched(t *testing.T) {
 		events[i].Attributes, events[i].Bytes = `{"group":"3","group_size":4,"group_ranks":[0,1,2,3]}`, trace.Some(1e6)
 	}
 	report, _ := summarize(t, testenv.Trace(t, ranks(4), events), analyze.Options{})
-	if g := report.CollectiveGroups[0]; g.Matched != 100 || *g.WaitShare != 0.5 || *g.BytesPerSecond != 5e10 || *g.Name != "3" || !slices.Equal(g.WaitNS, []int64{6e6, 0, 0}) {
+	if g := report.CollectiveGroups[0]; g.Matched != 100 || *g.WaitShare != 0.5 || *g.BytesPerSecond != 5e10 ||
+		*g.Name != "3" ||
+		!slices.Equal(g.WaitNS, []int64{6e6, 0, 0}) {
 		t.Errorf("%+v", g)
 	}
 }
@@ -149,8 +208,13 @@ func TestRootedCollectivesAndSendsAreLeftOut(t *testing.T) {
 		"ncclDevKernel_Broadcast_RING_LL": false, "ncclDevKernel_Reduce_Sum_f32_RING_LL": false, "hcom_broadcast__12_3_1": false, "hcom_send__12_3_1": false,
 		"ncclDevKernel_ReduceScatter_Sum_f32_RING_LL": true, "ncclDevKernel_AllGather_RING_LL": true, "hcom_reduceScatter__12_3_1": true, "cross_device_reduce_2stage": true,
 	} {
-		report, _ := summarize(t, testenv.Trace(t, ranks(2), exchanges(rand.New(rand.NewPCG(1, 1)), name, 0, 0, 1)), analyze.Options{})
-		if groups := report.CollectiveGroups; (len(groups) == 1 && groups[0].Matched == 100) != matched || !matched && len(groups) > 0 {
+		report, _ := summarize(
+			t,
+			testenv.Trace(t, ranks(2), exchanges(rand.New(rand.NewPCG(1, 1)), name, 0, 0, 1)),
+			analyze.Options{},
+		)
+		if groups := report.CollectiveGroups; (len(groups) == 1 && groups[0].Matched == 100) != matched ||
+			!matched && len(groups) > 0 {
 			t.Errorf("%s: %+v", name, groups)
 		}
 	}
@@ -164,7 +228,12 @@ func TestOneStallIsNoImbalance(t *testing.T) {
 		}
 	}
 	events[0].Start, events[0].Duration = events[0].Start-5e8, events[0].Duration+5e8
-	if report, text := summarize(t, testenv.Trace(t, ranks(2), events), analyze.Options{}); *report.CollectiveGroups[0].WaitShare < 0.9 || len(warnings(report)) > 0 {
+	if report, text := summarize(
+		t,
+		testenv.Trace(t, ranks(2), events),
+		analyze.Options{},
+	); *report.CollectiveGroups[0].WaitShare < 0.9 ||
+		len(warnings(report)) > 0 {
 		t.Error(text)
 	}
 }
@@ -182,7 +251,9 @@ func TestTooFewStepsLeaveTheFixedShareUnknown(t *testing.T) {
 func TestLostRecordsDoNotHideFixedWaiting(t *testing.T) {
 	eachSeed(t, 2, func(t *testing.T, seed uint64, _ *rand.Rand) {
 		c := healthy(seed)
-		c.Ranks, c.Split, c.Steps, c.FixedNS, c.RandomNS, c.DropShare, c.Launching = 3, []int{24}, 30, 100_000, 50_000, 0.02, synthetic.NoLaunches
+		c.Ranks, c.Split, c.Steps, c.FixedNS, c.RandomNS, c.DropShare, c.Launching = 3, []int{
+			24,
+		}, 30, 100_000, 50_000, 0.02, synthetic.NoLaunches
 		report, truths := analyzed(t, c)
 		near(t, "fixed_share", report.CollectiveGroups[0].FixedShare, truths[0].Groups[0].FixedShare, 0.05)
 	})
@@ -194,8 +265,13 @@ func TestMissingRanksAreNamed(t *testing.T) {
 		for i := range workers {
 			workers[i].WorldSize = trace.Some(size)
 		}
-		_, text := summarize(t, testenv.Trace(t, workers, exchanges(rand.New(rand.NewPCG(1, 1)), "allreduce", 0, 0, 1, 2)), analyze.Options{})
-		if says(t, text, want); strings.Contains(text, "missing-ranks") != (want != "") {
+		_, text := summarize(
+			t,
+			testenv.Trace(t, workers, exchanges(rand.New(rand.NewPCG(1, 1)), "allreduce", 0, 0, 1, 2)),
+			analyze.Options{},
+		)
+		says(t, text, want)
+		if strings.Contains(text, "missing-ranks") != (want != "") {
 			t.Error(text)
 		}
 	}
@@ -209,7 +285,12 @@ func TestAHoleInOneRanksRecordsIsNoStall(t *testing.T) {
 		return e.Worker == 2 && e.Start > synthetic.Base+10e6 && e.Start < synthetic.Base+20e6
 	})
 	report, _ := summarize(t, testenv.Trace(t, reader.Workers(), events), analyze.Options{})
-	if _, text := findingOf(t, report.Findings, "long-stall"); len(warnings(report)) > 0 || !strings.Contains(text, "records of that time were lost") {
+	if _, text := findingOf(
+		t,
+		report.Findings,
+		"long-stall",
+	); len(warnings(report)) > 0 ||
+		!strings.Contains(text, "records of that time were lost") {
 		t.Error(warnings(report), text)
 	}
 }

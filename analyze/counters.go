@@ -39,7 +39,12 @@ func SummarizeRails(ctx context.Context, reader *trace.Reader) (*RailReport, err
 	}
 	findings := railFindings(figures.Fabrics)
 	slices.SortStableFunc(findings, finding.BySeverity)
-	return &RailReport{railsOf(figures.Fabrics), append(Losses(reader), findings...), MissingCounters(reader), figures.Fabrics}, nil
+	return &RailReport{
+		railsOf(figures.Fabrics),
+		append(Losses(reader), findings...),
+		MissingCounters(reader),
+		figures.Fabrics,
+	}, nil
 }
 
 // MissingCounters says which counters a capture could not read, and why.
@@ -54,17 +59,30 @@ func MissingCounters(reader *trace.Reader) []string {
 }
 
 func railsOf(fabrics []*counters.Fabric) []*Rail {
-	return append([]*Rail{}, slices.Concat(stats.Map(fabrics, func(f *counters.Fabric) []*Rail { return f.Rails })...)...)
+	return append(
+		[]*Rail{},
+		slices.Concat(stats.Map(fabrics, func(f *counters.Fabric) []*Rail { return f.Rails })...)...)
 }
 
 // addCounters adds their figures and findings, and what they explain of the findings that are there.
-func (r *Report) addCounters(ctx context.Context, reader *trace.Reader, s *study, findings []finding.Finding) ([]finding.Finding, error) {
+func (r *Report) addCounters(
+	ctx context.Context,
+	reader *trace.Reader,
+	s *study,
+	findings []finding.Finding,
+) ([]finding.Finding, error) {
 	figures, err := counters.Read(ctx, reader)
 	r.fabrics, r.Rails, r.GPUs, r.Engines = figures.Fabrics, railsOf(figures.Fabrics), figures.GPUs, figures.Engines
 	r.MissingCounters = MissingCounters(reader)
 	ofRails := railFindings(r.fabrics)
 	tieHandoffToRails(findings, ofRails)
-	findings = slices.Concat(findings, ofRails, r.kvFindings(), s.throttleFindings(r.GPUs, findings), s.socketFindings(r.GPUs))
+	findings = slices.Concat(
+		findings,
+		ofRails,
+		r.kvFindings(),
+		s.throttleFindings(r.GPUs, findings),
+		s.socketFindings(r.GPUs),
+	)
 	slices.SortStableFunc(findings, finding.BySeverity)
 	return findings, err
 }
@@ -74,8 +92,11 @@ func gather(findings []finding.Finding) []finding.Finding {
 	alike := stats.GroupBy(findings, func(f finding.Finding) [2]string { return [2]string{f.ID, string(f.Severity)} })
 	return stats.Map(alike, func(same []finding.Finding) finding.Finding {
 		first := same[0]
-		if first.Evidence = append(first.Evidence, stats.Map(same[1:], asEvidence)...); len(same) > 1 {
-			first.Summary += " There " + map[bool]string{true: "is ", false: "are "}[len(same) == 2] + format.Count(int64(len(same)-1)) + " more like it."
+		first.Evidence = append(first.Evidence, stats.Map(same[1:], asEvidence)...)
+		if len(same) > 1 {
+			first.Summary += " There " + map[bool]string{true: "is ", false: "are "}[len(same) == 2] + format.Count(
+				int64(len(same)-1),
+			) + " more like it."
 		}
 		return first
 	})

@@ -34,7 +34,13 @@ func evenRails() []madeRail {
 	rails := make([]madeRail, 8)
 	for i := range rails {
 		source := counter.Source{Rail: fmt.Sprint("r", i), Place: counter.Place{NUMANode: trace.Some(int64(i / 4))}}
-		rails[i] = madeRail{Source: source, gigabits: 400, lifetime: 1e13, perTick: steadily(1e9), downFrom: railTicks + 1}
+		rails[i] = madeRail{
+			Source:   source,
+			gigabits: 400,
+			lifetime: 1e13,
+			perTick:  steadily(1e9),
+			downFrom: railTicks + 1,
+		}
 	}
 	return rails
 }
@@ -139,7 +145,8 @@ func TestWhatIsFoundInRails(t *testing.T) {
 			made := evenRails()
 			c.change(made)
 			report, text := railReport(t, made)
-			if says(t, text, c.phrase); verdicts(report.Findings) != c.want || len(report.Ranks) != 0 || len(report.Rails) != 8 {
+			says(t, text, c.phrase)
+			if verdicts(report.Findings) != c.want || len(report.Ranks) != 0 || len(report.Rails) != 8 {
 				t.Errorf("want %q, in\n%s", c.want, text)
 			}
 			if _, err := json.Marshal(report); err != nil {
@@ -173,10 +180,22 @@ func TestEachHostIsJudgedOnceAndByItself(t *testing.T) {
 	for i := range lighter {
 		lighter[i].perTick = steadily(1e8)
 	}
-	workers := []trace.Worker{hostWorker(0, "n41"), hostWorker(1, "n41"), hostWorker(2, "n42")} // as from two containers on n41
-	workers[0].Details = map[string]json.RawMessage{counter.GPUsDetail: []byte(`[{"pci": "a", "numa_node": 1}, {"pci": "b", "numa_node": 2}, {"pci": "c"}]`)}
-	report, text := summarize(t, testenv.Trace(t, workers, slices.Concat(railEvents(0, skewed), railEvents(1, skewed), railEvents(2, lighter))), analyze.Options{})
-	if verdicts(report.Findings) != "warning rail-skew, info gpu-without-rail" || len(report.Rails) != 16 || report.Rails[4].Bytes != trace.Some(12e10) || *report.Rails[12].Ratio != 1 {
+	workers := []trace.Worker{
+		hostWorker(0, "n41"),
+		hostWorker(1, "n41"),
+		hostWorker(2, "n42"),
+	} // as from two containers on n41
+	workers[0].Details = map[string]json.RawMessage{
+		counter.GPUsDetail: []byte(`[{"pci": "a", "numa_node": 1}, {"pci": "b", "numa_node": 2}, {"pci": "c"}]`),
+	}
+	report, text := summarize(
+		t,
+		testenv.Trace(t, workers, slices.Concat(railEvents(0, skewed), railEvents(1, skewed), railEvents(2, lighter))),
+		analyze.Options{},
+	)
+	if verdicts(report.Findings) != "warning rail-skew, info gpu-without-rail" || len(report.Rails) != 16 ||
+		report.Rails[4].Bytes != trace.Some(12e10) ||
+		*report.Rails[12].Ratio != 1 {
 		t.Error(text)
 	}
 	says(t, text, "A likely cause: NUMA node 2 has 1 GPU (b) and no rail")
@@ -195,29 +214,61 @@ func TestTheKVCachesHeadroom(t *testing.T) {
 		var events []trace.Event
 		for i, usage := range c.usage {
 			for measure, value := range map[counter.Measure]float64{counter.KVUsage: usage, counter.Running: 9, counter.Queued: 0, counter.Preemptions: 50 + c.preemptions*float64(i)} {
-				events = append(events, sampleOf(counter.Source{Engine: "127.0.0.1:30000", Role: "decode"}, measure, 0, int64(i)*1e9, value))
+				events = append(
+					events,
+					sampleOf(
+						counter.Source{Engine: "127.0.0.1:30000", Role: "decode"},
+						measure,
+						0,
+						int64(i)*1e9,
+						value,
+					),
+				)
 			}
 		}
 		report, text := summarize(t, testenv.Trace(t, []trace.Worker{hostWorker(0, "n42")}, events), analyze.Options{})
-		if says(t, text, c.phrase, "decode engine"); verdicts(report.Findings) != map[bool]string{true: "warning kv-saturation"}[c.phrase != ""] || report.Engines[0].CacheHitShare != nil {
+		says(t, text, c.phrase, "decode engine")
+		if verdicts(report.Findings) != map[bool]string{true: "warning kv-saturation"}[c.phrase != ""] ||
+			report.Engines[0].CacheHitShare != nil {
 			t.Error(text)
 		}
 	}
 }
 
 // withGPUs gives each of a cluster's ranks a GPU with steady counters.
-func withGPUs(t *testing.T, c synthetic.Cluster, describe func(rank int, gpu *counter.Source, values map[counter.Measure]float64)) *analyze.Report {
+func withGPUs(
+	t *testing.T,
+	c synthetic.Cluster,
+	describe func(rank int, gpu *counter.Source, values map[counter.Measure]float64),
+) *analyze.Report {
 	t.Helper()
 	reader, err := trace.Temporary(func(w *trace.Writer) error {
 		_, err := c.Write(w)
 		for rank, worker := range c.Workers() {
 			worker.DeviceUUID, worker.Host = fmt.Sprint("GPU-", rank), "n42"
 			w.SetWorker(worker)
-			gpu := counter.Source{GPU: worker.DeviceUUID, Index: trace.Some(int64(rank)), Place: counter.Place{Socket: trace.Some(0)}}
-			values := map[counter.Measure]float64{counter.Utilization: 1, counter.SMClock: 1.8e9, counter.MaxSMClock: 1.98e9, counter.ThrottleReasons: 0}
+			gpu := counter.Source{
+				GPU:   worker.DeviceUUID,
+				Index: trace.Some(int64(rank)),
+				Place: counter.Place{Socket: trace.Some(0)},
+			}
+			values := map[counter.Measure]float64{
+				counter.Utilization:     1,
+				counter.SMClock:         1.8e9,
+				counter.MaxSMClock:      1.98e9,
+				counter.ThrottleReasons: 0,
+			}
 			describe(rank, &gpu, values)
 			for measure, value := range values {
-				testenv.Must(t, w.Write(testenv.Batch(sampleOf(gpu, measure, worker.ID, 0, value), sampleOf(gpu, measure, worker.ID, 1e9, value))))
+				testenv.Must(
+					t,
+					w.Write(
+						testenv.Batch(
+							sampleOf(gpu, measure, worker.ID, 0, value),
+							sampleOf(gpu, measure, worker.ID, 1e9, value),
+						),
+					),
+				)
 			}
 		}
 		return err
@@ -238,9 +289,15 @@ func TestTheLateRankIsTheThrottledOne(t *testing.T) {
 			}
 		})
 		_, own := findingOf(t, report.Findings, "gpu-throttled")
-		says(t, own, fmt.Sprintf("GPU %d of n42 (r0 rank %[1]d) is throttled by heat for 100%%", hot), "50% under its peers' 1,800 MHz")
+		says(
+			t,
+			own,
+			fmt.Sprintf("GPU %d of n42 (r0 rank %[1]d) is throttled by heat for 100%%", hot),
+			"50% under its peers' 1,800 MHz",
+		)
 		_, wait := findingOf(t, report.Findings, "collective-wait")
-		if tied := hot == c.Late; strings.Contains(wait, "The late rank is the throttled one") != tied || strings.Contains(wait, "Rebalancing") == tied {
+		if tied := hot == c.Late; strings.Contains(wait, "The late rank is the throttled one") != tied ||
+			strings.Contains(wait, "Rebalancing") == tied {
 			t.Errorf("with GPU %d hot: %s", hot, wait)
 		}
 	}

@@ -79,17 +79,36 @@ func (s *screen) writeFabric(f *counters.Fabric) {
 		most := slices.Max(stats.Map(f.Rails, func(r *Rail) float64 { return *cmp.Or(amount(r), new(0.0)) }))
 		return func(r *Rail, ratio *float64) string {
 			filled := int(math.Round(width * stats.Share(*cmp.Or(amount(r), new(0.0)), most)))
-			return fmt.Sprintf("%s\t%-*s\t%s\t", orDash(amount(r), write), width, strings.Repeat("█", filled), orDash(ratio, func(x float64) string { return fmt.Sprintf("%.2f", x) }))
+			return fmt.Sprintf(
+				"%s\t%-*s\t%s\t",
+				orDash(amount(r), write),
+				width,
+				strings.Repeat("█", filled),
+				orDash(ratio, func(x float64) string { return fmt.Sprintf("%.2f", x) }),
+			)
 		}
 	}
-	rate, lifetime := bars(func(r *Rail) *float64 { return r.BytesPerSecond }, perSecond), bars(func(r *Rail) *float64 { return asFigure(r.LifetimeBytes) }, bigBytes)
+	rate, lifetime := bars(
+		func(r *Rail) *float64 { return r.BytesPerSecond },
+		perSecond,
+	), bars(
+		func(r *Rail) *float64 { return asFigure(r.LifetimeBytes) },
+		bigBytes,
+	)
 	fmt.Fprintf(s, "\nRails of %s, over %s\n", format.Printable(f.Name), format.Duration(f.End-f.Start))
 	s.table("\tlink\tNUMA\trate\t\tratio\tlifetime\t\tratio\t", stats.Map(f.Rails, func(r *Rail) string {
 		link := orDash(asFigure(r.LinkBitsPerSecond), func(bits float64) string { return linkRate(int64(bits)) })
 		if r.IsDown() {
 			link = "down"
 		}
-		return fmt.Sprintf("%s\t%s\t%s\t%s%s", format.Printable(r.Name), link, r.NUMANode, rate(r, r.Ratio), lifetime(r, r.LifetimeRatio))
+		return fmt.Sprintf(
+			"%s\t%s\t%s\t%s%s",
+			format.Printable(r.Name),
+			link,
+			r.NUMANode,
+			rate(r, r.Ratio),
+			lifetime(r, r.LifetimeRatio),
+		)
 	}))
 	if f.IsQuiet() {
 		s.paragraph("There is too little traffic to judge its skew.")
@@ -105,18 +124,39 @@ func (s *screen) writeGPUs() {
 	}
 	clock := func(g *GPU) float64 { return *cmp.Or(g.SMClockHertz, new(0.0)) }
 	gpus := s.GPUs
-	if s.WriteString("\nGPUs"); len(fit(s, gpus, 8)) < len(gpus) {
+	s.WriteString("\nGPUs")
+	if len(fit(s, gpus, 8)) < len(gpus) {
 		gpus = slices.SortedStableFunc(slices.Values(gpus), func(a, b *GPU) int { return cmp.Compare(clock(a), clock(b)) })[:4]
 		fmt.Fprintf(s, ": of %d, those with the lowest clocks", len(s.GPUs))
 	}
 	s.WriteString("\n")
-	s.table("\tbusy\tSM\ttensor\tDRAM\tmemory\tclock\tpower\tthrottled\tPCIe\tNVLink\t", stats.Map(gpus, func(g *GPU) string {
-		return strings.Join([]string{
-			format.Printable(gpuName(g)), orDash(g.Utilization, format.Percent), orDash(g.SMActivity, format.Percent), orDash(g.TensorActivity, format.Percent), orDash(g.DRAMActivity, format.Percent),
-			orDash(asFigure(g.PeakMemoryBytes), bigBytes), orDash(g.SMClockHertz, megahertz), orDash(g.PowerWatts, func(w float64) string { return fmt.Sprintf("%.0f W", w) }),
-			orDash(g.ThrottledShare, format.Percent), orDash(g.PCIeBytesPerSecond, perSecond), orDash(g.NVLinkBytesPerSecond, perSecond), "",
-		}, "\t")
-	}))
+	s.table(
+		"\tbusy\tSM\ttensor\tDRAM\tmemory\tclock\tpower\tthrottled\tPCIe\tNVLink\t",
+		stats.Map(gpus, func(g *GPU) string {
+			return strings.Join([]string{
+				format.Printable(
+					gpuName(g),
+				),
+				orDash(g.Utilization, format.Percent),
+				orDash(g.SMActivity, format.Percent),
+				orDash(g.TensorActivity, format.Percent),
+				orDash(g.DRAMActivity, format.Percent),
+				orDash(
+					asFigure(g.PeakMemoryBytes),
+					bigBytes,
+				),
+				orDash(g.SMClockHertz, megahertz),
+				orDash(g.PowerWatts, func(w float64) string { return fmt.Sprintf("%.0f W", w) }),
+				orDash(
+					g.ThrottledShare,
+					format.Percent,
+				),
+				orDash(g.PCIeBytesPerSecond, perSecond),
+				orDash(g.NVLinkBytesPerSecond, perSecond),
+				"",
+			}, "\t")
+		}),
+	)
 }
 
 func (s *screen) writeEngines() {
@@ -124,12 +164,27 @@ func (s *screen) writeEngines() {
 		return
 	}
 	usage := func(e *Engine) float64 { return *cmp.Or(e.KVUsage, new(0.0)) }
-	engines := slices.SortedStableFunc(slices.Values(s.Engines), func(a, b *Engine) int { return cmp.Compare(usage(b), usage(a)) })
+	engines := slices.SortedStableFunc(
+		slices.Values(s.Engines),
+		func(a, b *Engine) int { return cmp.Compare(usage(b), usage(a)) },
+	)
 	mean := func(x float64) string { return fmt.Sprintf("%.1f", x) }
 	s.WriteString("\n")
-	s.table("Load\tKV cache\tpeak\trunning\tqueued\tpreempted\tcache hits\t", stats.Map(fit(s, engines, 2), func(e *Engine) string {
-		return strings.Join([]string{
-			format.Printable(s.engineName(e)), shareOrDash(e.KVUsage), shareOrDash(e.PeakKVUsage), orDash(e.Running, mean), orDash(e.Queued, mean), e.Preemptions.String(), shareOrDash(e.CacheHitShare), "",
-		}, "\t")
-	}))
+	s.table(
+		"Load\tKV cache\tpeak\trunning\tqueued\tpreempted\tcache hits\t",
+		stats.Map(fit(s, engines, 2), func(e *Engine) string {
+			return strings.Join([]string{
+				format.Printable(
+					s.engineName(e),
+				),
+				shareOrDash(e.KVUsage),
+				shareOrDash(e.PeakKVUsage),
+				orDash(e.Running, mean),
+				orDash(e.Queued, mean),
+				e.Preemptions.String(),
+				shareOrDash(e.CacheHitShare),
+				"",
+			}, "\t")
+		}),
+	)
 }

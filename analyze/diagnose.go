@@ -109,7 +109,13 @@ func (d *Diagnoser) Diagnose() *Diagnosis { return d.diagnose(verdict.Span{}) }
 
 func (d *Diagnoser) diagnose(during verdict.Span) *Diagnosis {
 	v := verdict.Reach(d.book, d.logs, during)
-	diagnosis := &Diagnosis{Status: "healthy", Findings: []finding.Finding{}, Survived: quoted(v.Survived), Logs: []Log{}, Caveats: append([]string{}, v.Assumptions...)}
+	diagnosis := &Diagnosis{
+		Status:   "healthy",
+		Findings: []finding.Finding{},
+		Survived: quoted(v.Survived),
+		Logs:     []Log{},
+		Caveats:  append([]string{}, v.Assumptions...),
+	}
 	switch {
 	case v.Root != nil:
 		root := logFinding(v.Root)
@@ -146,12 +152,20 @@ func (d *Diagnoser) diagnose(during verdict.Span) *Diagnosis {
 
 func unreadFinding(unread []LeftOut) finding.Finding {
 	f := finding.Finding{
-		ID: LogNotRead, Severity: finding.Warning,
-		Summary: format.CountOf(int64(len(unread)), "log", "logs") + " could not be read in full, and may hold a failure",
-		Advice:  "Make each one readable, or name only the other logs, and run this again.",
+		ID:       LogNotRead,
+		Severity: finding.Warning,
+		Summary: format.CountOf(
+			int64(len(unread)),
+			"log",
+			"logs",
+		) + " could not be read in full, and may hold a failure",
+		Advice: "Make each one readable, or name only the other logs, and run this again.",
 	}
 	for _, log := range unread {
-		f.Evidence = append(f.Evidence, finding.Evidence{File: log.File, Text: format.Printable(log.Reason), Role: unreadRole})
+		f.Evidence = append(
+			f.Evidence,
+			finding.Evidence{File: log.File, Text: format.Printable(log.Reason), Role: unreadRole},
+		)
 	}
 	return f
 }
@@ -174,15 +188,29 @@ func maskedErrorFinding(logs []*scan.Digest) finding.Finding {
 
 func logFinding(f *verdict.Finding) finding.Finding {
 	return finding.Finding{
-		ID: f.ID, Severity: finding.Severity(f.Severity), Summary: f.Summary, Evidence: quoted(f.Links), Advice: f.Advice,
-		Rank: f.Rank.Pointer(), Certainty: f.Certainty, Checks: f.Checks,
+		ID:        f.ID,
+		Severity:  finding.Severity(f.Severity),
+		Summary:   f.Summary,
+		Evidence:  quoted(f.Links),
+		Advice:    f.Advice,
+		Rank:      f.Rank.Pointer(),
+		Certainty: f.Certainty,
+		Checks:    f.Checks,
 	}
 }
 
 func quoted(links []verdict.Link) []finding.Evidence {
 	evidence := make([]finding.Evidence, len(links))
 	for i, link := range links {
-		evidence[i] = finding.Evidence{File: link.Log.Name, Line: link.Number, Text: link.Quote(), Role: link.Role, Note: link.Note, Count: link.Count, Rank: link.Rank().Pointer()}
+		evidence[i] = finding.Evidence{
+			File:  link.Log.Name,
+			Line:  link.Number,
+			Text:  link.Quote(),
+			Role:  link.Role,
+			Note:  link.Note,
+			Count: link.Count,
+			Rank:  link.Rank().Pointer(),
+		}
 		if !link.Time.IsZero() {
 			evidence[i].StartNS = new(link.Time.UnixNano())
 		}

@@ -67,8 +67,13 @@ func TestEachLogCaseGivesItsCauseLineAndRank(t *testing.T) {
 		if rootID(d) != c.RootCause || c.RootCause == "" && (d.Status != "healthy" || len(d.Findings) > 0) {
 			t.Errorf("%s: want %q:\n%s", c.name, c.RootCause, diagnosisText(t, d))
 		} else if root := d.RootCause; root != nil {
-			unasked := slices.ContainsFunc(d.Findings[1:], func(f finding.Finding) bool { return !slices.Contains(c.Also, f.ID) })
-			if first := root.Evidence[0]; first.File != c.Evidence.File || first.Line != c.Evidence.Line || trace.OptionalFrom(root.Rank) != c.Rank || unasked {
+			unasked := slices.ContainsFunc(
+				d.Findings[1:],
+				func(f finding.Finding) bool { return !slices.Contains(c.Also, f.ID) },
+			)
+			if first := root.Evidence[0]; first.File != c.Evidence.File || first.Line != c.Evidence.Line ||
+				trace.OptionalFrom(root.Rank) != c.Rank ||
+				unasked {
 				t.Errorf("%s: want %v and rank %v:\n%s", c.name, c.Evidence, c.Rank, diagnosisText(t, d))
 			}
 		}
@@ -89,7 +94,8 @@ func TestEachLogCaseIsFoundAmongHealthyLines(t *testing.T) {
 			}
 			return before + log + after
 		}))
-		if rootID(d) != c.RootCause || d.RootCause == nil && d.Status != "healthy" || d.RootCause != nil && d.RootCause.Evidence[0].Line != c.Evidence.Line+int64(lines*4/5) {
+		if rootID(d) != c.RootCause || d.RootCause == nil && d.Status != "healthy" ||
+			d.RootCause != nil && d.RootCause.Evidence[0].Line != c.Evidence.Line+int64(lines*4/5) {
 			t.Errorf("%s: want %q:\n%s", c.name, c.RootCause, diagnosisText(t, d))
 		}
 	}
@@ -103,7 +109,8 @@ func TestDamagedLogCasesGiveTheirCauseOrNone(t *testing.T) {
 	for _, c := range logCases(t) {
 		for seed := range seeds {
 			d := diagnoseAll(t, c.rewritten(func(_, log string) string { return logtext.Damage(log, seed) }))
-			switch all++; {
+			all++
+			switch {
 			case rootID(d) == c.RootCause:
 				right++
 			case d.Status != "unexplained":
@@ -113,14 +120,18 @@ func TestDamagedLogCasesGiveTheirCauseOrNone(t *testing.T) {
 			}
 		}
 	}
-	if t.Logf("%d of %d are right", right, all); 10*right < 9*all {
+	t.Logf("%d of %d are right", right, all)
+	if 10*right < 9*all {
 		t.Error("that is under 90%")
 	}
 }
 
 // quotes reports whether some line of a role has a note with the words.
 func quotes(f *finding.Finding, role, words string) bool {
-	return slices.ContainsFunc(f.Evidence, func(e finding.Evidence) bool { return e.Role == role && strings.Contains(e.Note+" | "+e.Text, words) })
+	return slices.ContainsFunc(
+		f.Evidence,
+		func(e finding.Evidence) bool { return e.Role == role && strings.Contains(e.Note+" | "+e.Text, words) },
+	)
 }
 
 func TestTheMindIEIncident(t *testing.T) {
@@ -149,7 +160,11 @@ func TestTheMindIEIncident(t *testing.T) {
 func TestTheMcProfilerIncident(t *testing.T) {
 	d := diagnoseLog(t, textOfFile(t, testenv.Shared(t, "incidents/mcprofiler-thread.txt")))
 	if !slices.Equal(idsIn(d), []string{"profiler-port-missing", "profiler-unreachable", "ssh-key-permissions"}) ||
-		!quotes(&d.Findings[0], "cause", "mcRpcPort.ini") || !quotes(&d.Findings[1], "fact", "46153") || !quotes(&d.Findings[2], "fact", "password login worked") {
+		!quotes(
+			&d.Findings[0],
+			"cause",
+			"mcRpcPort.ini",
+		) || !quotes(&d.Findings[1], "fact", "46153") || !quotes(&d.Findings[2], "fact", "password login worked") {
 		t.Error(diagnosisText(t, d))
 	}
 }

@@ -104,8 +104,12 @@ func TestALogIsReadInAnyForm(t *testing.T) {
 		}),
 	} {
 		d := diagnoseLog(t, log)
-		if root := d.RootCause; !slices.Equal(idsIn(d), []string{"cuda-illegal-access"}) || trace.OptionalFrom(root.Rank) != trace.Some(3) || root.Evidence[0].Line != 5 ||
-			!strings.HasSuffix(root.Evidence[0].Text, "illegal memory access was encountered 推理失败") || d.Logs[0].Lines != 6 || !quotes(root, "consequence", "sigquit") {
+		if root := d.RootCause; !slices.Equal(idsIn(d), []string{"cuda-illegal-access"}) ||
+			trace.OptionalFrom(root.Rank) != trace.Some(3) ||
+			root.Evidence[0].Line != 5 ||
+			!strings.HasSuffix(root.Evidence[0].Text, "illegal memory access was encountered 推理失败") ||
+			d.Logs[0].Lines != 6 ||
+			!quotes(root, "consequence", "sigquit") {
 			t.Errorf("%s:\n%s", name, diagnosisText(t, d))
 		}
 	}
@@ -117,7 +121,12 @@ func TestWhatIsNoLogIsRefused(t *testing.T) {
 	for name, content := range map[string]string{"noise": string(noise), "zeros": strings.Repeat("\x00", 9000), "zip": "PK\x03\x04\x14\x00\x01\x00\x08\x00\x02"} {
 		d, err := analyze.NewDiagnoser(t.Context())
 		testenv.Must(t, err)
-		if err := d.Read(t.Context(), name, strings.NewReader(content)); !errors.Is(err, analyze.ErrNotALog) || name == "zip" && !strings.Contains(err.Error(), "unpack this zip") {
+		if err := d.Read(
+			t.Context(),
+			name,
+			strings.NewReader(content),
+		); !errors.Is(err, analyze.ErrNotALog) ||
+			name == "zip" && !strings.Contains(err.Error(), "unpack this zip") {
 			t.Errorf("%s: %v", name, err)
 		}
 	}
@@ -128,7 +137,11 @@ func TestALogThatIsCutShortCountsThatFar(t *testing.T) {
 	packer := gzip.NewWriter(&packed)
 	_, err := packer.Write(logtext.NewHealthy(1, time.Now()).Append([]byte(crashLog), 500))
 	testenv.Must(t, errors.Join(err, packer.Close()))
-	if d := diagnoseLog(t, packed.String()[:packed.Len()/2]); rootID(d) != "cuda-illegal-access" || len(d.Caveats) != 1 || !strings.Contains(d.Caveats[0], "only to line") {
+	if d := diagnoseLog(
+		t,
+		packed.String()[:packed.Len()/2],
+	); rootID(d) != "cuda-illegal-access" || len(d.Caveats) != 1 ||
+		!strings.Contains(d.Caveats[0], "only to line") {
 		t.Error(diagnosisText(t, d))
 	}
 }
@@ -163,7 +176,10 @@ func TestWhichCauseIsTheRoot(t *testing.T) {
 	)
 	decoding := ""
 	for second := 5; second < 60; second += 10 {
-		decoding += fmt.Sprintf("INFO 03-02 09:00:%02d [loggers.py:1] Avg prompt throughput: 0.0 tokens/s, Avg generation throughput: 9.0 tokens/s, Running: 1 reqs, Waiting: 0 reqs\n", second)
+		decoding += fmt.Sprintf(
+			"INFO 03-02 09:00:%02d [loggers.py:1] Avg prompt throughput: 0.0 tokens/s, Avg generation throughput: 9.0 tokens/s, Running: 1 reqs, Waiting: 0 reqs\n",
+			second,
+		)
 	}
 	for name, c := range map[string]struct{ server, other, want string }{
 		"a crash explains its clients' errors":         {oom + died, refused + dropped, "gpu-oom"},
@@ -181,7 +197,13 @@ func TestWhichCauseIsTheRoot(t *testing.T) {
 		"the kernel's log of another week":             {oom + died, "[Mon Feb 16 11:11:00 2026] NVRM: Xid (PCI:0:0): 79, pid=1\n", "gpu-oom gpu-hardware-fault"},
 		"a new year":                                   {"ERROR 01-01 00:00:20 [core.py:1] OSError: [Errno 98] Address already in use\n", "2025-12-31 23:59:00 torch.OutOfMemoryError: CUDA out of memory.\n", "gpu-oom port-in-use"},
 	} {
-		if d := diagnoseAll(t, map[string]string{"a.log": c.server, "b.log": c.other}); strings.Join(idsIn(d), " ") != c.want {
+		if d := diagnoseAll(
+			t,
+			map[string]string{"a.log": c.server, "b.log": c.other},
+		); strings.Join(
+			idsIn(d),
+			" ",
+		) != c.want {
 			t.Errorf("%s: want %q:\n%s", name, c.want, diagnosisText(t, d))
 		}
 	}
@@ -189,14 +211,25 @@ func TestWhichCauseIsTheRoot(t *testing.T) {
 
 func TestAnUnknownCauseShowsWhereToLook(t *testing.T) {
 	healthy := logtext.NewHealthy(2, time.Now())
-	log := string(healthy.Append(nil, 300)) + "INFO request finished id=7\nINFO adapter tiny was swapped in\n" + strings.Repeat("DEBUG tick 1\n", 20) +
+	log := string(
+		healthy.Append(nil, 300),
+	) + "INFO request finished id=7\nINFO adapter tiny was swapped in\n" + strings.Repeat(
+		"DEBUG tick 1\n",
+		20,
+	) +
 		"Traceback (most recent call last):\n  File \"a.py\", line 1, in f\n    f()\nKeyError: 'tiny'\nSegmentation fault\n"
 	d := diagnoseLog(t, log)
 	var got []string
 	for _, e := range d.Findings[0].Evidence {
 		got = append(got, fmt.Sprint(e.Role, " ", e.Line))
 	}
-	if want := []string{"first-error 326", "last-progress 301", "rare 302", "later-error 327"}; d.Status != "unexplained" || d.RootCause != nil || !slices.Equal(got, want) {
+	if want := []string{
+		"first-error 326",
+		"last-progress 301",
+		"rare 302",
+		"later-error 327",
+	}; d.Status != "unexplained" || d.RootCause != nil ||
+		!slices.Equal(got, want) {
 		t.Errorf("%v:\n%s", got, diagnosisText(t, d))
 	}
 }
@@ -207,11 +240,23 @@ func TestQuotedLinesHoldNoSecretAndCannotActOnATerminal(t *testing.T) {
 		"Authorization: Bearer %s", `{"api_key": "%s"}`, "api_key=['x', '%s']", "HF_TOKEN=%s", "--api-key first %s", "--password %s", "http://ops:%s@llm/", "?token=%s&a=1",
 		"hf_%s", "sk-%s", "sshpass -p %s ssh", `\"password\": \"a %s\"`, "密码：%s", "Authorization: Basic %s", "passwd is %s",
 	} {
-		d := diagnoseAll(t, map[string]string{"a\x1b[2J.log": "ERROR Connection refused \x1b]0;title\a \u202e " + fmt.Sprintf(leak, secret) + " #token: 5\n"})
+		d := diagnoseAll(
+			t,
+			map[string]string{
+				"a\x1b[2J.log": "ERROR Connection refused \x1b]0;title\a \u202e " + fmt.Sprintf(
+					leak,
+					secret,
+				) + " #token: 5\n",
+			},
+		)
 		asJSON, _ := json.Marshal(d)
 		text := diagnosisText(t, d)
-		if strings.Contains(text+string(asJSON), "hunter2") || !strings.Contains(text, "***") || !strings.Contains(leak, "--api-key") && !strings.Contains(text, "#token: 5") ||
-			strings.ContainsFunc(text, func(r rune) bool { return r != '\n' && (unicode.IsControl(r) || r == '\u202e') }) {
+		if strings.Contains(text+string(asJSON), "hunter2") || !strings.Contains(text, "***") ||
+			!strings.Contains(leak, "--api-key") && !strings.Contains(text, "#token: 5") ||
+			strings.ContainsFunc(
+				text,
+				func(r rune) bool { return r != '\n' && (unicode.IsControl(r) || r == '\u202e') },
+			) {
 			t.Errorf("%s:\n%q", leak, text)
 		}
 	}
@@ -247,7 +292,11 @@ signs: [{any: [licence server]}]
 		good + "examples: [other words]": "example 1 does not give it", good + "facts: [{any: [ab]}]": "fewer than 5", good + "facts: [{any: [words], pattern: '('}]": "missing closing",
 		good + "advice: {vlm: x}": "not a known program", good + "facts: [null]": "no phrase", strings.Repeat("#", 1<<20+1): "limited to 1 MiB",
 	} {
-		if _, err := analyze.NewDiagnoser(t.Context(), write(rules)); err == nil || !strings.Contains(err.Error(), want) || !strings.Contains(err.Error(), "rules.yaml") {
+		if _, err := analyze.NewDiagnoser(
+			t.Context(),
+			write(rules),
+		); err == nil || !strings.Contains(err.Error(), want) ||
+			!strings.Contains(err.Error(), "rules.yaml") {
 			t.Errorf("%.80q: %v", rules, err)
 		}
 	}

@@ -20,10 +20,17 @@ const unreadRole = "unread"
 const maskedRole = "masked"
 
 var roleHeadings = map[string]string{
-	unreadRole: "Not read", maskedRole: "The first such line in each log",
+	unreadRole: "Not read",
+	maskedRole: "The first such line in each log",
 
-	verdict.Cause: "The logs show", verdict.Fact: "The logs show", verdict.RedHerring: "Do not be misled", verdict.Consequence: "What followed",
-	verdict.LaterError: "Later errors", verdict.FirstError: "The first error", verdict.LastProgress: "The last progress", verdict.Rare: "Rare lines before the error",
+	verdict.Cause:        "The logs show",
+	verdict.Fact:         "The logs show",
+	verdict.RedHerring:   "Do not be misled",
+	verdict.Consequence:  "What followed",
+	verdict.LaterError:   "Later errors",
+	verdict.FirstError:   "The first error",
+	verdict.LastProgress: "The last progress",
+	verdict.Rare:         "Rare lines before the error",
 }
 
 // WriteText writes the diagnosis for a person to read.

@@ -25,19 +25,34 @@ func (d *Diagnoser) DiagnoseDuring(ctx context.Context, reader *trace.Reader) (*
 		for i := range f.Evidence {
 			e := &f.Evidence[i]
 			at := time.Unix(0, trace.OptionalFrom(e.StartNS).Or(0))
-			if timed = timed || e.StartNS != nil; e.StartNS != nil && at.After(span.Start.Add(-near)) && at.Before(span.End.Add(near)) {
-				e.TraceOffsetNS, e.Worker, placed = new(int64(at.Sub(span.Start))), workerWith(trace.OptionalFrom(e.Rank), reader.Workers()).Pointer(), true
+			timed = timed || e.StartNS != nil
+			if e.StartNS != nil && at.After(span.Start.Add(-near)) && at.Before(span.End.Add(near)) {
+				e.TraceOffsetNS, e.Worker, placed = new(
+					int64(at.Sub(span.Start)),
+				), workerWith(
+					trace.OptionalFrom(e.Rank),
+					reader.Workers(),
+				).Pointer(), true
 			}
 		}
 	}
 	switch {
 	case placed || !slices.ContainsFunc(diagnosis.Findings, quotesLines):
 	case span.Start.IsZero():
-		diagnosis.Caveats = append(diagnosis.Caveats, "The trace has no times of day, so the lines cannot be placed on it.")
+		diagnosis.Caveats = append(
+			diagnosis.Caveats,
+			"The trace has no times of day, so the lines cannot be placed on it.",
+		)
 	case timed:
-		diagnosis.Caveats = append(diagnosis.Caveats, "These lines are not from the time of the trace, "+span.Start.Format(time.RFC3339)+".")
+		diagnosis.Caveats = append(
+			diagnosis.Caveats,
+			"These lines are not from the time of the trace, "+span.Start.Format(time.RFC3339)+".",
+		)
 	default:
-		diagnosis.Caveats = append(diagnosis.Caveats, "These lines have no times, so they cannot be placed on the trace.")
+		diagnosis.Caveats = append(
+			diagnosis.Caveats,
+			"These lines have no times, so they cannot be placed on the trace.",
+		)
 	}
 	return diagnosis, nil
 }
@@ -59,7 +74,8 @@ func spanOf(ctx context.Context, reader *trace.Reader) (verdict.Span, error) {
 }
 
 func workerWith(rank trace.Optional, workers []trace.Worker) trace.Optional {
-	if workers = slices.DeleteFunc(workers, func(w trace.Worker) bool { return w.Rank != rank }); rank.Known() && len(workers) == 1 {
+	workers = slices.DeleteFunc(workers, func(w trace.Worker) bool { return w.Rank != rank })
+	if rank.Known() && len(workers) == 1 {
 		return trace.Some(int64(workers[0].ID))
 	}
 	return trace.Optional{}

@@ -58,7 +58,8 @@ func TestNoiseIsNoChangeAndASlowerKernelIs(t *testing.T) {
 		slower := slices.Clone(usualLayer)
 		slower[2].ns += 10_000
 		ids, text, comparison := diffOf(t, before, served(t, 3*seed+2, trace.Worker{}, slower, alone))
-		if says(t, text, "a step is flash_attention_v2: slower calls"); !slices.Equal(ids, []string{"error step-regression"}) {
+		says(t, text, "a step is flash_attention_v2: slower calls")
+		if !slices.Equal(ids, []string{"error step-regression"}) {
 			t.Fatal(text)
 		}
 		var got struct {
@@ -72,7 +73,8 @@ func TestNoiseIsNoChangeAndASlowerKernelIs(t *testing.T) {
 		encoded, err := json.Marshal(comparison)
 		testenv.Must(t, err)
 		testenv.Must(t, json.Unmarshal(encoded, &got))
-		if near(t, "the change", &got.Steps[0].Families[0].ChangeNS, 80_000, 12_000); got.Steps[0].Families[0].Family != "attention" {
+		near(t, "the change", &got.Steps[0].Families[0].ChangeNS, 80_000, 12_000)
+		if got.Steps[0].Families[0].Family != "attention" {
 			t.Error(string(encoded))
 		}
 	})
@@ -101,16 +103,41 @@ func TestOnlyLikeStepsAreCompared(t *testing.T) {
 		t.Errorf("another mix of batches was taken for a change:\n%s", text)
 	}
 	ids, text, _ := diffOf(t, small, served(t, 1, trace.Worker{}, usualLayer, mostly(32, 32)))
-	if says(t, text, "not comparable", "3.5 requests before and 32 after"); !slices.Equal(ids, []string{"warning loads-differ"}) {
+	says(t, text, "not comparable", "3.5 requests before and 32 after")
+	if !slices.Equal(ids, []string{"warning loads-differ"}) {
 		t.Error(ids)
 	}
 }
 
 func TestDiffListsWhatWasSetUpDifferently(t *testing.T) {
-	_, text, _ := diffOf(t,
-		served(t, 1, trace.Worker{Versions: map[string]string{"vllm": "0.10", "cuda": "13"}, Arguments: []string{"vllm", "--tp", "2", "--max_len=9", "--seed", "-1"}}, usualLayer, alone),
-		served(t, 1, trace.Worker{Versions: map[string]string{"vllm": "0.11\x1b[2J", "cuda": "13"}, Arguments: []string{"vllm", "--max-len", "9", "--eager", "--seed=-1", "--tp=4"}}, usualLayer, alone))
-	says(t, text, `Set up differently vllm: 0.10 → 0.11\x1b[2J --eager: (none) → set --tp: 2 → 4 No kind of step changed`)
+	_, text, _ := diffOf(
+		t,
+		served(
+			t,
+			1,
+			trace.Worker{
+				Versions:  map[string]string{"vllm": "0.10", "cuda": "13"},
+				Arguments: []string{"vllm", "--tp", "2", "--max_len=9", "--seed", "-1"},
+			},
+			usualLayer,
+			alone,
+		),
+		served(
+			t,
+			1,
+			trace.Worker{
+				Versions:  map[string]string{"vllm": "0.11\x1b[2J", "cuda": "13"},
+				Arguments: []string{"vllm", "--max-len", "9", "--eager", "--seed=-1", "--tp=4"},
+			},
+			usualLayer,
+			alone,
+		),
+	)
+	says(
+		t,
+		text,
+		`Set up differently vllm: 0.10 → 0.11\x1b[2J --eager: (none) → set --tp: 2 → 4 No kind of step changed`,
+	)
 }
 
 func TestDiffOfRealSteps(t *testing.T) {
@@ -120,14 +147,28 @@ func TestDiffOfRealSteps(t *testing.T) {
 	events := testenv.AllEvents(t, before)
 	for i := range events {
 		if e := &events[i]; e.Kind.OnDevice() {
-			if e.Start += delay; e.Name == "kernel_unified_attention_3d" {
+			e.Start += delay
+			if e.Name == "kernel_unified_attention_3d" {
 				e.Name, e.Duration, delay = "paged_attention_v9", e.Duration+200_000, delay+200_000
 			}
 		}
 	}
 	_, text, _ := diffOf(t, before, testenv.Trace(t, before.Workers(), events))
-	says(t, text, "step-regression", "+2.40 ms a step is kernel_unified_attention_3d → paged_attention_v9", "noise, which is assumed")
-	if ids, text, _ := diffOf(t, open(t, testenv.Shared(t, "traces/gpu-only-mi210")), open(t, testenv.Shared(t, "traces/qwen-h100"))); !slices.Equal(ids, []string{"warning loads-differ"}) {
+	says(
+		t,
+		text,
+		"step-regression",
+		"+2.40 ms a step is kernel_unified_attention_3d → paged_attention_v9",
+		"noise, which is assumed",
+	)
+	if ids, text, _ := diffOf(
+		t,
+		open(t, testenv.Shared(t, "traces/gpu-only-mi210")),
+		open(t, testenv.Shared(t, "traces/qwen-h100")),
+	); !slices.Equal(
+		ids,
+		[]string{"warning loads-differ"},
+	) {
 		t.Error(text)
 	}
 }
@@ -143,7 +184,13 @@ func TestTimeBetweenStepsCounts(t *testing.T) {
 	}
 	brief, long := func(int) int64 { return 100_000 }, func(int) int64 { return 320_000 }
 	_, text, _ := diffOf(t, spaced("decode", 1e6, brief), spaced("decode", 1e6, long))
-	says(t, text, "step-regression The decode steps take 20% more time, from one to the next", "+220 µs a step is between steps", "lost on the host")
+	says(
+		t,
+		text,
+		"step-regression The decode steps take 20% more time, from one to the next",
+		"+220 µs a step is between steps",
+		"lost on the host",
+	)
 	_, text, _ = diffOf(t, spaced("decode", 1e6, brief), spaced("decode", 1.01e6, brief))
 	says(t, text, "more than both its noise and 3%", "slight the typical step")
 	if ids, text, _ := diffOf(t, spaced("prefill", 1e6, brief), spaced("prefill", 1e6, long)); len(ids) > 0 {
@@ -154,7 +201,11 @@ func TestTimeBetweenStepsCounts(t *testing.T) {
 func TestARenamedKernelIsListedThoughAsFast(t *testing.T) {
 	renamed := slices.Clone(usualLayer)
 	renamed[1].name = "nvjet_1"
-	_, text, _ := diffOf(t, served(t, 1, trace.Worker{}, usualLayer, alone), served(t, 1, trace.Worker{}, renamed, alone))
+	_, text, _ := diffOf(
+		t,
+		served(t, 1, trace.Worker{}, usualLayer, alone),
+		served(t, 1, trace.Worker{}, renamed, alone),
+	)
 	says(t, text, "same gemm_a → nvjet_1")
 }
 

@@ -178,14 +178,28 @@ func addOutliers(f *finding.Finding, s compare.Steps) (slowSteps, pauses bool) {
 	adds := func(nanoseconds int64) bool { return stats.Share(nanoseconds, whole) >= notablePart }
 	slowSteps = s.Slow.AfterShare > 0 && adds(s.Mean.ChangeNS-s.Step.ChangeNS)
 	if slowSteps {
-		addDiffEvidence(f, "%s of the steps are very slow (%s before), and take %s each. %s grew most in them.",
-			format.PrecisePercent(s.Slow.AfterShare), format.PrecisePercent(s.Slow.BeforeShare), format.Duration(s.Slow.AfterNS),
-			cmp.Or(format.TruncateMiddle(s.Slow.Kernel, 60), "Idle time"))
+		addDiffEvidence(
+			f,
+			"%s of the steps are very slow (%s before), and take %s each. %s grew most in them.",
+			format.PrecisePercent(
+				s.Slow.AfterShare,
+			),
+			format.PrecisePercent(s.Slow.BeforeShare),
+			format.Duration(s.Slow.AfterNS),
+			cmp.Or(format.TruncateMiddle(s.Slow.Kernel, 60), "Idle time"),
+		)
 	}
 	pauses = s.Pauses.AfterShare > 0 && adds(s.Between.ChangeNS)
 	if pauses {
-		addDiffEvidence(f, "The host pauses before %s of the steps (%s before), for %s each.",
-			format.PrecisePercent(s.Pauses.AfterShare), format.PrecisePercent(s.Pauses.BeforeShare), format.Duration(s.Pauses.AfterNS))
+		addDiffEvidence(
+			f,
+			"The host pauses before %s of the steps (%s before), for %s each.",
+			format.PrecisePercent(
+				s.Pauses.AfterShare,
+			),
+			format.PrecisePercent(s.Pauses.BeforeShare),
+			format.Duration(s.Pauses.AfterNS),
+		)
 	}
 	return slowSteps, pauses
 }

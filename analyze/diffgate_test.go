@@ -258,7 +258,8 @@ func TestNoiseIsInconclusiveAndNeverARegression(t *testing.T) {
 	if needed := *got.Steps[0].StepsNeeded; needed < 100 || needed > 2000 {
 		t.Errorf("got %d steps needed, want some hundreds", needed)
 	}
-	if got, ids, text = gateOf(t, before, before); got.Verdict != "same" || len(ids) > 0 {
+	got, ids, text = gateOf(t, before, before)
+	if got.Verdict != "same" || len(ids) > 0 {
 		t.Errorf("against itself got %s and %v, want no change:\n%s", got.Verdict, ids, text)
 	}
 }

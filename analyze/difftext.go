@@ -55,12 +55,27 @@ func (c *Comparison) writeTotals(s *screen) {
 	}
 	t := c.result.Totals[0]
 	before, after := t.BeforeNS/t.BeforeCalls, t.AfterNS/t.AfterCalls
-	if stats.Share(stats.Abs(t.AfterCalls-t.BeforeCalls), t.BeforeCalls) < c.leastChange || stats.Share(stats.Abs(after-before), before) >= c.leastChange {
+	if stats.Share(stats.Abs(t.AfterCalls-t.BeforeCalls), t.BeforeCalls) < c.leastChange ||
+		stats.Share(stats.Abs(after-before), before) >= c.leastChange {
 		return
 	}
-	format.WriteWrapped(s, "\n", "", fmt.Sprintf("Over the whole captures, the largest kernel, %s (%s), ran %s times (%s to %s) at the same speed: %s a call before, and %s after.",
-		format.Printable(format.TruncateMiddle(t.Name, 60)), t.Family, map[bool]string{true: "more", false: "fewer"}[t.AfterCalls > t.BeforeCalls],
-		format.Count(t.BeforeCalls), format.Count(t.AfterCalls), format.Duration(before), format.Duration(after)))
+	format.WriteWrapped(
+		s,
+		"\n",
+		"",
+		fmt.Sprintf(
+			"Over the whole captures, the largest kernel, %s (%s), ran %s times (%s to %s) at the same speed: %s a call before, and %s after.",
+			format.Printable(
+				format.TruncateMiddle(t.Name, 60),
+			),
+			t.Family,
+			map[bool]string{true: "more", false: "fewer"}[t.AfterCalls > t.BeforeCalls],
+			format.Count(t.BeforeCalls),
+			format.Count(t.AfterCalls),
+			format.Duration(before),
+			format.Duration(after),
+		),
+	)
 }
 
 func (c *Comparison) writeNotes(s *screen) {
@@ -215,11 +230,28 @@ func reasonFor(k compare.Kernel) string {
 	var reasons []string
 	larger := max(stats.Abs(k.FromCallsNS), stats.Abs(k.FromSpeedNS))
 	if stats.Abs(k.FromCallsNS)*5 > larger {
-		reasons = append(reasons, fmt.Sprintf("%s calls (%s → %s)", map[bool]string{true: "more", false: "fewer"}[k.FromCallsNS > 0], count(k.BeforeCalls), count(k.AfterCalls)))
+		reasons = append(
+			reasons,
+			fmt.Sprintf(
+				"%s calls (%s → %s)",
+				map[bool]string{true: "more", false: "fewer"}[k.FromCallsNS > 0],
+				count(k.BeforeCalls),
+				count(k.AfterCalls),
+			),
+		)
 	}
 	if stats.Abs(k.FromSpeedNS)*5 > larger {
-		reasons = append(reasons, fmt.Sprintf("%s calls (%s → %s)", map[bool]string{true: "slower", false: "quicker"}[k.FromSpeedNS > 0],
-			format.Duration(int64(float64(k.BeforeNS)/k.BeforeCalls)), format.Duration(int64(float64(k.AfterNS)/k.AfterCalls))))
+		reasons = append(
+			reasons,
+			fmt.Sprintf(
+				"%s calls (%s → %s)",
+				map[bool]string{true: "slower", false: "quicker"}[k.FromSpeedNS > 0],
+				format.Duration(
+					int64(float64(k.BeforeNS)/k.BeforeCalls),
+				),
+				format.Duration(int64(float64(k.AfterNS)/k.AfterCalls)),
+			),
+		)
 	}
 	return strings.Join(reasons, ", ")
 }

@@ -22,10 +22,14 @@ var leads = []time.Duration{50 * time.Millisecond, time.Second, 10 * time.Second
 // its device, it adds each process's host events back to the first launch of that work.
 func Excerpt(ctx context.Context, reader *trace.Reader, from, to int64) (*trace.Reader, error) {
 	within := trace.Query{From: trace.Some(from), To: trace.Some(to)}
-	before, err := parallel.Map(ctx, processes(reader.Workers()), func(ctx context.Context, ids []int32) (trace.Query, error) {
-		first, err := firstLaunch(ctx, reader, ids, from, to)
-		return trace.Query{Workers: ids, Kinds: stackKinds, From: trace.Some(first), To: trace.Some(from)}, err
-	})
+	before, err := parallel.Map(
+		ctx,
+		processes(reader.Workers()),
+		func(ctx context.Context, ids []int32) (trace.Query, error) {
+			first, err := firstLaunch(ctx, reader, ids, from, to)
+			return trace.Query{Workers: ids, Kinds: stackKinds, From: trace.Some(first), To: trace.Some(from)}, err
+		},
+	)
 	if err != nil {
 		return nil, err
 	}
@@ -50,7 +54,13 @@ func processes(workers []trace.Worker) [][]int32 {
 // firstLaunch returns when a process began to launch its work of [from, to), or else from.
 func firstLaunch(ctx context.Context, reader *trace.Reader, workers []int32, from, to int64) (first int64, err error) {
 	least, most := int64(math.MaxInt64), int64(math.MinInt64)
-	query := trace.Query{Workers: workers, Kinds: timeline.DeviceKinds, Columns: trace.ColumnCorrelation, From: trace.Some(from), To: trace.Some(to)}
+	query := trace.Query{
+		Workers: workers,
+		Kinds:   timeline.DeviceKinds,
+		Columns: trace.ColumnCorrelation,
+		From:    trace.Some(from),
+		To:      trace.Some(to),
+	}
 	err = reader.Scan(ctx, query, func(b *trace.Batch) error {
 		for _, c := range b.Correlation {
 			least, most = min(least, c.Or(least)), max(most, c.Or(most))
@@ -59,10 +69,17 @@ func firstLaunch(ctx context.Context, reader *trace.Reader, workers []int32, fro
 	})
 	first, reached := from, least > most
 	for i := 0; i < len(leads) && !reached && err == nil; i++ {
-		query.Kinds, query.From, query.To = []trace.Kind{trace.Launch}, trace.Some(from-int64(leads[i])), trace.Some(from)
+		query.Kinds, query.From, query.To = []trace.Kind{
+			trace.Launch,
+		}, trace.Some(
+			from-int64(leads[i]),
+		), trace.Some(
+			from,
+		)
 		err = reader.Scan(ctx, query, func(b *trace.Batch) error {
 			for row, c := range b.Correlation {
-				if reached = reached || c.Known() && c.Or(0) <= least; c.Known() && c.Or(0) >= least && c.Or(0) <= most {
+				reached = reached || c.Known() && c.Or(0) <= least
+				if c.Known() && c.Or(0) >= least && c.Or(0) <= most {
 					first = min(first, b.Start[row])
 				}
 			}

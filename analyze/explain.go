@@ -34,7 +34,8 @@ func Explain(ctx context.Context, reader *trace.Reader, e trace.Event, options K
 		}
 	}
 	var err error
-	if x.Counterpart, err = counterpart(ctx, reader, process, e); err != nil || !e.Kind.OnDevice() {
+	x.Counterpart, err = counterpart(ctx, reader, process, e)
+	if err != nil || !e.Kind.OnDevice() {
 		return x, err
 	}
 	launched := e.Start
@@ -42,10 +43,16 @@ func Explain(ctx context.Context, reader *trace.Reader, e trace.Event, options K
 		launched = x.Counterpart.Start
 	}
 	around := func(device, host trace.Query) *trace.Reader {
-		device.Workers, device.Kinds, host.Workers, host.Kinds = []int32{e.Worker}, timeline.DeviceKinds, process, stackKinds
+		device.Workers, device.Kinds, host.Workers, host.Kinds = []int32{
+			e.Worker,
+		}, timeline.DeviceKinds, process, stackKinds
 		return reader.Narrow(device, host)
 	}
-	flame, err := BuildFlame(ctx, around(between(e.Start, e.Start), between(launched, launched)), FlameOptions{FullNames: true})
+	flame, err := BuildFlame(
+		ctx,
+		around(between(e.Start, e.Start), between(launched, launched)),
+		FlameOptions{FullNames: true},
+	)
 	if err != nil {
 		return nil, err
 	}
@@ -69,14 +76,20 @@ func between(first, last int64) trace.Query {
 	return trace.Query{From: trace.Some(first), To: trace.Some(last + 1)}
 }
 
-func counterpart(ctx context.Context, reader *trace.Reader, process []int32, e trace.Event) (found *trace.Event, err error) {
+func counterpart(
+	ctx context.Context,
+	reader *trace.Reader,
+	process []int32,
+	e trace.Event,
+) (found *trace.Event, err error) {
 	if !e.Correlation.Known() || e.Kind != trace.Launch && (!e.Kind.OnDevice() || e.Thread.Known()) {
 		return nil, nil
 	}
 	const clockError = int64(10 * time.Millisecond) // work can seem to precede its launch
 	for i := 0; i < len(leads) && found == nil && err == nil; i++ {
 		query := between(e.Start-int64(leads[i]), e.Start+clockError)
-		if query.Kinds = []trace.Kind{trace.Launch}; e.Kind == trace.Launch {
+		query.Kinds = []trace.Kind{trace.Launch}
+		if e.Kind == trace.Launch {
 			query = between(e.Start-clockError, e.Start+int64(leads[i]))
 			query.Kinds = timeline.DeviceKinds
 		}
@@ -95,13 +108,24 @@ func counterpart(ctx context.Context, reader *trace.Reader, process []int32, e t
 
 // siblings returns when the kernels of the event's operator or graph ran, and when they were launched.
 // An operator's work is divided among them, and a graph's kernels are known by their neighbours.
-func siblings(ctx context.Context, reader *trace.Reader, process []int32, e trace.Event, launched int64) (device, host trace.Query, err error) {
+func siblings(
+	ctx context.Context,
+	reader *trace.Reader,
+	process []int32,
+	e trace.Event,
+	launched int64,
+) (device, host trace.Query, err error) {
 	ran, called := [2]int64{e.Start, e.Start}, [2]int64{launched, launched}
 	query := between(min(e.Start, launched)-int64(leads[0]), e.Start+e.Duration+int64(leads[0]))
-	query.Workers, query.Kinds, query.Columns = process, []trace.Kind{trace.Kernel, trace.Collective, trace.Launch}, trace.ColumnCorrelation|trace.ColumnOperator
+	query.Workers, query.Kinds, query.Columns = process, []trace.Kind{
+		trace.Kernel,
+		trace.Collective,
+		trace.Launch,
+	}, trace.ColumnCorrelation|trace.ColumnOperator
 	err = reader.Scan(ctx, query, func(b *trace.Batch) error {
 		for row, start := range b.Start {
-			if e.Correlation.Known() && b.Correlation[row] == e.Correlation || e.Operator.Known() && b.Operator[row] == e.Operator {
+			if e.Correlation.Known() && b.Correlation[row] == e.Correlation ||
+				e.Operator.Known() && b.Operator[row] == e.Operator {
 				times := &ran
 				if b.Kind[row] == trace.Launch {
 					times = &called
@@ -114,7 +138,12 @@ func siblings(ctx context.Context, reader *trace.Reader, process []int32, e trac
 	return between(ran[0], ran[1]), between(called[0], called[1]), err
 }
 
-func kernelFacts(ctx context.Context, around *trace.Reader, e trace.Event, options KernelOptions) (facts []Fact, err error) {
+func kernelFacts(
+	ctx context.Context,
+	around *trace.Reader,
+	e trace.Event,
+	options KernelOptions,
+) (facts []Fact, err error) {
 	options.Top, options.Name = 0, nil
 	report, err := Kernels(ctx, around, options)
 	if err != nil {

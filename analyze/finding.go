@@ -31,14 +31,22 @@ func Losses(reader *trace.Reader) []finding.Finding {
 	for _, w := range workers {
 		if w.Dropped > 0 {
 			dropped += w.Dropped
-			evidence = append(evidence, finding.Evidence{Text: fmt.Sprintf("%s dropped %d", labels[w.ID], w.Dropped), Worker: new(int64(w.ID))})
+			evidence = append(
+				evidence,
+				finding.Evidence{Text: fmt.Sprintf("%s dropped %d", labels[w.ID], w.Dropped), Worker: new(int64(w.ID))},
+			)
 		}
 	}
 	if dropped > 0 {
 		findings = append(findings, finding.Finding{
-			ID: "dropped-records", Severity: finding.Warning, Evidence: evidence,
-			Summary: fmt.Sprintf("%d records were dropped so as not to stall a worker; busy time reads low and idle time high", dropped),
-			Advice:  "Record fewer workers at once, or write the trace to a faster disk.",
+			ID:       "dropped-records",
+			Severity: finding.Warning,
+			Evidence: evidence,
+			Summary: fmt.Sprintf(
+				"%d records were dropped so as not to stall a worker; busy time reads low and idle time high",
+				dropped,
+			),
+			Advice: "Record fewer workers at once, or write the trace to a faster disk.",
 		})
 	}
 	return append(findings, lateAttach(workers, labels)...)

@@ -65,19 +65,25 @@ func (f *Flame) countSteps(byPhase map[string]float64) {
 func (options FlameOptions) flameOf(ctx context.Context, reader *trace.Reader, p piece, atOnce int) (*Flame, error) {
 	f, only := &Flame{steps: map[string]float64{}}, options.Only
 	var counting sync.Mutex
-	s, err := matchTrace(ctx, reader, Options{}, atOnce, func(w *studied, t *timeline.Timeline, found steps.Found, _ []bool) (err error) {
-		if !only.hasWorker(w.worker.ID) {
-			return nil
-		}
-		owned := p.owned(w.worker.ID)
-		keep := func(e *timeline.Event) bool { return owned.Has(e.Start) && only.hasEvent(e, found) }
-		w.stacks, err = stacks.Of(ctx, reader, t, found, options.Layers, keep)
-		counts := found.Count(t, keep)
-		counting.Lock()
-		defer counting.Unlock()
-		f.countSteps(counts)
-		return err
-	})
+	s, err := matchTrace(
+		ctx,
+		reader,
+		Options{},
+		atOnce,
+		func(w *studied, t *timeline.Timeline, found steps.Found, _ []bool) (err error) {
+			if !only.hasWorker(w.worker.ID) {
+				return nil
+			}
+			owned := p.owned(w.worker.ID)
+			keep := func(e *timeline.Event) bool { return owned.Has(e.Start) && only.hasEvent(e, found) }
+			w.stacks, err = stacks.Of(ctx, reader, t, found, options.Layers, keep)
+			counts := found.Count(t, keep)
+			counting.Lock()
+			defer counting.Unlock()
+			f.countSteps(counts)
+			return err
+		},
+	)
 	if err != nil {
 		return nil, err
 	}
@@ -90,7 +96,11 @@ func (options FlameOptions) flameOf(ctx context.Context, reader *trace.Reader, p
 	}
 	for _, w := range s.workers {
 		if w.stacks != nil {
-			w.stacks.Each(w.Label, options.FullNames, func(stack stacks.Stack) { f.stacks = append(f.stacks, weightedStack{stack, w.worker.Rank}) })
+			w.stacks.Each(
+				w.Label,
+				options.FullNames,
+				func(stack stacks.Stack) { f.stacks = append(f.stacks, weightedStack{stack, w.worker.Rank}) },
+			)
 		}
 	}
 	f.stacks = mergeEqual(f.stacks)
@@ -102,7 +112,10 @@ func mergeEqual(all []weightedStack) []weightedStack {
 		if order := slices.Compare(a.Frames, b.Frames); order != 0 {
 			return order
 		}
-		return cmp.Or(cmp.Compare(a.Stream.Or(math.MinInt64), b.Stream.Or(math.MinInt64)), cmp.Compare(a.Phase, b.Phase))
+		return cmp.Or(
+			cmp.Compare(a.Stream.Or(math.MinInt64), b.Stream.Or(math.MinInt64)),
+			cmp.Compare(a.Phase, b.Phase),
+		)
 	}
 	slices.SortFunc(all, order)
 	merged := all[:0]

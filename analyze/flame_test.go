@@ -142,15 +142,20 @@ func TestRealTracesAgreeWithTheirOwnOperatorIDs(t *testing.T) {
 			want := map[string]int64{}
 			var total int64
 			for _, e := range testenv.Events(t, reader, trace.Query{Kinds: []trace.Kind{trace.Kernel, trace.Collective, trace.Memcpy, trace.Memset}, Columns: columns}) {
-				if total += e.Duration; names[e.Operator] != "" && e.Kind != trace.Collective { // those sit inside one more range
+				total += e.Duration
+				if names[e.Operator] != "" && e.Kind != trace.Collective { // those sit inside one more range
 					want[names[e.Operator]] += e.Duration
 				}
 			}
 			got := map[string]int64{}
 			for stack, weight := range stacksOf(t, reader) {
-				frames := strings.Split(regexp.MustCompile(`\(graph replay\);\[\w+\];`).ReplaceAllString(stack, ""), ";")
+				frames := strings.Split(
+					regexp.MustCompile(`\(graph replay\);\[\w+\];`).ReplaceAllString(stack, ""),
+					";",
+				)
 				total -= weight
-				if leaf := frames[len(frames)-1]; !strings.Contains(leaf, "nccl") && !strings.Contains(leaf, "all_reduce") {
+				if leaf := frames[len(frames)-1]; !strings.Contains(leaf, "nccl") &&
+					!strings.Contains(leaf, "all_reduce") {
 					got[frames[len(frames)-2]] += weight
 				}
 			}

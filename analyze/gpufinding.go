@@ -49,7 +49,8 @@ const notableLag = 0.08
 // severity is "" for no finding. A busy GPU at its power cap is healthy, as long as it keeps up with its peers.
 func (t throttling) severity() finding.Severity {
 	const leastShare, deepCut = 0.1, 0.6
-	if t.ThrottledShare == nil || *t.ThrottledShare < leastShare || len(t.ThrottleReasons) == 0 || !t.IsBusy() && t.ranks == nil {
+	if t.ThrottledShare == nil || *t.ThrottledShare < leastShare || len(t.ThrottleReasons) == 0 ||
+		!t.IsBusy() && t.ranks == nil {
 		return ""
 	}
 	switch reason := t.ThrottleReasons[0]; {
@@ -57,7 +58,8 @@ func (t throttling) severity() finding.Severity {
 		return finding.Warning
 	case !t.IsBusy():
 		return ""
-	case t.lag() >= notableLag, t.SMClockHertz != nil && t.MaxSMClockHertz != nil && *t.SMClockHertz < deepCut**t.MaxSMClockHertz:
+	case t.lag() >= notableLag,
+		t.SMClockHertz != nil && t.MaxSMClockHertz != nil && *t.SMClockHertz < deepCut**t.MaxSMClockHertz:
 		return finding.Warning
 	case reason == counters.PowerCap && *t.ThrottledShare >= 0.5:
 		return finding.Info
@@ -114,8 +116,16 @@ func (s *study) throttleFindings(gpus []*GPU, others []finding.Finding) (finding
 			name, holder = name+" ("+t.ranks[0].Label+")", t.ranks[0].Worker
 		}
 		found := finding.Finding{
-			ID: "gpu-throttled", Severity: t.severity(), Advice: t.advice(), Evidence: []finding.Evidence{evidenceAt(holder, g.Throttled(), t.clocks())},
-			Summary: fmt.Sprintf("%s is throttled by %s for %s of the time.", name, format.List(g.ThrottleReasons), format.Percent(*g.ThrottledShare)),
+			ID:       "gpu-throttled",
+			Severity: t.severity(),
+			Advice:   t.advice(),
+			Evidence: []finding.Evidence{evidenceAt(holder, g.Throttled(), t.clocks())},
+			Summary: fmt.Sprintf(
+				"%s is throttled by %s for %s of the time.",
+				name,
+				format.List(g.ThrottleReasons),
+				format.Percent(*g.ThrottledShare),
+			),
 		}
 		if found.Severity == finding.Warning && (t.peerClock == 0 || t.lag() >= notableLag/2) {
 			s.tieToThrottling(t, &found, others)
@@ -148,10 +158,14 @@ func (s *study) tieToThrottling(t throttling, own *finding.Finding, others []fin
 				continue
 			}
 			cause := evidenceAt(rank.Worker, t.Throttled(), what+": "+own.Summary)
-			if f.Evidence = slices.Insert(f.Evidence, 1, cause); trace.OptionalFrom(f.Evidence[0].Worker) == id {
+			f.Evidence = slices.Insert(f.Evidence, 1, cause)
+			if trace.OptionalFrom(f.Evidence[0].Worker) == id {
 				f.Advice = "Mend the throttling before you move any work. " + t.advice()
 			}
-			own.Evidence = append(own.Evidence, evidenceAt(rank.Worker, t.Throttled(), what+", so the others wait for it: see "+f.ID+"."))
+			own.Evidence = append(
+				own.Evidence,
+				evidenceAt(rank.Worker, t.Throttled(), what+", so the others wait for it: see "+f.ID+"."),
+			)
 			own.CostShare = f.CostShare
 		}
 	}
@@ -161,26 +175,49 @@ func (s *study) tieToThrottling(t throttling, own *finding.Finding, others []fin
 func (s *study) socketFindings(gpus []*GPU) (findings []finding.Finding) {
 	const costlyShare = 0.15
 	for _, group := range s.groups {
-		members := slices.DeleteFunc(stats.Map(group.Workers, func(id int32) *GPU { return s.gpuOf(id, gpus) }), func(g *GPU) bool { return g == nil })
+		members := slices.DeleteFunc(
+			stats.Map(group.Workers, func(id int32) *GPU { return s.gpuOf(id, gpus) }),
+			func(g *GPU) bool { return g == nil },
+		)
 		for _, onHost := range stats.GroupBy(members, func(g *GPU) string { return *cmp.Or(g.Host, new("")) }) {
 			sockets := stats.GroupBy(onHost, func(g *GPU) trace.Optional { return g.Socket })
-			if group.Matched == 0 || len(sockets) < 2 || slices.ContainsFunc(onHost, func(g *GPU) bool { return !g.Socket.Known() }) ||
+			if group.Matched == 0 || len(sockets) < 2 ||
+				slices.ContainsFunc(onHost, func(g *GPU) bool { return !g.Socket.Known() }) ||
 				!slices.ContainsFunc(onHost, func(g *GPU) bool { return !g.TalksOverNVLink() }) {
 				continue
 			}
 			sides := stats.Map(sockets, func(side []*GPU) string {
-				return fmt.Sprintf("socket %s has GPU %s", side[0].Socket, strings.Join(stats.Map(side, func(g *GPU) string { return g.Index.String() }), ", "))
+				return fmt.Sprintf(
+					"socket %s has GPU %s",
+					side[0].Socket,
+					strings.Join(stats.Map(side, func(g *GPU) string { return g.Index.String() }), ", "),
+				)
 			})
 			first := s.byID[group.Workers[0]]
 			found := finding.Finding{
-				ID: "cross-socket-collectives", Severity: finding.Info,
-				Summary:  fmt.Sprintf("The collectives of %s's group of %d cross CPU sockets, over PCIe", first.Label, len(group.Workers)),
-				Evidence: []finding.Evidence{{Text: fmt.Sprintf("On %s, %s.", *cmp.Or(onHost[0].Host, new("their host")), strings.Join(sides, "; ")), Worker: new(int64(first.Worker))}},
-				Advice:   "If the model fits, keep each tensor-parallel group on one socket. If not, try an allreduce in two levels, which crosses once.",
+				ID:       "cross-socket-collectives",
+				Severity: finding.Info,
+				Summary: fmt.Sprintf(
+					"The collectives of %s's group of %d cross CPU sockets, over PCIe",
+					first.Label,
+					len(group.Workers),
+				),
+				Evidence: []finding.Evidence{
+					{
+						Text: fmt.Sprintf(
+							"On %s, %s.",
+							*cmp.Or(onHost[0].Host, new("their host")),
+							strings.Join(sides, "; "),
+						),
+						Worker: new(int64(first.Worker)),
+					},
+				},
+				Advice: "If the model fits, keep each tensor-parallel group on one socket. If not, try an allreduce in two levels, which crosses once.",
 			}
 			if group.StepShare != nil && group.WaitShare != nil {
 				transfer := *group.StepShare * (1 - *group.WaitShare)
-				if found.Summary += fmt.Sprintf(", and their transfers take %s of a step", format.Percent(transfer)); transfer >= costlyShare {
+				found.Summary += fmt.Sprintf(", and their transfers take %s of a step", format.Percent(transfer))
+				if transfer >= costlyShare {
 					found.Severity = finding.Warning
 				}
 			}

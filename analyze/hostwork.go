@@ -61,18 +61,27 @@ func (t *tally) addOperators(timeline *timeline.Timeline) {
 
 // unrecordedDeviceFindings keeps a GPU's launches from being taken for its work.
 func (s *study) unrecordedDeviceFindings() []finding.Finding {
-	onGPU := slices.IndexFunc(s.workers, func(w *studied) bool { return w.HostWork != nil && w.worker.DeviceType == "gpu" })
+	onGPU := slices.IndexFunc(
+		s.workers,
+		func(w *studied) bool { return w.HostWork != nil && w.worker.DeviceType == "gpu" },
+	)
 	if onGPU < 0 {
 		return nil
 	}
-	return []finding.Finding{{
-		ID: "no-device-work", Severity: finding.Warning,
-		Summary: "These ranks use GPUs, but no kernel was recorded. The figures are the host's, which only launches the work.",
-		Evidence: []finding.Evidence{{
-			Text: s.workers[onGPU].Label + " has operators and no kernels.", Worker: new(int64(s.workers[onGPU].Worker)),
-		}},
-		Advice: "Record with the profiler's GPU activity on. If it was on, another tool held CUPTI, and the process must be restarted.",
-	}}
+	return []finding.Finding{
+		{
+			ID:       "no-device-work",
+			Severity: finding.Warning,
+			Summary:  "These ranks use GPUs, but no kernel was recorded. The figures are the host's, which only launches the work.",
+			Evidence: []finding.Evidence{
+				{
+					Text:   s.workers[onGPU].Label + " has operators and no kernels.",
+					Worker: new(int64(s.workers[onGPU].Worker)),
+				},
+			},
+			Advice: "Record with the profiler's GPU activity on. If it was on, another tool held CUPTI, and the process must be restarted.",
+		},
+	}
 }
 
 func (r *Report) hostOverview() string {
@@ -83,6 +92,13 @@ func (r *Report) hostOverview() string {
 			collectives += rank.HostWork.CollectiveCount
 		}
 	}
-	return fmt.Sprintf("no device events, %s (%s)",
-		format.CountOf(operators, "host operator", "host operators"), format.CountOf(collectives, "collective", "collectives"))
+	return fmt.Sprintf(
+		"no device events, %s (%s)",
+		format.CountOf(
+			operators,
+			"host operator",
+			"host operators",
+		),
+		format.CountOf(collectives, "collective", "collectives"),
+	)
 }

@@ -15,7 +15,11 @@ import (
 
 func recordedEngine(t *testing.T, engine, name string) *trace.Reader {
 	t.Helper()
-	reader, err := importer.Open(t.Context(), []string{testenv.Fixture("engines/" + engine + "/" + name)}, importer.Options{})
+	reader, err := importer.Open(
+		t.Context(),
+		[]string{testenv.Fixture("engines/" + engine + "/" + name)},
+		importer.Options{},
+	)
 	testenv.Must(t, err)
 	t.Cleanup(func() { testenv.Must(t, reader.Close()) })
 	return reader
@@ -64,7 +68,8 @@ func TestARealEnginesStepsAndCollectivesAreExact(t *testing.T) {
 		for frames, nanoseconds := range flame.Stacks() {
 			total += nanoseconds
 			stack := strings.Join(frames, ";")
-			hasProduct = hasProduct || strings.HasPrefix(stack, "rank 1;decode;") && strings.HasSuffix(stack, ";aten::linear;aten::addmm")
+			hasProduct = hasProduct ||
+				strings.HasPrefix(stack, "rank 1;decode;") && strings.HasSuffix(stack, ";aten::linear;aten::addmm")
 		}
 		if want := report.Ranks[0].HostWork.OperatorNS + report.Ranks[1].HostWork.OperatorNS; total != want {
 			t.Errorf("%s: the flame graph holds %d ns, want %d", engine, total, want)
@@ -87,7 +92,16 @@ func TestSelfTimesAgreeWithACountOfEachNanosecond(t *testing.T) {
 			for start := from + random.Int64N(5); start < to && depth < 4; {
 				end := start + 1 + random.Int64N(to-start)
 				name := fmt.Sprint("aten::op", random.IntN(4))
-				events = append(events, trace.Event{Kind: trace.Operator, Name: name, Start: start, Duration: end - start, Thread: trace.Some(1)})
+				events = append(
+					events,
+					trace.Event{
+						Kind:     trace.Operator,
+						Name:     name,
+						Start:    start,
+						Duration: end - start,
+						Thread:   trace.Some(1),
+					},
+				)
 				calls[name]++
 				for moment := start; moment < end; moment++ {
 					innermost[moment] = name
@@ -107,7 +121,15 @@ func TestSelfTimesAgreeWithACountOfEachNanosecond(t *testing.T) {
 		}
 		for _, got := range report.TopOperators {
 			if got.TotalNS != selfNS[got.Name] || got.Count != calls[got.Name] {
-				t.Errorf("seed %d: %s has %d ns in %d calls, want %d in %d", seed, got.Name, got.TotalNS, got.Count, selfNS[got.Name], calls[got.Name])
+				t.Errorf(
+					"seed %d: %s has %d ns in %d calls, want %d in %d",
+					seed,
+					got.Name,
+					got.TotalNS,
+					got.Count,
+					selfNS[got.Name],
+					calls[got.Name],
+				)
 			}
 		}
 	}
@@ -118,7 +140,17 @@ func TestSharedMemoryAllreducesAreCollectives(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 0))
 	var events []trace.Event
 	add := func(worker int32, name string, start, end int64) {
-		events = append(events, trace.Event{Kind: trace.Operator, Name: name, Worker: worker, Start: start, Duration: end - start, Thread: trace.Some(1)})
+		events = append(
+			events,
+			trace.Event{
+				Kind:     trace.Operator,
+				Name:     name,
+				Worker:   worker,
+				Start:    start,
+				Duration: end - start,
+				Thread:   trace.Some(1),
+			},
+		)
 	}
 	now := int64(0)
 	for range 200 {

@@ -20,9 +20,24 @@ type hostCause struct {
 }
 
 var hostCauses = []hostCause{
-	{idle.Launch, "launch-bound", "for its host to launch work", "Use CUDA graphs at these batch sizes, batch more, or take that code off the launching thread."},
-	{idle.Sync, "host-sync", "after its host synchronised with it", "Avoid reading results back mid-step, or overlap scheduling with the step."},
-	{idle.Copy, "copy-wait", "while its host was in a copy", "Copy from pinned memory, without blocking, and ahead of need."},
+	{
+		idle.Launch,
+		"launch-bound",
+		"for its host to launch work",
+		"Use CUDA graphs at these batch sizes, batch more, or take that code off the launching thread.",
+	},
+	{
+		idle.Sync,
+		"host-sync",
+		"after its host synchronised with it",
+		"Avoid reading results back mid-step, or overlap scheduling with the step.",
+	},
+	{
+		idle.Copy,
+		"copy-wait",
+		"while its host was in a copy",
+		"Copy from pinned memory, without blocking, and ahead of need.",
+	},
 }
 
 const stackTracingNote = "The profiler traced every Python call, which slows the host and may itself be the cause. Record again without stacks (with_stack=False) to be sure."
@@ -47,13 +62,19 @@ func (w *studied) hostNS() int64 { return w.Idle.LaunchNS + w.Idle.SyncNS + w.Id
 // setsItsOwnPace is false for a stage that is not the bottleneck: its host waits for another stage.
 func (s *study) setsItsOwnPace(w *studied) bool {
 	return !w.inPipeline || slices.ContainsFunc(s.pipelines, func(p Pipeline) bool {
-		fed := stats.Sum(stats.Map(p.Stages, func(s Stage) float64 { return s.BusyShare })) < 0.8 // or else one batch at a time explains it
+		fed := stats.Sum(
+			stats.Map(p.Stages, func(s Stage) float64 { return s.BusyShare }),
+		) < 0.8 // or else one batch at a time explains it
 		return fed && slices.Contains(stageNumbered(p, p.BottleneckStage).Workers, w.Worker)
 	})
 }
 
 // affected returns the workers that lose at least a share of their time to something, the worst first, and what that costs.
-func (s *study) affected(workers []*studied, least float64, share func(*studied) float64) (hit []*studied, cost float64) {
+func (s *study) affected(
+	workers []*studied,
+	least float64,
+	share func(*studied) float64,
+) (hit []*studied, cost float64) {
 	const leastSpan, leastEvents = 1_000_000, 20 // less says nothing of a steady state
 	for _, w := range workers {
 		if share(w) >= least && w.GPUSpanNS >= leastSpan && w.KernelCount+w.MemcpyCount >= leastEvents {
@@ -76,23 +97,45 @@ func (s *study) who(hit []*studied) string {
 
 func (s *study) hostBoundFinding(ctx context.Context, workers []*studied) ([]finding.Finding, error) {
 	const leastShare = 0.2
-	workers = slices.DeleteFunc(slices.Clone(workers), func(w *studied) bool { return s.onCPU(w.Worker) || !s.setsItsOwnPace(w) })
+	workers = slices.DeleteFunc(
+		slices.Clone(workers),
+		func(w *studied) bool { return s.onCPU(w.Worker) || !s.setsItsOwnPace(w) },
+	)
 	hit, _ := s.affected(workers, leastShare, func(w *studied) float64 { return w.steadyShare(w.hostNS()) })
 	if len(hit) == 0 {
 		return nil, nil
 	}
 	_, cost := s.affected(hit, 0, func(w *studied) float64 { return stats.Share(w.hostNS(), w.GPUSpanNS) })
 	w := hit[0]
-	main := slices.MaxFunc(hostCauses, func(a, b hostCause) int { return cmp.Compare(*w.Idle.Of(a.cause), *w.Idle.Of(b.cause)) })
+	main := slices.MaxFunc(
+		hostCauses,
+		func(a, b hostCause) int { return cmp.Compare(*w.Idle.Of(a.cause), *w.Idle.Of(b.cause)) },
+	)
 	moments := w.Idle.Moments[main.cause]
 	blame, err := idle.Accuse(ctx, s.source.Reader, w.worker, moments)
 	found := finding.Finding{
-		ID: main.id, Severity: finding.Warning, CostShare: &cost, Advice: main.advice,
-		Summary: fmt.Sprintf("%s is idle %s of the time, mostly waiting %s.", s.who(hit), format.Percent(w.steadyShare(w.hostNS())), main.wait),
-		Evidence: []finding.Evidence{{
-			Text:   fmt.Sprintf("%s on launches, %s after syncs, %s on copies. %s", format.Duration(w.Idle.LaunchNS), format.Duration(w.Idle.SyncNS), format.Duration(w.Idle.CopyNS), hostCode(blame)),
-			Worker: new(int64(w.Worker)),
-		}},
+		ID:        main.id,
+		Severity:  finding.Warning,
+		CostShare: &cost,
+		Advice:    main.advice,
+		Summary: fmt.Sprintf(
+			"%s is idle %s of the time, mostly waiting %s.",
+			s.who(hit),
+			format.Percent(w.steadyShare(w.hostNS())),
+			main.wait,
+		),
+		Evidence: []finding.Evidence{
+			{
+				Text: fmt.Sprintf(
+					"%s on launches, %s after syncs, %s on copies. %s",
+					format.Duration(w.Idle.LaunchNS),
+					format.Duration(w.Idle.SyncNS),
+					format.Duration(w.Idle.CopyNS),
+					hostCode(blame),
+				),
+				Worker: new(int64(w.Worker)),
+			},
+		},
 	}
 	if blame.AwaitShare > 0.5 {
 		found.ID, found.Severity, found.Advice = "no-requests", finding.Info, "The host was waiting for work. Record under the load that you care about."
@@ -109,7 +152,14 @@ func hostCode(blame idle.Blame) string {
 	var codes []string
 	for i, c := range blame.Culprits {
 		if i < mostNamed && (i == 0 || c.Share >= 0.05) {
-			codes = append(codes, fmt.Sprintf("%s (%s)", format.TruncateStart(installedUnder.ReplaceAllString(c.Code, ""), codeWidth), format.Percent(c.Share)))
+			codes = append(
+				codes,
+				fmt.Sprintf(
+					"%s (%s)",
+					format.TruncateStart(installedUnder.ReplaceAllString(c.Code, ""), codeWidth),
+					format.Percent(c.Share),
+				),
+			)
 		}
 	}
 	if len(codes) == 0 {
@@ -131,11 +181,27 @@ func (s *study) stallFinding(ctx context.Context, workers []*studied) ([]finding
 		where = "between steps"
 	}
 	found := finding.Finding{
-		ID: "long-stall", Severity: finding.Warning, CostShare: &cost,
-		Summary: fmt.Sprintf("%s stood still for %s %s, %s of the capture. The other idle figures leave that out.",
-			s.who(hit), format.Duration(stall.DurationNS), where, format.Percent(stats.Share(stall.DurationNS, w.GPUSpanNS))),
-		Evidence: []finding.Evidence{{Text: hostCode(blame), Worker: new(int64(w.Worker)), StartNS: new(stall.StartNS), EndNS: new(stall.StartNS + stall.DurationNS)}},
-		Advice:   "Record for longer, to see whether it recurs. Compilation, loading a kernel and garbage collection each stall like this.",
+		ID:        "long-stall",
+		Severity:  finding.Warning,
+		CostShare: &cost,
+		Summary: fmt.Sprintf(
+			"%s stood still for %s %s, %s of the capture. The other idle figures leave that out.",
+			s.who(
+				hit,
+			),
+			format.Duration(stall.DurationNS),
+			where,
+			format.Percent(stats.Share(stall.DurationNS, w.GPUSpanNS)),
+		),
+		Evidence: []finding.Evidence{
+			{
+				Text:    hostCode(blame),
+				Worker:  new(int64(w.Worker)),
+				StartNS: new(stall.StartNS),
+				EndNS:   new(stall.StartNS + stall.DurationNS),
+			},
+		},
+		Advice: "Record for longer, to see whether it recurs. Compilation, loading a kernel and garbage collection each stall like this.",
 	}
 	switch {
 	case slices.ContainsFunc(s.groups, func(g *CollectiveGroup) bool { return g.RanOnWithout(w.Worker, stall.StartNS) }):
@@ -152,7 +218,10 @@ func (s *study) stallFinding(ctx context.Context, workers []*studied) ([]finding
 		found.Evidence = append(found.Evidence, finding.Evidence{Text: stackTracingNote})
 	}
 	if w.Dropped > 0 {
-		found.Evidence = append(found.Evidence, finding.Evidence{Text: "Some of its records were dropped, which can look the same."})
+		found.Evidence = append(
+			found.Evidence,
+			finding.Evidence{Text: "Some of its records were dropped, which can look the same."},
+		)
 	}
 	return []finding.Finding{found}, err
 }
@@ -176,9 +245,26 @@ func (s *study) otherIdleFindings(workers []*studied) (findings []finding.Findin
 		}
 		if hit, cost := s.affected(workers, leastShare, share); len(hit) > 0 {
 			findings = append(findings, finding.Finding{
-				ID: kind.id, Severity: finding.Info, CostShare: &cost, Advice: kind.advice,
-				Summary:  fmt.Sprintf("%s is idle %s of the time %s.", s.who(hit), format.Percent(share(hit[0])), kind.why),
-				Evidence: []finding.Evidence{{Text: format.Duration(*hit[0].Idle.Of(kind.cause)) + " of " + format.Duration(hit[0].GPUSpanNS) + ".", Worker: new(int64(hit[0].Worker))}},
+				ID:        kind.id,
+				Severity:  finding.Info,
+				CostShare: &cost,
+				Advice:    kind.advice,
+				Summary: fmt.Sprintf(
+					"%s is idle %s of the time %s.",
+					s.who(hit),
+					format.Percent(share(hit[0])),
+					kind.why,
+				),
+				Evidence: []finding.Evidence{
+					{
+						Text: format.Duration(
+							*hit[0].Idle.Of(kind.cause),
+						) + " of " + format.Duration(
+							hit[0].GPUSpanNS,
+						) + ".",
+						Worker: new(int64(hit[0].Worker)),
+					},
+				},
 			})
 		}
 	}

@@ -47,15 +47,20 @@ func Inspect(ctx context.Context, reader *trace.Reader, options Options) (*Inspe
 	i := &Inspection{steps: map[int32][]StepTime{}}
 	var mu sync.Mutex
 	var err error
-	i.report, err = summarize(ctx, reader, options, func(w *studied, t *timeline.Timeline, found steps.Found, pointToPoint []bool) error {
-		if !w.worker.Untimed {
-			times := stepTimes(t, found)
-			mu.Lock()
-			i.steps[w.worker.ID] = times
-			mu.Unlock()
-		}
-		return w.measure(t, found, pointToPoint)
-	})
+	i.report, err = summarize(
+		ctx,
+		reader,
+		options,
+		func(w *studied, t *timeline.Timeline, found steps.Found, pointToPoint []bool) error {
+			if !w.worker.Untimed {
+				times := stepTimes(t, found)
+				mu.Lock()
+				i.steps[w.worker.ID] = times
+				mu.Unlock()
+			}
+			return w.measure(t, found, pointToPoint)
+		},
+	)
 	if err != nil {
 		return nil, err
 	}
@@ -72,7 +77,14 @@ func stepTimes(t *timeline.Timeline, found steps.Found) []StepTime {
 	}
 	times := make([]StepTime, len(found.Steps))
 	for i, s := range found.Steps {
-		times[i] = StepTime{StartNS: s.Start, EndNS: s.End, Requests: s.Requests, Tokens: s.Tokens, Partial: s.Partial, ComputeNS: compute[i].Length}
+		times[i] = StepTime{
+			StartNS:   s.Start,
+			EndNS:     s.End,
+			Requests:  s.Requests,
+			Tokens:    s.Tokens,
+			Partial:   s.Partial,
+			ComputeNS: compute[i].Length,
+		}
 		if s.Uncut != nil {
 			times[i].StartNS = s.Uncut.StartNS
 			times[i].EndNS = s.Uncut.EndNS
@@ -101,13 +113,18 @@ func (i *Inspection) addWaiting() {
 			longest, total := slices.MaxFunc(arrivals, byWait).WaitNS, int64(0)
 			for _, a := range arrivals {
 				times := i.steps[a.Worker]
-				if n := sort.Search(len(times), func(n int) bool { return times[n].StartNS > a.StartNS }) - 1; n >= 0 && a.EndNS <= times[n].EndNS {
+				if n := sort.Search(
+					len(times),
+					func(n int) bool { return times[n].StartNS > a.StartNS },
+				) - 1; n >= 0 &&
+					a.EndNS <= times[n].EndNS {
 					times[n].WaitNS, times[n].LateNS = times[n].WaitNS+a.WaitNS, times[n].LateNS+longest-a.WaitNS
 				}
 				total += a.WaitNS
 			}
 			if total > least {
-				if i.costliest = append(i.costliest, costly{slices.MinFunc(arrivals, byWait), total}); len(i.costliest) == 4*kept {
+				i.costliest = append(i.costliest, costly{slices.MinFunc(arrivals, byWait), total})
+				if len(i.costliest) == 4*kept {
 					trim()
 				}
 			}

@@ -56,7 +56,11 @@ func (o KernelOptions) resolve() (resolved kernels.Options, err error) {
 	isPeak := func(value float64) bool { return value >= 0 && value < maxPeak } // false for NaN too
 	switch {
 	case o.Device != "" && resolved.Device == nil:
-		return resolved, fmt.Errorf("no peaks are known for the device %q; choose from %s, or give its peaks", o.Device, strings.Join(hardware.Names(), ", "))
+		return resolved, fmt.Errorf(
+			"no peaks are known for the device %q; choose from %s, or give its peaks",
+			o.Device,
+			strings.Join(hardware.Names(), ", "),
+		)
 	case min(o.Top, o.TensorRanks, o.Tokens, o.SequenceLength) < 0:
 		return resolved, errors.New("counts of rows, ranks and tokens cannot be negative")
 	case !isPeak(o.PeakBandwidth):
@@ -64,7 +68,11 @@ func (o KernelOptions) resolve() (resolved kernels.Options, err error) {
 	}
 	for precision, rate := range o.PeakTFLOPS {
 		if precision != "" && !slices.Contains(hardware.PrecisionNames[:], precision) {
-			return resolved, fmt.Errorf("%q is no precision; choose from %s", precision, strings.Join(hardware.PrecisionNames[:], ", "))
+			return resolved, fmt.Errorf(
+				"%q is no precision; choose from %s",
+				precision,
+				strings.Join(hardware.PrecisionNames[:], ", "),
+			)
 		} else if !isPeak(rate) {
 			return resolved, fmt.Errorf("%g is no rate in TFLOP/s", rate)
 		}

@@ -28,7 +28,8 @@ func lateAttach(workers []trace.Worker, labels map[int32]string) []finding.Findi
 			continue
 		}
 		text := labels[w.ID] + " took the probe before this capture"
-		if longest = max(longest, injected.Pause); injected.Pause > 0 {
+		longest = max(longest, injected.Pause)
+		if injected.Pause > 0 {
 			text = fmt.Sprintf("%s lent a thread for %s", labels[w.ID], format.Duration(int64(injected.Pause)))
 		}
 		found.Evidence = append(found.Evidence, finding.Evidence{Text: text, Worker: new(int64(w.ID))})
@@ -36,11 +37,17 @@ func lateAttach(workers []trace.Worker, labels map[int32]string) []finding.Findi
 	if found.Evidence == nil {
 		return nil
 	}
-	found.Summary = fmt.Sprintf("the probe was injected into %d running worker(s). It cannot see their NVTX ranges, so steps are inferred, "+
-		"and a loop in a CUDA graph that was built earlier may show only once a launch", len(found.Evidence))
+	found.Summary = fmt.Sprintf(
+		"the probe was injected into %d running worker(s). It cannot see their NVTX ranges, so steps are inferred, "+
+			"and a loop in a CUDA graph that was built earlier may show only once a launch",
+		len(found.Evidence),
+	)
 	if longest > injectionPauseLimit {
 		found.Severity = finding.Warning
-		found.Summary += fmt.Sprintf(". Loading it held a thread for %s, as when the CPUs are overloaded or another thread is in dlopen", format.Duration(int64(longest)))
+		found.Summary += fmt.Sprintf(
+			". Loading it held a thread for %s, as when the CPUs are overloaded or another thread is in dlopen",
+			format.Duration(int64(longest)),
+		)
 	}
 	return []finding.Finding{found}
 }

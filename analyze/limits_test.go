@@ -13,7 +13,11 @@ import (
 
 func TestAStackPastTheDepthLimitKeepsItsTime(t *testing.T) {
 	const depth = 3000
-	flame, err := analyze.BuildFlame(t.Context(), testenv.Trace(t, ranks(1), synthetic.DeepStack(depth)), analyze.FlameOptions{})
+	flame, err := analyze.BuildFlame(
+		t.Context(),
+		testenv.Trace(t, ranks(1), synthetic.DeepStack(depth)),
+		analyze.FlameOptions{},
+	)
 	testenv.Must(t, err)
 	var total, tooDeep int64
 	for frames, nanoseconds := range flame.Stacks() {

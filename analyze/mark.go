@@ -49,7 +49,8 @@ func markedFindings(ctx context.Context, reader *trace.Reader) (findings []findi
 	err = reader.Scan(ctx, query, func(batch *trace.Batch) error {
 		for row, at := range batch.Start {
 			var mark markAttributes
-			if len(findings) == most || json.Unmarshal([]byte(batch.Attributes.At(row)), &mark) != nil || !mark.Finding.Severity.Valid() {
+			if len(findings) == most || json.Unmarshal([]byte(batch.Attributes.At(row)), &mark) != nil ||
+				!mark.Finding.Severity.Valid() {
 				continue
 			}
 			f := mark.Finding

@@ -113,7 +113,11 @@ func (c census) String() string {
 }
 
 // markIncompleteGroups finds the groups of one engine that may lack members, and returns what each lacks.
-func markIncompleteGroups(engine []trace.Worker, groups []*CollectiveGroup, lostWorker bool) map[*CollectiveGroup]string {
+func markIncompleteGroups(
+	engine []trace.Worker,
+	groups []*CollectiveGroup,
+	lostWorker bool,
+) map[*CollectiveGroup]string {
 	groups = slices.DeleteFunc(slices.Clone(groups), func(g *CollectiveGroup) bool { return g.Matched == 0 })
 	matched := map[int32]bool{}
 	for _, g := range groups {
@@ -200,7 +204,10 @@ func (s *study) missingRankFindings() []finding.Finding {
 		evidence := finding.Evidence{Worker: new(int64(member.Worker))}
 		if len(found.Evidence) == 0 {
 			found.Summary = "The straggler may not be in the trace: " + lack + "."
-			evidence.Text = fmt.Sprintf("In the group of %s, waiting for a missing rank counts as transfer.", member.Label)
+			evidence.Text = fmt.Sprintf(
+				"In the group of %s, waiting for a missing rank counts as transfer.",
+				member.Label,
+			)
 		} else {
 			evidence.Text = fmt.Sprintf("Also, for the group of %s, %s.", member.Label, lack)
 		}

@@ -43,10 +43,16 @@ func outlineOf(ctx context.Context, reader *trace.Reader, p piece, atOnce int) (
 	for _, w := range reader.Workers() {
 		o.indexes[w.ID] = &steps.Index{}
 	}
-	s, err := matchTrace(ctx, reader, Options{}, atOnce, func(w *studied, t *timeline.Timeline, found steps.Found, _ []bool) error {
-		o.indexes[w.worker.ID].Fill(t, found, p.owned(w.worker.ID))
-		return nil
-	})
+	s, err := matchTrace(
+		ctx,
+		reader,
+		Options{},
+		atOnce,
+		func(w *studied, t *timeline.Timeline, found steps.Found, _ []bool) error {
+			o.indexes[w.worker.ID].Fill(t, found, p.owned(w.worker.ID))
+			return nil
+		},
+	)
 	if err == nil {
 		o.shifts = collectives.ClockShifts(s.groups, reader.Workers())
 	}
@@ -83,7 +89,8 @@ func (o *Outline) ClockShift(worker int32) int64 { return o.shifts[worker] }
 func (o *Outline) Select(ctx context.Context, only Selection) (part *trace.Reader, err error) {
 	part = o.reader
 	if only.From.Known() {
-		if part, err = Excerpt(ctx, part, only.From.Or(0), only.To.Or(math.MaxInt64)); err != nil {
+		part, err = Excerpt(ctx, part, only.From.Or(0), only.To.Or(math.MaxInt64))
+		if err != nil {
 			return nil, err
 		}
 	} else if only.To.Known() {
@@ -101,9 +108,13 @@ func (o *Outline) Select(ctx context.Context, only Selection) (part *trace.Reade
 func withTheirHosts(workers []trace.Worker, only Selection) []trace.Query {
 	chosen := slices.DeleteFunc(slices.Clone(workers), func(w trace.Worker) bool { return !only.hasWorker(w.ID) })
 	whole := trace.Query{Workers: slices.Clone(only.Workers)}
-	hostEvents := trace.Query{Workers: []int32{}, Kinds: append([]trace.Kind{trace.Request, trace.Overhead}, stackKinds...)}
+	hostEvents := trace.Query{
+		Workers: []int32{},
+		Kinds:   append([]trace.Kind{trace.Request, trace.Overhead}, stackKinds...),
+	}
 	for _, w := range workers {
-		if w.Role == trace.HostRole && slices.ContainsFunc(chosen, func(c trace.Worker) bool { return c.Host == w.Host }) {
+		if w.Role == trace.HostRole &&
+			slices.ContainsFunc(chosen, func(c trace.Worker) bool { return c.Host == w.Host }) {
 			whole.Workers = append(whole.Workers, w.ID)
 		}
 	}
@@ -127,6 +138,9 @@ func (o *Outline) inPhase(only Selection) func(*trace.Batch, int) bool {
 		case kind.OnDevice() || kind == trace.Sync:
 			return o.indexes[b.Worker[row]].InPhase(b, row, only.Phase)
 		}
-		return slices.ContainsFunc(fedBy[b.Worker[row]], func(x *steps.Index) bool { return x.InPhase(b, row, only.Phase) })
+		return slices.ContainsFunc(
+			fedBy[b.Worker[row]],
+			func(x *steps.Index) bool { return x.InPhase(b, row, only.Phase) },
+		)
 	}
 }

@@ -67,7 +67,11 @@ func (p piece) narrow(ctx context.Context, reader *trace.Reader) (*trace.Reader,
 }
 
 // inPieces returns what study makes of each piece, in order. It tells study how many workers to read at once.
-func inPieces[T any](ctx context.Context, reader *trace.Reader, study func(context.Context, *trace.Reader, piece, int) (T, error)) ([]T, error) {
+func inPieces[T any](
+	ctx context.Context,
+	reader *trace.Reader,
+	study func(context.Context, *trace.Reader, piece, int) (T, error),
+) ([]T, error) {
 	if err := checkTrace(ctx, reader); err != nil {
 		return nil, err
 	}
@@ -132,7 +136,19 @@ func cut(reader *trace.Reader, loads map[int32]workload) (pieces []piece) {
 	at := func(pieces float64) int64 { return timeOfShare(extents, pieces/float64(count)) }
 	for i := range count {
 		n := float64(i)
-		pieces = append(pieces, piece{i, count, at(n), at(n + 1), at(n - marginShare), at(n + 1 + marginShare), at(n+marginShare) + 1, offsets})
+		pieces = append(
+			pieces,
+			piece{
+				i,
+				count,
+				at(n),
+				at(n + 1),
+				at(n - marginShare),
+				at(n + 1 + marginShare),
+				at(n+marginShare) + 1,
+				offsets,
+			},
+		)
 	}
 	return pieces
 }

@@ -27,7 +27,11 @@ func (f *Flame) WritePprof(w io.Writer) error {
 				id := uint64(len(p.Location) + 1)
 				// With a SystemName equal to its Name, pprof would strip what looks like C++ arguments.
 				function := &profile.Function{ID: id, Name: frameText(frame)}
-				locations[frame] = &profile.Location{ID: id, Mapping: mapping, Line: []profile.Line{{Function: function}}}
+				locations[frame] = &profile.Location{
+					ID:      id,
+					Mapping: mapping,
+					Line:    []profile.Line{{Function: function}},
+				}
 				p.Function, p.Location = append(p.Function, function), append(p.Location, locations[frame])
 			}
 			sample.Location = append(sample.Location, locations[frame])

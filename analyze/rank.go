@@ -81,10 +81,25 @@ type tally struct {
 
 func newTally(w trace.Worker) *tally {
 	return &tally{kernels: kernelTable{}, Rank: Rank{
-		Worker: w.ID, Host: known(w.Host), PID: w.PID, Role: known(w.Role), Replica: known(w.Replica), Rank: w.Rank,
-		Ranks: w.Ranks, Engine: known(w.Engine), DeviceUUID: known(w.DeviceUUID),
-		Device: w.Device, DeviceType: known(w.DeviceType), DeviceName: known(w.DeviceName),
-		File: known(w.File), Format: known(w.Format), Dropped: w.Dropped, TopKernels: []KernelTotal{}, untimed: w.Untimed,
+		Worker:     w.ID,
+		Host:       known(w.Host),
+		PID:        w.PID,
+		Role:       known(w.Role),
+		Replica:    known(w.Replica),
+		Rank:       w.Rank,
+		Ranks:      w.Ranks,
+		Engine:     known(w.Engine),
+		DeviceUUID: known(w.DeviceUUID),
+		Device:     w.Device,
+		DeviceType: known(w.DeviceType),
+		DeviceName: known(w.DeviceName),
+		File: known(
+			w.File,
+		),
+		Format:     known(w.Format),
+		Dropped:    w.Dropped,
+		TopKernels: []KernelTotal{},
+		untimed:    w.Untimed,
 	}}
 }
 
@@ -150,7 +165,10 @@ func (table kernelTable) top(limit int) []Kernel {
 	for _, k := range table {
 		rows = append(rows, *k)
 	}
-	slices.SortFunc(rows, func(a, b Kernel) int { return cmp.Or(cmp.Compare(b.TotalNS, a.TotalNS), cmp.Compare(a.Name, b.Name)) })
+	slices.SortFunc(
+		rows,
+		func(a, b Kernel) int { return cmp.Or(cmp.Compare(b.TotalNS, a.TotalNS), cmp.Compare(a.Name, b.Name)) },
+	)
 	return rows[:min(max(limit, 0), len(rows))]
 }
 

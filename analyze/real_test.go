@@ -39,7 +39,8 @@ func TestTheLateRankOfARealStepWhateverTheClocks(t *testing.T) {
 			return true
 		}), analyze.Options{})
 		g := report.CollectiveGroups[0]
-		if len(report.CollectiveGroups) != 1 || g.Matched != 8 || g.Unmatched != 0 || g.SlowestRank != trace.Some(7) || g.FixedShare != nil {
+		if len(report.CollectiveGroups) != 1 || g.Matched != 8 || g.Unmatched != 0 || g.SlowestRank != trace.Some(7) ||
+			g.FixedShare != nil {
 			t.Fatal(text)
 		}
 		near(t, "wait_share", g.WaitShare, 0.964, 0.0005)
@@ -58,8 +59,13 @@ func TestTheStepsOfRealTracesAreInferred(t *testing.T) {
 	} {
 		t.Run(set, func(t *testing.T) {
 			t.Parallel()
-			report, text := summarize(t, altered(t, set, func(e *trace.Event) bool { return e.Kind.OnDevice() || e.Kind == trace.Launch }), analyze.Options{})
-			if report.Steps.Count != want.steps || !report.Steps.Inferred || report.Steps.ByPhase[0].Phase != want.phase {
+			report, text := summarize(
+				t,
+				altered(t, set, func(e *trace.Event) bool { return e.Kind.OnDevice() || e.Kind == trace.Launch }),
+				analyze.Options{},
+			)
+			if report.Steps.Count != want.steps || !report.Steps.Inferred ||
+				report.Steps.ByPhase[0].Phase != want.phase {
 				t.Error(text)
 			}
 			says(t, text, "inferred")
@@ -69,7 +75,9 @@ func TestTheStepsOfRealTracesAreInferred(t *testing.T) {
 
 func TestARealStepThatRunsAfterItsAnnotationIsWhole(t *testing.T) {
 	report, text := summarize(t, open(t, testenv.Shared(t, "traces/vllm-rocm-decode-graph")), analyze.Options{})
-	if report.Steps.Inferred || report.Steps.P50NS != trace.Some(report.Ranks[0].GPUSpanNS) || report.Steps.ByPhase[0].Families[0].Family != "moe" || len(report.Findings) > 0 {
+	if report.Steps.Inferred || report.Steps.P50NS != trace.Some(report.Ranks[0].GPUSpanNS) ||
+		report.Steps.ByPhase[0].Families[0].Family != "moe" ||
+		len(report.Findings) > 0 {
 		t.Error(text)
 	}
 }
@@ -81,7 +89,8 @@ func TestRealIdlenessIsTracedToItsCode(t *testing.T) {
 
 	report, _ = summarize(t, open(t, testenv.Shared(t, "traces/sglang-mi300-decode-graph")), analyze.Options{})
 	_, text = findingOf(t, report.Findings, "long-stall")
-	if says(t, text, "463 ms", "populate_from_forward_batch", "traced every Python call"); slices.Contains(warnings(report), "launch-bound") {
+	says(t, text, "463 ms", "populate_from_forward_batch", "traced every Python call")
+	if slices.Contains(warnings(report), "launch-bound") {
 		t.Error("one stall was taken for the steady state")
 	}
 }

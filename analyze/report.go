@@ -145,7 +145,11 @@ func summarize(ctx context.Context, reader *trace.Reader, options Options, exami
 
 func inReportOrder(workers []trace.Worker) []trace.Worker {
 	slices.SortStableFunc(workers, func(a, b trace.Worker) int {
-		return cmp.Or(cmp.Compare(a.Role, b.Role), cmp.Compare(a.Replica, b.Replica), cmp.Compare(a.Rank.Or(-1), b.Rank.Or(-1)))
+		return cmp.Or(
+			cmp.Compare(a.Role, b.Role),
+			cmp.Compare(a.Replica, b.Replica),
+			cmp.Compare(a.Rank.Or(-1), b.Rank.Or(-1)),
+		)
 	})
 	return workers
 }

@@ -53,8 +53,14 @@ func TestRequestsWithNoTokenCountForTheirWait(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			report, text := reportOnRequests(t, append(c.requests, answered("timeout"), answered("timeout"))...)
 			want := analyze.FirstToken{
-				Requests: 4, WithoutToken: 2, MeanNS: trace.Some(2050e6), P50NS: trace.Some(100e6), P99NS: trace.Some(4e9),
-				QueueNS: c.queue, PrefillNS: trace.Some(50e6), UnrecordedNS: c.unrecorded,
+				Requests:     4,
+				WithoutToken: 2,
+				MeanNS:       trace.Some(2050e6),
+				P50NS:        trace.Some(100e6),
+				P99NS:        trace.Some(4e9),
+				QueueNS:      c.queue,
+				PrefillNS:    trace.Some(50e6),
+				UnrecordedNS: c.unrecorded,
 			}
 			if report.FirstToken != want {
 				t.Errorf("first token = %+v, want %+v", report.FirstToken, want)

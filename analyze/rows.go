@@ -22,7 +22,14 @@ type KernelRow struct {
 // Rows returns the report's rows, most time first.
 func (r *KernelReport) Rows() (rows []KernelRow) {
 	for _, k := range r.report.Kernels {
-		row := KernelRow{Name: k.Name, ShortName: k.ShortName, Family: k.Family, Count: k.Count, TotalNS: k.TotalNS, row: k}
+		row := KernelRow{
+			Name:      k.Name,
+			ShortName: k.ShortName,
+			Family:    k.Family,
+			Count:     k.Count,
+			TotalNS:   k.TotalNS,
+			row:       k,
+		}
 		if k.P50NS != nil {
 			row.P50NS, row.P99NS = trace.Some(*k.P50NS), trace.Some(*k.P99NS)
 		}
@@ -50,7 +57,8 @@ func (f *Flame) Stacks() iter.Seq2[[]string, int64] {
 	return func(yield func([]string, int64) bool) {
 		var sum int64
 		for i, stack := range f.stacks {
-			if sum += stack.Nanoseconds; i+1 < len(f.stacks) && slices.Equal(stack.Frames, f.stacks[i+1].Frames) {
+			sum += stack.Nanoseconds
+			if i+1 < len(f.stacks) && slices.Equal(stack.Frames, f.stacks[i+1].Frames) {
 				continue
 			}
 			if !yield(stack.Frames, sum) {

@@ -66,7 +66,11 @@ func (s *screen) writeSteps() {
 	if s.Steps.Count == 0 {
 		return
 	}
-	if stats.Sum(stats.Map(s.Steps.ByPhase, func(p steps.Phase) int64 { return int64(p.Count) })) == int64(s.Steps.Count) {
+	if stats.Sum(
+		stats.Map(s.Steps.ByPhase, func(p steps.Phase) int64 { return int64(p.Count) }),
+	) == int64(
+		s.Steps.Count,
+	) {
 		fmt.Fprintf(s, "\nSteps: %s", format.Count(int64(s.Steps.Count)))
 	} else { // as where prefill and decode have workers of their own
 		s.WriteString("\nSteps, on a typical worker that has that phase")
@@ -80,7 +84,14 @@ func (s *screen) writeSteps() {
 		if p.Phase == steps.Unknown {
 			name = "no phase"
 		}
-		return fmt.Sprintf("%s\t%s\t%s\t%s\t  %s", name, format.Count(int64(p.Count)), format.Duration(p.P50NS), format.Duration(p.P99NS), s.makeUp(p))
+		return fmt.Sprintf(
+			"%s\t%s\t%s\t%s\t  %s",
+			name,
+			format.Count(int64(p.Count)),
+			format.Duration(p.P50NS),
+			format.Duration(p.P99NS),
+			s.makeUp(p),
+		)
 	}))
 	for _, p := range fit(s, slices.DeleteFunc(slices.Clone(s.Steps.ByPhase), func(p steps.Phase) bool { return p.Slowest == nil }), 1) {
 		s.writeSlowest(strings.TrimPrefix(p.Phase+" ", steps.Unknown+" "), p.Slowest)
@@ -98,10 +109,22 @@ func (s *screen) makeUp(p steps.Phase) string {
 	if s.HostOnly {
 		rest = "outside operators"
 	}
-	idle := steps.Part{Family: rest, Share: 1 - stats.Sum(stats.Map(p.Families, func(part steps.Part) float64 { return part.Share }))}
-	parts := slices.DeleteFunc(append(slices.Clone(p.Families), idle), func(part steps.Part) bool { return part.Share < 0.005 })
+	idle := steps.Part{
+		Family: rest,
+		Share:  1 - stats.Sum(stats.Map(p.Families, func(part steps.Part) float64 { return part.Share })),
+	}
+	parts := slices.DeleteFunc(
+		append(slices.Clone(p.Families), idle),
+		func(part steps.Part) bool { return part.Share < 0.005 },
+	)
 	slices.SortStableFunc(parts, func(a, b steps.Part) int { return cmp.Compare(b.Share, a.Share) })
-	return strings.Join(stats.Map(fit(s, parts, 4), func(part steps.Part) string { return part.Family + " " + format.Percent(part.Share) }), ", ")
+	return strings.Join(
+		stats.Map(
+			fit(s, parts, 4),
+			func(part steps.Part) string { return part.Family + " " + format.Percent(part.Share) },
+		),
+		", ",
+	)
 }
 
 func (s *screen) writeSlowest(phase string, slow *steps.Slowest) {
@@ -119,8 +142,16 @@ func (s *screen) writeSlowest(phase string, slow *steps.Slowest) {
 		}
 		reasons = append(reasons, reason)
 	}
-	s.paragraph("The slowest %ssteps, on %s, take %s instead of %s: %s.", phase, s.labelOf(slow.Worker),
-		format.Duration(slow.MeanNS), format.Duration(slow.UsualNS), cmp.Or(format.List(reasons), "no one kernel stands out"))
+	s.paragraph(
+		"The slowest %ssteps, on %s, take %s instead of %s: %s.",
+		phase,
+		s.labelOf(slow.Worker),
+		format.Duration(
+			slow.MeanNS,
+		),
+		format.Duration(slow.UsualNS),
+		cmp.Or(format.List(reasons), "no one kernel stands out"),
+	)
 }
 
 func (s *screen) writeCollectives() {
@@ -135,27 +166,54 @@ func (s *screen) writeCollectives() {
 	if s.HostOnly { // On shared cores some rank is always the latest.
 		culprit = "straggler"
 	}
-	s.table("ranks\tmatched\tunmatched\twaiting\tfixed\tof a step\thidden\tbandwidth\t  "+culprit, stats.Map(fit(s, groups, 3), func(g *CollectiveGroup) string {
-		fixed, _ := g.Removable()
-		bandwidth := "-"
-		if g.BytesPerSecond != nil {
-			bandwidth = perSecond(*g.BytesPerSecond)
-		} else if g.MinBytesPerSecond != nil {
-			bandwidth = "≥ " + perSecond(*g.MinBytesPerSecond)
-		}
-		latest := cmp.Or(format.Printable(s.Culprit(g)), "-")
-		return fmt.Sprintf("%d\t%s\t%s\t%s\t%s\t%s\t%s\t%s\t  %s", len(g.Workers), format.Count(int64(g.Matched)), format.Count(int64(g.Unmatched)),
-			shareOrDash(g.WaitShare), shareOrDash(fixed), shareOrDash(g.StepShare), shareOrDash(g.HiddenShare), bandwidth, latest)
-	}))
-	if lone := slices.IndexFunc(groups, func(g *CollectiveGroup) bool { return g.Matched == 0 }); lone >= 0 && len(groups[lone].Workers) == 1 {
-		s.paragraph("To tell waiting from transfer, the trace needs the peers of %s.", s.labelOf(groups[lone].Workers[0]))
+	s.table(
+		"ranks\tmatched\tunmatched\twaiting\tfixed\tof a step\thidden\tbandwidth\t  "+culprit,
+		stats.Map(fit(s, groups, 3), func(g *CollectiveGroup) string {
+			fixed, _ := g.Removable()
+			bandwidth := "-"
+			if g.BytesPerSecond != nil {
+				bandwidth = perSecond(*g.BytesPerSecond)
+			} else if g.MinBytesPerSecond != nil {
+				bandwidth = "≥ " + perSecond(*g.MinBytesPerSecond)
+			}
+			latest := cmp.Or(format.Printable(s.Culprit(g)), "-")
+			return fmt.Sprintf(
+				"%d\t%s\t%s\t%s\t%s\t%s\t%s\t%s\t  %s",
+				len(g.Workers),
+				format.Count(int64(g.Matched)),
+				format.Count(int64(g.Unmatched)),
+				shareOrDash(
+					g.WaitShare,
+				),
+				shareOrDash(fixed),
+				shareOrDash(g.StepShare),
+				shareOrDash(g.HiddenShare),
+				bandwidth,
+				latest,
+			)
+		}),
+	)
+	if lone := slices.IndexFunc(
+		groups,
+		func(g *CollectiveGroup) bool { return g.Matched == 0 },
+	); lone >= 0 &&
+		len(groups[lone].Workers) == 1 {
+		s.paragraph(
+			"To tell waiting from transfer, the trace needs the peers of %s.",
+			s.labelOf(groups[lone].Workers[0]),
+		)
 	} else if lone >= 0 {
-		s.paragraph("Where nothing matched, the ranks' collectives do not end together: they are of different groups, runs or times.")
+		s.paragraph(
+			"Where nothing matched, the ranks' collectives do not end together: they are of different groups, runs or times.",
+		)
 	}
 }
 
 func (s *screen) writeStages() {
-	pipelines := slices.SortedStableFunc(slices.Values(s.Pipelines), func(a, b Pipeline) int { return cmp.Compare(b.Gap, a.Gap) })
+	pipelines := slices.SortedStableFunc(
+		slices.Values(s.Pipelines),
+		func(a, b Pipeline) int { return cmp.Compare(b.Gap, a.Gap) },
+	)
 	for _, p := range fit(s, pipelines, 1) {
 		row := func(title string, cell func(Stage) string) string {
 			return title + "\t" + strings.Join(stats.Map(p.Stages, cell), "\t") + "\t"
@@ -184,14 +242,24 @@ func (s *screen) writePools() {
 	}
 	s.WriteString("\nPools\n")
 	s.table("\tworkers\tbusy\tcompute\t  hosts, by compute", stats.Map(s.Pools, func(p Pool) string {
-		hosts := slices.SortedStableFunc(slices.Values(p.Hosts), func(a, b pipeline.Host) int { return cmp.Compare(b.ComputeShare, a.ComputeShare) })
+		hosts := slices.SortedStableFunc(
+			slices.Values(p.Hosts),
+			func(a, b pipeline.Host) int { return cmp.Compare(b.ComputeShare, a.ComputeShare) },
+		)
 		texts := stats.Map(hosts, func(h pipeline.Host) string {
 			return format.Printable(nameOr(h.Host, "unknown")) + " " + format.Percent(h.ComputeShare)
 		})
 		if len(fit(s, texts, 3)) < len(texts) {
 			texts = []string{texts[0], "…", texts[len(texts)-1]}
 		}
-		return fmt.Sprintf("%s\t%d\t%s\t%s\t  %s", format.Printable(nameOr(p.Role, "no role")), p.Workers, format.PrecisePercent(p.BusyShare), format.PrecisePercent(p.ComputeShare), strings.Join(texts, ", "))
+		return fmt.Sprintf(
+			"%s\t%d\t%s\t%s\t  %s",
+			format.Printable(nameOr(p.Role, "no role")),
+			p.Workers,
+			format.PrecisePercent(p.BusyShare),
+			format.PrecisePercent(p.ComputeShare),
+			strings.Join(texts, ", "),
+		)
 	}))
 }
 
@@ -208,7 +276,13 @@ func (s *screen) writeFirstToken() {
 	}
 	s.WriteString("\nTime to first token")
 	if split.Requests > 0 {
-		fmt.Fprintf(s, ": p50 %s, p99 %s, over %s", durationOrDash(split.P50NS), durationOrDash(split.P99NS), format.CountOf(int64(split.Requests), "request", "requests"))
+		fmt.Fprintf(
+			s,
+			": p50 %s, p99 %s, over %s",
+			durationOrDash(split.P50NS),
+			durationOrDash(split.P99NS),
+			format.CountOf(int64(split.Requests), "request", "requests"),
+		)
 	}
 	s.WriteString("\n")
 	if note := split.LowerBoundNote(); note != "" {
@@ -223,7 +297,16 @@ func (s *screen) writeFirstToken() {
 }
 
 func (s *screen) writeIdle() {
-	causes := []string{"launches", "syncs", "copies", "no requests", "between queued kernels", "pauses between steps", "stalls", "unknown"}
+	causes := []string{
+		"launches",
+		"syncs",
+		"copies",
+		"no requests",
+		"between queued kernels",
+		"pauses between steps",
+		"stalls",
+		"unknown",
+	}
 	partsOf := func(t *IdleTime) []int64 {
 		return []int64{t.LaunchNS, t.SyncNS, t.CopyNS, t.NoRequestsNS, t.QueuedNS, t.PauseNS, t.StallNS, t.UnknownNS}
 	}

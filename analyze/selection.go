@@ -28,5 +28,6 @@ func (s Selection) hasTimes(start, end int64) bool {
 }
 
 func (s Selection) hasEvent(e *timeline.Event, found steps.Found) bool {
-	return s.hasTimes(e.Start, e.End) && (s.Phase == "" || e.Step != timeline.None && found.Steps[e.Step].Phase == s.Phase)
+	return s.hasTimes(e.Start, e.End) &&
+		(s.Phase == "" || e.Step != timeline.None && found.Steps[e.Step].Phase == s.Phase)
 }

@@ -80,7 +80,11 @@ const maxWorkers = 4096
 // checkTrace refuses a trace past the limit, and finds its damaged segments.
 func checkTrace(ctx context.Context, reader *trace.Reader) error {
 	if workers := len(reader.Workers()); workers > maxWorkers {
-		return fmt.Errorf("the trace has %d workers, and the limit is %d; give fewer files or hosts at a time", workers, maxWorkers)
+		return fmt.Errorf(
+			"the trace has %d workers, and the limit is %d; give fewer files or hosts at a time",
+			workers,
+			maxWorkers,
+		)
 	}
 	return reader.Verify(ctx)
 }
@@ -97,7 +101,13 @@ func studyTrace(ctx context.Context, reader *trace.Reader, options Options, exam
 }
 
 // matchTrace finds each worker's steps, and matches the collectives.
-func matchTrace(ctx context.Context, reader *trace.Reader, options Options, atOnce int, examine examiner) (*study, error) {
+func matchTrace(
+	ctx context.Context,
+	reader *trace.Reader,
+	options Options,
+	atOnce int,
+	examine examiner,
+) (*study, error) {
 	if err := checkTrace(ctx, reader); err != nil {
 		return nil, err
 	}
@@ -106,7 +116,13 @@ func matchTrace(ctx context.Context, reader *trace.Reader, options Options, atOn
 		return nil, err
 	}
 	workers := ranksOf(reader)
-	s := &study{source: newSource(reader, options.Collectives), byID: map[int32]*studied{}, groups: []*CollectiveGroup{}, pipelines: []Pipeline{}, requests: requests}
+	s := &study{
+		source:    newSource(reader, options.Collectives),
+		byID:      map[int32]*studied{},
+		groups:    []*CollectiveGroup{},
+		pipelines: []Pipeline{},
+		requests:  requests,
+	}
 	labels, engines := workerLabels(workers), layout.Engines(workers)
 	s.layouts = layout.Pipelines(workers)
 	for _, w := range workers {
@@ -136,7 +152,8 @@ func (w *studied) read(ctx context.Context, source *timeline.Source, whole *Outl
 		return err
 	}
 	defer source.Release(t)
-	if w.finish(t); w.worker.Untimed {
+	w.finish(t)
+	if w.worker.Untimed {
 		return examine(w, t, steps.Found{}, nil)
 	}
 	var found steps.Found
@@ -180,10 +197,14 @@ func (s *study) compare(withClients []trace.Worker) {
 }
 
 func (s *study) matchCollectives(ctx context.Context, engines [][]trace.Worker) error {
-	found, err := parallel.Map(ctx, engines, func(ctx context.Context, engine []trace.Worker) ([]*CollectiveGroup, error) {
-		lanes := stats.Map(engine, func(w trace.Worker) []*collectives.Lane { return s.byID[w.ID].lanes })
-		return collectives.Find(ctx, slices.Concat(lanes...))
-	})
+	found, err := parallel.Map(
+		ctx,
+		engines,
+		func(ctx context.Context, engine []trace.Worker) ([]*CollectiveGroup, error) {
+			lanes := stats.Map(engine, func(w trace.Worker) []*collectives.Lane { return s.byID[w.ID].lanes })
+			return collectives.Find(ctx, slices.Concat(lanes...))
+		},
+	)
 	if err != nil {
 		return err
 	}
@@ -198,8 +219,17 @@ func (s *study) matchCollectives(ctx context.Context, engines [][]trace.Worker) 
 
 func (s *study) findings(ctx context.Context, summary Steps) ([]finding.Finding, error) {
 	ofIdleness, err := s.idleFindings(ctx)
-	findings := slices.Concat(s.waitFindings(summary), s.stageFindings(), s.poolFindings(), s.handoffFindings(), ofIdleness, s.unrecordedDeviceFindings(),
-		s.missingRankFindings(), s.unknownStageFindings(), failureFindings(s.failures))
+	findings := slices.Concat(
+		s.waitFindings(summary),
+		s.stageFindings(),
+		s.poolFindings(),
+		s.handoffFindings(),
+		ofIdleness,
+		s.unrecordedDeviceFindings(),
+		s.missingRankFindings(),
+		s.unknownStageFindings(),
+		failureFindings(s.failures),
+	)
 	slices.SortStableFunc(findings, finding.BySeverity)
 	return findings, err
 }
@@ -228,7 +258,12 @@ func fold(findings []finding.Finding) []finding.Finding {
 	slices.SortStableFunc(findings, func(a, b finding.Finding) int { return cmp.Compare(*b.CostShare, *a.CostShare) })
 	first := findings[0]
 	for _, other := range findings[1:] {
-		first.Evidence, first.CostShare = append(first.Evidence, asEvidence(other)), new(*first.CostShare+*other.CostShare)
+		first.Evidence, first.CostShare = append(
+			first.Evidence,
+			asEvidence(other),
+		), new(
+			*first.CostShare+*other.CostShare,
+		)
 	}
 	return []finding.Finding{first}
 }

@@ -41,7 +41,11 @@ func (f *Flame) WriteSVG(w io.Writer, options SVGOptions) error {
 // addBoth returns how it made the two comparable.
 func addBoth(tree *flamesvg.Tree, before, after *Flame) (method string) {
 	const leastSteps = 3
-	stepsBefore, stepsAfter := stats.Sum(slices.Collect(maps.Values(before.steps))), stats.Sum(slices.Collect(maps.Values(after.steps)))
+	stepsBefore, stepsAfter := stats.Sum(
+		slices.Collect(maps.Values(before.steps)),
+	), stats.Sum(
+		slices.Collect(maps.Values(after.steps)),
+	)
 	scale, method := func(string) float64 { return 1 }, "Totals are compared, since one side has too few steps to scale by."
 	if min(stepsBefore, stepsAfter) >= leastSteps {
 		method = "The baseline is scaled to as many steps, phase by phase."

@@ -51,9 +51,21 @@ func TestAnSVGOfManyFramesMergesTheSmallest(t *testing.T) {
 	const count = 1200 // whose escaped names would take 6 MB
 	var events []trace.Event
 	for i := range int64(count) {
-		events = append(events, trace.Event{Kind: trace.Memset, Name: fmt.Sprint(i, "\x00\uffff]]>", strings.Repeat("<", 850)), Start: i * 1e4, Duration: i + 1})
+		events = append(
+			events,
+			trace.Event{
+				Kind:     trace.Memset,
+				Name:     fmt.Sprint(i, "\x00\uffff]]>", strings.Repeat("<", 850)),
+				Start:    i * 1e4,
+				Duration: i + 1,
+			},
+		)
 	}
-	frames, size := framesIn(t, flameOf(t, testenv.Trace(t, []trace.Worker{{Untimed: true}}, events)), analyze.SVGOptions{Title: "<\x01"})
+	frames, size := framesIn(
+		t,
+		flameOf(t, testenv.Trace(t, []trace.Worker{{Untimed: true}}, events)),
+		analyze.SVGOptions{Title: "<\x01"},
+	)
 	var leaves, merged int64
 	for path, weights := range frames {
 		if strings.Count(path, ";") == 3 {
@@ -63,7 +75,10 @@ func TestAnSVGOfManyFramesMergesTheSmallest(t *testing.T) {
 			merged += weights[0]
 		}
 	}
-	if want := int64(count * (count + 1) / 2); size > 5e6 || leaves != want || frames["all"][0] != want || merged == 0 || merged > want/2 {
+	if want := int64(
+		count * (count + 1) / 2,
+	); size > 5e6 || leaves != want || frames["all"][0] != want || merged == 0 ||
+		merged > want/2 {
 		t.Errorf("%d bytes; of %d ns the leaves have %d, and the merged ones %d", size, want, leaves, merged)
 	}
 }
@@ -78,7 +93,8 @@ func TestADifferentialSVGComparesStepForStep(t *testing.T) {
 	frames, _ := framesIn(t, flameOf(t, after), analyze.SVGOptions{Baseline: flameOf(t, before)})
 	ratios := map[string]int{}
 	for path, weights := range frames {
-		if strings.HasPrefix(path, "all;all workers;") && strings.Count(path, ";") > 2 && !strings.Contains(path, "waiting") {
+		if strings.HasPrefix(path, "all;all workers;") && strings.Count(path, ";") > 2 &&
+			!strings.Contains(path, "waiting") {
 			ratios[fmt.Sprintf("%.1f", float64(weights[0])/float64(weights[1]))]++
 		}
 	}
@@ -90,11 +106,26 @@ func TestADifferentialSVGComparesStepForStep(t *testing.T) {
 func TestPprofLabelsRankStreamAndPhase(t *testing.T) {
 	t.Parallel()
 	kernel := func(worker int32, stream trace.Optional, start, duration int64) trace.Event {
-		return trace.Event{Kind: trace.Kernel, Name: "k", Worker: worker, Stream: stream, Start: synthetic.Base + start, Duration: duration}
+		return trace.Event{
+			Kind:     trace.Kernel,
+			Name:     "k",
+			Worker:   worker,
+			Stream:   stream,
+			Start:    synthetic.Base + start,
+			Duration: duration,
+		}
 	}
 	reader := testenv.Trace(t, []trace.Worker{{ID: 0, Rank: trace.Some(0)}, {ID: 1}}, []trace.Event{
 		{Kind: trace.Step, Start: synthetic.Base, Duration: 100, Attributes: `{"phase":"decode"}`},
-		kernel(0, trace.Some(0), 1, 3), kernel(0, trace.Some(7), 2, 5), kernel(0, trace.Some(0), 9, 4), kernel(1, trace.Optional{}, 1, 2),
+		kernel(
+			0,
+			trace.Some(0),
+			1,
+			3,
+		),
+		kernel(0, trace.Some(7), 2, 5),
+		kernel(0, trace.Some(0), 9, 4),
+		kernel(1, trace.Optional{}, 1, 2),
 	})
 	var packed bytes.Buffer
 	testenv.Must(t, flameOf(t, reader).WritePprof(&packed))
@@ -105,7 +136,9 @@ func TestPprofLabelsRankStreamAndPhase(t *testing.T) {
 		got[fmt.Sprint(s.Label, s.NumLabel)] += s.Value[0]
 	}
 	if want := map[string]int64{
-		"map[phase:[decode] worker:[rank 0]] map[rank:[0] stream:[0]]": 7, "map[phase:[decode] worker:[rank 0]] map[rank:[0] stream:[7]]": 5, "map[worker:[worker 1]] map[]": 2,
+		"map[phase:[decode] worker:[rank 0]] map[rank:[0] stream:[0]]": 7,
+		"map[phase:[decode] worker:[rank 0]] map[rank:[0] stream:[7]]": 5,
+		"map[worker:[worker 1]] map[]":                                 2,
 	}; !maps.Equal(got, want) {
 		t.Errorf("got %v", got)
 	}

@@ -32,7 +32,9 @@ func (r *Report) WriteText(w io.Writer) error {
 	case r.HostOnly || slices.ContainsFunc(r.Ranks, Rank.hasDeviceWork):
 		if slices.ContainsFunc(r.Ranks, func(rank Rank) bool { return !rank.untimed }) {
 			if r.showsNoFault() {
-				s.WriteString("\nNo fault shows in the trace. To find what has changed, `kernelight diff` it with an earlier one.\n")
+				s.WriteString(
+					"\nNo fault shows in the trace. To find what has changed, `kernelight diff` it with an earlier one.\n",
+				)
 			}
 			s.writeSteps()
 			s.writeCollectives()
@@ -48,7 +50,8 @@ func (r *Report) WriteText(w io.Writer) error {
 	default:
 		s.WriteString("\nThe trace has no device events: nothing ran on a device, or the profiler did not record it.\n")
 	}
-	if s.writeCounters(); s.abridged {
+	s.writeCounters()
+	if s.abridged {
 		s.WriteString("\n`kernelight analyze --detail` lists what is left out here.\n")
 	}
 	_, err := w.Write(s.Bytes())
@@ -119,7 +122,10 @@ func (s *screen) telling() []Rank {
 		span, parts := r.TimeSpent()
 		return stats.Share(parts.ComputeNS, span)
 	}
-	ranks := slices.SortedStableFunc(slices.Values(s.Ranks), func(a, b Rank) int { return cmp.Compare(computing(b), computing(a)) })
+	ranks := slices.SortedStableFunc(
+		slices.Values(s.Ranks),
+		func(a, b Rank) int { return cmp.Compare(computing(b), computing(a)) },
+	)
 	return slices.Delete(ranks, 3, len(ranks)-3)
 }
 
@@ -178,8 +184,17 @@ func (r *Report) writeKernels(out *bytes.Buffer) {
 		if k.Collective {
 			name += "  [collective]"
 		}
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t  %s\n",
-			format.PrecisePercent(k.Share), format.Duration(k.TotalNS), format.Count(k.Count), format.Duration(k.TotalNS/max(k.Count, 1)), name)
+		fmt.Fprintf(
+			table,
+			"%s\t%s\t%s\t%s\t  %s\n",
+			format.PrecisePercent(
+				k.Share,
+			),
+			format.Duration(k.TotalNS),
+			format.Count(k.Count),
+			format.Duration(k.TotalNS/max(k.Count, 1)),
+			name,
+		)
 	}
 	_ = table.Flush() // a bytes.Buffer cannot fail
 }

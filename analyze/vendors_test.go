@@ -29,7 +29,8 @@ func TestARealNsightSystemsPair(t *testing.T) {
 func TestTheLaterStageOfARealAscendPipelineIsHeavierByItsOutputHead(t *testing.T) {
 	t.Parallel()
 	report, text := summarize(t, open(t, testenv.Shared(t, "traces/ascend-llm-pipeline")), analyze.Options{})
-	if len(report.Stages) != 2 || report.Stages[0].Layers != trace.Some(14) || report.Stages[1].Layers != trace.Some(14) {
+	if len(report.Stages) != 2 || report.Stages[0].Layers != trace.Some(14) ||
+		report.Stages[1].Layers != trace.Some(14) {
 		t.Fatal(text)
 	}
 	near(t, "the first stage", &report.Stages[0].ComputeShare, 0.29, 0.01)
@@ -54,7 +55,12 @@ func TestARealAscendKernelIsTracedToItsOperatorAcrossThreads(t *testing.T) {
 	t.Parallel()
 	for _, set := range []string{"ascend-2rank", "ascend-db-2rank"} {
 		reader := open(t, testenv.Shared(t, "traces/"+set))
-		if report, text := summarize(t, reader, analyze.Options{}); len(report.Ranks) != 2 || report.Ranks[1].KernelCount != 191 || report.CollectiveGroups[0].Matched != 4 {
+		if report, text := summarize(
+			t,
+			reader,
+			analyze.Options{},
+		); len(report.Ranks) != 2 || report.Ranks[1].KernelCount != 191 ||
+			report.CollectiveGroups[0].Matched != 4 {
 			t.Error(text)
 		}
 		says(t, fmt.Sprint(stacksOf(t, reader)), "aten::addmm;aclnnAddmm;aclnnAddmm_MatMulCommon_MatMulV2")

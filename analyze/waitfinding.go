@@ -25,9 +25,14 @@ func (s *study) waitFindings(summary Steps) (findings []finding.Finding) {
 			continue
 		}
 		w := waiting{CollectiveGroup: g, study: s, late: s.byID[int32(g.SlowestWorker.Or(0))], hasExperts: hasExperts}
-		if w.fixed, w.scaled = g.Removable(); w.matters() {
+		w.fixed, w.scaled = g.Removable()
+		if w.matters() {
 			findings = append(findings, finding.Finding{
-				ID: "collective-wait", Severity: finding.Warning, Summary: w.summary(), Evidence: w.evidence(), Advice: w.advice(),
+				ID:        "collective-wait",
+				Severity:  finding.Warning,
+				Summary:   w.summary(),
+				Evidence:  w.evidence(),
+				Advice:    w.advice(),
 				CostShare: new(s.costOf(w.lostShare(), g.Workers...)),
 			})
 		}
@@ -69,14 +74,18 @@ func (w waiting) matters() bool {
 		wait = min(wait, 1.5**w.SteadyWaitShare)
 	}
 	if w.study.onCPU(w.Workers[0]) {
-		return wait >= leastWait && w.lostShare() >= 0.15 && *w.SlowestShare >= 0.75 && len(w.Lateness) > 0 && w.Lateness[0].Kernel != nil && w.Lateness[0].NS >= 2*w.Lateness[0].PeerNS
+		return wait >= leastWait && w.lostShare() >= 0.15 && *w.SlowestShare >= 0.75 && len(w.Lateness) > 0 &&
+			w.Lateness[0].Kernel != nil &&
+			w.Lateness[0].NS >= 2*w.Lateness[0].PeerNS
 	}
-	return w.lostShare() >= leastLoss && (wait >= leastWait || wait >= leastWaitIfFixed && w.fixed != nil && *w.fixed >= 0.5)
+	return w.lostShare() >= leastLoss &&
+		(wait >= leastWait || wait >= leastWaitIfFixed && w.fixed != nil && *w.fixed >= 0.5)
 }
 
 // oneRankIsLate is false where the ranks take turns.
 func (w waiting) oneRankIsLate() bool {
-	return w.study.source.HostOnly() || w.fixed == nil || *w.fixed >= 0.15 || *w.SlowestShare >= 0.5+0.5/float64(len(w.Workers))
+	return w.study.source.HostOnly() || w.fixed == nil || *w.fixed >= 0.15 ||
+		*w.SlowestShare >= 0.5+0.5/float64(len(w.Workers))
 }
 
 func (w waiting) summary() string {
@@ -115,7 +124,11 @@ func (w waiting) stragglerSummary() string {
 	if w.Incomplete {
 		return fmt.Sprintf("%s of collective time is waiting. %s", format.Percent(*w.WaitShare), w.incompleteVerdict())
 	}
-	text := fmt.Sprintf("The straggler is %s: %s of collective time is waiting", w.late.Label, format.Percent(*w.WaitShare))
+	text := fmt.Sprintf(
+		"The straggler is %s: %s of collective time is waiting",
+		w.late.Label,
+		format.Percent(*w.WaitShare),
+	)
 	if w.WaitNSPerStep.Known() {
 		text += ", " + w.waitPerStep()
 	}
@@ -132,7 +145,11 @@ func (w waiting) evidence() []finding.Evidence {
 	if w.fixed == nil {
 		first.Text = fmt.Sprintf("It takes %d steps to tell fixed lateness from random.", collectives.LeastSteps)
 	} else {
-		first.Text = fmt.Sprintf("%s of that is fixed, %s changes from step to step.", format.Percent(*w.fixed), format.Percent(1-*w.fixed))
+		first.Text = fmt.Sprintf(
+			"%s of that is fixed, %s changes from step to step.",
+			format.Percent(*w.fixed),
+			format.Percent(1-*w.fixed),
+		)
 	}
 	if w.scaled {
 		first.Text = "Allowing for the steps' different sizes, " + first.Text
@@ -158,7 +175,10 @@ func (w waiting) evidence() []finding.Evidence {
 	if len(causes) == 0 {
 		return []finding.Evidence{first}
 	}
-	return []finding.Evidence{first, {Text: "Over the capture it spends " + format.List(causes) + ".", Worker: w.SlowestWorker.Pointer()}}
+	return []finding.Evidence{
+		first,
+		{Text: "Over the capture it spends " + format.List(causes) + ".", Worker: w.SlowestWorker.Pointer()},
+	}
 }
 
 func (w waiting) advice() string {
@@ -168,7 +188,10 @@ func (w waiting) advice() string {
 	}
 	gain := ""
 	if w.fixed != nil && w.WaitNSPerStep.Known() {
-		gain = fmt.Sprintf(" can win about %s a step at most", format.Duration(int64(*w.fixed*float64(w.WaitNSPerStep.Or(0)))))
+		gain = fmt.Sprintf(
+			" can win about %s a step at most",
+			format.Duration(int64(*w.fixed*float64(w.WaitNSPerStep.Or(0)))),
+		)
 	}
 	const shard = "sharding each expert over all ranks (no expert parallelism)"
 	switch {
@@ -183,13 +206,19 @@ func (w waiting) advice() string {
 	case len(w.Lateness) == 0:
 		return fmt.Sprintf("Compare %s with a peer in `kernelight view`.", w.late.Label)
 	case cause.Kernel == nil:
-		return fmt.Sprintf("Its device is not slow; its host launches late. Check that process's CPU use and pinning, and see the idle time of %s with --detail.", w.late.Label)
+		return fmt.Sprintf(
+			"Its device is not slow; its host launches late. Check that process's CPU use and pinning, and see the idle time of %s with --detail.",
+			w.late.Label,
+		)
 	case *cause.Family == family.MoE.String() && gain != "":
 		return "Rebalancing experts" + gain + "; " + shard + " addresses the rest."
 	case *cause.Family == family.MoE.String():
 		return "Rebalance the experts, or try " + shard + "."
 	case gain != "":
-		return fmt.Sprintf("Evening out the work%s. If every rank has the same work, check that device's clocks and temperature.", gain)
+		return fmt.Sprintf(
+			"Evening out the work%s. If every rank has the same work, check that device's clocks and temperature.",
+			gain,
+		)
 	}
 	return "Give that rank less of this work. If every rank has the same work, check that device's clocks and temperature."
 }

@@ -52,12 +52,24 @@ func parseRawFolders(ctx context.Context, paths []string, sink Sink) {
 	for i, folder := range raw {
 		sink.SetStatus(fmt.Sprintf("Parsing Ascend's raw data, folder %d of %d", i+1, len(raw)))
 		folder, _ = filepath.Abs(folder) // torch_npu reports the empty path of a failure
-		command := exec.CommandContext(ctx, "python3", "-c", "import sys; from torch_npu.profiler.profiler import analyse; analyse(sys.argv[1])", folder)
+		command := exec.CommandContext(
+			ctx,
+			"python3",
+			"-c",
+			"import sys; from torch_npu.profiler.profiler import analyse; analyse(sys.argv[1])",
+			folder,
+		)
 		command.Dir, command.WaitDelay = "/", time.Second // Python would import from the current folder first
 		if said, err := command.CombinedOutput(); err != nil {
 			said = bytes.TrimSpace(said)
 			sink.Warn(trace.Warning{
-				ID: "profile-not-parsed", Message: fmt.Sprintf("python3 could not parse %s (%v): %.300q", folder, err, said[bytes.LastIndexByte(said, '\n')+1:]),
+				ID: "profile-not-parsed",
+				Message: fmt.Sprintf(
+					"python3 could not parse %s (%v): %.300q",
+					folder,
+					err,
+					said[bytes.LastIndexByte(said, '\n')+1:],
+				),
 				Advice: "Attach in the engine's container, where torch_npu is. Or parse the folders there, and use `kernelight import`.",
 			})
 			return

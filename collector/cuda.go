@@ -89,7 +89,8 @@ func (in *interpreter) interpret(e *trace.Event, nameID uint32) {
 		meaning = in.meaningOf(trace.Event{Kind: e.Kind, Name: e.Name})
 		in.known[rawName{e.Kind, nameID}] = meaning
 	}
-	if e.Kind, e.Name = meaning.Kind, meaning.Name; e.Kind == trace.Step {
+	e.Kind, e.Name = meaning.Kind, meaning.Name
+	if e.Kind == trace.Step {
 		e.Attributes, e.Sequence = meaning.Attributes, meaning.Sequence
 	}
 }
@@ -97,7 +98,8 @@ func (in *interpreter) interpret(e *trace.Event, nameID uint32) {
 func (in *interpreter) meaningOf(e trace.Event) *trace.Event {
 	switch e.Kind {
 	case trace.Kernel:
-		if e.Name = kernelclass.Demangle(e.Name); in.classifier.IsCollective(e.Name) {
+		e.Name = kernelclass.Demangle(e.Name)
+		if in.classifier.IsCollective(e.Name) {
 			e.Kind = trace.Collective
 		}
 	case trace.Launch:

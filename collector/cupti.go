@@ -50,7 +50,10 @@ func checkCUPTI(pid int, getenv func(string) string) error {
 		if match := runtimeName.FindStringSubmatch(name); match != nil {
 			major, _ := strconv.Atoi(match[1])
 			if minor, err := strconv.Atoi(match[2]); major < 12 || major == 12 && err == nil && minor < 6 {
-				return fmt.Errorf("it uses CUDA %s, and the probe needs 12.6 or later; try --engine-url", strings.TrimSuffix(match[1]+"."+match[2], "."))
+				return fmt.Errorf(
+					"it uses CUDA %s, and the probe needs 12.6 or later; try --engine-url",
+					strings.TrimSuffix(match[1]+"."+match[2], "."),
+				)
 			}
 			majors, runtime = []int{major}, path.Dir(name)
 		}
@@ -83,7 +86,8 @@ func checkCUPTI(pid int, getenv func(string) string) error {
 				}
 			}
 		}
-		if bytes.Contains(cache, []byte(name)) || slices.ContainsFunc(folders, func(folder string) bool { return exists(path.Join(folder, name)) }) {
+		if bytes.Contains(cache, []byte(name)) ||
+			slices.ContainsFunc(folders, func(folder string) bool { return exists(path.Join(folder, name)) }) {
 			return nil
 		}
 	}
@@ -91,5 +95,9 @@ func checkCUPTI(pid int, getenv func(string) string) error {
 	if majors[0] == 12 {
 		wheel += "-cu12"
 	}
-	return fmt.Errorf("libcupti.so.%d is not installed; run `pip install '%s==%[1]d.*'` in the worker's environment, then attach again", majors[0], wheel)
+	return fmt.Errorf(
+		"libcupti.so.%d is not installed; run `pip install '%s==%[1]d.*'` in the worker's environment, then attach again",
+		majors[0],
+		wheel,
+	)
 }

@@ -90,7 +90,8 @@ func (d *decoder) readFrame() error {
 		d.onNews(nil)
 	case t == wire.Warning:
 		var warning trace.Warning
-		if d.warnings++; d.warnings <= maxWarnings && json.Unmarshal(payload, &warning) == nil {
+		d.warnings++
+		if d.warnings <= maxWarnings && json.Unmarshal(payload, &warning) == nil {
 			d.onNews(&warning)
 		}
 	}
@@ -102,7 +103,8 @@ func (d *decoder) addName(payload []byte) error {
 	if err != nil || int(id) != len(d.names) {
 		return errors.New("it sent a malformed name")
 	}
-	if d.namesSize += len(text); len(d.names) == wire.MaxNames || d.namesSize > maxNamesSize {
+	d.namesSize += len(text)
+	if len(d.names) == wire.MaxNames || d.namesSize > maxNamesSize {
 		return fmt.Errorf("its names are over the limit of %d, or of %d MiB", wire.MaxNames, maxNamesSize>>20)
 	}
 	d.names = append(d.names, string(text))
@@ -116,10 +118,12 @@ func (d *decoder) readRecord() (record wire.Record, attributes []byte, err error
 	}
 	record = wire.ParseRecord((*[wire.RecordSize]byte)(raw))
 	size := wire.RecordSize + int(record.AttributesSize)
-	if d.remaining -= int64(size); d.remaining < 0 {
+	d.remaining -= int64(size)
+	if d.remaining < 0 {
 		return record, nil, errors.New("it sent a record that overruns its frame")
 	}
-	if raw, err = d.in.Peek(size); err != nil {
+	raw, err = d.in.Peek(size)
+	if err != nil {
 		return record, nil, err
 	}
 	_, err = d.in.Discard(size)

@@ -188,7 +188,12 @@ func (s *sighting) outOfReach(known []Process) (others []Process) {
 		if !slices.ContainsFunc(known, func(p Process) bool { return at.sharesNetworkWith(p.pid()) }) {
 			host, _ := os.Hostname() // stays unknown on failure
 			others = append(others, Process{
-				Worker: trace.Worker{Host: host}, Container: containerOf(at.neighbour), Obstacle: behindNetwork(at.neighbour), forbidden: true,
+				Worker: trace.Worker{
+					Host: host,
+				},
+				Container: containerOf(at.neighbour),
+				Obstacle:  behindNetwork(at.neighbour),
+				forbidden: true,
 			})
 		}
 	}
@@ -197,7 +202,10 @@ func (s *sighting) outOfReach(known []Process) (others []Process) {
 
 func behindNetwork(pid int) string {
 	if container := containerOf(pid); container != "" {
-		return fmt.Sprintf("only root can reach into its container from outside; pass --container %s, or --sudo", container)
+		return fmt.Sprintf(
+			"only root can reach into its container from outside; pass --container %s, or --sudo",
+			container,
+		)
 	}
 	return "it has a network namespace of its own, which only root may enter; pass --sudo"
 }

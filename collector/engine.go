@@ -74,7 +74,10 @@ type engineClient struct {
 
 // newClient opens a connection for each request: both engines close an idle one after 5 s, and a POST that races that is lost.
 func (e Engine) newClient() engineClient {
-	return engineClient{e, &http.Client{Transport: &http.Transport{DisableKeepAlives: true}, CheckRedirect: noRedirects}}
+	return engineClient{
+		e,
+		&http.Client{Transport: &http.Transport{DisableKeepAlives: true}, CheckRedirect: noRedirects},
+	}
 }
 
 // newPinnedClient sends all its requests over one connection, so that they reach the same one of the engine's HTTP processes.
@@ -139,7 +142,12 @@ func (c engineClient) control(ctx context.Context, timeout time.Duration, path s
 	return err
 }
 
-func (c engineClient) call(ctx context.Context, timeout time.Duration, method, path, key string, body []byte) ([]byte, error) {
+func (c engineClient) call(
+	ctx context.Context,
+	timeout time.Duration,
+	method, path, key string,
+	body []byte,
+) ([]byte, error) {
 	base, err := c.base()
 	if err != nil {
 		return nil, err
@@ -191,7 +199,8 @@ func (c engineClient) identify(ctx context.Context) (string, error) {
 			Owner string `json:"owned_by"`
 		} `json:"data"`
 	}
-	if json.Unmarshal(answer, &models) == nil && len(models.Data) > 0 && (models.Data[0].Owner == vllm || models.Data[0].Owner == sglang) {
+	if json.Unmarshal(answer, &models) == nil && len(models.Data) > 0 &&
+		(models.Data[0].Owner == vllm || models.Data[0].Owner == sglang) {
 		return models.Data[0].Owner, nil
 	}
 	if c.serverInfo(ctx) != nil {
@@ -271,6 +280,10 @@ func isThisMachine(host string) bool {
 	resolved, _ := net.DefaultResolver.LookupHost(ctx, host) // A request to the engine reports a failure.
 	addresses, _ := net.InterfaceAddrs()                     // Without them, --profile-dir still works.
 	return slices.ContainsFunc(resolved, func(ip string) bool {
-		return isLoopback(ip) || slices.ContainsFunc(addresses, func(address net.Addr) bool { return strings.HasPrefix(address.String(), ip+"/") })
+		return isLoopback(ip) ||
+			slices.ContainsFunc(
+				addresses,
+				func(address net.Addr) bool { return strings.HasPrefix(address.String(), ip+"/") },
+			)
 	})
 }

@@ -41,10 +41,13 @@ type examination struct {
 func (s Scope) Examine(ctx context.Context) []Check {
 	workers, err := s.Discover(ctx)
 	if err != nil {
-		return []Check{{Name: "worker", Status: "failed", Detail: err.Error(), Fix: "Leave out the pid to look at every worker."}}
+		return []Check{
+			{Name: "worker", Status: "failed", Detail: err.Error(), Fix: "Leave out the pid to look at every worker."},
+		}
 	}
 	if len(workers) == 0 {
-		if workers = s.acceleratorUsers(); len(workers) == 0 {
+		workers = s.acceleratorUsers()
+		if len(workers) == 0 {
 			return []Check{s.NoWorkers(ctx)}
 		}
 	}
@@ -62,7 +65,8 @@ func (s Scope) Examine(ctx context.Context) []Check {
 		run  func() Check
 	}{{"worker", e.worker}, {"probe", e.probe}, {"driver", e.driver}, {"CUPTI", e.cupti}, {"permissions", e.permissions}} {
 		check := step.run()
-		if check.Name = step.name; check.Status != "" {
+		check.Name = step.name
+		if check.Status != "" {
 			checks = append(checks, check)
 		}
 		if check.Failed() {
@@ -84,18 +88,28 @@ func (s Scope) acceleratorUsers() (users []Process) {
 
 // NoWorkers explains why Discover found none.
 func (s Scope) NoWorkers(ctx context.Context) Check {
-	check := failed("no workers found", "Launch one with `kernelight run -- COMMAND`, or record through the engine with --engine-url.")
+	check := failed(
+		"no workers found",
+		"Launch one with `kernelight run -- COMMAND`, or record through the engine with --engine-url.",
+	)
 	check.Name = "worker"
 	strangers := 0
 	var users []int
 	if seen, err := look(ctx); err == nil {
 		seen.hangUp()
 		users = s.unpreparedCUDAUsers(seen)
-		strangers = seen.strangers + len(seen.forbidden) + len(slices.DeleteFunc(seen.pids(), func(pid int) bool { return !s.excludes(pid) }))
+		strangers = seen.strangers + len(
+			seen.forbidden,
+		) + len(
+			slices.DeleteFunc(seen.pids(), func(pid int) bool { return !s.excludes(pid) }),
+		)
 	}
 	switch v := vendorOfDevices("/dev"); {
 	case len(users) > 0:
-		check.Detail += fmt.Sprintf(", but pid %s uses CUDA", strings.ReplaceAll(strings.Trim(fmt.Sprint(users), "[]"), " ", ", "))
+		check.Detail += fmt.Sprintf(
+			", but pid %s uses CUDA",
+			strings.ReplaceAll(strings.Trim(fmt.Sprint(users), "[]"), " ", ", "),
+		)
 		check.Fix = "Name it, and " + offerInjection + "."
 	case strangers > 0:
 		check.Detail += fmt.Sprintf(" here, but %d in another container or job on the same host", strangers)
@@ -126,9 +140,16 @@ func (e examination) probe() Check {
 		switch {
 		case p.Obstacle == "" || p.forbidden:
 		case p.lockedOut:
-			return onlyThroughEngine(p, p.String()+": "+strings.TrimSuffix(p.Obstacle, "; use --engine-url "+p.EngineURL), "Restart it to use the probe")
+			return onlyThroughEngine(
+				p,
+				p.String()+": "+strings.TrimSuffix(p.Obstacle, "; use --engine-url "+p.EngineURL),
+				"Restart it to use the probe",
+			)
 		case p.socket.name != "":
-			return failed(p.String()+": "+p.Obstacle, "If it is stopped, continue it; otherwise restart it with this version's `kernelight run`.")
+			return failed(
+				p.String()+": "+p.Obstacle,
+				"If it is stopped, continue it; otherwise restart it with this version's `kernelight run`.",
+			)
 		default:
 			return whyUnprepared(p)
 		}
@@ -180,9 +201,15 @@ func (e examination) driver() Check {
 	for _, p := range e.probed {
 		switch version := p.Worker.Versions["cuda_driver"]; {
 		case version == "":
-			return failed(p.String()+" has loaded no NVIDIA driver", "Check that nvidia-smi works there; a container needs --gpus.")
+			return failed(
+				p.String()+" has loaded no NVIDIA driver",
+				"Check that nvidia-smi works there; a container needs --gpus.",
+			)
 		case p.probe.Driver < 12000:
-			return failed("the driver supports CUDA "+version+", and the probe needs 12", "Upgrade the driver, or use --engine-url.")
+			return failed(
+				"the driver supports CUDA "+version+", and the probe needs 12",
+				"Upgrade the driver, or use --engine-url.",
+			)
 		}
 	}
 	if len(e.probed) == 0 {
@@ -201,7 +228,10 @@ func (e examination) cupti() Check {
 			fix = cmp.Or(fix, "correct that variable in the worker's environment")
 			return failed(p.String()+": "+cause, strings.ToUpper(fix[:1])+fix[1:]+".")
 		case p.probe.Runtime > 0 && p.probe.Runtime < 12060:
-			return failed(p.String()+" uses CUDA "+p.Worker.Versions["cuda_runtime"]+", and the probe needs 12.6 or later", "Use --engine-url.")
+			return failed(
+				p.String()+" uses CUDA "+p.Worker.Versions["cuda_runtime"]+", and the probe needs 12.6 or later",
+				"Use --engine-url.",
+			)
 		}
 	}
 	if len(e.probed) == 0 {
@@ -215,7 +245,10 @@ func (e examination) permissions() Check {
 		p := e.forbidden[0]
 		cause, fix, _ := strings.Cut(p.Obstacle, "; ")
 		fix = cmp.Or(fix, "log in as that user, or pass --sudo and leave out --container")
-		return failed(fmt.Sprintf("as uid %d, cannot record %s: %s", os.Geteuid(), p, cause), strings.ToUpper(fix[:1])+fix[1:]+".")
+		return failed(
+			fmt.Sprintf("as uid %d, cannot record %s: %s", os.Geteuid(), p, cause),
+			strings.ToUpper(fix[:1])+fix[1:]+".",
+		)
 	}
 	if i := slices.IndexFunc(e.workers, func(p Process) bool { return p.Busy }); i >= 0 {
 		return failed("another capture is recording "+e.workers[i].String(), "Wait for it to end.")

@@ -82,14 +82,19 @@ func (s Scope) unpreparedCUDAUsers(seen *sighting) []int {
 
 func (s Scope) leadsTo(pid int) bool {
 	return len(s.PIDs) == 0 || slices.ContainsFunc(lineage(pid), func(ancestor int) bool {
-		return slices.Contains(s.PIDs, ancestor) || slices.Contains(s.PIDs, s.HostPIDs[ancestor]) || slices.Contains(s.PIDs, innerPID(ancestor))
+		return slices.Contains(s.PIDs, ancestor) || slices.Contains(s.PIDs, s.HostPIDs[ancestor]) ||
+			slices.Contains(s.PIDs, innerPID(ancestor))
 	})
 }
 
 // isFork reports whether a process has only a copy of its parent's probe.
 func isFork(pid int, workers []int) bool {
 	parent, _ := parentOf(pid)
-	return slices.Contains(workers, parent) && slices.ContainsFunc(mappedFiles(pid), func(path string) bool { return strings.Contains(path, inject.ProbePrefix) })
+	return slices.Contains(workers, parent) &&
+		slices.ContainsFunc(
+			mappedFiles(pid),
+			func(path string) bool { return strings.Contains(path, inject.ProbePrefix) },
+		)
 }
 
 // explainUnseen gives the real cause where a pid looked like no worker only because we may not see its libraries.
@@ -111,7 +116,8 @@ func (s Scope) explainUnseen(err error) error {
 
 // apply says what came of it, in a process that has been looked at since.
 func (i injection) apply(p *Process) {
-	switch p.injectionPause, p.injectable = i.pause, false; {
+	p.injectionPause, p.injectable = i.pause, false
+	switch {
 	case p.socket.name != "":
 	case i.err != nil:
 		p.Obstacle = i.err.Error()

@@ -92,7 +92,12 @@ func (w *injectee) injectAndRecord(ctx context.Context, library []byte, command 
 }
 
 func (w *injectee) probes() (paths []string) {
-	return slices.Compact(slices.DeleteFunc(mappedFiles(w.pid), func(path string) bool { return !strings.Contains(path, inject.ProbePrefix) }))
+	return slices.Compact(
+		slices.DeleteFunc(
+			mappedFiles(w.pid),
+			func(path string) bool { return !strings.Contains(path, inject.ProbePrefix) },
+		),
+	)
 }
 
 func (w *injectee) refuses(t *testing.T, library []byte, phrase string) {
@@ -124,12 +129,28 @@ func TestInjection(t *testing.T) {
 
 	run("200 busy processes are unharmed", func(t *testing.T) {
 		// A waiting thread is preferred, so half of the processes have none.
-		working, waiting := []string{"allocate", "load", "compute"}, []string{"sleep", "poll", "read", "condition", "epoll", "signal"}
+		working, waiting := []string{
+			"allocate",
+			"load",
+			"compute",
+		}, []string{
+			"sleep",
+			"poll",
+			"read",
+			"condition",
+			"epoll",
+			"signal",
+		}
 		random := rand.New(rand.NewPCG(11, 0))
 		var group errgroup.Group
 		group.SetLimit(2)
 		for i := range 200 {
-			habits := []string{working[random.IntN(len(working))], working[random.IntN(len(working))], "signal", waiting[random.IntN(len(waiting))]}
+			habits := []string{
+				working[random.IntN(len(working))],
+				working[random.IntN(len(working))],
+				"signal",
+				waiting[random.IntN(len(waiting))],
+			}
 			if i%2 == 1 {
 				habits = []string{habits[0], "compute"}
 			}
@@ -154,7 +175,11 @@ func TestInjection(t *testing.T) {
 	})
 
 	run("20 PyTorch workers are unharmed", func(t *testing.T) {
-		command := exec.Command(testenv.Python(t, "torch, setproctitle"), testenv.Fixture("cupti/torch_worker.py"), build.Driver())
+		command := exec.Command(
+			testenv.Python(t, "torch, setproctitle"),
+			testenv.Fixture("cupti/torch_worker.py"),
+			build.Driver(),
+		)
 		command.Env = append(os.Environ(), "KERNELIGHT_CUPTI="+build.Cupti(), "PYTHONWARNINGS=ignore")
 		w := startInjectee(t, command)
 		for range 20 {
@@ -176,7 +201,11 @@ func TestInjection(t *testing.T) {
 		var group sync.WaitGroup
 		for range 4 {
 			group.Go(func() {
-				if processes, err := (Scope{PIDs: []int{w.pid}}).Inject(t.Context(), library); err != nil || processes[0].Via != "probe" {
+				if processes, err := (Scope{PIDs: []int{w.pid}}).Inject(
+					t.Context(),
+					library,
+				); err != nil ||
+					processes[0].Via != "probe" {
 					t.Errorf("%+v, %v", processes, err)
 				}
 			})
@@ -192,7 +221,11 @@ func TestInjection(t *testing.T) {
 	for habit, reason := range map[string]string{"loader": "it was in the C library", "handler": "it was in a signal handler"} {
 		run("no safe point in a "+habit, func(t *testing.T) {
 			w := restless(t, habit)
-			w.refuses(t, library, "no thread came to a safe point in 5s, so nothing was loaded: when one was stopped, most often "+reason)
+			w.refuses(
+				t,
+				library,
+				"no thread came to a safe point in 5s, so nothing was loaded: when one was stopped, most often "+reason,
+			)
 			testenv.Must(t, w.end())
 		})
 	}
@@ -206,12 +239,23 @@ func TestInjection(t *testing.T) {
 		testenv.Must(t, os.CopyFS(bare, os.DirFS(filepath.Dir(build.Driver()))))
 		command = exec.Command(build.Restless(), "read")
 		command.Env = []string{"LD_LIBRARY_PATH=" + bare}
-		startInjectee(t, command).refuses(t, library, "libcupti.so.12 is not installed; run `pip install 'nvidia-cuda-cupti-cu12==12.*'`")
+		startInjectee(
+			t,
+			command,
+		).refuses(
+			t,
+			library,
+			"libcupti.so.12 is not installed; run `pip install 'nvidia-cuda-cupti-cu12==12.*'`",
+		)
 
 		startInjectee(t, exec.Command("cat")).refuses(t, library, "is not a worker")
 
 		w := restless(t, "read")
-		w.refuses(t, bytes.ReplaceAll(library, []byte("\x00secure_getenv\x00"), []byte("\x00secure_getenw\x00")), "could not load the probe: /")
+		w.refuses(
+			t,
+			bytes.ReplaceAll(library, []byte("\x00secure_getenv\x00"), []byte("\x00secure_getenw\x00")),
+			"could not load the probe: /",
+		)
 		testenv.Must(t, w.command.Process.Signal(syscall.SIGSTOP))
 		_, err := syscall.Wait4(w.pid, nil, syscall.WUNTRACED, nil)
 		testenv.Must(t, err)

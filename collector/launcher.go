@@ -112,7 +112,10 @@ func (l launcher) profileFolder() string {
 
 // recordsStacks reports whether vLLM's profiler records Python stacks, as it does by default.
 func (l launcher) recordsStacks() bool {
-	setting := cmp.Or(l.setting("--profiler-config", "torch_profiler_with_stack"), variable(l.pid, "VLLM_TORCH_PROFILER_WITH_STACK"))
+	setting := cmp.Or(
+		l.setting("--profiler-config", "torch_profiler_with_stack"),
+		variable(l.pid, "VLLM_TORCH_PROFILER_WITH_STACK"),
+	)
 	withStacks, err := strconv.ParseBool(setting)
 	return withStacks || err != nil
 }
@@ -131,7 +134,9 @@ func (l launcher) lacksAdminKey() bool {
 		return false
 	}
 	for _, folder := range packageFolders(l.pid) {
-		levels, _ := os.ReadFile(filepath.Join(folder, "sglang/srt/utils/auth_levels.json")) // Older releases have none.
+		levels, _ := os.ReadFile(
+			filepath.Join(folder, "sglang/srt/utils/auth_levels.json"),
+		) // Older releases have none.
 		if gjson.GetBytes(levels, "/start_profile").Str == "admin_force" {
 			return true
 		}

@@ -46,7 +46,8 @@ func dial(ctx context.Context, at socket) (*link, error) {
 		return nil, errors.New("it has exited")
 	}
 	l := &link{UnixConn: conn.(*net.UnixConn)}
-	if l.pid, _, err = wire.Peer(l.UnixConn); err == nil && l.pid == 0 {
+	l.pid, _, err = wire.Peer(l.UnixConn)
+	if err == nil && l.pid == 0 {
 		err = errOtherPIDs
 	}
 	if err != nil {
@@ -104,7 +105,11 @@ func (l *link) readHello() (h hello, err error) {
 	}
 	version, description, err := wire.SplitNumbered(payload)
 	if err == nil && version != wire.Version {
-		return h, fmt.Errorf("it speaks protocol version %d, and this Kernelight %d; upgrade the older one", version, wire.Version)
+		return h, fmt.Errorf(
+			"it speaks protocol version %d, and this Kernelight %d; upgrade the older one",
+			version,
+			wire.Version,
+		)
 	}
 	if err == nil {
 		err = json.Unmarshal(description, &h)

@@ -47,7 +47,8 @@ func parseSocketAddress(text string) netip.AddrPort {
 		binary.NativeEndian.PutUint32(word, binary.BigEndian.Uint32(word))
 	}
 	address, _ := netip.AddrFromSlice(raw)
-	switch address = address.Unmap(); address {
+	address = address.Unmap()
+	switch address {
 	case netip.IPv4Unspecified():
 		address = netip.AddrFrom4([4]byte{127, 0, 0, 1})
 	case netip.IPv6Unspecified():

@@ -75,12 +75,20 @@ func checkProbeHasLetGo(workers []Process) error {
 	for _, w := range workers {
 		switch {
 		case w.forbidden:
-			return fmt.Errorf("the probe may be recording %s, and %s; this user cannot ask it, so pass --sudo or attach as the engine's user", w, harm)
+			return fmt.Errorf(
+				"the probe may be recording %s, and %s; this user cannot ask it, so pass --sudo or attach as the engine's user",
+				w,
+				harm,
+			)
 		case w.probe == nil:
 		case w.probe.recording:
 			return fmt.Errorf("the probe is recording %s, and %s; wait for that capture to end", w, harm)
 		case w.probe.HoldsCUPTI:
-			return fmt.Errorf("the probe in %s holds CUPTI until the worker's next kernel launch, and %s; send the engine a request first", w, harm)
+			return fmt.Errorf(
+				"the probe in %s holds CUPTI until the worker's next kernel launch, and %s; send the engine a request first",
+				w,
+				harm,
+			)
 		}
 	}
 	return nil

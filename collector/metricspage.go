@@ -61,13 +61,17 @@ func (l launcher) metricsPage() (*metricsPage, error) {
 	case address[0] != '@':
 		address = seenBy(l.pid, address)
 	}
-	return newMetricsPage(name, "http://localhost/metrics", func(ctx context.Context, _, _ string) (conn net.Conn, err error) {
-		err = l.inItsNetwork(func() (err error) {
-			conn, err = new(net.Dialer).DialContext(ctx, network, address)
-			return err
-		})
-		return conn, err
-	}), nil
+	return newMetricsPage(
+		name,
+		"http://localhost/metrics",
+		func(ctx context.Context, _, _ string) (conn net.Conn, err error) {
+			err = l.inItsNetwork(func() (err error) {
+				conn, err = new(net.Dialer).DialContext(ctx, network, address)
+				return err
+			})
+			return conn, err
+		},
+	), nil
 }
 
 func (p *metricsPage) read(ctx context.Context) ([]byte, error) {
@@ -84,7 +88,8 @@ func (p *metricsPage) read(ctx context.Context) ([]byte, error) {
 			return nil, wrapped.Err
 		}
 		page, err := io.ReadAll(io.LimitReader(response.Body, maxPageSize))
-		switch _ = response.Body.Close(); {
+		_ = response.Body.Close()
+		switch {
 		case response.StatusCode == http.StatusOK:
 			return page, err
 		case response.StatusCode/100 != 3:

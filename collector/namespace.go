@@ -93,7 +93,8 @@ func containerOf(pid int) string {
 // inOurContainer matters where a container shares the host's pids, and so sees its neighbours'.
 func inOurContainer(pid int) bool {
 	const outsideOurCgroupNamespace = ":/.."
-	return containerOf(pid) == containerOf(os.Getpid()) && !bytes.Contains(procFile(pid, "cgroup"), []byte(outsideOurCgroupNamespace))
+	return containerOf(pid) == containerOf(os.Getpid()) &&
+		!bytes.Contains(procFile(pid, "cgroup"), []byte(outsideOurCgroupNamespace))
 }
 
 var slurmStepTitle = regexp.MustCompile(`^slurmstepd: \[(\d+)[.+]`)

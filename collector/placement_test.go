@@ -24,7 +24,12 @@ func TestPlacement(t *testing.T) {
 		{"grep VLLM::Worker", "", "", "/ 9 map[]"},
 	} {
 		var w trace.Worker
-		placeWorker(&w, parseTitle(strings.Fields(c.title), func() bool { return c.engine == vllm }), launcher{engine: c.engine, arguments: strings.Fields(c.arguments)}, map[string]string{"RANK": "9"})
+		placeWorker(
+			&w,
+			parseTitle(strings.Fields(c.title), func() bool { return c.engine == vllm }),
+			launcher{engine: c.engine, arguments: strings.Fields(c.arguments)},
+			map[string]string{"RANK": "9"},
+		)
 		if got := fmt.Sprintf("%s/%s %s %v", w.Engine, w.Role, w.Rank, w.Ranks); got != c.want {
 			t.Errorf("%s: got %s, want %s", c.title, got, c.want)
 		}

@@ -38,9 +38,16 @@ func (e Engine) StartProfile(ctx context.Context, deviceOnly bool) (*Profile, er
 	if err != nil {
 		return nil, err
 	}
-	profile, err := e.startProfile(ctx, cmp.Or(kind, vllm), deviceOnly) // whose way, an empty request, is harmless to any other
+	profile, err := e.startProfile(
+		ctx,
+		cmp.Or(kind, vllm),
+		deviceOnly,
+	) // whose way, an empty request, is harmless to any other
 	if err != nil && kind == "" {
-		err = fmt.Errorf("the server does not say that it is vLLM or SGLang, and any other is recorded without --engine-url. Taking it for vLLM: %w", err)
+		err = fmt.Errorf(
+			"the server does not say that it is vLLM or SGLang, and any other is recorded without --engine-url. Taking it for vLLM: %w",
+			err,
+		)
 	}
 	return profile, err
 }
@@ -130,11 +137,21 @@ func (p *Profile) explainRefusal(err error) error {
 	case refusedWith(err, http.StatusNotFound):
 		return fmt.Errorf("the engine has no /start_profile; relaunch vLLM with %s", vllmFlags)
 	case refusedWith(err, http.StatusForbidden) && p.kind == sglang:
-		return fmt.Errorf("this SGLang lets only an administrator profile it; relaunch it with %s (%w)", sglangFlags, err)
+		return fmt.Errorf(
+			"this SGLang lets only an administrator profile it; relaunch it with %s (%w)",
+			sglangFlags,
+			err,
+		)
 	case isUnauthorized(err):
-		return fmt.Errorf("%w; put the engine's key in KERNELIGHT_API_KEY, and SGLang's --admin-api-key in KERNELIGHT_ADMIN_API_KEY", err)
+		return fmt.Errorf(
+			"%w; put the engine's key in KERNELIGHT_API_KEY, and SGLang's --admin-api-key in KERNELIGHT_ADMIN_API_KEY",
+			err,
+		)
 	}
-	return fmt.Errorf("the engine would not start its profiler, which may be running already; if nobody else is profiling it, POST to its /stop_profile (%w)", err)
+	return fmt.Errorf(
+		"the engine would not start its profiler, which may be running already; if nobody else is profiling it, POST to its /stop_profile (%w)",
+		err,
+	)
 }
 
 // undoStart stops the ranks that a failed start has left recording, and waits for their export.
@@ -162,8 +179,11 @@ func (p *Profile) prepareVLLM(ctx context.Context, _ bool) ([]byte, error) {
 		folder = seenBy(p.launcher.pid, launched)
 	}
 	if folder == "" {
-		return nil, fmt.Errorf("found no profile folder for the engine on this machine; if it has one, name it with --profile-dir, "+
-			"and if not, relaunch vLLM with %s", vllmFlags)
+		return nil, fmt.Errorf(
+			"found no profile folder for the engine on this machine; if it has one, name it with --profile-dir, "+
+				"and if not, relaunch vLLM with %s",
+			vllmFlags,
+		)
 	}
 	p.folder = watchFolder(folder)
 	p.stepLimit = p.client.stepLimit(p.launcher.recordsStacks())
@@ -173,8 +193,13 @@ func (p *Profile) prepareVLLM(ctx context.Context, _ bool) ([]byte, error) {
 
 // prepareSGLang chooses a folder of its own, which keeps this profile apart from any other, and returns the request's body.
 func (p *Profile) prepareSGLang(ctx context.Context, deviceOnly bool) ([]byte, error) {
-	if slices.Contains([]string{"1", "true", "yes", "y"}, strings.ToLower(variable(p.launcher.pid, "SGLANG_PROFILE_V2"))) {
-		return nil, errors.New("SGLang runs with SGLANG_PROFILE_V2, and its scheduler would raise an exception at our request; relaunch it without that")
+	if slices.Contains(
+		[]string{"1", "true", "yes", "y"},
+		strings.ToLower(variable(p.launcher.pid, "SGLANG_PROFILE_V2")),
+	) {
+		return nil, errors.New(
+			"SGLang runs with SGLANG_PROFILE_V2, and its scheduler would raise an exception at our request; relaunch it without that",
+		)
 	}
 	device := gjson.GetBytes(p.client.serverInfo(ctx), "device").Str
 	p.usesGPU = device != "" && device != "cpu"

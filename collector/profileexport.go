@@ -36,7 +36,8 @@ type export struct {
 
 func (e *export) collect(ctx context.Context) error {
 	timeout := firstFileTimeout
-	if failedInServer(e.stopErr) && !mayNotHaveArrived(e.stopErr) && e.kind == vllm { // Its HTTP process can fail at once, while the workers export.
+	if failedInServer(e.stopErr) && !mayNotHaveArrived(e.stopErr) &&
+		e.kind == vllm { // Its HTTP process can fail at once, while the workers export.
 		timeout = e.unreportedTimeout()
 	}
 	files, err := e.folder.waitForFiles(ctx, 1, timeout)
@@ -67,7 +68,12 @@ func (e *export) collect(ctx context.Context) error {
 	}
 	// An SGLang that has reached its limit on steps refuses to stop again.
 	if e.stopErr != nil && (e.kind == vllm || e.stepLimit == 0 || !refusedWith(e.stopErr)) {
-		e.sink.Warn(trace.Warning{ID: "profiler-not-stopped", Message: "the engine wrote a profile but did not confirm that it stopped: " + e.stopErr.Error()})
+		e.sink.Warn(
+			trace.Warning{
+				ID:      "profiler-not-stopped",
+				Message: "the engine wrote a profile but did not confirm that it stopped: " + e.stopErr.Error(),
+			},
+		)
 	}
 	if len(ranks) < e.expectedRanks(ranks) {
 		return errors.Join(e.reportMissingRanks(ranks), kernelsErr)
@@ -127,7 +133,10 @@ func endOfFirstStage(extents []trace.Extent, ranks []trace.Worker, began time.Ti
 	const drainTime = 250 * time.Millisecond // in which the later stages finish the batches that they hold
 	var end int64
 	for _, extent := range extents {
-		if slices.ContainsFunc(ranks, func(w trace.Worker) bool { return w.ID == extent.Worker && w.Ranks["pp"] == 0 }) {
+		if slices.ContainsFunc(
+			ranks,
+			func(w trace.Worker) bool { return w.ID == extent.Worker && w.Ranks["pp"] == 0 },
+		) {
 			end = max(end, extent.End)
 		}
 	}
@@ -174,9 +183,14 @@ func (p *Profile) expectedRanks(ranks []trace.Worker) int {
 // reportMissingRanks returns an error if a rank on this machine is among them.
 func (e *export) reportMissingRanks(ranks []trace.Worker) error {
 	warning := trace.Warning{
-		ID:      "missing-ranks",
-		Message: fmt.Sprintf("only %d of the engine's %d ranks left a profile in %s", len(ranks), e.expectedRanks(ranks), e.folder.path),
-		Advice:  "Ranks on other hosts write there. Copy their files over and use `kernelight import`, or give them all a shared folder.",
+		ID: "missing-ranks",
+		Message: fmt.Sprintf(
+			"only %d of the engine's %d ranks left a profile in %s",
+			len(ranks),
+			e.expectedRanks(ranks),
+			e.folder.path,
+		),
+		Advice: "Ranks on other hosts write there. Copy their files over and use `kernelight import`, or give them all a shared folder.",
 	}
 	if len(ranks) >= e.localRanks() {
 		e.sink.Warn(warning)
@@ -216,7 +230,8 @@ func (p *Profile) processOf(w trace.Worker) (Process, bool) {
 
 // checkKernels fails if an engine on GPUs has recorded no work on them, or one of its ranks has run steps without any.
 func (e *export) checkKernels(reader *trace.Reader, ranks []trace.Worker) (anyKernels bool, err error) {
-	onGPU := e.usesGPU || e.hasCUDAWorkers() || slices.ContainsFunc(ranks, func(w trace.Worker) bool { return w.DeviceType == "gpu" })
+	onGPU := e.usesGPU || e.hasCUDAWorkers() ||
+		slices.ContainsFunc(ranks, func(w trace.Worker) bool { return w.DeviceType == "gpu" })
 	if !onGPU {
 		return false, nil
 	}
@@ -239,9 +254,19 @@ func (e *export) checkKernels(reader *trace.Reader, ranks []trace.Worker) (anyKe
 		"Restart the engine, or record it with the probe"
 	switch {
 	case lockedOut > 0:
-		return anyKernels, fmt.Errorf("the engine's profile in %s has steps but no kernels for %d of %d ranks. %s", e.folder.path, lockedOut, len(ranks), cause)
+		return anyKernels, fmt.Errorf(
+			"the engine's profile in %s has steps but no kernels for %d of %d ranks. %s",
+			e.folder.path,
+			lockedOut,
+			len(ranks),
+			cause,
+		)
 	case !anyKernels:
-		return false, fmt.Errorf("the engine's profile in %s has no kernels. If it had no requests, record it under load. Otherwise: %s", e.folder.path, cause)
+		return false, fmt.Errorf(
+			"the engine's profile in %s has no kernels. If it had no requests, record it under load. Otherwise: %s",
+			e.folder.path,
+			cause,
+		)
 	}
 	return true, nil
 }

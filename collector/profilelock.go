@@ -21,7 +21,9 @@ import (
 //   - The running mark stays until someone has sent the stop, so it outlives a killed agent.
 //   - The history stays for the engine's life, and says which ways of recording it still has.
 
-var errAlreadyProfiling = errors.New("another `kernelight attach --engine-url` is recording this engine; wait for it to end")
+var errAlreadyProfiling = errors.New(
+	"another `kernelight attach --engine-url` is recording this engine; wait for it to end",
+)
 
 // identity names a process alike from inside and outside its container, and differs after a restart.
 func (l launcher) identity() string {

@@ -38,7 +38,10 @@ func (r *relabeller) relabel(now trace.Worker) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	before := r.latest
-	if r.latest = now; now.Engine == before.Engine && now.Role == before.Role && now.Replica == before.Replica && now.Rank == before.Rank && maps.Equal(now.Ranks, before.Ranks) {
+	r.latest = now
+	if now.Engine == before.Engine && now.Role == before.Role && now.Replica == before.Replica &&
+		now.Rank == before.Rank &&
+		maps.Equal(now.Ranks, before.Ranks) {
 		return
 	}
 	for _, w := range r.workers {

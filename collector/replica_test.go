@@ -22,7 +22,14 @@ func TestTheHostsOfOneEngineShareAReplicaName(t *testing.T) {
 		}
 	}
 	for here, want := range map[string]string{"8": "n41:29500", "16": "", "": ""} {
-		if got := torchRendezvous(map[string]string{"LOCAL_WORLD_SIZE": here, "WORLD_SIZE": "16", "MASTER_ADDR": "n41", "MASTER_PORT": "29500"}); got != want {
+		if got := torchRendezvous(
+			map[string]string{
+				"LOCAL_WORLD_SIZE": here,
+				"WORLD_SIZE":       "16",
+				"MASTER_ADDR":      "n41",
+				"MASTER_PORT":      "29500",
+			},
+		); got != want {
 			t.Errorf("%s of 16: %q, want %q", here, got, want)
 		}
 	}
@@ -30,7 +37,10 @@ func TestTheHostsOfOneEngineShareAReplicaName(t *testing.T) {
 
 func TestEnginesOnOneHostAreKeptApart(t *testing.T) {
 	under := func(pid int, port string) Process {
-		return Process{Worker: trace.Worker{PID: trace.Some(1)}, launcher: launcher{pid, sglang, []string{"--port", port}}}
+		return Process{
+			Worker:   trace.Worker{PID: trace.Some(1)},
+			launcher: launcher{pid, sglang, []string{"--port", port}},
+		}
 	}
 	for want, processes := range map[string][]Process{
 		"[ ]":                         {under(10, "1"), under(10, "1")},

@@ -71,7 +71,11 @@ func (s *Sampler) SampleEnginesOf(workers []Process) {
 func (s *Sampler) sampleEngine(e *sampledEngine) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if i := slices.IndexFunc(s.engines, func(other *sampledEngine) bool { return other.pid == e.pid }); i >= 0 && e.pid != 0 {
+	if i := slices.IndexFunc(
+		s.engines,
+		func(other *sampledEngine) bool { return other.pid == e.pid },
+	); i >= 0 &&
+		e.pid != 0 {
 		s.engines[i].owner = cmp.Or(e.owner, s.engines[i].owner)
 		return
 	}
@@ -97,7 +101,8 @@ func (s *Sampler) scrapeUntilGone(e *sampledEngine) {
 	for failures := 0; e.pid == 0 || asServer(e.pid).engine != ""; {
 		values, err := e.scrape(s.ctx)
 		if now := time.Now().UnixNano(); err == nil {
-			if failures = 0; out == nil {
+			failures = 0
+			if out == nil {
 				out = s.samplesOf(counter.Source{Engine: e.page.name, Model: e.engine, Role: e.serverRole()})
 			}
 			for measure, value := range values {
@@ -127,7 +132,13 @@ func (e *sampledEngine) String() string {
 
 func (s *Sampler) reportUnread(e *sampledEngine, err error) {
 	if message := fmt.Sprintf("%s gives no counters: %v", e, e.whyNoMetrics(err)); e.named {
-		s.Warn(trace.Warning{ID: "engine-not-sampled", Message: message, Advice: "--metrics-url is fetched from the workers' host, or their container."})
+		s.Warn(
+			trace.Warning{
+				ID:      "engine-not-sampled",
+				Message: message,
+				Advice:  "--metrics-url is fetched from the workers' host, or their container.",
+			},
+		)
 	} else {
 		s.noteMissing("%s", message)
 	}
@@ -135,12 +146,14 @@ func (s *Sampler) reportUnread(e *sampledEngine, err error) {
 
 func (e *sampledEngine) scrape(ctx context.Context) (values map[counter.Measure]float64, err error) {
 	if e.page == nil { // a server opens its port only once its model has loaded
-		if e.page, err = e.metricsPage(); err != nil {
+		e.page, err = e.metricsPage()
+		if err != nil {
 			return nil, err
 		}
 	}
 	page, err := e.page.read(ctx)
-	if values = scrape.Parse(page); err == nil && len(values) == 0 {
+	values = scrape.Parse(page)
+	if err == nil && len(values) == 0 {
 		err = errors.New("its page has no metric that vLLM, SGLang or llama.cpp has")
 	}
 	return values, err

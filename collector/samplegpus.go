@@ -27,8 +27,12 @@ func (s *Sampler) SampleGPUs(program string) {
 		s.mu.Lock()
 		expected := len(s.gpus) > 0
 		s.mu.Unlock()
-		if expected = expected || s.options.SeesNVIDIA(); program == "" && expected {
-			s.noteMissing("GPU counters need the program %s beside kernelight: `make build` and the release archives have it", NVMLProgram)
+		expected = expected || s.options.SeesNVIDIA()
+		if program == "" && expected {
+			s.noteMissing(
+				"GPU counters need the program %s beside kernelight: `make build` and the release archives have it",
+				NVMLProgram,
+			)
 		}
 		for program != "" {
 			heard, err := s.followGPUs(program)
@@ -42,7 +46,8 @@ func (s *Sampler) SampleGPUs(program string) {
 			case !heard && time.Since(s.began) > time.Second:
 				s.noteMissing("there are no GPU counters: NVML had not answered when the capture ended")
 			}
-			if expected = true; !s.wait(time.After(nvmlRetryTime)) {
+			expected = true
+			if !s.wait(time.After(nvmlRetryTime)) {
 				return
 			}
 		}

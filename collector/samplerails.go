@@ -25,7 +25,8 @@ type railSampler struct {
 // SampleRails begins to sample the RDMA ports, and any that appear later.
 func (s *Sampler) SampleRails() {
 	r := &railSampler{Sampler: s}
-	if r.look(); len(r.ports) == 0 && s.options.Sysfs != "" {
+	r.look()
+	if len(r.ports) == 0 && s.options.Sysfs != "" {
 		s.noteMissing("there are no RDMA ports under %s/class/infiniband", s.root)
 	}
 	s.group.Go(func() {
@@ -44,7 +45,16 @@ func (s *Sampler) SampleRails() {
 
 func (r *railSampler) look() {
 	for _, port := range r.root.Ports(r.ports) {
-		r.ports, r.samples, r.misses = append(r.ports, port), append(r.samples, r.samplesOf(port.Source)), append(r.misses, 0)
+		r.ports, r.samples, r.misses = append(
+			r.ports,
+			port,
+		), append(
+			r.samples,
+			r.samplesOf(port.Source),
+		), append(
+			r.misses,
+			0,
+		)
 		r.host()
 	}
 }
@@ -59,19 +69,28 @@ func (r *railSampler) read(withHealth bool) {
 		if r.misses[i] >= healthEvery && !withHealth {
 			continue
 		}
-		if now, current = time.Now(), r.samples[i]; port.ReadTraffic(now, take) {
+		now, current = time.Now(), r.samples[i]
+		if port.ReadTraffic(now, take) {
 			r.misses[i] = 0
 		} else if r.misses[i]++; r.misses[i] == 2 { // one may be a file that was being rewritten
 			unread = append(unread, port.Rail)
 		}
 	}
 	if len(unread) > 0 {
-		r.noteMissing("the traffic of %s cannot be read: the counters are absent, as in some containers, or stuck at their limit", strings.Join(unread, ", "))
+		r.noteMissing(
+			"the traffic of %s cannot be read: the counters are absent, as in some containers, or stuck at their limit",
+			strings.Join(unread, ", "),
+		)
 	}
 	for i, port := range r.ports {
-		if now, current = time.Now(), r.samples[i]; withHealth {
+		now, current = time.Now(), r.samples[i]
+		if withHealth {
 			for _, measure := range port.ReadHealth(now, take) {
-				r.noteMissing("%s has counted so many that its %s is stuck at the limit; `perfquery -R` resets it", port.Rail, measure)
+				r.noteMissing(
+					"%s has counted so many that its %s is stuck at the limit; `perfquery -R` resets it",
+					port.Rail,
+					measure,
+				)
 			}
 		}
 	}

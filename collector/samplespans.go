@@ -46,7 +46,12 @@ func (s *Sampler) offerSpansPort(e *sampledEngine) {
 		})
 	}
 	if err != nil {
-		s.noteMissing("%s sends its requests' spans to %s, where we cannot take them (%v); have that collector forward them to --otlp", e, address, err)
+		s.noteMissing(
+			"%s sends its requests' spans to %s, where we cannot take them (%v); have that collector forward them to --otlp",
+			e,
+			address,
+			err,
+		)
 		return
 	}
 	s.takeSpans(listener, e)

@@ -83,7 +83,11 @@ func ambiguous(alias int, pids []int) error {
 	for _, pid := range slices.Sorted(slices.Values(pids)) {
 		choices = append(choices, strings.TrimSuffix(fmt.Sprintf("%d in %s", pid, containerOf(pid)), " in "))
 	}
-	return fmt.Errorf("several containers have a process %d; pass --container, or its pid on the host: %s", alias, strings.Join(choices, ", "))
+	return fmt.Errorf(
+		"several containers have a process %d; pass --container, or its pid on the host: %s",
+		alias,
+		strings.Join(choices, ", "),
+	)
 }
 
 func (s Scope) whyNoWorker(pid int, seen *sighting) error {
@@ -95,7 +99,11 @@ func (s Scope) whyNoWorker(pid int, seen *sighting) error {
 	below.PIDs = []int{pid}
 	switch v, users := vendorOf(pid), below.unpreparedCUDAUsers(seen); {
 	case len(users) > 0 && !seen.isForbidden(pid):
-		return fmt.Errorf("process %d uses CUDA, and was not launched with `kernelight run`. You can %s", users[0], offerInjection)
+		return fmt.Errorf(
+			"process %d uses CUDA, and was not launched with `kernelight run`. You can %s",
+			users[0],
+			offerInjection,
+		)
 	case !exists && s.OwnContainer:
 		return fmt.Errorf("there is no process %d in this container; `kernelight ps` gives the pids", pid)
 	case !exists:
@@ -107,5 +115,8 @@ func (s Scope) whyNoWorker(pid int, seen *sighting) error {
 	case v.isForeign():
 		return fmt.Errorf("process %d is not a worker: %s; use --engine-url", pid, v.cannotProbe())
 	}
-	return fmt.Errorf("process %d is not a worker, nor is any of its descendants; a CUDA program becomes one when it is launched with `kernelight run`", pid)
+	return fmt.Errorf(
+		"process %d is not a worker, nor is any of its descendants; a CUDA program becomes one when it is launched with `kernelight run`",
+		pid,
+	)
 }

@@ -80,7 +80,11 @@ func (s *Stream) start(deviceOnly bool) error {
 	if _, err := s.link.readHello(); err != nil {
 		return err
 	}
-	if err := wire.WriteFrame(s.link, wire.Start, wire.Numbered(wire.Version, binary.LittleEndian.AppendUint32(nil, flags))); err != nil {
+	if err := wire.WriteFrame(
+		s.link,
+		wire.Start,
+		wire.Numbered(wire.Version, binary.LittleEndian.AppendUint32(nil, flags)),
+	); err != nil {
 		return err
 	}
 	payload, err := s.link.expect(wire.Started, timeout)
@@ -115,7 +119,8 @@ func (s *Stream) run(workers *workerSet) error {
 	report := func() { workers.setDropped(droppedBefore + s.decoder.dropped + s.decoder.unusable) }
 	defer report()
 	s.decoder.onNews = func(warning *trace.Warning) {
-		if report(); warning != nil {
+		report()
+		if warning != nil {
 			warning.Message = s.process.String() + ": " + warning.Message
 			sink.Warn(*warning)
 		}

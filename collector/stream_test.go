@@ -65,7 +65,8 @@ func stop(t *testing.T, stream *Stream) *collected {
 
 func TestEventsArriveAsRecordedAndOnlyWhileAttached(t *testing.T) {
 	r, process := startWorker(t)
-	if w := process.Worker; w.Engine != "test" || w.Rank != trace.Some(0) || w.PID != trace.Some(int64(os.Getpid())) || process.Via != "recorder" {
+	if w := process.Worker; w.Engine != "test" || w.Rank != trace.Some(0) || w.PID != trace.Some(int64(os.Getpid())) ||
+		process.Via != "recorder" {
 		t.Errorf("process = %+v", process)
 	}
 	kernel := r.Label(recorder.Kernel, "gemm")
@@ -75,8 +76,16 @@ func TestEventsArriveAsRecordedAndOnlyWhileAttached(t *testing.T) {
 		stream := attach(t, process)
 		r.End(dormant, kernel)
 		r.End(r.Begin(), kernel)
-		r.EndWith(r.Begin(), r.Label(recorder.Memcpy, "copy"), recorder.Details{Bytes: 64, Stream: 2, Correlation: 9, Attributes: []byte(`{"a":1}`)})
-		r.EndWith(r.Begin(), r.Label(recorder.Step, "step"), recorder.Details{Thread: 5, Sequence: 4, Attributes: []byte(`not JSON`)})
+		r.EndWith(
+			r.Begin(),
+			r.Label(recorder.Memcpy, "copy"),
+			recorder.Details{Bytes: 64, Stream: 2, Correlation: 9, Attributes: []byte(`{"a":1}`)},
+		)
+		r.EndWith(
+			r.Begin(),
+			r.Label(recorder.Step, "step"),
+			recorder.Details{Thread: 5, Sequence: 4, Attributes: []byte(`not JSON`)},
+		)
 		r.Sample(r.Label(recorder.Counter, "queue"), 2.5)
 		r.Record(r.Label(recorder.Request, "request"), before, time.Microsecond, recorder.Details{})
 		events, after := stop(t, stream).events, time.Now()
@@ -86,14 +95,23 @@ func TestEventsArriveAsRecordedAndOnlyWhileAttached(t *testing.T) {
 			if e.Start < before.UnixNano()-slack || e.Start+e.Duration > after.UnixNano()+slack {
 				t.Errorf("%s is outside the capture: %d", e.Name, e.Start)
 			}
-			if events[i].Start = 0; e.Kind != trace.Request {
+			events[i].Start = 0
+			if e.Kind != trace.Request {
 				events[i].Duration = 0
 			}
 		}
 		some := trace.Some
 		testenv.SameEvents(t, events, []trace.Event{
 			{Kind: trace.Kernel, Name: "gemm", Device: some(3), Stream: some(0), Thread: some(0)},
-			{Kind: trace.Memcpy, Name: "copy", Device: some(3), Stream: some(2), Correlation: some(9), Bytes: some(64), Attributes: `{"a":1}`},
+			{
+				Kind:        trace.Memcpy,
+				Name:        "copy",
+				Device:      some(3),
+				Stream:      some(2),
+				Correlation: some(9),
+				Bytes:       some(64),
+				Attributes:  `{"a":1}`,
+			},
 			{Kind: trace.Step, Name: "step", Thread: some(5), Sequence: some(4)},
 			{Kind: trace.Counter, Name: "queue", Value: 2.5},
 			{Kind: trace.Request, Name: "request", Duration: 1000},
@@ -107,7 +125,12 @@ func TestEventsArriveAsRecordedAndOnlyWhileAttached(t *testing.T) {
 func TestAStalledAgentCostsEventsThatAreCountedAndNeverBlocksTheWorker(t *testing.T) {
 	r, process := startWorker(t)
 	stream := attach(t, process)
-	label, bulky := r.Label(recorder.Kernel, "k"), recorder.Details{Attributes: []byte(`{"a":"` + strings.Repeat("x", 2000) + `"}`)}
+	label, bulky := r.Label(
+		recorder.Kernel,
+		"k",
+	), recorder.Details{
+		Attributes: []byte(`{"a":"` + strings.Repeat("x", 2000) + `"}`),
+	}
 	const threads, each = 4, 10_000 // 80 MB, while nobody reads
 	var group sync.WaitGroup
 	for range threads {
@@ -166,7 +189,11 @@ func TestAnotherProtocolVersionIsRefused(t *testing.T) {
 	defer l.Close()
 	_, err = l.readHello()
 	testenv.Must(t, errors.Join(err, wire.WriteFrame(l, wire.Start, wire.Numbered(wire.Version+1, nil))))
-	if _, err := l.expect(wire.Started, answerTimeout); err == nil || !strings.Contains(err.Error(), "protocol version 1, not 2") {
+	if _, err := l.expect(
+		wire.Started,
+		answerTimeout,
+	); err == nil ||
+		!strings.Contains(err.Error(), "protocol version 1, not 2") {
 		t.Errorf("got %v", err)
 	}
 }
@@ -194,10 +221,21 @@ func TestTheDocumentedLayout(t *testing.T) {
 	stream.stopping.Store(true)
 	got, err := drain(stream)
 	some := trace.Some
-	testenv.SameEvents(t, got.events, []trace.Event{{
-		Kind: trace.Kernel, Name: "gemm", Start: 257, Duration: 2, Correlation: some(3), Bytes: some(4), Sequence: some(5),
-		Thread: some(6), Stream: some(7), Device: some(8), Attributes: "{}",
-	}})
+	testenv.SameEvents(t, got.events, []trace.Event{
+		{
+			Kind:        trace.Kernel,
+			Name:        "gemm",
+			Start:       257,
+			Duration:    2,
+			Correlation: some(3),
+			Bytes:       some(4),
+			Sequence:    some(5),
+			Thread:      some(6),
+			Stream:      some(7),
+			Device:      some(8),
+			Attributes:  "{}",
+		},
+	})
 	if err != nil || got.worker.Dropped != 9 {
 		t.Errorf("ended with %v, and %d dropped", err, got.worker.Dropped)
 	}

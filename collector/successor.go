@@ -31,7 +31,10 @@ func (s *succession) current() []int {
 		alike := running(command)
 		for _, pid := range alike {
 			// A fork has its parent's command line too.
-			if parent, _ := parentOf(pid); !slices.Contains(alike, parent) && !slices.Contains(s.rivals, pid) && !slices.Contains(s.pids, pid) {
+			if parent, _ := parentOf(
+				pid,
+			); !slices.Contains(alike, parent) && !slices.Contains(s.rivals, pid) &&
+				!slices.Contains(s.pids, pid) {
 				s.pids[i] = pid
 				break
 			}
@@ -41,5 +44,8 @@ func (s *succession) current() []int {
 }
 
 func running(command []string) []int {
-	return slices.DeleteFunc(allPIDs(), func(pid int) bool { return command == nil || !slices.Equal(commandLine(pid), command) })
+	return slices.DeleteFunc(
+		allPIDs(),
+		func(pid int) bool { return command == nil || !slices.Equal(commandLine(pid), command) },
+	)
 }

@@ -41,7 +41,11 @@ type Watch struct {
 func (w Watch) Start(ctx context.Context) (run func(window context.Context), err error) {
 	v := &vigil{Watch: w, ctx: ctx, heirs: newSuccession(w.Scope), known: map[int]*watched{}}
 	found, err := w.Scope.Discover(ctx)
-	if exists := slices.ContainsFunc(v.heirs.commands, func(command []string) bool { return command != nil }); err != nil && !exists && !w.Scope.SomePIDs {
+	if exists := slices.ContainsFunc(
+		v.heirs.commands,
+		func(command []string) bool { return command != nil },
+	); err != nil && !exists &&
+		!w.Scope.SomePIDs {
 		return nil, err
 	}
 	v.admit(found)
@@ -127,7 +131,8 @@ func (v *vigil) admit(found []Process) {
 			v.known[p.pid()] = w
 			v.followOutput(p.pid())
 		}
-		if p.Worker.ID = w.id; !seen {
+		p.Worker.ID = w.id
+		if !seen {
 			w.sink = newRelabeller(v.Events, p.Worker)
 		} else if p.Obstacle == "" { // one that does not answer tells less
 			w.sink.relabel(p.Worker)
@@ -216,7 +221,9 @@ func (v *vigil) record(burst context.Context, w *watched, process Process, lengt
 	stream, err := Attach(burst, process, v.DeviceOnly)
 	if err != nil {
 		if burst.Err() == nil && commandLine(process.pid()) != nil {
-			v.Events.Warn(trace.Warning{ID: "worker-not-recorded", Message: fmt.Sprintf("cannot record %s: %v", process, err)})
+			v.Events.Warn(
+				trace.Warning{ID: "worker-not-recorded", Message: fmt.Sprintf("cannot record %s: %v", process, err)},
+			)
 		}
 		return false
 	}
@@ -228,7 +235,8 @@ func (v *vigil) record(burst context.Context, w *watched, process Process, lengt
 	if w.workers == nil {
 		w.workers = newWorkerSet(&stream.process, w.id, w.sink)
 	}
-	if err = stream.run(w.workers); err != nil {
+	err = stream.run(w.workers)
+	if err != nil {
 		v.warnOfLoss(w, err.Error())
 	}
 	return err != nil
@@ -236,5 +244,7 @@ func (v *vigil) record(burst context.Context, w *watched, process Process, lengt
 
 func (v *vigil) warnOfLoss(w *watched, why string) {
 	const advice = "Its own log, or the kernel's if it ran out of memory, should say why."
-	v.Events.Warn(trace.Warning{ID: "worker-lost", Message: fmt.Sprintf("lost %s: %s", w.latest.Load(), why), Advice: advice})
+	v.Events.Warn(
+		trace.Warning{ID: "worker-lost", Message: fmt.Sprintf("lost %s: %s", w.latest.Load(), why), Advice: advice},
+	)
 }

@@ -56,7 +56,12 @@ func (c Config) rails() int { return cmp.Or(c.Rails, 4) }
 
 func (c Config) settings() (settings model.Settings, err error) {
 	if tp := c.TensorParallel; tp < 1 || tp > maxRanks || model.Heads%tp != 0 {
-		return settings, fmt.Errorf("the tensor-parallel size must divide the model's %d heads and be at most %d, which %d does not", model.Heads, maxRanks, tp)
+		return settings, fmt.Errorf(
+			"the tensor-parallel size must divide the model's %d heads and be at most %d, which %d does not",
+			model.Heads,
+			maxRanks,
+			tp,
+		)
 	}
 	for _, limit := range []struct {
 		what               string
@@ -67,7 +72,13 @@ func (c Config) settings() (settings model.Settings, err error) {
 		{"tokens in the KV cache", c.CacheTokens, model.BlockSize, maxCacheTokens},
 	} {
 		if limit.value != 0 && (limit.value < limit.least || limit.value > limit.most) {
-			return settings, fmt.Errorf("the number of %s must be from %d to %d, not %d", limit.what, limit.least, limit.most, limit.value)
+			return settings, fmt.Errorf(
+				"the number of %s must be from %d to %d, not %d",
+				limit.what,
+				limit.least,
+				limit.most,
+				limit.value,
+			)
 		}
 	}
 	settings = model.Settings{
@@ -78,12 +89,18 @@ func (c Config) settings() (settings model.Settings, err error) {
 		settings.Experts = 8
 	}
 	settings.Tensor = int32(c.TensorParallel)
-	if settings.Split, settings.Layers, err = c.split(); err != nil {
+	settings.Split, settings.Layers, err = c.split()
+	if err != nil {
 		return settings, err
 	}
 	switch {
 	case settings.Ranks() > maxRanks:
-		return settings, fmt.Errorf("%d stages of %d ranks are more than the limit of %d", len(settings.Split), c.TensorParallel, maxRanks)
+		return settings, fmt.Errorf(
+			"%d stages of %d ranks are more than the limit of %d",
+			len(settings.Split),
+			c.TensorParallel,
+			maxRanks,
+		)
 	case c.ExpertParallel && settings.Experts < c.TensorParallel:
 		return settings, fmt.Errorf("%d experts cannot be placed on %d ranks", settings.Experts, c.TensorParallel)
 	case !(c.ExpertSkew >= 0 && c.ExpertSkew <= 100):
@@ -98,7 +115,8 @@ func (c Config) settings() (settings model.Settings, err error) {
 func (c Config) split() (split []int32, layers int, err error) {
 	if c.LayerSplit == "" {
 		stages := cmp.Or(c.PipelineParallel, 1)
-		if layers = cmp.Or(c.Layers, max(4, stages)); layers < stages {
+		layers = cmp.Or(c.Layers, max(4, stages))
+		if layers < stages {
 			return nil, 0, fmt.Errorf("%d layer(s) cannot fill %d stages", layers, stages)
 		}
 		for stage := range stages {
@@ -109,12 +127,19 @@ func (c Config) split() (split []int32, layers int, err error) {
 	for part := range strings.SplitSeq(c.LayerSplit, ",") {
 		some, err := strconv.Atoi(strings.TrimSpace(part))
 		if err != nil || some < 1 || some > maxLayers-layers {
-			return nil, 0, fmt.Errorf("the layer split must give each stage's layers, as in 3,1, and at most %d in all", maxLayers)
+			return nil, 0, fmt.Errorf(
+				"the layer split must give each stage's layers, as in 3,1, and at most %d in all",
+				maxLayers,
+			)
 		}
 		split, layers = append(split, int32(some)), layers+some
 	}
 	if cmp.Or(c.PipelineParallel, len(split)) != len(split) || cmp.Or(c.Layers, layers) != layers {
-		return nil, 0, fmt.Errorf("the layer split has %d layers in %d stages, which the other settings contradict", layers, len(split))
+		return nil, 0, fmt.Errorf(
+			"the layer split has %d layers in %d stages, which the other settings contradict",
+			layers,
+			len(split),
+		)
 	}
 	return split, layers, nil
 }

@@ -40,11 +40,43 @@ func Serve(ctx context.Context, config Config, listener net.Listener, follower f
 	}
 	err = runRank(running, config, settings, links, func(m member) error {
 		s := scheduler.New(config.limits(settings), m, m.recorder)
-		server := newServer(config, settings, &api.Server{Scheduler: s, Stopped: running.Done(), E2ETimeout: config.E2ETimeout, KeepAbandoned: config.KeepAbandoned}, m.railPorts)
+		server := newServer(
+			config,
+			settings,
+			&api.Server{
+				Scheduler:     s,
+				Stopped:       running.Done(),
+				E2ETimeout:    config.E2ETimeout,
+				KeepAbandoned: config.KeepAbandoned,
+			},
+			m.railPorts,
+		)
 		go func() { fail(server.Serve(listener)) }()
-		slog.Info("engine ready", "address", listener.Addr(), "tp", config.TensorParallel, "pid", os.Getpid(), "role", cmp.Or(config.Role, "both"),
-			"layers", settings.Split, "experts", settings.Experts, "ep", config.ExpertParallel, "kv_tokens", settings.CacheBlocks*model.BlockSize,
-			"e2e_timeout", config.E2ETimeout, "keep_alive", server.IdleTimeout, "cancel", !config.KeepAbandoned)
+		slog.Info(
+			"engine ready",
+			"address",
+			listener.Addr(),
+			"tp",
+			config.TensorParallel,
+			"pid",
+			os.Getpid(),
+			"role",
+			cmp.Or(config.Role, "both"),
+			"layers",
+			settings.Split,
+			"experts",
+			settings.Experts,
+			"ep",
+			config.ExpertParallel,
+			"kv_tokens",
+			settings.CacheBlocks*model.BlockSize,
+			"e2e_timeout",
+			config.E2ETimeout,
+			"keep_alive",
+			server.IdleTimeout,
+			"cancel",
+			!config.KeepAbandoned,
+		)
 		fail(s.Run(running))
 		shutdown, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
 		defer cancel()
@@ -64,12 +96,22 @@ func Serve(ctx context.Context, config Config, listener net.Listener, follower f
 func newServer(config Config, settings model.Settings, routes *api.Server, railPorts []int32) *http.Server {
 	switch terms := (api.Terms{Shape: settings.Shape, Rails: config.rails()}); config.Role {
 	case "prefill":
-		routes.Lender = &api.Lender{Terms: terms, Source: model.Source{Tensor: settings.Tensor, Split: settings.Split, Ports: railPorts}}
+		routes.Lender = &api.Lender{
+			Terms:  terms,
+			Source: model.Source{Tensor: settings.Tensor, Split: settings.Split, Ports: railPorts},
+		}
 	case "decode":
-		routes.Borrower = &api.Borrower{Terms: terms, URL: strings.TrimSuffix(strings.TrimRight(config.PrefillURL, "/"), "/v1")}
+		routes.Borrower = &api.Borrower{
+			Terms: terms,
+			URL:   strings.TrimSuffix(strings.TrimRight(config.PrefillURL, "/"), "/v1"),
+		}
 	}
 	// vLLM and SGLang also close a connection after 5 idle seconds.
-	return &http.Server{Handler: routes.Handler(), ReadHeaderTimeout: 10 * time.Second, IdleTimeout: cmp.Or(config.KeepAlive, 5*time.Second)}
+	return &http.Server{
+		Handler:           routes.Handler(),
+		ReadHeaderTimeout: 10 * time.Second,
+		IdleTimeout:       cmp.Or(config.KeepAlive, 5*time.Second),
+	}
 }
 
 // Follow runs a rank other than 0, in a process that Serve started, until

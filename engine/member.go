@@ -18,7 +18,13 @@ type member struct {
 	railPorts []int32 // of every rank, if this is a prefill engine
 }
 
-func runRank(ctx context.Context, config Config, settings model.Settings, links *mesh.Mesh, work func(member) error) error {
+func runRank(
+	ctx context.Context,
+	config Config,
+	settings model.Settings,
+	links *mesh.Mesh,
+	work func(member) error,
+) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer links.Close()
@@ -33,7 +39,8 @@ func runRank(ctx context.Context, config Config, settings model.Settings, links 
 	var ports []int32
 	switch counters := rails.NewCounters(config.rails(), config.Sysfs, r); config.Role {
 	case "prefill":
-		if ports, err = rails.Listen(ctx, cmp.Or(config.RailHost, "127.0.0.1"), counters, m.ReadKV); err != nil {
+		ports, err = rails.Listen(ctx, cmp.Or(config.RailHost, "127.0.0.1"), counters, m.ReadKV)
+		if err != nil {
 			return err
 		}
 	case "decode":

@@ -104,9 +104,21 @@ func (a *agent) ListActions(_ *flight.Empty, stream flight.FlightService_ListAct
 	return errors.Join(
 		stream.Send(&flight.ActionType{Type: actionWorkers, Description: "List the workers, as JSON"}),
 		stream.Send(&flight.ActionType{Type: actionStop, Description: "End the capture with this id early"}),
-		stream.Send(&flight.ActionType{Type: actionInterrupt, Description: "Like stop, but give up silent workers soon"}),
-		stream.Send(&flight.ActionType{Type: actionDemand, Description: "Make the watch with this id record its CUDA workers for a few seconds"}),
-		stream.Send(&flight.ActionType{Type: actionStopEngine, Description: "Stop an engine's profiler that a lost agent left running"}),
+		stream.Send(
+			&flight.ActionType{Type: actionInterrupt, Description: "Like stop, but give up silent workers soon"},
+		),
+		stream.Send(
+			&flight.ActionType{
+				Type:        actionDemand,
+				Description: "Make the watch with this id record its CUDA workers for a few seconds",
+			},
+		),
+		stream.Send(
+			&flight.ActionType{
+				Type:        actionStopEngine,
+				Description: "Stop an engine's profiler that a lost agent left running",
+			},
+		),
 		stream.Send(&flight.ActionType{Type: actionClock, Description: "Read this host's clock"}),
 		stream.Send(&flight.ActionType{Type: actionExamine, Description: "Check what a capture needs"}),
 	)

@@ -30,7 +30,8 @@ func startCapture(ctx context.Context, t ticket, f *funnel, nvmlProgram string) 
 		return nil, err
 	}
 	var run capture
-	switch err = sampler.SampleNamedEngines(); {
+	err = sampler.SampleNamedEngines()
+	switch {
 	case err != nil:
 	case t.RailsOnly:
 		run = func(window context.Context) error { <-window.Done(); return nil }
@@ -45,7 +46,8 @@ func startCapture(ctx context.Context, t ticket, f *funnel, nvmlProgram string) 
 		sampler.Stop()
 		return nil, err
 	}
-	if sampler.SampleRails(); !t.RailsOnly {
+	sampler.SampleRails()
+	if !t.RailsOnly {
 		sampler.SampleGPUs(nvmlProgram)
 	}
 	return func(window context.Context) error {
@@ -91,8 +93,14 @@ func profileEngine(ctx context.Context, t ticket, sampler *collector.Sampler) (c
 
 func watchAll(ctx context.Context, t ticket, sampler *collector.Sampler, f *funnel) (capture, error) {
 	run, err := collector.Watch{
-		Scope: t.Scope, Schedule: *t.Watch, DeviceOnly: t.DeviceOnly, Sampler: sampler, Events: t.atItsLevel(sampler), Gone: f.gone, Log: f.log,
-		Demands: t.demands,
+		Scope:      t.Scope,
+		Schedule:   *t.Watch,
+		DeviceOnly: t.DeviceOnly,
+		Sampler:    sampler,
+		Events:     t.atItsLevel(sampler),
+		Gone:       f.gone,
+		Log:        f.log,
+		Demands:    t.demands,
 	}.Start(ctx)
 	return func(window context.Context) error { run(window); return nil }, err
 }
@@ -160,9 +168,14 @@ func read(ctx, window context.Context, process collector.Process, stream *collec
 	defer context.AfterFunc(window, stream.Stop)()
 	if err := stream.Run(f, process.Worker.ID); err != nil {
 		f.Warn(trace.Warning{
-			ID:      "worker-lost",
-			Message: fmt.Sprintf("lost %s %.1f s into the capture: %v; kept what it had sent", process, time.Since(began).Seconds(), err),
-			Advice:  "The worker's own log, or the kernel's if it ran out of memory, should say why.",
+			ID: "worker-lost",
+			Message: fmt.Sprintf(
+				"lost %s %.1f s into the capture: %v; kept what it had sent",
+				process,
+				time.Since(began).Seconds(),
+				err,
+			),
+			Advice: "The worker's own log, or the kernel's if it ran out of memory, should say why.",
 		})
 	}
 }

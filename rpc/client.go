@@ -139,7 +139,8 @@ func (c *Client) ask(ctx context.Context, action string, request, reply any) err
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, silenceLimit, errSilent)
 	defer cancel()
-	if body, err = c.act(ctx, action, body); err != nil {
+	body, err = c.act(ctx, action, body)
+	if err != nil {
 		return err
 	}
 	if err := json.Unmarshal(body, reply); err != nil {

@@ -99,7 +99,9 @@ func Connect(ctx context.Context, where Where, options ConnectOptions) (Cluster,
 		if err != nil {
 			return nil, err
 		}
-		return Cluster{{Client: client, Checks: []collector.Check{{Name: "agent", Status: "ok", Detail: "runs on this machine"}}}}, nil
+		return Cluster{
+			{Client: client, Checks: []collector.Check{{Name: "agent", Status: "ok", Detail: "runs on this machine"}}},
+		}, nil
 	}
 	arrivals := options.apply(plan).Walk(ctx)
 	var cluster Cluster
@@ -123,7 +125,13 @@ func dialLocal(options ConnectOptions) (*Client, error) {
 }
 
 func newLink(arrival hop.Arrival, among int, options ConnectOptions) Link {
-	link := Link{Name: arrival.Name, Checks: arrival.Checks, leftovers: arrival.Leftovers, followLog: arrival.FollowLog, refused: arrival.Refused}
+	link := Link{
+		Name:      arrival.Name,
+		Checks:    arrival.Checks,
+		leftovers: arrival.Leftovers,
+		followLog: arrival.FollowLog,
+		refused:   arrival.Refused,
+	}
 	if arrival.Agent == nil {
 		return link
 	}
@@ -136,7 +144,8 @@ func newLink(arrival hop.Arrival, among int, options ConnectOptions) Link {
 		return again.Client, again.Err()
 	}
 	var err error
-	if link.Client, err = newClient(arrival.Agent, at, int32(max(windowSize/among, leastWindowSize))); err != nil {
+	link.Client, err = newClient(arrival.Agent, at, int32(max(windowSize/among, leastWindowSize)))
+	if err != nil {
 		link.Checks = append(link.Checks, collector.Check{Name: "agent", Status: "failed", Detail: err.Error()})
 	} else {
 		link.Client.interrupt = options.Interrupt

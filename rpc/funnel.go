@@ -57,7 +57,10 @@ func (f *funnel) Add(event *trace.Event) {
 func (f *funnel) SetWorker(worker trace.Worker) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.news.Workers = append(slices.DeleteFunc(f.news.Workers, func(w trace.Worker) bool { return w.ID == worker.ID }), worker)
+	f.news.Workers = append(
+		slices.DeleteFunc(f.news.Workers, func(w trace.Worker) bool { return w.ID == worker.ID }),
+		worker,
+	)
 }
 
 func (f *funnel) Warn(warning trace.Warning) {
@@ -81,7 +84,8 @@ func (f *funnel) gone(worker int32) {
 func (f *funnel) log(name string, text []byte) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.logSize += len(text); f.logSize > funnelLogSize {
+	f.logSize += len(text)
+	if f.logSize > funnelLogSize {
 		return
 	}
 	if f.news.Logs == nil {

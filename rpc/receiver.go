@@ -61,7 +61,13 @@ func (r *receiver) run(calls, window context.Context, begun chan<- struct{}) {
 	switch {
 	case !r.begun:
 		close(r.settled)
-		r.writer.Warn(trace.Warning{ID: "host-not-recorded", Message: r.err.Error(), Advice: "`kernelight doctor`, with the same flags, tries each step."})
+		r.writer.Warn(
+			trace.Warning{
+				ID:      "host-not-recorded",
+				Message: r.err.Error(),
+				Advice:  "`kernelight doctor`, with the same flags, tries each step.",
+			},
+		)
 	case calls.Err() != nil:
 	case r.watcher != nil && errors.Is(r.err, errSilentAfterInterrupt): // A watch would save a trace for this.
 	case r.err != nil:
@@ -69,7 +75,12 @@ func (r *receiver) run(calls, window context.Context, begun chan<- struct{}) {
 		if opened := r.opened.Load(); opened != nil {
 			elapsed = max(0, r.heard.Sub(*opened))
 		}
-		r.writer.Warn(trace.Warning{ID: "capture-cut-short", Message: fmt.Sprintf("the capture broke off after %.1f s: %v", elapsed.Seconds(), r.err)})
+		r.writer.Warn(
+			trace.Warning{
+				ID:      "capture-cut-short",
+				Message: fmt.Sprintf("the capture broke off after %.1f s: %v", elapsed.Seconds(), r.err),
+			},
+		)
 		if r.Engine != nil && errors.Is(r.err, ErrAgentLost) && r.client.site.redial != nil {
 			r.stopEngine(calls)
 		}
@@ -143,11 +154,18 @@ func (r *receiver) receive(calls, window context.Context, begun chan<- struct{})
 }
 
 func (r *receiver) ticket() ticket {
-	t := ticket{Scope: r.client.site.scope(r.PIDs), DurationNS: r.Duration, DeviceOnly: r.DeviceOnly, Engine: r.Engine, ID: rand.Text()}
+	t := ticket{
+		Scope:      r.client.site.scope(r.PIDs),
+		DurationNS: r.Duration,
+		DeviceOnly: r.DeviceOnly,
+		Engine:     r.Engine,
+		ID:         rand.Text(),
+	}
 	t.Sampling, t.RailsOnly = r.sampling(), r.RailsOnly
 	t.Inject, t.Probe = r.Inject, r.probe
 	if r.schedule != nil {
-		if t.Watch = new(*r.schedule); r.clock != nil { // so that all hosts record the same seconds
+		t.Watch = new(*r.schedule)
+		if r.clock != nil { // so that all hosts record the same seconds
 			t.Watch.StartNS += r.clock.OffsetNS
 		}
 	}
@@ -175,7 +193,10 @@ func (c *Client) openCapture(ctx context.Context, t ticket, memory *boundedAlloc
 
 func (r *receiver) take(reader *flight.Reader) error {
 	var news update
-	if err := errors.Join(json.Unmarshal(reader.LatestAppMetadata(), &news), r.batch.SetRecord(reader.Record())); err != nil {
+	if err := errors.Join(
+		json.Unmarshal(reader.LatestAppMetadata(), &news),
+		r.batch.SetRecord(reader.Record()),
+	); err != nil {
 		return fmt.Errorf("the agent sent a malformed batch: %w", err)
 	}
 	if !r.shared {
@@ -196,7 +217,8 @@ func (r *receiver) take(reader *flight.Reader) error {
 	}
 	r.tellWatcher(news)
 	r.report(func(p *Progress) {
-		if p.Events += int64(batch.Len()); news.Status != "" {
+		p.Events += int64(batch.Len())
+		if news.Status != "" {
 			p.Status = r.client.site.prefix() + news.Status
 		}
 		if !r.begun {
@@ -207,14 +229,24 @@ func (r *receiver) take(reader *flight.Reader) error {
 }
 
 func (r *receiver) takeNews(news update) error {
-	if r.warnings += len(news.Warnings); r.warnings <= maxWarningsOfAgent || r.watcher != nil { // which forgets the old ones
+	r.warnings += len(news.Warnings)
+	if r.warnings <= maxWarningsOfAgent || r.watcher != nil { // which forgets the old ones
 		for _, warning := range news.Warnings {
 			warning.Message = r.client.site.prefix() + warning.Message
 			r.writer.Warn(warning)
 		}
 	}
 	if opened := r.opened.Load(); r.shared && !r.begun && opened != nil {
-		r.writer.Warn(trace.Warning{ID: "late-start", Message: fmt.Sprintf("%sbegan to record %.1f s after the others", r.client.site.prefix(), time.Since(*opened).Seconds())})
+		r.writer.Warn(
+			trace.Warning{
+				ID: "late-start",
+				Message: fmt.Sprintf(
+					"%sbegan to record %.1f s after the others",
+					r.client.site.prefix(),
+					time.Since(*opened).Seconds(),
+				),
+			},
+		)
 	}
 	slices.SortFunc(news.Workers, func(a, b trace.Worker) int { return cmp.Compare(a.ID, b.ID) })
 	r.mu.Lock()
@@ -233,7 +265,8 @@ func (r *receiver) takeNews(news update) error {
 			r.hasWorkers = true
 		}
 		holder, shares := r.workers[int32(worker.SharesProcessWith.Or(-1))]
-		if worker.ID, worker.Clock, worker.SharesProcessWith = known.ID, r.clock, (trace.Optional{}); shares {
+		worker.ID, worker.Clock, worker.SharesProcessWith = known.ID, r.clock, (trace.Optional{})
+		if shares {
 			worker.SharesProcessWith = trace.Some(int64(holder.ID))
 		}
 		r.client.site.describe(&worker)
@@ -285,7 +318,8 @@ func (r *receiver) translate() (*trace.Batch, error) {
 	}
 	from, to := int64(math.MinInt64), int64(math.MaxInt64)
 	if r.shared && r.Engine == nil { // an engine's files may not count from the epoch
-		if from = math.MaxInt64; r.opened.Load() != nil {
+		from = math.MaxInt64
+		if r.opened.Load() != nil {
 			from = r.opened.Load().UnixNano()
 		}
 		if closed := r.closed.Load(); closed != nil { // a stalled link hears of it late
@@ -344,7 +378,12 @@ func (r *receiver) checkClock(ctx context.Context) {
 	}
 	if step >= notableClockStep {
 		r.writer.Warn(trace.Warning{
-			ID: "clock-step", Message: fmt.Sprintf("%sits clock moved by %v against ours during the capture", r.client.site.prefix(), step.Round(time.Millisecond)),
+			ID: "clock-step",
+			Message: fmt.Sprintf(
+				"%sits clock moved by %v against ours during the capture",
+				r.client.site.prefix(),
+				step.Round(time.Millisecond),
+			),
 			Advice: "Times across hosts are uncertain by that much. Record again once the clocks have settled.",
 		})
 	}

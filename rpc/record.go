@@ -81,7 +81,13 @@ func (c Cluster) Record(ctx context.Context, w *trace.Writer, options RecordOpti
 func (r *recording) run(ctx context.Context, c Cluster) (Progress, error) {
 	var group sync.WaitGroup
 	for _, link := range c {
-		source := &receiver{recording: r, client: link.Client, err: link.Err(), settled: make(chan struct{}), workers: map[int32]trace.Worker{}}
+		source := &receiver{
+			recording: r,
+			client:    link.Client,
+			err:       link.Err(),
+			settled:   make(chan struct{}),
+			workers:   map[int32]trace.Worker{},
+		}
 		r.sources = append(r.sources, source)
 	}
 	if r.Inject {
@@ -147,7 +153,10 @@ type recording struct {
 }
 
 func (r *recording) alignClocks(ctx context.Context) {
-	far := slices.DeleteFunc(slices.Clone(r.sources), func(s *receiver) bool { return s.err != nil || !s.client.site.far })
+	far := slices.DeleteFunc(
+		slices.Clone(r.sources),
+		func(s *receiver) bool { return s.err != nil || !s.client.site.far },
+	)
 	var mu sync.Mutex
 	var readings []trace.ClockReading
 	var answered []*receiver
@@ -160,7 +169,8 @@ func (r *recording) alignClocks(ctx context.Context) {
 			reading, err := source.client.readClock(ctx)
 			mu.Lock()
 			defer mu.Unlock()
-			if source.err = source.client.site.blame(err); err == nil {
+			source.err = source.client.site.blame(err)
+			if err == nil {
 				readings, answered = append(readings, reading), append(answered, source)
 			}
 		})
@@ -202,7 +212,8 @@ func (r *recording) report(change func(*Progress)) {
 	defer r.mu.Unlock()
 	change(&r.progress)
 	if opened := r.opened.Load(); opened != nil {
-		if r.progress.Elapsed = time.Since(*opened); r.Progress != nil {
+		r.progress.Elapsed = time.Since(*opened)
+		if r.Progress != nil {
 			r.Progress(r.progress)
 		}
 	}

@@ -55,7 +55,8 @@ func (a *scriptedAgent) DoGet(_ *flight.Ticket, stream flight.FlightService_DoGe
 
 func (a *scriptedAgent) link(t *testing.T, name string) Link {
 	t.Helper()
-	if a.stopped = make(chan struct{}); a.now == nil {
+	a.stopped = make(chan struct{})
+	if a.now == nil {
 		a.now = time.Now
 	}
 	listener, err := net.Listen("unix", filepath.Join(t.TempDir(), "s"))
@@ -64,11 +65,19 @@ func (a *scriptedAgent) link(t *testing.T, name string) Link {
 	flight.RegisterFlightServiceServer(server, a)
 	go func() { _ = server.Serve(listener) }()
 	t.Cleanup(server.Stop)
-	conn, err := grpc.NewClient("unix:"+listener.Addr().String(), grpc.WithTransportCredentials(insecure.NewCredentials()))
+	conn, err := grpc.NewClient(
+		"unix:"+listener.Addr().String(),
+		grpc.WithTransportCredentials(insecure.NewCredentials()),
+	)
 	testenv.Must(t, err)
 	process, err := shell.Start(shell.Detached("true"), shell.Hooks{})
 	testenv.Must(t, err)
-	client := &Client{agent: process, conn: conn, flight: flight.NewClientFromConn(conn, nil), site: site{Site: hop.Site{Name: name, Host: name}, far: true}}
+	client := &Client{
+		agent:  process,
+		conn:   conn,
+		flight: flight.NewClientFromConn(conn, nil),
+		site:   site{Site: hop.Site{Name: name, Host: name}, far: true},
+	}
 	t.Cleanup(func() { _ = client.Close() })
 	return Link{Name: name, Client: client}
 }
@@ -87,7 +96,12 @@ func steady(now func() time.Time) *scriptedAgent {
 		<-stopped
 		spanning := kernel("within", began)
 		spanning.Duration = int64(now().Sub(began))
-		send(update{}, kernel("held back", now().Add(-time.Hour)), spanning, kernel("as the stop came late", now().Add(time.Minute)))
+		send(
+			update{},
+			kernel("held back", now().Add(-time.Hour)),
+			spanning,
+			kernel("as the stop came late", now().Add(time.Minute)),
+		)
 	}}
 }
 
@@ -138,7 +152,8 @@ func TestAClockThatIsSetDuringTheCaptureIsReported(t *testing.T) {
 	}
 	reader, warnings := recordAll(t, stepping.link(t, "set"), steady(time.Now).link(t, "fine"))
 	for _, w := range reader.Workers() {
-		if (w.Clock.ErrorNS > int64(50*time.Second)) != (w.Host == "set") || strings.Count(warnings, "clock-step") != 1 {
+		if (w.Clock.ErrorNS > int64(50*time.Second)) != (w.Host == "set") ||
+			strings.Count(warnings, "clock-step") != 1 {
 			t.Errorf("%s: %+v; warnings %s", w.Host, w.Clock, warnings)
 		}
 	}
@@ -165,8 +180,16 @@ func TestAnAgentThatMisbehavesCostsOnlyItsOwnData(t *testing.T) {
 		"had not begun": func(func(update, ...trace.Event), <-chan struct{}) { <-t.Context().Done() },
 	} {
 		t.Run(want, func(t *testing.T) {
-			reader, warnings := recordAll(t, (&scriptedAgent{capture: capture}).link(t, "bad"), steady(time.Now).link(t, "good"))
-			if got := namesByHost(t, reader); got != "map[good:[within]]" || !strings.Contains(warnings, "bad: ") || !strings.Contains(warnings, want) {
+			reader, warnings := recordAll(
+				t,
+				(&scriptedAgent{capture: capture}).link(t, "bad"),
+				steady(time.Now).link(t, "good"),
+			)
+			if got := namesByHost(
+				t,
+				reader,
+			); got != "map[good:[within]]" || !strings.Contains(warnings, "bad: ") ||
+				!strings.Contains(warnings, want) {
 				t.Errorf("%s; warnings %s", got, warnings)
 			}
 		})
@@ -187,13 +210,25 @@ func TestConnectReportsAnInterruptAndNotItsEffects(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
 	t.Setenv("PATH", t.TempDir())
-	if cluster, err := Connect(ctx, Where{SSH: []string{"n[1-20]"}}, ConnectOptions{}); cluster != nil || err != ctx.Err() { //nolint:errorlint // it must be that very error
+	if cluster, err := Connect(
+		ctx,
+		Where{SSH: []string{"n[1-20]"}},
+		ConnectOptions{},
+	); cluster != nil ||
+		err != ctx.Err() { //nolint:errorlint // it must be that very error
 		t.Errorf("%+v, %v", cluster, err)
 	}
 }
 
 func TestSeveralPlacesNeverProfileOneEngine(t *testing.T) {
-	_, err := Cluster{{}, {}}.Record(t.Context(), nil, RecordOptions{Engine: &collector.Engine{URL: "http://n41:30000"}})
+	_, err := Cluster{
+		{},
+		{},
+	}.Record(
+		t.Context(),
+		nil,
+		RecordOptions{Engine: &collector.Engine{URL: "http://n41:30000"}},
+	)
 	if err == nil || !strings.Contains(err.Error(), "the same engine") {
 		t.Errorf("got %v, want a refusal", err)
 	}

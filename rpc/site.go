@@ -21,7 +21,14 @@ type site struct {
 }
 
 func (s site) scope(pids []int) collector.Scope {
-	return collector.Scope{PIDs: pids, SomePIDs: s.oneOfMany, OwnContainer: s.Container != "", HostPIDs: s.HostPIDs, SlurmJob: s.SlurmJob, Name: s.Name}
+	return collector.Scope{
+		PIDs:         pids,
+		SomePIDs:     s.oneOfMany,
+		OwnContainer: s.Container != "",
+		HostPIDs:     s.HostPIDs,
+		SlurmJob:     s.SlurmJob,
+		Name:         s.Name,
+	}
 }
 
 // describe adds what the agent cannot see: inside a container, even the host's name is hidden.
@@ -30,7 +37,8 @@ func (s site) describe(w *trace.Worker) {
 		w.Host, _ = os.Hostname() // stays unknown on failure
 	}
 	w.Host, w.Container, w.Image = cmp.Or(s.Host, w.Host), cmp.Or(s.Container, w.Container), cmp.Or(s.Image, w.Image)
-	if w.ImageID = cmp.Or(s.ImageID, w.ImageID); s.oneOfMany && w.Role != trace.HostRole {
+	w.ImageID = cmp.Or(s.ImageID, w.ImageID)
+	if s.oneOfMany && w.Role != trace.HostRole {
 		w.Replica = cmp.Or(w.Replica, s.Name)
 	}
 }

@@ -15,7 +15,11 @@ func (t *Trigger) Record(ctx context.Context) {
 	var group sync.WaitGroup
 	t.clients.Range(func(id, client any) bool {
 		group.Go(func() {
-			_, _ = client.(*Client).act(ctx, actionDemand, []byte(id.(string))) // The capture itself reports a broken link.
+			_, _ = client.(*Client).act(
+				ctx,
+				actionDemand,
+				[]byte(id.(string)),
+			) // The capture itself reports a broken link.
 		})
 		return true
 	})

@@ -43,12 +43,25 @@ type Watcher interface {
 // Watch records until ctx ends. It takes up new workers, and goes back to the places
 // that it loses. It fails if no place can be watched at first, or the watcher cannot write.
 // Of the options, it heeds neither Duration, Engine, Inject nor Progress.
-func Watch(ctx context.Context, where Where, connect ConnectOptions, options RecordOptions, schedule collector.Schedule, watcher Watcher) error {
+func Watch(
+	ctx context.Context,
+	where Where,
+	connect ConnectOptions,
+	options RecordOptions,
+	schedule collector.Schedule,
+	watcher Watcher,
+) error {
 	plan, err := where.plan()
 	if err != nil {
 		return err
 	}
-	p := &patrol{Watcher: watcher, options: options, schedule: schedule, connect: connect, roaming: where.Selector != ""}
+	p := &patrol{
+		Watcher:  watcher,
+		options:  options,
+		schedule: schedule,
+		connect:  connect,
+		roaming:  where.Selector != "",
+	}
 	p.options.Duration, p.options.Engine, p.options.Inject = forever, nil, false
 	p.ctx, p.abort = context.WithCancelCause(ctx)
 	defer p.abort(nil)
@@ -59,7 +72,10 @@ func Watch(ctx context.Context, where Where, connect ConnectOptions, options Rec
 			p.run(hosts, func(host hostlist.Host, watched func(string) bool) (links []Link) {
 				arrivals := visit(p.ctx, host, watched)
 				for _, arrival := range arrivals {
-					links = append(links, newLink(arrival, max(len(hosts)*len(arrivals), p.leastPlaces(where)), p.connect))
+					links = append(
+						links,
+						newLink(arrival, max(len(hosts)*len(arrivals), p.leastPlaces(where)), p.connect),
+					)
 				}
 				return links
 			})
@@ -115,7 +131,8 @@ func (p *patrol) run(hosts []hostlist.Host, visit visitor) {
 		group.Go(func() { p.keep(host, visit) })
 	}
 	p.firstTries.Wait()
-	if p.mu.Lock(); !p.everBegun {
+	p.mu.Lock()
+	if !p.everBegun {
 		p.abort(errors.Join(p.failures...))
 	}
 	p.mu.Unlock()
@@ -144,7 +161,8 @@ func (p *patrol) keep(host hostlist.Host, visit visitor) {
 				}
 			})
 		}
-		if settled.Wait(); first {
+		settled.Wait()
+		if first {
 			p.firstTries.Done()
 		}
 		if slices.ContainsFunc(visited, func(l Link) bool { return l.refused }) {
@@ -182,7 +200,14 @@ func (p *patrol) awaitNextVisit(lost <-chan struct{}, pause time.Duration) time.
 func (p *patrol) watch(link Link, first bool, settle func()) {
 	defer settle()
 	defer Cluster{link}.Close()
-	r := &recording{RecordOptions: p.options, writer: p.Watcher, watcher: p.Watcher, schedule: &p.schedule, ids: &p.ids, pageReader: &p.pageReader}
+	r := &recording{
+		RecordOptions: p.options,
+		writer:        p.Watcher,
+		watcher:       p.Watcher,
+		schedule:      &p.schedule,
+		ids:           &p.ids,
+		pageReader:    &p.pageReader,
+	}
 	if !first && link.Client != nil && link.Client.site.Container != "" { // it may have been restarted
 		r.PIDs = nil
 	}
@@ -217,7 +242,8 @@ func (p *patrol) watch(link Link, first bool, settle func()) {
 
 func (p *patrol) note(place string, failure error) {
 	p.mu.Lock()
-	if p.everBegun = p.everBegun || failure == nil; !p.everBegun {
+	p.everBegun = p.everBegun || failure == nil
+	if !p.everBegun {
 		p.failures = append(p.failures, failure)
 	}
 	p.mu.Unlock()
@@ -243,7 +269,8 @@ func (p *patrol) followLogOnce(ctx context.Context, link Link) Link {
 	arrival := link.followLog(ctx, func(name string, log io.Reader) error {
 		for piece := make([]byte, 64<<10); ; {
 			n, err := log.Read(piece)
-			if p.Log(name, piece[:n]); errors.Is(err, io.EOF) {
+			p.Log(name, piece[:n])
+			if errors.Is(err, io.EOF) {
 				return nil
 			} else if err != nil {
 				return err
@@ -251,7 +278,8 @@ func (p *patrol) followLogOnce(ctx context.Context, link Link) Link {
 		}
 	})
 	ended := newLink(arrival, 1, ConnectOptions{})
-	if (Cluster{ended}).Close(); ctx.Err() == nil && ended.Checks[len(ended.Checks)-1].Failed() {
+	(Cluster{ended}).Close()
+	if ctx.Err() == nil && ended.Checks[len(ended.Checks)-1].Failed() {
 		p.Warn(trace.Warning{ID: "log-not-followed", Message: "its log is not watched: " + ended.Err().Error()})
 	}
 	return ended

@@ -51,7 +51,8 @@ func (w Where) plan() (plan hop.Plan, err error) {
 		Selector: w.Selector, Namespace: w.Namespace, Context: w.Context, Containers: withoutRepeats(w.Containers),
 	}
 	if len(w.SSH) > 0 {
-		if plan.Hosts, err = hostlist.Parse(w.SSH...); err != nil {
+		plan.Hosts, err = hostlist.Parse(w.SSH...)
+		if err != nil {
 			return plan, fmt.Errorf("--ssh: %w", err)
 		}
 	}
@@ -61,7 +62,8 @@ func (w Where) plan() (plan hop.Plan, err error) {
 			return plan, fmt.Errorf("--pod: %w", err)
 		}
 		for _, name := range names {
-			if name = strings.TrimPrefix(name, "pod/"); !podName.MatchString(name) {
+			name = strings.TrimPrefix(name, "pod/")
+			if !podName.MatchString(name) {
 				return plan, fmt.Errorf("--pod: %q is not a pod's name; --selector takes labels", name)
 			}
 			plan.Pods = append(plan.Pods, name)

@@ -69,7 +69,11 @@ var columns = []column{
 	{nullable("sequence", intType), ColumnSequence, func(b *Batch) vector { return optionals{&b.Sequence} }},
 	{nullable("attributes", textType), ColumnAttributes, func(b *Batch) vector { return texts{&b.Attributes} }},
 	{nullable("stack", textType), ColumnStack, func(b *Batch) vector { return texts{&b.Stack} }},
-	{required("value", arrow.PrimitiveTypes.Float64), ColumnValue, func(b *Batch) vector { return plain[float64]{&b.Value} }},
+	{
+		required("value", arrow.PrimitiveTypes.Float64),
+		ColumnValue,
+		func(b *Batch) vector { return plain[float64]{&b.Value} },
+	},
 }
 
 // vector is one column of one batch.

@@ -130,9 +130,13 @@ func strayWarnings(folder string, strays []string) (warnings []Warning) {
 	}
 	if nested := nestedTraces(folder); len(nested) > 0 {
 		warnings = append(warnings, Warning{
-			ID:      id,
-			Message: fmt.Sprintf("%s: left out another trace inside it, which may be newer: %s", folder, abbreviate(nested)),
-			Advice:  "`cp -r` copies into a folder that exists already. Name the inner trace to read it, or move it out.",
+			ID: id,
+			Message: fmt.Sprintf(
+				"%s: left out another trace inside it, which may be newer: %s",
+				folder,
+				abbreviate(nested),
+			),
+			Advice: "`cp -r` copies into a folder that exists already. Name the inner trace to read it, or move it out.",
 		})
 	}
 	return warnings

@@ -20,7 +20,8 @@ func writeWhole(folder, name string, content []byte, durable bool) error {
 	if err != nil {
 		return err
 	}
-	if _, err = file.Write(content); err == nil && durable {
+	_, err = file.Write(content)
+	if err == nil && durable {
 		err = file.Sync()
 	}
 	if closeErr := file.Close(); err == nil {
@@ -97,7 +98,10 @@ func unusedName(path string) string {
 }
 
 func errBeingWritten(path string) error {
-	return fmt.Errorf("%s: another command is still writing this trace; wait for it to end, or choose another name", path)
+	return fmt.Errorf(
+		"%s: another command is still writing this trace; wait for it to end, or choose another name",
+		path,
+	)
 }
 
 // causeOf strips the name of a draft file, which the user never chose, from an error.

@@ -30,7 +30,10 @@ func TestAFlushedTraceOpensAndCloseCompactsIt(t *testing.T) {
 	w, path := flushed(t, events, 100)
 	killed := testenv.Open(t, path)
 	testenv.SameEvents(t, testenv.AllEvents(t, killed), testenv.Sorted(events))
-	if ids := testenv.WarningIDs(killed); !slices.Equal(ids, []string{"unfinished-capture"}) || len(segments(t, path)) != 10 {
+	if ids := testenv.WarningIDs(
+		killed,
+	); !slices.Equal(ids, []string{"unfinished-capture"}) ||
+		len(segments(t, path)) != 10 {
 		t.Errorf("before Close: warnings %v, segments %v", ids, segments(t, path))
 	}
 	first := segments(t, path)[0]
@@ -69,7 +72,8 @@ func TestADamagedSegmentCostsOnlyItsOwnEvents(t *testing.T) {
 		testenv.Must(t, os.WriteFile(victim, damaged, 0o666))
 		reader := testenv.Open(t, path)
 		testenv.SameEvents(t, testenv.AllEvents(t, reader), want)
-		if w := reader.Warnings(); len(w) != 2 || w[1].ID != "damaged-segment" || !strings.Contains(w[1].Message, filepath.Base(victim)) {
+		if w := reader.Warnings(); len(w) != 2 || w[1].ID != "damaged-segment" ||
+			!strings.Contains(w[1].Message, filepath.Base(victim)) {
 			t.Fatalf("round %d: warnings = %v", round, w)
 		}
 	}
@@ -93,7 +97,10 @@ func TestOpenNamesWhatIsWrongWithAManifest(t *testing.T) {
 	} {
 		folder := t.TempDir()
 		testenv.WriteFile(t, folder, "manifest.json", []byte(manifest))
-		if _, err := trace.Open(folder); err == nil || !strings.Contains(err.Error(), cause) || !strings.Contains(err.Error(), folder) {
+		if _, err := trace.Open(
+			folder,
+		); err == nil || !strings.Contains(err.Error(), cause) ||
+			!strings.Contains(err.Error(), folder) {
 			t.Errorf("%.80s: got %v, want %q", manifest, err, cause)
 		}
 	}
@@ -126,7 +133,11 @@ func TestReplaceSparesAFolderThatIsNoTrace(t *testing.T) {
 	folder := t.TempDir()
 	testenv.WriteFile(t, folder, "manifest.json", []byte(`{"name": "some web app"}`))
 	testenv.WriteFile(t, folder, "events/mine.arrow", []byte("someone's data"))
-	if _, err := trace.Create(folder, trace.WriteOptions{Replace: true}); err == nil || !strings.Contains(err.Error(), "not a trace") {
+	if _, err := trace.Create(
+		folder,
+		trace.WriteOptions{Replace: true},
+	); err == nil ||
+		!strings.Contains(err.Error(), "not a trace") {
 		t.Errorf("Create = %v", err)
 	}
 }

@@ -72,7 +72,8 @@ func groupRows(batch *Batch) [][]int32 {
 	var current *[2]int
 	for row, worker := range batch.Worker {
 		if row == 0 || worker != batch.Worker[row-1] {
-			if current = groupsOf[worker]; current == nil {
+			current = groupsOf[worker]
+			if current == nil {
 				current = new([2]int)
 				groupsOf[worker] = current
 			}

@@ -58,7 +58,8 @@ func readManifestHeader(folder string) (header manifestHeader, text []byte, err 
 		return header, nil, err
 	}
 	defer file.Close()
-	if text, err = io.ReadAll(io.LimitReader(file, maxManifestSize+1)); err == nil {
+	text, err = io.ReadAll(io.LimitReader(file, maxManifestSize+1))
+	if err == nil {
 		err = unmarshalBounded(text, &header)
 	}
 	return header, text, err
@@ -67,7 +68,8 @@ func readManifestHeader(folder string) (header manifestHeader, text []byte, err 
 // unmarshalBounded refuses JSON that would take far more memory than its size, as a list of empty objects does.
 func unmarshalBounded(text []byte, into any) error {
 	const mostObjects, mostValues = 400_000, 4_000_000
-	if len(text) > maxManifestSize || bytes.Count(text, []byte("{")) > mostObjects || bytes.Count(text, []byte(",")) > mostValues {
+	if len(text) > maxManifestSize || bytes.Count(text, []byte("{")) > mostObjects ||
+		bytes.Count(text, []byte(",")) > mostValues {
 		return errors.New("it is over the limit of 64 MiB, 400,000 objects or 4 million values")
 	}
 	return json.Unmarshal(text, into)

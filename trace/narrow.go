@@ -18,8 +18,14 @@ func (r *Reader) Extents() (extents []Extent) {
 		for _, p := range s.Parts {
 			if shift := r.shifts[p.Worker]; r.admitsPart(p) && len(p.Kinds) > 0 {
 				extents = append(extents, Extent{
-					Worker: p.Worker, Start: p.Start + shift, End: p.End + shift, Events: p.Rows,
-					OnDevice: kindNamed(p.Kinds[0]).OnDevice(), HasOperators: slices.Contains(p.Kinds, Operator.String()),
+					Worker: p.Worker,
+					Start:  p.Start + shift,
+					End:    p.End + shift,
+					Events: p.Rows,
+					OnDevice: kindNamed(
+						p.Kinds[0],
+					).OnDevice(),
+					HasOperators: slices.Contains(p.Kinds, Operator.String()),
 				})
 			}
 		}
@@ -30,7 +36,13 @@ func (r *Reader) Extents() (extents []Extent) {
 // Narrow returns a reader of just the workers and events that any of the queries
 // chooses. It serves as long as r does. Its Len and Extents may overstate.
 func (r *Reader) Narrow(queries ...Query) *Reader {
-	narrow := &Reader{folder: r.folder, manifest: r.manifest, shifts: r.shifts, limits: append(slices.Clip(r.limits), queries), filters: r.filters}
+	narrow := &Reader{
+		folder:   r.folder,
+		manifest: r.manifest,
+		shifts:   r.shifts,
+		limits:   append(slices.Clip(r.limits), queries),
+		filters:  r.filters,
+	}
 	narrow.manifest.Workers = slices.DeleteFunc(r.Workers(), func(w Worker) bool {
 		return !slices.ContainsFunc(queries, func(q Query) bool { return q.wantsWorker(w.ID) })
 	})
@@ -87,6 +99,7 @@ func (r *Reader) admitsRow(b *Batch, row int) bool {
 		}
 	}
 	return r.admits(func(q *Query) bool {
-		return q.overlaps(b.Start[row], b.Start[row]+b.Duration[row]) && q.wants(b.Kind[row]) && q.wantsWorker(b.Worker[row])
+		return q.overlaps(b.Start[row], b.Start[row]+b.Duration[row]) && q.wants(b.Kind[row]) &&
+			q.wantsWorker(b.Worker[row])
 	})
 }

@@ -21,7 +21,8 @@ func TestNarrowAgreesWithFilteringByHand(t *testing.T) {
 		narrow := reader.Narrow(trace.Query{From: trace.Some(from), To: trace.Some(to)}).
 			Narrow(trace.Query{Workers: []int32{worker}}, trace.Query{Kinds: []trace.Kind{trace.Kernel}})
 		want := slices.DeleteFunc(slices.Clone(events), func(e trace.Event) bool {
-			return e.Start >= to || e.Start+e.Duration <= from && e.Start < from || e.Worker != worker && e.Kind != trace.Kernel
+			return e.Start >= to || e.Start+e.Duration <= from && e.Start < from ||
+				e.Worker != worker && e.Kind != trace.Kernel
 		})
 		testenv.SameEvents(t, testenv.AllEvents(t, narrow), testenv.Sorted(want))
 		testenv.Must(t, narrow.Close())
@@ -44,7 +45,8 @@ func TestExtentsHoldEveryEvent(t *testing.T) {
 	}
 	for _, e := range events {
 		if !slices.ContainsFunc(extents, func(x trace.Extent) bool {
-			return x.Worker == e.Worker && x.OnDevice == e.Kind.OnDevice() && x.Start <= e.Start && e.Start+e.Duration <= x.End
+			return x.Worker == e.Worker && x.OnDevice == e.Kind.OnDevice() && x.Start <= e.Start &&
+				e.Start+e.Duration <= x.End
 		}) {
 			t.Fatalf("no extent holds %+v", e)
 		}
@@ -72,7 +74,8 @@ func TestRecentKeepsTheNewestAndSparesWhatIsBeingRead(t *testing.T) {
 		testenv.Must(t, reader.Close())
 	}
 	testenv.SameEvents(t, testenv.AllEvents(t, held), events[:1])
-	if testenv.Must(t, held.Close()); len(segments(t, path)) != 3 {
+	testenv.Must(t, held.Close())
+	if len(segments(t, path)) != 3 {
 		t.Errorf("segments = %v", segments(t, path))
 	}
 	if aged := roll(-time.Hour); aged.Len() != 0 || len(segments(t, path)) != 0 {

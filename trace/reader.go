@@ -131,5 +131,9 @@ func (r *Reader) damageWarning(s *segment, err error) Warning {
 	if rows := s.rows(); rows > 0 {
 		lost = fmt.Sprintf("its %d events are", rows)
 	}
-	return Warning{"damaged-segment", fmt.Sprintf("%s: segment %s %s (%v); %s left out", r.folder, s.name, state, err, lost), advice}
+	return Warning{
+		"damaged-segment",
+		fmt.Sprintf("%s: segment %s %s (%v); %s left out", r.folder, s.name, state, err, lost),
+		advice,
+	}
 }

@@ -132,7 +132,10 @@ func removeFiles(folder string, names []string) error {
 // Remove deletes a trace that watch saved. Files that others have put in its folder stay, and the folder stays with them.
 func Remove(folder string) error {
 	own := ownFiles(folder)
-	if m, err := readManifest(folder); err == nil && m.ID == "" { // Older manifests do not list the logs that watch saved.
+	if m, err := readManifest(
+		folder,
+	); err == nil &&
+		m.ID == "" { // Older manifests do not list the logs that watch saved.
 		logs, _ := fs.Glob(os.DirFS(folder), "logs/*.log") // The pattern is valid.
 		own = append(own, logs...)
 	}

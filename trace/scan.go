@@ -129,7 +129,8 @@ func (p *partSource) read(into *Batch, at located, wanted Columns) error {
 
 func (p *partSource) open(s *segment) (err error) {
 	p.close()
-	if p.file, err = os.Open(filepath.Join(p.folder, s.name)); err != nil {
+	p.file, err = os.Open(filepath.Join(p.folder, s.name))
+	if err != nil {
 		return err
 	}
 	info, err := p.file.Stat()

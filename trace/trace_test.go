@@ -73,7 +73,8 @@ func TestEventsAndWorkersSurviveARoundTrip(t *testing.T) {
 	reader := testenv.Open(t, path)
 	testenv.SameEvents(t, testenv.AllEvents(t, reader), testenv.Sorted(events))
 	workers := reader.Workers()
-	if len(workers) != 3 || workers[1].Host != "n41" || workers[1].Rank != trace.Some(0) || workers[1].Dropped != 5 || workers[0].Rank.Known() {
+	if len(workers) != 3 || workers[1].Host != "n41" || workers[1].Rank != trace.Some(0) || workers[1].Dropped != 5 ||
+		workers[0].Rank.Known() {
 		t.Errorf("workers = %+v", workers)
 	}
 	if reader.Len() != 150_000 || len(reader.Warnings()) > 0 || len(segments(t, path)) != 2 {
@@ -92,13 +93,27 @@ func TestQueriesAgreeWithFilteringByHand(t *testing.T) {
 		kind, worker := trace.Kind(1+random.IntN(int(trace.Counter))), random.Int32N(3)
 		var want []trace.Event
 		for _, e := range events {
-			if (e.Kind == kind || e.Kind == trace.Kernel) && e.Worker == worker && e.Start < to && (e.Start+e.Duration > from || e.Start >= from) {
-				want = append(want, trace.Event{Kind: e.Kind, Start: e.Start, Duration: e.Duration, Worker: e.Worker, Name: e.Name, Bytes: e.Bytes})
+			if (e.Kind == kind || e.Kind == trace.Kernel) && e.Worker == worker && e.Start < to &&
+				(e.Start+e.Duration > from || e.Start >= from) {
+				want = append(
+					want,
+					trace.Event{
+						Kind:     e.Kind,
+						Start:    e.Start,
+						Duration: e.Duration,
+						Worker:   e.Worker,
+						Name:     e.Name,
+						Bytes:    e.Bytes,
+					},
+				)
 			}
 		}
 		testenv.SameEvents(t, testenv.Events(t, reader, trace.Query{
-			Columns: trace.ColumnName | trace.ColumnBytes, Kinds: []trace.Kind{kind, trace.Kernel}, Workers: []int32{worker},
-			From: trace.Some(from), To: trace.Some(to),
+			Columns: trace.ColumnName | trace.ColumnBytes,
+			Kinds:   []trace.Kind{kind, trace.Kernel},
+			Workers: []int32{worker},
+			From:    trace.Some(from),
+			To:      trace.Some(to),
 		}), testenv.Sorted(want))
 	}
 }
@@ -109,7 +124,8 @@ func TestNoEventStartsBeforeAnEarlierHorizon(t *testing.T) {
 	_, path := flushed(t, events, 150)
 	horizon := int64(math.MinInt64)
 	testenv.Must(t, testenv.Open(t, path).Scan(t.Context(), trace.Query{}, func(batch *trace.Batch) error {
-		if horizon = max(horizon, batch.Horizon); slices.Min(batch.Start) < horizon {
+		horizon = max(horizon, batch.Horizon)
+		if slices.Min(batch.Start) < horizon {
 			t.Errorf("an event starts at %d, before the horizon %d", slices.Min(batch.Start), horizon)
 		}
 		return nil
@@ -137,7 +153,11 @@ func TestShiftMovesOneWorker(t *testing.T) {
 		want[i].Start += 1e18
 	}
 	for _, reader := range []*trace.Reader{testenv.Open(t, path), temporary} {
-		testenv.SameEvents(t, testenv.Events(t, reader, trace.Query{Columns: trace.AllColumns, From: trace.Some(1e18)}), testenv.Sorted(want))
+		testenv.SameEvents(
+			t,
+			testenv.Events(t, reader, trace.Query{Columns: trace.AllColumns, From: trace.Some(1e18)}),
+			testenv.Sorted(want),
+		)
 	}
 }
 
@@ -165,17 +185,32 @@ func TestRecordsRoundTrip(t *testing.T) {
 func TestARecordFromAnotherReleaseIsReadAsFarAsItIsKnown(t *testing.T) {
 	schema := arrow.NewSchema([]arrow.Field{
 		{Name: "novelty", Type: arrow.BinaryTypes.String},
-		{Name: "kind", Type: &arrow.DictionaryType{IndexType: arrow.PrimitiveTypes.Int8, ValueType: arrow.BinaryTypes.String}},
+		{
+			Name: "kind",
+			Type: &arrow.DictionaryType{IndexType: arrow.PrimitiveTypes.Int8, ValueType: arrow.BinaryTypes.String},
+		},
 		{Name: "start_ns", Type: arrow.PrimitiveTypes.Int64},
 		{Name: "duration_ns", Type: arrow.PrimitiveTypes.Int64},
 		{Name: "worker", Type: arrow.PrimitiveTypes.Int32},
 	}, nil)
 	builder := array.NewRecordBuilder(memory.DefaultAllocator, schema)
-	testenv.Must(t, builder.UnmarshalJSON([]byte(`{"novelty": "x", "kind": "teleport", "start_ns": 1, "duration_ns": 2, "worker": 3}`)))
-	testenv.Must(t, builder.UnmarshalJSON([]byte(`{"novelty": "y", "kind": "memcpy", "start_ns": 4, "duration_ns": 5, "worker": 6}`)))
+	testenv.Must(
+		t,
+		builder.UnmarshalJSON(
+			[]byte(`{"novelty": "x", "kind": "teleport", "start_ns": 1, "duration_ns": 2, "worker": 3}`),
+		),
+	)
+	testenv.Must(
+		t,
+		builder.UnmarshalJSON(
+			[]byte(`{"novelty": "y", "kind": "memcpy", "start_ns": 4, "duration_ns": 5, "worker": 6}`),
+		),
+	)
 	var batch trace.Batch
 	testenv.Must(t, batch.SetRecord(builder.NewRecord()))
-	if want := (trace.Event{Kind: trace.Memcpy, Start: 4, Duration: 5, Worker: 6}); batch.Len() != 1 || batch.Event(0) != want || len(batch.Bytes) != 1 {
+	if want := (trace.Event{Kind: trace.Memcpy, Start: 4, Duration: 5, Worker: 6}); batch.Len() != 1 ||
+		batch.Event(0) != want ||
+		len(batch.Bytes) != 1 {
 		t.Errorf("batch = %+v", batch)
 	}
 }

@@ -76,7 +76,8 @@ func Temporary(fill func(*Writer) error) (*Reader, error) {
 		return nil, fmt.Errorf("cannot make a temporary trace (set TMPDIR to a writable folder): %w", err)
 	}
 	w := newWriter("a temporary trace in "+os.TempDir(), folder, quick)
-	if err = fill(w); err == nil {
+	err = fill(w)
+	if err == nil {
 		err = w.drain()
 	}
 	if err != nil {
@@ -188,10 +189,17 @@ func (w *Writer) drain() error {
 }
 
 func (w *Writer) manifest(complete bool) manifest {
-	m := manifest{manifestHeader: manifestHeader{formatName, formatVersion}, ID: w.workspace.traceID, Complete: complete}
+	m := manifest{
+		manifestHeader: manifestHeader{formatName, formatVersion},
+		ID:             w.workspace.traceID,
+		Complete:       complete,
+	}
 	m.Workers = slices.AppendSeq([]Worker{}, maps.Values(w.workers))
 	slices.SortFunc(m.Workers, func(a, b Worker) int { return cmp.Compare(a.ID, b.ID) })
-	m.Warnings = slices.SortedFunc(slices.Values(w.warnings), func(a, b Warning) int { return cmp.Compare(a.Message, b.Message) })
+	m.Warnings = slices.SortedFunc(
+		slices.Values(w.warnings),
+		func(a, b Warning) int { return cmp.Compare(a.Message, b.Message) },
+	)
 	m.Segments = []string{}
 	for _, s := range w.workspace.sealed() {
 		m.Segments = append(m.Segments, s.name)

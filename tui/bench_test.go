@@ -17,7 +17,14 @@ func BenchmarkFrame(b *testing.B) {
 	if *benchTrace == "" {
 		b.Skip("`make bench ONLY=view` runs this")
 	}
-	s := browse(b, 200, 50, Options{Open: func(context.Context, func(done, total int64)) (*trace.Reader, error) { return trace.Open(*benchTrace) }})
+	s := browse(
+		b,
+		200,
+		50,
+		Options{
+			Open: func(context.Context, func(done, total int64)) (*trace.Reader, error) { return trace.Open(*benchTrace) },
+		},
+	)
 	var slowest time.Duration
 	for ; ; s.keys("w") {
 		times := make([]time.Duration, 21)
@@ -29,7 +36,8 @@ func BenchmarkFrame(b *testing.B) {
 			times[i] = time.Since(began)
 		}
 		slices.Sort(times)
-		if slowest = max(slowest, times[len(times)/2]); s.timeline.axis.Width == 1 {
+		slowest = max(slowest, times[len(times)/2])
+		if s.timeline.axis.Width == 1 {
 			break
 		}
 	}

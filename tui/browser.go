@@ -82,13 +82,27 @@ type browser struct {
 }
 
 func newBrowser(ctx context.Context, options Options) *browser {
-	b := &browser{options: options, run: &run{period: period{0, 1}, users: 1}, width: 80, height: 24, spans: overviewSpans}
+	b := &browser{
+		options: options,
+		run:     &run{period: period{0, 1}, users: 1},
+		width:   80,
+		height:  24,
+		spans:   overviewSpans,
+	}
 	b.jobs.ctx, b.jobs.stop = context.WithCancel(ctx)
 	b.jobs.current, b.jobs.ready = map[slot]*job{}, make(chan struct{}, 1)
 	b.study.limit = usualAllowance
 	b.timeline = newTimeline(b)
-	b.tabs = []tab{b.timeline, &findingsTab{browser: b}, &kernelsTab{browser: b}, &flameTab{browser: b}, &heatTab{browser: b}, &findingsTab{browser: b, ofLogs: true}}
-	if b.shown = b.timeline; options.Live != nil {
+	b.tabs = []tab{
+		b.timeline,
+		&findingsTab{browser: b},
+		&kernelsTab{browser: b},
+		&flameTab{browser: b},
+		&heatTab{browser: b},
+		&findingsTab{browser: b, ofLogs: true},
+	}
+	b.shown = b.timeline
+	if options.Live != nil {
 		b.live.following = true
 		b.refresh()
 		return b
@@ -130,13 +144,15 @@ func (b *browser) resize(width, height int) {
 	t := b.timeline
 	shown, whole := t.visible(), t.showsAll()
 	b.width, b.height, t.stale = width, height, true
-	if t.show(shown); whole && b.options.Live == nil {
+	t.show(shown)
+	if whole && b.options.Live == nil {
 		t.showAll()
 	}
 }
 
 func (b *browser) tick(now time.Time) {
-	if b.ticks++; b.live.following && !b.jobs.has("refresh") && now.After(b.live.due) {
+	b.ticks++
+	if b.live.following && !b.jobs.has("refresh") && now.After(b.live.due) {
 		b.refresh()
 	}
 	if b.jobs.has("overview") {
@@ -194,7 +210,11 @@ func (b *browser) replay() {
 // leave asks twice if that would cut an export short.
 func (b *browser) leave() {
 	if b.jobs.has("export") && b.prompt == nil {
-		b.prompt = &prompt{question: "An export is under way. Leave anyway? (y/n)", single: true, accept: func(key string) { b.leaving = key == "y" || key == "q" }}
+		b.prompt = &prompt{
+			question: "An export is under way. Leave anyway? (y/n)",
+			single:   true,
+			accept:   func(key string) { b.leaving = key == "y" || key == "q" },
+		}
 		return
 	}
 	b.leaving = true
@@ -236,7 +256,8 @@ func (b *browser) point(p pointer) {
 			}
 		}
 	default:
-		if p.y--; p.gesture == pressed {
+		p.y--
+		if p.gesture == pressed {
 			b.notice = notice{}
 		}
 		b.shown.point(p)

@@ -13,7 +13,10 @@ import (
 
 func (t *timeline) draw(area canvas.Area) {
 	if t.run.events == 0 {
-		drawMessage(area, map[bool]string{false: "This trace has no events.", true: "Waiting for events: the workers are idle."}[t.live.following])
+		drawMessage(
+			area,
+			map[bool]string{false: "This trace has no events.", true: "Waiting for events: the workers are idle."}[t.live.following],
+		)
 		return
 	}
 	t.arrange()
@@ -82,7 +85,11 @@ func (t *timeline) noteOn(l *line) (string, canvas.Style) {
 	case l.kind == workerLine && sheet.Device != nil && sheet.Covers(t.axisOf(l.owner), t.columns()):
 		var whole [1]lanes.Column
 		shown := t.visible().within(t.run.period)
-		sheet.Device.Sample(lanes.Axis{From: shown.from + t.selected.shiftOf(l.owner.ID), Width: shown.length()}, whole[:], nil)
+		sheet.Device.Sample(
+			lanes.Axis{From: shown.from + t.selected.shiftOf(l.owner.ID), Width: shown.length()},
+			whole[:],
+			nil,
+		)
 		return fmt.Sprintf("%.0f%%", 100*share(whole[0].BusyNS, shown.length())), muted
 	case l.kind == laneLine && l.foldable && !l.open && len(sheet.Lanes[l.key]) > 1:
 		return fmt.Sprint("×", len(sheet.Lanes[l.key])), faint
@@ -94,7 +101,8 @@ func (t *timeline) noteOn(l *line) (string, canvas.Style) {
 func rowsOf(l *line, sheet *lanes.Sheet) (rows []*lanes.Row) {
 	switch l.kind {
 	case stepsLine, laneLine:
-		if rows = sheet.Lanes[l.key]; l.row >= len(rows) {
+		rows = sheet.Lanes[l.key]
+		if l.row >= len(rows) {
 			return nil
 		} else if l.isLast {
 			return rows[l.row:]
@@ -131,7 +139,11 @@ func (t *timeline) drawLine(area canvas.Area, l *line, columns []lanes.Column) {
 		drawRule(area, l.owner.description(), muted)
 		return
 	case l.kind == groupLine:
-		lanes.Blend(deviceRows(l.members, func(w *worker) *lanes.Sheet { return w.sheetFor(axis, len(columns)) }), axis, columns)
+		lanes.Blend(
+			deviceRows(l.members, func(w *worker) *lanes.Sheet { return w.sheetFor(axis, len(columns)) }),
+			axis,
+			columns,
+		)
 	case sheet == nil || l.open && l.kind != laneLine:
 	case l.kind == counterLine:
 		t.drawCounter(area, sheet.Counter(l.name), axis, false)
@@ -233,7 +245,8 @@ func (t *timeline) drawCounter(area canvas.Area, series *lanes.Series, axis lane
 	}
 	values, highest := make([]float64, area.Width), math.NaN()
 	for x := range values {
-		if values[x] = math.NaN(); axis.At(x) < t.run.to {
+		values[x] = math.NaN()
+		if axis.At(x) < t.run.to {
 			values[x] = series.Over(axis.At(x), axis.At(x+1))
 		}
 		if cmp.Less(highest, values[x]) {

@@ -29,7 +29,8 @@ func wrapFacts(facts []analyze.Fact, width, most int) (lines []analyze.Fact) {
 // fitFacts shortens long facts, then drops those that continue another, and then the last.
 func fitFacts(facts []analyze.Fact, width, height int) (lines []analyze.Fact) {
 	for most := 4; most > 0; most-- {
-		if lines = wrapFacts(facts, width, most); len(lines) <= height {
+		lines = wrapFacts(facts, width, most)
+		if len(lines) <= height {
 			return lines
 		}
 	}
@@ -59,7 +60,8 @@ func (p *pager) draw(area canvas.Area) {
 	drawRule(area.Line(0), p.title, bold)
 	lines, body := wrapFacts(p.facts, area.Width, 1000), area.Below(1)
 	p.top = max(min(p.top, len(lines)-body.Height), 0)
-	if drawFacts(body, lines[p.top:]); p.top+body.Height < len(lines) {
+	drawFacts(body, lines[p.top:])
+	if p.top+body.Height < len(lines) {
 		area.Line(0).WriteRight(" ↓ more ", accent)
 	}
 }
@@ -109,7 +111,10 @@ func helpFacts() []analyze.Fact {
 		{Label: "t", Text: "Letters for kernel families, besides colours"},
 		{Label: "1-6 tab", Text: "Change tab. Kernels and Flame describe the range, if one is marked"},
 		{Label: "esc  q", Text: "Drop the selection, range or search; quit"},
-		{Label: "mouse", Text: "The wheel zooms, or over the names scrolls. Click to select, and drag to pan. Drag on the ruler, or with the right button, to mark a range."},
+		{
+			Label: "mouse",
+			Text:  "The wheel zooms, or over the names scrolls. Click to select, and drag to pan. Drag on the ruler, or with the right button, to mark a range.",
+		},
 		{Label: "▁▃▅▇", Text: "How busy a lane is, where its events are too short to draw"},
 		{Label: "░░░", Text: "Waiting for other ranks, in the selected collective"},
 		{Label: "···", Text: "Events that have not been read yet"},

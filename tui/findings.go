@@ -75,7 +75,16 @@ func (f *findingsTab) entries() (entries []entry, stops []int) {
 	findings, notes, _ := f.contents()
 	for i := range findings {
 		found := &findings[i]
-		entries = append(entries, entry{found: found, lead: string(found.Severity), leadStyle: severityStyles[found.Severity], text: found.ID + ": " + found.Summary, style: bold})
+		entries = append(
+			entries,
+			entry{
+				found:     found,
+				lead:      string(found.Severity),
+				leadStyle: severityStyles[found.Severity],
+				text:      found.ID + ": " + found.Summary,
+				style:     bold,
+			},
+		)
 		for j := range found.Evidence {
 			entries = append(entries, f.entryOf(found, &found.Evidence[j]))
 		}
@@ -93,7 +102,8 @@ func (f *findingsTab) entries() (entries []entry, stops []int) {
 	line := 0
 	for i := range entries {
 		e := &entries[i]
-		if e.first, e.size = line, len(f.wrap(e)); e.found != nil {
+		e.first, e.size = line, len(f.wrap(e))
+		if e.found != nil {
 			stops = append(stops, i)
 		}
 		line += e.size
@@ -145,7 +155,8 @@ func (f *findingsTab) draw(area canvas.Area) {
 		e := &entries[i]
 		for n, text := range f.wrap(e) {
 			line := area.Line(e.first + n - f.top)
-			if line.Write(entryIndent, text, e.style); e == current {
+			line.Write(entryIndent, text, e.style)
+			if e == current {
 				line.Put(0, '▌', accent)
 			}
 		}
@@ -167,8 +178,12 @@ func (f *findingsTab) press(key string) bool {
 func (f *findingsTab) point(p pointer) {
 	entries, stops := f.entries()
 	line := p.y - 1 + f.top
-	at := slices.IndexFunc(stops, func(i int) bool { return line >= entries[i].first && line < entries[i].first+entries[i].size })
-	if f.at += p.scrolls() / 3; p.gesture == pressed && at == f.at {
+	at := slices.IndexFunc(
+		stops,
+		func(i int) bool { return line >= entries[i].first && line < entries[i].first+entries[i].size },
+	)
+	f.at += p.scrolls() / 3
+	if p.gesture == pressed && at == f.at {
 		f.follow()
 	} else if p.gesture == pressed && at >= 0 {
 		f.at = at
@@ -184,7 +199,11 @@ func (f *findingsTab) follow() {
 		return
 	}
 	found, evidence := entries[stops[f.at]].found, entries[stops[f.at]].evidence
-	if i := slices.IndexFunc(found.Evidence, func(e finding.Evidence) bool { return f.places(&e) }); i >= 0 && (evidence == nil || !f.places(evidence)) {
+	if i := slices.IndexFunc(
+		found.Evidence,
+		func(e finding.Evidence) bool { return f.places(&e) },
+	); i >= 0 &&
+		(evidence == nil || !f.places(evidence)) {
 		evidence = &found.Evidence[i]
 	}
 	if evidence == nil || !f.places(evidence) {
@@ -196,8 +215,12 @@ func (f *findingsTab) follow() {
 }
 
 func (t *timeline) showEvidence(id string, e *finding.Evidence) {
-	worker, hasWorker := int32(trace.OptionalFrom(e.Worker).Or(0)), e.Worker != nil && t.run.byID[int32(trace.OptionalFrom(e.Worker).Or(0))] != nil
-	if t.mark(0, 0); id == "collective-wait" {
+	worker, hasWorker := int32(
+		trace.OptionalFrom(e.Worker).Or(0),
+	), e.Worker != nil &&
+		t.run.byID[int32(trace.OptionalFrom(e.Worker).Or(0))] != nil
+	t.mark(0, 0)
+	if id == "collective-wait" {
 		late := t.study.LateArrivals()
 		if at := slices.IndexFunc(late, func(a analyze.Arrival) bool { return a.Worker == worker }); at >= 0 {
 			t.lateAt = at + 1

@@ -49,7 +49,8 @@ func (f *flameTab) plan() {
 	if of == f.of || f.live.following && f.jobs.has("flame") {
 		return
 	}
-	if f.of = of; !f.live.following {
+	f.of = of
+	if !f.live.following {
 		f.flame = nil
 	}
 	f.start("flame", func(ctx context.Context) (func(), error) {
@@ -75,10 +76,13 @@ func (f *flameTab) grow() {
 		parent *flameNode
 		name   string
 	}
-	root, nodes := &flameNode{Label: lanes.Label{Short: "all " + f.flame.Measure(), Class: lanes.Step}}, map[edge]*flameNode{}
+	root, nodes := &flameNode{
+		Label: lanes.Label{Short: "all " + f.flame.Measure(), Class: lanes.Step},
+	}, map[edge]*flameNode{}
 	for frames, nanoseconds := range f.flame.Stacks() {
 		node, kernel := root, len(frames)-1
-		if root.ns += nanoseconds; frames[kernel] == waitingFrame {
+		root.ns += nanoseconds
+		if frames[kernel] == waitingFrame {
 			kernel--
 		}
 		for i, frame := range frames {
@@ -211,7 +215,8 @@ func (f *flameTab) draw(area canvas.Area) {
 			style = barStyle(canvas.Red)
 		}
 		bar := graph.Part(box.x, box.y-f.top, box.width, 1)
-		if drawBar(bar, n.Short, 0, style); n == f.at {
+		drawBar(bar, n.Short, 0, style)
+		if n == f.at {
 			bar.Put(0, '▶', style)
 		}
 		if box.y-f.top >= graph.Height {
@@ -234,7 +239,8 @@ func (f *flameTab) facts() (facts factList) {
 		callees = append(callees, child.Short+" "+percent(share(child.ns, n.ns)))
 	}
 	facts.add("under", strings.Join(callers, " ‹ "))
-	if facts.add("holds", strings.Join(callees, ", ")); n.Name != n.Short {
+	facts.add("holds", strings.Join(callees, ", "))
+	if n.Name != n.Short {
 		facts.add("name", n.Name)
 	}
 	return facts
@@ -278,7 +284,11 @@ func (f *flameTab) press(key string) bool {
 		f.pager = &pager{title: f.at.Short, facts: f.facts()}
 	case "f":
 		short := f.at.Short
-		f.timeline.find(short, f.of.period, func(kind trace.Kind, name string) bool { return f.namer.Label(kind, name).Short == short })
+		f.timeline.find(
+			short,
+			f.of.period,
+			func(kind trace.Kind, name string) bool { return f.namer.Label(kind, name).Short == short },
+		)
 	default:
 		return false
 	}
@@ -291,7 +301,8 @@ func (f *flameTab) zoomTo(n *flameNode) {
 }
 
 func (f *flameTab) moveTo(n *flameNode) {
-	if f.at = n; n.depth < f.zoomed.depth {
+	f.at = n
+	if n.depth < f.zoomed.depth {
 		f.zoomTo(n)
 	}
 }
@@ -318,7 +329,8 @@ func (f *flameTab) point(p pointer) {
 		f.press("backspace")
 	}
 	for _, box := range f.layOut() {
-		if box.y-f.top == p.y-1 && p.x >= box.x && p.x < box.x+box.width && (p.gesture == pressed || p.gesture == wheelUp) {
+		if box.y-f.top == p.y-1 && p.x >= box.x && p.x < box.x+box.width &&
+			(p.gesture == pressed || p.gesture == wheelUp) {
 			if box.node == f.at || p.gesture == wheelUp {
 				f.zoomTo(box.node)
 			}
@@ -335,5 +347,14 @@ func (f *flameTab) hints() []hint {
 	if f.withPython {
 		python = "hide Python"
 	}
-	return []hint{{"←↑↓→", "move"}, {"enter", "zoom"}, {"s", "out"}, {"y", python}, {"r", ranks}, {"/", "search"}, {"f", "find"}, {"e", "export"}}
+	return []hint{
+		{"←↑↓→", "move"},
+		{"enter", "zoom"},
+		{"s", "out"},
+		{"y", python},
+		{"r", ranks},
+		{"/", "search"},
+		{"f", "find"},
+		{"e", "export"},
+	}
 }

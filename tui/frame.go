@@ -16,7 +16,16 @@ func (b *browser) frame() string {
 	screen := canvas.New(b.width, b.height)
 	body := screen.Part(0, 1, b.width, b.height-2)
 	if b.width < leastWidth || b.height < leastHeight {
-		drawMessage(screen, fmt.Sprintf("The browser needs at least %d×%d, and this terminal is %d×%d. q leaves.", leastWidth, leastHeight, b.width, b.height))
+		drawMessage(
+			screen,
+			fmt.Sprintf(
+				"The browser needs at least %d×%d, and this terminal is %d×%d. q leaves.",
+				leastWidth,
+				leastHeight,
+				b.width,
+				b.height,
+			),
+		)
 		return screen.Render(&b.palette)
 	}
 	b.drawTabs(screen.Line(0))
@@ -90,7 +99,8 @@ func (b *browser) drawStatus(line canvas.Area) {
 		const spinner = `|/-\`
 		end = line.Part(0, 0, end, 1).WriteRight(fmt.Sprintf("%c %s ", spinner[b.ticks%len(spinner)], doing), muted)
 	}
-	switch line = line.Part(0, 0, end-1, 1); {
+	line = line.Part(0, 0, end-1, 1)
+	switch {
 	case b.notice.isError:
 		line.Write(1, "error: "+b.notice.text, canvas.Style{Ink: canvas.Red, Bold: true})
 	case b.notice.text != "":
@@ -112,7 +122,8 @@ func drawHints(line canvas.Area, hints []hint, last ...hint) {
 		room -= width(h)
 	}
 	for i, h := range append(hints, last...) {
-		if room -= width(h); room >= 0 || i >= len(hints) {
+		room -= width(h)
+		if room >= 0 || i >= len(hints) {
 			x = line.Write(line.Write(x, h.key, accent)+1, h.does, muted) + 2
 		}
 	}
@@ -137,7 +148,8 @@ func (b *browser) doing() string {
 
 // drawRule draws a line across, with a title in it.
 func drawRule(line canvas.Area, title string, style canvas.Style) {
-	if line.Fill('─', faint); title != "" {
+	line.Fill('─', faint)
+	if title != "" {
 		line.Write(1, " "+title+" ", style)
 	}
 }

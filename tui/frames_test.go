@@ -31,7 +31,16 @@ func TestFramesOfACluster(t *testing.T) {
 func TestFramesOfOneWorker(t *testing.T) {
 	t.Parallel()
 	s := browse(t, 100, 30, opening(oneWorker(t))).golden("lanes")
-	s.keys("/ g e m m enter").golden("kernel").shows("cutlass::gemm<half, 128>(Params)", "grid 32×32×1", "aten::mm ‹ forward", "estimate")
+	s.keys(
+		"/ g e m m enter",
+	).golden(
+		"kernel",
+	).shows(
+		"cutlass::gemm<half, 128>(Params)",
+		"grid 32×32×1",
+		"aten::mm ‹ forward",
+		"estimate",
+	)
 	s.compare("kernel-in-colour", strings.ReplaceAll(s.frame(), "\x1b", "␛")+"\n")
 	s.keys("o").shows("─ cudaLaunchKernel", "40 µs, at 60 µs").keys("o").shows("300 µs, at 200 µs")
 }
@@ -43,10 +52,32 @@ func TestFrameOfStagesAndRails(t *testing.T) {
 	var samples []trace.Event
 	for i := range int64(60) {
 		for rail, rate := range []int64{2, 1} { // bytes a nanosecond
-			samples = append(samples, trace.Event{Kind: trace.Counter, Name: fmt.Sprintf("rail_mlx5_%d_sent_bytes", rail), Start: synthetic.Base + i*1e6, Value: float64(i * 1e6 * rate)})
+			samples = append(
+				samples,
+				trace.Event{
+					Kind:  trace.Counter,
+					Name:  fmt.Sprintf("rail_mlx5_%d_sent_bytes", rail),
+					Start: synthetic.Base + i*1e6,
+					Value: float64(i * 1e6 * rate),
+				},
+			)
 		}
 	}
-	browse(t, 100, 24, opening(traceOf(t, c, samples...))).keys("5 m m").golden("stages").shows("stage 1", "mlx5_0", "2.00 GB/s", "1.00 GB/s")
+	browse(
+		t,
+		100,
+		24,
+		opening(traceOf(t, c, samples...)),
+	).keys(
+		"5 m m",
+	).golden(
+		"stages",
+	).shows(
+		"stage 1",
+		"mlx5_0",
+		"2.00 GB/s",
+		"1.00 GB/s",
+	)
 }
 
 func TestLogFindingsLeadToTheirMoment(t *testing.T) {
@@ -56,7 +87,13 @@ func TestLogFindingsLeadToTheirMoment(t *testing.T) {
 	options.Diagnose = func(ctx context.Context, reader *trace.Reader) (*analyze.Diagnosis, error) {
 		diagnoser, err := analyze.NewDiagnoser(ctx)
 		if err == nil {
-			err = diagnoser.Read(ctx, "server.log", strings.NewReader("2025-12-31T13:55:12.000700Z ERROR torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB\n"))
+			err = diagnoser.Read(
+				ctx,
+				"server.log",
+				strings.NewReader(
+					"2025-12-31T13:55:12.000700Z ERROR torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB\n",
+				),
+			)
 		}
 		if err != nil {
 			return nil, err
@@ -69,7 +106,18 @@ func TestLogFindingsLeadToTheirMoment(t *testing.T) {
 
 func TestEmptyScreensSayWhy(t *testing.T) {
 	t.Parallel()
-	s := browse(t, 80, 24, opening(testenv.Trace(t, nil, []trace.Event{{Kind: trace.Annotation, Name: "loading", Duration: 100, Thread: trace.Some(1)}})))
+	s := browse(
+		t,
+		80,
+		24,
+		opening(
+			testenv.Trace(
+				t,
+				nil,
+				[]trace.Event{{Kind: trace.Annotation, Name: "loading", Duration: 100, Thread: trace.Some(1)}},
+			),
+		),
+	)
 	s.shows("loading")
 	for _, key := range "12345" {
 		s.keys(string(key)).shows("no device events")
@@ -83,12 +131,21 @@ func TestFewerColoursAreRespected(t *testing.T) {
 	t.Parallel()
 	s := browse(t, 80, 24, opening(oneWorker(t)))
 	dark := s.frame()
-	if s.palette = (canvas.Palette{Light: true}); s.frame() == dark {
+	s.palette = (canvas.Palette{Light: true})
+	if s.frame() == dark {
 		t.Error("light and dark are drawn alike")
 	}
 	for depth, allowed := range map[canvas.Depth]string{canvas.Sixteen: `[1247]|[349][0-7]|10[0-7]`, canvas.None: `[1247]`} {
 		s.setDepth(depth)
-		if rest := regexp.MustCompile("\x1b\\[0(;("+allowed+"))*m").ReplaceAllString(s.frame(), ""); strings.Contains(rest, "\x1b") {
+		if rest := regexp.MustCompile(
+			"\x1b\\[0(;("+allowed+"))*m",
+		).ReplaceAllString(
+			s.frame(),
+			"",
+		); strings.Contains(
+			rest,
+			"\x1b",
+		) {
 			t.Errorf("depth %d has other codes: %q", depth, rest)
 		}
 	}
@@ -113,5 +170,16 @@ func TestAFailureInTheLogsIsTheHeadline(t *testing.T) {
 	options.Diagnose = func(context.Context, *trace.Reader) (*analyze.Diagnosis, error) {
 		return &analyze.Diagnosis{Status: "explained", Findings: []finding.Finding{failure}}, nil
 	}
-	browse(t, 100, 24, options).shows("error a GPU ran out of memory").keys("2").shows("gpu-oom: a GPU ran out of memory")
+	browse(
+		t,
+		100,
+		24,
+		options,
+	).shows(
+		"error a GPU ran out of memory",
+	).keys(
+		"2",
+	).shows(
+		"gpu-oom: a GPU ran out of memory",
+	)
 }

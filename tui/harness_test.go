@@ -93,7 +93,8 @@ func (s *session) compare(name, got string) *session {
 		testenv.WriteFile(s.t, testenv.Fixture("golden/view"), name+".txt", []byte(got))
 	}
 	want, err := os.ReadFile(testenv.Fixture("golden/view/" + name + ".txt"))
-	if testenv.Must(s.t, err); got != string(want) {
+	testenv.Must(s.t, err)
+	if got != string(want) {
 		s.t.Errorf("%s differs; if that is meant, pass -update. It is now:\n%s", name, got)
 	}
 	return s
@@ -102,8 +103,22 @@ func (s *session) compare(name, got string) *session {
 // lateCluster has a rank 2 that is late in every layer.
 func lateCluster() synthetic.Cluster {
 	return synthetic.Cluster{
-		Seed: 1, Replicas: 1, Ranks: 6, Split: []int{2}, Steps: 24, Launching: synthetic.Eager, PrefillEvery: 10, Labelled: true,
-		ExpertsNS: 100_000, HeadNS: 150_000, TransferNS: 25_000, Late: 2, FixedNS: 120_000, RandomNS: 60_000, JitterNS: 1000, PauseNS: 100_000,
+		Seed:         1,
+		Replicas:     1,
+		Ranks:        6,
+		Split:        []int{2},
+		Steps:        24,
+		Launching:    synthetic.Eager,
+		PrefillEvery: 10,
+		Labelled:     true,
+		ExpertsNS:    100_000,
+		HeadNS:       150_000,
+		TransferNS:   25_000,
+		Late:         2,
+		FixedNS:      120_000,
+		RandomNS:     60_000,
+		JitterNS:     1000,
+		PauseNS:      100_000,
 	}
 }
 
@@ -122,25 +137,74 @@ func traceOf(t testing.TB, c synthetic.Cluster, more ...trace.Event) *trace.Read
 // oneWorker has every sort of lane, two kernels that overlap on a stream, and awkward names.
 func oneWorker(t testing.TB) *trace.Reader {
 	at := func(kind trace.Kind, name string, start, length int64) trace.Event {
-		e := trace.Event{Kind: kind, Name: name, Start: synthetic.Base + start*1000, Duration: length * 1000, Thread: trace.Some(41)}
+		e := trace.Event{
+			Kind:     kind,
+			Name:     name,
+			Start:    synthetic.Base + start*1000,
+			Duration: length * 1000,
+			Thread:   trace.Some(41),
+		}
 		if kind.OnDevice() {
 			e.Thread, e.Stream, e.Device = trace.Optional{}, trace.Some(7), trace.Some(0)
 		}
 		return e
 	}
-	gemm, launch, operator := at(trace.Kernel, "void cutlass::gemm<half, 128>(Params)", 200, 300), at(trace.Launch, "cudaLaunchKernel", 60, 40), at(trace.Operator, "aten::mm", 40, 150)
+	gemm, launch, operator := at(
+		trace.Kernel,
+		"void cutlass::gemm<half, 128>(Params)",
+		200,
+		300,
+	), at(
+		trace.Launch,
+		"cudaLaunchKernel",
+		60,
+		40,
+	), at(
+		trace.Operator,
+		"aten::mm",
+		40,
+		150,
+	)
 	gemm.Correlation, launch.Correlation = trace.Some(5), trace.Some(5)
 	gemm.Attributes, operator.Attributes = `{"grid":[32,32,1],"block":[128,1,1],"registers":96,"shared_bytes":0}`, `{"shapes":[[4096,4096],[4096,4096]],"dtypes":["c10::Half","c10::Half"]}`
 	copied := at(trace.Memcpy, "Memcpy HtoD", 20, 150)
 	copied.Stream, copied.Bytes = trace.Some(13), trace.Some(3_000_000)
 	events := []trace.Event{
-		gemm, launch, operator, copied, at(trace.Kernel, "rms_norm_kernel", 350, 250), at(trace.Kernel, "注意力_attention", 620, 200),
-		at(trace.Kernel, "\x1b]0;x\a\x1b[2J", 830, 170), at(trace.PythonFrame, "model.py(10): forward", 10, 600), at(trace.Request, "request", 0, 1000),
+		gemm,
+		launch,
+		operator,
+		copied,
+		at(trace.Kernel, "rms_norm_kernel", 350, 250),
+		at(trace.Kernel, "注意力_attention", 620, 200),
+		at(
+			trace.Kernel,
+			"\x1b]0;x\a\x1b[2J",
+			830,
+			170,
+		),
+		at(trace.PythonFrame, "model.py(10): forward", 10, 600),
+		at(trace.Request, "request", 0, 1000),
 	}
 	for i := range int64(10) {
-		events = append(events,
-			trace.Event{Kind: trace.Counter, Name: "kv_cache_usage", Start: synthetic.Base + i*100_000, Value: float64(i) / 10},
-			trace.Event{Kind: trace.Counter, Name: "rail0_bytes", Start: synthetic.Base + i*100_000, Value: float64(i * i * 100_000)})
+		events = append(
+			events,
+			trace.Event{
+				Kind:  trace.Counter,
+				Name:  "kv_cache_usage",
+				Start: synthetic.Base + i*100_000,
+				Value: float64(i) / 10,
+			},
+			trace.Event{
+				Kind:  trace.Counter,
+				Name:  "rail0_bytes",
+				Start: synthetic.Base + i*100_000,
+				Value: float64(i * i * 100_000),
+			},
+		)
 	}
-	return testenv.Trace(t, []trace.Worker{{Rank: trace.Some(0), Host: "n41", Device: trace.Some(0), DeviceName: "NVIDIA H100 80GB HBM3"}}, events)
+	return testenv.Trace(
+		t,
+		[]trace.Worker{{Rank: trace.Some(0), Host: "n41", Device: trace.Some(0), DeviceName: "NVIDIA H100 80GB HBM3"}},
+		events,
+	)
 }

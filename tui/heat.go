@@ -93,7 +93,12 @@ func (b *browser) buildHeat(measure heatMeasure) (m heatMap) {
 		}
 		m.rows, m.columns = append(m.rows, row), max(m.columns, row.first+len(row.steps))
 	}
-	if ranks := slices.DeleteFunc(slices.Clone(m.rows), func(r heatRow) bool { return r.worker == nil }); len(ranks) > 0 {
+	if ranks := slices.DeleteFunc(
+		slices.Clone(m.rows),
+		func(r heatRow) bool { return r.worker == nil },
+	); len(
+		ranks,
+	) > 0 {
 		for _, w := range b.run.workers {
 			m.addRails(w, ranks)
 		}
@@ -114,7 +119,11 @@ func (b *browser) alignSteps() map[int32]int {
 			}
 			middle := steps[len(steps)/2]
 			moment := period{middle.StartNS, middle.EndNS}.middle()
-			if at := sort.Search(len(lead), func(i int) bool { return lead[i].EndNS > moment }); at < len(lead) && lead[at].StartNS <= moment {
+			if at := sort.Search(
+				len(lead),
+				func(i int) bool { return lead[i].EndNS > moment },
+			); at < len(lead) &&
+				lead[at].StartNS <= moment {
 				found[id] = at - len(steps)/2
 			}
 		}
@@ -145,7 +154,13 @@ func (m *heatMap) addRails(w *worker, ranks []heatRow) {
 	}
 	m.rows = append(m.rows, heatRow{label: "rails of " + w.label})
 	for _, name := range slices.SortedFunc(maps.Keys(rails), compareNames) {
-		row := heatRow{label: name, worker: ranks[at].worker, isRail: true, first: ranks[at].first, steps: ranks[at].steps}
+		row := heatRow{
+			label:  name,
+			worker: ranks[at].worker,
+			isRail: true,
+			first:  ranks[at].first,
+			steps:  ranks[at].steps,
+		}
 		for i, s := range row.steps {
 			end, rate := max(s.EndNS, row.steps[min(i+1, len(row.steps)-1)].StartNS, s.StartNS+1), 0.0
 			for _, series := range rails[name] {

@@ -52,10 +52,16 @@ func (h *heatTab) plan() {
 		var values []float64
 		for _, r := range h.rows {
 			if r.isRail == (kind == 1) {
-				values = append(values, slices.DeleteFunc(slices.Clone(r.values), func(v float64) bool { return v <= 0 || math.IsNaN(v) })...)
+				values = append(
+					values,
+					slices.DeleteFunc(
+						slices.Clone(r.values),
+						func(v float64) bool { return v <= 0 || math.IsNaN(v) },
+					)...)
 			}
 		}
-		if slices.Sort(values); len(values) > 0 {
+		slices.Sort(values)
+		if len(values) > 0 {
 			h.tops[kind] = values[len(values)*49/50]
 		}
 	}
@@ -68,7 +74,8 @@ func (h *heatTab) rowLines() int { return max(h.height-4-heatPanel, 1) }
 
 // grid returns the steps in a cell, and a cell's width.
 func (h *heatTab) grid() (steps, width int) {
-	if steps = (max(h.columns, 1)-1)/h.plotWidth() + 1; h.stepsPerCell > 0 {
+	steps = (max(h.columns, 1)-1)/h.plotWidth() + 1
+	if h.stepsPerCell > 0 {
 		steps = min(steps, h.stepsPerCell)
 	}
 	return steps, min(max(h.plotWidth()/max(h.columns, 1), 1), 60)
@@ -78,7 +85,8 @@ func (h *heatTab) grid() (steps, width int) {
 func (h *heatTab) move(rows, cells int) {
 	steps, width := h.grid()
 	h.cursor.at += rows
-	if h.cursor.fit(len(h.rows), h.rowLines()); len(h.rows) > 0 && h.rows[h.cursor.at].worker == nil {
+	h.cursor.fit(len(h.rows), h.rowLines())
+	if len(h.rows) > 0 && h.rows[h.cursor.at].worker == nil {
 		if rows < 0 && h.cursor.at > 0 {
 			h.cursor.at--
 		} else {
@@ -112,7 +120,16 @@ func (h *heatTab) draw(area canvas.Area) {
 	table.Line(0).Part(0, 0, gutter-1, 1).WriteRight("step", muted)
 	table.Line(0).WriteRight("mean", muted)
 	for cell := 0; cell < cells; cell += (9 + width) / width {
-		table.Part(gutter+cell*width, 0, cells*width-cell*width+6, 1).Write(0, fmt.Sprint("▏", h.left+cell*steps+1), muted)
+		table.Part(
+			gutter+cell*width,
+			0,
+			cells*width-cell*width+6,
+			1,
+		).Write(
+			0,
+			fmt.Sprint("▏", h.left+cell*steps+1),
+			muted,
+		)
 	}
 	highest := h.highestMeans()
 	for y := range min(h.rowLines(), len(h.rows)-h.cursor.top) {
@@ -135,7 +152,12 @@ func (h *heatTab) draw(area canvas.Area) {
 		line.Part(0, 0, gutter-1, 1).Write(2, r.label, style)
 		for cell := range cells {
 			from := h.left + cell*steps
-			h.drawCell(line.Part(gutter+cell*width, 0, width, 1), r, r.mean(from, from+steps), atCursor && from == h.step)
+			h.drawCell(
+				line.Part(gutter+cell*width, 0, width, 1),
+				r,
+				r.mean(from, from+steps),
+				atCursor && from == h.step,
+			)
 		}
 	}
 	h.drawPanel(area.Below(area.Height - heatPanel))
@@ -158,7 +180,8 @@ func (h *heatTab) highestMeans() [2]float64 {
 	}
 	highest := [2]float64{math.NaN(), math.NaN()}
 	for kind, all := range means {
-		if slices.Sort(all); len(all) > 1 && all[len(all)-1] > all[0] {
+		slices.Sort(all)
+		if len(all) > 1 && all[len(all)-1] > all[0] {
 			highest[kind] = all[len(all)-1]
 		}
 	}
@@ -176,7 +199,8 @@ func (h *heatTab) drawCell(cell canvas.Area, r *heatRow, value float64, atCursor
 	if cell.Width > 2 {
 		cell = cell.Part(0, 0, cell.Width-1, 1)
 	}
-	if cell.Fill(shade.glyph, canvas.Ink(shade.color)); cell.Width > 14 && h.columns > 1 {
+	cell.Fill(shade.glyph, canvas.Ink(shade.color))
+	if cell.Width > 14 && h.columns > 1 {
 		cell.WriteRight(fmt.Sprintf(" %9s", r.text(value)), plain)
 	}
 	if atCursor {
@@ -192,7 +216,13 @@ func (h *heatTab) drawPanel(panel canvas.Area) {
 		where, text = fmt.Sprintf("steps %d to %d", h.step+1, min(h.step+steps, h.columns)), text+" on average"
 	} else if at := h.step - r.first; at >= 0 && at < len(r.steps) && !r.isRail {
 		s := r.steps[at]
-		text = joined(s.Phase, "takes "+duration(s.EndNS-s.StartNS), "computes "+duration(s.ComputeNS), "waits "+duration(s.WaitNS), "is waited for "+duration(s.LateNS))
+		text = joined(
+			s.Phase,
+			"takes "+duration(s.EndNS-s.StartNS),
+			"computes "+duration(s.ComputeNS),
+			"waits "+duration(s.WaitNS),
+			"is waited for "+duration(s.LateNS),
+		)
 	}
 	drawRule(panel.Line(0), joined(r.label, where), bold)
 	panel.Line(1).Write(1, text, plain)

@@ -60,7 +60,8 @@ func (b *browser) start(task string, do work) { b.startIn(slot{task: task}, do) 
 
 func (b *browser) startIn(s slot, do work) {
 	j := &b.jobs
-	if j.cancel(s); j.ctx.Err() != nil {
+	j.cancel(s)
+	if j.ctx.Err() != nil {
 		return
 	}
 	ctx, cancel := context.WithCancel(j.ctx)
@@ -100,7 +101,8 @@ func (b *browser) collect() {
 		if j.current[done.slot] != done {
 			continue
 		}
-		if delete(j.current, done.slot); done.err != nil && j.ctx.Err() == nil {
+		delete(j.current, done.slot)
+		if done.err != nil && j.ctx.Err() == nil {
 			b.complain("%v", done.err)
 		}
 		if done.apply != nil {

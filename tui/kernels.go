@@ -47,8 +47,20 @@ func timeColumn(title string, leastWidth int, of func(*analyze.KernelRow) trace.
 func (k *kernelsTab) columns() []kernelColumn {
 	return slices.DeleteFunc([]kernelColumn{
 		timeColumn("total", 0, func(r *analyze.KernelRow) trace.Optional { return trace.Some(r.TotalNS) }),
-		{"share", 7, 0, func(r *analyze.KernelRow) string { return percent(share(r.TotalNS, k.totalNS)) }, func(r *analyze.KernelRow) float64 { return float64(r.TotalNS) }},
-		{"calls", 10, 0, func(r *analyze.KernelRow) string { return count(r.Count) }, func(r *analyze.KernelRow) float64 { return float64(r.Count) }},
+		{
+			"share",
+			7,
+			0,
+			func(r *analyze.KernelRow) string { return percent(share(r.TotalNS, k.totalNS)) },
+			func(r *analyze.KernelRow) float64 { return float64(r.TotalNS) },
+		},
+		{
+			"calls",
+			10,
+			0,
+			func(r *analyze.KernelRow) string { return count(r.Count) },
+			func(r *analyze.KernelRow) float64 { return float64(r.Count) },
+		},
 		timeColumn("p50", 0, func(r *analyze.KernelRow) trace.Optional { return r.P50NS }),
 		timeColumn("p99", 100, func(r *analyze.KernelRow) trace.Optional { return r.P99NS }),
 		{"of peak", 10, 120, func(r *analyze.KernelRow) string {
@@ -132,7 +144,10 @@ func (k *kernelsTab) draw(area canvas.Area) {
 		cells := area.Part(x, 1, cmp.Or(c.width, area.Width), height+1)
 		title, style := c.title, canvas.Style{Ink: canvas.Muted, Bold: true}
 		if i == k.sortedBy%len(columns) {
-			title, style = title+map[bool]string{false: "↓", true: "↑"}[k.reversed != (c.number == nil)], canvas.Style{Ink: canvas.Accent, Bold: true}
+			title, style = title+map[bool]string{false: "↓", true: "↑"}[k.reversed != (c.number == nil)], canvas.Style{
+				Ink:  canvas.Accent,
+				Bold: true,
+			}
 		}
 		c.write(cells.Line(0), title, style)
 		for y := range min(height, len(k.rows)-k.cursor.top) {
@@ -222,7 +237,8 @@ func (k *kernelsTab) point(p pointer) {
 		k.cursor.at += p.scrolls()
 	case p.y == 1:
 		for i, c := range k.columns() {
-			if p.x -= cmp.Or(c.width, k.width); p.x < 0 {
+			p.x -= cmp.Or(c.width, k.width)
+			if p.x < 0 {
 				k.sortBy(i)
 				return
 			}
@@ -237,5 +253,12 @@ func (k *kernelsTab) point(p pointer) {
 }
 
 func (k *kernelsTab) hints() []hint {
-	return []hint{{"←→", "sort"}, {"r", "reverse"}, {"/", "filter"}, {"enter", "find"}, {"i", "details"}, {"e", "export"}}
+	return []hint{
+		{"←→", "sort"},
+		{"r", "reverse"},
+		{"/", "filter"},
+		{"enter", "find"},
+		{"i", "details"},
+		{"e", "export"},
+	}
 }

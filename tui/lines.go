@@ -147,7 +147,8 @@ func (t *timeline) build(level unfolding, opened map[lineID]bool) []line {
 				members = rest[:end]
 			}
 			id := lineID{kind: groupLine, worker: rest[0].ID, name: name}
-			if depth = 1; !a.add(line{lineID: id, owner: rest[0], members: members, label: name, foldable: true}, true) {
+			depth = 1
+			if !a.add(line{lineID: id, owner: rest[0], members: members, label: name, foldable: true}, true) {
 				rest = rest[len(members):]
 				continue
 			}
@@ -162,10 +163,17 @@ func (t *timeline) build(level unfolding, opened map[lineID]bool) []line {
 
 func (a *arranger) addWorker(w *worker, depth int) {
 	of := func(kind lineKind, label string, foldable bool) line {
-		return line{lineID: lineID{kind: kind, worker: w.ID}, owner: w, label: label, depth: depth + 1, foldable: foldable}
+		return line{
+			lineID:   lineID{kind: kind, worker: w.ID},
+			owner:    w,
+			label:    label,
+			depth:    depth + 1,
+			foldable: foldable,
+		}
 	}
 	head := of(workerLine, w.label, true)
-	if head.depth--; !a.add(head, a.level >= workersOpen) {
+	head.depth--
+	if !a.add(head, a.level >= workersOpen) {
 		return
 	}
 	if w.steps != nil {
@@ -214,8 +222,15 @@ func (w *worker) contents() (rows map[lanes.Key]int, counters []string) {
 }
 
 func (a *arranger) addLane(w *worker, key lanes.Key, rows, depth int) {
-	l := line{lineID: lineID{kind: laneLine, worker: w.ID, key: key}, owner: w, label: laneLabel(key), depth: depth, foldable: rows > 1}
-	byDefault := key.Sort == lanes.Stream && rows <= mostStreamRows || key.Sort != lanes.PythonThread && a.level >= callsOpen
+	l := line{
+		lineID:   lineID{kind: laneLine, worker: w.ID, key: key},
+		owner:    w,
+		label:    laneLabel(key),
+		depth:    depth,
+		foldable: rows > 1,
+	}
+	byDefault := key.Sort == lanes.Stream && rows <= mostStreamRows ||
+		key.Sort != lanes.PythonThread && a.level >= callsOpen
 	if key.Sort == lanes.Requests && a.isLive { // they are recorded as they end, so the newest are missing
 		byDefault = false
 	}
@@ -261,7 +276,8 @@ func (t *timeline) toggleAll() {
 	}
 	at := t.line(t.cursor.at)
 	t.stale = true
-	if t.arrange(); at != nil {
+	t.arrange()
+	if at != nil {
 		t.moveToWorker(at.owner.ID)
 	}
 }

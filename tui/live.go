@@ -52,7 +52,13 @@ func (b *browser) refresh() {
 		r := newRun(reader)
 		r.trimToDeviceWork()
 		studied := r.afford(r.period, r.to, liveAllowance)
-		found, err := b.prepare(ctx, r, studied, window{period{r.to - int64(columns+columns/2)*width, r.to + width}, width}, hidden)
+		found, err := b.prepare(
+			ctx,
+			r,
+			studied,
+			window{period{r.to - int64(columns+columns/2)*width, r.to + width}, width},
+			hidden,
+		)
 		prepared := time.Now()
 		if err == nil && withOverviews {
 			err = b.sketch(ctx, r)
@@ -61,18 +67,24 @@ func (b *browser) refresh() {
 			r.release()
 			return func() { b.endFeed(err) }, err
 		}
-		due, overviewsDue := time.Now().Add(max(refreshEvery-time.Since(began), 2*prepared.Sub(began))), time.Now().Add(4*time.Since(prepared))
+		due, overviewsDue := time.Now().Add(
+			max(refreshEvery-time.Since(began), 2*prepared.Sub(began)),
+		), time.Now().Add(
+			4*time.Since(prepared),
+		)
 		return func() {
 			if !b.live.following {
 				r.release()
 				return
 			}
-			if b.live.due = due; withOverviews {
+			b.live.due = due
+			if withOverviews {
 				b.live.overviewsDue = overviewsDue
 			}
 			b.replace(r, width)
 			b.study.of, b.study.period = r, studied
-			if b.adopt(found); ended != nil {
+			b.adopt(found)
+			if ended != nil {
 				b.endFeed(ended)
 			}
 		}, nil
@@ -94,7 +106,13 @@ func (r *run) trimToDeviceWork() {
 	}
 }
 
-func (b *browser) prepare(ctx context.Context, r *run, studied period, shown window, hidden map[int32]bool) (*analyze.Inspection, error) {
+func (b *browser) prepare(
+	ctx context.Context,
+	r *run,
+	studied period,
+	shown window,
+	hidden map[int32]bool,
+) (*analyze.Inspection, error) {
 	var group errgroup.Group
 	group.SetLimit(loadersAtOnce())
 	for _, w := range r.workers {
@@ -115,7 +133,12 @@ func (b *browser) prepare(ctx context.Context, r *run, studied period, shown win
 // sketch stands in for the overviews until a pause.
 func (b *browser) sketch(ctx context.Context, r *run) error {
 	for _, w := range r.workers {
-		sheet, err := lanes.Load(ctx, r.reader, &b.namer, lanes.Order{Worker: w.ID, From: always.from, To: r.to, Budget: liveSpans})
+		sheet, err := lanes.Load(
+			ctx,
+			r.reader,
+			&b.namer,
+			lanes.Order{Worker: w.ID, From: always.from, To: r.to, Budget: liveSpans},
+		)
 		if err != nil {
 			return err
 		}

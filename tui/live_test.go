@@ -32,7 +32,19 @@ func TestLiveFollowsPausesAndStaysBounded(t *testing.T) {
 	pass := func(seconds int) *session {
 		for range seconds {
 			second++
-			testenv.Must(t, writer.Write(testenv.Batch(trace.Event{Kind: trace.Kernel, Name: fmt.Sprintf("kernel_%02d", second), Start: synthetic.Base + second*1e9, Duration: 1e9})))
+			testenv.Must(
+				t,
+				writer.Write(
+					testenv.Batch(
+						trace.Event{
+							Kind:     trace.Kernel,
+							Name:     fmt.Sprintf("kernel_%02d", second),
+							Start:    synthetic.Base + second*1e9,
+							Duration: 1e9,
+						},
+					),
+				),
+			)
 			testenv.Must(t, writer.Flush())
 			s.tick(time.Now().Add(time.Hour))
 			s.settle()

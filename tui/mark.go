@@ -18,7 +18,8 @@ import (
 func (t *timeline) mark(anchor, other int64) {
 	t.deselect()
 	t.jobs.cancel(slot{task: "measure"})
-	if t.marked, t.anchor, t.measures, t.pinned = (period{}), anchor, nil, nil; anchor == other {
+	t.marked, t.anchor, t.measures, t.pinned = (period{}), anchor, nil, nil
+	if anchor == other {
 		return
 	}
 	t.pause()
@@ -48,7 +49,8 @@ func (t *timeline) stretchMark(columns int) {
 		end = t.marked.from
 	}
 	end += int64(columns) * t.axis.Width
-	if t.mark(anchor, end); !t.visible().holds(end) {
+	t.mark(anchor, end)
+	if !t.visible().holds(end) {
 		t.pan(columns)
 	}
 }
@@ -63,7 +65,8 @@ func (t *timeline) drawMarkOn(line canvas.Area) {
 
 func (t *timeline) pinFacts() (facts factList) {
 	e := t.pinned
-	if facts.add("shows", e.Note); e.Line > 0 {
+	facts.add("shows", e.Note)
+	if e.Line > 0 {
 		facts.add("from", fmt.Sprint(e.File, ":", e.Line))
 	}
 	facts.add("says", e.Text)
@@ -87,7 +90,8 @@ func (t *timeline) markFacts(kernels int) []analyze.Fact {
 	var total int64
 	var families []lanes.Class
 	for class, nanoseconds := range m.FamilyNS {
-		if total += nanoseconds; nanoseconds > 0 {
+		total += nanoseconds
+		if nanoseconds > 0 {
 			families = append(families, lanes.Class(class))
 		}
 	}
@@ -100,16 +104,29 @@ func (t *timeline) markFacts(kernels int) []analyze.Fact {
 	if m.Bytes > 0 {
 		work += ", " + size(m.Bytes) + " copied"
 	}
-	facts := []analyze.Fact{{Label: "work", Text: work}, {Label: "busy", Text: t.busyText()}, {Label: "families", Text: strings.Join(parts, ", ")}}
+	facts := []analyze.Fact{
+		{Label: "work", Text: work},
+		{Label: "busy", Text: t.busyText()},
+		{Label: "families", Text: strings.Join(parts, ", ")},
+	}
 	for _, k := range m.Kernels[:min(len(m.Kernels), kernels)] {
-		facts = append(facts, analyze.Fact{Label: percent(share(k.NS, total)), Text: fmt.Sprintf("%9s %8s×  %s", duration(k.NS), count(k.Count), k.Short)})
+		facts = append(
+			facts,
+			analyze.Fact{
+				Label: percent(share(k.NS, total)),
+				Text:  fmt.Sprintf("%9s %8s×  %s", duration(k.NS), count(k.Count), k.Short),
+			},
+		)
 	}
 	return facts
 }
 
 func (t *timeline) busyText() string {
 	busy := t.measures.BusyNS
-	ids := slices.SortedFunc(maps.Keys(busy), func(a, b int32) int { return cmp.Or(cmp.Compare(busy[a], busy[b]), cmp.Compare(a, b)) })
+	ids := slices.SortedFunc(
+		maps.Keys(busy),
+		func(a, b int32) int { return cmp.Or(cmp.Compare(busy[a], busy[b]), cmp.Compare(a, b)) },
+	)
 	of := func(id int32) string {
 		return percent(share(busy[id], t.marked.length())) + " on " + t.run.byID[id].label
 	}

@@ -74,7 +74,8 @@ func (t *timeline) click(at, column int) {
 		t.deselect()
 		return
 	}
-	if t.cursor.at = at; column < 0 {
+	t.cursor.at = at
+	if column < 0 {
 		if l.foldable {
 			t.toggle(at)
 		}
@@ -87,7 +88,8 @@ func (t *timeline) click(at, column int) {
 	from, to := axis.At(column), axis.At(column+1)
 	for _, row := range rowsOf(l, sheet) {
 		var under [1]lanes.Column
-		if row.Sample(lanes.Axis{From: from, Width: axis.Width}, under[:], nil); under[0].Bar != nil {
+		row.Sample(lanes.Axis{From: from, Width: axis.Width}, under[:], nil)
+		if under[0].Bar != nil {
 			t.pick(l, sheet, under[0].Bar, period{from, to})
 			return
 		} else if under[0].BusyNS > 0 {
@@ -102,13 +104,17 @@ func (t *timeline) click(at, column int) {
 func (t *timeline) pick(l *line, sheet *lanes.Sheet, span *lanes.Span, column period) {
 	if l.kind == stepsLine {
 		t.pause()
-		if at := slices.IndexFunc(t.study.Steps(l.owner.ID), func(s analyze.StepTime) bool { return s.EndNS > max(span.Start, column.from) }); at >= 0 {
+		if at := slices.IndexFunc(
+			t.study.Steps(l.owner.ID),
+			func(s analyze.StepTime) bool { return s.EndNS > max(span.Start, column.from) },
+		); at >= 0 {
 			t.selectStep(l.owner.ID, at)
 		}
 		return
 	}
 	s := searchIn(l)
-	if s.Backward = true; span.IsRun {
+	s.Backward = true
+	if span.IsRun {
 		s.To, s.From = min(column.to, span.End), span.Start
 	} else {
 		name := sheet.Labels[span.Label].Name

@@ -37,7 +37,8 @@ func (t *timeline) linesBesidePanel() int {
 
 // pitch puts a blank line between folded workers, if there is room to spare.
 func (t *timeline) pitch() int {
-	if 2*len(t.lines) > t.linesBesidePanel() || slices.ContainsFunc(t.lines, func(l line) bool { return l.kind > workerLine }) {
+	if 2*len(t.lines) > t.linesBesidePanel() ||
+		slices.ContainsFunc(t.lines, func(l line) bool { return l.kind > workerLine }) {
 		return 1
 	}
 	return 2
@@ -110,7 +111,12 @@ func (t *timeline) details(items int) (title string, facts []analyze.Fact) {
 	case s.event == nil:
 		return joined(stepName(s.stepIndex, s.step), t.run.byID[s.worker].label), t.stepFacts()
 	}
-	return joined(s.label.Short, s.label.Class.String(), t.run.byID[s.worker].label, laneLabel(lanes.KeyOf(s.event.Kind, s.event.Stream, s.event.Thread))), t.eventFacts()
+	return joined(
+		s.label.Short,
+		s.label.Class.String(),
+		t.run.byID[s.worker].label,
+		laneLabel(lanes.KeyOf(s.event.Kind, s.event.Stream, s.event.Thread)),
+	), t.eventFacts()
 }
 
 // factList gathers facts, and passes over the empty.
@@ -130,17 +136,33 @@ func (t *timeline) stepFacts() (facts factList) {
 	s, steps := t.selected.step, t.study.Steps(t.selected.worker)
 	length, slower, lengths := s.EndNS-s.StartNS, 0, []int64{}
 	for _, other := range steps {
-		if lengths = append(lengths, other.EndNS-other.StartNS); other.EndNS-other.StartNS > length {
+		lengths = append(lengths, other.EndNS-other.StartNS)
+		if other.EndNS-other.StartNS > length {
 			slower++
 		}
 	}
 	facts.add("time", t.when(t.selected.period, length))
-	if slices.Sort(lengths); len(lengths) > 1 {
-		facts.add("among steps", joined(fmt.Sprintf("number %d by length of %d, whose median is %s", slower+1, len(steps), duration(lengths[len(lengths)/2])), t.scopeNote(t.study.period)))
+	slices.Sort(lengths)
+	if len(lengths) > 1 {
+		facts.add(
+			"among steps",
+			joined(
+				fmt.Sprintf(
+					"number %d by length of %d, whose median is %s",
+					slower+1,
+					len(steps),
+					duration(lengths[len(lengths)/2]),
+				),
+				t.scopeNote(t.study.period),
+			),
+		)
 	}
 	facts.add("compute", fmt.Sprintf("%s, %s of the step", duration(s.ComputeNS), percent(share(s.ComputeNS, length))))
 	if s.WaitNS+s.LateNS > 0 {
-		facts.add("collectives", fmt.Sprintf("it waits %s for others, and they wait %s for it", duration(s.WaitNS), duration(s.LateNS)))
+		facts.add(
+			"collectives",
+			fmt.Sprintf("it waits %s for others, and they wait %s for it", duration(s.WaitNS), duration(s.LateNS)),
+		)
 	}
 	var batch []string
 	if s.Requests.Known() {
@@ -149,7 +171,8 @@ func (t *timeline) stepFacts() (facts factList) {
 	if s.Tokens.Known() {
 		batch = append(batch, countOf(s.Tokens.Or(0), "token"))
 	}
-	if facts.add("batch", strings.Join(batch, ", ")); s.Partial {
+	facts.add("batch", strings.Join(batch, ", "))
+	if s.Partial {
 		facts.add("partial", "the recording begins or ends within it")
 	}
 	return facts
@@ -182,7 +205,20 @@ func (t *timeline) eventFacts() (facts factList) {
 
 // mostTellingFirst orders facts for a small screen, which loses the last.
 func mostTellingFirst(facts []analyze.Fact, isCollective bool) []analyze.Fact {
-	order := []string{"late", "waiting", "clocks", "partners", "time", "name", "launch", "measured", "estimate", "stack", "launched", "operator"}
+	order := []string{
+		"late",
+		"waiting",
+		"clocks",
+		"partners",
+		"time",
+		"name",
+		"launch",
+		"measured",
+		"estimate",
+		"stack",
+		"launched",
+		"operator",
+	}
 	var groups [][]analyze.Fact
 	for _, f := range facts {
 		if f.Label != "" {
@@ -217,7 +253,14 @@ func (t *timeline) addWaiting(facts *factList) {
 	}
 	late := t.run.byID[s.late.Worker].label
 	facts.add("late", fmt.Sprintf("%s comes last of %s, %s after the first", late, among, duration(s.longestWait())))
-	facts.add("waiting", fmt.Sprintf("%s on each other rank on average; the transfer takes %s", duration(total/max(others, 1)), duration(s.late.EndNS-s.late.StartNS)))
+	facts.add(
+		"waiting",
+		fmt.Sprintf(
+			"%s on each other rank on average; the transfer takes %s",
+			duration(total/max(others, 1)),
+			duration(s.late.EndNS-s.late.StartNS),
+		),
+	)
 	if s.aligned {
 		facts.add("clocks", "they disagree, so the ranks are drawn to end this collective together")
 	}
@@ -228,7 +271,11 @@ func (t *timeline) counterpartFact(other *trace.Event) (label, text string) {
 	case other == nil:
 		return "", ""
 	case e.Kind == trace.Launch:
-		return "starts", fmt.Sprintf("%s, %s later (o goes there)", t.namer.Label(other.Kind, other.Name).Short, duration(other.Start-e.Start))
+		return "starts", fmt.Sprintf(
+			"%s, %s later (o goes there)",
+			t.namer.Label(other.Kind, other.Name).Short,
+			duration(other.Start-e.Start),
+		)
 	default:
 		return "launched", fmt.Sprintf("by %s, %s earlier (o goes there)", other.Name, duration(e.Start-other.Start))
 	}
@@ -250,7 +297,8 @@ func attributesText(attributes string) string {
 	}
 	var parts []string
 	for _, name := range slices.Sorted(maps.Keys(fields)) {
-		if !slices.Contains([]string{"grid", "block", "registers", "shared_bytes", "measured"}, name) || fields["grid"] == nil { // they have their own lines
+		if !slices.Contains([]string{"grid", "block", "registers", "shared_bytes", "measured"}, name) ||
+			fields["grid"] == nil { // they have their own lines
 			parts = append(parts, name+" "+string(bytes.Trim(fields[name], `"`)))
 		}
 	}

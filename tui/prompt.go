@@ -37,7 +37,8 @@ func (b *browser) pressInPrompt(key string) {
 	case "esc":
 		b.prompt, p.text = nil, ""
 	case "enter":
-		if b.prompt = nil; p.accept != nil {
+		b.prompt = nil
+		if p.accept != nil {
 			p.accept(p.text)
 		}
 		return
@@ -53,7 +54,10 @@ func (b *browser) pressInPrompt(key string) {
 	case "space":
 		b.paste(" ")
 	default:
-		if first, _ := utf8.DecodeRuneInString(key); len(key) == 1 || first >= utf8.RuneSelf { // the others are keys' names
+		if first, _ := utf8.DecodeRuneInString(
+			key,
+		); len(key) == 1 ||
+			first >= utf8.RuneSelf { // the others are keys' names
 			b.paste(key)
 		}
 	}
@@ -70,7 +74,8 @@ func (b *browser) paste(text string) {
 	if p.offered {
 		p.text, p.offered = "", false
 	}
-	if p.text += strings.Trim(text, "\r\n"); p.change != nil {
+	p.text += strings.Trim(text, "\r\n")
+	if p.change != nil {
 		p.change(p.text)
 	}
 }

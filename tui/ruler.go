@@ -28,7 +28,8 @@ func (t *timeline) drawStrip(area canvas.Area) {
 	bracket.Fill('─', faint)
 	bracket.Part(first, 0, last-first+1, 1).Fill('━', accent)
 	bracket.Put(first, '┗', accent)
-	if bracket.Put(last, '┛', accent); first == last {
+	bracket.Put(last, '┛', accent)
+	if first == last {
 		bracket.Put(first, '▲', accent)
 	}
 	for y, text := range [][2]string{{"whole run", duration(t.run.length())}, {"shown", duration(shown.length())}} {
@@ -58,7 +59,8 @@ func (t *timeline) drawRuler(line canvas.Area) {
 		if sign == "" {
 			text = exactly(at)
 		}
-		if ruler.Put(x, '▏', muted); x+canvas.Width(text) < ruler.Width {
+		ruler.Put(x, '▏', muted)
+		if x+canvas.Width(text) < ruler.Width {
 			ruler.Write(x+1, text, muted)
 		}
 	}
@@ -97,7 +99,8 @@ func cover(line canvas.Area, axis lanes.Axis, p period) canvas.Area {
 
 func coverColumns(axis lanes.Axis, p period) (first, end int) {
 	half := (axis.Width - 1) / 2
-	if first, end = axis.Column(p.from+half), axis.Column(p.to+half); end <= first {
+	first, end = axis.Column(p.from+half), axis.Column(p.to+half)
+	if end <= first {
 		first = axis.Column(p.middle())
 		return first, first + 1
 	}

@@ -68,13 +68,21 @@ func newRun(reader *trace.Reader) *run {
 		r.from, r.to, r.hasDevice = min(r.from, x.Start), max(r.to, min(x.End, always.to)+1), r.hasDevice || x.OnDevice
 	}
 	r.hostOnly = analyze.IsHostOnly(reader)
-	if r.period = r.within(always); r.events == 0 {
+	r.period = r.within(always)
+	if r.events == 0 {
 		r.period = period{0, 1}
 	}
 	slices.SortStableFunc(r.workers, func(a, b *worker) int {
 		return cmp.Or(
-			compareBools(a.Role == trace.ClientRole, b.Role == trace.ClientRole), compareNames(a.Host, b.Host), compareBools(!a.ranks(), !b.ranks()),
-			cmp.Compare(a.Role, b.Role), compareNames(a.Replica, b.Replica), cmp.Compare(a.Rank.Or(-1), b.Rank.Or(-1)),
+			compareBools(
+				a.Role == trace.ClientRole,
+				b.Role == trace.ClientRole,
+			),
+			compareNames(a.Host, b.Host),
+			compareBools(!a.ranks(), !b.ranks()),
+			cmp.Compare(a.Role, b.Role),
+			compareNames(a.Replica, b.Replica),
+			cmp.Compare(a.Rank.Or(-1), b.Rank.Or(-1)),
 		)
 	})
 	return r
@@ -97,7 +105,8 @@ func compareBools(a, b bool) int {
 func (w *worker) ranks() bool { return w.Rank.Known() || w.Device.Known() || w.DeviceType != "" }
 
 func (r *run) release() {
-	if r.users--; r.users == 0 && r.reader != nil {
+	r.users--
+	if r.users == 0 && r.reader != nil {
 		_ = r.reader.Close() // at worst a temporary folder stays
 	}
 }

@@ -73,13 +73,19 @@ func (t *timeline) deselect() {
 
 func (t *timeline) selectEvent(e *trace.Event) {
 	t.axis.From += t.selected.shiftOf(e.Worker) // so that its lane stays where it is drawn
-	s, reader := &selection{period: periodOf(e), worker: e.Worker, event: e, label: t.namer.Label(e.Kind, e.Name)}, t.run.reader
+	s, reader := &selection{
+		period: periodOf(e),
+		worker: e.Worker,
+		event:  e,
+		label:  t.namer.Label(e.Kind, e.Name),
+	}, t.run.reader
 	t.selected = s
 	t.findPartners()
 	t.start("explain", func(ctx context.Context) (func(), error) {
 		explanation, err := analyze.Explain(ctx, reader, *e, analyze.KernelOptions{})
 		return func() {
-			if s.explanation = explanation; s.wantsCounterpart {
+			s.explanation = explanation
+			if s.wantsCounterpart {
 				t.selectCounterpart()
 			}
 		}, err
@@ -91,7 +97,8 @@ func (t *timeline) findPartners() {
 	if s == nil || s.event == nil || s.partners != nil || t.study.Inspection == nil || !s.event.Kind.OnDevice() {
 		return
 	}
-	if s.partners = t.study.Partners(*s.event); s.partners == nil {
+	s.partners = t.study.Partners(*s.event)
+	if s.partners == nil {
 		return
 	}
 	s.late = slices.MinFunc(s.partners, func(a, b analyze.Arrival) int { return cmp.Compare(a.WaitNS, b.WaitNS) })
@@ -145,7 +152,8 @@ func (t *timeline) drawSelection(area canvas.Area, l *line) {
 	if s.event == nil || t.showsEvent(l, lanes.KeyOf(s.event.Kind, s.event.Stream, s.event.Thread), s.period) {
 		drawBar(bar, label, 0, style)
 		bar.Put(0, '[', style)
-		if bar.Put(bar.Width-1, ']', style); bar.Width == 1 {
+		bar.Put(bar.Width-1, ']', style)
+		if bar.Width == 1 {
 			bar.Put(0, '◆', style)
 		}
 	}
@@ -175,14 +183,17 @@ func (s *selection) drawPart(area canvas.Area, axis lanes.Axis, part *analyze.Ar
 	began := part.StartNS + part.WaitNS
 	if part.WaitNS >= axis.Width/2 && part.WaitNS > 0 {
 		waiting, text := cover(area, axis, period{part.StartNS, began}), " waits "+duration(part.WaitNS)+" "
-		if waiting.Fill('░', canvas.Ink(canvas.Red)); canvas.Width(text)+4 <= waiting.Width {
+		waiting.Fill('░', canvas.Ink(canvas.Red))
+		if canvas.Width(text)+4 <= waiting.Width {
 			waiting.Write(2, text, alarm)
 		}
 	}
 	style := canvas.Style{Ink: canvas.Dark, Paper: canvas.Orange, Bold: part.Worker == s.worker}
 	drawBar(cover(area, axis, period{began, part.EndNS}), "transfer", 0, style)
 	first, end := coverColumns(axis, period{began, part.EndNS})
-	if flag := (canvas.Style{Ink: canvas.Red, Bold: true, Reverse: true}); *part == s.late && s.longestWait() > 0 && end > 0 && first < area.Width {
+	if flag := (canvas.Style{Ink: canvas.Red, Bold: true, Reverse: true}); *part == s.late && s.longestWait() > 0 &&
+		end > 0 &&
+		first < area.Width {
 		if end+len(" < late ") <= area.Width {
 			area.Write(end, " ◀ late ", flag)
 		} else {

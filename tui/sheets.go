@@ -47,7 +47,8 @@ func (w *worker) coarse() *lanes.Sheet {
 // sheetFor returns the finest sheet that covers the columns, or else whatever there is.
 func (w *worker) sheetFor(axis lanes.Axis, columns int) *lanes.Sheet {
 	coarse := w.coarse()
-	if w.detail != nil && coarse == nil || w.detail.Covers(axis, columns) && (!coarse.Covers(axis, columns) || w.detail.Grain <= coarse.Grain) {
+	if w.detail != nil && coarse == nil ||
+		w.detail.Covers(axis, columns) && (!coarse.Covers(axis, columns) || w.detail.Grain <= coarse.Grain) {
 		return w.detail
 	}
 	return coarse
@@ -69,11 +70,17 @@ func (b *browser) planOverviews() {
 
 func (b *browser) loadOverview(w *worker) work {
 	reader, inherited := b.run.reader, w.partial.Load() != nil
-	order := lanes.Order{Worker: w.ID, From: always.from, To: always.to, Budget: min(max(b.spans/len(b.run.workers), 1<<9), 1<<19)}
+	order := lanes.Order{
+		Worker: w.ID,
+		From:   always.from,
+		To:     always.to,
+		Budget: min(max(b.spans/len(b.run.workers), 1<<9), 1<<19),
+	}
 	return func(ctx context.Context) (func(), error) {
 		shownAt := time.Now()
 		order.Progress = func(events int, soFar func() *lanes.Sheet) {
-			if b.read.Add(int64(events)); !inherited && time.Since(shownAt) > 250*time.Millisecond {
+			b.read.Add(int64(events))
+			if !inherited && time.Since(shownAt) > 250*time.Millisecond {
 				w.partial.Store(soFar())
 				shownAt = time.Now()
 			}
@@ -98,7 +105,8 @@ func (t *timeline) plan() {
 	for _, w := range t.visibleWorkers() {
 		axis := t.axisOf(w)
 		// A closer look at much of the run would take as long as the overview that is on its way.
-		if w.overview == nil && w.detail == nil && axis.Width*int64(columns) > t.run.length()/8 || w.overview.Serves(axis, columns) {
+		if w.overview == nil && w.detail == nil && axis.Width*int64(columns) > t.run.length()/8 ||
+			w.overview.Serves(axis, columns) {
 			continue
 		}
 		wanted[w] = true

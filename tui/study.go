@@ -77,7 +77,8 @@ func (b *browser) adopt(found *analyze.Inspection) {
 
 // onceStudied does something now, or as soon as it can be done.
 func (b *browser) onceStudied(do func()) {
-	if b.pause(); b.study.Inspection != nil && b.study.of == b.run && !b.jobs.has("study") {
+	b.pause()
+	if b.study.Inspection != nil && b.study.of == b.run && !b.jobs.has("study") {
 		do()
 	} else if b.study.of != b.run || b.jobs.has("study") { // or else it has failed
 		b.study.then = do

@@ -23,11 +23,28 @@ type look struct {
 }
 
 var looks = [...]look{
-	lanes.Other: {canvas.Gray, 'k'}, lanes.Attention: {canvas.Green, 'a'}, lanes.GEMM: {canvas.Blue, 'g'}, lanes.MoE: {canvas.Purple, 'm'},
-	lanes.Norm: {canvas.Yellow, 'n'}, lanes.Sampling: {canvas.Pink, 's'}, lanes.Elementwise: {canvas.Teal, 'e'},
-	lanes.Collective: {canvas.Orange, 'C'}, lanes.Copy: {canvas.Sand, 'c'},
-	lanes.Launch: {canvas.Sand, 0}, lanes.Operator: {canvas.Steel, 0}, lanes.Python: {canvas.Moss, 0}, lanes.Step: {canvas.Gray, 0},
-	lanes.Prefill: {canvas.Pink, 'P'}, lanes.Request: {canvas.Steel, 0}, lanes.Wait: {canvas.Gray, 0},
+	lanes.Other: {
+		canvas.Gray,
+		'k',
+	},
+	lanes.Attention:   {canvas.Green, 'a'},
+	lanes.GEMM:        {canvas.Blue, 'g'},
+	lanes.MoE:         {canvas.Purple, 'm'},
+	lanes.Norm:        {canvas.Yellow, 'n'},
+	lanes.Sampling:    {canvas.Pink, 's'},
+	lanes.Elementwise: {canvas.Teal, 'e'},
+	lanes.Collective:  {canvas.Orange, 'C'},
+	lanes.Copy:        {canvas.Sand, 'c'},
+	lanes.Launch: {
+		canvas.Sand,
+		0,
+	},
+	lanes.Operator: {canvas.Steel, 0},
+	lanes.Python:   {canvas.Moss, 0},
+	lanes.Step:     {canvas.Gray, 0},
+	lanes.Prefill:  {canvas.Pink, 'P'},
+	lanes.Request:  {canvas.Steel, 0},
+	lanes.Wait:     {canvas.Gray, 0},
 }
 
 var severityStyles = map[finding.Severity]canvas.Style{
@@ -59,7 +76,8 @@ func lookAt(class lanes.Class, depth int) look {
 func drawBar(line canvas.Area, label string, letter rune, style canvas.Style) {
 	const leastLabelled = 5
 	line.Fill(' ', style)
-	if line.Put(0, '▏', style); line.Width >= leastLabelled || canvas.Width(label) < line.Width {
+	line.Put(0, '▏', style)
+	if line.Width >= leastLabelled || canvas.Width(label) < line.Width {
 		line.Write(1, label, style)
 	} else if letter != 0 {
 		line.Put(min(1, line.Width-1), letter, style)
@@ -69,7 +87,8 @@ func drawBar(line canvas.Area, label string, letter rune, style canvas.Style) {
 func (b *browser) drawLegend(line canvas.Area, present func(lanes.Class) bool) {
 	x := 1
 	for class := range lanes.Class(lanes.FamilyCount) {
-		if class = (class + 1) % lanes.Class(lanes.FamilyCount); !present(class) { // "other" comes last
+		class = (class + 1) % lanes.Class(lanes.FamilyCount)
+		if !present(class) { // "other" comes last
 			continue
 		}
 		if x+len(class.String())+2 > line.Width {

@@ -78,7 +78,8 @@ func (t *timeline) widest() int64 {
 
 func (t *timeline) keepInRun() {
 	last := t.run.to - t.axis.Width*int64(t.columns())
-	if t.axis.From = max(min(t.axis.From, last), t.run.from); t.live.following {
+	t.axis.From = max(min(t.axis.From, last), t.run.from)
+	if t.live.following {
 		t.axis.From = last
 	}
 }
@@ -198,16 +199,38 @@ func (t *timeline) hints() []hint {
 	case s != nil && s.partners != nil:
 		return append([]hint{{"c", "next wait"}, {"i", "details"}, {"esc", "drop"}, {"o", "launch"}}, moving...)
 	case s != nil && s.event != nil && t.search.text != "":
-		return append([]hint{{"nN", "match"}, {"f", "fit"}, {"i", "details"}, {"o", "launch"}, {"esc", "drop"}}, moving...)
+		return append(
+			[]hint{{"nN", "match"}, {"f", "fit"}, {"i", "details"}, {"o", "launch"}, {"esc", "drop"}},
+			moving...)
 	case s != nil && s.event != nil:
-		return append([]hint{{",.", "event"}, {"f", "fit"}, {"i", "details"}, {"o", "launch"}, {"esc", "drop"}, {"m", "mark"}}, moving...)
+		return append(
+			[]hint{{",.", "event"}, {"f", "fit"}, {"i", "details"}, {"o", "launch"}, {"esc", "drop"}, {"m", "mark"}},
+			moving...)
 	case s != nil:
 		return append([]hint{{"[]", "step"}, {"{}", "slowest"}, {"m", "mark"}, {"esc", "drop"}}, moving...)
 	case t.marked.length() > 0:
-		return append([]hint{{"e", "export"}, {"3", "its kernels"}, {"4", "its flame"}, {"esc", "drop"}, {"HL", "stretch"}, {"f", "fit"}}, moving...)
+		return append(
+			[]hint{
+				{"e", "export"},
+				{"3", "its kernels"},
+				{"4", "its flame"},
+				{"esc", "drop"},
+				{"HL", "stretch"},
+				{"f", "fit"},
+			},
+			moving...)
 	}
 	if t.study.Inspection != nil && len(t.study.LateArrivals()) > 0 {
 		moving = append([]hint{{"c", "who is late"}}, moving...)
 	}
-	return append(moving, hint{"↑↓", "lane"}, hint{"enter", "fold"}, hint{",.", "event"}, hint{"[]", "step"}, hint{"/", "search"}, hint{"m", "mark"}, hint{"0", "all"})
+	return append(
+		moving,
+		hint{"↑↓", "lane"},
+		hint{"enter", "fold"},
+		hint{",.", "event"},
+		hint{"[]", "step"},
+		hint{"/", "search"},
+		hint{"m", "mark"},
+		hint{"0", "all"},
+	)
 }

@@ -45,7 +45,8 @@ func searchIn(l *line) lanes.Search {
 // onward continues a search from the selection if that is on the screen, and else from the screen's edge.
 func (t *timeline) onward(s lanes.Search, backward bool) lanes.Search {
 	shown, selected := t.visible(), t.selected
-	switch s.Backward = backward; {
+	s.Backward = backward
+	switch {
 	case selected != nil && selected.to > shown.from && selected.from < shown.to && selected.event != nil:
 		s.Beyond = selected.event
 	case backward:
@@ -86,7 +87,8 @@ type search struct {
 }
 
 func mentions(label lanes.Label, lowered string) bool {
-	return strings.Contains(strings.ToLower(label.Short), lowered) || strings.Contains(strings.ToLower(label.Name), lowered)
+	return strings.Contains(strings.ToLower(label.Short), lowered) ||
+		strings.Contains(strings.ToLower(label.Name), lowered)
 }
 
 func (s *search) labelsIn(sheet *lanes.Sheet) []bool {
@@ -106,7 +108,8 @@ func (t *timeline) askForSearch() {
 		question: "/", note: "a kernel, operator or function",
 		change: func(text string) { t.search = search{text: strings.ToLower(text)} },
 		accept: func(text string) {
-			if t.deselect(); text != "" {
+			t.deselect()
+			if text != "" {
 				t.nextMatch(false)
 			}
 		},
@@ -119,15 +122,21 @@ func (t *timeline) nextMatch(backward bool) {
 		t.askForSearch()
 		return
 	}
-	all := lanes.Search{From: always.from, To: always.to, Backward: backward, Name: func(kind trace.Kind, name string) bool {
-		return mentions(t.namer.Label(kind, name), text)
-	}}
+	all := lanes.Search{
+		From:     always.from,
+		To:       always.to,
+		Backward: backward,
+		Name: func(kind trace.Kind, name string) bool {
+			return mentions(t.namer.Label(kind, name), text)
+		},
+	}
 	t.seek("Nothing is named like "+text+".", t.reveal, t.onward(all, backward), all)
 }
 
 // turn moves through a list whose places count from 1, and round its ends.
 func turn(at *int, length int, backward bool) int {
-	if *at = *at%length + 1; backward {
+	*at = *at%length + 1
+	if backward {
 		*at = (*at+2*length-3)%length + 1
 	}
 	return *at - 1
@@ -146,7 +155,13 @@ func (t *timeline) nextLate(backward bool) {
 }
 
 func (t *timeline) showLate(a analyze.Arrival) {
-	s := lanes.Search{Workers: []int32{a.Worker}, Kinds: lanes.Stream.Kinds(), From: a.StartNS, To: a.StartNS + 1, Times: func(_, end int64) bool { return end >= a.EndNS }}
+	s := lanes.Search{
+		Workers: []int32{a.Worker},
+		Kinds:   lanes.Stream.Kinds(),
+		From:    a.StartNS,
+		To:      a.StartNS + 1,
+		Times:   func(_, end int64) bool { return end >= a.EndNS },
+	}
 	t.seek("That collective is no longer in the trace.", func(e *trace.Event) {
 		t.selectEvent(e)
 		t.focus(t.selected.extent())
@@ -218,7 +233,8 @@ func (t *timeline) slowStep(backward bool) {
 	slices.SortStableFunc(order, func(a, b int) int {
 		return cmp.Compare(steps[b].EndNS-steps[b].StartNS, steps[a].EndNS-steps[a].StartNS)
 	})
-	if s := t.selected; s == nil || s.event != nil || t.slowAt < 1 || t.slowAt > len(order) || order[t.slowAt-1] != s.stepIndex {
+	if s := t.selected; s == nil || s.event != nil || t.slowAt < 1 || t.slowAt > len(order) ||
+		order[t.slowAt-1] != s.stepIndex {
 		t.slowAt, backward = 0, false
 	}
 	t.showStep(w.ID, order[turn(&t.slowAt, len(order), backward)])
@@ -228,13 +244,19 @@ func (t *timeline) selectStep(worker int32, at int) {
 	step := t.study.Steps(worker)[at]
 	t.axis.From += t.selected.shiftOf(worker)
 	t.deselect()
-	t.selected = &selection{period: period{step.StartNS, max(step.EndNS, step.StartNS+1)}, worker: worker, step: step, stepIndex: at}
+	t.selected = &selection{
+		period:    period{step.StartNS, max(step.EndNS, step.StartNS+1)},
+		worker:    worker,
+		step:      step,
+		stepIndex: at,
+	}
 	t.selected.label.Short = stepName(at, step) + "  " + duration(t.selected.length())
 }
 
 func (t *timeline) showStep(worker int32, at int) {
 	t.selectStep(worker, at)
-	if t.focus(t.selected.period); t.line(t.cursor.at) == nil || t.line(t.cursor.at).owner.ID != worker {
+	t.focus(t.selected.period)
+	if t.line(t.cursor.at) == nil || t.line(t.cursor.at).owner.ID != worker {
 		t.moveToWorker(worker)
 	}
 }

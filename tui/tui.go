@@ -121,8 +121,12 @@ func (a *adapter) Update(message tea.Msg) (tea.Model, tea.Cmd) {
 	if a.leaving {
 		return a, tea.Quit
 	}
-	if a.plan(); !a.ticking && (a.options.Live != nil || a.jobs.busy()) {
-		a.ticking, next = true, tea.Batch(next, tea.Tick(100*time.Millisecond, func(now time.Time) tea.Msg { return tick(now) }))
+	a.plan()
+	if !a.ticking && (a.options.Live != nil || a.jobs.busy()) {
+		a.ticking, next = true, tea.Batch(
+			next,
+			tea.Tick(100*time.Millisecond, func(now time.Time) tea.Msg { return tick(now) }),
+		)
 	}
 	return a, next
 }
@@ -142,7 +146,10 @@ func depthOf(profile colorprofile.Profile) canvas.Depth {
 }
 
 var wheels = map[tea.MouseButton]gesture{
-	tea.MouseWheelUp: wheelUp, tea.MouseWheelDown: wheelDown, tea.MouseWheelLeft: wheelLeft, tea.MouseWheelRight: wheelRight,
+	tea.MouseWheelUp:    wheelUp,
+	tea.MouseWheelDown:  wheelDown,
+	tea.MouseWheelLeft:  wheelLeft,
+	tea.MouseWheelRight: wheelRight,
 }
 
 func pointerOf(message tea.MouseMsg) (p pointer, known bool) {

@@ -72,12 +72,22 @@ func (b *browser) span(p period) string {
 
 // isShare reports whether a counter runs from 0 to 1.
 func isShare(name string) bool {
-	return strings.HasSuffix(name, "_usage") || strings.HasSuffix(name, "utilization") || strings.HasSuffix(name, "_activity")
+	return strings.HasSuffix(name, "_usage") || strings.HasSuffix(name, "utilization") ||
+		strings.HasSuffix(name, "_activity")
 }
 
 // counterUnits go by how a name ends. A total is shown as its rate.
 var counterUnits = []struct{ suffix, unit string }{
-	{"_bytes_per_second", "B/s"}, {"_bits_per_second", "b/s"}, {"_bytes", "B"}, {"_hertz", "Hz"}, {"_watts", "W"}, {"_celsius", "°C"}, {"_total", ""},
+	{
+		"_bytes_per_second",
+		"B/s",
+	},
+	{"_bits_per_second", "b/s"},
+	{"_bytes", "B"},
+	{"_hertz", "Hz"},
+	{"_watts", "W"},
+	{"_celsius", "°C"},
+	{"_total", ""},
 }
 
 func counterLabel(name string) (label, unit string) {

@@ -30,7 +30,9 @@ With --listen, serve other Flight clients on a Unix socket that only this user c
 		PreRunE: func(*cobra.Command, []string) error {
 			// srun gives the agent that it starts a raw terminal.
 			if socket+marker == "" && !printHash && console.IsTerminal(os.Stdout) {
-				return errors.New("the agent speaks a binary protocol, not to a terminal; `kernelight attach` starts it for you, or pass --listen")
+				return errors.New(
+					"the agent speaks a binary protocol, not to a terminal; `kernelight attach` starts it for you, or pass --listen",
+				)
 			}
 			return nil
 		},
@@ -44,7 +46,11 @@ With --listen, serve other Flight clients on a Unix socket that only this user c
 				fmt.Println(hash)
 				return err
 			case socket != "":
-				return rpc.ServeSocket(ctx, socket, func() { out.Say("Serving Arrow Flight on %s. Ctrl-C ends it.", socket) })
+				return rpc.ServeSocket(
+					ctx,
+					socket,
+					func() { out.Say("Serving Arrow Flight on %s. Ctrl-C ends it.", socket) },
+				)
 			case marker != "":
 				return rpc.ServeSent(ctx, os.Stdin, os.Stdout, marker)
 			}
@@ -53,7 +59,8 @@ With --listen, serve other Flight clients on a Unix socket that only this user c
 	}
 	set := command.Flags()
 	set.Var(&parsedFlag{kind: "SOCKET", parse: func(text string) error {
-		if socket = text; text == "" || tcpAddress.MatchString(text) {
+		socket = text
+		if text == "" || tcpAddress.MatchString(text) {
 			return errors.New("give the path of a Unix socket; the agent opens no TCP port")
 		}
 		return nil

@@ -26,9 +26,18 @@ func TestPyarrowRecordsThroughTheAgentsSocket(t *testing.T) {
 			Listed, Recorded int
 			Kinds            map[string]int
 		}
-		startCommand(t, exec.Command(python, testenv.Fixture("readers/flight_client.py"), socket, s.pid())).exits(0).decode(&got)
+		startCommand(
+			t,
+			exec.Command(python, testenv.Fixture("readers/flight_client.py"), socket, s.pid()),
+		).exits(
+			0,
+		).decode(
+			&got,
+		)
 		// A step has eight allreduces; on each rank, the steps at either end may be cut.
-		if steps := got.Kinds["step"]; got.Listed != 2 || got.Recorded != 2 || steps < 20 || got.Kinds["collective"] < 8*(steps-4) || got.Kinds["collective"] > 8*(steps+4) {
+		if steps := got.Kinds["step"]; got.Listed != 2 || got.Recorded != 2 || steps < 20 ||
+			got.Kinds["collective"] < 8*(steps-4) ||
+			got.Kinds["collective"] > 8*(steps+4) {
 			t.Errorf("got %+v", got)
 		}
 	}

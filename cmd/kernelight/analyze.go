@@ -36,7 +36,12 @@ INPUT is a trace, any file that import reads, or a folder of them.`,
 		}),
 	}
 	command.Flags().IntVar(&flags.TopKernels, "top", 10, "how many kernels to list; 0 lists all")
-	command.Flags().BoolVar(&flags.Detail, "detail", false, "list every worker, group and pipeline, not only what fits a screen")
+	command.Flags().BoolVar(
+		&flags.Detail,
+		"detail",
+		false,
+		"list every worker, group and pipeline, not only what fits a screen",
+	)
 	splitLogs = addLogsFlag(command, &flags.Logs)
 	addJSONFlag(command, &flags.Style.JSON)
 	addCollectiveFlag(command, &flags.Collectives)

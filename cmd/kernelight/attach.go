@@ -50,7 +50,11 @@ tried on a GPU, and a fault in it could crash the worker.`,
 	addDurationFlag(command, &flags.Duration, 10*time.Second)
 	addJSONFlag(command, &style.JSON)
 	addFailOnFlag(command, &style.FailOn)
-	addMetricsURLFlag(command, &flags.Sampling.MetricsURLs, "read engines' counters at this URL instead of their own ports")
+	addMetricsURLFlag(
+		command,
+		&flags.Sampling.MetricsURLs,
+		"read engines' counters at this URL instead of their own ports",
+	)
 	flags.add(command)
 	return command
 }

@@ -35,10 +35,18 @@ func checkBothRanks(t *testing.T, path string, findings ...string) analyze.Repor
 	t.Helper()
 	report := reportOf(t, path)
 	if len(report.Ranks) != 2 || report.Dropped != 0 || !slices.Equal(findingIDs(report), findings) {
-		t.Fatalf("%d ranks, %d dropped, findings %+v; want %v", len(report.Ranks), report.Dropped, report.Findings, findings)
+		t.Fatalf(
+			"%d ranks, %d dropped, findings %+v; want %v",
+			len(report.Ranks),
+			report.Dropped,
+			report.Findings,
+			findings,
+		)
 	}
 	for i, rank := range report.Ranks {
-		if rank.Rank != trace.Some(int64(i)) || *rank.DeviceType != "cpu" || rank.CollectiveKernelCount == 0 || rank.MemcpyBytes == 0 || rank.Breakdown.ComputeNS == 0 {
+		if rank.Rank != trace.Some(int64(i)) || *rank.DeviceType != "cpu" || rank.CollectiveKernelCount == 0 ||
+			rank.MemcpyBytes == 0 ||
+			rank.Breakdown.ComputeNS == 0 {
 			t.Errorf("rank %d = %+v", i, rank)
 		}
 	}
@@ -68,11 +76,18 @@ func TestPsListsEachRank(t *testing.T) {
 	start(t, "ps", s.pid(), "--json").exits(0).decode(&listing)
 	want := []int{s.Process.Pid, children(s.Process.Pid)[0]}
 	for rank, w := range listing.Workers {
-		if w.PID != want[rank] || w.Ranks["tp"] != rank || w.Engine != "kernelight" || !slices.Equal(w.Attach, []string{"recorder"}) {
+		if w.PID != want[rank] || w.Ranks["tp"] != rank || w.Engine != "kernelight" ||
+			!slices.Equal(w.Attach, []string{"recorder"}) {
 			t.Errorf("worker %d = %+v", rank, w)
 		}
 	}
-	if table := start(t, "ps").exits(0).stdout.String(); len(listing.Workers) != 2 || !strings.Contains(table, " "+strconv.Itoa(want[1])+" ") {
+	if table := start(
+		t,
+		"ps",
+	).exits(
+		0,
+	).stdout.String(); len(listing.Workers) != 2 ||
+		!strings.Contains(table, " "+strconv.Itoa(want[1])+" ") {
 		t.Errorf("listed %+v, and without a pid:\n%s", listing, table)
 	}
 }
@@ -94,7 +109,8 @@ func TestACaptureHoldsExactlyTheWorkDone(t *testing.T) {
 	client.exits(0)
 
 	const layers, tokens, hidden = 4, 7, 192
-	if follower := checkBothRanks(t, path).Ranks[1]; follower.CollectiveKernelCount != 3*2*layers || follower.MemcpyBytes != tokens*layers*hidden*4 {
+	if follower := checkBothRanks(t, path).Ranks[1]; follower.CollectiveKernelCount != 3*2*layers ||
+		follower.MemcpyBytes != tokens*layers*hidden*4 {
 		t.Errorf("rank 1 = %+v", follower)
 	}
 	var phases []string
@@ -104,7 +120,9 @@ func TestACaptureHoldsExactlyTheWorkDone(t *testing.T) {
 		phases = append(phases, step.Phase)
 	}
 	folded := start(t, "export", path, "--format", "folded").exits(0).stdout.String()
-	if !slices.Equal(phases, []string{"prefill", "decode", "decode"}) || !strings.Contains(folded, "rank 1;prefill;mlp;down_proj;gemm_down ") || strings.Contains(folded, "(no ") {
+	if !slices.Equal(phases, []string{"prefill", "decode", "decode"}) ||
+		!strings.Contains(folded, "rank 1;prefill;mlp;down_proj;gemm_down ") ||
+		strings.Contains(folded, "(no ") {
 		t.Errorf("phases %v, stacks:\n%s", phases, folded)
 	}
 }
@@ -132,7 +150,10 @@ func TestTheWorkerOutlivesAFullDisk(t *testing.T) {
 	s := serve(t, 2).load()
 	path := filepath.Join(t.TempDir(), "run.trace")
 	withSmallDisk(t, "attach", s.pid(), "-d", "1h", "-o", path).exits(1, "cannot write "+path)
-	if _, err := os.Stat(path); err == nil && !slices.Equal(findingIDs(reportOf(t, path)), []string{"unfinished-capture"}) {
+	if _, err := os.Stat(
+		path,
+	); err == nil &&
+		!slices.Equal(findingIDs(reportOf(t, path)), []string{"unfinished-capture"}) {
 		t.Error("the trace looks whole")
 	}
 	s.canBeRecordedAgain()
@@ -222,5 +243,9 @@ func TestAKilledDemoLeavesNoProcess(t *testing.T) {
 		family = append(family, children(child)...)
 	}
 	testenv.Must(t, demo.Process.Kill())
-	eventually(t, "the agent and both ranks exit", func() bool { return len(family) == 3 && !slices.ContainsFunc(family, running) })
+	eventually(
+		t,
+		"the agent and both ranks exit",
+		func() bool { return len(family) == 3 && !slices.ContainsFunc(family, running) },
+	)
 }

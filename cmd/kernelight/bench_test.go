@@ -60,25 +60,46 @@ func TestBenchCountsExactlyWhatOurEngineDid(t *testing.T) {
 	s := serve(t, 1)
 	report := benchOf(t, s.url, "-c 1,3 -n 4 --input-tokens 40 --output-tokens 5")
 	for _, l := range report.Levels {
-		if l.Requests != 4 || *l.PromptTokens != 160 || *l.OutputTokens != 20 || *l.CacheHitRate != 0 || !*l.Drained || l.TimePerToken.Count != 4 || doubtsOf(report) != nil {
+		if l.Requests != 4 || *l.PromptTokens != 160 || *l.OutputTokens != 20 || *l.CacheHitRate != 0 || !*l.Drained ||
+			l.TimePerToken.Count != 4 ||
+			doubtsOf(report) != nil {
 			t.Errorf("%+v", report)
 		}
 	}
 	// Turns of 64, 64+5+27 and 96+5+27 tokens, each of which finds the full blocks of the last.
-	report = benchOf(t, s.url, "--workload agent --input-tokens 64 --turn-tokens 10 --output-tokens 5 --pause 1ms --rate 0.001 -n 3")
-	if l := report.Levels[0]; *l.PromptTokens != 64+96+128 || *l.CacheHitRate != (64.0+96)/288 || l.LaterTurnTTFT.Count != 2 || doubtsOf(report) != nil {
+	report = benchOf(
+		t,
+		s.url,
+		"--workload agent --input-tokens 64 --turn-tokens 10 --output-tokens 5 --pause 1ms --rate 0.001 -n 3",
+	)
+	if l := report.Levels[0]; *l.PromptTokens != 64+96+128 || *l.CacheHitRate != (64.0+96)/288 ||
+		l.LaterTurnTTFT.Count != 2 ||
+		doubtsOf(report) != nil {
 		t.Errorf("%d tokens, %v cached: %+v", *l.PromptTokens, *l.CacheHitRate, report)
 	}
 
 	tooLong := []string{"bench", s.url + "/v1/completions", "--mix", "20:1,5K:1", "-n", "2", "--output-tokens", "2"}
-	if table := start(t, tooLong...).exits(0).stdout.String(); !strings.Contains(table, "1 × HTTP 400") || !strings.Contains(table, "exceed the context") || !strings.Contains(table, "on /v1/completions") {
+	if table := start(
+		t,
+		tooLong...).exits(
+		0,
+	).stdout.String(); !strings.Contains(table, "1 × HTTP 400") || !strings.Contains(table, "exceed the context") ||
+		!strings.Contains(table, "on /v1/completions") {
 		t.Error(table)
 	}
-	if page := start(t, append(tooLong, "--markdown", "--fail-on", "error")...).exits(3).stdout.String(); !strings.Contains(page, "| concurrency 1 | 2 | 1 |") {
+	if page := start(
+		t,
+		append(tooLong, "--markdown", "--fail-on", "error")...).exits(
+		3,
+	).stdout.String(); !strings.Contains(
+		page,
+		"| concurrency 1 | 2 | 1 |",
+	) {
 		t.Error(page)
 	}
 	prompts := testenv.WriteFile(t, t.TempDir(), "p.jsonl", []byte("\"one\"\n\"two\"\n"))
-	if l := benchOf(t, s.url, "--api completions --output-tokens 3 --prompts "+prompts).Levels[0]; l.Requests != 2 || *l.PromptTokens != 8 {
+	if l := benchOf(t, s.url, "--api completions --output-tokens 3 --prompts "+prompts).Levels[0]; l.Requests != 2 ||
+		*l.PromptTokens != 8 {
 		t.Errorf("%+v", l)
 	}
 }
@@ -95,7 +116,8 @@ func TestBenchPutsItsRequestsOnTheWorkersTimeline(t *testing.T) {
 	for i, client := range asked {
 		const betweenClocks = 100_000
 		server := served[slices.IndexFunc(servedDetails, func(d requestAttributes) bool { return d.ID == askedDetails[i].ID })]
-		if server.Start < client.Start-betweenClocks || server.Start+server.Duration > client.Start+client.Duration+betweenClocks {
+		if server.Start < client.Start-betweenClocks ||
+			server.Start+server.Duration > client.Start+client.Duration+betweenClocks {
 			t.Errorf("%+v is not within %+v", server, client)
 		}
 	}
@@ -103,10 +125,31 @@ func TestBenchPutsItsRequestsOnTheWorkersTimeline(t *testing.T) {
 
 func TestAnInterruptedBenchReportsWhatWasDone(t *testing.T) {
 	s, path := serve(t, 1), filepath.Join(t.TempDir(), "run.trace")
-	client := start(t, "bench", s.url, "--json", "-d", "1h", "--input-tokens", "30", "--output-tokens", "2", "--attach", "--pid", s.pid(), "-o", path)
-	eventually(t, "some requests are done", func() bool { return strings.Count(s.stderr.String(), "output_tokens=2 ") > 3 })
+	client := start(
+		t,
+		"bench",
+		s.url,
+		"--json",
+		"-d",
+		"1h",
+		"--input-tokens",
+		"30",
+		"--output-tokens",
+		"2",
+		"--attach",
+		"--pid",
+		s.pid(),
+		"-o",
+		path,
+	)
+	eventually(
+		t,
+		"some requests are done",
+		func() bool { return strings.Count(s.stderr.String(), "output_tokens=2 ") > 3 },
+	)
 	var report load.Report
-	if client.interrupt().exits(0, "Wrote").decode(&report); !report.Interrupted || report.Levels[0].Requests < 3 || report.Levels[0].Failed > 0 {
+	client.interrupt().exits(0, "Wrote").decode(&report)
+	if !report.Interrupted || report.Levels[0].Requests < 3 || report.Levels[0].Failed > 0 {
 		t.Errorf("%+v", report)
 	}
 }
@@ -126,7 +169,8 @@ func TestABenchThatIsInterruptedWhileAllHangFails(t *testing.T) {
 	<-hung
 	<-hung
 	var report load.Report
-	if client.interrupt().exits(1, "before any request had ended, with 2 under way").decode(&report); report.Levels[0].Unfinished != 2 {
+	client.interrupt().exits(1, "before any request had ended, with 2 under way").decode(&report)
+	if report.Levels[0].Unfinished != 2 {
 		t.Errorf("%+v", report)
 	}
 }
@@ -173,7 +217,26 @@ func TestBenchAgainstLlamaCpp(t *testing.T) {
 	port, err := lab.FreePort()
 	testenv.Must(t, err)
 	t.Setenv("LLAMA_API_KEY", "hunter2")
-	llama := startCommand(t, exec.Command("llama-server", "-m", model, "--host", "127.0.0.1", "--port", strconv.Itoa(port), "--offline", "--metrics", "-t", "1", "-np", "2", "-c", "4096"))
+	llama := startCommand(
+		t,
+		exec.Command(
+			"llama-server",
+			"-m",
+			model,
+			"--host",
+			"127.0.0.1",
+			"--port",
+			strconv.Itoa(port),
+			"--offline",
+			"--metrics",
+			"-t",
+			"1",
+			"-np",
+			"2",
+			"-c",
+			"4096",
+		),
+	)
 	url := fmt.Sprint("http://127.0.0.1:", port)
 	eventually(t, "llama.cpp is ready", func() bool {
 		response, err := http.Get(url + "/health")
@@ -192,16 +255,21 @@ func TestBenchAgainstLlamaCpp(t *testing.T) {
 	for _, api := range []string{"chat", "completions"} {
 		report := benchOf(t, url, "-c 1,4 -n 8 --input-tokens 600 --output-tokens 16 --api "+api)
 		for _, l := range report.Levels {
-			if l.Failed > 0 || *l.OutputTokens != 8*16 || *l.PromptTokens < 8*570 || *l.PromptTokens > 8*630 || !*l.Drained || *l.CacheHitRate > 0.05 ||
+			if l.Failed > 0 || *l.OutputTokens != 8*16 || *l.PromptTokens < 8*570 || *l.PromptTokens > 8*630 ||
+				!*l.Drained ||
+				*l.CacheHitRate > 0.05 ||
 				!slices.Equal(doubtsOf(report), []string{"cold-cache-hit"}) {
 				t.Errorf("%s: %d tokens in: %+v", api, *l.PromptTokens, report)
 			}
 		}
 	}
-	if l := benchOf(t, url, "--workload agent --input-tokens 600 --turn-tokens 50 --output-tokens 8 --pause 1ms -n 4").Levels[0]; l.LaterTurnTTFT.Count != 3 || *l.CacheHitRate < 0.6 {
+	if l := benchOf(t, url, "--workload agent --input-tokens 600 --turn-tokens 50 --output-tokens 8 --pause 1ms -n 4").Levels[0]; l.LaterTurnTTFT.Count != 3 ||
+		*l.CacheHitRate < 0.6 {
 		t.Errorf("%+v", l)
 	}
-	if l := benchOf(t, url, "--mix 100:1,5K:1 -n 2 --output-tokens 4").Levels[0]; l.Failed != 1 || *l.Errors[0].Status != 400 || !strings.Contains(l.Errors[0].Text, "context size") {
+	if l := benchOf(t, url, "--mix 100:1,5K:1 -n 2 --output-tokens 4").Levels[0]; l.Failed != 1 ||
+		*l.Errors[0].Status != 400 ||
+		!strings.Contains(l.Errors[0].Text, "context size") {
 		t.Errorf("%+v", l)
 	}
 }

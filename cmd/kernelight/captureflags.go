@@ -27,14 +27,31 @@ func (f *captureFlags) add(command *cobra.Command) {
 	set := command.Flags()
 	addTraceOutputFlags(command, &f.Output, &f.Replace, "the trace to write (default: kernelight-DATE-TIME.trace)")
 	addCollectiveFlag(command, &f.Collectives)
-	set.StringVar(&f.engine.URL, "engine-url", "", "record through the own profiler of the vLLM or SGLang server at this `URL`")
-	set.StringVar(&f.engine.ProfileFolder, "profile-dir", "", "with --engine-url: the `FOLDER` that the engine writes profiles to")
+	set.StringVar(
+		&f.engine.URL,
+		"engine-url",
+		"",
+		"record through the own profiler of the vLLM or SGLang server at this `URL`",
+	)
+	set.StringVar(
+		&f.engine.ProfileFolder,
+		"profile-dir",
+		"",
+		"with --engine-url: the `FOLDER` that the engine writes profiles to",
+	)
 	set.Var(&parsedFlag{kind: "N", parse: f.parseMaxSteps}, "max-steps", fmt.Sprintf(
 		"with --engine-url: end the profile after this many steps; 0 for no limit (default %d; %d if vLLM records Python stacks)",
-		collector.DefaultProfileSteps, collector.DefaultProfileStepsWithStacks))
+		collector.DefaultProfileSteps,
+		collector.DefaultProfileStepsWithStacks,
+	))
 	set.Var(&parsedFlag{kind: "duration", text: collector.DefaultProfileTime.String(), parse: f.parseMaxTime},
 		"max-profile-time", "with --engine-url: end the profile after this long; 0 for no limit")
-	set.BoolVar(&f.Inject, "inject", false, "load the probe into CUDA workers that were launched without it (experimental)")
+	set.BoolVar(
+		&f.Inject,
+		"inject",
+		false,
+		"load the probe into CUDA workers that were launched without it (experimental)",
+	)
 	addLevelFlag(command, &f.DeviceOnly)
 	addSysfsFlag(command, &f.Sampling)
 	addOTLPFlag(command, &f.Sampling)

@@ -57,17 +57,38 @@ func describeWorkers(t *testing.T, path string) string {
 func TestClusterPodman(t *testing.T) {
 	s := clusterSite(t)
 	s.podmanImage()
-	s.output(exec.Command("podman", "run", "-d", "--network", "none", "--name", "vllm", "-v", s.static+":/bin/kernelight:ro", lab.Image))
+	s.output(
+		exec.Command(
+			"podman",
+			"run",
+			"-d",
+			"--network",
+			"none",
+			"--name",
+			"vllm",
+			"-v",
+			s.static+":/bin/kernelight:ro",
+			lab.Image,
+		),
+	)
 	t.Cleanup(func() { _ = exec.Command("podman", "rm", "-f", "-t", "0", "vllm").Run() })
 	s.startEngine(exec.Command("podman", "exec", "-i", "vllm", "sh", "-c", busyEngine("kernelight", 8000)))
 
 	checkBothRanks(t, s.record(2, "--container", "vllm", "--runtime", "podman"))
 	// Docker's client is there too, with no daemon.
-	if got := describeWorkers(t, s.record(2, "--ssh", "login", "--container", "vllm")); got != "login||vllm|"+lab.Image+"|0\nlogin||vllm|"+lab.Image+"|1" {
+	if got := describeWorkers(
+		t,
+		s.record(2, "--ssh", "login", "--container", "vllm"),
+	); got != "login||vllm|"+lab.Image+"|0\nlogin||vllm|"+lab.Image+"|1" {
 		t.Error(got)
 	}
 	follower := s.ps("--container", "vllm")[1]
-	if got := s.ps("--container", "vllm", strconv.Itoa(follower.HostPID)); len(got) != 1 || got[0].PID != follower.PID || follower.PID == follower.HostPID {
+	if got := s.ps(
+		"--container",
+		"vllm",
+		strconv.Itoa(follower.HostPID),
+	); len(got) != 1 || got[0].PID != follower.PID ||
+		follower.PID == follower.HostPID {
 		t.Errorf("%+v, want %+v", got, follower)
 	}
 	s.failsAt("container", []string{"podman has none of that name", "vllm"}, "--ssh", "login", "--container", "$(x) y")
@@ -88,17 +109,34 @@ func TestClusterKubernetes(t *testing.T) {
 	addPod := func(name, node, app string) {
 		container := func(name string) object {
 			return object{
-				"name": name, "image": lab.Image, "imagePullPolicy": "Never", "env": []object{{"name": "HF_TOKEN", "value": "hunter2"}},
-				"command":         []string{"sh", "-c", "echo engine starting; exec sleep 3600"}, // so that it has a log
-				"securityContext": object{"readOnlyRootFilesystem": true}, "volumeMounts": []object{{"name": "program", "mountPath": "/opt/kernelight"}},
+				"name":            name,
+				"image":           lab.Image,
+				"imagePullPolicy": "Never",
+				"env":             []object{{"name": "HF_TOKEN", "value": "hunter2"}},
+				"command": []string{
+					"sh",
+					"-c",
+					"echo engine starting; exec sleep 3600",
+				}, // so that it has a log
+				"securityContext": object{
+					"readOnlyRootFilesystem": true,
+				},
+				"volumeMounts": []object{{"name": "program", "mountPath": "/opt/kernelight"}},
 			}
 		}
 		manifest, _ := json.Marshal(object{
-			"apiVersion": "v1", "kind": "Pod",
-			"metadata": object{"name": name, "labels": object{"app": app}, "annotations": object{"kubectl.kubernetes.io/default-container": "engine"}},
+			"apiVersion": "v1",
+			"kind":       "Pod",
+			"metadata": object{
+				"name":        name,
+				"labels":      object{"app": app},
+				"annotations": object{"kubectl.kubernetes.io/default-container": "engine"},
+			},
 			"spec": object{
-				"nodeName": node, "hostNetwork": true, "containers": []object{container("sidecar"), container("engine")},
-				"volumes": []object{{"name": "program", "hostPath": object{"path": s.static}}},
+				"nodeName":    node,
+				"hostNetwork": true,
+				"containers":  []object{container("sidecar"), container("engine")},
+				"volumes":     []object{{"name": "program", "hostPath": object{"path": s.static}}},
 			},
 		})
 		s.output(kubectl("create", "-f", testenv.WriteFile(t, s.Folder, name+".json", manifest)))
@@ -118,7 +156,11 @@ func TestClusterKubernetes(t *testing.T) {
 	for _, where := range [][]string{in("--selector", "app in (vllm, sglang)"), in("--ssh", "login", "--pod", "vllm-[0-1]")} {
 		path := s.record(4, where...)
 		manifest, _ := os.ReadFile(path + "/manifest.json")
-		if got := describeWorkers(t, path); got != strings.Join(want, "\n") || strings.Contains(string(manifest), "hunter2") {
+		if got := describeWorkers(
+			t,
+			path,
+		); got != strings.Join(want, "\n") ||
+			strings.Contains(string(manifest), "hunter2") {
 			t.Errorf("%v:\n%s", where, got)
 		}
 	}
@@ -132,17 +174,55 @@ func TestClusterKubernetes(t *testing.T) {
 		}
 		return words
 	}
-	s.walkThrough("after-an-upgrade.md", folder, withContext, "vllm-1/engine", "4 workers", "step", "", "Collectives:", "in 2 logs", "2 workers", "2 workers", "step")
+	s.walkThrough(
+		"after-an-upgrade.md",
+		folder,
+		withContext,
+		"vllm-1/engine",
+		"4 workers",
+		"step",
+		"",
+		"Collectives:",
+		"in 2 logs",
+		"2 workers",
+		"2 workers",
+		"step",
+	)
 
 	s.failsAt("worker", []string{"in another container"}, in("--pod", "vllm-0", "--container", "sidecar")...)
-	s.failsAt("container", []string{`no container "-x $(y)"`, "sidecar, engine"}, in("--pod", "vllm-0", "--container=-x $(y)")...)
+	s.failsAt(
+		"container",
+		[]string{`no container "-x $(y)"`, "sidecar, engine"},
+		in("--pod", "vllm-0", "--container=-x $(y)")...)
 	s.failsAt("container", []string{`no pod "vllm-9"`}, in("--pod", "vllm-9")...)
-	s.failsAt("container", []string{"no live pod", "the context's namespace"}, "--selector", "app=vllm", "--context", context)
+	s.failsAt(
+		"container",
+		[]string{"no live pod", "the context's namespace"},
+		"--selector",
+		"app=vllm",
+		"--context",
+		context,
+	)
 	s.failsAt("runtime", []string{"forbids", "pods/exec"}, "--selector", "app=vllm")
 	s.failsAt("runtime", []string{`no context "nowhere"`}, "--selector", "app=vllm", "--context", "nowhere")
-	crashing := kubectl("run", "crashing", "--image", lab.Image, "--image-pull-policy=Never", `--overrides={"spec": {"nodeName": "localhost", "hostNetwork": true}}`, "--command", "--", "sh", "-c", `echo "$0"; exit 1`, outOfMemory)
+	crashing := kubectl(
+		"run",
+		"crashing",
+		"--image",
+		lab.Image,
+		"--image-pull-policy=Never",
+		`--overrides={"spec": {"nodeName": "localhost", "hostNetwork": true}}`,
+		"--command",
+		"--",
+		"sh",
+		"-c",
+		`echo "$0"; exit 1`,
+		outOfMemory,
+	)
 	s.output(crashing)
-	s.output(kubectl("wait", "--for=jsonpath={.status.containerStatuses[0].restartCount}=1", "--timeout=2m", "pod/crashing"))
+	s.output(
+		kubectl("wait", "--for=jsonpath={.status.containerStatuses[0].restartCount}=1", "--timeout=2m", "pod/crashing"),
+	)
 	s.start(in("diagnose", "--json", "--ssh", "login", "--pod", "crashing")...).exits(0).blames("gpu-oom")
 	addPod("vllm-2", "", "vllm")
 	client, path := s.attach(in("--pod", "vllm-0,vllm-2,vllm-9")...)
@@ -158,8 +238,22 @@ func TestClusterSlurm(t *testing.T) {
 	submit := func(nodes, firstPort int) string {
 		engine := strings.Replace(busyEngine(s.static, 1), "read -r _", "sleep 600", 1)
 		engine = strings.NewReplacer("--port 1", "--port $port", "127.0.0.1:1", "127.0.0.1:$port").Replace(engine)
-		script := testenv.WriteFile(t, s.Folder, fmt.Sprint("job", firstPort), fmt.Appendf(nil, "port=$((%d + SLURM_NODEID))\n%s", firstPort, engine))
-		batch := exec.Command("sbatch", "--parsable", "--nodes", strconv.Itoa(nodes), "--output", script+".log", "--wrap", "srun --unbuffered sh "+script)
+		script := testenv.WriteFile(
+			t,
+			s.Folder,
+			fmt.Sprint("job", firstPort),
+			fmt.Appendf(nil, "port=$((%d + SLURM_NODEID))\n%s", firstPort, engine),
+		)
+		batch := exec.Command(
+			"sbatch",
+			"--parsable",
+			"--nodes",
+			strconv.Itoa(nodes),
+			"--output",
+			script+".log",
+			"--wrap",
+			"srun --unbuffered sh "+script,
+		)
 		batch.Env = append(os.Environ(), "HOME="+s.Path("home", "root"))
 		job := s.output(batch)
 		t.Cleanup(func() { _ = exec.Command("scancel", job).Run() })
@@ -173,7 +267,10 @@ func TestClusterSlurm(t *testing.T) {
 	t.Setenv("XDG_CACHE_HOME", s.Path("home", "root"))
 
 	for _, hops := range [][]string{nil, {"--ssh", "login"}} {
-		if got := describeWorkers(t, s.record(4, append(hops, "--slurm-job", job)...)); got != "gpu01|gpu01|||0\ngpu01|gpu01|||1\ngpu02|gpu02|||0\ngpu02|gpu02|||1" {
+		if got := describeWorkers(
+			t,
+			s.record(4, append(hops, "--slurm-job", job)...),
+		); got != "gpu01|gpu01|||0\ngpu01|gpu01|||1\ngpu02|gpu02|||0\ngpu02|gpu02|||1" {
 			t.Errorf("%v:\n%s", hops, got)
 		}
 	}

@@ -37,19 +37,34 @@ func TestARealCollectorAgreesWithOurTotals(t *testing.T) {
 	t.Parallel()
 	input, folder, grpcAddress, httpAddress := toExport(t, 100_000), t.TempDir(), unusedAddress(t), unusedAddress(t)
 	received := filepath.Join(folder, "received.jsonl")
-	settings := testenv.WriteFile(t, folder, "settings.yaml", fmt.Appendf(nil, collectorSettings, grpcAddress, httpAddress, received))
+	settings := testenv.WriteFile(
+		t,
+		folder,
+		"settings.yaml",
+		fmt.Appendf(nil, collectorSettings, grpcAddress, httpAddress, received),
+	)
 	collector := startCommand(t, exec.Command(testenv.Fixture("../bin/otelcol"), "--config", settings))
-	eventually(t, "the collector is ready", func() bool { return strings.Contains(collector.stderr.String(), "Everything is ready") })
+	eventually(
+		t,
+		"the collector is ready",
+		func() bool { return strings.Contains(collector.stderr.String(), "Everything is ready") },
+	)
 
 	for protocol, address := range map[string]string{"grpc": grpcAddress, "http/protobuf": httpAddress, "http/json": httpAddress} {
 		command := exec.Command(binary, "export", input, "--format", "otlp", "--kernels", "-o", "http://"+address)
-		command.Env = append(os.Environ(), "OTEL_EXPORTER_OTLP_PROTOCOL="+protocol, "OTEL_EXPORTER_OTLP_COMPRESSION=gzip", "OTEL_SERVICE_NAME="+protocol)
+		command.Env = append(
+			os.Environ(),
+			"OTEL_EXPORTER_OTLP_PROTOCOL="+protocol,
+			"OTEL_EXPORTER_OTLP_COMPRESSION=gzip",
+			"OTEL_SERVICE_NAME="+protocol,
+		)
 		startCommand(t, command).exits(0, "The collector took")
 	}
 	for line := range strings.Lines(start(t, "export", input, "--format", "otlp", "--kernels").exits(0).stdout.String()) {
 		reply, err := http.Post("http://"+httpAddress+"/v1/traces", "application/json", strings.NewReader(line))
 		testenv.Must(t, err)
-		if reply.Body.Close(); reply.StatusCode != http.StatusOK {
+		reply.Body.Close()
+		if reply.StatusCode != http.StatusOK {
 			t.Fatalf("the collector says %s to a line of the file", reply.Status)
 		}
 	}
@@ -71,7 +86,11 @@ func TestARealCollectorAgreesWithOurTotals(t *testing.T) {
 			service := resource.Get(`resource.attributes.#(key=="service.name").value.stringValue`).String()
 			for _, span := range resource.Get("scopeSpans.0.spans").Array() {
 				sum, begins := byService[service], span.Get("startTimeUnixNano").Int()
-				byService[service] = totals{sum.spans + 1, sum.starts + begins, sum.durations + span.Get("endTimeUnixNano").Int() - begins}
+				byService[service] = totals{
+					sum.spans + 1,
+					sum.starts + begins,
+					sum.durations + span.Get("endTimeUnixNano").Int() - begins,
+				}
 			}
 		}
 	}

@@ -53,11 +53,16 @@ func TestRailsNamesTheTwoThatCarryMore(t *testing.T) {
 		start(t, "rails", "--sysfs", string(host), "--json", "-d", "3s").exits(0).decode(&report)
 		return report.Rails[2].Bytes.Or(0) >= 8*40*1e7
 	})
-	if text := railVerdict(report); len(report.Findings) != 1 || !strings.HasPrefix(text, "warning rail-skew") || !strings.Contains(text, "r0 and r5 carry 1.3") {
+	if text := railVerdict(
+		report,
+	); len(report.Findings) != 1 || !strings.HasPrefix(text, "warning rail-skew") ||
+		!strings.Contains(text, "r0 and r5 carry 1.3") {
 		t.Error(text)
 	}
 	for _, r := range report.Rails {
-		if want := map[bool]float64{true: 1.35, false: 1}[r.Name == "r0" || r.Name == "r5"]; math.Abs(*r.Ratio-want) > 0.15 {
+		if want := map[bool]float64{true: 1.35, false: 1}[r.Name == "r0" || r.Name == "r5"]; math.Abs(
+			*r.Ratio-want,
+		) > 0.15 {
 			t.Errorf("%s has a ratio of %.3f", r.Name, *r.Ratio)
 		}
 	}
@@ -66,7 +71,14 @@ func TestRailsNamesTheTwoThatCarryMore(t *testing.T) {
 func TestRailsThatStandStillShowTheirLifetimeSkew(t *testing.T) {
 	t.Parallel()
 	host := railsIn(t, t.TempDir(), rdma.Skewed(0)[:6])
-	testenv.Must(t, errors.Join(host.GPU("0000:3b:00.0", 0), host.GPU("0000:db:00.0", 3), host.Write(rdma.Port("r6\x1b[2J", "state"), "1: DOWN")))
+	testenv.Must(
+		t,
+		errors.Join(
+			host.GPU("0000:3b:00.0", 0),
+			host.GPU("0000:db:00.0", 3),
+			host.Write(rdma.Port("r6\x1b[2J", "state"), "1: DOWN"),
+		),
+	)
 	text := start(t, "rails", "--sysfs", string(host), "-d", "500ms", "--fail-on", "warning").exits(0).stdout.String()
 	for _, phrase := range []string{"r0 and r5 have carried 1.35 times", "21.6 TB ████████████ 1.35", "too little traffic", "NUMA node 3 has 1 GPU (0000:db:00.0) and no rail", `r6\x1b[2J down - - - - -`} {
 		if !strings.Contains(strings.Join(strings.Fields(text), " "), phrase) {
@@ -80,11 +92,34 @@ func TestRailsThatStandStillShowTheirLifetimeSkew(t *testing.T) {
 var withNVML = sync.OnceValues(func() (string, error) {
 	folder := filepath.Join(filepath.Dir(binary), "with-nvml")
 	module, err := lab.Output(exec.Command("go", "list", "-f", "{{.Dir}}", "github.com/NVIDIA/go-nvml/pkg/nvml"))
-	if err = errors.Join(err, os.Mkdir(folder, 0o755), os.Link(binary, filepath.Join(folder, "kernelight"))); err != nil {
+	err = errors.Join(err, os.Mkdir(folder, 0o755), os.Link(binary, filepath.Join(folder, "kernelight")))
+	if err != nil {
 		return "", err
 	}
-	_, built := lab.Output(exec.Command("go", "build", "-race="+strconv.FormatBool(testenv.Race()), "-ldflags=-s -w", "-o", folder, "../kernelight-nvml"))
-	_, compiled := lab.Output(exec.Command("cc", "-Wall", "-Werror", "-shared", "-fPIC", "-I"+module, "-o", filepath.Join(folder, "libnvidia-ml.so.1"), testenv.Fixture("nvml/standin.c")))
+	_, built := lab.Output(
+		exec.Command(
+			"go",
+			"build",
+			"-race="+strconv.FormatBool(testenv.Race()),
+			"-ldflags=-s -w",
+			"-o",
+			folder,
+			"../kernelight-nvml",
+		),
+	)
+	_, compiled := lab.Output(
+		exec.Command(
+			"cc",
+			"-Wall",
+			"-Werror",
+			"-shared",
+			"-fPIC",
+			"-I"+module,
+			"-o",
+			filepath.Join(folder, "libnvidia-ml.so.1"),
+			testenv.Fixture("nvml/standin.c"),
+		),
+	)
 	return folder, errors.Join(built, compiled)
 })
 
@@ -110,7 +145,11 @@ func holds(t *testing.T, path, what string, check func(*trace.Reader) bool) {
 func holdsEvent(t *testing.T, path, name string) {
 	t.Helper()
 	holds(t, path, name, func(reader *trace.Reader) bool {
-		events := testenv.Events(t, reader, trace.Query{Kinds: []trace.Kind{trace.Counter, trace.Request}, Columns: trace.ColumnName})
+		events := testenv.Events(
+			t,
+			reader,
+			trace.Query{Kinds: []trace.Kind{trace.Counter, trace.Request}, Columns: trace.ColumnName},
+		)
 		return slices.ContainsFunc(events, func(e trace.Event) bool { return e.Name == name })
 	})
 }
@@ -132,8 +171,11 @@ func TestAGPUsCountersLieBesideItsKernels(t *testing.T) {
 	client.interrupt()
 	report := verdictOf(t, path)
 	hot := report.GPUs[1]
-	if len(report.Ranks) != 1 || *hot.SMClockHertz != 1.2e9 || *hot.PowerWatts != 412.5 || hot.SMActivity != nil || hot.Socket != trace.Some(1) || report.GPUs[0].NUMANode.Known() ||
-		!strings.Contains(fmt.Sprint(report.Findings), "is throttled by heat") || !strings.Contains(client.stdout.String(), "1 worker,") {
+	if len(report.Ranks) != 1 || *hot.SMClockHertz != 1.2e9 || *hot.PowerWatts != 412.5 || hot.SMActivity != nil ||
+		hot.Socket != trace.Some(1) ||
+		report.GPUs[0].NUMANode.Known() ||
+		!strings.Contains(fmt.Sprint(report.Findings), "is throttled by heat") ||
+		!strings.Contains(client.stdout.String(), "1 worker,") {
 		t.Errorf("%+v\n%+v", hot, report.Findings)
 	}
 	for _, e := range eventsOf(t, path, trace.Counter) {
@@ -152,12 +194,29 @@ func TestABrokenDriverCostsOnlyItsCounters(t *testing.T) {
 			continue // this machine has the real one
 		}
 		path := filepath.Join(t.TempDir(), "run.trace")
-		client := startWithNVML(t, variable, "attach", s.pid(), "-d", "1h", "-o", path, "--sysfs", string(host), "--fail-on", "warning")
+		client := startWithNVML(
+			t,
+			variable,
+			"attach",
+			s.pid(),
+			"-d",
+			"1h",
+			"-o",
+			path,
+			"--sysfs",
+			string(host),
+			"--fail-on",
+			"warning",
+		)
 		holdsNote(t, path, note)
 		holdsEvent(t, path, "cached_tokens_total") // which only /metrics has
 		s.stillServes()
 		client.interrupt().exits(0, "note: ")
-		if report := verdictOf(t, path); report.Ranks[0].KernelCount == 0 || len(report.Rails) != 1 || *report.Engines[0].Address != strings.TrimPrefix(s.url, "http://") {
+		if report := verdictOf(
+			t,
+			path,
+		); report.Ranks[0].KernelCount == 0 || len(report.Rails) != 1 ||
+			*report.Engines[0].Address != strings.TrimPrefix(s.url, "http://") {
 			t.Errorf("%+v", report)
 		}
 	}
@@ -170,7 +229,8 @@ func TestCountersComeFromHostsBehindSSH(t *testing.T) {
 	host := railsIn(t, s.Path("sys"), rdma.Skewed(0))
 	var report analyze.RailReport
 	s.start("rails", "--ssh", "n[41-42]", "--sysfs", string(host), "-d", "1s", "--json").exits(0).decode(&report)
-	if len(report.Rails) != 16 || *report.Rails[13].Host != "n42" || *report.Rails[13].LifetimeRatio != 1.35 || !strings.Contains(railVerdict(report), "1 more like it") {
+	if len(report.Rails) != 16 || *report.Rails[13].Host != "n42" || *report.Rails[13].LifetimeRatio != 1.35 ||
+		!strings.Contains(railVerdict(report), "1 more like it") {
 		t.Errorf("%+v", report)
 	}
 
@@ -184,7 +244,8 @@ func TestCountersComeFromHostsBehindSSH(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "run.trace")
 	client := s.start("attach", "--ssh", "n41", "--sysfs", string(host), "-d", "1h", "-o", path)
 	holds(t, path, "a word from NVML", func(reader *trace.Reader) bool {
-		return strings.Contains(fmt.Sprint(analyze.MissingCounters(reader)), "GPU counters") || len(reader.Workers()) > 0 && len(verdictOf(t, path).GPUs) > 0
+		return strings.Contains(fmt.Sprint(analyze.MissingCounters(reader)), "GPU counters") ||
+			len(reader.Workers()) > 0 && len(verdictOf(t, path).GPUs) > 0
 	})
 	if said := client.interrupt().stderr.String(); strings.Contains(said, "kernelight-nvml") {
 		t.Error(said)
@@ -204,21 +265,59 @@ func TestANamedEngineGivesItsCountersAndSpans(t *testing.T) {
 	port, err := lab.FreePort()
 	testenv.Must(t, err)
 	s, path := serve(t, 1), filepath.Join(t.TempDir(), "run.trace")
-	client := start(t, "attach", s.pid(), "-d", "1h", "-o", path, "--metrics-url", page.URL+"/v1", "--otlp", strconv.Itoa(port))
+	client := start(
+		t,
+		"attach",
+		s.pid(),
+		"-d",
+		"1h",
+		"-o",
+		path,
+		"--metrics-url",
+		page.URL+"/v1",
+		"--otlp",
+		strconv.Itoa(port),
+	)
 	holdsEvent(t, path, "kv_cache_usage")
 	now := time.Now().UnixNano()
-	response, err := http.Post("http://"+net.JoinHostPort("127.0.0.1", strconv.Itoa(port))+"/v1/traces", "application/json", strings.NewReader(fmt.Sprintf(
-		`{"resourceSpans": [{"scopeSpans": [{"spans": [{"name": "llm_request", "startTimeUnixNano": "%d", "endTimeUnixNano": "%d", "attributes": [
-		{"key": "gen_ai.latency.time_in_queue", "value": {"doubleValue": 0.5}}, {"key": "gen_ai.latency.time_to_first_token", "value": {"doubleValue": 0.75}}]}]}]}]}`, now-1e9, now)))
+	response, err := http.Post(
+		"http://"+net.JoinHostPort("127.0.0.1", strconv.Itoa(port))+"/v1/traces",
+		"application/json",
+		strings.NewReader(fmt.Sprintf(
+			`{"resourceSpans": [{"scopeSpans": [{"spans": [{"name": "llm_request", "startTimeUnixNano": "%d", "endTimeUnixNano": "%d", "attributes": [
+		{"key": "gen_ai.latency.time_in_queue", "value": {"doubleValue": 0.5}}, {"key": "gen_ai.latency.time_to_first_token", "value": {"doubleValue": 0.75}}]}]}]}]}`,
+			now-1e9,
+			now,
+		)),
+	)
 	testenv.Must(t, err)
 	testenv.Must(t, response.Body.Close())
 	holdsEvent(t, path, "request")
 	client.interrupt()
-	if report := verdictOf(t, path); !slices.Equal(findingIDs(report), []string{"kv-saturation"}) || report.FirstToken.PrefillNS != trace.Some(25e7) {
+	if report := verdictOf(
+		t,
+		path,
+	); !slices.Equal(findingIDs(report), []string{"kv-saturation"}) ||
+		report.FirstToken.PrefillNS != trace.Some(25e7) {
 		t.Errorf("%+v", report)
 	}
 
-	start(t, "attach", s.pid(), "-d", "500ms", "-o", path, "--force", "--otlp", page.Listener.Addr().String()).exits(1, "--otlp", "address already in use")
+	start(
+		t,
+		"attach",
+		s.pid(),
+		"-d",
+		"500ms",
+		"-o",
+		path,
+		"--force",
+		"--otlp",
+		page.Listener.Addr().String(),
+	).exits(
+		1,
+		"--otlp",
+		"address already in use",
+	)
 	client = start(t, "attach", s.pid(), "-d", "1h", "-o", path+"2", "--metrics-url", page.URL+"/wrong")
 	holds(t, path+"2", "a warning", func(reader *trace.Reader) bool {
 		return slices.Contains(testenv.WarningIDs(reader), "engine-not-sampled")

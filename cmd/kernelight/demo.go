@@ -73,9 +73,22 @@ workers, and print the report. It needs no GPU, network or root.
 			return demo.WriteNextSteps(advice, os.Args[0], options.Output)
 		}),
 	}
-	addChoiceFlag(command, "scenario", "NAME", "", "the incident to reproduce", names, func(name string) { scenario, chosen = demo.Find(name) })
+	addChoiceFlag(
+		command,
+		"scenario",
+		"NAME",
+		"",
+		"the incident to reproduce",
+		names,
+		func(name string) { scenario, chosen = demo.Find(name) },
+	)
 	addDurationFlag(command, &options.Duration, 3*time.Second)
-	addTraceOutputFlags(command, &options.Output, &options.Replace, "the trace to write (default: a new one in the temporary folder)")
+	addTraceOutputFlags(
+		command,
+		&options.Output,
+		&options.Replace,
+		"the trace to write (default: a new one in the temporary folder)",
+	)
 	addJSONFlag(command, &analysis.Style.JSON)
 	command.Flags().BoolVar(&browse, "view", false, "watch it live in the terminal browser, until you leave")
 	addBrowserFlags(command, &viewing)

@@ -34,9 +34,13 @@ rest is still diagnosed, and the exit status is 1.`,
 		PreRunE: func(_ *cobra.Command, paths []string) error {
 			switch route := options.Route; {
 			case len(paths) == 0 && route.IsLocal():
-				return errors.New("name at least one log: a file, a folder, - for standard input, or a --container or --pod")
+				return errors.New(
+					"name at least one log: a file, a folder, - for standard input, or a --container or --pod",
+				)
 			case route.SlurmJob != "" && len(route.Containers) == 0:
-				return errors.New("name the job's output file, which `scontrol show job` gives as StdOut; --slurm-job goes with --container here")
+				return errors.New(
+					"name the job's output file, which `scontrol show job` gives as StdOut; --slurm-job goes with --container here",
+				)
 			}
 			return options.Route.Validate()
 		},

@@ -29,7 +29,8 @@ const (
 func (p *process) blames(cause string) finding.Evidence {
 	p.t.Helper()
 	var diagnosis analyze.Diagnosis
-	if p.decode(&diagnosis); diagnosis.RootCause == nil || diagnosis.RootCause.ID != cause {
+	p.decode(&diagnosis)
+	if diagnosis.RootCause == nil || diagnosis.RootCause.ID != cause {
 		p.t.Fatalf("want %s, got %s", cause, &p.stdout)
 	}
 	return diagnosis.RootCause.Evidence[0]
@@ -43,13 +44,21 @@ func TestDiagnoseReadsFoldersAndStandardInputTogether(t *testing.T) {
 	_, _ = packer.Write([]byte("loading\n" + outOfMemory + "\n"))
 	testenv.Must(t, packer.Close())
 	cause := testenv.WriteFile(t, folder, "n42/server.log.1.gz", packed.Bytes())
-	core := testenv.WriteFile(t, folder, "core", bytes.Repeat([]byte("\x7fELF\x02\x01\x01\x00\x00\x00\x00\x00\x00"), 500))
+	core := testenv.WriteFile(
+		t,
+		folder,
+		"core",
+		bytes.Repeat([]byte("\x7fELF\x02\x01\x01\x00\x00\x00\x00\x00\x00"), 500),
+	)
 	testenv.WriteFile(t, folder, "notes.md", []byte("OSError: [Errno 98] Address already in use\n"))
 
 	command := exec.Command(binary, "diagnose", "-", folder, "--json", "--fail-on", "error")
 	command.Stdin = strings.NewReader(lostPeer + "\n")
 	p := startCommand(t, command).exits(3)
-	if line := p.blames("gpu-oom"); line.File != cause || line.Line != 2 || !strings.Contains(p.stdout.String(), `"stdin"`) || strings.Contains(p.stdout.String(), "port-in-use") {
+	if line := p.blames(
+		"gpu-oom",
+	); line.File != cause || line.Line != 2 || !strings.Contains(p.stdout.String(), `"stdin"`) ||
+		strings.Contains(p.stdout.String(), "port-in-use") {
 		t.Error(&p.stdout)
 	}
 	start(t, "diagnose", core).exits(1, core, "binary")
@@ -76,18 +85,38 @@ func TestAnalyzePutsALogsCauseOnTheTimeline(t *testing.T) {
 	writer, err := trace.Create(filepath.Join(folder, "run.trace"), trace.WriteOptions{})
 	testenv.Must(t, err)
 	writer.SetWorker(trace.Worker{ID: 7, Rank: trace.Some(1)})
-	testenv.Must(t, writer.Write(testenv.Batch(trace.Event{Kind: trace.Kernel, Name: "gemm", Worker: 7, Start: began.UnixNano(), Duration: 9e9})))
+	testenv.Must(
+		t,
+		writer.Write(
+			testenv.Batch(
+				trace.Event{Kind: trace.Kernel, Name: "gemm", Worker: 7, Start: began.UnixNano(), Duration: 9e9},
+			),
+		),
+	)
 	testenv.Must(t, writer.Close())
 	path := filepath.Join(folder, "run.trace")
 	a := testenv.WriteFile(t, folder, "a.log", []byte("2026-03-02T09:00:05Z "+lostPeer+"\n"))
 	b := testenv.WriteFile(t, folder, "b.log", []byte("2026-03-02T09:00:04.5Z "+outOfMemory+"\n"))
 	for _, args := range [][]string{{path, "--logs", a, b}, {"--logs", a, b, path}} {
 		found := verdictOf(t, args...).Findings[0]
-		if line := found.Evidence[0]; found.ID != "gpu-oom" || trace.OptionalFrom(line.TraceOffsetNS) != trace.Some(4.5e9) || trace.OptionalFrom(line.Worker) != trace.Some(7) {
+		if line := found.Evidence[0]; found.ID != "gpu-oom" ||
+			trace.OptionalFrom(line.TraceOffsetNS) != trace.Some(4.5e9) ||
+			trace.OptionalFrom(line.Worker) != trace.Some(7) {
 			t.Errorf("%+v", found)
 		}
 	}
-	if text := start(t, "analyze", path, "--logs", b).exits(0).stdout.String(); !strings.HasPrefix(text, "Root cause: gpu-oom") {
+	if text := start(
+		t,
+		"analyze",
+		path,
+		"--logs",
+		b,
+	).exits(
+		0,
+	).stdout.String(); !strings.HasPrefix(
+		text,
+		"Root cause: gpu-oom",
+	) {
 		t.Error(text)
 	}
 	start(t, "analyze", b).exits(1, "kernelight diagnose "+b)
@@ -115,15 +144,34 @@ func TestBenchDiagnosesItsFailedReplies(t *testing.T) {
 	p := start(t, "bench", s.url, "--json", "-n", "2", "--input-tokens", "16", "--output-tokens", "2000")
 	<-p.exited
 	var report load.Report
-	if p.decode(&report); !slices.Contains(doubtsOf(report), "e2e-timeout") {
+	p.decode(&report)
+	if !slices.Contains(doubtsOf(report), "e2e-timeout") {
 		t.Errorf("%+v\n%s", report.Findings, &p.stderr)
 	}
 }
 
 func (s site) readsTheLogOfAStoppedContainer() {
-	s.output(s.Docker("run", "--name", "crashed", "--network", "none", lab.Image, "sh", "-c", `echo loading; sleep 0.1; echo "$0" >&2`, outOfMemory))
+	s.output(
+		s.Docker(
+			"run",
+			"--name",
+			"crashed",
+			"--network",
+			"none",
+			lab.Image,
+			"sh",
+			"-c",
+			`echo loading; sleep 0.1; echo "$0" >&2`,
+			outOfMemory,
+		),
+	)
 	for _, hops := range [][]string{nil, {"--ssh", "n41"}} {
-		line := s.start(append([]string{"diagnose", "--json", "--container", "crashed"}, hops...)...).exits(0).blames("gpu-oom")
+		line := s.start(
+			append([]string{"diagnose", "--json", "--container", "crashed"}, hops...)...).exits(
+			0,
+		).blames(
+			"gpu-oom",
+		)
 		if !strings.HasSuffix(line.File, "crashed") || line.Line != 2 || line.StartNS == nil {
 			s.t.Errorf("%+v", line)
 		}

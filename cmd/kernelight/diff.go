@@ -28,7 +28,9 @@ Too much noise to tell, and loads that cannot be compared, are warnings.`,
 			}
 			return inputArguments(command, args)
 		},
-		RunE: interruptible(func(ctx context.Context, inputs []string) error { return f.Print(ctx, inputs[0], inputs[1]) }),
+		RunE: interruptible(
+			func(ctx context.Context, inputs []string) error { return f.Print(ctx, inputs[0], inputs[1]) },
+		),
 	}
 	command.Flags().Var(percentFlag(&f.LeastChange, "3%"), "min-change", "a smaller difference is no change")
 	command.Flags().BoolVar(&f.Detail, "detail", false, "list every family and kernel, not only what fits a screen")
@@ -42,7 +44,8 @@ func percentFlag(share *float64, initial string) *parsedFlag {
 	return &parsedFlag{kind: "PERCENT", text: initial, parse: func(text string) error {
 		number, hasSign := strings.CutSuffix(text, "%")
 		percent, err := strconv.ParseFloat(number, 64)
-		if *share = percent / 100; err != nil || !(percent > 0 && percent < 1e4) || !hasSign && percent < 1 {
+		*share = percent / 100
+		if err != nil || !(percent > 0 && percent < 1e4) || !hasSign && percent < 1 {
 			return errors.New("give a percentage above 0, such as 5% or 0.5%")
 		}
 		return nil

@@ -47,17 +47,49 @@ func TestOtherVendorsCardsLeadToTheEnginesProfiler(t *testing.T) {
 	s := newSite(t)
 	testenv.Must(t, s.StartDocker())
 	for vendor, device := range map[string]string{"MetaX": "mxcd", "Ascend": "davinci_manager", "AMD": "kfd"} {
-		s.container(vendor, append([]string{"-v", "/dev/null:/dev/" + device, "-v", "/usr/bin/bash:/bin/bash:ro", "-v", "/usr/bin/cat:/usr/bin/cat:ro"}, lab.WithLibraries...)...)
+		s.container(
+			vendor,
+			append(
+				[]string{
+					"-v",
+					"/dev/null:/dev/" + device,
+					"-v",
+					"/usr/bin/bash:/bin/bash:ro",
+					"-v",
+					"/usr/bin/cat:/usr/bin/cat:ro",
+				},
+				lab.WithLibraries...)...)
 		said := s.stopsAt("worker", []string{vendor + "'s", "--engine-url"}, "--container", vendor)
 
-		launcher := s.Docker("exec", "-i", vendor, "bash", "-c", `exec -a sglang bash -c '(exec -a sglang::scheduler_TP0 /usr/bin/cat); :' x --port 30001`)
+		launcher := s.Docker(
+			"exec",
+			"-i",
+			vendor,
+			"bash",
+			"-c",
+			`exec -a sglang bash -c '(exec -a sglang::scheduler_TP0 /usr/bin/cat); :' x --port 30001`,
+		)
 		_, err := launcher.StdinPipe()
 		testenv.Must(t, err)
 		startCommand(t, launcher)
 		eventually(t, "the worker runs", func() bool { return len(s.ps("--container", vendor)) == 1 })
-		said += s.stopsAt("probe", []string{vendor + "'s", "--engine-url http://127.0.0.1:30001"}, "--container", vendor)
+		said += s.stopsAt(
+			"probe",
+			[]string{vendor + "'s", "--engine-url http://127.0.0.1:30001"},
+			"--container",
+			vendor,
+		)
 		client, _ := s.attach("--container", vendor)
-		said += client.exits(1, "--engine-url http://127.0.0.1:30001").stderr.String() + s.start("doctor", "--container", vendor).exits(1).stdout.String()
+		said += client.exits(
+			1,
+			"--engine-url http://127.0.0.1:30001",
+		).stderr.String() + s.start(
+			"doctor",
+			"--container",
+			vendor,
+		).exits(
+			1,
+		).stdout.String()
 		if strings.Contains(strings.ToLower(said), "cupti") || strings.Contains(said, "kernelight run") {
 			t.Error(said)
 		}
@@ -76,7 +108,14 @@ func TestAnEnginesProfilerIsDrivenThroughSSH(t *testing.T) {
 		t.Error("the key is in a command line")
 	}
 	client.interrupt().exits(0)
-	if got, want := reportOf(t, path), reportOf(t, sources[0]); got.DeviceNS != want.DeviceNS || *got.Ranks[0].Host != "n41" || m.state() != "1 1 false" {
+	if got, want := reportOf(
+		t,
+		path,
+	), reportOf(
+		t,
+		sources[0],
+	); got.DeviceNS != want.DeviceNS || *got.Ranks[0].Host != "n41" ||
+		m.state() != "1 1 false" {
 		t.Errorf("got %+v, want %+v; the engine: %s", got, want, m.state())
 	}
 

@@ -100,7 +100,13 @@ func TestAWorkerThatRayStartedIsTheEngines(t *testing.T) {
 	startTitled(t, "vllm", "--", "-", "--port", m.serve().port())
 	client, path := m.attach("10ms", "--profile-dir", m.folder)
 	client.exits(0)
-	if workers := testenv.Open(t, path).Workers(); !slices.ContainsFunc(workers, func(w trace.Worker) bool { return w.PID.String() == worker.pid() }) {
+	if workers := testenv.Open(
+		t,
+		path,
+	).Workers(); !slices.ContainsFunc(
+		workers,
+		func(w trace.Worker) bool { return w.PID.String() == worker.pid() },
+	) {
 		t.Errorf("the trace lacks pid %s, among %+v", worker.pid(), workers)
 	}
 }
@@ -228,7 +234,12 @@ func TestAGPUProfileWithoutKernelsIsAnError(t *testing.T) {
 
 func TestOneRankWithoutKernelsIsAnErrorThatKeepsTheTrace(t *testing.T) {
 	t.Parallel()
-	source := testenv.WriteFile(t, t.TempDir(), "rank1.json", []byte(strings.Replace(profileWithoutKernels, `"rank": 0`, `"rank": 1`, 1)))
+	source := testenv.WriteFile(
+		t,
+		t.TempDir(),
+		"rank1.json",
+		[]byte(strings.Replace(profileWithoutKernels, `"rank": 0`, `"rank": 1`, 1)),
+	)
 	m := (&mockEngine{t: t, kind: "sglang", sources: []string{modern, source}}).serve()
 	client, path := m.attach("10ms")
 	client.exits(1, "no kernels for 1 of 2 ranks")
@@ -289,7 +300,17 @@ func TestTheProbeAndTheEnginesProfilerNeverMeet(t *testing.T) {
 	}
 	profiling.interrupt().exits(0)
 	e.wantWaysIn("engine-url")
-	start(t, "attach", e.pid(), "-o", filepath.Join(t.TempDir(), "run.trace")).exits(1, "PyTorch's profiler has run", "--engine-url")
+	start(
+		t,
+		"attach",
+		e.pid(),
+		"-o",
+		filepath.Join(t.TempDir(), "run.trace"),
+	).exits(
+		1,
+		"PyTorch's profiler has run",
+		"--engine-url",
+	)
 }
 
 func TestPSShowsTheWaysInThatAFailedCaptureRuledOut(t *testing.T) {
@@ -307,8 +328,29 @@ func TestBenchRecordsThroughTheEngineAndKeepsThePauseOutOfItsFigures(t *testing.
 	server := serve(t, 1)
 	m := newMockSGLang(t).serve()
 	path := filepath.Join(t.TempDir(), "run.trace")
-	client := start(t, "bench", server.url, "--json", "-d", "1s", "--input-tokens", "32", "--output-tokens", "4", "-o", path,
-		"--attach", "--engine-url", m.url, "--max-profile-time", "100ms", "--set", "role=decode", "--sysfs", t.TempDir())
+	client := start(
+		t,
+		"bench",
+		server.url,
+		"--json",
+		"-d",
+		"1s",
+		"--input-tokens",
+		"32",
+		"--output-tokens",
+		"4",
+		"-o",
+		path,
+		"--attach",
+		"--engine-url",
+		m.url,
+		"--max-profile-time",
+		"100ms",
+		"--set",
+		"role=decode",
+		"--sysfs",
+		t.TempDir(),
+	)
 	client.exits(0, "runs again")
 	var report struct{ Levels []struct{ Requests int } }
 	client.decode(&report)
@@ -342,8 +384,28 @@ func TestMetricsURLsRepeatAndTakeRanges(t *testing.T) {
 	command := new(cobra.Command)
 	var urls []string
 	addMetricsURLFlag(command, &urls, "")
-	testenv.Must(t, command.ParseFlags([]string{"--metrics-url", "http://n[08-10]:30000", "--metrics-url", "[::1]:8000", "--metrics-url", "http://n09:30000"}))
-	if want := []string{"http://n08:30000", "http://n09:30000", "http://n10:30000", "[::1]:8000"}; !slices.Equal(urls, want) {
+	testenv.Must(
+		t,
+		command.ParseFlags(
+			[]string{
+				"--metrics-url",
+				"http://n[08-10]:30000",
+				"--metrics-url",
+				"[::1]:8000",
+				"--metrics-url",
+				"http://n09:30000",
+			},
+		),
+	)
+	if want := []string{
+		"http://n08:30000",
+		"http://n09:30000",
+		"http://n10:30000",
+		"[::1]:8000",
+	}; !slices.Equal(
+		urls,
+		want,
+	) {
 		t.Errorf("got %v, want %v", urls, want)
 	}
 }

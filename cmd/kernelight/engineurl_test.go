@@ -26,18 +26,25 @@ func TestSGLangsRanksAreCollectedWithTheirReferenceFigures(t *testing.T) {
 	t.Setenv("KERNELIGHT_API_KEY", m.key)
 	m.url += "/v1/"
 	client, path := m.attach("10ms", "--set", "role=decode")
-	if said := client.exits(0).stderr.String(); !strings.HasPrefix(said, "warning: the engine pauses") || strings.Contains(said, m.key) {
+	if said := client.exits(
+		0,
+	).stderr.String(); !strings.HasPrefix(said, "warning: the engine pauses") ||
+		strings.Contains(said, m.key) {
 		t.Error(said)
 	}
 	var got referenceSet
 	analysis := start(t, "analyze", path, "--json").exits(0)
-	if analysis.decode(&got); analysis.stderr.String() != "" {
+	analysis.decode(&got)
+	if analysis.stderr.String() != "" {
 		t.Error(&analysis.stderr)
 	}
 	want := readReference(t, filepath.Join(set, "expected.json"))
 	for rank, fields := range want.Ranks {
 		number := json.Number(fmt.Sprint(rank))
-		fields["file"], fields["engine"], fields["role"] = fmt.Sprintf("1767.5-TP-%d-EP-%[1]d.trace.json.gz", rank), "sglang", "decode"
+		fields["file"], fields["engine"], fields["role"] = fmt.Sprintf(
+			"1767.5-TP-%d-EP-%[1]d.trace.json.gz",
+			rank,
+		), "sglang", "decode"
 		fields["ranks"] = map[string]any{"tp": number, "ep": number}
 	}
 	compareRanks(t, got, want)
@@ -63,7 +70,11 @@ func TestVLLMsFolderIsFoundAndOnlyItsNewRankFilesTaken(t *testing.T) {
 	for range 2 {
 		client, path := m.attach("10ms")
 		client.exits(0, "only 1 of the engine's 8 ranks")
-		if report := reportOf(t, path); len(report.Ranks) != 1 || report.Ranks[0].Breakdown != want.Breakdown || !reflect.DeepEqual(report.Ranks[0].TopKernels, want.TopKernels) {
+		if report := reportOf(
+			t,
+			path,
+		); len(report.Ranks) != 1 || report.Ranks[0].Breakdown != want.Breakdown ||
+			!reflect.DeepEqual(report.Ranks[0].TopKernels, want.TopKernels) {
 			t.Errorf("report = %+v", report)
 		}
 		if !strings.Contains(foldedOf(t, path), "rank 0;prefill;") {
@@ -78,26 +89,44 @@ func TestVLLMsFolderIsFoundAndOnlyItsNewRankFilesTaken(t *testing.T) {
 func TestAscendsFoldersAreCollectedAndParsedIfTheyAreRaw(t *testing.T) {
 	set := testenv.Shared(t, "traces/ascend-2rank")
 	m := &mockEngine{t: t, kind: "vllm", folder: t.TempDir()}
-	testenv.Must(t, os.CopyFS(filepath.Join(m.folder, "earlier_ascend_pt"), os.DirFS(filepath.Join(set, "rank1_ascend_pt"))))
+	testenv.Must(
+		t,
+		os.CopyFS(filepath.Join(m.folder, "earlier_ascend_pt"), os.DirFS(filepath.Join(set, "rank1_ascend_pt"))),
+	)
 	m.folders = func(into string) {
 		testenv.WriteFile(t, into, "dp0_pp0_tp1_rank1_2026_ascend_pt/FRAMEWORK/torch.op_range", []byte("\x00raw"))
-		testenv.Must(t, os.CopyFS(filepath.Join(into, "dp0_pp0_tp0_rank0_2026_ascend_pt"), os.DirFS(filepath.Join(set, "rank0_ascend_pt"))))
+		testenv.Must(
+			t,
+			os.CopyFS(
+				filepath.Join(into, "dp0_pp0_tp0_rank0_2026_ascend_pt"),
+				os.DirFS(filepath.Join(set, "rank0_ascend_pt")),
+			),
+		)
 	}
 	tools := t.TempDir()
-	python := fmt.Sprintf("#!/bin/sh\ncase $2 in *torch_npu*) cp -r --no-preserve=mode %q/. \"$3\";; esac", filepath.Join(set, "rank1_ascend_pt"))
+	python := fmt.Sprintf(
+		"#!/bin/sh\ncase $2 in *torch_npu*) cp -r --no-preserve=mode %q/. \"$3\";; esac",
+		filepath.Join(set, "rank1_ascend_pt"),
+	)
 	testenv.Must(t, os.WriteFile(filepath.Join(tools, "python3"), []byte(python), 0o777))
 	t.Setenv("PATH", tools+":"+os.Getenv("PATH"))
 
 	client, path := m.serve().attach("10ms", "--profile-dir", m.folder)
 	client.exits(0)
 	got, want := reportOf(t, path).Ranks, reportOf(t, set).Ranks
-	if len(got) != 2 || got[0].Breakdown != want[0].Breakdown || got[1].Breakdown != want[1].Breakdown || got[1].Rank != want[1].Rank || got[1].Ranks["tp"] != 1 {
+	if len(got) != 2 || got[0].Breakdown != want[0].Breakdown || got[1].Breakdown != want[1].Breakdown ||
+		got[1].Rank != want[1].Rank ||
+		got[1].Ranks["tp"] != 1 {
 		t.Errorf("got %+v, want %+v", got, want)
 	}
 }
 
 func TestAnEngineWithoutTheRoutesGetsItsFlags(t *testing.T) {
-	client, path := (&mockEngine{t: t, kind: "vllm", noRoute: true}).serve().attach("10ms", "--profile-dir", t.TempDir())
+	client, path := (&mockEngine{t: t, kind: "vllm", noRoute: true}).serve().attach(
+		"10ms",
+		"--profile-dir",
+		t.TempDir(),
+	)
 	client.exits(1, "--profiler-config.profiler=torch --profiler-config.torch_profiler_dir=", "VLLM_TORCH_PROFILER_DIR")
 	if left := namesIn(t, filepath.Dir(path)); left != nil {
 		t.Errorf("left behind: %v", left)
@@ -106,7 +135,17 @@ func TestAnEngineWithoutTheRoutesGetsItsFlags(t *testing.T) {
 
 func TestAnotherServerIsNotTakenForVLLM(t *testing.T) {
 	t.Parallel()
-	p := start(t, "attach", "--engine-url", serve(t, 1).url, "-o", filepath.Join(t.TempDir(), "run.trace")).exits(1, "does not say that it is vLLM or SGLang")
+	p := start(
+		t,
+		"attach",
+		"--engine-url",
+		serve(t, 1).url,
+		"-o",
+		filepath.Join(t.TempDir(), "run.trace"),
+	).exits(
+		1,
+		"does not say that it is vLLM or SGLang",
+	)
 	if strings.Contains(p.stderr.String(), "pauses serving") {
 		t.Error(&p.stderr)
 	}
@@ -115,7 +154,8 @@ func TestAnotherServerIsNotTakenForVLLM(t *testing.T) {
 func TestAStartWhoseAnswerIsLostIsStopped(t *testing.T) {
 	m := (&mockEngine{t: t, kind: "sglang", proxied: true}).serve()
 	client, _ := m.attach("1h")
-	if client.exits(1, "504"); m.state() != "1 1 false" {
+	client.exits(1, "504")
+	if m.state() != "1 1 false" {
 		t.Errorf("state = %s", m.state())
 	}
 }
@@ -145,7 +185,8 @@ func TestWhatWasStartedIsAlwaysStoppedAndNothingElse(t *testing.T) {
 			if m.state() != "1 1 false" {
 				t.Errorf("it was stopped twice: %s", m.state())
 			}
-			if c.status == 0 && (!slices.Equal(findingIDs(reportOf(t, path)), []string{"missing-ranks"}) || len(namesIn(t, m.folder)) != 1) {
+			if c.status == 0 &&
+				(!slices.Equal(findingIDs(reportOf(t, path)), []string{"missing-ranks"}) || len(namesIn(t, m.folder)) != 1) {
 				t.Errorf("report = %+v", reportOf(t, path))
 			}
 		})

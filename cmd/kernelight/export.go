@@ -44,9 +44,20 @@ weighted by nanoseconds of device time.`,
 	}
 	flags := command.Flags()
 	flags.SortFlags = false
-	flags.StringVar(&options.Format, "format", "", "the `FORMAT`, from the list above (default: by the extension of OUT)")
+	flags.StringVar(
+		&options.Format,
+		"format",
+		"",
+		"the `FORMAT`, from the list above (default: by the extension of OUT)",
+	)
 	completeWith(command, "format", export.FormatNames()...)
-	flags.StringVarP(&options.Output, "output", "o", "", "`OUT` is a file, parquet's folder or a collector's URL (default: standard output)")
+	flags.StringVarP(
+		&options.Output,
+		"output",
+		"o",
+		"",
+		"`OUT` is a file, parquet's folder or a collector's URL (default: standard output)",
+	)
 	addForceFlag(command, &options.Force)
 	flags.Var(&options.Part.From, "from", "begin this long after the first event, such as 1.5s, or at this start_ns")
 	flags.Var(&options.Part.To, "to", "end there")
@@ -54,8 +65,18 @@ weighted by nanoseconds of device time.`,
 	flags.Var(&options.Part.Workers, "worker", "only the workers with these ids")
 	flags.StringVar(&options.Part.Phase, "phase", "", "only steps of this `PHASE`: prefill, decode or mixed")
 	completeWith(command, "phase", "prefill", "decode", "mixed")
-	flags.StringVar(&options.Name, "name", "", "the trace's name in titles, spans and partitions (default: the input's)")
-	flags.BoolVar(&options.FullNames, "full-names", false, "flame graphs: keep kernels' template arguments and parameters")
+	flags.StringVar(
+		&options.Name,
+		"name",
+		"",
+		"the trace's name in titles, spans and partitions (default: the input's)",
+	)
+	flags.BoolVar(
+		&options.FullNames,
+		"full-names",
+		false,
+		"flame graphs: keep kernels' template arguments and parameters",
+	)
 	flags.BoolVar(&options.Layers, "layers", false, "flame graphs: part each graph replay by the model's layers")
 	flags.StringVar(&options.Baseline, "baseline", "", "svg: colour each frame by its change since this `INPUT`")
 	flags.BoolVar(&options.Kernels, "kernels", false, "otlp: add a span for each kernel, copy and fill")

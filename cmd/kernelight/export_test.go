@@ -28,8 +28,19 @@ func toExport(t *testing.T, expertsNS int64) string {
 	w, err := trace.Create(path, trace.WriteOptions{})
 	testenv.Must(t, err)
 	_, err = synthetic.Cluster{
-		Seed: 1, Replicas: 1, Ranks: 2, Steps: 8, Split: []int{3, 1}, PrefillEvery: 4, Labelled: true, Late: 1, FixedNS: 60_000,
-		ExpertsNS: expertsNS, HeadNS: 150_000, TransferNS: 25_000, PauseNS: 100_000,
+		Seed:         1,
+		Replicas:     1,
+		Ranks:        2,
+		Steps:        8,
+		Split:        []int{3, 1},
+		PrefillEvery: 4,
+		Labelled:     true,
+		Late:         1,
+		FixedNS:      60_000,
+		ExpertsNS:    expertsNS,
+		HeadNS:       150_000,
+		TransferNS:   25_000,
+		PauseNS:      100_000,
 	}.Write(w)
 	testenv.Must(t, err)
 	events := []trace.Event{
@@ -62,7 +73,16 @@ func duckDB(t *testing.T, folder, statements string) string {
 	if err != nil {
 		testenv.Missing(t, "duckdb")
 	}
-	command := exec.Command(program, "-no-init", "-list", "-noheader", "-cmd", "SET autoinstall_known_extensions = false", "-c", statements)
+	command := exec.Command(
+		program,
+		"-no-init",
+		"-list",
+		"-noheader",
+		"-cmd",
+		"SET autoinstall_known_extensions = false",
+		"-c",
+		statements,
+	)
 	command.Dir = folder
 	return strings.TrimSpace(startCommand(t, command).exits(0).stdout.String())
 }
@@ -81,26 +101,57 @@ func TestDuckDBAndPyarrowAgreeWithOurTotals(t *testing.T) {
 	var want, got [][]any
 	var lines []string
 	for _, kind := range slices.Sorted(maps.Keys(sums)) {
-		want, lines = append(want, []any{kind, sums[kind][0], sums[kind][1]}), append(lines, fmt.Sprintf("%s|%d|%d", kind, sums[kind][0], sums[kind][1]))
+		want, lines = append(
+			want,
+			[]any{kind, sums[kind][0], sums[kind][1]},
+		), append(
+			lines,
+			fmt.Sprintf("%s|%d|%d", kind, sums[kind][0], sums[kind][1]),
+		)
 	}
 	for _, table := range []string{"'fleet/**/*.parquet'", "read_csv('" + exported(t, input, "csv") + "')"} {
-		if got := duckDB(t, folder, "SELECT kind, count(*), sum(duration_ns) FROM "+table+" GROUP BY ALL ORDER BY ALL"); got != strings.Join(lines, "\n") {
+		if got := duckDB(
+			t,
+			folder,
+			"SELECT kind, count(*), sum(duration_ns) FROM "+table+" GROUP BY ALL ORDER BY ALL",
+		); got != strings.Join(
+			lines,
+			"\n",
+		) {
 			t.Errorf("DuckDB finds in %s\n%s\nwant %q", table, got, lines)
 		}
 	}
-	startCommand(t, exec.Command(testenv.Python(t, "pyarrow"), testenv.Fixture("readers/read_parquet.py"), fleet)).exits(0).decode(&got)
+	startCommand(
+		t,
+		exec.Command(testenv.Python(t, "pyarrow"), testenv.Fixture("readers/read_parquet.py"), fleet),
+	).exits(
+		0,
+	).decode(
+		&got,
+	)
 	if fmt.Sprint(got) != fmt.Sprint(want) {
 		t.Errorf("pyarrow finds %v, want %v", got, want)
 	}
 
 	start(t, "export", other, "--format", "parquet", "-o", fleet, "--name", "a/b").exits(0)
-	if got, want := duckDB(t, folder, "SELECT trace, sum(duration_ns) FROM 'fleet/**/*.parquet' WHERE family IS NOT NULL GROUP BY ALL ORDER BY ALL"),
-		fmt.Sprintf("a/b|%d\nrun|%d", reportOf(t, other).DeviceNS, reportOf(t, input).DeviceNS); got != want {
+	if got, want := duckDB(
+		t,
+		folder,
+		"SELECT trace, sum(duration_ns) FROM 'fleet/**/*.parquet' WHERE family IS NOT NULL GROUP BY ALL ORDER BY ALL",
+	),
+		fmt.Sprintf(
+			"a/b|%d\nrun|%d",
+			reportOf(t, other).DeviceNS,
+			reportOf(t, input).DeviceNS,
+		); got != want {
 		t.Errorf("the fleet holds %q, want %q", got, want)
 	}
 	manual, err := os.ReadFile(testenv.Fixture("../docs/export.md"))
 	testenv.Must(t, err)
-	statements := strings.Split(regexp.MustCompile("(?s)```sql\n(.*?)```").FindStringSubmatch(string(manual))[1], "\n\n")
+	statements := strings.Split(
+		regexp.MustCompile("(?s)```sql\n(.*?)```").FindStringSubmatch(string(manual))[1],
+		"\n\n",
+	)
 	for i, want := range []string{"fused_moe_kernel|", "|prefill|8|", "|run|r0|", "run|NULL|1|2.0", "|r2|20.0"} {
 		if got := duckDB(t, folder, statements[0]+"\n"+statements[i+1]); !strings.Contains(got, want) {
 			t.Errorf("%s\ngives %s", statements[i+1], got)
@@ -140,9 +191,25 @@ func TestTheSVGAndThePageInABrowser(t *testing.T) {
 	b.Click(".swap", "")
 	shows(width+" < "+wide, "true")
 
-	report, _ := json.Marshal(map[string]any{"model": markup, "levels": []any{map[string]any{"concurrency": 4, "requests": 77, "errors": []any{map[string]any{"kind": "stream", "text": markup}}}}})
+	report, _ := json.Marshal(
+		map[string]any{
+			"model": markup,
+			"levels": []any{
+				map[string]any{
+					"concurrency": 4,
+					"requests":    77,
+					"errors":      []any{map[string]any{"kind": "stream", "text": markup}},
+				},
+			},
+		},
+	)
 	testenv.WriteFile(t, input, "bench.json", report)
-	testenv.WriteFile(t, input, "logs/server.log", []byte("torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB. "+markup+"\n"))
+	testenv.WriteFile(
+		t,
+		input,
+		"logs/server.log",
+		[]byte("torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB. "+markup+"\n"),
+	)
 	b.Open(exported(t, input, "html", "--full-names", "--name", markup))
 	shows(`all("nav a").map(e => e.textContent)`, `^Findings,Ranks,Stages,Rails,Steps,Kernels,Flame graph,Load,Logs$`)
 	shows(`all("article .id").map(e => e.textContent)`, `error · .*collective-wait`)
@@ -164,10 +231,23 @@ func TestPprofChoosesByLabelAsWeDoByFlag(t *testing.T) {
 	t.Parallel()
 	input := toExport(t, 100_000)
 	total := func(arguments ...string) string {
-		table := startCommand(t, exec.Command("go", append([]string{"tool", "pprof", "-top", "-unit=ns", "-nodefraction=0"}, arguments...)...)).exits(0).stdout.String()
+		table := startCommand(
+			t,
+			exec.Command(
+				"go",
+				append([]string{"tool", "pprof", "-top", "-unit=ns", "-nodefraction=0"}, arguments...)...),
+		).exits(
+			0,
+		).stdout.String()
 		return regexp.MustCompile(`accounting for (\d+)ns`).FindStringSubmatch(table)[1]
 	}
-	if got, want := total("-tagfocus=phase=decode", "-tagignore=rank=0", exported(t, input, "pprof")), total(exported(t, input, "pprof", "--rank", "1-3", "--phase", "decode")); got != want {
+	if got, want := total(
+		"-tagfocus=phase=decode",
+		"-tagignore=rank=0",
+		exported(t, input, "pprof"),
+	), total(
+		exported(t, input, "pprof", "--rank", "1-3", "--phase", "decode"),
+	); got != want {
 		t.Errorf("got %s ns, want %s", got, want)
 	}
 }
@@ -178,7 +258,21 @@ func TestAPerfettoExportImportsBackToTheSameReport(t *testing.T) {
 		stored, packed := filepath.Join(t.TempDir(), "run.trace"), filepath.Join(t.TempDir(), "run.json.gz")
 		start(t, "import", input, "-o", stored).exits(0) // which numbers its workers as the next import will
 		start(t, "export", stored, "--format", "perfetto", "-o", packed).exits(0)
-		if got, want := start(t, "analyze", "--json", packed).exits(0).stdout.String(), start(t, "analyze", "--json", stored).exits(0).stdout.String(); got != want {
+		if got, want := start(
+			t,
+			"analyze",
+			"--json",
+			packed,
+		).exits(
+			0,
+		).stdout.String(), start(
+			t,
+			"analyze",
+			"--json",
+			stored,
+		).exits(
+			0,
+		).stdout.String(); got != want {
 			t.Errorf("%s:\n%s\nwant\n%s", input, got, want)
 		}
 	}
@@ -190,9 +284,16 @@ func TestAClosedPipeStrandsNoTemporaryTrace(t *testing.T) {
 	testenv.Must(t, err)
 	defer writer.Close()
 	testenv.Must(t, reader.Close())
-	command, temporary := exec.Command(binary, "export", testenv.Fixture("kineto/modern.json"), "--format", "csv"), t.TempDir()
+	command, temporary := exec.Command(
+		binary,
+		"export",
+		testenv.Fixture("kineto/modern.json"),
+		"--format",
+		"csv",
+	), t.TempDir()
 	command.Stdout, command.Env = writer, append(os.Environ(), "TMPDIR="+temporary)
-	if startCommand(t, command).exits(0); namesIn(t, temporary) != nil {
+	startCommand(t, command).exits(0)
+	if namesIn(t, temporary) != nil {
 		t.Errorf("it left %q", namesIn(t, temporary))
 	}
 }
@@ -216,7 +317,14 @@ func TestAnExportThatCannotBeMadeSaysWhyAndLeavesNothing(t *testing.T) {
 		{"otlp -o grpc://127.0.0.1:1", 1, "must be a URL"},
 		{"parquet -o " + input, 1, "also an input"},
 	} {
-		start(t, append([]string{"export", input, "-o", filepath.Join(folder, "out"), "--format"}, strings.Fields(c.flags)...)...).exits(c.status, c.cause)
+		start(
+			t,
+			append(
+				[]string{"export", input, "-o", filepath.Join(folder, "out"), "--format"},
+				strings.Fields(c.flags)...)...).exits(
+			c.status,
+			c.cause,
+		)
 	}
 	withSmallDisk(t, "export", input, "--format", "parquet", "-o", filepath.Join(folder, "out")).exits(1, "too large")
 	if left := namesIn(t, folder); left != nil {
@@ -229,8 +337,21 @@ func TestAnOutputsNameGivesItsFormatAndItsPacking(t *testing.T) {
 	for name, format := range map[string]string{"a.SVG": "svg", "a.folded.gz": "folded", "a.csv.gz": "csv", "a.json": "perfetto"} {
 		path := filepath.Join(t.TempDir(), name)
 		start(t, "export", modern, "-o", path).exits(0)
-		got := startCommand(t, exec.Command(map[bool]string{true: "zcat", false: "cat"}[strings.HasSuffix(name, ".gz")], path)).exits(0)
-		if want := start(t, "export", modern, "--format", format).exits(0); got.stdout.String() != want.stdout.String() {
+		got := startCommand(
+			t,
+			exec.Command(map[bool]string{true: "zcat", false: "cat"}[strings.HasSuffix(name, ".gz")], path),
+		).exits(
+			0,
+		)
+		if want := start(
+			t,
+			"export",
+			modern,
+			"--format",
+			format,
+		).exits(
+			0,
+		); got.stdout.String() != want.stdout.String() {
 			t.Errorf("%s holds %.100q", name, &got.stdout)
 		}
 	}

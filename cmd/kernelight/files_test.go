@@ -31,8 +31,15 @@ func TestUnreadableInputGetsOneLineAndStatus1(t *testing.T) {
 		output := filepath.Join(t.TempDir(), "out")
 		for _, command := range [][]string{{"analyze"}, {"import", "-o", output}, {"export", "--format", "pprof", "-o", output}} {
 			p := start(t, append(command, input)...).exits(1, cause, strings.ReplaceAll(input, "\n", `\n`))
-			if strings.Count(p.stderr.String(), "\n") != 1 || p.stdout.String() != "" || namesIn(t, filepath.Dir(output)) != nil {
-				t.Errorf("%v: stdout %q, stderr %q, left %v", p.Args[1:], &p.stdout, &p.stderr, namesIn(t, filepath.Dir(output)))
+			if strings.Count(p.stderr.String(), "\n") != 1 || p.stdout.String() != "" ||
+				namesIn(t, filepath.Dir(output)) != nil {
+				t.Errorf(
+					"%v: stdout %q, stderr %q, left %v",
+					p.Args[1:],
+					&p.stdout,
+					&p.stderr,
+					namesIn(t, filepath.Dir(output)),
+				)
 			}
 		}
 	}
@@ -56,7 +63,11 @@ func TestACutFileWarnsNowAndInEveryLaterReport(t *testing.T) {
 	cut := testenv.WriteFile(t, folder, "cut.json", content[:strings.Index(string(content), "ncclDevKernel")])
 	imported := filepath.Join(folder, "cut.trace")
 	start(t, "import", cut, "-o", imported).exits(0, "warning: "+cut+": it is cut short")
-	if report := reportOf(t, imported); report.Ranks[0].KernelCount != 1 || !slices.Equal(findingIDs(report), []string{"truncated-input"}) {
+	if report := reportOf(
+		t,
+		imported,
+	); report.Ranks[0].KernelCount != 1 ||
+		!slices.Equal(findingIDs(report), []string{"truncated-input"}) {
 		t.Errorf("report = %+v", report)
 	}
 	start(t, "export", imported, "--format", "folded").exits(0, "cut short")
@@ -70,11 +81,33 @@ func TestDiffIsAGate(t *testing.T) {
 		paths[expertsNS] = filepath.Join(t.TempDir(), "run.trace")
 		w, err := trace.Create(paths[expertsNS], trace.WriteOptions{})
 		testenv.Must(t, err)
-		_, err = synthetic.Cluster{Replicas: 1, Ranks: 2, Steps: 24, Split: []int{4}, ExpertsNS: expertsNS, TransferNS: 20_000, RandomNS: 5000}.Write(w)
+		_, err = synthetic.Cluster{
+			Replicas:   1,
+			Ranks:      2,
+			Steps:      24,
+			Split:      []int{4},
+			ExpertsNS:  expertsNS,
+			TransferNS: 20_000,
+			RandomNS:   5000,
+		}.Write(
+			w,
+		)
 		testenv.Must(t, errors.Join(err, w.Close()))
 	}
 	quick, slow := paths[100_000], paths[130_000]
-	if text := start(t, "diff", quick, slow, "--fail-on", "error").exits(3).stdout.String(); !strings.Contains(text, "+120 µs a step is fused_moe_kernel: slower calls") {
+	if text := start(
+		t,
+		"diff",
+		quick,
+		slow,
+		"--fail-on",
+		"error",
+	).exits(
+		3,
+	).stdout.String(); !strings.Contains(
+		text,
+		"+120 µs a step is fused_moe_kernel: slower calls",
+	) {
 		t.Error(text)
 	}
 	start(t, "diff", quick, slow, "--fail-on", "warning", "--min-change", "20%").exits(0)
@@ -90,7 +123,11 @@ func TestDamageIsReportedEvenWhereTheReportWouldNotHaveLooked(t *testing.T) {
 	testenv.Must(t, err)
 	content[len(content)/2] ^= 1
 	testenv.Must(t, os.WriteFile(segments[0], content, 0o666))
-	if report := reportOf(t, path); report.Ranks[0].KernelCount != 2 || !slices.Equal(findingIDs(report), []string{"damaged-segment"}) {
+	if report := reportOf(
+		t,
+		path,
+	); report.Ranks[0].KernelCount != 2 ||
+		!slices.Equal(findingIDs(report), []string{"damaged-segment"}) {
 		t.Errorf("report = %+v", report)
 	}
 }
@@ -118,12 +155,34 @@ func TestForceSparesWhatIsInsideAnInput(t *testing.T) {
 	for range 2 {
 		start(t, "import", folder, "-o", stored, "--force").exits(0)
 	}
-	start(t, "import", folder, "-o", filepath.Join(folder, "modern.json"), "--force").exits(1, "would replace the input")
+	start(
+		t,
+		"import",
+		folder,
+		"-o",
+		filepath.Join(folder, "modern.json"),
+		"--force",
+	).exits(
+		1,
+		"would replace the input",
+	)
 	table := testenv.WriteFile(t, folder, "1_kernel_trace.csv", nil)
 	for _, output := range []string{table, table + "/", table + "/."} {
 		start(t, "import", folder, "-o", output, "--force").exits(1, "would replace the input")
 	}
-	start(t, "export", stored, "--format", "folded", "-o", filepath.Join(stored, "manifest.json"), "--force").exits(1, "would replace the input")
+	start(
+		t,
+		"export",
+		stored,
+		"--format",
+		"folded",
+		"-o",
+		filepath.Join(stored, "manifest.json"),
+		"--force",
+	).exits(
+		1,
+		"would replace the input",
+	)
 }
 
 func TestAStalledPipeCanBeInterrupted(t *testing.T) {
@@ -132,13 +191,22 @@ func TestAStalledPipeCanBeInterrupted(t *testing.T) {
 	p := start(t, "import", pipe, "-o", filepath.Join(folder, "out"))
 	eventually(t, "the import begins", func() bool { return namesIn(t, folder) != nil })
 	testenv.Must(t, p.Process.Signal(syscall.SIGTERM))
-	if p.exits(1, "interrupted"); namesIn(t, folder) != nil {
+	p.exits(1, "interrupted")
+	if namesIn(t, folder) != nil {
 		t.Errorf("left behind: %v", namesIn(t, folder))
 	}
 }
 
 func TestADashReadsStandardInput(t *testing.T) {
-	if p := startCommand(t, exec.Command("sh", "-c", `cat "$1" | "$0" analyze -`, binary, modern)).exits(0); !strings.Contains(p.stdout.String(), "2 kernels") {
+	if p := startCommand(
+		t,
+		exec.Command("sh", "-c", `cat "$1" | "$0" analyze -`, binary, modern),
+	).exits(
+		0,
+	); !strings.Contains(
+		p.stdout.String(),
+		"2 kernels",
+	) {
 		t.Error(p.stdout.String())
 	}
 }
@@ -146,7 +214,10 @@ func TestADashReadsStandardInput(t *testing.T) {
 // withSmallDisk fails any write that takes a file past 4 KiB.
 func withSmallDisk(t *testing.T, args ...string) *process {
 	t.Helper()
-	return startCommand(t, exec.Command("sh", append([]string{"-c", `ulimit -f 8; exec "$0" "$@"`, binary}, args...)...))
+	return startCommand(
+		t,
+		exec.Command("sh", append([]string{"-c", `ulimit -f 8; exec "$0" "$@"`, binary}, args...)...),
+	)
 }
 
 func TestAFailedWriteLeavesNothing(t *testing.T) {
@@ -180,7 +251,10 @@ func TestEveryReportTakesAUsersPattern(t *testing.T) {
 	start(t, "import", modern, "-o", path).exits(0)
 	for _, command := range [][]string{{"kernels", "--json"}, {"export", "--format", "csv"}, {"diff", "--json", path}} {
 		collectives := func(more ...string) int {
-			return strings.Count(start(t, slices.Concat(command, []string{path}, more)...).exits(0).stdout.String(), "collective")
+			return strings.Count(
+				start(t, slices.Concat(command, []string{path}, more)...).exits(0).stdout.String(),
+				"collective",
+			)
 		}
 		if plain, with := collectives(), collectives("--collective", "BLAS::gemm"); with <= plain {
 			t.Errorf("%s: %d collectives with the pattern, and %d without", command[0], with, plain)

@@ -44,7 +44,11 @@ func patternFlag(store func(*regexp.Regexp)) *parsedFlag {
 
 func addCollectiveFlag(command *cobra.Command, patterns *[]*regexp.Regexp) {
 	add := func(pattern *regexp.Regexp) { *patterns = append(*patterns, pattern) }
-	command.Flags().Var(patternFlag(add), "collective", "also count kernels whose name matches as collectives (any case; repeatable)")
+	command.Flags().Var(
+		patternFlag(add),
+		"collective",
+		"also count kernels whose name matches as collectives (any case; repeatable)",
+	)
 }
 
 // addChoiceFlag adds a flag with a few values, which a shell can complete.
@@ -60,13 +64,17 @@ func addChoiceFlag(command *cobra.Command, name, kind, initial, usage string, ch
 }
 
 func completeWith(command *cobra.Command, flag string, choices ...string) {
-	_ = command.RegisterFlagCompletionFunc(flag, cobra.FixedCompletions(choices, cobra.ShellCompDirectiveNoFileComp)) // it has that flag
+	_ = command.RegisterFlagCompletionFunc(
+		flag,
+		cobra.FixedCompletions(choices, cobra.ShellCompDirectiveNoFileComp),
+	) // it has that flag
 }
 
 func durationFlag(duration *time.Duration, initial time.Duration) *parsedFlag {
 	*duration = initial
 	return &parsedFlag{kind: "duration", text: initial.String(), parse: func(text string) (err error) {
-		if *duration, err = time.ParseDuration(text); err != nil || *duration <= 0 {
+		*duration, err = time.ParseDuration(text)
+		if err != nil || *duration <= 0 {
 			return errors.New("give a positive time with its unit, such as 10s or 2m")
 		}
 		return nil
@@ -78,18 +86,39 @@ func addDurationFlag(command *cobra.Command, duration *time.Duration, initial ti
 }
 
 func addLevelFlag(command *cobra.Command, deviceOnly *bool) {
-	addChoiceFlag(command, "level", "LEVEL", "full", "full, or device for kernels, copies and fills alone", []string{"full", "device"},
-		func(level string) { *deviceOnly = level == "device" })
+	addChoiceFlag(
+		command,
+		"level",
+		"LEVEL",
+		"full",
+		"full, or device for kernels, copies and fills alone",
+		[]string{"full", "device"},
+		func(level string) { *deviceOnly = level == "device" },
+	)
 }
 
 func addFailOnFlag(command *cobra.Command, severity *finding.Severity) {
-	addChoiceFlag(command, "fail-on", "SEVERITY", "", "exit 3 on a finding this severe or more: info, warning or error", []string{"info", "warning", "error"},
-		func(text string) { *severity = finding.Severity(text) })
+	addChoiceFlag(
+		command,
+		"fail-on",
+		"SEVERITY",
+		"",
+		"exit 3 on a finding this severe or more: info, warning or error",
+		[]string{"info", "warning", "error"},
+		func(text string) { *severity = finding.Severity(text) },
+	)
 }
 
 func addBrowserFlags(command *cobra.Command, options *view.Options) {
-	addChoiceFlag(command, "theme", "NAME", "", "light or dark, for a terminal that does not say which it is", []string{"light", "dark"},
-		func(theme string) { options.Theme = theme })
+	addChoiceFlag(
+		command,
+		"theme",
+		"NAME",
+		"",
+		"light or dark, for a terminal that does not say which it is",
+		[]string{"light", "dark"},
+		func(theme string) { options.Theme = theme },
+	)
 	command.Flags().Var(durationFlag(&options.Keep, time.Minute), "keep", "how far back a live view can scroll")
 }
 
@@ -103,7 +132,8 @@ func addTraceOutputFlags(command *cobra.Command, path *string, force *bool, usag
 
 func folderFlag(path *string, kind string) *parsedFlag {
 	return &parsedFlag{kind: kind, text: *path, parse: func(text string) error {
-		if *path = text; text == "-" {
+		*path = text
+		if text == "-" {
 			return errors.New("this output is a folder, so it cannot go to standard output")
 		}
 		return nil

@@ -20,7 +20,13 @@ func TestARehearsalOfTheGPUCheckRunsEveryPartAndDoesNotPass(t *testing.T) {
 	bundle, out := filepath.Join(t.TempDir(), "gpu-check.pyz"), t.TempDir()
 	startCommand(t, exec.Command(testenv.Fixture("gpucheck/pack"), binary, bundle)).exits(0)
 	command := exec.Command(python, bundle, out, "--seconds", "0")
-	command.Env = append(os.Environ(), "GPU_CHECK_REHEARSAL="+build.Driver(), "KERNELIGHT_CUPTI="+build.Cupti(), "CUDA_VISIBLE_DEVICES=", "CC=none")
+	command.Env = append(
+		os.Environ(),
+		"GPU_CHECK_REHEARSAL="+build.Driver(),
+		"KERNELIGHT_CUPTI="+build.Cupti(),
+		"CUDA_VISIBLE_DEVICES=",
+		"CC=none",
+	)
 	check := startCommand(t, command).exits(1)
 
 	type result struct {
@@ -41,13 +47,20 @@ func TestARehearsalOfTheGPUCheckRunsEveryPartAndDoesNotPass(t *testing.T) {
 	var recording result
 	_ = json.Unmarshal(report.Overhead["graph, batch 64, recording"], &recording)
 	if second := report.Kernels["graph, capture 2"]; second.Verdict != "missed" || second.Kernels != 50 || len(recording.Interval) != 2 ||
-		report.Overhead["pause at stop"] == nil || !strings.Contains(report.Allreduce.Reason, "needs two GPUs") || !strings.Contains(report.Counters.Reason, "has no counters") {
+		report.Overhead["pause at stop"] == nil || !strings.Contains(report.Allreduce.Reason, "needs two GPUs") ||
+		!strings.Contains(report.Counters.Reason, "has no counters") {
 		t.Errorf("%s", text)
 	}
 	if report.Injection["kernels"].Kernels != 50 || report.Injection["pause"].Verdict == "" {
 		t.Errorf("%s", text)
 	}
-	if left := namesIn(t, out); !slices.Equal(left, []string{"eager.cupti", "graph.cupti", "report.json", "traces.tar.gz"}) {
+	if left := namesIn(
+		t,
+		out,
+	); !slices.Equal(
+		left,
+		[]string{"eager.cupti", "graph.cupti", "report.json", "traces.tar.gz"},
+	) {
 		t.Errorf("it left %v", left)
 	}
 }

@@ -42,7 +42,11 @@ type gpuWorker struct {
 func startGPUWorker(t *testing.T, command *exec.Cmd, variables ...string) gpuWorker {
 	t.Helper()
 	// The stand-in leaks by design, and the workers end with threads running.
-	command.Env = slices.Concat(os.Environ(), []string{"ASAN_OPTIONS=detect_leaks=0", "TSAN_OPTIONS=halt_on_error=1 atexit_sleep_ms=0"}, variables)
+	command.Env = slices.Concat(
+		os.Environ(),
+		[]string{"ASAN_OPTIONS=detect_leaks=0", "TSAN_OPTIONS=halt_on_error=1 atexit_sleep_ms=0"},
+		variables,
+	)
 	conversation, err := standin.Talk(command)
 	testenv.Must(t, err)
 	w := gpuWorker{startCommand(t, command), conversation}
@@ -62,7 +66,8 @@ func (w gpuWorker) do(commands ...string) (answer string) {
 	w.t.Helper()
 	for _, command := range commands {
 		var err error
-		if answer, err = w.Do(command); err != nil {
+		answer, err = w.Do(command)
+		if err != nil {
 			<-w.exited
 			w.t.Fatalf("%s: %v; the worker said:\n%s", command, w.ProcessState, &w.stderr)
 		}
@@ -99,7 +104,8 @@ func (w gpuWorker) goesDormant(times int) {
 func (w gpuWorker) endsCleanly() {
 	w.t.Helper()
 	testenv.Must(w.t, w.Commands.Close())
-	if w.exits(0); w.stderr.String() != "" {
+	w.exits(0)
+	if w.stderr.String() != "" {
 		w.t.Errorf("the worker said:\n%s", &w.stderr)
 	}
 }

@@ -21,7 +21,8 @@ func TestADecodeEngineRelaysAndCountsWhatHappensInPrefill(t *testing.T) {
 	var status atomic.Int32 // 0 never answers
 	asked := make(chan struct{}, 1)
 	prefill := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if _, _ = io.Copy(io.Discard, r.Body); status.Load() == 0 {
+		_, _ = io.Copy(io.Discard, r.Body)
+		if status.Load() == 0 {
 			asked <- struct{}{}
 			<-r.Context().Done()
 			return
@@ -35,14 +36,17 @@ func TestADecodeEngineRelaysAndCountsWhatHappensInPrefill(t *testing.T) {
 	go func() { <-asked; leave() }()
 	decode.complete(ctx, shortRequest)
 	decode.waitForMetric(`requests_finished_total{outcome="cancelled"} 1`)
-	if decode.waitFor("INFO client disconnected"); strings.Contains(decode.stderr.String(), "ERROR") {
+	decode.waitFor("INFO client disconnected")
+	if strings.Contains(decode.stderr.String(), "ERROR") {
 		t.Error(&decode.stderr)
 	}
 
 	for theirs, ours := range map[int32]int{400: 400, 429: 429, 504: 504, 404: 502, 500: 502} {
 		status.Store(theirs)
 		got, answer := decode.complete(t.Context(), shortRequest)
-		if got != ours || !strings.Contains(answer, "its words") || strings.Contains(answer, "its_code") != (ours != 502) || strings.Contains(answer, "--role prefill") != (theirs == 404) {
+		if got != ours || !strings.Contains(answer, "its words") ||
+			strings.Contains(answer, "its_code") != (ours != 502) ||
+			strings.Contains(answer, "--role prefill") != (theirs == 404) {
 			t.Errorf("for %d: %d %s", theirs, got, answer)
 		}
 	}
@@ -51,7 +55,11 @@ func TestADecodeEngineRelaysAndCountsWhatHappensInPrefill(t *testing.T) {
 
 	status.Store(0)
 	decode = serveWith(t, "--e2e-timeout 50ms --role decode --prefill-url "+prefill.URL)
-	if got, answer := decode.complete(t.Context(), shortRequest); got != http.StatusGatewayTimeout || !strings.Contains(answer, "e2eTimeout of 50ms") {
+	if got, answer := decode.complete(
+		t.Context(),
+		shortRequest,
+	); got != http.StatusGatewayTimeout ||
+		!strings.Contains(answer, "e2eTimeout of 50ms") {
 		t.Errorf("%d %s", got, answer)
 	}
 	decode.waitForMetric(`requests_finished_total{outcome="timeout"} 1`)
@@ -82,7 +90,11 @@ func TestTheE2ETimeoutFiresWhileARankIsStuck(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	defer cancel()
 	for range 2 { // the first is in the step, and the second behind it
-		if status, answer := s.complete(ctx, `{"prompt": "a", "max_tokens": 1}`); status != http.StatusGatewayTimeout || !strings.Contains(answer, "e2e_timeout") {
+		if status, answer := s.complete(
+			ctx,
+			`{"prompt": "a", "max_tokens": 1}`,
+		); status != http.StatusGatewayTimeout ||
+			!strings.Contains(answer, "e2e_timeout") {
 			t.Errorf("%d %s", status, answer)
 		}
 	}

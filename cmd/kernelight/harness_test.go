@@ -79,7 +79,8 @@ func startCommand(t *testing.T, command *exec.Cmd) *process {
 	t.Helper()
 	p := &process{Cmd: command, t: t, exited: make(chan struct{})}
 	p.WaitDelay = 5 * time.Second // a child of its own may hold its pipes open
-	if p.Stderr = &p.stderr; p.Stdout == nil {
+	p.Stderr = &p.stderr
+	if p.Stdout == nil {
 		p.Stdout = &p.stdout
 	}
 	testenv.Must(t, p.Start())

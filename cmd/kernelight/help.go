@@ -11,7 +11,16 @@ import (
 
 // placeholders stand for a flag's value in the help, where Go's names of types would.
 var placeholders = map[string]string{
-	"string": "TEXT", "strings": "TEXT", "stringArray": "TEXT", "duration": "TIME", "int": "N", "uint": "N", "uint16": "N", "float": "N", "ints": "N,...", "float64Slice": "N,...",
+	"string":       "TEXT",
+	"strings":      "TEXT",
+	"stringArray":  "TEXT",
+	"duration":     "TIME",
+	"int":          "N",
+	"uint":         "N",
+	"uint16":       "N",
+	"float":        "N",
+	"ints":         "N,...",
+	"float64Slice": "N,...",
 }
 
 func shapeHelp(root *cobra.Command) {
@@ -70,7 +79,8 @@ func oneLine(usageError error) string {
 		return fmt.Sprintf("choose --%s or --%s, not both", pair[1], pair[2])
 	}
 	text, suggestions, found := strings.Cut(usageError.Error(), "Did you mean this?")
-	if text = strings.Join(strings.Fields(text), " "); found {
+	text = strings.Join(strings.Fields(text), " ")
+	if found {
 		text += "; did you mean " + strings.Join(strings.Fields(suggestions), " or ") + "?"
 	}
 	return text

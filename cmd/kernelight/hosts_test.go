@@ -48,8 +48,25 @@ func TestAClusterRecordsOneWindowOnOneClock(t *testing.T) {
 	testenv.Must(t, s.Alias("down", closed))
 
 	before := time.Now().UnixNano()
-	client, path := s.attach("--ssh", "n[1-3],down", "--ssh", "empty", "--set", "n[2-3]:role=decode", "--fail-on", "warning")
-	client.waitForKernels(path, 6).interrupt().exits(3, "6 workers in 3 of 5 places", "down: port", "empty: no workers found")
+	client, path := s.attach(
+		"--ssh",
+		"n[1-3],down",
+		"--ssh",
+		"empty",
+		"--set",
+		"n[2-3]:role=decode",
+		"--fail-on",
+		"warning",
+	)
+	client.waitForKernels(
+		path,
+		6,
+	).interrupt().exits(
+		3,
+		"6 workers in 3 of 5 places",
+		"down: port",
+		"empty: no workers found",
+	)
 	after := time.Now().UnixNano()
 
 	report := reportOf(t, path)
@@ -57,14 +74,22 @@ func TestAClusterRecordsOneWindowOnOneClock(t *testing.T) {
 	for _, rank := range report.Ranks {
 		labels = append(labels, rank.Label)
 	}
-	if got := strings.Join(labels, ", "); got != "n1 rank 0, n1 rank 1, decode n2 rank 0, decode n2 rank 1, decode n3 rank 0, decode n3 rank 1" ||
-		len(report.Findings) != 2 || !slices.Equal(findingIDs(report), []string{"host-not-recorded"}) {
+	if got := strings.Join(
+		labels,
+		", ",
+	); got != "n1 rank 0, n1 rank 1, decode n2 rank 0, decode n2 rank 1, decode n3 rank 0, decode n3 rank 1" ||
+		len(report.Findings) != 2 ||
+		!slices.Equal(findingIDs(report), []string{"host-not-recorded"}) {
 		t.Errorf("%s; findings %+v", got, report.Findings)
 	}
 	recorded := spans(t, path)
 	for _, w := range testenv.Open(t, path).Workers() {
 		c, span, truth := w.Clock, recorded[w.Host], map[string]int64{"n2": int64(skew)}[w.Host]
-		if miss := max(c.OffsetNS-truth, truth-c.OffsetNS); miss > c.ErrorNS || c.ErrorNS > int64(skew)/4 || c.After == nil || truth == 0 && miss != 0 {
+		if miss := max(
+			c.OffsetNS-truth,
+			truth-c.OffsetNS,
+		); miss > c.ErrorNS || c.ErrorNS > int64(skew)/4 || c.After == nil ||
+			truth == 0 && miss != 0 {
 			t.Errorf("%s: clock %+v", w.Host, c)
 		}
 		if span[0] < before || span[1] > after+c.ErrorNS {
@@ -74,7 +99,8 @@ func TestAClusterRecordsOneWindowOnOneClock(t *testing.T) {
 
 	t.Run("the window ends by itself", func(t *testing.T) {
 		client, path := s.within(t).attach("--ssh", "n[1-3]", "-d", "2s")
-		if client.exits(0); len(spans(t, path)) != 3 || len(reportOf(t, path).Findings) > 0 {
+		client.exits(0)
+		if len(spans(t, path)) != 3 || len(reportOf(t, path).Findings) > 0 {
 			t.Errorf("spans %v:\n%s", spans(t, path), &client.stderr)
 		}
 	})
@@ -84,7 +110,11 @@ func TestAClusterRecordsOneWindowOnOneClock(t *testing.T) {
 			Failures []struct{ Place string }
 		}
 		s.within(t).start("ps", "--json", "--ssh", "n3,down,n1").exits(0, "warning: down: port").decode(&listing)
-		if got := fmt.Sprint(listing.Workers[0].Host, listing.Workers[3].Replica, listing.Failures); got != "n3n1[{down}]" {
+		if got := fmt.Sprint(
+			listing.Workers[0].Host,
+			listing.Workers[3].Replica,
+			listing.Failures,
+		); got != "n3n1[{down}]" {
 			t.Errorf("%s: %+v", got, listing)
 		}
 	})

@@ -28,14 +28,27 @@ func unpreparedWorker(t *testing.T, command *exec.Cmd) gpuWorker {
 func wantPlanted(t *testing.T, path string) {
 	t.Helper()
 	report := reportOf(t, path)
-	if report.Ranks[0].KernelCount != 9 || !slices.Equal(findingIDs(report), []string{"late-attach"}) || !strings.Contains(report.Findings[0].Summary, "NVTX") {
+	if report.Ranks[0].KernelCount != 9 || !slices.Equal(findingIDs(report), []string{"late-attach"}) ||
+		!strings.Contains(report.Findings[0].Summary, "NVTX") {
 		t.Errorf("%+v", report)
 	}
 }
 
 func TestAnInjectedWorkerIsLikeOneFromRun(t *testing.T) {
 	w := unpreparedWorker(t, exec.Command(standins(t, 1, "").Restless(), "sleep"))
-	start(t, "attach", w.pid(), "-o", filepath.Join(t.TempDir(), "t")).exits(1, "uses CUDA", "pass --inject", "experimental", "could crash")
+	start(
+		t,
+		"attach",
+		w.pid(),
+		"-o",
+		filepath.Join(t.TempDir(), "t"),
+	).exits(
+		1,
+		"uses CUDA",
+		"pass --inject",
+		"experimental",
+		"could crash",
+	)
 	start(t, "attach", "--inject", "--engine-url", "http://127.0.0.1:1").exits(2, "choose one")
 	for _, flags := range [][]string{{"--inject"}, {}, {"--inject"}} {
 		client, path := w.attach(flags...)
@@ -88,12 +101,22 @@ func TestInjectionIntoContainers(t *testing.T) {
 	s, build := newSite(t), standins(t, 1, "")
 	s.dockerHost()
 	s.container("gpu", slices.Concat(lab.WithLibraries, []string{
-		"--read-only", "--tmpfs", "/tmp:noexec", "--tmpfs", "/var/tmp:exec",
-		"-v", string(build) + ":" + string(build) + ":ro", "-v", standin.Toolkits()[1] + ":" + standin.Toolkits()[1] + ":ro",
+		"--read-only",
+		"--tmpfs",
+		"/tmp:noexec",
+		"--tmpfs",
+		"/var/tmp:exec",
+		"-v",
+		string(build) + ":" + string(build) + ":ro",
+		"-v",
+		standin.Toolkits()[1] + ":" + standin.Toolkits()[1] + ":ro",
 	})...)
 	startInside := func(user string) (w gpuWorker, inner, outer string) {
 		mark := "MARK=" + filepath.Base(s.Folder) // other tests run the same program
-		w = unpreparedWorker(t, s.Docker("exec", "-i", "--user", user, "--env", mark+"r", "gpu", build.Restless(), "sleep", "signal"))
+		w = unpreparedWorker(
+			t,
+			s.Docker("exec", "-i", "--user", user, "--env", mark+"r", "gpu", build.Restless(), "sleep", "signal"),
+		)
 		outer = s.output(exec.Command("sh", "-c", "grep -ls '"+mark+"[r]' /proc/[0-9]*/environ | cut -d/ -f3"))
 		return w, s.output(s.Docker("exec", "gpu", "pidof", "restless")), outer
 	}
@@ -113,7 +136,9 @@ func TestInjectionIntoContainers(t *testing.T) {
 
 	w, inner, _ = startInside("0")
 	record(w, inner, "--container", "gpu")
-	if left := s.output(s.Docker("exec", "gpu", "find", "/tmp", "/var/tmp", "-maxdepth", "1", "-name", "libkernelight*")); left != "" {
+	if left := s.output(
+		s.Docker("exec", "gpu", "find", "/tmp", "/var/tmp", "-maxdepth", "1", "-name", "libkernelight*"),
+	); left != "" {
 		t.Error("it left", left)
 	}
 }

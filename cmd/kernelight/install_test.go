@@ -20,7 +20,13 @@ func TestAnOutsideModuleEmbedsTheRecorderAndReadsItsTrace(t *testing.T) {
 		content, err := os.ReadFile(filepath.Join(root, source))
 		testenv.Must(t, err)
 		if name == "go.mod" { // with our requirements, so that nothing need be fetched
-			content = fmt.Appendf(nil, "module example.test/outside\n%s\nrequire %s v0.0.0\nreplace %[2]s => %q\n", strings.TrimPrefix(string(content), "module "+module), module, root)
+			content = fmt.Appendf(
+				nil,
+				"module example.test/outside\n%s\nrequire %s v0.0.0\nreplace %[2]s => %q\n",
+				strings.TrimPrefix(string(content), "module "+module),
+				module,
+				root,
+			)
 		}
 		testenv.WriteFile(t, folder, name, content)
 	}
@@ -45,11 +51,19 @@ func TestAnOutsideModuleEmbedsTheRecorderAndReadsItsTrace(t *testing.T) {
 func TestVersionAndCompletions(t *testing.T) {
 	t.Parallel()
 	said := start(t, "version").exits(0).stdout.String()
-	if !regexp.MustCompile(`^kernelight version \S+ \(go1\S+, linux/\w+\)\n$`).MatchString(said) || start(t, "--version").exits(0).stdout.String() != said {
+	if !regexp.MustCompile(`^kernelight version \S+ \(go1\S+, linux/\w+\)\n$`).MatchString(said) ||
+		start(t, "--version").exits(0).stdout.String() != said {
 		t.Error(said)
 	}
 	for line, want := range map[string]string{"dia": "diagnose", "export --format pe": "perfetto", "demo --scenario hot": "hot-experts", "analyze --fail-on w": "warning", "attach --inj": "--inject"} {
-		if got := start(t, append([]string{"__complete"}, strings.Fields(line)...)...).exits(0).stdout.String(); !strings.Contains(got, want) {
+		if got := start(
+			t,
+			append([]string{"__complete"}, strings.Fields(line)...)...).exits(
+			0,
+		).stdout.String(); !strings.Contains(
+			got,
+			want,
+		) {
 			t.Errorf("%s: %s", line, got)
 		}
 	}

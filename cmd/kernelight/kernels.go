@@ -42,16 +42,39 @@ CSV, or a folder of them. Given beside a trace, the CSV's measured figures repla
 	}
 	flags := command.Flags()
 	flags.IntVar(&f.Top, "top", 10, "how many rows to list; 0, or --json alone, lists all")
-	flags.Var(patternFlag(func(name *regexp.Regexp) { f.Name = name }), "name", "show in full the kernels whose name or operator matches (any case)")
+	flags.Var(
+		patternFlag(func(name *regexp.Regexp) { f.Name = name }),
+		"name",
+		"show in full the kernels whose name or operator matches (any case)",
+	)
 	addJSONFlag(command, &f.Style.JSON)
 	addCollectiveFlag(command, &f.Opener.Collectives)
-	flags.StringVar(&f.EagerPath, "shapes-from", "", "an eager `TRACE` of the same model, to size kernels that have no shapes")
-	flags.StringVar(&f.ConfigPath, "model-config", "", "the `PATH` of the model's Hugging Face config.json, or of its folder, to size them too")
+	flags.StringVar(
+		&f.EagerPath,
+		"shapes-from",
+		"",
+		"an eager `TRACE` of the same model, to size kernels that have no shapes",
+	)
+	flags.StringVar(
+		&f.ConfigPath,
+		"model-config",
+		"",
+		"the `PATH` of the model's Hugging Face config.json, or of its folder, to size them too",
+	)
 	flags.IntVar(&f.TensorRanks, "tp", 0, "the ranks that share each layer of --model-config (default: from the trace)")
 	flags.IntVar(&f.Tokens, "tokens", 0, "the tokens in a step, where the trace does not say")
-	flags.IntVar(&f.SequenceLength, "sequence-length", 0, "the mean length of a decoding request, where the trace does not say")
+	flags.IntVar(
+		&f.SequenceLength,
+		"sequence-length",
+		0,
+		"the mean length of a decoding request, where the trace does not say",
+	)
 	flags.StringVar(&f.Device, "device", "", "the `MODEL` whose peaks to use, such as MI300X (default: from the trace)")
-	flags.Var(&parsedFlag{kind: "RATES", parse: f.parseRates}, "peak-tflops", "dense TFLOP/s: one number, or by precision as in bf16=989,fp32=67")
+	flags.Var(
+		&parsedFlag{kind: "RATES", parse: f.parseRates},
+		"peak-tflops",
+		"dense TFLOP/s: one number, or by precision as in bf16=989,fp32=67",
+	)
 	flags.Float64Var(&f.PeakBandwidth, "peak-bandwidth", 0, "the memory's bandwidth in GB/s")
 	return command
 }
@@ -67,7 +90,9 @@ func (f *kernelFlags) parseRates(text string) error {
 		}
 		rate, err := strconv.ParseFloat(number, 64)
 		if _, repeated := f.PeakTFLOPS[precision]; err != nil || rate <= 0 || repeated {
-			return errors.New("give one positive number, without commas, or one for each precision as in bf16=989,fp32=67")
+			return errors.New(
+				"give one positive number, without commas, or one for each precision as in bf16=989,fp32=67",
+			)
 		}
 		f.PeakTFLOPS[precision] = rate
 	}

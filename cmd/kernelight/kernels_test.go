@@ -43,10 +43,20 @@ func kernelsOf(t *testing.T, args ...string) (table kernelTable) {
 
 func TestARealCopyKernelIsMeasuredAsMemoryBound(t *testing.T) {
 	input := testenv.Shared(t, "traces/ncu-details-t4/copy_blocked.csv")
-	if text := start(t, "kernels", input).exits(0).stdout.String(); !strings.Contains(text, "measured: memory-bound (memory 61.84%, compute 1.30%") {
+	if text := start(
+		t,
+		"kernels",
+		input,
+	).exits(
+		0,
+	).stdout.String(); !strings.Contains(
+		text,
+		"measured: memory-bound (memory 61.84%, compute 1.30%",
+	) {
 		t.Error(text)
 	}
-	if row := kernelsOf(t, input).Kernels[0]; row.Bound != "memory" || row.Measured.MemoryShare != 0.6184 || row.Measured.ComputeShare != 0.013 {
+	if row := kernelsOf(t, input).Kernels[0]; row.Bound != "memory" || row.Measured.MemoryShare != 0.6184 ||
+		row.Measured.ComputeShare != 0.013 {
 		t.Errorf("got %+v", row)
 	}
 }
@@ -56,7 +66,9 @@ func TestOccupancyAgreesWithNsightCompute(t *testing.T) {
 	for _, set := range []string{"ncu-details-t4", "ncu-raw-b200"} {
 		for _, row := range kernelsOf(t, testenv.Shared(t, "traces/"+set)).Kernels {
 			rows++
-			if o, m := row.Occupancy, row.Measured; len(m.BlockLimits) != 4 || !maps.Equal(o.BlockLimits, m.BlockLimits) || o.Theoretical != m.Theoretical {
+			if o, m := row.Occupancy, row.Measured; len(m.BlockLimits) != 4 ||
+				!maps.Equal(o.BlockLimits, m.BlockLimits) ||
+				o.Theoretical != m.Theoretical {
 				t.Errorf("%s: computed %+v, measured %+v", set, o, m)
 			}
 		}
@@ -81,7 +93,8 @@ func TestARealModelsProductsHaveTheFLOPsOfTheirShapes(t *testing.T) {
 		for _, size := range shapes[0] {
 			want *= size
 		}
-		if checked += row.Count; row.Estimate == nil || row.Estimate.FLOPs != want {
+		checked += row.Count
+		if row.Estimate == nil || row.Estimate.FLOPs != want {
 			t.Errorf("%s %s: got %+v, want %v", row.Operator, row.Shapes, row.Estimate, want)
 		}
 	}
@@ -92,8 +105,13 @@ func TestARealModelsProductsHaveTheFLOPsOfTheirShapes(t *testing.T) {
 
 func TestAConfigSizesARealGraphReplay(t *testing.T) {
 	input, folder := testenv.Shared(t, "traces/sglang-mi300-decode-graph"), t.TempDir()
-	testenv.WriteFile(t, folder, "config.json", []byte("\ufeff"+`{"hidden_size": 4096, "intermediate_size": 12288, "head_dim": 128,
-		"num_attention_heads": 32, "num_key_value_heads": 8, "vocab_size": 151936}`))
+	testenv.WriteFile(
+		t,
+		folder,
+		"config.json",
+		[]byte("\ufeff"+`{"hidden_size": 4096, "intermediate_size": 12288, "head_dim": 128,
+		"num_attention_heads": 32, "num_key_value_heads": 8, "vocab_size": 151936}`),
+	)
 	table := kernelsOf(t, input, "--model-config", folder)
 	calls := map[string]int{}
 	for _, row := range table.Kernels {
@@ -101,7 +119,16 @@ func TestAConfigSizesARealGraphReplay(t *testing.T) {
 			calls[row.Operator] += row.Count
 		}
 	}
-	want := map[string]int{"qkv_proj": 36, "attention": 36, "o_proj": 36, "gate_up_proj": 36, "activation": 36, "down_proj": 36, "norm": 73, "lm_head": 1}
+	want := map[string]int{
+		"qkv_proj":     36,
+		"attention":    36,
+		"o_proj":       36,
+		"gate_up_proj": 36,
+		"activation":   36,
+		"down_proj":    36,
+		"norm":         73,
+		"lm_head":      1,
+	}
 	if !maps.Equal(calls, want) || table.EstimatedShare < 0.85 {
 		t.Errorf("sized %v, which is %v of the time", calls, table.EstimatedShare)
 	}

@@ -18,7 +18,12 @@ import (
 var kills = flag.Int("kills", 3, "at how many moments the client, the agent and a worker are each killed")
 
 // killAtSeededMoments spreads them over a capture's start, its flushes and its end.
-func killAtSeededMoments(t *testing.T, seed uint64, engine func() server, victims func(client *process, s server) []int) {
+func killAtSeededMoments(
+	t *testing.T,
+	seed uint64,
+	engine func() server,
+	victims func(client *process, s server) []int,
+) {
 	t.Parallel()
 	random := rand.New(rand.NewPCG(seed, 12))
 	for range *kills {
@@ -47,7 +52,12 @@ func killAtSeededMoments(t *testing.T, seed uint64, engine func() server, victim
 			continue
 		}
 		reader := testenv.Open(t, path)
-		if events := testenv.Events(t, reader, trace.Query{Columns: trace.ColumnName}); int64(len(events)) != reader.Len() || slices.Contains(testenv.WarningIDs(reader), "damaged-segment") {
+		if events := testenv.Events(
+			t,
+			reader,
+			trace.Query{Columns: trace.ColumnName},
+		); int64(len(events)) != reader.Len() ||
+			slices.Contains(testenv.WarningIDs(reader), "damaged-segment") {
 			t.Fatalf("%d of %d events can be read: %v", len(events), reader.Len(), reader.Warnings())
 		}
 	}
@@ -71,7 +81,11 @@ func survivor(t *testing.T) func() server {
 		if now := answer(); now != first || now == "" {
 			t.Fatalf("the engine answered %s, and now %s", first, now)
 		}
-		eventually(t, "the workers are free", func() bool { return !strings.Contains(start(t, "ps", s.pid()).exits(0).stdout.String(), "not now") })
+		eventually(
+			t,
+			"the workers are free",
+			func() bool { return !strings.Contains(start(t, "ps", s.pid()).exits(0).stdout.String(), "not now") },
+		)
 		return s
 	}
 }
@@ -92,5 +106,10 @@ func TestKillingTheAgentAtAnyMoment(t *testing.T) {
 }
 
 func TestKillingAWorkerAtAnyMoment(t *testing.T) {
-	killAtSeededMoments(t, 3, func() server { return serve(t, 2).load() }, func(_ *process, s server) []int { return children(s.Process.Pid) })
+	killAtSeededMoments(
+		t,
+		3,
+		func() server { return serve(t, 2).load() },
+		func(_ *process, s server) []int { return children(s.Process.Pid) },
+	)
 }

@@ -37,7 +37,17 @@ var staticBinary = sync.OnceValues(func() (string, error) {
 		return "", err
 	}
 	// These are the flags of `make build`, so that the two share their work.
-	command := exec.Command("go", "build", "-trimpath", "-overlay", overlay, "-ldflags=-s -w", "-o", filepath.Join(folder, "kernelight"), ".")
+	command := exec.Command(
+		"go",
+		"build",
+		"-trimpath",
+		"-overlay",
+		overlay,
+		"-ldflags=-s -w",
+		"-o",
+		filepath.Join(folder, "kernelight"),
+		".",
+	)
 	command.Env = append(os.Environ(), "CGO_ENABLED=0", "GOFLAGS=")
 	_, err = lab.Output(command)
 	return filepath.Join(folder, "kernelight"), err
@@ -57,8 +67,14 @@ func skewedClocks(folder string) (overlay string, err error) {
 				replace(path, reading.ReplaceAllString(string(source), "${1}.Add(labSkew).UnixNano()"))
 			}
 		}
-		replace(testenv.Fixture("../"+name+"/labskew.go"),
-			fmt.Sprintf("package %s\nimport (\"os\"; \"time\")\nvar labSkew = time.Duration(len(os.Getenv(%q))) * time.Second\n", filepath.Base(name), skewVariable))
+		replace(
+			testenv.Fixture("../"+name+"/labskew.go"),
+			fmt.Sprintf(
+				"package %s\nimport (\"os\"; \"time\")\nvar labSkew = time.Duration(len(os.Getenv(%q))) * time.Second\n",
+				filepath.Base(name),
+				skewVariable,
+			),
+		)
 	}
 	encoded, _ := json.Marshal(map[string]any{"Replace": replacements})
 	overlay = filepath.Join(folder, "overlay.json")
@@ -149,7 +165,13 @@ func (s site) command(args ...string) *exec.Cmd {
 		args = append(args, "--ssh-config", s.SSHConfig())
 	}
 	command := exec.Command(binary, args...)
-	command.Env = append(os.Environ(), s.DockerVariable(), "PATH="+s.Path("bin")+":"+os.Getenv("PATH"), "SSH_ASKPASS=", "SSH_ASKPASS_REQUIRE=")
+	command.Env = append(
+		os.Environ(),
+		s.DockerVariable(),
+		"PATH="+s.Path("bin")+":"+os.Getenv("PATH"),
+		"SSH_ASKPASS=",
+		"SSH_ASKPASS_REQUIRE=",
+	)
 	command.SysProcAttr = &syscall.SysProcAttr{Setsid: true} // away from the developer's terminal
 	return command
 }
@@ -225,7 +247,8 @@ func (s site) stopsAt(step string, phrases []string, args ...string) string {
 	checks := s.doctor(1, args...)
 	last := checks[len(checks)-1]
 	text := last.Detail + ". " + last.Fix
-	if last.Name != step || !last.Failed() || slices.ContainsFunc(phrases, func(phrase string) bool { return !strings.Contains(text, phrase) }) {
+	if last.Name != step || !last.Failed() ||
+		slices.ContainsFunc(phrases, func(phrase string) bool { return !strings.Contains(text, phrase) }) {
 		s.t.Errorf("%v: want a failure at %q that says %q; got %+v", args, step, phrases, checks)
 	}
 	return strings.TrimSpace(text)
@@ -236,7 +259,8 @@ func (s site) failsAt(step string, phrases []string, args ...string) {
 	s.t.Helper()
 	text := s.stopsAt(step, phrases, args...)
 	client, path := s.attach(args...)
-	if client.exits(1, strings.ReplaceAll(text, "\n", `\n`)); len(namesIn(s.t, filepath.Dir(path))) > 0 {
+	client.exits(1, strings.ReplaceAll(text, "\n", `\n`))
+	if len(namesIn(s.t, filepath.Dir(path))) > 0 {
 		s.t.Errorf("%v left %v", args, namesIn(s.t, filepath.Dir(path)))
 	}
 }

@@ -46,7 +46,10 @@ func (s server) answers() (texts []string, cached int) {
 	var clients sync.WaitGroup
 	for i := range results {
 		clients.Go(func() {
-			_, answer := s.complete(s.t.Context(), fmt.Sprintf(`{"prompt": "The same sixteen, then %d", "max_tokens": 14, "seed": %[1]d}`, i))
+			_, answer := s.complete(
+				s.t.Context(),
+				fmt.Sprintf(`{"prompt": "The same sixteen, then %d", "max_tokens": 14, "seed": %[1]d}`, i),
+			)
 			if json.Unmarshal([]byte(answer), &results[i]) != nil || len(results[i].Choices) == 0 {
 				s.t.Error(answer)
 			}
@@ -77,10 +80,12 @@ func TestEveryLayoutOfRealProcessesGivesTheSameAnswers(t *testing.T) {
 			s := serveWith(t, model+flags)
 			first, _ := s.answers()
 			again, cached := s.answers()
-			if !slices.Equal(first, want) || !slices.Equal(again, want) || cached != 4*16 || strings.Contains(s.stderr.String(), "preempted") != (name == "preempted") {
+			if !slices.Equal(first, want) || !slices.Equal(again, want) || cached != 4*16 ||
+				strings.Contains(s.stderr.String(), "preempted") != (name == "preempted") {
 				t.Errorf("got %q, then %q with %d cached; want %q\n%s", first, again, cached, want, &s.stderr)
 			}
-			if s.waitForMetric("kv_cache_usage_perc 0"); name == "apart" {
+			s.waitForMetric("kv_cache_usage_perc 0")
+			if name == "apart" {
 				prefill.waitForMetric("kv_cache_usage_perc 0")
 			}
 		})
@@ -101,17 +106,30 @@ func TestChat(t *testing.T) {
 	_, answer := s.call(http.MethodPost, "/v1/chat/completions", request+"}")
 	testenv.Must(t, json.Unmarshal([]byte(answer), &reply))
 	said := reply.Choices[0]
-	if reply.Object != "chat.completion" || said.Message.Role != "assistant" || said.FinishReason != "stop" || reply.Usage.Completion != len(said.Message.Content) || reply.Usage.Prompt != 19 {
+	if reply.Object != "chat.completion" || said.Message.Role != "assistant" || said.FinishReason != "stop" ||
+		reply.Usage.Completion != len(said.Message.Content) ||
+		reply.Usage.Prompt != 19 {
 		t.Fatal(answer)
 	}
-	_, answer = s.call(http.MethodPost, "/v1/chat/completions", request+`, "stream": true, "stream_options": {"include_usage": true}}`)
-	if strings.Count(answer, `"delta":{`) != reply.Usage.Completion+1 || strings.Count(answer, `"role":"assistant"`) != 1 ||
-		!strings.Contains(answer, `"finish_reason":"stop"`) || !strings.HasSuffix(answer, `{"cached_tokens":16}}}`+"\n\ndata: [DONE]\n\n") {
+	_, answer = s.call(
+		http.MethodPost,
+		"/v1/chat/completions",
+		request+`, "stream": true, "stream_options": {"include_usage": true}}`,
+	)
+	if strings.Count(answer, `"delta":{`) != reply.Usage.Completion+1 ||
+		strings.Count(answer, `"role":"assistant"`) != 1 ||
+		!strings.Contains(answer, `"finish_reason":"stop"`) ||
+		!strings.HasSuffix(answer, `{"cached_tokens":16}}}`+"\n\ndata: [DONE]\n\n") {
 		t.Error(answer)
 	}
 	longer := reply.Usage.Completion + 3
-	_, answer = s.call(http.MethodPost, "/v1/chat/completions", fmt.Sprintf(`%s, "ignore_eos": true, "max_completion_tokens": %d}`, request, longer))
-	if !strings.Contains(answer, fmt.Sprintf(`"completion_tokens":%d`, longer)) || !strings.Contains(answer, `"length"`) {
+	_, answer = s.call(
+		http.MethodPost,
+		"/v1/chat/completions",
+		fmt.Sprintf(`%s, "ignore_eos": true, "max_completion_tokens": %d}`, request, longer),
+	)
+	if !strings.Contains(answer, fmt.Sprintf(`"completion_tokens":%d`, longer)) ||
+		!strings.Contains(answer, `"length"`) {
 		t.Error(answer)
 	}
 
@@ -125,7 +143,12 @@ func TestChat(t *testing.T) {
 		{"POST /kv/prefill", "{}", "404 no route"},
 	} {
 		method, path, _ := strings.Cut(bad[0], " ")
-		if status, answer := s.call(method, path, bad[1]); fmt.Sprint(status) != bad[2][:3] || !strings.Contains(answer, bad[2][4:]) || !strings.HasPrefix(answer, `{"error":{`) {
+		if status, answer := s.call(
+			method,
+			path,
+			bad[1],
+		); fmt.Sprint(status) != bad[2][:3] || !strings.Contains(answer, bad[2][4:]) ||
+			!strings.HasPrefix(answer, `{"error":{`) {
 			t.Errorf("%s %.60s: %d %s", bad[0], bad[1], status, answer)
 		}
 	}
@@ -152,7 +175,11 @@ func TestARequestEndsWithItsClientOrItsTime(t *testing.T) {
 	s.waitForMetric("num_requests_running 1")
 
 	s = serveWith(t, "--e2e-timeout 50ms")
-	if status, answer := s.complete(t.Context(), `{"prompt": "a", "max_tokens": 4000}`); status != http.StatusGatewayTimeout || !strings.Contains(answer, "e2eTimeout of 50ms") {
+	if status, answer := s.complete(
+		t.Context(),
+		`{"prompt": "a", "max_tokens": 4000}`,
+	); status != http.StatusGatewayTimeout ||
+		!strings.Contains(answer, "e2eTimeout of 50ms") {
 		t.Errorf("%d %s", status, answer)
 	}
 	s.waitFor("request timed out")
@@ -166,8 +193,10 @@ func TestWhenAnyRankOfAPipelineDiesEveryProcessExits(t *testing.T) {
 		testenv.Must(t, err)
 		testenv.Must(t, syscall.Kill(ranks[victim], syscall.SIGKILL))
 		rest, _ := io.ReadAll(response.Body)
-		if _ = response.Body.Close(); victim > 0 {
-			if s.exits(1, "died"); !strings.Contains(string(rest), "the engine has stopped") {
+		_ = response.Body.Close()
+		if victim > 0 {
+			s.exits(1, "died")
+			if !strings.Contains(string(rest), "the engine has stopped") {
 				t.Errorf("the stream ended with %q", rest[max(len(rest)-200, 0):])
 			}
 		}
@@ -178,7 +207,14 @@ func TestWhenAnyRankOfAPipelineDiesEveryProcessExits(t *testing.T) {
 func TestADecodeEngineOutlivesAPrefillEngineThatFailsOrDiffers(t *testing.T) {
 	prefill := serveWith(t, "--role prefill")
 	const request = `{"prompt": "hello", "max_tokens": 2}`
-	if status, answer := serveWith(t, "--seed 1 --role decode --prefill-url "+prefill.url).complete(t.Context(), request); status != 502 || !strings.Contains(answer, "the engines differ") {
+	if status, answer := serveWith(
+		t,
+		"--seed 1 --role decode --prefill-url "+prefill.url,
+	).complete(
+		t.Context(),
+		request,
+	); status != 502 ||
+		!strings.Contains(answer, "the engines differ") {
 		t.Errorf("%d %s", status, answer)
 	}
 
@@ -194,10 +230,15 @@ func TestADecodeEngineOutlivesAPrefillEngineThatFailsOrDiffers(t *testing.T) {
 	prefill.waitForMetric(`requests_finished_total{outcome="length"} 2`)
 	testenv.Must(t, prefill.Process.Kill())
 	<-prefill.exited
-	if leave(); !strings.HasPrefix(<-answered, "502") {
+	leave()
+	if !strings.HasPrefix(<-answered, "502") {
 		t.Error(&decode.stderr)
 	}
-	if status, answer := decode.complete(t.Context(), request); status != 502 || !strings.Contains(answer, "prefill failed") {
+	if status, answer := decode.complete(
+		t.Context(),
+		request,
+	); status != 502 ||
+		!strings.Contains(answer, "prefill failed") {
 		t.Errorf("%d %s", status, answer)
 	}
 }

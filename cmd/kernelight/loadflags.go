@@ -29,8 +29,17 @@ type loadFlags struct {
 
 func (f *loadFlags) add(command *cobra.Command) {
 	set, w := command.Flags(), &f.Workload
-	set.StringVar(&f.workload, "workload", "fixed", "fixed lengths, the cold mix, or agent conversations: fixed, cold or agent")
-	set.Var(tokensFlag(&f.inputTokens, ""), "input-tokens", "a prompt's size (default 512; for agent, the first turn's: 20K)")
+	set.StringVar(
+		&f.workload,
+		"workload",
+		"fixed",
+		"fixed lengths, the cold mix, or agent conversations: fixed, cold or agent",
+	)
+	set.Var(
+		tokensFlag(&f.inputTokens, ""),
+		"input-tokens",
+		"a prompt's size (default 512; for agent, the first turn's: 20K)",
+	)
 	set.Var(tokensFlag(&w.OutputTokens, ""), "output-tokens", "an answer's size (default 128; for cold and agent, 300)")
 	mix := &parsedFlag{kind: "TOKENS:WEIGHT,...", parse: f.parseMix}
 	_ = mix.Set("4K:6,32K:3,135K:1") // it is valid
@@ -38,15 +47,43 @@ func (f *loadFlags) add(command *cobra.Command) {
 	set.Var(tokensFlag(&w.TurnTokens, "2K"), "turn-tokens", "for agent: what each later turn adds")
 	set.DurationVar(&w.Pause, "pause", 2*time.Second, "for agent: the wait between turns")
 	set.Var(tokensFlag(&f.maxContext, "100K"), "max-context", "for agent: the size at which a conversation ends")
-	set.StringVar(&f.PromptsPath, "prompts", "", "send the prompts in this JSON Lines `FILE` instead, or - for standard input")
+	set.StringVar(
+		&f.PromptsPath,
+		"prompts",
+		"",
+		"send the prompts in this JSON Lines `FILE` instead, or - for standard input",
+	)
 	set.BoolVar(&w.ColdPrompts, "cold", false, "with --prompts: put a unique prefix before each")
 
-	set.IntSliceVarP(&f.concurrency, "concurrency", "c", nil, "closed loop: a level for each number of clients (default 1)")
+	set.IntSliceVarP(
+		&f.concurrency,
+		"concurrency",
+		"c",
+		nil,
+		"closed loop: a level for each number of clients (default 1)",
+	)
 	set.Float64SliceVar(&f.rates, "rate", nil, "open loop: a level for each number of arrivals a second")
-	set.IntVarP(&f.Requests, "requests", "n", 0, "start so many requests in each level (default, with --prompts: one for each)")
-	set.DurationVarP(&f.Duration, "duration", "d", 0, "start requests for so long in each level (default 30s, without --requests)")
+	set.IntVarP(
+		&f.Requests,
+		"requests",
+		"n",
+		0,
+		"start so many requests in each level (default, with --prompts: one for each)",
+	)
+	set.DurationVarP(
+		&f.Duration,
+		"duration",
+		"d",
+		0,
+		"start requests for so long in each level (default 30s, without --requests)",
+	)
 	set.Var(durationFlag(&f.Timeout, 10*time.Minute), "timeout", "give a request up after this long")
-	set.DurationVar(&f.DrainTimeout, "drain-timeout", 30*time.Second, "wait this long for the server to be idle before a level")
+	set.DurationVar(
+		&f.DrainTimeout,
+		"drain-timeout",
+		30*time.Second,
+		"wait this long for the server to be idle before a level",
+	)
 
 	set.StringVar(&f.Model, "model", "", "the model's `NAME` (default: the first that the server lists)")
 	set.StringVar(&f.api, "api", "chat", "chat or completions")
@@ -56,7 +93,11 @@ func (f *loadFlags) add(command *cobra.Command) {
 		}
 		return nil
 	}}, "extra-body", "add these fields to each request; null removes one of ours")
-	addMetricsURLFlag(command, &f.MetricsURLs, "read the engines' metrics at this URL, and not at the server's own /metrics")
+	addMetricsURLFlag(
+		command,
+		&f.MetricsURLs,
+		"read the engines' metrics at this URL, and not at the server's own /metrics",
+	)
 	completeWith(command, "workload", "fixed", "cold", "agent")
 	completeWith(command, "api", "chat", "completions")
 	command.MarkFlagsMutuallyExclusive("concurrency", "rate")
@@ -101,7 +142,8 @@ func (f *loadFlags) resolve(given func(flag string) bool, url string) error {
 	if err := f.resolveWorkload(given); err != nil {
 		return err
 	}
-	if f.Completions = f.api == "completions"; !given("api") {
+	f.Completions = f.api == "completions"
+	if !given("api") {
 		route, _, _ := strings.Cut(url, "?")
 		route = strings.TrimRight(route, "/")
 		f.Completions = strings.HasSuffix(route, "/completions") && !strings.HasSuffix(route, "/chat/completions")
@@ -113,7 +155,8 @@ func (f *loadFlags) resolve(given func(flag string) bool, url string) error {
 	}
 	f.URL = url
 	for _, f.APIKeyVariable = range []string{"KERNELIGHT_API_KEY", "OPENAI_API_KEY"} {
-		if f.APIKey = strings.TrimSpace(os.Getenv(f.APIKeyVariable)); f.APIKey != "" {
+		f.APIKey = strings.TrimSpace(os.Getenv(f.APIKeyVariable))
+		if f.APIKey != "" {
 			break
 		}
 	}
@@ -128,7 +171,8 @@ func (f *loadFlags) resolve(given func(flag string) bool, url string) error {
 	}
 	checked := f.Options
 	if f.Requests == 0 && f.Duration == 0 {
-		if checked.Duration = 30 * time.Second; f.PromptsPath == "" {
+		checked.Duration = 30 * time.Second
+		if f.PromptsPath == "" {
 			f.Duration = checked.Duration
 		}
 	}
@@ -138,7 +182,8 @@ func (f *loadFlags) resolve(given func(flag string) bool, url string) error {
 func (f *loadFlags) resolveWorkload(given func(flag string) bool) error {
 	w := &f.Workload
 	if given("prompts") {
-		if f.workload = "prompts"; f.PromptsPath == "" {
+		f.workload = "prompts"
+		if f.PromptsPath == "" {
 			return errors.New("--prompts: the name is empty")
 		}
 	} else if given("mix") && !given("workload") {
@@ -147,17 +192,34 @@ func (f *loadFlags) resolveWorkload(given func(flag string) bool) error {
 	var own []string // a flag of another workload would be ignored in silence
 	switch f.workload {
 	case "fixed":
-		own, w.Lengths, w.OutputTokens = []string{"input-tokens"}, []load.Length{{Tokens: cmp.Or(f.inputTokens, 512), Weight: 1}}, cmp.Or(w.OutputTokens, 128)
+		own, w.Lengths, w.OutputTokens = []string{
+			"input-tokens",
+		}, []load.Length{
+			{Tokens: cmp.Or(f.inputTokens, 512), Weight: 1},
+		}, cmp.Or(
+			w.OutputTokens,
+			128,
+		)
 	case "cold":
 		own, w.Lengths, w.OutputTokens = []string{"mix"}, f.mix, cmp.Or(w.OutputTokens, 300)
 	case "agent":
 		own, w.MaxContext = []string{"input-tokens", "turn-tokens", "pause", "max-context"}, f.maxContext
-		w.Lengths, w.OutputTokens = []load.Length{{Tokens: cmp.Or(f.inputTokens, 20_000), Weight: 1}}, cmp.Or(w.OutputTokens, 300)
+		w.Lengths, w.OutputTokens = []load.Length{
+			{Tokens: cmp.Or(f.inputTokens, 20_000), Weight: 1},
+		}, cmp.Or(
+			w.OutputTokens,
+			300,
+		)
 	case "prompts":
 		if f.PromptsPath == "" {
 			return errors.New("name the file with --prompts, and leave out --workload")
 		}
-		own, w.Lengths, w.OutputTokens = []string{"cold"}, f.mix, cmp.Or(w.OutputTokens, 128) // the prompts, once read, take the lengths' place
+		own, w.Lengths, w.OutputTokens = []string{
+			"cold",
+		}, f.mix, cmp.Or(
+			w.OutputTokens,
+			128,
+		) // the prompts, once read, take the lengths' place
 	default:
 		return errors.New("--workload: choose fixed, cold or agent")
 	}

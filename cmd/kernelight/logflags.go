@@ -11,7 +11,8 @@ import (
 func addLogsFlag(command *cobra.Command, logs *diagnose.Options) func(args []string) []string {
 	before := 0
 	command.Flags().Var(&parsedFlag{kind: "LOG...", parse: func(path string) error {
-		if logs.Paths = append(logs.Paths, path); before == 0 {
+		logs.Paths = append(logs.Paths, path)
+		if before == 0 {
 			before = command.Flags().NArg()
 		}
 		return nil

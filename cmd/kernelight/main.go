@@ -92,9 +92,26 @@ Exit status: 0 done, 1 failed, 2 wrong usage, 3 a finding at or above --fail-on.
 	}
 	cobra.EnableCommandSorting = false
 	root.AddCommand(
-		demoCommand(out), runCommand(), psCommand(out), attachCommand(out), doctorCommand(out), importCommand(out),
-		analyzeCommand(out), viewCommand(out), kernelsCommand(out), diffCommand(out), exportCommand(out),
-		diagnoseCommand(out), railsCommand(out), watchCommand(out), serveCommand(), benchCommand(out), agentCommand(out), versionCommand(),
+		demoCommand(out),
+		runCommand(),
+		psCommand(out),
+		attachCommand(out),
+		doctorCommand(out),
+		importCommand(out),
+		analyzeCommand(out),
+		viewCommand(out),
+		kernelsCommand(out),
+		diffCommand(out),
+		exportCommand(out),
+		diagnoseCommand(
+			out,
+		),
+		railsCommand(out),
+		watchCommand(out),
+		serveCommand(),
+		benchCommand(out),
+		agentCommand(out),
+		versionCommand(),
 	)
 	return root
 }

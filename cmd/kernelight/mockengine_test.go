@@ -55,7 +55,10 @@ func (m *mockEngine) serve() *mockEngine {
 	})
 	mux.HandleFunc("GET /metrics", m.metrics)
 	if m.kind == "vllm" {
-		mux.HandleFunc("GET /version", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, `{"version":"0.33.0"}`) })
+		mux.HandleFunc(
+			"GET /version",
+			func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, `{"version":"0.33.0"}`) },
+		)
 	}
 	if !m.noRoute {
 		mux.HandleFunc("POST /start_profile", m.start)
@@ -155,9 +158,17 @@ func (m *mockEngine) export() {
 		content, _ := os.ReadFile(source)
 		switch {
 		case m.kind == "vllm":
-			m.write(fmt.Sprintf("dp0_pp0_tp%d_dcp0_ep0_rank%[1]d.%d.pt.trace.json.gz", rank, m.starts), content, m.exportDelay)
+			m.write(
+				fmt.Sprintf("dp0_pp0_tp%d_dcp0_ep0_rank%[1]d.%d.pt.trace.json.gz", rank, m.starts),
+				content,
+				m.exportDelay,
+			)
 			m.write("profiler_out_0.txt", []byte("Name  Self CUDA"), 0)
-			m.write("host_1.async_llm.1.pt.trace.json", []byte(`{"schemaVersion": 1, "traceEvents": [{"ph": "X", "cat": "cpu_op", "ts": 1, "dur": 1}]}`), 0)
+			m.write(
+				"host_1.async_llm.1.pt.trace.json",
+				[]byte(`{"schemaVersion": 1, "traceEvents": [{"ph": "X", "cat": "cpu_op", "ts": 1, "dur": 1}]}`),
+				0,
+			)
 		case m.exportDelay > 0:
 			m.write(fmt.Sprintf("1767.5-TP-0-PP-%d.trace.json.gz", rank), content, time.Duration(rank)*m.exportDelay)
 		default:
@@ -169,7 +180,10 @@ func (m *mockEngine) export() {
 func (m *mockEngine) write(name string, content []byte, delay time.Duration) {
 	folder := m.folder
 	write := func() {
-		if err := errors.Join(os.MkdirAll(folder, 0o777), os.WriteFile(filepath.Join(folder, name), content, 0o666)); err != nil {
+		if err := errors.Join(
+			os.MkdirAll(folder, 0o777),
+			os.WriteFile(filepath.Join(folder, name), content, 0o666),
+		); err != nil {
 			m.t.Error(err)
 		}
 	}
@@ -204,7 +218,9 @@ func (m *mockEngine) attach(duration string, flags ...string) (client *process, 
 // attachWith adds variables to the client's environment.
 func (m *mockEngine) attachWith(variables []string, duration string, flags ...string) (client *process, path string) {
 	path = filepath.Join(m.t.TempDir(), "run.trace")
-	command := exec.Command(binary, append([]string{"attach", "--engine-url", m.url, "-d", duration, "-o", path}, flags...)...)
+	command := exec.Command(
+		binary,
+		append([]string{"attach", "--engine-url", m.url, "-d", duration, "-o", path}, flags...)...)
 	command.Env = append(os.Environ(), variables...)
 	return startCommand(m.t, command), path
 }

@@ -44,8 +44,15 @@ func TestTheProbeIsDormantThenRecordsThePlantedWorkAgainAndAgain(t *testing.T) {
 		}
 		for round := 1; round <= 3; round++ {
 			path := w.record("step 10", "threads 500")
-			if got, report := foldedOf(t, path), reportOf(t, path); got != plantedStacks(2010) || len(report.Findings) > 0 ||
-				report.Ranks[0].CollectiveKernelCount != 2010 || report.Ranks[0].MemcpyBytes != 2010*4096 {
+			if got, report := foldedOf(
+				t,
+				path,
+			), reportOf(
+				t,
+				path,
+			); got != plantedStacks(2010) || len(report.Findings) > 0 ||
+				report.Ranks[0].CollectiveKernelCount != 2010 ||
+				report.Ranks[0].MemcpyBytes != 2010*4096 {
 				t.Fatalf("round %d:\n%s%+v", round, got, report)
 			}
 			w.goesDormant(round)
@@ -61,7 +68,20 @@ func TestEveryDetailOfTheProbesRecords(t *testing.T) {
 		path := w.record("step", "graph", "second-device", "reload 2")
 		var got []string
 		for _, e := range eventsOf(t, path, trace.Kernel, trace.Collective, trace.Memcpy, trace.Memset) {
-			got = append(got, fmt.Sprintf("%d/%s/%s %s %s %d %s %s", e.Worker, e.Device, e.Stream, e.Kind, e.Name, e.Duration, e.Bytes, e.Attributes))
+			got = append(
+				got,
+				fmt.Sprintf(
+					"%d/%s/%s %s %s %d %s %s",
+					e.Worker,
+					e.Device,
+					e.Stream,
+					e.Kind,
+					e.Name,
+					e.Duration,
+					e.Bytes,
+					e.Attributes,
+				),
+			)
 		}
 		const shape = ` - {"grid":[128,2,1],"block":[256,1,1],"registers":64,"shared_bytes":33792`
 		want := []string{
@@ -83,7 +103,8 @@ func TestEveryDetailOfTheProbesRecords(t *testing.T) {
 
 		calls := map[string]int{}
 		for _, e := range eventsOf(t, path, trace.Launch) {
-			if calls[e.Name]++; e.Thread != trace.Some(int64(w.Process.Pid)) {
+			calls[e.Name]++
+			if e.Thread != trace.Some(int64(w.Process.Pid)) {
 				t.Errorf("%s has thread %s", e.Name, e.Thread)
 			}
 		}
@@ -95,10 +116,16 @@ func TestEveryDetailOfTheProbesRecords(t *testing.T) {
 		}
 		workers := testenv.Open(t, path).Workers()
 		if len(workers) != 2 || workers[0].DeviceUUID != "GPU-a0a1a2a3-a4a5-a6a7-a8a9-aaabacadaeaf" || workers[1].DeviceName != `Stand-in "GPU" 1` ||
-			workers[0].Versions["nccl"] != "2.27.3" || workers[0].Versions["cuda_driver"] != "13.1" || workers[0].Versions["cupti"] == "" {
+			workers[0].Versions["nccl"] != "2.27.3" ||
+			workers[0].Versions["cuda_driver"] != "13.1" ||
+			workers[0].Versions["cupti"] == "" {
 			t.Errorf("workers = %+v", workers)
 		}
-		if folded := foldedOf(t, path); !strings.Contains(folded, ";replay;(graph replay);[other];node_b 7000") || strings.Contains(folded, "no launch") {
+		if folded := foldedOf(
+			t,
+			path,
+		); !strings.Contains(folded, ";replay;(graph replay);[other];node_b 7000") ||
+			strings.Contains(folded, "no launch") {
 			t.Error(folded)
 		}
 		w.endsCleanly()
@@ -112,7 +139,15 @@ func TestTheLighterLevelRecordsDeviceWorkAlone(t *testing.T) {
 		t.Errorf("CUPTI's state is %s", state)
 	}
 	client.interrupt().exits(0)
-	if all, collectives := eventsOf(t, path), eventsOf(t, path, trace.Collective); len(all) != 3*4 || len(collectives) != 3*2 {
+	if all, collectives := eventsOf(
+		t,
+		path,
+	), eventsOf(
+		t,
+		path,
+		trace.Collective,
+	); len(all) != 3*4 ||
+		len(collectives) != 3*2 {
 		t.Errorf("events = %+v", all)
 	}
 }
@@ -144,13 +179,26 @@ func TestTheProbeSurvivesAndReportsWhatCUPTIGetsWrong(t *testing.T) {
 			w := prepared(t, standins(t, 0, "address,undefined"), variables...)
 			path := w.record(c.commands...)
 			report := reportOf(t, path)
-			if c.kernels >= 0 && report.Ranks[0].KernelCount != c.kernels || report.Dropped != c.dropped || strings.Join(findingIDs(report), " ") != c.finding ||
-				!strings.Contains(fmt.Sprint(report.Findings), c.says) || c.finding == "" && strings.Contains(foldedOf(t, path), "no launch") {
-				t.Errorf("%d kernels, %d dropped, findings %+v", report.Ranks[0].KernelCount, report.Dropped, report.Findings)
+			if c.kernels >= 0 && report.Ranks[0].KernelCount != c.kernels || report.Dropped != c.dropped ||
+				strings.Join(findingIDs(report), " ") != c.finding ||
+				!strings.Contains(fmt.Sprint(report.Findings), c.says) ||
+				c.finding == "" && strings.Contains(foldedOf(t, path), "no launch") {
+				t.Errorf(
+					"%d kernels, %d dropped, findings %+v",
+					report.Ranks[0].KernelCount,
+					report.Dropped,
+					report.Findings,
+				)
 			}
-			eventually(t, "tracing is off", func() bool { return strings.Contains(w.do("step", "state"), "tracing=0 calls=0") })
+			eventually(
+				t,
+				"tracing is off",
+				func() bool { return strings.Contains(w.do("step", "state"), "tracing=0 calls=0") },
+			)
 			// Another profiler's CUPTI is not ours to finalize.
-			if shared := c.finding == "capture-spoiled" && c.switches != "foreign-clock"; shared && !strings.HasSuffix(w.do("state"), "finalized=0") {
+			if shared := c.finding == "capture-spoiled" &&
+				c.switches != "foreign-clock"; shared &&
+				!strings.HasSuffix(w.do("state"), "finalized=0") {
 				t.Error("CUPTI was finalized under another profiler")
 			}
 			w.endsCleanly()
@@ -167,7 +215,13 @@ func TestGraphNodesAreUnlinkedRatherThanWronglyLinked(t *testing.T) {
 			if round > 0 && wrongLater {
 				want, findings = "(no launch recorded);(graph replay);[other];node_a 5000", "graph-launches-unlinked"
 			}
-			if folded, ids := foldedOf(t, path), findingIDs(reportOf(t, path)); !strings.Contains(folded, want) || strings.Join(ids, "") != findings {
+			if folded, ids := foldedOf(
+				t,
+				path,
+			), findingIDs(
+				reportOf(t, path),
+			); !strings.Contains(folded, want) ||
+				strings.Join(ids, "") != findings {
 				t.Errorf("toolkit %d, round %d: %v\n%s", toolkit, round, ids, folded)
 			}
 		}
@@ -235,7 +289,8 @@ func TestAStalledAgentOrAnEmptyPoolCostsOnlyCountedRecords(t *testing.T) {
 		w.do("flood 4000")
 		client.interrupt().exits(0)
 		report := reportOf(t, path)
-		if kept := report.Ranks[0].KernelCount; kept < 100_000 || exact && kept+report.Dropped != 400_000 || !slices.Equal(findingIDs(report), []string{"dropped-records"}) {
+		if kept := report.Ranks[0].KernelCount; kept < 100_000 || exact && kept+report.Dropped != 400_000 ||
+			!slices.Equal(findingIDs(report), []string{"dropped-records"}) {
 			t.Errorf("version %s kept %d of 400,000: %+v", version, kept, report.Findings)
 		}
 		w.endsCleanly()
@@ -276,7 +331,11 @@ func TestTheProbeStopsWhenItsAgentVanishes(t *testing.T) {
 		}
 		start(t, "attach", w.pid(), "-o", filepath.Join(t.TempDir(), "second.trace")).exits(1, "another capture")
 		testenv.Must(t, syscall.Kill(children(client.Process.Pid)[0], syscall.SIGKILL))
-		eventually(t, "CUPTI is finalized", func() bool { return strings.HasSuffix(w.do("threads 20", "state"), "finalized=1") })
+		eventually(
+			t,
+			"CUPTI is finalized",
+			func() bool { return strings.HasSuffix(w.do("threads 20", "state"), "finalized=1") },
+		)
 		if got := foldedOf(t, w.record("step")); got != plantedStacks(1) {
 			t.Error(got)
 		}
@@ -312,47 +371,115 @@ func TestSavedBuffersReplayToTheSameFigures(t *testing.T) {
 	build, dump := standins(t, 1, ""), filepath.Join(t.TempDir(), "raw.cupti")
 	original := reportOf(t, prepared(t, build, "KERNELIGHT_PROBE_DUMP="+dump).record("step 300", "graph 2"))
 	replayed := reportOf(t, prepared(t, build).record("replay "+dump))
-	if !slices.Equal(replayed.TopKernels, original.TopKernels) || replayed.DeviceNS != 300*54_000+2*14_000 || len(replayed.Findings) > 0 {
+	if !slices.Equal(replayed.TopKernels, original.TopKernels) || replayed.DeviceNS != 300*54_000+2*14_000 ||
+		len(replayed.Findings) > 0 {
 		t.Errorf("got %+v, want %+v", replayed, original)
 	}
 }
 
 func TestAWorkerIsPlacedByItsTitleAndLauncherUnlessTheUserKnowsBetter(t *testing.T) {
 	build := standins(t, 1, "")
-	launcher := exec.Command("bash", "-c", `(exec -a VLLM::Worker_PP1_TP2 "$0"); :`, build.Worker(), "--tensor-parallel-size=4",
-		"--api-key", "hunter2", "--port", "1", "--profiler-config.torch_profiler_dir=/p", "--kv-transfer-config", `{"kv_role": "kv_consumer"}`)
+	launcher := exec.Command(
+		"bash",
+		"-c",
+		`(exec -a VLLM::Worker_PP1_TP2 "$0"); :`,
+		build.Worker(),
+		"--tensor-parallel-size=4",
+		"--api-key",
+		"hunter2",
+		"--port",
+		"1",
+		"--profiler-config.torch_profiler_dir=/p",
+		"--kv-transfer-config",
+		`{"kv_role": "kv_consumer"}`,
+	)
 	launcher.Args[0] = "vllm"
 	w := startGPUWorker(t, launcher, "CUDA_INJECTION64_PATH="+build.Probe())
 	w.do("nvtx")
-	if table := start(t, "ps", w.pid()).exits(0).stdout.String(); !strings.HasSuffix(table, "  --engine-url http://127.0.0.1:1\n") {
+	if table := start(
+		t,
+		"ps",
+		w.pid(),
+	).exits(
+		0,
+	).stdout.String(); !strings.HasSuffix(
+		table,
+		"  --engine-url http://127.0.0.1:1\n",
+	) {
 		t.Errorf("before the probe has loaded:\n%s", table)
 	}
-	start(t, "attach", w.pid(), "-o", filepath.Join(t.TempDir(), "t")).exits(1, "not launched with `kernelight run`; use --engine-url")
+	start(
+		t,
+		"attach",
+		w.pid(),
+		"-o",
+		filepath.Join(t.TempDir(), "t"),
+	).exits(
+		1,
+		"not launched with `kernelight run`; use --engine-url",
+	)
 
 	w.do("init")
 	table := strings.Join(strings.Fields(start(t, "ps", w.pid()).exits(0).stdout.String()), " ")
 	if !strings.HasSuffix(table, `vllm decode pp1,tp2 0 Stand-in "GPU" 0 probe, or --engine-url http://127.0.0.1:1`) {
 		t.Error(table)
 	}
-	client, path := w.attach("--set", "replica=d0", "--set", strconv.Itoa(children(w.Process.Pid)[0])+":pp=3", "--set", "1:role=wrong", "--set", "nccl_version=9")
+	client, path := w.attach(
+		"--set",
+		"replica=d0",
+		"--set",
+		strconv.Itoa(children(w.Process.Pid)[0])+":pp=3",
+		"--set",
+		"1:role=wrong",
+		"--set",
+		"nccl_version=9",
+	)
 	client.interrupt().exits(0, "--set 1:role=wrong matched no worker")
 	got := testenv.Open(t, path).Workers()[0]
-	if text := fmt.Sprint(got.Role, " ", got.Replica, " ", got.Rank, got.Ranks, " ", got.Versions["vllm"], " ", got.Versions["nccl"]); text != "decode d0 6 map[pp:3 tp:2] 0.18.1 9" ||
-		slices.Contains(got.Arguments, "hunter2") || !slices.Contains(got.Arguments, "--api-key") {
+	if text := fmt.Sprint(
+		got.Role,
+		" ",
+		got.Replica,
+		" ",
+		got.Rank,
+		got.Ranks,
+		" ",
+		got.Versions["vllm"],
+		" ",
+		got.Versions["nccl"],
+	); text != "decode d0 6 map[pp:3 tp:2] 0.18.1 9" ||
+		slices.Contains(got.Arguments, "hunter2") ||
+		!slices.Contains(got.Arguments, "--api-key") {
 		t.Errorf("%s: %+v", text, got)
 	}
 }
 
 func TestTheProbeInRealPythonWithThreadsAndForks(t *testing.T) {
 	python, build := testenv.Python(t, "torch, setproctitle"), standins(t, 1, "")
-	w := startGPUWorker(t, exec.Command(binary, "run", "--probe-dir", t.TempDir(), "--", python, testenv.Fixture("cupti/torch_worker.py"), build.Driver()),
-		"KERNELIGHT_CUPTI="+build.Cupti(), "SGLANG_DP_RANK=5", "PYTHONWARNINGS=ignore")
+	w := startGPUWorker(
+		t,
+		exec.Command(
+			binary,
+			"run",
+			"--probe-dir",
+			t.TempDir(),
+			"--",
+			python,
+			testenv.Fixture("cupti/torch_worker.py"),
+			build.Driver(),
+		),
+		"KERNELIGHT_CUPTI="+build.Cupti(),
+		"SGLANG_DP_RANK=5",
+		"PYTHONWARNINGS=ignore",
+	)
 	// A fork before CUDA starts is how engines make their workers.
 	w.do("threads 5", "fork 1", "init", "title sglang::scheduler_MOE_DP1_TP3_EP3", "fork 2")
 	for range 2 {
 		report := reportOf(t, w.record("threads 100", "fork 3", "threads 100"))
-		if r := report.Ranks[0]; len(report.Ranks) != 1 || len(report.Findings) > 0 || r.KernelCount != 800 || r.KernelNS != 800*2000 ||
-			*r.Engine != "sglang" || fmt.Sprint(r.Rank, r.Ranks) != "3 map[dp:5 ep:3 moe_dp:1 tp:3]" {
+		if r := report.Ranks[0]; len(report.Ranks) != 1 || len(report.Findings) > 0 || r.KernelCount != 800 ||
+			r.KernelNS != 800*2000 ||
+			*r.Engine != "sglang" ||
+			fmt.Sprint(r.Rank, r.Ranks) != "3 map[dp:5 ep:3 moe_dp:1 tp:3]" {
 			t.Errorf("report = %+v", report)
 		}
 	}

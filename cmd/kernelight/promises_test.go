@@ -120,15 +120,33 @@ func jsonFields(path string, t reflect.Type) (lines []string) {
 
 func TestPromisedGoNames(t *testing.T) {
 	t.Parallel()
-	listing, err := lab.Output(exec.Command("go", "list", fmt.Sprint("-race=", testenv.Race()), "-export", "-f", "{{.ImportPath}} {{.Export}}",
-		module+"/trace/...", module+"/collector/...", module+"/rpc/...", module+"/analyze/...", module+"/tui/...", module+"/engine/..."))
+	listing, err := lab.Output(
+		exec.Command(
+			"go",
+			"list",
+			fmt.Sprint("-race=", testenv.Race()),
+			"-export",
+			"-f",
+			"{{.ImportPath}} {{.Export}}",
+			module+"/trace/...",
+			module+"/collector/...",
+			module+"/rpc/...",
+			module+"/analyze/...",
+			module+"/tui/...",
+			module+"/engine/...",
+		),
+	)
 	testenv.Must(t, err)
 	files := map[string]string{}
 	for line := range strings.Lines(listing) {
 		path, file, _ := strings.Cut(strings.TrimSpace(line), " ")
 		files[path] = file
 	}
-	packages := importer.ForCompiler(token.NewFileSet(), "gc", func(path string) (io.ReadCloser, error) { return os.Open(files[path]) })
+	packages := importer.ForCompiler(
+		token.NewFileSet(),
+		"gc",
+		func(path string) (io.ReadCloser, error) { return os.Open(files[path]) },
+	)
 	names := goNames{seen: map[types.Type]bool{}}
 	for path := range files {
 		if !strings.Contains(path, "/internal/") {
@@ -155,7 +173,12 @@ func spell(t types.Type) string {
 			return texts
 		}
 		variadic := map[bool]string{true: "..."}[signature.Variadic()]
-		return fmt.Sprintf("func(%s%s) (%s)", strings.Join(list(signature.Params()), ", "), variadic, strings.Join(list(signature.Results()), ", "))
+		return fmt.Sprintf(
+			"func(%s%s) (%s)",
+			strings.Join(list(signature.Params()), ", "),
+			variadic,
+			strings.Join(list(signature.Results()), ", "),
+		)
 	}
 	return types.TypeString(t, (*types.Package).Name)
 }
@@ -201,7 +224,8 @@ func (n *goNames) addMembers(t *types.Named) {
 	switch underlying := t.Underlying().(type) {
 	case *types.Struct:
 		for field := range underlying.Fields() {
-			if n.add(spell(t), field); field.Embedded() {
+			n.add(spell(t), field)
+			if field.Embedded() {
 				n.reach(field.Type())
 			}
 		}

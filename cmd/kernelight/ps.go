@@ -27,7 +27,9 @@ func psCommand(out *console.Console) *cobra.Command {
 				return err
 			}
 			if len(listing.Workers) == 0 && !style.JSON {
-				out.Say("No workers found. `kernelight doctor`, with the same flags, says what is missing; `kernelight serve` is one to try.")
+				out.Say(
+					"No workers found. `kernelight doctor`, with the same flags, says what is missing; `kernelight serve` is one to try.",
+				)
 				return nil
 			}
 			return style.Print(listing)

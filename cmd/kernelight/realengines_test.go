@@ -22,11 +22,27 @@ import (
 )
 
 func TestRealVLLM(t *testing.T) {
-	useAsTheREADMESays(t, startVLLM(t, gpt2, "-tp", "2", "--enforce-eager", "--otlp-traces-endpoint", "127.0.0.1:"+freePort(t)))
+	useAsTheREADMESays(
+		t,
+		startVLLM(t, gpt2, "-tp", "2", "--enforce-eager", "--otlp-traces-endpoint", "127.0.0.1:"+freePort(t)),
+	)
 }
 
 func TestRealSGLang(t *testing.T) {
-	useAsTheREADMESays(t, startSGLang(t, gpt2, "--tp", "2", "--api-key", userKey, "--enable-trace", "--otlp-traces-endpoint", "127.0.0.1:"+freePort(t)))
+	useAsTheREADMESays(
+		t,
+		startSGLang(
+			t,
+			gpt2,
+			"--tp",
+			"2",
+			"--api-key",
+			userKey,
+			"--enable-trace",
+			"--otlp-traces-endpoint",
+			"127.0.0.1:"+freePort(t),
+		),
+	)
 }
 
 // useAsTheREADMESays shares one server among its parts, since a start takes a minute. The last part kills it.
@@ -53,7 +69,17 @@ func (s realServer) testPSAndDoctor(t *testing.T) {
 	if said := start(t, "doctor", s.pid()).exits(0).stdout.String(); !strings.Contains(said, "--engine-url "+s.url) {
 		t.Errorf("doctor says\n%s", said)
 	}
-	start(t, "attach", s.pid(), "-o", filepath.Join(t.TempDir(), "run.trace")).exits(1, "uses no GPU", "--engine-url "+s.url)
+	start(
+		t,
+		"attach",
+		s.pid(),
+		"-o",
+		filepath.Join(t.TempDir(), "run.trace"),
+	).exits(
+		1,
+		"uses no GPU",
+		"--engine-url "+s.url,
+	)
 }
 
 func (s realServer) testRecordingUnderLoad(t *testing.T) {
@@ -65,13 +91,25 @@ func (s realServer) testRecordingUnderLoad(t *testing.T) {
 		t.Errorf("two answers of 16 tokens took %d steps; inferred: %v", steps, report.Steps.Inferred)
 	}
 	if g := report.CollectiveGroups[0]; g.Matched < 25*report.Steps.Count || g.StragglerRank.Known() {
-		t.Errorf("%d collectives match in %d steps, and the straggler is %v; want 26 a step, and none", g.Matched, report.Steps.Count, g.StragglerRank)
+		t.Errorf(
+			"%d collectives match in %d steps, and the straggler is %v; want 26 a step, and none",
+			g.Matched,
+			report.Steps.Count,
+			g.StragglerRank,
+		)
 	}
 	if len(report.Engines) != 1 {
 		t.Errorf("the trace has the counters of %d engines, want 1", len(report.Engines))
 	}
 	wantSpanForEachRequest(t, path)
-	if folded := foldedOf(t, path); !regexp.MustCompile(`rank 1;decode;.*aten::linear;aten::addmm `).MatchString(folded) {
+	if folded := foldedOf(
+		t,
+		path,
+	); !regexp.MustCompile(
+		`rank 1;decode;.*aten::linear;aten::addmm `,
+	).MatchString(
+		folded,
+	) {
 		t.Errorf("the flame graph lacks the matrix products of decode:\n%.2000s", folded)
 	}
 	for _, format := range []string{"html", "svg", "pprof", "perfetto", "parquet", "csv"} {
@@ -116,9 +154,22 @@ func (s realServer) testSlowedRank(t *testing.T) {
 	s.load(t)
 	startCommand(t, exec.Command("taskset", "--cpu-list", fmt.Sprint(slowed), "sh", "-c", "while :; do :; done"))
 	path := filepath.Join(t.TempDir(), "run.trace")
-	first := startCommand(t, withKeys(site.command("attach", "--ssh", "n41", "--engine-url", s.url, "--max-steps", "20", "-o", path)))
+	first := startCommand(
+		t,
+		withKeys(site.command("attach", "--ssh", "n41", "--engine-url", s.url, "--max-steps", "20", "-o", path)),
+	)
 	first.waitFor("Recording through")
-	startWithKeys(t, "attach", "--engine-url", s.url, "-o", path+"2").exits(1, "another `kernelight attach --engine-url`")
+	startWithKeys(
+		t,
+		"attach",
+		"--engine-url",
+		s.url,
+		"-o",
+		path+"2",
+	).exits(
+		1,
+		"another `kernelight attach --engine-url`",
+	)
 	first.exits(0)
 
 	report := verdictOf(t, path)
@@ -162,7 +213,18 @@ func (s realServer) testDiagnose(t *testing.T) {
 	if diagnosis, text := diagnosisOf(t, s.log); diagnosis.Status != "healthy" {
 		t.Errorf("after all those captures, diagnose says\n%s", text)
 	}
-	if said := s.bench(t, "-n", "1", "--input-tokens", "2000").exits(3).stdout.String(); !strings.Contains(said, "context-too-long") {
+	if said := s.bench(
+		t,
+		"-n",
+		"1",
+		"--input-tokens",
+		"2000",
+	).exits(
+		3,
+	).stdout.String(); !strings.Contains(
+		said,
+		"context-too-long",
+	) {
 		t.Errorf("of a prompt that is too long, bench says\n%s", said)
 	}
 
@@ -175,7 +237,8 @@ func (s realServer) testDiagnose(t *testing.T) {
 	testenv.Must(t, err)
 	_, text := diagnosisOf(t, testenv.WriteFile(t, t.TempDir(), "killed.log", after[len(before):]))
 	// Neither engine always logs the signal, and without it the log does not show why the rank died.
-	if !strings.Contains(text, "host-oom-kill") && !strings.Contains(text, "the engine died") || strings.Contains(text, "kv-cache-exhausted") {
+	if !strings.Contains(text, "host-oom-kill") && !strings.Contains(text, "the engine died") ||
+		strings.Contains(text, "kv-cache-exhausted") {
 		t.Errorf("of a killed rank, diagnose says\n%s", text)
 	}
 }
@@ -187,12 +250,31 @@ func TestRealLayouts(t *testing.T) {
 	t.Run("vLLM with PP 2", func(t *testing.T) {
 		t.Parallel()
 		// Without torch.compile, the CPU back end never allocates the tensors that pass between stages.
-		s := startVLLM(t, smolLM2, "-pp", "2", "-cc.backend=eager", "--load-format", "dummy", "--hf-overrides", fewLayers)
+		s := startVLLM(
+			t,
+			smolLM2,
+			"-pp",
+			"2",
+			"-cc.backend=eager",
+			"--load-format",
+			"dummy",
+			"--hf-overrides",
+			fewLayers,
+		)
 		s.wantPipeline(t)
 	})
 	t.Run("SGLang with PP 2", func(t *testing.T) {
 		t.Parallel()
-		s := startSGLang(t, smolLM2, "--pp-size", "2", "--load-format", "dummy", "--json-model-override-args", fewLayers)
+		s := startSGLang(
+			t,
+			smolLM2,
+			"--pp-size",
+			"2",
+			"--load-format",
+			"dummy",
+			"--json-model-override-args",
+			fewLayers,
+		)
 		s.wantPipeline(t)
 	})
 	t.Run("vLLM with DP 2", func(t *testing.T) {
@@ -207,7 +289,22 @@ func TestRealLayouts(t *testing.T) {
 		router := startRouter(t, s)
 		path := filepath.Join(t.TempDir(), "run.trace")
 		startWithKeys(t, "attach", "--engine-url", router.url, "-o", path).exits(1, "name one of its workers")
-		load := router.bench(t, "-c", "4", "-n", "4", "--metrics-url", s.url, "--attach", "--engine-url", s.url, "-o", path).exits(0)
+		load := router.bench(
+			t,
+			"-c",
+			"4",
+			"-n",
+			"4",
+			"--metrics-url",
+			s.url,
+			"--attach",
+			"--engine-url",
+			s.url,
+			"-o",
+			path,
+		).exits(
+			0,
+		)
 		if strings.Contains(load.stdout.String(), "drain-unknown") {
 			t.Errorf("the worker's metrics were not read:\n%s", &load.stdout)
 		}

@@ -57,9 +57,17 @@ func startRealServer(t *testing.T, engine string, variables []string, arguments 
 	port := freePort(t)
 	s := realServer{engine: engine, url: "http://127.0.0.1:" + port, log: filepath.Join(t.TempDir(), "server.log")}
 	redirected := []string{"-c", `exec "$@" >"$0" 2>&1`, s.log, binary, "run", "--"}
-	command := exec.Command("sh", slices.Concat(redirected, arguments, []string{"--host", "127.0.0.1", "--port", port})...)
+	command := exec.Command(
+		"sh",
+		slices.Concat(redirected, arguments, []string{"--host", "127.0.0.1", "--port", port})...)
 	command.Env = slices.Concat(os.Environ(), variables, []string{
-		"HF_HOME=" + filepath.Join(installedEngines(t), "huggingface"), "HF_HUB_OFFLINE=1", "OMP_NUM_THREADS=1", "GLOO_SOCKET_IFNAME=lo",
+		"HF_HOME=" + filepath.Join(
+			installedEngines(t),
+			"huggingface",
+		),
+		"HF_HUB_OFFLINE=1",
+		"OMP_NUM_THREADS=1",
+		"GLOO_SOCKET_IFNAME=lo",
 	})
 	command.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	s.process = startCommand(t, command)
@@ -118,10 +126,24 @@ func startVLLM(t *testing.T, model string, flags ...string) realServer {
 		"VLLM_CPU_SIM_MULTI_NUMA=0", // Merely being set, this lets data-parallel ranks share a NUMA node.
 	}
 	return startRealServer(t, "vllm", variables, append([]string{
-		filepath.Join(installedEngines(t), "vllm/bin/vllm"), "serve", model, "--api-key", userKey,
-		"--dtype", "float32", "--kv-cache-memory-bytes", "1G", "--max-model-len", "1024", "--chat-template", testenv.Fixture("engines/chat.jinja"),
-		"--profiler-config.profiler=torch", "--profiler-config.torch_profiler_dir=" + t.TempDir(), "--profiler-config.ignore_frontend=true",
-		"--profiler-config.torch_profiler_with_stack=false", "--profiler-config.torch_profiler_dump_cuda_time_total=false",
+		filepath.Join(installedEngines(t), "vllm/bin/vllm"),
+		"serve",
+		model,
+		"--api-key",
+		userKey,
+		"--dtype",
+		"float32",
+		"--kv-cache-memory-bytes",
+		"1G",
+		"--max-model-len",
+		"1024",
+		"--chat-template",
+		testenv.Fixture("engines/chat.jinja"),
+		"--profiler-config.profiler=torch",
+		"--profiler-config.torch_profiler_dir=" + t.TempDir(),
+		"--profiler-config.ignore_frontend=true",
+		"--profiler-config.torch_profiler_with_stack=false",
+		"--profiler-config.torch_profiler_dump_cuda_time_total=false",
 	}, flags...)...)
 }
 
@@ -129,16 +151,46 @@ func startSGLang(t *testing.T, model string, flags ...string) realServer {
 	t.Helper()
 	variables := []string{"SGLANG_USE_CPU_ENGINE=1", "SGLANG_HOST_IP=127.0.0.1", "SGLANG_CPU_OMP_THREADS_BIND=0|1"}
 	return startRealServer(t, "sglang", variables, append([]string{
-		filepath.Join(installedEngines(t), "sglang/bin/sglang"), "serve", "--model-path", model, "--admin-api-key", adminKey,
-		"--device", "cpu", "--attention-backend", "torch_native", "--disable-overlap-schedule", "--enable-metrics",
-		"--dtype", "float32", "--max-total-tokens", "8192", "--chat-template", testenv.Fixture("engines/chat.jinja"),
+		filepath.Join(
+			installedEngines(t),
+			"sglang/bin/sglang",
+		),
+		"serve",
+		"--model-path",
+		model,
+		"--admin-api-key",
+		adminKey,
+		"--device",
+		"cpu",
+		"--attention-backend",
+		"torch_native",
+		"--disable-overlap-schedule",
+		"--enable-metrics",
+		"--dtype",
+		"float32",
+		"--max-total-tokens",
+		"8192",
+		"--chat-template",
+		testenv.Fixture("engines/chat.jinja"),
 	}, flags...)...)
 }
 
 func startRouter(t *testing.T, worker realServer) realServer {
 	t.Helper()
-	return startRealServer(t, "sglang-router", nil, filepath.Join(installedEngines(t), "sglang/bin/python"), "-m", "sglang_router.launch_router",
-		"--worker-urls", worker.url, "--prometheus-host", "127.0.0.1", "--prometheus-port", freePort(t))
+	return startRealServer(
+		t,
+		"sglang-router",
+		nil,
+		filepath.Join(installedEngines(t), "sglang/bin/python"),
+		"-m",
+		"sglang_router.launch_router",
+		"--worker-urls",
+		worker.url,
+		"--prometheus-host",
+		"127.0.0.1",
+		"--prometheus-port",
+		freePort(t),
+	)
 }
 
 func withKeys(command *exec.Cmd) *exec.Cmd {
@@ -154,7 +206,11 @@ func startWithKeys(t *testing.T, args ...string) *process {
 // bench loads the server with short requests.
 func (s realServer) bench(t *testing.T, flags ...string) *process {
 	t.Helper()
-	return startWithKeys(t, append([]string{"bench", s.url, "--input-tokens", "32", "--output-tokens", "16", "--fail-on", "error"}, flags...)...)
+	return startWithKeys(
+		t,
+		append(
+			[]string{"bench", s.url, "--input-tokens", "32", "--output-tokens", "16", "--fail-on", "error"},
+			flags...)...)
 }
 
 // load returns once requests are under way, and ends them with the test.
@@ -168,7 +224,12 @@ func (s realServer) load(t *testing.T) {
 func (s realServer) startLongAnswer(t *testing.T) {
 	t.Helper()
 	body := fmt.Sprintf(`{"model": %q, "prompt": "Hello", "max_tokens": 900, "ignore_eos": true, "stream": true}`, gpt2)
-	request, err := http.NewRequestWithContext(t.Context(), http.MethodPost, s.url+"/v1/completions", strings.NewReader(body))
+	request, err := http.NewRequestWithContext(
+		t.Context(),
+		http.MethodPost,
+		s.url+"/v1/completions",
+		strings.NewReader(body),
+	)
 	testenv.Must(t, err)
 	request.Header = http.Header{"Content-Type": {"application/json"}, "Authorization": {"Bearer " + userKey}}
 	response, err := http.DefaultClient.Do(request)

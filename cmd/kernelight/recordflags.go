@@ -18,7 +18,8 @@ import (
 
 func addSysfsFlag(command *cobra.Command, sampling *collector.Sampling) {
 	command.Flags().Var(&parsedFlag{kind: "DIR", parse: func(text string) error {
-		if sampling.Sysfs = text; text == "" {
+		sampling.Sysfs = text
+		if text == "" {
 			return errors.New("it is empty")
 		}
 		return nil
@@ -39,7 +40,8 @@ func addMetricsURLFlag(command *cobra.Command, urls *[]string, usage string) {
 
 func addOTLPFlag(command *cobra.Command, sampling *collector.Sampling) {
 	command.Flags().Var(&parsedFlag{kind: "ADDRESS", parse: func(text string) (err error) {
-		if sampling.OTLP = text; text != "off" {
+		sampling.OTLP = text
+		if text != "off" {
 			sampling.OTLP, err = listenAddress(text)
 		}
 		return err

@@ -38,7 +38,8 @@ func TestEveryKinetoAndNsightComputeSetGivesItsReferenceFigures(t *testing.T) {
 	sets := 0
 	for _, file := range files {
 		want := readReference(t, file)
-		if format, _ := want.Ranks[0]["format"].(string); format != "kineto-json" && !strings.HasPrefix(format, "ncu-") {
+		if format, _ := want.Ranks[0]["format"].(string); format != "kineto-json" &&
+			!strings.HasPrefix(format, "ncu-") {
 			continue
 		}
 		sets++
@@ -49,7 +50,8 @@ func TestEveryKinetoAndNsightComputeSetGivesItsReferenceFigures(t *testing.T) {
 			for _, input := range []string{folder, imported} {
 				var got referenceSet
 				analysis := start(t, "analyze", input, "--json").exits(0)
-				if analysis.decode(&got); strings.Contains(analysis.stderr.String(), "warning") {
+				analysis.decode(&got)
+				if strings.Contains(analysis.stderr.String(), "warning") {
 					t.Error(&analysis.stderr)
 				}
 				compareRanks(t, got, want)
@@ -68,7 +70,8 @@ func TestEveryOtherVendorsFileGivesItsReferenceFigures(t *testing.T) {
 	for _, set := range sets {
 		byFile := map[string][]map[string]any{}
 		for _, rank := range readReference(t, set).Ranks {
-			if file, format := rank["file"].(string), rank["format"].(string); format != "kineto-json" && !strings.HasPrefix(format, "ncu-") {
+			if file, format := rank["file"].(string), rank["format"].(string); format != "kineto-json" &&
+				!strings.HasPrefix(format, "ncu-") {
 				delete(rank, "rank") // which the reference leaves null
 				rank["file"], byFile[file], formats[format] = filepath.Base(file), append(byFile[file], rank), true
 			}
@@ -76,7 +79,8 @@ func TestEveryOtherVendorsFileGivesItsReferenceFigures(t *testing.T) {
 		for file, want := range byFile {
 			var got referenceSet
 			analysis := start(t, "analyze", filepath.Join(filepath.Dir(set), file), "--json").exits(0)
-			if analysis.decode(&got); strings.Contains(analysis.stderr.String(), "warning") {
+			analysis.decode(&got)
+			if strings.Contains(analysis.stderr.String(), "warning") {
 				t.Error(&analysis.stderr)
 			}
 			compareRanks(t, got, referenceSet{Ranks: want})
@@ -95,7 +99,8 @@ func compareRanks(t *testing.T, got, want referenceSet) {
 	for i, rank := range want.Ranks {
 		for field, value := range rank {
 			// The reference leaves the device null, though the files name it.
-			if actual, present := got.Ranks[i][field]; field != "device" && (!present || !reflect.DeepEqual(actual, value)) {
+			if actual, present := got.Ranks[i][field]; field != "device" &&
+				(!present || !reflect.DeepEqual(actual, value)) {
 				t.Errorf("%s: %s = %v, want %v", rank["file"], field, actual, value)
 			}
 		}
@@ -106,7 +111,8 @@ func TestTheBreakdownAgreesWithHolisticTraceAnalysis(t *testing.T) {
 	folder := testenv.Shared(t, "traces/dlrm-8rank")
 	report, reference := reportOf(t, folder), readReference(t, filepath.Join(folder, "expected.json")).HTA.Breakdown
 	for _, want := range reference {
-		if got := report.Ranks[want.Rank].Breakdown; got.ComputeNS != int64(1000*want.Compute) || got.IdleNS != int64(1000*want.Idle) {
+		if got := report.Ranks[want.Rank].Breakdown; got.ComputeNS != int64(1000*want.Compute) ||
+			got.IdleNS != int64(1000*want.Idle) {
 			t.Errorf("got %+v, want %+v", got, want)
 		}
 	}
@@ -127,9 +133,22 @@ func checkFlameGraphs(t *testing.T, input string) string {
 	}
 	profile := filepath.Join(t.TempDir(), "out.pprof")
 	start(t, "export", input, "--format", "pprof", "-o", profile).exits(0)
-	pprof := startCommand(t, exec.Command("go", "tool", "pprof", "-top", "-unit", "ns", "-nodefraction", "0", profile)).exits(0)
-	if total != want || want == 0 || !strings.Contains(pprof.stdout.String(), " of "+strconv.FormatInt(want, 10)+"ns total") || pprof.stderr.String() != "" {
-		t.Errorf("the trace has %d ns and the folded stacks %d; pprof says %.400s%s", want, total, &pprof.stdout, &pprof.stderr)
+	pprof := startCommand(
+		t,
+		exec.Command("go", "tool", "pprof", "-top", "-unit", "ns", "-nodefraction", "0", profile),
+	).exits(
+		0,
+	)
+	if total != want || want == 0 ||
+		!strings.Contains(pprof.stdout.String(), " of "+strconv.FormatInt(want, 10)+"ns total") ||
+		pprof.stderr.String() != "" {
+		t.Errorf(
+			"the trace has %d ns and the folded stacks %d; pprof says %.400s%s",
+			want,
+			total,
+			&pprof.stdout,
+			&pprof.stderr,
+		)
 	}
 	return pprof.stdout.String()
 }
@@ -156,12 +175,25 @@ func TestPyarrowAndPolarsReadATrace(t *testing.T) {
 	}
 	startCommand(t, exec.Command(python, testenv.Fixture("readers/read_trace.py"), path)).exits(0).decode(&got)
 	for _, totals := range []map[string]int64{got.Pyarrow, got.Polars} {
-		if totals["kernel"] != 43_500 || totals["collective"] != 30_000 || totals["memcpy"] != 12_000 || totals["memset"] != 1000 {
+		if totals["kernel"] != 43_500 || totals["collective"] != 30_000 || totals["memcpy"] != 12_000 ||
+			totals["memset"] != 1000 {
 			t.Errorf("totals = %v", totals)
 		}
 	}
-	contract := []string{"kind", "name", "start_ns", "duration_ns", "worker", "device", "stream", "correlation", "bytes"}
-	if !slices.Equal(got.Columns[:len(contract)], contract) || got.FirstStartNS != 1623212388000000000 || got.NullBytes != 17 || got.Counters != 2 {
+	contract := []string{
+		"kind",
+		"name",
+		"start_ns",
+		"duration_ns",
+		"worker",
+		"device",
+		"stream",
+		"correlation",
+		"bytes",
+	}
+	if !slices.Equal(got.Columns[:len(contract)], contract) || got.FirstStartNS != 1623212388000000000 ||
+		got.NullBytes != 17 ||
+		got.Counters != 2 {
 		t.Errorf("got %+v", got)
 	}
 }

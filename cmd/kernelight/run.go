@@ -43,7 +43,12 @@ The probe does nothing until then. It is compiled on first use, with cc or $CC.`
 		}),
 	}
 	command.Flags().SetInterspersed(false) // the command's own flags are not ours
-	command.Flags().BoolVar(&printEnv, "print-env", false, "print the one variable that loads the probe, and run nothing")
+	command.Flags().BoolVar(
+		&printEnv,
+		"print-env",
+		false,
+		"print the one variable that loads the probe, and run nothing",
+	)
 	command.Flags().StringVar(&folder, "probe-dir", "", "the folder to keep the probe in (default: the user's cache)")
 	return command
 }

@@ -20,12 +20,20 @@ func TestRunCompilesTheProbeOnceAndBecomesTheCommand(t *testing.T) {
 
 	t.Setenv("CC", "cc -Wall -Wextra -Werror")
 	setting := start(t, "run", "--print-env").exits(0).stdout.String()
-	if !strings.HasPrefix(setting, "CUDA_INJECTION64_PATH="+cache) || strings.Count(setting, "\n") != 1 || len(namesIn(t, filepath.Join(cache, "kernelight"))) != 1 {
+	if !strings.HasPrefix(setting, "CUDA_INJECTION64_PATH="+cache) || strings.Count(setting, "\n") != 1 ||
+		len(namesIn(t, filepath.Join(cache, "kernelight"))) != 1 {
 		t.Fatalf("printed %q", setting)
 	}
 
 	t.Setenv("CC", "no-such-compiler")
-	command := exec.Command(binary, "run", "sh", "-c", `read line; echo "$line $$ $0"; env | grep ^CUDA_INJ; exit 42`, "--print-env")
+	command := exec.Command(
+		binary,
+		"run",
+		"sh",
+		"-c",
+		`read line; echo "$line $$ $0"; env | grep ^CUDA_INJ; exit 42`,
+		"--print-env",
+	)
 	command.Stdin = strings.NewReader("typed\n")
 	if p := startCommand(t, command).exits(42); p.stdout.String() != "typed "+p.pid()+" --print-env\n"+setting {
 		t.Errorf("the command said %q", &p.stdout)
@@ -45,7 +53,17 @@ func TestOnlyTheProbesUserOrRootMayAttach(t *testing.T) {
 		testenv.Missing(t, "root, to run as another user")
 	}
 	w := prepared(t, standins(t, 1, ""))
-	if table := asUser(t, 61002, "ps", w.pid()).exits(0).stdout.String(); !strings.Contains(table, "only its own user (uid 0) or root") {
+	if table := asUser(
+		t,
+		61002,
+		"ps",
+		w.pid(),
+	).exits(
+		0,
+	).stdout.String(); !strings.Contains(
+		table,
+		"only its own user (uid 0) or root",
+	) {
 		t.Error(table)
 	}
 }
@@ -55,7 +73,11 @@ func TestTheProbeMayBeLoadedAfterCUDAHasStarted(t *testing.T) {
 	w := startGPUWorker(t, exec.Command(build.Worker()))
 	w.do("init", "nvtx", "step", "inject "+build.Probe(), "inject "+build.Probe())
 	// The program's NVTX has already settled on having no tool.
-	if folded := foldedOf(t, w.record("step 2")); !strings.Contains(folded, "worker 0;(no step);blas::gemm 80000\n") || strings.Contains(folded, "worker 1") {
+	if folded := foldedOf(
+		t,
+		w.record("step 2"),
+	); !strings.Contains(folded, "worker 0;(no step);blas::gemm 80000\n") ||
+		strings.Contains(folded, "worker 1") {
 		t.Error(folded)
 	}
 	w.endsCleanly()

@@ -119,7 +119,8 @@ func TestStreamedAndWholeAnswersAgreeOnAnyNumberOfRanks(t *testing.T) {
 
 	followers := children(s.Process.Pid)
 	testenv.Must(t, s.Process.Signal(syscall.SIGTERM))
-	if s.exits(0); len(followers) != 2 || running(followers[0]) || running(followers[1]) {
+	s.exits(0)
+	if len(followers) != 2 || running(followers[0]) || running(followers[1]) {
 		t.Errorf("followers %v were not all started and stopped", followers)
 	}
 }
@@ -157,7 +158,11 @@ func TestBadRequestsAreRefusedWithTheirCause(t *testing.T) {
 		`{"prompt": "a", "stop": "x"}`:              "does not support",
 		`{"prompt": "` + strings.Repeat("a", 1<<20): "over the limit",
 	} {
-		if status, answer := s.complete(t.Context(), body); status/100 != 4 || !strings.Contains(answer, cause) || !strings.HasPrefix(answer, `{"error":{`) {
+		if status, answer := s.complete(
+			t.Context(),
+			body,
+		); status/100 != 4 || !strings.Contains(answer, cause) ||
+			!strings.HasPrefix(answer, `{"error":{`) {
 			t.Errorf("%.50s: %d %s", body, status, answer)
 		}
 	}
@@ -174,7 +179,8 @@ func TestWhenARankDiesRequestsFailAndTheEngineExits(t *testing.T) {
 	if rest, _ := io.ReadAll(response.Body); !strings.Contains(string(rest), "the engine has stopped") {
 		t.Errorf("the stream ended with %q", rest[max(len(rest)-200, 0):])
 	}
-	if s.exits(1, "(pid "+strconv.Itoa(followers[0])+") died: signal: killed"); running(followers[1]) {
+	s.exits(1, "(pid "+strconv.Itoa(followers[0])+") died: signal: killed")
+	if running(followers[1]) {
 		t.Error("a rank outlived the engine")
 	}
 }

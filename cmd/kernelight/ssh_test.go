@@ -110,13 +110,26 @@ func TestPasswordsAndHostKeysAreAskedAtTheTerminal(t *testing.T) {
 		user.press("\x03") // which the terminal sends to ssh too
 		user.exits(0)
 		log, _ := os.ReadFile(jump.Log)
-		if report := reportOf(t, path); len(report.Findings) > 0 || strings.Count(string(log), "Failed password") != 1 || strings.Contains(user.screen.String(), "horse") {
+		if report := reportOf(
+			t,
+			path,
+		); len(report.Findings) > 0 || strings.Count(string(log), "Failed password") != 1 ||
+			strings.Contains(user.screen.String(), "horse") {
 			t.Errorf("findings %+v; screen:\n%s\nsshd:\n%s", report.Findings, &user.screen, log)
 		}
 	})
 	t.Run("a host that hangs with no question asked is given no extra time", func(t *testing.T) {
 		s := s.within(t)
-		s.host("directory", lab.HostOptions{Settings: []string{"AuthorizedKeysFile none", "AuthorizedKeysCommand /usr/bin/sleep 100", "AuthorizedKeysCommandUser guest"}})
+		s.host(
+			"directory",
+			lab.HostOptions{
+				Settings: []string{
+					"AuthorizedKeysFile none",
+					"AuthorizedKeysCommand /usr/bin/sleep 100",
+					"AuthorizedKeysCommandUser guest",
+				},
+			},
+		)
 		s.atTerminal("ps", "--ssh", "directory", "--connect-timeout", "2s").exits(1, "stopped answering")
 	})
 	t.Run("SIGTERM to the whole group ends a capture cleanly", func(t *testing.T) {
@@ -133,7 +146,10 @@ func TestPasswordsAndHostKeysAreAskedAtTheTerminal(t *testing.T) {
 		user.awaitQuestion("password: ", true)
 		user.press("\x03")
 		user.exits(1, "interrupted")
-		if after, _ := os.ReadFile(jump.Log); !user.echoes() || strings.Contains(string(after[len(before):]), "Failed") {
+		if after, _ := os.ReadFile(
+			jump.Log,
+		); !user.echoes() ||
+			strings.Contains(string(after[len(before):]), "Failed") {
 			t.Errorf("echo is %v; sshd:\n%s", user.echoes(), after[len(before):])
 		}
 	})
@@ -152,7 +168,12 @@ func TestPasswordsAndHostKeysAreAskedAtTheTerminal(t *testing.T) {
 		}
 	})
 	t.Run("the user's own askpass is left alone", func(t *testing.T) {
-		script := testenv.WriteFile(t, t.TempDir(), "askpass", []byte("#!/bin/sh\ncat <<'END'\n"+lab.Password+"\nEND\n"))
+		script := testenv.WriteFile(
+			t,
+			t.TempDir(),
+			"askpass",
+			[]byte("#!/bin/sh\ncat <<'END'\n"+lab.Password+"\nEND\n"),
+		)
 		testenv.Must(t, os.Chmod(script, 0o700))
 		command := s.command("ps", "--ssh", "n2")
 		command.Env = append(command.Env, "SSH_ASKPASS="+script, "SSH_ASKPASS_REQUIRE=force")
@@ -167,8 +188,19 @@ func TestTheUsersSSHConfigurationIsHonouredButOpensNoPort(t *testing.T) {
 	host := s.host("n41", lab.HostOptions{})
 	s.engineOn("n41")
 	// The forwarding would fail, since that port is taken.
-	testenv.Must(t, s.Configure("n41", "RequestTTY force", "LogLevel QUIET", "ExitOnForwardFailure yes", fmt.Sprintf("LocalForward 127.0.0.1:%d 127.0.0.1:1", host.Port),
-		"ControlMaster auto", "ControlPersist 30", "ControlPath "+s.Path("shared")))
+	testenv.Must(
+		t,
+		s.Configure(
+			"n41",
+			"RequestTTY force",
+			"LogLevel QUIET",
+			"ExitOnForwardFailure yes",
+			fmt.Sprintf("LocalForward 127.0.0.1:%d 127.0.0.1:1", host.Port),
+			"ControlMaster auto",
+			"ControlPersist 30",
+			"ControlPath "+s.Path("shared"),
+		),
+	)
 	t.Cleanup(func() { _ = exec.Command("ssh", "-F", s.SSHConfig(), "-O", "exit", "n41").Run() })
 	for range 2 {
 		checkBothRanks(t, s.record(2, "--ssh", "n41"))
@@ -180,7 +212,18 @@ func TestTheUsersSSHConfigurationIsHonouredButOpensNoPort(t *testing.T) {
 
 func TestAPasswordInTheHostListIsRefusedUnprinted(t *testing.T) {
 	for _, list := range []string{"ops:hunter2@n41", "n1,ops:hunter2,x@n41:22", "ssh://ops:hunter2[@n41"} {
-		if said := start(t, "ps", "--ssh", list).exits(2, "leave the password out").stderr.String(); strings.Contains(said, "hunter2") {
+		if said := start(
+			t,
+			"ps",
+			"--ssh",
+			list,
+		).exits(
+			2,
+			"leave the password out",
+		).stderr.String(); strings.Contains(
+			said,
+			"hunter2",
+		) {
 			t.Error(said)
 		}
 	}
@@ -189,7 +232,14 @@ func TestAPasswordInTheHostListIsRefusedUnprinted(t *testing.T) {
 func TestAKeyInAnEnginesURLIsNotRepeated(t *testing.T) {
 	port, err := lab.FreePort()
 	testenv.Must(t, err)
-	client := start(t, "attach", "-o", filepath.Join(t.TempDir(), "t"), "--engine-url", fmt.Sprintf("http://me:hunter2@127.0.0.1:%d/?api_key=hunter2", port))
+	client := start(
+		t,
+		"attach",
+		"-o",
+		filepath.Join(t.TempDir(), "t"),
+		"--engine-url",
+		fmt.Sprintf("http://me:hunter2@127.0.0.1:%d/?api_key=hunter2", port),
+	)
 	if said := client.exits(1, "no answer from the engine").stderr.String(); strings.Contains(said, "hunter2") {
 		t.Error(said)
 	}

@@ -15,7 +15,8 @@ func TestHelpFitsATerminalAndNamesNoGoType(t *testing.T) {
 	goType := regexp.MustCompile(`--[\w-]+ [a-z]\w*  `)
 	for _, command := range rootCommand(console.New(io.Discard)).Commands() {
 		for line := range strings.SplitSeq(start(t, "help", command.Name()).exits(0).stdout.String(), "\n") {
-			if utf8.RuneCountInString(line) > 100 || goType.MatchString(line) || strings.Contains(line, "(default [])") {
+			if utf8.RuneCountInString(line) > 100 || goType.MatchString(line) ||
+				strings.Contains(line, "(default [])") {
 				t.Errorf("%s: %s", command.Name(), line)
 			}
 		}

@@ -105,7 +105,10 @@ func TestAStoredCommandLineIsMaskedInWhatIsMadeFromIt(t *testing.T) {
 	w, err := trace.Create(old, trace.WriteOptions{})
 	testenv.Must(t, err)
 	w.SetWorker(trace.Worker{Arguments: []string{"vllm", "serve", "model", "--licence", key}})
-	testenv.Must(t, w.Write(testenv.Batch(trace.Event{Kind: trace.Kernel, Name: "gemm", Start: synthetic.Base, Duration: 9})))
+	testenv.Must(
+		t,
+		w.Write(testenv.Batch(trace.Event{Kind: trace.Kernel, Name: "gemm", Start: synthetic.Base, Duration: 9})),
+	)
 	testenv.Must(t, w.Close())
 	start(t, "import", old, "-o", copied).exits(0)
 	tables, _ := filepath.Glob(exported(t, old, "parquet") + "/*/*/events.parquet")

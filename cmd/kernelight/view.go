@@ -36,7 +36,8 @@ In the browser, ? lists the keys, c shows which rank is late, and q leaves.`,
 			return inputArguments(command, args)
 		},
 		RunE: work(func(ctx context.Context, args []string) error {
-			if options.Title = "live"; live {
+			options.Title = "live"
+			if live {
 				return view.Live(ctx, recording, options, out)
 			}
 			inputs := splitLogs(args)

@@ -31,7 +31,15 @@ func inTmux(t *testing.T, args ...string) pane {
 	for _, arg := range args {
 		line += " '" + arg + "'"
 	}
-	terminal, err := tmux.Start(100, 30, fmt.Sprintf(`cd '%s'; before=$(stty -g); TMPDIR=$PWD %s; status=$?; [ "$before" = "$(stty -g)" ] && echo restored; echo "status $status"; read -r _`, folder, line))
+	terminal, err := tmux.Start(
+		100,
+		30,
+		fmt.Sprintf(
+			`cd '%s'; before=$(stty -g); TMPDIR=$PWD %s; status=$?; [ "$before" = "$(stty -g)" ] && echo restored; echo "status $status"; read -r _`,
+			folder,
+			line,
+		),
+	)
 	testenv.Must(t, err)
 	t.Cleanup(terminal.Close)
 	return pane{terminal, t, folder}
@@ -62,14 +70,31 @@ func (p pane) ask(format string) string {
 func (p pane) isLeftAsItWas(status int, files ...string) {
 	p.t.Helper()
 	p.shows("restored", fmt.Sprint("status ", status))
-	if modes, left := p.ask("#{alternate_on} #{mouse_any_flag} #{cursor_flag}"), namesIn(p.t, p.folder); modes != "0 0 1" || fmt.Sprint(left) != fmt.Sprint(files) {
+	if modes, left := p.ask(
+		"#{alternate_on} #{mouse_any_flag} #{cursor_flag}",
+	), namesIn(
+		p.t,
+		p.folder,
+	); modes != "0 0 1" ||
+		fmt.Sprint(left) != fmt.Sprint(files) {
 		p.t.Errorf("it leaves the modes %s and the files %v", modes, left)
 	}
 }
 
 func TestTheBrowserInARealTerminal(t *testing.T) {
 	t.Parallel()
-	p := inTmux(t, "view", testenv.Shared(t, "traces/dlrm-8rank")).shows("rank 7").press("c").shows("comes last of 8", "LATE")
+	p := inTmux(
+		t,
+		"view",
+		testenv.Shared(t, "traces/dlrm-8rank"),
+	).shows(
+		"rank 7",
+	).press(
+		"c",
+	).shows(
+		"comes last of 8",
+		"LATE",
+	)
 	_, err := p.Tmux("resize-window", "-x", "50", "-y", "10")
 	testenv.Must(t, err)
 	p.shows("needs at least")
@@ -78,7 +103,11 @@ func TestTheBrowserInARealTerminal(t *testing.T) {
 	p.shows("LATE").press("-l", "\x1b[<0;16;1M\x1b[<0;16;1m").shows("collective-wait") // a click on the second tab
 	p.press("1", "m", "e", "part.trace", "Enter").shows("Wrote").press("q").isLeftAsItWas(0, "part.trace")
 	whole := verdictOf(t, testenv.Shared(t, "traces/dlrm-8rank"))
-	if part := verdictOf(t, filepath.Join(p.folder, "part.trace")); part.DeviceNS == 0 || part.DeviceNS >= whole.DeviceNS {
+	if part := verdictOf(
+		t,
+		filepath.Join(p.folder, "part.trace"),
+	); part.DeviceNS == 0 ||
+		part.DeviceNS >= whole.DeviceNS {
 		t.Errorf("the range has %d of %d ns", part.DeviceNS, whole.DeviceNS)
 	}
 }
@@ -101,7 +130,11 @@ func TestTheLiveDemoPausesAndSaves(t *testing.T) {
 	t.Parallel()
 	p := inTmux(t, "demo", "--view").shows("LIVE", "rank 1", "gemm").press("Space").shows("PAUSED")
 	p.press("e", "live.trace", "Enter").shows("Wrote").press("q").isLeftAsItWas(0, "live.trace")
-	if ranks := verdictOf(t, filepath.Join(p.folder, "live.trace")).Ranks; len(ranks) != 2 || ranks[0].KernelCount == 0 {
+	if ranks := verdictOf(
+		t,
+		filepath.Join(p.folder, "live.trace"),
+	).Ranks; len(ranks) != 2 ||
+		ranks[0].KernelCount == 0 {
 		t.Errorf("%+v", ranks)
 	}
 }

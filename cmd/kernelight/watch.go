@@ -56,7 +56,8 @@ It follows the logs of containers and pods, and whatever a worker prints to a fi
 	options.Output = "kernelight-watch"
 	set.VarP(folderFlag(&options.Output, "FOLDER"), "output", "o", "the folder for saved traces")
 	set.Var(&parsedFlag{kind: "ADDRESS", text: options.Listen, parse: func(text string) (err error) {
-		if options.Listen = ""; text != "off" {
+		options.Listen = ""
+		if text != "off" {
 			options.Listen, err = listenAddress(text)
 		}
 		return err
@@ -68,9 +69,14 @@ It follows the logs of containers and pods, and whatever a worker prints to a fi
 	set.StringArrayVar(&options.Logs, "logs", nil, "also follow each `LOG...`: a file, a folder, or -")
 	addRulesFlag(command, &options.Rules)
 	set.Var(durationFlag(&options.Keep, 30*time.Second), "keep", "how much of the time before a fault a trace holds")
-	set.Var(durationFlag(&options.Stall, 10*time.Second), "stall", "save when an engine with requests does nothing for this long")
+	set.Var(
+		durationFlag(&options.Stall, 10*time.Second),
+		"stall",
+		"save when an engine with requests does nothing for this long",
+	)
 	set.Var(&parsedFlag{kind: "N", text: "5", parse: func(text string) (err error) {
-		if options.SlowStep, err = strconv.ParseFloat(text, 64); err != nil || !(options.SlowStep > 1) {
+		options.SlowStep, err = strconv.ParseFloat(text, 64)
+		if err != nil || !(options.SlowStep > 1) {
 			return errors.New("give a number above 1")
 		}
 		return nil
@@ -78,17 +84,27 @@ It follows the logs of containers and pods, and whatever a worker prints to a fi
 	set.Var(durationFlag(&options.Cooldown, 5*time.Minute), "cooldown", "save for the same finding at most this often")
 	set.Var(&parsedFlag{kind: "SIZE", text: "2GB", parse: func(text string) error {
 		bytes, err := humanize.ParseBytes(text)
-		if options.DiskBytes = int64(bytes); err != nil || options.DiskBytes < 1e4 {
+		options.DiskBytes = int64(bytes)
+		if err != nil || options.DiskBytes < 1e4 {
 			return errors.New("give a size of 10kB or more, such as 500MB")
 		}
 		return nil
 	}}, "max-disk", "remove saved traces to stay under this: requested ones first, then the oldest")
-	set.VarP(&parsedFlag{kind: "duration", parse: durationFlag(&options.Duration, 0).parse}, "duration", "d", "end after this long")
+	set.VarP(
+		&parsedFlag{kind: "duration", parse: durationFlag(&options.Duration, 0).parse},
+		"duration",
+		"d",
+		"end after this long",
+	)
 	set.BoolVar(&asJSON, "json", false, "print a line of JSON for each trace")
 	addCollectiveFlag(command, &options.Collectives)
 	addLevelFlag(command, &options.DeviceOnly)
 	addSysfsFlag(command, &options.Sampling)
-	addMetricsURLFlag(command, &options.Sampling.MetricsURLs, "read engines' counters at this URL instead of their own ports")
+	addMetricsURLFlag(
+		command,
+		&options.Sampling.MetricsURLs,
+		"read engines' counters at this URL instead of their own ports",
+	)
 	addOTLPFlag(command, &options.Sampling)
 	addSetFlag(command, &options.Overrides)
 	addWhereFlags(command, &options.Route)
@@ -105,11 +121,14 @@ func parseSchedule(text string) (s collector.Schedule, err error) {
 		return collector.Schedule{Never: true}, nil
 	}
 	burst, period, _ := strings.Cut(text, "/")
-	if s.Burst, err = time.ParseDuration(burst); err == nil {
+	s.Burst, err = time.ParseDuration(burst)
+	if err == nil {
 		s.Period, err = time.ParseDuration(cmp.Or(period, "1m"))
 	}
 	if err != nil || s.Burst <= 0 || s.Burst >= s.Period {
-		return s, errors.New("give auto, always, never, a time under a minute such as 5s, or a time and a longer period such as 5s/10m")
+		return s, errors.New(
+			"give auto, always, never, a time under a minute such as 5s, or a time and a longer period such as 5s/10m",
+		)
 	}
 	return s, nil
 }

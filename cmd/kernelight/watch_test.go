@@ -33,7 +33,22 @@ type watcher struct {
 
 // watchArguments keeps a busy machine from raising alarms of its own, unless later flags say otherwise.
 func watchArguments(t *testing.T, more ...string) []string {
-	return append([]string{"watch", "--json", "--listen", "0", "-o", t.TempDir(), "--slow-step", "1e6", "--stall", "1h", "--keep", "5m"}, more...)
+	return append(
+		[]string{
+			"watch",
+			"--json",
+			"--listen",
+			"0",
+			"-o",
+			t.TempDir(),
+			"--slow-step",
+			"1e6",
+			"--stall",
+			"1h",
+			"--keep",
+			"5m",
+		},
+		more...)
 }
 
 func (p *process) watching() watcher {
@@ -69,7 +84,8 @@ func (w watcher) saves(id string) (saved watch.Saved) {
 	eventually(w.t, "it saves for "+id, func() bool {
 		for line := range strings.Lines(w.stdout.String()) {
 			saved = watch.Saved{}
-			if json.Unmarshal([]byte(line), &saved) == nil && slices.ContainsFunc(saved.Findings, func(f finding.Finding) bool { return f.ID == id }) {
+			if json.Unmarshal([]byte(line), &saved) == nil &&
+				slices.ContainsFunc(saved.Findings, func(f finding.Finding) bool { return f.ID == id }) {
 				return true
 			}
 		}
@@ -95,7 +111,19 @@ func TestWatchSavesTheSecondsBeforeATimeout(t *testing.T) {
 	testenv.Must(t, err)
 	defer log.Close()
 	_, _ = log.WriteString(outOfMemory + "\n") // which is history
-	engine := exec.Command(binary, "serve", "--port", "0", "--tp", "2", "--no-cancel", "--max-running", "4", "--e2e-timeout", "2s")
+	engine := exec.Command(
+		binary,
+		"serve",
+		"--port",
+		"0",
+		"--tp",
+		"2",
+		"--no-cancel",
+		"--max-running",
+		"4",
+		"--e2e-timeout",
+		"2s",
+	)
 	engine.Stderr = log
 	testenv.Must(t, engine.Start())
 	t.Cleanup(func() { _ = engine.Process.Kill(); _ = engine.Wait() })
@@ -108,21 +136,47 @@ func TestWatchSavesTheSecondsBeforeATimeout(t *testing.T) {
 	w := start(t, watchArguments(t, fmt.Sprint(engine.Process.Pid), "--cooldown", "1s")...).watching()
 	w.shows("engine_requests_running")
 	_, _ = log.WriteString("INFO a client came with api_key=hunter2hunter2\n")
-	<-start(t, "bench", ready[1], "-c", "4", "-n", "8", "--timeout", "500ms", "--input-tokens", "16", "--output-tokens", "2000", "--drain-timeout", "1ms").exited
+	<-start(
+		t,
+		"bench",
+		ready[1],
+		"-c",
+		"4",
+		"-n",
+		"8",
+		"--timeout",
+		"500ms",
+		"--input-tokens",
+		"16",
+		"--output-tokens",
+		"2000",
+		"--drain-timeout",
+		"1ms",
+	).exited
 
 	saved := w.saves("e2e-timeout")
 	line := findingIn(t, saved.Trace, "e2e-timeout").Evidence[0]
 	text, err := os.ReadFile(line.File)
 	testenv.Must(t, err)
-	if lines := strings.Split(string(text), "\n"); !strings.Contains(lines[line.Line-1], "e2eTimeout") || strings.Contains(string(text), "hunter2") || strings.Contains(w.stdout.String(), "gpu-oom") {
+	if lines := strings.Split(
+		string(text),
+		"\n",
+	); !strings.Contains(lines[line.Line-1], "e2eTimeout") || strings.Contains(string(text), "hunter2") ||
+		strings.Contains(w.stdout.String(), "gpu-oom") {
 		t.Errorf("%+v in\n%s", line, text)
 	}
 	failed, kernels := trace.OptionalFrom(line.StartNS).Or(0), eventsOf(t, saved.Trace, trace.Kernel)
-	marked := slices.ContainsFunc(eventsOf(t, saved.Trace, trace.Annotation), func(e trace.Event) bool { return e.Name == "e2e-timeout" && e.Start == failed })
+	marked := slices.ContainsFunc(
+		eventsOf(t, saved.Trace, trace.Annotation),
+		func(e trace.Event) bool { return e.Name == "e2e-timeout" && e.Start == failed },
+	)
 	if lead := time.Duration(failed - kernels[0].Start); !marked || lead < time.Second || failed > saved.EndNS {
 		t.Errorf("marked: %v; the kernels begin %v before the failure", marked, lead)
 	}
-	if ids := findingIDs(verdictOf(t, saved.Trace, "--logs", filepath.Join(saved.Trace, "logs"))); ids[0] != "e2e-timeout" || slices.Contains(ids[1:], ids[0]) {
+	if ids := findingIDs(
+		verdictOf(t, saved.Trace, "--logs", filepath.Join(saved.Trace, "logs")),
+	); ids[0] != "e2e-timeout" ||
+		slices.Contains(ids[1:], ids[0]) {
 		t.Error(ids)
 	}
 	if text := start(t, "analyze", saved.Trace).exits(0).stdout.String(); strings.Count(text, " e2e-timeout  ") != 1 {
@@ -142,7 +196,8 @@ func TestWatchKnowsARenamedEngineAndTakesAShellsListOfLogs(t *testing.T) {
 	testenv.WriteFile(t, folder, "b.log", []byte(outOfMemory+"\n"))
 	w.saves("gpu-oom")
 	testenv.Must(t, w.Process.Signal(syscall.SIGINT))
-	if w.exits(0, "--set 1:role=decode matched no worker"); strings.Contains(w.stderr.String(), "rank=3") {
+	w.exits(0, "--set 1:role=decode matched no worker")
+	if strings.Contains(w.stderr.String(), "rank=3") {
 		t.Error(&w.stderr)
 	}
 }
@@ -154,7 +209,10 @@ func TestWatchNoticesAHungRankAndThenItsSlowStep(t *testing.T) {
 	for _, tokens := range []int{1100, 1700} { // so that one is always running
 		go func() {
 			for status := http.StatusOK; status == http.StatusOK; {
-				status, _ = s.complete(t.Context(), fmt.Sprintf(`{"prompt": "hi", "max_tokens": %d, "ignore_eos": true}`, tokens))
+				status, _ = s.complete(
+					t.Context(),
+					fmt.Sprintf(`{"prompt": "hi", "max_tokens": %d, "ignore_eos": true}`, tokens),
+				)
 			}
 		}()
 	}
@@ -163,12 +221,20 @@ func TestWatchNoticesAHungRankAndThenItsSlowStep(t *testing.T) {
 	testenv.Must(t, syscall.Kill(follower, syscall.SIGSTOP))
 	saved := w.saves("steps-stopped")
 	testenv.Must(t, syscall.Kill(follower, syscall.SIGCONT))
-	if f := findingIn(t, saved.Trace, "steps-stopped"); f.Severity != finding.Error || !strings.Contains(f.Summary, "request(s) in hand") {
+	if f := findingIn(
+		t,
+		saved.Trace,
+		"steps-stopped",
+	); f.Severity != finding.Error ||
+		!strings.Contains(f.Summary, "request(s) in hand") {
 		t.Errorf("%+v", f)
 	}
 	eventually(t, "it saves the step that spans the hang", func() bool {
 		steps := gjson.Get(w.stdout.String(), `..#.findings.#(id=="slow-step").evidence.0`).Array()
-		return slices.ContainsFunc(steps, func(step gjson.Result) bool { return step.Get("end_ns").Int()-step.Get("start_ns").Int() > 3e9 })
+		return slices.ContainsFunc(
+			steps,
+			func(step gjson.Result) bool { return step.Get("end_ns").Int()-step.Get("start_ns").Int() > 3e9 },
+		)
 	})
 }
 
@@ -184,7 +250,8 @@ func TestWatchRecordsAGPUWorkerInBursts(t *testing.T) {
 	w.shows(`rank_busy_share`)
 	testenv.Must(t, w.Process.Signal(syscall.SIGUSR1))
 	report := verdictOf(t, w.saves("requested").Trace)
-	if len(report.Ranks) != 1 || slices.Contains(findingIDs(report), "worker-lost") || strings.Contains(w.stderr.String(), "ever more CPU") {
+	if len(report.Ranks) != 1 || slices.Contains(findingIDs(report), "worker-lost") ||
+		strings.Contains(w.stderr.String(), "ever more CPU") {
 		t.Errorf("%+v\n%s", report, &w.stderr)
 	}
 	w.interrupt().exits(0)
@@ -239,10 +306,15 @@ func TestWatchTakesUpARestartedEngineAndNoOther(t *testing.T) {
 	defer response.Body.Close()
 	var saved watch.Saved
 	testenv.Must(t, json.NewDecoder(response.Body).Decode(&saved))
-	if ranks := verdictOf(t, saved.Trace).Ranks; len(ranks) != 2 || ranks[1].PID.String() != second.pid() || ranks[1].KernelCount == 0 {
+	if ranks := verdictOf(
+		t,
+		saved.Trace,
+	).Ranks; len(ranks) != 2 || ranks[1].PID.String() != second.pid() ||
+		ranks[1].KernelCount == 0 {
 		t.Errorf("%+v", ranks)
 	}
-	if w.interrupt().exits(0); strings.Contains(w.stderr.String(), "pid "+rival.pid()+" ") || len(namesIn(t, scratch)) > 0 {
+	w.interrupt().exits(0)
+	if strings.Contains(w.stderr.String(), "pid "+rival.pid()+" ") || len(namesIn(t, scratch)) > 0 {
 		t.Errorf("it left %v, and said:\n%s", namesIn(t, scratch), &w.stderr)
 	}
 }
@@ -262,18 +334,50 @@ func TestEveryQueryOfTheDashboardGetsDataFromPrometheus(t *testing.T) {
 	if _, err := exec.LookPath("prometheus"); err != nil {
 		testenv.Missing(t, "prometheus")
 	}
-	s, host := start(t, "serve", "--port", "0", "--tp", "2", "--pp", "2", "--layers", "2").ready().load(), railsIn(t, t.TempDir(), rdma.Skewed(1e7))
+	s, host := start(
+		t,
+		"serve",
+		"--port",
+		"0",
+		"--tp",
+		"2",
+		"--pp",
+		"2",
+		"--layers",
+		"2",
+	).ready().load(), railsIn(
+		t,
+		t.TempDir(),
+		rdma.Skewed(1e7),
+	)
 	testenv.Must(t, host.GPU("0000:3b:00.0", 0))
 	w := startWithNVML(t, "LD_BIND_NOW=1", watchArguments(t, s.pid(), "--sysfs", string(host))...).watching()
 	port, err := lab.FreePort()
 	testenv.Must(t, err)
 	folder, address := t.TempDir(), fmt.Sprint("127.0.0.1:", port)
-	config := fmt.Sprintf("scrape_configs: [{job_name: watch, scrape_interval: 1s, static_configs: [{targets: [%q]}]}]", strings.TrimPrefix(w.url, "http://"))
-	startCommand(t, exec.Command("prometheus", "--web.listen-address", address, "--storage.tsdb.path", folder, "--config.file", testenv.WriteFile(t, folder, "config.yml", []byte(config))))
+	config := fmt.Sprintf(
+		"scrape_configs: [{job_name: watch, scrape_interval: 1s, static_configs: [{targets: [%q]}]}]",
+		strings.TrimPrefix(w.url, "http://"),
+	)
+	startCommand(
+		t,
+		exec.Command(
+			"prometheus",
+			"--web.listen-address",
+			address,
+			"--storage.tsdb.path",
+			folder,
+			"--config.file",
+			testenv.WriteFile(t, folder, "config.yml", []byte(config)),
+		),
+	)
 	ask := func(query string) (values []gjson.Result) {
 		query = strings.NewReplacer("$host", ".*", "$__rate_interval", "1m").Replace(query)
 		eventually(t, "there is data for "+query, func() bool {
-			values = gjson.Get(fetch("http://"+address+"/api/v1/query?query="+url.QueryEscape(query)), "data.result.#.value.1").Array()
+			values = gjson.Get(
+				fetch("http://"+address+"/api/v1/query?query="+url.QueryEscape(query)),
+				"data.result.#.value.1",
+			).Array()
 			found := slices.ContainsFunc(values, func(value gjson.Result) bool { return value.Str != "NaN" })
 			if !found {
 				time.Sleep(500 * time.Millisecond)
@@ -287,7 +391,11 @@ func TestEveryQueryOfTheDashboardGetsDataFromPrometheus(t *testing.T) {
 	for _, query := range queries {
 		ask(query.Str)
 	}
-	hosts := regexp.MustCompile(`^label_values\((.*), host\)$`).FindStringSubmatch(gjson.Get(dashboard, `templating.list.#(name=="host").query`).Str)
+	hosts := regexp.MustCompile(
+		`^label_values\((.*), host\)$`,
+	).FindStringSubmatch(
+		gjson.Get(dashboard, `templating.list.#(name=="host").query`).Str,
+	)
 	ask("count by (host) (" + hosts[1] + ")")
 	if traffic := ask(queries[0].Str); len(queries) < 20 || len(traffic) != 8 {
 		t.Errorf("%d queries, and traffic on %d rails", len(queries), len(traffic))
@@ -297,7 +405,23 @@ func TestEveryQueryOfTheDashboardGetsDataFromPrometheus(t *testing.T) {
 
 func (s site) watchesAContainerThroughItsRestart() {
 	const script = `kernelight serve --port 8000 & until [ -e /tmp/fail ]; do sleep 0.1; done; rm /tmp/fail; echo "$0" >&2; sleep 0.3`
-	s.output(s.Docker("run", "-d", "--name", "fragile", "--network", "none", "-v", s.static+":/bin/kernelight:ro", lab.Image, "sh", "-c", script, outOfMemory))
+	s.output(
+		s.Docker(
+			"run",
+			"-d",
+			"--name",
+			"fragile",
+			"--network",
+			"none",
+			"-v",
+			s.static+":/bin/kernelight:ro",
+			lab.Image,
+			"sh",
+			"-c",
+			script,
+			outOfMemory,
+		),
+	)
 	w := s.start(watchArguments(s.t, "--ssh", "n41", "--container", "fragile", "--cooldown", "1s")...).watching()
 	isFollowed := func() bool { return anyProcessMentions("logs\x00--follow\x00--tail=0") }
 	w.shows(`engine_kv_cache_usage\{host="n41"`)
@@ -305,7 +429,11 @@ func (s site) watchesAContainerThroughItsRestart() {
 	time.Sleep(time.Second) // for the client to reach its daemon
 	s.output(s.Docker("exec", "fragile", "touch", "/tmp/fail"))
 	saved := w.saves("gpu-oom").Trace
-	if line := findingIn(s.t, saved, "gpu-oom").Evidence[0]; line.File != filepath.Join(saved, "logs", "n41-fragile.log") {
+	if line := findingIn(s.t, saved, "gpu-oom").Evidence[0]; line.File != filepath.Join(
+		saved,
+		"logs",
+		"n41-fragile.log",
+	) {
 		s.t.Errorf("%+v", line)
 	}
 	w.shows(`place_up\{place="n41"\} 0`)

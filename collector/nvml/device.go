@@ -38,7 +38,8 @@ func newDevice(library nvml.Interface, index int) *device {
 		return nil
 	}
 	d := &device{Device: handle, library: library, source: counter.Source{Index: trace.Some(int64(index))}}
-	if d.source.GPU, result = d.GetUUID(); result != nvml.SUCCESS {
+	d.source.GPU, result = d.GetUUID()
+	if result != nvml.SUCCESS {
 		return nil
 	}
 	d.source.Model, _ = d.GetName() // it stays unknown
@@ -130,7 +131,8 @@ func (d *device) readGPM(v values) {
 	}
 	d.gpm[0], d.gpm[1] = d.gpm[1], d.gpm[0]
 	hasOlder := d.gpmBegun
-	if d.gpmBegun = d.GpmSampleGet(d.gpm[1]) == nvml.SUCCESS; !d.gpmBegun || !hasOlder {
+	d.gpmBegun = d.GpmSampleGet(d.gpm[1]) == nvml.SUCCESS
+	if !d.gpmBegun || !hasOlder {
 		return
 	}
 	request := nvml.GpmMetricsGetType{NumMetrics: uint32(len(gpmMetrics)), Sample1: d.gpm[0], Sample2: d.gpm[1]}
@@ -141,7 +143,8 @@ func (d *device) readGPM(v values) {
 		return
 	}
 	for i, metric := range gpmMetrics {
-		if got := request.Metrics[i]; nvml.Return(got.NvmlReturn) == nvml.SUCCESS && got.Value >= 0 && !math.IsInf(got.Value, 0) {
+		if got := request.Metrics[i]; nvml.Return(got.NvmlReturn) == nvml.SUCCESS && got.Value >= 0 &&
+			!math.IsInf(got.Value, 0) {
 			v[metric.measure] = got.Value * metric.unit
 		}
 	}
@@ -150,13 +153,17 @@ func (d *device) readGPM(v values) {
 // readNVLink gives no rate for an interval in which a total fell.
 func (d *device) readNVLink(v values) {
 	const allLinks = math.MaxUint32
-	fields := []nvml.FieldValue{{FieldId: nvml.FI_DEV_NVLINK_THROUGHPUT_DATA_TX, ScopeId: allLinks}, {FieldId: nvml.FI_DEV_NVLINK_THROUGHPUT_DATA_RX, ScopeId: allLinks}}
+	fields := []nvml.FieldValue{
+		{FieldId: nvml.FI_DEV_NVLINK_THROUGHPUT_DATA_TX, ScopeId: allLinks},
+		{FieldId: nvml.FI_DEV_NVLINK_THROUGHPUT_DATA_RX, ScopeId: allLinks},
+	}
 	if d.GetFieldValues(fields) != nvml.SUCCESS {
 		return
 	}
 	now, totals := time.Now(), values{}
 	for i, measure := range []counter.Measure{counter.NVLinkSent, counter.NVLinkReceived} {
-		if nvml.Return(fields[i].NvmlReturn) != nvml.SUCCESS || nvml.ValueType(fields[i].ValueType) != nvml.VALUE_TYPE_UNSIGNED_LONG_LONG {
+		if nvml.Return(fields[i].NvmlReturn) != nvml.SUCCESS ||
+			nvml.ValueType(fields[i].ValueType) != nvml.VALUE_TYPE_UNSIGNED_LONG_LONG {
 			continue
 		}
 		totals[measure] = kibi * float64(binary.NativeEndian.Uint64(fields[i].Value[:]))

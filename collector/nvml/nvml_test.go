@@ -51,8 +51,18 @@ func h100() (*server.Server, *server.Device) {
 }
 
 func basics(more values) values {
-	all := values{counter.Utilization: 0.5, counter.MemoryUsed: 8, counter.MemorySize: 80, counter.SMClock: 1.2e9, counter.MaxSMClock: 1.98e9,
-		counter.MemoryClock: 2.6e9, counter.Power: 400, counter.PowerLimit: 700, counter.PCIeSent: 1024, counter.PCIeReceived: 2048}
+	all := values{
+		counter.Utilization:  0.5,
+		counter.MemoryUsed:   8,
+		counter.MemorySize:   80,
+		counter.SMClock:      1.2e9,
+		counter.MaxSMClock:   1.98e9,
+		counter.MemoryClock:  2.6e9,
+		counter.Power:        400,
+		counter.PowerLimit:   700,
+		counter.PCIeSent:     1024,
+		counter.PCIeReceived: 2048,
+	}
 	maps.Copy(all, more)
 	return all
 }
@@ -65,7 +75,8 @@ func TestAGPUWithGPM(t *testing.T) {
 	d.GpmSampleGetFunc = func(sample nvml.GpmSample) nvml.Return { taken = append(taken, sample); return nvml.SUCCESS }
 	s.GpmSampleAllocFunc = func() (nvml.GpmSample, nvml.Return) { return new(mock.GpmSample), nvml.SUCCESS }
 	s.GpmMetricsGetFunc = func(request *nvml.GpmMetricsGetType) nvml.Return {
-		if request.Sample1 != taken[len(taken)-2] || request.Sample2 != taken[len(taken)-1] || request.Sample1 == request.Sample2 {
+		if request.Sample1 != taken[len(taken)-2] || request.Sample2 != taken[len(taken)-1] ||
+			request.Sample1 == request.Sample2 {
 			return nvml.ERROR_INVALID_ARGUMENT
 		}
 		for i := range request.NumMetrics {
@@ -78,11 +89,19 @@ func TestAGPUWithGPM(t *testing.T) {
 		return nvml.SUCCESS
 	}
 	devices, err := open(s)
-	if err != nil || len(devices) != 1 || devices[0].source.PCI != "0000:db:00.0" || !devices[0].source.NVLink || devices[0].source.GPU != d.UUID {
+	if err != nil || len(devices) != 1 || devices[0].source.PCI != "0000:db:00.0" || !devices[0].source.NVLink ||
+		devices[0].source.GPU != d.UUID {
 		t.Fatalf("%v, %+v", err, devices)
 	}
-	later := basics(values{counter.ThrottleReasons: 4, counter.SMActivity: 0.02, counter.DRAMActivity: 0.1,
-		counter.PCIeSent: 20 << 20, counter.PCIeReceived: 21 << 20, counter.NVLinkReceived: 60 << 20, counter.NVLinkSent: 61 << 20})
+	later := basics(values{
+		counter.ThrottleReasons: 4,
+		counter.SMActivity:      0.02,
+		counter.DRAMActivity:    0.1,
+		counter.PCIeSent:        20 << 20,
+		counter.PCIeReceived:    21 << 20,
+		counter.NVLinkReceived:  60 << 20,
+		counter.NVLinkSent:      61 << 20,
+	})
 	for i, want := range []values{basics(values{counter.ThrottleReasons: 4}), later, later} {
 		if got := devices[0].read().Values; !maps.Equal(got, want) {
 			t.Errorf("reading %d is %v, want %v", i, got, want)
@@ -95,7 +114,11 @@ func TestAnOldDriverIsAskedOnlyForWhatItHas(t *testing.T) {
 	s.LookupSymbolFunc = func(string) error { return errors.New("undefined symbol") }
 	var kibibytes uint64
 	d.GetFieldValuesFunc = func(fields []nvml.FieldValue) nvml.Return {
-		fields[0].ValueType, fields[1].NvmlReturn = uint32(nvml.VALUE_TYPE_UNSIGNED_LONG_LONG), uint32(nvml.ERROR_UNKNOWN)
+		fields[0].ValueType, fields[1].NvmlReturn = uint32(
+			nvml.VALUE_TYPE_UNSIGNED_LONG_LONG,
+		), uint32(
+			nvml.ERROR_UNKNOWN,
+		)
 		binary.NativeEndian.PutUint64(fields[0].Value[:], kibibytes)
 		return nvml.SUCCESS
 	}
@@ -114,7 +137,12 @@ func TestAnOldDriverIsAskedOnlyForWhatItHas(t *testing.T) {
 func TestADriverThatDoesNotStartIsCalledNoFurther(t *testing.T) {
 	var out bytes.Buffer
 	library := &mock.Interface{InitFunc: func() nvml.Return { return nvml.ERROR_LIB_RM_VERSION_MISMATCH }}
-	if err := serve(t.Context(), library, &out); err == nil || !strings.Contains(out.String(), `{"fault":"NVML does not start: ERROR_LIB_RM_VERSION_MISMATCH"}`) {
+	if err := serve(
+		t.Context(),
+		library,
+		&out,
+	); err == nil ||
+		!strings.Contains(out.String(), `{"fault":"NVML does not start: ERROR_LIB_RM_VERSION_MISMATCH"}`) {
 		t.Errorf("%v: %s", err, &out)
 	}
 }
@@ -123,7 +151,12 @@ func TestWithNoDriverAtAll(t *testing.T) {
 	var out bytes.Buffer
 	ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 	defer cancel()
-	if err := serve(ctx, nvml.New(nvml.WithLibraryPath("libnvidia-ml-absent.so.1")), &out); err == nil || !strings.Contains(out.String(), "there is no libnvidia-ml.so.1") {
+	if err := serve(
+		ctx,
+		nvml.New(nvml.WithLibraryPath("libnvidia-ml-absent.so.1")),
+		&out,
+	); err == nil ||
+		!strings.Contains(out.String(), "there is no libnvidia-ml.so.1") {
 		t.Errorf("%v: %s", err, &out)
 	}
 }

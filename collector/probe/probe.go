@@ -108,7 +108,10 @@ func compile(ctx context.Context, path string) error {
 
 	compiler := strings.Fields(cmp.Or(strings.TrimSpace(os.Getenv("CC")), "cc"))
 	units := slices.DeleteFunc(sources(), func(path string) bool { return filepath.Ext(path) != ".c" })
-	command := exec.CommandContext(ctx, compiler[0], slices.Concat(compiler[1:], flags, units, []string{"-o", "probe.so", "-ldl"})...)
+	command := exec.CommandContext(
+		ctx,
+		compiler[0],
+		slices.Concat(compiler[1:], flags, units, []string{"-o", "probe.so", "-ldl"})...)
 	command.Dir = build.Path
 	command.Env = append(command.Environ(), "TMPDIR=.") // A compiler that is killed leaves its own files.
 	command.WaitDelay = 200 * time.Millisecond          // Its subprocesses keep its output open after it is killed.
@@ -116,10 +119,18 @@ func compile(ctx context.Context, path string) error {
 	case ctx.Err() != nil:
 		return ctx.Err()
 	case errors.Is(err, exec.ErrNotFound), errors.Is(err, fs.ErrNotExist):
-		return fmt.Errorf("the probe is compiled on first use, and there is no C compiler %q; install gcc, or build it on a like machine "+
-			"with `kernelight run --print-env --probe-dir DIR` and put it beside this binary", compiler[0])
+		return fmt.Errorf(
+			"the probe is compiled on first use, and there is no C compiler %q; install gcc, or build it on a like machine "+
+				"with `kernelight run --print-env --probe-dir DIR` and put it beside this binary",
+			compiler[0],
+		)
 	case err != nil && !errors.Is(err, exec.ErrWaitDelay):
-		return fmt.Errorf("cannot compile the probe with %s: %w: %.500s", compiler[0], err, strings.Join(strings.Fields(string(output)), " "))
+		return fmt.Errorf(
+			"cannot compile the probe with %s: %w: %.500s",
+			compiler[0],
+			err,
+			strings.Join(strings.Fields(string(output)), " "),
+		)
 	}
 	return os.Rename(filepath.Join(build.Path, "probe.so"), path)
 }

@@ -66,7 +66,16 @@ func (r *Recorder) Record(label Label, start time.Time, duration time.Duration, 
 // Sample records a counter's present value.
 func (r *Recorder) Sample(label Label, value float64) {
 	if r.recording.Load() {
-		r.add(&wire.Record{Kind: wire.Counter, Name: label.name, Start: int64(now()), Fields: wire.HasAmount, Amount: math.Float64bits(value)}, nil)
+		r.add(
+			&wire.Record{
+				Kind:   wire.Counter,
+				Name:   label.name,
+				Start:  int64(now()),
+				Fields: wire.HasAmount,
+				Amount: math.Float64bits(value),
+			},
+			nil,
+		)
 	}
 }
 

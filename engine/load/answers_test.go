@@ -21,7 +21,10 @@ func TestErrorsGroupDespiteIDsAndNoneHidesUnderAnother(t *testing.T) {
 		fail(500+i/23, "a fault of its own: "+string(rune('a'+i)))
 	}
 	for i := range 30 {
-		fail(500, fmt.Sprintf("request cmpl-%s, abcdefab-%04x-4fed-beef-abcdefabcdef, took %d.5 ms", rand.Text(), i*2183, i))
+		fail(
+			500,
+			fmt.Sprintf("request cmpl-%s, abcdefab-%04x-4fed-beef-abcdefabcdef, took %d.5 ms", rand.Text(), i*2183, i),
+		)
 	}
 	fail(500, "out of memory")
 	fail(500, "out of memory")
@@ -40,8 +43,12 @@ func TestAnswersThatCannotBeTimedAreNamed(t *testing.T) {
 		"data: " + word + "\n\ndata: " + usage:                                                                                                               "unstreamed-answers",
 		`{"choices": [{"message": {"reasoning": "hm", "content": "a"}, "finish_reason": "stop"}], "usage": {"prompt_tokens": 100, "completion_tokens": 20}}`: "unstreamed-answers",
 	} {
-		report := (&mock{answer: func(w http.ResponseWriter, _ asked, _ int) { _, _ = io.WriteString(w, text) }}).run(t, Options{Requests: 2})
-		if report.finding(want).Severity != "warning" || report.finding(want).details() != "concurrency 1: 2 of 2 answers" {
+		report := (&mock{answer: func(w http.ResponseWriter, _ asked, _ int) { _, _ = io.WriteString(w, text) }}).run(
+			t,
+			Options{Requests: 2},
+		)
+		if report.finding(want).Severity != "warning" ||
+			report.finding(want).details() != "concurrency 1: 2 of 2 answers" {
 			t.Errorf("want %s: %+v", want, report.Findings)
 		}
 	}
@@ -51,10 +58,19 @@ func TestAPromptKeepsItsOtherFields(t *testing.T) {
 	const request = `{"model": "theirs", "stream": false, "prompt": "a", "max_tokens": 9, "max_completion_tokens": 5, "tools": [{"z": 1, "a": 2}], "temperature": 1, "top_p": 0.5, "seed": null, "id": 7}`
 	prompts, err := ReadPrompts(strings.NewReader(request + "\n" + `{"custom_id": "x", "body": ` + request + "}"))
 	testenv.Must(t, err)
-	c := newClient(Options{URL: "server", Model: "m", Workload: Workload{Prompts: prompts}, ExtraBody: map[string]json.RawMessage{"temperature": []byte("0"), "id": []byte("null")}})
+	c := newClient(
+		Options{
+			URL:       "server",
+			Model:     "m",
+			Workload:  Workload{Prompts: prompts},
+			ExtraBody: map[string]json.RawMessage{"temperature": []byte("0"), "id": []byte("null")},
+		},
+	)
 	dealer := newDealer(c.Workload, guessedScale, 0)
 	for range prompts {
-		if got := string(c.encode(dealer.deal())); got != `{"max_tokens":5,"messages":[{"content":"a","role":"user"}],"model":"m","stream":true,`+
+		if got := string(
+			c.encode(dealer.deal()),
+		); got != `{"max_tokens":5,"messages":[{"content":"a","role":"user"}],"model":"m","stream":true,`+
 			`"stream_options":{"continuous_usage_stats":true,"include_usage":true},"temperature":0,"tools":[{"z":1,"a":2}],"top_p":0.5}` {
 			t.Error(got)
 		}

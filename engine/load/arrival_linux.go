@@ -38,12 +38,19 @@ func withArrivalTimes(conn net.Conn) net.Conn {
 		return conn
 	}
 	// If this fails, no times come, and the time of reading stands in.
-	_ = raw.Control(func(fd uintptr) { _ = syscall.SetsockoptInt(int(fd), syscall.SOL_SOCKET, syscall.SO_TIMESTAMPNS, 1) })
+	_ = raw.Control(
+		func(fd uintptr) { _ = syscall.SetsockoptInt(int(fd), syscall.SOL_SOCKET, syscall.SO_TIMESTAMPNS, 1) },
+	)
 	c := &stampedConn{TCPConn: tcp, raw: raw}
 	c.receive = func(fd uintptr) bool {
 		c.header = syscall.Msghdr{Iov: &c.vector, Iovlen: 1, Control: (*byte)(unsafe.Pointer(&c.control))}
 		c.header.SetControllen(int(unsafe.Sizeof(c.control)))
-		c.size, _, c.err = syscall.RawSyscall(syscall.SYS_RECVMSG, fd, uintptr(unsafe.Pointer(&c.header)), 0) // it never blocks
+		c.size, _, c.err = syscall.RawSyscall(
+			syscall.SYS_RECVMSG,
+			fd,
+			uintptr(unsafe.Pointer(&c.header)),
+			0,
+		) // it never blocks
 		return c.err != syscall.EAGAIN
 	}
 	return c

@@ -43,7 +43,13 @@ func (r *levelRun) reportedColdHits() (share float64, evidence string) {
 	answers := r.share(func(result *Result) bool {
 		if result.cold {
 			hits := result.CachedTokens.Value
-			most, cached, sent = max(most, hits), cached+hits, sent+max(result.PromptTokens.or(int64(result.intended)), hits)
+			most, cached, sent = max(
+				most,
+				hits,
+			), cached+hits, sent+max(
+				result.PromptTokens.or(int64(result.intended)),
+				hits,
+			)
 		}
 		return result.cold && result.CachedTokens.Value > 0
 	})

@@ -140,7 +140,8 @@ func (c *client) encode(r request) []byte {
 		fields[name] = value
 	}
 	for name, value := range c.ExtraBody {
-		if fields[name] = value; string(value) == "null" {
+		fields[name] = value
+		if string(value) == "null" {
 			delete(fields, name)
 		}
 	}
@@ -162,7 +163,8 @@ func (c *client) send(outer context.Context, r request, body []byte, due *time.T
 	})
 
 	response, err := c.do(traced, http.MethodPost, c.base.JoinPath(c.route()), body)
-	if at := written.Load(); due == nil && got.Reused && at != nil { // our own wait for the processor is not the server's
+	if at := written.Load(); due == nil && got.Reused &&
+		at != nil { // our own wait for the processor is not the server's
 		result.Due = *at
 	}
 	switch {

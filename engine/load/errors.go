@@ -22,7 +22,9 @@ type ErrorCount struct {
 }
 
 // A UUID, a word with a digit in it, or a run of capitals too long to be a word.
-var numberOrID = regexp.MustCompile(`[[:xdigit:]]{8}(-[[:xdigit:]]{4}){3}-[[:xdigit:]]{12}|[[:alpha:]]*\d[[:alnum:].]*|[A-Z]{20,}`)
+var numberOrID = regexp.MustCompile(
+	`[[:xdigit:]]{8}(-[[:xdigit:]]{4}){3}-[[:xdigit:]]{12}|[[:alpha:]]*\d[[:alnum:].]*|[A-Z]{20,}`,
+)
 
 // countErrors returns the commonest first.
 func countErrors(results []Result) []ErrorCount {
@@ -36,11 +38,18 @@ func countErrors(results []Result) []ErrorCount {
 		if failure == nil {
 			continue
 		}
-		key := likeness{failure.cause(), numberOrID.ReplaceAllLiteralString(failure.Text, "#"), failure.ReusedConnection}
+		key := likeness{
+			failure.cause(),
+			numberOrID.ReplaceAllLiteralString(failure.Text, "#"),
+			failure.ReusedConnection,
+		}
 		row, seen := rows[key]
 		if !seen {
 			row, rows[key] = len(counts), len(counts)
-			counts = append(counts, ErrorCount{Failure: *failure, StartNS: results[i].Due.UnixNano(), ElapsedNS: int64(results[i].Ended)})
+			counts = append(
+				counts,
+				ErrorCount{Failure: *failure, StartNS: results[i].Due.UnixNano(), ElapsedNS: int64(results[i].Ended)},
+			)
 		}
 		counts[row].Count++
 		counts[row].Varies = counts[row].Varies || counts[row].Text != failure.Text
@@ -55,7 +64,11 @@ func countErrors(results []Result) []ErrorCount {
 // others makes one row of many, and names their causes.
 func others(rest []ErrorCount) ErrorCount {
 	first := slices.MinFunc(rest, func(a, b ErrorCount) int { return cmp.Compare(a.StartNS, b.StartNS) })
-	row, byCause := ErrorCount{Failure: Failure{Kind: "others"}, StartNS: first.StartNS, ElapsedNS: first.ElapsedNS}, map[string]int{}
+	row, byCause := ErrorCount{
+		Failure:   Failure{Kind: "others"},
+		StartNS:   first.StartNS,
+		ElapsedNS: first.ElapsedNS,
+	}, map[string]int{}
 	for _, e := range rest {
 		row.Count += e.Count
 		byCause[e.cause()] += e.Count

@@ -61,8 +61,13 @@ func (s *Session) findings(runs []*levelRun, levels []LevelReport) []Finding {
 	findings := []Finding{}
 	if s.warmUp != nil {
 		findings = append(findings, Finding{
-			ID: "warm-up-failed", Severity: "warning", Summary: "a request failed before the load began",
-			Evidence: []Evidence{{s.warmUp.Error()}}, Advice: "Prompt sizes may rest on a guess. If the server refuses one of our fields, remove it with --extra-body '{\"FIELD\": null}'.",
+			ID:       "warm-up-failed",
+			Severity: "warning",
+			Summary:  "a request failed before the load began",
+			Evidence: []Evidence{
+				{s.warmUp.Error()},
+			},
+			Advice: "Prompt sizes may rest on a guess. If the server refuses one of our fields, remove it with --extra-body '{\"FIELD\": null}'.",
 		})
 	}
 	for _, d := range doubts(runs) {
@@ -119,25 +124,47 @@ func isRepeated(result *Result) bool { return result.repeated }
 
 func doubts(runs []*levelRun) []doubt {
 	return []doubt{
-		{"requests-failed", "error", "requests failed", "Each adds nothing to the rates, and ranks as the slowest in the percentiles, except for a first token that did come.", failures},
 		{
-			"requests-unfinished", "warning", "the run was interrupted, and the figures lack the requests that were under way",
-			"Those tend to be the slowest. If they hang, pass a shorter --timeout, which counts them as failed.", unfinished,
+			"requests-failed",
+			"error",
+			"requests failed",
+			"Each adds nothing to the rates, and ranks as the slowest in the percentiles, except for a first token that did come.",
+			failures,
 		},
 		{
-			"concurrency-unreached", "warning", "a level had fewer requests than clients, so its load was lighter than its name",
-			"Raise --requests or give more prompts, to several for each client, or pass only --duration.", fewerThanClients,
+			"requests-unfinished",
+			"warning",
+			"the run was interrupted, and the figures lack the requests that were under way",
+			"Those tend to be the slowest. If they hang, pass a shorter --timeout, which counts them as failed.",
+			unfinished,
 		},
 		{
-			"not-drained", "warning", "the server was still busy when a level began, so that level measures more than our load",
-			"Requests may be left from an earlier run, or come from other clients. Wait, raise --drain-timeout, or restart the server.", leftOver,
+			"concurrency-unreached",
+			"warning",
+			"a level had fewer requests than clients, so its load was lighter than its name",
+			"Raise --requests or give more prompts, to several for each client, or pass only --duration.",
+			fewerThanClients,
 		},
 		{
-			"cold-cache-hit", "warning", "requests that should be cold were served partly from the cache",
-			coldHitAdvice(runs), func(r *levelRun, _ *LevelReport) string { _, evidence := r.coldHits(); return evidence },
+			"not-drained",
+			"warning",
+			"the server was still busy when a level began, so that level measures more than our load",
+			"Requests may be left from an earlier run, or come from other clients. Wait, raise --drain-timeout, or restart the server.",
+			leftOver,
 		},
 		{
-			"empty-answers", "warning", "answers held no text, so they are missing from time to first token and per token",
+			"cold-cache-hit",
+			"warning",
+			"requests that should be cold were served partly from the cache",
+			coldHitAdvice(
+				runs,
+			),
+			func(r *levelRun, _ *LevelReport) string { _, evidence := r.coldHits(); return evidence },
+		},
+		{
+			"empty-answers",
+			"warning",
+			"answers held no text, so they are missing from time to first token and per token",
 			"The model may have stopped at once, or written only special tokens, which servers leave out.",
 			func(r *levelRun, _ *LevelReport) string { return r.share(isEmpty) },
 		},
@@ -153,7 +180,9 @@ func doubts(runs []*levelRun) []doubt {
 			impossibleUsage,
 		},
 		{
-			"usage-missing", "warning", "the server gave no token counts, so token rates are unknown",
+			"usage-missing",
+			"warning",
+			"the server gave no token counts, so token rates are unknown",
 			"A chunk may hold several tokens, so chunks are not counted instead. The server must support stream_options.include_usage.",
 			func(r *levelRun, _ *LevelReport) string {
 				return r.share(func(result *Result) bool {
@@ -162,23 +191,49 @@ func doubts(runs []*levelRun) []doubt {
 			},
 		},
 		{
-			"short-answers", "warning", "answers ended before their length, which makes the load lighter than asked", "The server may not support ignore_eos, or may cap its context.",
+			"short-answers",
+			"warning",
+			"answers ended before their length, which makes the load lighter than asked",
+			"The server may not support ignore_eos, or may cap its context.",
 			func(r *levelRun, _ *LevelReport) string {
 				return r.share(func(result *Result) bool {
-					return result.intended > 0 && result.OutputTokens.Known && result.OutputTokens.Value < int64(result.wanted)
+					return result.intended > 0 && result.OutputTokens.Known &&
+						result.OutputTokens.Value < int64(result.wanted)
 				})
 			},
 		},
-		{"prompt-size", "warning", "prompts were over 10% from the size asked for", "The server may cut them, or the size may be less than its template's.", wrongSizes},
 		{
-			"prompts-repeated", "warning", "prompts were sent more than once, so a cache can serve them",
+			"prompt-size",
+			"warning",
+			"prompts were over 10% from the size asked for",
+			"The server may cut them, or the size may be less than its template's.",
+			wrongSizes,
+		},
+		{
+			"prompts-repeated",
+			"warning",
+			"prompts were sent more than once, so a cache can serve them",
 			"Each level begins at the first prompt, and starts over if they run out. Pass --cold, or give one level enough prompts.",
 			func(r *levelRun, _ *LevelReport) string { return r.share(isRepeated) },
 		},
-		{"client-lag", "warning", "this client sent requests late; their times include that", "Give it a core of its own, or lower the rate.", lag},
-		{"preemptions", "info", "the server's KV cache filled, and it preempted requests", "Beyond this load, it computes the same tokens again.", preempted},
 		{
-			"drain-unknown", "info", "whether the server was idle before a level is unknown",
+			"client-lag",
+			"warning",
+			"this client sent requests late; their times include that",
+			"Give it a core of its own, or lower the rate.",
+			lag,
+		},
+		{
+			"preemptions",
+			"info",
+			"the server's KV cache filled, and it preempted requests",
+			"Beyond this load, it computes the same tokens again.",
+			preempted,
+		},
+		{
+			"drain-unknown",
+			"info",
+			"whether the server was idle before a level is unknown",
 			"SGLang needs --enable-metrics, llama.cpp --metrics, and MindIE MIES_SERVICE_MONITOR_MODE=1. If they are on another host or port, pass --metrics-url.",
 			func(r *levelRun, _ *LevelReport) string {
 				if r.drain.unknown == nil {
@@ -188,8 +243,11 @@ func doubts(runs []*levelRun) []doubt {
 			},
 		},
 		{
-			"cache-unverified", "info", "no answer had a usable cached_tokens, which means either no hits or no reporting",
-			"vLLM needs --enable-prompt-tokens-details, and SGLang --enable-cache-report. Both leave out a count of 0.", cacheUnverified,
+			"cache-unverified",
+			"info",
+			"no answer had a usable cached_tokens, which means either no hits or no reporting",
+			"vLLM needs --enable-prompt-tokens-details, and SGLang --enable-cache-report. Both leave out a count of 0.",
+			cacheUnverified,
 		},
 	}
 }
@@ -205,21 +263,32 @@ func leftOver(r *levelRun, _ *LevelReport) string {
 	if r.drain.unknown != nil || r.drain.left() == 0 {
 		return ""
 	}
-	return fmt.Sprintf("%.0f running and %.0f waiting after %.1f s", r.drain.metrics[running], r.drain.metrics[waiting], r.drain.waited.Seconds())
+	return fmt.Sprintf(
+		"%.0f running and %.0f waiting after %.1f s",
+		r.drain.metrics[running],
+		r.drain.metrics[waiting],
+		r.drain.waited.Seconds(),
+	)
 }
 
 func unfinished(r *levelRun, _ *LevelReport) string {
 	var longest time.Duration
 	silent := 0
 	for _, result := range r.unfinished {
-		if longest = max(longest, result.Ended); result.FirstToken == 0 {
+		longest = max(longest, result.Ended)
+		if result.FirstToken == 0 {
 			silent++
 		}
 	}
 	if len(r.unfinished) == 0 {
 		return ""
 	}
-	return fmt.Sprintf("%d under way for up to %s, %d with no token yet", len(r.unfinished), durationText(int64(longest)), silent)
+	return fmt.Sprintf(
+		"%d under way for up to %s, %d with no token yet",
+		len(r.unfinished),
+		durationText(int64(longest)),
+		silent,
+	)
 }
 
 func fewerThanClients(r *levelRun, _ *LevelReport) string {
@@ -262,7 +331,8 @@ func lag(r *levelRun, _ *LevelReport) string {
 	for _, result := range r.results {
 		delays = append(delays, result.Sent)
 	}
-	if slices.Sort(delays); len(delays) == 0 || delays[(len(delays)-1)*99/100] < notableLag {
+	slices.Sort(delays)
+	if len(delays) == 0 || delays[(len(delays)-1)*99/100] < notableLag {
 		return ""
 	}
 	return "by " + durationText(int64(delays[(len(delays)-1)*99/100])) + " at p99"

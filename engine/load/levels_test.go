@@ -28,7 +28,8 @@ func TestAScheduleHasExactlyItsRateAndPoissonsGaps(t *testing.T) {
 	} {
 		plan := newSchedule(c.rate, c.duration, c.limit)
 		offsets := slices.Collect(plan.offsets())
-		if len(offsets) != c.count || plan.window != c.window || offsets[0] != 0 || !slices.IsSorted(offsets) || offsets[len(offsets)-1] >= c.window {
+		if len(offsets) != c.count || plan.window != c.window || offsets[0] != 0 || !slices.IsSorted(offsets) ||
+			offsets[len(offsets)-1] >= c.window {
 			t.Errorf("%+v: %d arrivals in %v", c, len(offsets), plan.window)
 		}
 	}
@@ -46,7 +47,13 @@ func TestAScheduleHasExactlyItsRateAndPoissonsGaps(t *testing.T) {
 
 func TestRatesAreOverTheWholeLevelEvenIfItEndsIdle(t *testing.T) {
 	t.Parallel()
-	conversation := Workload{OutputTokens: 20, Lengths: []Length{{100, 1}}, TurnTokens: 5, MaxContext: 1000, Pause: time.Hour}
+	conversation := Workload{
+		OutputTokens: 20,
+		Lengths:      []Length{{100, 1}},
+		TurnTokens:   5,
+		MaxContext:   1000,
+		Pause:        time.Hour,
+	}
 	for name, c := range map[string]struct {
 		Options
 		requests int
@@ -66,8 +73,10 @@ func TestRatesAreOverTheWholeLevelEvenIfItEndsIdle(t *testing.T) {
 			c.Finished = func(r Result) { lastEnd = r.Due.Add(r.Ended) }
 			l := (&mock{}).run(t, c.Options).Levels[0]
 			took := time.Duration(l.DurationNS)
-			if l.Requests != c.requests || took < c.over || took > max(c.over, lastEnd.Sub(began), time.Since(began)) || known(l.OfferedRate, threeDigits) != c.offered ||
-				l.RequestsPerSecond != float64(c.requests)/took.Seconds() || *l.OutputTokensPerSecond != float64(20*c.requests)/took.Seconds() {
+			if l.Requests != c.requests || took < c.over || took > max(c.over, lastEnd.Sub(began), time.Since(began)) ||
+				known(l.OfferedRate, threeDigits) != c.offered ||
+				l.RequestsPerSecond != float64(c.requests)/took.Seconds() ||
+				*l.OutputTokensPerSecond != float64(20*c.requests)/took.Seconds() {
 				t.Errorf("%+v", l)
 			}
 		})
@@ -79,17 +88,32 @@ func TestEveryLevelGetsTheSameWork(t *testing.T) {
 	prompts, err := ReadPrompts(strings.NewReader("\"a\"\n\"b\"\n\"c\"\n\"d\"\n\"e\"\n"))
 	testenv.Must(t, err)
 	m := &mock{}
-	report := m.run(t, Options{Levels: []Level{{Rate: 20}, {Rate: 30}}, Duration: 100 * time.Millisecond, Workload: Workload{OutputTokens: 9, Prompts: prompts}})
+	report := m.run(
+		t,
+		Options{
+			Levels:   []Level{{Rate: 20}, {Rate: 30}},
+			Duration: 100 * time.Millisecond,
+			Workload: Workload{OutputTokens: 9, Prompts: prompts},
+		},
+	)
 	var sent []string
 	for _, a := range m.load {
 		sent = append(sent, a.Messages[0].Content)
 	}
-	if slices.Sort(sent); strings.Join(sent, "") != "aabbc" || report.finding("prompts-repeated").details() != "30/s: 2 of 3 answers" {
+	slices.Sort(sent)
+	if strings.Join(sent, "") != "aabbc" || report.finding("prompts-repeated").details() != "30/s: 2 of 3 answers" {
 		t.Errorf("%v, %+v", sent, report.Findings)
 	}
 
 	m = &mock{}
-	m.run(t, Options{Levels: []Level{{Concurrency: 1}, {Concurrency: 1}}, Requests: 7, Workload: Workload{OutputTokens: 9, Lengths: []Length{{100, 6}, {200, 3}, {300, 1}}}})
+	m.run(
+		t,
+		Options{
+			Levels:   []Level{{Concurrency: 1}, {Concurrency: 1}},
+			Requests: 7,
+			Workload: Workload{OutputTokens: 9, Lengths: []Length{{100, 6}, {200, 3}, {300, 1}}},
+		},
+	)
 	if !slices.EqualFunc(m.load[:7], m.load[7:], func(a, b asked) bool { return a.tokens() == b.tokens() }) {
 		t.Error("the levels' sizes differ")
 	}
@@ -124,8 +148,10 @@ func TestAnInterruptionNamesTheRequestsThatHung(t *testing.T) {
 		}
 	}})
 	l, evidence := report.Levels[0], report.finding("requests-unfinished").details()
-	if l.Requests != 1 || l.Failed != 0 || l.Unfinished != 2 || l.DurationNS < int64(hang) || l.DurationNS >= int64(time.Hour) ||
-		!strings.Contains(evidence, ": 2 under way") || !strings.HasSuffix(evidence, "2 with no token yet") {
+	if l.Requests != 1 || l.Failed != 0 || l.Unfinished != 2 || l.DurationNS < int64(hang) ||
+		l.DurationNS >= int64(time.Hour) ||
+		!strings.Contains(evidence, ": 2 under way") ||
+		!strings.HasSuffix(evidence, "2 with no token yet") {
 		t.Errorf("%+v: %s", l, evidence)
 	}
 }
@@ -135,12 +161,15 @@ func TestTheWarmUpWaitsForTheDrainAndBothShowProgress(t *testing.T) {
 	var busy atomic.Int32
 	busy.Store(1)
 	shown := make(chan struct{})
-	m := &mock{metrics: func() string { return fmt.Sprintln("vllm:num_requests_running", busy.Load()) }, warmUp: func() {
-		if busy.Load() > 0 {
-			t.Error("the warm-up came while the server was busy")
-		}
-		<-shown
-	}}
+	m := &mock{
+		metrics: func() string { return fmt.Sprintln("vllm:num_requests_running", busy.Load()) },
+		warmUp: func() {
+			if busy.Load() > 0 {
+				t.Error("the warm-up came while the server was busy")
+			}
+			<-shown
+		},
+	}
 	warmed := false
 	report := m.run(t, Options{Requests: 1, DrainTimeout: time.Minute, Progress: func(p Progress) {
 		if p.Draining {

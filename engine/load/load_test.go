@@ -61,7 +61,12 @@ const word = `{"id": "r", "choices": [{"delta": {"content": "several tokens at o
 const finish = `{"choices": [{"delta": {}, "finish_reason": "length"}]}`
 
 func usageOf(a asked, more string) string {
-	return fmt.Sprintf(`{"choices": [], "usage": {"prompt_tokens": %d, "completion_tokens": %d%s}}`, a.tokens(), a.MaxTokens, more)
+	return fmt.Sprintf(
+		`{"choices": [], "usage": {"prompt_tokens": %d, "completion_tokens": %d%s}}`,
+		a.tokens(),
+		a.MaxTokens,
+		more,
+	)
 }
 
 func whole(w http.ResponseWriter, a asked, _ int) {
@@ -109,7 +114,8 @@ func (m *mock) runUntil(ctx context.Context, t *testing.T, o Options) *Report {
 	}
 	m.server.Start()
 	defer m.server.Close()
-	if o.URL = m.server.URL + "/v1/"; o.Levels == nil {
+	o.URL = m.server.URL + "/v1/"
+	if o.Levels == nil {
 		o.Levels = []Level{{Concurrency: 1}}
 	}
 	if o.Workload.OutputTokens == 0 {
@@ -139,7 +145,14 @@ func (r *Report) warnings() (ids []string) {
 
 func TestTheColdMixKeepsItsSizesAndWeightsAndSharesNoPrefix(t *testing.T) {
 	m := &mock{}
-	report := m.run(t, Options{Requests: 20, Levels: []Level{{Concurrency: 3}}, Workload: Workload{OutputTokens: 20, Lengths: []Length{{400, 60}, {3200, 30}, {13500, 10}}}})
+	report := m.run(
+		t,
+		Options{
+			Requests: 20,
+			Levels:   []Level{{Concurrency: 3}},
+			Workload: Workload{OutputTokens: 20, Lengths: []Length{{400, 60}, {3200, 30}, {13500, 10}}},
+		},
+	)
 	sizes, prefixes := map[int]int{}, map[string]bool{}
 	for _, a := range m.load {
 		for _, size := range []int{400, 3200, 13500} {
@@ -150,7 +163,10 @@ func TestTheColdMixKeepsItsSizesAndWeightsAndSharesNoPrefix(t *testing.T) {
 		prefixes[a.Messages[0].Content[:12]] = true
 	}
 	l := report.Levels[0]
-	if fmt.Sprint(sizes) != "map[400:12 3200:6 13500:2]" || len(prefixes) != 20 || *l.OutputTokens != 400 || l.CacheHitRate != nil || l.Drained != nil || report.warnings() != nil {
+	if fmt.Sprint(sizes) != "map[400:12 3200:6 13500:2]" || len(prefixes) != 20 || *l.OutputTokens != 400 ||
+		l.CacheHitRate != nil ||
+		l.Drained != nil ||
+		report.warnings() != nil {
 		t.Errorf("sizes %v, %d prefixes, %+v", sizes, len(prefixes), report)
 	}
 }
@@ -163,7 +179,19 @@ func TestAConversationGrowsByItsAnswersUntilTheContextIsFull(t *testing.T) {
 		}
 		events(w, word, finish, usageOf(a, cached), "[DONE]")
 	}}
-	report := m.run(t, Options{Requests: 8, Workload: Workload{OutputTokens: 7, Lengths: []Length{{1000, 1}}, TurnTokens: 200, MaxContext: 1700, Pause: time.Millisecond}})
+	report := m.run(
+		t,
+		Options{
+			Requests: 8,
+			Workload: Workload{
+				OutputTokens: 7,
+				Lengths:      []Length{{1000, 1}},
+				TurnTokens:   200,
+				MaxContext:   1700,
+				Pause:        time.Millisecond,
+			},
+		},
+	)
 	var turns []int
 	total := 0
 	for _, a := range m.load {
@@ -171,7 +199,10 @@ func TestAConversationGrowsByItsAnswersUntilTheContextIsFull(t *testing.T) {
 	}
 	l, last := report.Levels[0], m.load[3].Messages
 	if !slices.Equal(turns, []int{1, 3, 5, 7, 1, 3, 5, 7}) || last[0] != m.load[0].Messages[0] || last[5].Content != "several tokens at once" ||
-		l.FirstTurnTTFT.Count != 2 || l.LaterTurnTTFT.Count != 6 || *l.CacheHitRate != 6000/float64(total) || report.warnings() != nil {
+		l.FirstTurnTTFT.Count != 2 ||
+		l.LaterTurnTTFT.Count != 6 ||
+		*l.CacheHitRate != 6000/float64(total) ||
+		report.warnings() != nil {
 		t.Errorf("turns %v, %+v", turns, report)
 	}
 }
@@ -224,8 +255,11 @@ func TestEveryWayToFailIsKeptWithItsWords(t *testing.T) {
 				}
 			}}).run(t, Options{Requests: 5, APIKey: "hunter2", Timeout: 2 * time.Second})
 			l := report.Levels[0]
-			if l.Requests != 5 || l.Failed != 1 || *l.OutputTokens != 80 || !strings.HasPrefix(l.Errors[0].Error(), want) ||
-				l.EndToEnd.P50NS == nil || l.EndToEnd.P90NS != nil || !slices.Equal(report.warnings(), []string{"requests-failed"}) {
+			if l.Requests != 5 || l.Failed != 1 || *l.OutputTokens != 80 ||
+				!strings.HasPrefix(l.Errors[0].Error(), want) ||
+				l.EndToEnd.P50NS == nil ||
+				l.EndToEnd.P90NS != nil ||
+				!slices.Equal(report.warnings(), []string{"requests-failed"}) {
 				t.Errorf("%+v", report)
 			}
 		})
@@ -244,7 +278,10 @@ func TestEveryFormOfAWholeAnswerIsTaken(t *testing.T) {
 		"a refusal":                `data: {"choices": [{"delta": {"content": null, "refusal": "no"}}], ` + usage + "}" + end,
 		"not streamed":             "{\n  \"choices\": [{\"message\": {\"content\": \"a\"}, \"finish_reason\": \"stop\"}],\n  " + usage + "\n}",
 	} {
-		report := (&mock{answer: func(w http.ResponseWriter, _ asked, _ int) { _, _ = io.WriteString(w, text) }}).run(t, Options{Requests: 1})
+		report := (&mock{answer: func(w http.ResponseWriter, _ asked, _ int) { _, _ = io.WriteString(w, text) }}).run(
+			t,
+			Options{Requests: 1},
+		)
 		if l := report.Levels[0]; report.warnings() != nil || *l.OutputTokens != 20 || l.FirstTurnTTFT.P50NS == nil {
 			t.Errorf("%s: %+v", name, report)
 		}
@@ -259,8 +296,11 @@ func TestChunksThatLookAlikeAreStillReadRightly(t *testing.T) {
 		for range 1 + random.IntN(20) {
 			piece := []string{"a", "", "名", `"`, `\`, "\n", `"}}]}`, " x "}[random.IntN(8)]
 			field := []string{"content", "content", "content", "reasoning", "role"}[random.IntN(5)]
-			chunk, _ := json.Marshal(map[string]any{"id": "a", "choices": []any{map[string]any{"delta": map[string]string{field: piece}}}})
-			if fmt.Fprintf(&sent, "data: %s\n\n", chunk); field == "content" {
+			chunk, _ := json.Marshal(
+				map[string]any{"id": "a", "choices": []any{map[string]any{"delta": map[string]string{field: piece}}}},
+			)
+			fmt.Fprintf(&sent, "data: %s\n\n", chunk)
+			if field == "content" {
 				want += piece
 			}
 		}
@@ -271,7 +311,10 @@ func TestChunksThatLookAlikeAreStillReadRightly(t *testing.T) {
 	}
 	s := stream{result: &Result{}}
 	s.takeChunk(word)
-	if piece, _, ok := s.last.match([]byte(strings.Replace(word, "several", "other", 1))); !ok || piece != "other tokens at once" {
+	if piece, _, ok := s.last.match(
+		[]byte(strings.Replace(word, "several", "other", 1)),
+	); !ok ||
+		piece != "other tokens at once" {
 		t.Errorf("the template gives %q, %v", piece, ok)
 	}
 }
@@ -288,7 +331,8 @@ func TestTheFirstTokenIsNotTheRoleAndTokensAreNotChunks(t *testing.T) {
 		}
 		events(w, usageOf(a, ""), "[DONE]")
 	}}).run(t, Options{Requests: 1, Finished: func(r Result) { results = append(results, r) }}).Levels[0]
-	if r := results[0]; r.FirstToken < gap || r.LastToken < 2*gap || r.FirstToken == r.LastToken || *l.TimePerToken.P50NS != int64(r.LastToken-r.FirstToken)/19 {
+	if r := results[0]; r.FirstToken < gap || r.LastToken < 2*gap || r.FirstToken == r.LastToken ||
+		*l.TimePerToken.P50NS != int64(r.LastToken-r.FirstToken)/19 {
 		t.Errorf("%+v, %+v", r, l)
 	}
 }
@@ -307,7 +351,10 @@ func TestAnOpenLoopKeepsItsScheduleWhileTheServerStalls(t *testing.T) {
 	slices.SortFunc(results, func(a, b Result) int { return a.Due.Compare(b.Due) })
 	// No client keeps up with that rate, and yet the times count from the schedule.
 	last := results[requests-1]
-	if span := last.Due.Sub(results[0].Due); span < 200*time.Microsecond || span > 600*time.Microsecond || last.Failure != nil || last.FirstToken <= last.Sent {
+	if span := last.Due.Sub(
+		results[0].Due,
+	); span < 200*time.Microsecond || span > 600*time.Microsecond || last.Failure != nil ||
+		last.FirstToken <= last.Sent {
 		t.Errorf("due over %v; the last: %+v", span, last)
 	}
 }
@@ -321,7 +368,8 @@ func TestPercentilesAreMeasuredTimes(t *testing.T) {
 		l.rank()
 		var got []string
 		for _, ns := range []*int64{l.P50NS, l.P90NS, l.P99NS} {
-			if got = append(got, "-"); ns != nil {
+			got = append(got, "-")
+			if ns != nil {
 				got[len(got)-1] = fmt.Sprint(*ns)
 			}
 		}
@@ -338,8 +386,12 @@ func TestItSaysWhenItsFiguresMislead(t *testing.T) {
 		"prompt-size":    `{"usage": {"prompt_tokens": 64, "completion_tokens": 20}}`,
 		"usage-missing":  `{"usage": null}`,
 	} {
-		report := (&mock{answer: func(w http.ResponseWriter, _ asked, _ int) { events(w, word, word, finish, usage, "[DONE]") }}).run(t, Options{Requests: 2})
-		if !slices.Equal(report.warnings(), []string{want}) || (report.Levels[0].OutputTokensPerSecond == nil) != (want == "usage-missing") {
+		report := (&mock{answer: func(w http.ResponseWriter, _ asked, _ int) { events(w, word, word, finish, usage, "[DONE]") }}).run(
+			t,
+			Options{Requests: 2},
+		)
+		if !slices.Equal(report.warnings(), []string{want}) ||
+			(report.Levels[0].OutputTokensPerSecond == nil) != (want == "usage-missing") {
 			t.Errorf("want %s: %+v", want, report)
 		}
 	}
@@ -356,12 +408,23 @@ func TestEachLevelWaitsForTheServerToDrain(t *testing.T) {
 		if len(m.load) > 0 {
 			busy = 4 // and so it stays
 		}
-		return fmt.Sprintf("# TYPE nonsense\nvllm:num_requests_running{engine=\"0\"} %d\nvllm:num_requests_running{engine=\"1\"} %[1]d\n"+
-			"vllm:spec_decode_num_drafts_total %d\nvllm:spec_decode_num_accepted_tokens_total %d", busy, 500+10*len(m.load), 7+13*len(m.load))
+		return fmt.Sprintf(
+			"# TYPE nonsense\nvllm:num_requests_running{engine=\"0\"} %d\nvllm:num_requests_running{engine=\"1\"} %[1]d\n"+
+				"vllm:spec_decode_num_drafts_total %d\nvllm:spec_decode_num_accepted_tokens_total %d",
+			busy,
+			500+10*len(m.load),
+			7+13*len(m.load),
+		)
 	}
-	report := m.run(t, Options{Requests: 2, Levels: []Level{{Concurrency: 1}, {Concurrency: 2}}, DrainTimeout: 2 * time.Second})
+	report := m.run(
+		t,
+		Options{Requests: 2, Levels: []Level{{Concurrency: 1}, {Concurrency: 2}}, DrainTimeout: 2 * time.Second},
+	)
 	if !*report.Levels[0].Drained || *report.Levels[1].Drained || *report.Levels[1].AcceptanceLength != 2.3 ||
-		!slices.Equal(report.warnings(), []string{"not-drained"}) || !strings.HasPrefix(report.Findings[0].details(), "concurrency 2: 8 running") {
+		!slices.Equal(
+			report.warnings(),
+			[]string{"not-drained"},
+		) || !strings.HasPrefix(report.Findings[0].details(), "concurrency 2: 8 running") {
 		t.Errorf("%+v", report)
 	}
 }
@@ -374,7 +437,8 @@ sglang_spec_accept_length{dp_rank="0"} 2
 sglang_spec_accept_length{dp_rank="1"} 3
 llamacpp:requests_deferred 0
 `))
-	if want := (metrics{running: 5, acceptanceLength: 2.5, waiting: 0}); err != nil || fmt.Sprint(got) != fmt.Sprint(want) {
+	if want := (metrics{running: 5, acceptanceLength: 2.5, waiting: 0}); err != nil ||
+		fmt.Sprint(got) != fmt.Sprint(want) {
 		t.Errorf("%v, %v", got, err)
 	}
 }
@@ -388,7 +452,19 @@ func TestAnIdleConnectionIsClosedBeforeTheServersFiveSeconds(t *testing.T) {
 		}
 		whole(w, a, 0)
 	}
-	m.run(t, Options{Requests: 2, Workload: Workload{OutputTokens: 2, Lengths: []Length{{50, 1}}, TurnTokens: 5, MaxContext: 1000, Pause: 4500 * time.Millisecond}})
+	m.run(
+		t,
+		Options{
+			Requests: 2,
+			Workload: Workload{
+				OutputTokens: 2,
+				Lengths:      []Length{{50, 1}},
+				TurnTokens:   5,
+				MaxContext:   1000,
+				Pause:        4500 * time.Millisecond,
+			},
+		},
+	)
 }
 
 func TestAServersWordsStayTextInEveryFormat(t *testing.T) {
@@ -398,8 +474,10 @@ func TestAServersWordsStayTextInEveryFormat(t *testing.T) {
 	var text, markdown bytes.Buffer
 	testenv.Must(t, report.WriteText(&text))
 	testenv.Must(t, report.WriteMarkdown(&markdown))
-	if strings.Contains(text.String()+markdown.String(), "\x1b") || !strings.HasPrefix(markdown.String(), `## \<b\>\|`) ||
-		!strings.Contains(markdown.String(), "\n\n    concurrency 1: 1 × HTTP 502: \ufffd[2J # <script>\ufffd") || !strings.Contains(markdown.String(), "|  | end to end | failed |") {
+	if strings.Contains(text.String()+markdown.String(), "\x1b") ||
+		!strings.HasPrefix(markdown.String(), `## \<b\>\|`) ||
+		!strings.Contains(markdown.String(), "\n\n    concurrency 1: 1 × HTTP 502: \ufffd[2J # <script>\ufffd") ||
+		!strings.Contains(markdown.String(), "|  | end to end | failed |") {
 		t.Errorf("%s\n%s", &text, &markdown)
 	}
 }
@@ -417,12 +495,18 @@ func TestTheUsersPrompts(t *testing.T) {
 		testenv.Must(t, err)
 		m := &mock{}
 		report := m.run(t, Options{Requests: 4, Workload: Workload{OutputTokens: 9, Prompts: prompts}})
-		if got := fmt.Sprint(m.load); got != "[{5 false [{user 一}]} {9 false [{user two}]} {9 false [{system three} {user ?}]} {5 false [{user 一}]}]" ||
+		if got := fmt.Sprint(
+			m.load,
+		); got != "[{5 false [{user 一}]} {9 false [{user two}]} {9 false [{system three} {user ?}]} {5 false [{user 一}]}]" ||
 			!slices.Equal(report.warnings(), []string{"prompts-repeated"}) {
 			t.Errorf("%s: %v", got, report.warnings())
 		}
 		m = &mock{}
-		if report = m.run(t, Options{Requests: 4, Workload: Workload{OutputTokens: 9, Prompts: prompts, ColdPrompts: true}}); report.warnings() != nil ||
+		report = m.run(
+			t,
+			Options{Requests: 4, Workload: Workload{OutputTokens: 9, Prompts: prompts, ColdPrompts: true}},
+		)
+		if report.warnings() != nil ||
 			m.load[0].Messages[0] == m.load[3].Messages[0] || m.load[3].Messages[0].Content[13:] != "一" {
 			t.Errorf("cold: %v, %v", m.load, report.warnings())
 		}

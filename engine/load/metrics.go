@@ -36,18 +36,33 @@ const (
 
 // Metrics of one meaning add up.
 var meanings = map[string]meaning{
-	"num_requests_running": running, "num_running_reqs": running, "requests_processing": running,
-	"num_requests_waiting": waiting, "num_requests_swapped": waiting, "num_queue_reqs": waiting, "num_grammar_queue_reqs": waiting, "requests_deferred": waiting,
+	"num_requests_running":   running,
+	"num_running_reqs":       running,
+	"requests_processing":    running,
+	"num_requests_waiting":   waiting,
+	"num_requests_swapped":   waiting,
+	"num_queue_reqs":         waiting,
+	"num_grammar_queue_reqs": waiting,
+	"requests_deferred":      waiting,
 	// With prefill and decode apart, SGLang holds requests in queues of their own.
-	"num_prefill_bootstrap_queue_reqs": waiting, "num_prefill_prealloc_queue_reqs": waiting, "num_prefill_inflight_queue_reqs": waiting,
-	"num_decode_prealloc_queue_reqs": waiting, "num_decode_transfer_queue_reqs": waiting,
+	"num_prefill_bootstrap_queue_reqs": waiting,
+	"num_prefill_prealloc_queue_reqs":  waiting,
+	"num_prefill_inflight_queue_reqs":  waiting,
+	"num_decode_prealloc_queue_reqs":   waiting,
+	"num_decode_transfer_queue_reqs":   waiting,
 
-	"prefix_cache_hits_total": cacheHits, "prefix_cache_queries_total": cacheQueries,
-	"cached_tokens_total": cachedTokens, "prompt_tokens_total": promptTokens,
-	"cache_hit_rate": hitRateGauge, "npu_prefix_cache_hit_rate": hitRateGauge,
+	"prefix_cache_hits_total":    cacheHits,
+	"prefix_cache_queries_total": cacheQueries,
+	"cached_tokens_total":        cachedTokens,
+	"prompt_tokens_total":        promptTokens,
+	"cache_hit_rate":             hitRateGauge,
+	"npu_prefix_cache_hit_rate":  hitRateGauge,
 
-	"spec_decode_num_drafts_total": drafts, "spec_decode_num_accepted_tokens_total": acceptedDraftTokens, "spec_accept_length": acceptanceLength,
-	"num_preemptions_total": preemptions, "num_retracted_requests_total": preemptions,
+	"spec_decode_num_drafts_total":          drafts,
+	"spec_decode_num_accepted_tokens_total": acceptedDraftTokens,
+	"spec_accept_length":                    acceptanceLength,
+	"num_preemptions_total":                 preemptions,
+	"num_retracted_requests_total":          preemptions,
 }
 
 // MindIE's have no prefix.
@@ -143,7 +158,8 @@ func parseMetrics(page []byte) (metrics, error) {
 func total(series []*dto.Metric, what meaning) (sum float64) {
 	repeats := func(label string) bool {
 		// SGLang gives a queue's whole length beside each priority's.
-		return strings.HasSuffix(label, "_rank") && label != "dp_rank" || label == "priority" && (what == running || what == waiting)
+		return strings.HasSuffix(label, "_rank") && label != "dp_rank" ||
+			label == "priority" && (what == running || what == waiting)
 	}
 	byEngine := map[string]float64{}
 	for _, one := range series {
@@ -198,7 +214,8 @@ func (c *client) waitUntilDrained(ctx context.Context, level Level, patience tim
 			if _, known := d.metrics[running]; !known && d.unknown == nil && d.left() == 0 {
 				d.unknown = errors.New("it has no count of running requests")
 			}
-			if d.waited = time.Since(began); d.left() == 0 || d.waited >= patience || !sleep(ctx, 100*time.Millisecond) {
+			d.waited = time.Since(began)
+			if d.left() == 0 || d.waited >= patience || !sleep(ctx, 100*time.Millisecond) {
 				return
 			}
 		}

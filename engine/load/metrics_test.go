@@ -39,7 +39,11 @@ router:num_requests_running 9`: {running: 3, waiting: 9},
 func TestColdHitsAreFoundWhereverTheServerShowsThem(t *testing.T) {
 	vllm := func(hits int) func(int) string {
 		return func(n int) string {
-			return fmt.Sprintf("vllm:prefix_cache_hits_total %d\nvllm:prefix_cache_queries_total %d", 70+hits*n, 900+100*n)
+			return fmt.Sprintf(
+				"vllm:prefix_cache_hits_total %d\nvllm:prefix_cache_queries_total %d",
+				70+hits*n,
+				900+100*n,
+			)
 		}
 	}
 	for name, c := range map[string]struct {
@@ -67,7 +71,14 @@ func TestColdHitsAreFoundWhereverTheServerShowsThem(t *testing.T) {
 			if c.cached != "" {
 				details = `{"cached_tokens": ` + c.cached + "}"
 			}
-			events(w, word, word, finish, `{"usage": {"prompt_tokens": 100, "completion_tokens": 20, "prompt_tokens_details": `+details+"}}", "[DONE]")
+			events(
+				w,
+				word,
+				word,
+				finish,
+				`{"usage": {"prompt_tokens": 100, "completion_tokens": 20, "prompt_tokens_details": `+details+"}}",
+				"[DONE]",
+			)
 		}}
 		m.metrics = func() string {
 			m.mu.Lock()
@@ -76,8 +87,12 @@ func TestColdHitsAreFoundWhereverTheServerShowsThem(t *testing.T) {
 		}
 		report := m.run(t, Options{Requests: 2})
 		found := report.finding("cold-cache-hit")
-		if rate := known(report.Levels[0].CacheHitRate, percent); rate != c.rate || strings.TrimPrefix(found.details(), "concurrency 1: ") != c.evidence ||
-			!strings.Contains(found.Advice, c.advice) || report.finding("cache-unverified").ID != "" {
+		if rate := known(
+			report.Levels[0].CacheHitRate,
+			percent,
+		); rate != c.rate || strings.TrimPrefix(found.details(), "concurrency 1: ") != c.evidence ||
+			!strings.Contains(found.Advice, c.advice) ||
+			report.finding("cache-unverified").ID != "" {
 			t.Errorf("%s: %s, %+v", name, rate, report.Findings)
 		}
 	}
@@ -88,9 +103,19 @@ func TestLaterTurnsHitsInTheMetricsAreNotColdOnes(t *testing.T) {
 	m.metrics = func() string {
 		m.mu.Lock()
 		defer m.mu.Unlock()
-		return fmt.Sprintf("vllm:num_requests_running 0\nvllm:prefix_cache_hits_total %d\nvllm:prefix_cache_queries_total %d", 50*len(m.load), 100*len(m.load))
+		return fmt.Sprintf(
+			"vllm:num_requests_running 0\nvllm:prefix_cache_hits_total %d\nvllm:prefix_cache_queries_total %d",
+			50*len(m.load),
+			100*len(m.load),
+		)
 	}
-	report := m.run(t, Options{Requests: 2, Workload: Workload{OutputTokens: 7, Lengths: []Length{{100, 1}}, TurnTokens: 5, MaxContext: 1000}})
+	report := m.run(
+		t,
+		Options{
+			Requests: 2,
+			Workload: Workload{OutputTokens: 7, Lengths: []Length{{100, 1}}, TurnTokens: 5, MaxContext: 1000},
+		},
+	)
 	if report.warnings() != nil || report.finding("cache-unverified").details() != "concurrency 1: 1 of 2 answers" {
 		t.Errorf("%+v", report.Findings)
 	}
@@ -108,7 +133,8 @@ func TestTheMetricsURLTakesTheFormsThatTheServersDoes(t *testing.T) {
 		"http://me:pw@n41":       "leave the credentials out of the metrics' URL",
 	} {
 		pages, err := Options{URL: "https://router/llm/v1", MetricsURLs: strings.Fields(given)}.metricsPages()
-		if err != nil && !strings.HasPrefix(err.Error(), want) || err == nil && (len(pages) != 1 || pages[0].String() != want) {
+		if err != nil && !strings.HasPrefix(err.Error(), want) ||
+			err == nil && (len(pages) != 1 || pages[0].String() != want) {
 			t.Errorf("%q: %v, %v", given, pages, err)
 		}
 	}

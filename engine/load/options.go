@@ -93,8 +93,13 @@ func (o Options) Validate() error {
 		return errors.New("there is no level to run")
 	}
 	for _, l := range o.Levels {
-		if closed, open := l.Concurrency > 0 && l.Concurrency <= maxConcurrency, l.Rate >= 1e-3 && l.Rate <= 1e5; closed == open {
-			return fmt.Errorf("a level is a concurrency from 1 to %d, or a rate from 0.001 to 100,000 a second", maxConcurrency)
+		if closed, open := l.Concurrency > 0 &&
+			l.Concurrency <= maxConcurrency, l.Rate >= 1e-3 &&
+			l.Rate <= 1e5; closed == open {
+			return fmt.Errorf(
+				"a level is a concurrency from 1 to %d, or a rate from 0.001 to 100,000 a second",
+				maxConcurrency,
+			)
 		}
 	}
 	if strings.ContainsFunc(o.APIKey, func(r rune) bool { return r < ' ' || r == 0x7f }) {
@@ -107,7 +112,8 @@ var misplacedCredentials = regexp.MustCompile(`://[^/?#]*:\d*(/[^?]*[^/?]|/?[#?]
 
 // parseURL accepts the forms that people have to hand, such as host:8000.
 func parseURL(text, name string) (*url.URL, error) {
-	if text = strings.TrimSpace(text); !strings.Contains(text, "://") {
+	text = strings.TrimSpace(text)
+	if !strings.Contains(text, "://") {
 		text = "http://" + text
 	}
 	parsed, err := url.Parse(text)

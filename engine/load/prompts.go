@@ -88,7 +88,9 @@ func parsePrompt(line []byte) (Prompt, error) {
 		return Prompt{}, fmt.Errorf("%s cannot be a JSON %s", cmp.Or(wrongType.Field, "a prompt"), wrongType.Value)
 	}
 	if err != nil && bytes.IndexByte(line, '\r') >= 0 {
-		return Prompt{}, errors.New("it holds a lone CR, which ends no line; save the file with LF or CRLF line endings")
+		return Prompt{}, errors.New(
+			"it holds a lone CR, which ends no line; save the file with LF or CRLF line endings",
+		)
 	}
 	if err != nil {
 		return Prompt{}, fmt.Errorf("it is not one whole JSON value: %w", err)
@@ -98,8 +100,13 @@ func parsePrompt(line []byte) (Prompt, error) {
 	}
 	prompt := Prompt{messages: fields.Messages, fields: otherFields(line)}
 	if limit := cmp.Or(fields.MaxCompletionTokens, fields.MaxTokens, fields.OutputTokens); limit != nil {
-		if prompt.outputTokens = int(*limit); *limit < 1 || *limit > maxPromptTokens || float64(prompt.outputTokens) != *limit {
-			return prompt, fmt.Errorf("its answer's length, %v, is not a whole number from 1 to %d", *limit, maxPromptTokens)
+		prompt.outputTokens = int(*limit)
+		if *limit < 1 || *limit > maxPromptTokens || float64(prompt.outputTokens) != *limit {
+			return prompt, fmt.Errorf(
+				"its answer's length, %v, is not a whole number from 1 to %d",
+				*limit,
+				maxPromptTokens,
+			)
 		}
 	}
 	switch {
@@ -116,7 +123,16 @@ func parsePrompt(line []byte) (Prompt, error) {
 }
 
 // ownFields are those that we read, or must set. A batch file's model is seldom this server's.
-var ownFields = []string{"prompt", "messages", "max_tokens", "max_completion_tokens", "output_tokens", "model", "stream", "stream_options"}
+var ownFields = []string{
+	"prompt",
+	"messages",
+	"max_tokens",
+	"max_completion_tokens",
+	"output_tokens",
+	"model",
+	"stream",
+	"stream_options",
+}
 
 // otherFields passes over nulls, which a table's export writes for what a row lacks.
 func otherFields(line []byte) (fields map[string]json.RawMessage) {

@@ -57,7 +57,8 @@ type Latency struct {
 }
 
 func (l *Latency) add(value time.Duration, failed bool) {
-	if l.Count++; failed {
+	l.Count++
+	if failed {
 		l.Failed++
 	} else {
 		l.times = append(l.times, value)
@@ -78,7 +79,12 @@ func (l *Latency) rank() {
 }
 
 func (r *levelRun) summarize() LevelReport {
-	report := LevelReport{level: r.level, Unfinished: len(r.unfinished), DurationNS: int64(r.lasted), Errors: countErrors(r.results)}
+	report := LevelReport{
+		level:      r.level,
+		Unfinished: len(r.unfinished),
+		DurationNS: int64(r.lasted),
+		Errors:     countErrors(r.results),
+	}
 	if r.level.Concurrency > 0 {
 		report.Concurrency = &r.level.Concurrency
 	} else {

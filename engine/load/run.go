@@ -35,7 +35,12 @@ func (r *levelRun) limit() int { return cmp.Or(r.Requests, maxRequests) }
 func (r *levelRun) progress() Progress {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return Progress{Level: r.level, Done: len(r.results), Failed: r.failed, InFlight: r.started - len(r.results) - len(r.unfinished)}
+	return Progress{
+		Level:    r.level,
+		Done:     len(r.results),
+		Failed:   r.failed,
+		InFlight: r.started - len(r.results) - len(r.unfinished),
+	}
 }
 
 func (r *levelRun) run(ctx context.Context) {
@@ -102,21 +107,29 @@ func (r *levelRun) claim(stop func()) bool {
 	if r.started == r.limit() {
 		return false
 	}
-	if r.started++; r.started == r.limit() {
+	r.started++
+	if r.started == r.limit() {
 		stop()
 	}
 	return true
 }
 
 // converse sends a request that has been claimed, and then any later turns.
-func (r *levelRun) converse(ctx, starting context.Context, stop func(), turn request, body []byte, due *time.Time) (failed bool) {
+func (r *levelRun) converse(
+	ctx, starting context.Context,
+	stop func(),
+	turn request,
+	body []byte,
+	due *time.Time,
+) (failed bool) {
 	for {
 		result := r.send(ctx, turn, body, due)
 		result.Level, result.Turn = r.level, turn.turn
 		result.cold, result.repeated = turn.cold, turn.repeated
 		result.intended, result.wanted = turn.intended, r.wantedTokens(turn)
 		next, goesOn := r.dealer.followUp(turn, &result)
-		if r.keep(result); !goesOn {
+		r.keep(result)
+		if !goesOn {
 			return result.Failure != nil
 		}
 		turn, body, due = next, r.encode(next), new(result.Due.Add(result.Ended+r.Workload.Pause))

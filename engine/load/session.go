@@ -28,7 +28,8 @@ func Prepare(ctx context.Context, options Options) (*Session, error) {
 	warmingUp := func() Progress { return Progress{Level: c.Levels[0], WarmingUp: true} }
 	if c.Model == "" {
 		var failure *Failure
-		if c.showing(warmingUp, func() { c.Model, failure = c.firstModel(ctx) }); failure != nil && ctx.Err() == nil {
+		c.showing(warmingUp, func() { c.Model, failure = c.firstModel(ctx) })
+		if failure != nil && ctx.Err() == nil {
 			return nil, c.explain("v1/models", failure)
 		}
 	}

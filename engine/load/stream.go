@@ -93,7 +93,8 @@ func (s *stream) read(body io.Reader) error {
 	if s.done { // any other end has no data to tell its time
 		s.result.Ended = s.elapsed()
 	}
-	if s.result.text = s.text.String(); s.result.text == "" { // it ran out of tokens while thinking
+	s.result.text = s.text.String()
+	if s.result.text == "" { // it ran out of tokens while thinking
 		s.result.text = s.reasoning.String()
 	}
 	if errors.Is(lines.Err(), bufio.ErrTooLong) {
@@ -102,7 +103,10 @@ func (s *stream) read(body io.Reader) error {
 	if lines.Err() == nil { // Otherwise the last line may be cut short, and the connection's error says why.
 		s.endEvent()
 	}
-	if whole := view(s.stray); !s.done && s.result.FirstToken == 0 && gjson.Valid(whole) && gjson.Get(whole, "choices").IsArray() {
+	if whole := view(
+		s.stray,
+	); !s.done && s.result.FirstToken == 0 && gjson.Valid(whole) &&
+		gjson.Get(whole, "choices").IsArray() {
 		s.takeChunk(whole) // from a server that does not stream
 		s.stray, s.done, s.result.text, s.result.notEvents = nil, true, s.text.String(), true
 	}
@@ -158,7 +162,8 @@ func (s *stream) takeLine(line []byte) {
 	case hasColon && name == "error": // llama.cpp's
 		s.fail("stream", view(value))
 	case hasColon && name == "data":
-		if value = bytes.TrimSpace(value); len(s.data) > 0 {
+		value = bytes.TrimSpace(value)
+		if len(s.data) > 0 {
 			s.data = append(append(s.data, '\n'), value...)
 			value = s.data
 		}
@@ -275,7 +280,12 @@ func (s *stream) takePiece(into *strings.Builder, value gjson.Result, chunk stri
 	s.chunk.bytes += len(value.Str)
 	if s.chunk.pieces == 1 && value.Index < len(chunk) && strings.HasPrefix(chunk[value.Index:], value.Raw) {
 		opening, closing := value.Index, value.Index+len(value.Raw)-1
-		s.last = template{append(s.last.before[:0], chunk[:opening+1]...), append(s.last.after[:0], chunk[closing:]...), false, into}
+		s.last = template{
+			append(s.last.before[:0], chunk[:opening+1]...),
+			append(s.last.after[:0], chunk[closing:]...),
+			false,
+			into,
+		}
 	}
 }
 

@@ -59,13 +59,21 @@ func known(value *float64, text func(float64) string) string {
 
 // tables returns the rates and the latencies, each under its heading row.
 func (r *Report) tables() [2][][]string {
-	rates := [][]string{{"level", "requests", "failed", "offered/s", "req/s", "tok/s in", "tok/s out", "cache hits", "accepted"}}
+	rates := [][]string{
+		{"level", "requests", "failed", "offered/s", "req/s", "tok/s in", "tok/s out", "cache hits", "accepted"},
+	}
 	times := [][]string{{"level", "latency", "p50", "p90", "p99", "count"}}
 	for _, l := range r.Levels {
 		rates = append(rates, []string{
-			l.level.String(), itoa(int64(l.Requests)), itoa(int64(l.Failed)), known(l.OfferedRate, threeDigits), threeDigits(l.RequestsPerSecond),
-			known(l.PromptTokensPerSecond, threeDigits), known(l.OutputTokensPerSecond, threeDigits),
-			known(l.CacheHitRate, percent), known(l.AcceptanceLength, threeDigits),
+			l.level.String(),
+			itoa(int64(l.Requests)),
+			itoa(int64(l.Failed)),
+			known(l.OfferedRate, threeDigits),
+			threeDigits(l.RequestsPerSecond),
+			known(l.PromptTokensPerSecond, threeDigits),
+			known(l.OutputTokensPerSecond, threeDigits),
+			known(l.CacheHitRate, percent),
+			known(l.AcceptanceLength, threeDigits),
 		})
 		name, first := l.level.String(), "first token"
 		if l.LaterTurnTTFT.Count > 0 {
@@ -77,7 +85,8 @@ func (r *Report) tables() [2][][]string {
 			}
 			row := []string{name, []string{first, "first token, later turns", "per token", "end to end"}[i]}
 			for _, ns := range []*int64{latency.P50NS, latency.P90NS, latency.P99NS} {
-				if row = append(row, "failed"); ns != nil {
+				row = append(row, "failed")
+				if ns != nil {
 					row[len(row)-1] = durationText(*ns)
 				}
 			}
@@ -113,7 +122,17 @@ func (r *Report) errorLines() (lines []string) {
 			if e.Varies {
 				how += "; numbers or ids vary"
 			}
-			lines = append(lines, fmt.Sprintf("%s: %d × %.400s (the first after %s%s)", l.level, e.Count, oneLine(e.Error()), durationText(e.ElapsedNS), how))
+			lines = append(
+				lines,
+				fmt.Sprintf(
+					"%s: %d × %.400s (the first after %s%s)",
+					l.level,
+					e.Count,
+					oneLine(e.Error()),
+					durationText(e.ElapsedNS),
+					how,
+				),
+			)
 		}
 	}
 	return lines
@@ -143,7 +162,16 @@ func (r *Report) WriteText(out io.Writer) error {
 		fmt.Fprintf(&text, "\nErrors\n  %s\n", strings.Join(lines, "\n  "))
 	}
 	for _, f := range r.Findings {
-		fmt.Fprintf(&text, "\n%-7s  %s\n%9s%s\n%9s%s\n", f.Severity, wrapped(f.ID+"  "+f.Summary), "", wrapped(f.details()+"."), "", wrapped(f.Advice))
+		fmt.Fprintf(
+			&text,
+			"\n%-7s  %s\n%9s%s\n%9s%s\n",
+			f.Severity,
+			wrapped(f.ID+"  "+f.Summary),
+			"",
+			wrapped(f.details()+"."),
+			"",
+			wrapped(f.Advice),
+		)
 	}
 	_, err := io.WriteString(out, text.String())
 	return err
@@ -176,7 +204,15 @@ func (r *Report) WriteMarkdown(out io.Writer) error {
 		fmt.Fprint(&text, "\n### Findings\n\n")
 	}
 	for _, f := range r.Findings {
-		fmt.Fprintf(&text, "- **%s** `%s`: %s (%s). %s\n", f.Severity, f.ID, f.Summary, plain(f.details()), plain(f.Advice))
+		fmt.Fprintf(
+			&text,
+			"- **%s** `%s`: %s (%s). %s\n",
+			f.Severity,
+			f.ID,
+			f.Summary,
+			plain(f.details()),
+			plain(f.Advice),
+		)
 	}
 	_, err := io.WriteString(out, text.String())
 	return err

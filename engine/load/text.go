@@ -10,7 +10,8 @@ import (
 )
 
 // Text that repeats itself flatters speculative decoding, so prompts are random words.
-var words = strings.Fields(`the of and to in is that for it as was with be by on not he this are or his from at which but have an had they
+var words = strings.Fields(
+	`the of and to in is that for it as was with be by on not he this are or his from at which but have an had they
 you were their one all we can her has there been if more when will would who so no time year people way day man thing woman life child world
 school state family student group country problem hand part place case week company system program question work government number night point
 home water room mother area money story fact month lot right study book eye job word business issue side kind head house service friend father
@@ -19,7 +20,8 @@ health person art war history party result change morning reason research moment
 want give use find tell ask seem feel try leave call keep let begin help talk turn start show hear play run move live believe bring happen write
 provide sit stand lose pay meet include continue set learn lead understand watch follow stop create speak read allow add spend grow open walk
 win offer remember consider appear buy wait serve send expect build stay fall cut reach remain good new first last long great little own other
-old big high different small large next early young important few public bad same able late hard major better economic strong possible whole free`)
+old big high different small large next early young important few public bad same able late hard major better economic strong possible whole free`,
+)
 
 // uniquePrefix differs between runs too, since a server's cache outlives them.
 func uniquePrefix() string { return cryptorand.Text()[:12] + " " }

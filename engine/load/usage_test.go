@@ -56,7 +56,8 @@ func TestTheLimitOfAnAnswerIsTheOneThatWasSent(t *testing.T) {
 		options := Options{Requests: 1}
 		testenv.Must(t, json.Unmarshal([]byte(extra), &options.ExtraBody))
 		got := claiming(`"prompt_tokens": 100, "completion_tokens": 40`).run(t, options).warnings()
-		if got = slices.DeleteFunc(got, func(id string) bool { return id == "prompt-size" }); !slices.Equal(got, want) {
+		got = slices.DeleteFunc(got, func(id string) bool { return id == "prompt-size" })
+		if !slices.Equal(got, want) {
 			t.Errorf("%s: got %v, want %v", extra, got, want)
 		}
 	}

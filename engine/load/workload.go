@@ -43,8 +43,11 @@ func (w Workload) validate() error {
 	if len(w.Lengths) == 0 || slices.ContainsFunc(w.Lengths, wrong) {
 		return fmt.Errorf("a prompt must have from 1 to %d tokens, and a weight from 1 to 1000", maxPromptTokens)
 	}
-	if w.MaxContext != 0 && (w.TurnTokens < 1 || w.TurnTokens > maxPromptTokens || w.Pause < 0 || w.MaxContext > maxPromptTokens || w.MaxContext < w.Lengths[0].Tokens+w.OutputTokens) {
-		return errors.New("a conversation needs turns of at least one token, and a context that holds its first prompt and answer")
+	if w.MaxContext != 0 &&
+		(w.TurnTokens < 1 || w.TurnTokens > maxPromptTokens || w.Pause < 0 || w.MaxContext > maxPromptTokens || w.MaxContext < w.Lengths[0].Tokens+w.OutputTokens) {
+		return errors.New(
+			"a conversation needs turns of at least one token, and a context that holds its first prompt and answer",
+		)
 	}
 	return nil
 }
@@ -89,7 +92,12 @@ func (d *dealer) deal() request {
 		return d.nextPrompt()
 	}
 	tokens := d.nextLength()
-	return request{messages: []message{said("user", d.scale.coldText(tokens))}, outputTokens: d.OutputTokens, cold: true, intended: tokens}
+	return request{
+		messages:     []message{said("user", d.scale.coldText(tokens))},
+		outputTokens: d.OutputTokens,
+		cold:         true,
+		intended:     tokens,
+	}
 }
 
 func (d *dealer) nextLength() int {
@@ -118,7 +126,12 @@ func (d *dealer) nextPrompt() request {
 	d.dealt++
 	d.mu.Unlock()
 	prompt := d.Prompts[number%len(d.Prompts)]
-	r := request{messages: prompt.messages, fields: prompt.fields, outputTokens: cmp.Or(prompt.outputTokens, d.OutputTokens), cold: d.ColdPrompts}
+	r := request{
+		messages:     prompt.messages,
+		fields:       prompt.fields,
+		outputTokens: cmp.Or(prompt.outputTokens, d.OutputTokens),
+		cold:         d.ColdPrompts,
+	}
 	if r.cold {
 		r.messages = withPrefix(r.messages, uniquePrefix())
 	} else {
@@ -132,10 +145,16 @@ func (d *dealer) followUp(last request, result *Result) (next request, ok bool) 
 	if d.MaxContext == 0 || len(d.Prompts) > 0 || result.Failure != nil {
 		return next, false
 	}
-	size := int(result.PromptTokens.or(int64(last.intended))+result.OutputTokens.or(int64(last.outputTokens))) + d.TurnTokens
+	size := int(
+		result.PromptTokens.or(int64(last.intended))+result.OutputTokens.or(int64(last.outputTokens)),
+	) + d.TurnTokens
 	if size+d.scale.overhead+d.OutputTokens > d.MaxContext {
 		return next, false
 	}
-	messages := append(slices.Clip(last.messages), said("assistant", result.text), said("user", d.scale.text("", d.TurnTokens)))
+	messages := append(
+		slices.Clip(last.messages),
+		said("assistant", result.text),
+		said("user", d.scale.text("", d.TurnTokens)),
+	)
 	return request{messages: messages, outputTokens: d.OutputTokens, turn: last.turn + 1, intended: size}, true
 }

@@ -9,13 +9,15 @@ import (
 
 // collectiveFamilies is matched against a kernel's function and namespace.
 var collectiveFamilies = regexp.MustCompile(`(?i)` + strings.Join([]string{
-	`[nrm]ccl`, `^mscclKernel`, `^hcom_`, // NCCL, RCCL, MCCL, MSCCL, HCCL
-	`(^|[^m]|(^|[^s])m)all_?reduce`,                                                            // custom and fused kernels, but not small_reduce
-	`cross_device_reduce`,                                                                      // vLLM
-	`(^|::|_)(all_?gather|reduce_?scatter)(_\w+)?_?kernel`,                                     // FlashInfer, SGLang, symmetric memory
-	`moe(A2ADispatch|A2ACombine)Kernel|AllToAllKernel|ulysses_a2a_kernel`,                      // FlashInfer's all-to-all
-	`(^|::)(ipc_\w*(rsag|remote_push)|push_oneshot_param_kernel|_fp8_blockscale_2shot_kernel)`, // FlashInfer's PCIe and quantised allreduces
-	`minimax_reduce_(qk_)?rms_kernel_lamport`,                                                  // vLLM's norm across ranks
+	`[nrm]ccl`,
+	`^mscclKernel`,
+	`^hcom_`,                        // NCCL, RCCL, MCCL, MSCCL, HCCL
+	`(^|[^m]|(^|[^s])m)all_?reduce`, // custom and fused kernels, but not small_reduce
+	`cross_device_reduce`,           // vLLM
+	`(^|::|_)(all_?gather|reduce_?scatter)(_\w+)?_?kernel`,                                                                      // FlashInfer, SGLang, symmetric memory
+	`moe(A2ADispatch|A2ACombine)Kernel|AllToAllKernel|ulysses_a2a_kernel`,                                                       // FlashInfer's all-to-all
+	`(^|::)(ipc_\w*(rsag|remote_push)|push_oneshot_param_kernel|_fp8_blockscale_2shot_kernel)`,                                  // FlashInfer's PCIe and quantised allreduces
+	`minimax_reduce_(qk_)?rms_kernel_lamport`,                                                                                   // vLLM's norm across ranks
 	`(^|::)(parallel_qknorm_across_head|oproj_(dense_)?ar_kernel|inkling_(multimem|ar)_|(nvlink_(pull|push)|pair_push)_kernel)`, // SGLang
 	`_mega_moe_impl$`,   // DeepGEMM's dispatch, experts and combine in one
 	`::ep::internode::`, // DeepSeek
@@ -64,5 +66,6 @@ func (c *Classifier) IsCollective(name string) bool {
 
 func isKnownCollective(demangled string) bool {
 	function := parse(demangled).qualified
-	return collectiveFamilies.MatchString(function) && !localHelpers.MatchString(function) && !compiled.MatchString(demangled)
+	return collectiveFamilies.MatchString(function) && !localHelpers.MatchString(function) &&
+		!compiled.MatchString(demangled)
 }

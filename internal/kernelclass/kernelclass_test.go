@@ -84,7 +84,8 @@ func TestLocalWorkIsNoCollective(t *testing.T) {
 
 func TestAUsersPatternSeesTheDemangledName(t *testing.T) {
 	c := NewClassifier(regexp.MustCompile(`lib::norm<float>`))
-	if kindOf(c, trace.Kernel, "_ZN3lib4normIfEEvPT_") != trace.Collective || kindOf(c, trace.Kernel, "lib::norm<int>") != trace.Kernel {
+	if kindOf(c, trace.Kernel, "_ZN3lib4normIfEEvPT_") != trace.Collective ||
+		kindOf(c, trace.Kernel, "lib::norm<int>") != trace.Kernel {
 		t.Error("the pattern was not applied to the whole name")
 	}
 }

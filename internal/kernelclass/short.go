@@ -7,11 +7,15 @@ import (
 
 var (
 	// launcher matches kernels that only run the functor in their template arguments.
-	launcher = regexp.MustCompile(`^(at::native::.*(elementwise_kernel\w*|reduce_kernel|multi_tensor_apply_kernel)|cutlass\w*::(device_kernel|Kernel\d?)|ck_tile::kentry)$`)
-	symbol   = regexp.MustCompile(`[A-Za-z_]\w*(::[A-Za-z_]\w*)*`)
+	launcher = regexp.MustCompile(
+		`^(at::native::.*(elementwise_kernel\w*|reduce_kernel|multi_tensor_apply_kernel)|cutlass\w*::(device_kernel|Kernel\d?)|ck_tile::kentry)$`,
+	)
+	symbol = regexp.MustCompile(`[A-Za-z_]\w*(::[A-Za-z_]\w*)*`)
 	// plumbing matches the template arguments that say nothing of the work.
-	plumbing = regexp.MustCompile(`^(std|c10|cute|at::detail|at::native::memory)::|^__|^(true|false|void|bool|char|short|int|long|float|double|signed|unsigned|const|u|l|ul|lambda|operator)$|` +
-		`\b(gpu_kernel_impl\w*|gpu_index_kernel|[AB]?UnaryFunctor|BinaryFunctor|ReduceOp|func_wrapper_t|TensorList\w*|TensorIterator\w*|\w*OffsetCalculator|OpaqueType|\w+Op(List|Scalar\w*)?(Alpha)?Functor|enable_sm\w+)$`)
+	plumbing = regexp.MustCompile(
+		`^(std|c10|cute|at::detail|at::native::memory)::|^__|^(true|false|void|bool|char|short|int|long|float|double|signed|unsigned|const|u|l|ul|lambda|operator)$|` +
+			`\b(gpu_kernel_impl\w*|gpu_index_kernel|[AB]?UnaryFunctor|BinaryFunctor|ReduceOp|func_wrapper_t|TensorList\w*|TensorIterator\w*|\w*OffsetCalculator|OpaqueType|\w+Op(List|Scalar\w*)?(Alpha)?Functor|enable_sm\w+)$`,
+	)
 	// AMD's Tensile library spells out dozens of tuning switches after the tile size.
 	tensile = regexp.MustCompile(`^(Cijk_\w+?_MT\d+x\d+x\d+)_\w+$`)
 )

@@ -159,8 +159,10 @@ var (
 	passphraseNames = strings.Fields(`password passwd passphrase`)
 	passphraseEnd   = regexp.MustCompile(`[,;] | [\w.-]+[=:]| [(\[|#]| -+\w|\\[rn]|["'}]|\s*$`)
 	// remark is a few words about a secret, between its name and a colon, as in "API key not valid:".
-	remark = regexp.MustCompile(`^(?i) (?:is|was|has|not|for|of|from|invalid|incorrect|wrong|expired|revoked|rejected|` +
-		`refused|denied|unknown|mismatch)(?: [\w@.'"-]+){0,4} ?[:=] *`)
+	remark = regexp.MustCompile(
+		`^(?i) (?:is|was|has|not|for|of|from|invalid|incorrect|wrong|expired|revoked|rejected|` +
+			`refused|denied|unknown|mismatch)(?: [\w@.'"-]+){0,4} ?[:=] *`,
+	)
 )
 
 // valueAfterRemark returns the secret that follows a name and a remark, or an empty span.

@@ -33,7 +33,10 @@ type receiver struct {
 	verdict *service.ExportTracePartialSuccess
 }
 
-func (r *receiver) Export(_ context.Context, request *service.ExportTraceServiceRequest) (*service.ExportTraceServiceResponse, error) {
+func (r *receiver) Export(
+	_ context.Context,
+	request *service.ExportTraceServiceRequest,
+) (*service.ExportTraceServiceResponse, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	reply := &service.ExportTraceServiceResponse{}
@@ -47,7 +50,10 @@ func (r *receiver) Export(_ context.Context, request *service.ExportTraceService
 func (r *receiver) overHTTP(t *testing.T) string {
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
 		var export service.ExportTraceServiceRequest
-		if body, _ := io.ReadAll(request.Body); request.URL.Path != "/v1/traces" || proto.Unmarshal(body, &export) != nil {
+		if body, _ := io.ReadAll(
+			request.Body,
+		); request.URL.Path != "/v1/traces" ||
+			proto.Unmarshal(body, &export) != nil {
 			http.NotFound(w, request)
 			return
 		}
@@ -77,7 +83,13 @@ func (r *receiver) described() (lines []string) {
 	for _, batch := range r.batches {
 		for _, s := range batch.ScopeSpans[0].Spans {
 			names[string(s.TraceId)+string(s.SpanId)] = s.Name
-			line := fmt.Sprintf("%s/%s %d-%d", names[string(s.TraceId)+string(s.ParentSpanId)], s.Name, s.StartTimeUnixNano-synthetic.Base, s.EndTimeUnixNano-synthetic.Base)
+			line := fmt.Sprintf(
+				"%s/%s %d-%d",
+				names[string(s.TraceId)+string(s.ParentSpanId)],
+				s.Name,
+				s.StartTimeUnixNano-synthetic.Base,
+				s.EndTimeUnixNano-synthetic.Base,
+			)
 			for _, e := range s.Events {
 				line += fmt.Sprint(" ", e.Name, " ", e.TimeUnixNano-synthetic.Base)
 			}
@@ -92,7 +104,12 @@ func served(t *testing.T) exporter.Source {
 	const base = synthetic.Base
 	return exporter.Source{
 		Reader: testenv.Trace(t, someWorkers, []trace.Event{
-			{Kind: trace.Request, Start: base + 1, Duration: 90, Attributes: `{"id":"a","prompt_tokens":5,"first_token_ns":30,"outcome":"timeout"}`},
+			{
+				Kind:       trace.Request,
+				Start:      base + 1,
+				Duration:   90,
+				Attributes: `{"id":"a","prompt_tokens":5,"first_token_ns":30,"outcome":"timeout"}`,
+			},
 			{Kind: trace.Step, Start: base + 3, Duration: 4, Attributes: `{"phase":"prefill"}`},
 			{Kind: trace.Kernel, Name: "void gemm<int>(int*)", Start: base + 11, Duration: 6},
 			{Kind: trace.Memcpy, Name: "copy", Start: base + 41, Duration: 2, Worker: 1},
@@ -111,14 +128,26 @@ func TestSpansKeepTheirTimesOverHTTPAndGRPC(t *testing.T) {
 	for _, protocol := range []string{"http/protobuf", "grpc"} {
 		var r receiver
 		t.Setenv("OTEL_EXPORTER_OTLP_PROTOCOL", protocol)
-		t.Setenv("OTEL_EXPORTER_OTLP_ENDPOINT", map[bool]func(*testing.T) string{false: r.overHTTP, true: r.overGRPC}[protocol == "grpc"](t))
+		t.Setenv(
+			"OTEL_EXPORTER_OTLP_ENDPOINT",
+			map[bool]func(*testing.T) string{false: r.overHTTP, true: r.overGRPC}[protocol == "grpc"](t),
+		)
 		result, err := exporter.OTLP(t.Context(), served(t), exporter.OTLPOptions{Kernels: true})
 		testenv.Must(t, err)
-		want := []string{"/decode 41-43", "/prefill 3-7", "/request 1-91 first token 31 timeout", "decode/copy 41-43", "prefill/gemm 11-17"}
+		want := []string{
+			"/decode 41-43",
+			"/prefill 3-7",
+			"/request 1-91 first token 31 timeout",
+			"decode/copy 41-43",
+			"prefill/gemm 11-17",
+		}
 		if got := r.described(); !slices.Equal(got, want) || result.Spans != 5 || result.Notes != nil {
 			t.Errorf("%s: %+v, %q", protocol, result, got)
 		}
-		if all := fmt.Sprint(r.batches); !strings.Contains(all, `"mine"`) || !strings.Contains(all, "gen_ai.usage.input_tokens") || protocol != "grpc" && r.header.Get("x-team") != "serving" {
+		if all := fmt.Sprint(
+			r.batches,
+		); !strings.Contains(all, `"mine"`) || !strings.Contains(all, "gen_ai.usage.input_tokens") ||
+			protocol != "grpc" && r.header.Get("x-team") != "serving" {
 			t.Errorf("%s: %s with %v", protocol, all, r.header)
 		}
 	}
@@ -145,7 +174,12 @@ func TestNoSpanIsLostSilently(t *testing.T) {
 				t.Setenv(c.variable, c.value)
 			}
 			r := receiver{verdict: c.verdict}
-			if got := fmt.Sprint(exporter.OTLP(t.Context(), served(t), exporter.OTLPOptions{Endpoint: r.overHTTP(t) + c.path})); !strings.Contains(got, c.want) {
+			if got := fmt.Sprint(
+				exporter.OTLP(t.Context(), served(t), exporter.OTLPOptions{Endpoint: r.overHTTP(t) + c.path}),
+			); !strings.Contains(
+				got,
+				c.want,
+			) {
 				t.Error(got)
 			}
 		})

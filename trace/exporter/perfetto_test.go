@@ -18,7 +18,16 @@ import (
 	"github.com/kernelight/kernelight/trace/exporter"
 )
 
-var awkwardNames = []string{"", "gemm<float, 4>", `"quoted" \ slash`, "two\nlines\x1b[2J", "=SUM(A1)", "a;b,c", "内核 \u2028", "1e5"}
+var awkwardNames = []string{
+	"",
+	"gemm<float, 4>",
+	`"quoted" \ slash`,
+	"two\nlines\x1b[2J",
+	"=SUM(A1)",
+	"a;b,c",
+	"内核 \u2028",
+	"1e5",
+}
 
 var someWorkers = []trace.Worker{
 	{ID: 0, Host: "n1", Role: "decode", Rank: trace.Some(0), Ranks: map[string]int{"tp": 0}, Dropped: 3},
@@ -36,8 +45,16 @@ func tangle(random *rand.Rand, count int) (events []trace.Event) {
 	}
 	for range count {
 		e := trace.Event{
-			Kind: trace.Kind(1 + random.IntN(int(trace.Counter))), Name: awkwardNames[random.IntN(len(awkwardNames))], Worker: random.Int32N(3),
-			Start: synthetic.Base + 1001*random.Int64N(300), Device: maybe(2), Attributes: []string{"", `{"a":[1,"<"]}`, "no JSON"}[random.IntN(3)],
+			Kind: trace.Kind(
+				1 + random.IntN(int(trace.Counter)),
+			),
+			Name:   awkwardNames[random.IntN(len(awkwardNames))],
+			Worker: random.Int32N(3),
+			Start: synthetic.Base + 1001*random.Int64N(
+				300,
+			),
+			Device:     maybe(2),
+			Attributes: []string{"", `{"a":[1,"<"]}`, "no JSON"}[random.IntN(3)],
 		}
 		if e.Kind == trace.Counter {
 			e.Value = random.NormFloat64() * 1e12
@@ -75,7 +92,10 @@ func TestAnyEventsNestOnTheirTracksAndImportBack(t *testing.T) {
 	for seed := range uint64(8) {
 		events := tangle(rand.New(rand.NewPCG(seed, 1)), 400)
 		reader := testenv.Trace(t, someWorkers, events)
-		text, timeline := timelineOf(t, exporter.Source{Reader: reader, Workers: map[int32]exporter.Worker{2: {ShiftNS: -1e12}}})
+		text, timeline := timelineOf(
+			t,
+			exporter.Source{Reader: reader, Workers: map[int32]exporter.Worker{2: {ShiftNS: -1e12}}},
+		)
 
 		open := map[int][]int64{}
 		slices.SortStableFunc(timeline, func(a, b timelineEvent) int { return cmp.Compare(a.TS, b.TS) })
@@ -104,20 +124,42 @@ func TestFlowsJoinLaunchesToTheirFirstWork(t *testing.T) {
 		{Kind: trace.Launch, Name: "starts nothing", Start: 2000, Duration: 500, Thread: one, Correlation: two},
 		{Kind: trace.Kernel, Name: "first", Start: 3000, Duration: 900, Stream: one, Correlation: one, Worker: 1},
 		{Kind: trace.Kernel, Name: "second", Start: 3500, Duration: 900, Stream: one, Correlation: one, Worker: 1},
-		{Kind: trace.Counter, Name: "rail_r0_sent_bytes", Attributes: `{"rail":"r0"}`, Start: 1000, Value: 10, Worker: 2},
-		{Kind: trace.Counter, Name: "rail_r0_sent_bytes", Attributes: `{"rail":"r0"}`, Start: 3000, Value: 16, Worker: 2},
+		{
+			Kind:       trace.Counter,
+			Name:       "rail_r0_sent_bytes",
+			Attributes: `{"rail":"r0"}`,
+			Start:      1000,
+			Value:      10,
+			Worker:     2,
+		},
+		{
+			Kind:       trace.Counter,
+			Name:       "rail_r0_sent_bytes",
+			Attributes: `{"rail":"r0"}`,
+			Start:      3000,
+			Value:      16,
+			Worker:     2,
+		},
 	})})
 	var ends []string
 	for i, e := range timeline {
 		if e.Cat == "flow" {
-			bound := slices.IndexFunc(timeline[:i], func(s timelineEvent) bool { return s.Ph == "X" && s.TID == e.TID && s.TS == e.TS })
+			bound := slices.IndexFunc(
+				timeline[:i],
+				func(s timelineEvent) bool { return s.Ph == "X" && s.TID == e.TID && s.TS == e.TS },
+			)
 			ends = append(ends, fmt.Sprint(e.Ph, e.ID, " ", timeline[bound].Name))
 		}
 	}
-	if !slices.Equal(ends, []string{"s1 graph", "f1 first"}) || !strings.Contains(text, "stream 1 (overlap 1)") || !strings.Contains(text, `_per_second","pid":3,"ts":0,"args":{"value":3e+06}`) {
+	if !slices.Equal(ends, []string{"s1 graph", "f1 first"}) || !strings.Contains(text, "stream 1 (overlap 1)") ||
+		!strings.Contains(text, `_per_second","pid":3,"ts":0,"args":{"value":3e+06}`) {
 		t.Errorf("flows %q in %s", ends, text)
 	}
 	importtest.Import(t, importtest.File(t, text[:len(text)-40]), "truncated-input")
-	importtest.Import(t, importtest.File(t, strings.Replace(text, `"first","pid":2`, `"first","pid":9`, 1)), "malformed-events")
+	importtest.Import(
+		t,
+		importtest.File(t, strings.Replace(text, `"first","pid":2`, `"first","pid":9`, 1)),
+		"malformed-events",
+	)
 	importtest.Refused(t, importtest.File(t, strings.Replace(text, `"version":1`, `"version":2`, 1)), "upgrade")
 }

@@ -19,7 +19,16 @@ import (
 )
 
 // formats are asked in this order. A new one is a package under internal, named here.
-var formats = []intake.Format{perfetto.Format, nsys.Format, ncu.Format, rocprof.Format, kineto.Format, ascend.Format, mctracer.Format, chrome.Format}
+var formats = []intake.Format{
+	perfetto.Format,
+	nsys.Format,
+	ncu.Format,
+	rocprof.Format,
+	kineto.Format,
+	ascend.Format,
+	mctracer.Format,
+	chrome.Format,
+}
 
 var errOtherJSON = fmt.Errorf("%w: it is JSON, but with no list of trace events", intake.ErrUnknownFormat)
 
@@ -48,5 +57,9 @@ func recognise(ctx context.Context, in *intake.Input) (intake.Source, error) {
 	case bytes.HasPrefix(head, []byte("{")) || bytes.HasPrefix(head, []byte("[")):
 		return nil, errOtherJSON
 	}
-	return nil, fmt.Errorf("%w: %w, nor a database or a table that a known profiler writes", intake.ErrUnknownFormat, intake.ErrNotJSON)
+	return nil, fmt.Errorf(
+		"%w: %w, nor a database or a table that a known profiler writes",
+		intake.ErrUnknownFormat,
+		intake.ErrNotJSON,
+	)
 }

@@ -52,14 +52,18 @@ func TestEachFormatIsKnownByItsContentAndLeavesNothingBehind(t *testing.T) {
 			folder, scratch := importtest.Folder(t, map[string]string{"odd #name?.txt": content}), t.TempDir()
 			t.Setenv("TMPDIR", scratch)
 			got := importtest.Import(t, folder)
-			if w := got.Workers(); len(w) != 1 || w[0].Format != format.Name || got.Len() != kernels*format.EventsPerKernel {
+			if w := got.Workers(); len(w) != 1 || w[0].Format != format.Name ||
+				got.Len() != kernels*format.EventsPerKernel {
 				t.Errorf("%d events of %+v", got.Len(), w)
 			}
 			if found := kernelsOf(t, got.Reader); !slices.Equal(found, firstKernels(kernels)) {
 				t.Errorf("kernels = %v", found)
 			}
 			beside, _ := os.ReadDir(folder)
-			if temporary, _ := os.ReadDir(scratch); len(beside) != 1 || len(temporary) != 1 { // the input, and the open trace
+			if temporary, _ := os.ReadDir(
+				scratch,
+			); len(beside) != 1 ||
+				len(temporary) != 1 { // the input, and the open trace
 				t.Errorf("left %v and %v", beside, temporary)
 			}
 		}
@@ -84,7 +88,8 @@ func TestACutFileGivesOnlyTrueKernelsOrAnError(t *testing.T) {
 			if format.IsTable && reader.Warnings() == nil && strings.ContainsAny(cut[len(cut)-1:], "0123456789") {
 				found, mayEndThere = found[:len(found)-1], true // a cut in the last cell cannot be seen
 			}
-			if kept += len(found); !slices.Equal(found, firstKernels(len(found))) || reader.Warnings() == nil && !mayEndThere {
+			kept += len(found)
+			if !slices.Equal(found, firstKernels(len(found))) || reader.Warnings() == nil && !mayEndThere {
 				t.Errorf("cut after %q: %v, and %v", cut[len(cut)-30:], reader.Warnings(), found)
 			}
 			testenv.Must(t, reader.Close())
@@ -117,6 +122,10 @@ func TestAnEndlessRowIsRefused(t *testing.T) {
 		testenv.Must(t, format.Write(path, 3))
 		text, err := os.ReadFile(path)
 		testenv.Must(t, err)
-		importtest.Refused(t, importtest.File(t, string(text)+`"`+strings.Repeat(strings.Repeat("a", 4095)+"\n", 1100)), "over the limit of 4 MiB")
+		importtest.Refused(
+			t,
+			importtest.File(t, string(text)+`"`+strings.Repeat(strings.Repeat("a", 4095)+"\n", 1100)),
+			"over the limit of 4 MiB",
+		)
 	}
 }

@@ -22,7 +22,8 @@ func fuzzFiles(f *testing.F, tables bool, fixtures ...string) {
 		f.Add(content)
 	}
 	for _, format := range vendors.Formats {
-		if format.IsTable == tables && !strings.HasSuffix(format.Name, "db") && !strings.HasSuffix(format.Name, "sqlite") {
+		if format.IsTable == tables && !strings.HasSuffix(format.Name, "db") &&
+			!strings.HasSuffix(format.Name, "sqlite") {
 			testenv.Must(f, format.Write(filepath.Join(folder, format.Name), 3))
 			add(filepath.Join(folder, format.Name))
 		}
@@ -31,7 +32,11 @@ func fuzzFiles(f *testing.F, tables bool, fixtures ...string) {
 		add(testenv.Fixture(name))
 	}
 	f.Fuzz(func(t *testing.T, content []byte) {
-		reader, err := importer.Open(t.Context(), []string{testenv.WriteFile(t, folder, "input", content)}, importer.Options{})
+		reader, err := importer.Open(
+			t.Context(),
+			[]string{testenv.WriteFile(t, folder, "input", content)},
+			importer.Options{},
+		)
 		if err != nil {
 			return
 		}

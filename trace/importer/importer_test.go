@@ -82,7 +82,14 @@ func TestAFolderOfRanks(t *testing.T) {
 	for _, w := range reader.Workers() {
 		got = append(got, fmt.Sprintf("%d:%s:%s", w.ID, w.Rank, w.File))
 	}
-	if want := []string{"0:1:host/rank1.json", "1:2:host/rank2.json", "2:10:host/rank10.json"}; !slices.Equal(got, want) {
+	if want := []string{
+		"0:1:host/rank1.json",
+		"1:2:host/rank2.json",
+		"2:10:host/rank10.json",
+	}; !slices.Equal(
+		got,
+		want,
+	) {
 		t.Errorf("workers = %v, want %v", got, want)
 	}
 	reader.HasWarning("skipped-input", "earlier.trace (a Kernelight trace)")
@@ -115,8 +122,13 @@ func TestATraceAndAFileTogether(t *testing.T) {
 // The stored trace was written by the release that introduced its format, and is never remade.
 func TestATraceOfFormatVersion1OpensWhole(t *testing.T) {
 	stored := testenv.Open(t, testenv.Fixture("traces/v1.trace"))
-	testenv.SameEvents(t, testenv.AllEvents(t, stored), testenv.AllEvents(t, open(t, importer.Options{}, testenv.Fixture("kineto/modern.json"))))
-	if w := stored.Workers(); stored.Len() != 17 || len(stored.Warnings()) > 0 || w[0].Rank != trace.Some(3) || w[0].DeviceName != "Example GPU" {
+	testenv.SameEvents(
+		t,
+		testenv.AllEvents(t, stored),
+		testenv.AllEvents(t, open(t, importer.Options{}, testenv.Fixture("kineto/modern.json"))),
+	)
+	if w := stored.Workers(); stored.Len() != 17 || len(stored.Warnings()) > 0 || w[0].Rank != trace.Some(3) ||
+		w[0].DeviceName != "Example GPU" {
 		t.Errorf("%d events, workers %+v, warnings %v", stored.Len(), w, stored.Warnings())
 	}
 }

@@ -32,7 +32,12 @@ func recordingsOf(targets []*intake.Target, workers []trace.Worker) (joined []re
 		switch own, last := byInput[t.FirstID], len(joined)-1; {
 		case t.Events == 0 || own == nil:
 		case last >= 0 && t.First <= joined[last].last:
-			joined[last].workers, joined[last].last = append(joined[last].workers, own...), max(joined[last].last, t.Last)
+			joined[last].workers, joined[last].last = append(
+				joined[last].workers,
+				own...), max(
+				joined[last].last,
+				t.Last,
+			)
 		default:
 			joined = append(joined, recording{workers: own, first: t.First, last: t.Last})
 		}

@@ -10,7 +10,11 @@ import (
 
 // rankAt is a rank's file that holds one second of work.
 func rankAt(rank, second int) string {
-	return fmt.Sprintf(`{"distributedInfo":{"rank":%d},"traceEvents":[{"ph":"X","cat":"kernel","name":"k","pid":0,"ts":%d000000,"dur":1000000}]}`, rank, second)
+	return fmt.Sprintf(
+		`{"distributedInfo":{"rank":%d},"traceEvents":[{"ph":"X","cat":"kernel","name":"k","pid":0,"ts":%d000000,"dur":1000000}]}`,
+		rank,
+		second,
+	)
 }
 
 func TestTwoRunsInAFolderAreKeptApart(t *testing.T) {
@@ -22,13 +26,19 @@ func TestTwoRunsInAFolderAreKeptApart(t *testing.T) {
 		w1 kineto-json replica=run 2 rank=1 device=0
 		w2 kineto-json replica=run 1 rank=0 device=0
 		w3 kineto-json replica=run 1 rank=1 device=0`)
-	if message := got.Warnings()[0].Message; !strings.Contains(message, "run 1 is c.json, d.json; run 2 is a.json, b.json") {
+	if message := got.Warnings()[0].Message; !strings.Contains(
+		message,
+		"run 1 is c.json, d.json; run 2 is a.json, b.json",
+	) {
 		t.Error(message)
 	}
 }
 
 func TestRanksWhoseClocksDifferStayOneRunWithAFinding(t *testing.T) {
-	got := importtest.Import(t, importtest.Folder(t, map[string]string{"a.json": rankAt(0, 10), "b.json": rankAt(1, 3611)}))
+	got := importtest.Import(
+		t,
+		importtest.Folder(t, map[string]string{"a.json": rankAt(0, 10), "b.json": rankAt(1, 3611)}),
+	)
 	got.HasWorkers("w0 kineto-json rank=0 device=0\nw1 kineto-json rank=1 device=0")
 	got.HasWarning("skipped-input", "b.json begins 1h0m0s after a.json ends")
 }

@@ -112,7 +112,8 @@ func (a pattern) judge(b pattern, f fit) fit {
 	})
 	from, _ := slices.BinarySearch(a.ends, b.ends[0]-f.offset-margin)
 	to, _ := slices.BinarySearch(a.ends, b.ends[len(b.ends)-1]-f.offset+margin)
-	if f.overlap, f.spread = to-from, math.Inf(1); f.judged > 0 {
+	f.overlap, f.spread = to-from, math.Inf(1)
+	if f.judged > 0 {
 		f.spread = math.Exp2(logs / float64(f.judged))
 		f.wanders = f.judged >= 32 && f.spread > 3*microsecond && f.spread > 2*math.Exp2(changes/float64(f.judged))
 	}
@@ -128,7 +129,14 @@ func (a pattern) expected(b pattern, offset int64) fit {
 	middle := max(a.ends[0], b.ends[0]-offset)/2 + min(a.ends[len(a.ends)-1], b.ends[len(b.ends)-1]-offset)/2
 	f := fit{anchor: nearest(a.ends, middle), offset: offset, prior: true}
 	var residuals []int64
-	follow(a.ends, b.ends, f, around, a.spacing/4, func(_, _ int, residual int64) { residuals = append(residuals, residual) })
+	follow(
+		a.ends,
+		b.ends,
+		f,
+		around,
+		a.spacing/4,
+		func(_, _ int, residual int64) { residuals = append(residuals, residual) },
+	)
 	if bias := stats.Median(residuals); len(residuals) >= around && stats.Abs(bias) <= min(clockError, a.spacing/4) {
 		f.offset += bias
 	}
@@ -153,9 +161,13 @@ var (
 func (a pattern) search(b pattern, self bool, probes int) (fits []fit) {
 	try := func(i, j int) {
 		f := fit{anchor: i, offset: b.ends[j] - a.ends[i]}
-		known := slices.ContainsFunc(fits, func(other fit) bool { return stats.Abs(other.offset-f.offset) < microsecond })
+		known := slices.ContainsFunc(
+			fits,
+			func(other fit) bool { return stats.Abs(other.offset-f.offset) < microsecond },
+		)
 		if !known && (!self || i != j) {
-			if f = a.judge(b, f); f.overlap >= leastOverlap(len(a.ends)) && (len(a.ends) > 2 || len(b.ends) == 2) {
+			f = a.judge(b, f)
+			if f.overlap >= leastOverlap(len(a.ends)) && (len(a.ends) > 2 || len(b.ends) == 2) {
 				fits = append(fits, f)
 			}
 		}
@@ -200,7 +212,8 @@ func (a pattern) locate(b pattern, i int, allLags []int, self bool) int {
 	for j := range len(ends) - slices.Max(lags) {
 		var cost int64
 		for k, lag := range lags {
-			if cost += min(stats.Abs(ends[j+lag]-ends[j]-wanted[k]), a.spacing); cost > least {
+			cost += min(stats.Abs(ends[j+lag]-ends[j]-wanted[k]), a.spacing)
+			if cost > least {
 				break
 			}
 		}

@@ -17,7 +17,8 @@ func (g *Group) Arrivals() iter.Seq[[]Arrival] {
 		var arrivals []Arrival
 		for _, m := range g.matches {
 			for k := range m.rows[0] {
-				if arrivals = m.arrivals(k, arrivals[:0]); !yield(arrivals) {
+				arrivals = m.arrivals(k, arrivals[:0])
+				if !yield(arrivals) {
 					return
 				}
 			}

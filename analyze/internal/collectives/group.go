@@ -83,7 +83,10 @@ func Find(ctx context.Context, lanes []*Lane) (groups []*Group, err error) {
 		m.sortByWorker()
 	}
 	// A group's named collectives, and those that a custom kernel runs for it, are one.
-	slices.SortStableFunc(matches, func(a, b match) int { return cmp.Compare(b.lanes[0].key.group, a.lanes[0].key.group) })
+	slices.SortStableFunc(
+		matches,
+		func(a, b match) int { return cmp.Compare(b.lanes[0].key.group, a.lanes[0].key.group) },
+	)
 	type identity struct{ name, workers string }
 	known := map[identity]*Group{}
 	for _, m := range matches {

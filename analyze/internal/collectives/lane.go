@@ -41,7 +41,9 @@ type Lane struct {
 
 var (
 	// The ends of these need not agree.
-	rooted   = regexp.MustCompile(`broadcast|bcast|^_?(reduce|gather|scatter)$|(cclk?(sym)?k?(dev)?kernel|^hcom)_(reduce|gather|scatter)($|_[^s]|_sum)`)
+	rooted = regexp.MustCompile(
+		`broadcast|bcast|^_?(reduce|gather|scatter)$|(cclk?(sym)?k?(dev)?kernel|^hcom)_(reduce|gather|scatter)($|_[^s]|_sum)`,
+	)
 	variants = regexp.MustCompile(`(?i)^(\w*ccl\w*kernel_[a-z]+)_.*|\d+`)
 )
 
@@ -79,15 +81,25 @@ func Lanes(t *timeline.Timeline, found steps.Found, pointToPoint []bool) []*Lane
 			r.events, r.inGraph = append(r.events, int32(i)), r.inGraph || e.InGraph
 		}
 	}
-	tracks := slices.SortedFunc(maps.Keys(byTrack), func(a, b track) int { return cmp.Compare(byTrack[a].events[0], byTrack[b].events[0]) })
+	tracks := slices.SortedFunc(
+		maps.Keys(byTrack),
+		func(a, b track) int { return cmp.Compare(byTrack[a].events[0], byTrack[b].events[0]) },
+	)
 	var lanes []*Lane
 	whole := wholeStepsOf(found)
-	compute, stepNS := computeOf(t, len(tracks) > 0), stats.Map(found.Steps, func(s steps.Step) int64 { return s.Duration() })
+	compute, stepNS := computeOf(
+		t,
+		len(tracks) > 0,
+	), stats.Map(
+		found.Steps,
+		func(s steps.Step) int64 { return s.Duration() },
+	)
 	for _, same := range stats.GroupBy(tracks, func(tr track) key { return tr.key }) {
 		parts := stats.Map(same, func(tr track) []int32 { return byTrack[tr].events })
 		// PyTorch gives each group a stream, but a graph runs on any.
 		const mostGroups = 4
-		if same[0].key.group != "" || slices.ContainsFunc(same, func(tr track) bool { return byTrack[tr].inGraph }) || len(same) > mostGroups {
+		if same[0].key.group != "" || slices.ContainsFunc(same, func(tr track) bool { return byTrack[tr].inGraph }) ||
+			len(same) > mostGroups {
 			parts = [][]int32{slices.Concat(parts...)}
 		}
 		for _, part := range parts {
@@ -128,10 +140,20 @@ func wholeStepsOf(found steps.Found) (w wholeSteps) {
 }
 
 func newLane(t *timeline.Timeline, k key, events []int32, whole wholeSteps, compute busyTimes) *Lane {
-	slices.SortFunc(events, func(a, b int32) int { return cmp.Or(cmp.Compare(t.Events[a].End, t.Events[b].End), cmp.Compare(a, b)) })
+	slices.SortFunc(
+		events,
+		func(a, b int32) int { return cmp.Or(cmp.Compare(t.Events[a].End, t.Events[b].End), cmp.Compare(a, b)) },
+	)
 	n := len(events)
 	l := &Lane{
-		worker: t.Worker, key: k, onHost: t.HostOnly, ends: make([]int64, n), durations: make([]int64, n), steps: make([]int32, n), exchanges: make([]int32, n), taken: make([]bool, n),
+		worker:    t.Worker,
+		key:       k,
+		onHost:    t.HostOnly,
+		ends:      make([]int64, n),
+		durations: make([]int64, n),
+		steps:     make([]int32, n),
+		exchanges: make([]int32, n),
+		taken:     make([]bool, n),
 	}
 	var inStepsNS, inSteps int64
 	sequenced, named := true, map[int32]bool{}
@@ -153,7 +175,8 @@ func newLane(t *timeline.Timeline, k key, events []int32, whole wholeSteps, comp
 			}
 			l.bytes[row] = exchange.Bytes.Or(0)
 		}
-		if sequenced = sequenced && exchange.Sequence.Known() && (row == 0 || exchange.Sequence.Or(0) > l.sequences[row-1]); sequenced {
+		sequenced = sequenced && exchange.Sequence.Known() && (row == 0 || exchange.Sequence.Or(0) > l.sequences[row-1])
+		if sequenced {
 			l.sequences = append(l.sequences, exchange.Sequence.Or(0))
 		}
 	}
@@ -203,7 +226,8 @@ func (b *busyTimes) until(moment int64) int64 {
 		from, to = 0, len(b.starts)
 	}
 	next, _ := slices.BinarySearch(b.starts[from:to], moment)
-	if next += from; next == 0 {
+	next += from
+	if next == 0 {
 		return 0
 	}
 	b.next = next

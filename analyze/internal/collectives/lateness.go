@@ -88,7 +88,10 @@ func (g *Group) explain(ctx context.Context, source *timeline.Source) error {
 		g.Lateness[i].Share = stats.Share(cause.NS-cause.PeerNS, excess)
 	}
 	const leastShare, mostNamed = 0.1, 3
-	slices.SortFunc(g.Lateness, func(a, b Cause) int { return cmp.Or(cmp.Compare(b.Share, a.Share), cmp.Compare(b.NS, a.NS)) })
+	slices.SortFunc(
+		g.Lateness,
+		func(a, b Cause) int { return cmp.Or(cmp.Compare(b.Share, a.Share), cmp.Compare(b.NS, a.NS)) },
+	)
 	named := slices.IndexFunc(append(g.Lateness, Cause{}), func(c Cause) bool { return c.Share < leastShare })
 	g.Lateness = g.Lateness[:min(max(named, 1), mostNamed, len(g.Lateness))]
 	return nil
@@ -118,7 +121,13 @@ func (g *Group) spending(ctx context.Context, source *timeline.Source, member in
 	from, to := g.Window(member)
 	spent := map[spentOn]int64{}
 	var starts, ends []int64
-	query := trace.Query{Workers: g.Workers[member : member+1], Kinds: timeline.DeviceKinds, Columns: trace.ColumnName, From: trace.Some(from), To: trace.Some(to)}
+	query := trace.Query{
+		Workers: g.Workers[member : member+1],
+		Kinds:   timeline.DeviceKinds,
+		Columns: trace.ColumnName,
+		From:    trace.Some(from),
+		To:      trace.Some(to),
+	}
 	err := source.Reader.Scan(ctx, query, func(b *trace.Batch) error {
 		if source.Classifier != nil {
 			b.MarkCollectives(source.Classifier.IsCollective)
@@ -126,7 +135,8 @@ func (g *Group) spending(ctx context.Context, source *timeline.Source, member in
 		byName, kinds := make([]int64, len(b.Name.Values)), make([]trace.Kind, len(b.Name.Values))
 		for row, kind := range b.Kind {
 			start, end := max(b.Start[row], from), min(b.Start[row]+b.Duration[row], to)
-			if starts, ends = append(starts, start), append(ends, end); kind != trace.Collective {
+			starts, ends = append(starts, start), append(ends, end)
+			if kind != trace.Collective {
 				byName[b.Name.IDs[row]] += end - start
 				kinds[b.Name.IDs[row]] = kind
 			}

@@ -55,7 +55,10 @@ func matchAll(ctx context.Context, lanes []*Lane) ([]match, error) {
 		m.seats[l.worker.ID] = cmp.Or(layout.Seat(l.worker), fmt.Sprint("worker ", l.worker.ID))
 	}
 	// Long lanes come first, since the offsets that they give place the short ones.
-	lanes = slices.SortedStableFunc(slices.Values(lanes), func(a, b *Lane) int { return cmp.Compare(len(b.ends), len(a.ends)) })
+	lanes = slices.SortedStableFunc(
+		slices.Values(lanes),
+		func(a, b *Lane) int { return cmp.Compare(len(b.ends), len(a.ends)) },
+	)
 	byKey := stats.GroupBy(lanes, func(l *Lane) key { return l.key })
 	for _, alike := range byKey {
 		workers := len(stats.GroupBy(alike, func(l *Lane) int32 { return l.worker.ID }))
@@ -82,7 +85,10 @@ type peer struct {
 // matchFirst finds the group of the pool's first strand, and returns what is left to match.
 func (m *matcher) matchFirst(pool []*strand) []*strand {
 	seed := pool[0]
-	peers := m.peersOf(seed, slices.DeleteFunc(slices.Clone(pool[1:]), func(s *strand) bool { return !m.mayShareGroup(seed, s) }))
+	peers := m.peersOf(
+		seed,
+		slices.DeleteFunc(slices.Clone(pool[1:]), func(s *strand) bool { return !m.mayShareGroup(seed, s) }),
+	)
 	for i := range peers {
 		peers[i].partners = pair(seed, peers[i])
 	}
@@ -103,7 +109,10 @@ func (m *matcher) matchFirst(pool []*strand) []*strand {
 		return pool[1:]
 	}
 	m.keep(found)
-	rest := slices.DeleteFunc(pool[1:], func(s *strand) bool { return slices.ContainsFunc(peers, func(p peer) bool { return p.strand == s }) })
+	rest := slices.DeleteFunc(
+		pool[1:],
+		func(s *strand) bool { return slices.ContainsFunc(peers, func(p peer) bool { return p.strand == s }) },
+	)
 	return append(rest, leftovers(seed, peers, found.lanes)...)
 }
 
@@ -143,7 +152,14 @@ func (m *matcher) peersOf(seed *strand, others []*strand) (peers []peer) {
 		}
 	}
 	fitting := slices.DeleteFunc(slices.Clone(all), func(p peer) bool { return !seed.accepts(p, chance, best) })
-	if numbered := slices.DeleteFunc(all, func(p peer) bool { return !seed.sharesNumbers(p.strand) || p.overlap == 0 }); m.labelsSuffice(seed, numbered, fitting) {
+	if numbered := slices.DeleteFunc(
+		all,
+		func(p peer) bool { return !seed.sharesNumbers(p.strand) || p.overlap == 0 },
+	); m.labelsSuffice(
+		seed,
+		numbered,
+		fitting,
+	) {
 		return numbered
 	}
 	// Twins that fit equally well stay in order of distance.
@@ -204,7 +220,8 @@ func (s *strand) accepts(p peer, chance, best float64) bool {
 		return false
 	}
 	if s.depth > 0 || p.depth > 0 { // a few leftovers fit a dense lane somewhere
-		return p.spread <= min(chance, float64(p.spacing)/6, near*beyondDoubt)/beyondDoubt && p.overlap*2 >= min(len(s.rows), len(p.rows))
+		return p.spread <= min(chance, float64(p.spacing)/6, near*beyondDoubt)/beyondDoubt &&
+			p.overlap*2 >= min(len(s.rows), len(p.rows))
 	}
 	if p.spread <= chance/2 && p.judged >= 3 {
 		return p.spread <= max(near, duration/4)
@@ -235,8 +252,9 @@ func (m *matcher) isRaggedEdge(found match) bool {
 	has := func(in match, l *Lane) bool {
 		return slices.ContainsFunc(in.lanes, func(other *Lane) bool { return other.worker.ID == l.worker.ID })
 	}
-	return len(found.rows[0]) < few && found.lanes[0].key.group == "" && slices.ContainsFunc(m.matches, func(known match) bool {
-		return len(known.lanes) > len(found.lanes) && len(known.rows[0]) >= few*len(found.rows[0]) &&
-			!slices.ContainsFunc(found.lanes, func(l *Lane) bool { return !has(known, l) })
-	})
+	return len(found.rows[0]) < few && found.lanes[0].key.group == "" &&
+		slices.ContainsFunc(m.matches, func(known match) bool {
+			return len(known.lanes) > len(found.lanes) && len(known.rows[0]) >= few*len(found.rows[0]) &&
+				!slices.ContainsFunc(found.lanes, func(l *Lane) bool { return !has(known, l) })
+		})
 }

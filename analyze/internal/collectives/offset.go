@@ -26,7 +26,8 @@ func ClockShifts(groups []*Group, workers []trace.Worker) map[int32]int64 {
 				shift := shifts[first] - shifts[other] - m.lead(i)
 				for id, clock := range clockOf {
 					if clock == joined {
-						if clockOf[id], shifts[id] = kept, shifts[id]+shift; shifts[id] == 0 {
+						clockOf[id], shifts[id] = kept, shifts[id]+shift
+						if shifts[id] == 0 {
 							delete(shifts, id)
 						}
 					}
@@ -47,7 +48,10 @@ func (m match) lead(lane int) int64 {
 	lead := stats.Median(gaps)
 	scatter := stats.Median(stats.Map(gaps, func(gap int64) int64 { return stats.Abs(gap - lead) }))
 	least := 50 * time.Microsecond
-	if a, b := m.lanes[0].worker, m.lanes[lane].worker; a.Host != "" && a.Host == b.Host || a.File != "" && a.File == b.File || a.Clock != nil || b.Clock != nil {
+	if a, b := m.lanes[0].worker, m.lanes[lane].worker; a.Host != "" && a.Host == b.Host ||
+		a.File != "" && a.File == b.File ||
+		a.Clock != nil ||
+		b.Clock != nil {
 		least = 10 * time.Millisecond // they are said to share a clock
 	}
 	if stats.Abs(lead) <= max(8*scatter, int64(least)) {

@@ -15,22 +15,37 @@ func pair(seed *strand, p peer) []int32 {
 	claims := slices.Repeat([]int32{-1}, len(p.rows))
 	distances := make([]int64, len(p.rows))
 	var residuals []int64
-	follow(seed.pattern.ends, p.pattern.ends, p.fit, judgedEnds, seed.spacing/4, func(_, _ int, residual int64) { residuals = append(residuals, stats.Abs(residual)) })
+	follow(
+		seed.pattern.ends,
+		p.pattern.ends,
+		p.fit,
+		judgedEnds,
+		seed.spacing/4,
+		func(_, _ int, residual int64) { residuals = append(residuals, stats.Abs(residual)) },
+	)
 	slices.Sort(residuals)
 	// The lower quartile holds even if most ends are another group's.
 	tolerance := min(16*stats.Percentile(residuals, 0.25)+10*microsecond, seed.spacing/2)
 	oneGroup := stats.Percentile(residuals, 0.75) <= 4*tolerance
-	follow(seed.pattern.ends, p.pattern.ends, p.fit, len(seed.rows), max(tolerance, seed.spacing/4), func(i, j int, residual int64) {
-		// No rank can leave before the last has come, so true ends differ by less than the shorter kernel.
-		distance, shorter := stats.Abs(residual), min(seed.durations[seed.rows[i]], p.durations[p.rows[j]])
-		if distance > tolerance && (!oneGroup || distance > shorter/2) || claims[j] >= 0 && distances[j] <= distance {
-			return
-		}
-		if claims[j] >= 0 {
-			partners[claims[j]] = -1
-		}
-		partners[i], claims[j], distances[j] = int32(j), int32(i), distance
-	})
+	follow(
+		seed.pattern.ends,
+		p.pattern.ends,
+		p.fit,
+		len(seed.rows),
+		max(tolerance, seed.spacing/4),
+		func(i, j int, residual int64) {
+			// No rank can leave before the last has come, so true ends differ by less than the shorter kernel.
+			distance, shorter := stats.Abs(residual), min(seed.durations[seed.rows[i]], p.durations[p.rows[j]])
+			if distance > tolerance && (!oneGroup || distance > shorter/2) ||
+				claims[j] >= 0 && distances[j] <= distance {
+				return
+			}
+			if claims[j] >= 0 {
+				partners[claims[j]] = -1
+			}
+			partners[i], claims[j], distances[j] = int32(j), int32(i), distance
+		},
+	)
 	if seed.onHost && oneGroup {
 		pairByOrderInGaps(partners)
 	}

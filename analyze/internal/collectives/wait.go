@@ -34,9 +34,13 @@ func (g *Group) measure() {
 		for i, l := range m.lanes {
 			part := m.partOf(i)
 			lanes, parts = append(lanes, l), append(parts, part)
-			waitPerStep += part * l.perStep * stats.Share(stats.Sum(waits[:])-waitBefore, int64(count*len(m.lanes)*len(m.lanes)))
+			waitPerStep += part * l.perStep * stats.Share(
+				stats.Sum(waits[:])-waitBefore,
+				int64(count*len(m.lanes)*len(m.lanes)),
+			)
 		}
-		if g.Matched += count; m.first {
+		g.Matched += count
+		if m.first {
 			g.Unmatched += m.unmatched()
 		}
 	}

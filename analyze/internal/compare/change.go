@@ -68,7 +68,8 @@ func changeOf(before, after estimate, leastShare float64) Change {
 	c.standardError = math.Sqrt(difference.variance)
 	// Student's t at 95%, one-sided. It is within 1% from 2 degrees of freedom up.
 	c.margin = (1.645 + 1.52/difference.freedom + 2/square(difference.freedom)) * c.standardError
-	c.Changed = c.ChangeNS != 0 && math.Abs(difference.mean) > noise && math.Abs(difference.mean) >= leastShare*before.mean
+	c.Changed = c.ChangeNS != 0 && math.Abs(difference.mean) > noise &&
+		math.Abs(difference.mean) >= leastShare*before.mean
 	return c
 }
 

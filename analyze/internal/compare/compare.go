@@ -97,7 +97,12 @@ type Result struct {
 
 func (p *Profile) sorted() []kind {
 	return slices.SortedFunc(maps.Keys(p.kinds), func(a, b kind) int {
-		return cmp.Or(cmp.Compare(a.role, b.role), cmp.Compare(a.phase, b.phase), cmp.Compare(a.measure, b.measure), cmp.Compare(a.size, b.size))
+		return cmp.Or(
+			cmp.Compare(a.role, b.role),
+			cmp.Compare(a.phase, b.phase),
+			cmp.Compare(a.measure, b.measure),
+			cmp.Compare(a.size, b.size),
+		)
 	})
 }
 
@@ -122,7 +127,11 @@ func Title(role, phase string) string {
 func Compare(before, after *Profile, leastShare float64) Result {
 	// What only one trace knows cannot be matched by.
 	both := func(test func(kind) bool) bool { return before.has(test) && after.has(test) }
-	roles, phases := both(func(k kind) bool { return k.role != "" }), both(func(k kind) bool { return k.phase != steps.Unknown })
+	roles, phases := both(
+		func(k kind) bool { return k.role != "" },
+	), both(
+		func(k kind) bool { return k.phase != steps.Unknown },
+	)
 	forget := func(k kind) kind {
 		if !roles {
 			k.role = ""
@@ -186,7 +195,16 @@ func match(before, after *Profile) (a, b side, overlap float64) {
 	for _, k := range before.sorted() {
 		if other := after.kinds[k]; other != nil {
 			weight := min(stats.Sum(before.kinds[k].steps[:])/stepsBefore, stats.Sum(other.steps[:])/stepsAfter)
-			a.kinds, b.kinds, a.weights = append(a.kinds, before.kinds[k]), append(b.kinds, other), append(a.weights, weight)
+			a.kinds, b.kinds, a.weights = append(
+				a.kinds,
+				before.kinds[k],
+			), append(
+				b.kinds,
+				other,
+			), append(
+				a.weights,
+				weight,
+			)
 		}
 	}
 	overlap = stats.Sum(a.weights)
@@ -212,7 +230,14 @@ func compareSteps(k kind, before, after *Profile, leastShare float64) Steps {
 		meanSize := func(p *Profile) float64 { return p.total(func(s *sums) *series { return &s.size }) / p.total(stepsOf) }
 		// Sizes near each other can fall either side of a boundary.
 		if x, y := meanSize(before), meanSize(after); s.MatchedBy != nil && max(x, y) > 1.05*min(x, y) {
-			s.Unlike = new(fmt.Sprintf("a step has %.4g %s before and %.4g after, and hardly any are of a size that both have", x, *s.MatchedBy, y))
+			s.Unlike = new(
+				fmt.Sprintf(
+					"a step has %.4g %s before and %.4g after, and hardly any are of a size that both have",
+					x,
+					*s.MatchedBy,
+					y,
+				),
+			)
 		}
 		a, b, _ = match(before.coarsen(kind.unsized), after.coarsen(kind.unsized))
 	}
@@ -264,19 +289,34 @@ func (s *Steps) compareKernels(a, b side, leastShare float64) {
 	ofA, ofB := a.families(), b.families()
 	for f := range family.Family(family.Count) {
 		namesIn := func(families map[string]family.Family) []string {
-			return slices.DeleteFunc(slices.Sorted(maps.Keys(families)), func(name string) bool { return families[name] != f })
+			return slices.DeleteFunc(
+				slices.Sorted(maps.Keys(families)),
+				func(name string) bool { return families[name] != f },
+			)
 		}
-		if change := changeOf(a.ofKernels(nanoseconds, namesIn(ofA)...), b.ofKernels(nanoseconds, namesIn(ofB)...), leastShare); change.BeforeNS+change.AfterNS > 0 {
+		if change := changeOf(
+			a.ofKernels(nanoseconds, namesIn(ofA)...),
+			b.ofKernels(nanoseconds, namesIn(ofB)...),
+			leastShare,
+		); change.BeforeNS+change.AfterNS > 0 {
 			s.Families = append(s.Families, Family{f.String(), change})
 		}
 	}
 	var pairedNS, allNS int64
 	for _, p := range pairKernels(a, b, ofA, ofB) {
 		k := Kernel{
-			BeforeNames: p.before, AfterNames: p.after, BeforeCalls: a.ofKernels(calls, p.before...).mean, AfterCalls: b.ofKernels(calls, p.after...).mean,
-			Change: changeOf(a.ofKernels(nanoseconds, p.before...), b.ofKernels(nanoseconds, p.after...), leastShare),
+			BeforeNames: p.before,
+			AfterNames:  p.after,
+			BeforeCalls: a.ofKernels(calls, p.before...).mean,
+			AfterCalls:  b.ofKernels(calls, p.after...).mean,
+			Change: changeOf(
+				a.ofKernels(nanoseconds, p.before...),
+				b.ofKernels(nanoseconds, p.after...),
+				leastShare,
+			),
 		}
-		if k.FromCallsNS = k.ChangeNS; k.BeforeCalls > 0 {
+		k.FromCallsNS = k.ChangeNS
+		if k.BeforeCalls > 0 {
 			k.FromCallsNS = int64(float64(k.BeforeNS) * (k.AfterCalls/k.BeforeCalls - 1))
 		}
 		k.FromSpeedNS = k.ChangeNS - k.FromCallsNS

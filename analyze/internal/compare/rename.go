@@ -20,7 +20,12 @@ type slot struct {
 }
 
 // slotsOf lists the kernels that are in each slot, and that the other trace lacks.
-func slotsOf(sequence []string, own, other map[string]family.Family, skip map[string]bool, byFamily bool) map[slot][]string {
+func slotsOf(
+	sequence []string,
+	own, other map[string]family.Family,
+	skip map[string]bool,
+	byFamily bool,
+) map[slot][]string {
 	slots := map[slot][]string{}
 	previous, start := "", 0
 	for end := range len(sequence) + 1 {
@@ -66,7 +71,13 @@ func pairKernels(a, b side, ofA, ofB map[string]family.Family) (pairings []pairi
 			later := slotsOf(b.kinds[i].sequence, ofB, ofA, paired, byFamily)
 			for s, names := range slotsOf(a.kinds[i].sequence, ofA, ofB, paired, byFamily) {
 				for n := range min(len(names), len(later[s])) {
-					votes[names[n]], votes[later[s][n]] = append(votes[names[n]], later[s][n]), append(votes[later[s][n]], names[n])
+					votes[names[n]], votes[later[s][n]] = append(
+						votes[names[n]],
+						later[s][n],
+					), append(
+						votes[later[s][n]],
+						names[n],
+					)
 				}
 			}
 		}
@@ -81,7 +92,10 @@ func pairKernels(a, b side, ofA, ofB map[string]family.Family) (pairings []pairi
 	maps.Copy(all, ofB)
 	for _, names := range stats.GroupBy(slices.SortedFunc(maps.Keys(all), cmp.Compare), leaderOf) {
 		in := func(families map[string]family.Family) []string {
-			return slices.DeleteFunc(slices.Clone(names), func(name string) bool { _, has := families[name]; return !has })
+			return slices.DeleteFunc(
+				slices.Clone(names),
+				func(name string) bool { _, has := families[name]; return !has },
+			)
 		}
 		pairings = append(pairings, pairing{in(ofA), in(ofB)})
 	}

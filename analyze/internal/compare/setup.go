@@ -85,13 +85,15 @@ func flagsOf(arguments []string) map[string]string {
 		}
 		flag, value, hasValue := strings.Cut(argument, "=")
 		name = strings.ReplaceAll(flag, "_", "-")
-		if values[name] = append([]string{}, values[name]...); hasValue {
+		values[name] = append([]string{}, values[name]...)
+		if hasValue {
 			values[name] = append(values[name], value)
 		}
 	}
 	flags := map[string]string{}
 	for name, words := range values {
-		if flags[name] = strings.Join(words, " "); len(words) == 0 {
+		flags[name] = strings.Join(words, " ")
+		if len(words) == 0 {
 			flags[name] = "set"
 		}
 	}

@@ -49,6 +49,9 @@ func compareTotals(before, after *Profile) []Total {
 			totals = append(totals, Total{name, a.family.String(), a.calls, b.calls, a.nanoseconds, b.nanoseconds})
 		}
 	}
-	slices.SortFunc(totals, func(a, b Total) int { return cmp.Or(cmp.Compare(b.BeforeNS, a.BeforeNS), cmp.Compare(a.Name, b.Name)) })
+	slices.SortFunc(
+		totals,
+		func(a, b Total) int { return cmp.Or(cmp.Compare(b.BeforeNS, a.BeforeNS), cmp.Compare(a.Name, b.Name)) },
+	)
 	return totals
 }

@@ -23,7 +23,11 @@ type Fabric struct {
 func measureFabrics(rails []*subject, gpus []*GPU) (fabrics []*Fabric) {
 	// An engine's own counts repeat those of a folder that it keeps.
 	rails = slices.DeleteFunc(slices.Clone(rails), func(s *subject) bool {
-		return s.reported && slices.ContainsFunc(rails, func(o *subject) bool { return !o.reported && o.worker.Host == s.worker.Host && o.Rail == s.Rail })
+		return s.reported &&
+			slices.ContainsFunc(
+				rails,
+				func(o *subject) bool { return !o.reported && o.worker.Host == s.worker.Host && o.Rail == s.Rail },
+			)
 	})
 	for _, members := range stats.GroupBy(rails, func(s *subject) [2]string { return [2]string{s.worker.Host, s.engineName()} }) {
 		f := &Fabric{Name: cmp.Or(members[0].worker.Host, "the host"), Span: Span{math.MaxInt64, math.MinInt64}}
@@ -61,7 +65,10 @@ func (f *Fabric) seconds() float64 { return float64(f.End-f.Start) / 1e9 }
 
 // working returns the rails that were up throughout, and whose traffic is known.
 func (f *Fabric) working() []*Rail {
-	return slices.DeleteFunc(slices.Clone(f.Rails), func(r *Rail) bool { return r.IsDown() || r.Faltered() || r.traffic == nil })
+	return slices.DeleteFunc(
+		slices.Clone(f.Rails),
+		func(r *Rail) bool { return r.IsDown() || r.Faltered() || r.traffic == nil },
+	)
 }
 
 // kinds parts the working rails by link rate, link layer and adapter model. A host's storage and
@@ -71,7 +78,10 @@ func (f *Fabric) kinds() [][]*Rail {
 		bitsPerSecond    int64
 		linkLayer, model string
 	}
-	return stats.GroupBy(f.working(), func(r *Rail) kind { return kind{r.LinkBitsPerSecond.Or(0), r.LinkLayer, r.Model} })
+	return stats.GroupBy(
+		f.working(),
+		func(r *Rail) kind { return kind{r.LinkBitsPerSecond.Or(0), r.LinkLayer, r.Model} },
+	)
 }
 
 // usual returns the kind that is taken for the compute rails: the commonest, then the fastest, then the most used.
@@ -126,14 +136,18 @@ func (f *Fabric) IsQuiet() bool {
 // UsedToWork reports whether a rail has carried more than a spare port would.
 func (f *Fabric) UsedToWork(r *Rail) bool {
 	usual := f.usual()
-	return r.traffic != nil && r.lifetime() >= max(leastLifetimeSeconds*leastRate(r), median(stats.Map(usual, (*Rail).lifetime))/100)
+	return r.traffic != nil &&
+		r.lifetime() >= max(leastLifetimeSeconds*leastRate(r), median(stats.Map(usual, (*Rail).lifetime))/100)
 }
 
 // IsSlow tells a rail whose link has trained down from an adapter of another kind.
 func (f *Fabric) IsSlow(r *Rail) bool {
 	usual, _ := f.splitByUse()
 	link := r.LinkBitsPerSecond.Or(0)
-	models := slices.DeleteFunc(stats.Map(usual, func(r *Rail) string { return r.Model }), func(model string) bool { return model == "" })
+	models := slices.DeleteFunc(
+		stats.Map(usual, func(r *Rail) string { return r.Model }),
+		func(model string) bool { return model == "" },
+	)
 	switch {
 	case r.Slowed():
 		return true
@@ -154,7 +168,8 @@ func (f *Fabric) IsSlow(r *Rail) bool {
 func (f *Fabric) findStranded(gpus []*GPU) {
 	holder := f.Rails[0].worker
 	var places []counter.Place
-	if _ = json.Unmarshal(holder.Details[counter.GPUsDetail], &places); len(places) == 0 { // a container may hide the bus
+	_ = json.Unmarshal(holder.Details[counter.GPUsDetail], &places)
+	if len(places) == 0 { // a container may hide the bus
 		for _, g := range gpus {
 			if g.worker.Host == holder.Host {
 				places = append(places, g.Place)
@@ -168,6 +183,7 @@ func (f *Fabric) findStranded(gpus []*GPU) {
 		return
 	}
 	f.Stranded = slices.DeleteFunc(places, func(gpu counter.Place) bool {
-		return !gpu.NUMANode.Known() || slices.ContainsFunc(rails, func(r *Rail) bool { return r.NUMANode == gpu.NUMANode })
+		return !gpu.NUMANode.Known() ||
+			slices.ContainsFunc(rails, func(r *Rail) bool { return r.NUMANode == gpu.NUMANode })
 	})
 }

@@ -55,28 +55,50 @@ var throttleBits = []struct {
 func isThrottled(p point) bool { return uint64(p.value)&(0x2|0x4|0x8|0x20|0x40|0x80) != 0 }
 
 func measureGPUs(subjects []*subject) []*GPU {
-	return stats.Map(stats.GroupBy(subjects, func(s *subject) [2]string { return [2]string{s.worker.Host, s.GPU} }), func(copies []*subject) *GPU {
-		s := fullest(copies)
-		mean := func(measure counter.Measure) *float64 { return s.series[measure].figure(series.mean) }
-		peak := func(measure counter.Measure) *float64 { return s.series[measure].figure(series.peak) }
-		both := func(sent, received *float64) *float64 {
-			if sent == nil || received == nil {
-				return nil
+	return stats.Map(
+		stats.GroupBy(subjects, func(s *subject) [2]string { return [2]string{s.worker.Host, s.GPU} }),
+		func(copies []*subject) *GPU {
+			s := fullest(copies)
+			mean := func(measure counter.Measure) *float64 { return s.series[measure].figure(series.mean) }
+			peak := func(measure counter.Measure) *float64 { return s.series[measure].figure(series.peak) }
+			both := func(sent, received *float64) *float64 {
+				if sent == nil || received == nil {
+					return nil
+				}
+				return new(*sent + *received)
 			}
-			return new(*sent + *received)
-		}
-		g := &GPU{
-			Host: known(s.worker.Host), Index: s.Index, UUID: s.GPU, Name: known(s.Model), NUMANode: s.NUMANode, Socket: s.Socket, subject: s,
-			Utilization: mean(counter.Utilization), SMActivity: mean(counter.SMActivity), TensorActivity: mean(counter.TensorActivity), DRAMActivity: mean(counter.DRAMActivity),
-			PeakMemoryBytes: count(peak(counter.MemoryUsed)), MemorySizeBytes: count(peak(counter.MemorySize)),
-			SMClockHertz: mean(counter.SMClock), MaxSMClockHertz: peak(counter.MaxSMClock),
-			PowerWatts: mean(counter.Power), PowerLimitWatts: peak(counter.PowerLimit), PeakCelsius: peak(counter.Temperature),
-			PCIeBytesPerSecond:   both(mean(counter.PCIeSent), mean(counter.PCIeReceived)),
-			NVLinkBytesPerSecond: both(mean(counter.NVLinkSent), mean(counter.NVLinkReceived)),
-		}
-		g.findThrottling()
-		return g
-	})
+			g := &GPU{
+				Host: known(
+					s.worker.Host,
+				),
+				Index:    s.Index,
+				UUID:     s.GPU,
+				Name:     known(s.Model),
+				NUMANode: s.NUMANode,
+				Socket:   s.Socket,
+				subject:  s,
+				Utilization: mean(
+					counter.Utilization,
+				),
+				SMActivity:      mean(counter.SMActivity),
+				TensorActivity:  mean(counter.TensorActivity),
+				DRAMActivity:    mean(counter.DRAMActivity),
+				PeakMemoryBytes: count(peak(counter.MemoryUsed)),
+				MemorySizeBytes: count(peak(counter.MemorySize)),
+				SMClockHertz:    mean(counter.SMClock),
+				MaxSMClockHertz: peak(counter.MaxSMClock),
+				PowerWatts: mean(
+					counter.Power,
+				),
+				PowerLimitWatts:      peak(counter.PowerLimit),
+				PeakCelsius:          peak(counter.Temperature),
+				PCIeBytesPerSecond:   both(mean(counter.PCIeSent), mean(counter.PCIeReceived)),
+				NVLinkBytesPerSecond: both(mean(counter.NVLinkSent), mean(counter.NVLinkReceived)),
+			}
+			g.findThrottling()
+			return g
+		},
+	)
 }
 
 func (g *GPU) findThrottling() {
@@ -106,9 +128,17 @@ func (g *GPU) IsBusy() bool { return g.Utilization == nil || *g.Utilization >= 0
 
 // PeerClock returns the median clock of the other busy GPUs of its model, or 0.
 func (g *GPU) PeerClock(all []*GPU) float64 {
-	peers := slices.DeleteFunc(slices.Clone(all), func(o *GPU) bool { return o == g || o.Model != g.Model || o.SMClockHertz == nil || !o.IsBusy() })
+	peers := slices.DeleteFunc(
+		slices.Clone(all),
+		func(o *GPU) bool { return o == g || o.Model != g.Model || o.SMClockHertz == nil || !o.IsBusy() },
+	)
 	// A prefill host runs nearer its power cap than a decode host, so its own GPUs are the better measure.
-	if near := slices.DeleteFunc(slices.Clone(peers), func(o *GPU) bool { return o.worker.Host != g.worker.Host }); len(near) > 0 {
+	if near := slices.DeleteFunc(
+		slices.Clone(peers),
+		func(o *GPU) bool { return o.worker.Host != g.worker.Host },
+	); len(
+		near,
+	) > 0 {
 		peers = near
 	}
 	return median(stats.Map(peers, func(o *GPU) float64 { return *o.SMClockHertz }))
@@ -116,5 +146,6 @@ func (g *GPU) PeerClock(all []*GPU) float64 {
 
 // TalksOverNVLink is false for a card whose bridge carries less than its PCIe link does.
 func (g *GPU) TalksOverNVLink() bool {
-	return g.NVLink && (g.NVLinkBytesPerSecond == nil || g.PCIeBytesPerSecond == nil || *g.NVLinkBytesPerSecond >= *g.PCIeBytesPerSecond)
+	return g.NVLink &&
+		(g.NVLinkBytesPerSecond == nil || g.PCIeBytesPerSecond == nil || *g.NVLinkBytesPerSecond >= *g.PCIeBytesPerSecond)
 }

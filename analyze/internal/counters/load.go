@@ -41,17 +41,30 @@ const bothWays counter.Measure = "bytes"
 var (
 	reportedRail   = regexp.MustCompile(`^(rail\d+)_bytes$`)
 	engineMeasures = []counter.Measure{
-		counter.KVUsage, counter.Running, counter.Queued, counter.Preemptions, counter.PromptTokens, counter.CachedTokens, counter.OutputTokens,
+		counter.KVUsage,
+		counter.Running,
+		counter.Queued,
+		counter.Preemptions,
+		counter.PromptTokens,
+		counter.CachedTokens,
+		counter.OutputTokens,
 	}
 )
 
 // Read loads a trace's counters.
 func Read(ctx context.Context, reader *trace.Reader) (Figures, error) {
-	l := loader{workers: map[int32]trace.Worker{}, subjects: map[subjectKey]*subject{}, columns: map[columnKey]*column{}}
+	l := loader{
+		workers:  map[int32]trace.Worker{},
+		subjects: map[subjectKey]*subject{},
+		columns:  map[columnKey]*column{},
+	}
 	for _, w := range reader.Workers() {
 		l.workers[w.ID] = w
 	}
-	query := trace.Query{Kinds: []trace.Kind{trace.Counter}, Columns: trace.ColumnName | trace.ColumnAttributes | trace.ColumnValue}
+	query := trace.Query{
+		Kinds:   []trace.Kind{trace.Counter},
+		Columns: trace.ColumnName | trace.ColumnAttributes | trace.ColumnValue,
+	}
 	if err := reader.Scan(ctx, query, l.add); err != nil {
 		return Figures{}, err
 	}
@@ -128,7 +141,12 @@ func (l *loader) newColumn(key columnKey) *column {
 	}
 	id := subjectKey{key.worker, source.Rail, source.GPU, source.Engine, reported}
 	if l.subjects[id] == nil {
-		l.subjects[id] = &subject{Source: source, worker: l.workers[key.worker], series: map[counter.Measure]series{}, reported: reported}
+		l.subjects[id] = &subject{
+			Source:   source,
+			worker:   l.workers[key.worker],
+			series:   map[counter.Measure]series{},
+			reported: reported,
+		}
 	}
 	return &column{subject: l.subjects[id], measure: measure}
 }
@@ -138,8 +156,13 @@ func (l *loader) inOrder() (subjects []*subject) {
 		subjects = append(subjects, s)
 	}
 	slices.SortFunc(subjects, func(a, b *subject) int {
-		return cmp.Or(naturally(a.worker.Host, b.worker.Host), naturally(a.Rail, b.Rail), cmp.Compare(a.Index.Or(0), b.Index.Or(0)),
-			cmp.Compare(a.worker.ID, b.worker.ID), cmp.Compare(a.GPU+a.Engine, b.GPU+b.Engine))
+		return cmp.Or(
+			naturally(a.worker.Host, b.worker.Host),
+			naturally(a.Rail, b.Rail),
+			cmp.Compare(a.Index.Or(0), b.Index.Or(0)),
+			cmp.Compare(a.worker.ID, b.worker.ID),
+			cmp.Compare(a.GPU+a.Engine, b.GPU+b.Engine),
+		)
 	})
 	return subjects
 }

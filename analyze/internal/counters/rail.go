@@ -62,9 +62,26 @@ func newRail(parts []*subject) *Rail {
 		}
 		return trace.Some(whole(s.series[measure].growth()))
 	}
-	r.SentBytes, r.ReceivedBytes, r.LinkDowns, r.WaitTicks = growth(counter.Sent), growth(counter.Received), growth(counter.LinkDowns), growth(counter.Waits)
-	r.CongestionNotices, r.Drops, r.Retries, r.Errors = growth(counter.Congestion), growth(counter.Drops), growth(counter.Retries), growth(counter.Errors)
-	if r.LinkBitsPerSecond = count(s.series[counter.LinkRate].figure(series.latest)); len(s.series[counter.Up]) > 0 {
+	r.SentBytes, r.ReceivedBytes, r.LinkDowns, r.WaitTicks = growth(
+		counter.Sent,
+	), growth(
+		counter.Received,
+	), growth(
+		counter.LinkDowns,
+	), growth(
+		counter.Waits,
+	)
+	r.CongestionNotices, r.Drops, r.Retries, r.Errors = growth(
+		counter.Congestion,
+	), growth(
+		counter.Drops,
+	), growth(
+		counter.Retries,
+	), growth(
+		counter.Errors,
+	)
+	r.LinkBitsPerSecond = count(s.series[counter.LinkRate].figure(series.latest))
+	if len(s.series[counter.Up]) > 0 {
 		r.Up = new(s.series[counter.Up].latest() > 0)
 	}
 	switch {
@@ -75,7 +92,11 @@ func newRail(parts []*subject) *Rail {
 	default:
 		return r
 	}
-	r.Bytes, r.LifetimeBytes = trace.Some(whole(stats.Sum(stats.Map(r.traffic, series.growth)))), trace.Some(whole(r.lifetime()))
+	r.Bytes, r.LifetimeBytes = trace.Some(
+		whole(stats.Sum(stats.Map(r.traffic, series.growth))),
+	), trace.Some(
+		whole(r.lifetime()),
+	)
 	return r
 }
 
@@ -98,7 +119,8 @@ func (r *Rail) IsSkewed() bool { return r.Skew == Hot || r.Skew == Starved }
 // Faltered reports whether its link was both up and down in the window.
 func (r *Rail) Faltered() bool {
 	states := r.series[counter.Up]
-	return r.LinkDowns.Or(0) > 0 || slices.ContainsFunc(states, func(p point) bool { return p.value != states.latest() })
+	return r.LinkDowns.Or(0) > 0 ||
+		slices.ContainsFunc(states, func(p point) bool { return p.value != states.latest() })
 }
 
 // Slowed reports whether its link's rate fell in the window.

@@ -62,7 +62,8 @@ func (f *Fabric) compareWindow(kind []*Rail) {
 	peers := active(kind, (*Rail).bytes)
 	usual := median(stats.Map(peers, (*Rail).bytes))
 	for _, r := range kind {
-		switch r.Ratio = stats.KnownShare(r.bytes(), usual); {
+		r.Ratio = stats.KnownShare(r.bytes(), usual)
+		switch {
 		case usual == 0 || usual < leastRate(r)*f.seconds():
 			r.Skew = Quiet
 		case *r.Ratio >= hotRatio:
@@ -85,7 +86,8 @@ func (f *Fabric) ifItLasts(skew Skew, r *Rail, peers []*Rail, shows func(own, us
 		if max(own, usual) < leastRate(r)*f.seconds()/parts/2 {
 			continue
 		}
-		if busy++; shows(own, usual) {
+		busy++
+		if shows(own, usual) {
 			skewed = append(skewed, part)
 		}
 	}
@@ -101,7 +103,8 @@ func compareLifetime(kind []*Rail) {
 	peers := active(kind, (*Rail).lifetime)
 	usual, usualBefore := median(stats.Map(peers, (*Rail).lifetime)), median(stats.Map(peers, before))
 	for _, r := range kind {
-		switch r.LifetimeRatio = stats.KnownShare(r.lifetime(), usual); {
+		r.LifetimeRatio = stats.KnownShare(r.lifetime(), usual)
+		switch {
 		case usualBefore < leastLifetimeSeconds*leastRate(r):
 			r.LifetimeSkew = Quiet
 		case *r.LifetimeRatio >= hotRatio && before(r) >= hotRatio*usualBefore:

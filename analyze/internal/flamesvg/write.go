@@ -90,12 +90,22 @@ func (t *Tree) Write(w io.Writer, heading Heading) error {
 
 func (t *Tree) draw(heading Heading, frames int) *drawing {
 	heading.Title, heading.Subtitle = spelt(heading.Title), spelt(heading.Subtitle)
-	d := &drawing{Heading: heading, Script: script, palette: roles, threshold: t.threshold(frames), nameIDs: map[string]int{}}
+	d := &drawing{
+		Heading:   heading,
+		Script:    script,
+		palette:   roles,
+		threshold: t.threshold(frames),
+		nameIDs:   map[string]int{},
+	}
 	if heading.Differential {
 		d.palette = changes
 	}
 	d.used, d.scale = make([]bool, len(d.palette)), (width-2*margin)/float64(max(t.root.after, 1))
-	d.data = data{Fills: stats.Map(d.palette, func(r role) string { return r.Fill }), Differential: heading.Differential, Layout: [5]float64{margin, top, row, letter, leastLetters}}
+	d.data = data{
+		Fills:        stats.Map(d.palette, func(r role) string { return r.Fill }),
+		Differential: heading.Differential,
+		Layout:       [5]float64{margin, top, row, letter, leastLetters},
+	}
 	t.root.name, t.root.role = "all", "scope"
 	d.add(&t.root, 0, 0)
 	for i, r := range d.palette {
@@ -118,13 +128,22 @@ func (d *drawing) add(f *frame, depth int, offset int64) {
 		id, d.data.Names = len(d.data.Names), append(d.data.Names, spelt(f.name))
 		d.nameIDs[f.name] = id
 	}
-	d.used[fill], d.data.Frames = true, append(d.data.Frames, [5]int64{int64(depth), int64(id), int64(fill), f.after, f.before})
+	d.used[fill], d.data.Frames = true, append(
+		d.data.Frames,
+		[5]int64{int64(depth), int64(id), int64(fill), f.after, f.before},
+	)
 
 	// The picture is only for viewers that run no script, so it has a small share of the file.
 	const mostBoxes = 5000
 	if pixels := float64(f.after) * d.scale; pixels >= 2 && len(d.Boxes) < mostBoxes || depth == 0 {
 		name := d.data.Names[id]
-		b := box{X: margin + float64(offset)*d.scale, Width: pixels, Y: top + depth*row, Fill: d.palette[fill].Fill, Tip: format.TruncateMiddle(name, 200) + ": " + format.Duration(f.after)}
+		b := box{
+			X:     margin + float64(offset)*d.scale,
+			Width: pixels,
+			Y:     top + depth*row,
+			Fill:  d.palette[fill].Fill,
+			Tip:   format.TruncateMiddle(name, 200) + ": " + format.Duration(f.after),
+		}
 		if room := int((pixels - 6) / letter); room >= min(len(name), leastLetters) && room > 0 {
 			b.Label = format.TruncateMiddle(name, room)
 		}

@@ -25,14 +25,18 @@ func TestADeviceGetsOnlyItsOwnPeaks(t *testing.T) {
 			t.Errorf("%q has the peaks of %q, want %q", name, got, want)
 		}
 	}
-	if got := Of(workerOn("NVIDIA A100-PG509-200", `{"totalGlobalMem": 42297524224}`), nil).Peaks.Model; got != "A100-40GB" {
+	if got := Of(
+		workerOn("NVIDIA A100-PG509-200", `{"totalGlobalMem": 42297524224}`),
+		nil,
+	).Peaks.Model; got != "A100-40GB" {
 		t.Errorf("an A100 with 40 GB has the peaks of %q", got)
 	}
 }
 
 func TestEveryModelHasASourceAndCanBeNamed(t *testing.T) {
 	for _, m := range models {
-		if _, known := multiprocessors[m.capability]; m.Source == "" || m.Bandwidth == 0 || m.TFLOPS[FP16] == 0 || !known && m.capability != 0 {
+		if _, known := multiprocessors[m.capability]; m.Source == "" || m.Bandwidth == 0 || m.TFLOPS[FP16] == 0 ||
+			!known && m.capability != 0 {
 			t.Errorf("%s is incomplete", m.Model)
 		}
 		if found := Find(m.Model); found == nil || found.Model != m.Model {
@@ -69,7 +73,10 @@ func TestOccupancyNamesItsLimit(t *testing.T) {
 		{70, Launch{Threads: 128, Registers: 32, SharedBytes: 48 << 10}, 0.125, []string{"shared_memory"}},
 		{86, Launch{Threads: 1024, Registers: 64}, 2.0 / 3, []string{"warps", "registers"}},
 	} {
-		if got := (Device{Capability: c.capability}).Occupancy(c.launch); got == nil || got.Theoretical != c.share || !slices.Equal(got.LimitedBy, c.limitedBy) {
+		if got := (Device{Capability: c.capability}).Occupancy(
+			c.launch,
+		); got == nil || got.Theoretical != c.share ||
+			!slices.Equal(got.LimitedBy, c.limitedBy) {
 			t.Errorf("%+v: got %+v", c, got)
 		}
 	}

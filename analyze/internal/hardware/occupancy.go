@@ -48,7 +48,8 @@ type Occupancy struct {
 // Occupancy returns nil if the device's limits are unknown, or the launch could not have run on it.
 func (d Device) Occupancy(l Launch) *Occupancy {
 	sm, known := multiprocessors[d.Capability]
-	if !known || l.Threads < 1 || l.Threads > maxBlockThreads || l.Registers < 1 || l.Registers > registerUnit || l.SharedBytes < 0 {
+	if !known || l.Threads < 1 || l.Threads > maxBlockThreads || l.Registers < 1 || l.Registers > registerUnit ||
+		l.SharedBytes < 0 {
 		return nil
 	}
 	warps := roundUp(l.Threads, warpSize) / warpSize

@@ -67,34 +67,125 @@ var (
 // models holds only figures that its sources give. A variant with other
 // clocks, such as the H100 NVL, must match no row.
 var models = []Model{
-	row("T4", 75, `\bT4\b`, 320, Rates{FP32: 8.1, FP16: 65, INT8: 130}, "sysrqmts.com/en/gpus/nvidia/tesla/t4",
-		"geektopia.es/es/technology/2018/09/13/noticias/nvidia-presenta-la-nueva-tesla-t4-basada-en-turing-orientada-a-inteligencia-artificial.html"),
-	row("V100-SXM2", 70, `\bV100.SXM2`, 900, Rates{FP32: 15.7, FP16: 125}, "github.com/avensun/deep-learning-benchmark", ioTechV100),
+	row(
+		"T4",
+		75,
+		`\bT4\b`,
+		320,
+		Rates{FP32: 8.1, FP16: 65, INT8: 130},
+		"sysrqmts.com/en/gpus/nvidia/tesla/t4",
+		"geektopia.es/es/technology/2018/09/13/noticias/nvidia-presenta-la-nueva-tesla-t4-basada-en-turing-orientada-a-inteligencia-artificial.html",
+	),
+	row(
+		"V100-SXM2",
+		70,
+		`\bV100.SXM2`,
+		900,
+		Rates{FP32: 15.7, FP16: 125},
+		"github.com/avensun/deep-learning-benchmark",
+		ioTechV100,
+	),
 	row("V100-PCIe", 70, `\bV100.PCIe`, 900, Rates{FP64: 7, FP32: 14, FP16: 112}, ioTechV100),
-	row("A100-PCIe-80GB", 80, `\bA100.(80GB.PCIe|PCIe.80GB)`, 1935, a100, lockwoodA100, configurator("7dd6c1c4", "a100_pcie")),
+	row(
+		"A100-PCIe-80GB",
+		80,
+		`\bA100.(80GB.PCIe|PCIe.80GB)`,
+		1935,
+		a100,
+		lockwoodA100,
+		configurator("7dd6c1c4", "a100_pcie"),
+	),
 	row("A100-SXM-80GB", 80, `\bA100\b.*\b80GB`, 2039, a100, lockwoodA100, pytorch),
 	row("A100-40GB", 80, `\bA100\b.*\b40GB`, 1555, a100, lockwoodA100),
-	row("L4", 89, `\bL4\b`, 300, Rates{FP32: 30.3, FP16: 121, BF16: 121, FP8: 242, INT8: 242}, configurator("90d888c3", "l4"), pytorch),
-	row("L40S", 89, `\bL40S\b`, 860, Rates{FP32: 91.6, TF32: 183, FP16: 362, BF16: 362, FP8: 733, INT8: 733}, mlEngineering),
+	row(
+		"L4",
+		89,
+		`\bL4\b`,
+		300,
+		Rates{FP32: 30.3, FP16: 121, BF16: 121, FP8: 242, INT8: 242},
+		configurator("90d888c3", "l4"),
+		pytorch,
+	),
+	row(
+		"L40S",
+		89,
+		`\bL40S\b`,
+		860,
+		Rates{FP32: 91.6, TF32: 183, FP16: 362, BF16: 362, FP8: 733, INT8: 733},
+		mlEngineering,
+	),
 	row("H100-SXM", 90, `\bH100.(80GB.HBM3|SXM)`, 3350, h100, lockwoodH100, hpcTechH100),
-	row("H100-PCIe", 90, `\bH100.PCIe`, 2000, Rates{FP64: 51, FP32: 51, TF32: 378, FP16: 756, BF16: 756, FP8: 1513, INT8: 1513}, hpcTechH100),
-	row("H800-SXM", 90, `\bH800(.SXM|( \d+GB)?$)`, 3350, Rates{FP32: 66.9, TF32: 494.7, FP16: 989.4, BF16: 989.4, FP8: 1978.9, INT8: 1978.9},
-		configurator("032de3f7", "h800_sxm"), lockwoodH100),
+	row(
+		"H100-PCIe",
+		90,
+		`\bH100.PCIe`,
+		2000,
+		Rates{FP64: 51, FP32: 51, TF32: 378, FP16: 756, BF16: 756, FP8: 1513, INT8: 1513},
+		hpcTechH100,
+	),
+	row(
+		"H800-SXM",
+		90,
+		`\bH800(.SXM|( \d+GB)?$)`,
+		3350,
+		Rates{FP32: 66.9, TF32: 494.7, FP16: 989.4, BF16: 989.4, FP8: 1978.9, INT8: 1978.9},
+		configurator("032de3f7", "h800_sxm"),
+		lockwoodH100,
+	),
 	row("H20", 90, `\bH20( \d+GB)?$`, 4000, Rates{FP32: 44, TF32: 74, FP16: 148, BF16: 148, FP8: 294, INT8: 294},
 		configurator("16417930", "h20_sxm"), "zangshuxian.com/new/674733024499207168"),
 	row("H200-SXM", 90, `\bH200(.SXM|( \d+GB)?$)`, 4800, h100, lockwoodH100, mlEngineering),
-	row("B200", 100, `\bB200\b`, 8000, Rates{FP32: 80, TF32: 1125, FP16: 2250, BF16: 2250, FP8: 4500, INT8: 4500, FP4: 9000}, mlEngineering),
-	row("GB200", 100, `\bGB200\b`, 8000, Rates{FP32: 80, TF32: 1250, FP16: 2500, BF16: 2500, FP8: 5000, INT8: 5000, FP4: 10000}, mlEngineering),
-	row("B300", 103, `\bB300\b`, 7750, Rates{FP16: 2250, BF16: 2250, FP8: 4500, INT8: 153.5, FP4: 14000}, configurator("e42570e0", "b300_sxm")),
+	row(
+		"B200",
+		100,
+		`\bB200\b`,
+		8000,
+		Rates{FP32: 80, TF32: 1125, FP16: 2250, BF16: 2250, FP8: 4500, INT8: 4500, FP4: 9000},
+		mlEngineering,
+	),
+	row(
+		"GB200",
+		100,
+		`\bGB200\b`,
+		8000,
+		Rates{FP32: 80, TF32: 1250, FP16: 2500, BF16: 2500, FP8: 5000, INT8: 5000, FP4: 10000},
+		mlEngineering,
+	),
+	row(
+		"B300",
+		103,
+		`\bB300\b`,
+		7750,
+		Rates{FP16: 2250, BF16: 2250, FP8: 4500, INT8: 153.5, FP4: 14000},
+		configurator("e42570e0", "b300_sxm"),
+	),
 	row("MI210", 0, `\bMI210\b`, 1600, Rates{FP64: 45.3, FP32: 45.3, FP16: 181, BF16: 181, INT8: 181}, pytorch),
-	row("MI300A", 0, `\bMI300A\b`, 5300, Rates{FP64: 122.6, FP32: 122.6, TF32: 490.3, FP16: 980.6, BF16: 980.6, FP8: 1961.2, INT8: 1961.2}, pytorch),
+	row(
+		"MI300A",
+		0,
+		`\bMI300A\b`,
+		5300,
+		Rates{FP64: 122.6, FP32: 122.6, TF32: 490.3, FP16: 980.6, BF16: 980.6, FP8: 1961.2, INT8: 1961.2},
+		pytorch,
+	),
 	row("MI300X", 0, `\bMI300X\b`, 5300, mi300, pytorch),
 	row("MI325X", 0, `\bMI325X\b`, 6000, mi300, pytorch, mlEngineering),
-	row("MI350X", 0, `\bMI350X\b`, 8000, Rates{FP64: 72.1, FP32: 144.2, FP16: 2309.6, BF16: 2309.6, FP8: 4614, INT8: 4614}, pytorch),
+	row(
+		"MI350X",
+		0,
+		`\bMI350X\b`,
+		8000,
+		Rates{FP64: 72.1, FP32: 144.2, FP16: 2309.6, BF16: 2309.6, FP8: 4614, INT8: 4614},
+		pytorch,
+	),
 }
 
 func row(name string, capability Capability, names string, bandwidth float64, rates Rates, sources ...string) Model {
-	return Model{Peaks{name, rates, bandwidth, strings.Join(sources, " ")}, capability, regexp.MustCompile("(?i)" + names)}
+	return Model{
+		Peaks{name, rates, bandwidth, strings.Join(sources, " ")},
+		capability,
+		regexp.MustCompile("(?i)" + names),
+	}
 }
 
 // partition matches a slice of a GPU, which has only part of its peaks.
@@ -102,7 +193,10 @@ var partition = regexp.MustCompile(`(?i)\bMIG\b|^GRID |-\d+[ABCQ]\b`)
 
 // Find returns the model with a name, be it the table's or a driver's, or nil.
 func Find(name string) *Model {
-	i := slices.IndexFunc(models, func(m Model) bool { return strings.EqualFold(m.Model, name) || m.names.MatchString(name) })
+	i := slices.IndexFunc(
+		models,
+		func(m Model) bool { return strings.EqualFold(m.Model, name) || m.names.MatchString(name) },
+	)
 	if i < 0 || partition.MatchString(name) {
 		return nil
 	}

@@ -32,8 +32,12 @@ type Blame struct {
 
 var (
 	// library matches frames that only carry out what their caller asked for.
-	library = regexp.MustCompile(`^<|^nn\.Module|(^|/)(torch|triton|numpy|contextlib|functools|threading|typing|enum|abc|logging)(/|\.py)`)
-	waiting = regexp.MustCompile(`(^|/)(queue\.py\(\d+\): get|zmq/.*: (poll|recv\w*)|selectors\.py.*: select|shm_broadcast\.py.*: (dequeue|acquire_read|recv))$|: (_process_input_queue|recv_requests|maybe_sleep\w*)$`)
+	library = regexp.MustCompile(
+		`^<|^nn\.Module|(^|/)(torch|triton|numpy|contextlib|functools|threading|typing|enum|abc|logging)(/|\.py)`,
+	)
+	waiting = regexp.MustCompile(
+		`(^|/)(queue\.py\(\d+\): get|zmq/.*: (poll|recv\w*)|selectors\.py.*: select|shm_broadcast\.py.*: (dequeue|acquire_read|recv))$|: (_process_input_queue|recv_requests|maybe_sleep\w*)$`,
+	)
 )
 
 // hostCode is what a name tells of a host range.
@@ -98,9 +102,13 @@ func Accuse(ctx context.Context, reader *trace.Reader, worker trace.Worker, mome
 	states, profiling := make([]hostState, len(moments)), make([]int, len(moments))
 	known := hostCodes{}
 	query := trace.Query{
-		Workers: []int32{timeline.HostWorker(worker)}, Kinds: []trace.Kind{trace.PythonFrame, trace.Operator, trace.Annotation, trace.Overhead},
+		Workers: []int32{
+			timeline.HostWorker(worker),
+		},
+		Kinds:   []trace.Kind{trace.PythonFrame, trace.Operator, trace.Annotation, trace.Overhead},
 		Columns: trace.ColumnName | trace.ColumnThread | trace.ColumnStack,
-		From:    trace.Some(moments[0].At), To: trace.Some(moments[len(moments)-1].At + 1),
+		From:    trace.Some(moments[0].At),
+		To:      trace.Some(moments[len(moments)-1].At + 1),
 	}
 	err = reader.Scan(ctx, query, func(b *trace.Batch) error {
 		for row, kind := range b.Kind {

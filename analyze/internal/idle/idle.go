@@ -104,7 +104,8 @@ func eachGap(t *timeline.Timeline, visit func(gap)) {
 func Explain(t *timeline.Timeline, found steps.Found, serving []Interval) Time {
 	result := Time{Stalls: []Stall{}, Moments: map[Cause][]Moment{}}
 	j := judge{Timeline: t, serving: serving, pausesFrom: math.MaxInt64}
-	if serving == nil && slices.ContainsFunc(t.Names, func(n timeline.Name) bool { return n.Role == timeline.Attends }) {
+	if serving == nil &&
+		slices.ContainsFunc(t.Names, func(n timeline.Name) bool { return n.Role == timeline.Attends }) {
 		const longerThanScheduling = 20_000_000
 		j.pausesFrom = max(longerThanScheduling, stats.Median(stats.Map(found.Whole(), (*steps.Step).Duration)))
 	}
@@ -127,7 +128,10 @@ func Explain(t *timeline.Timeline, found steps.Found, serving []Interval) Time {
 			const stallMoments = 20
 			stall := Stall{StartNS: g.Start, DurationNS: length, Cause: cause, BetweenSteps: g.isBetweenSteps()}
 			for i := range int64(stallMoments) {
-				stall.Moments = append(stall.Moments, Moment{g.End - length + length/stallMoments*i + length/stallMoments/2, j.thread(g)})
+				stall.Moments = append(
+					stall.Moments,
+					Moment{g.End - length + length/stallMoments*i + length/stallMoments/2, j.thread(g)},
+				)
 			}
 			result.Stalls, result.StallNS = append(result.Stalls, stall), result.StallNS+length
 		default:
@@ -159,7 +163,8 @@ func stallLength(t *timeline.Timeline, steps int) (from, steady int64) {
 	})
 	first, last := t.Span()
 	for count := min(mostStalls, max((steps-1)/3, 1)); count > 0; count-- {
-		if length := longest[count-1]; length >= max(leastNS, (last-first)/20) && length/timesTheRest >= longest[count] {
+		if length := longest[count-1]; length >= max(leastNS, (last-first)/20) &&
+			length/timesTheRest >= longest[count] {
 			return length / 2, steady - stats.Sum(longest[:count])
 		}
 	}
@@ -179,7 +184,8 @@ type judge struct {
 
 // unasked is the part of a gap between steps in which no request was under way.
 func (j judge) unasked(g gap) int64 {
-	if j.serving == nil || !g.isBetweenSteps() || g.Start >= j.serving[len(j.serving)-1].End { // a request is recorded only as it ends
+	if j.serving == nil || !g.isBetweenSteps() ||
+		g.Start >= j.serving[len(j.serving)-1].End { // a request is recorded only as it ends
 		return 0
 	}
 	length := g.End - g.Start
@@ -224,7 +230,8 @@ func (j judge) cause(g gap) Cause {
 		if call.Kind == timeline.CopyCall {
 			copying += call.End - max(call.Start, g.Start)
 		}
-		if call.Kind == timeline.SyncCall && call.Start <= g.Start+wakeUp || call.Kind == timeline.CopyCall && call.Start < g.Start-wakeUp {
+		if call.Kind == timeline.SyncCall && call.Start <= g.Start+wakeUp ||
+			call.Kind == timeline.CopyCall && call.Start < g.Start-wakeUp {
 			cause = Sync
 		}
 	}

@@ -20,15 +20,30 @@ const vocabulary = 8000
 
 func randomTransformer(random *rand.Rand) transformer {
 	return transformer{
-		layers: 3 + random.IntN(3), ranks: 1 << random.IntN(3), hidden: 64 * (3 + 2*random.IntN(3)), heads: 8, kvHeads: 4 << random.IntN(2),
-		width: 32 << random.IntN(2), mlp: 100 * (7 + random.IntN(5)), fused: random.IntN(2) == 0,
+		layers: 3 + random.IntN(
+			3,
+		),
+		ranks:   1 << random.IntN(3),
+		hidden:  64 * (3 + 2*random.IntN(3)),
+		heads:   8,
+		kvHeads: 4 << random.IntN(2),
+		width:   32 << random.IntN(2),
+		mlp:     100 * (7 + random.IntN(5)),
+		fused:   random.IntN(2) == 0,
 	}
 }
 
 func (m transformer) config(t *testing.T) *roofline.Model {
-	model, err := roofline.ParseModel(fmt.Appendf(nil,
+	model, err := roofline.ParseModel(fmt.Appendf(
+		nil,
 		`{"hidden_size": %d, "num_attention_heads": %d, "num_key_value_heads": %d, "head_dim": %d, "intermediate_size": %d, "vocab_size": %d}`,
-		m.hidden, m.heads, m.kvHeads, m.width, m.mlp, vocabulary))
+		m.hidden,
+		m.heads,
+		m.kvHeads,
+		m.width,
+		m.mlp,
+		vocabulary,
+	))
 	testenv.Must(t, err)
 	return model
 }
@@ -51,7 +66,12 @@ func (m transformer) decode(r *run, tokens int, annotated bool) {
 		}
 	}
 	norm := func() {
-		r.operator("_C::fused_add_rms_norm", fmt.Sprintf("[%d,%d],[%[1]d,%[2]d]", tokens, m.hidden), 2, func() { r.kernel("rms_norm", grid, 1) })
+		r.operator(
+			"_C::fused_add_rms_norm",
+			fmt.Sprintf("[%d,%d],[%[1]d,%[2]d]", tokens, m.hidden),
+			2,
+			func() { r.kernel("rms_norm", grid, 1) },
+		)
 	}
 	q, kv, inner := m.heads/m.ranks*m.width, m.kvHeads/m.ranks*m.width, m.mlp/m.ranks
 	forward := func() {
@@ -111,15 +131,24 @@ func TestGraphKernelsBorrowTheirTrueShapes(t *testing.T) {
 				heads = 0
 			}
 			if unsized[roofline.Multiplies] != heads || norms < steps*2*m.layers {
-				t.Errorf("seed %d, %s: %d products have no size, want %d; %d norms have one", seed, from, unsized[roofline.Multiplies], heads, norms)
+				t.Errorf(
+					"seed %d, %s: %d products have no size, want %d; %d norms have one",
+					seed,
+					from,
+					unsized[roofline.Multiplies],
+					heads,
+					norms,
+				)
 			}
 		}
 	}
 }
 
 func TestSlidingLayersAndExpertsComeFromTheConfig(t *testing.T) {
-	model, err := roofline.ParseModel([]byte(`{"hidden_size": 64, "num_attention_heads": 2, "intermediate_size": 32, "num_local_experts": 8,
-		"num_experts_per_tok": 2, "sliding_window": 10, "layer_types": ["sliding_attention", "full_attention", "full_attention"]}`))
+	model, err := roofline.ParseModel(
+		[]byte(`{"hidden_size": 64, "num_attention_heads": 2, "intermediate_size": 32, "num_local_experts": 8,
+		"num_experts_per_tok": 2, "sliding_window": 10, "layer_types": ["sliding_attention", "full_attention", "full_attention"]}`),
+	)
 	testenv.Must(t, err)
 	r := &run{graph: true}
 	for range 2 {
@@ -133,8 +162,13 @@ func TestSlidingLayersAndExpertsComeFromTheConfig(t *testing.T) {
 		})
 	}
 	want := map[string]float64{
-		"attention_near": 4 * 4 * 10 * 64, "attention_far": 4 * 4 * 100 * 64, "gemm_qkv": 2 * 4 * 64 * 192, "gemm_out": 2 * 4 * 64 * 64,
-		"gemm_gate": 2 * 4 * 64 * 8, "fused_moe_up": 2 * 4 * 2 * 64 * 64, "fused_moe_down": 2 * 4 * 2 * 32 * 64,
+		"attention_near": 4 * 4 * 10 * 64,
+		"attention_far":  4 * 4 * 100 * 64,
+		"gemm_qkv":       2 * 4 * 64 * 192,
+		"gemm_out":       2 * 4 * 64 * 64,
+		"gemm_gate":      2 * 4 * 64 * 8,
+		"fused_moe_up":   2 * 4 * 2 * 64 * 64,
+		"fused_moe_down": 2 * 4 * 2 * 32 * 64,
 	}
 	for _, row := range analyze(t, r.trace(t), Options{Model: model, SeqLength: 100}).Kernels {
 		if flops, sized := want[row.Name]; sized != (row.Estimate != nil) || sized && row.Estimate.FLOPs != flops {
@@ -164,7 +198,10 @@ func TestAnotherModelsConfigIsNoticed(t *testing.T) {
 		m.decode(graph, 8, true)
 	}
 	for at := int64(150); at < graph.now; at += 100 { // from outside any step, and no end of one
-		graph.events = append(graph.events, trace.Event{Kind: trace.Kernel, Name: "elementwise_kernel", Start: 1e9 + 1e6*at + 5, Duration: 1})
+		graph.events = append(
+			graph.events,
+			trace.Event{Kind: trace.Kernel, Name: "elementwise_kernel", Start: 1e9 + 1e6*at + 5, Duration: 1},
+		)
 	}
 	reader := graph.trace(t)
 	for depth, want := range map[int]int{0: 0, 12: 0, 7: 12, 20: 12} {

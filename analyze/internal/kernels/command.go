@@ -10,7 +10,11 @@ func ncuCommand(id *identity) string {
 	pattern := func(name string) string { return notPlain.ReplaceAllString(name, ".+") }
 	filter := "--kernel-name 'regex:^" + pattern(id.function()) + "$'"
 	if functor := id.functor(); functor != "" {
-		filter = "--kernel-name-base demangled --kernel-name 'regex:" + pattern(id.function()) + "<.*" + pattern(functor) + "'"
+		filter = "--kernel-name-base demangled --kernel-name 'regex:" + pattern(
+			id.function(),
+		) + "<.*" + pattern(
+			functor,
+		) + "'"
 	}
 	return "ncu " + filter + " --filter-mode per-launch-config --launch-count 2 --set full --csv --page raw --log-file ncu.csv COMMAND"
 }

@@ -27,8 +27,26 @@ func (r *Row) writeDetail(out *bytes.Buffer) {
 
 // DescribeTimes gives the row's durations, a line at a time. A line with no label continues the one before.
 func (r *Row) DescribeTimes(write func(label, text string)) {
-	write("time", fmt.Sprintf("%s, %s, %s of kernel time", format.CountOf(r.Count, "call", "calls"), format.Duration(r.TotalNS), format.PrecisePercent(r.Share)))
-	write("", fmt.Sprintf("min %s, p50 %s, p90 %s, p99 %s, max %s", duration(r.MinNS), duration(r.P50NS), duration(r.P90NS), duration(r.P99NS), duration(r.MaxNS)))
+	write(
+		"time",
+		fmt.Sprintf(
+			"%s, %s, %s of kernel time",
+			format.CountOf(r.Count, "call", "calls"),
+			format.Duration(r.TotalNS),
+			format.PrecisePercent(r.Share),
+		),
+	)
+	write(
+		"",
+		fmt.Sprintf(
+			"min %s, p50 %s, p90 %s, p99 %s, max %s",
+			duration(r.MinNS),
+			duration(r.P50NS),
+			duration(r.P90NS),
+			duration(r.P99NS),
+			duration(r.MaxNS),
+		),
+	)
 }
 
 // DescribeWork gives its launch, its operator and what binds it.
@@ -42,8 +60,21 @@ func (r *Row) DescribeWork(write func(label, text string)) {
 		if o.Waves != nil {
 			waves = fmt.Sprintf("; the grid is %.2f waves", *o.Waves)
 		}
-		line("occupancy", "at most %s, limited by %s%s", format.PrecisePercent(o.Theoretical), strings.ReplaceAll(strings.Join(o.LimitedBy, " and "), "_", " "), waves)
-		line("", "blocks on an SM: %d by warps, %d by registers, %d by shared memory, %d at most", limits.Warps, limits.Registers, limits.SharedMemory, limits.Blocks)
+		line(
+			"occupancy",
+			"at most %s, limited by %s%s",
+			format.PrecisePercent(o.Theoretical),
+			strings.ReplaceAll(strings.Join(o.LimitedBy, " and "), "_", " "),
+			waves,
+		)
+		line(
+			"",
+			"blocks on an SM: %d by warps, %d by registers, %d by shared memory, %d at most",
+			limits.Warps,
+			limits.Registers,
+			limits.SharedMemory,
+			limits.Blocks,
+		)
 	}
 	if r.Shapes != nil {
 		line("operator", "%s %s", r.key.operator, format.TruncateMiddle(string(r.Shapes), fullNameWidth))

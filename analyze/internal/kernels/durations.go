@@ -75,7 +75,8 @@ func (d *durations) percentile(share float64) int64 {
 		return d.exact[rank-1]
 	}
 	for _, middle := range slices.Sorted(maps.Keys(d.buckets)) {
-		if rank -= d.buckets[middle]; rank <= 0 {
+		rank -= d.buckets[middle]
+		if rank <= 0 {
 			return min(max(middle, d.least), d.most)
 		}
 	}

@@ -43,7 +43,11 @@ type sighting struct {
 }
 
 func newEagerLender() *eagerLender {
-	return &eagerLender{sameLaunch: map[loanKey]*loan{}, perToken: map[loanKey]*loan{}, sightings: map[string]*sighting{}}
+	return &eagerLender{
+		sameLaunch: map[loanKey]*loan{},
+		perToken:   map[loanKey]*loan{},
+		sightings:  map[string]*sighting{},
+	}
 }
 
 func (e *eagerLender) learn(w *window) {
@@ -62,7 +66,11 @@ func (e *eagerLender) learn(w *window) {
 				record(e.sameLaunch, loanKey{c.identity, after, c.Grid, c.Block}, l)
 			}
 			if each, ok := resized(l.operation, l.tokens, 1); ok {
-				record(e.perToken, loanKey{kernel: c.identity, after: after}, loan{sized: sized{each, fromEager, c.operator}})
+				record(
+					e.perToken,
+					loanKey{kernel: c.identity, after: after},
+					loan{sized: sized{each, fromEager, c.operator}},
+				)
 			}
 		}
 	}
@@ -78,7 +86,8 @@ func record(loans map[loanKey]*loan, key loanKey, l loan) {
 	a, _ := known.operation.Work(anyLoad)
 	b, _ := l.operation.Work(anyLoad)
 	const tolerance = 0.02 // a bias, or a norm's weights
-	known.ambiguous = known.ambiguous || math.Abs(a.Bytes-b.Bytes) > tolerance*a.Bytes || math.Abs(a.FLOPs-b.FLOPs) > tolerance*a.FLOPs
+	known.ambiguous = known.ambiguous || math.Abs(a.Bytes-b.Bytes) > tolerance*a.Bytes ||
+		math.Abs(a.FLOPs-b.FLOPs) > tolerance*a.FLOPs
 }
 
 // resized returns an operation for another number of tokens, if it grows with them.
@@ -111,7 +120,10 @@ func (e *eagerLender) learnLayer(w *window) {
 	last := layer.Projections[len(w.products)-1]
 	for n := len(w.products) - 1; n > 0 && layer.Projections[n].K == last.K; n-- {
 		layer.Leading++
-		if slices.ContainsFunc(w.calls[w.products[n-1]+1:w.products[n]], func(c call) bool { return c.role != roofline.Assists }) {
+		if slices.ContainsFunc(
+			w.calls[w.products[n-1]+1:w.products[n]],
+			func(c call) bool { return c.role != roofline.Assists },
+		) {
 			break
 		}
 	}
@@ -156,9 +168,16 @@ func (e *eagerLender) lend(w *window, assumed float64) {
 	for i, c := range w.calls {
 		tokens := w.tokens(i, p, assumed)
 		// A persistent kernel has the same grid at every size.
-		if l := find(e.sameLaunch, loanKey{c.identity, w.before(i), c.Grid, c.Block}); l != nil && (l.tokens == tokens || l.tokens*tokens == 0) {
+		if l := find(
+			e.sameLaunch,
+			loanKey{c.identity, w.before(i), c.Grid, c.Block},
+		); l != nil &&
+			(l.tokens == tokens || l.tokens*tokens == 0) {
 			w.lend(i, l.operation, fromEager, l.title)
-		} else if l := find(e.perToken, loanKey{kernel: c.identity, after: w.before(i)}); l != nil {
+		} else if l := find(
+			e.perToken,
+			loanKey{kernel: c.identity, after: w.before(i)},
+		); l != nil {
 			if operation, ok := resized(l.operation, 1, tokens); ok {
 				w.lend(i, operation, fromEager, l.title)
 			}

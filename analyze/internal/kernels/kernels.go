@@ -68,7 +68,10 @@ func Analyze(ctx context.Context, reader *trace.Reader, options Options) (*Repor
 			inPipeline := slices.ContainsFunc(workers, func(w trace.Worker) bool { return w.Ranks["pp"] > 0 })
 			report.OtherDepth = cmp.Or(report.OtherDepth, model.(*modelLender).otherDepth(!inPipeline))
 		}
-		if ranks := ranksOf(worker); options.Model != nil && worker.DeviceType != "" && !worker.Untimed && !slices.Contains(report.tensorRanks, ranks) {
+		if ranks := ranksOf(
+			worker,
+		); options.Model != nil && worker.DeviceType != "" && !worker.Untimed &&
+			!slices.Contains(report.tensorRanks, ranks) {
 			report.tensorRanks = append(report.tensorRanks, ranks)
 		}
 	}
@@ -84,8 +87,11 @@ func learn(ctx context.Context, reader *trace.Reader, shared *catalogue) (*eager
 	if err := s.run(ctx); err != nil {
 		return nil, err
 	}
-	if eager.conclude(); len(eager.sameLaunch)+len(eager.perToken) == 0 && eager.widest.N == 0 {
-		return nil, errors.New("the trace to borrow shapes from has no kernel with shapes; record it without graphs and with record_shapes=True")
+	eager.conclude()
+	if len(eager.sameLaunch)+len(eager.perToken) == 0 && eager.widest.N == 0 {
+		return nil, errors.New(
+			"the trace to borrow shapes from has no kernel with shapes; record it without graphs and with record_shapes=True",
+		)
 	}
 	return eager, nil
 }

@@ -44,7 +44,9 @@ func TestAnUnknownDeviceGetsNoTimesAndNamesTheFlags(t *testing.T) {
 	r.product(8, 8, 8, func() { r.kernel("gemm", "", 1000) })
 	report := analyze(t, testenv.Trace(t, []trace.Worker{{DeviceName: "Acme X1"}}, r.events), Options{})
 	row := report.Kernels[0]
-	if e := row.Estimate; e.FLOPs != 1024 || e.ComputeNS != nil || e.MemoryNS != nil || row.Bound != nil || row.Occupancy != nil || row.NCUCommand != nil {
+	if e := row.Estimate; e.FLOPs != 1024 || e.ComputeNS != nil || e.MemoryNS != nil || row.Bound != nil ||
+		row.Occupancy != nil ||
+		row.NCUCommand != nil {
 		t.Errorf("got %+v and %+v", row, e)
 	}
 	if text := textOf(t, report); !strings.Contains(text, "--peak-bandwidth GB/S and --peak-tflops bf16=N") {
@@ -88,8 +90,16 @@ func TestMeasurementsJoinTheKernelThatTheyAreOf(t *testing.T) {
 	r.kernel(add, "{"+launch+"}", 3000)
 	r.kernel(fill, "{"+launch+"}", 2000)
 	measure := func(name, launch string, duration int64, memory, compute float64) {
-		r.events = append(r.events, trace.Event{Kind: trace.Kernel, Name: name, Worker: 1, Duration: duration, Attributes: fmt.Sprintf(
-			`{%s,"measured":{"duration_ns":%d,"memory_share":%v,"compute_share":%v}}`, launch, duration, memory, compute)})
+		r.events = append(
+			r.events,
+			trace.Event{Kind: trace.Kernel, Name: name, Worker: 1, Duration: duration, Attributes: fmt.Sprintf(
+				`{%s,"measured":{"duration_ns":%d,"memory_share":%v,"compute_share":%v}}`,
+				launch,
+				duration,
+				memory,
+				compute,
+			)},
+		)
 	}
 	measure("gemm", launch, 19_000, 0.3, 0.1)
 	measure("gemm", launch, 21_000, 0.5, 0.1)
@@ -102,7 +112,15 @@ func TestMeasurementsJoinTheKernelThatTheyAreOf(t *testing.T) {
 		verdict, _, _ := strings.Cut(row.verdict(), "-bound")
 		got = append(got, fmt.Sprint(verdict, " ", row.NCUCommand != nil))
 	}
-	if want := []string{"estimate: compute true", "measured: latency false", "measured: memory false", " true"}; !slices.Equal(got, want) {
+	if want := []string{
+		"estimate: compute true",
+		"measured: latency false",
+		"measured: memory false",
+		" true",
+	}; !slices.Equal(
+		got,
+		want,
+	) {
 		t.Errorf("got %q, want %q", got, want)
 	}
 	if report.KernelCount != 4 || report.UnmatchedLaunches != 1 || *report.Kernels[1].Measured.MemoryShare != 0.4 {
@@ -123,7 +141,10 @@ func TestOddNamesStayTextAndReachNcuAsOneArgument(t *testing.T) {
 		}
 		pattern, err := exec.Command("sh", "-c", `ncu() { printf %s "$2"; }; `+*report.Kernels[0].NCUCommand).Output()
 		testenv.Must(t, err)
-		if matches, _ := regexp.MatchString("(?s)"+strings.TrimPrefix(string(pattern), "regex:"), name+"_gemm"); !matches {
+		if matches, _ := regexp.MatchString(
+			"(?s)"+strings.TrimPrefix(string(pattern), "regex:"),
+			name+"_gemm",
+		); !matches {
 			t.Errorf("%s does not match %q", pattern, name)
 		}
 	}
@@ -137,7 +158,8 @@ func TestShapesBeyondTheLimitShareARow(t *testing.T) {
 	for i := range int64(maxRows + 5) {
 		full.add(&site{identity: id, device: device, launch: launch{Grid: [3]int64{i + 1}}}, one)
 	}
-	if mixed := full.rows[rowKey{identity: id, device: device, mixed: true}]; len(full.rows) != maxRows+1 || mixed.total != 50 {
+	if mixed := full.rows[rowKey{identity: id, device: device, mixed: true}]; len(full.rows) != maxRows+1 ||
+		mixed.total != 50 {
 		t.Errorf("%d rows, and %+v", len(full.rows), mixed)
 	}
 }

@@ -86,10 +86,23 @@ func summarise(launches []figures) *Measured {
 	}
 	first := launches[0] // what follows from the launch's shape is the same for all
 	m := &Measured{
-		Launches: len(launches), DurationNS: rounded(mean("duration_ns")), DRAMBytes: rounded(meanOf(launches, figures.dramBytes)),
-		ComputeShare: mean("compute_share"), MemoryShare: mean("memory_share"), DRAMShare: mean("dram_share"), L2HitShare: mean("l2_hit_share"),
-		IssueShare: mean("issue_share"), AchievedOccupancy: mean("achieved_occupancy"), TheoreticalOccupancy: mean("theoretical_occupancy"),
-		sharedConfig: int(first["shared_config_bytes"]),
+		Launches: len(
+			launches,
+		),
+		DurationNS: rounded(mean("duration_ns")),
+		DRAMBytes:  rounded(meanOf(launches, figures.dramBytes)),
+		ComputeShare: mean(
+			"compute_share",
+		),
+		MemoryShare: mean("memory_share"),
+		DRAMShare:   mean("dram_share"),
+		L2HitShare:  mean("l2_hit_share"),
+		IssueShare: mean(
+			"issue_share",
+		),
+		AchievedOccupancy:    mean("achieved_occupancy"),
+		TheoreticalOccupancy: mean("theoretical_occupancy"),
+		sharedConfig:         int(first["shared_config_bytes"]),
 	}
 	if first.has("limit_blocks", "limit_registers", "limit_shared_memory", "limit_warps") {
 		m.BlockLimits = &hardware.Limits{
@@ -144,7 +157,8 @@ func (t *table) counterpart(l measuredLaunch, candidates []rowKey) (best rowKey,
 		sameChip := key.device.Capability == l.device.Capability || key.device.Capability*l.device.Capability == 0
 		sameCode := (key.Registers == l.Registers || !key.Registers.Known() || !l.Registers.Known()) &&
 			strings.Contains(kernelclass.Demangle(l.name), key.functor())
-		if sameChip && sameCode && key.Grid == l.Grid && key.Block == l.Block && (!found || distance(key) < distance(best)) {
+		if sameChip && sameCode && key.Grid == l.Grid && key.Block == l.Block &&
+			(!found || distance(key) < distance(best)) {
 			best, found = key, true
 		}
 	}

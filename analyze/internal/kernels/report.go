@@ -55,9 +55,15 @@ type Device struct {
 
 func newDevice(device *hardware.Device, options Options) *Device {
 	peaks := device.Peaks
-	d := &Device{Name: known(device.Name), Model: known(peaks.Model), TFLOPS: map[string]float64{}, chosen: options.Device != nil}
+	d := &Device{
+		Name:   known(device.Name),
+		Model:  known(peaks.Model),
+		TFLOPS: map[string]float64{},
+		chosen: options.Device != nil,
+	}
 	for precision, given := range options.TFLOPS {
-		if peaks.TFLOPS[precision] = cmp.Or(given, peaks.TFLOPS[precision]); peaks.TFLOPS[precision] > 0 {
+		peaks.TFLOPS[precision] = cmp.Or(given, peaks.TFLOPS[precision])
+		if peaks.TFLOPS[precision] > 0 {
 			d.TFLOPS[hardware.PrecisionNames[precision]] = peaks.TFLOPS[precision]
 		}
 	}

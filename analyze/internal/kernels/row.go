@@ -68,12 +68,29 @@ func known[T comparable](value T) *T {
 
 func newRow(key rowKey, t *tally, peaks hardware.Peaks, launches []figures) *Row {
 	r := &Row{
-		Name: key.name, ShortName: key.short, Family: key.family.String(), Device: known(key.device.Name),
-		Count: t.count, TotalNS: t.total, Registers: key.Registers, SharedBytes: key.SharedBytes,
-		Operator: known(cmp.Or(key.title, key.operator)), NotEstimated: known(key.lacks), Measured: summarise(launches), key: key,
+		Name:        key.name,
+		ShortName:   key.short,
+		Family:      key.family.String(),
+		Device:      known(key.device.Name),
+		Count:       t.count,
+		TotalNS:     t.total,
+		Registers:   key.Registers,
+		SharedBytes: key.SharedBytes,
+		Operator: known(
+			cmp.Or(key.title, key.operator),
+		),
+		NotEstimated: known(key.lacks),
+		Measured:     summarise(launches),
+		key:          key,
 	}
 	if !key.untimed || t.least > 0 {
-		r.MinNS, r.P50NS, r.P90NS, r.P99NS, r.MaxNS = &t.least, new(t.percentile(0.5)), new(t.percentile(0.9)), new(t.percentile(0.99)), &t.most
+		r.MinNS, r.P50NS, r.P90NS, r.P99NS, r.MaxNS = &t.least, new(
+			t.percentile(0.5),
+		), new(
+			t.percentile(0.9),
+		), new(
+			t.percentile(0.99),
+		), &t.most
 	}
 	var inputs struct{ Shapes, Dtypes json.RawMessage }
 	_ = json.Unmarshal([]byte(key.inputs), &inputs) // many kernels have none
@@ -134,7 +151,8 @@ func newEstimate(key rowKey, t *tally, peaks hardware.Peaks) *Estimate {
 	if !computeKnown || !memoryKnown {
 		return e
 	}
-	if e.Bound = new("memory"); compute > memory {
+	e.Bound = new("memory")
+	if compute > memory {
 		e.Bound = new("compute")
 	}
 	if t.total > 0 {

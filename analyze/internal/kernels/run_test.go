@@ -21,7 +21,17 @@ func (r *run) host(kind trace.Kind, name, attributes string, inside func()) {
 	r.now++
 	inside()
 	r.now++
-	r.events = append(r.events, trace.Event{Kind: kind, Name: name, Attributes: attributes, Start: start, Duration: r.now - start, Thread: trace.Some(1)})
+	r.events = append(
+		r.events,
+		trace.Event{
+			Kind:       kind,
+			Name:       name,
+			Attributes: attributes,
+			Start:      start,
+			Duration:   r.now - start,
+			Thread:     trace.Some(1),
+		},
+	)
 }
 
 // kernel runs long after its launch, so that only the correlation can join them.
@@ -30,9 +40,18 @@ func (r *run) kernel(name, attributes string, duration int64) {
 	if r.graph {
 		call = "cudaGraphLaunch"
 	}
-	r.events = append(r.events,
+	r.events = append(
+		r.events,
 		trace.Event{Kind: trace.Launch, Name: call, Start: r.now, Duration: 1, Thread: trace.Some(1), Correlation: id},
-		trace.Event{Kind: trace.Kernel, Name: name, Attributes: attributes, Start: 1e9 + 1e6*r.now, Duration: duration, Correlation: id})
+		trace.Event{
+			Kind:        trace.Kernel,
+			Name:        name,
+			Attributes:  attributes,
+			Start:       1e9 + 1e6*r.now,
+			Duration:    duration,
+			Correlation: id,
+		},
+	)
 	r.now += 2
 }
 

@@ -24,8 +24,10 @@ type identity struct {
 }
 
 var (
-	blockPerTokenKernel = regexp.MustCompile(`reshape_and_cache|concat_and_cache_mla|(^|::)rotary_embedding_kernel|fused_add_rms_norm_kernel|FusedAddRMSNormKernel`)
-	slidingKernel       = regexp.MustCompile(`(?i)sliding`)
+	blockPerTokenKernel = regexp.MustCompile(
+		`reshape_and_cache|concat_and_cache_mla|(^|::)rotary_embedding_kernel|fused_add_rms_norm_kernel|FusedAddRMSNormKernel`,
+	)
+	slidingKernel = regexp.MustCompile(`(?i)sliding`)
 )
 
 // launch is how a kernel was launched. Its zero fields mean unknown.
@@ -114,7 +116,8 @@ func (s *site) count(c *call) {
 	if c.operation != nil {
 		var known bool
 		attention, attends := c.operation.(roofline.Attention)
-		if work, known = c.operation.Work(*c.load); known && (!attends || !s.slides || attention.Window > 0) {
+		work, known = c.operation.Work(*c.load)
+		if known && (!attends || !s.slides || attention.Window > 0) {
 			found = shape{sized: c.sized}
 		} else {
 			work, found.lacks = roofline.Work{}, lacksLengths

@@ -49,8 +49,17 @@ func (r *Report) writeSummary(out *bytes.Buffer) {
 		out.WriteString("The trace has no kernels: nothing ran on a device, or the profiler did not record it.\n")
 		return
 	}
-	fmt.Fprintf(out, "%s, %s of kernel time, %s dropped.\n",
-		format.CountOf(r.KernelCount, "kernel", "kernels"), format.Duration(r.KernelNS), format.CountOf(r.Dropped, "record", "records"))
+	fmt.Fprintf(
+		out,
+		"%s, %s of kernel time, %s dropped.\n",
+		format.CountOf(
+			r.KernelCount,
+			"kernel",
+			"kernels",
+		),
+		format.Duration(r.KernelNS),
+		format.CountOf(r.Dropped, "record", "records"),
+	)
 	for _, device := range r.Devices {
 		device.write(out)
 	}
@@ -68,20 +77,38 @@ func (r *Report) writeSummary(out *bytes.Buffer) {
 			format.Duration(p.tookNS), format.Duration(p.memoryNS), format.Duration(p.computeNS))
 	}
 	if r.OtherDepth > 0 {
-		fmt.Fprintf(out, "A step has %d layers of attention, but the config has %d layers. If it is another model's, these estimates are wrong.\n", r.OtherDepth, r.options.Model.Depth)
+		fmt.Fprintf(
+			out,
+			"A step has %d layers of attention, but the config has %d layers. If it is another model's, these estimates are wrong.\n",
+			r.OtherDepth,
+			r.options.Model.Depth,
+		)
 	}
 	if r.beyondPeak >= negligible {
-		fmt.Fprintf(out, "%s ran faster than its estimate allows: its data was in a cache, or the sizes or peaks are wrong.\n", format.PrecisePercent(r.beyondPeak))
+		fmt.Fprintf(
+			out,
+			"%s ran faster than its estimate allows: its data was in a cache, or the sizes or peaks are wrong.\n",
+			format.PrecisePercent(r.beyondPeak),
+		)
 	}
 }
 
 func (r *Report) writeCoverage(out *bytes.Buffer) {
 	if r.MeasuredShare > 0 || r.UnmatchedLaunches > 0 {
-		fmt.Fprintf(out, "Nsight Compute measured kernels with %s of kernel time.", format.PrecisePercent(r.MeasuredShare))
+		fmt.Fprintf(
+			out,
+			"Nsight Compute measured kernels with %s of kernel time.",
+			format.PrecisePercent(r.MeasuredShare),
+		)
 		if r.UnmatchedLaunches > 0 {
-			fmt.Fprintf(out, " %s no kernel and grid in the trace.", format.CountOf(int64(r.UnmatchedLaunches), "launch matches", "launches match"))
+			fmt.Fprintf(
+				out,
+				" %s no kernel and grid in the trace.",
+				format.CountOf(int64(r.UnmatchedLaunches), "launch matches", "launches match"),
+			)
 		}
-		if out.WriteString("\n"); len(r.NotEstimated) == 0 && r.EstimatedShare == 0 {
+		out.WriteString("\n")
+		if len(r.NotEstimated) == 0 && r.EstimatedShare == 0 {
 			return
 		}
 	}
@@ -90,21 +117,37 @@ func (r *Report) writeCoverage(out *bytes.Buffer) {
 		fmt.Fprintf(out, ", %s from the eager trace", format.PrecisePercent(share))
 	}
 	if share := r.borrowed[fromModel]; share > 0 {
-		fmt.Fprintf(out, ", %s from the model's config at --tp %s", format.PrecisePercent(share), joinNumbers(r.tensorRanks, " or "))
+		fmt.Fprintf(
+			out,
+			", %s from the model's config at --tp %s",
+			format.PrecisePercent(share),
+			joinNumbers(r.tensorRanks, " or "),
+		)
 	}
 	out.WriteString(".")
-	rest := slices.DeleteFunc(largestFirst(r.NotEstimated), func(lacks reason) bool { return r.NotEstimated[lacks] < negligible })
+	rest := slices.DeleteFunc(
+		largestFirst(r.NotEstimated),
+		func(lacks reason) bool { return r.NotEstimated[lacks] < negligible },
+	)
 	if len(rest) > 0 {
 		out.WriteString(" The rest:")
 	}
 	out.WriteString("\n")
 	for _, lacks := range rest {
-		fmt.Fprintf(out, "%7s  %s\n", format.PrecisePercent(r.NotEstimated[lacks]), strings.TrimSuffix(explanations[lacks]+"; "+r.remedy(lacks), "; "))
+		fmt.Fprintf(
+			out,
+			"%7s  %s\n",
+			format.PrecisePercent(r.NotEstimated[lacks]),
+			strings.TrimSuffix(explanations[lacks]+"; "+r.remedy(lacks), "; "),
+		)
 	}
 }
 
 func largestFirst[K cmp.Ordered](shares map[K]float64) []K {
-	return slices.SortedFunc(maps.Keys(shares), func(a, b K) int { return cmp.Or(cmp.Compare(shares[b], shares[a]), cmp.Compare(a, b)) })
+	return slices.SortedFunc(
+		maps.Keys(shares),
+		func(a, b K) int { return cmp.Or(cmp.Compare(shares[b], shares[a]), cmp.Compare(a, b)) },
+	)
 }
 
 func joinNumbers[T int | int64](numbers []T, separator string) string {
@@ -148,7 +191,12 @@ func (d *Device) write(out *bytes.Buffer) {
 		missing = append(missing, "--peak-tflops "+strings.Join(precisions, ","))
 	}
 	if len(have) == 0 {
-		fmt.Fprintf(out, "%s: its peaks are unknown.\nPass --device MODEL, or %s.\n", name, strings.Join(missing, " and "))
+		fmt.Fprintf(
+			out,
+			"%s: its peaks are unknown.\nPass --device MODEL, or %s.\n",
+			name,
+			strings.Join(missing, " and "),
+		)
 		return
 	}
 	fmt.Fprintf(out, "%s, at peak: %s.\n", name, strings.Join(have, ", "))

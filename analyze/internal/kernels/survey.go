@@ -34,7 +34,12 @@ type survey struct {
 }
 
 func newSurvey(reader *trace.Reader, c *catalogue, model *hardware.Model) *survey {
-	s := &survey{catalogue: c, reader: reader, devices: map[int32]*hardware.Device{}, table: table{rows: map[rowKey]*tally{}}}
+	s := &survey{
+		catalogue: c,
+		reader:    reader,
+		devices:   map[int32]*hardware.Device{},
+		table:     table{rows: map[rowKey]*tally{}},
+	}
 	distinct := map[hardware.Device]*hardware.Device{}
 	for _, worker := range reader.Workers() {
 		device := hardware.Of(worker, model)
@@ -55,9 +60,13 @@ func (s *survey) run(ctx context.Context) error {
 		host := worker.SharesProcessWith.Or(int64(worker.ID))
 		processes[host] = append(processes[host], worker)
 	}
-	_, err := parallel.Map(ctx, slices.Collect(maps.Values(processes)), func(ctx context.Context, workers []trace.Worker) (any, error) {
-		return nil, s.readProcess(ctx, workers)
-	})
+	_, err := parallel.Map(
+		ctx,
+		slices.Collect(maps.Values(processes)),
+		func(ctx context.Context, workers []trace.Worker) (any, error) {
+			return nil, s.readProcess(ctx, workers)
+		},
+	)
 	return err
 }
 
@@ -79,7 +88,13 @@ type process struct {
 }
 
 func (s *survey) readProcess(ctx context.Context, workers []trace.Worker) error {
-	p := &process{survey: s, tree: origin.NewTree(), sites: map[siteKey]*site{}, windows: map[int32]*window{}, load: &s.assumed}
+	p := &process{
+		survey:  s,
+		tree:    origin.NewTree(),
+		sites:   map[siteKey]*site{},
+		windows: map[int32]*window{},
+		load:    &s.assumed,
+	}
 	var ids []int32
 	for _, worker := range workers {
 		ids = append(ids, worker.ID)
@@ -111,7 +126,9 @@ func (p *process) visit(k origin.Kernel) {
 	aside := k.Steps[0] == 0 && (s.family == family.Elementwise || s.family == family.Copy)
 	if k.Steps != p.steps && !aside {
 		p.steps = k.Steps
-		p.load = new(roofline.LoadOf(p.tree.Label(k.Steps[0])).Or(roofline.LoadOf(p.tree.Label(k.Steps[1]))).Or(p.assumed))
+		p.load = new(
+			roofline.LoadOf(p.tree.Label(k.Steps[0])).Or(roofline.LoadOf(p.tree.Label(k.Steps[1]))).Or(p.assumed),
+		)
 	}
 	c := call{site: s, duration: k.Duration, load: p.load, inStep: k.Steps[0] != 0}
 	if aside {

@@ -76,11 +76,19 @@ type table struct {
 func (t *table) add(s *site, from *tally) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	key := rowKey{identity: s.identity, device: s.device, launch: s.launch, operator: s.operator, inputs: s.inputs, shape: from.shape}
+	key := rowKey{
+		identity: s.identity,
+		device:   s.device,
+		launch:   s.launch,
+		operator: s.operator,
+		inputs:   s.inputs,
+		shape:    from.shape,
+	}
 	if from.operation != nil {
 		key.precision = roofline.RunsAt(from.operation, s.short)
 	}
-	if key.untimed = s.measured != nil; key.untimed {
+	key.untimed = s.measured != nil
+	if key.untimed {
 		for range from.count {
 			t.launches = append(t.launches, measuredLaunch{key, s.measured})
 		}

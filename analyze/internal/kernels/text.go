@@ -51,7 +51,10 @@ func wrapProse(text string) string {
 			continue
 		}
 		hanging := indent + "  "
-		lines = append(lines, indent+strings.Join(format.Wrap(rest, lineWidth-len(indent), lineWidth-len(hanging)), "\n"+hanging))
+		lines = append(
+			lines,
+			indent+strings.Join(format.Wrap(rest, lineWidth-len(indent), lineWidth-len(hanging)), "\n"+hanging),
+		)
 	}
 	return strings.Join(lines, "\n")
 }
@@ -60,15 +63,26 @@ func (r *Report) writeTable(out *bytes.Buffer) {
 	const layout = "%6s %7s %8s %8s %8s  %-14s %s\n"
 	fmt.Fprintf(out, "\n"+layout, "share", "calls", "p50", "p99", "of peak", "occupancy", "kernel")
 	for _, row := range r.Kernels {
-		fmt.Fprintf(out, layout, format.PrecisePercent(row.Share), format.Count(row.Count), duration(row.P50NS), duration(row.P99NS),
-			row.ofPeak(), row.briefOccupancy(), format.TruncateMiddle(format.Printable(row.ShortName), nameWidth))
+		fmt.Fprintf(
+			out,
+			layout,
+			format.PrecisePercent(row.Share),
+			format.Count(row.Count),
+			duration(row.P50NS),
+			duration(row.P99NS),
+			row.ofPeak(),
+			row.briefOccupancy(),
+			format.TruncateMiddle(format.Printable(row.ShortName), nameWidth),
+		)
 		if verdict := row.verdict(); verdict != "" {
 			fmt.Fprintf(out, "%8s%s\n", "", verdict)
 		}
 	}
 	out.WriteString("\n")
 	if slices.ContainsFunc(r.Kernels, func(row *Row) bool { return row.Estimate != nil && row.Estimate.Bound != nil }) {
-		out.WriteString("An estimate gives one call's arithmetic and data, and the time that each would need at peak.\n")
+		out.WriteString(
+			"An estimate gives one call's arithmetic and data, and the time that each would need at peak.\n",
+		)
 	}
 	if r.Omitted > 0 {
 		out.WriteString(r.omittedText() + " ")
@@ -141,7 +155,10 @@ func (r *Row) sizes() string {
 		return r.Estimate.Sizes
 	}
 	operator := *r.Operator
-	return format.TruncateMiddle(format.Printable(operator[strings.LastIndexByte(operator, ':')+1:]), operatorWidth) + " " + r.Estimate.Sizes
+	return format.TruncateMiddle(
+		format.Printable(operator[strings.LastIndexByte(operator, ':')+1:]),
+		operatorWidth,
+	) + " " + r.Estimate.Sizes
 }
 
 func (e *Estimate) text() string {
@@ -153,7 +170,10 @@ func (e *Estimate) text() string {
 	}
 	text := needs(format.Scaled(e.Bytes, "B", "kB", "MB", "GB", "TB"), e.MemoryNS)
 	if e.FLOPs > 0 {
-		text = needs(format.Scaled(e.FLOPs, "FLOP", "kFLOP", "MFLOP", "GFLOP", "TFLOP", "PFLOP"), e.ComputeNS) + ", " + text
+		text = needs(
+			format.Scaled(e.FLOPs, "FLOP", "kFLOP", "MFLOP", "GFLOP", "TFLOP", "PFLOP"),
+			e.ComputeNS,
+		) + ", " + text
 	}
 	if e.Bound == nil {
 		return text

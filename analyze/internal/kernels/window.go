@@ -88,7 +88,8 @@ func (w *window) place(layers []roofline.Layer, head roofline.Projection) placem
 	for _, heads := range []int{0, 1} {
 		for _, layer := range layers {
 			trailing, leading, possible := w.partsOf(layer)
-			if !possible || count != len(trailing)+heads+len(leading) || w.opened && layer.HasExperts != experts || !w.opened && heads > 0 {
+			if !possible || count != len(trailing)+heads+len(leading) || w.opened && layer.HasExperts != experts ||
+				!w.opened && heads > 0 {
 				continue
 			}
 			p := placement{slices.Concat(trailing, []roofline.Projection{head}[:heads], leading), len(w.calls), -1}

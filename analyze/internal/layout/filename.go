@@ -13,13 +13,18 @@ func rankInPath(words string) *regexp.Regexp {
 	return regexp.MustCompile(`(?i)^(?:.*[^a-z])?(?:` + words + `)[-_=]?(?:rank[-_=]?)?(\d{1,4})(?:\D|$)`)
 }
 
-var ranksInPaths = map[string]*regexp.Regexp{"pp": rankInPath("pp|stage"), "tp": rankInPath("tp"), "dp": rankInPath("dp")}
+var ranksInPaths = map[string]*regexp.Regexp{
+	"pp": rankInPath("pp|stage"),
+	"tp": rankInPath("tp"),
+	"dp": rankInPath("dp"),
+}
 
 // PlaceByPaths gives stages to workers whose files were named by a person, such as stage0.json.
 // It takes all the names together, since in tp8_pp2.json the numbers are sizes; those are never 0.
 func PlaceByPaths(workers []trace.Worker) []trace.Worker {
 	stages := numbersIn(workers, "pp")
-	if stages == nil || slices.Max(stages) == 0 || slices.ContainsFunc(workers, func(w trace.Worker) bool { return len(w.Ranks) > 0 }) {
+	if stages == nil || slices.Max(stages) == 0 ||
+		slices.ContainsFunc(workers, func(w trace.Worker) bool { return len(w.Ranks) > 0 }) {
 		return workers
 	}
 	for i := range workers {

@@ -38,7 +38,10 @@ func Stage(w trace.Worker) int {
 
 // HasTwins reports whether two workers have one seat, and so are of two engines.
 func HasTwins(workers []trace.Worker) bool {
-	return slices.ContainsFunc(stats.GroupBy(workers, Seat), func(same []trace.Worker) bool { return len(same) > 1 && Seat(same[0]) != "" })
+	return slices.ContainsFunc(
+		stats.GroupBy(workers, Seat),
+		func(same []trace.Worker) bool { return len(same) > 1 && Seat(same[0]) != "" },
+	)
 }
 
 // Engines parts the workers as far as their labels allow. A part may still hold several engines.
@@ -58,10 +61,11 @@ func Engines(workers []trace.Worker) (engines [][]trace.Worker) {
 // spansHosts sees one engine whose hosts were each taken for a replica, for want of a rendezvous address.
 func spansHosts(pool []trace.Worker, replicas [][]trace.Worker) bool {
 	host := func(w trace.Worker) string { return w.Host }
-	return !HasTwins(pool) && len(stats.GroupBy(pool, host)) == len(replicas) && !slices.ContainsFunc(replicas, func(replica []trace.Worker) bool {
-		isWhole := replica[0].WorldSize.Known() && replica[0].WorldSize.Or(0) <= int64(len(replica))
-		return len(stats.GroupBy(replica, host)) > 1 || Seat(replica[0]) == "" || isWhole
-	})
+	return !HasTwins(pool) && len(stats.GroupBy(pool, host)) == len(replicas) &&
+		!slices.ContainsFunc(replicas, func(replica []trace.Worker) bool {
+			isWhole := replica[0].WorldSize.Known() && replica[0].WorldSize.Or(0) <= int64(len(replica))
+			return len(stats.GroupBy(replica, host)) > 1 || Seat(replica[0]) == "" || isWhole
+		})
 }
 
 var ranksInFileName = regexp.MustCompile(`(-TP-\d|dp\d+_pp\d|rank.?\d).*`)
@@ -80,7 +84,10 @@ func partTwins(workers []trace.Worker) [][]trace.Worker {
 		seats := len(stats.GroupBy(workers, Seat))
 		for _, where := range whereabouts {
 			parts := stats.GroupBy(workers, where)
-			if !slices.ContainsFunc(parts, func(part []trace.Worker) bool { return len(part) != seats || HasTwins(part) }) {
+			if !slices.ContainsFunc(
+				parts,
+				func(part []trace.Worker) bool { return len(part) != seats || HasTwins(part) },
+			) {
 				return parts
 			}
 		}
@@ -105,7 +112,10 @@ func Pipelines(workers []trace.Worker) (pipelines []Pipeline) {
 					byStage[Stage(w)] = append(byStage[Stage(w)], w)
 				}
 				if numbers := slices.Sorted(maps.Keys(byStage)); numbers[len(numbers)-1] > 0 {
-					pipelines = append(pipelines, Pipeline{Stages: stats.Map(numbers, func(n int) []trace.Worker { return byStage[n] })})
+					pipelines = append(
+						pipelines,
+						Pipeline{Stages: stats.Map(numbers, func(n int) []trace.Worker { return byStage[n] })},
+					)
 				}
 			}
 		}

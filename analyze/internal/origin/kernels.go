@@ -80,8 +80,13 @@ func (x *index[T]) find(id trace.Optional) (value T) {
 	if from >= to || x.entries[from].id >= id.Or(0) || x.entries[to-1].id < id.Or(0) {
 		from, to = 0, len(x.entries)
 	}
-	i, found := slices.BinarySearchFunc(x.entries[from:to], id.Or(0), func(n numbered[T], wanted int64) int { return cmp.Compare(n.id, wanted) })
-	if x.next = from + i; found {
+	i, found := slices.BinarySearchFunc(
+		x.entries[from:to],
+		id.Or(0),
+		func(n numbered[T], wanted int64) int { return cmp.Compare(n.id, wanted) },
+	)
+	x.next = from + i
+	if found {
 		value = x.entries[x.next].value
 	}
 	return value
@@ -103,37 +108,56 @@ const callColumns = trace.ColumnName | trace.ColumnAttributes | trace.ColumnThre
 
 // Kernels visits each kernel of one process's workers, in order of time if
 // asked, and returns how often each operator was called.
-func Kernels(ctx context.Context, reader *trace.Reader, workers []int32, tree *Tree, inOrder bool, visit func(Kernel)) (map[Label]int64, error) {
+func Kernels(
+	ctx context.Context,
+	reader *trace.Reader,
+	workers []int32,
+	tree *Tree,
+	inOrder bool,
+	visit func(Kernel),
+) (map[Label]int64, error) {
 	s := &callSweep{visit: visit, lanes: map[trace.Optional]*nest{}, calls: map[Label]int64{}}
 	if err := s.run(ctx, reader, workers, tree); err != nil {
 		return nil, err
 	}
-	queue := timeorder.New(func(k Kernel) int64 { return k.Start }, func(a, b Kernel) int { return cmp.Compare(a.Start, b.Start) }, visit)
+	queue := timeorder.New(
+		func(k Kernel) int64 { return k.Start },
+		func(a, b Kernel) int { return cmp.Compare(a.Start, b.Start) },
+		visit,
+	)
 	if inOrder {
 		visit = queue.Add
 	}
-	err := reader.Scan(ctx, trace.Query{Workers: workers, Kinds: kernelKinds, Columns: callColumns}, func(b *trace.Batch) error {
-		queue.Advance(b.Horizon)
-		label := tree.labeller(b)
-		for row, thread := range b.Thread {
-			if thread.Known() {
-				continue
+	err := reader.Scan(
+		ctx,
+		trace.Query{Workers: workers, Kinds: kernelKinds, Columns: callColumns},
+		func(b *trace.Batch) error {
+			queue.Advance(b.Horizon)
+			label := tree.labeller(b)
+			for row, thread := range b.Thread {
+				if thread.Known() {
+					continue
+				}
+				call := s.launches.find(b.Correlation[row])
+				if call.Operator == 0 { // the launch is missing, or has another sort of thread id
+					call.Operator = s.operators.find(b.Operator[row])
+				}
+				visit(Kernel{call, b.Start[row], b.Duration[row], label(row), b.Worker[row], b.Kind[row]})
 			}
-			call := s.launches.find(b.Correlation[row])
-			if call.Operator == 0 { // the launch is missing, or has another sort of thread id
-				call.Operator = s.operators.find(b.Operator[row])
-			}
-			visit(Kernel{call, b.Start[row], b.Duration[row], label(row), b.Worker[row], b.Kind[row]})
-		}
-		return nil
-	})
+			return nil
+		},
+	)
 	queue.Finish()
 	return s.calls, err
 }
 
 func (s *callSweep) run(ctx context.Context, reader *trace.Reader, workers []int32, tree *Tree) error {
 	queue := timeorder.New(func(e span) int64 { return e.start }, outerFirst, s.enter)
-	query := trace.Query{Workers: workers, Kinds: append([]trace.Kind{trace.Launch, trace.Operator, trace.Step}, kernelKinds...), Columns: callColumns}
+	query := trace.Query{
+		Workers: workers,
+		Kinds:   append([]trace.Kind{trace.Launch, trace.Operator, trace.Step}, kernelKinds...),
+		Columns: callColumns,
+	}
 	var order int64
 	err := reader.Scan(ctx, query, func(b *trace.Batch) error {
 		queue.Advance(b.Horizon)

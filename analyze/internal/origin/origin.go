@@ -73,7 +73,11 @@ func Of(ctx context.Context, reader *trace.Reader, t *timeline.Timeline, tree *T
 		case i > 0 && t.Events[i-1].Launch == e.Launch:
 			o.OfEvent[i] = o.OfEvent[i-1]
 		default:
-			if at, found := slices.BinarySearchFunc(launches, e.Correlation.Or(0), func(l launch, wanted int64) int { return cmp.Compare(l.correlation, wanted) }); found {
+			if at, found := slices.BinarySearchFunc(
+				launches,
+				e.Correlation.Or(0),
+				func(l launch, wanted int64) int { return cmp.Compare(l.correlation, wanted) },
+			); found {
 				o.OfEvent[i] = launches[at].origin
 			}
 		}
@@ -103,7 +107,13 @@ func (o *Origins) lacksOperator(t *timeline.Timeline, i int) bool {
 
 // placeByOperatorID serves when the launch is missing, or has a thread id of
 // another sort than the operators have. It is rare, so it may sweep again.
-func (o *Origins) placeByOperatorID(ctx context.Context, reader *trace.Reader, t *timeline.Timeline, tree *Tree, origins map[trace.Optional]int32) error {
+func (o *Origins) placeByOperatorID(
+	ctx context.Context,
+	reader *trace.Reader,
+	t *timeline.Timeline,
+	tree *Tree,
+	origins map[trace.Optional]int32,
+) error {
 	err := sweepHost(ctx, reader, t, tree, func(s *sweep, e span) {
 		if origin, wanted := origins[e.operator]; wanted && origin == 0 && e.encloses() {
 			origins[e.operator] = o.number(s.origin(e))

@@ -108,8 +108,19 @@ type sweep struct {
 }
 
 // sweepHost calls visit with each span, when the sweep can give its origin.
-func sweepHost(ctx context.Context, reader *trace.Reader, t *timeline.Timeline, tree *Tree, visit func(*sweep, span)) error {
-	s := &sweep{tree: tree, lanes: map[trace.Optional]*lane{}, stacks: map[Name]Path{}, tooDeep: tree.name("(deeper frames)")}
+func sweepHost(
+	ctx context.Context,
+	reader *trace.Reader,
+	t *timeline.Timeline,
+	tree *Tree,
+	visit func(*sweep, span),
+) error {
+	s := &sweep{
+		tree:    tree,
+		lanes:   map[trace.Optional]*lane{},
+		stacks:  map[Name]Path{},
+		tooDeep: tree.name("(deeper frames)"),
+	}
 	queue := timeorder.New(func(e span) int64 { return e.start }, outerFirst, func(e span) {
 		s.enter(e)
 		visit(s, e)
@@ -128,7 +139,15 @@ func sweepHost(ctx context.Context, reader *trace.Reader, t *timeline.Timeline, 
 	queueStretchesBefore := func(moment int64) {
 		for ; t.HostOnly && queued < len(t.Events) && t.Events[queued].Start < moment; queued++ {
 			e := &t.Events[queued]
-			queue.Add(span{start: e.Start, duration: e.Duration(), thread: t.Threads[queued], worker: t.Worker.ID, kind: trace.Kernel})
+			queue.Add(
+				span{
+					start:    e.Start,
+					duration: e.Duration(),
+					thread:   t.Threads[queued],
+					worker:   t.Worker.ID,
+					kind:     trace.Kernel,
+				},
+			)
 		}
 	}
 	err := reader.Scan(ctx, query, func(b *trace.Batch) error {

@@ -20,7 +20,12 @@ func Map[In, Out any](ctx context.Context, items []In, do func(context.Context, 
 func Usual() int { return min(runtime.GOMAXPROCS(0), 8) }
 
 // MapAtMost is Map for items so large that fewer fit.
-func MapAtMost[In, Out any](ctx context.Context, atOnce int, items []In, do func(context.Context, In) (Out, error)) ([]Out, error) {
+func MapAtMost[In, Out any](
+	ctx context.Context,
+	atOnce int,
+	items []In,
+	do func(context.Context, In) (Out, error),
+) ([]Out, error) {
 	results := make([]Out, len(items))
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(atOnce)

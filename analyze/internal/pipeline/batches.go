@@ -73,7 +73,8 @@ func shiftBetween(a, b *Load, guess int) (shift int, found bool) {
 		}
 		const leastSpread = 1e-4
 		misfit := (variance(x) + leastSpread) / (spread + leastSpread)
-		if misfits = append(misfits, misfit); misfit < best {
+		misfits = append(misfits, misfit)
+		if misfit < best {
 			best, shift = misfit, try
 		}
 	}
@@ -95,7 +96,10 @@ func (b *batches) shares(of measure, l *Load, count int) []float64 {
 	shares, byStep := make([]float64, count), of(l).byStep[b.first[l]:]
 	for i := range shares {
 		from, to := i*b.count/count, (i+1)*b.count/count
-		shares[i] = stats.Share(float64(stats.Sum(byStep[from:to]))*float64(b.count), float64(b.window)*float64(to-from))
+		shares[i] = stats.Share(
+			float64(stats.Sum(byStep[from:to]))*float64(b.count),
+			float64(b.window)*float64(to-from),
+		)
 	}
 	return shares
 }

@@ -66,7 +66,8 @@ func Measure(t *timeline.Timeline, found steps.Found, pointToPoint []bool) *Load
 		}
 	}
 	l.busy, l.compute, l.passingNS = busy.totals(), compute.totals(), all.Length-busy.Length
-	if l.began, l.ended = l.first, l.last; compute.Length > 0 {
+	l.began, l.ended = l.first, l.last
+	if compute.Length > 0 {
 		l.began, l.ended = compute.First, compute.Last
 	}
 	slices.Sort(l.sendEnds)
@@ -188,7 +189,8 @@ func (l *Load) costLayers(t *timeline.Timeline, whole []*steps.Step) {
 		t.Layers(s.Events, func(place int) { places = append(places, place) })
 		for place, i := range s.Events {
 			if e := &t.Events[i]; e.Exchange == timeline.None {
-				if c.all += e.Duration(); len(places) > 0 && place >= places[0] && place < places[len(places)-1] {
+				c.all += e.Duration()
+				if len(places) > 0 && place >= places[0] && place < places[len(places)-1] {
 					c.between += e.Duration()
 				}
 			}
@@ -206,7 +208,8 @@ func (l *Load) costLayers(t *timeline.Timeline, whole []*steps.Step) {
 	for _, c := range usual {
 		between, all = between+c.between, all+c.all
 	}
-	if l.layers = layers; layers > 1 {
+	l.layers = layers
+	if layers > 1 {
 		l.layerShare = min(stats.Share(between, all)*float64(layers)/float64(layers-1), 1)
 	}
 }

@@ -52,7 +52,12 @@ type Pipeline struct {
 func Compare(pipeline layout.Pipeline, mayGoOn bool, loadOf func(trace.Worker) *Load) (Pipeline, bool) {
 	var stages [][]*Load
 	for _, workers := range pipeline.Stages {
-		if loads := slices.DeleteFunc(stats.Map(workers, loadOf), func(l *Load) bool { return l.last == l.first }); len(loads) > 0 {
+		if loads := slices.DeleteFunc(
+			stats.Map(workers, loadOf),
+			func(l *Load) bool { return l.last == l.first },
+		); len(
+			loads,
+		) > 0 {
 			stages = append(stages, loads)
 		}
 	}
@@ -78,7 +83,8 @@ func Compare(pipeline layout.Pipeline, mayGoOn bool, loadOf func(trace.Worker) *
 			gap = other
 		}
 	}
-	if p.Trains = ranTheSameMicroBatches(stages); p.Trains && !gap.Persists {
+	p.Trains = ranTheSameMicroBatches(stages)
+	if p.Trains && !gap.Persists {
 		gap = gapInTraining(p.Stages)
 	}
 	p.BottleneckStage, p.IdlestStage, p.Gap, p.GapPersists = p.Stages[gap.Busiest].Stage, p.Stages[gap.Idlest].Stage, gap.Size(), gap.Persists
@@ -95,7 +101,8 @@ func stepsAgree(stages [][]*Load) bool {
 		values := stats.Map(stages, func(loads []*Load) float64 { return of(hardestWorking(loads)) })
 		return slices.Max(values) < 1.9*slices.Min(values)
 	}
-	return alike(func(l *Load) float64 { return float64(l.steps) }) || alike(func(l *Load) float64 { return float64(l.stepNS) })
+	return alike(func(l *Load) float64 { return float64(l.steps) }) ||
+		alike(func(l *Load) float64 { return float64(l.stepNS) })
 }
 
 // clocks puts a pipeline's workers on one clock.
@@ -109,7 +116,13 @@ type clocks struct {
 }
 
 func setClocks(stages [][]*Load) *clocks {
-	c := &clocks{ahead: map[*Load]int64{}, first: math.MaxInt64, last: math.MinInt64, from: math.MinInt64, to: math.MaxInt64}
+	c := &clocks{
+		ahead: map[*Load]int64{},
+		first: math.MaxInt64,
+		last:  math.MinInt64,
+		from:  math.MinInt64,
+		to:    math.MaxInt64,
+	}
 	var steps []int
 	for s, loads := range stages {
 		for i, l := range loads {
@@ -163,7 +176,9 @@ func (c *clocks) describe(pipeline string, loads []*Load) Stage {
 		return stats.Mean(stats.Map(loads, nanoseconds)) / float64(c.last-c.first)
 	}
 	s := Stage{
-		Pipeline: pipeline, Stage: layout.Stage(loads[0].worker), Workers: stats.Map(loads, func(l *Load) int32 { return l.worker.ID }),
+		Pipeline:     pipeline,
+		Stage:        layout.Stage(loads[0].worker),
+		Workers:      stats.Map(loads, func(l *Load) int32 { return l.worker.ID }),
 		BusyShare:    share(func(l *Load) float64 { return l.total(busy) }),
 		ComputeShare: share(func(l *Load) float64 { return l.total(compute) }),
 		PassingShare: share(func(l *Load) float64 { return float64(l.passingNS) }),
@@ -176,7 +191,11 @@ func (s *Stage) setLayers(l *Load) {
 	if l.layers > 0 {
 		s.Layers = trace.Some(int64(l.layers))
 		if perStep := l.total(compute) / float64(l.steps); l.layerShare > 0 {
-			s.LayerNS, s.OtherNS = trace.Some(int64(perStep*l.layerShare)/int64(l.layers)), trace.Some(int64(perStep*(1-l.layerShare)))
+			s.LayerNS, s.OtherNS = trace.Some(
+				int64(perStep*l.layerShare)/int64(l.layers),
+			), trace.Some(
+				int64(perStep*(1-l.layerShare)),
+			)
 		}
 	}
 }

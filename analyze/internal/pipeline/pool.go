@@ -34,7 +34,10 @@ type Use struct {
 
 // Pools returns each role's load, and the gap between their peak shares. It is empty with nothing to compare.
 func Pools(loads []*Load) (pools []Pool, gap Gap) {
-	loads = slices.DeleteFunc(slices.Clone(loads), func(l *Load) bool { return l.last == l.first && !l.worker.Device.Known() })
+	loads = slices.DeleteFunc(
+		slices.Clone(loads),
+		func(l *Load) bool { return l.last == l.first && !l.worker.Device.Known() },
+	)
 	roles := stats.GroupBy(loads, func(l *Load) string { return l.worker.Role })
 	host := func(l *Load) string { return l.worker.Host }
 	w, recorded := newWindow(loads)
@@ -69,14 +72,27 @@ type window struct {
 
 func newWindow(loads []*Load) (window, bool) {
 	active := slices.DeleteFunc(slices.Clone(loads), func(l *Load) bool { return l.last == l.first })
-	firsts, lasts := stats.Map(active, func(l *Load) int64 { return l.first }), stats.Map(active, func(l *Load) int64 { return -l.last })
-	return window{stats.Median(firsts), -stats.Median(lasts), slicesFor(stats.Median(stats.Map(active, func(l *Load) int { return l.steps })))}, len(active) > 0
+	firsts, lasts := stats.Map(
+		active,
+		func(l *Load) int64 { return l.first },
+	), stats.Map(
+		active,
+		func(l *Load) int64 { return -l.last },
+	)
+	return window{
+			stats.Median(firsts),
+			-stats.Median(lasts),
+			slicesFor(stats.Median(stats.Map(active, func(l *Load) int { return l.steps }))),
+		}, len(
+			active,
+		) > 0
 }
 
 // sharesOf judges an imported worker on its own span, since its profiler had its own clock and its own start.
 func (w window) sharesOf(of measure) func(*Load) []float64 {
 	return func(l *Load) []float64 {
-		if l.worker.Format != "" || l.last > l.first && (l.last <= w.from || l.first >= w.to || (l.last-l.first)*4 >= (w.to-w.from)*3) {
+		if l.worker.Format != "" ||
+			l.last > l.first && (l.last <= w.from || l.first >= w.to || (l.last-l.first)*4 >= (w.to-w.from)*3) {
 			return l.shares(of, l.first, l.last, w.slices)
 		}
 		return l.shares(of, w.from, w.to, w.slices)
@@ -84,13 +100,21 @@ func (w window) sharesOf(of measure) func(*Load) []float64 {
 }
 
 func (w window) use(loads []*Load) Use {
-	return Use{len(loads), stats.Mean(meanShares(loads, w.sharesOf(busy))), stats.Mean(meanShares(loads, w.sharesOf(compute))), stats.Mean(w.peak(loads))}
+	return Use{
+		len(loads),
+		stats.Mean(meanShares(loads, w.sharesOf(busy))),
+		stats.Mean(meanShares(loads, w.sharesOf(compute))),
+		stats.Mean(w.peak(loads)),
+	}
 }
 
 func (w window) peak(loads []*Load) []float64 {
-	stages := stats.Map(stats.GroupBy(loads, func(l *Load) int { return layout.Stage(l.worker) }), func(some []*Load) []float64 {
-		return meanShares(some, w.sharesOf(busy))
-	})
+	stages := stats.Map(
+		stats.GroupBy(loads, func(l *Load) int { return layout.Stage(l.worker) }),
+		func(some []*Load) []float64 {
+			return meanShares(some, w.sharesOf(busy))
+		},
+	)
 	return stages[gapOf(stages).Busiest]
 }
 
@@ -100,7 +124,11 @@ func (w window) hostGap(hosts [][]*Load) (widest Gap) {
 		indexes[i] = i
 	}
 	stagesOn := func(i int) string {
-		return fmt.Sprint(slices.Compact(slices.Sorted(slices.Values(stats.Map(hosts[i], func(l *Load) int { return layout.Stage(l.worker) })))))
+		return fmt.Sprint(
+			slices.Compact(
+				slices.Sorted(slices.Values(stats.Map(hosts[i], func(l *Load) int { return layout.Stage(l.worker) }))),
+			),
+		)
 	}
 	for _, alike := range stats.GroupBy(indexes, stagesOn) {
 		gap := gapOf(stats.Map(alike, func(i int) []float64 { return meanShares(hosts[i], w.sharesOf(compute)) }))

@@ -49,7 +49,10 @@ func (l *Load) costTraining(t *timeline.Timeline, pointToPoint []bool) bool {
 }
 
 func ranTheSameMicroBatches(stages [][]*Load) bool {
-	return !slices.ContainsFunc(slices.Concat(stages...), func(l *Load) bool { return l.microBatches < 2 || l.microBatches != stages[0][0].microBatches })
+	return !slices.ContainsFunc(
+		slices.Concat(stages...),
+		func(l *Load) bool { return l.microBatches < 2 || l.microBatches != stages[0][0].microBatches },
+	)
 }
 
 // gapInTraining needs no test of chance: the stages have done the same work, and every step repeats it.

@@ -44,18 +44,25 @@ type Requests map[int32][]request
 // Read loads them, each worker's in order of arrival.
 func Read(ctx context.Context, reader *trace.Reader) (Requests, error) {
 	all := Requests{}
-	err := reader.Scan(ctx, trace.Query{Kinds: []trace.Kind{trace.Request}, Columns: trace.ColumnAttributes}, func(b *trace.Batch) error {
-		for row, worker := range b.Worker {
-			r := request{Interval: idle.Interval{Start: b.Start[row], End: b.Start[row] + b.Duration[row]}, worker: worker}
-			_ = json.Unmarshal([]byte(b.Attributes.At(row)), &r) // what is absent stays unknown
-			if r.endedWithNoToken() {
-				r.unanswered = true
-				r.FirstToken = trace.Some(b.Duration[row])
+	err := reader.Scan(
+		ctx,
+		trace.Query{Kinds: []trace.Kind{trace.Request}, Columns: trace.ColumnAttributes},
+		func(b *trace.Batch) error {
+			for row, worker := range b.Worker {
+				r := request{
+					Interval: idle.Interval{Start: b.Start[row], End: b.Start[row] + b.Duration[row]},
+					worker:   worker,
+				}
+				_ = json.Unmarshal([]byte(b.Attributes.At(row)), &r) // what is absent stays unknown
+				if r.endedWithNoToken() {
+					r.unanswered = true
+					r.FirstToken = trace.Some(b.Duration[row])
+				}
+				all[worker] = append(all[worker], r)
 			}
-			all[worker] = append(all[worker], r)
-		}
-		return nil
-	})
+			return nil
+		},
+	)
 	for _, requests := range all {
 		slices.SortFunc(requests, func(a, b request) int { return cmp.Compare(a.Start, b.Start) })
 	}

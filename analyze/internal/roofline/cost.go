@@ -42,7 +42,8 @@ var (
 
 // elementNamed reads a type as the PyTorch profiler or a model's configuration spells it.
 func elementNamed(name string) (Element, bool) {
-	switch name = strings.TrimPrefix(strings.TrimPrefix(strings.ToLower(name), "c10::"), "torch."); name {
+	name = strings.TrimPrefix(strings.TrimPrefix(strings.ToLower(name), "c10::"), "torch.")
+	switch name {
 	case "double", "float64":
 		return float64s, true
 	case "float", "float32":

@@ -11,11 +11,26 @@ import (
 	"github.com/kernelight/kernelight/trace"
 )
 
-var typeNames = strings.NewReplacer("H", `"c10::BFloat16"`, "F", `"float"`, "E", `"c10::Float8_e4m3fn"`, "I", `"int"`, "S", `"Scalar"`, "L", `"TensorList"`)
+var typeNames = strings.NewReplacer(
+	"H",
+	`"c10::BFloat16"`,
+	"F",
+	`"float"`,
+	"E",
+	`"c10::Float8_e4m3fn"`,
+	"I",
+	`"int"`,
+	"S",
+	`"Scalar"`,
+	"L",
+	`"TensorList"`,
+)
 
 // operation takes a letter for each type.
 func operation(operator, shapes, types, kernel string) Operation {
-	attributes := `{"shapes":[` + shapes + `],"dtypes":[` + typeNames.Replace(strings.Join(strings.Split(types, ""), ",")) + `]}`
+	attributes := `{"shapes":[` + shapes + `],"dtypes":[` + typeNames.Replace(
+		strings.Join(strings.Split(types, ""), ","),
+	) + `]}`
 	return OfOperator(operator, attributes, kernel, family.Of(trace.Kernel, kernel))
 }
 
@@ -75,7 +90,8 @@ func TestShapesThatDoNotDescribeTheKernelGiveNothing(t *testing.T) {
 
 func TestAKernelsNameCanLowerItsPrecision(t *testing.T) {
 	product := operation("aten::mm", "[2,3],[3,5]", "FF", "gemm")
-	if RunsAt(product, "ampere_sgemm_32x32") != hardware.FP32 || RunsAt(product, "sm80_xmma_gemm_tf32f32_tf32f32") != hardware.TF32 {
+	if RunsAt(product, "ampere_sgemm_32x32") != hardware.FP32 ||
+		RunsAt(product, "sm80_xmma_gemm_tf32f32_tf32f32") != hardware.TF32 {
 		t.Error("float runs as TF32 only in a kernel that says so")
 	}
 }
@@ -121,7 +137,10 @@ func TestExpertsReadTheWeightsThatRandomRoutingReaches(t *testing.T) {
 			reached += len(seen)
 		}
 		got, _ := Experts{Product{M: float64(tokens), K: 1, N: 1, Weight: int8s}, experts, chosen}.Work(Load{})
-		if want := float64(reached) / trials; math.Abs(got.Bytes-want) > 0.03*want || math.Abs(got.FLOPs-float64(2*tokens*chosen)) > 1e-9 {
+		if want := float64(
+			reached,
+		) / trials; math.Abs(got.Bytes-want) > 0.03*want ||
+			math.Abs(got.FLOPs-float64(2*tokens*chosen)) > 1e-9 {
 			t.Errorf("%d tokens: got %v, but routing reaches %v experts", tokens, got, want)
 		}
 	}
@@ -144,7 +163,9 @@ func TestAConfigGivesTheWeightsTypes(t *testing.T) {
 		}
 		layer := Shard{model, 2}.Layers()[0].Projections
 		out, down := layer[0], layer[2]
-		if got := out.Weight.Name + " " + down.Weight.Name + " " + down.Precision().String(); got != want || out.K != 32 || down.K != 48 {
+		if got := out.Weight.Name + " " + down.Weight.Name + " " + down.Precision().String(); got != want ||
+			out.K != 32 ||
+			down.K != 48 {
 			t.Errorf("%s: got %s, %v and %v; want %s", config, got, out, down, want)
 		}
 	}

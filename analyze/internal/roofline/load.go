@@ -32,7 +32,13 @@ func LoadOf(name, attributes string) (load Load) {
 		return float64(n)
 	}
 	for _, part := range vllmPart.FindAllStringSubmatch(name, 2) {
-		load.Requests, load.Tokens, load.Keys = load.Requests+number(part[2]), load.Tokens+number(part[3]), load.Keys+number(part[4])
+		load.Requests, load.Tokens, load.Keys = load.Requests+number(
+			part[2],
+		), load.Tokens+number(
+			part[3],
+		), load.Keys+number(
+			part[4],
+		)
 		if part[4] != "" {
 			load.Pairs += max(number(part[6])-(number(part[5])-number(part[3]))/2, 0)
 		}
@@ -50,7 +56,13 @@ func LoadOf(name, attributes string) (load Load) {
 		Requests, Tokens uint32
 	}
 	_ = json.Unmarshal([]byte(attributes), &step) // a step need not have any
-	return Load{Requests: float64(step.Requests), Tokens: float64(step.Tokens), Prefill: step.Phase == "prefill"}.Or(load)
+	return Load{
+		Requests: float64(step.Requests),
+		Tokens:   float64(step.Tokens),
+		Prefill:  step.Phase == "prefill",
+	}.Or(
+		load,
+	)
 }
 
 // Or fills what the load lacks from another.
@@ -78,5 +90,10 @@ func (l Load) withLengths() Load {
 
 // causal is the load of equal requests whose queries are their last keys.
 func causal(requests, queries, keys float64) Load {
-	return Load{Requests: requests, Tokens: requests * queries, Keys: requests * keys, Pairs: requests * queries * (keys - (queries-1)/2)}
+	return Load{
+		Requests: requests,
+		Tokens:   requests * queries,
+		Keys:     requests * keys,
+		Pairs:    requests * queries * (keys - (queries-1)/2),
+	}
 }

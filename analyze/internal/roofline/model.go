@@ -38,18 +38,29 @@ func ParseModel(text []byte) (*Model, error) {
 	}
 	c := &config{root: gjson.ParseBytes(raw)}
 	m := &Model{
-		hidden: c.size("hidden_size", "n_embd", "d_model"), heads: c.size("num_attention_heads", "n_head"),
-		kvHeads: c.size("num_key_value_heads", "multi_query_group_num"), headWidth: c.size("head_dim", "kv_channels"),
-		mlp: c.size("intermediate_size_mlp", "intermediate_size", "ffn_hidden_size"), vocabulary: c.size("vocab_size"),
-		experts: c.size("num_local_experts", "num_experts", "n_routed_experts"), chosen: c.size("num_experts_per_tok", "experts_per_token"),
-		Latent: c.size("kv_lora_rank") > 0, Depth: int(c.size("num_hidden_layers", "n_layer", "num_layers")),
+		hidden:     c.size("hidden_size", "n_embd", "d_model"),
+		heads:      c.size("num_attention_heads", "n_head"),
+		kvHeads:    c.size("num_key_value_heads", "multi_query_group_num"),
+		headWidth:  c.size("head_dim", "kv_channels"),
+		mlp:        c.size("intermediate_size_mlp", "intermediate_size", "ffn_hidden_size"),
+		vocabulary: c.size("vocab_size"),
+		experts: c.size(
+			"num_local_experts",
+			"num_experts",
+			"n_routed_experts",
+		),
+		chosen: c.size("num_experts_per_tok", "experts_per_token"),
+		Latent: c.size("kv_lora_rank") > 0,
+		Depth:  int(c.size("num_hidden_layers", "n_layer", "num_layers")),
 	}
 	m.expertMLP, m.Windows = cmp.Or(c.size("moe_intermediate_size", "intermediate_size"), m.mlp), c.windows()
 	switch {
 	case c.err != nil:
 		return nil, c.err
 	case m.hidden == 0 || m.heads == 0 || m.expertMLP == 0:
-		return nil, errors.New("it lacks hidden_size, num_attention_heads or intermediate_size; give the model's Hugging Face config.json")
+		return nil, errors.New(
+			"it lacks hidden_size, num_attention_heads or intermediate_size; give the model's Hugging Face config.json",
+		)
 	case m.experts > 0 && (m.chosen == 0 || m.chosen > m.experts):
 		return nil, errors.New("it has experts, so num_experts_per_tok must be from 1 to their number")
 	}
@@ -78,7 +89,8 @@ func (c *config) get(keys ...string) (key string, value gjson.Result) {
 func (c *config) size(keys ...string) float64 {
 	const maxSize = 1 << 31
 	key, value := c.get(keys...)
-	if key != "" && (value.Type != gjson.Number || value.Num < 0 || value.Num > maxSize || value.Num != float64(value.Int())) {
+	if key != "" &&
+		(value.Type != gjson.Number || value.Num < 0 || value.Num > maxSize || value.Num != float64(value.Int())) {
 		c.err = cmp.Or(c.err, fmt.Errorf("%s is %.40s, not a whole number", key, value.Raw))
 		return 0
 	}
@@ -114,7 +126,10 @@ func (m *Model) readTypes(c *config) error {
 	spared := quantisation.Get("[modules_to_not_convert,ignore,ignored_layers,exclude_modules].@flatten").Array()
 	unless := func(suffixes ...string) Element {
 		if slices.ContainsFunc(spared, func(module gjson.Result) bool {
-			return slices.ContainsFunc(suffixes, func(suffix string) bool { return strings.HasSuffix(strings.TrimRight(module.Str, ".*"), suffix) })
+			return slices.ContainsFunc(
+				suffixes,
+				func(suffix string) bool { return strings.HasSuffix(strings.TrimRight(module.Str, ".*"), suffix) },
+			)
 		}) {
 			return m.activations
 		}
@@ -145,5 +160,8 @@ func quantised(quantisation gjson.Result, activations Element) (Element, error) 
 	case bits >= 1 && bits <= 16:
 		return Element{fmt.Sprintf("%g-bit", bits), bits / 8, activations.Arithmetic}, nil
 	}
-	return Element{}, fmt.Errorf("its quantization_config (%.40q) does not say how wide the weights are; add \"bits\" to it", strings.TrimSpace(method))
+	return Element{}, fmt.Errorf(
+		"its quantization_config (%.40q) does not say how wide the weights are; add \"bits\" to it",
+		strings.TrimSpace(method),
+	)
 }

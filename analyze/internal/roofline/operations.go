@@ -66,11 +66,18 @@ func (a Attention) Work(load Load) (Work, bool) {
 	if a.Lengths.Pairs > 0 {
 		load = a.Lengths
 	}
-	if load = load.Or(a.Lengths).withLengths(); load.Pairs == 0 {
+	load = load.Or(a.Lengths).withLengths()
+	if load.Pairs == 0 {
 		return Work{}, false
 	}
 	if a.Window > 0 {
-		load.Pairs, load.Keys = min(load.Pairs, load.Tokens*a.Window), min(load.Keys, load.Tokens+load.Requests*(a.Window-1))
+		load.Pairs, load.Keys = min(
+			load.Pairs,
+			load.Tokens*a.Window,
+		), min(
+			load.Keys,
+			load.Tokens+load.Requests*(a.Window-1),
+		)
 	}
 	widths := a.Width + a.ValueWidth
 	work := Work{

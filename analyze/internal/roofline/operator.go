@@ -8,7 +8,9 @@ import (
 	"github.com/kernelight/kernelight/analyze/internal/family"
 )
 
-var productOperator = regexp.MustCompile(`(?i)mm(_activation)?$|gemm|matmul|linear|_proj$|wvsplitk|^aten::(addmv|mv|dot)_?$|^aten::\w*mm_$|^triton_tem`)
+var productOperator = regexp.MustCompile(
+	`(?i)mm(_activation)?$|gemm|matmul|linear|_proj$|wvsplitk|^aten::(addmv|mv|dot)_?$|^aten::\w*mm_$|^triton_tem`,
+)
 
 // OfOperator returns what a kernel did for the operator that launched it, or
 // nil if there is no formula. The attributes hold the operator's shapes and dtypes.
@@ -46,7 +48,8 @@ func productOf(operator string, tensors []tensor) Operation {
 	}
 	// Packed weights have sizes that say nothing of the product's.
 	tensors = slices.DeleteFunc(tensors, func(t tensor) bool { return t.rank() < 2 })
-	if len(tensors) < 2 || slices.ContainsFunc(tensors[:2], func(t tensor) bool { return !t.isFloat() && t.Element != int8s }) {
+	if len(tensors) < 2 ||
+		slices.ContainsFunc(tensors[:2], func(t tensor) bool { return !t.isFloat() && t.Element != int8s }) {
 		return nil
 	}
 	if len(tensors) >= 3 { // the output may come first
@@ -124,7 +127,8 @@ func attentionOf(operator string, tensors []tensor) Operation {
 	a.Lengths.Tokens = q.elements() / a.Heads / a.Width
 	if q.rank() == 4 && !strings.Contains(operator, "kvcache") {
 		queries, keys := q.last(tokens), k.last(tokens)
-		if a.Lengths = causal(q.sizes[0], queries, keys); queries != keys {
+		a.Lengths = causal(q.sizes[0], queries, keys)
+		if queries != keys {
 			a.Lengths.Pairs = q.sizes[0] * queries * keys
 		}
 	}

@@ -32,7 +32,8 @@ func normalisation(operator string, tensors []tensor) Operation {
 		}
 	}
 	needed, flops := 2, float64(layerNormFLOPs)
-	switch operator = strings.ToLower(operator); {
+	operator = strings.ToLower(operator)
+	switch {
 	case strings.Contains(operator, "backward"):
 		needed = given + 1
 	case strings.Contains(operator, "add"): // the residual is read and written too
@@ -47,7 +48,10 @@ func normalisation(operator string, tensors []tensor) Operation {
 // positioning reads and writes the tensors that have a row for each token, and little of the cache or the table of angles.
 func positioning(operator string, tensors []tensor) Operation {
 	tokens := tensors[0].sizes[0]
-	tensors = slices.DeleteFunc(tensors, func(t tensor) bool { return t.sizes[0] != tokens || t.rank() < 2 || t.rank() > 3 })
+	tensors = slices.DeleteFunc(
+		tensors,
+		func(t tensor) bool { return t.sizes[0] != tokens || t.rank() < 2 || t.rank() > 3 },
+	)
 	if len(tensors) == 0 {
 		return nil
 	}
@@ -60,8 +64,10 @@ func positioning(operator string, tensors []tensor) Operation {
 }
 
 var (
-	reductionOperator = regexp.MustCompile(`^aten::(sum|mean|a?max|a?min|argm(ax|in)|var|std|(linalg_vector_)?norm|any|all|prod|_(log_)?softmax)$`)
-	reductionKernel   = regexp.MustCompile(`(?i)reduce_kernel|softmax`)
+	reductionOperator = regexp.MustCompile(
+		`^aten::(sum|mean|a?max|a?min|argm(ax|in)|var|std|(linalg_vector_)?norm|any|all|prod|_(log_)?softmax)$`,
+	)
+	reductionKernel = regexp.MustCompile(`(?i)reduce_kernel|softmax`)
 )
 
 func reduction(operator string, input tensor) Operation {

@@ -26,12 +26,18 @@ const (
 )
 
 var (
-	assistant = regexp.MustCompile(`(?i)splitk_?reduce|reducesplitk|^epilogue::|_PostGSU|reduce_segments|_reduce_kernel|combine|merge_?(attn_)?states?|_stage2|` +
-		`indices|slot_mapping|prepare_|metadata|(pre|post)process|convert_?dq|dot_do_o|finalize|tensormaps|::utils::|computestrides`)
-	positioner     = regexp.MustCompile(`(?i)rotary|(^|[^a-z])m?rope|applyrope|qknormrope|and_cache|(store|append|set)_?\w*kv|k_set_rows`)
-	softmaxAttends = regexp.MustCompile(`(?i)attention|attn|mha|mla|flash|sdpa|xqa|(prefill|decode)with|(^|[^a-z])pa_|_(fwd|bwd)_(grouped_)?kernel|^bwd_kernel`)
-	expertProduct  = regexp.MustCompile(`(?i)gemm|matmul|^bmm_|marlin|fused_moe|fmoe|ck_moe`)
-	gatedUnit      = regexp.MustCompile(`(?i)(act|silu|gelu|tanh)_and_mul|swiglu|mul_silu|silu_mul`)
+	assistant = regexp.MustCompile(
+		`(?i)splitk_?reduce|reducesplitk|^epilogue::|_PostGSU|reduce_segments|_reduce_kernel|combine|merge_?(attn_)?states?|_stage2|` +
+			`indices|slot_mapping|prepare_|metadata|(pre|post)process|convert_?dq|dot_do_o|finalize|tensormaps|::utils::|computestrides`,
+	)
+	positioner = regexp.MustCompile(
+		`(?i)rotary|(^|[^a-z])m?rope|applyrope|qknormrope|and_cache|(store|append|set)_?\w*kv|k_set_rows`,
+	)
+	softmaxAttends = regexp.MustCompile(
+		`(?i)attention|attn|mha|mla|flash|sdpa|xqa|(prefill|decode)with|(^|[^a-z])pa_|_(fwd|bwd)_(grouped_)?kernel|^bwd_kernel`,
+	)
+	expertProduct = regexp.MustCompile(`(?i)gemm|matmul|^bmm_|marlin|fused_moe|fmoe|ck_moe`)
+	gatedUnit     = regexp.MustCompile(`(?i)(act|silu|gelu|tanh)_and_mul|swiglu|mul_silu|silu_mul`)
 )
 
 // RoleOf reads a kernel's role from its name.

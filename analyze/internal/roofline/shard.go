@@ -42,7 +42,19 @@ func (s Shard) Layers() []Layer {
 	}
 	mlp := func(name string, k, n float64) Projection { return Projection{name, s.product(k, n, s.mlpWeights)} }
 	q, kv, inner := s.part(s.heads)*s.headWidth, s.part(s.kvHeads)*s.headWidth, s.part(s.mlp)
-	out, qkv, down := attention("o_proj", q, s.hidden), attention("qkv_proj", s.hidden, q+2*kv), mlp("down_proj", inner, s.hidden)
+	out, qkv, down := attention(
+		"o_proj",
+		q,
+		s.hidden,
+	), attention(
+		"qkv_proj",
+		s.hidden,
+		q+2*kv,
+	), mlp(
+		"down_proj",
+		inner,
+		s.hidden,
+	)
 	var layers []Layer
 	if s.experts > 0 {
 		router := Projection{"router", s.product(s.hidden, s.experts, s.activations)}

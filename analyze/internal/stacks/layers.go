@@ -43,7 +43,8 @@ func layersOf(t *timeline.Timeline, found steps.Found) []int32 {
 			for begun < len(starts) && starts[begun] <= place {
 				begun++
 			}
-			if layers[i] = int32(begun); begun == 0 || place >= end {
+			layers[i] = int32(begun)
+			if begun == 0 || place >= end {
 				layers[i] = outsideLayers
 			}
 		}

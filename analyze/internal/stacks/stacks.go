@@ -51,13 +51,27 @@ type Stack struct {
 }
 
 // Of sums the events of a timeline that keep chooses, or all if it is nil.
-func Of(ctx context.Context, reader *trace.Reader, t *timeline.Timeline, found steps.Found, withLayers bool, keep func(*timeline.Event) bool) (*Tally, error) {
+func Of(
+	ctx context.Context,
+	reader *trace.Reader,
+	t *timeline.Timeline,
+	found steps.Found,
+	withLayers bool,
+	keep func(*timeline.Event) bool,
+) (*Tally, error) {
 	tree := origin.NewTree()
 	origins, err := origin.Of(ctx, reader, t, tree)
 	if err != nil {
 		return nil, err
 	}
-	tally := &Tally{tree: tree, origins: origins.Distinct, names: t.Names, streams: t.Streams, phases: []string{steps.Unknown}, ofExchange: make([]int32, len(t.Exchanges))}
+	tally := &Tally{
+		tree:       tree,
+		origins:    origins.Distinct,
+		names:      t.Names,
+		streams:    t.Streams,
+		phases:     []string{steps.Unknown},
+		ofExchange: make([]int32, len(t.Exchanges)),
+	}
 	tally.hostOnly = t.HostOnly
 	var layers []int32
 	if withLayers {
@@ -65,7 +79,8 @@ func Of(ctx context.Context, reader *trace.Reader, t *timeline.Timeline, found s
 	}
 	ofStep := make([]stack, len(found.Steps))
 	for i, step := range found.Steps {
-		if ofStep[i].phase = tally.phase(step.Phase); found.Inferred {
+		ofStep[i].phase = tally.phase(step.Phase)
+		if found.Inferred {
 			ofStep[i].inferred = int16(max(slices.Index(inferredPhases, step.Phase), 0))
 		}
 	}
@@ -83,7 +98,8 @@ func Of(ctx context.Context, reader *trace.Reader, t *timeline.Timeline, found s
 			s.phase, s.inferred = ofStep[e.Step].phase, ofStep[e.Step].inferred
 		}
 		if e.InGraph {
-			if s.inGraph = 1; withLayers {
+			s.inGraph = 1
+			if withLayers {
 				s.layer = layers[i]
 			}
 		}
@@ -92,7 +108,8 @@ func Of(ctx context.Context, reader *trace.Reader, t *timeline.Timeline, found s
 			index, tally.totals = int32(len(tally.totals)), append(tally.totals, total{stack: s})
 			indexes[s] = index
 		}
-		if tally.totals[index].nanoseconds += e.Duration(); e.Exchange != timeline.None {
+		tally.totals[index].nanoseconds += e.Duration()
+		if e.Exchange != timeline.None {
 			tally.ofExchange[e.Exchange] = index
 		}
 	}
@@ -120,18 +137,26 @@ func (t *Tally) Each(worker string, fullNames bool, visit func(Stack)) {
 	for _, sum := range t.totals {
 		from, name := t.origins[sum.origin], &t.names[sum.name]
 		frames := t.tree.AppendFrames([]string{worker, t.phaseFrame(from, sum.inferred)}, from.Python)
-		s := Stack{Python: len(frames) - 2, Family: name.Family, Stream: t.streams[sum.stream], Phase: t.phases[sum.phase]}
+		s := Stack{
+			Python: len(frames) - 2,
+			Family: name.Family,
+			Stream: t.streams[sum.stream],
+			Phase:  t.phases[sum.phase],
+		}
 		frames = t.tree.AppendFrames(frames, from.Operators)
-		if t.hostOnly && len(frames) > 2+s.Python && frames[len(frames)-1] == name.Text { // An operator's self time needs no frame of its own.
+		if t.hostOnly && len(frames) > 2+s.Python &&
+			frames[len(frames)-1] == name.Text { // An operator's self time needs no frame of its own.
 			frames = frames[:len(frames)-1]
 		}
 		if sum.inGraph != 0 {
-			if frames = append(frames, "(graph replay)"); sum.layer != 0 {
+			frames = append(frames, "(graph replay)")
+			if sum.layer != 0 {
 				frames = append(frames, layerFrame(sum.layer))
 			}
 			frames = append(frames, "["+name.Family.String()+"]")
 		}
-		if frames = slices.Clip(append(frames, name.Short)); fullNames {
+		frames = slices.Clip(append(frames, name.Short))
+		if fullNames {
 			frames[len(frames)-1] = name.Text
 		}
 		if sum.nanoseconds > sum.waiting {
@@ -139,7 +164,10 @@ func (t *Tally) Each(worker string, fullNames bool, visit func(Stack)) {
 			visit(s)
 		}
 		if sum.waiting > 0 {
-			s.Frames, s.Nanoseconds, s.Waiting = slices.Concat(frames, []string{"(waiting for other ranks)"}), sum.waiting, true
+			s.Frames, s.Nanoseconds, s.Waiting = slices.Concat(
+				frames,
+				[]string{"(waiting for other ranks)"},
+			), sum.waiting, true
 			visit(s)
 		}
 	}

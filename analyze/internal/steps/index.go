@@ -54,10 +54,19 @@ func (x *Index) Fill(t *timeline.Timeline, found Found, owned Interval) {
 	numbers := make([]int32, len(found.Steps))
 	for i := range found.Steps {
 		s := &found.Steps[i]
-		if !owned.Has(s.Start) && !slices.ContainsFunc(s.Events, func(e int32) bool { return owned.Has(t.Events[e].Start) }) {
+		if !owned.Has(s.Start) &&
+			!slices.ContainsFunc(s.Events, func(e int32) bool { return owned.Has(t.Events[e].Start) }) {
 			continue
 		}
-		place, host := Place{StartNS: s.Start, EndNS: s.End, Requests: s.Requests, Tokens: s.Tokens}, span{start: math.MaxInt64, end: math.MinInt64}
+		place, host := Place{
+			StartNS:  s.Start,
+			EndNS:    s.End,
+			Requests: s.Requests,
+			Tokens:   s.Tokens,
+		}, span{
+			start: math.MaxInt64,
+			end:   math.MinInt64,
+		}
 		place.Partial = s.Partial
 		if s.Phase != Unknown {
 			place.Phase = s.Phase
@@ -65,7 +74,15 @@ func (x *Index) Fill(t *timeline.Timeline, found Found, owned Interval) {
 		if !found.Inferred {
 			place.MarkNS, host.start, host.end = trace.Some(s.MarkStart), s.MarkStart, s.MarkEnd
 		}
-		numbers[i], x.Places, x.host = int32(len(x.Places)), append(x.Places, place), append(x.host, host.overLaunches(t, s))
+		numbers[i], x.Places, x.host = int32(
+			len(x.Places),
+		), append(
+			x.Places,
+			place,
+		), append(
+			x.host,
+			host.overLaunches(t, s),
+		)
 	}
 	for i := range t.Events {
 		e, step := &t.Events[i], int32(timeline.None)
@@ -90,7 +107,15 @@ func (x *Index) Append(next *Index) {
 			same, x.Places, x.host = len(x.Places), append(x.Places, place), append(x.host, next.host[i])
 		}
 		x.Places[same].Partial = x.Places[same].Partial && place.Partial // A piece may cut what the next has whole.
-		numbers[i], x.Places[same].EndNS, x.host[same].end = int32(same), max(x.Places[same].EndNS, place.EndNS), max(x.host[same].end, next.host[i].end)
+		numbers[i], x.Places[same].EndNS, x.host[same].end = int32(
+			same,
+		), max(
+			x.Places[same].EndNS,
+			place.EndNS,
+		), max(
+			x.host[same].end,
+			next.host[i].end,
+		)
 	}
 	for _, r := range next.runs {
 		if r.step != timeline.None {

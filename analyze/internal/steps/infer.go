@@ -49,7 +49,8 @@ func newSequence(t *timeline.Timeline) *sequence {
 	s.weights, s.layers = make([]int32, len(s.order)+1), make([]int32, len(s.order)+1)
 	for _, counts := range []func(*timeline.Name) bool{isInEveryPass, func(n *timeline.Name) bool { return n.Kind == trace.Kernel && !isBoundary(n) }} {
 		for place := range s.order {
-			if s.weights[place+1] = s.weights[place]; counts(s.name(place)) {
+			s.weights[place+1] = s.weights[place]
+			if counts(s.name(place)) {
 				s.weights[place+1]++
 			}
 		}
@@ -66,7 +67,10 @@ func newSequence(t *timeline.Timeline) *sequence {
 
 // inferred also reports whether the steps were found the first way.
 func inferred(t *timeline.Timeline) (steps []Step, byBoundaries bool) {
-	if !slices.ContainsFunc(t.Names, func(n timeline.Name) bool { return n.Kind == trace.Kernel || n.Kind == trace.Collective }) {
+	if !slices.ContainsFunc(
+		t.Names,
+		func(n timeline.Name) bool { return n.Kind == trace.Kernel || n.Kind == trace.Collective },
+	) {
 		return nil, false
 	}
 	s := newSequence(t)
@@ -77,7 +81,8 @@ func inferred(t *timeline.Timeline) (steps []Step, byBoundaries bool) {
 }
 
 func isBoundary(n *timeline.Name) bool {
-	return n.Role == timeline.Embeds || n.Role == timeline.Samples || n.Role == timeline.Sends || n.Role == timeline.Receives
+	return n.Role == timeline.Embeds || n.Role == timeline.Samples || n.Role == timeline.Sends ||
+		n.Role == timeline.Receives
 }
 
 // cutsAtBoundaries is nil if there are none to go by.
@@ -98,7 +103,8 @@ func (s *sequence) cutsAtBoundaries() (cuts []int) {
 	}
 	const mostLayers = 200
 	pieces := s.withEnds(boundaries)
-	if slices.Max(between(pieces, s.weight))*4 > s.weight(0, len(s.order))*3 || s.typical(pieces, s.layersIn) > mostLayers {
+	if slices.Max(between(pieces, s.weight))*4 > s.weight(0, len(s.order))*3 ||
+		s.typical(pieces, s.layersIn) > mostLayers {
 		return nil // they are too rare to be in every step
 	}
 	cuts = append([]int{}, s.foldDrafts(boundaries)...)
@@ -145,7 +151,8 @@ func (s *sequence) startOfPass(boundary int) int {
 // isBetweenPasses allows for an output head between two boundary kernels, but for no layer.
 func (s *sequence) isBetweenPasses(boundary, place int) bool {
 	const headWeight = 4
-	return s.layersIn(boundary, place+1) == 0 && s.weight(boundary, place+1) <= headWeight && (s.hasLayers() || s.weight(boundary, place+1) == 0)
+	return s.layersIn(boundary, place+1) == 0 && s.weight(boundary, place+1) <= headWeight &&
+		(s.hasLayers() || s.weight(boundary, place+1) == 0)
 }
 
 // pause rates the time before an event. That on the host counts too, since a device with a queue shows none.
@@ -199,7 +206,8 @@ func (s *sequence) typical(places []int, measure func(from, to int) int) int {
 	slices.Sort(sizes)
 	rest := stats.Sum(sizes) * 3 / 4
 	for _, size := range sizes {
-		if rest -= size; rest < 0 {
+		rest -= size
+		if rest < 0 {
 			return size
 		}
 	}
@@ -224,9 +232,11 @@ func (s *sequence) foldDrafts(cuts []int) []int {
 	var kept, runs []int
 	drafts, largestDraft, anyFull := 0, 0, false
 	for i, size := range sizes {
-		cutShort := i == len(sizes)-1 && (size == 0 || size > largestDraft || len(runs) > 0 && drafts >= stats.Mode(runs))
+		cutShort := i == len(sizes)-1 &&
+			(size == 0 || size > largestDraft || len(runs) > 0 && drafts >= stats.Mode(runs))
 		if size*10 < full*6 && !cutShort {
-			if drafts++; i > 0 {
+			drafts++
+			if i > 0 {
 				largestDraft = max(largestDraft, size)
 			}
 			continue

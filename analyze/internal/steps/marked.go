@@ -19,7 +19,15 @@ func marked(t *timeline.Timeline) (steps []Step) {
 	}
 	steps = make([]Step, len(marks))
 	for i, m := range marks {
-		steps[i] = Step{Start: m.Start, End: m.End, MarkStart: m.Start, MarkEnd: m.End, Phase: m.Phase, Requests: m.Requests, Tokens: m.Tokens}
+		steps[i] = Step{
+			Start:     m.Start,
+			End:       m.End,
+			MarkStart: m.Start,
+			MarkEnd:   m.End,
+			Phase:     m.Phase,
+			Requests:  m.Requests,
+			Tokens:    m.Tokens,
+		}
 		if !m.Requests.Known() {
 			steps[i].Requests, steps[i].Tokens = loadNamedIn(m.Name)
 		}
@@ -112,7 +120,8 @@ func ownersOf(t *timeline.Timeline, marks []timeline.Mark, order []int32) []int3
 		if at < 0 || when < marks[at].Start || when >= marks[at].End {
 			at = sort.Search(len(marks), func(m int) bool { return marks[m].Start > when }) - 1
 		}
-		if owners[place] = int32(at); at >= 0 && mustEnclose && when > marks[at].End {
+		owners[place] = int32(at)
+		if at >= 0 && mustEnclose && when > marks[at].End {
 			owners[place] = timeline.None
 		}
 		if lastLinked >= 0 && owners[lastLinked] == owners[place] { // what lies between has lost its launch

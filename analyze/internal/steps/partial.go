@@ -95,7 +95,11 @@ func (x *Index) Within(t *timeline.Timeline) Found {
 		places = append(places, place)
 		found.Inferred = !place.MarkNS.Known()
 		found.Steps = append(found.Steps, Step{
-			Events: events, Phase: cmp.Or(place.Phase, Unknown), Requests: place.Requests, Tokens: place.Tokens, Partial: place.Partial,
+			Events:   events,
+			Phase:    cmp.Or(place.Phase, Unknown),
+			Requests: place.Requests,
+			Tokens:   place.Tokens,
+			Partial:  place.Partial,
 		})
 	}
 	found.claimEvents(t)

@@ -40,7 +40,8 @@ func (s *sequence) cutsByRhythm() []int {
 		if len(places) < 2 {
 			continue
 		}
-		if places = s.collapseBursts(places); s.hasLayers() {
+		places = s.collapseBursts(places)
+		if s.hasLayers() {
 			places = s.foldDrafts(places)
 		}
 		if s.covers(places) {
@@ -70,7 +71,8 @@ func (s *sequence) cutsByRhythm() []int {
 func (s *sequence) fullest(places []int, rhythms [][]int) []int {
 	beat := stats.Median(between(places, length))
 	for _, other := range rhythms {
-		if len(other) > len(places) && len(other) <= 2*len(places) && stats.Median(between(other, length)) == beat && s.isStrict(other, rhythms) {
+		if len(other) > len(places) && len(other) <= 2*len(places) && stats.Median(between(other, length)) == beat &&
+			s.isStrict(other, rhythms) {
 			places = other
 		}
 	}
@@ -89,7 +91,8 @@ func onlyRenames(coarse []int, rhythms [][]int) bool {
 		lengths := between(fine, length)
 		usual := stats.Mode(lengths)
 		odd := slices.DeleteFunc(lengths, func(n int) bool { return n == usual })
-		return usual > 1 && len(odd)*3 < len(fine) && len(slices.DeleteFunc(odd, func(n int) bool { return n < usual })) < len(coarse)/2
+		return usual > 1 && len(odd)*3 < len(fine) &&
+			len(slices.DeleteFunc(odd, func(n int) bool { return n < usual })) < len(coarse)/2
 	})
 }
 
@@ -118,7 +121,10 @@ func (s *sequence) graphStarts() [][]int {
 		}
 	}
 	sorts := stats.GroupBy(graphs, func(g graph) [2]int { return [2]int{g.kernels, int(s.event(g.place).Name)} })
-	return stats.Map(append(sorts, graphs), func(some []graph) []int { return stats.Map(some, func(g graph) int { return g.place }) })
+	return stats.Map(
+		append(sorts, graphs),
+		func(some []graph) []int { return stats.Map(some, func(g graph) int { return g.place }) },
+	)
 }
 
 // pauses lists the places that follow a pause on the device, for each length that parts long pauses from short ones.
@@ -192,7 +198,8 @@ func (s *sequence) likeness(places []int) float64 {
 	}
 	tried, alike := 0, 0
 	for i := 0; i+2 < len(places); i += max(len(places)/samples, 1) {
-		if tried++; overlap(s.census(places[i], places[i+1]), s.census(places[i+1], places[i+2])) >= 0.7 {
+		tried++
+		if overlap(s.census(places[i], places[i+1]), s.census(places[i+1], places[i+2])) >= 0.7 {
 			alike++
 		}
 	}
@@ -260,7 +267,9 @@ func (s *sequence) turnToPause(places []int) []int {
 	}
 	turn, longest := 0, int64(-1)
 	for offset := range usual {
-		if pause := stats.Median(stats.Map(beats, func(place int) int64 { return s.pause(place + offset) })); pause > longest {
+		if pause := stats.Median(
+			stats.Map(beats, func(place int) int64 { return s.pause(place + offset) }),
+		); pause > longest {
 			turn, longest = offset, pause
 		}
 	}

@@ -39,15 +39,33 @@ func slowestOf(t *timeline.Timeline, steps []*Step) *Slowest {
 	if len(steps) < leastSteps || len(t.Events) == 0 {
 		return nil
 	}
-	steps = slices.SortedFunc(slices.Values(steps), func(a, b *Step) int { return cmp.Compare(a.Duration(), b.Duration()) })
-	slow, usual := meanStep(t, steps[len(steps)-max(len(steps)/100, 1):]), meanStep(t, steps[len(steps)/4:len(steps)*3/4])
+	steps = slices.SortedFunc(
+		slices.Values(steps),
+		func(a, b *Step) int { return cmp.Compare(a.Duration(), b.Duration()) },
+	)
+	slow, usual := meanStep(
+		t,
+		steps[len(steps)-max(len(steps)/100, 1):],
+	), meanStep(
+		t,
+		steps[len(steps)/4:len(steps)*3/4],
+	)
 	if slow.duration < leastRatio*usual.duration || slow.duration == 0 {
 		return nil
 	}
 	s := &Slowest{
-		Worker: t.Worker.ID, Count: max(len(steps)/100, 1), StartNS: steps[len(steps)-1].Start, Kernels: []Difference{},
-		MeanNS: int64(slow.duration), UsualNS: int64(usual.duration), Tokens: slow.tokens, UsualTokens: usual.tokens,
-		ExtraIdleNS: int64(slow.idle - usual.idle), ownExcess: int64(slow.duration - usual.duration - (slow.collectives - usual.collectives)),
+		Worker:      t.Worker.ID,
+		Count:       max(len(steps)/100, 1),
+		StartNS:     steps[len(steps)-1].Start,
+		Kernels:     []Difference{},
+		MeanNS:      int64(slow.duration),
+		UsualNS:     int64(usual.duration),
+		Tokens:      slow.tokens,
+		UsualTokens: usual.tokens,
+		ExtraIdleNS: int64(
+			slow.idle - usual.idle,
+		),
+		ownExcess: int64(slow.duration - usual.duration - (slow.collectives - usual.collectives)),
 	}
 	for name, k := range slow.kernels {
 		if extra := k.nanoseconds - usual.kernels[name].nanoseconds; extra*10 >= slow.duration-usual.duration {

@@ -103,7 +103,8 @@ func (f Found) Count(t *timeline.Timeline, keep func(*timeline.Event) bool) map[
 			var kept, all int64
 			for _, i := range s.Events {
 				e := &t.Events[i]
-				if all += e.Duration(); (!linked || e.Launch != timeline.None || e.OnThread) && keep(e) {
+				all += e.Duration()
+				if (!linked || e.Launch != timeline.None || e.OnThread) && keep(e) {
 					kept += e.Duration()
 				}
 			}
@@ -145,7 +146,9 @@ func signsOf(t *timeline.Timeline, s *Step) (found signs) {
 		e := &t.Events[i]
 		found.hasGraphs = found.hasGraphs || e.InGraph
 		if name := t.NameOf(e); name.Role == timeline.Attends {
-			found.prefill, found.decode = found.prefill || name.Phase == "prefill", found.decode || name.Phase == "decode"
+			found.prefill, found.decode = found.prefill ||
+				name.Phase == "prefill", found.decode ||
+				name.Phase == "decode"
 			found.inGraph, found.eager = found.inGraph || e.InGraph, found.eager || !e.InGraph
 		}
 	}

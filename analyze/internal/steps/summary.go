@@ -64,7 +64,11 @@ func (f Found) Digest(t *timeline.Timeline) Digest {
 	whole := f.Whole()
 	d.MeanNS = int64(stats.Mean(stats.Map(whole, (*Step).Duration)))
 	for _, steps := range stats.GroupBy(whole, func(s *Step) string { return s.Phase }) {
-		p := &phaseDigest{durations: stats.Map(steps, (*Step).Duration), summed: int64(len(steps)), slowest: slowestOf(t, steps)}
+		p := &phaseDigest{
+			durations: stats.Map(steps, (*Step).Duration),
+			summed:    int64(len(steps)),
+			slowest:   slowestOf(t, steps),
+		}
 		for _, s := range steps {
 			for f, nanoseconds := range MakeUp(t, s) {
 				p.families[f] += nanoseconds
@@ -133,13 +137,24 @@ func poolPhase(name string, workers []*phaseDigest) Phase {
 	slices.Sort(all.durations)
 	steps, onDevice := all.summed, stats.Sum(all.families[:])
 	phase := Phase{
-		Phase: name, Count: stats.Median(stats.Map(workers, func(p *phaseDigest) int { return p.count })),
-		P50NS: stats.Percentile(all.durations, 0.5), P90NS: stats.Percentile(all.durations, 0.9), P99NS: stats.Percentile(all.durations, 0.99),
-		MeanNS: int64(stats.Mean(all.durations)), Families: []Part{}, Slowest: all.slowest,
+		Phase: name,
+		Count: stats.Median(stats.Map(workers, func(p *phaseDigest) int { return p.count })),
+		P50NS: stats.Percentile(
+			all.durations,
+			0.5,
+		),
+		P90NS:    stats.Percentile(all.durations, 0.9),
+		P99NS:    stats.Percentile(all.durations, 0.99),
+		MeanNS:   int64(stats.Mean(all.durations)),
+		Families: []Part{},
+		Slowest:  all.slowest,
 	}
 	for f, nanoseconds := range all.families {
 		if nanoseconds > 0 {
-			phase.Families = append(phase.Families, Part{family.Family(f).String(), nanoseconds / steps, stats.Share(nanoseconds, onDevice+all.idle)})
+			phase.Families = append(
+				phase.Families,
+				Part{family.Family(f).String(), nanoseconds / steps, stats.Share(nanoseconds, onDevice+all.idle)},
+			)
 			phase.IdleNS = trace.Some(all.idle / steps)
 		}
 	}

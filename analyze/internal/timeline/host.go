@@ -20,7 +20,16 @@ func (t *Timeline) loadHost(ctx context.Context, reader *trace.Reader) error {
 		Columns: trace.ColumnName | trace.ColumnCorrelation | trace.ColumnThread | trace.ColumnAttributes,
 	}
 	err := reader.Scan(ctx, query, func(b *trace.Batch) error {
-		kindOf, markOf, nameOf := memo(&b.Name, KindOfCall), memo(&b.Attributes, parseMark), memo(&b.Name, strings.Clone)
+		kindOf, markOf, nameOf := memo(
+			&b.Name,
+			KindOfCall,
+		), memo(
+			&b.Attributes,
+			parseMark,
+		), memo(
+			&b.Name,
+			strings.Clone,
+		)
 		for row, kind := range b.Kind {
 			start, end := b.Start[row], b.Start[row]+b.Duration[row]
 			if kind == trace.Launch {
@@ -39,7 +48,10 @@ func (t *Timeline) loadHost(ctx context.Context, reader *trace.Reader) error {
 		}
 		return cmp.Compare(b.End, a.End)
 	})
-	slices.SortFunc(t.Marks, func(a, b Mark) int { return cmp.Or(cmp.Compare(a.Start, b.Start), cmp.Compare(b.End, a.End)) })
+	slices.SortFunc(
+		t.Marks,
+		func(a, b Mark) int { return cmp.Or(cmp.Compare(a.Start, b.Start), cmp.Compare(b.End, a.End)) },
+	)
 	return err
 }
 

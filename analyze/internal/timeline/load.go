@@ -45,17 +45,28 @@ func (s *Source) Load(ctx context.Context, worker trace.Worker, observe func(*tr
 	if spare := s.takeSpare(); spare != nil {
 		t.Events, t.Exchanges, t.Calls = spare.Events[:0], spare.Exchanges[:0], spare.Calls[:0]
 	}
-	if expected := s.deviceEvents(worker.ID); expected > cap(t.Events) { // growing would copy it, and leave as much garbage
+	if expected := s.deviceEvents(
+		worker.ID,
+	); expected > cap(
+		t.Events,
+	) { // growing would copy it, and leave as much garbage
 		t.Events = nil                                    // which may be collected to make room
 		t.Events = make([]Event, 0, expected+expected/32) // with room for a peer, which has about as many
 	}
-	l := loader{Timeline: t, dictionary: &s.dictionary, nameIDs: map[nameKey]int32{}, labelIDs: map[Label]int32{{}: 0}, streamIDs: map[trace.Optional]uint16{{}: 0}}
+	l := loader{
+		Timeline:   t,
+		dictionary: &s.dictionary,
+		nameIDs:    map[nameKey]int32{},
+		labelIDs:   map[Label]int32{{}: 0},
+		streamIDs:  map[trace.Optional]uint16{{}: 0},
+	}
 	if s.HostOnly() {
 		t.HostOnly = true
 		return t, cmp.Or(l.loadOperators(ctx, s.Reader), t.loadHost(ctx, s.Reader))
 	}
 	query := trace.Query{
-		Workers: []int32{worker.ID}, Kinds: DeviceKinds,
+		Workers: []int32{worker.ID},
+		Kinds:   DeviceKinds,
 		Columns: trace.ColumnName | trace.ColumnBytes | trace.ColumnCorrelation | trace.ColumnThread | trace.ColumnStream |
 			trace.ColumnSequence | trace.ColumnOperator | trace.ColumnAttributes,
 	}
@@ -140,8 +151,18 @@ func (l *loader) add(b *trace.Batch) {
 			stream = l.stream(b.Stream[row])
 		}
 		e := Event{
-			Start: b.Start[row], End: b.Start[row] + b.Duration[row], Correlation: b.Correlation[row], Operator: b.Operator[row], Name: nameOf[kind](row),
-			Launch: None, Exchange: None, Step: None, Blocks: blocks(row), Stream: stream, InGraph: inGraph(row), OnThread: b.Thread[row].Known(),
+			Start:       b.Start[row],
+			End:         b.Start[row] + b.Duration[row],
+			Correlation: b.Correlation[row],
+			Operator:    b.Operator[row],
+			Name:        nameOf[kind](row),
+			Launch:      None,
+			Exchange:    None,
+			Step:        None,
+			Blocks:      blocks(row),
+			Stream:      stream,
+			InGraph:     inGraph(row),
+			OnThread:    b.Thread[row].Known(),
 		}
 		if kind == trace.Collective {
 			e.Exchange = int32(len(l.Exchanges))
@@ -186,7 +207,12 @@ func (l *loader) label(attributes string) int32 {
 		Size      int             `json:"group_size"`
 	}
 	_ = json.Unmarshal([]byte(attributes), &fields) // what is absent or of another type stays unknown
-	label := Label{strings.ToLower(fields.Operation), strings.Trim(string(fields.Group), `"`), string(fields.Members), fields.Size}
+	label := Label{
+		strings.ToLower(fields.Operation),
+		strings.Trim(string(fields.Group), `"`),
+		string(fields.Members),
+		fields.Size,
+	}
 	id, ok := l.labelIDs[label]
 	if !ok {
 		id, l.Labels = int32(len(l.Labels)), append(l.Labels, label)

@@ -45,11 +45,15 @@ func Unnumbered(name string) string {
 }
 
 var (
-	besideAttention = regexp.MustCompile(`rotary|rope($|[^a-z])|and_cache|kv_?cache($|_kernel)|append|gather|indices|kv_buffer|slot_mapping|set_rows|prepare|metadata|conv1d|mqa_logits`)
-	ownRope         = regexp.MustCompile(`^_fwd_\w*kernel`)
-	embedding       = regexp.MustCompile(`embed|^indexselect(small|large)index`)
+	besideAttention = regexp.MustCompile(
+		`rotary|rope($|[^a-z])|and_cache|kv_?cache($|_kernel)|append|gather|indices|kv_buffer|slot_mapping|set_rows|prepare|metadata|conv1d|mqa_logits`,
+	)
+	ownRope   = regexp.MustCompile(`^_fwd_\w*kernel`)
+	embedding = regexp.MustCompile(`embed|^indexselect(small|large)index`)
 	// Routers of experts use top-k and softmax too, so those do not close a pass.
-	sampling = regexp.MustCompile(`(^|[^pn])sampl(e|ing)|argmax|multinomial|gumbel|lm_?head|(gemm|compute)_logits|verify_?tree`)
+	sampling = regexp.MustCompile(
+		`(^|[^pn])sampl(e|ing)|argmax|multinomial|gumbel|lm_?head|(gemm|compute)_logits|verify_?tree`,
+	)
 	training = regexp.MustCompile(`backward|bwd|grad`)
 
 	sendOrReceive = regexp.MustCompile(`send_?recv`)
@@ -57,8 +61,12 @@ var (
 	receive       = regexp.MustCompile(`(^|[^a-z])rec(v|eive)`)
 
 	// FlashInfer decodes with its "prefill" kernel when it uses tensor cores, so only the ragged one tells.
-	prefillAttention = regexp.MustCompile(`ragged|singleprefill|(^|_)prefill|context_?(attention|fwd)|context$|extend|promptflash|^_fwd_kernel$`)
-	decodeAttention  = regexp.MustCompile(`decode|paged_attention|xqa|mmha|forgen|increflash|^_fwd_(grouped_)?kernel_stage1`)
+	prefillAttention = regexp.MustCompile(
+		`ragged|singleprefill|(^|_)prefill|context_?(attention|fwd)|context$|extend|promptflash|^_fwd_kernel$`,
+	)
+	decodeAttention = regexp.MustCompile(
+		`decode|paged_attention|xqa|mmha|forgen|increflash|^_fwd_(grouped_)?kernel_stage1`,
+	)
 )
 
 func describe(kind trace.Kind, text string) Name {
@@ -70,7 +78,8 @@ func describe(kind trace.Kind, text string) Name {
 		n.Role = Direction(short)
 	case kind != trace.Kernel:
 	case n.Family == family.Attention:
-		if besideAttention.MatchString(short) && !ownRope.MatchString(short) && !decodeAttention.MatchString(short) && !strings.Contains(short, "prefill") {
+		if besideAttention.MatchString(short) && !ownRope.MatchString(short) && !decodeAttention.MatchString(short) &&
+			!strings.Contains(short, "prefill") {
 			break
 		}
 		n.Role, n.Backward = Attends, training.MatchString(short)

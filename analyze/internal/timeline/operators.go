@@ -16,9 +16,13 @@ import (
 
 var (
 	// hostCollective matches the range in which a process group runs a collective, and the engines' shared-memory ones.
-	hostCollective = regexp.MustCompile(`^(gloo|mpi|ucc):\w+$|^oneccl_bindings_for_pytorch::|::shm_(all_?reduce|all_?gather|gather|reduce_scatter|send|recv)`)
+	hostCollective = regexp.MustCompile(
+		`^(gloo|mpi|ucc):\w+$|^oneccl_bindings_for_pytorch::|::shm_(all_?reduce|all_?gather|gather|reduce_scatter|send|recv)`,
+	)
 	// startsCollective matches the operators that only start a collective or wait for it. Their own time is no computation.
-	startsCollective = regexp.MustCompile(`^_?c10d(_functional)?::|^record_param_comms$|::(\w+_)?(all_?reduce|all_?gather|reduce_?scatter)`)
+	startsCollective = regexp.MustCompile(
+		`^_?c10d(_functional)?::|^record_param_comms$|::(\w+_)?(all_?reduce|all_?gather|reduce_?scatter)`,
+	)
 )
 
 // IsHostOnly reports whether a trace has host operators, and neither device work nor a worker on a device.
@@ -62,7 +66,10 @@ func (l *loader) loadOperators(ctx context.Context, reader *trace.Reader) error 
 	for _, ofThread := range stats.GroupBy(spans, func(s hostSpan) trace.Optional { return s.thread }) {
 		stretches = append(stretches, l.selfTimes(ofThread)...)
 	}
-	slices.SortFunc(stretches, func(a, b hostSpan) int { return cmp.Or(cmp.Compare(a.start, b.start), cmp.Compare(a.end, b.end)) })
+	slices.SortFunc(
+		stretches,
+		func(a, b hostSpan) int { return cmp.Or(cmp.Compare(a.start, b.start), cmp.Compare(a.end, b.end)) },
+	)
 	for _, s := range stretches {
 		e := Event{Start: s.start, End: s.end, Name: s.name, Launch: None, Exchange: None, Step: None, OnThread: true}
 		if l.Names[s.name].Kind == trace.Collective {
@@ -89,7 +96,11 @@ func (l *loader) readOperators(ctx context.Context, reader *trace.Reader) (spans
 			}
 			isRange := isCollective(row) && !strings.Contains(b.Name.At(row), "::shm_")
 			span := hostSpan{b.Start[row], b.Start[row] + b.Duration[row], b.Thread[row], nameOf(row), !isRange}
-			if isRange && strings.HasSuffix(b.Name.At(row), ":send") { // Its range lasts until someone waits for it, which may be steps later.
+			if isRange &&
+				strings.HasSuffix(
+					b.Name.At(row),
+					":send",
+				) { // Its range lasts until someone waits for it, which may be steps later.
 				span.end = span.start
 			}
 			spans = append(spans, span)
@@ -111,7 +122,10 @@ func (l *loader) operatorName(text string) int32 {
 
 // selfTimes cuts one thread's operators into stretches of self time, and counts their calls. A collective stays whole.
 func (l *loader) selfTimes(spans []hostSpan) (stretches []hostSpan) {
-	slices.SortStableFunc(spans, func(a, b hostSpan) int { return cmp.Or(cmp.Compare(a.start, b.start), cmp.Compare(b.end, a.end)) })
+	slices.SortStableFunc(
+		spans,
+		func(a, b hostSpan) int { return cmp.Or(cmp.Compare(a.start, b.start), cmp.Compare(b.end, a.end)) },
+	)
 	var open []hostSpan // outermost first
 	var now int64       // All self time before this has been given out.
 	runUntil := func(moment int64) {

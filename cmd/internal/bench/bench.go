@@ -16,10 +16,16 @@ import (
 )
 
 // run returns a report whenever the load began, even if the recording failed.
-func run(ctx context.Context, options load.Options, recording *capture.Options, out *console.Console) (report *load.Report, err error) {
+func run(
+	ctx context.Context,
+	options load.Options,
+	recording *capture.Options,
+	out *console.Console,
+) (report *load.Report, err error) {
 	defer out.EndProgress()
 	var requests Requests
-	if options.Progress = ShowProgress(out); recording != nil {
+	options.Progress = ShowProgress(out)
+	if recording != nil {
 		options.Finished = requests.Add
 	}
 	if recording != nil && recording.Engine != nil {
@@ -27,7 +33,10 @@ func run(ctx context.Context, options load.Options, recording *capture.Options, 
 		options.Disturbed = func(ctx context.Context, level load.Level) bool {
 			paused := recording.Pause.WaitIfBegun(ctx)
 			if paused && ctx.Err() == nil {
-				out.Say("The engine paused to export its profile, so the level at %s runs again. The trace has both runs.", level)
+				out.Say(
+					"The engine paused to export its profile, so the level at %s runs again. The trace has both runs.",
+					level,
+				)
 			}
 			return paused
 		}
@@ -53,7 +62,14 @@ func ShowProgress(out *console.Console) func(load.Progress) {
 		case p.Draining:
 			out.Progress("%s: waiting for the server to drain, %.0f s", p.Level, p.Elapsed.Seconds())
 		default:
-			out.Progress("%s: %.0f s, %d done, %d failed, %d under way", p.Level, p.Elapsed.Seconds(), p.Done, p.Failed, p.InFlight)
+			out.Progress(
+				"%s: %.0f s, %d done, %d failed, %d under way",
+				p.Level,
+				p.Elapsed.Seconds(),
+				p.Done,
+				p.Failed,
+				p.InFlight,
+			)
 		}
 	}
 }
@@ -87,8 +103,13 @@ func (r *Requests) write(w *trace.Writer) error {
 	var batch trace.Batch
 	for i, result := range r.results {
 		batch.Append(&trace.Event{
-			Kind: trace.Request, Name: "request", Worker: client.ID, Start: result.Due.UnixNano(), Duration: int64(result.Ended),
-			Sequence: trace.Some(int64(i + 1)), Attributes: r.attributes(result),
+			Kind:       trace.Request,
+			Name:       "request",
+			Worker:     client.ID,
+			Start:      result.Due.UnixNano(),
+			Duration:   int64(result.Ended),
+			Sequence:   trace.Some(int64(i + 1)),
+			Attributes: r.attributes(result),
 		})
 		const rowsAtOnce = 1 << 14
 		if batch.Len() == rowsAtOnce {

@@ -15,7 +15,12 @@ import (
 // FailureLine writes a failed request as a client's log would have it.
 func FailureLine(failure *load.Failure, elapsed time.Duration) string {
 	text := strings.Join(strings.Fields(failure.Error()), " ")
-	return fmt.Sprintf("ERROR request failed error=%q elapsed=%v reused_connection=%v", text, elapsed.Round(10*time.Microsecond), failure.ReusedConnection)
+	return fmt.Sprintf(
+		"ERROR request failed error=%q elapsed=%v reused_connection=%v",
+		text,
+		elapsed.Round(10*time.Microsecond),
+		failure.ReusedConnection,
+	)
 }
 
 // diagnoseFailures adds to a report the causes that its failed replies show. Each kind
@@ -45,7 +50,12 @@ func diagnoseFailures(ctx context.Context, report *load.Report) error {
 		}
 		for i, f := range report.Findings {
 			if explained[f.ID] > 0 {
-				text := fmt.Sprintf("%s: %d of %d requests, by their replies", level.Level(), explained[f.ID], level.Requests)
+				text := fmt.Sprintf(
+					"%s: %d of %d requests, by their replies",
+					level.Level(),
+					explained[f.ID],
+					level.Requests,
+				)
 				report.Findings[i].Evidence = append(report.Findings[i].Evidence, load.Evidence{Text: text})
 			}
 		}
@@ -58,7 +68,12 @@ func causeOf(ctx context.Context, failed load.ErrorCount, level load.LevelReport
 	if err != nil {
 		return nil, err
 	}
-	log := fmt.Sprintf("%s\nSuccessful requests: %d\nFailed requests: %d\n", FailureLine(&failed.Failure, time.Duration(failed.ElapsedNS)), level.Requests-level.Failed, level.Failed)
+	log := fmt.Sprintf(
+		"%s\nSuccessful requests: %d\nFailed requests: %d\n",
+		FailureLine(&failed.Failure, time.Duration(failed.ElapsedNS)),
+		level.Requests-level.Failed,
+		level.Failed,
+	)
 	if err := diagnoser.Read(ctx, "replies", strings.NewReader(log)); err != nil {
 		return nil, err
 	}

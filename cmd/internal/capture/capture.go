@@ -49,7 +49,9 @@ func Run(ctx context.Context, options Options, out *console.Console) error {
 
 	stopExplaining := context.AfterFunc(ctx, func() {
 		if options.Engine != nil {
-			out.Say("Stopping the engine's profiler, and waiting for its export. A second Ctrl-C leaves without the trace.")
+			out.Say(
+				"Stopping the engine's profiler, and waiting for its export. A second Ctrl-C leaves without the trace.",
+			)
 		}
 	})
 	display := display{Options: options, out: out, places: len(cluster)}
@@ -121,7 +123,13 @@ func (d *display) show(p rpc.Progress) {
 	case d.Engine != nil:
 		d.out.Progress("%.1f s of %v", min(p.Elapsed, d.length()).Seconds(), d.length())
 	default:
-		d.out.Progress("%.1f s of %v: %d events, %d dropped", min(p.Elapsed, d.Duration).Seconds(), d.Duration, p.Events, p.Dropped)
+		d.out.Progress(
+			"%.1f s of %v: %d events, %d dropped",
+			min(p.Elapsed, d.Duration).Seconds(),
+			d.Duration,
+			p.Events,
+			p.Dropped,
+		)
 	}
 }
 
@@ -133,7 +141,9 @@ func (d *display) announce(p rpc.Progress) {
 	}
 	if d.Engine != nil {
 		what = "through the engine's profiler"
-		d.out.Say("warning: the engine pauses serving while it exports its profile, which can take minutes after a long capture.")
+		d.out.Say(
+			"warning: the engine pauses serving while it exports its profile, which can take minutes after a long capture.",
+		)
 		if d.length() < d.Duration {
 			until += " (--max-profile-time)"
 		}

@@ -47,7 +47,10 @@ func Examine(ctx context.Context, route Route, pids []int, out *console.Console)
 		}
 		return place
 	})
-	return Examination{!slices.ContainsFunc(places, func(p examinedPlace) bool { return p.Failed != "" }), places}, ctx.Err()
+	return Examination{
+		!slices.ContainsFunc(places, func(p examinedPlace) bool { return p.Failed != "" }),
+		places,
+	}, ctx.Err()
 }
 
 // Err names the first step that failed.
@@ -69,7 +72,8 @@ func (e Examination) WriteText(out io.Writer) error {
 	var text strings.Builder
 	for _, place := range e.Places {
 		name := format.Printable(place.Name)
-		if len(e.Places) > 1 && !slices.ContainsFunc(place.Checks, func(c collector.Check) bool { return c.Fix != "" || c.Failed() }) {
+		if len(e.Places) > 1 &&
+			!slices.ContainsFunc(place.Checks, func(c collector.Check) bool { return c.Fix != "" || c.Failed() }) {
 			fmt.Fprintf(&text, "%s: all %d steps pass\n", name, len(place.Checks))
 			continue
 		}
@@ -79,7 +83,13 @@ func (e Examination) WriteText(out io.Writer) error {
 			if check.Failed() {
 				status = "FAILED"
 			}
-			fmt.Fprintf(&text, "  %-8s %-12s %s\n", format.Printable(status), format.Printable(check.Name), format.Printable(check.Detail))
+			fmt.Fprintf(
+				&text,
+				"  %-8s %-12s %s\n",
+				format.Printable(status),
+				format.Printable(check.Name),
+				format.Printable(check.Detail),
+			)
 			if check.Fix != "" {
 				fmt.Fprintf(&text, "%24s%s\n", "", format.Printable(check.Fix))
 			}
@@ -98,6 +108,9 @@ func (e Examination) WriteText(out io.Writer) error {
 // needsEngineURL reports whether some worker can be recorded only through its engine's profiler.
 func (e Examination) needsEngineURL() bool {
 	return slices.ContainsFunc(e.Places, func(place examinedPlace) bool {
-		return slices.ContainsFunc(place.Checks, func(c collector.Check) bool { return c.Name == "probe" && c.Status == "warning" })
+		return slices.ContainsFunc(
+			place.Checks,
+			func(c collector.Check) bool { return c.Name == "probe" && c.Status == "warning" },
+		)
 	})
 }

@@ -38,7 +38,13 @@ func (f *Feed) Recent() (*trace.Reader, error) {
 func (f *Feed) Err() error { return context.Cause(f.ended) }
 
 // Follow records into a feed while use runs, or for options.Duration if that is set. It leaves nothing on disk.
-func Follow(ctx context.Context, options Options, keep time.Duration, out *console.Console, use func(*Feed) error) error {
+func Follow(
+	ctx context.Context,
+	options Options,
+	keep time.Duration,
+	out *console.Console,
+	use func(*Feed) error,
+) error {
 	folder, err := scratch.Temp("live")
 	if err != nil {
 		return err

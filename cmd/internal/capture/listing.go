@@ -80,15 +80,18 @@ func List(ctx context.Context, route Route, pids []int, out *console.Console) (L
 	listing := Listing{Workers: []listedWorker{}, Failures: []listedFailure{}}
 	var errs []error
 	for i, a := range onEach(cluster, func(link rpc.Link) (a answer) {
-		if a.err = link.Err(); a.err != nil {
+		a.err = link.Err()
+		if a.err != nil {
 			return a
 		}
-		if a.processes, a.err = link.Client.Workers(ctx, pids); a.err != nil && link.Name != "" {
+		a.processes, a.err = link.Client.Workers(ctx, pids)
+		if a.err != nil && link.Name != "" {
 			a.err = fmt.Errorf("%s: %w", link.Name, a.err)
 		}
 		return a
 	}) {
-		if errs = append(errs, a.err); a.err != nil {
+		errs = append(errs, a.err)
+		if a.err != nil {
 			listing.Failures = append(listing.Failures, listedFailure{cluster[i].Name, a.err.Error()})
 		}
 		listing.add(a.processes)
@@ -133,7 +136,18 @@ func (l Listing) WriteText(out io.Writer) error {
 		if w.Device.Known() {
 			device = nullable(w.Device.String()+" ") + device
 		}
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\t%s\t%s\n", w.Host, w.Container, w.pidText(), w.Engine, w.Role, w.rankText(), device, w.attachText())
+		fmt.Fprintf(
+			table,
+			"%s\t%s\t%s\t%s\t%s\t%s\t%s\t%s\n",
+			w.Host,
+			w.Container,
+			w.pidText(),
+			w.Engine,
+			w.Role,
+			w.rankText(),
+			device,
+			w.attachText(),
+		)
 	}
 	return table.Flush()
 }

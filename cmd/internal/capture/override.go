@@ -33,7 +33,8 @@ func ParseOverride(text string) (o Override, err error) {
 	}
 	if colon := strings.LastIndex(key, ":"); colon >= 0 {
 		whom := key[:colon]
-		if key = key[colon+1:]; whom == "" {
+		key = key[colon+1:]
+		if whom == "" {
 			return o, errors.New("a pid or a host must come before the colon")
 		}
 		if pid, err := strconv.ParseInt(whom, 10, 64); err == nil {

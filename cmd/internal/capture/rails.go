@@ -10,7 +10,12 @@ import (
 )
 
 // Rails samples every place's rails over one window. Ending ctx ends that early.
-func Rails(ctx context.Context, route Route, options rpc.RecordOptions, out *console.Console) (*analyze.RailReport, error) {
+func Rails(
+	ctx context.Context,
+	route Route,
+	options rpc.RecordOptions,
+	out *console.Console,
+) (*analyze.RailReport, error) {
 	cluster, err := route.connect(ctx, out)
 	if err != nil {
 		return nil, err
@@ -24,7 +29,8 @@ func Rails(ctx context.Context, route Route, options rpc.RecordOptions, out *con
 		_, err := cluster.Record(ctx, w, options)
 		return err
 	})
-	if out.EndProgress(); err != nil {
+	out.EndProgress()
+	if err != nil {
 		return nil, err
 	}
 	defer reader.Close()

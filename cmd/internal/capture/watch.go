@@ -12,7 +12,13 @@ import (
 )
 
 // Watch feeds a watcher until ctx ends.
-func Watch(ctx context.Context, options Options, schedule collector.Schedule, watcher rpc.Watcher, out *console.Console) error {
+func Watch(
+	ctx context.Context,
+	options Options,
+	schedule collector.Schedule,
+	watcher rpc.Watcher,
+	out *console.Console,
+) error {
 	connect, err := options.Route.options(ctx, out)
 	if err != nil {
 		return err
@@ -27,7 +33,8 @@ func Watch(ctx context.Context, options Options, schedule collector.Schedule, wa
 	options.Adjust = func(w *trace.Worker) {
 		mu.Lock()
 		defer mu.Unlock()
-		if options.override(w); warning == nil {
+		options.override(w)
+		if warning == nil {
 			warning = time.AfterFunc(options.Route.Timeout, warn) // by when the other places have answered
 		}
 	}

@@ -89,7 +89,8 @@ func (c *Console) Progress(message string, args ...any) {
 	}
 	c.clear()
 	fmt.Fprintf(c.out, message, args...)
-	if c.shownAt, c.onLine = time.Now(), c.terminal; !c.terminal {
+	c.shownAt, c.onLine = time.Now(), c.terminal
+	if !c.terminal {
 		fmt.Fprintln(c.out)
 	}
 }

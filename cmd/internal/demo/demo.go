@@ -25,12 +25,20 @@ const chanceTime = 2 * time.Minute
 
 // DefaultOutput returns a new path for the trace of a demo that was given none.
 func DefaultOutput() string {
-	return filepath.Join(os.TempDir(), fmt.Sprintf("kernelight-demo-%d-%s.trace", os.Getpid(), time.Now().Format("150405")))
+	return filepath.Join(
+		os.TempDir(),
+		fmt.Sprintf("kernelight-demo-%d-%s.trace", os.Getpid(), time.Now().Format("150405")),
+	)
 }
 
 // Record starts the scenario's engines, and loads and records them as a user
 // would. They have exited when it returns. It returns the client's view.
-func Record(ctx context.Context, scenario Scenario, options capture.Options, out *console.Console) (*load.Report, error) {
+func Record(
+	ctx context.Context,
+	scenario Scenario,
+	options capture.Options,
+	out *console.Console,
+) (*load.Report, error) {
 	s := &stage{}
 	defer s.close()
 	var requests bench.Requests
@@ -50,7 +58,8 @@ func Record(ctx context.Context, scenario Scenario, options capture.Options, out
 		return s.save(writer, report)
 	}
 	err = requests.Record(ctx, options, out, func() {
-		if report = scenario.run(ctx, sessions); hasFailures(report) && ctx.Err() == nil {
+		report = scenario.run(ctx, sessions)
+		if hasFailures(report) && ctx.Err() == nil {
 			time.Sleep(time.Second) // a request can fail in mid-step, and is recorded only after that
 		}
 	})
@@ -64,7 +73,13 @@ func Record(ctx context.Context, scenario Scenario, options capture.Options, out
 }
 
 // prepare starts the engines, and returns a session for each client.
-func (s *stage) prepare(ctx context.Context, scenario Scenario, duration time.Duration, finished func(load.Result), out *console.Console) ([]*load.Session, error) {
+func (s *stage) prepare(
+	ctx context.Context,
+	scenario Scenario,
+	duration time.Duration,
+	finished func(load.Result),
+	out *console.Console,
+) ([]*load.Session, error) {
 	out.Say("Starting the integrated engine: %s.", scenario.About)
 	s.logs = map[string]fmt.Stringer{}
 	if err := s.start(ctx, scenario); err != nil {
@@ -79,7 +94,8 @@ func (s *stage) prepare(ctx context.Context, scenario Scenario, duration time.Du
 			c.Progress = bench.ShowProgress(out)
 		}
 		var err error
-		if sessions[i], err = load.Prepare(ctx, c.Options); err != nil {
+		sessions[i], err = load.Prepare(ctx, c.Options)
+		if err != nil {
 			return nil, s.front().explain(err)
 		}
 	}
@@ -121,8 +137,14 @@ func logging(to io.Writer, next func(load.Result)) func(load.Result) {
 	logger := log.New(to, "", log.LstdFlags|log.Lmicroseconds)
 	return func(r load.Result) {
 		elapsed := r.Ended.Round(10 * time.Microsecond)
-		if next(r); r.Failure == nil {
-			logger.Printf("INFO request finished id=%s output_tokens=%d elapsed=%v", r.ID, r.OutputTokens.Value, elapsed)
+		next(r)
+		if r.Failure == nil {
+			logger.Printf(
+				"INFO request finished id=%s output_tokens=%d elapsed=%v",
+				r.ID,
+				r.OutputTokens.Value,
+				elapsed,
+			)
 		} else if !r.Interrupted {
 			logger.Print(bench.FailureLine(r.Failure, r.Ended))
 		}

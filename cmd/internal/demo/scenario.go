@@ -53,16 +53,34 @@ var Scenarios = []Scenario{
 		flags: []string{"--tp", "2"}, clients: []client{steady(6, 40, 24, 56, 88)},
 	},
 	{
-		Name: "hot-experts", About: "the router favours rank 0's experts, so rank 1 waits for it in the allreduce",
-		flags: []string{"--tp", "2", "--ep", "--experts", "8", "--expert-skew", "5"}, clients: []client{steady(6, 40, 24, 56, 88)},
+		Name:  "hot-experts",
+		About: "the router favours rank 0's experts, so rank 1 waits for it in the allreduce",
+		flags: []string{
+			"--tp",
+			"2",
+			"--ep",
+			"--experts",
+			"8",
+			"--expert-skew",
+			"5",
+		},
+		clients: []client{steady(6, 40, 24, 56, 88)},
 	},
 	{
 		Name: "uneven-pipeline", About: "8 layers are split 6 and 2, so the last stage mostly waits to receive",
 		flags: []string{"--layer-split", "6,2"}, clients: []client{steady(8, 16, 24, 40)},
 	},
 	{
-		Name: "skewed-rails", About: "5 layers of KV take 4 rails in turn, so rail0 carries twice what each other does",
-		flags: []string{"--layers", "5", "--rails", "4"}, prefillFlags: []string{"--layers", "5", "--rails", "4"}, clients: []client{steady(4, 16, 40, 88)},
+		Name:  "skewed-rails",
+		About: "5 layers of KV take 4 rails in turn, so rail0 carries twice what each other does",
+		flags: []string{
+			"--layers",
+			"5",
+			"--rails",
+			"4",
+		},
+		prefillFlags: []string{"--layers", "5", "--rails", "4"},
+		clients:      []client{steady(4, 16, 40, 88)},
 	},
 	{
 		Name: "full-kv-cache", About: "12 clients need three times the KV cache, so requests wait and are preempted",
@@ -72,7 +90,13 @@ var Scenarios = []Scenario{
 		Name: "e2e-timeout", About: "the engine goes on with abandoned requests, so another times out behind them",
 		flags: []string{"--tp", "2", "--no-cancel", "--max-running", "4", "--e2e-timeout", e2eTimeout.String()},
 		clients: []client{
-			steady(4, 2000, 24).with(func(c *client) { c.name, c.Timeout, c.Duration = "impatient-client", 100*time.Millisecond, e2eTimeout }),
+			steady(
+				4,
+				2000,
+				24,
+			).with(
+				func(c *client) { c.name, c.Timeout, c.Duration = "impatient-client", 100*time.Millisecond, e2eTimeout },
+			),
 			steady(1, 300, 24).with(func(c *client) { c.delay, c.Requests = e2eTimeout/4, 1 }),
 		},
 	},

@@ -36,10 +36,18 @@ func (s *stage) start(ctx context.Context, scenario Scenario) (err error) {
 		if err != nil {
 			return err
 		}
-		if err := s.add(ctx, "prefill", slices.Concat(scenario.prefillFlags, s.roleFlags("prefill"), []string{"--port", "0"})); err != nil {
+		if err := s.add(
+			ctx,
+			"prefill",
+			slices.Concat(scenario.prefillFlags, s.roleFlags("prefill"), []string{"--port", "0"}),
+		); err != nil {
 			return err
 		}
-		name, flags = "decode", slices.Concat(flags, s.roleFlags("decode"), []string{"--prefill-url", "http://" + s.front().address})
+		name, flags = "decode", slices.Concat(
+			flags,
+			s.roleFlags("decode"),
+			[]string{"--prefill-url", "http://" + s.front().address},
+		)
 	}
 	return s.add(ctx, name, slices.Concat(scenario.flags, flags))
 }

@@ -15,7 +15,13 @@ import (
 )
 
 // View keeps the scenario's engines under load, and follows them in the terminal browser.
-func View(ctx context.Context, scenario Scenario, recording capture.Options, options view.Options, out *console.Console) error {
+func View(
+	ctx context.Context,
+	scenario Scenario,
+	recording capture.Options,
+	options view.Options,
+	out *console.Console,
+) error {
 	if err := view.CheckTerminal("kernelight demo, or kernelight analyze on its trace"); err != nil {
 		return err
 	}

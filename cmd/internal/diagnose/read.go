@@ -66,7 +66,8 @@ func (r *reader) Read(into []byte) (int, error) {
 	if r.ctx.Err() != nil {
 		return n, r.ctx.Err()
 	}
-	if r.size += int64(n); r.size >= 1e6 {
+	r.size += int64(n)
+	if r.size >= 1e6 {
 		r.out.Progress("Reading logs: %d MB", r.size/1e6)
 	}
 	return n, err

@@ -43,7 +43,12 @@ func (o Options) Reader(out *console.Console) func(context.Context, *trace.Reade
 }
 
 // During diagnoses logs that were written while a trace was recorded.
-func During(ctx context.Context, options Options, reader *trace.Reader, out *console.Console) (*analyze.Diagnosis, error) {
+func During(
+	ctx context.Context,
+	options Options,
+	reader *trace.Reader,
+	out *console.Console,
+) (*analyze.Diagnosis, error) {
 	diagnoser, err := Read(ctx, options, out)
 	if err != nil {
 		return nil, err
@@ -53,7 +58,13 @@ func During(ctx context.Context, options Options, reader *trace.Reader, out *con
 
 // OfTrace is During for the logs that were named, or else for the trace's own. Where
 // those are optional, the result is nil unless they show something.
-func OfTrace(ctx context.Context, options Options, inputs []string, reader *trace.Reader, out *console.Console) (*analyze.Diagnosis, error) {
+func OfTrace(
+	ctx context.Context,
+	options Options,
+	inputs []string,
+	reader *trace.Reader,
+	out *console.Console,
+) (*analyze.Diagnosis, error) {
 	options, optional, err := options.OrOwn(inputs)
 	if err != nil || len(options.Paths) == 0 {
 		return nil, err

@@ -42,7 +42,8 @@ func (j *job) writeParquet(ctx context.Context) error {
 	var made []string
 	for _, folder := range []string{j.Output, filepath.Dir(partition), partition} {
 		if err == nil {
-			if err = os.Mkdir(folder, 0o777); err == nil {
+			err = os.Mkdir(folder, 0o777)
+			if err == nil {
 				made = append(made, folder)
 			} else if errors.Is(err, fs.ErrExist) {
 				err = nil

@@ -64,7 +64,8 @@ func (o *Options) toCollector() bool {
 
 // Resolve fills in the format, and says what is wrong with the options, whatever the trace.
 func (o *Options) Resolve() error {
-	switch o.Format = cmp.Or(o.Format, formatOf(o.Output)); {
+	o.Format = cmp.Or(o.Format, formatOf(o.Output))
+	switch {
 	case o.Format == "":
 		return errors.New("choose a --format: " + oneOf(FormatNames()))
 	case formatNamed(o.Format) == nil:
@@ -103,7 +104,9 @@ func Inputs(ctx context.Context, inputs []string, open Opener, options Options, 
 			return err
 		}
 	}
-	if err := j.checkOutput(slices.Concat(inputs, j.Logs.Paths, j.Logs.Rules, []string{j.Baseline, j.Bench})); err != nil {
+	if err := j.checkOutput(
+		slices.Concat(inputs, j.Logs.Paths, j.Logs.Rules, []string{j.Baseline, j.Bench}),
+	); err != nil {
 		return err
 	}
 	if j.Baseline != "" {
@@ -130,11 +133,18 @@ func limitMemory(reader *trace.Reader) {
 }
 
 // Reader exports an open trace, or the selection's range of it, in the format that its output's extension names.
-func Reader(ctx context.Context, reader *trace.Reader, only analyze.Selection, options Options, out *console.Console) error {
+func Reader(
+	ctx context.Context,
+	reader *trace.Reader,
+	only analyze.Selection,
+	options Options,
+	out *console.Console,
+) error {
 	j := &job{Options: options, out: out}
 	first, _ := extentOf(reader)
 	j.Part = Part{From: momentOf(only.From, first), To: momentOf(only.To, first)}
-	if j.Format = formatOf(j.Output); j.Format == "" {
+	j.Format = formatOf(j.Output)
+	if j.Format == "" {
 		return fmt.Errorf("no format has the extension of %s", j.Output)
 	}
 	if err := j.checkOutput(nil); err != nil {
@@ -149,7 +159,8 @@ var traceExtension = regexp.MustCompile(`(?i)(\.(pt|trace|json|gz|sqlite|nsys-re
 func NameOf(inputs []string) string {
 	absolute, _ := filepath.Abs(inputs[0]) // on failure it is "."
 	name := filepath.Base(absolute)
-	if name = cmp.Or(traceExtension.ReplaceAllString(name, ""), name); len(inputs) > 1 {
+	name = cmp.Or(traceExtension.ReplaceAllString(name, ""), name)
+	if len(inputs) > 1 {
 		name += fmt.Sprintf(" and %d more", len(inputs)-1)
 	}
 	return name
@@ -157,7 +168,8 @@ func NameOf(inputs []string) string {
 
 // FindBeside takes the logs and the load's figures that lie in a trace's folder, unless others are named.
 func (o *Options) FindBeside(inputs []string) (err error) {
-	if o.Logs, o.logsFound, err = o.Logs.OrOwn(inputs); len(inputs) != 1 || !trace.IsTrace(inputs[0]) {
+	o.Logs, o.logsFound, err = o.Logs.OrOwn(inputs)
+	if len(inputs) != 1 || !trace.IsTrace(inputs[0]) {
 		return err
 	}
 	bench := filepath.Join(inputs[0], "bench.json")
@@ -185,16 +197,21 @@ func (j *job) checkOutput(inputs []string) error {
 	case j.Format == "parquet":
 		return checkDataset(j.Output, inputs)
 	}
-	return cmp.Or(outfile.SparesInputs(j.Output, slices.DeleteFunc(inputs, func(path string) bool { return path == "" })), outfile.Check(j.Output, j.Force))
+	return cmp.Or(
+		outfile.SparesInputs(j.Output, slices.DeleteFunc(inputs, func(path string) bool { return path == "" })),
+		outfile.Check(j.Output, j.Force),
+	)
 }
 
 func (j *job) run(ctx context.Context, reader *trace.Reader) (err error) {
 	j.reader = reader
-	if j.only, j.origin, err = j.Part.resolve(reader); err != nil {
+	j.only, j.origin, err = j.Part.resolve(reader)
+	if err != nil {
 		return err
 	}
 	err = formatNamed(j.Format).write(j, ctx)
-	if j.out.Warn(analyze.Losses(reader)); j.toStdout() && errors.Is(err, syscall.EPIPE) { // as under head
+	j.out.Warn(analyze.Losses(reader))
+	if j.toStdout() && errors.Is(err, syscall.EPIPE) { // as under head
 		return nil
 	}
 	return err
@@ -203,7 +220,8 @@ func (j *job) run(ctx context.Context, reader *trace.Reader) (err error) {
 func (j *job) readBaseline(ctx context.Context, reader *trace.Reader) (err error) {
 	before := *j
 	before.reader = reader
-	if before.only, _, err = j.Part.resolve(reader); err == nil {
+	before.only, _, err = j.Part.resolve(reader)
+	if err == nil {
 		j.baseline, err = before.flame(ctx)
 	}
 	for _, loss := range analyze.Losses(reader) {

@@ -40,7 +40,11 @@ func formatNamed(name string) *outputFormat {
 // formatOf goes by a file's extension, under a .gz too. It returns "" if that names none.
 func formatOf(path string) string {
 	extension := filepath.Ext(strings.TrimSuffix(strings.ToLower(path), ".gz"))
-	if at := slices.IndexFunc(formats, func(f outputFormat) bool { return f.extension == extension }); at >= 0 && !urlScheme.MatchString(path) {
+	if at := slices.IndexFunc(
+		formats,
+		func(f outputFormat) bool { return f.extension == extension },
+	); at >= 0 &&
+		!urlScheme.MatchString(path) {
 		return formats[at].name
 	}
 	return ""
@@ -65,7 +69,11 @@ func Extensions() (extensions []string) {
 func oneOf(choices []string) string { return english.WordSeries(choices, "or") }
 
 func (j *job) flame(ctx context.Context) (*analyze.Flame, error) {
-	flame, err := analyze.BuildFlame(ctx, j.reader, analyze.FlameOptions{FullNames: j.FullNames, Layers: j.Layers, Only: j.only})
+	flame, err := analyze.BuildFlame(
+		ctx,
+		j.reader,
+		analyze.FlameOptions{FullNames: j.FullNames, Layers: j.Layers, Only: j.only},
+	)
 	if err != nil || !flame.Empty() {
 		return flame, err
 	}
@@ -118,7 +126,11 @@ func (j *job) writePerfetto(ctx context.Context) error {
 		}
 	}
 	if moved > 0 {
-		j.out.Say("note: the clocks disagree, so %d worker(s) are moved by up to %s to make their collectives end with their peers'", moved, format.Scaled(float64(most), "ns", "µs", "ms", "s"))
+		j.out.Say(
+			"note: the clocks disagree, so %d worker(s) are moved by up to %s to make their collectives end with their peers'",
+			moved,
+			format.Scaled(float64(most), "ns", "µs", "ms", "s"),
+		)
 	}
 	const manyEvents = 5_000_000
 	if j.Part.String() == "" && source.Reader.Len() > manyEvents {
@@ -134,7 +146,11 @@ func (j *job) writeOTLP(ctx context.Context) error {
 	}
 	var result exporter.OTLPResult
 	send := func(file io.Writer) (err error) {
-		result, err = exporter.OTLP(ctx, source, exporter.OTLPOptions{Kernels: j.Kernels, File: file, Endpoint: j.Output})
+		result, err = exporter.OTLP(
+			ctx,
+			source,
+			exporter.OTLPOptions{Kernels: j.Kernels, File: file, Endpoint: j.Output},
+		)
 		return err
 	}
 	verb := "Wrote"
@@ -150,7 +166,8 @@ func (j *job) writeOTLP(ctx context.Context) error {
 	for _, note := range result.Notes {
 		j.out.Say("warning: %s", note)
 	}
-	if j.out.Say("%s %d span(s).", verb, result.Spans); result.Spans == 0 && len(result.Notes) == 0 && !j.Kernels {
+	j.out.Say("%s %d span(s).", verb, result.Spans)
+	if result.Spans == 0 && len(result.Notes) == 0 && !j.Kernels {
 		j.out.Say("There are no requests and no steps. --kernels makes spans of device work.")
 	}
 	return nil

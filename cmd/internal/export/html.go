@@ -31,14 +31,17 @@ func (j *job) writeHTML(ctx context.Context) (err error) {
 	}
 	// Waiting and idleness show only with all ranks and phases in view.
 	if j.only.From.Known() || j.only.To.Known() {
-		if options.Outline, err = j.wholeOutline(ctx); err != nil {
+		options.Outline, err = j.wholeOutline(ctx)
+		if err != nil {
 			return err
 		}
-		if ranged, err = analyze.Excerpt(ctx, j.reader, j.only.From.Or(j.origin), j.only.To.Or(1<<63-1)); err != nil {
+		ranged, err = analyze.Excerpt(ctx, j.reader, j.only.From.Or(j.origin), j.only.To.Or(1<<63-1))
+		if err != nil {
 			return err
 		}
 	}
-	if content.Inspection, err = analyze.Inspect(ctx, ranged, options); err != nil {
+	content.Inspection, err = analyze.Inspect(ctx, ranged, options)
+	if err != nil {
 		return err
 	}
 	kernels, err := analyze.Kernels(ctx, chosen, analyze.KernelOptions{})
@@ -46,7 +49,8 @@ func (j *job) writeHTML(ctx context.Context) (err error) {
 		return err
 	}
 	content.Kernels = kernels.Rows()
-	if content.Flame, err = j.flame(ctx); err != nil {
+	content.Flame, err = j.flame(ctx)
+	if err != nil {
 		return err
 	}
 	return j.emit(func(w io.Writer) error { return page.Write(w, content) })
@@ -61,7 +65,8 @@ func (j *job) addBenchAndLogs(ctx context.Context, content *page.Content) (err e
 		return err
 	}
 	if j.Bench != "" {
-		if content.Bench, err = readBench(j.Bench); forgive(err, j.benchFound) != nil {
+		content.Bench, err = readBench(j.Bench)
+		if forgive(err, j.benchFound) != nil {
 			return err
 		}
 	}
@@ -88,7 +93,8 @@ func readBench(path string) (*load.Report, error) {
 	if err == nil {
 		err = json.Unmarshal(bytes.TrimPrefix(text, []byte("\ufeff")), &report)
 	}
-	if err == nil && (report.Levels == nil || slices.ContainsFunc(report.Levels, func(l load.LevelReport) bool { return l.Concurrency == nil && l.Rate == nil })) {
+	if err == nil &&
+		(report.Levels == nil || slices.ContainsFunc(report.Levels, func(l load.LevelReport) bool { return l.Concurrency == nil && l.Rate == nil })) {
 		err = errors.New("it has no levels of load")
 	}
 	if err != nil {

@@ -47,7 +47,9 @@ func (m *Moment) Set(text string) error {
 	} else if start, err := strconv.ParseInt(text, 10, 63); err == nil {
 		*m = Moment{text, start, false}
 	} else {
-		return errors.New("give a time since the trace's first event with its unit, such as 1.5s or 200ms, or a start_ns")
+		return errors.New(
+			"give a time since the trace's first event with its unit, such as 1.5s or 200ms, or a start_ns",
+		)
 	}
 	return nil
 }
@@ -71,7 +73,8 @@ func (*Numbers) Type() string { return "LIST" }
 func (n *Numbers) String() string {
 	var texts []string
 	for _, span := range *n {
-		if texts = append(texts, fmt.Sprint(span[0])); span[1] > span[0] {
+		texts = append(texts, fmt.Sprint(span[0]))
+		if span[1] > span[0] {
 			texts[len(texts)-1] += fmt.Sprint("-", span[1])
 		}
 	}
@@ -96,7 +99,8 @@ func (n *Numbers) Set(text string) error {
 }
 
 func (n Numbers) has(number trace.Optional) bool {
-	return number.Known() && slices.ContainsFunc(n, func(span [2]int64) bool { return span[0] <= number.Or(0) && number.Or(0) <= span[1] })
+	return number.Known() &&
+		slices.ContainsFunc(n, func(span [2]int64) bool { return span[0] <= number.Or(0) && number.Or(0) <= span[1] })
 }
 
 // String is "" for all of a trace.
@@ -113,7 +117,8 @@ func (p Part) String() string {
 var errBackwards = errors.New("--from must come before --to")
 
 func (p Part) validate() error {
-	if p.From.text != "" && p.To.text != "" && p.From.relative == p.To.relative && p.From.nanoseconds >= p.To.nanoseconds {
+	if p.From.text != "" && p.To.text != "" && p.From.relative == p.To.relative &&
+		p.From.nanoseconds >= p.To.nanoseconds {
 		return errBackwards
 	}
 	return nil
@@ -136,7 +141,12 @@ func (p Part) resolve(reader *trace.Reader) (only analyze.Selection, first int64
 	only = analyze.Selection{From: p.From.at(first), To: p.To.at(first), Phase: p.Phase}
 	switch from, to := only.From.Or(math.MinInt64), only.To.Or(math.MaxInt64); {
 	case from > last || to <= first:
-		return only, first, fmt.Errorf("the range lies outside the trace, which lasts %s, from start_ns %d to %d; a time since its start needs a unit, such as 1.5s", time.Duration(last-first), first, last)
+		return only, first, fmt.Errorf(
+			"the range lies outside the trace, which lasts %s, from start_ns %d to %d; a time since its start needs a unit, such as 1.5s",
+			time.Duration(last-first),
+			first,
+			last,
+		)
 	case from >= to:
 		return only, first, errBackwards
 	case p.Ranks != nil || p.Workers != nil:
@@ -149,7 +159,8 @@ func (p Part) chooseWorkers(reader *trace.Reader) (chosen []int32, err error) {
 	var ranks, ids []trace.Optional
 	for _, w := range reader.Workers() {
 		id := trace.Some(int64(w.ID))
-		if ranks, ids = append(ranks, w.Rank), append(ids, id); (p.Ranks == nil || p.Ranks.has(w.Rank)) && (p.Workers == nil || p.Workers.has(id)) {
+		ranks, ids = append(ranks, w.Rank), append(ids, id)
+		if (p.Ranks == nil || p.Ranks.has(w.Rank)) && (p.Workers == nil || p.Workers.has(id)) {
 			chosen = append(chosen, w.ID)
 		}
 	}

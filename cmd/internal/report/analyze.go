@@ -24,10 +24,12 @@ func (a Analysis) Print(ctx context.Context, paths []string, out *console.Consol
 	var report *analyze.Report
 	var diagnosis *analyze.Diagnosis
 	err := Opener{Out: out}.With(ctx, paths, func(reader *trace.Reader) (err error) {
-		if diagnosis, err = diagnose.OfTrace(ctx, a.Logs, paths, reader, out); err != nil {
+		diagnosis, err = diagnose.OfTrace(ctx, a.Logs, paths, reader, out)
+		if err != nil {
 			return err
 		}
-		if report, err = analyze.Summarize(ctx, reader, a.Options); err == nil && (a.Style.JSON || !console.IsTerminal(os.Stdout)) {
+		report, err = analyze.Summarize(ctx, reader, a.Options)
+		if err == nil && (a.Style.JSON || !console.IsTerminal(os.Stdout)) {
 			out.Warn(analyze.Losses(reader)) // the report says it too, but may go where nobody looks
 		}
 		return err

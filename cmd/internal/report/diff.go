@@ -19,7 +19,8 @@ func (d Diff) Print(ctx context.Context, earlier, later string) error {
 	var comparison *analyze.Comparison
 	err := d.Opener.With(ctx, []string{earlier}, func(before *trace.Reader) error {
 		return d.Opener.With(ctx, []string{later}, func(after *trace.Reader) (err error) {
-			if comparison, err = analyze.Diff(ctx, before, after, d.DiffOptions); d.Style.JSON {
+			comparison, err = analyze.Diff(ctx, before, after, d.DiffOptions)
+			if d.Style.JSON {
 				d.Opener.Out.Warn(append(analyze.Losses(before), analyze.Losses(after)...))
 			}
 			return err

@@ -62,7 +62,10 @@ func (k *Kernels) readModelConfig() error {
 		return err
 	}
 	defer file.Close()
-	if k.ModelConfig, err = io.ReadAll(transform.NewReader(io.LimitReader(file, maxSize), unicode.BOMOverride(transform.Nop))); err != nil {
+	k.ModelConfig, err = io.ReadAll(
+		transform.NewReader(io.LimitReader(file, maxSize), unicode.BOMOverride(transform.Nop)),
+	)
+	if err != nil {
 		return err
 	}
 	return k.Validate()

@@ -38,7 +38,8 @@ func (s Style) Print(result interface{ WriteText(io.Writer) error }, findings ..
 
 // Judge returns ErrFinding if one is grave enough.
 func (s Style) Judge(findings []finding.Finding) error {
-	if s.FailOn != "" && slices.ContainsFunc(findings, func(found finding.Finding) bool { return found.Severity.AtLeast(s.FailOn) }) {
+	if s.FailOn != "" &&
+		slices.ContainsFunc(findings, func(found finding.Finding) bool { return found.Severity.AtLeast(s.FailOn) }) {
 		return ErrFinding
 	}
 	return nil

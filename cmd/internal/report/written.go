@@ -34,17 +34,27 @@ func Describe(path string, out *console.Console) (Written, error) {
 		return Written{}, err
 	}
 	defer reader.Close()
-	result := Written{Trace: path, Events: reader.Len(), Findings: analyze.Losses(reader), MissingCounters: analyze.MissingCounters(reader)}
+	result := Written{
+		Trace:           path,
+		Events:          reader.Len(),
+		Findings:        analyze.Losses(reader),
+		MissingCounters: analyze.MissingCounters(reader),
+	}
 	for _, worker := range reader.Workers() {
-		if result.Dropped += worker.Dropped; worker.Role != trace.HostRole && worker.Role != trace.ClientRole {
+		result.Dropped += worker.Dropped
+		if worker.Role != trace.HostRole && worker.Role != trace.ClientRole {
 			result.Workers++
 		}
 	}
 	var samples int64
-	err = reader.Scan(context.Background(), trace.Query{Kinds: []trace.Kind{trace.Counter}}, func(batch *trace.Batch) error {
-		samples += int64(batch.Len())
-		return nil
-	})
+	err = reader.Scan(
+		context.Background(),
+		trace.Query{Kinds: []trace.Kind{trace.Counter}},
+		func(batch *trace.Batch) error {
+			samples += int64(batch.Len())
+			return nil
+		},
+	)
 	result.idle = samples == result.Events
 	out.Warn(result.Findings)
 	return result, err
@@ -65,13 +75,20 @@ func (s Style) PrintWritten(path string, out *console.Console) error {
 // Lines says what the trace holds, and what to do next.
 func (w Written) Lines() (holds, next string) {
 	path := format.Printable(console.QuotePath(w.Trace))
-	if next = "Next: kernelight analyze " + path; w.Events == 0 {
+	next = "Next: kernelight analyze " + path
+	if w.Events == 0 {
 		next = "It is empty: the workers did no work while they were recorded."
 	} else if w.idle {
 		next = "It holds only counters: the workers did no work while they were recorded."
 	}
 	events := humanize.Comma(w.Events) + " " + english.PluralWord(int(min(w.Events, 2)), "event", "")
-	return fmt.Sprintf("Wrote %s: %s, %s, %s dropped.", path, english.Plural(w.Workers, "worker", ""), events, humanize.Comma(w.Dropped)), next
+	return fmt.Sprintf(
+		"Wrote %s: %s, %s, %s dropped.",
+		path,
+		english.Plural(w.Workers, "worker", ""),
+		events,
+		humanize.Comma(w.Dropped),
+	), next
 }
 
 // WriteText writes both lines.

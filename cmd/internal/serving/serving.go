@@ -40,7 +40,13 @@ func Run(ctx context.Context, o Options) error {
 	}
 	defer listener.Close()
 	return engine.Serve(ctx, o.Config, listener, func(rank int) *exec.Cmd {
-		follower := child.Self(slices.Insert(slices.Clone(os.Args[1:]), slices.Index(os.Args[1:], "serve")+1, "--follower-rank", fmt.Sprint(rank))...)
+		follower := child.Self(
+			slices.Insert(
+				slices.Clone(os.Args[1:]),
+				slices.Index(os.Args[1:], "serve")+1,
+				"--follower-rank",
+				fmt.Sprint(rank),
+			)...)
 		follower.Stderr = os.Stderr
 		return follower
 	})

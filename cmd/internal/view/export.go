@@ -44,7 +44,8 @@ func copyTrace(ctx context.Context, part *trace.Reader, only analyze.Selection, 
 		for i, worker := range workers {
 			workers[i].CutSteps = outline.CutSteps(worker, only)
 		}
-		if part, err = outline.Select(ctx, only); err != nil {
+		part, err = outline.Select(ctx, only)
+		if err != nil {
 			return err
 		}
 	}

@@ -36,7 +36,10 @@ type Options struct {
 // CheckTerminal fails if nobody could use the browser, and names a command to run instead.
 func CheckTerminal(instead string) error {
 	if !console.IsTerminal(os.Stdout) || os.Getenv("TERM") == "dumb" {
-		return fmt.Errorf("the browser needs a terminal, and this output is none (over ssh, pass -t). For a report as text, run: %s", instead)
+		return fmt.Errorf(
+			"the browser needs a terminal, and this output is none (over ssh, pass -t). For a report as text, run: %s",
+			instead,
+		)
 	}
 	return nil
 }
@@ -47,13 +50,26 @@ func Files(ctx context.Context, paths []string, options Options, out *console.Co
 		return err
 	}
 	absolute, _ := filepath.Abs(paths[0]) // on failure it goes without a title
-	if options.Title = filepath.Base(absolute); len(paths) > 1 {
+	options.Title = filepath.Base(absolute)
+	if len(paths) > 1 {
 		options.Title += fmt.Sprintf(" and %d more", len(paths)-1)
 	}
 	options.inputs = paths
-	return options.browse(ctx, out, tui.Options{Open: func(ctx context.Context, progress func(done, total int64)) (*trace.Reader, error) {
-		return importer.Open(ctx, paths, importer.Options{Collectives: options.Collectives, Progress: progress, Note: func(text string) { out.Say("%s", text) }})
-	}})
+	return options.browse(
+		ctx,
+		out,
+		tui.Options{Open: func(ctx context.Context, progress func(done, total int64)) (*trace.Reader, error) {
+			return importer.Open(
+				ctx,
+				paths,
+				importer.Options{
+					Collectives: options.Collectives,
+					Progress:    progress,
+					Note:        func(text string) { out.Say("%s", text) },
+				},
+			)
+		}},
+	)
 }
 
 // Live follows running workers.
@@ -62,7 +78,13 @@ func Live(ctx context.Context, recording capture.Options, options Options, out *
 		return err
 	}
 	recording.Collectives = options.Collectives
-	return capture.Follow(ctx, recording, options.Keep, out, func(feed *capture.Feed) error { return options.browse(ctx, out, tui.Options{Live: feed}) })
+	return capture.Follow(
+		ctx,
+		recording,
+		options.Keep,
+		out,
+		func(feed *capture.Feed) error { return options.browse(ctx, out, tui.Options{Live: feed}) },
+	)
 }
 
 func (o Options) browse(ctx context.Context, out *console.Console, source tui.Options) error {

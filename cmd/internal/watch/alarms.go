@@ -69,7 +69,11 @@ type alarmCounts struct {
 }
 
 func newAlarms(cooldown time.Duration) *alarms {
-	return &alarms{cooldown: cooldown, raised: map[string]time.Time{}, counts: alarmCounts{saved: map[string]int{}, passedOver: map[string]int{}}}
+	return &alarms{
+		cooldown: cooldown,
+		raised:   map[string]time.Time{},
+		counts:   alarmCounts{saved: map[string]int{}, passedOver: map[string]int{}},
+	}
 }
 
 func (a *alarms) raise(alarms ...alarm) { a.raiseAt(time.Now(), alarms...) }
@@ -104,7 +108,11 @@ func (a *alarms) holds(key string) *alarm {
 func (a *alarms) ask() *outcome {
 	now := time.Now()
 	asked := alarm{reason: byUser, at: now, outcome: &outcome{known: make(chan struct{})}}
-	asked.Finding = finding.Finding{ID: requestedID, Severity: finding.Info, Summary: "This trace was saved on request."}
+	asked.Finding = finding.Finding{
+		ID:       requestedID,
+		Severity: finding.Info,
+		Summary:  "This trace was saved on request.",
+	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if earlier := a.holds(asked.key()); earlier != nil {
@@ -157,7 +165,8 @@ func (a *alarms) settle(due []alarm, saved Saved, err error) {
 		a.counts.failed++
 	}
 	for _, settled := range due {
-		if settled.outcome.tell(saved, err); err != nil {
+		settled.outcome.tell(saved, err)
+		if err != nil {
 			delete(a.raised, settled.key())
 		}
 	}

@@ -99,7 +99,11 @@ func (a *archive) store(draft string, at time.Time, id string, saved *Saved) err
 	if err := makePrivate(draft); err != nil {
 		return err
 	}
-	name := fmt.Sprintf("watch-%s-%.40s.trace", at.UTC().Format("20060102T150405.000Z"), notInID.ReplaceAllString(id, "-"))
+	name := fmt.Sprintf(
+		"watch-%s-%.40s.trace",
+		at.UTC().Format("20060102T150405.000Z"),
+		notInID.ReplaceAllString(id, "-"),
+	)
 	saved.Trace = filepath.Join(a.folder, name)
 	if err := os.Rename(draft, saved.Trace); err != nil {
 		return err

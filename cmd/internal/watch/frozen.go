@@ -103,8 +103,14 @@ func (f *frozenCounters) check(workers map[int32]member, readings []reading, now
 func (s *standstill) alarm(holder member, running float64, now time.Time) alarm {
 	name := strings.TrimSpace("The engine " + holder.Replica)
 	found := finding.Finding{
-		ID: "steps-stopped", Severity: finding.Error,
-		Summary: fmt.Sprintf("%s has counted no token for %.0f s, with %.0f request(s) running.", name, now.Sub(s.since).Seconds(), running),
+		ID:       "steps-stopped",
+		Severity: finding.Error,
+		Summary: fmt.Sprintf(
+			"%s has counted no token for %.0f s, with %.0f request(s) running.",
+			name,
+			now.Sub(s.since).Seconds(),
+			running,
+		),
 		Evidence: []finding.Evidence{{
 			Text: "Its counters last changed here.", Worker: new(int64(holder.ID)), StartNS: new(s.since.UnixNano()),
 		}},

@@ -81,7 +81,8 @@ func (g *gauges) latest() (readings []reading) {
 func (g *gauges) requests() map[int32]float64 {
 	requests, counted := map[int32]float64{}, map[gaugeKey]bool{}
 	for _, r := range g.latest() { // a recorder and /metrics may both tell
-		if key := (gaugeKey{worker: r.worker, name: string(r.measure)}); !counted[key] && (r.measure == counter.Running || r.measure == counter.Queued) {
+		if key := (gaugeKey{worker: r.worker, name: string(r.measure)}); !counted[key] &&
+			(r.measure == counter.Running || r.measure == counter.Queued) {
 			counted[key], requests[r.worker] = true, requests[r.worker]+r.value
 		}
 	}

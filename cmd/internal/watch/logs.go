@@ -99,13 +99,21 @@ func openLogs(ctx context.Context, paths, rules []string) (*logs, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := &logs{ctx: context.WithoutCancel(ctx), diagnoser: diagnoser, tails: map[string]*tail{}, ours: map[string]bool{}}
+	l := &logs{
+		ctx:       context.WithoutCancel(ctx),
+		diagnoser: diagnoser,
+		tails:     map[string]*tail{},
+		ours:      map[string]bool{},
+	}
 	for _, path := range paths {
 		switch info, err := os.Stat(path); {
 		case path == "-":
 			go l.stream("stdin", os.Stdin)
 		case errors.Is(err, fs.ErrNotExist):
-			return nil, fmt.Errorf("--logs: there is no %s on this machine; for a log that is yet to come, name its folder", path)
+			return nil, fmt.Errorf(
+				"--logs: there is no %s on this machine; for a log that is yet to come, name its folder",
+				path,
+			)
 		case err != nil:
 			return nil, err
 		case info.IsDir() || info.Mode().IsRegular():
@@ -126,7 +134,8 @@ func (l *logs) close() { l.files.Close() }
 func (l *logs) stream(name string, from io.Reader) {
 	for piece := make([]byte, 64<<10); ; {
 		n, err := from.Read(piece)
-		if l.add(name, piece[:n]); err != nil {
+		l.add(name, piece[:n])
+		if err != nil {
 			return
 		}
 	}
@@ -138,7 +147,8 @@ func (l *logs) list(fromStart bool) (failure error) {
 	count := 0
 	for _, path := range l.paths {
 		for _, name := range diagnose.Growing(l.ctx, path) {
-			if count++; count > mostFiles && !fromStart {
+			count++
+			if count > mostFiles && !fromStart {
 				return fmt.Errorf("--logs: there are over %d logs; name fewer", mostFiles)
 			}
 			if err := l.files.Follow(name, name, fromStart); name == path {
@@ -185,7 +195,8 @@ func (l *logs) check(now time.Time, age time.Duration, last bool) (alarms []alar
 		l.listed = now
 		_ = l.list(true) // a file that has gone may come back
 	}
-	if l.files.Poll(l.add); now.Sub(l.checked) < checkTime && !last {
+	l.files.Poll(l.add)
+	if now.Sub(l.checked) < checkTime && !last {
 		return nil
 	}
 	l.checked = now

@@ -52,7 +52,8 @@ func (p *places) set(name string, failure error) {
 	} else {
 		p.begin()
 	}
-	switch p.all[name] = now; {
+	p.all[name] = now
+	switch {
 	case now.failure == before.failure:
 	case failure != nil:
 		p.say("warning: " + now.failure)
@@ -112,7 +113,8 @@ func (p *places) releaseNotes(noWorkers bool) {
 	for _, note := range p.held {
 		p.say(note)
 	}
-	if p.held = nil; noWorkers {
+	p.held = nil
+	if noWorkers {
 		p.say("There is no worker yet. Any that starts will be taken up.")
 	}
 }

@@ -51,13 +51,23 @@ type phaseTotals struct {
 }
 
 func newPulse(schedule collector.Schedule, slowness float64, collectives []*regexp.Regexp) *pulse {
-	return &pulse{schedule: schedule, slowness: slowness, options: analyze.Options{Collectives: collectives}, ranks: map[int32]*rankPulse{}}
+	return &pulse{
+		schedule: schedule,
+		slowness: slowness,
+		options:  analyze.Options{Collectives: collectives},
+		ranks:    map[int32]*rankPulse{},
+	}
 }
 
 // take takes one look. It fails only when ctx ends, and then changes nothing.
 func (p *pulse) take(ctx context.Context, reader *trace.Reader, workers map[int32]member) []alarm {
 	now := time.Now()
-	rails, err := analyze.SummarizeRails(ctx, reader.Narrow(trace.Query{Kinds: []trace.Kind{trace.Counter}, From: trace.Some(now.Add(-10 * time.Second).UnixNano())}))
+	rails, err := analyze.SummarizeRails(
+		ctx,
+		reader.Narrow(
+			trace.Query{Kinds: []trace.Kind{trace.Counter}, From: trace.Some(now.Add(-10 * time.Second).UnixNano())},
+		),
+	)
 	var inspection *analyze.Inspection
 	if from, anyNew := p.startOfLook(reader, workers); anyNew && err == nil {
 		inspection, err = analyze.Inspect(ctx, reader.Narrow(trace.Query{From: trace.Some(from)}), p.options)
@@ -89,8 +99,13 @@ func (p *pulse) startOfLook(reader *trace.Reader, workers map[int32]member) (fro
 	from, latest := int64(math.MaxInt64), int64(0)
 	for id, m := range workers {
 		if r := p.ranks[id]; r == nil && m.workedUntil > 0 || r != nil && m.workedUntil > r.seenUntil {
-			if anyNew, latest = true, max(latest, m.workedUntil); r != nil {
-				from = min(from, r.seenUntil-int64(time.Second), max(cmp.Or(r.countedUntil, r.seenUntil), r.seenUntil-int64(longestStep)))
+			anyNew, latest = true, max(latest, m.workedUntil)
+			if r != nil {
+				from = min(
+					from,
+					r.seenUntil-int64(time.Second),
+					max(cmp.Or(r.countedUntil, r.seenUntil), r.seenUntil-int64(longestStep)),
+				)
 			}
 		}
 	}
@@ -133,7 +148,8 @@ func (p *pulse) count(inspection *analyze.Inspection, workers map[int32]member) 
 		}
 		r := p.ranks[m.ID]
 		steps := inspection.Steps(m.ID)
-		if r.seenUntil = m.workedUntil; len(steps) > 0 && time.Since(m.worked) < arrivalTime {
+		r.seenUntil = m.workedUntil
+		if len(steps) > 0 && time.Since(m.worked) < arrivalTime {
 			steps, r.seenUntil = steps[:len(steps)-1], m.workedUntil-1 // the next look takes it
 		}
 		r.busyShare = new(float64(rank.GPUBusyNS) / float64(max(rank.GPUSpanNS, p.leastSpan(m.Worker), 1)))
@@ -146,7 +162,8 @@ func (p *pulse) count(inspection *analyze.Inspection, workers map[int32]member) 
 			}
 		}
 	}
-	if p.stages = report.Stages; slowest == nil {
+	p.stages = report.Stages
+	if slowest == nil {
 		return nil
 	}
 	return []alarm{slowest.alarm()}

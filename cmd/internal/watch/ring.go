@@ -116,7 +116,10 @@ func (r *ring) withRecent(use func(*trace.Reader)) {
 	var forgotten []int32
 	r.mu.Lock()
 	// Missing counters are noted only once.
-	maps.DeleteFunc(r.warnings, func(w trace.Warning, given time.Time) bool { return given.Before(oldest) && w.ID != counter.MissingID })
+	maps.DeleteFunc(
+		r.warnings,
+		func(w trace.Warning, given time.Time) bool { return given.Before(oldest) && w.ID != counter.MissingID },
+	)
 	for id, m := range r.workers {
 		m.drops = slices.DeleteFunc(m.drops, func(d drop) bool { return d.at.Before(oldest) })
 		if !m.left.IsZero() && m.left.Before(oldest.Add(-time.Minute)) {

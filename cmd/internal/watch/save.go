@@ -36,7 +36,12 @@ type Saved struct {
 
 // WriteText writes it for a person.
 func (s Saved) WriteText(out io.Writer) error {
-	text := fmt.Sprintf("%s Saved %.1f s in %s\n", time.Unix(0, s.EndNS).Format(time.DateTime), float64(s.EndNS-s.StartNS)/1e9, format.Printable(console.QuotePath(s.Trace)))
+	text := fmt.Sprintf(
+		"%s Saved %.1f s in %s\n",
+		time.Unix(0, s.EndNS).Format(time.DateTime),
+		float64(s.EndNS-s.StartNS)/1e9,
+		format.Printable(console.QuotePath(s.Trace)),
+	)
 	for _, f := range s.Findings {
 		text += fmt.Sprintf("  %-8s %s  %s\n", f.Severity, format.Printable(f.ID), format.Printable(f.Summary))
 	}
@@ -120,15 +125,25 @@ func startOf(part *trace.Reader, otherwise int64) int64 {
 
 // explain returns the alarms, the gravest first. The findings from logs are found
 // again in the lines as they are saved, which now show what followed too.
-func (w *watch) explain(ctx context.Context, due []alarm, logs map[string][]byte, part *trace.Reader) (explained []alarm, err error) {
+func (w *watch) explain(
+	ctx context.Context,
+	due []alarm,
+	logs map[string][]byte,
+	part *trace.Reader,
+) (explained []alarm, err error) {
 	diagnosis, err := w.logs.read(logs).DiagnoseDuring(ctx, part)
 	if err != nil {
 		return nil, err
 	}
 	for _, a := range due {
-		if i := slices.IndexFunc(diagnosis.Findings, func(again finding.Finding) bool { return again.ID == a.ID }); i >= 0 {
+		if i := slices.IndexFunc(
+			diagnosis.Findings,
+			func(again finding.Finding) bool { return again.ID == a.ID },
+		); i >= 0 {
 			a.Finding = diagnosis.Findings[i]
-		} else if a.Evidence = append([]finding.Evidence{}, a.Evidence...); a.reason == byLog {
+		} else if a.Evidence = append(
+			[]finding.Evidence{},
+			a.Evidence...); a.reason == byLog {
 			for i := range a.Evidence {
 				a.Evidence[i].Line = 0 // it counted from wherever we last looked
 			}
@@ -141,7 +156,14 @@ func (w *watch) explain(ctx context.Context, due []alarm, logs map[string][]byte
 	return explained, nil
 }
 
-func (w *watch) write(ctx context.Context, draft string, part *trace.Reader, saved Saved, due []alarm, logs map[string][]byte) error {
+func (w *watch) write(
+	ctx context.Context,
+	draft string,
+	part *trace.Reader,
+	saved Saved,
+	due []alarm,
+	logs map[string][]byte,
+) error {
 	if err := os.RemoveAll(draft); err != nil {
 		return err
 	}

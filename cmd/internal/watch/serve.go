@@ -28,7 +28,13 @@ func (w *watch) serve() (address string, stop func(), err error) {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(exporter{w}, collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	routes := http.NewServeMux()
-	routes.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: 8, ErrorHandling: promhttp.ContinueOnError}))
+	routes.Handle(
+		"GET /metrics",
+		promhttp.HandlerFor(
+			registry,
+			promhttp.HandlerOpts{MaxRequestsInFlight: 8, ErrorHandling: promhttp.ContinueOnError},
+		),
+	)
 	routes.HandleFunc("GET /dashboard.json", func(reply http.ResponseWriter, _ *http.Request) {
 		reply.Header().Set("Content-Type", "application/json")
 		_, _ = reply.Write(dashboard)

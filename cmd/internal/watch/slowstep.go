@@ -61,12 +61,27 @@ func (s *slowStep) blame() int64 { return s.EndNS - s.StartNS - s.WaitNS }
 func (s *slowStep) alarm() alarm {
 	rounded := func(ns int64) time.Duration { return time.Duration(ns).Round(100 * time.Microsecond) }
 	return alarm{reason: bySlowStep, at: time.Unix(0, s.StartNS), Finding: finding.Finding{
-		ID: "slow-step", Severity: finding.Warning,
-		Summary: fmt.Sprintf("A %s of %s took %v, where nine in ten take under %v.", strings.TrimSpace(s.Phase+" step"), s.label, rounded(s.EndNS-s.StartNS), rounded(s.usualNS)),
-		Evidence: []finding.Evidence{{
-			Text:   fmt.Sprintf("It computed for %v, and waited %v for other ranks.", rounded(s.ComputeNS), rounded(s.WaitNS)),
-			Worker: new(int64(s.worker)), StartNS: new(s.StartNS), EndNS: new(s.EndNS),
-		}},
+		ID:       "slow-step",
+		Severity: finding.Warning,
+		Summary: fmt.Sprintf(
+			"A %s of %s took %v, where nine in ten take under %v.",
+			strings.TrimSpace(s.Phase+" step"),
+			s.label,
+			rounded(s.EndNS-s.StartNS),
+			rounded(s.usualNS),
+		),
+		Evidence: []finding.Evidence{
+			{
+				Text: fmt.Sprintf(
+					"It computed for %v, and waited %v for other ranks.",
+					rounded(s.ComputeNS),
+					rounded(s.WaitNS),
+				),
+				Worker:  new(int64(s.worker)),
+				StartNS: new(s.StartNS),
+				EndNS:   new(s.EndNS),
+			},
+		},
 		Advice: "In `kernelight view`, Enter on this finding leads to the step.",
 	}}
 }

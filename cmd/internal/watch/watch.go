@@ -57,15 +57,23 @@ type watch struct {
 
 // Run watches until ctx ends, or the duration has passed. It then fails if any trace could not be saved.
 func Run(ctx context.Context, options Options, out *console.Console) (err error) {
-	w := &watch{Options: options, out: out, gauges: newGauges(), places: newPlaces(out), alarms: newAlarms(options.Cooldown)}
+	w := &watch{
+		Options: options,
+		out:     out,
+		gauges:  newGauges(),
+		places:  newPlaces(out),
+		alarms:  newAlarms(options.Cooldown),
+	}
 	w.Route.Interrupt = ctx // The end of the duration is none.
 	w.Trigger = &w.demand.trigger
 	w.Schedule.StartNS = time.Now().UnixNano()
 	w.pulse = newPulse(w.Schedule, w.SlowStep, w.Collectives)
-	if w.archive, err = openArchive(w.Output, w.DiskBytes); err != nil {
+	w.archive, err = openArchive(w.Output, w.DiskBytes)
+	if err != nil {
 		return err
 	}
-	if w.logs, err = openLogs(ctx, w.Logs, w.Rules); err != nil {
+	w.logs, err = openLogs(ctx, w.Logs, w.Rules)
+	if err != nil {
 		return err
 	}
 	defer w.logs.close()
@@ -97,7 +105,8 @@ func Run(ctx context.Context, options Options, out *console.Console) (err error)
 			defer time.AfterFunc(w.Duration, func() { stop(nil) }).Stop()
 		}
 		parts.Go(func() { w.takePulse(ended) })
-		if err = w.attend(ended); err != nil {
+		err = w.attend(ended)
+		if err != nil {
 			stop(err)
 		}
 	})
@@ -133,7 +142,11 @@ func (w *watch) greet(address string, ask []string) {
 	if address != "" && runtime.GOOS == "linux" { // Elsewhere the user who sent a request cannot be looked up.
 		ask = append(ask, "`curl -X POST http://"+address+"/save`")
 	}
-	w.out.Say("Watching. When something goes wrong, the last %v go to %s. Ctrl-C ends it.", w.Keep, console.QuotePath(w.Output))
+	w.out.Say(
+		"Watching. When something goes wrong, the last %v go to %s. Ctrl-C ends it.",
+		w.Keep,
+		console.QuotePath(w.Output),
+	)
 	for i, way := range ask {
 		w.out.Say("  %s %s", []string{"To save now:", "or:"}[i], way)
 	}

@@ -34,7 +34,10 @@ func TestAStormOfAlarmsSavesSeldomAndLosesNoCause(t *testing.T) {
 	var lastSave time.Time
 	lastOf, saves := map[string]time.Time{}, 0
 	for now := dawn; now.Before(dawn.Add(10 * time.Minute)); now = now.Add(tickTime) {
-		a.raiseAt(now, alarm{Finding: finding.Finding{ID: fmt.Sprint("cause-", random.IntN(8))}, reason: byLog, at: now})
+		a.raiseAt(
+			now,
+			alarm{Finding: finding.Finding{ID: fmt.Sprint("cause-", random.IntN(8))}, reason: byLog, at: now},
+		)
 		due := a.due(now, false)
 		if len(due) == 0 {
 			continue
@@ -45,7 +48,12 @@ func TestAStormOfAlarmsSavesSeldomAndLosesNoCause(t *testing.T) {
 		lastSave, saves = now, saves+1
 		for _, raised := range due {
 			if raised.at.Sub(lastOf[raised.ID]) < time.Minute || now.Sub(raised.at) > leastGap {
-				t.Fatalf("%s was saved %v after it came, and %v after the last", raised.ID, now.Sub(raised.at), raised.at.Sub(lastOf[raised.ID]))
+				t.Fatalf(
+					"%s was saved %v after it came, and %v after the last",
+					raised.ID,
+					now.Sub(raised.at),
+					raised.at.Sub(lastOf[raised.ID]),
+				)
 			}
 			lastOf[raised.ID] = raised.at
 		}
@@ -68,7 +76,11 @@ func TestAStepIsSlowOnlyForItsSize(t *testing.T) {
 		for range c.before {
 			usual.judge(step(20, 100), trace.Worker{}, 5)
 		}
-		if slow := usual.judge(step(c.milliseconds, c.tokens), trace.Worker{DeviceType: c.device}, 5); (slow != nil) != c.slow {
+		if slow := usual.judge(
+			step(c.milliseconds, c.tokens),
+			trace.Worker{DeviceType: c.device},
+			5,
+		); (slow != nil) != c.slow {
 			t.Errorf("%+v", c)
 		}
 	}
@@ -76,8 +88,20 @@ func TestAStepIsSlowOnlyForItsSize(t *testing.T) {
 
 func TestOverlappingLooksCountEachInferredStepOnce(t *testing.T) {
 	c := synthetic.Cluster{
-		Seed: 1, Replicas: 1, Ranks: 2, Split: []int{8}, Steps: 200, Launching: synthetic.WholeGraph, Anonymous: true,
-		ExpertsNS: 100_000, HeadNS: 150_000, TransferNS: 25_000, Late: 1, FixedNS: 90_000, JitterNS: 1000, PauseNS: 100_000,
+		Seed:       1,
+		Replicas:   1,
+		Ranks:      2,
+		Split:      []int{8},
+		Steps:      200,
+		Launching:  synthetic.WholeGraph,
+		Anonymous:  true,
+		ExpertsNS:  100_000,
+		HeadNS:     150_000,
+		TransferNS: 25_000,
+		Late:       1,
+		FixedNS:    90_000,
+		JitterNS:   1000,
+		PauseNS:    100_000,
 	}
 	reader, err := trace.Temporary(func(w *trace.Writer) error { _, err := c.Write(w); return err })
 	testenv.Must(t, err)
@@ -97,7 +121,8 @@ func TestOverlappingLooksCountEachInferredStepOnce(t *testing.T) {
 	for _, phase := range p.ranks[0].phases {
 		steps += phase.steps
 	}
-	if steps < 197 || steps > 200 || p.ranks[1].lateNS < 5*p.ranks[0].lateNS || p.ranks[0].waitNS < p.ranks[1].lateNS*9/10 {
+	if steps < 197 || steps > 200 || p.ranks[1].lateNS < 5*p.ranks[0].lateNS ||
+		p.ranks[0].waitNS < p.ranks[1].lateNS*9/10 {
 		t.Errorf("%d steps; %+v, %+v", steps, p.ranks[0], p.ranks[1])
 	}
 }
@@ -138,7 +163,14 @@ func TestAnIdleSGLangsStaleCountersAreNoStall(t *testing.T) {
 	for staleFor, want := range map[int]int{30: 0, 60: 1} {
 		s, got := stalls{limit: 10 * time.Second}, 0
 		for second := range 60 {
-			got += len(s.check(workers, map[int32]float64{0: float64(min(max(staleFor-second, 0), 1))}, time.Second, dawn.Add(time.Duration(second)*time.Second)))
+			got += len(
+				s.check(
+					workers,
+					map[int32]float64{0: float64(min(max(staleFor-second, 0), 1))},
+					time.Second,
+					dawn.Add(time.Duration(second)*time.Second),
+				),
+			)
 		}
 		if got != want {
 			t.Errorf("%d alarms, with requests for %d s", got, staleFor)
@@ -157,7 +189,9 @@ func TestACooldownIsSpentOnlyByTheSameFindingSaved(t *testing.T) {
 		}
 		return len(due) > 0
 	}
-	if !saves("info", "a", nil) || !saves("error", "a", errTooLarge) || !saves("error", "a", nil) || !saves("error", "b", nil) || saves("error", "a", nil) {
+	if !saves("info", "a", nil) || !saves("error", "a", errTooLarge) || !saves("error", "a", nil) ||
+		!saves("error", "b", nil) ||
+		saves("error", "a", nil) {
 		t.Error(a.raised)
 	}
 }
@@ -165,7 +199,13 @@ func TestACooldownIsSpentOnlyByTheSameFindingSaved(t *testing.T) {
 func TestAlarmsOfTwoEnginesShareATrace(t *testing.T) {
 	a := newAlarms(time.Hour)
 	for _, stall := range [][2]string{{"info", "a"}, {"error", "b"}, {"error", "c"}, {"error", "b"}} {
-		a.raiseAt(dawn, alarm{Finding: finding.Finding{ID: "steps-stopped", Severity: finding.Severity(stall[0])}, subject: stall[1]})
+		a.raiseAt(
+			dawn,
+			alarm{
+				Finding: finding.Finding{ID: "steps-stopped", Severity: finding.Severity(stall[0])},
+				subject: stall[1],
+			},
+		)
 	}
 	if due := a.due(dawn, true); len(due) != 3 || due[1].subject != "b" || due[2].subject != "c" {
 		t.Errorf("due = %+v", due)
@@ -199,7 +239,8 @@ func TestALogRaisesEachCauseOnceThroughRotationAndFloods(t *testing.T) {
 	testenv.WriteFile(t, folder, "server.log.2", []byte(port)) // a rotation that copies
 	after("INFO ready\n", os.O_APPEND)
 	after(oom, os.O_TRUNC, "gpu-oom")
-	if kept := l.tails[path].text; len(kept) > bytesOfOneLog || len(l.tails) != 1 || !strings.HasPrefix(string(kept), "INFO") {
+	if kept := l.tails[path].text; len(kept) > bytesOfOneLog || len(l.tails) != 1 ||
+		!strings.HasPrefix(string(kept), "INFO") {
 		t.Errorf("it keeps %d bytes, of %d logs", len(kept), len(l.tails))
 	}
 }
@@ -232,7 +273,10 @@ func TestTheLatestBurstIsFoundAtAnyMoment(t *testing.T) {
 	s := collector.Schedule{Burst: 5 * time.Second, Period: time.Minute, StartNS: dawn.UnixNano()}
 	for second := -130; second < 130; second++ {
 		now := dawn.Add(time.Duration(second) * time.Second)
-		if on, _ := s.At(now); on != (now.Second() < 5) || startOfBurst(s, now) != now.Truncate(time.Minute).UnixNano() {
+		if on, _ := s.At(
+			now,
+		); on != (now.Second() < 5) ||
+			startOfBurst(s, now) != now.Truncate(time.Minute).UnixNano() {
 			t.Errorf("at %v: %v", now, on)
 		}
 	}
@@ -255,11 +299,18 @@ func TestAnEngineWhoseCountersStandStillHasStalled(t *testing.T) {
 		workers := map[int32]member{0: {Worker: trace.Worker{Engine: c.engine}}}
 		var got []int
 		for second := range 60 {
-			values := map[counter.Measure]float64{counter.Running: c.running, counter.OutputTokens: 100, counter.KVUsage: 0.5}
+			values := map[counter.Measure]float64{
+				counter.Running:      c.running,
+				counter.OutputTokens: 100,
+				counter.KVUsage:      0.5,
+			}
 			values[c.moving] += float64(second)
 			var readings []reading
 			for measure, value := range values {
-				readings = append(readings, reading{source: counter.Source{Engine: "127.0.0.1:8000"}, measure: measure, value: value})
+				readings = append(
+					readings,
+					reading{source: counter.Source{Engine: "127.0.0.1:8000"}, measure: measure, value: value},
+				)
 			}
 			if len(frozen.check(workers, readings, dawn.Add(time.Duration(second)*time.Second))) > 0 {
 				got = append(got, second)
@@ -274,9 +325,18 @@ func TestAnEngineWhoseCountersStandStillHasStalled(t *testing.T) {
 func TestALongRequestIsNoStallWhereKVUseIsNotShown(t *testing.T) {
 	frozen := frozenCounters{limit: 10 * time.Second}
 	source := counter.Source{Engine: "127.0.0.1:8080"}
-	readings := []reading{{source: source, measure: counter.Running, value: 1}, {source: source, measure: counter.OutputTokens, value: 100}}
+	readings := []reading{
+		{source: source, measure: counter.Running, value: 1},
+		{source: source, measure: counter.OutputTokens, value: 100},
+	}
 	for second := range 60 {
-		if alarms := frozen.check(map[int32]member{0: {}}, readings, dawn.Add(time.Duration(second)*time.Second)); len(alarms) > 0 {
+		if alarms := frozen.check(
+			map[int32]member{0: {}},
+			readings,
+			dawn.Add(time.Duration(second)*time.Second),
+		); len(
+			alarms,
+		) > 0 {
 			t.Fatalf("at %d s: %+v", second, alarms)
 		}
 	}

@@ -16,10 +16,17 @@ func (w *watch) SetWorker(worker trace.Worker) {
 		w.places.announce(worker)
 	}
 	if w.Schedule.IsOnDemand(worker) {
-		w.places.noteOnce(fmt.Sprintf("note: CUDA workers' kernels are recorded only for %v after an alarm or a request to save; see --kernels.", collector.DemandTime))
+		w.places.noteOnce(
+			fmt.Sprintf(
+				"note: CUDA workers' kernels are recorded only for %v after an alarm or a request to save; see --kernels.",
+				collector.DemandTime,
+			),
+		)
 	}
 	if w.Schedule.Always && worker.DeviceType == "gpu" {
-		w.places.noteOnce("note: before CUDA 13.4 Update 1, CUPTI takes ever more CPU in a long recording. To watch for hours, leave out --kernels always.")
+		w.places.noteOnce(
+			"note: before CUDA 13.4 Update 1, CUPTI takes ever more CPU in a long recording. To watch for hours, leave out --kernels always.",
+		)
 	}
 }
 
@@ -33,7 +40,13 @@ func (w *watch) Warn(warning trace.Warning) {
 	switch warning.ID {
 	case "host-not-recorded": // SetPlace says it
 	case "worker-lost", "capture-cut-short":
-		w.alarms.raise(alarm{Finding: finding.Finding{ID: warning.ID, Severity: finding.Warning, Summary: warning.Message}, reason: byLoss, at: time.Now()})
+		w.alarms.raise(
+			alarm{
+				Finding: finding.Finding{ID: warning.ID, Severity: finding.Warning, Summary: warning.Message},
+				reason:  byLoss,
+				at:      time.Now(),
+			},
+		)
 		if warning.ID == "worker-lost" {
 			w.places.noteOnce("warning: " + warning.Message)
 		}

@@ -37,12 +37,17 @@ func Follow(ctx context.Context, program string, take func(Message)) error {
 	defer output.Close()
 	command := exec.Command(program)
 	// It names functions that a driver may lack, so they must be looked up only when they are called.
-	command.Env = slices.DeleteFunc(os.Environ(), func(setting string) bool { return strings.HasPrefix(setting, "LD_BIND_NOW=") })
+	command.Env = slices.DeleteFunc(
+		os.Environ(),
+		func(setting string) bool { return strings.HasPrefix(setting, "LD_BIND_NOW=") },
+	)
 	command.Stdout, command.Stderr, command.SysProcAttr = theirs, theirs, detached()
-	if _, err = command.StdinPipe(); err == nil {
+	_, err = command.StdinPipe()
+	if err == nil {
 		err = command.Start()
 	}
-	if _ = theirs.Close(); errors.Is(err, fs.ErrNotExist) {
+	_ = theirs.Close()
+	if errors.Is(err, fs.ErrNotExist) {
 		return errors.New("kernelight-nvml cannot start: it is not there, or it needs glibc")
 	} else if err != nil {
 		return fmt.Errorf("kernelight-nvml cannot start: %w", err)
@@ -68,7 +73,11 @@ func Follow(ctx context.Context, program string, take func(Message)) error {
 	case err = <-exited:
 	case <-time.After(time.Second):
 	}
-	return fmt.Errorf("kernelight-nvml ended (%w): %.200s", cmp.Or(err, errors.New("exit status 0")), cmp.Or(said, "it said nothing"))
+	return fmt.Errorf(
+		"kernelight-nvml ended (%w): %.200s",
+		cmp.Or(err, errors.New("exit status 0")),
+		cmp.Or(said, "it said nothing"),
+	)
 }
 
 var errNoReading = errors.New("no reading")

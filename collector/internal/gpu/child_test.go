@@ -23,11 +23,14 @@ func TestAProgramThatFailsOrHangsCostsOnlyItsReadings(t *testing.T) {
 		ctx, cancel := context.WithCancel(t.Context())
 		readings := 0
 		err := Follow(ctx, program, func(Message) {
-			if readings++; readings == 2 {
+			readings++
+			if readings == 2 {
 				cancel()
 			}
 		})
-		if cancel(); readings != strings.Count(script, reading) || (err == nil) != (want == "") || err != nil && !strings.HasSuffix(err.Error(), want) {
+		cancel()
+		if readings != strings.Count(script, reading) || (err == nil) != (want == "") ||
+			err != nil && !strings.HasSuffix(err.Error(), want) {
 			t.Errorf("%s: %d readings, and %v", script, readings, err)
 		}
 	}

@@ -24,7 +24,8 @@ func removeAbandoned(root *os.Root, folder string) {
 		}
 		name := path.Join(folder, entry.Name())
 		info, err := root.Lstat(name)
-		if err == nil && int(info.Sys().(*syscall.Stat_t).Uid) == os.Geteuid() && time.Since(info.ModTime()) > abandonedAge {
+		if err == nil && int(info.Sys().(*syscall.Stat_t).Uid) == os.Geteuid() &&
+			time.Since(info.ModTime()) > abandonedAge {
 			_ = root.Remove(name) // The next injection tries again.
 		}
 	}

@@ -47,7 +47,8 @@ func (p *Process) fitnessOf(tid int) fitness {
 	switch number, timeout := call[0], int32(call[4]); {
 	case !isIdleWait(number, call[2], call[3]):
 		return unfit
-	case number == unix.SYS_EPOLL_PWAIT2, (number == unix.SYS_EPOLL_WAIT || number == unix.SYS_EPOLL_PWAIT) && timeout >= 0:
+	case number == unix.SYS_EPOLL_PWAIT2,
+		(number == unix.SYS_EPOLL_WAIT || number == unix.SYS_EPOLL_PWAIT) && timeout >= 0:
 		return timedWait
 	}
 	return idle
@@ -71,7 +72,10 @@ func (s *search) run(ctx context.Context) error {
 		}
 		ranks := map[int]fitness{}
 		for _, tid := range s.threads() {
-			if f := s.fitnessOf(tid); f < timedWait || f == timedWait && !s.stopped[tid] && time.Since(began) > lastResortAfter {
+			if f := s.fitnessOf(
+				tid,
+			); f < timedWait ||
+				f == timedWait && !s.stopped[tid] && time.Since(began) > lastResortAfter {
 				ranks[tid] = f
 			}
 		}
@@ -119,7 +123,8 @@ func (s *search) try(ctx context.Context, tid int) error {
 		if unix.Access(s.path("task", tid), unix.F_OK) != nil { // its number has gone to a stranger
 			return errThreadGone
 		}
-		if seen, err = s.takeSnapshot(tid, registers); err == nil {
+		seen, err = s.takeSnapshot(tid, registers)
+		if err == nil {
 			err = s.hazard(seen)
 		}
 		if err == nil {
@@ -142,7 +147,14 @@ func (s *search) try(ctx context.Context, tid int) error {
 func (s *search) failure() error {
 	why := "every thread stayed in a system call that a stop could cut short"
 	if len(s.hazards) > 0 {
-		why = "when one was stopped, most often " + slices.MaxFunc(slices.Sorted(maps.Keys(s.hazards)), func(a, b string) int { return s.hazards[a] - s.hazards[b] })
+		why = "when one was stopped, most often " + slices.MaxFunc(
+			slices.Sorted(maps.Keys(s.hazards)),
+			func(a, b string) int { return s.hazards[a] - s.hazards[b] },
+		)
 	}
-	return fmt.Errorf("no thread came to a safe point in %v, so nothing was loaded: %s; try again, or use --engine-url", searchTime, why)
+	return fmt.Errorf(
+		"no thread came to a safe point in %v, so nothing was loaded: %s; try again, or use --engine-url",
+		searchTime,
+		why,
+	)
 }

@@ -39,7 +39,8 @@ func (c *cursor) varint(signed bool) (value uint64) {
 	for shift := 0; shift < 70; {
 		b := c.unsigned(1)
 		value |= b & 0x7f << shift
-		if shift += 7; b < 0x80 {
+		shift += 7
+		if b < 0x80 {
 			if signed && b >= 0x40 {
 				value |= ^uint64(0) << shift
 			}
@@ -86,7 +87,10 @@ func (o *object) rulesAt(code uint64) (frameRules, error) {
 		c.fail()
 	}
 	entry := func(i int) *cursor { return c.seek(l.frameIndex + 12 + 8*uint64(i)) }
-	after := sort.Search(int(c.seek(l.frameIndex+8).unsigned(4)), func(i int) bool { return l.frameIndex+entry(i).signed32() > code })
+	after := sort.Search(
+		int(c.seek(l.frameIndex+8).unsigned(4)),
+		func(i int) bool { return l.frameIndex+entry(i).signed32() > code },
+	)
 	if after == 0 {
 		c.fail()
 	}
@@ -207,7 +211,8 @@ func (m *machine) defineRegister(op uint64) bool {
 	case 0x09: // register
 		rule = &place{register: m.varint(false)}
 	case 0x10: // expression
-		if rule = new(m.expression()); rule.indirect {
+		rule = new(m.expression())
+		if rule.indirect {
 			return false
 		}
 		rule.indirect = true
@@ -227,7 +232,8 @@ func (m *machine) expression() (p place) {
 	end := m.at + size
 	p.register, p.offset = m.unsigned(1)-firstRegister, m.varint(true)
 	if m.at < end {
-		if p.indirect = m.unsigned(1) == dereference; !p.indirect {
+		p.indirect = m.unsigned(1) == dereference
+		if !p.indirect {
 			m.fail()
 		}
 	}

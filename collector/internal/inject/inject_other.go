@@ -13,8 +13,10 @@ import (
 // Process is a process that we have the right to debug.
 type Process struct{}
 
-var errUnsupported = errors.New("--inject works on Linux on amd64, and this is " + runtime.GOOS + " on " + runtime.GOARCH +
-	"; launch it with `kernelight run`, or use --engine-url")
+var errUnsupported = errors.New(
+	"--inject works on Linux on amd64, and this is " + runtime.GOOS + " on " + runtime.GOARCH +
+		"; launch it with `kernelight run`, or use --engine-url",
+)
 
 // Open fails on this platform.
 func Open(int) (*Process, error) { return nil, errUnsupported }

@@ -19,13 +19,19 @@ func (p *Process) chooseBuild(builds iter.Seq2[[]byte, error]) (library, stub []
 	var reasons []string
 	for library, err := range builds {
 		if err == nil {
-			if stub, err = p.stubOf(library); err == nil {
+			stub, err = p.stubOf(library)
+			if err == nil {
 				return library, stub, nil
 			}
 		}
 		reasons = append(reasons, err.Error())
 	}
-	return nil, nil, errors.New("there is no probe that it can load (a release archive has one for any glibc from 2.28): " + strings.Join(reasons, "; and "))
+	return nil, nil, errors.New(
+		"there is no probe that it can load (a release archive has one for any glibc from 2.28): " + strings.Join(
+			reasons,
+			"; and ",
+		),
+	)
 }
 
 // stubOf fails for a build that the process could not load.
@@ -62,13 +68,17 @@ func (p *Process) place(library []byte, longestPath int) (name string, remove fu
 			continue
 		}
 		removeAbandoned(root, path.Dir(name[1:]))
-		if err = p.write(root, name[1:], library); err == nil {
+		err = p.write(root, name[1:], library)
+		if err == nil {
 			return name, func() { _, _ = root.Remove(name[1:]), root.Close() }, nil // once mapped, it needs no name
 		}
 		reasons = append(reasons, fmt.Sprintf("%s: %v", folder, cmp.Or(errors.Unwrap(err), err)))
 	}
 	_ = root.Close()
-	return "", nil, fmt.Errorf("there is no folder from which it could load the probe (%s); give it a writable /tmp that allows running code", strings.Join(reasons, ", "))
+	return "", nil, fmt.Errorf(
+		"there is no folder from which it could load the probe (%s); give it a writable /tmp that allows running code",
+		strings.Join(reasons, ", "),
+	)
 }
 
 func (p *Process) write(root *os.Root, name string, library []byte) error {
@@ -81,13 +91,15 @@ func (p *Process) write(root *os.Root, name string, library []byte) error {
 		return err
 	}
 	var system unix.Statfs_t
-	if err = unix.Fstatfs(int(file.Fd()), &system); err == nil && system.Flags&unix.ST_NOEXEC != 0 {
+	err = unix.Fstatfs(int(file.Fd()), &system)
+	if err == nil && system.Flags&unix.ST_NOEXEC != 0 {
 		err = errors.New("mounted noexec")
 	}
 	if err == nil {
 		_, err = file.Write(library)
 	}
-	if err = cmp.Or(err, file.Chmod(readable), file.Close()); err != nil { // whatever our umask
+	err = cmp.Or(err, file.Chmod(readable), file.Close())
+	if err != nil { // whatever our umask
 		_ = root.Remove(name)
 	}
 	return err

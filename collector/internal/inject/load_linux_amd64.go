@@ -93,12 +93,18 @@ func (p *Process) awaitReport(address uint64) (r report, err error) {
 		switch {
 		case r.Returned.Sec == 0:
 		case r.CreateError != 0:
-			return r, fmt.Errorf("it could not start a thread for the probe: %w; it may be at its limit of threads or memory", unix.Errno(r.CreateError))
+			return r, fmt.Errorf(
+				"it could not start a thread for the probe: %w; it may be at its limit of threads or memory",
+				unix.Errno(r.CreateError),
+			)
 		case r.Loaded != 0 && len(problem) > 0:
 			return r, fmt.Errorf("it could not load the probe: %s", problem)
 		case r.Loaded != 0:
 			return r, nil
 		}
 	}
-	return r, cmp.Or(p.obstacle(), fmt.Errorf("it had not loaded the probe after %v; another of its threads may be stuck in dlopen", loadTime))
+	return r, cmp.Or(
+		p.obstacle(),
+		fmt.Errorf("it had not loaded the probe after %v; another of its threads may be stuck in dlopen", loadTime),
+	)
 }

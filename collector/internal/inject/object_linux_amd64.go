@@ -63,7 +63,8 @@ func (c *cursor) Read(into []byte) (int, error) {
 				break
 			}
 			page = make([]byte, pageSize)
-			if c.err = c.process.read(base, page); c.err != nil {
+			c.err = c.process.read(base, page)
+			if c.err != nil {
 				break
 			}
 			if c.pages == nil {
@@ -134,7 +135,8 @@ func (o *object) headers() (*layout, error) {
 			}
 		}
 	}
-	if l.definesMalloc = l.lookUp(c, "malloc") != 0; c.err != nil {
+	l.definesMalloc = l.lookUp(c, "malloc") != 0
+	if c.err != nil {
 		return nil, c.err
 	}
 	o.layout = l

@@ -50,11 +50,14 @@ func (p *Process) newOrders() (*orders, error) {
 	// We must know the page's address beforehand. Linux itself puts nothing this low unless asked.
 	const lowest, highest = 1 << 44, 5 << 44
 	for range 100 {
-		if o.Page = (lowest + rand.Uint64N(highest-lowest)) &^ (pageSize - 1); p.mappingAt(o.Page) == nil {
+		o.Page = (lowest + rand.Uint64N(highest-lowest)) &^ (pageSize - 1)
+		if p.mappingAt(o.Page) == nil {
 			return o, nil
 		}
 	}
-	return nil, errors.New("its address space is nearly all taken, as under a sanitizer; launch it with `kernelight run`")
+	return nil, errors.New(
+		"its address space is nearly all taken, as under a sanitizer; launch it with `kernelight run`",
+	)
 }
 
 // roomFor finds so many bytes past the end of some code that is never unloaded.
@@ -75,7 +78,9 @@ func (p *Process) roomFor(size int) (uint64, error) {
 			}
 		}
 	}
-	return 0, errors.New("none of its libraries has room for the code that loads the probe; launch it with `kernelight run`")
+	return 0, errors.New(
+		"none of its libraries has room for the code that loads the probe; launch it with `kernelight run`",
+	)
 }
 
 // divert sends a stopped thread to the stub. Until the last step it has written only where nothing reads.

@@ -36,7 +36,8 @@ func Open(pid int) (*Process, error) {
 		return nil, err
 	}
 	var err error
-	if p.memory, err = os.Open(p.path("mem")); err != nil {
+	p.memory, err = os.Open(p.path("mem"))
+	if err != nil {
 		return nil, p.explain(err)
 	}
 	if err := p.survey(); err != nil {
@@ -102,8 +103,14 @@ func (p *Process) survey() error {
 		case m.Inode == 0 && m.Pathname != "[vdso]" || m.Perms.Shared || strings.HasPrefix(m.Pathname, "/dev/nvidia"):
 			continue
 		case m.Offset == 0 && m.Perms.Read:
-			if last = known[identity{start, m.Inode}]; last == nil {
-				last = &object{process: p, start: start, inode: m.Inode, name: path.Base(strings.TrimSuffix(m.Pathname, " (deleted)"))}
+			last = known[identity{start, m.Inode}]
+			if last == nil {
+				last = &object{
+					process: p,
+					start:   start,
+					inode:   m.Inode,
+					name:    path.Base(strings.TrimSuffix(m.Pathname, " (deleted)")),
+				}
 			}
 		case last == nil || last.inode != m.Inode:
 			continue

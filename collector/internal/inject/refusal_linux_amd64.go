@@ -35,14 +35,21 @@ func (p *Process) obstacle() error {
 	if program, err := elf.Open(p.path("exe")); err == nil {
 		defer program.Close()
 		if program.Machine != elf.EM_X86_64 || program.Class != elf.ELFCLASS64 {
-			return fmt.Errorf("it is a program for %v, and --inject works only on amd64; launch it with `kernelight run`", program.Machine)
+			return fmt.Errorf(
+				"it is a program for %v, and --inject works only on amd64; launch it with `kernelight run`",
+				program.Machine,
+			)
 		}
 	}
 	for _, tid := range p.threads() {
 		if tracer := statusOf(p.path("task", tid, "status"))["TracerPid"]; tracer != "0" && tracer != "" {
 			// Another injection is over in a moment, and Load waits its turn.
 			if name := statusOf("/proc/" + tracer + "/status")["Name"]; name != statusOf("/proc/self/status")["Name"] {
-				return fmt.Errorf("%q (pid %s) is already tracing it, and a thread can have only one tracer; detach that first", name, tracer)
+				return fmt.Errorf(
+					"%q (pid %s) is already tracing it, and a thread can have only one tracer; detach that first",
+					name,
+					tracer,
+				)
 			}
 		}
 	}
@@ -55,7 +62,11 @@ type credentials struct {
 }
 
 func credentialsIn(status map[string]string) credentials {
-	c := credentials{users: strings.Fields(status["Uid"]), groups: strings.Fields(status["Gid"]), otherGroups: strings.Fields(status["Groups"])}
+	c := credentials{
+		users:       strings.Fields(status["Uid"]),
+		groups:      strings.Fields(status["Gid"]),
+		otherGroups: strings.Fields(status["Groups"]),
+	}
 	c.capabilities, _ = strconv.ParseUint(status["CapEff"], 16, 64)
 	c.obtainable, _ = strconv.ParseUint(status["CapBnd"], 16, 64)
 	return c
@@ -89,7 +100,12 @@ func (p *Process) explain(err error) error {
 	}
 	own := statusOf("/proc/self/status")
 	yama, _ := os.ReadFile("/proc/sys/kernel/yama/ptrace_scope") // absent without Yama
-	r := rights{ours: credentialsIn(own), theirs: credentialsIn(statusOf(p.path("status"))), yama: strings.TrimSpace(string(yama)), filtered: own["Seccomp"] == "2"}
+	r := rights{
+		ours:     credentialsIn(own),
+		theirs:   credentialsIn(statusOf(p.path("status"))),
+		yama:     strings.TrimSpace(string(yama)),
+		filtered: own["Seccomp"] == "2",
+	}
 	var memory unix.Stat_t // which belongs to root once a process is not dumpable
 	r.undumpable = unix.Stat(p.path("mem"), &memory) == nil && !slices.Contains(r.theirs.users, fmt.Sprint(memory.Uid))
 	return r.refusal()
@@ -107,14 +123,23 @@ func (r rights) refusal() error {
 	}
 	switch privileged := r.ours.capabilities&debug != 0; {
 	case r.yama == "3":
-		return errors.New("kernel.yama.ptrace_scope is 3, which forbids all debugging until the host reboots; launch it with `kernelight run`, or use --engine-url")
+		return errors.New(
+			"kernel.yama.ptrace_scope is 3, which forbids all debugging until the host reboots; launch it with `kernelight run`, or use --engine-url",
+		)
 	case privileged:
 	case differs(r.theirs.users, r.ours.users):
-		return fmt.Errorf("it belongs to uid %s, and we are uid %s; log in as that user, or: %s", r.theirs.users[1], r.ours.users[0], fix)
+		return fmt.Errorf(
+			"it belongs to uid %s, and we are uid %s; log in as that user, or: %s",
+			r.theirs.users[1],
+			r.ours.users[0],
+			fix,
+		)
 	case differs(r.theirs.groups, r.ours.groups):
 		return fmt.Errorf("it runs in group %s, and we in %s; %s", r.theirs.groups[1], r.ours.groups[0], fix)
 	case r.undumpable:
-		return errors.New("it is marked as not dumpable, as after a change of user, so its own user may not debug it; " + fix)
+		return errors.New(
+			"it is marked as not dumpable, as after a change of user, so its own user may not debug it; " + fix,
+		)
 	case r.theirs.capabilities&^r.ours.capabilities != 0:
 		return errors.New("it has capabilities that we lack; " + fix)
 	case r.yama == "1" || r.yama == "2":
@@ -122,5 +147,7 @@ func (r rights) refusal() error {
 	case r.filtered && r.ours.obtainable&debug == 0:
 		return errors.New("a seccomp filter or security profile forbids ptrace; " + fix)
 	}
-	return errors.New("a security policy, such as SELinux, AppArmor or seccomp, forbids debugging it; the audit log should say which")
+	return errors.New(
+		"a security policy, such as SELinux, AppArmor or seccomp, forbids debugging it; the audit log should say which",
+	)
 }

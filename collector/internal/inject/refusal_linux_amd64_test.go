@@ -80,7 +80,9 @@ func TestAProbeForANewerGlibcIsPassedOver(t *testing.T) {
 	if _, err := p.stubOf(newer); err == nil || !strings.Contains(err.Error(), "needs GLIBC_2.99") {
 		t.Error(err)
 	}
-	chosen, _, err := p.chooseBuild(func(yield func([]byte, error) bool) { _ = yield(newer, nil) && yield(suited, nil) })
+	chosen, _, err := p.chooseBuild(
+		func(yield func([]byte, error) bool) { _ = yield(newer, nil) && yield(suited, nil) },
+	)
 	if !bytes.Equal(chosen, suited) {
 		t.Error("it did not take the second build:", err)
 	}

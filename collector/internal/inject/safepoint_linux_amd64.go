@@ -49,7 +49,23 @@ func (p *Process) takeSnapshot(tid int, registers unix.PtraceRegs) (snapshot, er
 // unwind returns the objects that the thread's frames are in, innermost first.
 func (p *Process) unwind(s snapshot) (frames []*object, err error) {
 	registers := [registerCount + 1]uint64{
-		s.Rax, s.Rdx, s.Rcx, s.Rbx, s.Rsi, s.Rdi, s.Rbp, s.Rsp, s.R8, s.R9, s.R10, s.R11, s.R12, s.R13, s.R14, s.R15, s.Rip,
+		s.Rax,
+		s.Rdx,
+		s.Rcx,
+		s.Rbx,
+		s.Rsi,
+		s.Rdi,
+		s.Rbp,
+		s.Rsp,
+		s.R8,
+		s.R9,
+		s.R10,
+		s.R11,
+		s.R12,
+		s.R13,
+		s.R14,
+		s.R15,
+		s.Rip,
 	}
 	value := func(at place) (uint64, bool) {
 		if at.register > frameBase {
@@ -152,9 +168,22 @@ func isIdleWait(call, second, third uint64) bool {
 	case unix.SYS_FUTEX:
 		// Conditions and semaphores wait in these ways. A lock waits for another value.
 		return second&futexCommand == futexWaitBitset || second&futexCommand == futexWait && uint32(third) == 0
-	case unix.SYS_POLL, unix.SYS_PPOLL, unix.SYS_SELECT, unix.SYS_PSELECT6, unix.SYS_NANOSLEEP, unix.SYS_CLOCK_NANOSLEEP,
-		unix.SYS_READ, unix.SYS_ACCEPT, unix.SYS_ACCEPT4, unix.SYS_WAIT4, unix.SYS_WAITID, unix.SYS_PAUSE, unix.SYS_RT_SIGSUSPEND,
-		unix.SYS_EPOLL_WAIT, unix.SYS_EPOLL_PWAIT, unix.SYS_EPOLL_PWAIT2:
+	case unix.SYS_POLL,
+		unix.SYS_PPOLL,
+		unix.SYS_SELECT,
+		unix.SYS_PSELECT6,
+		unix.SYS_NANOSLEEP,
+		unix.SYS_CLOCK_NANOSLEEP,
+		unix.SYS_READ,
+		unix.SYS_ACCEPT,
+		unix.SYS_ACCEPT4,
+		unix.SYS_WAIT4,
+		unix.SYS_WAITID,
+		unix.SYS_PAUSE,
+		unix.SYS_RT_SIGSUSPEND,
+		unix.SYS_EPOLL_WAIT,
+		unix.SYS_EPOLL_PWAIT,
+		unix.SYS_EPOLL_PWAIT2:
 		return true
 	}
 	return false

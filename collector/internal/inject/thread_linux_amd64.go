@@ -80,14 +80,21 @@ func trace(tid int, work func(unix.PtraceRegs) error) error {
 	var info childInfo
 	var err error = unix.EINTR
 	for errors.Is(err, unix.EINTR) {
-		err = unix.Waitid(unix.P_PID, tid, (*unix.Siginfo)(unsafe.Pointer(&info)), unix.WSTOPPED|unix.WEXITED|unix.WALL|unix.WNOWAIT, nil)
+		err = unix.Waitid(
+			unix.P_PID,
+			tid,
+			(*unix.Siginfo)(unsafe.Pointer(&info)),
+			unix.WSTOPPED|unix.WEXITED|unix.WALL|unix.WNOWAIT,
+			nil,
+		)
 	}
 	var registers unix.PtraceRegs
 	if err != nil || info.code != trapped || unix.PtraceGetRegs(tid, &registers) != nil {
 		return reap(tid)
 	}
 	// A few calls, such as epoll_wait, fail with EINTR after any stop. They are restarted like the rest.
-	if int64(registers.Orig_rax) >= 0 && registers.Orig_rax != unix.SYS_CLOSE && -int64(registers.Rax) == int64(unix.EINTR) {
+	if int64(registers.Orig_rax) >= 0 && registers.Orig_rax != unix.SYS_CLOSE &&
+		-int64(registers.Rax) == int64(unix.EINTR) {
 		registers.Rax = 1<<64 - restartUnlessHandled
 		_ = unix.PtraceSetRegs(tid, &registers) // fails only if it was killed
 	}
@@ -100,7 +107,15 @@ func trace(tid int, work func(unix.PtraceRegs) error) error {
 	default:
 		err = work(registers)
 	}
-	if _, _, failure := unix.Syscall6(unix.SYS_PTRACE, unix.PTRACE_DETACH, uintptr(tid), 0, pending, 0, 0); failure != 0 {
+	if _, _, failure := unix.Syscall6(
+		unix.SYS_PTRACE,
+		unix.PTRACE_DETACH,
+		uintptr(tid),
+		0,
+		pending,
+		0,
+		0,
+	); failure != 0 {
 		return reap(tid)
 	}
 	return err

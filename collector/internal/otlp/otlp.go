@@ -36,7 +36,11 @@ func Serve(ctx context.Context, listener net.Listener, take func(request trace.E
 	routes.Handle("POST /opentelemetry.proto.collector.trace.v1.TraceService/", calls)
 	routes.HandleFunc("POST /v1/traces", r.overHTTP)
 	routes.HandleFunc("POST /{$}", r.overHTTP) // an endpoint that was given with no path
-	server := &http.Server{Handler: http.NewCrossOriginProtection().Handler(routes), ReadHeaderTimeout: 10 * time.Second, Protocols: new(http.Protocols)}
+	server := &http.Server{
+		Handler:           http.NewCrossOriginProtection().Handler(routes),
+		ReadHeaderTimeout: 10 * time.Second,
+		Protocols:         new(http.Protocols),
+	}
 	server.Protocols.SetHTTP1(true)
 	server.Protocols.SetUnencryptedHTTP2(true)
 	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
@@ -48,7 +52,12 @@ type receiver struct {
 	queues *queueTimes
 }
 
-func (r receiver) overGRPC(_ any, _ context.Context, decode func(any) error, _ grpc.UnaryServerInterceptor) (any, error) { //nolint:revive // gRPC sets the order
+func (r receiver) overGRPC(
+	_ any,
+	_ context.Context,
+	decode func(any) error,
+	_ grpc.UnaryServerInterceptor,
+) (any, error) { //nolint:revive // gRPC sets the order
 	var export spans.TracesData
 	if err := decode(&export); err != nil {
 		return nil, err
@@ -79,7 +88,8 @@ func (r receiver) overHTTP(w http.ResponseWriter, request *http.Request) {
 func readBody(w http.ResponseWriter, request *http.Request) (content []byte, err error) {
 	body := request.Body
 	if request.Header.Get("Content-Encoding") == "gzip" {
-		if body, err = gzip.NewReader(body); err != nil {
+		body, err = gzip.NewReader(body)
+		if err != nil {
 			return nil, err
 		}
 	}

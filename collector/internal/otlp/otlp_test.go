@@ -36,10 +36,15 @@ func TestRequestsArriveOverEachTransport(t *testing.T) {
 	testenv.Must(t, protojson.Unmarshal([]byte(export), &message))
 	binary, _ := proto.Marshal(&message)
 	post := func(kind, encoding string, body []byte, status int) {
-		request, _ := http.NewRequest(http.MethodPost, "http://"+listener.Addr().String()+"/v1/traces", bytes.NewReader(body))
+		request, _ := http.NewRequest(
+			http.MethodPost,
+			"http://"+listener.Addr().String()+"/v1/traces",
+			bytes.NewReader(body),
+		)
 		request.Header = http.Header{"Content-Type": {kind}, "Content-Encoding": {encoding}}
 		response, err := http.DefaultClient.Do(request)
-		if testenv.Must(t, err); response.Body.Close() != nil || response.StatusCode != status {
+		testenv.Must(t, err)
+		if response.Body.Close() != nil || response.StatusCode != status {
 			t.Errorf("%s %s: %s", kind, encoding, response.Status)
 		}
 	}
@@ -54,13 +59,31 @@ func TestRequestsArriveOverEachTransport(t *testing.T) {
 	post("application/x-protobuf", "gzip", packed(binary), 200)
 	post("application/json", "", []byte(export[:99]), 400)
 	post("application/json", "gzip", packed([]byte(export+strings.Repeat(" ", maxExportSize))), 400)
-	conn, err := grpc.NewClient("passthrough:///"+listener.Addr().String(), grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy())
+	conn, err := grpc.NewClient(
+		"passthrough:///"+listener.Addr().String(),
+		grpc.WithTransportCredentials(insecure.NewCredentials()),
+		grpc.WithNoProxy(),
+	)
 	testenv.Must(t, err)
 	defer conn.Close()
-	testenv.Must(t, conn.Invoke(t.Context(), "/opentelemetry.proto.collector.trace.v1.TraceService/Export", &message, new(emptypb.Empty)))
+	testenv.Must(
+		t,
+		conn.Invoke(
+			t.Context(),
+			"/opentelemetry.proto.collector.trace.v1.TraceService/Export",
+			&message,
+			new(emptypb.Empty),
+		),
+	)
 
-	want := trace.Event{Kind: trace.Request, Name: "request", Worker: 42, Start: 1767189312000000001, Duration: 2000000003,
-		Attributes: `{"first_token_ns":1000000000,"id":"cmpl-1","prompt_tokens":100,"queue_ns":250000000,"source":"otlp"}`}
+	want := trace.Event{
+		Kind:       trace.Request,
+		Name:       "request",
+		Worker:     42,
+		Start:      1767189312000000001,
+		Duration:   2000000003,
+		Attributes: `{"first_token_ns":1000000000,"id":"cmpl-1","prompt_tokens":100,"queue_ns":250000000,"source":"otlp"}`,
+	}
 	if len(taken) != 3 {
 		t.Fatalf("took %d requests", len(taken))
 	}
@@ -82,7 +105,10 @@ func TestSGLangsTimeInTheQueueComesFromItsSchedulersSpan(t *testing.T) {
 			"attributes": [{"key": "gen_ai.latency.e2e", "value": {"doubleValue": 1}}]}`,
 	} {
 		var message spans.TracesData
-		testenv.Must(t, protojson.Unmarshal([]byte(`{"resourceSpans": [{"scopeSpans": [{"spans": [`+span+`]}]}]}`), &message))
+		testenv.Must(
+			t,
+			protojson.Unmarshal([]byte(`{"resourceSpans": [{"scopeSpans": [{"spans": [`+span+`]}]}]}`), &message),
+		)
 		r.takeRequests(&message)
 	}
 	if want := `{"queue_ns":30,"source":"otlp"}`; len(got) != 1 || got[0] != want {

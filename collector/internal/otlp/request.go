@@ -41,7 +41,9 @@ func (q *queueTimes) note(span *spans.Span) {
 	if q.byTrace == nil || len(q.byTrace) == maxRemembered {
 		q.byTrace = map[string]int64{}
 	}
-	if id := string(span.GetTraceId()); q.byTrace[id] == 0 { // Each rank sends one, and a retracted request queues again.
+	if id := string(
+		span.GetTraceId(),
+	); q.byTrace[id] == 0 { // Each rank sends one, and a retracted request queues again.
 		q.byTrace[id] = int64(end - start)
 	}
 }
@@ -97,7 +99,13 @@ func (r receiver) asRequest(span *spans.Span) (e trace.Event, ok bool) {
 	}
 	start, end := span.GetStartTimeUnixNano(), span.GetEndTimeUnixNano()
 	attributes, _ := json.Marshal(kept) // they are all text and integers
-	e = trace.Event{Kind: trace.Request, Name: "request", Start: int64(start), Duration: int64(end - start), Attributes: string(attributes)}
+	e = trace.Event{
+		Kind:       trace.Request,
+		Name:       "request",
+		Start:      int64(start),
+		Duration:   int64(end - start),
+		Attributes: string(attributes),
+	}
 	return e, start > 0 && start <= end && end <= math.MaxInt64
 }
 

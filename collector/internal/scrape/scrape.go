@@ -16,7 +16,13 @@ import (
 
 // spellings has each measure's names, of which the first on a page counts.
 var spellings = map[counter.Measure][]string{
-	counter.KVUsage:      {"kv_cache_usage_perc", "gpu_cache_usage_perc", "token_usage", "kv_cache_usage_ratio", "npu_cache_usage_perc"},
+	counter.KVUsage: {
+		"kv_cache_usage_perc",
+		"gpu_cache_usage_perc",
+		"token_usage",
+		"kv_cache_usage_ratio",
+		"npu_cache_usage_perc",
+	},
 	counter.Running:      {"num_requests_running", "num_running_reqs", "requests_processing"},
 	counter.Queued:       {"num_requests_waiting", "num_queue_reqs", "requests_deferred"},
 	counter.Preemptions:  {"num_preemptions_total", "num_retracted_requests_total"},
@@ -34,7 +40,11 @@ var prefix = regexp.MustCompile(`^(vllm|sglang|llamacpp|kernelight)[:_]`)
 func Parse(page []byte) map[counter.Measure]float64 {
 	lines := map[string][]byte{}
 	for line := range bytes.Lines(page) {
-		if end := bytes.IndexAny(line, "{ \t"); end > 0 && line[0] != '#' && !bytes.HasSuffix(line[:end], []byte("_bucket")) {
+		if end := bytes.IndexAny(
+			line,
+			"{ \t",
+		); end > 0 && line[0] != '#' &&
+			!bytes.HasSuffix(line[:end], []byte("_bucket")) {
 			name := string(prefix.ReplaceAll(line[:end], nil))
 			lines[name] = append(append(lines[name], bytes.TrimSpace(line)...), '\n')
 		}
@@ -118,7 +128,11 @@ func byEngine(lines []byte, measure counter.Measure) map[string]float64 {
 	engines := map[string]float64{}
 	for _, family := range families {
 		for _, series := range family.GetMetric() {
-			if reading, key := series.GetUntyped().GetValue(), engineOf(series, measure); reading >= 0 && reading < 1e18 {
+			if reading, key := series.GetUntyped().GetValue(), engineOf(
+				series,
+				measure,
+			); reading >= 0 &&
+				reading < 1e18 {
 				engines[key] = max(engines[key], reading)
 			}
 		}

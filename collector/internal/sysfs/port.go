@@ -25,15 +25,29 @@ type recipe struct {
 
 // Data is counted in 4-byte words. EFA and Broadcom's adapters count bytes instead, elsewhere.
 var (
-	sent     = []recipe{{counter.Sent, 4, []string{"counters/port_xmit_data"}}, {counter.Sent, 1, []string{"hw_counters/tx_bytes"}}}
-	received = []recipe{{counter.Received, 4, []string{"counters/port_rcv_data"}}, {counter.Received, 1, []string{"hw_counters/rx_bytes"}}}
+	sent = []recipe{
+		{counter.Sent, 4, []string{"counters/port_xmit_data"}},
+		{counter.Sent, 1, []string{"hw_counters/tx_bytes"}},
+	}
+	received = []recipe{
+		{counter.Received, 4, []string{"counters/port_rcv_data"}},
+		{counter.Received, 1, []string{"hw_counters/rx_bytes"}},
+	}
 	troubles = []recipe{
 		{counter.LinkDowns, 1, []string{"counters/link_downed"}},
 		{counter.Waits, 1, []string{"counters/port_xmit_wait"}},
 		{counter.Congestion, 1, []string{"hw_counters/rp_cnp_handled", "hw_counters/np_cnp_sent"}},
 		{counter.Drops, 1, []string{"counters/port_xmit_discards", "hw_counters/out_of_buffer"}},
-		{counter.Retries, 1, []string{"hw_counters/packet_seq_err", "hw_counters/out_of_sequence", "hw_counters/local_ack_timeout_err"}},
-		{counter.Errors, 1, []string{"counters/symbol_error", "counters/port_rcv_errors", "counters/link_error_recovery"}},
+		{
+			counter.Retries,
+			1,
+			[]string{"hw_counters/packet_seq_err", "hw_counters/out_of_sequence", "hw_counters/local_ack_timeout_err"},
+		},
+		{
+			counter.Errors,
+			1,
+			[]string{"counters/symbol_error", "counters/port_rcv_errors", "counters/link_error_recovery"},
+		},
 	}
 )
 
@@ -64,10 +78,12 @@ func (r Root) Ports(known []*Port) (added []*Port) {
 		numbers := names(adapters, adapter, "ports")
 		for _, number := range numbers {
 			p := &Port{folder: filepath.Join(adapters, adapter, "ports", number)}
-			if len(known)+len(added) == maxPorts || slices.ContainsFunc(known, func(other *Port) bool { return other.folder == p.folder }) {
+			if len(known)+len(added) == maxPorts ||
+				slices.ContainsFunc(known, func(other *Port) bool { return other.folder == p.folder }) {
 				continue
 			}
-			if p.Rail = adapter; len(numbers) > 1 {
+			p.Rail = adapter
+			if len(numbers) > 1 {
 				p.Rail += ":" + number
 			}
 			p.LinkLayer, p.Place = text(p.folder, "link_layer"), r.placeOf(filepath.Join(adapters, adapter, "device"))
@@ -100,7 +116,8 @@ func (s *sum) read(now time.Time, take func(counter.Measure, float64)) bool {
 	for i, path := range s.paths {
 		// Linux writes "N/A (no PMA)" for some, and InfiniBand's counters stick at their highest value.
 		reading, err := strconv.ParseUint(strings.TrimSpace(string(readStart(path, buffer[:]))), 10, 64)
-		if err != nil || reading == math.MaxUint32 || reading == math.MaxUint64 || reading > 0 && reading == ceilings[filepath.Base(path)] {
+		if err != nil || reading == math.MaxUint32 || reading == math.MaxUint64 ||
+			reading > 0 && reading == ceilings[filepath.Base(path)] {
 			s.stuck = err == nil
 			return false
 		}
@@ -138,7 +155,12 @@ func (p *Port) ReadHealth(now time.Time, take func(counter.Measure, float64)) (s
 		take(counter.Up, up)
 	}
 	var gigabits float64
-	if _, err := fmt.Sscanf(text(p.folder, "rate"), "%g Gb/sec", &gigabits); err == nil && gigabits > 0 && gigabits < 1e6 {
+	if _, err := fmt.Sscanf(
+		text(p.folder, "rate"),
+		"%g Gb/sec",
+		&gigabits,
+	); err == nil && gigabits > 0 &&
+		gigabits < 1e6 {
 		take(counter.LinkRate, gigabits*1e9)
 	}
 	for _, s := range p.troubles {

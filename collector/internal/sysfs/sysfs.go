@@ -41,7 +41,8 @@ func (r Root) placeOf(device string) (place counter.Place) {
 	if target, err := os.Readlink(device); err == nil {
 		place.PCI = filepath.Base(target)
 	}
-	if place.NUMANode = index(device, "numa_node"); !place.NUMANode.Known() {
+	place.NUMANode = index(device, "numa_node")
+	if !place.NUMANode.Known() {
 		return place
 	}
 	system := filepath.Join(string(r), "devices/system")

@@ -25,7 +25,8 @@ func (t *Total) Add(reading uint64, at time.Time) float64 {
 	}
 	seconds := max(at.Sub(t.at).Seconds(), 1e-3)
 	growth, fallenFrom := reading-t.last, t.fallenFrom
-	switch t.fallenFrom = 0; {
+	t.fallenFrom = 0
+	switch {
 	case reading < t.last:
 		growth = t.afterFall(reading, seconds)
 		t.fallenFrom, t.credited = t.last, growth

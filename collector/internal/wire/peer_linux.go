@@ -18,7 +18,9 @@ func Peer(conn *net.UnixConn) (pid, uid int, err error) {
 		return 0, 0, err
 	}
 	var peer *unix.Ucred
-	controlErr := raw.Control(func(fd uintptr) { peer, err = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED) })
+	controlErr := raw.Control(
+		func(fd uintptr) { peer, err = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED) },
+	)
 	if err := cmp.Or(controlErr, err); err != nil {
 		return 0, 0, err
 	}

@@ -66,7 +66,8 @@ func (a *answer) next() (token string, failure *apiError) {
 }
 
 func (a *answer) take(token byte, more bool) (string, *apiError) {
-	if a.endLoan(); more {
+	a.endLoan()
+	if more {
 		a.received++
 		return string(rune(token)), nil
 	}
@@ -74,7 +75,11 @@ func (a *answer) take(token byte, more bool) (string, *apiError) {
 	case scheduler.TimedOut:
 		return "", a.server.timedOut()
 	case scheduler.TransferFailed:
-		return "", &apiError{http.StatusBadGateway, "the KV transfer from the prefill engine failed", "kv_transfer_failed"}
+		return "", &apiError{
+			http.StatusBadGateway,
+			"the KV transfer from the prefill engine failed",
+			"kv_transfer_failed",
+		}
 	case scheduler.Cancelled:
 		return "", errClientGone
 	}
@@ -98,15 +103,27 @@ func (a *answer) endLoanLater() {
 
 func (a *answer) completion(text string, streamed, first bool, finish scheduler.Outcome) completion {
 	var only choice
-	if a.format.fill(&only, text, streamed, first); finish != "" {
+	a.format.fill(&only, text, streamed, first)
+	if finish != "" {
 		only.FinishReason = new(string(finish))
 	}
-	return completion{ID: a.request.ID, Object: a.format.object(streamed), Created: a.request.Arrived.Unix(), Model: modelName, Choices: []choice{only}}
+	return completion{
+		ID:      a.request.ID,
+		Object:  a.format.object(streamed),
+		Created: a.request.Arrived.Unix(),
+		Model:   modelName,
+		Choices: []choice{only},
+	}
 }
 
 func (a *answer) usage() *usage {
-	u := &usage{PromptTokens: len(a.request.Prompt), CompletionTokens: a.received, TotalTokens: len(a.request.Prompt) + a.received}
-	if u.PromptDetails.CachedTokens = a.CachedTokens; a.remoteCached != nil { // where the prompt was computed
+	u := &usage{
+		PromptTokens:     len(a.request.Prompt),
+		CompletionTokens: a.received,
+		TotalTokens:      len(a.request.Prompt) + a.received,
+	}
+	u.PromptDetails.CachedTokens = a.CachedTokens
+	if a.remoteCached != nil { // where the prompt was computed
 		u.PromptDetails.CachedTokens = *a.remoteCached
 	}
 	return u

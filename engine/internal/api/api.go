@@ -59,9 +59,15 @@ func (s *Server) Handler() http.Handler {
 
 func (s *Server) models(started time.Time) http.HandlerFunc {
 	return func(w http.ResponseWriter, _ *http.Request) {
-		writeJSON(w, http.StatusOK, map[string]any{"object": "list", "data": []any{map[string]any{
-			"id": modelName, "object": "model", "created": started.Unix(), "owned_by": "kernelight", "max_model_len": s.Scheduler.MaxContext(),
-		}}})
+		writeJSON(w, http.StatusOK, map[string]any{"object": "list", "data": []any{
+			map[string]any{
+				"id":            modelName,
+				"object":        "model",
+				"created":       started.Unix(),
+				"owned_by":      "kernelight",
+				"max_model_len": s.Scheduler.MaxContext(),
+			},
+		}})
 	}
 }
 
@@ -87,7 +93,8 @@ func (s *Server) completions(f format) http.HandlerFunc {
 			return
 		}
 		defer a.endLoanLater()
-		if a.format = f; asked.Stream {
+		a.format = f
+		if asked.Stream {
 			a.stream(w, asked.StreamOptions.IncludeUsage)
 		} else {
 			a.whole(w)
@@ -103,7 +110,8 @@ func (s *Server) start(ctx context.Context, request scheduler.Request) (*answer,
 	}
 	if s.Borrower != nil {
 		borrowed, failure := s.Borrower.borrow(ctx, request, s)
-		if request.PrefillTime = time.Since(request.Arrived); failure != nil {
+		request.PrefillTime = time.Since(request.Arrived)
+		if failure != nil {
 			s.endedInPrefill(request, failure)
 			return nil, failure
 		}
@@ -111,7 +119,8 @@ func (s *Server) start(ctx context.Context, request scheduler.Request) (*answer,
 		a.endLoan, a.remoteCached = borrowed.end, &borrowed.CachedTokens
 	}
 	var err error
-	if a.Answer, err = s.Scheduler.Submit(ctx, request); err != nil {
+	a.Answer, err = s.Scheduler.Submit(ctx, request)
+	if err != nil {
 		a.endLoan()
 		failure := &apiError{status: http.StatusTooManyRequests, message: err.Error()}
 		failure.logRefusal()
@@ -128,7 +137,10 @@ type apiError struct {
 
 var (
 	errStopped    = &apiError{status: http.StatusServiceUnavailable, message: "the engine has stopped"}
-	errClientGone = &apiError{status: http.StatusServiceUnavailable, message: "the client has left"} // which nobody reads
+	errClientGone = &apiError{
+		status:  http.StatusServiceUnavailable,
+		message: "the client has left",
+	} // which nobody reads
 )
 
 func (e *apiError) logRefusal() {
@@ -136,7 +148,11 @@ func (e *apiError) logRefusal() {
 }
 
 func (s *Server) timedOut() *apiError {
-	return &apiError{http.StatusGatewayTimeout, fmt.Sprintf("the request did not finish within the e2eTimeout of %v", s.E2ETimeout), "e2e_timeout"}
+	return &apiError{
+		http.StatusGatewayTimeout,
+		fmt.Sprintf("the request did not finish within the e2eTimeout of %v", s.E2ETimeout),
+		"e2e_timeout",
+	}
 }
 
 func badRequest(format string, args ...any) *apiError {

@@ -42,7 +42,10 @@ func (textFormat) fill(c *choice, text string, _, _ bool) { c.Text = &text }
 func (textFormat) parse(c completionRequest, _ int) (scheduler.Request, *apiError) {
 	prompt, ok := parsePrompt(c.Prompt)
 	if !ok {
-		return scheduler.Request{}, badRequest("prompt must be one string, or a list of token ids below %d", model.Vocabulary)
+		return scheduler.Request{}, badRequest(
+			"prompt must be one string, or a list of token ids below %d",
+			model.Vocabulary,
+		)
 	}
 	return scheduler.Request{Prompt: prompt, MaxTokens: *cmp.Or(c.MaxTokens, new(16))}, nil
 }

@@ -27,10 +27,17 @@ func TestEveryChunkHasUsageOnlyIfThatIsAskedFor(t *testing.T) {
 		tokens <- 'a'
 		tokens <- 'b'
 		close(tokens)
-		a := answer{Answer: &scheduler.Answer{Tokens: tokens, Outcome: scheduler.Stop}, format: chatFormat{}, endLoan: func() {}}
+		a := answer{
+			Answer:  &scheduler.Answer{Tokens: tokens, Outcome: scheduler.Stop},
+			format:  chatFormat{},
+			endLoan: func() {},
+		}
 		reply := httptest.NewRecorder()
 		a.stream(reply, includeUsage)
-		if text := reply.Body.String(); [2]int{strings.Count(text, `"usage":null`), strings.Count(text, `"usage":{`)} != want {
+		if text := reply.Body.String(); [2]int{
+			strings.Count(text, `"usage":null`),
+			strings.Count(text, `"usage":{`),
+		} != want {
 			t.Error(text)
 		}
 	}

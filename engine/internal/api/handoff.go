@@ -48,7 +48,13 @@ type Lender struct {
 func (s *Server) prefill(w http.ResponseWriter, r *http.Request) {
 	var asked prefillRequest
 	failure := readBody(w, r, &asked)
-	request := scheduler.Request{ID: fmt.Sprintf("%.64s", asked.ID), Prompt: asked.Prompt, MaxTokens: 1, Arrived: time.Now(), Hold: true}
+	request := scheduler.Request{
+		ID:        fmt.Sprintf("%.64s", asked.ID),
+		Prompt:    asked.Prompt,
+		MaxTokens: 1,
+		Arrived:   time.Now(),
+		Hold:      true,
+	}
 	switch {
 	case failure != nil:
 	case asked.Terms != s.Lender.Terms:
@@ -159,7 +165,8 @@ func (b *Borrower) call(ctx context.Context, request scheduler.Request) (*loan, 
 		return nil, relayed(response)
 	}
 	var borrowed loan
-	if json.NewDecoder(io.LimitReader(response.Body, maxBodySize)).Decode(&borrowed) != nil || !b.fits(borrowed.Source) {
+	if json.NewDecoder(io.LimitReader(response.Body, maxBodySize)).Decode(&borrowed) != nil ||
+		!b.fits(borrowed.Source) {
 		return nil, prefillFailed("its answer is not a prefill engine's")
 	}
 	return &borrowed, nil
@@ -188,6 +195,7 @@ func (b *Borrower) fits(source model.Source) bool {
 	for _, some := range source.Split {
 		layers += int(some)
 	}
-	return source.Tensor > 0 && model.Heads%source.Tensor == 0 && layers == b.Terms.Layers && slices.Min(source.Split) > 0 &&
+	return source.Tensor > 0 && model.Heads%source.Tensor == 0 && layers == b.Terms.Layers &&
+		slices.Min(source.Split) > 0 &&
 		len(source.Ports) == int(source.Tensor)*len(source.Split)*b.Terms.Rails
 }

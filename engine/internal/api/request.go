@@ -49,7 +49,10 @@ func readBody(w http.ResponseWriter, r *http.Request, into any) *apiError {
 	_ = control.SetReadDeadline(time.Now().Add(bodyTimeout)) // fails only if the client has left
 	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxBodySize))
 	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
-		return &apiError{status: http.StatusRequestEntityTooLarge, message: fmt.Sprintf("the request is over the limit of %d bytes", maxBodySize)}
+		return &apiError{
+			status:  http.StatusRequestEntityTooLarge,
+			message: fmt.Sprintf("the request is over the limit of %d bytes", maxBodySize),
+		}
 	}
 	if err == nil {
 		_ = control.SetReadDeadline(time.Time{})
@@ -85,7 +88,12 @@ func checkLength(request scheduler.Request, maxContext int) *apiError {
 		return badRequest("max_tokens must be at least 1")
 	}
 	if request.MaxTokens > maxContext-len(request.Prompt) {
-		failure := badRequest("the prompt's %d tokens and max_tokens of %d exceed the context of %d", len(request.Prompt), request.MaxTokens, maxContext)
+		failure := badRequest(
+			"the prompt's %d tokens and max_tokens of %d exceed the context of %d",
+			len(request.Prompt),
+			request.MaxTokens,
+			maxContext,
+		)
 		failure.code = "context_length_exceeded"
 		return failure
 	}

@@ -28,7 +28,12 @@ type Mesh struct {
 
 // New takes over the links, which are indexed by rank.
 func New(rank int, links []net.Conn) *Mesh {
-	return &Mesh{rank: rank, links: links, own: make([]float32, floatsPerRound), incoming: make([]float32, floatsPerRound)}
+	return &Mesh{
+		rank:     rank,
+		links:    links,
+		own:      make([]float32, floatsPerRound),
+		incoming: make([]float32, floatsPerRound),
+	}
 }
 
 // Rank returns this rank's number.

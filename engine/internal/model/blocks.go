@@ -58,7 +58,11 @@ func (r *Rank) addDelta() error {
 			return err
 		}
 		r.collectives++
-		r.recorder.EndWith(began, r.labels.allReduce, recorder.Details{Bytes: r.delta.bytes(), Sequence: r.collectives, Attributes: r.groupAttributes})
+		r.recorder.EndWith(
+			began,
+			r.labels.allReduce,
+			recorder.Details{Bytes: r.delta.bytes(), Sequence: r.collectives, Attributes: r.groupAttributes},
+		)
 	}
 	r.timed(r.labels.residual, func() { add(r.hidden.values, r.delta.values) })
 	return nil
@@ -84,7 +88,8 @@ func (r *Rank) outputHead(plan Plan) []int32 {
 	var chunks, rows []int
 	end := 0
 	for c, chunk := range plan {
-		if end += len(chunk.Tokens); chunk.Sample {
+		end += len(chunk.Tokens)
+		if chunk.Sample {
 			chunks, rows = append(chunks, c), append(rows, end-1)
 		}
 	}

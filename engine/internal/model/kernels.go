@@ -123,7 +123,8 @@ func attend(out, query []float32, pages [][]float32, positions int, scores []flo
 		for h := range heads {
 			q, k := (*[headSize]float32)(query[h*headSize:]), (*[headSize]float32)(keys[h*headSize:])
 			score := scale * ((q[0]*k[0] + q[1]*k[1] + (q[2]*k[2] + q[3]*k[3])) + (q[4]*k[4] + q[5]*k[5] + (q[6]*k[6] + q[7]*k[7])))
-			if scores[p*heads+h] = score; p == 0 || score > highest[h] {
+			scores[p*heads+h] = score
+			if p == 0 || score > highest[h] {
 				highest[h] = score
 			}
 		}

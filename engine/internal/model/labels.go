@@ -24,16 +24,36 @@ func newLabels(r *recorder.Recorder) labels {
 		mlpBlock:       r.Label(recorder.Operator, "mlp"),
 		headBlock:      r.Label(recorder.Operator, "output_head"),
 
-		embedding: kernel("embedding"), norm: kernel("rms_norm"), rope: kernel("rotary_embedding"),
-		attention: kernel("attention"), silu: kernel("silu_and_mul"), residual: kernel("residual_add"), sample: kernel("sample"),
+		embedding: kernel("embedding"),
+		norm:      kernel("rms_norm"),
+		rope:      kernel("rotary_embedding"),
+		attention: kernel(
+			"attention",
+		),
+		silu:     kernel("silu_and_mul"),
+		residual: kernel("residual_add"),
+		sample:   kernel("sample"),
 
 		allReduce: r.Label(recorder.Collective, "all_reduce"),
-		moeBlock:  r.Label(recorder.Operator, "moe"), topK: kernel("moe_topk_softmax"), experts: kernel("fused_moe_experts"),
-		send: r.Label(recorder.Collective, "pipeline_send"), receive: r.Label(recorder.Collective, "pipeline_recv"),
+		moeBlock: r.Label(
+			recorder.Operator,
+			"moe",
+		),
+		topK:       kernel("moe_topk_softmax"),
+		experts:    kernel("fused_moe_experts"),
+		send:       r.Label(recorder.Collective, "pipeline_send"),
+		receive:    r.Label(recorder.Collective, "pipeline_recv"),
 		railCopy:   r.Label(recorder.Memcpy, "Memcpy of KV over rails"),
 		cacheCopy:  r.Label(recorder.Memcpy, "Memcpy to KV cache"),
 		gatherCopy: r.Label(recorder.Memcpy, "Memcpy of last hidden states"),
 
-		qkv: linear("qkv"), out: linear("out"), gateUp: linear("gate_up"), down: linear("down"), router: linear("router"), head: linear("logits"),
+		qkv: linear(
+			"qkv",
+		),
+		out:    linear("out"),
+		gateUp: linear("gate_up"),
+		down:   linear("down"),
+		router: linear("router"),
+		head:   linear("logits"),
 	}
 }

@@ -45,7 +45,10 @@ func (l layerWeights) shard(rank, ranks int, wholeExperts bool) layerShard {
 	for e, expert := range l.experts {
 		switch {
 		case !wholeExperts:
-			shard.experts[e] = expertShard{someOutputs(rank, ranks, expert.gate, expert.up), someInputs(rank, ranks, expert.down)}
+			shard.experts[e] = expertShard{
+				someOutputs(rank, ranks, expert.gate, expert.up),
+				someInputs(rank, ranks, expert.down),
+			}
 		case e*ranks/len(l.experts) == rank:
 			shard.experts[e] = expertShard{someOutputs(0, 1, expert.gate, expert.up), expert.down}
 		}

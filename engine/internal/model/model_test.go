@@ -37,7 +37,15 @@ func startEngine(t *testing.T, settings Settings) *engine {
 		links, err := mesh.Join(rank, sockets[rank])
 		testenv.Must(t, err)
 		t.Cleanup(links.Close)
-		r, counters := NewRank(settings, links, new(recorder.Recorder)), rails.NewCounters(testRails, "", new(recorder.Recorder))
+		r, counters := NewRank(
+			settings,
+			links,
+			new(recorder.Recorder),
+		), rails.NewCounters(
+			testRails,
+			"",
+			new(recorder.Recorder),
+		)
 		r.Fetch = (&rails.Client{Host: "127.0.0.1", Counters: counters}).Fetch
 		r.sample = func(chunk *Chunk, logits []float32) int32 {
 			e.logits <- slices.Clone(logits)
@@ -45,7 +53,8 @@ func startEngine(t *testing.T, settings Settings) *engine {
 		}
 		ports, err := rails.Listen(t.Context(), "127.0.0.1", counters, r.ReadKV)
 		testenv.Must(t, err)
-		if e.source.Ports = append(e.source.Ports, ports...); rank == 0 {
+		e.source.Ports = append(e.source.Ports, ports...)
+		if rank == 0 {
 			e.leader, e.results = r, r.Results()
 			continue
 		}
@@ -88,17 +97,44 @@ func TestEveryLayoutGivesTheReferenceLogits(t *testing.T) {
 		mixed: {{Layout: Layout{1, []int32{3}}}, {Layout: Layout{4, []int32{3}}}, {Layout: Layout{3, []int32{3}}, WholeExperts: true}, {Layout: Layout{2, []int32{1, 2}}, WholeExperts: true}},
 	} {
 		fork := append(slices.Clone(long[:2*BlockSize]), short...)
-		wantLong, wantShort, wantFork := referenceLogits(shape, long), referenceLogits(shape, short), referenceLogits(shape, fork)
+		wantLong, wantShort, wantFork := referenceLogits(
+			shape,
+			long,
+		), referenceLogits(
+			shape,
+			short,
+		), referenceLogits(
+			shape,
+			fork,
+		)
 		for _, settings := range layouts {
 			t.Run(fmt.Sprint(shape.Experts, settings.Layout, settings.WholeExperts), func(t *testing.T) {
 				settings.Shape = shape
 				e, scattered := startEngine(t, settings), []int32{9, 2, 7, 0}
-				e.step("with nothing cached", Plan{{Blocks: []int32{3, 4, 5, 6}, Tokens: long, Sample: true}}, wantLong[len(long)-1])
-				e.step("chunked", Plan{{Blocks: scattered, Tokens: long[:44]}, {Blocks: []int32{3}, Tokens: short[:5], Sample: true}}, wantShort[4])
-				e.step("decode beside prefill",
-					Plan{{Blocks: []int32{3}, Position: 5, Tokens: short[5:6], Sample: true}, {Blocks: scattered, Position: 44, Tokens: long[44:], Sample: true}},
-					wantShort[5], wantLong[len(long)-1])
-				e.step("on a shared prefix", Plan{{Blocks: []int32{9, 2, 4}, Position: 2 * BlockSize, Tokens: short, Sample: true}}, wantFork[len(fork)-1])
+				e.step(
+					"with nothing cached",
+					Plan{{Blocks: []int32{3, 4, 5, 6}, Tokens: long, Sample: true}},
+					wantLong[len(long)-1],
+				)
+				e.step(
+					"chunked",
+					Plan{{Blocks: scattered, Tokens: long[:44]}, {Blocks: []int32{3}, Tokens: short[:5], Sample: true}},
+					wantShort[4],
+				)
+				e.step(
+					"decode beside prefill",
+					Plan{
+						{Blocks: []int32{3}, Position: 5, Tokens: short[5:6], Sample: true},
+						{Blocks: scattered, Position: 44, Tokens: long[44:], Sample: true},
+					},
+					wantShort[5],
+					wantLong[len(long)-1],
+				)
+				e.step(
+					"on a shared prefix",
+					Plan{{Blocks: []int32{9, 2, 4}, Position: 2 * BlockSize, Tokens: short, Sample: true}},
+					wantFork[len(fork)-1],
+				)
 			})
 		}
 	}
@@ -109,17 +145,35 @@ func TestKVCrossesBetweenAnyTwoLayouts(t *testing.T) {
 	for _, pair := range [][2]Layout{
 		{{1, []int32{3, 1}}, {2, []int32{4}}}, {{3, []int32{4}}, {2, []int32{1, 3}}}, {{2, []int32{2, 2}}, {1, []int32{4}}},
 	} {
-		prefill, decode := startEngine(t, Settings{Shape: dense, Layout: pair[0]}), startEngine(t, Settings{Shape: dense, Layout: pair[1]})
+		prefill, decode := startEngine(
+			t,
+			Settings{Shape: dense, Layout: pair[0]},
+		), startEngine(
+			t,
+			Settings{Shape: dense, Layout: pair[1]},
+		)
 		prefill.source.Blocks = []int32{5, 1, 8, 3}
 		prefill.step("prefill", Plan{{Blocks: prefill.source.Blocks, Tokens: long}})
-		handed := Chunk{Blocks: []int32{0, 2, 4, 6}, Position: last, Tokens: long[last:], Source: &prefill.source, Sample: true}
+		handed := Chunk{
+			Blocks:   []int32{0, 2, 4, 6},
+			Position: last,
+			Tokens:   long[last:],
+			Source:   &prefill.source,
+			Sample:   true,
+		}
 		decode.step(fmt.Sprint(pair), Plan{handed}, want[last])
 		handed.Blocks, handed.Fetch = []int32{0, 7, 9, 10}, BlockSize
 		decode.step("the rest of a known prefix", Plan{handed}, want[last])
 
 		prefill.source.Blocks = []int32{5, 1, 8, 11} // never written
 		bystander := Chunk{Blocks: []int32{1}, Tokens: long[:3], Sample: true}
-		if tokens := decode.step("beside a failed transfer", Plan{handed, bystander}, nil, want[2]); tokens[0] != Poisoned || tokens[1] == Poisoned {
+		if tokens := decode.step(
+			"beside a failed transfer",
+			Plan{handed, bystander},
+			nil,
+			want[2],
+		); tokens[0] != Poisoned ||
+			tokens[1] == Poisoned {
 			t.Errorf("sampled %v", tokens)
 		}
 	}
@@ -132,7 +186,8 @@ func TestSampleFollowsTheSoftmax(t *testing.T) {
 	for position := range 4000 {
 		counts[sample(&Chunk{Position: position, Temperature: 1, Seed: 1}, logits)]++
 	}
-	if len(counts) != 2 || counts['a'] < 2900 || counts['a'] > 3100 || sample(&Chunk{}, logits) != 'a' || sample(&Chunk{MayEnd: true}, logits) != BeginToken {
+	if len(counts) != 2 || counts['a'] < 2900 || counts['a'] > 3100 || sample(&Chunk{}, logits) != 'a' ||
+		sample(&Chunk{MayEnd: true}, logits) != BeginToken {
 		t.Errorf("counts = %v", counts)
 	}
 }

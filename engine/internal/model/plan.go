@@ -58,8 +58,17 @@ func (p Plan) encode() (message []int32) {
 	list := func(values ...int32) { message = append(append(message, int32(len(values))), values...) }
 	number := map[bool]int32{true: 1}
 	for _, c := range p {
-		list(int32(c.Position), int32(c.Fetch), number[c.Prefill], number[c.Sample], number[c.MayEnd], number[c.Source != nil],
-			int32(math.Float32bits(c.Temperature)), int32(c.Seed>>32), int32(c.Seed))
+		list(
+			int32(c.Position),
+			int32(c.Fetch),
+			number[c.Prefill],
+			number[c.Sample],
+			number[c.MayEnd],
+			number[c.Source != nil],
+			int32(math.Float32bits(c.Temperature)),
+			int32(c.Seed>>32),
+			int32(c.Seed),
+		)
 		list(c.Blocks...)
 		list(c.Tokens...)
 		if s := c.Source; s != nil {
@@ -80,9 +89,17 @@ func decodePlan(message []int32) (p Plan) {
 	for len(message) > 0 {
 		head := list()
 		c := Chunk{
-			Position: int(head[0]), Fetch: int(head[1]), Prefill: head[2] == 1, Sample: head[3] == 1, MayEnd: head[4] == 1,
-			Temperature: math.Float32frombits(uint32(head[6])), Seed: uint64(head[7])<<32 | uint64(uint32(head[8])),
-			Blocks: list(), Tokens: list(),
+			Position: int(
+				head[0],
+			),
+			Fetch:       int(head[1]),
+			Prefill:     head[2] == 1,
+			Sample:      head[3] == 1,
+			MayEnd:      head[4] == 1,
+			Temperature: math.Float32frombits(uint32(head[6])),
+			Seed:        uint64(head[7])<<32 | uint64(uint32(head[8])),
+			Blocks:      list(),
+			Tokens:      list(),
 		}
 		if head[5] == 1 {
 			c.Source = &Source{Split: list(), Ports: list(), Blocks: list(), Tensor: list()[0]}

@@ -48,19 +48,39 @@ func NewRank(settings Settings, m *mesh.Mesh, r *recorder.Recorder) *Rank {
 	tensor := int(settings.Tensor)
 	stage := m.Rank() / tensor
 	rank := &Rank{
-		mesh: m, group: m.Group(stage*tensor, tensor), recorder: r, labels: newLabels(r), sample: sample,
-		ends: settings.ends(), firstLayer: settings.firstLayer(stage), stage: stage, stages: len(settings.Split),
-		cache:   cache{layers: int(settings.Split[stage]), width: hiddenSize / tensor, blocks: make([][]float32, settings.CacheBlocks)},
-		results: make(chan []int32, len(settings.Split)), scores: make([]float32, MaxContext*Heads/tensor),
+		mesh:       m,
+		group:      m.Group(stage*tensor, tensor),
+		recorder:   r,
+		labels:     newLabels(r),
+		sample:     sample,
+		ends:       settings.ends(),
+		firstLayer: settings.firstLayer(stage),
+		stage:      stage,
+		stages:     len(settings.Split),
+		cache: cache{
+			layers: int(settings.Split[stage]),
+			width:  hiddenSize / tensor,
+			blocks: make([][]float32, settings.CacheBlocks),
+		},
+		results: make(chan []int32, len(settings.Split)),
+		scores:  make([]float32, MaxContext*Heads/tensor),
 	}
 	for i := range rank.cache.layers {
-		rank.layers = append(rank.layers, settings.layer(rank.firstLayer+i).shard(rank.group.Rank(), tensor, settings.WholeExperts))
+		rank.layers = append(
+			rank.layers,
+			settings.layer(rank.firstLayer+i).shard(rank.group.Rank(), tensor, settings.WholeExperts),
+		)
 	}
 	group := "tp"
 	if rank.stages > 1 {
 		group = fmt.Sprint("tp", stage)
 	}
-	rank.groupAttributes = fmt.Appendf(nil, `{"collective":"allreduce","dtype":"Float","group":%q,"group_size":%d}`, group, tensor)
+	rank.groupAttributes = fmt.Appendf(
+		nil,
+		`{"collective":"allreduce","dtype":"Float","group":%q,"group_size":%d}`,
+		group,
+		tensor,
+	)
 	return rank
 }
 
@@ -122,7 +142,13 @@ func (r *Rank) step(plan Plan, message []int32) error {
 	}
 	err := r.giveOutput(plan)
 	if began != 0 {
-		r.attributes = fmt.Appendf(r.attributes[:0], `{"phase":%q,"requests":%d,"tokens":%d}`, plan.phase(), len(plan), plan.tokens())
+		r.attributes = fmt.Appendf(
+			r.attributes[:0],
+			`{"phase":%q,"requests":%d,"tokens":%d}`,
+			plan.phase(),
+			len(plan),
+			plan.tokens(),
+		)
 		r.recorder.EndWith(began, r.labels.step, recorder.Details{Sequence: r.steps, Attributes: r.attributes})
 	}
 	return err
@@ -130,7 +156,11 @@ func (r *Rank) step(plan Plan, message []int32) error {
 
 func (r *Rank) isLastStage() bool { return r.stage == r.stages-1 }
 
-var sendAttributes, receiveAttributes = []byte(`{"collective":"send","dtype":"Float"}`), []byte(`{"collective":"recv","dtype":"Float"}`)
+var sendAttributes, receiveAttributes = []byte(
+	`{"collective":"send","dtype":"Float"}`,
+), []byte(
+	`{"collective":"recv","dtype":"Float"}`,
+)
 
 // takeInput passes the plan on first. So the next stage waits inside its
 // receive, as a GPU spins in that kernel.
@@ -156,7 +186,11 @@ func (r *Rank) takeInput(plan Plan, message []int32) error {
 	}
 	began := r.recorder.Begin()
 	err := r.mesh.ReceiveValues(r.mesh.Rank()-r.group.Size(), r.hidden.values)
-	r.recorder.EndWith(began, r.labels.receive, recorder.Details{Bytes: r.hidden.bytes(), Attributes: receiveAttributes})
+	r.recorder.EndWith(
+		began,
+		r.labels.receive,
+		recorder.Details{Bytes: r.hidden.bytes(), Attributes: receiveAttributes},
+	)
 	return err
 }
 

@@ -105,5 +105,8 @@ func referenceRouting(scores []float64, bias []float32) map[int]float64 {
 		scores[e] = math.Exp(scores[e] + float64(bias[e]))
 	}
 	top := slices.Sorted(slices.Values(scores))[len(scores)-2:]
-	return map[int]float64{slices.Index(scores, top[0]): top[0] / (top[0] + top[1]), slices.Index(scores, top[1]): top[1] / (top[0] + top[1])}
+	return map[int]float64{
+		slices.Index(scores, top[0]): top[0] / (top[0] + top[1]),
+		slices.Index(scores, top[1]): top[1] / (top[0] + top[1]),
+	}
 }

@@ -44,7 +44,8 @@ func sample(chunk *Chunk, logits []float32) int32 {
 	var total float64
 	for _, token := range allowed { // each takes over with its share of the weight so far
 		weight := math.Exp(float64((logits[token] - highest) / chunk.Temperature))
-		if total += weight; random.Float64()*total < weight {
+		total += weight
+		if random.Float64()*total < weight {
 			choice = token
 		}
 	}

@@ -40,7 +40,11 @@ func (r *Rank) eachRun(s span, blocks []int32, visit func(run []float32)) {
 func (r *Rank) fetchKV(chunk *Chunk) {
 	began, fetched := r.recorder.Begin(), 0
 	theirs := Layout{chunk.Source.Tensor, chunk.Source.Split}
-	rails, theirHeads, ourHeads := len(chunk.Source.Ports)/theirs.Ranks(), Heads/int(theirs.Tensor), Heads/r.group.Size()
+	rails, theirHeads, ourHeads := len(
+		chunk.Source.Ports,
+	)/theirs.Ranks(), Heads/int(
+		theirs.Tensor,
+	), Heads/r.group.Size()
 	var failure error
 	for layer := r.firstLayer; layer < r.firstLayer+len(r.layers); layer++ {
 		for head, end := r.group.Rank()*ourHeads, (r.group.Rank()+1)*ourHeads; head < end; {
@@ -50,7 +54,9 @@ func (r *Rank) fetchKV(chunk *Chunk) {
 			values, rail := r.wide.values, layer%rails
 			if failure == nil {
 				port := chunk.Source.Ports[(theirs.stageOf(layer)*int(theirs.Tensor)+holder)*rails+rail]
-				request := append([]int32{int32(s.layer), int32(s.firstHead), int32(s.endHead), int32(s.from), int32(s.to)}, chunk.Source.Blocks...)
+				request := append(
+					[]int32{int32(s.layer), int32(s.firstHead), int32(s.endHead), int32(s.from), int32(s.to)},
+					chunk.Source.Blocks...)
 				failure = r.Fetch(port, rail, request, values)
 			}
 			if failure != nil {
@@ -76,7 +82,13 @@ func (r *Rank) ReadKV(request []int32) ([]float32, error) {
 	if len(request) < headSizeInWords {
 		return nil, errNotHere
 	}
-	s, blocks := span{int(request[0]), int(request[1]), int(request[2]), int(request[3]), int(request[4])}, request[headSizeInWords:]
+	s, blocks := span{
+		int(request[0]),
+		int(request[1]),
+		int(request[2]),
+		int(request[3]),
+		int(request[4]),
+	}, request[headSizeInWords:]
 	heads := Heads / r.group.Size()
 	unwritten := func(block int32) bool {
 		return block < 0 || int(block) >= len(r.cache.blocks) || r.cache.blocks[block] == nil

@@ -20,7 +20,12 @@ const (
 )
 
 // Listen serves each rail on a free port of the host, until ctx ends.
-func Listen(ctx context.Context, host string, counters *Counters, read func([]int32) ([]float32, error)) (ports []int32, err error) {
+func Listen(
+	ctx context.Context,
+	host string,
+	counters *Counters,
+	read func([]int32) ([]float32, error),
+) (ports []int32, err error) {
 	for rail := range counters.rails {
 		listener, err := new(net.ListenConfig).Listen(ctx, "tcp", net.JoinHostPort(host, "0"))
 		if err != nil {
@@ -71,7 +76,8 @@ type Client struct {
 func (c *Client) Fetch(port int32, rail int, request []int32, values []float32) (err error) {
 	conn := c.conns[port]
 	if conn == nil {
-		if conn, err = net.DialTimeout("tcp", net.JoinHostPort(c.Host, strconv.Itoa(int(port))), transferTimeout); err != nil {
+		conn, err = net.DialTimeout("tcp", net.JoinHostPort(c.Host, strconv.Itoa(int(port))), transferTimeout)
+		if err != nil {
 			return fmt.Errorf("rail %d: %w", rail, err)
 		}
 		if c.conns == nil {
@@ -80,7 +86,8 @@ func (c *Client) Fetch(port int32, rail int, request []int32, values []float32) 
 		c.conns[port] = conn
 	}
 	_ = conn.SetDeadline(time.Now().Add(transferTimeout)) // fails only on a closed connection
-	if err = binary.Write(conn, binary.LittleEndian, append([]int32{int32(len(request))}, request...)); err == nil {
+	err = binary.Write(conn, binary.LittleEndian, append([]int32{int32(len(request))}, request...))
+	if err == nil {
 		err = binary.Read(conn, binary.LittleEndian, values)
 	}
 	if err != nil {

@@ -57,8 +57,21 @@ func (m *monitor) publish(running int, usage float64) {
 	}
 	if now := m.totals; running > 0 || now.GeneratedTokens > m.logged.GeneratedTokens {
 		perSecond := func(tokens int64) int64 { return int64(float64(tokens) / elapsed.Seconds()) }
-		slog.Info("stats", "running", running, "waiting", now.Waiting, "kv_usage", percent(usage), "preemptions", now.Preemptions,
-			"prompt_tokens_per_s", perSecond(now.PromptTokens-m.logged.PromptTokens), "output_tokens_per_s", perSecond(now.GeneratedTokens-m.logged.GeneratedTokens))
+		slog.Info(
+			"stats",
+			"running",
+			running,
+			"waiting",
+			now.Waiting,
+			"kv_usage",
+			percent(usage),
+			"preemptions",
+			now.Preemptions,
+			"prompt_tokens_per_s",
+			perSecond(now.PromptTokens-m.logged.PromptTokens),
+			"output_tokens_per_s",
+			perSecond(now.GeneratedTokens-m.logged.GeneratedTokens),
+		)
 	}
 	m.logged, m.loggedAt = m.totals, time.Now()
 }
@@ -84,7 +97,8 @@ func (m *monitor) report(seq *sequence, details ...any) {
 	case Cancelled:
 		message = "client disconnected; request cancelled"
 	case TimedOut:
-		if level, message = slog.LevelError, "request timed out in the prefill engine"; seq.overdue(time.Now()) {
+		level, message = slog.LevelError, "request timed out in the prefill engine"
+		if seq.overdue(time.Now()) {
 			message = fmt.Sprintf("request timed out: e2eTimeout of %v passed", seq.Deadline.Sub(seq.Arrived))
 		}
 	case PrefillFailed:
@@ -92,19 +106,52 @@ func (m *monitor) report(seq *sequence, details ...any) {
 	case TransferFailed:
 		level, message = slog.LevelError, "request failed: its KV transfer failed"
 	}
-	slog.Log(context.Background(), level, message, append([]any{"id", seq.ID, "prompt_tokens", len(seq.Prompt), "cached_tokens", seq.CachedTokens,
-		"output_tokens", seq.generated(), "queued", queued.Round(time.Millisecond), "elapsed", elapsed.Round(time.Millisecond), "abandoned", seq.abandoned}, details...)...)
+	slog.Log(
+		context.Background(),
+		level,
+		message,
+		append([]any{
+			"id",
+			seq.ID,
+			"prompt_tokens",
+			len(seq.Prompt),
+			"cached_tokens",
+			seq.CachedTokens,
+			"output_tokens",
+			seq.generated(),
+			"queued",
+			queued.Round(time.Millisecond),
+			"elapsed",
+			elapsed.Round(time.Millisecond),
+			"abandoned",
+			seq.abandoned,
+		}, details...)...)
 
 	if !m.recorder.Recording() {
 		return
 	}
-	attributes := fmt.Appendf(nil, `{"id":%q,"outcome":%q,"prompt_tokens":%d,"cached_tokens":%d,"output_tokens":%d,"preemptions":%d,"abandoned":%v,"queue_ns":%d`,
-		seq.ID, seq.Outcome, len(seq.Prompt), seq.CachedTokens, seq.generated(), seq.preemptions, seq.abandoned, queued)
+	attributes := fmt.Appendf(
+		nil,
+		`{"id":%q,"outcome":%q,"prompt_tokens":%d,"cached_tokens":%d,"output_tokens":%d,"preemptions":%d,"abandoned":%v,"queue_ns":%d`,
+		seq.ID,
+		seq.Outcome,
+		len(seq.Prompt),
+		seq.CachedTokens,
+		seq.generated(),
+		seq.preemptions,
+		seq.abandoned,
+		queued,
+	)
 	if seq.generated() > 0 {
 		attributes = fmt.Appendf(attributes, `,"first_token_ns":%d`, seq.firstToken.Sub(seq.Arrived))
 	}
 	if seq.PrefillTime > 0 {
 		attributes = fmt.Appendf(attributes, `,"remote_prefill_ns":%d`, seq.PrefillTime)
 	}
-	m.recorder.Record(m.labels.request, seq.Arrived, elapsed, recorder.Details{Sequence: seq.number, Attributes: append(attributes, '}')})
+	m.recorder.Record(
+		m.labels.request,
+		seq.Arrived,
+		elapsed,
+		recorder.Details{Sequence: seq.number, Attributes: append(attributes, '}')},
+	)
 }

@@ -21,7 +21,9 @@ func (s *Scheduler) plan() (next batch) {
 	for _, decoding := range []bool{true, false} {
 		for _, seq := range s.running {
 			unread := len(seq.tokens) - seq.computed
-			if seq.inFlight || decoding != (unread == 1) || len(seq.blocks) < model.BlocksFor(len(seq.tokens)) || budget == 0 || len(next.plan) == share {
+			if seq.inFlight || decoding != (unread == 1) || len(seq.blocks) < model.BlocksFor(len(seq.tokens)) ||
+				budget == 0 ||
+				len(next.plan) == share {
 				continue
 			}
 			chunk := seq.chunk(min(unread, budget))
@@ -33,7 +35,8 @@ func (s *Scheduler) plan() (next batch) {
 }
 
 func (seq *sequence) chunk(size int) model.Chunk {
-	if seq.inFlight = true; seq.started.IsZero() {
+	seq.inFlight = true
+	if seq.started.IsZero() {
 		seq.started = time.Now()
 	}
 	chunk := model.Chunk{
@@ -57,7 +60,8 @@ func (s *Scheduler) growCaches() (roomy bool) {
 				seq.blocks = append(seq.blocks, fresh...)
 				continue
 			}
-			if roomy = false; s.running[len(s.running)-1].inFlight {
+			roomy = false
+			if s.running[len(s.running)-1].inFlight {
 				return false
 			}
 			s.preemptNewest()
@@ -71,7 +75,17 @@ func (s *Scheduler) preemptNewest() {
 	seq := s.running[len(s.running)-1]
 	s.running = s.running[:len(s.running)-1]
 	s.totals.Preemptions++
-	slog.Warn("KV cache is full; request preempted", "id", seq.ID, "tokens", len(seq.tokens), "kv_usage", percent(s.pool.usage()), "preemptions", s.totals.Preemptions)
+	slog.Warn(
+		"KV cache is full; request preempted",
+		"id",
+		seq.ID,
+		"tokens",
+		len(seq.tokens),
+		"kv_usage",
+		percent(s.pool.usage()),
+		"preemptions",
+		s.totals.Preemptions,
+	)
 	s.pool.release(seq.blocks)
 	seq.blocks = nil
 	seq.preemptions++

@@ -42,7 +42,8 @@ func (p *pool) usage() float64 { return 1 - float64(p.unused.Len())/float64(len(
 
 func (p *pool) use(number int32) {
 	b := &p.blocks[number]
-	if b.users++; b.users == 1 {
+	b.users++
+	if b.users == 1 {
 		p.unused.Remove(b.place)
 	}
 }
@@ -97,7 +98,8 @@ func (p *pool) remember(number int32, name prefix) {
 func (p *pool) release(blocks []int32) {
 	for i := len(blocks) - 1; i >= 0; i-- {
 		b := &p.blocks[blocks[i]]
-		switch b.users--; {
+		b.users--
+		switch {
 		case b.users > 0:
 		case b.prefix == nil:
 			b.place = p.unused.PushFront(blocks[i])

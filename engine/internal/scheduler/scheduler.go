@@ -146,7 +146,13 @@ func (s *Scheduler) dropExpired() {
 			s.finish(seq, Cancelled)
 		case gone && !seq.abandoned:
 			seq.abandoned = true
-			slog.Warn("client disconnected; the request goes on, as cancelling is off", "id", seq.ID, "output_tokens", seq.generated())
+			slog.Warn(
+				"client disconnected; the request goes on, as cancelling is off",
+				"id",
+				seq.ID,
+				"output_tokens",
+				seq.generated(),
+			)
 		}
 		return seq.Outcome != ""
 	}
@@ -200,7 +206,8 @@ func (s *Scheduler) emit(seq *sequence, token int32) {
 }
 
 func (s *Scheduler) finish(seq *sequence, outcome Outcome) {
-	if seq.Outcome = outcome; seq.Hold && outcome == Length {
+	seq.Outcome = outcome
+	if seq.Hold && outcome == Length {
 		seq.Blocks = seq.blocks[:model.BlocksFor(len(seq.Prompt))]
 		context.AfterFunc(seq.ctx, func() { s.released <- seq.blocks })
 	} else {

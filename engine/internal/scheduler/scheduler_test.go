@@ -67,7 +67,11 @@ func (m *checksumModel) Lead(plan model.Plan) error {
 
 func newScheduler(limits Limits) (*Scheduler, *checksumModel) {
 	slog.SetDefault(slog.New(slog.DiscardHandler))
-	m := &checksumModel{cache: map[int32]*[model.BlockSize]byte{}, results: make(chan []int32, limits.Stages), after: func(int) error { return nil }}
+	m := &checksumModel{
+		cache:   map[int32]*[model.BlockSize]byte{},
+		results: make(chan []int32, limits.Stages),
+		after:   func(int) error { return nil },
+	}
 	return New(limits, m, new(recorder.Recorder)), m
 }
 
@@ -115,7 +119,14 @@ func TestRequestsJoinAndLeaveARunningBatch(t *testing.T) {
 	if err := s.Run(t.Context()); !errors.Is(err, errEnough) {
 		t.Fatal(err)
 	}
-	if want := []string{"0+10", "10+1 0+127", "11+1 127+73", "200+1 0+5", "5+1"}; !slices.Equal(m.plans, want) || len(first.Tokens) != 3 {
+	if want := []string{
+		"0+10",
+		"10+1 0+127",
+		"11+1 127+73",
+		"200+1 0+5",
+		"5+1",
+	}; !slices.Equal(m.plans, want) ||
+		len(first.Tokens) != 3 {
 		t.Errorf("plans = %q, want %q; the first request got %d tokens", m.plans, want, len(first.Tokens))
 	}
 }
@@ -126,7 +137,13 @@ func TestNoLimitChangesAnAnswerOrLeaksABlock(t *testing.T) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			random := rand.New(rand.NewPCG(5, seed))
 			s, _ := newScheduler(Limits{
-				Running: 1 + random.IntN(8), StepTokens: 1 + random.IntN(60), CacheBlocks: 9 + random.IntN(12), Stages: 1 + random.IntN(4), NoPrefixReuse: seed%5 == 0,
+				Running: 1 + random.IntN(
+					8,
+				),
+				StepTokens:    1 + random.IntN(60),
+				CacheBlocks:   9 + random.IntN(12),
+				Stages:        1 + random.IntN(4),
+				NoPrefixReuse: seed%5 == 0,
 			})
 			wanted := map[*Answer][]byte{}
 			for range 20 {
@@ -139,7 +156,8 @@ func TestNoLimitChangesAnAnswerOrLeaksABlock(t *testing.T) {
 					text = append(text, nextToken(text))
 				}
 				ctx, leave := context.WithCancel(t.Context())
-				if t.Cleanup(leave); random.IntN(5) == 0 {
+				t.Cleanup(leave)
+				if random.IntN(5) == 0 {
 					time.AfterFunc(time.Duration(random.IntN(2000))*time.Microsecond, leave)
 				}
 				wanted[submit(ctx, t, s, request)] = text[len(request.Prompt):]
@@ -198,8 +216,18 @@ func TestHeldBlocksStayUntilTheLoanEndsAndOthersTimeOutMeanwhile(t *testing.T) {
 	defer end()
 	lent := submit(loan, t, s, Request{Prompt: make([]int32, 40), MaxTokens: 1, Hold: true})
 	textOf(lent)
-	other := Request{Prompt: slices.Repeat([]int32{1}, 40), MaxTokens: 1, Deadline: time.Now().Add(20 * time.Millisecond)}
-	if late := submit(t.Context(), t, s, other); len(textOf(late)) != 0 || late.Outcome != TimedOut || len(lent.Blocks) != 3 {
+	other := Request{
+		Prompt:    slices.Repeat([]int32{1}, 40),
+		MaxTokens: 1,
+		Deadline:  time.Now().Add(20 * time.Millisecond),
+	}
+	if late := submit(
+		t.Context(),
+		t,
+		s,
+		other,
+	); len(textOf(late)) != 0 || late.Outcome != TimedOut ||
+		len(lent.Blocks) != 3 {
 		t.Errorf("%+v beside %+v", late, lent)
 	}
 	end()

@@ -31,11 +31,15 @@ func TestHostsThatShareAClockKeepSharingIt(t *testing.T) {
 		for range 1 + random.IntN(20) {
 			truth, bound := int64(random.IntN(4)-1)*int64(time.Second), 1+random.Int64N(int64(50*time.Millisecond))
 			truths = append(truths, truth)
-			readings = append(readings, trace.ClockReading{OffsetNS: truth - bound + random.Int64N(2*bound+1), ErrorNS: bound})
+			readings = append(
+				readings,
+				trace.ClockReading{OffsetNS: truth - bound + random.Int64N(2*bound+1), ErrorNS: bound},
+			)
 		}
 		chosen := map[int64]int64{0: 0}
 		for i, c := range Agree(readings) {
-			if shared, seen := chosen[truths[i]]; seen && shared != c.OffsetNS || distance(c.OffsetNS, truths[i]) > c.ErrorNS {
+			if shared, seen := chosen[truths[i]]; seen && shared != c.OffsetNS ||
+				distance(c.OffsetNS, truths[i]) > c.ErrorNS {
 				t.Fatalf("host %d of %v: %+v", i, truths, c)
 			}
 			chosen[truths[i]] = c.OffsetNS
@@ -48,7 +52,11 @@ func TestAClockThatMovesWidensTheBound(t *testing.T) {
 	if c, step := Finish(before, trace.ClockReading{OffsetNS: 1005, ErrorNS: 10}); c.ErrorNS != 15 || step != 0 {
 		t.Errorf("%+v, %v", c, step)
 	}
-	if c, step := Finish(before, trace.ClockReading{OffsetNS: 500, ErrorNS: 10}); c.OffsetNS != 1000 || c.ErrorNS != 510 || step != 480 {
+	if c, step := Finish(
+		before,
+		trace.ClockReading{OffsetNS: 500, ErrorNS: 10},
+	); c.OffsetNS != 1000 || c.ErrorNS != 510 ||
+		step != 480 {
 		t.Errorf("%+v, %v", c, step)
 	}
 }

@@ -61,8 +61,10 @@ func (d *Delivery) Run(ctx context.Context) (string, error) {
 	case slices.Contains(d.tools, "python3") && d.Folder == "":
 		how, err = "run from memory, as no folder can hold it", d.runFromMemory(ctx, marker)
 	default:
-		return "", &Problem{"no folder can hold the agent: " + strings.Join(d.obstacles, "; "),
-			"Name one that is writable and allows programs with --agent-dir. In a container, mount a tmpfs with exec, or an emptyDir."}
+		return "", &Problem{
+			"no folder can hold the agent: " + strings.Join(d.obstacles, "; "),
+			"Name one that is writable and allows programs with --agent-dir. In a container, mount a tmpfs with exec, or an emptyDir.",
+		}
 	}
 	return fmt.Sprintf("linux/%s, %s%s; its hash is right", d.architecture, how, folder), d.whyNotRunning(err)
 }
@@ -72,11 +74,13 @@ func (d *Delivery) place(ctx context.Context, name string) (folder, how string, 
 	const attempts = 3
 	for attempt := 1; ; attempt++ {
 		d.obstacles = nil
-		if folder, err = d.search(ctx, "kl_expect "+name+" "+d.agent.hash+"; kl_each kl_find"); folder != "" || err != nil {
+		folder, err = d.search(ctx, "kl_expect "+name+" "+d.agent.hash+"; kl_each kl_find")
+		if folder != "" || err != nil {
 			return folder, "cached in ", err
 		}
 		folder, err = d.upload(ctx)
-		if folder != "" || err != nil || attempt == attempts || !strings.Contains(strings.Join(d.obstacles, ""), "No space left") {
+		if folder != "" || err != nil || attempt == attempts ||
+			!strings.Contains(strings.Join(d.obstacles, ""), "No space left") {
 			return folder, "sent to ", err
 		}
 		select {
@@ -93,7 +97,10 @@ func (d *Delivery) survey(ctx context.Context) error {
 	}
 	words := append(strings.Fields(output), "", "")
 	if words[0] != "Linux" {
-		return &Problem{fmt.Sprintf("its system is %.40q, and workers are recorded only on Linux", words[0]), "Name the host or container where the workers run."}
+		return &Problem{
+			fmt.Sprintf("its system is %.40q, and workers are recorded only on Linux", words[0]),
+			"Name the host or container where the workers run.",
+		}
 	}
 	d.architecture, d.tools = architectures[words[1]].name, words[2:]
 	d.agent, err = d.Stock.forProcessor(words[1])
@@ -116,7 +123,8 @@ func (d *Delivery) search(ctx context.Context, script string) (folder string, er
 func (d *Delivery) upload(ctx context.Context) (folder string, err error) {
 	const mostFolders = 8
 	for range mostFolders {
-		if folder, err = d.search(ctx, "kl_each kl_prepare"); folder == "" || err != nil {
+		folder, err = d.search(ctx, "kl_each kl_prepare")
+		if folder == "" || err != nil {
 			return "", err
 		}
 		err = d.withContent(slices.Contains(d.tools, "gzip"), func(content io.Reader, size int64, filter string) error {
@@ -137,7 +145,19 @@ func (d *Delivery) upload(ctx context.Context) (folder string, err error) {
 
 func (d *Delivery) runFromMemory(ctx context.Context, marker string) error {
 	return d.withContent(false, func(content io.Reader, size int64, _ string) error {
-		command := shell.Quote("python3", "-I", "-S", "-c", memoryScript, fmt.Sprint(size), d.agent.hash, "kernelight", "agent", "--sent", marker)
+		command := shell.Quote(
+			"python3",
+			"-I",
+			"-S",
+			"-c",
+			memoryScript,
+			fmt.Sprint(size),
+			d.agent.hash,
+			"kernelight",
+			"agent",
+			"--sent",
+			marker,
+		)
 		return d.Shell.Become(ctx, command, marker, content)
 	})
 }
@@ -167,9 +187,15 @@ func (d *Delivery) whyNotRunning(err error) error {
 		return err
 	}
 	if !d.agent.static {
-		return &Problem{"this build of kernelight needs a C library, and cannot run there: " + failure.Error(), releaseAdvice(d.architecture)}
+		return &Problem{
+			"this build of kernelight needs a C library, and cannot run there: " + failure.Error(),
+			releaseAdvice(d.architecture),
+		}
 	}
-	return &Problem{"the agent cannot run there: " + failure.Error(), "If a security policy forbids programs in that folder, name another with --agent-dir."}
+	return &Problem{
+		"the agent cannot run there: " + failure.Error(),
+		"If a security policy forbids programs in that folder, name another with --agent-dir.",
+	}
 }
 
 // lively shows that a slow link is still moving.

@@ -46,7 +46,10 @@ func releaseAdvice(architecture string) string {
 func (s *Stock) forProcessor(processor string) (*agent, error) {
 	wanted, supported := architectures[processor]
 	if !supported {
-		return nil, &Problem{fmt.Sprintf("its processor is %.40q, and the agent runs on x86_64 and aarch64", processor), "Copy the engine's own profile from there, and use `kernelight import`."}
+		return nil, &Problem{
+			fmt.Sprintf("its processor is %.40q, and the agent runs on x86_64 and aarch64", processor),
+			"Copy the engine's own profile from there, and use `kernelight import`.",
+		}
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -64,9 +67,13 @@ func (s *Stock) forProcessor(processor string) (*agent, error) {
 		}
 	}
 	if best == nil {
-		return nil, &Problem{"it needs the agent for linux/" + wanted.name + ", which is not here", releaseAdvice(wanted.name)}
+		return nil, &Problem{
+			"it needs the agent for linux/" + wanted.name + ", which is not here",
+			releaseAdvice(wanted.name),
+		}
 	}
-	if best.hash, best.size, err = Hash(best.path); err != nil {
+	best.hash, best.size, err = Hash(best.path)
+	if err != nil {
 		return nil, err
 	}
 	best.packed = sync.OnceValues(best.pack)
@@ -87,7 +94,10 @@ func inspect(path string, machine elf.Machine) *agent {
 	if file.Machine != machine || file.OSABI != elf.ELFOSABI_NONE && file.OSABI != elf.ELFOSABI_LINUX {
 		return nil
 	}
-	return &agent{path: path, static: !slices.ContainsFunc(file.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_INTERP })}
+	return &agent{
+		path:   path,
+		static: !slices.ContainsFunc(file.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_INTERP }),
+	}
 }
 
 // Hash returns a file's SHA-256 in hex, and its size.
@@ -124,7 +134,11 @@ func Companion(program, name, architecture string) ([]byte, error) {
 	}
 	for _, known := range architectures {
 		for _, folder := range []string{"linux_" + known.name, "."} {
-			if found := inspect(filepath.Join(filepath.Dir(program), folder, name), known.machine); found != nil && known.name == architecture {
+			if found := inspect(
+				filepath.Join(filepath.Dir(program), folder, name),
+				known.machine,
+			); found != nil &&
+				known.name == architecture {
 				return found.pack()
 			}
 		}

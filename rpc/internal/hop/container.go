@@ -27,10 +27,22 @@ func (j *journey) enterContainer(name string) bool {
 	}
 	id, state, image := found[1], found[2], found[3]
 	if state == "paused" {
-		return j.note(failed("container", fmt.Sprintf("container %q is paused", name), fmt.Sprintf("Resume it with `%s unpause`.", runtime)))
+		return j.note(
+			failed(
+				"container",
+				fmt.Sprintf("container %q is paused", name),
+				fmt.Sprintf("Resume it with `%s unpause`.", runtime),
+			),
+		)
 	}
 	if state != "running" {
-		return j.note(failed("container", fmt.Sprintf("container %q is %s, not running", name, state), fmt.Sprintf("Start it; `%s logs` may say why it stopped.", runtime)))
+		return j.note(
+			failed(
+				"container",
+				fmt.Sprintf("container %q is %s, not running", name, state),
+				fmt.Sprintf("Start it; `%s logs` may say why it stopped.", runtime),
+			),
+		)
 	}
 	j.site.Container, j.site.Image, j.site.ImageID, j.site.HostPIDs = name, image, found[4], j.hostPIDs(id)
 	words := []string{runtime, "exec", "-i"}
@@ -52,8 +64,17 @@ func (j *journey) findContainer(name string) (runtime string, found []string, ok
 	var failure error
 	var aside string
 	for _, tried := range runtimes {
-		output, err := j.runPrivileged(tried, "container", "inspect", "--format", "{{.Id}} {{.State.Status}} {{.Config.Image}} {{.Image}}", "--", name)
-		if found = inspection.FindStringSubmatch(output); err == nil && found != nil {
+		output, err := j.runPrivileged(
+			tried,
+			"container",
+			"inspect",
+			"--format",
+			"{{.Id}} {{.State.Status}} {{.Config.Image}} {{.Image}}",
+			"--",
+			name,
+		)
+		found = inspection.FindStringSubmatch(output)
+		if err == nil && found != nil {
 			return tried, found, j.note(passed("runtime", "%s answers", tried))
 		}
 		if says(failure, saysNoDaemon) && !says(failure, saysNoAccess) && says(err, saysNoContainer) {
@@ -81,26 +102,58 @@ func (j *journey) explainRuntime(runtime, name string, err error) collector.Chec
 	}
 	switch {
 	case j.inContainer && j.host.Name != "" && isMissing(err):
-		return failed("runtime", subject+"SSH already lands inside a container, where there is no "+runtime, "Leave out --container.")
+		return failed(
+			"runtime",
+			subject+"SSH already lands inside a container, where there is no "+runtime,
+			"Leave out --container.",
+		)
 	case isMissing(err) && j.Runtime == "":
-		return failed("runtime", subject+"neither docker nor podman is on the PATH on "+j.here(), j.installAdvice(runtime))
+		return failed(
+			"runtime",
+			subject+"neither docker nor podman is on the PATH on "+j.here(),
+			j.installAdvice(runtime),
+		)
 	case says(err, saysNoContainer):
 		return failed("container", subject+runtime+" has none of that name on "+j.here(), j.suggestContainers(runtime))
 	case says(err, saysNoAccess) && runtime == "podman":
-		return failed("runtime", subject+"podman says permission denied on its socket", "Pass --sudo, or correct CONTAINER_HOST.")
+		return failed(
+			"runtime",
+			subject+"podman says permission denied on its socket",
+			"Pass --sudo, or correct CONTAINER_HOST.",
+		)
 	case says(err, saysNoAccess) && j.host.Name == "":
-		return failed("runtime", subject+runtime+" says permission denied on its socket", "Add yourself to the docker group, or pass --sudo.")
+		return failed(
+			"runtime",
+			subject+runtime+" says permission denied on its socket",
+			"Add yourself to the docker group, or pass --sudo.",
+		)
 	case says(err, saysNoAccess):
 		return failed("runtime", subject+runtime+" says permission denied on its socket",
 			fmt.Sprintf("SSH works, as %s. Add %[1]s to the docker group on %s, or pass --sudo.", j.user, j.here()))
 	case says(err, `Permission denied \(|Host key verification failed`):
-		return failed("runtime", subject+runtime+" cannot log in to the host that DOCKER_HOST or its context names", "Name that host with --ssh instead.")
+		return failed(
+			"runtime",
+			subject+runtime+" cannot log in to the host that DOCKER_HOST or its context names",
+			"Name that host with --ssh instead.",
+		)
 	case says(err, saysNoDaemon) && j.inContainer && j.host.Name != "":
-		return failed("runtime", subject+runtime+"'s daemon does not answer, and SSH already lands inside a container", "Leave out --container, or else start the daemon.")
+		return failed(
+			"runtime",
+			subject+runtime+"'s daemon does not answer, and SSH already lands inside a container",
+			"Leave out --container, or else start the daemon.",
+		)
 	case says(err, saysNoDaemon) && runtime == "podman":
-		return failed("runtime", subject+"podman's service does not answer on "+j.here(), "Start it, as with `podman machine start` or `systemctl start podman.socket`, or correct CONTAINER_HOST.")
+		return failed(
+			"runtime",
+			subject+"podman's service does not answer on "+j.here(),
+			"Start it, as with `podman machine start` or `systemctl start podman.socket`, or correct CONTAINER_HOST.",
+		)
 	case says(err, saysNoDaemon):
-		return failed("runtime", subject+runtime+"'s daemon does not answer on "+j.here(), "Start it, as with `systemctl start docker`, or correct DOCKER_HOST.")
+		return failed(
+			"runtime",
+			subject+runtime+"'s daemon does not answer on "+j.here(),
+			"Start it, as with `systemctl start docker`, or correct DOCKER_HOST.",
+		)
 	}
 	return j.failure("runtime", runtime, err)
 }

@@ -22,7 +22,8 @@ func TestPodmansFailuresGetPodmansFixes(t *testing.T) {
 	for cause, want := range map[string]string{"no such file or directory": "podman machine start", "permission denied": "--sudo"} {
 		j := testJourney(t, Plan{})
 		j.note(j.explainRuntime("podman", "vllm", &shell.Error{Status: 125, Said: unable + cause}))
-		if checkFailure(t, j.checks, want); strings.Contains(strings.ToLower(j.checks[0].Fix), "docker") {
+		checkFailure(t, j.checks, want)
+		if strings.Contains(strings.ToLower(j.checks[0].Fix), "docker") {
 			t.Errorf("%+v", j.checks)
 		}
 	}

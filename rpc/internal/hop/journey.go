@@ -78,14 +78,22 @@ func (j *journey) arrive(agent *shell.Process) Arrival {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	j.arrived = true
-	return Arrival{Site: j.site, Checks: j.checks, Agent: agent, Leftovers: j.leftovers, Refused: j.refused || slices.ContainsFunc(j.checks, refusedBySudo)}
+	return Arrival{
+		Site:      j.site,
+		Checks:    j.checks,
+		Agent:     agent,
+		Leftovers: j.leftovers,
+		Refused:   j.refused || slices.ContainsFunc(j.checks, refusedBySudo),
+	}
 }
 
 func refusedBySudo(c collector.Check) bool {
 	return c.Name == "sudo" && c.Failed()
 }
 
-var loginLink = regexp.MustCompile(`(?i)^\W*https://\S+$|\b(visit|open|browser|sign in|log in|authenticate)\b.* https?://`)
+var loginLink = regexp.MustCompile(
+	`(?i)^\W*https://\S+$|\b(visit|open|browser|sign in|log in|authenticate)\b.* https?://`,
+)
 
 // passOnLoginLinks shows a request to log in through a browser, and waits for that.
 func (j *journey) passOnLoginLinks(line string) (consumed bool) {
@@ -126,7 +134,11 @@ func (j *journey) failure(step, program string, err error) collector.Check {
 	case isProblem:
 		return failed(step, problem.Cause, problem.Fix)
 	case errors.Is(err, errHung):
-		return failed(step, fmt.Sprintf("%s has not answered for %v", program, j.Patience), "If it is only slow, raise --connect-timeout.")
+		return failed(
+			step,
+			fmt.Sprintf("%s has not answered for %v", program, j.Patience),
+			"If it is only slow, raise --connect-timeout.",
+		)
 	case isMissing(err):
 		return failed(step, fmt.Sprintf("%s is not on the PATH on %s", program, j.here()), j.installAdvice(program))
 	}
@@ -140,12 +152,17 @@ func (j *journey) installAdvice(program string) string {
 	if j.host.Name == "" {
 		return fmt.Sprintf("Install it, or pass --ssh with a host that has %s.", program)
 	}
-	return fmt.Sprintf("Check `ssh %s %s --version`: a command gets a shorter PATH than a login does.", j.host.Name, program)
+	return fmt.Sprintf(
+		"Check `ssh %s %s --version`: a command gets a shorter PATH than a login does.",
+		j.host.Name,
+		program,
+	)
 }
 
 func isMissing(err error) bool {
 	failure, ok := errors.AsType[*shell.Error](err)
-	return ok && (failure.Status == shell.NotFound && !says(err, `sudo: (command )?not found`) || says(err, `sudo: \S+: command not found`))
+	return ok &&
+		(failure.Status == shell.NotFound && !says(err, `sudo: (command )?not found`) || says(err, `sudo: \S+: command not found`))
 }
 
 // says reports whether a failed command's words match the pattern.

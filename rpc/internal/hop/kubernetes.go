@@ -44,7 +44,8 @@ func (j *journey) listPods() (stops []stop) {
 		pods = []*pod{&answer.pod}
 	}
 	for _, p := range pods {
-		if p != nil && (j.Selector == "" || j.ReadLog != nil || p.Status.Phase != "Succeeded" && p.Status.Phase != "Failed") {
+		if p != nil &&
+			(j.Selector == "" || j.ReadLog != nil || p.Status.Phase != "Succeeded" && p.Status.Phase != "Failed") {
 			stops = append(stops, j.stopsIn(p)...)
 		}
 	}
@@ -54,7 +55,16 @@ func (j *journey) listPods() (stops []stop) {
 		if !slices.ContainsFunc(pods, func(p *pod) bool { return p != nil && p.Metadata.Name == name }) {
 			missing := &pod{}
 			missing.Metadata.Name = name
-			stops = append(stops, stop{pod: missing, checks: []collector.Check{answers, failed("container", fmt.Sprintf("there is no pod %q %s", name, where), advice)}})
+			stops = append(
+				stops,
+				stop{
+					pod: missing,
+					checks: []collector.Check{
+						answers,
+						failed("container", fmt.Sprintf("there is no pod %q %s", name, where), advice),
+					},
+				},
+			)
 		}
 	}
 	if len(stops) == 0 {
@@ -85,9 +95,23 @@ func (j *journey) stopsIn(p *pod) (stops []stop) {
 		mayHaveLog := p.Status.Phase != "Pending" || slices.ContainsFunc(p.Spec.InitContainers, named(name))
 		switch {
 		case p.Status.Phase != "Running" && (j.ReadLog == nil || !mayHaveLog):
-			checks = append(checks, failed("container", "the pod is "+p.Status.Phase+", not Running", "`kubectl describe pod "+p.Metadata.Name+"` says why."))
+			checks = append(
+				checks,
+				failed(
+					"container",
+					"the pod is "+p.Status.Phase+", not Running",
+					"`kubectl describe pod "+p.Metadata.Name+"` says why.",
+				),
+			)
 		case !slices.Contains(names, name):
-			checks = append(checks, failed("container", fmt.Sprintf("the pod has no container %q", name), "It has "+strings.Join(names, ", ")+"."))
+			checks = append(
+				checks,
+				failed(
+					"container",
+					fmt.Sprintf("the pod has no container %q", name),
+					"It has "+strings.Join(names, ", ")+".",
+				),
+			)
 		}
 		stops = append(stops, stop{pod: p, container: name, checks: checks})
 	}
@@ -102,7 +126,15 @@ func (j *journey) enterPod(to stop) bool {
 			j.site.Image = container.Image
 		}
 	}
-	err := j.enterPrivileged(j.kubectl(p.Metadata.Namespace, "exec", "--stdin", "--container="+to.container, "pod/"+p.Metadata.Name, "--")...)
+	err := j.enterPrivileged(
+		j.kubectl(
+			p.Metadata.Namespace,
+			"exec",
+			"--stdin",
+			"--container="+to.container,
+			"pod/"+p.Metadata.Name,
+			"--",
+		)...)
 	switch {
 	case err == nil:
 		return j.note(passed("container", "%s is running %s, on %s", j.site.Container, j.site.Image, p.Spec.NodeName))

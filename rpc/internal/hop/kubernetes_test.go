@@ -21,8 +21,14 @@ func TestAPodsDefaultContainers(t *testing.T) {
 		{"proxy", claims + "," + limits, "limits"},
 	} {
 		var p pod
-		testenv.Must(t, json.Unmarshal([]byte(`{"metadata": {"annotations": {"kubectl.kubernetes.io/default-container": "`+c[0]+`"}},
-			"spec": {"initContainers": [{"name": "sidecar"}], "containers": [{"name": "proxy"}, `+c[1]+`]}}`), &p))
+		testenv.Must(
+			t,
+			json.Unmarshal(
+				[]byte(`{"metadata": {"annotations": {"kubectl.kubernetes.io/default-container": "`+c[0]+`"}},
+			"spec": {"initContainers": [{"name": "sidecar"}], "containers": [{"name": "proxy"}, `+c[1]+`]}}`),
+				&p,
+			),
+		)
 		if got := strings.Join(p.workerContainers(), " "); got != c[2] {
 			t.Errorf("%q: got %s", c, got)
 		}
@@ -43,19 +49,30 @@ func TestEachRunOfAContainerIsReadOnce(t *testing.T) {
 		standIn(t, "kubectl", `echo '{"metadata": {"name": "p"}, "status": {`+c.status+`},
 			"spec": {"initContainers": [{"name": "fetch"}], "containers": [{"name": "engine"}], "ephemeralContainers": [{"name": "debugger"}]}}'`)
 		var got []string
-		j := testJourney(t, Plan{Pods: []string{"p"}, Containers: []string{c.container}, ReadLog: func(name string, log io.Reader) error {
-			got = append(got, name)
-			_, err := io.Copy(io.Discard, log)
-			return err
-		}})
-		if j.goTo(j.listPods()[0]); !slices.Equal(got, c.want) {
+		j := testJourney(
+			t,
+			Plan{
+				Pods:       []string{"p"},
+				Containers: []string{c.container},
+				ReadLog: func(name string, log io.Reader) error {
+					got = append(got, name)
+					_, err := io.Copy(io.Discard, log)
+					return err
+				},
+			},
+		)
+		j.goTo(j.listPods()[0])
+		if !slices.Equal(got, c.want) {
 			t.Errorf("%s: %q, want %q", c.status, got, c.want)
 		}
 	}
 }
 
 func TestKubectlsFailuresAreToldByTheLineThatMatters(t *testing.T) {
-	retries := strings.Repeat(`E0102 03:04:05.678901 42 memcache.go:265] "Unhandled Error" err="`+strings.Repeat("x", 200)+"\"\n", 5)
+	retries := strings.Repeat(
+		`E0102 03:04:05.678901 42 memcache.go:265] "Unhandled Error" err="`+strings.Repeat("x", 200)+"\"\n",
+		5,
+	)
 	const unable = "Unable to connect to the server: getting credentials: exec: executable "
 	for said, want := range map[string][]string{
 		unable + "gke-gcloud-auth-plugin not found\none\ntwo\nthree":  {"login plugin", "gke-gcloud-auth-plugin not found", "PATH"},

@@ -46,10 +46,14 @@ func (j *journey) noteLog(program string, err error) {
 
 // readPodLogs also reads the run before a restart, which is where a crash is.
 func (j *journey) readPodLogs(name string, to stop) {
-	command := j.kubectl(to.pod.Metadata.Namespace, j.logWords("logs", "--container="+to.container, "pod/"+to.pod.Metadata.Name)...)
+	command := j.kubectl(
+		to.pod.Metadata.Namespace,
+		j.logWords("logs", "--container="+to.container, "pod/"+to.pod.Metadata.Name)...)
 	status, hasPrevious := to.pod.statusOf(to.container), false
 	if status.RestartCount > 0 && j.followLog == nil {
-		hasPrevious = j.readLog(name+" (previous)", slices.Concat(command, []string{"--previous"})...) == nil // it may have been collected
+		hasPrevious = j.readLog(
+			name+" (previous)",
+			slices.Concat(command, []string{"--previous"})...) == nil // it may have been collected
 	}
 	var err error
 	if !hasPrevious || status.State.Waiting == nil { // until it restarts, both commands give the same run
@@ -68,7 +72,13 @@ func (j *journey) readKernelLog(name string) {
 		err = j.readLog(name, "dmesg", "--time-format=iso")
 	}
 	if says(err, `not permitted|permission denied`) {
-		j.note(failed("log", "only root may read the kernel's log on "+j.here(), "Pass --sudo; or --container, if it is a container's log that you want."))
+		j.note(
+			failed(
+				"log",
+				"only root may read the kernel's log on "+j.here(),
+				"Pass --sudo; or --container, if it is a container's log that you want.",
+			),
+		)
 		return
 	}
 	j.noteLog("dmesg", err)

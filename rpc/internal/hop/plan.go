@@ -93,7 +93,12 @@ type walker struct {
 }
 
 func (p Plan) withWalker(use func(*walker)) {
-	w := &walker{Plan: p, stock: &deliver.Stock{Program: p.Program}, terminal: prompt.Open(), slots: make(chan struct{}, p.Parallel)}
+	w := &walker{
+		Plan:     p,
+		stock:    &deliver.Stock{Program: p.Program},
+		terminal: prompt.Open(),
+		slots:    make(chan struct{}, p.Parallel),
+	}
 	if w.terminal != nil {
 		defer w.terminal.Close()
 	}
@@ -156,7 +161,8 @@ func (w *walker) visit(ctx context.Context, host hostlist.Host, skip func(name s
 }
 
 func (j *journey) travel(to stop) Arrival {
-	if j.name(to); !j.logIn() {
+	j.name(to)
+	if !j.logIn() {
 		return j.arrive(nil)
 	}
 	return j.goTo(to)
@@ -238,7 +244,8 @@ func (j *journey) name(to stop) {
 		within(to.pod.Metadata.Name)
 	case to.node != "":
 		site.Host = to.node
-		if within(to.node); to.oneOfJobs {
+		within(to.node)
+		if to.oneOfJobs {
 			within(to.job)
 		}
 	}

@@ -24,7 +24,9 @@ var jobLine = regexp.MustCompile(`(?m)^(\d+)\|([^|]*)\|(\w+)\|([^|]*)\|(\S*)$`)
 
 func (j *journey) listNodes() (stops []stop) {
 	// %A is a number of its own for each part of an array, which srun needs.
-	output, err := j.place().Run(j.ctx, slurm("squeue", "--noheader", "--format=%A|%i|%T|%u|%N", "--jobs="+j.SlurmJob)...)
+	output, err := j.place().Run(
+		j.ctx,
+		slurm("squeue", "--noheader", "--format=%A|%i|%T|%u|%N", "--jobs="+j.SlurmJob)...)
 	parts := jobLine.FindAllStringSubmatch(output, -1)
 	if strings.Contains(j.SlurmJob, "+") { // squeue lists the other components too
 		parts = slices.DeleteFunc(parts, func(part []string) bool { return part[2] != j.SlurmJob })
@@ -44,11 +46,26 @@ func (j *journey) listNodes() (stops []stop) {
 			continue
 		}
 		for _, node := range nodes {
-			stops = append(stops, stop{node: node, job: id, jobName: name, oneOfJobs: len(parts) > 1, checks: []collector.Check{passed("job", "%s is %s's, on %d node(s)", id, owner, len(nodes))}})
+			stops = append(
+				stops,
+				stop{
+					node:      node,
+					job:       id,
+					jobName:   name,
+					oneOfJobs: len(parts) > 1,
+					checks:    []collector.Check{passed("job", "%s is %s's, on %d node(s)", id, owner, len(nodes))},
+				},
+			)
 		}
 	}
 	if len(stops) == 0 {
-		j.note(failed("job", fmt.Sprintf("job %s is %s, on no node that can be reached", j.SlurmJob, parts[0][3]), "Wait until it runs."))
+		j.note(
+			failed(
+				"job",
+				fmt.Sprintf("job %s is %s, on no node that can be reached", j.SlurmJob, parts[0][3]),
+				"Wait until it runs.",
+			),
+		)
 	}
 	return stops
 }
@@ -59,8 +76,19 @@ func (j *journey) enterNode(to stop) bool {
 		job = []string{"--jobid=" + leader, "--het-group=" + group}
 	}
 	// Without --unbuffered, srun holds back output that has no line end.
-	err := j.enter(j.place(), slices.Concat(slurm("srun"), job,
-		[]string{"--overlap", "--unbuffered", "--nodes=1", "--ntasks=1", "--nodelist=" + to.node, "--mpi=none", "--job-name=kernelight"})...)
+	err := j.enter(j.place(), slices.Concat(
+		slurm("srun"),
+		job,
+		[]string{
+			"--overlap",
+			"--unbuffered",
+			"--nodes=1",
+			"--ntasks=1",
+			"--nodelist=" + to.node,
+			"--mpi=none",
+			"--job-name=kernelight",
+		},
+	)...)
 	if err == nil {
 		j.site.SlurmJob = to.job
 		_, err = j.survey()
@@ -71,9 +99,21 @@ func (j *journey) enterNode(to stop) bool {
 	case says(err, `permission denied|Invalid user id`):
 		return j.note(failed("node", "Slurm lets only the job's owner add a step to it", "Log in as that user."))
 	case says(err, `unrecognized option '--overlap'`):
-		return j.note(failed("node", "this Slurm is older than 20.11, and cannot share a job's processors", "Name the nodes with --ssh instead."))
+		return j.note(
+			failed(
+				"node",
+				"this Slurm is older than 20.11, and cannot share a job's processors",
+				"Name the nodes with --ssh instead.",
+			),
+		)
 	case says(err, `step creation (temporarily|still) disabled`):
-		return j.note(failed("node", "srun waits for what the job's own steps hold; before 22.05, Slurm shares neither memory nor GPUs", "Name the nodes with --ssh instead."))
+		return j.note(
+			failed(
+				"node",
+				"srun waits for what the job's own steps hold; before 22.05, Slurm shares neither memory nor GPUs",
+				"Name the nodes with --ssh instead.",
+			),
+		)
 	}
 	return j.note(j.failure("node", "srun", err))
 }

@@ -50,7 +50,11 @@ func TestSrunIsGivenEachPartOfAJobAsItWantsIt(t *testing.T) {
 }
 
 func TestAStepThatWaitsForTheJobsResourcesIsNamed(t *testing.T) {
-	standIn(t, "srun", `echo 'srun: Job 7 step creation temporarily disabled, retrying (Requested nodes are busy)' >&2; exec sleep 60`)
+	standIn(
+		t,
+		"srun",
+		`echo 'srun: Job 7 step creation temporarily disabled, retrying (Requested nodes are busy)' >&2; exec sleep 60`,
+	)
 	j := testJourney(t, Plan{Patience: 2 * time.Second})
 	j.enterNode(stop{node: "gpu01", job: "7", jobName: "7"})
 	checkFailure(t, j.checks, "22.05", "--ssh")

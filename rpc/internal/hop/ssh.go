@@ -23,7 +23,11 @@ func (j *journey) logIn() bool {
 		return true
 	}
 	for attempt := 1; ; attempt++ {
-		log := &sshLog{dog: &j.dog, mayAsk: j.terminal != nil || os.Getenv("SSH_ASKPASS") != "", other: j.passOnLoginLinks}
+		log := &sshLog{
+			dog:    &j.dog,
+			mayAsk: j.terminal != nil || os.Getenv("SSH_ASKPASS") != "",
+			other:  j.passOnLoginLinks,
+		}
 		err := j.runSSH(log)
 		var ownPort string
 		if err == nil {
@@ -86,9 +90,14 @@ func (j *journey) runSSH(log *sshLog) (err error) {
 			command.Env = append(os.Environ(), variables...)
 		}
 	}
-	j.shell, err = shell.Open(j.ctx, command, marker, shell.Hooks{Listen: log.read, Spare: func(process *os.Process, isHelper bool) bool {
-		return (isHelper || log.progress().stage == stageShell) && j.leaveBehind(process)
-	}})
+	j.shell, err = shell.Open(
+		j.ctx,
+		command,
+		marker,
+		shell.Hooks{Listen: log.read, Spare: func(process *os.Process, isHelper bool) bool {
+			return (isHelper || log.progress().stage == stageShell) && j.leaveBehind(process)
+		}},
+	)
 	return err
 }
 
@@ -116,7 +125,12 @@ func (j *journey) sshSteps(seen sshProgress) []collector.Check {
 		route = "ssh shares a connection that is open already"
 	}
 	key := cmp.Or(seen.hostKey, "accepted by ssh")
-	return []collector.Check{passed("name", "%s", name), passed("TCP", "%s", route), passed("host key", "%s", key), passed("login", "")}
+	return []collector.Check{
+		passed("name", "%s", name),
+		passed("TCP", "%s", route),
+		passed("host key", "%s", key),
+		passed("login", ""),
+	}
 }
 
 func (j *journey) loggedIn(seen sshProgress, ownPort string) collector.Check {

@@ -21,7 +21,10 @@ const (
 // failedAtJump reports whether ssh never got as far as asking for the host itself.
 func (p sshProgress) failedAtJump(err error) bool {
 	return p.proxied && p.stage < stageHostKey && !says(err, saysNotForwarded) &&
-		says(err, saysUnknownName+`|connect to host|Permission denied \(|Host key verification failed|Too many authentication`)
+		says(
+			err,
+			saysUnknownName+`|connect to host|Permission denied \(|Host key verification failed|Too many authentication`,
+		)
 }
 
 func (p sshProgress) wasDropped(err error) bool {
@@ -36,9 +39,15 @@ func (j *journey) explainSSH(seen sshProgress, err error) (stage int, cause, fix
 	case seen.stage == stageName && isMissing(err):
 		return stageName, "ssh is not on the PATH on this machine", "Install OpenSSH's client."
 	case errors.Is(err, errNoAnswer):
-		return min(max(seen.stage, stageHostKey), stageLogin), "ssh's question got no answer", "Answer it, or set up a key."
+		return min(
+			max(seen.stage, stageHostKey),
+			stageLogin,
+		), "ssh's question got no answer", "Answer it, or set up a key."
 	case seen.stage == stageShell:
-		return stageLogin, j.whyNoShell(seen, err), "Check `" + j.sshCommand() + " sh -c true`, and that no login script waits for input or starts another shell. If it is only slow, raise --connect-timeout."
+		return stageLogin, j.whyNoShell(
+			seen,
+			err,
+		), "Check `" + j.sshCommand() + " sh -c true`, and that no login script waits for input or starts another shell. If it is only slow, raise --connect-timeout."
 	case errors.Is(err, errHung):
 		return j.explainSilence(seen)
 	case seen.failedAtJump(err):
@@ -57,7 +66,9 @@ func (j *journey) explainSSH(seen sshProgress, err error) (stage int, cause, fix
 	case seen.stage == stageHostKey && says(err, `Host key verification failed`):
 		return stageHostKey, "the host key is not known: " + seen.hostKey, "Run `" + j.sshCommand() + " true` in a terminal, and accept the key if it is right."
 	case says(err, `Too many authentication failures`):
-		return stageLogin, "sshd hung up after too many tries, as " + seen.user, "If your agent holds many keys, name the right one with IdentityFile and IdentitiesOnly yes. " + j.whoseAccount(port)
+		return stageLogin, "sshd hung up after too many tries, as " + seen.user, "If your agent holds many keys, name the right one with IdentityFile and IdentitiesOnly yes. " + j.whoseAccount(
+			port,
+		)
 	case says(err, `Permission denied \(`):
 		cause, fix = j.explainRefusal(seen, err)
 		return stageLogin, cause, fix + " " + j.whoseAccount(port)
@@ -91,15 +102,32 @@ func (j *journey) explainSilence(seen sshProgress) (stage int, cause, fix string
 	const orWait = " If it is only slow, raise --connect-timeout."
 	switch {
 	case seen.stage == stageName:
-		return stageName, fmt.Sprintf("ssh has not found the address of %s in %v", j.host.Name, j.Patience), "Check the name server." + orWait
+		return stageName, fmt.Sprintf(
+			"ssh has not found the address of %s in %v",
+			j.host.Name,
+			j.Patience,
+		), "Check the name server." + orWait
 	case seen.stage > stageTCP:
 		return seen.stage, "sshd greeted us, and then stopped answering", "The host may be overloaded, or waiting for its user directory." + orWait
 	case seen.proxied:
-		return stageTCP, fmt.Sprintf("no answer through %s in %v", seen.jump(), j.Patience), "Either it or the host behind it is down or filtered; try it alone with ssh." + orWait
+		return stageTCP, fmt.Sprintf(
+			"no answer through %s in %v",
+			seen.jump(),
+			j.Patience,
+		), "Either it or the host behind it is down or filtered; try it alone with ssh." + orWait
 	case seen.connected:
-		return stageTCP, fmt.Sprintf("port %s takes connections, but no sshd has greeted us in %v", seen.port, j.Patience), "The host may be frozen, or the port another service's." + orWait
+		return stageTCP, fmt.Sprintf(
+			"port %s takes connections, but no sshd has greeted us in %v",
+			seen.port,
+			j.Patience,
+		), "The host may be frozen, or the port another service's." + orWait
 	}
-	return stageTCP, fmt.Sprintf("no answer from %s port %s in %v", seen.address, seen.port, j.Patience), "The host is down, or a firewall drops SSH; no other port is needed." + orWait
+	return stageTCP, fmt.Sprintf(
+		"no answer from %s port %s in %v",
+		seen.address,
+		seen.port,
+		j.Patience,
+	), "The host is down, or a firewall drops SSH; no other port is needed." + orWait
 }
 
 func (j *journey) explainJump(seen sshProgress, err error) (stage int, cause, fix string) {
@@ -136,7 +164,11 @@ func (j *journey) explainConnection(seen sshProgress, err error, port string) (s
 		return stageTCP, "it cannot be reached" + from + ": " + err.Error(),
 			"The host is down, or a firewall drops SSH. A container's own address is reachable only from its host: use the host's, with --container NAME."
 	case seen.otherService != "":
-		return stageTCP, fmt.Sprintf("port %s is not SSH: it says %q", port, seen.otherService), "That may be the engine's port, which goes in --engine-url. --ssh takes the port of sshd."
+		return stageTCP, fmt.Sprintf(
+			"port %s is not SSH: it says %q",
+			port,
+			seen.otherService,
+		), "That may be the engine's port, which goes in --engine-url. --ssh takes the port of sshd."
 	case says(err, saysClosed):
 		return stageTCP, "port " + port + " takes connections and closes them, with no sshd behind it", mapping + " A busy sshd does this too: lower --parallel."
 	}
@@ -144,7 +176,8 @@ func (j *journey) explainConnection(seen sshProgress, err error, port string) (s
 }
 
 func (j *journey) explainRefusal(seen sshProgress, err error) (cause, fix string) {
-	takesPassword := strings.Contains(seen.methods, "password") || strings.Contains(seen.methods, "keyboard-interactive")
+	takesPassword := strings.Contains(seen.methods, "password") ||
+		strings.Contains(seen.methods, "keyboard-interactive")
 	cause = "sshd refused the login as " + seen.user
 	switch {
 	case says(err, `UNPROTECTED PRIVATE KEY FILE|bad permissions`):

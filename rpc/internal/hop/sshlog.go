@@ -62,28 +62,71 @@ var sshMessages = []struct {
 	reaches int
 	note    func(p *sshProgress, match []string)
 }{
-	{regexp.MustCompile(`^Connecting to \S+ \[(.*)\] port (\d+)`), stageTCP, func(p *sshProgress, m []string) { p.address, p.port = m[1], m[2] }},
-	{regexp.MustCompile(`^Setting implicit ProxyCommand from ProxyJump: .* (\S+)$`), stageName, func(p *sshProgress, m []string) { p.jumpHost = m[1] }},
-	{regexp.MustCompile(`^Executing proxy (?:dialer )?command`), stageTCP, func(p *sshProgress, _ []string) { p.proxied = true }},
+	{
+		regexp.MustCompile(`^Connecting to \S+ \[(.*)\] port (\d+)`),
+		stageTCP,
+		func(p *sshProgress, m []string) { p.address, p.port = m[1], m[2] },
+	},
+	{
+		regexp.MustCompile(`^Setting implicit ProxyCommand from ProxyJump: .* (\S+)$`),
+		stageName,
+		func(p *sshProgress, m []string) { p.jumpHost = m[1] },
+	},
+	{
+		regexp.MustCompile(`^Executing proxy (?:dialer )?command`),
+		stageTCP,
+		func(p *sshProgress, _ []string) { p.proxied = true },
+	},
 	{regexp.MustCompile(`^Connection established`), stageTCP, func(p *sshProgress, _ []string) { p.connected = true }},
-	{regexp.MustCompile(`^Local version string \S*OpenSSH\D*([1-7]\.|8\.[0-3])`), stageName, func(p *sshProgress, _ []string) { p.asksByItself = true }},
-	{regexp.MustCompile(`banner line 0: (.{1,60})`), stageTCP, func(p *sshProgress, m []string) { p.otherService = m[1] }},
-	{regexp.MustCompile(`^Authenticating to (.*):(\d+) as '(.*)'`), stageHostKey, func(p *sshProgress, m []string) { p.hostName, p.port, p.user = m[1], m[2], m[3] }},
-	{regexp.MustCompile(`^Server host (?:key|certificate): (\S+ [^\s,]+)`), stageHostKey, func(p *sshProgress, m []string) { p.hostKey = m[1] }},
-	{regexp.MustCompile(`^Authentications that can continue: (\S+)`), stageLogin, func(p *sshProgress, m []string) { p.methods = m[1] }},
-	{regexp.MustCompile(`^Offering (?:\w+ )?public key`), stageLogin, func(p *sshProgress, _ []string) { p.keysOffered++ }},
+	{
+		regexp.MustCompile(`^Local version string \S*OpenSSH\D*([1-7]\.|8\.[0-3])`),
+		stageName,
+		func(p *sshProgress, _ []string) { p.asksByItself = true },
+	},
+	{
+		regexp.MustCompile(`banner line 0: (.{1,60})`),
+		stageTCP,
+		func(p *sshProgress, m []string) { p.otherService = m[1] },
+	},
+	{
+		regexp.MustCompile(`^Authenticating to (.*):(\d+) as '(.*)'`),
+		stageHostKey,
+		func(p *sshProgress, m []string) { p.hostName, p.port, p.user = m[1], m[2], m[3] },
+	},
+	{
+		regexp.MustCompile(`^Server host (?:key|certificate): (\S+ [^\s,]+)`),
+		stageHostKey,
+		func(p *sshProgress, m []string) { p.hostKey = m[1] },
+	},
+	{
+		regexp.MustCompile(`^Authentications that can continue: (\S+)`),
+		stageLogin,
+		func(p *sshProgress, m []string) { p.methods = m[1] },
+	},
+	{
+		regexp.MustCompile(`^Offering (?:\w+ )?public key`),
+		stageLogin,
+		func(p *sshProgress, _ []string) { p.keysOffered++ },
+	},
 	{regexp.MustCompile(`^Authenticated to .*?(?: using "(.*)")?\.$|^Authentication succeeded \((.*)\)`), stageShell,
 		func(p *sshProgress, m []string) { p.method = cmp.Or(m[1], m[2], p.method) }},
 	{regexp.MustCompile(`^mux_client_request_session: master session id`), stageShell, func(*sshProgress, []string) {}},
-	{regexp.MustCompile(`^Remote: .*bad ownership or modes for (.*)`), stageShell, func(p *sshProgress, m []string) { p.badModes = m[1] }},
+	{
+		regexp.MustCompile(`^Remote: .*bad ownership or modes for (.*)`),
+		stageShell,
+		func(p *sshProgress, m []string) { p.badModes = m[1] },
+	},
 }
 
-var sshChatter = regexp.MustCompile(`^(?:OpenSSH_\S+|Authenticated (?:to|using) |Transferred: sent |Bytes per second: )`)
+var sshChatter = regexp.MustCompile(
+	`^(?:OpenSSH_\S+|Authenticated (?:to|using) |Transferred: sent |Bytes per second: )`,
+)
 
 func (l *sshLog) read(line string) (consumed bool) {
 	before, message, isDebug := strings.Cut(line, "debug1: ")
 	if !isDebug {
-		if message = before; !sshChatter.MatchString(line) {
+		message = before
+		if !sshChatter.MatchString(line) {
 			return l.progress().stage < stageShell && l.other(line)
 		}
 	}
@@ -103,7 +146,8 @@ func (l *sshLog) advance(stage int) {
 		return
 	}
 	// ssh may now be waiting for an answer that does not come through us.
-	if l.seen.stage = stage; l.mayAsk && stage == stageLogin && (!l.relayed || l.seen.asksByItself) {
+	l.seen.stage = stage
+	if l.mayAsk && stage == stageLogin && (!l.relayed || l.seen.asksByItself) {
 		l.dog.Allow(personTime)
 	} else {
 		l.dog.Allow(0)

@@ -52,13 +52,16 @@ var (
 	// Looked for in the whole list, since a password may hold a comma or a bracket.
 	withPassword = regexp.MustCompile(`:[^@]*@`)
 	// A port, or an IPv6 address, at the end of an item.
-	innocentColons = regexp.MustCompile(`(?:\[?[[:xdigit:].]*:[[:xdigit:].]*:[[:xdigit:]:.]*(?:%\w+)?\]?(?::\d+)?|:\d+|:\d*\[[\d,-]+\])\s*[,\n]`)
+	innocentColons = regexp.MustCompile(
+		`(?:\[?[[:xdigit:].]*:[[:xdigit:].]*:[[:xdigit:]:.]*(?:%\w+)?\]?(?::\d+)?|:\d+|:\d*\[[\d,-]+\])\s*[,\n]`,
+	)
 )
 
 func parseHost(item string) (h Host, err error) {
 	h.Name = item
 	if at := strings.LastIndex(item, "@"); at >= 0 {
-		if h.User, h.Name = item[:at], item[at+1:]; !safeUser.MatchString(h.User) {
+		h.User, h.Name = item[:at], item[at+1:]
+		if !safeUser.MatchString(h.User) {
 			return h, fmt.Errorf("%q is not a user name", h.User)
 		}
 	}

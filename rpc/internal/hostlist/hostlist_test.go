@@ -84,7 +84,8 @@ func FuzzHostLists(f *testing.F) {
 	f.Fuzz(func(t *testing.T, list string) {
 		hosts, _ := Parse(list)
 		for _, h := range hosts {
-			if h.Name == "" || h.Name[0] == '-' || strings.HasPrefix(h.User, "-") || strings.ContainsAny(h.Name+h.User+h.Port, " \t\n'\"`;|&<>()") {
+			if h.Name == "" || h.Name[0] == '-' || strings.HasPrefix(h.User, "-") ||
+				strings.ContainsAny(h.Name+h.User+h.Port, " \t\n'\"`;|&<>()") {
 				t.Fatalf("ssh would be given %+v", h)
 			}
 		}

@@ -65,7 +65,8 @@ func (c *Conversation) serve(conn net.Conn, abandon func()) {
 		fmt.Fprintln(c.terminal.out, q.Text)
 		time.AfterFunc(touchTime, c.hold())
 	case "confirm": // where ssh takes an empty answer for yes
-		if answer, err = c.Ask(strings.TrimSpace(q.Text) + " (yes/no) "); answer == "" {
+		answer, err = c.Ask(strings.TrimSpace(q.Text) + " (yes/no) ")
+		if answer == "" {
 			answer = "no"
 		}
 	default:
@@ -91,7 +92,8 @@ func Relay(arguments []string) (handled bool, err error) {
 	}
 	defer conn.Close()
 	var answer string
-	if err = json.NewEncoder(conn).Encode(question{arguments[0], os.Getenv("SSH_ASKPASS_PROMPT")}); err == nil {
+	err = json.NewEncoder(conn).Encode(question{arguments[0], os.Getenv("SSH_ASKPASS_PROMPT")})
+	if err == nil {
 		err = json.NewDecoder(conn).Decode(&answer)
 	}
 	if err == nil {

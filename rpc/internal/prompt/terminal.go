@@ -85,7 +85,9 @@ func (t *Terminal) endSecret() {
 }
 
 // Each of these names its account or key. Anything else may be a one-time code.
-var reusable = regexp.MustCompile(`^(?:\S+'s password|\(\S+\) Password|Enter passphrase for key '.*'|\[sudo\] password for .*): ?$`)
+var reusable = regexp.MustCompile(
+	`^(?:\S+'s password|\(\S+\) Password|Enter passphrase for key '.*'|\[sudo\] password for .*): ?$`,
+)
 
 // Conversation is the questions of one hop.
 type Conversation struct {
@@ -114,7 +116,8 @@ func (c *Conversation) Ask(question string) (string, error) {
 	if !known && !c.hasTurn && c.ctx.Err() == nil {
 		select {
 		case c.terminal.turn <- struct{}{}:
-			if answer, known = c.recall(question); known {
+			answer, known = c.recall(question)
+			if known {
 				<-c.terminal.turn
 			}
 			c.hasTurn = !known
@@ -175,7 +178,8 @@ func (c *Conversation) End(worked bool) {
 			c.terminal.accepted[question] = answer
 		}
 	}
-	if clear(c.given); c.hasTurn {
+	clear(c.given)
+	if c.hasTurn {
 		c.hasTurn = false
 		<-c.terminal.turn
 	}

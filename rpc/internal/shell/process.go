@@ -141,7 +141,8 @@ func (p *Process) Kill() {
 			}
 		}
 	}
-	if _ = p.Conn.Close(); !spared {
+	_ = p.Conn.Close()
+	if !spared {
 		p.exitsWithin(shortGrace) // bounded, since sudo is not ours to kill; it ends with its input
 	}
 }

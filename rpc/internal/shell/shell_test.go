@@ -28,7 +28,28 @@ func behindHops(t *testing.T) *Shell {
 
 func TestAnyWordArrivesAsItIs(t *testing.T) {
 	s, random := behindHops(t), rand.New(rand.NewPCG(4, 3))
-	pieces := []string{"'", `"`, `\`, "$(", ")", "`", " ", "\n", "\r", "-", "*", "!", ";", "#", "}", "$HOME", "~", "名", "\xff", "a"}
+	pieces := []string{
+		"'",
+		`"`,
+		`\`,
+		"$(",
+		")",
+		"`",
+		" ",
+		"\n",
+		"\r",
+		"-",
+		"*",
+		"!",
+		";",
+		"#",
+		"}",
+		"$HOME",
+		"~",
+		"名",
+		"\xff",
+		"a",
+	}
 	for range 300 {
 		var word string
 		for range random.IntN(8) {
@@ -51,11 +72,17 @@ func TestInputReachesItsCommandAndNeverTheShell(t *testing.T) {
 func TestAFailureHasOnlyItsOwnWords(t *testing.T) {
 	for name, place := range map[string]Place{"far": behindHops(t), "here": Local{}} {
 		_, err := place.Run(t.Context(), "sh", "-c", "printf 'it broke' >&2; exit 3")
-		if failure, ok := errors.AsType[*Error](err); !ok || failure.Status != 3 || !strings.HasSuffix(failure.Said, "it broke") {
+		if failure, ok := errors.AsType[*Error](
+			err,
+		); !ok || failure.Status != 3 ||
+			!strings.HasSuffix(failure.Said, "it broke") {
 			t.Errorf("%s: %#v", name, err)
 		}
 		_, err = place.Enter(t.Context(), "no-such-program")
-		if failure, ok := errors.AsType[*Error](err); !ok || failure.Status != NotFound || strings.Contains(failure.Said, "it broke") {
+		if failure, ok := errors.AsType[*Error](
+			err,
+		); !ok || failure.Status != NotFound ||
+			strings.Contains(failure.Said, "it broke") {
 			t.Errorf("%s: %#v", name, err)
 		}
 	}
@@ -67,7 +94,14 @@ func TestAHungOrEndlessCommandIsGivenUp(t *testing.T) {
 	if _, err := behindHops(t).Run(ctx, "sleep", "600"); !errors.Is(err, context.DeadlineExceeded) {
 		t.Error(err)
 	}
-	if _, err := behindHops(t).Run(t.Context(), "cat", "/dev/zero"); err == nil || !strings.Contains(err.Error(), "limit of 64 MiB") {
+	if _, err := behindHops(
+		t,
+	).Run(
+		t.Context(),
+		"cat",
+		"/dev/zero",
+	); err == nil ||
+		!strings.Contains(err.Error(), "limit of 64 MiB") {
 		t.Error(err)
 	}
 }

@@ -18,13 +18,21 @@ const complaintSize = 4096
 // Stream passes a command's output and errors to read as one stream, of any length.
 // If the command fails at once, read is not called.
 func (s *Shell) Stream(ctx context.Context, words []string, read func(io.Reader) error) error {
-	return s.stream(ctx, Quote(words...)+" </dev/null 2>&1", func(output io.Reader) error { return passOn(output, read) })
+	return s.stream(
+		ctx,
+		Quote(words...)+" </dev/null 2>&1",
+		func(output io.Reader) error { return passOn(output, read) },
+	)
 }
 
 // Follow is Stream for a command that does not end by itself. It holds nothing back, and must be the shell's last.
 // The command is killed when the shell's input closes, since a silent one would never notice.
 func (s *Shell) Follow(ctx context.Context, words []string, read func(io.Reader) error) error {
-	return s.stream(ctx, "exec 3<&0; "+Quote(words...)+" </dev/null 2>&1 & k=$!; { read -r _ <&3; kill $k; } >/dev/null 2>&1 & wait $k", read)
+	return s.stream(
+		ctx,
+		"exec 3<&0; "+Quote(words...)+" </dev/null 2>&1 & k=$!; { read -r _ <&3; kill $k; } >/dev/null 2>&1 & wait $k",
+		read,
+	)
 }
 
 func (s *Shell) stream(ctx context.Context, line string, read func(io.Reader) error) error {

@@ -37,7 +37,11 @@ func init() { encoding.RegisterCompressor(compressor{}) }
 type buffers struct{ plain, folded, packed []byte }
 
 var spare = sync.Pool{New: func() any {
-	return &buffers{make([]byte, 0, blockSize), make([]byte, 0, maxFoldedSize), make([]byte, 4+s2.MaxEncodedLen(maxFoldedSize))}
+	return &buffers{
+		make([]byte, 0, blockSize),
+		make([]byte, 0, maxFoldedSize),
+		make([]byte, 4+s2.MaxEncodedLen(maxFoldedSize)),
+	}
 }}
 
 type compressor struct{}
@@ -118,7 +122,8 @@ func (r *reader) Read(into []byte) (int, error) {
 	}
 	if len(r.unread) == 0 {
 		var err error
-		if r.unread, err = r.nextBlock(); err != nil {
+		r.unread, err = r.nextBlock()
+		if err != nil {
 			spare.Put(r.buffers)
 			r.buffers = nil
 			return 0, err

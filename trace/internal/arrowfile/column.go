@@ -68,7 +68,8 @@ func (r RecordColumns) Column(field arrow.Field) (Column, error) {
 		if buffers[2] != nil {
 			text = buffers[2].Bytes()
 		}
-		if column.Dictionary, err = splitStrings(values.Len(), buffers[1].Bytes(), text); err != nil {
+		column.Dictionary, err = splitStrings(values.Len(), buffers[1].Bytes(), text)
+		if err != nil {
 			return Column{}, err
 		}
 	}

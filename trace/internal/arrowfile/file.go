@@ -125,17 +125,20 @@ func (f *File) Column(field arrow.Field) (Column, error) {
 	}
 	column := Column{Rows: int(f.batch.rows)}
 	if field.Type.ID() == arrow.DICTIONARY {
-		if column.Dictionary, err = f.dictionary(int64(at.dictionaries)); err != nil {
+		column.Dictionary, err = f.dictionary(int64(at.dictionaries))
+		if err != nil {
 			return Column{}, err
 		}
 	}
 	if nulls := f.batch.nodes[at.nodes].second; nulls > 0 {
-		if f.validity, err = f.buffer(f.validity, f.batch, at.buffers); err != nil {
+		f.validity, err = f.buffer(f.validity, f.batch, at.buffers)
+		if err != nil {
 			return Column{}, err
 		}
 		column.Validity = f.validity
 	}
-	if f.values, err = f.buffer(f.values, f.batch, at.buffers+1); err != nil {
+	f.values, err = f.buffer(f.values, f.batch, at.buffers+1)
+	if err != nil {
 		return Column{}, err
 	}
 	column.Values = f.values

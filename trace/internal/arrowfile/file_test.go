@@ -16,7 +16,14 @@ import (
 
 func TestColumnsAreFoundPastOnesOfAnyOtherType(t *testing.T) {
 	text := &arrow.DictionaryType{IndexType: arrow.PrimitiveTypes.Int32, ValueType: arrow.BinaryTypes.String}
-	name, count := arrow.Field{Name: "name", Type: text}, arrow.Field{Name: "count", Type: arrow.PrimitiveTypes.Int64, Nullable: true}
+	name, count := arrow.Field{
+		Name: "name",
+		Type: text,
+	}, arrow.Field{
+		Name:     "count",
+		Type:     arrow.PrimitiveTypes.Int64,
+		Nullable: true,
+	}
 	schema := arrow.NewSchema([]arrow.Field{
 		{Name: "words", Type: arrow.ListOf(arrow.BinaryTypes.String)},
 		{Name: "nothing", Type: arrow.Null},
@@ -43,10 +50,16 @@ func TestColumnsAreFoundPastOnesOfAnyOtherType(t *testing.T) {
 		var file File
 		must(t, file.Open(bytes.NewReader(content), int64(len(content))))
 		must(t, file.Select(0))
-		if c, err := file.Column(name); err != nil || !slices.Equal(c.Dictionary, []string{"one", "two"}) || arrow.GetData[int32](c.Values)[1] != 1 {
+		if c, err := file.Column(
+			name,
+		); err != nil || !slices.Equal(c.Dictionary, []string{"one", "two"}) ||
+			arrow.GetData[int32](c.Values)[1] != 1 {
 			t.Errorf("name = %+v, %v", c, err)
 		}
-		if c, err := file.Column(count); err != nil || c.Rows != 2 || c.Validity[0]&3 != 1 || arrow.GetData[int64](c.Values)[0] != 7 {
+		if c, err := file.Column(
+			count,
+		); err != nil || c.Rows != 2 || c.Validity[0]&3 != 1 ||
+			arrow.GetData[int64](c.Values)[0] != 7 {
 			t.Errorf("count = %+v, %v", c, err)
 		}
 		if c, err := file.Column(arrow.Field{Name: "absent", Type: text}); err != nil || !c.Missing {

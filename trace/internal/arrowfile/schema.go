@@ -35,7 +35,8 @@ type vetter struct{ left int }
 // spend takes a vector's bytes from those that the schema has, and returns its length.
 func (v *vetter) spend(t table, field, itemSize int) int {
 	length := len(t.structs(field, itemSize))
-	if v.left -= length; v.left < 0 {
+	v.left -= length
+	if v.left < 0 {
 		panic(errMetadata)
 	}
 	return length / itemSize
@@ -44,7 +45,14 @@ func (v *vetter) spend(t table, field, itemSize int) int {
 func (v *vetter) each(t table, field int, visit func(table)) {
 	const offsetSize = 4
 	for i := range v.spend(t, field, offsetSize) {
-		visit(table{flatbuffers.Table{Bytes: t.Bytes, Pos: t.Indirect(t.Vector(t.offset(field)) + flatbuffers.UOffsetT(i*offsetSize))}})
+		visit(
+			table{
+				flatbuffers.Table{
+					Bytes: t.Bytes,
+					Pos:   t.Indirect(t.Vector(t.offset(field)) + flatbuffers.UOffsetT(i*offsetSize)),
+				},
+			},
+		)
 	}
 }
 

@@ -107,7 +107,8 @@ func (r *recording) addKernel(e *trace.Event, launches intake.Launches, blocks, 
 	if idOf(model).Known() {
 		launch.Graph = model.Or(0) + 1 // models count from 0
 	}
-	if e.Kind, e.Attributes = trace.Kernel, launches.Attributes(launch); strings.Contains(e.Name, "Attention") {
+	e.Kind, e.Attributes = trace.Kernel, launches.Attributes(launch)
+	if strings.Contains(e.Name, "Attention") {
 		r.attention++
 	}
 	r.Add(0, e)
@@ -121,7 +122,8 @@ func (r *recording) addCollective(e *trace.Event) {
 	if match := collectiveName.FindStringSubmatch(e.Name); match != nil {
 		operation, group := strings.ToLower(match[1]), match[2]
 		e.Attributes = fmt.Sprintf(`{"collective":"%s","group":"%s"}`, operation, group)
-		if e.Sequence = jsonscan.Optional([]byte(match[3])); slices.Contains([]string{"send", "receive", "batchsendrecv"}, operation) {
+		e.Sequence = jsonscan.Optional([]byte(match[3]))
+		if slices.Contains([]string{"send", "receive", "batchsendrecv"}, operation) {
 			r.passes[strings.Clone(group)]++
 		}
 	}
@@ -138,7 +140,10 @@ func messageSize(name, dtype string, count trace.Optional) trace.Optional {
 	const mostElements = 1 << 50
 	lower := strings.ToLower(name)
 	if n, size := count.Or(0), elementSizes[dtype]; n > 0 && n < mostElements && size > 0 &&
-		!strings.Contains(lower, "gather") && !strings.Contains(lower, "scatter") && !strings.Contains(lower, "alltoall") {
+		!strings.Contains(
+			lower,
+			"gather",
+		) && !strings.Contains(lower, "scatter") && !strings.Contains(lower, "alltoall") {
 		return trace.Some(n * size)
 	}
 	return trace.Optional{}

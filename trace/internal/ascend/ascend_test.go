@@ -86,7 +86,10 @@ func TestAProfilersFolderIsOneWorkerWithItsRank(t *testing.T) {
 	}
 	importtest.Refused(t, importtest.Folder(t, files), "torch_npu.profiler.profiler.analyse(")
 
-	files[output+"trace_view.json"], files[output+"kernel_details.csv"], files[output+"profile.db"] = timeline, table, importtest.Database(t, export)
+	files[output+"trace_view.json"], files[output+"kernel_details.csv"], files[output+"profile.db"] = timeline, table, importtest.Database(
+		t,
+		export,
+	)
 	files[msprof+"mindstudio_profiler_output/msprof_20260101120000.json"] = timeline
 	files[msprof+"mindstudio_profiler_output/step_trace_20260101120000.json"] = `[{"ph":"X","name":"Iteration 1","ts":1,"dur":1}]`
 	got := importtest.Import(t, importtest.Folder(t, files))
@@ -104,7 +107,10 @@ func TestMsprofsSlicesAreJoinedAndASecondExportIsNot(t *testing.T) {
 	files := map[string]string{}
 	for _, exported := range []string{"20260101120000", "20260101130000"} {
 		for slice := range 2 {
-			files[fmt.Sprintf("PROF_000001_2026_AB/out/op_summary_slice_%d_%s.csv", slice, exported)] = fmt.Sprintf("Op Name,Task Type,Task Start Time(us),Task Duration(us)\nAdd,AI_CORE,%d,1\n", slice)
+			files[fmt.Sprintf("PROF_000001_2026_AB/out/op_summary_slice_%d_%s.csv", slice, exported)] = fmt.Sprintf(
+				"Op Name,Task Type,Task Start Time(us),Task Duration(us)\nAdd,AI_CORE,%d,1\n",
+				slice,
+			)
 		}
 	}
 	importtest.Import(t, importtest.Folder(t, files)).HasEvents("w0 kernel Add 0+1000\nw0 kernel Add 1000+1000")
@@ -114,8 +120,16 @@ func TestLooseFilesAreOneRecordingOnlyIfTheirKernelsAgree(t *testing.T) {
 	got := importtest.Import(t, importtest.Folder(t, map[string]string{"a.csv": table, "b.json": timeline}))
 	got.HasEvents(events)
 	got.HasWarning("duplicate-input", "a.csv repeats")
-	importtest.Import(t, importtest.Folder(t, map[string]string{"rank4.csv": strings.ReplaceAll(table, "20.001", "25.0"), "rank5.json": timeline})).
-		HasWorkers("w0 ascend-kernel-details rank=4 device=3\nw1 ascend-trace-view pid=9 rank=5 device=3")
+	importtest.Import(
+		t,
+		importtest.Folder(
+			t,
+			map[string]string{"rank4.csv": strings.ReplaceAll(table, "20.001", "25.0"), "rank5.json": timeline},
+		),
+	).
+		HasWorkers(
+			"w0 ascend-kernel-details rank=4 device=3\nw1 ascend-trace-view pid=9 rank=5 device=3",
+		)
 }
 
 func TestStagesFollowFromWhoSendsToWhomButNotFromRingAttention(t *testing.T) {
@@ -130,7 +144,14 @@ func TestStagesFollowFromWhoSendsToWhomButNotFromRingAttention(t *testing.T) {
 		return text
 	}
 	importtest.Import(t, importtest.Folder(t, map[string]string{
-		"rank0.csv": rank(2, "100"), "rank1.csv": rank(1, "300"), "rank2.csv": rank(2, "100", "200"), "rank3.csv": rank(1, "300"), "rank4.csv": rank(2, "200"),
+		"rank0.csv": rank(
+			2,
+			"100",
+		),
+		"rank1.csv": rank(1, "300"),
+		"rank2.csv": rank(2, "100", "200"),
+		"rank3.csv": rank(1, "300"),
+		"rank4.csv": rank(2, "200"),
 	})).HasWorkers(`
 		w0 ascend-kernel-details rank=0 ranks=map[pp:0] device=0
 		w1 ascend-kernel-details rank=1 device=0

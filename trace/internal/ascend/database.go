@@ -22,8 +22,14 @@ func findDatabase(ctx context.Context, in *intake.Input) (form, error) {
 func (export) format() string { return "ascend-db" }
 
 func tasksIn(db *database.DB, columns string) string {
-	return "SELECT " + columns + " FROM (" + db.Select("TASK", "startNs endNs deviceId streamId connectionId taskType modelId globalTaskId") +
-		") LEFT JOIN (" + db.Select("COMPUTE_TASK_INFO", "globalTaskId name blockDim blockNum") + ") USING (globalTaskId)"
+	return "SELECT " + columns + " FROM (" + db.Select(
+		"TASK",
+		"startNs endNs deviceId streamId connectionId taskType modelId globalTaskId",
+	) +
+		") LEFT JOIN (" + db.Select(
+		"COMPUTE_TASK_INFO",
+		"globalTaskId name blockDim blockNum",
+	) + ") USING (globalTaskId)"
 }
 
 type exportReader struct {
@@ -49,15 +55,32 @@ func (x export) read(ctx context.Context, into *recording) error {
 	defer db.Close()
 	r := &exportReader{recording: into, db: db, strings: db.Strings("STRING_IDS")}
 	db.Each("HOST_INFO", "hostName", func(row database.Row) { r.worker.Host = row.Text(0) })
-	db.Each("NPU_INFO", "id name", func(row database.Row) { r.models[row.Number(0)], r.device = row.Text(1), row.Number(0) })
+	db.Each(
+		"NPU_INFO",
+		"id name",
+		func(row database.Row) { r.models[row.Number(0)], r.device = row.Text(1), row.Number(0) },
+	)
 	db.Each("RANK_DEVICE_MAP", "deviceId rankId", func(row database.Row) {
 		r.ranks[row.Number(0)] = idOf(row.Number(1))
 		r.worker.Rank = cmp.Or(idOf(row.Number(1)), r.worker.Rank)
 	})
-	db.Each("META_DATA", "name value", func(row database.Row) { readMetadata(&r.worker, row.Text(0), []byte(row.Text(1))) })
-	db.Query("SELECT queued.connectionId, startNs FROM ("+db.Select("PYTORCH_API", "startNs connectionId type")+") api JOIN ("+
-		db.Select("CONNECTION_IDS", "id connectionId")+") queued ON queued.id = api.connectionId WHERE type = ?",
-		func(row database.Row) { r.operators.Add(row.Int(0), row.Int(1)) }, operatorCall)
+	db.Each(
+		"META_DATA",
+		"name value",
+		func(row database.Row) { readMetadata(&r.worker, row.Text(0), []byte(row.Text(1))) },
+	)
+	db.Query(
+		"SELECT queued.connectionId, startNs FROM ("+db.Select(
+			"PYTORCH_API",
+			"startNs connectionId type",
+		)+") api JOIN ("+
+			db.Select(
+				"CONNECTION_IDS",
+				"id connectionId",
+			)+") queued ON queued.id = api.connectionId WHERE type = ?",
+		func(row database.Row) { r.operators.Add(row.Int(0), row.Int(1)) },
+		operatorCall,
+	)
 	r.readTasks()
 	r.readCollectives()
 	r.readHostEvents()
@@ -66,17 +89,33 @@ func (x export) read(ctx context.Context, into *recording) error {
 
 func (r *exportReader) readTasks() {
 	launches := intake.Launches{}
-	r.db.Query(tasksIn(r.db, "startNs, endNs, deviceId, streamId, connectionId, taskType, name, coalesce(blockDim, blockNum), modelId"), func(row database.Row) {
-		e := row.Span(trace.Memcpy, copyTask)
-		e.Device, e.Stream, e.Correlation, e.Operator = row.Number(2), idOf(row.Number(3)), idOf(row.Number(4)), r.operators.Of(row.Number(4))
-		if r.device = e.Device; row.Number(6).Known() {
-			if e.Name = r.strings.Of(row.Number(6)); !isCarrier(e.Name) || !r.db.Has("COMMUNICATION_OP") {
-				r.addKernel(&e, launches, row.Number(7), row.Number(8))
+	r.db.Query(
+		tasksIn(
+			r.db,
+			"startNs, endNs, deviceId, streamId, connectionId, taskType, name, coalesce(blockDim, blockNum), modelId",
+		),
+		func(row database.Row) {
+			e := row.Span(trace.Memcpy, copyTask)
+			e.Device, e.Stream, e.Correlation, e.Operator = row.Number(
+				2,
+			), idOf(
+				row.Number(3),
+			), idOf(
+				row.Number(4),
+			), r.operators.Of(
+				row.Number(4),
+			)
+			r.device = e.Device
+			if row.Number(6).Known() {
+				e.Name = r.strings.Of(row.Number(6))
+				if !isCarrier(e.Name) || !r.db.Has("COMMUNICATION_OP") {
+					r.addKernel(&e, launches, row.Number(7), row.Number(8))
+				}
+			} else if r.strings.Of(row.Number(5)) == copyTask {
+				r.Add(0, &e)
 			}
-		} else if r.strings.Of(row.Number(5)) == copyTask {
-			r.Add(0, &e)
-		}
-	})
+		},
+	)
 }
 
 func (r *exportReader) readCollectives() {
@@ -98,7 +137,8 @@ func (r *exportReader) readHostEvents() {
 		r.db.Each(table, "startNs endNs globalTid "+columns, func(row database.Row) {
 			const threadBits = 32
 			e = row.Span(0, r.strings.Of(row.Number(3)))
-			if complete(&e, row[4:]); e.Kind != 0 {
+			complete(&e, row[4:])
+			if e.Kind != 0 {
 				e.Thread, r.worker.PID = trace.Some(row.Int(2)&(1<<threadBits-1)), trace.Some(row.Int(2)>>threadBits)
 				hasSteps = hasSteps || e.Kind == trace.Step
 				r.Add(0, &e)
@@ -112,7 +152,11 @@ func (r *exportReader) readHostEvents() {
 		}
 	}
 	each("MSTX_EVENTS", "message", annotate)
-	each("CANN_API", "name connectionId", func(e *trace.Event, row database.Row) { e.Kind, e.Correlation = trace.Launch, idOf(row.Number(0)) })
+	each(
+		"CANN_API",
+		"name connectionId",
+		func(e *trace.Event, row database.Row) { e.Kind, e.Correlation = trace.Launch, idOf(row.Number(0)) },
+	)
 	each("PYTORCH_API", "name type inputShapes inputDtypes", func(e *trace.Event, row database.Row) {
 		switch row.Int(0) {
 		case operatorCall:

@@ -31,7 +31,8 @@ func profilerFolder(path string) (found string) {
 	const deepest = 5 // as in PROF_1_2_X/device_0/sqlite/
 	folder := absolute(path)
 	for range deepest {
-		switch folder = filepath.Dir(folder); {
+		folder = filepath.Dir(folder)
+		switch {
 		case filepath.Base(folder) == "ASCEND_PROFILER_OUTPUT":
 			return filepath.Dir(folder)
 		case frameworkFolder.MatchString(folder), found != "" && holdsOutput(folder):
@@ -63,7 +64,10 @@ var extract = regexp.MustCompile(`^(task_time|step_trace|msprof_tx|hccl|api)_`)
 // poverty orders the forms of a recording. The framework's files have its operators, and tables have no copies.
 func poverty(f *intake.Found) int {
 	name := filepath.Base(f.Path)
-	place := 2 * slices.Index([]string{"ascend-trace-view", "ascend-db", "ascend-kernel-details", "ascend-op-summary"}, partOf(f).format())
+	place := 2 * slices.Index(
+		[]string{"ascend-trace-view", "ascend-db", "ascend-kernel-details", "ascend-op-summary"},
+		partOf(f).format(),
+	)
 	switch {
 	case extract.MatchString(name):
 		return 10
@@ -178,5 +182,8 @@ func explainRaw(folder string, files []*intake.Found) {
 	if strings.HasSuffix(folder, "_ascend_pt") {
 		command = fmt.Sprintf("torch_npu.profiler.profiler.analyse(%q)", folder)
 	}
-	files[0].Err = fmt.Errorf("it is raw data, in an Ascend profile that has not been parsed; run %s where CANN is installed", command)
+	files[0].Err = fmt.Errorf(
+		"it is raw data, in an Ascend profile that has not been parsed; run %s where CANN is installed",
+		command,
+	)
 }

@@ -18,7 +18,8 @@ func (known inputs) completeOperator(e *trace.Event, shapes, types string) {
 	const maxKnown = 1 << 14
 	attributes, ok := known[[2]string{shapes, types}]
 	if !ok {
-		if attributes = attributesOf(shapes, types); len(known) == maxKnown {
+		attributes = attributesOf(shapes, types)
+		if len(known) == maxKnown {
 			clear(known)
 		}
 		known[[2]string{strings.Clone(shapes), strings.Clone(types)}] = attributes
@@ -36,7 +37,8 @@ func attributesOf(shapes, types string) string {
 		described.Types = append(described.Types, strings.TrimSpace(name))
 	}
 	list := "[[" + strings.ReplaceAll(shapes, ";", "],[") + "]]"
-	if types == "" || json.Unmarshal([]byte(list), &described.Shapes) != nil || len(described.Shapes) != len(described.Types) {
+	if types == "" || json.Unmarshal([]byte(list), &described.Shapes) != nil ||
+		len(described.Shapes) != len(described.Types) {
 		return "" // a list of tensors is spelt out with the same separator
 	}
 	text, _ := json.Marshal(described) // integers and strings always encode

@@ -85,7 +85,11 @@ func readMetadata(w *trace.Worker, key string, value []byte) {
 		w.WorldSize = jsonscan.Optional(jsonscan.Member(value, "world_size"))
 	case "parallel_group_info":
 		for _, group := range jsonscan.Members(value) {
-			name, rank := jsonscan.Text(jsonscan.Member(group, "group_name")), jsonscan.Optional(jsonscan.Member(group, "group_rank"))
+			name, rank := jsonscan.Text(
+				jsonscan.Member(group, "group_name"),
+			), jsonscan.Optional(
+				jsonscan.Member(group, "group_rank"),
+			)
 			if rank.Known() && slices.Contains([]string{"tp", "pp", "dp", "ep"}, name) {
 				setRank(w, name, int(rank.Or(0)))
 			}

@@ -36,14 +36,25 @@ func findTable(_ context.Context, in *intake.Input) (form, error) {
 	}
 	head, _ := in.Head(sheet.MaxPreamble) // a failure comes back when the rows are read
 	t := &table{
-		Table: found, input: in, name: found.Column("name", "op name"), duration: found.Column("duration(us)", "task duration(us)"),
-		start: found.Column("start time(us)", "task start time(us)"), startPower: 3, hasCollectives: bytes.Contains(head, []byte("hcom_")),
+		Table:    found,
+		input:    in,
+		name:     found.Column("name", "op name"),
+		duration: found.Column("duration(us)", "task duration(us)"),
+		start: found.Column(
+			"start time(us)",
+			"task start time(us)",
+		),
+		startPower:     3,
+		hasCollectives: bytes.Contains(head, []byte("hcom_")),
 	}
 	if t.start < 0 {
 		t.start, t.startPower = found.Column("task start time(ns)", "task start time"), 0
 	}
 	if t.start < 0 || t.duration < 0 {
-		return nil, fmt.Errorf("%w: it is an Ascend table, but lacks Start Time(us) or Duration(us)", intake.ErrUnknownFormat)
+		return nil, fmt.Errorf(
+			"%w: it is an Ascend table, but lacks Start Time(us) or Duration(us)",
+			intake.ErrUnknownFormat,
+		)
 	}
 	return t, nil
 }
@@ -66,7 +77,13 @@ func (t *table) read(_ context.Context, into *recording) error {
 		if !start.Known() || !duration.Known() {
 			return false
 		}
-		e := trace.Event{Name: name, Start: start.Or(0), Duration: duration.Or(0), Device: r.Whole(device), Stream: idOf(r.Whole(stream))}
+		e := trace.Event{
+			Name:     name,
+			Start:    start.Or(0),
+			Duration: duration.Or(0),
+			Device:   r.Whole(device),
+			Stream:   idOf(r.Whole(stream)),
+		}
 		switch {
 		case isCollective(name):
 			into.addCollective(&e)
@@ -91,7 +108,12 @@ func (t *table) read(_ context.Context, into *recording) error {
 func widen(steps map[trace.Optional]*trace.Event, number trace.Optional, kernel *trace.Event) {
 	step := steps[number]
 	if step == nil {
-		step = &trace.Event{Kind: trace.Step, Name: "ProfilerStep#" + number.String(), Start: kernel.Start, Sequence: number}
+		step = &trace.Event{
+			Kind:     trace.Step,
+			Name:     "ProfilerStep#" + number.String(),
+			Start:    kernel.Start,
+			Sequence: number,
+		}
 		steps[number] = step
 	}
 	end := max(step.Start+step.Duration, kernel.Start+kernel.Duration)

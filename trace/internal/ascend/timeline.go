@@ -33,9 +33,20 @@ const (
 )
 
 var fields = map[string]traceevent.Field{
-	"name": label, "labels": label, "Task Type": taskType, "Model Id": modelID, "connection_id": connection, "level": level,
-	"data_type": elementType, "count": elementCount, "size(B)": byteCount, "Fwd thread id": forwardThread, "External id": externalID,
-	"Input Dims": shapes, "Input type": types, "Call stack": callStack,
+	"name":          label,
+	"labels":        label,
+	"Task Type":     taskType,
+	"Model Id":      modelID,
+	"connection_id": connection,
+	"level":         level,
+	"data_type":     elementType,
+	"count":         elementCount,
+	"size(B)":       byteCount,
+	"Fwd thread id": forwardThread,
+	"External id":   externalID,
+	"Input Dims":    shapes,
+	"Input type":    types,
+	"Call stack":    callStack,
 }
 
 func argumentField(key []byte) traceevent.Field { return fields[string(key)] }
@@ -57,7 +68,10 @@ func findTimeline(_ context.Context, in *intake.Input) (form, error) {
 		switch category, name := r.Text(traceevent.Category), r.Text(label); {
 		case r.Phase() == 'M':
 			ours = ours || name == hardwareTrack || name == "CANN"
-		case r.Raw(taskType) != nil, r.Raw(connection) != nil && r.Raw(level) != nil, category == "async_npu", category == "async_task_queue":
+		case r.Raw(taskType) != nil,
+			r.Raw(connection) != nil && r.Raw(level) != nil,
+			category == "async_npu",
+			category == "async_task_queue":
 			ours = true
 		case category == "cpu_op" && list.Bare: // the device's events come after all of the host's
 			ours = ours || r.Raw(forwardThread) != nil || strings.HasPrefix(string(r.Raw(traceevent.Timestamp)), `"`)
@@ -122,7 +136,11 @@ type tracks struct {
 var deviceLabel = regexp.MustCompile(`^NPU ?(\d+)$`)
 
 func (r *recording) surveyTimelines(ctx context.Context, parts []part) error {
-	r.tracks = &tracks{names: map[string]string{}, devices: map[string]trace.Optional{}, cannProcesses: map[int64]bool{}}
+	r.tracks = &tracks{
+		names:         map[string]string{},
+		devices:       map[string]trace.Optional{},
+		cannProcesses: map[int64]bool{},
+	}
 	survey := traceevent.Each(argumentField, r.tracks.observe, nil)
 	survey.Flows = true
 	for _, p := range parts {
@@ -145,7 +163,8 @@ func (t *tracks) observe(r *traceevent.Record) bool {
 			t.operators.Add(r.Number(traceevent.Key).Or(0), start)
 		}
 	case r.Phase() == 'X':
-		t.hasCollectives = t.hasCollectives || isCollective(name) && r.Raw(taskType) == nil && r.Raw(level) == nil && r.Raw(traceevent.Category) == nil
+		t.hasCollectives = t.hasCollectives ||
+			isCollective(name) && r.Raw(taskType) == nil && r.Raw(level) == nil && r.Raw(traceevent.Category) == nil
 	case r.Phase() != 'M' || len(t.names) > intake.MaxWorkers*32:
 	case name == "process_name":
 		t.names[strings.Clone(pid)] = strings.Clone(r.Text(label))
@@ -193,7 +212,8 @@ func (t timeline) read(ctx context.Context, into *recording) error {
 
 func (t timelineReader) add(r *traceevent.Record) bool {
 	track := t.tracks.names[r.Text(traceevent.Process)]
-	if r.Phase() == 'C' && (track == "NPU MEM" || track == "AI Core Freq") { // the other counters are of single units, by the thousand
+	if r.Phase() == 'C' &&
+		(track == "NPU MEM" || track == "AI Core Freq") { // the other counters are of single units, by the thousand
 		return r.Samples(func(e *trace.Event) {
 			e.Device = t.tracks.deviceOf(r)
 			t.Add(0, e)
@@ -222,7 +242,13 @@ func (t timelineReader) add(r *traceevent.Record) bool {
 }
 
 func (t timelineReader) addTask(r *traceevent.Record, e *trace.Event) {
-	e.Device, e.Stream, e.Operator = t.tracks.deviceOf(r), r.Number(traceevent.Thread), t.tracks.operators.Of(trace.Some(e.Start))
+	e.Device, e.Stream, e.Operator = t.tracks.deviceOf(
+		r,
+	), r.Number(
+		traceevent.Thread,
+	), t.tracks.operators.Of(
+		trace.Some(e.Start),
+	)
 	switch {
 	case e.Name == copyTask:
 		e.Kind, e.Bytes = trace.Memcpy, r.Number(byteCount)

@@ -32,7 +32,8 @@ type file struct {
 func recognise(_ context.Context, in *intake.Input) (intake.Source, error) {
 	f := &file{input: in, layout: layout{byPID: map[string]*process{}}, async: map[string][]trace.Event{}}
 	var err error
-	if f.list, err = traceevent.Find(in, f.member); f.list == nil {
+	f.list, err = traceevent.Find(in, f.member)
+	if f.list == nil {
 		if !errors.Is(err, traceevent.ErrCutShort) {
 			err = nil
 		}
@@ -132,7 +133,8 @@ func (f *file) add(r *traceevent.Record) bool {
 func (f *file) addAsync(t *track, r *traceevent.Record, now int64) (ok bool) {
 	key := fmt.Sprint(t.owner, " ", r.Text(traceevent.Category), " ", r.Text(traceevent.Key))
 	open := f.async[key]
-	if ok = true; r.Phase() == 'b' {
+	ok = true
+	if r.Phase() == 'b' {
 		e := t.event(r)
 		if kindOf(r.Text(traceevent.Category)) == 0 { // it only spans a device's work
 			e.Kind = trace.Annotation
@@ -142,7 +144,8 @@ func (f *file) addAsync(t *track, r *traceevent.Record, now int64) (ok bool) {
 	} else {
 		f.end(t, &open, r, now)
 	}
-	if f.async[key] = open; len(open) == 0 {
+	f.async[key] = open
+	if len(open) == 0 {
 		delete(f.async, key)
 	}
 	return ok
@@ -183,9 +186,18 @@ func (f *file) keep(t *track, e *trace.Event) {
 // event returns a record's event, without its times.
 func (t *track) event(r *traceevent.Record) trace.Event {
 	e := trace.Event{
-		Kind: kindOf(r.Text(traceevent.Category)), Name: r.Text(traceevent.Name), Stack: r.Text(stack),
-		Device: r.Number(device), Stream: r.Number(stream), Thread: r.Number(thread),
-		Correlation: r.Number(correlation), Operator: r.Number(operator), Bytes: r.Number(byteCount), Sequence: r.Number(sequence),
+		Kind:   kindOf(r.Text(traceevent.Category)),
+		Name:   r.Text(traceevent.Name),
+		Stack:  r.Text(stack),
+		Device: r.Number(device),
+		Stream: r.Number(stream),
+		Thread: r.Number(thread),
+		Correlation: r.Number(
+			correlation,
+		),
+		Operator: r.Number(operator),
+		Bytes:    r.Number(byteCount),
+		Sequence: r.Number(sequence),
 	}
 	e.Attributes = safeAttributes(r.Raw(attributes))
 	if e.Kind == 0 && t.isDevice {
@@ -200,7 +212,8 @@ func (t *track) event(r *traceevent.Record) trace.Event {
 			e.Device = t.pid
 		}
 	default:
-		if e.Thread = cmp.Or(e.Thread, trace.Some(t.number)); e.Kind == trace.Annotation || e.Kind == trace.Operator {
+		e.Thread = cmp.Or(e.Thread, trace.Some(t.number))
+		if e.Kind == trace.Annotation || e.Kind == trace.Operator {
 			e.MarkIfStep()
 		}
 	}

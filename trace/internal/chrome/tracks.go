@@ -53,14 +53,23 @@ func (l *layout) trackOf(r *traceevent.Record) *track {
 			return t
 		}
 	}
-	if l.tracks++; l.tracks > maxTracks {
+	l.tracks++
+	if l.tracks > maxTracks {
 		return nil
 	}
 	if p == nil {
-		p = &process{label: strings.Clone(r.Text(traceevent.Process)), pid: r.Number(traceevent.Process), tracks: map[string]*track{}}
+		p = &process{
+			label:  strings.Clone(r.Text(traceevent.Process)),
+			pid:    r.Number(traceevent.Process),
+			tracks: map[string]*track{},
+		}
 		l.byPID[p.label], l.processes = p, append(l.processes, p)
 	}
-	t := &track{process: p, name: strings.Clone(r.Text(traceevent.Thread)), number: r.Number(traceevent.Thread).Or(int64(-l.tracks))}
+	t := &track{
+		process: p,
+		name:    strings.Clone(r.Text(traceevent.Thread)),
+		number:  r.Number(traceevent.Thread).Or(int64(-l.tracks)),
+	}
 	p.tracks[t.name] = t
 	return t
 }
@@ -87,7 +96,9 @@ func (l *layout) observe(r *traceevent.Record) bool {
 
 var (
 	// A bare "GPU Process", as a browser has, runs on the host.
-	deviceLabel = regexp.MustCompile(`(?i)(?:^|[^a-z])(?:[gnxt]pu|cuda|device)[ :#_-]{0,2}(\d+)|^(?:gpu|cuda functions)$`)
+	deviceLabel = regexp.MustCompile(
+		`(?i)(?:^|[^a-z])(?:[gnxt]pu|cuda|device)[ :#_-]{0,2}(\d+)|^(?:gpu|cuda functions)$`,
+	)
 	streamLabel = regexp.MustCompile(`(?i)(?:^|[^a-z])stream[ :#_-]{0,2}(\d+)`)
 	rankLabel   = regexp.MustCompile(`(?i)(?:^|[^a-z])rank[ :#_=-]?(\d+)`)
 	hostLabel   = regexp.MustCompile(`(?i)(^|[^a-z])(cpu|host|python)|stream:all`)
@@ -107,7 +118,8 @@ func (l *layout) settle() {
 	var hosts []*process
 	mixed := false
 	for i, p := range l.processes {
-		if p.owner = int64(i); !p.rank.Known() {
+		p.owner = int64(i)
+		if !p.rank.Known() {
 			p.rank = numberIn(rankLabel, p.label)
 		}
 		p.settleTracks()
@@ -115,7 +127,8 @@ func (l *layout) settle() {
 			hosts, mixed = append(hosts, p), mixed || p.hasDeviceWork
 		}
 	}
-	if len(hosts) == 1 && !mixed && !slices.ContainsFunc(l.processes, func(p *process) bool { return p.rank.Known() && p.rank != hosts[0].rank }) {
+	if len(hosts) == 1 && !mixed &&
+		!slices.ContainsFunc(l.processes, func(p *process) bool { return p.rank.Known() && p.rank != hosts[0].rank }) {
 		for _, p := range l.processes {
 			p.owner = hosts[0].owner
 		}
@@ -130,7 +143,8 @@ func (p *process) settleTracks() {
 	}
 	for _, t := range p.tracks {
 		// XLA repeats a device's kernels as operators and modules, on tracks beside its streams.
-		t.isDevice = !labelled && (onDevice && (t.stream.Known() || !hasStreams) || deviceLabel.MatchString(t.name) && !hostLabel.MatchString(t.name))
+		t.isDevice = !labelled &&
+			(onDevice && (t.stream.Known() || !hasStreams) || deviceLabel.MatchString(t.name) && !hostLabel.MatchString(t.name))
 		t.isSummary = onDevice && !t.isDevice && !t.hasHostCategory
 		p.hasDeviceWork = p.hasDeviceWork || t.hasDeviceCategory || t.hasNoCategory && t.isDevice
 		p.hasHostWork = p.hasHostWork || t.hasHostCategory || t.hasNoCategory && !t.isDevice && !t.isSummary

@@ -17,11 +17,25 @@ import (
 // Write writes a header, and a row for each event.
 func Write(ctx context.Context, w io.Writer, s outlet.Source) error {
 	out, columns := bufio.NewWriterSize(w, 1<<20), outlet.Columns(s)
-	nameCell, otherCell := outlet.Cached(func(text string) string { return cell(text, true) }), outlet.Cached(func(text string) string { return cell(text, false) })
-	cells, lastTexts, lastCells := make([]func(string) string, len(columns)), make([]string, len(columns)), make([]string, len(columns))
+	nameCell, otherCell := outlet.Cached(
+		func(text string) string { return cell(text, true) },
+	), outlet.Cached(
+		func(text string) string { return cell(text, false) },
+	)
+	cells, lastTexts, lastCells := make(
+		[]func(string) string,
+		len(columns),
+	), make(
+		[]string,
+		len(columns),
+	), make(
+		[]string,
+		len(columns),
+	)
 	var line []byte
 	for i, c := range columns {
-		if line, cells[i] = append(append(line, c.Name...), ','), otherCell; c.Name == "name" || c.Name == "short_name" {
+		line, cells[i] = append(append(line, c.Name...), ','), otherCell
+		if c.Name == "name" || c.Name == "short_name" {
 			cells[i] = nameCell
 		}
 	}
@@ -72,7 +86,9 @@ var (
 	// The apostrophe is here so that dropping one always restores the text.
 	formula = regexp.MustCompile(`^[\t\n']|^[\s\p{Z}]*[=+@＝＋－＠-]`)
 	// A spreadsheet would turn these into a number, a date, a truth value or an error.
-	value = regexp.MustCompile(`(?i)^\s*([$(.]?\d[\d\s.,:/e%)+-]*|(\d+[ /-]?)?(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[ /-]?\d+|true|false|#[a-z/0]+[!?]?)\s*$`)
+	value = regexp.MustCompile(
+		`(?i)^\s*([$(.]?\d[\d\s.,:/e%)+-]*|(\d+[ /-]?)?(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[ /-]?\d+|true|false|#[a-z/0]+[!?]?)\s*$`,
+	)
 )
 
 func cell(text string, isName bool) string {
@@ -84,7 +100,8 @@ func cell(text string, isName bool) string {
 			escaped.WriteRune(r)
 		}
 	}
-	if text = escaped.String(); formula.MatchString(text) || isName && value.MatchString(text) {
+	text = escaped.String()
+	if formula.MatchString(text) || isName && value.MatchString(text) {
 		text = "'" + text
 	}
 	// Many spreadsheets split at semicolons and tabs too.

@@ -41,7 +41,10 @@ func HasTable(ctx context.Context, in *intake.Input, prefixes ...string) (bool, 
 	}
 	defer db.Close()
 	for table := range db.columns {
-		if slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(table, strings.ToLower(prefix)) }) {
+		if slices.ContainsFunc(
+			prefixes,
+			func(prefix string) bool { return strings.HasPrefix(table, strings.ToLower(prefix)) },
+		) {
 			return true, nil
 		}
 	}
@@ -63,20 +66,28 @@ func Open(ctx context.Context, in *intake.Input) (*DB, error) {
 	if log, err := os.Stat(path + "-wal"); err == nil && log.Size() > 0 { // it holds the latest rows
 		options = "mode=ro"
 	} else if info, err := os.Stat(path); err == nil && info.Size() < wanted {
-		return nil, fmt.Errorf("it is an SQLite database that is cut short, at %d of its %d bytes; fetch it again", info.Size(), wanted)
+		return nil, fmt.Errorf(
+			"it is an SQLite database that is cut short, at %d of its %d bytes; fetch it again",
+			info.Size(),
+			wanted,
+		)
 	}
 	address := url.URL{Scheme: "file", Path: "/" + strings.TrimPrefix(filepath.ToSlash(path), "/"), RawQuery: options}
 	d := &DB{ctx: ctx, columns: map[string]map[string]bool{}}
-	if d.db, err = sql.Open("sqlite", address.String()); err != nil {
+	d.db, err = sql.Open("sqlite", address.String())
+	if err != nil {
 		return nil, err
 	}
 	// Only plain tables count: a view could run for ever.
-	d.Query(`SELECT lower(t.name), lower(c.name) FROM sqlite_master t, pragma_table_info(t.name) c WHERE t.type = 'table' AND t.rootpage > 0`, func(r Row) {
-		if d.columns[r.Text(0)] == nil {
-			d.columns[r.Text(0)] = map[string]bool{}
-		}
-		d.columns[r.Text(0)][r.Text(1)] = true
-	})
+	d.Query(
+		`SELECT lower(t.name), lower(c.name) FROM sqlite_master t, pragma_table_info(t.name) c WHERE t.type = 'table' AND t.rootpage > 0`,
+		func(r Row) {
+			if d.columns[r.Text(0)] == nil {
+				d.columns[r.Text(0)] = map[string]bool{}
+			}
+			d.columns[r.Text(0)][r.Text(1)] = true
+		},
+	)
 	if d.Err != nil {
 		d.Close()
 		return nil, fmt.Errorf("it is an SQLite database that cannot be read: %w", d.Err)
@@ -114,7 +125,8 @@ func (d *DB) Has(table string, columns ...string) bool {
 func (d *DB) Select(table, columns string) string {
 	names := strings.Fields(columns)
 	for i, name := range names {
-		if names[i] = `"` + name + `"`; !d.Has(table, name) {
+		names[i] = `"` + name + `"`
+		if !d.Has(table, name) {
 			names[i] = "NULL AS " + names[i]
 		}
 	}
@@ -145,7 +157,8 @@ func (d *DB) Query(query string, visit func(Row), arguments ...any) {
 		into[i] = &row[i]
 	}
 	for d.Err == nil && rows.Next() {
-		if d.Err = rows.Scan(into...); d.Err == nil {
+		d.Err = rows.Scan(into...)
+		if d.Err == nil {
 			visit(row)
 		}
 	}
@@ -162,7 +175,13 @@ func (d *DB) Settle(sink *intake.Sink) error {
 	case d.Err != nil && sink.Len() == 0:
 		return fmt.Errorf("it is an SQLite database that cannot be read: %w", d.Err)
 	case d.Err != nil:
-		sink.Warnf("damaged-input", intake.FetchAgain, "it is damaged (%v); kept the %d events before that", d.Err, sink.Len())
+		sink.Warnf(
+			"damaged-input",
+			intake.FetchAgain,
+			"it is damaged (%v); kept the %d events before that",
+			d.Err,
+			sink.Len(),
+		)
 	}
 	return nil
 }

@@ -17,7 +17,8 @@ const maxStringsSize = 64 << 20
 func (d *DB) Strings(table string) *Strings {
 	s := &Strings{db: d, query: "SELECT value FROM " + table + " WHERE id = ?", known: map[int64]string{}, whole: true}
 	d.Each(table, "id value", func(r Row) {
-		if s.whole = s.size < maxStringsSize/2; s.whole {
+		s.whole = s.size < maxStringsSize/2
+		if s.whole {
 			s.keep(r.Int(0), r.Text(1))
 		}
 	})
@@ -26,7 +27,8 @@ func (d *DB) Strings(table string) *Strings {
 
 func (s *Strings) keep(id int64, text string) {
 	const overhead = 64
-	if s.size += len(text) + overhead; s.size > maxStringsSize {
+	s.size += len(text) + overhead
+	if s.size > maxStringsSize {
 		s.known, s.size = map[int64]string{}, 0
 	}
 	s.known[id] = text

@@ -9,7 +9,10 @@ import (
 
 // The engines put a worker's ranks in the name of its file.
 var fileNames = map[string]struct{ whole, rank *regexp.Regexp }{
-	"vllm":   {regexp.MustCompile(`dp\d+_pp\d+_tp\d+(_[a-z]+\d+)*_rank\d+`), regexp.MustCompile(`(?:^|_)([tpde]p)(\d+)`)},
+	"vllm": {
+		regexp.MustCompile(`dp\d+_pp\d+_tp\d+(_[a-z]+\d+)*_rank\d+`),
+		regexp.MustCompile(`(?:^|_)([tpde]p)(\d+)`),
+	},
 	"sglang": {regexp.MustCompile(`-TP-\d+(-[A-Z]+-\d+)*`), regexp.MustCompile(`-([TPDE]P)-(\d+)`)},
 }
 

@@ -83,7 +83,8 @@ func (in *Input) Text() (io.Reader, error) {
 		return nil, err
 	}
 	rest := in.rest
-	if in.rest, in.readings = nil, max(in.readings, 1); in.headErr != nil {
+	in.rest, in.readings = nil, max(in.readings, 1)
+	if in.headErr != nil {
 		rest = failing{in.headErr}
 	}
 	return io.MultiReader(bytes.NewReader(in.head), rest), nil
@@ -91,7 +92,8 @@ func (in *Input) Text() (io.Reader, error) {
 
 // WillRead prepares for reading the text several times, which costs a pipe a copy on disk.
 func (in *Input) WillRead(ctx context.Context, times int) error {
-	if in.readings = int64(times); !in.isPipe {
+	in.readings = int64(times)
+	if !in.isPipe {
 		return nil
 	}
 	return in.copyToDisk(ctx)
@@ -232,7 +234,8 @@ func ReadMore(to []byte, from io.Reader, size int) ([]byte, error) {
 			to = slices.Grow(to, goal-len(to)+size/16)
 		}
 		n, err := from.Read(to[len(to):min(goal, cap(to))])
-		if to = to[:len(to)+n]; err != nil {
+		to = to[:len(to)+n]
+		if err != nil {
 			return to, err
 		}
 	}

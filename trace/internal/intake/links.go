@@ -24,7 +24,11 @@ func (l *Links) Of(key trace.Optional) trace.Optional {
 		slices.SortStableFunc(l.pairs, func(a, b [2]int64) int { return cmp.Compare(a[0], b[0]) })
 		l.sorted = true
 	}
-	at, found := slices.BinarySearchFunc(l.pairs, key.Or(0), func(pair [2]int64, key int64) int { return cmp.Compare(pair[0], key) })
+	at, found := slices.BinarySearchFunc(
+		l.pairs,
+		key.Or(0),
+		func(pair [2]int64, key int64) int { return cmp.Compare(pair[0], key) },
+	)
 	if !found || !key.Known() {
 		return trace.Optional{}
 	}

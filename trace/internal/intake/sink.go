@@ -76,7 +76,8 @@ func (s *Sink) Add(process int64, e *trace.Event) {
 		return
 	}
 	e.Worker = s.WorkerID(s.seatOf(process, e.Device, e.Kind.OnDevice()))
-	if s.batch.Append(e); s.batch.Len() == batchRows {
+	s.batch.Append(e)
+	if s.batch.Len() == batchRows {
 		s.flush()
 	}
 }
@@ -96,7 +97,8 @@ func (s *Sink) Len() int64 { return s.Events + int64(s.batch.Len()) }
 
 // Finish writes what is left, and the workers, which describe fills in. A source with no events has one.
 func (s *Sink) Finish(format string, describe func(process int64, w *trace.Worker)) error {
-	if s.flush(); s.err != nil {
+	s.flush()
+	if s.err != nil {
 		return s.err
 	}
 	if len(s.seats) == 0 {

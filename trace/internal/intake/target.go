@@ -123,7 +123,12 @@ func (t *Target) Warnings() []trace.Warning {
 			"%d kernel(s) or copies end before they begin, and count with a duration of 0", t.reversedOnDevice)
 	}
 	if t.reversedOnHost > 0 {
-		t.Warnf(trace.SkippedInput, "", "%d host event(s) have no end, and count with a duration of 0", t.reversedOnHost)
+		t.Warnf(
+			trace.SkippedInput,
+			"",
+			"%d host event(s) have no end, and count with a duration of 0",
+			t.reversedOnHost,
+		)
 	}
 	t.reversedOnDevice, t.reversedOnHost = 0, 0
 	return t.warnings
@@ -139,7 +144,8 @@ func (t *Target) Within(in *Input, read func() error) error {
 	first := t.Path
 	t.Path = in.Path
 	err := read()
-	if t.Path = first; err != nil && in.Path != first {
+	t.Path = first
+	if err != nil && in.Path != first {
 		return fmt.Errorf("with it, %s: %w", in.Name, err)
 	}
 	return err

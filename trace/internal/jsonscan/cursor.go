@@ -129,7 +129,8 @@ func (c *Cursor) Value() []byte {
 func (c *Cursor) SkipFlat() bool {
 	rest := c.Data[c.Pos:]
 	rest = rest[:max(bytes.IndexByte(rest, '}'), 0)]
-	if len(rest) == 0 || bytes.IndexByte(rest, '{') >= 0 || bytes.IndexByte(rest, '\\') >= 0 || bytes.Count(rest, []byte{'"'})%2 != 0 {
+	if len(rest) == 0 || bytes.IndexByte(rest, '{') >= 0 || bytes.IndexByte(rest, '\\') >= 0 ||
+		bytes.Count(rest, []byte{'"'})%2 != 0 {
 		return false
 	}
 	c.Pos += len(rest) + 1
@@ -150,7 +151,8 @@ func (c *Cursor) endOfNested(i int) int {
 			closers[depth] = bracket + ('}' - '{') // as far as ] is from [
 			depth++
 		case '}', ']':
-			if depth--; closers[depth] != bracket {
+			depth--
+			if closers[depth] != bracket {
 				c.fail(i)
 				return i
 			}
@@ -160,7 +162,12 @@ func (c *Cursor) endOfNested(i int) int {
 		case '"':
 			i = closingQuote(data, i+1)
 			// A stray quote would otherwise turn the rest of the file inside out.
-			if next := skip(data, i+1, space); next < len(data) && data[next] != ':' && classes[data[next]]&(comma|closer) == 0 {
+			if next := skip(
+				data,
+				i+1,
+				space,
+			); next < len(data) && data[next] != ':' &&
+				classes[data[next]]&(comma|closer) == 0 {
 				c.fail(next)
 				return next
 			}

@@ -24,7 +24,8 @@ type lead[ID any] struct {
 // begins spares the usual lead, of 8 to 16 bytes, a call to compare memory.
 func (l *lead[ID]) begins(text []byte) bool {
 	size := len(l.text)
-	if size >= 8 && (binary.LittleEndian.Uint64(text[size-8:]) != l.last8 || binary.LittleEndian.Uint64(text) != l.first8) {
+	if size >= 8 &&
+		(binary.LittleEndian.Uint64(text[size-8:]) != l.last8 || binary.LittleEndian.Uint64(text) != l.first8) {
 		return false
 	}
 	return size >= 8 && size <= 16 || string(text[:size]) == l.text

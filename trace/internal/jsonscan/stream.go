@@ -27,7 +27,8 @@ func (s *Stream) attempt(step func(*Cursor)) {
 	for s.Err == nil {
 		c := &s.cursor
 		from := c.Pos
-		switch step(c); {
+		step(c)
+		switch {
 		case c.Err == nil:
 			return
 		case !errors.Is(c.Err, ErrIncomplete) || len(c.Data)-from > maxValueSize:
@@ -67,7 +68,8 @@ func (s *Stream) Peek() (next byte) {
 func (s *Stream) Value() (value []byte) {
 	s.attempt(func(c *Cursor) {
 		c.Peek()
-		if value = c.Value(); c.Err == nil && len(value) == 0 {
+		value = c.Value()
+		if c.Err == nil && len(value) == 0 {
 			c.Err = ErrSyntax
 		}
 	})
@@ -87,7 +89,8 @@ func (s *Stream) Object(visit func(key string)) {
 	for {
 		var key []byte
 		var more bool
-		if s.attempt(func(c *Cursor) { key, more = c.Key() }); s.Err != nil || !more {
+		s.attempt(func(c *Cursor) { key, more = c.Key() })
+		if s.Err != nil || !more {
 			return
 		}
 		visit(string(key))

@@ -26,7 +26,11 @@ func TestScaled(t *testing.T) {
 func TestScaledAgreesWithExactArithmetic(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 0))
 	for range 20_000 {
-		text := fmt.Sprintf("%d.%s", random.Int64N(9e15)>>random.IntN(50), fmt.Sprintf("%06d", random.IntN(2000)*500)[:1+random.IntN(6)])
+		text := fmt.Sprintf(
+			"%d.%s",
+			random.Int64N(9e15)>>random.IntN(50),
+			fmt.Sprintf("%06d", random.IntN(2000)*500)[:1+random.IntN(6)],
+		)
 		exact, _ := new(big.Rat).SetString(text + "e3")
 		want, remainder := new(big.Int).QuoRem(exact.Num(), exact.Denom(), new(big.Int))
 		if half := remainder.Lsh(remainder, 1).Cmp(exact.Denom()); half > 0 || half == 0 && want.Bit(0) == 1 {

@@ -56,7 +56,8 @@ func (c *converter) Reset() {
 }
 
 func (c *converter) Add(r *traceevent.Record) bool {
-	switch c.Record = r; r.Phase() {
+	c.Record = r
+	switch r.Phase() {
 	case 'X':
 		return c.appendSpan()
 	case 'i', 'I':
@@ -122,10 +123,12 @@ func (c *converter) countUnknown(category string) {
 }
 
 func (c *converter) placeOnDevice(e *trace.Event) {
-	if e.Device = c.Number(device); !e.Device.Known() {
+	e.Device = c.Number(device)
+	if !e.Device.Known() {
 		e.Device = c.Number(traceevent.Process)
 	}
-	if e.Stream = c.Number(stream); !e.Stream.Known() {
+	e.Stream = c.Number(stream)
+	if !e.Stream.Known() {
 		e.Stream = jsonscan.Optional([]byte(strings.TrimPrefix(c.Text(traceevent.Thread), "stream ")))
 	}
 }
@@ -166,7 +169,12 @@ func (c *converter) appendMemory() bool {
 	if !ok || !total.Known() {
 		return ok
 	}
-	e := trace.Event{Kind: trace.Counter, Name: "host_memory_allocated_bytes", Start: start, Value: float64(total.Or(0))}
+	e := trace.Event{
+		Kind:  trace.Counter,
+		Name:  "host_memory_allocated_bytes",
+		Start: start,
+		Value: float64(total.Or(0)),
+	}
 	const cpu = 0 // in c10::DeviceType
 	if c.Number(deviceType).Or(cpu) != cpu {
 		e.Name, e.Device = "device_memory_allocated_bytes", c.Number(deviceID)

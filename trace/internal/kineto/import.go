@@ -25,7 +25,8 @@ type file struct {
 func recognise(_ context.Context, in *intake.Input) (intake.Source, error) {
 	f := &file{}
 	var err error
-	if f.list, err = traceevent.Find(in, f.set); f.list == nil {
+	f.list, err = traceevent.Find(in, f.set)
+	if f.list == nil {
 		if !f.isKineto {
 			err = nil
 		}
@@ -55,8 +56,11 @@ func hasOnlyKinetoEvents(list *traceevent.List) bool {
 
 func (f *file) checkVersion() error {
 	if f.schemaVersion > knownSchemaVersion {
-		return fmt.Errorf("PyTorch profiler schema version %d is newer than this Kernelight reads (%d); upgrade Kernelight",
-			f.schemaVersion, knownSchemaVersion)
+		return fmt.Errorf(
+			"PyTorch profiler schema version %d is newer than this Kernelight reads (%d); upgrade Kernelight",
+			f.schemaVersion,
+			knownSchemaVersion,
+		)
 	}
 	return nil
 }
@@ -115,7 +119,8 @@ func (r *run) write(batch *trace.Batch) error {
 		}
 		n := slices.Index(r.devices, batch.Device[row])
 		if n < 0 && kind.OnDevice() && batch.Device[row].Known() {
-			if n = len(r.devices); n == intake.MaxWorkers {
+			n = len(r.devices)
+			if n == intake.MaxWorkers {
 				return fmt.Errorf("it names more devices than the limit of %d", intake.MaxWorkers)
 			}
 			r.devices = append(r.devices, batch.Device[row])

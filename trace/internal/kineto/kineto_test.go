@@ -81,36 +81,139 @@ func TestEveryFieldOfAModernFile(t *testing.T) {
 	some, thread := trace.Some, trace.Some(500)
 	testenv.SameEvents(t, testenv.AllEvents(t, reader), testenv.Sorted([]trace.Event{
 		{Kind: trace.Overhead, Name: "Activity Buffer Request", Start: base + 5000, Duration: 2000},
-		{Kind: trace.Step, Name: "ProfilerStep#7", Start: base + 10_000, Duration: 190_000, Thread: thread, Operator: some(1), Sequence: some(7)},
-		{Kind: trace.Step, Name: "step[DECODE bs=4]", Start: base + 20_000, Duration: 100_000, Thread: thread, Operator: some(2), Attributes: `{"phase":"decode"}`},
-		{Kind: trace.PythonFrame, Name: "model.py(12): forward", Start: base + 21_000, Duration: 90_000, Thread: thread},
 		{
-			Kind: trace.Operator, Name: "aten::mm", Start: base + 30_000, Duration: 20_000, Thread: thread, Operator: some(3),
+			Kind:     trace.Step,
+			Name:     "ProfilerStep#7",
+			Start:    base + 10_000,
+			Duration: 190_000,
+			Thread:   thread,
+			Operator: some(1),
+			Sequence: some(7),
+		},
+		{
+			Kind:       trace.Step,
+			Name:       "step[DECODE bs=4]",
+			Start:      base + 20_000,
+			Duration:   100_000,
+			Thread:     thread,
+			Operator:   some(2),
+			Attributes: `{"phase":"decode"}`,
+		},
+		{
+			Kind:     trace.PythonFrame,
+			Name:     "model.py(12): forward",
+			Start:    base + 21_000,
+			Duration: 90_000,
+			Thread:   thread,
+		},
+		{
+			Kind:       trace.Operator,
+			Name:       "aten::mm",
+			Start:      base + 30_000,
+			Duration:   20_000,
+			Thread:     thread,
+			Operator:   some(3),
 			Attributes: `{"shapes":[[4,64],[64,64]],"dtypes":["float","float"]}`,
 		},
-		{Kind: trace.Counter, Name: "device_memory_allocated_bytes", Start: base + 31_000, Device: some(0), Value: 2048},
-		{Kind: trace.Counter, Name: "power watts", Start: base + 32_000, Value: 310.5},
-		{Kind: trace.Launch, Name: "cudaLaunchKernel", Start: base + 35_000, Duration: 5000, Thread: thread, Operator: some(3), Correlation: some(101)},
-		{Kind: trace.Operator, Name: "record_param_comms", Start: base + 60_000, Duration: 20_000, Thread: thread, Operator: some(4)},
-		{Kind: trace.Launch, Name: "cuLaunchKernelEx", Start: base + 65_000, Duration: 5000, Thread: thread, Operator: some(4), Correlation: some(102)},
-		{Kind: trace.Operator, Name: "aten::copy_", Start: base + 130_000, Duration: 20_000, Thread: thread, Operator: some(5)},
-		{Kind: trace.Annotation, Name: "step[DECODE bs=4]", Start: base + 300_000, Duration: 60_000, Device: some(0), Stream: some(7), Operator: some(2)},
 		{
-			Kind: trace.Kernel, Name: "void blas::gemm<float, 64>(float const*, float*)", Start: base + 300_001, Duration: 40_500,
-			Device: some(0), Stream: some(7), Correlation: some(101), Operator: some(3),
-			Attributes: `{"grid":[2,1,1],"block":[128,1,1],"registers":64,"shared_bytes":1024}`,
+			Kind:   trace.Counter,
+			Name:   "device_memory_allocated_bytes",
+			Start:  base + 31_000,
+			Device: some(0),
+			Value:  2048,
+		},
+		{Kind: trace.Counter, Name: "power watts", Start: base + 32_000, Value: 310.5},
+		{
+			Kind:        trace.Launch,
+			Name:        "cudaLaunchKernel",
+			Start:       base + 35_000,
+			Duration:    5000,
+			Thread:      thread,
+			Operator:    some(3),
+			Correlation: some(101),
 		},
 		{
-			Kind: trace.Collective, Name: "ncclDevKernel_AllReduce_Sum_bf16_RING_LL(ncclDevKernelArgsStorage<4096ul>)", Start: base + 330_000, Duration: 30_000,
-			Device: some(0), Stream: some(20), Correlation: some(102), Operator: some(4), Bytes: some(512), Sequence: some(9),
-			Attributes: `{"collective":"allreduce","dtype":"BFloat16","group":"2","group_size":4,"group_ranks":[0,1,2,3]}`,
+			Kind:     trace.Operator,
+			Name:     "record_param_comms",
+			Start:    base + 60_000,
+			Duration: 20_000,
+			Thread:   thread,
+			Operator: some(4),
+		},
+		{
+			Kind:        trace.Launch,
+			Name:        "cuLaunchKernelEx",
+			Start:       base + 65_000,
+			Duration:    5000,
+			Thread:      thread,
+			Operator:    some(4),
+			Correlation: some(102),
+		},
+		{
+			Kind:     trace.Operator,
+			Name:     "aten::copy_",
+			Start:    base + 130_000,
+			Duration: 20_000,
+			Thread:   thread,
+			Operator: some(5),
+		},
+		{
+			Kind:     trace.Annotation,
+			Name:     "step[DECODE bs=4]",
+			Start:    base + 300_000,
+			Duration: 60_000,
+			Device:   some(0),
+			Stream:   some(7),
+			Operator: some(2),
+		},
+		{
+			Kind:        trace.Kernel,
+			Name:        "void blas::gemm<float, 64>(float const*, float*)",
+			Start:       base + 300_001,
+			Duration:    40_500,
+			Device:      some(0),
+			Stream:      some(7),
+			Correlation: some(101),
+			Operator:    some(3),
+			Attributes:  `{"grid":[2,1,1],"block":[128,1,1],"registers":64,"shared_bytes":1024}`,
+		},
+		{
+			Kind:     trace.Collective,
+			Name:     "ncclDevKernel_AllReduce_Sum_bf16_RING_LL(ncclDevKernelArgsStorage<4096ul>)",
+			Start:    base + 330_000,
+			Duration: 30_000,
+			Device: some(
+				0,
+			),
+			Stream:      some(20),
+			Correlation: some(102),
+			Operator:    some(4),
+			Bytes:       some(512),
+			Sequence:    some(9),
+			Attributes:  `{"collective":"allreduce","dtype":"BFloat16","group":"2","group_size":4,"group_ranks":[0,1,2,3]}`,
 		},
 		{
 			Kind: trace.Memcpy, Name: "Memcpy DtoH (Device -> Pinned)", Start: base + 355_000, Duration: 10_000,
 			Device: some(0), Stream: some(7), Correlation: some(103), Operator: some(5), Bytes: some(32),
 		},
-		{Kind: trace.Memset, Name: "Memset (Device)", Start: base + 399_000, Duration: 1000, Device: some(0), Stream: some(7), Correlation: some(104)},
-		{Kind: trace.Sync, Name: "Stream Sync", Start: base + 400_000, Duration: 80_000, Device: some(0), Stream: some(7), Correlation: some(105)},
+		{
+			Kind:        trace.Memset,
+			Name:        "Memset (Device)",
+			Start:       base + 399_000,
+			Duration:    1000,
+			Device:      some(0),
+			Stream:      some(7),
+			Correlation: some(104),
+		},
+		{
+			Kind:        trace.Sync,
+			Name:        "Stream Sync",
+			Start:       base + 400_000,
+			Duration:    80_000,
+			Device:      some(0),
+			Stream:      some(7),
+			Correlation: some(105),
+		},
 	}))
 	w := reader.Workers()[0]
 	got := fmt.Sprint(w.Host, " ", w.PID, w.Rank, w.WorldSize, w.Device, " ", w.DeviceName, " ", w.Versions)
@@ -125,7 +228,11 @@ func TestAnyLayoutAndAnyChunkingGiveTheSameEvents(t *testing.T) {
 		for _, style := range synthetic.Styles {
 			text, _ := run.Kineto(0, style)
 			for _, chunkSize := range []int{7, 190, 1500, defaultChunkSize} {
-				testenv.SameEvents(t, testenv.AllEvents(t, mustRead(t, text, chunkSize)), testenv.Sorted(slices.Clone(run.Events)))
+				testenv.SameEvents(
+					t,
+					testenv.AllEvents(t, mustRead(t, text, chunkSize)),
+					testenv.Sorted(slices.Clone(run.Events)),
+				)
 			}
 		}
 	}
@@ -170,7 +277,11 @@ func TestInvalidJSONThatPyTorchWritesCostsAtMostItsEvent(t *testing.T) {
 		`"dur": null`:                                              false,
 		`"ts": 1e300`:                                              false,
 	} {
-		text := fmt.Sprintf(`{"traceEvents": [%[1]s, {"ph": "X", "cat": "python_function", "ts": 1, "dur": 1, %[2]s}, %[1]s, %[1]s], "schemaVersion": 1}`, kernel, odd)
+		text := fmt.Sprintf(
+			`{"traceEvents": [%[1]s, {"ph": "X", "cat": "python_function", "ts": 1, "dur": 1, %[2]s}, %[1]s, %[1]s], "schemaVersion": 1}`,
+			kernel,
+			odd,
+		)
 		want, warnings := int64(4), []string(nil)
 		if !kept {
 			want, warnings = 3, []string{"malformed-events"}
@@ -204,14 +315,21 @@ func TestAHoleOfZerosCostsOnlyTheEventsThatItTouches(t *testing.T) {
 func TestAnEventThatNeverEndsCostsOnlyItself(t *testing.T) {
 	const kernel = `{"ph": "X", "cat": "kernel", "ts": 1, "dur": 2}`
 	head, tail := `{"traceEvents": [`+kernel+`, {"name": "`, `"}, `+kernel+`], "distributedInfo": {"rank": 5}}`
-	if reader := mustRead(t, []byte(head+strings.Repeat("x", 25<<20)+tail), 6<<20, "malformed-events"); reader.Len() != 2 {
+	if reader := mustRead(
+		t,
+		[]byte(head+strings.Repeat("x", 25<<20)+tail),
+		6<<20,
+		"malformed-events",
+	); reader.Len() != 2 {
 		t.Errorf("kept %d events around a huge one", reader.Len())
 	}
 	if reader := mustRead(t, append([]byte(head), make([]byte, 25<<20)...), 6<<20, "damaged-input"); reader.Len() != 1 {
 		t.Errorf("kept %d events before a tail of zeros", reader.Len())
 	}
 	lastIsBad := head + `a"b", "args": {"list": [{}]}}], "distributedInfo": {"rank": 5}}`
-	if rank := mustRead(t, []byte(lastIsBad), defaultChunkSize, "malformed-events").Workers()[0].Rank; rank != trace.Some(5) {
+	if rank := mustRead(t, []byte(lastIsBad), defaultChunkSize, "malformed-events").Workers()[0].Rank; rank != trace.Some(
+		5,
+	) {
 		t.Errorf("rank = %v after a malformed last event", rank)
 	}
 }
@@ -231,7 +349,8 @@ func TestEachDeviceOfAProcessIsAWorker(t *testing.T) {
 		{"ph": "X", "cat": "kernel", "name": "b", "ts": 2, "dur": 1, "args": {"device": 2}},
 		{"ph": "X", "cat": "cpu_op", "name": "c", "ts": 3, "dur": 1}], "baseTimeNanoseconds": 7}`), defaultChunkSize)
 	workers, events := reader.Workers(), testenv.AllEvents(t, reader)
-	if len(workers) != 2 || workers[0].Device != trace.Some(5) || workers[1].Device != trace.Some(2) || workers[1].SharesProcessWith != trace.Some(0) {
+	if len(workers) != 2 || workers[0].Device != trace.Some(5) || workers[1].Device != trace.Some(2) ||
+		workers[1].SharesProcessWith != trace.Some(0) {
 		t.Errorf("workers = %+v", workers)
 	}
 	if events[0].Worker != 0 || events[1].Worker != 1 || events[2].Worker != 0 || events[1].Start != 2007 {
@@ -271,7 +390,11 @@ func TestASecondTraceInTheFileIsNotSilentlyIgnored(t *testing.T) {
 func FuzzParseEvents(f *testing.F) {
 	text, _ := synthetic.NewRun(1, 1).Kineto(0, synthetic.Styles[0])
 	f.Add(text[bytes.IndexByte(text, '[')+1:])
-	f.Add([]byte(`{"ph":"C","ts":1,"args":{"a":1}},{"ph":"X","cat":"kernel","ts":1,"dur":1,"args":{"Process Group Ranks":"[0, ...]","grid":[1,]}}]`))
+	f.Add(
+		[]byte(
+			`{"ph":"C","ts":1,"args":{"a":1}},{"ph":"X","cat":"kernel","ts":1,"dur":1,"args":{"Process Group Ranks":"[0, ...]","grid":[1,]}}]`,
+		),
+	)
 	f.Fuzz(func(t *testing.T, text []byte) {
 		reader, err := read(t, append([]byte(`{"schemaVersion": 1, "traceEvents": [`), text...), 64)
 		if err != nil {

@@ -51,7 +51,10 @@ func recognise(_ context.Context, in *intake.Input) (intake.Source, error) {
 	list, _ := traceevent.Find(in, nil) // a later format says what is wrong with it
 	ours := false
 	if list != nil {
-		list.Sample(argumentField, func(r *traceevent.Record) { ours = ours || r.Phase() == 'X' && r.Raw(correlation) != nil })
+		list.Sample(
+			argumentField,
+			func(r *traceevent.Record) { ours = ours || r.Phase() == 'X' && r.Raw(correlation) != nil },
+		)
 	}
 	if !ours {
 		return nil, nil
@@ -72,7 +75,8 @@ func (f *file) Import(ctx context.Context, target *intake.Target) error {
 	}
 	ending.Warn(target, f.sink.Len())
 	return f.sink.Finish("mctracer-json", func(_ int64, w *trace.Worker) {
-		if w.PID = f.pid; w.DeviceType != "" {
+		w.PID = f.pid
+		if w.DeviceType != "" {
 			w.DeviceName = f.model
 		}
 	})
@@ -110,8 +114,12 @@ func (f *file) placeOnDevice(r *traceevent.Record, e *trace.Event) {
 	case r.Raw(grid) != nil:
 		usage := func(key string) int64 { return jsonscan.Optional(jsonscan.Member(r.Raw(memory), key)).Or(-1) }
 		e.Kind, e.Attributes = trace.Kernel, f.launches.Attributes(intake.Launch{
-			Grid: jsonscan.XYZ(r.Raw(grid)), Block: jsonscan.XYZ(r.Raw(block)),
-			Registers: usage("registers_per_thread"), SharedBytes: usage("static_shared") + max(usage("dynamic_shared"), 0),
+			Grid:  jsonscan.XYZ(r.Raw(grid)),
+			Block: jsonscan.XYZ(r.Raw(block)),
+			Registers: usage(
+				"registers_per_thread",
+			),
+			SharedBytes: usage("static_shared") + max(usage("dynamic_shared"), 0),
 		})
 	case strings.Contains(strings.ToLower(e.Name), "memcpy"):
 		e.Kind, e.Bytes = trace.Memcpy, r.Number(byteCount)

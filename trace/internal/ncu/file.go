@@ -35,7 +35,9 @@ func isHeader(names []string) bool {
 func checkPage(names []string) error {
 	switch {
 	case slices.Contains(names, "invocations"):
-		return errors.New("it is an Nsight Compute summary, which has no single launches; export it again without --print-summary")
+		return errors.New(
+			"it is an Nsight Compute summary, which has no single launches; export it again without --print-summary",
+		)
 	case !slices.Contains(names, "id"):
 		return errors.New("it is an Nsight Compute table without the column ID, which tells launches apart")
 	case slices.Contains(names, "metric name") && !slices.Contains(names, "metric value"):

@@ -82,10 +82,21 @@ func (o *output) write(launches []*launch, notation sheet.Notation) error {
 func (t *table) warn(target *intake.Target, untimed int) {
 	const exportAgain = "Export it again with ncu --import REPORT --csv."
 	if t.cutShort {
-		target.Warnf("truncated-input", exportAgain, "it is cut short; kept the %d launches before the cut", target.Events)
+		target.Warnf(
+			"truncated-input",
+			exportAgain,
+			"it is cut short; kept the %d launches before the cut",
+			target.Events,
+		)
 	}
 	if t.malformed > 0 {
-		target.Warnf("malformed-events", exportAgain, "left out %d malformed or unfinished row(s), the first at line %d", t.malformed, t.firstMalformed)
+		target.Warnf(
+			"malformed-events",
+			exportAgain,
+			"left out %d malformed or unfinished row(s), the first at line %d",
+			t.malformed,
+			t.firstMalformed,
+		)
 	}
 	sheet.WarnOfTotals(target, t.totals, t.firstTotal)
 	if untimed > 0 {
@@ -173,8 +184,12 @@ func dimensions(text string, total float64) []int64 {
 }
 
 func (l *launch) worker(id int32, file string, figures map[metric]float64) trace.Worker {
-	device := map[string]int64{}                                                                     // with the PyTorch profiler's keys
-	if version, err := (sheet.Notation{}).Float(l.capability, false); err == nil && version < 1000 { // to a spreadsheet it is a number
+	device := map[string]int64{} // with the PyTorch profiler's keys
+	if version, err := (sheet.Notation{}).Float(
+		l.capability,
+		false,
+	); err == nil &&
+		version < 1000 { // to a spreadsheet it is a number
 		tenths := int64(math.Round(10 * version))
 		device["computeMajor"], device["computeMinor"] = tenths/10, tenths%10
 	}

@@ -34,9 +34,18 @@ var spellings = map[metric][]string{
 	gridSize:      {"launch__grid_size", "grid size"},
 	blockSize:     {"launch__block_size", "block size"},
 
-	duration:           {"gpu__time_duration.sum", "duration"},
-	"compute_share":    {"sm__throughput.avg.pct_of_peak_sustained_elapsed", "compute (sm) throughput", "compute (sm) [%]", "sm [%]"},
-	memoryShare:        {"gpu__compute_memory_throughput.avg.pct_of_peak_sustained_elapsed", "memory throughput", "memory [%]"},
+	duration: {"gpu__time_duration.sum", "duration"},
+	"compute_share": {
+		"sm__throughput.avg.pct_of_peak_sustained_elapsed",
+		"compute (sm) throughput",
+		"compute (sm) [%]",
+		"sm [%]",
+	},
+	memoryShare: {
+		"gpu__compute_memory_throughput.avg.pct_of_peak_sustained_elapsed",
+		"memory throughput",
+		"memory [%]",
+	},
 	"dram_share":       {"gpu__dram_throughput.avg.pct_of_peak_sustained_elapsed", "dram throughput", "sol dram"},
 	dramRate:           {"dram__bytes.sum.per_second"},
 	"dram_bytes":       {"dram__bytes.sum"},

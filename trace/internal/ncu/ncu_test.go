@@ -22,7 +22,11 @@ func page(t *testing.T, name string) string {
 
 func open(t *testing.T, text string) (*trace.Reader, error) {
 	t.Helper()
-	reader, err := importer.Open(t.Context(), []string{testenv.WriteFile(t, t.TempDir(), "k.csv", []byte(text))}, importer.Options{})
+	reader, err := importer.Open(
+		t.Context(),
+		[]string{testenv.WriteFile(t, t.TempDir(), "k.csv", []byte(text))},
+		importer.Options{},
+	)
 	if err == nil {
 		t.Cleanup(func() { reader.Close() })
 	}
@@ -45,7 +49,8 @@ func TestBothPagesGiveTheSameLaunches(t *testing.T) {
 	const attributes = `{"block":[512,1,1],"grid":[2048,1,1],"measured":{"achieved_occupancy":0.713,"compute_share":0.145,` +
 		`"dram_bytes_per_second":2610000000000,"dram_share":0.781,"duration_ns":12480,"limit_registers":3,"memory_share":0.8125,` +
 		`"shared_config_bytes":32768},"registers":40,"shared_bytes":128}`
-	if len(got) != 2 || got[0].Attributes != attributes || got[0].Duration != 12_480 || got[1].Duration != 1_204_000 || got[1].Name != "tile_gemm" {
+	if len(got) != 2 || got[0].Attributes != attributes || got[0].Duration != 12_480 || got[1].Duration != 1_204_000 ||
+		got[1].Name != "tile_gemm" {
 		t.Errorf("got %+v", got)
 	}
 }
@@ -55,7 +60,14 @@ func TestASpreadsheetChangesNothing(t *testing.T) {
 		text := page(t, name)
 		want := events(t, text)
 		for seed := range uint64(15) {
-			testenv.SameEvents(t, events(t, importtest.Resave(t, text[max(strings.Index(text, `"ID"`), 0):], rand.New(rand.NewPCG(seed, 0)))), want)
+			testenv.SameEvents(
+				t,
+				events(
+					t,
+					importtest.Resave(t, text[max(strings.Index(text, `"ID"`), 0):], rand.New(rand.NewPCG(seed, 0))),
+				),
+				want,
+			)
 		}
 	}
 }
@@ -78,7 +90,10 @@ func TestDurationsInEveryUnitAndSpelling(t *testing.T) {
 }
 
 func TestRoundedKilobytesOfSharedMemoryAreRecovered(t *testing.T) {
-	got := events(t, shortHeader+"0,1,k,Duration,ns,5\n0,1,k,Static Shared Memory Per Block,Kbyte/block,4.10\n0,1,k,Shared Memory Configuration Size,Kbyte,8.19")
+	got := events(
+		t,
+		shortHeader+"0,1,k,Duration,ns,5\n0,1,k,Static Shared Memory Per Block,Kbyte/block,4.10\n0,1,k,Shared Memory Configuration Size,Kbyte,8.19",
+	)
 	if want := `{"measured":{"duration_ns":5,"shared_config_bytes":8192},"shared_bytes":4096}`; got[0].Attributes != want {
 		t.Errorf("got %s, want %s", got[0].Attributes, want)
 	}

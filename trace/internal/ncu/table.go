@@ -144,7 +144,10 @@ func (t *table) add(row []string, line int) {
 		t.headers++
 		names := sheet.Folded(row)
 		t.columns, t.units = map[string]int{}, nil
-		t.firstMetric = slices.IndexFunc(names, func(name string) bool { return name == "metric name" || strings.Contains(name, "__") })
+		t.firstMetric = slices.IndexFunc(
+			names,
+			func(name string) bool { return name == "metric name" || strings.Contains(name, "__") },
+		)
 		for i, name := range names {
 			t.columns[name] = i
 		}

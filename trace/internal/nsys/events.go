@@ -19,7 +19,8 @@ func (s *session) eachOnDevice(table, further string, complete func(*trace.Event
 	s.Each(table, "start end deviceId streamId correlationId globalPid "+further, func(r database.Row) {
 		const noStream = 1<<32 - 1
 		e = r.Span(0, "")
-		if e.Device, e.Correlation = r.Number(2), r.Number(4); r.Int(3) != noStream {
+		e.Device, e.Correlation = r.Number(2), r.Number(4)
+		if r.Int(3) != noStream {
 			e.Stream = r.Number(3)
 		}
 		complete(&e, r[6:])
@@ -31,7 +32,8 @@ func (s *session) readKernels() {
 	const columns = "demangledName shortName gridX gridY gridZ blockX blockY blockZ registersPerThread staticSharedMemory dynamicSharedMemory graphId graphNodeId"
 	launches := intake.Launches{}
 	s.eachOnDevice(kernelTable, columns, func(e *trace.Event, r database.Row) {
-		if e.Kind, e.Name = trace.Kernel, s.strings.Of(r.Number(0)); e.Name == "" {
+		e.Kind, e.Name = trace.Kernel, s.strings.Of(r.Number(0))
+		if e.Name == "" {
 			e.Name = s.strings.Of(r.Number(1))
 		}
 		e.Attributes = launches.Attributes(intake.Launch{
@@ -52,7 +54,22 @@ func graphOfNode(id int64) int64 {
 
 // By their numbers in the export, with the PyTorch profiler's names.
 var (
-	copyKinds   = []string{"", "HtoD", "DtoH", "HtoA", "AtoH", "AtoA", "AtoD", "DtoA", "DtoD", "HtoH", "PtoP", "HtoD", "DtoH", "DtoD"}
+	copyKinds = []string{
+		"",
+		"HtoD",
+		"DtoH",
+		"HtoA",
+		"AtoH",
+		"AtoA",
+		"AtoD",
+		"DtoA",
+		"DtoD",
+		"HtoH",
+		"PtoP",
+		"HtoD",
+		"DtoH",
+		"DtoD",
+	}
 	memoryKinds = []string{"Pageable", "Pinned", "Device", "Array", "Managed", "Device Static", "Managed Static"}
 	waitKinds   = []string{"", "Event Sync", "Stream Wait Event", "Stream Sync", "Context Sync"}
 )
@@ -65,15 +82,19 @@ func nameIn(names []string, number trace.Optional) string {
 }
 
 func (s *session) readCopies() {
-	s.eachOnDevice(copyTable, "bytes copyKind srcKind dstKind srcDeviceId dstDeviceId", func(e *trace.Event, r database.Row) {
-		e.Kind, e.Bytes, e.Name = trace.Memcpy, r.Number(0), "Memcpy "+nameIn(copyKinds, r.Number(1))
-		if r.Number(2).Known() {
-			e.Name += " (" + nameIn(memoryKinds, r.Number(2)) + " -> " + nameIn(memoryKinds, r.Number(3)) + ")"
-		}
-		if from, to := r.Number(4), r.Number(5); from.Known() && to.Known() && from != to {
-			e.Attributes = fmt.Sprintf(`{"from_device":%s,"to_device":%s}`, from, to)
-		}
-	})
+	s.eachOnDevice(
+		copyTable,
+		"bytes copyKind srcKind dstKind srcDeviceId dstDeviceId",
+		func(e *trace.Event, r database.Row) {
+			e.Kind, e.Bytes, e.Name = trace.Memcpy, r.Number(0), "Memcpy "+nameIn(copyKinds, r.Number(1))
+			if r.Number(2).Known() {
+				e.Name += " (" + nameIn(memoryKinds, r.Number(2)) + " -> " + nameIn(memoryKinds, r.Number(3)) + ")"
+			}
+			if from, to := r.Number(4), r.Number(5); from.Known() && to.Known() && from != to {
+				e.Attributes = fmt.Sprintf(`{"from_device":%s,"to_device":%s}`, from, to)
+			}
+		},
+	)
 	s.eachOnDevice(fillTable, "bytes memKind", func(e *trace.Event, r database.Row) {
 		e.Kind, e.Bytes, e.Name = trace.Memset, r.Number(0), "Memset ("+nameIn(memoryKinds, r.Number(1))+")"
 	})
@@ -123,7 +144,8 @@ func (s *session) readRanges() {
 // readOperator knows the ranges of PyTorch's emit_nvtx: "aten::mm, seq = 3, op_id = 9, sizes = [[2, 4], [4, 8]], input_op_ids = [...]".
 func readOperator(e *trace.Event) {
 	name, details, _ := strings.Cut(e.Name, ", ")
-	if !strings.HasPrefix(details, "seq = ") && !strings.HasPrefix(details, "op_id = ") && !strings.HasPrefix(details, "sizes = ") {
+	if !strings.HasPrefix(details, "seq = ") && !strings.HasPrefix(details, "op_id = ") &&
+		!strings.HasPrefix(details, "sizes = ") {
 		return
 	}
 	e.Kind, e.Name = trace.Operator, name

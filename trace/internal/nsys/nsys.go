@@ -139,7 +139,12 @@ func (s *session) readGraphs() {
 		count, nanoseconds = count+1, nanoseconds+e.Duration
 	})
 	if count > 0 {
-		s.sink.Warnf("graphs-not-opened", "Record again with nsys profile --cuda-graph-trace=node.",
-			"%d launch(es) of CUDA graphs, %.1f ms in all, were recorded without their kernels, so that time counts as idle", count, float64(nanoseconds)/1e6)
+		s.sink.Warnf(
+			"graphs-not-opened",
+			"Record again with nsys profile --cuda-graph-trace=node.",
+			"%d launch(es) of CUDA graphs, %.1f ms in all, were recorded without their kernels, so that time counts as idle",
+			count,
+			float64(nanoseconds)/1e6,
+		)
 	}
 }

@@ -62,7 +62,10 @@ func TestAReportNeedsNsysUnlessItsExportIsThere(t *testing.T) {
 	const report = "NVIDIA Tegra Profiler Report 2026@1@1@1v0.\n\x00"
 	t.Setenv("PATH", t.TempDir())
 	importtest.Refused(t, importtest.File(t, report), "nsys export --type sqlite")
-	both := importtest.Import(t, importtest.Folder(t, map[string]string{"run.nsys-rep": report, "run.sqlite": importtest.Database(t, export)}))
+	both := importtest.Import(
+		t,
+		importtest.Folder(t, map[string]string{"run.nsys-rep": report, "run.sqlite": importtest.Database(t, export)}),
+	)
 	both.HasWorkers(workers)
 	both.HasWarning("duplicate-input", "run.nsys-rep repeats")
 }
@@ -103,7 +106,13 @@ func TestAReportIsReadThroughTheRealNsys(t *testing.T) {
 				t.Errorf("%s lasts %d ns, less than the program slept", e.Name, e.Duration)
 			}
 		}
-		if want := slices.Repeat([]string{"step step[DECODE bs=2]", "annotation attention"}, 3); !slices.Equal(got, want) {
+		if want := slices.Repeat(
+			[]string{"step step[DECODE bs=2]", "annotation attention"},
+			3,
+		); !slices.Equal(
+			got,
+			want,
+		) {
 			t.Errorf("got %q, want %q", got, want)
 		}
 	}

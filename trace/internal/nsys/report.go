@@ -48,7 +48,11 @@ func (r report) Import(ctx context.Context, target *intake.Target) error {
 	if err != nil {
 		const most = 400
 		said = bytes.Join(bytes.Fields(said), []byte(" "))
-		return fmt.Errorf("nsys could not export it (%w): %q; nsys must be no older than the one that recorded it", err, said[max(len(said)-most, 0):])
+		return fmt.Errorf(
+			"nsys could not export it (%w): %q; nsys must be no older than the one that recorded it",
+			err,
+			said[max(len(said)-most, 0):],
+		)
 	}
 	return export{exported}.Import(ctx, target)
 }

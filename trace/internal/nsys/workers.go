@@ -62,7 +62,11 @@ func (s *session) describer(workers int) func(process int64, w *trace.Worker) {
 	s.Each("MPI_RANKS", "globalTid rank", func(r database.Row) { ranks[processOf(r.Int(0))] = r.Number(1) })
 	// A process numbers only the GPUs that it can see.
 	gpus, gpuIDs := s.gpus(), map[[2]trace.Optional]trace.Optional{}
-	s.Each("TARGET_INFO_CUDA_DEVICE", "pid cudaId gpuId", func(r database.Row) { gpuIDs[[2]trace.Optional{r.Number(0), r.Number(1)}] = r.Number(2) })
+	s.Each(
+		"TARGET_INFO_CUDA_DEVICE",
+		"pid cudaId gpuId",
+		func(r database.Row) { gpuIDs[[2]trace.Optional{r.Number(0), r.Number(1)}] = r.Number(2) },
+	)
 
 	return func(process int64, w *trace.Worker) {
 		w.Host, w.Versions, w.Rank = system["Hostname"], versions, cmp.Or(ranks[process], onlyRank)

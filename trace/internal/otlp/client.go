@@ -21,7 +21,9 @@ import (
 
 // variable returns an exporter's setting, of which the one for traces comes first.
 func variable(name string) string {
-	return strings.TrimSpace(cmp.Or(os.Getenv("OTEL_EXPORTER_OTLP_TRACES_"+name), os.Getenv("OTEL_EXPORTER_OTLP_"+name)))
+	return strings.TrimSpace(
+		cmp.Or(os.Getenv("OTEL_EXPORTER_OTLP_TRACES_"+name), os.Getenv("OTEL_EXPORTER_OTLP_"+name)),
+	)
 }
 
 // withoutHeaders masks the request's header values in a collector's reply, which may quote a key that it refuses.
@@ -46,7 +48,9 @@ func newClient(options Options) (otlptrace.Client, error) {
 	// The SDK would pass over a bad address, and send to localhost.
 	address, err := url.Parse(cmp.Or(options.Endpoint, variable("ENDPOINT")))
 	if err != nil || address.Host == "" || address.Scheme != "http" && address.Scheme != "https" {
-		return nil, errors.New("the collector's address, from -o or OTEL_EXPORTER_OTLP_ENDPOINT, must be a URL such as http://HOST:4318")
+		return nil, errors.New(
+			"the collector's address, from -o or OTEL_EXPORTER_OTLP_ENDPOINT, must be a URL such as http://HOST:4318",
+		)
 	}
 	switch protocol := strings.ToLower(variable("PROTOCOL")); {
 	case protocol == "grpc", protocol == "" && address.Port() == "4317":
@@ -77,11 +81,21 @@ func (c *fileClient) UploadTraces(_ context.Context, batch []*spans.ResourceSpan
 	for _, resource := range batch {
 		for _, scope := range resource.ScopeSpans {
 			for _, s := range scope.Spans {
-				s.TraceId, s.SpanId, s.ParentSpanId = speltInHex(s.TraceId), speltInHex(s.SpanId), speltInHex(s.ParentSpanId)
+				s.TraceId, s.SpanId, s.ParentSpanId = speltInHex(
+					s.TraceId,
+				), speltInHex(
+					s.SpanId,
+				), speltInHex(
+					s.ParentSpanId,
+				)
 			}
 		}
 	}
-	if c.line, err = (protojson.MarshalOptions{UseEnumNumbers: true}).MarshalAppend(c.line[:0], &spans.TracesData{ResourceSpans: batch}); err == nil {
+	c.line, err = (protojson.MarshalOptions{UseEnumNumbers: true}).MarshalAppend(
+		c.line[:0],
+		&spans.TracesData{ResourceSpans: batch},
+	)
+	if err == nil {
 		_, err = c.out.Write(append(c.line, '\n'))
 	}
 	return err

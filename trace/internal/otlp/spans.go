@@ -38,7 +38,10 @@ func (m *maker) addAll(ctx context.Context) error {
 	workers := m.source.Reader.Workers()
 	// A process's first worker holds its steps, so it must come first.
 	slices.SortStableFunc(workers, func(a, b trace.Worker) int {
-		return cmp.Or(cmp.Compare(outlet.Holder(a), outlet.Holder(b)), cmp.Compare(a.SharesProcessWith.Or(-1), b.SharesProcessWith.Or(-1)))
+		return cmp.Or(
+			cmp.Compare(outlet.Holder(a), outlet.Holder(b)),
+			cmp.Compare(a.SharesProcessWith.Or(-1), b.SharesProcessWith.Or(-1)),
+		)
 	})
 	var order [][]int32
 	for _, w := range workers {
@@ -60,7 +63,12 @@ func (m *maker) addAll(ctx context.Context) error {
 // addWorker takes the worker at a place in the scanners' order.
 func (m *maker) addWorker(ctx context.Context, place int, w trace.Worker) error {
 	// The environment's values come last, and so prevail.
-	about, err := resource.New(ctx, resource.WithAttributes(describeWorker(m.source, w)...), resource.WithTelemetrySDK(), resource.WithFromEnv())
+	about, err := resource.New(
+		ctx,
+		resource.WithAttributes(describeWorker(m.source, w)...),
+		resource.WithTelemetrySDK(),
+		resource.WithFromEnv(),
+	)
 	if errors.Is(err, resource.ErrPartialResource) {
 		return errors.New("OTEL_RESOURCE_ATTRIBUTES must be a list such as key=value,other=value")
 	} else if err != nil {
@@ -76,7 +84,13 @@ func (m *maker) addWorker(ctx context.Context, place int, w trace.Worker) error 
 		if step.MarkNS.Known() {
 			parents[i] = m.marks[step.MarkNS.Or(0)]
 		} else if !step.Omitted && ctx.Err() == nil {
-			span := m.start(api.SpanContext{}, cmp.Or(step.Phase, "step"), step.StartNS, api.SpanKindInternal, describeInferred(i, step))
+			span := m.start(
+				api.SpanContext{},
+				cmp.Or(step.Phase, "step"),
+				step.StartNS,
+				api.SpanKindInternal,
+				describeInferred(i, step),
+			)
 			parents[i] = finish(span, step.EndNS)
 		}
 	}
@@ -92,7 +106,10 @@ func (m *maker) addWorker(ctx context.Context, place int, w trace.Worker) error 
 		if e := b.Event(row); w.Untimed {
 			m.untimed++
 		} else {
-			finish(m.start(parent, cmp.Or(short(e.Name), e.Kind.String()), e.Start, api.SpanKindInternal, describe(&e)), e.Start+e.Duration)
+			finish(
+				m.start(parent, cmp.Or(short(e.Name), e.Kind.String()), e.Start, api.SpanKindInternal, describe(&e)),
+				e.Start+e.Duration,
+			)
 		}
 	})
 }
@@ -110,7 +127,10 @@ func (m *maker) addHostEvent(b *trace.Batch, row int) {
 	e := b.Event(row)
 	if e.Kind == trace.Step { // its own name may hold a number, and backends group spans by name
 		name := cmp.Or(gjson.Get(e.Attributes, "phase").String(), "step")
-		m.marks[e.Start] = finish(m.start(api.SpanContext{}, name, e.Start, api.SpanKindInternal, describe(&e)), e.Start+e.Duration)
+		m.marks[e.Start] = finish(
+			m.start(api.SpanContext{}, name, e.Start, api.SpanKindInternal, describe(&e)),
+			e.Start+e.Duration,
+		)
 		return
 	}
 	kind := api.SpanKindServer
@@ -127,7 +147,13 @@ func (m *maker) addHostEvent(b *trace.Batch, row int) {
 	finish(span, e.Start+e.Duration)
 }
 
-func (m *maker) start(parent api.SpanContext, name string, start int64, kind api.SpanKind, attributes []attribute.KeyValue) api.Span {
+func (m *maker) start(
+	parent api.SpanContext,
+	name string,
+	start int64,
+	kind api.SpanKind,
+	attributes []attribute.KeyValue,
+) api.Span {
 	_, span := m.tracer.Start(api.ContextWithSpanContext(context.Background(), parent), name,
 		api.WithTimestamp(time.Unix(0, start)), api.WithSpanKind(kind), api.WithAttributes(attributes...))
 	if !span.IsRecording() {

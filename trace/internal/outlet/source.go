@@ -97,7 +97,8 @@ func Cached[T any](compute func(string) T) func(string) T {
 	return func(text string) T {
 		result, known := results[text]
 		if !known {
-			if size += len(text) + overhead; size > mostBytes {
+			size += len(text) + overhead
+			if size > mostBytes {
 				clear(results)
 				size = 0
 			}

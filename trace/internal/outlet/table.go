@@ -36,9 +36,21 @@ func Columns(s Source) []Column {
 	return []Column{
 		{Name: "kind", Text: func(r *Rows, row int) string { return r.Kind[row].String() }},
 		{Name: "name", Text: func(r *Rows, row int) string { return r.Name.At(row) }},
-		{Name: "start_ns", Rises: true, Integer: func(r *Rows, row int) trace.Optional { return trace.Some(r.Start[row]) }},
-		{Name: "duration_ns", Rises: true, Integer: func(r *Rows, row int) trace.Optional { return trace.Some(r.Duration[row]) }},
-		{Name: "offset_ns", Rises: true, Integer: func(r *Rows, row int) trace.Optional { return trace.Some(r.Start[row] - origin) }},
+		{
+			Name:    "start_ns",
+			Rises:   true,
+			Integer: func(r *Rows, row int) trace.Optional { return trace.Some(r.Start[row]) },
+		},
+		{
+			Name:    "duration_ns",
+			Rises:   true,
+			Integer: func(r *Rows, row int) trace.Optional { return trace.Some(r.Duration[row]) },
+		},
+		{
+			Name:    "offset_ns",
+			Rises:   true,
+			Integer: func(r *Rows, row int) trace.Optional { return trace.Some(r.Start[row] - origin) },
+		},
 		{Name: "worker", Integer: func(r *Rows, _ int) trace.Optional { return trace.Some(int64(r.worker.ID)) }},
 		{Name: "host", Text: func(r *Rows, _ int) string { return r.worker.Host }},
 		{Name: "role", Text: func(r *Rows, _ int) string { return r.worker.Role }},
@@ -77,7 +89,11 @@ func Columns(s Source) []Column {
 			}
 			return r.Value[row], true
 		}},
-		{Name: "correlation", Rises: true, Integer: func(r *Rows, row int) trace.Optional { return r.Correlation[row] }},
+		{
+			Name:    "correlation",
+			Rises:   true,
+			Integer: func(r *Rows, row int) trace.Optional { return r.Correlation[row] },
+		},
 		{Name: "thread", Integer: func(r *Rows, row int) trace.Optional { return r.Thread[row] }},
 		{Name: "operator", Rises: true, Integer: func(r *Rows, row int) trace.Optional { return r.Operator[row] }},
 		{Name: "sequence", Rises: true, Integer: func(r *Rows, row int) trace.Optional { return r.Sequence[row] }},

@@ -55,11 +55,14 @@ func Write(ctx context.Context, w io.Writer, s outlet.Source) error {
 	}
 	for _, kinds := range [][]trace.Kind{outlet.DeviceKinds, hostKinds, {trace.Counter}} {
 		err := outlet.ScanRows(ctx, s, kinds, func(r *outlet.Rows) error { return cmp.Or(t.add(r), out.err) })
-		if err = cmp.Or(err, t.endGroup()); err != nil {
+		err = cmp.Or(err, t.endGroup())
+		if err != nil {
 			return err
 		}
 	}
-	about, err := json.Marshal(map[string]any{"workers": outlet.Workers(s), "warnings": append([]trace.Warning{}, s.Reader.Warnings()...)})
+	about, err := json.Marshal(
+		map[string]any{"workers": outlet.Workers(s), "warnings": append([]trace.Warning{}, s.Reader.Warnings()...)},
+	)
 	if err != nil {
 		return err
 	}
@@ -103,7 +106,10 @@ var shareEncoder = sync.OnceFunc(func() {
 
 func newTable(out io.Writer, columns []outlet.Column) *table {
 	shareEncoder()
-	properties := []parquet.WriterProperty{parquet.WithCompression(compress.Codecs.Zstd), parquet.WithCreatedBy("kernelight")}
+	properties := []parquet.WriterProperty{
+		parquet.WithCompression(compress.Codecs.Zstd),
+		parquet.WithCreatedBy("kernelight"),
+	}
 	var fields schema.FieldList
 	for _, c := range columns {
 		var logical schema.LogicalType = schema.NoLogicalType{}
@@ -113,12 +119,22 @@ func newTable(out io.Writer, columns []outlet.Column) *table {
 		} else if c.Real != nil {
 			physical = parquet.Types.Double
 		}
-		fields = append(fields, schema.MustPrimitive(schema.NewPrimitiveNodeLogical(c.Name, parquet.Repetitions.Optional, logical, physical, -1, -1)))
+		fields = append(
+			fields,
+			schema.MustPrimitive(
+				schema.NewPrimitiveNodeLogical(c.Name, parquet.Repetitions.Optional, logical, physical, -1, -1),
+			),
+		)
 		properties = append(properties, parquet.WithDictionaryFor(c.Name, !c.Rises && c.Real == nil))
 	}
 	root := schema.MustGroup(schema.NewGroupNode("schema", parquet.Repetitions.Required, fields, -1))
 	return &table{
-		file: file.NewParquetWriter(out, root, file.WithWriterProps(parquet.NewWriterProperties(properties...))), columns: columns,
+		file: file.NewParquetWriter(
+			out,
+			root,
+			file.WithWriterProps(parquet.NewWriterProperties(properties...)),
+		),
+		columns: columns,
 		asBytes: outlet.Cached(func(text string) []byte { return []byte(strings.ToValidUTF8(text, "\uFFFD")) }),
 	}
 }
@@ -139,14 +155,17 @@ func (t *table) add(r *outlet.Rows) error {
 	for _, text := range slices.Concat(r.Name.Values, r.Attributes.Values, r.Stack.Values) {
 		t.bytes += len(text)
 	}
-	if t.rows += r.Len(); t.rows >= groupRows || t.bytes >= groupBytes {
+	t.rows += r.Len()
+	if t.rows >= groupRows || t.bytes >= groupBytes {
 		return t.endGroup()
 	}
 	return nil
 }
 
 func (t *table) addColumn(chunk file.ColumnChunkWriter, c *outlet.Column, r *outlet.Rows) (err error) {
-	t.defined, t.texts, t.integers, t.reals = append(t.defined[:0], make([]int16, r.Len())...), t.texts[:0], t.integers[:0], t.reals[:0]
+	t.defined, t.texts, t.integers, t.reals = append(
+		t.defined[:0],
+		make([]int16, r.Len())...), t.texts[:0], t.integers[:0], t.reals[:0]
 	switch chunk := chunk.(type) {
 	case *file.ByteArrayColumnChunkWriter:
 		last, encoded := "", []byte(nil)

@@ -32,7 +32,15 @@ func Write(ctx context.Context, to io.Writer, s outlet.Source) error {
 	if err != nil {
 		return err
 	}
-	w := &writer{list: list{out: bufio.NewWriterSize(to, 1<<20), quoted: outlet.Cached(quoted), object: outlet.Cached(object)}, source: s, lastTID: int64(len(h.Workers))}
+	w := &writer{
+		list: list{
+			out:    bufio.NewWriterSize(to, 1<<20),
+			quoted: outlet.Cached(quoted),
+			object: outlet.Cached(object),
+		},
+		source:  s,
+		lastTID: int64(len(h.Workers)),
+	}
 	fmt.Fprintf(w.out, "{%q:%s,\n\"displayTimeUnit\":\"ns\",\"traceEvents\":[\n", headerKey, encoded)
 
 	var holders []int32
@@ -101,7 +109,10 @@ func (w *writer) newProcess(pid int, worker trace.Worker, shift int64) *process 
 	p.begin('M', "", "process_name", pid).args().text("name", label).end("}}")
 	p.begin('M', "", "process_sort_index", pid).args().integer("sort_index", trace.Some(int64(pid))).end("}}")
 
-	steps := slices.DeleteFunc(slices.Clone(w.source.Workers[worker.ID].Steps), func(s outlet.Step) bool { return s.Omitted })
+	steps := slices.DeleteFunc(
+		slices.Clone(w.source.Workers[worker.ID].Steps),
+		func(s outlet.Step) bool { return s.Omitted },
+	)
 	slices.SortStableFunc(steps, func(a, b outlet.Step) int { return cmp.Compare(a.StartNS, b.StartNS) })
 	for _, step := range steps {
 		name := cmp.Or(step.Phase, "step")
@@ -125,7 +136,20 @@ func (p *process) beginSlice(t track, category, name string, start, duration int
 		taken.tid = *p.lastTID
 		tid, order := trace.Some(*p.lastTID), int64(t.class)*1e8+max(t.number.Or(0), 0)%1e6*100+int64(min(at, 99))
 		p.begin('M', "", "thread_name", p.pid).integer("tid", tid).args().text("name", t.name(at)).end("}}")
-		p.begin('M', "", "thread_sort_index", p.pid).integer("tid", tid).args().integer("sort_index", trace.Some(order)).end("}}")
+		p.begin(
+			'M',
+			"",
+			"thread_sort_index",
+			p.pid,
+		).integer(
+			"tid",
+			tid,
+		).args().integer(
+			"sort_index",
+			trace.Some(order),
+		).end(
+			"}}",
+		)
 	}
 	tid := trace.Some(taken.tid)
 	p.begin('X', category, name, p.pid).integer("tid", tid).time("ts", start+p.shift).time("dur", duration).args()
@@ -142,8 +166,36 @@ func (w *writer) writeEvents(ctx context.Context, processes map[int32]*process, 
 			return w.err
 		}
 		here := anchor{p.pid, p.beginSlice(trackOf(e), e.Kind.String(), e.Name, e.Start, e.Duration), e.Start + p.shift}
-		p.integer("device", e.Device).integer("stream", e.Stream).integer("thread", e.Thread).integer("correlation", e.Correlation).
-			integer("operator", e.Operator).integer("bytes", e.Bytes).integer("sequence", e.Sequence).attributes(e.Attributes).text("stack", e.Stack).end("}}")
+		p.integer(
+			"device",
+			e.Device,
+		).integer(
+			"stream",
+			e.Stream,
+		).integer(
+			"thread",
+			e.Thread,
+		).integer(
+			"correlation",
+			e.Correlation,
+		).
+			integer(
+				"operator",
+				e.Operator,
+			).integer(
+			"bytes",
+			e.Bytes,
+		).integer(
+			"sequence",
+			e.Sequence,
+		).attributes(
+			e.Attributes,
+		).text(
+			"stack",
+			e.Stack,
+		).end(
+			"}}",
+		)
 		if e.Kind == trace.Launch && e.Correlation.Known() {
 			waiting.add(e.Correlation, here)
 		} else if e.Kind.OnDevice() && !e.Thread.Known() {

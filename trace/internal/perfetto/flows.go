@@ -24,7 +24,8 @@ func (l *launches) add(correlation trace.Optional, at anchor) {
 
 // take succeeds once for a launch, so a graph has one arrow and not hundreds.
 func (l *launches) take(correlation trace.Optional) (at anchor, found bool) {
-	if at, found = l.recent[correlation]; found {
+	at, found = l.recent[correlation]
+	if found {
 		delete(l.recent, correlation)
 	} else if at, found = l.older[correlation]; found {
 		delete(l.older, correlation)
@@ -35,6 +36,38 @@ func (l *launches) take(correlation trace.Optional) (at anchor, found bool) {
 // writeFlow must follow both slices, since Perfetto binds each end to the slice that is open on its track.
 func (w *writer) writeFlow(from, to anchor) {
 	w.flows++
-	w.begin('s', "flow", "launch", from.pid).integer("tid", from.tid).time("ts", from.time).integer("id", trace.Some(w.flows)).end("}")
-	w.begin('f', "flow", "launch", to.pid).integer("tid", to.tid).time("ts", to.time).integer("id", trace.Some(w.flows)).end(`,"bp":"e"}`)
+	w.begin(
+		's',
+		"flow",
+		"launch",
+		from.pid,
+	).integer(
+		"tid",
+		from.tid,
+	).time(
+		"ts",
+		from.time,
+	).integer(
+		"id",
+		trace.Some(w.flows),
+	).end(
+		"}",
+	)
+	w.begin(
+		'f',
+		"flow",
+		"launch",
+		to.pid,
+	).integer(
+		"tid",
+		to.tid,
+	).time(
+		"ts",
+		to.time,
+	).integer(
+		"id",
+		trace.Some(w.flows),
+	).end(
+		`,"bp":"e"}`,
+	)
 }

@@ -32,8 +32,18 @@ const (
 )
 
 var fields = map[string]traceevent.Field{
-	"device": device, "stream": stream, "thread": thread, "correlation": correlation, "operator": operator, "bytes": byteCount,
-	"sequence": sequence, "attributes": attributes, "stack": stack, "value": value, "track": trackName, "counter": counterName,
+	"device":      device,
+	"stream":      stream,
+	"thread":      thread,
+	"correlation": correlation,
+	"operator":    operator,
+	"bytes":       byteCount,
+	"sequence":    sequence,
+	"attributes":  attributes,
+	"stack":       stack,
+	"value":       value,
+	"track":       trackName,
+	"counter":     counterName,
 }
 
 var kinds = func() map[string]trace.Kind {
@@ -65,7 +75,8 @@ func recognise(_ context.Context, in *intake.Input) (intake.Source, error) {
 			ours, malformed = true, json.Unmarshal(text, &f.header)
 		}
 	})
-	switch f.list = list; {
+	f.list = list
+	switch {
 	case !ours:
 		return nil, nil
 	case f.Version > version:
@@ -87,7 +98,14 @@ func IsExport(source intake.Source) bool {
 // Import restores the workers, and each event's original time.
 func (f *file) Import(ctx context.Context, target *intake.Target) error {
 	f.target, target.TrustTimes = target, true
-	ending, err := f.list.Read(ctx, traceevent.Each(func(key []byte) traceevent.Field { return fields[string(key)] }, f.add, func() error { return f.err }))
+	ending, err := f.list.Read(
+		ctx,
+		traceevent.Each(
+			func(key []byte) traceevent.Field { return fields[string(key)] },
+			f.add,
+			func() error { return f.err },
+		),
+	)
 	if err != nil {
 		return err
 	}
@@ -122,13 +140,27 @@ func (f *file) add(r *traceevent.Record) (readable bool) {
 		return false
 	}
 	e := trace.Event{
-		Kind: kind, Name: r.Text(traceevent.Name), Device: r.Number(device), Stream: r.Number(stream), Thread: r.Number(thread), Correlation: r.Number(correlation),
-		Operator: r.Number(operator), Bytes: r.Number(byteCount), Sequence: r.Number(sequence), Attributes: r.Text(attributes), Stack: r.Text(stack),
+		Kind:        kind,
+		Name:        r.Text(traceevent.Name),
+		Device:      r.Number(device),
+		Stream:      r.Number(stream),
+		Thread:      r.Number(thread),
+		Correlation: r.Number(correlation),
+		Operator: r.Number(
+			operator,
+		),
+		Bytes:      r.Number(byteCount),
+		Sequence:   r.Number(sequence),
+		Attributes: r.Text(attributes),
+		Stack:      r.Text(stack),
 	}
 	switch {
 	case declares:
 		f.series[counterTrack{n, strings.Clone(r.Text(trackName))}] = trace.Event{
-			Kind: trace.Counter, Name: strings.Clone(r.Text(counterName)), Device: e.Device, Attributes: strings.Clone(e.Attributes),
+			Kind:       trace.Counter,
+			Name:       strings.Clone(r.Text(counterName)),
+			Device:     e.Device,
+			Attributes: strings.Clone(e.Attributes),
 		}
 		return true
 	case phase == 'C':
@@ -141,11 +173,13 @@ func (f *file) add(r *traceevent.Record) (readable bool) {
 	default:
 		readable = r.Span(&e, traceevent.Microseconds)
 	}
-	if e.Start, e.Worker = e.Start+f.OriginNS-f.Workers[n].ShiftNS, f.target.WorkerID(n); !readable || e.Start <= -intake.MaxTime || e.Start >= intake.MaxTime {
+	e.Start, e.Worker = e.Start+f.OriginNS-f.Workers[n].ShiftNS, f.target.WorkerID(n)
+	if !readable || e.Start <= -intake.MaxTime || e.Start >= intake.MaxTime {
 		return false
 	}
 	const batchRows = 8192
-	if f.batch.Append(&e); f.batch.Len() == batchRows {
+	f.batch.Append(&e)
+	if f.batch.Len() == batchRows {
 		f.flush()
 	}
 	return true

@@ -37,7 +37,8 @@ func object(text string) string {
 }
 
 func (l *list) begin(phase byte, category, name string, pid int) *list {
-	if l.line = l.line[:0]; l.more {
+	l.line = l.line[:0]
+	if l.more {
 		l.raw(",\n")
 	}
 	l.line, l.more = append(append(l.line, `{"ph":"`...), phase, '"'), true
@@ -88,7 +89,8 @@ func (l *list) real(key string, value float64) *list {
 
 // time writes microseconds.
 func (l *list) time(key string, nanoseconds int64) *list {
-	if l.key(key); nanoseconds < 0 {
+	l.key(key)
+	if nanoseconds < 0 {
 		l.raw("-")
 		nanoseconds = -nanoseconds
 	}

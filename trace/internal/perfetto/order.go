@@ -50,7 +50,13 @@ type queue []*run
 func (q *queue) add(b *trace.Batch) {
 	r := &run{make([]trace.Event, b.Len()), make([]place, b.Len())}
 	for row, kind := range b.Kind {
-		r.events[row], r.order[row] = b.Event(row), place{start: b.Start[row], duration: b.Duration[row], row: int32(row)}
+		r.events[row], r.order[row] = b.Event(
+			row,
+		), place{
+			start:    b.Start[row],
+			duration: b.Duration[row],
+			row:      int32(row),
+		}
 		if kind == trace.Launch || kind.OnDevice() {
 			r.order[row].inner = 1
 		}
@@ -63,7 +69,8 @@ func (q *queue) drain(ctx context.Context, horizon int64, visit func(*trace.Even
 	for ctx.Err() == nil {
 		var next *run
 		for _, r := range *q {
-			if len(r.order) > 0 && r.order[0].start < horizon && (next == nil || outerFirst(r.order[0], next.order[0]) < 0) {
+			if len(r.order) > 0 && r.order[0].start < horizon &&
+				(next == nil || outerFirst(r.order[0], next.order[0]) < 0) {
 				next = r
 			}
 		}

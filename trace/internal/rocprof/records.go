@@ -65,7 +65,11 @@ func (r *resultsReader) readRecords(p *process) {
 }
 
 func (r *resultsReader) addRecord(p *process, list string, rec record) {
-	e := trace.Event{Start: rec.start.Or(intake.MaxTime), Duration: rec.end.Or(intake.MaxTime) - rec.start.Or(0), Correlation: rec.correlation}
+	e := trace.Event{
+		Start:       rec.start.Or(intake.MaxTime),
+		Duration:    rec.end.Or(intake.MaxTime) - rec.start.Or(0),
+		Correlation: rec.correlation,
+	}
 	switch list {
 	case "kernel_dispatch":
 		r.completeDispatch(p, &e, &rec)
@@ -73,7 +77,8 @@ func (r *resultsReader) addRecord(p *process, list string, rec record) {
 		completeCopy(&e, p.operationOf(&rec), p.gpus[rec.from.Or(-1)].device, p.gpus[rec.to.Or(-1)].device)
 		e.Stream, e.Bytes = rec.stream, rec.bytes
 	default:
-		if e.Name, e.Thread = cmp.Or(p.operationOf(&rec), list), rec.thread; list == "marker_api" {
+		e.Name, e.Thread = cmp.Or(p.operationOf(&rec), list), rec.thread
+		if list == "marker_api" {
 			e.Name = cmp.Or(p.marks.of(rec.correlation), e.Name)
 		}
 		completeCall(&e, strings.ToUpper(list))
@@ -82,7 +87,12 @@ func (r *resultsReader) addRecord(p *process, list string, rec record) {
 }
 
 func (p *process) operationOf(rec *record) string {
-	if k, operation := rec.kind.Or(-1), rec.operation.Or(-1); k >= 0 && k < int64(len(p.operations)) && operation >= 0 && operation < int64(len(p.operations[k])) {
+	if k, operation := rec.kind.Or(
+		-1,
+	), rec.operation.Or(
+		-1,
+	); k >= 0 && k < int64(len(p.operations)) && operation >= 0 &&
+		operation < int64(len(p.operations[k])) {
 		return p.operations[k][operation]
 	}
 	return ""
@@ -111,7 +121,13 @@ func (r *resultsReader) completeDispatch(p *process, e *trace.Event, rec *record
 	if s.name == "" {
 		s.name = fmt.Sprint("kernel ", kernel)
 	}
-	e.Kind, e.Name, e.Device, e.Stream = trace.Kernel, s.name, cmp.Or(p.gpus[agent.Or(-1)].device, agent), streamOf(rec.stream, queue)
+	e.Kind, e.Name, e.Device, e.Stream = trace.Kernel, s.name, cmp.Or(
+		p.gpus[agent.Or(-1)].device,
+		agent,
+	), streamOf(
+		rec.stream,
+		queue,
+	)
 	e.Attributes = r.launches.Attributes(dispatchShape(grid, workgroup, s.registers, sharedBytes))
 }
 

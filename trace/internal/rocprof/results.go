@@ -82,9 +82,20 @@ func (f results) Import(ctx context.Context, target *intake.Target) error {
 	case damage != nil && r.Len() == 0:
 		return fmt.Errorf("it is rocprofv3's, but before its first event %w", damage)
 	case errors.Is(damage, jsonscan.ErrIncomplete):
-		target.Warnf("truncated-input", intake.FetchAgain, "it is cut short; kept the %d whole events before the cut", r.Len())
+		target.Warnf(
+			"truncated-input",
+			intake.FetchAgain,
+			"it is cut short; kept the %d whole events before the cut",
+			r.Len(),
+		)
 	case damage != nil:
-		target.Warnf("damaged-input", intake.FetchAgain, "it is damaged (%v); kept the %d events before that", damage, r.Len())
+		target.Warnf(
+			"damaged-input",
+			intake.FetchAgain,
+			"it is damaged (%v); kept the %d events before that",
+			damage,
+			r.Len(),
+		)
 	case r.Len() == 0:
 		target.Warnf(trace.SkippedInput, "", "it holds no events; record with rocprofv3 --kernel-trace")
 	}
@@ -121,7 +132,10 @@ func (r *resultsReader) eachMember(in *intake.Input, visit func(p *process, key 
 	r.stream = s
 	readProcess := func() {
 		if count == len(r.processes) {
-			r.processes = append(r.processes, &process{number: int64(count), gpus: map[int64]gpu{}, symbols: map[int64]symbol{}})
+			r.processes = append(
+				r.processes,
+				&process{number: int64(count), gpus: map[int64]gpu{}, symbols: map[int64]symbol{}},
+			)
 		}
 		p := r.processes[count]
 		count = min(count+1, intake.MaxWorkers) // the sink refuses the one past its limit
@@ -158,7 +172,8 @@ func (r *resultsReader) readMember(p *process, key string) {
 		p.hasNames = true
 		s.Object(func(key string) { p.readNames(s, key) })
 	case "buffer_records":
-		if p.postponed = !p.hasAgents || !p.hasNames || !p.hasSymbols; p.postponed {
+		p.postponed = !p.hasAgents || !p.hasNames || !p.hasSymbols
+		if p.postponed {
 			s.Skip()
 		} else {
 			r.readRecords(p)
@@ -184,8 +199,16 @@ func (p *process) addAgent(text []byte) {
 	const isGPU = 2
 	if agent := gjson.ParseBytes(text); agent.Get("type").Int() == isGPU {
 		p.gpus[agent.Get("id.handle").Int()] = gpu{
-			device: cmp.Or(numberIn(agent, "gpu_index"), numberIn(agent, "logical_node_type_id"), trace.Some(int64(len(p.gpus)))),
-			model:  cmp.Or(agent.Get("product_name").Str, agent.Get("name").Str), properties: fmt.Appendf(nil, `{"numSms":%d}`, agent.Get("cu_count").Int()),
+			device: cmp.Or(
+				numberIn(agent, "gpu_index"),
+				numberIn(agent, "logical_node_type_id"),
+				trace.Some(int64(len(p.gpus))),
+			),
+			model: cmp.Or(
+				agent.Get("product_name").Str,
+				agent.Get("name").Str,
+			),
+			properties: fmt.Appendf(nil, `{"numSms":%d}`, agent.Get("cu_count").Int()),
 		}
 	}
 }

@@ -26,7 +26,10 @@ func recognise(ctx context.Context, in *intake.Input) (intake.Source, error) {
 		return &tables{*t}, nil
 	}
 	if isRocpd, _ := database.HasTable(ctx, in, "rocpd_"); isRocpd { // an earlier format has said why it cannot be read
-		return nil, fmt.Errorf("%w: it is rocprofv3's database; convert it with rocpd convert -i FILE -f csv, or record with --output-format json", intake.ErrUnknownFormat)
+		return nil, fmt.Errorf(
+			"%w: it is rocprofv3's database; convert it with rocpd convert -i FILE -f csv, or record with --output-format json",
+			intake.ErrUnknownFormat,
+		)
 	}
 	return nil, nil
 }
@@ -97,7 +100,8 @@ func completeCopy(e *trace.Event, direction string, from, to trace.Optional) {
 
 // completeCall takes the domain that a call was traced in. RCCL's calls only enclose launches.
 func completeCall(e *trace.Event, domain string) {
-	if e.Kind = trace.Launch; strings.HasPrefix(domain, "MARKER") || strings.HasPrefix(domain, "RCCL") {
+	e.Kind = trace.Launch
+	if strings.HasPrefix(domain, "MARKER") || strings.HasPrefix(domain, "RCCL") {
 		e.Kind, e.Correlation = trace.Annotation, trace.Optional{}
 		e.MarkIfStep()
 	}

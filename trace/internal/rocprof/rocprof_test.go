@@ -59,13 +59,39 @@ func TestTheTablesOfAProcessAreOneWorkerAndGiveWayToItsJSON(t *testing.T) {
 
 func TestDigitsThatASpreadsheetLostAreNamed(t *testing.T) {
 	row := func(start, end string) string { return "HIP_RUNTIME_API,hipFree,1,1,1," + start + "," + end + "\n" }
-	importtest.Refused(t, importtest.File(t, "title\n"+callHeader+row("3.42331E+14", "3.42331E+14")), `line 3: start_timestamp: "3.42331E+14" has lost digits`)
-	importtest.Import(t, importtest.File(t, callHeader+row("3.42331487558371E+14", "3.42331487558372E+14")+row("3.4233148755838E+14", "3.4233148755839E+14"))).HasEvents(`
+	importtest.Refused(
+		t,
+		importtest.File(t, "title\n"+callHeader+row("3.42331E+14", "3.42331E+14")),
+		`line 3: start_timestamp: "3.42331E+14" has lost digits`,
+	)
+	importtest.Import(
+		t,
+		importtest.File(
+			t,
+			callHeader+row(
+				"3.42331487558371E+14",
+				"3.42331487558372E+14",
+			)+row(
+				"3.4233148755838E+14",
+				"3.4233148755839E+14",
+			),
+		),
+	).HasEvents(
+		`
 		w0 launch hipFree 342331487558371+1 thread=1 correlation=1
-		w0 launch hipFree 342331487558380+10 thread=1 correlation=1`)
-	importtest.Import(t, importtest.File(t, callHeader+strings.Repeat(row("1342331487558370", "1342331487558390"), 5)), "lost-digits")
+		w0 launch hipFree 342331487558380+10 thread=1 correlation=1`,
+	)
+	importtest.Import(
+		t,
+		importtest.File(t, callHeader+strings.Repeat(row("1342331487558370", "1342331487558390"), 5)),
+		"lost-digits",
+	)
 }
 
 func TestItsDatabaseGetsTheCommandThatConvertsIt(t *testing.T) {
-	importtest.Refused(t, importtest.File(t, importtest.Database(t, "CREATE TABLE rocpd_kernel_dispatch_0a (id)")), "rocpd convert")
+	importtest.Refused(
+		t,
+		importtest.File(t, importtest.Database(t, "CREATE TABLE rocpd_kernel_dispatch_0a (id)")),
+		"rocpd convert",
+	)
 }

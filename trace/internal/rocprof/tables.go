@@ -46,7 +46,11 @@ type table struct {
 }
 
 func findTable(in *intake.Input) *table {
-	if found := sheet.Find(in, "_id", func(columns []string) bool { return contentOf(columns) != unknown }); found != nil {
+	if found := sheet.Find(
+		in,
+		"_id",
+		func(columns []string) bool { return contentOf(columns) != unknown },
+	); found != nil {
 		return &table{found, in, contentOf(found.Columns)}
 	}
 	return nil
@@ -64,7 +68,11 @@ type tableReader struct {
 
 // Import writes a worker for each device.
 func (all *tables) Import(ctx context.Context, target *intake.Target) error {
-	r := &tableReader{Sink: intake.NewSink(ctx, target), devices: map[trace.Optional]trace.Optional{}, models: map[trace.Optional]string{}}
+	r := &tableReader{
+		Sink:    intake.NewSink(ctx, target),
+		devices: map[trace.Optional]trace.Optional{},
+		models:  map[trace.Optional]string{},
+	}
 	for _, t := range *all {
 		if t.holds == agents {
 			r.readAgents(t)
@@ -119,7 +127,15 @@ func (r *tableReader) read(t table) error {
 			e.Stream, e.Bytes = row.Whole(stream), row.Whole(size)
 		}
 	case calls:
-		domain, function, process, thread := t.Column("domain"), t.Column("function"), t.Column("process_id"), t.Column("thread_id")
+		domain, function, process, thread := t.Column(
+			"domain",
+		), t.Column(
+			"function",
+		), t.Column(
+			"process_id",
+		), t.Column(
+			"thread_id",
+		)
 		complete = func(e *trace.Event, row *sheet.Row) {
 			e.Name, e.Thread, r.pid = row.Text(function), row.Whole(thread), cmp.Or(r.pid, row.Whole(process))
 			completeCall(e, strings.ToUpper(row.Text(domain)))
@@ -147,11 +163,23 @@ func (r *tableReader) read(t table) error {
 }
 
 func (r *tableReader) dispatchReader(t table) func(*trace.Event, *sheet.Row) {
-	name, agent, stream, queue := t.Column("kernel_name"), t.Column("agent_id"), t.Column("stream_id"), t.Column("queue_id")
+	name, agent, stream, queue := t.Column(
+		"kernel_name",
+	), t.Column(
+		"agent_id",
+	), t.Column(
+		"stream_id",
+	), t.Column(
+		"queue_id",
+	)
 	registers, shared := t.Column("vgpr_count"), t.Column("lds_block_size", "group_segment_size")
 	var gridColumns, workgroupColumns [3]sheet.Column
 	for i, axis := range "xyz" {
-		gridColumns[i], workgroupColumns[i] = t.Column(fmt.Sprintf("grid_size_%c", axis)), t.Column(fmt.Sprintf("workgroup_size_%c", axis))
+		gridColumns[i], workgroupColumns[i] = t.Column(
+			fmt.Sprintf("grid_size_%c", axis),
+		), t.Column(
+			fmt.Sprintf("workgroup_size_%c", axis),
+		)
 	}
 	launches := intake.Launches{}
 	return func(e *trace.Event, row *sheet.Row) {
@@ -159,7 +187,14 @@ func (r *tableReader) dispatchReader(t table) func(*trace.Event, *sheet.Row) {
 		for i := range grid {
 			grid[i], workgroup[i] = row.Whole(gridColumns[i]).Or(0), row.Whole(workgroupColumns[i]).Or(0)
 		}
-		e.Kind, e.Name, e.Device, e.Stream = trace.Kernel, row.Text(name), r.deviceOf(row.Text(agent)), streamOf(row.Whole(stream), row.Whole(queue))
+		e.Kind, e.Name, e.Device, e.Stream = trace.Kernel, row.Text(
+			name,
+		), r.deviceOf(
+			row.Text(agent),
+		), streamOf(
+			row.Whole(stream),
+			row.Whole(queue),
+		)
 		e.Attributes = launches.Attributes(dispatchShape(grid, workgroup, row.Whole(registers), row.Whole(shared)))
 	}
 }

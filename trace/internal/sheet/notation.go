@@ -16,9 +16,28 @@ var (
 	withDecimalPoint = regexp.MustCompile(`^(\d+|[1-9]\d{0,2}(,\d{2,3})*,\d{3})(\.\d+)?([eE][-+]?\d+)?$`)
 	withDecimalComma = regexp.MustCompile(`^(\d+|[1-9]\d{0,2}(\.\d{3})+)(,\d+)?([eE][-+]?\d+)?$`)
 
-	dropPadding = strings.NewReplacer(" ", "", "\t", "", "\u00a0", "", "\u202f", "", "'", "", "’", "", "%", "", "=", "", `"`, "")
-	fromPoint   = strings.NewReplacer(",", "")
-	fromComma   = strings.NewReplacer(".", "", ",", ".")
+	dropPadding = strings.NewReplacer(
+		" ",
+		"",
+		"\t",
+		"",
+		"\u00a0",
+		"",
+		"\u202f",
+		"",
+		"'",
+		"",
+		"’",
+		"",
+		"%",
+		"",
+		"=",
+		"",
+		`"`,
+		"",
+	)
+	fromPoint = strings.NewReplacer(",", "")
+	fromComma = strings.NewReplacer(".", "", ",", ".")
 )
 
 // readings returns a text as a plain decimal under each decimal mark, or "".
@@ -58,7 +77,10 @@ func toFloat(plain string) float64 {
 
 // plain returns a number as JSON would spell it.
 func (n Notation) plain(text string, whole bool) (string, error) {
-	if digits, marks := countPlain(text); digits > 0 && (marks == 0 || marks == 1 && !whole && n.decimalPoint && !n.decimalComma) {
+	if digits, marks := countPlain(
+		text,
+	); digits > 0 &&
+		(marks == 0 || marks == 1 && !whole && n.decimalPoint && !n.decimalComma) {
 		return text, nil // nearly every cell, so it is spared the patterns
 	}
 	point, comma := readings(text)
@@ -82,7 +104,12 @@ func (n Notation) plain(text string, whole bool) (string, error) {
 	case whole:
 		return larger, nil
 	}
-	return "", fmt.Errorf("%q is ambiguous: it could be %v or %v, and the other numbers do not show which mark is the decimal one", text, smaller, larger)
+	return "", fmt.Errorf(
+		"%q is ambiguous: it could be %v or %v, and the other numbers do not show which mark is the decimal one",
+		text,
+		smaller,
+		larger,
+	)
 }
 
 // countPlain counts digits and points. It finds no digits in a text that has anything else.

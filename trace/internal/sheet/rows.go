@@ -73,7 +73,10 @@ func (r *Row) Nanoseconds(c Column, power int) trace.Optional {
 	switch {
 	case err != nil:
 	case !fits:
-		err = fmt.Errorf("%.40q is impossibly large; a spreadsheet may have taken its decimal mark for a thousands separator", text)
+		err = fmt.Errorf(
+			"%.40q is impossibly large; a spreadsheet may have taken its decimal mark for a thousands separator",
+			text,
+		)
 	case strings.ContainsAny(plain, "eE") && max(r.mostDigits[c], significantDigits(plain)) < len(fmt.Sprint(value))-power:
 		err = fmt.Errorf("%.40q has lost digits, as a spreadsheet rounds long numbers; %s", text, keepDigits)
 	default:
@@ -100,12 +103,14 @@ func significantDigits(plain string) int {
 // eachInHead visits the rows that are at hand without reading on.
 func (r *Row) eachInHead(visit func()) {
 	head, readErr := r.table.input.Head(MaxPreamble) // a failure comes back when all rows are read
-	if head = head[min(r.table.offset, len(head)):]; readErr == nil {
+	head = head[min(r.table.offset, len(head)):]
+	if readErr == nil {
 		head = head[:bytes.LastIndexAny(head, "\r\n")+1]
 	}
 	for rows := r.table.rowsOf(bytes.NewReader(head)); ; visit() {
 		var err error
-		if r.cells, err = rows.Read(); errors.Is(err, io.EOF) {
+		r.cells, err = rows.Read()
+		if errors.Is(err, io.EOF) {
 			return
 		}
 	}
@@ -205,7 +210,12 @@ func (t *Table) Each(sink *intake.Sink, times []Column, visit func(*Row) bool) e
 	case errors.Is(err, io.ErrUnexpectedEOF):
 		sink.Warnf("truncated-input", intake.FetchAgain, "it is cut short; kept the whole rows before the cut")
 	case intake.IsDamage(err):
-		sink.Warnf("damaged-input", intake.FetchAgain, "it is damaged (%v); kept the rows before that, some of which may be wrong", err)
+		sink.Warnf(
+			"damaged-input",
+			intake.FetchAgain,
+			"it is damaged (%v); kept the rows before that, some of which may be wrong",
+			err,
+		)
 	}
 	if lost.rows > 0 {
 		sink.Warnf("malformed-events", intake.FetchAgain,
@@ -215,8 +225,12 @@ func (t *Table) Each(sink *intake.Sink, times []Column, visit func(*Row) bool) e
 	WarnOfTotals(sink.Target, totals.rows, totals.firstLine)
 	repeats.Warn(sink.Target, "row(s)")
 	if rounded {
-		sink.Warnf("lost-digits", "For exact times, "+keepDigits+".",
-			"no %s has more than 15 digits that are not 0, which is all that a spreadsheet keeps; times have lost their last digits", t.Columns[times[0]])
+		sink.Warnf(
+			"lost-digits",
+			"For exact times, "+keepDigits+".",
+			"no %s has more than 15 digits that are not 0, which is all that a spreadsheet keeps; times have lost their last digits",
+			t.Columns[times[0]],
+		)
 	}
 	return nil
 }

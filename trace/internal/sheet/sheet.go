@@ -51,10 +51,15 @@ func Find(in *intake.Input, word string, isHeader func(columns []string) bool) *
 		for _, separator := range ",;\t|" {
 			t := &Table{input: in, offset: start, separator: separator}
 			cells, _ := t.rowsOf(bytes.NewReader(head[start:end])).Read() // what is no CSV is no header
-			if t.Columns = Folded(cells); isHeader(t.Columns) {
+			t.Columns = Folded(cells)
+			if isHeader(t.Columns) {
 				t.header = slices.Clone(t.Columns)
 				lineEnd := bytes.TrimLeft(head[end:], "\r")
-				t.LinesBefore, t.returnsOnly = bytes.Count(head[:start], []byte("\n")), end < len(head) && !bytes.HasPrefix(lineEnd, []byte("\n"))
+				t.LinesBefore, t.returnsOnly = bytes.Count(
+					head[:start],
+					[]byte("\n"),
+				), end < len(head) &&
+					!bytes.HasPrefix(lineEnd, []byte("\n"))
 				return t
 			}
 		}

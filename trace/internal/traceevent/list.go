@@ -36,7 +36,8 @@ func Find(in *intake.Input, member func(key string, value []byte)) (*List, error
 		cursor := jsonscan.Cursor{Data: head}
 		bare := cursor.Peek() == '['
 		if bare || cursor.Enter('{') && readMembers(&cursor, member) {
-			if cursor.Peek(); cursor.Enter('[') {
+			cursor.Peek()
+			if cursor.Enter('[') {
 				return &List{Bare: bare, ChunkSize: defaultChunkSize, input: in, offset: cursor.Pos}, nil
 			}
 		}

@@ -65,7 +65,8 @@ func (c *recordReader) parseEvents(text []byte, p *parse) {
 				return
 			}
 			p.add(losses{1, int64(resume - start), 0}, int64(start))
-			if cursor.Err, cursor.Pos = nil, resume; resume >= len(cursor.Data) {
+			cursor.Err, cursor.Pos = nil, resume
+			if resume >= len(cursor.Data) {
 				cursor = upToZero(text, resume)
 			}
 		}
@@ -89,11 +90,13 @@ func (c *recordReader) nextEvent(text []byte, from int) int {
 		if i < 0 {
 			return -1
 		}
-		if from += i; !seemsToBeginEvent(text, from) {
+		from += i
+		if !seemsToBeginEvent(text, from) {
 			continue
 		}
 		cursor := jsonscan.Cursor{Data: text, Pos: from + 1}
-		if c.read(&cursor); errors.Is(cursor.Err, jsonscan.ErrIncomplete) {
+		c.read(&cursor)
+		if errors.Is(cursor.Err, jsonscan.ErrIncomplete) {
 			return -1
 		}
 		if cursor.Err == nil && c.Raw(Phase) != nil {
@@ -106,7 +109,8 @@ func (c *recordReader) nextEvent(text []byte, from int) int {
 func lastEvent(text []byte) int {
 	i := len(text)
 	for {
-		if i = bytes.LastIndexByte(text[:i], '{'); i < 0 || seemsToBeginEvent(text, i) {
+		i = bytes.LastIndexByte(text[:i], '{')
+		if i < 0 || seemsToBeginEvent(text, i) {
 			return i
 		}
 	}

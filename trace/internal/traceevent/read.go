@@ -161,19 +161,47 @@ func (e *Ending) whole() bool { return e.closed && e.trailer.Err == nil && !e.mo
 // Warn stores what was lost, given how many events were kept.
 func (e *Ending) Warn(target *intake.Target, events int64) {
 	if e.lost.places > 0 {
-		target.Warnf("malformed-events", "A few hundred bytes are one event, often a name with unescaped quotes. More means that the file is damaged.",
-			"left out %d bytes of events that are malformed or over the limit of %d MiB, in %d place(s), the first at byte %d", e.lost.bytes, maxEventSize>>20, e.lost.places, e.lost.first)
+		target.Warnf(
+			"malformed-events",
+			"A few hundred bytes are one event, often a name with unescaped quotes. More means that the file is damaged.",
+			"left out %d bytes of events that are malformed or over the limit of %d MiB, in %d place(s), the first at byte %d",
+			e.lost.bytes,
+			maxEventSize>>20,
+			e.lost.places,
+			e.lost.first,
+		)
 	}
 	switch {
 	case intake.IsDamage(e.readErr):
-		target.Warnf("damaged-input", intake.FetchAgain, "it is damaged (%v); kept %d events, some of which may be wrong", e.readErr, events)
+		target.Warnf(
+			"damaged-input",
+			intake.FetchAgain,
+			"it is damaged (%v); kept %d events, some of which may be wrong",
+			e.readErr,
+			events,
+		)
 	case e.stuck:
-		target.Warnf("damaged-input", intake.FetchAgain, "its end is malformed, or filled with zeros; kept the %d whole events before that", events)
+		target.Warnf(
+			"damaged-input",
+			intake.FetchAgain,
+			"its end is malformed, or filled with zeros; kept the %d whole events before that",
+			events,
+		)
 	case e.moreEvents || errors.Is(e.trailer.Err, jsonscan.ErrSyntax):
-		target.Warnf("damaged-input", intake.FetchAgain, "its JSON is malformed from byte %d on; kept the %d events before that",
-			e.offset+int64(e.trailer.Pos), events)
+		target.Warnf(
+			"damaged-input",
+			intake.FetchAgain,
+			"its JSON is malformed from byte %d on; kept the %d events before that",
+			e.offset+int64(e.trailer.Pos),
+			events,
+		)
 	case !e.whole() || errors.Is(e.readErr, io.ErrUnexpectedEOF):
-		target.Warnf("truncated-input", intake.FetchAgain, "it is cut short; kept the %d whole events before the cut", events)
+		target.Warnf(
+			"truncated-input",
+			intake.FetchAgain,
+			"it is cut short; kept the %d whole events before the cut",
+			events,
+		)
 	case len(bytes.Trim(e.pending[e.trailer.Pos:], " \t\r\n\x00\x1a")) > 0:
 		target.Warnf("damaged-input", "Give each trace as a file of its own.",
 			"ignored the text that follows the trace, from byte %d on", e.offset+int64(e.trailer.Pos))

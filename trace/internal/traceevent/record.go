@@ -81,7 +81,11 @@ type recordReader struct {
 }
 
 func newRecordReader(d Dialect) *recordReader {
-	return &recordReader{members: jsonscan.NewKeys(memberField), arguments: jsonscan.NewKeys(d.Arguments), flows: d.Flows}
+	return &recordReader{
+		members:   jsonscan.NewKeys(memberField),
+		arguments: jsonscan.NewKeys(d.Arguments),
+		flows:     d.Flows,
+	}
 }
 
 // read parses the object that the cursor has just entered.

@@ -76,7 +76,8 @@ func (a Area) Write(x int, text string, style Style) int {
 			a.Put(a.Width-1, '…', style)
 			return a.Width
 		}
-		if a.cells[x] = (cell{glyph, style}); width == 2 {
+		a.cells[x] = (cell{glyph, style})
+		if width == 2 {
 			a.cells[x+1] = cell{0, style}
 		}
 		x += width

@@ -16,7 +16,8 @@ func TestTextStaysTextAndInItsColumns(t *testing.T) {
 	} {
 		line := New(9, 1)
 		line.Part(0, 0, 8, 1).Write(0, text, Style{})
-		if line.Put(8, '|', Style{}); line.Render(&Palette{}) != want {
+		line.Put(8, '|', Style{})
+		if line.Render(&Palette{}) != want {
 			t.Errorf("%q is drawn as %q, want %q", text, line.Render(&Palette{}), want)
 		}
 	}

@@ -64,11 +64,13 @@ func Wrap(text string, width int) (lines []string) {
 				cut = lastSpace
 			}
 			lines, line = append(lines, strings.TrimRight(string(line[:cut]), " ")), line[cut:]
-			if used, lastSpace = Width(string(line)), 0; glyph == ' ' {
+			used, lastSpace = Width(string(line)), 0
+			if glyph == ' ' {
 				continue
 			}
 		}
-		if line, used = append(line, glyph), used+size; glyph == ' ' {
+		line, used = append(line, glyph), used+size
+		if glyph == ' ' {
 			lastSpace = len(line)
 		}
 	}

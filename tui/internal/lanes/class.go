@@ -104,7 +104,11 @@ func shortOnHost(kind trace.Kind, name string) string {
 
 // FunctionFirst turns a Python frame such as "a/b.py(12): f" round, so that a narrow bar still shows the function.
 func FunctionFirst(frame string) string {
-	if place, function, found := strings.Cut(frame, "): "); found && (strings.Contains(place, ".py(") || strings.Contains(place, ">(")) {
+	if place, function, found := strings.Cut(
+		frame,
+		"): ",
+	); found &&
+		(strings.Contains(place, ".py(") || strings.Contains(place, ">(")) {
 		return function + " " + place[strings.LastIndexByte(place, '/')+1:] + ")"
 	}
 	for _, prefix := range []string{"<built-in method ", "<built-in function "} {

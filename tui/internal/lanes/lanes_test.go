@@ -15,7 +15,13 @@ const runLength = 100_000
 func overlapping(seed uint64) (events []trace.Event, running [runLength]int) {
 	random := rand.New(rand.NewPCG(seed, 0))
 	for range 3000 {
-		e := trace.Event{Kind: trace.Kernel, Name: "gemm", Start: random.Int64N(runLength - 3000), Duration: 1 + random.Int64N(30), Stream: trace.Some(random.Int64N(2))}
+		e := trace.Event{
+			Kind:     trace.Kernel,
+			Name:     "gemm",
+			Start:    random.Int64N(runLength - 3000),
+			Duration: 1 + random.Int64N(30),
+			Stream:   trace.Some(random.Int64N(2)),
+		}
 		if random.IntN(300) == 0 {
 			e.Name, e.Duration = "long", 2500
 		}
@@ -41,7 +47,16 @@ func TestColumnsAgreeWithCountingByHand(t *testing.T) {
 			t.Fatalf("a budget of %d gives a grain of %d", budget, sheet.Grain)
 		}
 		for _, width := range []int64{1, 7, 900, 20_000} {
-			axis, device, streams := Axis{From: 5, Width: width}, make([]Column, min(4000, runLength/width-1)), make([]int64, 4000)
+			axis, device, streams := Axis{
+				From:  5,
+				Width: width,
+			}, make(
+				[]Column,
+				min(4000, runLength/width-1),
+			), make(
+				[]int64,
+				4000,
+			)
 			sheet.Device.Sample(axis, device, nil)
 			rows := int64(0)
 			for _, lane := range sheet.Lanes {
@@ -59,8 +74,19 @@ func TestColumnsAgreeWithCountingByHand(t *testing.T) {
 				for _, n := range running[axis.At(x):axis.At(x+1)] {
 					busy, total = busy+int64(min(n, 1)), total+int64(n)
 				}
-				if slack := sheet.Grain; max(c.BusyNS-busy, busy-c.BusyNS) > slack || max(streams[x]-total, total-streams[x]) > rows*slack || busy > 0 && c.BusyNS == 0 {
-					t.Fatalf("budget %d, column %d of %d ns: busy %d and %d in all, want %d and %d", budget, x, width, c.BusyNS, streams[x], busy, total)
+				if slack := sheet.Grain; max(c.BusyNS-busy, busy-c.BusyNS) > slack ||
+					max(streams[x]-total, total-streams[x]) > rows*slack ||
+					busy > 0 && c.BusyNS == 0 {
+					t.Fatalf(
+						"budget %d, column %d of %d ns: busy %d and %d in all, want %d and %d",
+						budget,
+						x,
+						width,
+						c.BusyNS,
+						streams[x],
+						busy,
+						total,
+					)
 				}
 			}
 		}
@@ -73,7 +99,8 @@ func TestACoarseSheetKeepsItsBudgetAndItsLongEvents(t *testing.T) {
 	for _, lane := range sheet.Lanes {
 		for _, row := range lane {
 			for _, s := range row.spans {
-				if spans++; sheet.Labels[s.Label].Name == "long" && s.End-s.Start == 2500 {
+				spans++
+				if sheet.Labels[s.Label].Name == "long" && s.End-s.Start == 2500 {
 					long++
 				}
 			}
@@ -99,11 +126,21 @@ func TestCountersKeepPeaksAndRatesWhenThinned(t *testing.T) {
 		if i == 777 {
 			gauge.Value = 50
 		}
-		events = append(events, gauge, trace.Event{Kind: trace.Counter, Name: "rail_r0_sent_bytes", Start: gauge.Start, Value: float64(i % 5000 * 2000)}) // reset once
+		events = append(
+			events,
+			gauge,
+			trace.Event{
+				Kind:  trace.Counter,
+				Name:  "rail_r0_sent_bytes",
+				Start: gauge.Start,
+				Value: float64(i % 5000 * 2000),
+			},
+		) // reset once
 	}
 	sheet := load(t, events, Order{To: 1e9, Budget: 1000})
 	gauge, total := sheet.Counter("queued"), sheet.Counter("rail_r0_sent_bytes")
-	if len(gauge.points) > mostPoints || gauge.Over(700e3, 800e3) != 50 || gauge.Over(900e3, 901e3) != 1 || !math.IsNaN(gauge.Over(0, 1000)) {
+	if len(gauge.points) > mostPoints || gauge.Over(700e3, 800e3) != 50 || gauge.Over(900e3, 901e3) != 1 ||
+		!math.IsNaN(gauge.Over(0, 1000)) {
 		t.Errorf("%d points, with %v and %v", len(gauge.points), gauge.Over(700e3, 800e3), gauge.Over(900e3, 901e3))
 	}
 	for _, p := range [][2]int64{{100_100, 100_200}, {2e6, 6e6}} {

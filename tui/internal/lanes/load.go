@@ -66,7 +66,12 @@ func (b *builder) add(batch *trace.Batch) error {
 		if next := KeyOf(kind, batch.Stream[row], batch.Thread[row]); next != key {
 			key, lane = next, b.lane(next)
 		}
-		e := queued{batch.Start[row], batch.Start[row] + max(batch.Duration[row], 1), b.labels.of(batch, row), lane.stream}
+		e := queued{
+			batch.Start[row],
+			batch.Start[row] + max(batch.Duration[row], 1),
+			b.labels.of(batch, row),
+			lane.stream,
+		}
 		if key.Sort == Stream {
 			b.device.queue.add(e)
 		} else {
@@ -84,7 +89,8 @@ func (b *builder) lane(key Key) *laneBuilder {
 	if lane == nil {
 		lane = &laneBuilder{stream: int32(len(b.streams))}
 		lane.queue.release = func(e queued) { b.place(lane, e) }
-		if b.lanes[key] = lane; key.Sort == Stream {
+		b.lanes[key] = lane
+		if key.Sort == Stream {
 			b.streams = append(b.streams, lane)
 		}
 	}
@@ -124,7 +130,8 @@ func (b *builder) put(row *rowBuilder, e queued) {
 		b.first, b.last = e.start, e.start
 	}
 	b.first, b.last = min(b.first, e.start), max(b.last, e.start)
-	if b.spans++; b.spans > b.Budget {
+	b.spans++
+	if b.spans > b.Budget {
 		b.coarsen()
 	}
 }
@@ -221,7 +228,13 @@ func (r *rowBuilder) closeRun() {
 		last := &r.spans[len(r.spans)-1]
 		busy, class := r.times.sum()
 		idle := max(1-float64(busy)/float64(r.end-last.Start), 0)
-		*last, r.growing = Span{Start: last.Start, End: r.end, idle: uint16(idle*wholly + 0.5), Class: class, IsRun: true}, false
+		*last, r.growing = Span{
+			Start: last.Start,
+			End:   r.end,
+			idle:  uint16(idle*wholly + 0.5),
+			Class: class,
+			IsRun: true,
+		}, false
 	}
 }
 

@@ -32,9 +32,17 @@ func Measure(ctx context.Context, reader *trace.Reader, namer *Namer, from, to i
 	for _, worker := range reader.Workers() {
 		var busy int64
 		reached := from
-		q := queue{release: func(e queued) { busy, reached = busy+max(e.end-max(e.start, reached), 0), max(reached, e.end) }}
+		q := queue{
+			release: func(e queued) { busy, reached = busy+max(e.end-max(e.start, reached), 0), max(reached, e.end) },
+		}
 		query := trace.Query{
-			Workers: []int32{worker.ID}, Kinds: Stream.Kinds(), Columns: trace.ColumnName | trace.ColumnBytes, From: trace.Some(from), To: trace.Some(to),
+			Workers: []int32{
+				worker.ID,
+			},
+			Kinds:   Stream.Kinds(),
+			Columns: trace.ColumnName | trace.ColumnBytes,
+			From:    trace.Some(from),
+			To:      trace.Some(to),
 		}
 		err := reader.Scan(ctx, query, func(b *trace.Batch) error {
 			q.advance(b.Horizon, false)
@@ -46,7 +54,8 @@ func Measure(ctx context.Context, reader *trace.Reader, namer *Namer, from, to i
 				}
 				totals[e.label].Count++
 				totals[e.label].NS += e.end - max(start, from)
-				if q.add(e); b.Kind[row] == trace.Memcpy {
+				q.add(e)
+				if b.Kind[row] == trace.Memcpy {
 					m.Bytes += b.Bytes[row].Or(0)
 				}
 			}
@@ -55,7 +64,8 @@ func Measure(ctx context.Context, reader *trace.Reader, namer *Namer, from, to i
 		if err != nil {
 			return nil, err
 		}
-		if q.advance(math.MaxInt64, true); busy > 0 {
+		q.advance(math.MaxInt64, true)
+		if busy > 0 {
 			m.BusyNS[worker.ID] = busy
 		}
 	}
@@ -71,5 +81,8 @@ func (m *Measures) sum(totals []Total) {
 			byShort[t.Short] = Total{t.Label, byShort[t.Short].Count + t.Count, byShort[t.Short].NS + t.NS}
 		}
 	}
-	m.Kernels = slices.SortedFunc(maps.Values(byShort), func(a, b Total) int { return cmp.Or(cmp.Compare(b.NS, a.NS), cmp.Compare(a.Short, b.Short)) })
+	m.Kernels = slices.SortedFunc(
+		maps.Values(byShort),
+		func(a, b Total) int { return cmp.Or(cmp.Compare(b.NS, a.NS), cmp.Compare(a.Short, b.Short)) },
+	)
 }

@@ -26,7 +26,8 @@ type byClass [classCount]int64
 
 func (t *byClass) sum() (total int64, most Class) {
 	for class, nanoseconds := range t {
-		if total += nanoseconds; nanoseconds > t[most] {
+		total += nanoseconds
+		if nanoseconds > t[most] {
 			most = Class(class)
 		}
 	}
@@ -46,7 +47,8 @@ type Row struct {
 func NewRow(spans []Span) *Row {
 	kept := spans[:0]
 	for i, s := range spans {
-		if s.End = max(s.End, s.Start+1); i+1 < len(spans) {
+		s.End = max(s.End, s.Start+1)
+		if i+1 < len(spans) {
 			s.End = min(s.End, spans[i+1].Start)
 		}
 		if s.End > s.Start {
@@ -58,7 +60,8 @@ func NewRow(spans []Span) *Row {
 	if len(kept) > 2*stride {
 		r.before = make([]byClass, len(kept)/stride+1)
 		for i := range len(kept) / stride * stride {
-			if total[kept[i].Class] += kept[i].busy(); i%stride == stride-1 {
+			total[kept[i].Class] += kept[i].busy()
+			if i%stride == stride-1 {
 				r.before[i/stride+1] = total
 			}
 		}
@@ -133,7 +136,8 @@ func (r *Row) Sample(axis Axis, columns []Column, wanted []bool) {
 			continue
 		}
 		from, to := axis.At(x), axis.At(x+1)
-		if first = r.after(from, first); first == len(r.spans) {
+		first = r.after(from, first)
+		if first == len(r.spans) {
 			return
 		}
 		if start := r.spans[first].Start; start >= to {
@@ -157,9 +161,11 @@ func (r *Row) column(first, last int, from, to int64, wanted []bool) (c Column) 
 			c.Bar = s
 		}
 	}
-	c.IsFringe = c.Bar == nil && first == last && !r.spans[first].IsRun && r.spans[first].End-r.spans[first].Start >= 2*(to-from)
+	c.IsFringe = c.Bar == nil && first == last && !r.spans[first].IsRun &&
+		r.spans[first].End-r.spans[first].Start >= 2*(to-from)
 	r.addBetween(&times, first+1, last)
-	if c.BusyNS, c.Class = times.sum(); c.Bar != nil {
+	c.BusyNS, c.Class = times.sum()
+	if c.Bar != nil {
 		c.Class = c.Bar.Class
 	}
 	const mostSearched = 4 * stride

@@ -30,8 +30,19 @@ var errSettled = errors.New("no later batch can hold an earlier event")
 // inOrder is the order in which Seek steps through events.
 func inOrder(a, b *trace.Event) int {
 	return cmp.Or(
-		cmp.Compare(a.Start, b.Start), cmp.Compare(b.Duration, a.Duration), cmp.Compare(a.Worker, b.Worker), cmp.Compare(b.Kind, a.Kind),
-		cmp.Compare(a.Stream.Or(-1), b.Stream.Or(-1)), cmp.Compare(a.Thread.Or(-1), b.Thread.Or(-1)), strings.Compare(a.Name, b.Name),
+		cmp.Compare(
+			a.Start,
+			b.Start,
+		),
+		cmp.Compare(b.Duration, a.Duration),
+		cmp.Compare(a.Worker, b.Worker),
+		cmp.Compare(b.Kind, a.Kind),
+		cmp.Compare(
+			a.Stream.Or(-1),
+			b.Stream.Or(-1),
+		),
+		cmp.Compare(a.Thread.Or(-1), b.Thread.Or(-1)),
+		strings.Compare(a.Name, b.Name),
 	)
 }
 
@@ -62,23 +73,35 @@ func Seek(ctx context.Context, reader *trace.Reader, s Search) (found *trace.Eve
 	return s.scan(ctx, reader, trace.AllColumns)
 }
 
-func (s *Search) scan(ctx context.Context, reader *trace.Reader, columns trace.Columns) (found *trace.Event, err error) {
+func (s *Search) scan(
+	ctx context.Context,
+	reader *trace.Reader,
+	columns trace.Columns,
+) (found *trace.Event, err error) {
 	direction := 1
 	if s.Backward {
 		direction = -1
 	}
-	query := trace.Query{Workers: s.Workers, Kinds: s.Kinds, Columns: columns, From: trace.Some(s.From), To: trace.Some(s.To)}
+	query := trace.Query{
+		Workers: s.Workers,
+		Kinds:   s.Kinds,
+		Columns: columns,
+		From:    trace.Some(s.From),
+		To:      trace.Some(s.To),
+	}
 	err = reader.Scan(ctx, query, func(b *trace.Batch) error {
 		if found != nil && !s.Backward && b.Horizon > found.Start {
 			return errSettled
 		}
 		named := map[[2]int32]bool{}
 		for row, start := range b.Start {
-			if start < s.From || found != nil && direction*cmp.Compare(start, found.Start) > 0 || !s.chooses(b, row, named) {
+			if start < s.From || found != nil && direction*cmp.Compare(start, found.Start) > 0 ||
+				!s.chooses(b, row, named) {
 				continue
 			}
 			e := b.Event(row)
-			if (s.Beyond == nil || direction*inOrder(&e, s.Beyond) > 0) && (found == nil || direction*inOrder(&e, found) < 0) {
+			if (s.Beyond == nil || direction*inOrder(&e, s.Beyond) > 0) &&
+				(found == nil || direction*inOrder(&e, found) < 0) {
 				if found == nil {
 					found = new(trace.Event)
 				}

@@ -58,7 +58,10 @@ func (s *Series) Over(from, to int64) float64 {
 	if s.IsTotal() {
 		return (s.totalAt(to) - s.totalAt(from)) * 1e9 / float64(to-from)
 	}
-	return slices.MaxFunc(s.points[max(first-1, 0):end], func(a, b point) int { return cmp.Compare(a.value, b.value) }).value
+	return slices.MaxFunc(
+		s.points[max(first-1, 0):end],
+		func(a, b point) int { return cmp.Compare(a.value, b.value) },
+	).value
 }
 
 // totalAt spreads growth evenly between samples.
@@ -107,7 +110,8 @@ func (s *Sheet) loadCounters(ctx context.Context, reader *trace.Reader, worker i
 }
 
 func (s *Series) add(p point, sheet *Sheet) {
-	if s.points, s.Peak = append(s.points, p), max(s.Peak, p.value); len(s.points) == 2*mostPoints {
+	s.points, s.Peak = append(s.points, p), max(s.Peak, p.value)
+	if len(s.points) == 2*mostPoints {
 		s.thin(sheet)
 	}
 }
@@ -115,7 +119,11 @@ func (s *Series) add(p point, sheet *Sheet) {
 // thin keeps one sample from either side of the sheet, and of those that lie close a gauge's highest or a total's last.
 func (s *Series) thin(sheet *Sheet) {
 	slices.SortStableFunc(s.points, func(a, b point) int { return cmp.Compare(a.at, b.at) })
-	s.points = slices.Delete(s.points[:min(s.firstFrom(sheet.To)+1, len(s.points))], 0, max(s.firstFrom(sheet.From)-1, 0))
+	s.points = slices.Delete(
+		s.points[:min(s.firstFrom(sheet.To)+1, len(s.points))],
+		0,
+		max(s.firstFrom(sheet.From)-1, 0),
+	)
 	for isTotal := s.IsTotal(); len(s.points) > mostPoints; {
 		s.grain = max(s.grain+s.grain/2+1, (s.points[len(s.points)-2].at-s.points[1].at)/mostPoints)
 		kept, began := s.points[:2], s.points[1].at // the first stays as it is, since a total grows from it

@@ -74,7 +74,11 @@ func (k Key) Compare(other Key) int {
 		}
 		return k.Sort
 	}
-	return cmp.Or(cmp.Compare(group(k), group(other)), cmp.Compare(k.ID.Or(-1), other.ID.Or(-1)), cmp.Compare(k.Sort, other.Sort))
+	return cmp.Or(
+		cmp.Compare(group(k), group(other)),
+		cmp.Compare(k.ID.Or(-1), other.ID.Or(-1)),
+		cmp.Compare(k.Sort, other.Sort),
+	)
 }
 
 // Sheet is one worker's events that overlap [From, To). It does not change.

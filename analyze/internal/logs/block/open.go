@@ -80,7 +80,8 @@ func decode(file *bufio.Reader) (io.Reader, error) {
 		return nil, err
 	}
 	for _, a := range archives {
-		if len(sample) > a.offset && bytes.HasPrefix(sample[a.offset:], []byte(a.magic)) && isBinary(sample[:min(len(sample), 512)]) {
+		if len(sample) > a.offset && bytes.HasPrefix(sample[a.offset:], []byte(a.magic)) &&
+			isBinary(sample[:min(len(sample), 512)]) {
 			return nil, fmt.Errorf("%w: unpack this %s archive first", ErrNotText, a.name)
 		}
 	}
@@ -139,7 +140,8 @@ func utf16Order(sample []byte) (order unicode.Endianness, ok bool) {
 func isBinary(sample []byte) bool {
 	odd := 0
 	for i, c := range sample {
-		if c < ' ' && !bytes.ContainsRune([]byte("\a\b\t\n\v\f\r\x1b"), rune(c)) && (c != 0 || i == 0 || sample[i-1] != 0) {
+		if c < ' ' && !bytes.ContainsRune([]byte("\a\b\t\n\v\f\r\x1b"), rune(c)) &&
+			(c != 0 || i == 0 || sample[i-1] != 0) {
 			odd++
 		}
 	}

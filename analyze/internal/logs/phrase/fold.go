@@ -18,7 +18,8 @@ var lookAlikes = []string{"o0", "li1|", "s5", "b8", "z2", "g9q", "vu"}
 var foldings = func() (table [256]uint32) {
 	set := func(c byte, folded string) {
 		entry := uint32(len(folded))<<16 | uint32(folded[0]) | uint32(folded[len(folded)-1])<<8
-		if table[c] = entry; c >= 'a' && c <= 'z' {
+		table[c] = entry
+		if c >= 'a' && c <= 'z' {
 			table[c-'a'+'A'] = entry
 		}
 	}

@@ -15,8 +15,14 @@ func (s *Set) confirm(t *Text, a anchor, at, row int) (Hit, bool) {
 			return Hit{}, false
 		}
 		var ok bool
-		c := comparison{phrase: p.text, text: text, rowStart: int(t.rows[row].folded), rowEnd: int(t.rows[row+1].folded)}
-		if start, end, ok = c.around(a.offset, at, p.edits); !ok {
+		c := comparison{
+			phrase:   p.text,
+			text:     text,
+			rowStart: int(t.rows[row].folded),
+			rowEnd:   int(t.rows[row+1].folded),
+		}
+		start, end, ok = c.around(a.offset, at, p.edits)
+		if !ok {
 			return Hit{}, false
 		}
 	}
@@ -38,7 +44,8 @@ type comparison struct {
 
 func (c *comparison) around(inPhrase, inText, edits int) (start, end int, ok bool) {
 	for spent := 0; spent <= edits; spent++ {
-		if start, ok = c.reach(inPhrase-1, inText-1, -1, spent); ok {
+		start, ok = c.reach(inPhrase-1, inText-1, -1, spent)
+		if ok {
 			end, ok = c.reach(inPhrase+gramSize, inText+gramSize, 1, edits-spent)
 			return start + 1, end, ok
 		}
@@ -66,11 +73,13 @@ func (c *comparison) reach(p, t, step, edits int) (beyond int, ok bool) {
 		if rest := p + (skipped+1)*step; skipped > 1 && uint(rest) >= uint(len(c.phrase)) {
 			break
 		}
-		if beyond, ok = c.reach(p+skipped*step, t, step, edits-1); ok {
+		beyond, ok = c.reach(p+skipped*step, t, step, edits-1)
+		if ok {
 			return beyond, true
 		}
 	}
-	if beyond, ok = c.reach(p+step, t+step, step, edits-1); ok {
+	beyond, ok = c.reach(p+step, t+step, step, edits-1)
+	if ok {
 		return beyond, true
 	}
 	return c.reach(p, t+step, step, edits-1)

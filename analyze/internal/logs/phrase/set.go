@@ -128,7 +128,8 @@ func rarestGrams(text []byte, from, count int, uses map[uint64]int) (places []in
 	const reach = 16
 	for at := from; count > 0 && at <= min(len(text)-count*gramSize, from+reach); at++ {
 		rest, sum := rarestGrams(text, at+gramSize, count-1, uses)
-		if sum += uses[gramAt(text, at)]; places == nil || sum < total {
+		sum += uses[gramAt(text, at)]
+		if places == nil || sum < total {
 			places, total = append([]int{at}, rest...), sum
 		}
 	}
@@ -158,7 +159,8 @@ func (s *Set) Find(t *Text, first, limit int, hits []Hit) []Hit {
 					continue
 				}
 				if hit, ok := s.confirm(t, a, at, row); ok {
-					if foundUpTo[a.phrase] = hit.end; hit.First >= first && hit.First < limit {
+					foundUpTo[a.phrase] = hit.end
+					if hit.First >= first && hit.First < limit {
 						hits = append(hits, hit)
 						if s.phrases[a.phrase].once {
 							foundUpTo[a.phrase] = math.MaxInt32
@@ -186,7 +188,10 @@ func (s *Set) findVerbatim(t *Text, first, limit int, hits []Hit) []Hit {
 				break
 			}
 			row = t.RowAt(int(t.rows[row].raw) + at)
-			hits = append(hits, Hit{Phrase: i, First: row, Last: row, start: t.rows[row].folded, end: t.rows[row].folded})
+			hits = append(
+				hits,
+				Hit{Phrase: i, First: row, Last: row, start: t.rows[row].folded, end: t.rows[row].folded},
+			)
 		}
 	}
 	return hits

@@ -29,7 +29,15 @@ func TestALongPhraseIsFoundOnceWithAnyTwoEdits(t *testing.T) {
 }
 
 func TestWhatIsAnotherPhrase(t *testing.T) {
-	set := NewSet([]string{"the device gave error code 507015", "out of memory", "uncorrectable ECC error", "callback took too long to come"}, "")
+	set := NewSet(
+		[]string{
+			"the device gave error code 507015",
+			"out of memory",
+			"uncorrectable ECC error",
+			"callback took too long to come",
+		},
+		"",
+	)
 	for log, want := range map[string]int{
 		"the device gave error code 507011": 0, "the_device gave err0r code 5O7Ol5": 1, "out of memery": 0, "OUT 0F MEM0RY": 1, "out of rnernory": 1,
 		"a correctable ECC error": 0, "callback took t\n\nng to come": 1, "callback took t ng to come": 0, "callback took too long\nzzzz": 0,

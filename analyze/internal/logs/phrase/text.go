@@ -92,7 +92,8 @@ func (t *Text) RowAt(offset int) int {
 func (t *Text) Offset(hit Hit) int {
 	at := t.rows[hit.First].folded
 	for i, c := range t.Row(hit.First) {
-		if at += int32(foldings[c] >> 16); at > hit.start {
+		at += int32(foldings[c] >> 16)
+		if at > hit.start {
 			return i
 		}
 	}

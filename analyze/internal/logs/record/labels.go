@@ -11,7 +11,9 @@ import (
 // rankLabels are in order of trust: a global rank, then an index within a group.
 var rankLabels = []*regexp.Regexp{
 	regexp.MustCompile(`(?i)\[rank ?(\d{1,5})\]`),
-	regexp.MustCompile(`(?i)(?:worker rank[= ]|RankID:|global rank[-= ]|\bRank )(\d{1,5})(?:\]|\)| pid| Execute| scheduler)`),
+	regexp.MustCompile(
+		`(?i)(?:worker rank[= ]|RankID:|global rank[-= ]|\bRank )(\d{1,5})(?:\]|\)| pid| Execute| scheduler)`,
+	),
 	regexp.MustCompile(`[_ ]TP(\d{1,5})(?:[_ ][A-Z_]+\d+)*(?:\]| pid)`),
 	regexp.MustCompile(`[_ ]PP(\d{1,5})(?:[_ ][A-Z_]+\d+)*(?:\]| pid)`),
 	regexp.MustCompile(`Worker[_ ]DP(\d{1,5})(?:[_ ][A-Z_]+\d+)* pid`),
@@ -61,7 +63,9 @@ func RequestOf(line string) string {
 	return ""
 }
 
-var elapsed = regexp.MustCompile(`(?i)\b(?:elapsed|duration|latency|took|cost|after|failed in)(?:[_ ]time)?(?:_(ms|us|s))?["']?[=: ]+["']?(\d+(?:\.\d+)?)(?: ?(ms|µs|us|ns|s)\b)?`)
+var elapsed = regexp.MustCompile(
+	`(?i)\b(?:elapsed|duration|latency|took|cost|after|failed in)(?:[_ ]time)?(?:_(ms|us|s))?["']?[=: ]+["']?(\d+(?:\.\d+)?)(?: ?(ms|µs|us|ns|s)\b)?`,
+)
 
 // ElapsedOf returns how long a line says that its request took.
 func ElapsedOf(line string) (took time.Duration, known bool) {

@@ -76,7 +76,8 @@ func IsLibraryWarning(line []byte) bool { return bytes.Contains(line, []byte("CC
 
 // colourLength measures what a pasted colour, which has lost its escape, leaves at the start of a word: the 31m of [31mERROR.
 func colourLength(before, word []byte) int {
-	if len(word) < 5 || !isDigit(word[0]) || len(before) == 0 || before[len(before)-1] != '[' && before[len(before)-1] != ';' {
+	if len(word) < 5 || !isDigit(word[0]) || len(before) == 0 ||
+		before[len(before)-1] != '[' && before[len(before)-1] != ';' {
 		return 0
 	}
 	return bytes.IndexByte(word[:3], 'm') + 1
@@ -92,7 +93,8 @@ func wordLevel(before, word, after []byte) Level {
 	case len(word) < 4 || len(word) > 9 || isDigit(word[1]) && isDigit(word[2]):
 		return Unstated
 	}
-	named := bytes.HasSuffix(before, []byte("level=")) || bytes.HasSuffix(before, []byte(`level":"`)) || bytes.HasSuffix(before, []byte(`level": "`))
+	named := bytes.HasSuffix(before, []byte("level=")) || bytes.HasSuffix(before, []byte(`level":"`)) ||
+		bytes.HasSuffix(before, []byte(`level": "`))
 	capitals := 0
 	for _, c := range word {
 		if isUpper(c) {
@@ -107,10 +109,15 @@ func wordLevel(before, word, after []byte) Level {
 		return level
 	}
 	// Its brackets may have been read as L or l.
-	return max(levels[string(bytes.TrimPrefix(folded, []byte("l")))], levels[string(bytes.TrimSuffix(folded, []byte("l")))])
+	return max(
+		levels[string(bytes.TrimPrefix(folded, []byte("l")))],
+		levels[string(bytes.TrimSuffix(folded, []byte("l")))],
+	)
 }
 
 // isGlogDate knows a word such as E0716, before a time.
 func isGlogDate(word, after []byte) bool {
-	return len(word) >= 4 && len(word) <= 9 && isDigit(word[1]) && isDigit(word[len(word)-1]) && len(after) > 3 && after[0] == ' ' && after[3] == ':'
+	return len(word) >= 4 && len(word) <= 9 && isDigit(word[1]) && isDigit(word[len(word)-1]) && len(after) > 3 &&
+		after[0] == ' ' &&
+		after[3] == ':'
 }

@@ -47,7 +47,9 @@ func exceptionStart(line []byte) int {
 				start--
 			}
 			named := end-start > len("Error")
-			if from = end; named && endsPrefix(head[:start]) && (len(bytes.TrimSpace(line[end:])) == 0 || line[end] == ':' || bytes.HasPrefix(line[end:], []byte("："))) {
+			from = end
+			if named && endsPrefix(head[:start]) &&
+				(len(bytes.TrimSpace(line[end:])) == 0 || line[end] == ':' || bytes.HasPrefix(line[end:], []byte("："))) {
 				return start
 			}
 		}
@@ -68,7 +70,8 @@ func TellsOfFailure(line []byte) bool { return failureWord.Match(line) }
 // endsPrefix tells a log's prefix from a sentence that mentions an exception.
 func endsPrefix(before []byte) bool {
 	before = bytes.TrimRight(before, " \t")
-	return len(before) == 0 || !isLower(before[len(before)-1]) && !bytes.ContainsAny(before[len(before)-1:], `"'`+"`(=,")
+	return len(before) == 0 ||
+		!isLower(before[len(before)-1]) && !bytes.ContainsAny(before[len(before)-1:], `"'`+"`(=,")
 }
 
 // Continues reports whether a line looks like the rest of the one before, wrapped by a terminal.
@@ -77,10 +80,13 @@ func Continues(previous, line []byte) bool {
 	if len(previous) < narrowest || len(previous) > widest || len(line) == 0 || len(line) > len(previous)+slack {
 		return false
 	}
-	if line[0] == '[' || line[0] == '(' || line[0] == '{' || len(line) > 2 && (line[0] == ' ' && line[1] == ' ' || isUpper(line[0]) && isLower(line[1])) {
+	if line[0] == '[' || line[0] == '(' || line[0] == '{' ||
+		len(line) > 2 && (line[0] == ' ' && line[1] == ' ' || isUpper(line[0]) && isLower(line[1])) {
 		return false
 	}
-	return !HasClock(line) && LevelOf(line) == Unstated && exceptionStart(line) != 0 && !bytes.Contains(line, []byte("CCL WARN")) && !complaint.Match(line[:min(len(line), 80)])
+	return !HasClock(line) && LevelOf(line) == Unstated && exceptionStart(line) != 0 &&
+		!bytes.Contains(line, []byte("CCL WARN")) &&
+		!complaint.Match(line[:min(len(line), 80)])
 }
 
 // complaint is how a tool begins a line of its own: with its name or its source file.

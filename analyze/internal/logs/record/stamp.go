@@ -65,7 +65,9 @@ func HasClock(line []byte) bool {
 const months = "JanFebMarAprMayJunJulAugSepOctNovDec"
 
 var (
-	clock = regexp.MustCompile(`([01]\d|2[0-3]):([0-5]\d):([0-5]\d)(?:[.,](\d{1,9})(?:\.(\d{3}))?)?(?:(Z)\b| ?([+-](?:0\d|1[0-4])):?([034][05])\b| (\d{4})\])?`)
+	clock = regexp.MustCompile(
+		`([01]\d|2[0-3]):([0-5]\d):([0-5]\d)(?:[.,](\d{1,9})(?:\.(\d{3}))?)?(?:(Z)\b| ?([+-](?:0\d|1[0-4])):?([034][05])\b| (\d{4})\])?`,
+	)
 	// Each of these ends where the clock begins.
 	dates = []*regexp.Regexp{
 		regexp.MustCompile(`(?P<year>\d{4})[-/.]?(?P<month>\d\d)[-/.]?(?P<day>\d\d)[ T_-]{0,2}$`),
@@ -135,7 +137,8 @@ func dateOf(before string) Stamp {
 		if at := strings.Index(months, part("name")); part("name") != "" && at >= 0 {
 			s.Month = at/3 + 1
 		}
-		if s.Month >= 1 && s.Month <= 12 && s.Day >= 1 && s.Day <= 31 && (s.Year == 0 || s.Year >= 1970 && s.Year < 2200) {
+		if s.Month >= 1 && s.Month <= 12 && s.Day >= 1 && s.Day <= 31 &&
+			(s.Year == 0 || s.Year >= 1970 && s.Year < 2200) {
 			return s
 		}
 	}

@@ -29,9 +29,17 @@ func (s Stats) IsWhole() bool {
 
 // damagedLabels are figureAfter's, with how each may read once its spaces are gone.
 var damagedLabels = map[string]*regexp.Regexp{
-	"Running": damagedFigure(`running(?:-?req)?`), "Waiting": damagedFigure(`waiting|pending|queue-?req`), "Preemptions": damagedFigure(`(?-i:P)reemptions|retracted-?req`),
-	"token usage": damagedFigure(`tokenusage|mambausage`), "KV cache usage": damagedFigure(`cacheusage|kv_?usage`),
-	"prompt throughput": damagedFigure(`promptthroughput|new-?token|prompt_?tokens_?per_?s`), "generation throughput": damagedFigure(`generationthroughput|output_?tokens_?per_?s`),
+	"Running": damagedFigure(
+		`running(?:-?req)?`,
+	),
+	"Waiting":        damagedFigure(`waiting|pending|queue-?req`),
+	"Preemptions":    damagedFigure(`(?-i:P)reemptions|retracted-?req`),
+	"token usage":    damagedFigure(`tokenusage|mambausage`),
+	"KV cache usage": damagedFigure(`cacheusage|kv_?usage`),
+	"prompt throughput": damagedFigure(
+		`promptthroughput|new-?token|prompt_?tokens_?per_?s`,
+	),
+	"generation throughput":    damagedFigure(`generationthroughput|output_?tokens_?per_?s`),
 	"gen throughput (token/s)": damagedFigure(`genthroughput.token/s.`),
 }
 

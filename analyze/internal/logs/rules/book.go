@@ -131,12 +131,14 @@ func (b *Book) add(sign *Sign, rule *Rule, role Role) (err error) {
 	sign.Rule, sign.Role, sign.Index = rule, role, len(b.Signs)
 	b.Signs = append(b.Signs, sign)
 	if sign.Pattern != "" {
-		if sign.Regexp, err = regexp.Compile(sign.Pattern); err != nil {
+		sign.Regexp, err = regexp.Compile(sign.Pattern)
+		if err != nil {
 			return err
 		}
 	}
 	for into, texts := range map[*[]needle][]string{&sign.with: sign.With, &sign.unless: sign.Unless, &sign.notAfter: sign.NotAfter, &sign.below: sign.Below} {
-		if *into, err = needles(texts); err != nil {
+		*into, err = needles(texts)
+		if err != nil {
 			return err
 		}
 	}

@@ -50,7 +50,8 @@ func load(paths []string) (*Book, error) {
 	entries, err := builtin.ReadDir("builtin")
 	for _, entry := range entries {
 		content, readErr := builtin.ReadFile("builtin/" + entry.Name())
-		if err = cmp.Or(err, readErr, b.read("", content)); err != nil {
+		err = cmp.Or(err, readErr, b.read("", content))
+		if err != nil {
 			return nil, fmt.Errorf("%s: %w", entry.Name(), err)
 		}
 	}
@@ -133,8 +134,19 @@ func (b *Book) merge(added *Rule) {
 	r.Source, r.Kind, r.Needs = added.Source, cmp.Or(added.Kind, r.Kind), cmp.Or(added.Needs, r.Needs)
 	r.Summary, r.Severity = cmp.Or(added.Summary, r.Summary), cmp.Or(added.Severity, r.Severity)
 	r.Fatal, r.Secondary, r.Ranked = r.Fatal || added.Fatal, r.Secondary || added.Secondary, r.Ranked || added.Ranked
-	r.Signs, r.Facts, r.ClearedBy = append(r.Signs, added.Signs...), append(r.Facts, added.Facts...), append(r.ClearedBy, added.ClearedBy...)
-	r.Timing, r.Explains, r.Transient = append(r.Timing, added.Timing...), append(r.Explains, added.Explains...), r.Transient || added.Transient
+	r.Signs, r.Facts, r.ClearedBy = append(
+		r.Signs,
+		added.Signs...), append(
+		r.Facts,
+		added.Facts...), append(
+		r.ClearedBy,
+		added.ClearedBy...)
+	r.Timing, r.Explains, r.Transient = append(
+		r.Timing,
+		added.Timing...), append(
+		r.Explains,
+		added.Explains...), r.Transient ||
+		added.Transient
 	r.Examples, r.NotExamples = append(r.Examples, added.Examples...), append(r.NotExamples, added.NotExamples...)
 	r.Advice, r.Checks = overlaid(r.Advice, added.Advice), overlaid(r.Checks, added.Checks)
 }
@@ -168,7 +180,10 @@ func (b *Book) check(r *Rule) error {
 	}
 	for _, explained := range r.Explains {
 		id, name, named := strings.Cut(explained, "/")
-		if other := b.Find(id); other == nil || named && !slices.ContainsFunc(other.Signs, func(s *Sign) bool { return s != nil && s.Name == name }) {
+		if other := b.Find(
+			id,
+		); other == nil ||
+			named && !slices.ContainsFunc(other.Signs, func(s *Sign) bool { return s != nil && s.Name == name }) {
 			return fmt.Errorf("it explains %q, and there is no such rule", explained)
 		}
 	}

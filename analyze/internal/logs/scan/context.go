@@ -20,7 +20,8 @@ const (
 // neighbour returns the nearest row on one side that is not blank, since a screenshot's text has blank lines between its own.
 func (p *page) neighbour(row, step int) (int, bool) {
 	for range 2 {
-		if row += step; row < 0 || row >= p.text.Len() {
+		row += step
+		if row < 0 || row >= p.text.Len() {
 			break
 		}
 		if len(p.text.Row(row)) > 0 {
@@ -92,7 +93,8 @@ func (p *page) isSourceCode(row int) bool {
 			indented := func(r int) bool {
 				return bytes.HasPrefix(p.text.Row(r)[min(column, len(p.text.Row(r))):], []byte("  "))
 			}
-			return indented(row) && indented(above+1) && (row == above+1 || indented(row-1)) || bytes.HasPrefix(bytes.TrimSpace(text), []byte("raise "))
+			return indented(row) && indented(above+1) && (row == above+1 || indented(row-1)) ||
+				bytes.HasPrefix(bytes.TrimSpace(text), []byte("raise "))
 		}
 	}
 	return false
@@ -112,7 +114,8 @@ func (p *page) clockRow(row int) (int, bool) {
 func (p *page) tracebackHead(row int) (int, bool) {
 	for above, sinceFrame := row-1, 0; above >= max(row-maxTraceback, 0) && sinceFrame < maxEcho; above-- {
 		text := p.text.Row(above)
-		switch sinceFrame++; {
+		sinceFrame++
+		switch {
 		case bytes.Contains(text, []byte(record.TracebackHead)):
 			return above, true
 		case record.FrameColumn(text) >= 0:
@@ -144,13 +147,15 @@ func (p *page) tracebackRank(row int) (rank trace.Optional) {
 	sinceFrame := 0
 	for above := row - 1; above >= max(row-maxTraceback, 0) && sinceFrame < 3*maxEcho; above-- {
 		text := p.text.Row(above)
-		switch sinceFrame++; {
+		sinceFrame++
+		switch {
 		case bytes.Contains(text, []byte(record.TracebackHead)):
 			found := record.RankOf(string(text))
 			if rank.Known() && found != rank {
 				return trace.Optional{} // two tracebacks are interleaved
 			}
-			if rank, sinceFrame = found, 0; !rank.Known() && !p.isChainedAt(above) {
+			rank, sinceFrame = found, 0
+			if !rank.Known() && !p.isChainedAt(above) {
 				return rank
 			}
 		case record.FrameColumn(text) >= 0:
@@ -176,8 +181,10 @@ func (p *page) rowsWith(word string, except int) (rows []int) {
 			break
 		}
 		row := p.text.RowAt(len(p.Text) - len(rest) + at)
-		if from = row + 1; row != except {
-			if rows = append(rows, row); len(rows) > 2*atEachEnd {
+		from = row + 1
+		if row != except {
+			rows = append(rows, row)
+			if len(rows) > 2*atEachEnd {
 				rows = slices.Delete(rows, atEachEnd, atEachEnd+1)
 			}
 		}
@@ -195,7 +202,8 @@ func (p *page) rareRows(after, before int) (rows []int) {
 	for row := before - 1; row > max(after, before-nearby, -1) && len(rows) < shown; row-- {
 		text := p.text.Row(row)
 		shape := record.Shape(text)
-		isNoise := len(bytes.TrimSpace(text)) < 4 || bytes.Contains(text, []byte(record.TracebackHead)) || bytes.HasSuffix(p.text.Raw(row, row), []byte("\r"))
+		isNoise := len(bytes.TrimSpace(text)) < 4 || bytes.Contains(text, []byte(record.TracebackHead)) ||
+			bytes.HasSuffix(p.text.Raw(row, row), []byte("\r"))
 		if count := counts[shape]; count > 0 && count <= seldom && !isNoise && !p.isSourceCode(row) {
 			rows, counts[shape] = append(rows, row), 0
 		}

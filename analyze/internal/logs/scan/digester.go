@@ -78,7 +78,8 @@ func (d *digester) take(e *event) {
 		d.onlyWarned = d.onlyWarned && !e.grave
 		d.takeError(e)
 	case rules.Stats:
-		if d.takeStats(e); e.stats.Prompt > 0 || e.stats.Output > 0 {
+		d.takeStats(e)
+		if e.stats.Prompt > 0 || e.stats.Output > 0 {
 			d.takeProgress(e)
 		}
 	case rules.Progress:
@@ -115,7 +116,8 @@ func (d *digester) keep(t *Tally, e *event, most int) *Line {
 	if !t.wantNext && (len(t.Lines) >= most || d.copies >= copiesInAPage && t.Count > 1) {
 		return nil
 	}
-	if d.copies++; (e.sign.Role == rules.Evidence || e.sign.Role == rules.Aborted) && d.copies < copiesInAPage {
+	d.copies++
+	if (e.sign.Role == rules.Evidence || e.sign.Role == rules.Aborted) && d.copies < copiesInAPage {
 		t.last.line = d.copyInContext(e.hit)
 	}
 	t.Lines, t.wantNext = append(t.Lines, d.resolve(&t.last)), false
@@ -137,7 +139,8 @@ func (d *digester) takeEvidence(e *event) {
 		d.pinFacts(rule)
 	}
 	if rule.Kind != rules.RedHerring && rule.Severity != "warning" {
-		d.onlyWarned = (d.onlyWarned || !d.started && !d.failed) && record.IsLibraryWarning(d.page.text.Row(e.hit.First))
+		d.onlyWarned = (d.onlyWarned || !d.started && !d.failed) &&
+			record.IsLibraryWarning(d.page.text.Row(e.hit.First))
 		d.failed = true
 		d.takeFailure(rule)
 	}
@@ -147,7 +150,8 @@ func (d *digester) takeEvidence(e *event) {
 func (d *digester) pinFacts(rule *rules.Rule) {
 	for _, fact := range rule.Facts {
 		t := tallyOf(d.Seen, fact)
-		if t.wantNext = true; t.last.set && !slices.Contains(t.Lines, d.resolve(&t.last)) {
+		t.wantNext = true
+		if t.last.set && !slices.Contains(t.Lines, d.resolve(&t.last)) {
 			t.Lines = append(t.Lines, t.last.line)
 		}
 	}
@@ -176,8 +180,11 @@ func (d *digester) confirm() {
 
 func (d *digester) takeProgress(e *event) {
 	d.progress, d.progressRow = spotAt(e.hit), e.hit.Last
-	d.started, d.hasRare, d.afterCause, d.firstSinceProgress, d.diedSinceProgress = true, false, false, len(d.Errors), false
-	if d.sinceCrash++; d.sinceCrash >= recoveryLines {
+	d.started, d.hasRare, d.afterCause, d.firstSinceProgress, d.diedSinceProgress = true, false, false, len(
+		d.Errors,
+	), false
+	d.sinceCrash++
+	if d.sinceCrash >= recoveryLines {
 		d.crash = nil
 	}
 	if len(d.pending) > 0 {
@@ -190,7 +197,8 @@ func (d *digester) takeReady(e *event) {
 		d.forgive(func(r *rules.Rule) bool { return r.Fatal })
 		d.started = false
 	}
-	if d.onlyWarned = false; !d.started && e.sign.Name == "answered" {
+	d.onlyWarned = false
+	if !d.started && e.sign.Name == "answered" {
 		d.forgive(func(r *rules.Rule) bool { return r.Transient })
 	}
 	if !d.started && len(d.Crashes) == 0 {
@@ -224,7 +232,8 @@ func (d *digester) takeTotals(e *event) {
 	if n, _ := strconv.Atoi(string(found[1])); e.sign.Name == "failed" {
 		d.Failed = max(d.Failed, 0) + n
 	} else {
-		if d.Successful = max(d.Successful, 0) + n; d.Totals == nil {
+		d.Successful = max(d.Successful, 0) + n
+		if d.Totals == nil {
 			d.Totals = d.copyLine(e.hit)
 		}
 		if n > 0 {
@@ -235,12 +244,16 @@ func (d *digester) takeTotals(e *event) {
 
 // takeCommunicator learns a process's rank from the largest group that it joins.
 func (d *digester) takeCommunicator(e *event) {
-	if d.copies++; d.copies > 8*copiesInAPage {
+	d.copies++
+	if d.copies > 8*copiesInAPage {
 		return
 	}
 	row := string(d.page.text.Row(e.hit.First))
 	writer := record.NCCLWriter(row)
-	if rank, size := record.NCCLRank(row); writer != "" && size > d.members[writer].size && len(d.members) < keptMembers {
+	if rank, size := record.NCCLRank(
+		row,
+	); writer != "" && size > d.members[writer].size &&
+		len(d.members) < keptMembers {
 		d.members[writer] = member{rank, size}
 	}
 }

@@ -26,7 +26,9 @@ type errorWatch struct {
 // forgiveStartUp sets aside the errors of a later start in a log, unless they may be how the run before it ended.
 func (d *digester) forgiveStartUp() {
 	from := min(d.firstSinceProgress, len(d.Errors))
-	if recent := d.Errors[from:]; len(d.EarlyErrors) < keptErrors && !slices.ContainsFunc(recent, func(e *Error) bool { return e.Grave }) && !d.diedSinceProgress {
+	if recent := d.Errors[from:]; len(d.EarlyErrors) < keptErrors &&
+		!slices.ContainsFunc(recent, func(e *Error) bool { return e.Grave }) &&
+		!d.diedSinceProgress {
 		d.EarlyErrors, d.Errors = append(d.EarlyErrors, recent...), d.Errors[:from]
 	}
 }
@@ -37,14 +39,17 @@ func (d *digester) takeError(e *event) {
 	}
 	if e.grave {
 		wrapsKnown := d.chained && d.afterCause
-		if d.confirm(); !d.chained {
+		d.confirm()
+		if !d.chained {
 			d.chain = d.chain[:0]
 		}
-		if d.chained, d.afterCause = false, wrapsKnown; wrapsKnown {
+		d.chained, d.afterCause = false, wrapsKnown
+		if wrapsKnown {
 			return
 		}
 	}
-	if d.copies++; d.copies > 4*copiesInAPage {
+	d.copies++
+	if d.copies > 4*copiesInAPage {
 		return
 	}
 	shape := record.Shape(d.page.text.Row(e.hit.First))
@@ -76,7 +81,8 @@ func (d *digester) takeError(e *event) {
 
 // takeTraceback also finds an exception that is not named as most are.
 func (d *digester) takeTraceback(e *event) {
-	if d.copies++; d.stopping || d.copies > 4*copiesInAPage {
+	d.copies++
+	if d.stopping || d.copies > 4*copiesInAPage {
 		return
 	}
 	p := d.page

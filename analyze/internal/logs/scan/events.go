@@ -103,13 +103,15 @@ func (p *page) holds(use *rules.Use, hit phrase.Hit) bool {
 		return true
 	}
 	text, _ := p.unwrapped(first, last, first)
-	return use.Regexp.MatchString(text) || first < last && use.Regexp.Match(p.text.Row(hit.First)) || use.Regexp.MatchString(record.Mend(text))
+	return use.Regexp.MatchString(text) || first < last && use.Regexp.Match(p.text.Row(hit.First)) ||
+		use.Regexp.MatchString(record.Mend(text))
 }
 
 func (p *page) note(e event) {
 	switch rule := e.sign.Rule; {
 	case e.sign.Role == rules.Quoted || e.sign.Role == rules.Evidence && rule.Kind == rules.Harmless:
-		if p.flag(e.hit, silenced); e.sign.Name == "with-traceback" {
+		p.flag(e.hit, silenced)
+		if e.sign.Name == "with-traceback" {
 			p.flags[e.hit.Last] |= excusing
 		}
 		return
@@ -171,7 +173,8 @@ func (p *page) weigh(e *event) (counts bool) {
 // readStats takes more trouble over a line that lacks a figure, as a damaged one does.
 func (p *page) readStats(e *event, row []byte) (ok bool) {
 	const mostInAPage = 300
-	if e.stats, ok = record.StatsOf(row); ok && e.stats.IsWhole() || p.mended == mostInAPage {
+	e.stats, ok = record.StatsOf(row)
+	if ok && e.stats.IsWhole() || p.mended == mostInAPage {
 		return ok
 	}
 	p.mended++
@@ -203,7 +206,8 @@ func (p *page) isError(e *event, row []byte) bool {
 	if level == record.Calm {
 		return false
 	}
-	e.grave = level == record.Fatal || e.sign.Name == "sure" || record.IsException(row) || record.NamesAClass(row) && bytes.ContainsRune(bytes.Fields(row)[0], '.')
+	e.grave = level == record.Fatal || e.sign.Name == "sure" || record.IsException(row) ||
+		record.NamesAClass(row) && bytes.ContainsRune(bytes.Fields(row)[0], '.')
 	e.grave = e.grave || record.WrapsException(row)
 	if !e.grave && level != record.Error && !startsWithError(row) {
 		return false
@@ -226,18 +230,22 @@ func (p *page) isExcused(head int) bool {
 		return false
 	}
 	above := p.text.Row(head - 1)
-	return p.flags[head-1]&excusing != 0 || p.flags[head-1]&hedged != 0 && record.LevelOf(above) == record.Calm && record.TellsOfFailure(above)
+	return p.flags[head-1]&excusing != 0 ||
+		p.flags[head-1]&hedged != 0 && record.LevelOf(above) == record.Calm && record.TellsOfFailure(above)
 }
 
 // startsWithError knows the way in which command-line tools complain.
 func startsWithError(row []byte) bool {
 	head := row[:min(len(row), 60)]
-	return bytes.HasPrefix(head, []byte("Error")) || bytes.HasPrefix(head, []byte("error:")) || bytes.Contains(head, []byte(": error: ")) || bytes.HasPrefix(head, []byte("fatal:")) ||
+	return bytes.HasPrefix(head, []byte("Error")) || bytes.HasPrefix(head, []byte("error:")) ||
+		bytes.Contains(head, []byte(": error: ")) ||
+		bytes.HasPrefix(head, []byte("fatal:")) ||
 		isErrorReply(head)
 }
 
 // isErrorReply knows a server's refusal, as curl prints it.
 func isErrorReply(head []byte) bool {
 	rest, found := bytes.CutPrefix(head, []byte(`{"error":`))
-	return found && !bytes.HasPrefix(bytes.TrimSpace(rest), []byte("null")) || bytes.HasPrefix(head, []byte(`{"object":"error"`))
+	return found && !bytes.HasPrefix(bytes.TrimSpace(rest), []byte("null")) ||
+		bytes.HasPrefix(head, []byte(`{"object":"error"`))
 }

@@ -90,7 +90,10 @@ func (d *digester) copyLine(hit phrase.Hit) *Line {
 func (d *digester) copyInContext(hit phrase.Hit) *Line {
 	l := d.copyLine(hit)
 	l.LastProgress = d.resolve(&d.progress)
-	if first, _ := d.page.statement(hit); record.LevelOf(d.page.text.Row(first)) == record.Unstated && record.NCCLWriter(l.Statement) == "" && !l.Rank().Known() {
+	if first, _ := d.page.statement(
+		hit,
+	); record.LevelOf(d.page.text.Row(first)) == record.Unstated && record.NCCLWriter(l.Statement) == "" &&
+		!l.Rank().Known() {
 		l.rank = d.page.tracebackRank(first)
 	}
 	if request := record.RequestOf(l.Statement); request != "" {

@@ -31,7 +31,8 @@ func Read(ctx context.Context, book *rules.Book, name string, file io.Reader) (*
 	digesting.Go(func() {
 		for p := range inOrder {
 			<-p.matched
-			if d.digest(p); p.End > 0 {
+			d.digest(p)
+			if p.End > 0 {
 				endsInNewline = p.Text[p.End-1] == '\n'
 			}
 			pages.Put(p)
@@ -42,7 +43,8 @@ func Read(ctx context.Context, book *rules.Book, name string, file io.Reader) (*
 	before <- nil
 	for err == nil && ctx.Err() == nil {
 		p := pages.Get().(*page)
-		if err = cutter.Next(&p.Block); err != nil {
+		err = cutter.Next(&p.Block)
+		if err != nil {
 			pages.Put(p)
 			break
 		}
@@ -69,7 +71,8 @@ func Read(ctx context.Context, book *rules.Book, name string, file io.Reader) (*
 	case !errors.Is(err, io.EOF):
 		d.CutShort = err
 	}
-	if d.Bytes = cutter.Size; !endsInNewline {
+	d.Bytes = cutter.Size
+	if !endsInNewline {
 		d.Lines++
 	}
 	return d.finish(), nil

@@ -36,7 +36,8 @@ func (r *Run) First() *Line { return r.first.line }
 func (r *Run) Last() *Line { return r.last.line }
 
 func (r *Run) add(e *event) {
-	if r.Count++; r.Count == 1 {
+	r.Count++
+	if r.Count == 1 {
 		r.first = spotAt(e.hit)
 	}
 	r.last = spotAt(e.hit)
@@ -58,7 +59,9 @@ func (d *digester) takeStats(e *event) {
 		d.roomy = spotAt(e.hit)
 	}
 	sentBack := before.Running - now.Running
-	if now.Preemptions > 0 || before.Usage >= FullUsage && now.Usage > 0.5 && sentBack > 0 && now.Waiting-before.Waiting == sentBack && before.Waiting >= 0 {
+	if now.Preemptions > 0 ||
+		before.Usage >= FullUsage && now.Usage > 0.5 && sentBack > 0 && now.Waiting-before.Waiting == sentBack &&
+			before.Waiting >= 0 {
 		d.Evicted.add(e)
 	}
 	if now.Running > 0 && now.Prompt == 0 && now.Output == 0 {
@@ -81,7 +84,8 @@ func (d *digester) watchOutput(e *event, before record.Stats) {
 		d.endDecoding()
 		return
 	}
-	if d.decoding.add(e); d.aborts >= max(held, d.arrivals) {
+	d.decoding.add(e)
+	if d.aborts >= max(held, d.arrivals) {
 		d.orphaned.add(e)
 	}
 }

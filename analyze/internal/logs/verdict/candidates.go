@@ -70,7 +70,8 @@ func (c *court) gather() {
 			c.symptoms = append(c.symptoms, asSymptom(k))
 			return true
 		}
-		if c.addFacts(k); c.isFromAnotherTime(k) {
+		c.addFacts(k)
+		if c.isFromAnotherTime(k) {
 			k.excuse = "this was long before or after the other logs"
 		}
 		return false
@@ -96,8 +97,12 @@ func (c *court) wasOutlived(k *candidate) bool {
 // asSymptom is for a cause whose lines are there, but not what it needs besides.
 func asSymptom(k *candidate) *candidate {
 	return &candidate{sightings: k.sightings, Rule: &rules.Rule{
-		ID: k.ID, Kind: rules.Symptom, Summary: k.sightings[0].note,
-		Advice: rules.ByProgram[string]{"all": "Add the server's log for the same minutes, which shows whether it stayed up."},
+		ID:      k.ID,
+		Kind:    rules.Symptom,
+		Summary: k.sightings[0].note,
+		Advice: rules.ByProgram[string]{
+			"all": "Add the server's log for the same minutes, which shows whether it stayed up.",
+		},
 	}}
 }
 
@@ -108,7 +113,14 @@ func (c *court) sight(rule *rules.Rule) (sightings []sighting) {
 				if tally == nil || tally.Count < sign.Least {
 					continue
 				}
-				s := sighting{sign: sign, lines: tally.Lines, last: tally.Last(), count: tally.Count, note: sign.Says, strength: proven}
+				s := sighting{
+					sign:     sign,
+					lines:    tally.Lines,
+					last:     tally.Last(),
+					count:    tally.Count,
+					note:     sign.Says,
+					strength: proven,
+				}
 				if calm == 1 || sign.Suggests {
 					s.strength = hinted
 				}
@@ -122,7 +134,10 @@ func (c *court) sight(rule *rules.Rule) (sightings []sighting) {
 // isFromAnotherTime is for the kernel's log, which goes back weeks.
 func (c *court) isFromAnotherTime(k *candidate) bool {
 	isKernels := func(log *scan.Digest) bool {
-		return slices.ContainsFunc(c.book.Programs, func(p *rules.Sign) bool { return p.Name == "kernel" && log.Seen[p] != nil })
+		return slices.ContainsFunc(
+			c.book.Programs,
+			func(p *rules.Sign) bool { return p.Name == "kernel" && log.Seen[p] != nil },
+		)
 	}
 	compared := false
 	for _, s := range k.sightings {
@@ -134,7 +149,12 @@ func (c *court) isFromAnotherTime(k *candidate) bool {
 				continue
 			}
 			compared = true
-			if span := c.spanOf(log); slices.ContainsFunc(append([]*scan.Line{s.last}, s.lines...), func(l *scan.Line) bool { return mayBeDuring(c.timeOf(l), span) }) {
+			if span := c.spanOf(
+				log,
+			); slices.ContainsFunc(
+				append([]*scan.Line{s.last}, s.lines...),
+				func(l *scan.Line) bool { return mayBeDuring(c.timeOf(l), span) },
+			) {
 				return false
 			}
 		}
@@ -145,5 +165,6 @@ func (c *court) isFromAnotherTime(k *candidate) bool {
 // mayBeDuring allows for a zone that could not be settled.
 func mayBeDuring(at time.Time, span Span) bool {
 	const margin = time.Hour
-	return at.IsZero() || at.After(span.Start.Add(-margin)) && at.Before(span.End.Add(margin)) || looksLikeAZone(span.End.Sub(at))
+	return at.IsZero() || at.After(span.Start.Add(-margin)) && at.Before(span.End.Add(margin)) ||
+		looksLikeAZone(span.End.Sub(at))
 }

@@ -51,7 +51,8 @@ func (f *Finding) find(l *scan.Line) int {
 
 // add shows a line once, in the first part that it is given.
 func (f *Finding) add(link Link) (added bool) {
-	if added = f.find(link.Line) < 0; added {
+	added = f.find(link.Line) < 0
+	if added {
 		f.Links = append(f.Links, link)
 	}
 	return added
@@ -83,7 +84,11 @@ func (c *court) sameRequest(l *scan.Line) []*scan.Line {
 		for _, e := range log.Errors {
 			found = append(found, e.Line)
 		}
-		if found = slices.DeleteFunc(found, func(other *scan.Line) bool { return !strings.Contains(other.Statement, request) }); len(found) > 0 {
+		found = slices.DeleteFunc(
+			found,
+			func(other *scan.Line) bool { return !strings.Contains(other.Statement, request) },
+		)
+		if len(found) > 0 {
 			lines = append(lines, slices.MinFunc(found, c.order))
 		}
 	}
@@ -94,7 +99,8 @@ func (c *court) sameRequest(l *scan.Line) []*scan.Line {
 func (c *court) rankAtFault(k *candidate) (rank trace.Optional) {
 	var first *scan.Line
 	for _, s := range k.sightings {
-		if !k.Ranked || s.strength < k.strength() || s.sign != nil && s.sign.Name == "rendezvous" { // there, it is those who waited
+		if !k.Ranked || s.strength < k.strength() ||
+			s.sign != nil && s.sign.Name == "rendezvous" { // there, it is those who waited
 			continue
 		}
 		for _, l := range s.lines {
@@ -113,7 +119,10 @@ func (c *court) explain(root *candidate) *Finding {
 	f := c.describe(root)
 	for _, k := range c.symptoms {
 		if k.Kind == rules.RedHerring && (root.ExplainsAway(k.Rule, nil) || root.Fatal && k.ID == "dataset-advice") {
-			f.Links = append(f.Links, Link{Line: k.first(), Role: RedHerring, Note: k.Summary, Count: k.sightings[0].count})
+			f.Links = append(
+				f.Links,
+				Link{Line: k.first(), Role: RedHerring, Note: k.Summary, Count: k.sightings[0].count},
+			)
 		}
 	}
 	own := len(f.Links)
@@ -126,7 +135,8 @@ func (c *court) explain(root *candidate) *Finding {
 	slices.SortStableFunc(f.Links[own:], func(a, b Link) int { return c.order(a.Line, b.Line) })
 	shown := 0
 	for _, e := range c.errors() {
-		if e.Grave && shown < shownOfResult && c.precedes(root.first(), e.Line) && f.add(Link{Line: e.Line, Role: LaterError, Count: e.Count}) {
+		if e.Grave && shown < shownOfResult && c.precedes(root.first(), e.Line) &&
+			f.add(Link{Line: e.Line, Role: LaterError, Count: e.Count}) {
 			shown++
 		}
 	}
@@ -148,7 +158,8 @@ func (c *court) since(k *candidate, cause *scan.Line) *candidate {
 	for _, s := range k.sightings {
 		s.lines = slices.DeleteFunc(append(slices.Clone(s.lines), s.last), func(l *scan.Line) bool {
 			gap, known := c.gap(l, cause)
-			return known && gap > lateReport && l.OwnTime && k.Kind == rules.Symptom && !s.sign.Passing && !looksLikeAZone(gap)
+			return known && gap > lateReport && l.OwnTime && k.Kind == rules.Symptom && !s.sign.Passing &&
+				!looksLikeAZone(gap)
 		})
 		if len(s.lines) > 0 {
 			later.sightings = append(later.sightings, s)

@@ -68,7 +68,11 @@ func (c *clocks) precedes(a, b *scan.Line) bool {
 }
 
 func (c *court) setClocks(during Span) (assumptions []string) {
-	c.clocks = clocks{zone: time.Local, anchor: time.Now().Add(maxZoneOffset - halfYear), shifts: map[*scan.Digest]time.Duration{}}
+	c.clocks = clocks{
+		zone:   time.Local,
+		anchor: time.Now().Add(maxZoneOffset - halfYear),
+		shifts: map[*scan.Digest]time.Duration{},
+	}
 	dated := slices.DeleteFunc(slices.Clone(c.logs), func(log *scan.Digest) bool { return log.Begin == nil })
 	for _, log := range slices.Backward(dated) {
 		if stamp := log.Begin.Stamp(); stamp.Zone != nil && (c.zone == time.Local || c.zone == time.UTC) {
@@ -92,7 +96,14 @@ func (c *court) setClocks(during Span) (assumptions []string) {
 	for _, log := range dated {
 		if shift := zoneShift(c.spanOf(log), reference); shift != 0 && log.Begin.Stamp().Zone == nil {
 			c.shifts[log] = shift
-			assumptions = append(assumptions, fmt.Sprintf("%s names no time zone, and fits the rest only when moved by %+g h.", log.Name, shift.Hours()))
+			assumptions = append(
+				assumptions,
+				fmt.Sprintf(
+					"%s names no time zone, and fits the rest only when moved by %+g h.",
+					log.Name,
+					shift.Hours(),
+				),
+			)
 		}
 	}
 	return assumptions
@@ -100,7 +111,10 @@ func (c *court) setClocks(during Span) (assumptions []string) {
 
 // lineWithAYear is for logs that name it only in some lines, and not in their first.
 func (c *court) lineWithAYear() *scan.Line {
-	if slices.ContainsFunc(c.logs, func(log *scan.Digest) bool { return log.Begin != nil && log.Begin.Stamp().Year != 0 }) {
+	if slices.ContainsFunc(
+		c.logs,
+		func(log *scan.Digest) bool { return log.Begin != nil && log.Begin.Stamp().Year != 0 },
+	) {
 		return nil
 	}
 	for _, log := range c.logs {

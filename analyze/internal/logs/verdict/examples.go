@@ -26,7 +26,10 @@ func TryExamples(ctx context.Context, book *rules.Book, rule *rules.Rule) error 
 		if rule.Kind == rules.Harmless {
 			gives = v.Root == nil && v.Unknown == nil
 		} else if rule.Kind != rules.Cause {
-			gives = slices.ContainsFunc(rule.Signs, func(s *rules.Sign) bool { return log.Seen[s] != nil || log.Calm[s] != nil })
+			gives = slices.ContainsFunc(
+				rule.Signs,
+				func(s *rules.Sign) bool { return log.Seen[s] != nil || log.Calm[s] != nil },
+			)
 		}
 		if wanted := i < len(rule.Examples); wanted && !gives {
 			return fmt.Errorf("rule %q: example %d does not give it, but %s", rule.ID, i+1, outcome)

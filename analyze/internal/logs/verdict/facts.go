@@ -26,7 +26,8 @@ func (c *court) addFacts(k *candidate) {
 		})
 		for _, l := range lines {
 			if note, ok := c.say(fact, l, k.first()); ok {
-				if k.addFact(l, note); fact.Spares {
+				k.addFact(l, note)
+				if fact.Spares {
 					k.excuse = note
 				}
 				break

@@ -17,7 +17,10 @@ const (
 
 // chooseRoot returns the gravest and then earliest cause that nothing else accounts for, or nil.
 func (c *court) chooseRoot() (root *candidate) {
-	eligible := slices.DeleteFunc(slices.Clone(c.candidates), func(k *candidate) bool { return k.excuse != "" || c.yieldsToUnknown(k) })
+	eligible := slices.DeleteFunc(
+		slices.Clone(c.candidates),
+		func(k *candidate) bool { return k.excuse != "" || c.yieldsToUnknown(k) },
+	)
 	unexplained := slices.DeleteFunc(slices.Clone(eligible), func(k *candidate) bool {
 		return slices.ContainsFunc(eligible, func(other *candidate) bool {
 			return other != k && c.explains(other, k) && (!c.explains(k, other) || c.winsATie(other, k))
@@ -74,7 +77,8 @@ func (c *court) explains(cause, result *candidate) bool {
 	if cause.strength() == hinted && result.strength() > hinted {
 		return result.Secondary && (c.precedes(from, to) || from.Log != to.Log && (!known || gap > -jitter))
 	}
-	if known && gap < -lateReport && (from.Log != to.Log || from.Number > to.Number) && (from.Log == to.Log || !looksLikeAZone(gap)) {
+	if known && gap < -lateReport && (from.Log != to.Log || from.Number > to.Number) &&
+		(from.Log == to.Log || !looksLikeAZone(gap)) {
 		return false
 	}
 	return cause.Fatal || slices.ContainsFunc(cause.sightings, func(s sighting) bool {
@@ -104,7 +108,8 @@ func (c *court) isMereResult(k, root *candidate) bool {
 func (c *court) yieldsToUnknown(k *candidate) bool {
 	for _, log := range c.logs {
 		for _, crash := range log.Crashes {
-			if k.Secondary && c.mayHaveCaused(crash, k) || k.strength() == hinted && (!k.sightings[0].sign.Suggests || c.precedes(crash, k.first())) {
+			if k.Secondary && c.mayHaveCaused(crash, k) ||
+				k.strength() == hinted && (!k.sightings[0].sign.Suggests || c.precedes(crash, k.first())) {
 				return true
 			}
 			if !k.Fatal && c.endedAProcess(crash) && c.cameApartFrom(crash, k) {
@@ -120,7 +125,9 @@ func (c *court) yieldsToUnknown(k *candidate) bool {
 	if k.strength() == hinted && k.sightings[0].sign.Suggests { // a death brings kills of its own
 		return slices.ContainsFunc(c.symptoms, func(s *candidate) bool {
 			gap, known := c.gap(s.first(), k.first())
-			return s.ID == "process-crashed" && s.first().Number != k.first().Number && c.precedes(s.first(), k.first()) || s.Fatal && s.strength() == proven && known && gap > jitter
+			return s.ID == "process-crashed" && s.first().Number != k.first().Number &&
+				c.precedes(s.first(), k.first()) ||
+				s.Fatal && s.strength() == proven && known && gap > jitter
 		})
 	}
 	return false
@@ -130,7 +137,10 @@ func (c *court) mayHaveCaused(crash *scan.Line, k *candidate) bool {
 	if crash.Log == k.first().Log {
 		return c.precedes(crash, k.first())
 	}
-	if slices.ContainsFunc(k.sightings, func(s sighting) bool { return s.first().Log == crash.Log && c.precedes(s.first(), crash) }) {
+	if slices.ContainsFunc(
+		k.sightings,
+		func(s sighting) bool { return s.first().Log == crash.Log && c.precedes(s.first(), crash) },
+	) {
 		return false
 	}
 	gap, known := c.gap(crash, k.first())
@@ -141,13 +151,20 @@ func (c *court) mayHaveCaused(crash *scan.Line, k *candidate) bool {
 }
 
 func (c *court) hasCauseBefore(crash *scan.Line) bool {
-	return slices.ContainsFunc(c.candidates, func(k *candidate) bool { return k.first().Log == crash.Log && c.precedes(k.first(), crash) })
+	return slices.ContainsFunc(
+		c.candidates,
+		func(k *candidate) bool { return k.first().Log == crash.Log && c.precedes(k.first(), crash) },
+	)
 }
 
 // endedAProcess reports whether a death follows an exception in its log.
 func (c *court) endedAProcess(crash *scan.Line) bool {
 	return slices.ContainsFunc(c.symptoms, func(k *candidate) bool {
-		return k.Fatal && slices.ContainsFunc(k.sightings, func(s sighting) bool { return s.last.Log == crash.Log && s.last.Number >= crash.Number })
+		return k.Fatal &&
+			slices.ContainsFunc(
+				k.sightings,
+				func(s sighting) bool { return s.last.Log == crash.Log && s.last.Number >= crash.Number },
+			)
 	})
 }
 
@@ -155,6 +172,7 @@ func (c *court) endedAProcess(crash *scan.Line) bool {
 func (c *court) cameApartFrom(crash *scan.Line, k *candidate) bool {
 	return !slices.ContainsFunc(k.sightings, func(s sighting) bool {
 		isSlowdown := k.Severity == "warning" && !record.IsException([]byte(s.last.Statement))
-		return !isSlowdown && s.last.Log == crash.Log && s.first().Number < crash.Number && (crash.LastProgress == nil || crash.LastProgress.Number < s.last.Number)
+		return !isSlowdown && s.last.Log == crash.Log && s.first().Number < crash.Number &&
+			(crash.LastProgress == nil || crash.LastProgress.Number < s.last.Number)
 	})
 }

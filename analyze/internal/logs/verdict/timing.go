@@ -23,7 +23,10 @@ const leastLines = 3
 const instant = 100 * time.Millisecond
 
 func (k *candidate) addRun(run *scan.Run, note string) {
-	k.sightings = append(k.sightings, sighting{lines: []*scan.Line{run.First()}, last: run.Last(), count: run.Count, note: note, strength: inferred})
+	k.sightings = append(
+		k.sightings,
+		sighting{lines: []*scan.Line{run.First()}, last: run.Last(), count: run.Count, note: note, strength: inferred},
+	)
 }
 
 func (k *candidate) addFact(l *scan.Line, note string) {
@@ -38,7 +41,10 @@ func (c *court) findFullCache(k *candidate) {
 			k.addRun(&log.Evicted, "running requests went back to the queue")
 		}
 		if log.Full.Count >= leastLines || log.Full.Count > 0 && len(k.sightings) > 0 {
-			k.addRun(&log.Full, fmt.Sprintf("the cache was at least %.0f%% full while requests waited", 100*scan.FullUsage))
+			k.addRun(
+				&log.Full,
+				fmt.Sprintf("the cache was at least %.0f%% full while requests waited", 100*scan.FullUsage),
+			)
 		}
 		if log.Full.Count > 0 && len(k.facts) == 0 {
 			k.addFact(log.Roomy, "here the cache still had room")
@@ -49,7 +55,11 @@ func (c *court) findFullCache(k *candidate) {
 func (c *court) findStall(k *candidate) {
 	const leastTime = 2 * time.Minute // longer than any prefill
 	for _, log := range c.logs {
-		if lasted, _ := c.gap(log.Stalled.First(), log.Stalled.Last()); log.Stalled.Count >= leastLines && lasted >= leastTime {
+		if lasted, _ := c.gap(
+			log.Stalled.First(),
+			log.Stalled.Last(),
+		); log.Stalled.Count >= leastLines &&
+			lasted >= leastTime {
 			k.addRun(&log.Stalled, "requests ran, and no token came, for the last "+duration(lasted))
 		}
 	}
@@ -59,7 +69,11 @@ func (c *court) findWorkAfterLeaving(k *candidate) {
 	const leastTime = 20 * time.Second
 	for _, server := range c.logs {
 		c.findLateOutput(k, server)
-		if lasted, _ := c.gap(server.Orphaned.First(), server.Orphaned.Last()); server.Orphaned.Count >= leastLines && lasted >= leastTime {
+		if lasted, _ := c.gap(
+			server.Orphaned.First(),
+			server.Orphaned.Last(),
+		); server.Orphaned.Count >= leastLines &&
+			lasted >= leastTime {
 			k.addRun(&server.Orphaned, "output went on for "+duration(lasted)+" after every request had been aborted")
 			continue
 		}
@@ -68,7 +82,10 @@ func (c *court) findWorkAfterLeaving(k *candidate) {
 				run := &server.Decoding[i]
 				before, known := c.gap(run.First(), left)
 				if after, _ := c.gap(left, run.Last()); known && before > -leastTime && after >= leastTime {
-					k.addRun(run, "output went on, with no new request, for "+duration(after)+" after the client's last line")
+					k.addRun(
+						run,
+						"output went on, with no new request, for "+duration(after)+" after the client's last line",
+					)
 					k.addFact(left, "here the client gave up")
 				}
 			}
@@ -85,8 +102,22 @@ func (c *court) findLateOutput(k *candidate, log *scan.Digest) {
 			continue
 		}
 		request := record.RequestOf(tally.Lines[0].Statement)
-		if lasted, _ := c.gap(tally.Lines[0], tally.Last()); lasted >= leastTime && request != "" && request == record.RequestOf(tally.Last().Statement) {
-			k.sightings = append(k.sightings, sighting{sign: sign, lines: tally.Lines, last: tally.Last(), count: tally.Count, note: sign.Says, strength: inferred})
+		if lasted, _ := c.gap(
+			tally.Lines[0],
+			tally.Last(),
+		); lasted >= leastTime && request != "" &&
+			request == record.RequestOf(tally.Last().Statement) {
+			k.sightings = append(
+				k.sightings,
+				sighting{
+					sign:     sign,
+					lines:    tally.Lines,
+					last:     tally.Last(),
+					count:    tally.Count,
+					note:     sign.Says,
+					strength: inferred,
+				},
+			)
 		}
 	}
 }
@@ -95,8 +126,13 @@ func (c *court) findLateOutput(k *candidate, log *scan.Digest) {
 func (c *court) departures(server *scan.Digest) (lines []*scan.Line) {
 	for _, client := range c.logs {
 		for sign, tally := range client.Seen {
-			gaveUp := sign.Role == rules.Stopped || sign.Role == rules.Aborted && sign.Name == "left" || sign.Role == rules.Evidence && sign.Name == "client"
-			if sinceThen, known := c.gap(tally.Last(), client.End); client != server && gaveUp && known && sinceThen < 5*time.Second {
+			gaveUp := sign.Role == rules.Stopped || sign.Role == rules.Aborted && sign.Name == "left" ||
+				sign.Role == rules.Evidence && sign.Name == "client"
+			if sinceThen, known := c.gap(
+				tally.Last(),
+				client.End,
+			); client != server && gaveUp && known &&
+				sinceThen < 5*time.Second {
 				lines = append(lines, tally.Last())
 			}
 		}
@@ -123,8 +159,19 @@ func (c *court) findSameLifetime(k *candidate) {
 			}
 			enough := len(lines) >= leastLines || len(lines) > 1 && len(k.sightings) > 0
 			if enough && slices.Min(lifetimes) >= leastTime && slices.Max(lifetimes)-slices.Min(lifetimes) <= jitter {
-				note := "each request was aborted " + duration(lifetimes[0]) + " after it came, as by a client's deadline"
-				k.sightings = append(k.sightings, sighting{lines: lines, last: lines[len(lines)-1], count: int64(len(lines)), note: note, strength: inferred})
+				note := "each request was aborted " + duration(
+					lifetimes[0],
+				) + " after it came, as by a client's deadline"
+				k.sightings = append(
+					k.sightings,
+					sighting{
+						lines:    lines,
+						last:     lines[len(lines)-1],
+						count:    int64(len(lines)),
+						note:     note,
+						strength: inferred,
+					},
+				)
 			}
 		}
 	}
@@ -146,7 +193,11 @@ func (c *court) serverStayedUp(k *candidate) bool {
 	if isInstant {
 		k.addFact(quickest, "it failed in "+duration(took)+", too soon for the server to have done anything")
 	}
-	if idle, known := c.gap(first.LastProgress, first); known && first.OwnTime && idle >= time.Second && idle < 10*time.Minute {
+	if idle, known := c.gap(
+		first.LastProgress,
+		first,
+	); known && first.OwnTime && idle >= time.Second &&
+		idle < 10*time.Minute {
 		k.addFact(first.LastProgress, "the reply before it was "+duration(idle)+" earlier")
 	}
 	alive, note := c.signOfLife(first)
@@ -156,7 +207,9 @@ func (c *court) serverStayedUp(k *candidate) bool {
 			k.sightings[i].strength = min(k.sightings[i].strength, inferred)
 		}
 	}
-	return alive != nil || (isInstant || !timed) && slices.ContainsFunc(k.sightings, func(s sighting) bool { return record.SaysReused(s.first().Statement) })
+	return alive != nil ||
+		(isInstant || !timed) &&
+			slices.ContainsFunc(k.sightings, func(s sighting) bool { return record.SaysReused(s.first().Statement) })
 }
 
 // quickest returns the first of a candidate's requests to fail at once, or else the quickest.
@@ -165,7 +218,10 @@ func (c *court) quickest(k *candidate) (line *scan.Line, least time.Duration) {
 	for _, s := range k.sightings {
 		for _, l := range s.lines {
 			for _, about := range append([]*scan.Line{l}, l.Related...) {
-				if took, ok := record.ElapsedOf(about.Statement); ok && (line == nil || took < least && least > instant) {
+				if took, ok := record.ElapsedOf(
+					about.Statement,
+				); ok &&
+					(line == nil || took < least && least > instant) {
 					line, least = about, took
 				}
 			}
@@ -185,7 +241,8 @@ func (c *court) signOfLife(failure *scan.Line) (*scan.Line, string) {
 		}
 		gap, timed := c.gap(failure, log.LastProgress)
 		timed = timed && gap > -2*maxZoneOffset // or else the log is several joined
-		if log == client && log.LastProgress.Number > failure.Number || log != client && (timed && gap > 0 || !timed && len(log.Errors) == 0) {
+		if log == client && log.LastProgress.Number > failure.Number ||
+			log != client && (timed && gap > 0 || !timed && len(log.Errors) == 0) {
 			return log.LastProgress, "the server went on serving"
 		}
 	}

@@ -14,8 +14,15 @@ func (c *court) describeUnknown() *Finding {
 	if len(failures) == 0 {
 		return nil
 	}
-	f := &Finding{ID: "unknown-cause", Severity: "error", Summary: "something failed, and the cause is unknown: no rule fits"}
-	f.Advice = strings.Join(append(advice, "Read on from the first error. Once you know the cause, --rules can teach it to diagnose."), " ")
+	f := &Finding{
+		ID:       "unknown-cause",
+		Severity: "error",
+		Summary:  "something failed, and the cause is unknown: no rule fits",
+	}
+	f.Advice = strings.Join(
+		append(advice, "Read on from the first error. Once you know the cause, --rules can teach it to diagnose."),
+		" ",
+	)
 	first := failures[0]
 	first.Role = FirstError
 	f.add(first)
@@ -35,14 +42,19 @@ func (c *court) describeUnknown() *Finding {
 	later := failures[1:]
 	for _, log := range c.logs { // the exception that ended a process is shown, however many errors came first
 		for _, crash := range log.Crashes[:min(len(log.Crashes), 1)] {
-			if i := slices.IndexFunc(later, func(link Link) bool { return link.Line == crash }); i >= shownOfErrors || i < 0 {
+			if i := slices.IndexFunc(
+				later,
+				func(link Link) bool { return link.Line == crash },
+			); i >= shownOfErrors ||
+				i < 0 {
 				later = slices.Insert(later, min(len(later), shownOfErrors-1), Link{Line: crash, Count: 1})
 			}
 		}
 	}
 	shown := 0
 	for _, link := range later {
-		if link.Role = LaterError; shown < shownOfErrors+1 && f.add(link) {
+		link.Role = LaterError
+		if shown < shownOfErrors+1 && f.add(link) {
 			shown++
 		}
 	}
@@ -60,7 +72,10 @@ func (c *court) failures() (links []Link, advice []string) {
 		}
 		summary, _, _ := strings.Cut(k.Summary, ", and the logs show")
 		links = append(links, Link{Line: k.first(), Note: summary, Count: k.sightings[0].count})
-		if text, _ := c.advise(k.Rule); text != "" && k.Kind == rules.Symptom && len(advice) == 0 && !c.hasCrashBefore(k.first()) {
+		if text, _ := c.advise(
+			k.Rule,
+		); text != "" && k.Kind == rules.Symptom && len(advice) == 0 &&
+			!c.hasCrashBefore(k.first()) {
 			advice = append(advice, text)
 		}
 	}
@@ -88,11 +103,17 @@ func (c *court) hasCrashBefore(l *scan.Line) bool {
 func (c *court) survived() (links []Link) {
 	for _, log := range c.logs {
 		for _, e := range log.EarlyErrors {
-			links = append(links, Link{Line: e.Line, Role: Fact, Note: "the server started all the same", Count: e.Count})
+			links = append(
+				links,
+				Link{Line: e.Line, Role: Fact, Note: "the server started all the same", Count: e.Count},
+			)
 		}
 		for _, sign := range c.book.Signs {
 			if tally := log.Survived[sign]; tally != nil {
-				links = append(links, Link{Line: tally.Lines[0], Role: Fact, Note: "progress followed", Count: tally.Count})
+				links = append(
+					links,
+					Link{Line: tally.Lines[0], Role: Fact, Note: "progress followed", Count: tally.Count},
+				)
 			}
 		}
 	}

@@ -117,7 +117,8 @@ func (c *court) advise(rule *rules.Rule) (advice string, checks []string) {
 		if c.uses(program) {
 			checks = append(slices.Clone(rule.Checks[program.Name]), checks...)
 		}
-		if text := rule.Advice[program.Name]; text != "" && (c.uses(program) || !anyKnown && (program.Name == "vllm" || program.Name == "sglang")) {
+		if text := rule.Advice[program.Name]; text != "" &&
+			(c.uses(program) || !anyKnown && (program.Name == "vllm" || program.Name == "sglang")) {
 			parts = append(parts, program.Says+": "+text)
 		}
 	}

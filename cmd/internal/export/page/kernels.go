@@ -29,7 +29,11 @@ func (b *builder) kernels() section {
 		return b.operators()
 	}
 	const mostRows, longestTip = 500, 1500
-	t := table{Sortable: true, Head: head("kernel|shape|family||share|total|calls|p50|p99|bound by"), Note: "A row is one kernel with one shape. Point at its name for details."}
+	t := table{
+		Sortable: true,
+		Head:     head("kernel|shape|family||share|total|calls|p50|p99|bound by"),
+		Note:     "A row is one kernel with one shape. Point at its name for details.",
+	}
 	var total int64
 	for _, k := range b.Kernels {
 		total += k.TotalNS
@@ -47,7 +51,10 @@ func (b *builder) kernels() section {
 			} else if fact.Label == "launch" {
 				shape, _, _ = strings.Cut(fact.Text, ",")
 			}
-			tip = append(tip, format.Printable(fmt.Sprintf("%.*s", longestTip, strings.TrimPrefix(fact.Label+": "+fact.Text, ": "))))
+			tip = append(
+				tip,
+				format.Printable(fmt.Sprintf("%.*s", longestTip, strings.TrimPrefix(fact.Label+": "+fact.Text, ": "))),
+			)
 		}
 		bars := chart(bar{"compute", "time", share(k.TotalNS, b.Kernels[0].TotalNS)})
 		if k.Family == "collective" {
@@ -55,9 +62,18 @@ func (b *builder) kernels() section {
 		}
 		t.Rows = append(t.Rows, []cell{
 			{Text: fmt.Sprintf("%.*s", longestTip, k.ShortName), Tip: strings.Join(tip, "\n"), Class: "name code"},
-			{Text: shape, Class: "name shape"}, name(k.Family), bars,
-			{Text: percent(share(k.TotalNS, total)), Order: float64(k.TotalNS)}, timed(trace.Some(k.TotalNS)), {Text: count(k.Count), Order: float64(k.Count)},
-			timed(k.P50NS), timed(k.P99NS), name(cmp.Or(k.Bound, unknown)),
+			{Text: shape, Class: "name shape"},
+			name(k.Family),
+			bars,
+			{
+				Text:  percent(share(k.TotalNS, total)),
+				Order: float64(k.TotalNS),
+			},
+			timed(trace.Some(k.TotalNS)),
+			{Text: count(k.Count), Order: float64(k.Count)},
+			timed(k.P50NS),
+			timed(k.P99NS),
+			name(cmp.Or(k.Bound, unknown)),
 		})
 	}
 	return section{ID: "kernels", Title: "Kernels", Tables: []table{t}}

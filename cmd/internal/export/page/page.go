@@ -76,7 +76,8 @@ type builder struct {
 func Write(w io.Writer, c Content) error {
 	b := &builder{Content: c, report: c.Inspection.Report(), labels: map[int32]string{}}
 	for _, r := range b.report.Ranks {
-		if b.labels[r.Worker] = r.Label; c.Only.Workers == nil || slices.Contains(c.Only.Workers, r.Worker) {
+		b.labels[r.Worker] = r.Label
+		if c.Only.Workers == nil || slices.Contains(c.Only.Workers, r.Worker) {
 			b.ranks = append(b.ranks, r)
 		}
 	}
@@ -139,9 +140,17 @@ func (b *builder) tiles() []tile {
 	if len(b.ranks) == 1 {
 		workers = "worker"
 	}
-	tiles := []tile{{count(len(b.ranks)), workers}, {count(kernels), "kernels"}, {duration(deviceNS), b.Flame.Measure()}}
+	tiles := []tile{
+		{count(len(b.ranks)), workers},
+		{count(kernels), "kernels"},
+		{duration(deviceNS), b.Flame.Measure()},
+	}
 	if durations := b.stepDurations(); len(durations) > 0 {
-		tiles = append(tiles, tile{duration(percentile(durations, 50)), "step, p50"}, tile{duration(percentile(durations, 99)), "step, p99"})
+		tiles = append(
+			tiles,
+			tile{duration(percentile(durations, 50)), "step, p50"},
+			tile{duration(percentile(durations, 99)), "step, p99"},
+		)
 	}
 	if first := b.report.FirstToken; first.P50NS.Known() {
 		tiles = append(tiles, tile{duration(first.P50NS.Or(0)), "first token, p50"})

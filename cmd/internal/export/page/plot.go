@@ -37,7 +37,19 @@ func (s *series) Path() string { return s.path.String() }
 func newPlot(dots []dot) *plot {
 	first, last, shortest, longest := dots[0].time, dots[0].time+1, dots[0].duration, int64(1)
 	for _, d := range dots {
-		first, last, shortest, longest = min(first, d.time), max(last, d.time+d.duration), min(shortest, d.duration), max(longest, d.duration)
+		first, last, shortest, longest = min(
+			first,
+			d.time,
+		), max(
+			last,
+			d.time+d.duration,
+		), min(
+			shortest,
+			d.duration,
+		), max(
+			longest,
+			d.duration,
+		)
 	}
 	x := func(time int64) int { return plotLeft + int((plotRight-plotLeft)*share(time-first, last-first)) }
 	p := &plot{}
@@ -63,7 +75,8 @@ func (p *plot) scaleHeights(shortest, longest int64) func(int64) int {
 		floor := math.Pow(10, math.Floor(math.Log10(float64(shortest))))
 		ticks, scale = nil, func(ns int64) float64 { return math.Log(max(float64(ns)/floor, 1)) / math.Log(float64(longest)/floor) }
 		for at := floor; at <= float64(longest); at *= 10 {
-			if ticks = append(ticks, int64(at)); 3*at <= float64(longest) && float64(longest) < 1e4*floor {
+			ticks = append(ticks, int64(at))
+			if 3*at <= float64(longest) && float64(longest) < 1e4*floor {
 				ticks = append(ticks, int64(3*at))
 			}
 		}

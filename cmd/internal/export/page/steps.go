@@ -12,8 +12,14 @@ import (
 // chosenSteps leaves out those that the capture cut, unless the worker has no others.
 func (b *builder) chosenSteps(worker int32) []analyze.StepTime {
 	steps := slices.Clone(b.Inspection.Steps(worker))
-	steps = slices.DeleteFunc(steps, func(s analyze.StepTime) bool { return b.Only.Phase != "" && s.Phase != b.Only.Phase })
-	if isPartial := func(s analyze.StepTime) bool { return s.Partial }; slices.ContainsFunc(steps, func(s analyze.StepTime) bool { return !s.Partial }) {
+	steps = slices.DeleteFunc(
+		steps,
+		func(s analyze.StepTime) bool { return b.Only.Phase != "" && s.Phase != b.Only.Phase },
+	)
+	if isPartial := func(s analyze.StepTime) bool { return s.Partial }; slices.ContainsFunc(
+		steps,
+		func(s analyze.StepTime) bool { return !s.Partial },
+	) {
 		steps = slices.DeleteFunc(steps, isPartial)
 	}
 	return steps
@@ -57,7 +63,8 @@ func (b *builder) steps() section {
 			dots = append(dots, dot{step.StartNS - origin, step.EndNS - step.StartNS, cmp.Or(step.Phase, "no phase")})
 		}
 	}
-	if s.Tables = []table{b.phases(), b.firstToken()}; len(dots) > len(b.ranks) { // one step is no trend
+	s.Tables = []table{b.phases(), b.firstToken()}
+	if len(dots) > len(b.ranks) { // one step is no trend
 		s.Plot = newPlot(dots)
 	}
 	return s
@@ -85,7 +92,10 @@ func (b *builder) phases() table {
 			}
 		}
 		label := strings.Replace(p.Phase, "unknown", "no phase", 1)
-		t.Rows = append(t.Rows, figures([]cell{name(label), bars}, count(p.Count), duration(p.P50NS), duration(p.P90NS), duration(p.P99NS)))
+		t.Rows = append(
+			t.Rows,
+			figures([]cell{name(label), bars}, count(p.Count), duration(p.P50NS), duration(p.P90NS), duration(p.P99NS)),
+		)
 	}
 	return t
 }
@@ -93,7 +103,12 @@ func (b *builder) phases() table {
 func (b *builder) firstToken() table {
 	split := b.report.FirstToken
 	t := table{Title: "Time to first token", Head: head("part||mean|share")}
-	t.Note = fmt.Sprintf("Over %s requests: p50 %s, p99 %s.", count(split.Requests), optional(split.P50NS, duration), optional(split.P99NS, duration))
+	t.Note = fmt.Sprintf(
+		"Over %s requests: p50 %s, p99 %s.",
+		count(split.Requests),
+		optional(split.P50NS, duration),
+		optional(split.P99NS, duration),
+	)
 	t.Note = strings.TrimSpace(t.Note + " " + split.LowerBoundNote())
 	for _, part := range split.Parts() {
 		of := share(part.NS, split.MeanNS.Or(0))
