@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/kernelight/kernelight/analyze/internal/timeline"
-	"github.com/kernelight/kernelight/analyze/internal/timeorder"
+	"github.com/kernelight/kernelight/internal/timeorder"
 	"github.com/kernelight/kernelight/trace"
 )
 

@@ -10,21 +10,9 @@ import (
 	"github.com/kernelight/kernelight/trace"
 )
 
-// Place is a step without its events.
-type Place struct {
-	// StartNS and EndNS bound its device work.
-	StartNS, EndNS int64
-	// MarkNS is the start of the program's own step event. An inferred step has none.
-	MarkNS           trace.Optional
-	Phase            string // "" if nothing shows it
-	Requests, Tokens trace.Optional
-	// Partial is set if the capture began or ended within it.
-	Partial bool
-}
-
 // Index tells which step an event of one worker belongs to, in memory that grows only with the steps.
 type Index struct {
-	Places []Place
+	Places []trace.StepSpan
 
 	runs         []run  // in the timeline's order
 	host, device []span // by step, until Finish sorts them by start
@@ -58,7 +46,7 @@ func (x *Index) Fill(t *timeline.Timeline, found Found, owned Interval) {
 			!slices.ContainsFunc(s.Events, func(e int32) bool { return owned.Has(t.Events[e].Start) }) {
 			continue
 		}
-		place, host := Place{
+		place, host := trace.StepSpan{
 			StartNS:  s.Start,
 			EndNS:    s.End,
 			Requests: s.Requests,
@@ -100,7 +88,7 @@ func (x *Index) Append(next *Index) {
 	numbers, before := make([]int32, len(next.Places)), len(x.Places)
 	for i, place := range next.Places {
 		same := before - 1
-		for same > 0 && x.Places[same].begin() > place.begin() {
+		for same > 0 && beginningOf(x.Places[same]) > beginningOf(place) {
 			same--
 		}
 		if place.StartNS >= next.from || same < 0 || x.Places[same].MarkNS != place.MarkNS {
@@ -125,7 +113,7 @@ func (x *Index) Append(next *Index) {
 	}
 }
 
-func (p Place) begin() int64 { return p.MarkNS.Or(p.StartNS) }
+func beginningOf(p trace.StepSpan) int64 { return p.MarkNS.Or(p.StartNS) }
 
 // Finish makes the index ready for use.
 func (x *Index) Finish() {

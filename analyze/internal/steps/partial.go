@@ -69,7 +69,7 @@ func (f *Found) markCut(t *timeline.Timeline, cut trace.CutStep) {
 	}
 	joined.Partial = true
 	joined.Phase = cmp.Or(cut.Phase, joined.Phase)
-	joined.Uncut = &Place{StartNS: cut.StartNS, EndNS: cut.EndNS}
+	joined.Uncut = &trace.StepSpan{StartNS: cut.StartNS, EndNS: cut.EndNS}
 	f.Steps = slices.Insert(slices.DeleteFunc(f.Steps, isPiece), first, joined)
 	f.claimEvents(t)
 }
@@ -86,7 +86,7 @@ func (x *Index) Within(t *timeline.Timeline) Found {
 		}
 	}
 	var found Found
-	var places []*Place
+	var places []*trace.StepSpan
 	for i, events := range eventsOf {
 		if len(events) == 0 {
 			continue

@@ -28,7 +28,7 @@ type Step struct {
 	// Partial is set if the capture, or a range of it, began or ended within it.
 	Partial bool
 	// Uncut is set if a range cut it. It is the step as the whole trace has it.
-	Uncut *Place
+	Uncut *trace.StepSpan
 }
 
 // Duration is in nanoseconds.
@@ -186,4 +186,28 @@ func guessPhases(t *timeline.Timeline, steps []Step) {
 		}
 		steps[i].Phase = cmp.Or(steps[i].Phase, guess)
 	}
+}
+
+// Span returns one of the steps in the form that other packages share. If a time range cut the step,
+// the span has the bounds that the step has in the whole trace.
+func (f Found) Span(s *Step) trace.StepSpan {
+	span := f.spanAsCaptured(s)
+	if s.Uncut != nil {
+		span.StartNS = s.Uncut.StartNS
+		span.EndNS = s.Uncut.EndNS
+		span.Partial = s.Uncut.Partial
+	}
+	return span
+}
+
+// spanAsCaptured is like Span, but its bounds are always those of the events that the timeline holds.
+func (f Found) spanAsCaptured(s *Step) trace.StepSpan {
+	span := trace.StepSpan{StartNS: s.Start, EndNS: s.End, Requests: s.Requests, Tokens: s.Tokens, Partial: s.Partial}
+	if s.Phase != Unknown {
+		span.Phase = s.Phase
+	}
+	if !f.Inferred {
+		span.MarkNS = trace.Some(s.MarkStart)
+	}
+	return span
 }

@@ -1,0 +1,6 @@
+package steps
+
+import "github.com/kernelight/kernelight/trace"
+
+// Place has moved to trace.StepSpan.
+type Place = trace.StepSpan
