@@ -3,7 +3,7 @@ PACKAGES ?= ./...
 # go-nvml calls what NVML has deprecated, and would fill the screen with that.
 export CGO_CFLAGS ?= -O2 -g -Wno-deprecated-declarations
 
-.PHONY: build kernelight nvml demo test test-engines test-cluster test-collector fuzz release bench gpu-check screenshot lint clean
+.PHONY: build kernelight nvml demo test test-race test-integration test-engines test-cluster test-collector fuzz release bench gpu-check screenshot lint clean
 
 build: kernelight nvml
 
@@ -22,16 +22,34 @@ endif
 demo: kernelight
 	bin/kernelight demo
 
-# Others' compression, hashing and SQLite would take most of the race detector's time. A package that
-# shares generic code with the rest, such as sync.Map's, cannot be left out: false races follow.
-unwatched := compress/flate crypto/internal/fips140/sha256 $(addprefix github.com/klauspost/compress/,flate fse huff0 zstd/...) modernc.org/sqlite/lib
-test: export GOFLAGS += $(unwatched:%=-gcflags=%=-race=false)
+# Every tier but test-race compiles as `make build` does, so they all share one set of compiled packages.
+GO_TEST = CGO_ENABLED=0 $(GO) test -trimpath
+
+# Most tests that start processes spend their time waiting, so more of them run at once than there are cores.
+PARALLEL ?= 6
+
+# The quick, hermetic tier. It needs only Go, a C compiler and make, and no test in it skips.
 test:
-	$(GO) test -race -timeout 60m $(TESTFLAGS) $(PACKAGES)
+	$(GO_TEST) -parallel $(PARALLEL) $(TESTFLAGS) $(PACKAGES)
+
+# Third-party compression, hashing and SQLite would take most of the race detector's time, so it does not watch them.
+# A package that shares generic code with the rest, such as sync.Map's, cannot be left out: false races would follow.
+# The flags go in GOFLAGS so that the programs that tests build get them too.
+not_race_checked := compress/flate crypto/internal/fips140/sha256 modernc.org/sqlite/lib \
+	$(addprefix github.com/klauspost/compress/,flate fse huff0 zstd/...)
+GO_TEST_RACE = CGO_ENABLED=1 GOFLAGS='$(GOFLAGS) $(not_race_checked:%=-gcflags=%=-race=false)' $(GO) test -trimpath -race
+
+# The same tests under the race detector. This build has cgo, so it also has the tests of the NVML reader.
+test-race:
+	$(GO_TEST_RACE) -timeout 30m -parallel $(PARALLEL) $(TESTFLAGS) $(PACKAGES)
+
+# The tests that need ../shared, root or outside programs. `eval "$(.ci/tools)"` installs the programs.
+test-integration:
+	$(GO_TEST) -tags integration -timeout 30m -parallel $(PARALLEL) $(TESTFLAGS) $$(.ci/integration-tests $(PACKAGES))
 
 # Real vLLM and SGLang servers on the CPU. `eval "$(.ci/tools)"` installs them.
 test-engines:
-	$(GO) test -tags engines -run TestReal -count=1 -timeout 40m $(TESTFLAGS) ./cmd/kernelight
+	$(GO_TEST) -tags integration,engines -run '^TestReal' -count=1 -timeout 40m $(TESTFLAGS) ./cmd/kernelight
 
 # Podman, Kubernetes and Slurm, each the real one. It needs root.
 test-cluster:
@@ -40,7 +58,7 @@ test-cluster:
 # A real OpenTelemetry collector takes the spans. Building it takes minutes.
 test-collector:
 	$(GO) build -C fixtures/otelcol -o $(CURDIR)/bin/otelcol .
-	$(GO) test -tags collector -run TestARealCollector -count=1 ./cmd/kernelight
+	$(GO_TEST) -tags integration,collector -run TestARealCollector -count=1 ./cmd/kernelight
 
 # Each parser in turn. What fails is kept under testdata/, and is a test from then on.
 FUZZTIME ?= 5m
@@ -63,7 +81,7 @@ screenshot: kernelight
 	$(GO) run ./fixtures/screenshot -width 120 -height 33 -keys c 'bin/kernelight view ../shared/traces/dlrm-8rank'
 
 lint:
-	$(GO) vet -tags cluster,collector,engines ./...
+	$(GO) vet -tags cluster,collector,engines,integration ./...
 	GOOS=darwin $(GO) vet ./rpc/internal/shell ./rpc/internal/prompt
 	GOOS=windows $(GO) vet ./rpc/internal/shell ./rpc/internal/prompt
 	golangci-lint run

@@ -6,13 +6,10 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
-	"strings"
-	"syscall"
 	"testing"
 
 	"github.com/kernelight/kernelight/fixtures/standin"
 	"github.com/kernelight/kernelight/fixtures/testenv"
-	"github.com/kernelight/kernelight/trace"
 )
 
 var standinBuilds = map[string]standin.Build{}
@@ -108,32 +105,4 @@ func (w gpuWorker) endsCleanly() {
 	if w.stderr.String() != "" {
 		w.t.Errorf("the worker said:\n%s", &w.stderr)
 	}
-}
-
-func (p *process) waitFor(phrase string) {
-	p.t.Helper()
-	eventually(p.t, "it says "+phrase, func() bool {
-		select {
-		case <-p.exited:
-			p.exits(0, phrase)
-		default:
-		}
-		return strings.Contains(p.stderr.String(), phrase)
-	})
-}
-
-func (p *process) interrupt() *process {
-	p.t.Helper()
-	testenv.Must(p.t, p.Process.Signal(syscall.SIGINT))
-	return p
-}
-
-func eventsOf(t *testing.T, path string, kinds ...trace.Kind) []trace.Event {
-	t.Helper()
-	return testenv.Events(t, testenv.Open(t, path), trace.Query{Columns: trace.AllColumns, Kinds: kinds})
-}
-
-func foldedOf(t *testing.T, path string) string {
-	t.Helper()
-	return start(t, "export", path, "--format", "folded").exits(0).stdout.String()
 }

@@ -1,55 +1,63 @@
 package main
 
+// The tests in this directory run the real program, as a user would. This file builds the program, starts
+// processes and waits for them. It has no build tag, because every tier of tests uses it.
+
 import (
 	"bytes"
-	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime/debug"
-	"slices"
 	"strconv"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
-	"github.com/kernelight/kernelight/analyze"
 	"github.com/kernelight/kernelight/fixtures/testenv"
-	"github.com/kernelight/kernelight/internal/finding"
 )
 
-// binary is the real program, built with the race detector if the tests are.
+// binary is the path of the kernelight program under test. It has the race detector if the tests have it.
+// Its directory is removed after the last test, so tests keep their other shared builds there too.
 var binary string
 
 func TestMain(m *testing.M) {
-	folder, err := os.MkdirTemp("", "kernelight-test-")
-	if err == nil {
-		err = build(folder)
-	}
-	status := 1
-	if err == nil {
-		status = m.Run()
-	} else {
+	status, err := buildAndRunTests(m)
+	if err != nil {
 		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
 	}
-	_ = os.RemoveAll(folder)
 	os.Exit(status)
 }
 
-func build(folder string) error {
-	binary = filepath.Join(folder, "kernelight")
-	info, _ := debug.ReadBuildInfo()
-	race := slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
-	command := exec.Command("go", "build", "-race="+strconv.FormatBool(race), "-o", binary, ".")
-	command.Stderr = os.Stderr
-	// A race in any child must fail its test, and a clean exit should not wait a second.
-	return errors.Join(command.Run(), os.Chmod(folder, 0o755), os.Setenv("GORACE", "halt_on_error=1 atexit_sleep_ms=0"))
+// buildAndRunTests builds kernelight in a temporary directory, runs the tests, and returns their exit status.
+func buildAndRunTests(m *testing.M) (status int, err error) {
+	directory, err := os.MkdirTemp("", "kernelight-test-")
+	if err != nil {
+		return 0, err
+	}
+	defer os.RemoveAll(directory)
+	// Some tests run the program as another user.
+	if err := os.Chmod(directory, 0o755); err != nil {
+		return 0, err
+	}
+	binary = filepath.Join(directory, "kernelight")
+	// Leaving out the debugger's tables makes the link faster.
+	output, err := testenv.GoCommand("build", "-ldflags=-w", "-o", binary, ".").CombinedOutput()
+	if err != nil {
+		return 0, fmt.Errorf("building kernelight: %w\n%s", err, output)
+	}
+	// A race in any child process must fail its test, and a clean exit should not sleep for a second.
+	if err := os.Setenv("GORACE", "halt_on_error=1 atexit_sleep_ms=0"); err != nil {
+		return 0, err
+	}
+	return m.Run(), nil
 }
 
+// syncBuffer is a buffer that a test can read while a process writes to it.
 type syncBuffer struct {
 	mu     sync.Mutex
 	buffer bytes.Buffer
@@ -67,18 +75,19 @@ func (b *syncBuffer) String() string {
 	return b.buffer.String()
 }
 
-// process is a program that a test started, and that ends with the test.
+// process is a program that a test started. It is killed when the test ends.
 type process struct {
 	*exec.Cmd
 	t              *testing.T
 	stdout, stderr syncBuffer
-	exited         chan struct{}
+	exited         chan struct{} // closed when the process has exited and all its output has been read
 }
 
+// startCommand starts any command, and collects its stderr. It also collects stdout, unless the caller has set it.
 func startCommand(t *testing.T, command *exec.Cmd) *process {
 	t.Helper()
 	p := &process{Cmd: command, t: t, exited: make(chan struct{})}
-	p.WaitDelay = 5 * time.Second // a child of its own may hold its pipes open
+	p.WaitDelay = 5 * time.Second // A child of the process may keep its pipes open.
 	p.Stderr = &p.stderr
 	if p.Stdout == nil {
 		p.Stdout = &p.stdout
@@ -95,35 +104,90 @@ func startCommand(t *testing.T, command *exec.Cmd) *process {
 	return p
 }
 
+// start starts kernelight with the given arguments, and does not wait for it.
 func start(t *testing.T, args ...string) *process {
 	t.Helper()
 	return startCommand(t, exec.Command(binary, args...))
 }
 
-// patience bounds a wait for something that must happen. It measures no speed.
-const patience = 5 * time.Minute
+// printed runs kernelight, requires exit status 0, and returns what it wrote to stdout.
+func printed(t *testing.T, args ...string) string {
+	t.Helper()
+	return start(t, args...).exits(0).stdout.String()
+}
 
-// exits waits for the given status, and for stderr to mention each phrase.
-func (p *process) exits(status int, phrases ...string) *process {
+// patience is the longest that a test waits for something that must happen. It is not a limit on speed:
+// it is several times the longest real wait under the race detector on a busy machine.
+const patience = 2 * time.Minute
+
+// waitForExit waits until the process has exited, with any status.
+func (p *process) waitForExit() {
 	p.t.Helper()
 	select {
 	case <-p.exited:
 	case <-time.After(patience):
-		p.t.Fatalf("%v has not exited; stderr:\n%s", p.Args[1:], &p.stderr)
+		p.t.Fatalf("%v has not exited after %v; stderr:\n%s", p.Args[1:], patience, &p.stderr)
 	}
-	lacks := func(phrase string) bool { return !strings.Contains(p.stderr.String(), phrase) }
-	if p.ProcessState.ExitCode() != status || slices.ContainsFunc(phrases, lacks) {
-		p.t.Fatalf("%v: %v, want status %d and %q; stderr:\n%s", p.Args[1:], p.ProcessState, status, phrases, &p.stderr)
+}
+
+// hasExited reports whether the process has exited. It does not wait.
+func (p *process) hasExited() bool {
+	select {
+	case <-p.exited:
+		return true
+	default:
+		return false
+	}
+}
+
+// exits waits until the process has exited. It fails the test unless the process has the given
+// exit status and wrote each phrase to stderr.
+func (p *process) exits(status int, phrases ...string) *process {
+	p.t.Helper()
+	p.waitForExit()
+	if p.ProcessState.ExitCode() != status {
+		p.t.Fatalf("%v: got %v, want exit status %d; stderr:\n%s", p.Args[1:], p.ProcessState, status, &p.stderr)
+	}
+	for _, phrase := range phrases {
+		if !strings.Contains(p.stderr.String(), phrase) {
+			p.t.Fatalf("%v: want %q in stderr, got:\n%s", p.Args[1:], phrase, &p.stderr)
+		}
 	}
 	return p
 }
 
+// waitFor waits until the process has written the phrase to stderr. It fails the test at once
+// if the process exits with an error, or exits without writing the phrase.
+func (p *process) waitFor(phrase string) {
+	p.t.Helper()
+	written := pollUntil(func() bool {
+		if p.hasExited() {
+			p.exits(0, phrase)
+		}
+		return strings.Contains(p.stderr.String(), phrase)
+	})
+	if !written {
+		p.t.Fatalf("%v: want %q in stderr within %v, got:\n%s", p.Args[1:], phrase, patience, &p.stderr)
+	}
+}
+
+// interrupt sends SIGINT to the process, as Ctrl-C would.
+func (p *process) interrupt() *process {
+	p.t.Helper()
+	testenv.Must(p.t, p.Process.Signal(syscall.SIGINT))
+	return p
+}
+
+// pid returns the process's id, as text for a command line.
+func (p *process) pid() string { return strconv.Itoa(p.Process.Pid) }
+
+// decode parses the JSON that the process wrote to stdout.
 func (p *process) decode(into any) {
 	p.t.Helper()
 	decodeExactly(p.t, p.stdout.String(), into)
 }
 
-// decodeExactly keeps nanoseconds out of float64.
+// decodeExactly parses JSON, and keeps untyped numbers as json.Number, because float64 would round nanoseconds.
 func decodeExactly(t *testing.T, text string, into any) {
 	t.Helper()
 	decoder := json.NewDecoder(strings.NewReader(text))
@@ -131,44 +195,30 @@ func decodeExactly(t *testing.T, text string, into any) {
 	testenv.Must(t, decoder.Decode(into))
 }
 
-func (p *process) pid() string { return strconv.Itoa(p.Process.Pid) }
-
-func eventually(t *testing.T, what string, holds func() bool) {
+// eventually waits until the condition is true, and fails the test if that takes too long.
+// The description completes "gave up waiting until ...".
+func eventually(t *testing.T, description string, condition func() bool) {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
-	defer cancel()
-	for !holds() {
-		select {
-		case <-time.After(10 * time.Millisecond):
-		case <-ctx.Done():
-			t.Fatalf("gave up waiting until %s", what)
+	if !pollUntil(condition) {
+		t.Fatalf("after %v, gave up waiting until %s", patience, description)
+	}
+}
+
+// pollUntil checks the condition every 10 ms, and reports whether it became true before the timeout.
+func pollUntil(condition func() bool) bool {
+	deadline := time.Now().Add(patience)
+	for !condition() {
+		if time.Now().After(deadline) {
+			return false
 		}
+		time.Sleep(10 * time.Millisecond)
 	}
+	return true
 }
 
-func verdictOf(t *testing.T, inputs ...string) (report analyze.Report) {
-	t.Helper()
-	start(t, append([]string{"analyze", "--json"}, inputs...)...).exits(0).decode(&report)
-	return report
-}
-
-// reportOf keeps only the findings on what the trace lacks, which have no cost.
-func reportOf(t *testing.T, inputs ...string) analyze.Report {
-	t.Helper()
-	report := verdictOf(t, inputs...)
-	report.Findings = slices.DeleteFunc(report.Findings, func(f finding.Finding) bool { return f.CostShare != nil })
-	return report
-}
-
-func findingIDs(report analyze.Report) (ids []string) {
-	for _, found := range report.Findings {
-		ids = append(ids, found.ID)
-	}
-	return slices.Compact(ids)
-}
-
-// children lists the processes that one of ours has started.
+// children returns the ids of a process's child processes. A process that has exited has none.
 func children(pid int) (pids []int) {
+	// Linux lists children by the thread that started them. The procfs library does not read these files.
 	lists, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/children", pid))
 	for _, list := range lists {
 		text, _ := os.ReadFile(list)
@@ -180,14 +230,16 @@ func children(pid int) (pids []int) {
 	return pids
 }
 
+// running reports whether a process exists and is not a zombie.
 func running(pid int) bool {
-	command, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid)) // a zombie's is empty
-	return len(command) > 0
+	commandLine, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid)) // A zombie's command line is empty.
+	return len(commandLine) > 0
 }
 
-func namesIn(t *testing.T, folder string) (names []string) {
+// namesIn returns the sorted names of a directory's entries, or nil if it is empty.
+func namesIn(t *testing.T, directory string) (names []string) {
 	t.Helper()
-	entries, err := os.ReadDir(folder)
+	entries, err := os.ReadDir(directory)
 	testenv.Must(t, err)
 	for _, entry := range entries {
 		names = append(names, entry.Name())

@@ -15,30 +15,6 @@ import (
 	"github.com/kernelight/kernelight/fixtures/testenv"
 )
 
-func serveWith(t *testing.T, flags string) server {
-	t.Helper()
-	return start(t, append([]string{"serve", "--port", "0"}, strings.Fields(flags)...)...).ready()
-}
-
-func (s server) call(method, path, body string) (status int, answer string) {
-	s.t.Helper()
-	request, err := http.NewRequestWithContext(s.t.Context(), method, s.url+path, strings.NewReader(body))
-	testenv.Must(s.t, err)
-	response, err := http.DefaultClient.Do(request)
-	testenv.Must(s.t, err)
-	defer response.Body.Close()
-	text, _ := io.ReadAll(response.Body)
-	return response.StatusCode, string(text)
-}
-
-func (s server) waitForMetric(line string) {
-	s.t.Helper()
-	eventually(s.t, "/metrics has "+line, func() bool {
-		_, page := s.call(http.MethodGet, "/metrics", "")
-		return strings.Contains(page, "\nkernelight:"+line+"\n")
-	})
-}
-
 // answers sends four requests at once, which share their first block.
 func (s server) answers() (texts []string, cached int) {
 	s.t.Helper()

@@ -1,79 +1,19 @@
 package main
 
 import (
-	"context"
 	"encoding/json"
 	"io"
-	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strconv"
 	"strings"
-	"sync"
 	"syscall"
 	"testing"
 
 	"github.com/kernelight/kernelight/fixtures/testenv"
 )
-
-type server struct {
-	*process
-	url string
-}
-
-var readyLine = regexp.MustCompile(`engine ready address=(127\.0\.0\.1:\d+)`)
-
-func serve(t *testing.T, ranks int) server {
-	t.Helper()
-	return start(t, "serve", "--port", "0", "--tp", strconv.Itoa(ranks)).ready()
-}
-
-func (p *process) ready() server {
-	p.t.Helper()
-	eventually(p.t, "the engine is ready", func() bool { return readyLine.MatchString(p.stderr.String()) })
-	return server{p, "http://" + readyLine.FindStringSubmatch(p.stderr.String())[1]}
-}
-
-func (s server) post(ctx context.Context, body string) (*http.Response, error) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, s.url+"/v1/completions", strings.NewReader(body))
-	if err != nil {
-		return nil, err
-	}
-	return http.DefaultClient.Do(request)
-}
-
-func (s server) complete(ctx context.Context, body string) (status int, answer string) {
-	response, err := s.post(ctx, body)
-	if err != nil {
-		return 0, err.Error()
-	}
-	defer response.Body.Close()
-	text, _ := io.ReadAll(response.Body)
-	return response.StatusCode, string(text)
-}
-
-// load keeps the engine busy until the test ends or the engine does.
-func (s server) load() server {
-	var clients sync.WaitGroup
-	s.t.Cleanup(clients.Wait)
-	clients.Go(func() {
-		for range 100_000 {
-			if status, _ := s.complete(s.t.Context(), `{"prompt": "hi", "max_tokens": 4}`); status != http.StatusOK {
-				return
-			}
-		}
-	})
-	return s
-}
-
-func (s server) stillServes() {
-	s.t.Helper()
-	if status, answer := s.complete(s.t.Context(), `{"prompt": "", "max_tokens": 1}`); status != http.StatusOK {
-		s.t.Fatalf("the engine answered %d %s", status, answer)
-	}
-}
 
 type usage struct {
 	Prompt     int `json:"prompt_tokens"`

@@ -35,11 +35,6 @@ func stepsOf(t *testing.T, kernels ...int64) string {
 	return path
 }
 
-func printed(t *testing.T, args ...string) string {
-	t.Helper()
-	return start(t, args...).exits(0).stdout.String()
-}
-
 func TestAStepThatARangeCutsKeepsItsLength(t *testing.T) {
 	t.Parallel()
 	input := stepsOf(t, 10, 10, 250, 10, 10)
