@@ -15,6 +15,12 @@ import (
 // LineWidth is the number of terminal columns at which reports wrap their sentences.
 const LineWidth = 100
 
+// NameWidth is the number of characters to which reports shorten a kernel's name, so that its figures fit beside it.
+const NameWidth = 62
+
+// paragraphIndent sets a section's content apart from its title.
+const paragraphIndent = "  "
+
 // Printable returns text that cannot control a terminal or break a line. Control characters and
 // changes of writing direction become escapes such as \x1b.
 func Printable(text string) string {
@@ -100,4 +106,9 @@ func WriteWrapped(out io.Writer, firstIndent, indent, text string) {
 		fmt.Fprintln(out, prefix+line)
 		prefix = indent
 	}
+}
+
+// WriteParagraph writes an indented paragraph for a terminal, escaped and wrapped at LineWidth.
+func WriteParagraph(out io.Writer, text string) {
+	WriteWrapped(out, paragraphIndent, paragraphIndent+paragraphIndent, text)
 }
