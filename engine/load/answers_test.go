@@ -40,15 +40,15 @@ func TestAnswersThatCannotBeTimedAreNamed(t *testing.T) {
 	const usage = `{"choices": [{"finish_reason": "length"}], "usage": {"prompt_tokens": 100, "completion_tokens": 20}}`
 	for text, want := range map[string]string{
 		strings.Repeat(`data: {"choices": [{"delta": {"content": ""}}]}`+"\n\n", 3) + "data: " + usage:                                                       "empty-answers",
-		"data: " + word + "\n\ndata: " + usage:                                                                                                               "unstreamed-answers",
+		"data: " + textChunk + "\n\ndata: " + usage:                                                                                                          "unstreamed-answers",
 		`{"choices": [{"message": {"reasoning": "hm", "content": "a"}, "finish_reason": "stop"}], "usage": {"prompt_tokens": 100, "completion_tokens": 20}}`: "unstreamed-answers",
 	} {
-		report := (&mock{answer: func(w http.ResponseWriter, _ asked, _ int) { _, _ = io.WriteString(w, text) }}).run(
+		report := (&mockServer{answer: func(w http.ResponseWriter, _ mockRequest, _ int) { _, _ = io.WriteString(w, text) }}).run(
 			t,
 			Options{Requests: 2},
 		)
 		if report.finding(want).Severity != "warning" ||
-			report.finding(want).details() != "concurrency 1: 2 of 2 answers" {
+			evidenceText(report.finding(want)) != "concurrency 1: 2 of 2 answers" {
 			t.Errorf("want %s: %+v", want, report.Findings)
 		}
 	}
@@ -66,10 +66,10 @@ func TestAPromptKeepsItsOtherFields(t *testing.T) {
 			ExtraBody: map[string]json.RawMessage{"temperature": []byte("0"), "id": []byte("null")},
 		},
 	)
-	dealer := newDealer(c.Workload, guessedScale, 0)
+	dealer := newRequestGenerator(c.Workload, guessedScale, 0)
 	for range prompts {
 		if got := string(
-			c.encode(dealer.deal()),
+			c.encodeRequest(dealer.nextFirstTurn()),
 		); got != `{"max_tokens":5,"messages":[{"content":"a","role":"user"}],"model":"m","stream":true,`+
 			`"stream_options":{"continuous_usage_stats":true,"include_usage":true},"temperature":0,"tools":[{"z":1,"a":2}],"top_p":0.5}` {
 			t.Error(got)

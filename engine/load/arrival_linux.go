@@ -10,9 +10,9 @@ import (
 	"unsafe"
 )
 
-// stampedConn asks the kernel when its data came. With a thousand streams, our
+// timestampedConn asks the kernel when its data came. With a thousand streams, our
 // turn to read can come milliseconds later, which would pass for the server's time.
-type stampedConn struct {
+type timestampedConn struct {
 	*net.TCPConn
 	raw     syscall.RawConn
 	arrived atomic.Int64 // of the last read, on the wall clock; 0 if unknown
@@ -41,7 +41,7 @@ func withArrivalTimes(conn net.Conn) net.Conn {
 	_ = raw.Control(
 		func(fd uintptr) { _ = syscall.SetsockoptInt(int(fd), syscall.SOL_SOCKET, syscall.SO_TIMESTAMPNS, 1) },
 	)
-	c := &stampedConn{TCPConn: tcp, raw: raw}
+	c := &timestampedConn{TCPConn: tcp, raw: raw}
 	c.receive = func(fd uintptr) bool {
 		c.header = syscall.Msghdr{Iov: &c.vector, Iovlen: 1, Control: (*byte)(unsafe.Pointer(&c.control))}
 		c.header.SetControllen(int(unsafe.Sizeof(c.control)))
@@ -56,7 +56,7 @@ func withArrivalTimes(conn net.Conn) net.Conn {
 	return c
 }
 
-func (c *stampedConn) Read(into []byte) (int, error) {
+func (c *timestampedConn) Read(into []byte) (int, error) {
 	if len(into) == 0 {
 		return 0, nil
 	}
@@ -80,7 +80,7 @@ func (c *stampedConn) Read(into []byte) (int, error) {
 // arrivalTime returns when the data that was last read from a connection came, or else now.
 func arrivalTime(conn net.Conn) time.Time {
 	now := time.Now()
-	if c, ok := conn.(*stampedConn); ok {
+	if c, ok := conn.(*timestampedConn); ok {
 		// Only the age is taken from the wall clock, which may be set.
 		if age := time.Duration(now.UnixNano() - c.arrived.Load()); age > 0 && age < time.Second {
 			return now.Add(-age)

@@ -4,73 +4,98 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+
+	"github.com/kernelight/kernelight/internal/format"
+	"github.com/kernelight/kernelight/internal/stats"
 )
 
-// countedHitRate is the level's by the server's counters, which other clients move too. It is nil if they show more
-// hits than tokens, as when the two are counted at different moments of other clients' requests.
-func (r *levelRun) countedHitRate() *float64 {
+// coldHitEstimate is how much of the prompts that should be cold came from the prefix cache.
+type coldHitEstimate struct {
+	// share is the share of those prompts' tokens that were cached.
+	share float64
+	// evidence says how that is known. It is "" if no hit was seen.
+	evidence string
+}
+
+// hitRateFromMetrics returns the level's prefix cache hit rate by the server's counters, which also count other
+// clients' requests. It returns nil if the counters are missing, or show more hits than tokens. That happens
+// when the server counts hits and tokens at different moments of another client's request.
+func (r *levelRun) hitRateFromMetrics() *float64 {
 	before := r.drain.metrics
-	rate := cmp.Or(r.after.ratio(before, cacheHits, cacheQueries), r.after.ratio(before, cachedTokens, promptTokens))
+	rate := cmp.Or(
+		r.metricsAfter.growthRatio(before, cacheHits, cacheQueries),
+		r.metricsAfter.growthRatio(before, cachedTokens, promptTokens),
+	)
 	if rate != nil && *rate > 1 {
 		return nil
 	}
 	return rate
 }
 
-// allCold reports whether any hit that /metrics shows was a cold request's.
+// allCold reports whether every request of the level was cold, so that any hit in /metrics was a cold request's.
 func (r *levelRun) allCold() bool {
 	return len(r.results) > 0 && !slices.ContainsFunc(r.results, func(result Result) bool { return !result.cold })
 }
 
-// coldHits returns the share of the cold prompts' tokens that were cached, and how we know. With no hit, that is "".
-func (r *levelRun) coldHits() (share float64, evidence string) {
+// coldHits estimates the cache hits of cold prompts, from the answers' usage or else from /metrics.
+func (r *levelRun) coldHits() coldHitEstimate {
 	if r.reportsCache {
-		return r.reportedColdHits()
+		return r.coldHitsFromUsage()
 	}
-	rate := r.countedHitRate()
-	switch rise, _ := r.after.growth(r.drain.metrics, hitRateGauge); {
-	case !r.allCold():
-	case rate != nil && *rate > 0:
-		return *rate, percent(*rate) + " of the prompts' tokens, by /metrics"
-	case rate == nil && rise > 0 && r.after[hitRateGauge] <= 1: // it is not over this level, so only a rise tells
-		return r.after[hitRateGauge], "the hit rate in /metrics rose to " + percent(r.after[hitRateGauge])
+	if !r.allCold() {
+		return coldHitEstimate{}
 	}
-	return 0, ""
+	rate := r.hitRateFromMetrics()
+	if rate != nil && *rate > 0 {
+		return coldHitEstimate{*rate, format.PrecisePercent(*rate) + " of the prompts' tokens, by /metrics"}
+	}
+	// The gauge does not cover exactly this level, so only a rise shows that the level had hits.
+	rise, _ := r.metricsAfter.growth(r.drain.metrics, hitRateGauge)
+	gauge := r.metricsAfter[hitRateGauge]
+	if rate == nil && rise > 0 && gauge <= 1 {
+		return coldHitEstimate{gauge, "the hit rate in /metrics rose to " + format.PrecisePercent(gauge)}
+	}
+	return coldHitEstimate{}
 }
 
-func (r *levelRun) reportedColdHits() (share float64, evidence string) {
-	var most, cached, sent int64
-	answers := r.share(func(result *Result) bool {
-		if result.cold {
-			hits := result.CachedTokens.Value
-			most, cached, sent = max(
-				most,
-				hits,
-			), cached+hits, sent+max(
-				result.PromptTokens.or(int64(result.intended)),
-				hits,
-			)
-		}
-		return result.cold && result.CachedTokens.Value > 0
-	})
+// coldHitsFromUsage adds up the cached_tokens that the server reported for cold prompts.
+func (r *levelRun) coldHitsFromUsage() coldHitEstimate {
+	answers := r.describeAnswers(func(result *Result) bool { return result.cold && result.CachedTokens.Value > 0 })
 	if answers == "" {
-		return 0, ""
+		return coldHitEstimate{}
 	}
-	share = float64(cached) / float64(sent)
-	return share, fmt.Sprintf("%s, by up to %d tokens and %s in all", answers, most, percent(share))
+	var maxCached, cached, sent int64
+	for _, result := range r.results {
+		if result.Failure != nil || !result.cold {
+			continue
+		}
+		hits := result.CachedTokens.Value
+		maxCached = max(maxCached, hits)
+		cached += hits
+		sent += max(result.PromptTokens.valueOr(int64(result.wantedPromptTokens)), hits)
+	}
+	share := stats.Share(cached, sent)
+	evidence := fmt.Sprintf("%s, by up to %s and %s in all",
+		answers, format.CountOf(maxCached, "token", "tokens"), format.PrecisePercent(share))
+	return coldHitEstimate{share, evidence}
 }
 
+// coldHitAdvice explains why cold prompts hit the cache, and what to do if it happened enough to matter.
 func coldHitAdvice(runs []*levelRun) string {
-	const cause = "Each begins with a unique word, so the server puts something before it, such as a start token, a chat template or tools. "
-	if slices.ContainsFunc(runs, func(r *levelRun) bool { share, _ := r.coldHits(); return share >= harmlessShare }) {
-		return cause + "This much makes first tokens and prompt rates look better than cold. Use longer prompts or --api completions, or turn the prefix cache off."
+	const cause = "Each prompt begins with a unique word, so the server puts something before it, " +
+		"such as a start token, a chat template or tools. "
+	if slices.ContainsFunc(runs, func(r *levelRun) bool { return r.coldHits().share >= minHarmfulShare }) {
+		return cause + "This much makes TTFT and prompt throughput look better than cold. " +
+			"Use longer prompts or --api completions, or turn the prefix cache off."
 	}
 	return cause + "So few tokens do no harm."
 }
 
-func cacheUnverified(r *levelRun, _ *LevelReport) string {
-	if _, hits := r.coldHits(); r.reportsCache || hits != "" || r.allCold() && r.countedHitRate() != nil {
+// describeUnverifiedColdPrompts counts the cold requests if nothing tells whether they hit the cache, or returns "".
+func (r *levelRun) describeUnverifiedColdPrompts() string {
+	verifiedByMetrics := r.allCold() && r.hitRateFromMetrics() != nil
+	if r.reportsCache || verifiedByMetrics || r.coldHits().evidence != "" {
 		return ""
 	}
-	return r.share(func(result *Result) bool { return result.cold })
+	return r.describeAnswers(func(result *Result) bool { return result.cold })
 }

@@ -22,8 +22,8 @@ import (
 )
 
 const (
-	maxKeptBody = 2000
-	askTimeout  = 10 * time.Second
+	maxKeptBody    = 2000
+	controlTimeout = 10 * time.Second
 	// maxErrorBody leaves room for a reply that repeats a long prompt before it names the error.
 	maxErrorBody = 4 << 20
 	// maxComparedAnswer is how much of an answer is kept, to take it out of an error that repeats it.
@@ -56,7 +56,7 @@ func newClient(o Options) *client {
 			conn, err := dial(ctx, network, address)
 			return withArrivalTimes(conn), err
 		},
-		DisableCompression: true, TLSHandshakeTimeout: askTimeout,
+		DisableCompression: true, TLSHandshakeTimeout: controlTimeout,
 		MaxIdleConnsPerHost: maxConcurrency, IdleConnTimeout: cmp.Or(o.IdleTimeout, 2*time.Second),
 	}
 	noRedirect := func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
@@ -94,19 +94,19 @@ func (c *client) do(ctx context.Context, method string, target *url.URL, body []
 
 // get returns the body of a page that answers 200.
 func (c *client) get(ctx context.Context, target *url.URL) ([]byte, *Failure) {
-	ctx, cancel := context.WithTimeoutCause(ctx, askTimeout, errTimeout)
+	ctx, cancel := context.WithTimeoutCause(ctx, controlTimeout, errTimeout)
 	defer cancel()
 	response, err := c.do(ctx, http.MethodGet, target, nil)
 	if err != nil {
-		return nil, c.broken(ctx, err)
+		return nil, c.transportFailure(ctx, err)
 	}
 	defer response.Body.Close()
 	if response.StatusCode != http.StatusOK {
-		return nil, c.refused(response, private{})
+		return nil, c.statusFailure(response, privateContent{})
 	}
 	body, err := io.ReadAll(io.LimitReader(response.Body, maxLineSize))
 	if err != nil {
-		return nil, c.broken(ctx, err)
+		return nil, c.transportFailure(ctx, err)
 	}
 	return body, nil
 }
@@ -120,7 +120,7 @@ func (c *client) firstModel(ctx context.Context) (string, *Failure) {
 	return name, failure
 }
 
-func (c *client) encode(r request) []byte {
+func (c *client) encodeRequest(r request) []byte {
 	options := map[string]bool{"include_usage": true}
 	if !c.finalUsageOnly { // vLLM and SGLang then say how many tokens the first chunk holds.
 		options["continuous_usage_stats"] = true
@@ -169,29 +169,29 @@ func (c *client) send(outer context.Context, r request, body []byte, due *time.T
 	}
 	switch {
 	case err != nil:
-		result.Failure = c.broken(ctx, err)
+		result.Failure = c.transportFailure(ctx, err)
 		result.Failure.ReusedConnection = got.Reused && result.Failure.Kind == "connection"
 	case response.StatusCode != http.StatusOK:
-		result.Failure = c.refused(response, private{request: body, strict: c.sendsUsersText()})
+		result.Failure = c.statusFailure(response, privateContent{request: body, allowlistOnly: c.sendsUsersText()})
 	default:
 		if secured, ok := got.Conn.(*tls.Conn); ok {
 			got.Conn = secured.NetConn()
 		}
-		s := stream{result: &result, conn: got.Conn, maxText: maxComparedAnswer}
+		s := streamReader{result: &result, conn: got.Conn, maxText: maxComparedAnswer}
 		if c.Workload.MaxContext > 0 {
 			s.maxText = maxLineSize
 		}
 		err := s.read(response.Body)
 		result.Ended = cmp.Or(result.Ended, time.Since(result.Due))
-		s.usage.check(&result, body, c.answerLimit(r))
-		result.ID = c.presentableID(result.ID)
+		s.usage.validateInto(&result, body, c.answerLimit(r))
+		result.ID = c.sanitizeID(result.ID)
 		if result.Failure != nil && result.Failure.Kind == "stream" {
 			answers := []string{s.text.String(), s.reasoning.String(), s.toolCalls.String()}
-			sent := private{request: body, answers: answers, strict: c.sendsUsersText() || s.mayBeAnswer}
-			result.Failure.Text = c.presentable(result.Failure.Text, sent)
+			sent := privateContent{request: body, answers: answers, allowlistOnly: c.sendsUsersText() || s.mayBeAnswer}
+			result.Failure.Text = c.sanitizeErrorText(result.Failure.Text, sent)
 		}
 		if err != nil && result.Failure == nil {
-			result.Failure = c.broken(ctx, err)
+			result.Failure = c.transportFailure(ctx, err)
 		}
 		if result.Failure != nil {
 			result.Failure.Status = &response.StatusCode
@@ -221,16 +221,16 @@ func (c *client) sendsUsersText() bool {
 // sentence matches words, as opposed to a setting's value.
 var sentence = regexp.MustCompile(`\pL \pL|[^[:ascii:]]|\\u`)
 
-func (c *client) refused(response *http.Response, p private) *Failure {
+func (c *client) statusFailure(response *http.Response, p privateContent) *Failure {
 	body, _ := io.ReadAll(io.LimitReader(response.Body, maxErrorBody)) // Whatever came is worth keeping.
-	return &Failure{Kind: "status", Status: &response.StatusCode, Text: c.presentable(string(body), p)}
+	return &Failure{Kind: "status", Status: &response.StatusCode, Text: c.sanitizeErrorText(string(body), p)}
 }
 
 var plainID = regexp.MustCompile(`^[\w.:-]*$`)
 
-// presentableID returns "" for an answer's id that is not only an id.
-func (c *client) presentableID(id string) string {
-	if !plainID.MatchString(id) || len(c.APIKey) >= keyPiece && strings.Contains(id, c.APIKey[:keyPiece]) {
+// sanitizeID returns "" for an answer's id that is not only an id.
+func (c *client) sanitizeID(id string) string {
+	if !plainID.MatchString(id) || len(c.APIKey) >= secretFragmentLength && strings.Contains(id, c.APIKey[:secretFragmentLength]) {
 		return ""
 	}
 	return id
@@ -242,7 +242,7 @@ var localAddress = regexp.MustCompile(`\S+->`)
 // Go's errors quote what it could not parse, which may be our own request or an answer.
 var quotedReply = regexp.MustCompile(`(?s)(?:"|(malformed [^:"]*: )).*`)
 
-func (c *client) broken(ctx context.Context, err error) *Failure {
+func (c *client) transportFailure(ctx context.Context, err error) *Failure {
 	if errors.Is(context.Cause(ctx), errTimeout) {
 		return &Failure{Kind: "timeout", Text: errTimeout.Error()}
 	}
@@ -257,8 +257,8 @@ func (c *client) broken(ctx context.Context, err error) *Failure {
 	return failure
 }
 
-// explain is for a failure that would spoil every request.
-func (c *client) explain(route string, failure *Failure) error {
+// fatalError is for a failure that would spoil every request.
+func (c *client) fatalError(route string, failure *Failure) error {
 	advice := ""
 	status := failure.status()
 	switch denied := status == http.StatusUnauthorized || status == http.StatusForbidden; {

@@ -56,13 +56,13 @@ func countErrors(results []Result) []ErrorCount {
 	}
 	slices.SortStableFunc(counts, func(a, b ErrorCount) int { return cmp.Compare(b.Count, a.Count) })
 	if len(counts) > maxKindsOfError+1 {
-		return append(counts[:maxKindsOfError], others(counts[maxKindsOfError:]))
+		return append(counts[:maxKindsOfError], mergeRareErrors(counts[maxKindsOfError:]))
 	}
 	return counts
 }
 
-// others makes one row of many, and names their causes.
-func others(rest []ErrorCount) ErrorCount {
+// mergeRareErrors makes one row of many, and names their causes.
+func mergeRareErrors(rest []ErrorCount) ErrorCount {
 	first := slices.MinFunc(rest, func(a, b ErrorCount) int { return cmp.Compare(a.StartNS, b.StartNS) })
 	row, byCause := ErrorCount{
 		Failure:   Failure{Kind: "others"},

@@ -26,8 +26,8 @@ const (
 	maxErrorText = 4 * maxKeptBody
 	// phraseWords words in a row that are also in the request or the answer are a copy, and not chance.
 	phraseWords = 3
-	// keyPiece characters in a row that are also in a key are a copy, and not chance.
-	keyPiece = 6
+	// secretFragmentLength characters in a row that are also in a key are a copy, and not chance.
+	secretFragmentLength = 6
 	// maxPlainDigits digits are enough for a count of tokens. A longer number may identify a person or an account.
 	maxPlainDigits = 8
 	omission       = "…"
@@ -94,27 +94,27 @@ func errorFields(reply gjson.Result) string {
 	return text[:min(len(text), maxErrorText/2)] + " (" + strings.Join(labels, ", ") + ")"
 }
 
-// private is what a failure's text must not repeat.
-type private struct {
+// privateContent is what a failure's text must not repeat.
+type privateContent struct {
 	request []byte
 	answers []string
-	// strict keeps only the words of errorwords.txt.
-	strict bool
+	// allowlistOnly keeps only the words of errorwords.txt.
+	allowlistOnly bool
 }
 
-// presentable returns what may be kept of a server's text.
-func (c *client) presentable(text string, p private) string {
+// sanitizeErrorText returns what may be kept of a server's text.
+func (c *client) sanitizeErrorText(text string, p privateContent) string {
 	text = strings.TrimSpace(text)
 	if isJSON(text) {
 		text = errorFields(gjson.Parse(text))
 	}
-	text = c.withoutKeys(unescaped(c.withoutKeys(text[:min(len(text), maxErrorText)])))
+	text = c.maskSecrets(unescape(c.maskSecrets(text[:min(len(text), maxErrorText)])))
 	text = strings.ToValidUTF8(text, "\ufffd")
-	words := wordsOf(text)
-	c.dropKeyPieces(words)
-	dropCopies(words, p)
-	if p.strict {
-		dropUnknown(words)
+	words := splitWords(text)
+	c.dropSecretFragments(words)
+	dropCopiedText(words, p)
+	if p.allowlistOnly {
+		keepOnlyErrorWords(words)
 	}
 	text = joinKept(text, words)
 	if c.MaskSecrets != nil {
@@ -130,8 +130,8 @@ func isJSON(text string) bool { return jsonStart.MatchString(text) }
 
 var escape = regexp.MustCompile(`\\+(?:u[[:xdigit:]]{4}|x[[:xdigit:]]{2}|[nrt"'/])|%[[:xdigit:]]{2}`)
 
-// unescaped undoes the escapes of JSON, Python, URLs and HTML, so that words can be recognised.
-func unescaped(text string) string {
+// unescape undoes the escapes of JSON, Python, URLs and HTML, so that words can be recognised.
+func unescape(text string) string {
 	const maxLayers = 3
 	for range maxLayers {
 		text = escape.ReplaceAllStringFunc(html.UnescapeString(text), func(match string) string {
@@ -169,38 +169,38 @@ func eachWord(text string, visit func(start, end int)) {
 	}
 }
 
-func wordsOf(text string) (words []textWord) {
+func splitWords(text string) (words []textWord) {
 	eachWord(text, func(start, end int) {
 		words = append(words, textWord{text: text[start:end], lower: strings.ToLower(text[start:end]), start: start})
 	})
 	return words
 }
 
-// keys returns the API key and the values in the URLs' queries, which may be keys too.
-func (c *client) keys() (keys []string) {
+// secrets returns the API key and the values in the URLs' queries, which may be keys too.
+func (c *client) secrets() (keys []string) {
 	if c.APIKey != "" {
 		keys = append(keys, c.APIKey)
 	}
 	for _, address := range append(slices.Clip(c.metricsPages), c.base) {
 		for pair := range strings.SplitSeq(address.RawQuery, "&") {
-			if value := pair[strings.Index(pair, "=")+1:]; len(value) >= keyPiece {
-				keys = append(keys, value, unescaped(value))
+			if value := pair[strings.Index(pair, "=")+1:]; len(value) >= secretFragmentLength {
+				keys = append(keys, value, unescape(value))
 			}
 		}
 	}
 	return keys
 }
 
-func (c *client) withoutKeys(text string) string {
-	for _, key := range c.keys() {
+func (c *client) maskSecrets(text string) string {
+	for _, key := range c.secrets() {
 		text = strings.ReplaceAll(text, key, "***")
 	}
 	return text
 }
 
-// dropKeyPieces drops words that hold part of a key, as it is or in hexadecimal or Base64.
-func (c *client) dropKeyPieces(words []textWord) {
-	for _, key := range c.keys() {
+// dropSecretFragments drops words that hold part of a key, as it is or in hexadecimal or Base64.
+func (c *client) dropSecretFragments(words []textWord) {
+	for _, key := range c.secrets() {
 		forms := []string{key, hex.EncodeToString([]byte(key))}
 		for _, shift := range []string{"", " ", "  "} { // Base64 depends on where the key begins.
 			forms = append(forms, base64.StdEncoding.EncodeToString([]byte(shift+key)))
@@ -210,16 +210,16 @@ func (c *client) dropKeyPieces(words []textWord) {
 			// A server that abbreviates a key shows a few characters from each end.
 			copied := len(w.lower) > 1 && strings.Contains(plain, w.lower) ||
 				len(w.lower) > 3 && strings.Contains(all, w.lower)
-			for at := 0; at+keyPiece <= len(w.lower) && !copied; at++ {
-				copied = strings.Contains(all, w.lower[at:at+keyPiece])
+			for at := 0; at+secretFragmentLength <= len(w.lower) && !copied; at++ {
+				copied = strings.Contains(all, w.lower[at:at+secretFragmentLength])
 			}
 			words[i].dropped = w.dropped || copied && !errorWords[w.lower]
 		}
 	}
 }
 
-// dropCopies drops the phrases that are also in the request or the answer, and their words that errors do not use.
-func dropCopies(words []textWord, p private) {
+// dropCopiedText drops the phrases that are also in the request or the answer, and their words that errors do not use.
+func dropCopiedText(words []textWord, p privateContent) {
 	places := map[string][]int{}
 	for i, w := range words {
 		places[w.lower] = append(places[w.lower], i)
@@ -300,9 +300,9 @@ func isQuantity(words []textWord, i int) bool {
 	return slices.ContainsFunc(nearby, func(w textWord) bool { return !w.dropped && quantityWords[w.lower] })
 }
 
-// dropUnknown keeps only the words that errors use. It also drops short runs of those
+// keepOnlyErrorWords keeps only the words that errors use. It also drops short runs of those
 // among dropped words, since they are more likely the common words of a prompt.
-func dropUnknown(words []textWord) {
+func keepOnlyErrorWords(words []textWord) {
 	for i, w := range words {
 		words[i].dropped = w.dropped || !isErrorWord(w) && !isQuantity(words, i)
 	}

@@ -28,7 +28,7 @@ func encodings(text string) map[string]string {
 	}
 }
 
-func errorOf(t *testing.T, prompt string, reply func(http.ResponseWriter)) string {
+func reportedErrorText(t *testing.T, prompt string, reply func(http.ResponseWriter)) string {
 	t.Helper()
 	options := Options{Requests: 1}
 	if prompt != "" {
@@ -37,7 +37,7 @@ func errorOf(t *testing.T, prompt string, reply func(http.ResponseWriter)) strin
 		testenv.Must(t, err)
 		options.Workload = Workload{OutputTokens: 20, Prompts: prompts}
 	}
-	m := &mock{answer: func(w http.ResponseWriter, _ asked, _ int) { reply(w) }}
+	m := &mockServer{answer: func(w http.ResponseWriter, _ mockRequest, _ int) { reply(w) }}
 	return m.run(t, options).Levels[0].Errors[0].Text
 }
 
@@ -60,7 +60,7 @@ func TestAnErrorHoldsNothingOfAPrompt(t *testing.T) {
 			if strings.HasPrefix(prompt, "please") && (name == "abbreviated" || name == "its middle") {
 				continue // A word or two of this prompt is no different from an error's own.
 			}
-			got := errorOf(t, prompt, refusal(errorJSON("The model failed to process: "+form)))
+			got := reportedErrorText(t, prompt, refusal(errorJSON("The model failed to process: "+form)))
 			got = strings.NewReplacer(`"`, "", "[", "", "]", "", "=", "").Replace(got)
 			if want := "The model failed to process: … (BadRequestError, 400)"; got != want {
 				t.Errorf("%s: got %q, want %q", name, got, want)
@@ -82,7 +82,7 @@ func TestAnErrorHoldsNothingOfAnAnswer(t *testing.T) {
 		"in another format":    {"", `{"message": {"role": "assistant", "content": "` + answer + `"}}` + "\n"},
 		"never streamed to us": {"Where is it?", "data: " + errorJSON("Failed to parse: "+answer) + "\n\n"},
 	} {
-		got := errorOf(t, c.prompt, func(w http.ResponseWriter) { _, _ = io.WriteString(w, c.body) })
+		got := reportedErrorText(t, c.prompt, func(w http.ResponseWriter) { _, _ = io.WriteString(w, c.body) })
 		for part := range strings.FieldsSeq(answer) {
 			if strings.Contains(got, part) {
 				t.Errorf("%s: got %q, want it without %q", name, got, part)
@@ -98,7 +98,7 @@ func TestAnErrorHoldsNothingOfAKey(t *testing.T) {
 			"header": {APIKey: key}, "query": {MetricsURLs: []string{"server/metrics?sig=" + url.QueryEscape(key)}},
 		} {
 			options.URL = "server"
-			got := newClient(options).presentable("Incorrect credential: "+form, private{})
+			got := newClient(options).sanitizeErrorText("Incorrect credential: "+form, privateContent{})
 			if rest := strings.TrimPrefix(got, "Incorrect credential: "); strings.Trim(rest, `*…"=+/. `) != "" {
 				t.Errorf("%s, in a %s: got %q, want the message alone", name, source, got)
 			}
@@ -118,14 +118,14 @@ func TestErrorsStayUseful(t *testing.T) {
 		"torch.OutOfMemoryError: CUDA out of memory.",
 		"litellm.ContextWindowExceededError: HTTPError 429 rate_limit_exceeded",
 	} {
-		got := errorOf(t, prompt, refusal(errorJSON(message)))
+		got := reportedErrorText(t, prompt, refusal(errorJSON(message)))
 		if want := message + " (BadRequestError, 400)"; got != want {
 			t.Errorf("got %q, want %q", got, want)
 		}
 	}
 	echo := `{"detail": [{"input": "` + strings.Repeat(prompt, 1000) +
 		`", "type": "missing", "msg": "Field required"}]}`
-	if got, want := errorOf(t, prompt, refusal(echo)), "Field required (missing)"; got != want {
+	if got, want := reportedErrorText(t, prompt, refusal(echo)), "Field required (missing)"; got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/kernelight/kernelight/fixtures/testenv"
+	"github.com/kernelight/kernelight/internal/format"
 )
 
 func TestAScheduleHasExactlyItsRateAndPoissonsGaps(t *testing.T) {
@@ -71,10 +72,10 @@ func TestRatesAreOverTheWholeLevelEvenIfItEndsIdle(t *testing.T) {
 			var lastEnd time.Time
 			began := time.Now()
 			c.Finished = func(r Result) { lastEnd = r.Due.Add(r.Ended) }
-			l := (&mock{}).run(t, c.Options).Levels[0]
+			l := (&mockServer{}).run(t, c.Options).Levels[0]
 			took := time.Duration(l.DurationNS)
 			if l.Requests != c.requests || took < c.over || took > max(c.over, lastEnd.Sub(began), time.Since(began)) ||
-				known(l.OfferedRate, threeDigits) != c.offered ||
+				format.OrUnknown(l.OfferedRate, format.Number) != c.offered ||
 				l.RequestsPerSecond != float64(c.requests)/took.Seconds() ||
 				*l.OutputTokensPerSecond != float64(20*c.requests)/took.Seconds() {
 				t.Errorf("%+v", l)
@@ -87,7 +88,7 @@ func TestEveryLevelGetsTheSameWork(t *testing.T) {
 	t.Parallel()
 	prompts, err := ReadPrompts(strings.NewReader("\"a\"\n\"b\"\n\"c\"\n\"d\"\n\"e\"\n"))
 	testenv.Must(t, err)
-	m := &mock{}
+	m := &mockServer{}
 	report := m.run(
 		t,
 		Options{
@@ -97,15 +98,15 @@ func TestEveryLevelGetsTheSameWork(t *testing.T) {
 		},
 	)
 	var sent []string
-	for _, a := range m.load {
+	for _, a := range m.requests {
 		sent = append(sent, a.Messages[0].Content)
 	}
 	slices.Sort(sent)
-	if strings.Join(sent, "") != "aabbc" || report.finding("prompts-repeated").details() != "30/s: 2 of 3 answers" {
+	if strings.Join(sent, "") != "aabbc" || evidenceText(report.finding("prompts-repeated")) != "30/s: 2 of 3 answers" {
 		t.Errorf("%v, %+v", sent, report.Findings)
 	}
 
-	m = &mock{}
+	m = &mockServer{}
 	m.run(
 		t,
 		Options{
@@ -114,14 +115,14 @@ func TestEveryLevelGetsTheSameWork(t *testing.T) {
 			Workload: Workload{OutputTokens: 9, Lengths: []Length{{100, 6}, {200, 3}, {300, 1}}},
 		},
 	)
-	if !slices.EqualFunc(m.load[:7], m.load[7:], func(a, b asked) bool { return a.tokens() == b.tokens() }) {
+	if !slices.EqualFunc(m.requests[:7], m.requests[7:], func(a, b mockRequest) bool { return a.tokens() == b.tokens() }) {
 		t.Error("the levels' sizes differ")
 	}
 }
 
 func TestALevelWithFewerRequestsThanClientsSaysSo(t *testing.T) {
-	report := (&mock{}).run(t, Options{Levels: []Level{{Concurrency: 3}, {Concurrency: 4}}, Requests: 3})
-	if got := report.finding("concurrency-unreached").details(); got != "concurrency 4: only 3 in all" {
+	report := (&mockServer{}).run(t, Options{Levels: []Level{{Concurrency: 3}, {Concurrency: 4}}, Requests: 3})
+	if got := evidenceText(report.finding("concurrency-unreached")); got != "concurrency 4: only 3 in all" {
 		t.Error(got)
 	}
 }
@@ -133,9 +134,9 @@ func TestAnInterruptionNamesTheRequestsThatHung(t *testing.T) {
 	defer interrupt()
 	release := make(chan struct{})
 	var ended atomic.Int32
-	report := (&mock{answer: func(w http.ResponseWriter, a asked, number int) {
+	report := (&mockServer{answer: func(w http.ResponseWriter, a mockRequest, number int) {
 		if number == 1 {
-			whole(w, a, 0)
+			completeAnswer(w, a, 0)
 			return
 		}
 		if number == 3 {
@@ -147,7 +148,7 @@ func TestAnInterruptionNamesTheRequestsThatHung(t *testing.T) {
 			close(release)
 		}
 	}})
-	l, evidence := report.Levels[0], report.finding("requests-unfinished").details()
+	l, evidence := report.Levels[0], evidenceText(report.finding("requests-unfinished"))
 	if l.Requests != 1 || l.Failed != 0 || l.Unfinished != 2 || l.DurationNS < int64(hang) ||
 		l.DurationNS >= int64(time.Hour) ||
 		!strings.Contains(evidence, ": 2 under way") ||
@@ -161,7 +162,7 @@ func TestTheWarmUpWaitsForTheDrainAndBothShowProgress(t *testing.T) {
 	var busy atomic.Int32
 	busy.Store(1)
 	shown := make(chan struct{})
-	m := &mock{
+	m := &mockServer{
 		metrics: func() string { return fmt.Sprintln("vllm:num_requests_running", busy.Load()) },
 		warmUp: func() {
 			if busy.Load() > 0 {

@@ -20,16 +20,17 @@ import (
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/kernelight/kernelight/fixtures/testenv"
+	"github.com/kernelight/kernelight/internal/finding"
 )
 
-type asked struct {
+type mockRequest struct {
 	MaxTokens int  `json:"max_tokens"`
 	IgnoreEOS bool `json:"ignore_eos"`
 	Messages  []struct{ Role, Content string }
 }
 
 // tokens has a template of 7, and three characters to a token.
-func (a asked) tokens() int {
+func (a mockRequest) tokens() int {
 	size := 0
 	for _, m := range a.Messages {
 		size += len(m.Content)
@@ -37,30 +38,30 @@ func (a asked) tokens() int {
 	return 7 + size/3
 }
 
-// mock answers the warm-up itself, and leaves the load to a test.
-type mock struct {
-	answer  func(w http.ResponseWriter, a asked, number int)
+// mockServer answers the warm-up itself, and leaves the load to a test.
+type mockServer struct {
+	answer  func(w http.ResponseWriter, a mockRequest, number int)
 	metrics func() string
 	warmUp  func()
 	server  *httptest.Server
 	closed  atomic.Int32
 
-	mu   sync.Mutex
-	load []asked
+	mu       sync.Mutex
+	requests []mockRequest
 }
 
-func events(w http.ResponseWriter, chunks ...string) {
+func writeEvents(w http.ResponseWriter, chunks ...string) {
 	for _, chunk := range chunks {
 		fmt.Fprintf(w, "data: %s\n\n", chunk)
 		_ = http.NewResponseController(w).Flush()
 	}
 }
 
-const word = `{"id": "r", "choices": [{"delta": {"content": "several tokens at once"}}]}`
+const textChunk = `{"id": "r", "choices": [{"delta": {"content": "several tokens at once"}}]}`
 
-const finish = `{"choices": [{"delta": {}, "finish_reason": "length"}]}`
+const finishChunk = `{"choices": [{"delta": {}, "finish_reason": "length"}]}`
 
-func usageOf(a asked, more string) string {
+func usageChunk(a mockRequest, more string) string {
 	return fmt.Sprintf(
 		`{"choices": [], "usage": {"prompt_tokens": %d, "completion_tokens": %d%s}}`,
 		a.tokens(),
@@ -69,12 +70,12 @@ func usageOf(a asked, more string) string {
 	)
 }
 
-func whole(w http.ResponseWriter, a asked, _ int) {
-	events(w, word, word, finish, usageOf(a, ""), "[DONE]")
+func completeAnswer(w http.ResponseWriter, a mockRequest, _ int) {
+	writeEvents(w, textChunk, textChunk, finishChunk, usageChunk(a, ""), "[DONE]")
 }
 
-func (m *mock) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	var a asked
+func (m *mockServer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	var a mockRequest
 	switch {
 	case r.URL.Path == "/v1/models":
 		fmt.Fprint(w, `{"data": [{"id": "m"}]}`)
@@ -86,25 +87,25 @@ func (m *mock) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		if m.warmUp != nil {
 			m.warmUp()
 		}
-		whole(w, a, 0)
+		completeAnswer(w, a, 0)
 	default:
 		m.mu.Lock()
-		m.load = append(m.load, a)
-		number := len(m.load)
+		m.requests = append(m.requests, a)
+		number := len(m.requests)
 		m.mu.Unlock()
 		m.answer(w, a, number)
 	}
 }
 
-func (m *mock) run(t *testing.T, o Options) *Report {
+func (m *mockServer) run(t *testing.T, o Options) *Report {
 	t.Helper()
 	return m.runUntil(t.Context(), t, o)
 }
 
-func (m *mock) runUntil(ctx context.Context, t *testing.T, o Options) *Report {
+func (m *mockServer) runUntil(ctx context.Context, t *testing.T, o Options) *Report {
 	t.Helper()
 	if m.answer == nil {
-		m.answer = whole
+		m.answer = completeAnswer
 	}
 	m.server = httptest.NewUnstartedServer(m)
 	m.server.Config.ConnState = func(_ net.Conn, state http.ConnState) {
@@ -126,11 +127,11 @@ func (m *mock) runUntil(ctx context.Context, t *testing.T, o Options) *Report {
 	return session.Run(ctx)
 }
 
-func (r *Report) finding(id string) Finding {
-	if i := slices.IndexFunc(r.Findings, func(f Finding) bool { return f.ID == id }); i >= 0 {
+func (r *Report) finding(id string) finding.Finding {
+	if i := slices.IndexFunc(r.Findings, func(f finding.Finding) bool { return f.ID == id }); i >= 0 {
 		return r.Findings[i]
 	}
-	return Finding{}
+	return finding.Finding{}
 }
 
 func (r *Report) warnings() (ids []string) {
@@ -144,7 +145,7 @@ func (r *Report) warnings() (ids []string) {
 }
 
 func TestTheColdMixKeepsItsSizesAndWeightsAndSharesNoPrefix(t *testing.T) {
-	m := &mock{}
+	m := &mockServer{}
 	report := m.run(
 		t,
 		Options{
@@ -154,7 +155,7 @@ func TestTheColdMixKeepsItsSizesAndWeightsAndSharesNoPrefix(t *testing.T) {
 		},
 	)
 	sizes, prefixes := map[int]int{}, map[string]bool{}
-	for _, a := range m.load {
+	for _, a := range m.requests {
 		for _, size := range []int{400, 3200, 13500} {
 			if a.tokens() > size*98/100 && a.tokens() < size*102/100 && a.IgnoreEOS {
 				sizes[size]++
@@ -172,12 +173,12 @@ func TestTheColdMixKeepsItsSizesAndWeightsAndSharesNoPrefix(t *testing.T) {
 }
 
 func TestAConversationGrowsByItsAnswersUntilTheContextIsFull(t *testing.T) {
-	m := &mock{answer: func(w http.ResponseWriter, a asked, _ int) {
+	m := &mockServer{answer: func(w http.ResponseWriter, a mockRequest, _ int) {
 		cached := ""
 		if len(a.Messages) > 1 { // as vLLM, it leaves out a count of 0
 			cached = `, "prompt_tokens_details": {"cached_tokens": 1000}`
 		}
-		events(w, word, finish, usageOf(a, cached), "[DONE]")
+		writeEvents(w, textChunk, finishChunk, usageChunk(a, cached), "[DONE]")
 	}}
 	report := m.run(
 		t,
@@ -194,11 +195,11 @@ func TestAConversationGrowsByItsAnswersUntilTheContextIsFull(t *testing.T) {
 	)
 	var turns []int
 	total := 0
-	for _, a := range m.load {
+	for _, a := range m.requests {
 		turns, total = append(turns, len(a.Messages)), total+a.tokens()
 	}
-	l, last := report.Levels[0], m.load[3].Messages
-	if !slices.Equal(turns, []int{1, 3, 5, 7, 1, 3, 5, 7}) || last[0] != m.load[0].Messages[0] || last[5].Content != "several tokens at once" ||
+	l, last := report.Levels[0], m.requests[3].Messages
+	if !slices.Equal(turns, []int{1, 3, 5, 7, 1, 3, 5, 7}) || last[0] != m.requests[0].Messages[0] || last[5].Content != "several tokens at once" ||
 		l.FirstTurnTTFT.Count != 2 ||
 		l.LaterTurnTTFT.Count != 6 ||
 		*l.CacheHitRate != 6000/float64(total) ||
@@ -212,7 +213,7 @@ func TestEveryWayToFailIsKeptWithItsWords(t *testing.T) {
 	raw := func(text string) func(http.ResponseWriter) {
 		return func(w http.ResponseWriter) { _, _ = io.WriteString(w, text) }
 	}
-	begun := "data: " + word + "\n\n"
+	begun := "data: " + textChunk + "\n\n"
 	for want, answer := range map[string]func(http.ResponseWriter){
 		"HTTP 500: prefill failed for ***": func(w http.ResponseWriter) {
 			http.Error(w, "prefill failed for hunter2", http.StatusInternalServerError)
@@ -228,30 +229,30 @@ func TestEveryWayToFailIsKeptWithItsWords(t *testing.T) {
 		"stream: busy":                         raw(`{"error": "busy"}`),
 		"stream: the finish_reason is abort":   raw(`data: {"choices": [{"finish_reason": "abort"}]}` + "\n\n"),
 		"stream: upstream exploded": raw(
-			begun + "event: error\ndata: upstream exploded\n\ndata: " + finish + "\n\ndata: [DONE]\n\n"),
+			begun + "event: error\ndata: upstream exploded\n\ndata: " + finishChunk + "\n\ndata: [DONE]\n\n"),
 		"stream: overloaded (529)": raw(
-			begun + "data: " + finish + "\n\nevent:error\ndata: {\"message\": \"overloaded\", \"code\": 529}"),
+			begun + "data: " + finishChunk + "\n\nevent:error\ndata: {\"message\": \"overloaded\", \"code\": 529}"),
 		"stream: an error event with no data": raw(begun + "event: error\n\ndata: [DONE]\n\n"),
 		"stream: the finish_reason is timeout": raw(
 			begun + `data: {"choices": [{"finish_reason": "timeout"}]}` + "\n\n"),
-		"stream: a chunk is not valid JSON": raw(begun + "data: " + word[:60]),
+		"stream: a chunk is not valid JSON": raw(begun + "data: " + textChunk[:60]),
 		"truncated: the stream ended with no finish_reason": raw(
-			begun + "data: " + usageOf(asked{MaxTokens: 20}, "") + "\n\ndata: [DONE]\n\n"),
+			begun + "data: " + usageChunk(mockRequest{MaxTokens: 20}, "") + "\n\ndata: [DONE]\n\n"),
 		"truncated: the stream ended with no finish": raw(`{"choices": [{"message": {"content": "a"}}]}`),
 		"stream: <html>":                          raw("<html>\n<p>a proxy</p>"),
 		"stream: a line is over the limit":        raw(strings.Repeat("x", 5<<20)),
 		"truncated: the stream ended with no fin": raw(begun),
 		"truncated: the stream ended with no ans": raw("data: [DONE]\n\n"),
-		"connection: unexpected EOF":              func(w http.ResponseWriter) { events(w, word); panic(http.ErrAbortHandler) },
+		"connection: unexpected EOF":              func(w http.ResponseWriter) { writeEvents(w, textChunk); panic(http.ErrAbortHandler) },
 		"timeout: ":                               func(http.ResponseWriter) { time.Sleep(2500 * time.Millisecond) },
 	} {
 		t.Run(want, func(t *testing.T) {
 			t.Parallel()
-			report := (&mock{answer: func(w http.ResponseWriter, a asked, number int) {
+			report := (&mockServer{answer: func(w http.ResponseWriter, a mockRequest, number int) {
 				if number%5 == 0 {
 					answer(w)
 				} else {
-					whole(w, a, 0)
+					completeAnswer(w, a, 0)
 				}
 			}}).run(t, Options{Requests: 5, APIKey: "hunter2", Timeout: 2 * time.Second})
 			l := report.Levels[0]
@@ -268,9 +269,9 @@ func TestEveryWayToFailIsKeptWithItsWords(t *testing.T) {
 
 func TestEveryFormOfAWholeAnswerIsTaken(t *testing.T) {
 	const usage = `"usage": {"prompt_tokens": 100, "completion_tokens": 20}`
-	const end = "\n\ndata: " + finish + "\n\ndata: [DONE]"
+	const end = "\n\ndata: " + finishChunk + "\n\ndata: [DONE]"
 	for name, text := range map[string]string{
-		"CRLF, comments, no space": ": ping\r\nevent: message\r\ndata:" + word + "\r\n\r\ndata:{" + usage + "}\r\n\r\ndata:" + finish + "\r\n\r\ndata:[DONE]\r\n\r\n",
+		"CRLF, comments, no space": ": ping\r\nevent: message\r\ndata:" + textChunk + "\r\n\r\ndata:{" + usage + "}\r\n\r\ndata:" + finishChunk + "\r\n\r\ndata:[DONE]\r\n\r\n",
 		"data on several lines":    "data: {\"choices\": [{\"text\":\ndata: \"a\"}], \"error\": null,\ndata: " + usage + "}" + end,
 		"no DONE":                  `data: {"choices": [{"text": "a", "finish_reason": "length"}], ` + usage + "}\n\n",
 		"reasoning alone":          `data: {"choices": [{"delta": {"content": null, "reasoning_content": "hm"}}], ` + usage + "}" + end,
@@ -278,7 +279,7 @@ func TestEveryFormOfAWholeAnswerIsTaken(t *testing.T) {
 		"a refusal":                `data: {"choices": [{"delta": {"content": null, "refusal": "no"}}], ` + usage + "}" + end,
 		"not streamed":             "{\n  \"choices\": [{\"message\": {\"content\": \"a\"}, \"finish_reason\": \"stop\"}],\n  " + usage + "\n}",
 	} {
-		report := (&mock{answer: func(w http.ResponseWriter, _ asked, _ int) { _, _ = io.WriteString(w, text) }}).run(
+		report := (&mockServer{answer: func(w http.ResponseWriter, _ mockRequest, _ int) { _, _ = io.WriteString(w, text) }}).run(
 			t,
 			Options{Requests: 1},
 		)
@@ -304,15 +305,15 @@ func TestChunksThatLookAlikeAreStillReadRightly(t *testing.T) {
 				want += piece
 			}
 		}
-		s := stream{result: &Result{}, maxText: maxLineSize}
+		s := streamReader{result: &Result{}, maxText: maxLineSize}
 		if err := s.read(bytes.NewReader(sent.Bytes())); err != nil || s.text.String() != want {
 			t.Fatalf("got %q, want %q, from\n%s", s.text.String(), want, &sent)
 		}
 	}
-	s := stream{result: &Result{}}
-	s.takeChunk(word)
-	if piece, _, ok := s.last.match(
-		[]byte(strings.Replace(word, "several", "other", 1)),
+	s := streamReader{result: &Result{}}
+	s.readChunk(textChunk)
+	if piece, _, ok := s.template.match(
+		[]byte(strings.Replace(textChunk, "several", "other", 1)),
 	); !ok ||
 		piece != "other tokens at once" {
 		t.Errorf("the template gives %q, %v", piece, ok)
@@ -322,14 +323,14 @@ func TestChunksThatLookAlikeAreStillReadRightly(t *testing.T) {
 func TestTheFirstTokenIsNotTheRoleAndTokensAreNotChunks(t *testing.T) {
 	const gap = 50 * time.Millisecond
 	var results []Result
-	l := (&mock{answer: func(w http.ResponseWriter, a asked, _ int) {
-		events(w, `{"choices": [{"delta": {"role": "assistant", "content": ""}}]}`)
-		last := strings.Replace(word, "}}]", `}, "finish_reason": "length"}]`, 1)
+	l := (&mockServer{answer: func(w http.ResponseWriter, a mockRequest, _ int) {
+		writeEvents(w, `{"choices": [{"delta": {"role": "assistant", "content": ""}}]}`)
+		last := strings.Replace(textChunk, "}}]", `}, "finish_reason": "length"}]`, 1)
 		for _, chunk := range []string{`{"choices": [{"delta": {"reasoning": "hm"}}]}`, last} {
 			time.Sleep(gap)
-			events(w, chunk)
+			writeEvents(w, chunk)
 		}
-		events(w, usageOf(a, ""), "[DONE]")
+		writeEvents(w, usageChunk(a, ""), "[DONE]")
 	}}).run(t, Options{Requests: 1, Finished: func(r Result) { results = append(results, r) }}).Levels[0]
 	if r := results[0]; r.FirstToken < gap || r.LastToken < 2*gap || r.FirstToken == r.LastToken ||
 		*l.TimePerToken.P50NS != int64(r.LastToken-r.FirstToken)/19 {
@@ -341,12 +342,12 @@ func TestAnOpenLoopKeepsItsScheduleWhileTheServerStalls(t *testing.T) {
 	const requests = 40
 	allHere := make(chan struct{})
 	var results []Result
-	(&mock{answer: func(w http.ResponseWriter, a asked, number int) {
+	(&mockServer{answer: func(w http.ResponseWriter, a mockRequest, number int) {
 		if number == requests {
 			close(allHere)
 		}
 		<-allHere
-		whole(w, a, 0)
+		completeAnswer(w, a, 0)
 	}}).run(t, Options{Requests: requests, Levels: []Level{{Rate: 100_000}}, Timeout: time.Minute, Finished: func(r Result) { results = append(results, r) }})
 	slices.SortFunc(results, func(a, b Result) int { return a.Due.Compare(b.Due) })
 	// No client keeps up with that rate, and yet the times count from the schedule.
@@ -365,7 +366,7 @@ func TestPercentilesAreMeasuredTimes(t *testing.T) {
 		for i := 100; i > 0; i-- {
 			l.add(time.Duration(i), i > 100-failed)
 		}
-		l.rank()
+		l.computePercentiles()
 		var got []string
 		for _, ns := range []*int64{l.P50NS, l.P90NS, l.P99NS} {
 			got = append(got, "-")
@@ -386,7 +387,9 @@ func TestItSaysWhenItsFiguresMislead(t *testing.T) {
 		"prompt-size":    `{"usage": {"prompt_tokens": 64, "completion_tokens": 20}}`,
 		"usage-missing":  `{"usage": null}`,
 	} {
-		report := (&mock{answer: func(w http.ResponseWriter, _ asked, _ int) { events(w, word, word, finish, usage, "[DONE]") }}).run(
+		report := (&mockServer{answer: func(w http.ResponseWriter, _ mockRequest, _ int) {
+			writeEvents(w, textChunk, textChunk, finishChunk, usage, "[DONE]")
+		}}).run(
 			t,
 			Options{Requests: 2},
 		)
@@ -400,20 +403,20 @@ func TestItSaysWhenItsFiguresMislead(t *testing.T) {
 func TestEachLevelWaitsForTheServerToDrain(t *testing.T) {
 	t.Parallel()
 	var scrapes atomic.Int32
-	m := &mock{}
+	m := &mockServer{}
 	m.metrics = func() string {
 		m.mu.Lock()
 		defer m.mu.Unlock()
 		busy := max(0, 3-int(scrapes.Add(1)))
-		if len(m.load) > 0 {
+		if len(m.requests) > 0 {
 			busy = 4 // and so it stays
 		}
 		return fmt.Sprintf(
 			"# TYPE nonsense\nvllm:num_requests_running{engine=\"0\"} %d\nvllm:num_requests_running{engine=\"1\"} %[1]d\n"+
 				"vllm:spec_decode_num_drafts_total %d\nvllm:spec_decode_num_accepted_tokens_total %d",
 			busy,
-			500+10*len(m.load),
-			7+13*len(m.load),
+			500+10*len(m.requests),
+			7+13*len(m.requests),
 		)
 	}
 	report := m.run(
@@ -424,7 +427,7 @@ func TestEachLevelWaitsForTheServerToDrain(t *testing.T) {
 		!slices.Equal(
 			report.warnings(),
 			[]string{"not-drained"},
-		) || !strings.HasPrefix(report.Findings[0].details(), "concurrency 2: 8 running") {
+		) || !strings.HasPrefix(evidenceText(report.Findings[0]), "concurrency 2: 8 running") {
 		t.Errorf("%+v", report)
 	}
 }
@@ -445,12 +448,12 @@ llamacpp:requests_deferred 0
 
 func TestAnIdleConnectionIsClosedBeforeTheServersFiveSeconds(t *testing.T) {
 	t.Parallel()
-	m := &mock{}
-	m.answer = func(w http.ResponseWriter, a asked, number int) {
+	m := &mockServer{}
+	m.answer = func(w http.ResponseWriter, a mockRequest, number int) {
 		if want := int32(number - 1); m.closed.Load() != want {
 			t.Errorf("before request %d, %d connections had closed", number, m.closed.Load())
 		}
-		whole(w, a, 0)
+		completeAnswer(w, a, 0)
 	}
 	m.run(
 		t,
@@ -468,7 +471,7 @@ func TestAnIdleConnectionIsClosedBeforeTheServersFiveSeconds(t *testing.T) {
 }
 
 func TestAServersWordsStayTextInEveryFormat(t *testing.T) {
-	report := (&mock{answer: func(w http.ResponseWriter, _ asked, _ int) {
+	report := (&mockServer{answer: func(w http.ResponseWriter, _ mockRequest, _ int) {
 		http.Error(w, "\x1b[2J\n\n# <script>\xff", http.StatusBadGateway)
 	}}).run(t, Options{Requests: 1, Model: "<b>|\x1b"})
 	var text, markdown bytes.Buffer
@@ -476,8 +479,8 @@ func TestAServersWordsStayTextInEveryFormat(t *testing.T) {
 	testenv.Must(t, report.WriteMarkdown(&markdown))
 	if strings.Contains(text.String()+markdown.String(), "\x1b") ||
 		!strings.HasPrefix(markdown.String(), `## \<b\>\|`) ||
-		!strings.Contains(markdown.String(), "\n\n    concurrency 1: 1 × HTTP 502: \ufffd[2J # <script>\ufffd") ||
-		!strings.Contains(markdown.String(), "|  | end to end | failed |") {
+		!strings.Contains(markdown.String(), "\n\n    concurrency 1: 1 × HTTP 502: \\x1b[2J # <script>\ufffd") ||
+		!strings.Contains(markdown.String(), "|  | end-to-end | failed |") {
 		t.Errorf("%s\n%s", &text, &markdown)
 	}
 }
@@ -493,22 +496,22 @@ func TestTheUsersPrompts(t *testing.T) {
 	for _, saved := range []string{file, "\ufeff" + strings.ReplaceAll(file, "\n", "\r\n"), utf16} {
 		prompts, err := ReadPrompts(strings.NewReader(saved))
 		testenv.Must(t, err)
-		m := &mock{}
+		m := &mockServer{}
 		report := m.run(t, Options{Requests: 4, Workload: Workload{OutputTokens: 9, Prompts: prompts}})
 		if got := fmt.Sprint(
-			m.load,
+			m.requests,
 		); got != "[{5 false [{user 一}]} {9 false [{user two}]} {9 false [{system three} {user ?}]} {5 false [{user 一}]}]" ||
 			!slices.Equal(report.warnings(), []string{"prompts-repeated"}) {
 			t.Errorf("%s: %v", got, report.warnings())
 		}
-		m = &mock{}
+		m = &mockServer{}
 		report = m.run(
 			t,
 			Options{Requests: 4, Workload: Workload{OutputTokens: 9, Prompts: prompts, ColdPrompts: true}},
 		)
 		if report.warnings() != nil ||
-			m.load[0].Messages[0] == m.load[3].Messages[0] || m.load[3].Messages[0].Content[13:] != "一" {
-			t.Errorf("cold: %v, %v", m.load, report.warnings())
+			m.requests[0].Messages[0] == m.requests[3].Messages[0] || m.requests[3].Messages[0].Content[13:] != "一" {
+			t.Errorf("cold: %v, %v", m.requests, report.warnings())
 		}
 	}
 	for text, want := range map[string]string{
@@ -526,4 +529,13 @@ func TestTheUsersPrompts(t *testing.T) {
 			t.Errorf("%q: %v, want %s", text, err, want)
 		}
 	}
+}
+
+// evidenceText joins all the evidence of a finding.
+func evidenceText(f finding.Finding) string {
+	var texts []string
+	for _, evidence := range f.Evidence {
+		texts = append(texts, evidence.Text)
+	}
+	return strings.Join(texts, "; ")
 }

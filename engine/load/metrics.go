@@ -120,8 +120,8 @@ func combineServers(perServer []metrics) metrics {
 	return combined
 }
 
-// lastScrape follows a level, even an interrupted one. What it lacks stays unknown.
-func (c *client) lastScrape(ctx context.Context) metrics {
+// scrapeAfterLevel follows a level, even an interrupted one. What it lacks stays unknown.
+func (c *client) scrapeAfterLevel(ctx context.Context) metrics {
 	if ctx.Err() != nil {
 		var cancel func()
 		const timeAfterSignal = 500 * time.Millisecond // The server may hang, and the user is waiting.
@@ -190,7 +190,7 @@ func (after metrics) growth(before metrics, what meaning) (float64, bool) {
 }
 
 // ratio is of two totals' growth, or nil.
-func (after metrics) ratio(before metrics, part, whole meaning) *float64 {
+func (after metrics) growthRatio(before metrics, part, whole meaning) *float64 {
 	top, topKnown := after.growth(before, part)
 	if bottom, known := after.growth(before, whole); known && topKnown && bottom > 0 {
 		return new(top / bottom)
@@ -198,24 +198,24 @@ func (after metrics) ratio(before metrics, part, whole meaning) *float64 {
 	return nil
 }
 
-// drain is the server's state before a level.
-type drain struct {
+// drainStatus is the server's state before a level.
+type drainStatus struct {
 	metrics metrics
-	unknown error // why we cannot tell
+	err     error // why we cannot tell
 	waited  time.Duration
 }
 
-func (d drain) left() int64 { return int64(d.metrics[running] + d.metrics[waiting]) }
+func (d drainStatus) activeRequests() int64 { return int64(d.metrics[running] + d.metrics[waiting]) }
 
-func (c *client) waitUntilDrained(ctx context.Context, level Level, patience time.Duration) (d drain) {
-	c.showing(func() Progress { return Progress{Level: level, Draining: true} }, func() {
+func (c *client) waitUntilDrained(ctx context.Context, level Level, patience time.Duration) (d drainStatus) {
+	c.withProgress(func() Progress { return Progress{Level: level, Draining: true} }, func() {
 		for began := time.Now(); ; {
-			d.metrics, d.unknown = c.scrape(ctx)
-			if _, known := d.metrics[running]; !known && d.unknown == nil && d.left() == 0 {
-				d.unknown = errors.New("it has no count of running requests")
+			d.metrics, d.err = c.scrape(ctx)
+			if _, known := d.metrics[running]; !known && d.err == nil && d.activeRequests() == 0 {
+				d.err = errors.New("it has no count of running requests")
 			}
 			d.waited = time.Since(began)
-			if d.left() == 0 || d.waited >= patience || !sleep(ctx, 100*time.Millisecond) {
+			if d.activeRequests() == 0 || d.waited >= patience || !sleep(ctx, 100*time.Millisecond) {
 				return
 			}
 		}

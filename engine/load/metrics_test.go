@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/kernelight/kernelight/fixtures/testenv"
+	"github.com/kernelight/kernelight/internal/format"
 )
 
 func TestEveryQueueCountsAsNotDrained(t *testing.T) {
@@ -55,7 +56,7 @@ func TestColdHitsAreFoundWhereverTheServerShowsThem(t *testing.T) {
 		"vLLM, a few":   {vllm(2), "", "2.0%", "2.0% of the prompts' tokens, by /metrics", "no harm"},
 		"vLLM, none":    {vllm(0), "", "0.0%", "", ""},
 		"usage":         {vllm(0), "60", "60.0%", "2 of 2 answers, by up to 60 tokens and 60.0% in all", "better than cold"},
-		"usage, a few":  {vllm(0), "1", "1.0%", "2 of 2 answers, by up to 1 tokens and 1.0% in all", "no harm"},
+		"usage, a few":  {vllm(0), "1", "1.0%", "2 of 2 answers, by up to 1 token and 1.0% in all", "no harm"},
 		"others' hits":  {vllm(48), "0", "0.0%", "", ""},
 		"a gauge alone": {func(n int) string { return fmt.Sprint("sglang:cache_hit_rate ", 0.2*float64(n)) }, "", "-", "the hit rate in /metrics rose to 40.0%", "better than cold"},
 		"SGLang's first hits": {func(n int) string {
@@ -66,16 +67,16 @@ func TestColdHitsAreFoundWhereverTheServerShowsThem(t *testing.T) {
 			return page
 		}, "", "30.0%", "30.0% of the prompts' tokens, by /metrics", "better than cold"},
 	} {
-		m := &mock{answer: func(w http.ResponseWriter, _ asked, _ int) {
+		m := &mockServer{answer: func(w http.ResponseWriter, _ mockRequest, _ int) {
 			details := "null"
 			if c.cached != "" {
 				details = `{"cached_tokens": ` + c.cached + "}"
 			}
-			events(
+			writeEvents(
 				w,
-				word,
-				word,
-				finish,
+				textChunk,
+				textChunk,
+				finishChunk,
 				`{"usage": {"prompt_tokens": 100, "completion_tokens": 20, "prompt_tokens_details": `+details+"}}",
 				"[DONE]",
 			)
@@ -83,14 +84,14 @@ func TestColdHitsAreFoundWhereverTheServerShowsThem(t *testing.T) {
 		m.metrics = func() string {
 			m.mu.Lock()
 			defer m.mu.Unlock()
-			return "num_requests_running 0\n" + c.page(len(m.load))
+			return "num_requests_running 0\n" + c.page(len(m.requests))
 		}
 		report := m.run(t, Options{Requests: 2})
 		found := report.finding("cold-cache-hit")
-		if rate := known(
+		if rate := format.OrUnknown(
 			report.Levels[0].CacheHitRate,
-			percent,
-		); rate != c.rate || strings.TrimPrefix(found.details(), "concurrency 1: ") != c.evidence ||
+			format.PrecisePercent,
+		); rate != c.rate || strings.TrimPrefix(evidenceText(found), "concurrency 1: ") != c.evidence ||
 			!strings.Contains(found.Advice, c.advice) ||
 			report.finding("cache-unverified").ID != "" {
 			t.Errorf("%s: %s, %+v", name, rate, report.Findings)
@@ -99,14 +100,14 @@ func TestColdHitsAreFoundWhereverTheServerShowsThem(t *testing.T) {
 }
 
 func TestLaterTurnsHitsInTheMetricsAreNotColdOnes(t *testing.T) {
-	m := &mock{}
+	m := &mockServer{}
 	m.metrics = func() string {
 		m.mu.Lock()
 		defer m.mu.Unlock()
 		return fmt.Sprintf(
 			"vllm:num_requests_running 0\nvllm:prefix_cache_hits_total %d\nvllm:prefix_cache_queries_total %d",
-			50*len(m.load),
-			100*len(m.load),
+			50*len(m.requests),
+			100*len(m.requests),
 		)
 	}
 	report := m.run(
@@ -116,7 +117,7 @@ func TestLaterTurnsHitsInTheMetricsAreNotColdOnes(t *testing.T) {
 			Workload: Workload{OutputTokens: 7, Lengths: []Length{{100, 1}}, TurnTokens: 5, MaxContext: 1000},
 		},
 	)
-	if report.warnings() != nil || report.finding("cache-unverified").details() != "concurrency 1: 1 of 2 answers" {
+	if report.warnings() != nil || evidenceText(report.finding("cache-unverified")) != "concurrency 1: 1 of 2 answers" {
 		t.Errorf("%+v", report.Findings)
 	}
 }
@@ -142,7 +143,7 @@ func TestTheMetricsURLTakesTheFormsThatTheServersDoes(t *testing.T) {
 
 func TestEveryMetricsURLCounts(t *testing.T) {
 	serve := func(page string) string {
-		server := httptest.NewServer(&mock{metrics: func() string { return page }})
+		server := httptest.NewServer(&mockServer{metrics: func() string { return page }})
 		t.Cleanup(server.Close)
 		return server.URL
 	}
@@ -154,7 +155,7 @@ func TestEveryMetricsURLCounts(t *testing.T) {
 		t.Errorf("got %v, want %v", got, want)
 	}
 
-	without := httptest.NewServer(&mock{})
+	without := httptest.NewServer(&mockServer{})
 	defer without.Close()
 	_, err = newClient(Options{URL: "router", MetricsURLs: []string{prefill, without.URL}}).scrape(t.Context())
 	if err == nil || !strings.Contains(err.Error(), without.Listener.Addr().String()) {

@@ -14,23 +14,23 @@ const (
 	pacedFlushRatio = 10
 	// A flush takes less than 1/flushRatio of the wait before it.
 	flushRatio = 5
-	// oneStep is the most tokens that speculative decoding usually yields together.
-	oneStep = 8
+	// maxTokensPerStep is the most tokens that speculative decoding usually yields together.
+	maxTokensPerStep = 8
 )
 
 // chunkTotals counts an answer's chunks, from its first output on.
 type chunkTotals struct {
-	pieces int // chunks with text or a tool call
-	empty  int // later chunks with neither, before the finish_reason
-	bytes  int // of the pieces' text
-	// counted is the server's running count of tokens, or 0 if it gives none.
-	counted int64
+	withOutput int // chunks with text or a tool call
+	empty      int // later chunks with neither, before the finish_reason
+	bytes      int // of the pieces' text
+	// runningCount is the server's running count of tokens, or 0 if it gives none.
+	runningCount int64
 	// last is when the last of the chunks came.
 	last time.Duration
 }
 
-// pace is how an answer's chunks came.
-type pace struct {
+// chunkTiming is how an answer's chunks came.
+type chunkTiming struct {
 	// first is the burst that began the answer. Its tokens were made before it, so they are not timed.
 	first, all  chunkTotals
 	bursts      int
@@ -38,18 +38,18 @@ type pace struct {
 }
 
 // add takes in a chunk that came at a time, with so many bytes of output.
-func (p *pace) add(at time.Duration, bytes int, ends bool, counted int64) {
+func (p *chunkTiming) add(at time.Duration, bytes int, ends bool, counted int64) {
 	if p.bursts == 0 || at-p.all.last >= burstGap {
 		p.bursts++
 	}
 	switch {
 	case bytes > 0:
-		p.all.pieces++
+		p.all.withOutput++
 	case !ends:
 		p.all.empty++
 	}
 	p.all.bytes += bytes
-	p.all.counted, p.all.last = counted, at
+	p.all.runningCount, p.all.last = counted, at
 	if p.bursts == 1 {
 		p.first = p.all
 	}
@@ -57,23 +57,23 @@ func (p *pace) add(at time.Duration, bytes int, ends bool, counted int64) {
 
 // tokensAfterFirstBurst is exact if the server counts as it goes, or sends a chunk for each token.
 // Otherwise the first burst is taken to hold the same share of the tokens as of the text.
-func (p *pace) tokensAfterFirstBurst(tokens int64) int64 {
-	later := int64(p.all.pieces - p.first.pieces)
+func (p *chunkTiming) tokensAfterFirstBurst(tokens int64) int64 {
+	later := int64(p.all.withOutput - p.first.withOutput)
 	// A gateway may repeat the final count in every chunk, which shows if more text follows it.
-	if p.first.counted > 0 && (p.first.counted < tokens || later == 0) {
-		return tokens - p.first.counted
+	if p.first.runningCount > 0 && (p.first.runningCount < tokens || later == 0) {
+		return tokens - p.first.runningCount
 	}
 	// An empty chunk before the first text was a token, unless it only kept the connection alive. In that
 	// case the chunks with text outnumber the tokens that would be left.
-	fromFirstText := max(tokens-int64(p.emptyBefore), min(int64(p.all.pieces), tokens))
+	fromFirstText := max(tokens-int64(p.emptyBefore), min(int64(p.all.withOutput), tokens))
 	inFirst := int64(1)
 	// If there are more tokens than bytes, many had no text, and the text does not tell where they were.
 	if withText := fromFirstText - int64(p.all.empty); int64(p.all.bytes) >= withText {
 		const roundUpFrom = 0.75 // An answer's first word tends to be a long one.
 		inFirst = max(int64(float64(withText)*float64(p.first.bytes)/float64(p.all.bytes)+1-roundUpFrom), 1)
 	}
-	if int64(p.all.pieces) <= fromFirstText { // Unless a gateway splits tokens, each chunk holds at least one.
-		inFirst = min(max(inFirst, int64(p.first.pieces+p.first.empty)), fromFirstText-later)
+	if int64(p.all.withOutput) <= fromFirstText { // Unless a gateway splits tokens, each chunk holds at least one.
+		inFirst = min(max(inFirst, int64(p.first.withOutput+p.first.empty)), fromFirstText-later)
 	}
 	return fromFirstText - inFirst
 }
@@ -84,18 +84,18 @@ func (r *Result) timePerToken() (time.Duration, bool) {
 	if !r.OutputTokens.Known || r.FirstToken == 0 {
 		return 0, false
 	}
-	return r.paceOf(r.OutputTokens.Value)
+	return r.timePerTokenFor(r.OutputTokens.Value)
 }
 
-func (r *Result) paceOf(tokens int64) (time.Duration, bool) {
-	p := &r.pace
+func (r *Result) timePerTokenFor(tokens int64) (time.Duration, bool) {
+	p := &r.timing
 	timed, span := p.tokensAfterFirstBurst(tokens), r.LastToken-p.first.last
 	if timed < 1 || span <= 0 {
 		return 0, false
 	}
 	perToken := span / time.Duration(timed)
 	afterLongWait := (r.LastToken-r.FirstToken)*flushRatio < r.FirstToken
-	mostlyTogether := p.all.pieces > oneStep && p.bursts*2 <= p.all.pieces
+	mostlyTogether := p.all.withOutput > maxTokensPerStep && p.bursts*2 <= p.all.withOutput
 	flushed := afterLongWait && (perToken < flushGap || mostlyTogether && perToken < stalledFlushGap)
 	pacedFlush := (r.LastToken-r.FirstToken)*pacedFlushRatio < r.FirstToken && perToken < pacedFlushGap
 	if perToken < burstGap || flushed || pacedFlush {
@@ -107,11 +107,11 @@ func (r *Result) paceOf(tokens int64) (time.Duration, bool) {
 // cameAtOnce reports whether an answer was not streamed, or was held back until its end, as by a buffering proxy.
 func cameAtOnce(result *Result) bool {
 	const fewChunks = 4 // So few can be run together by a moment's stall of ours.
-	pieces := int64(result.pace.all.pieces)
-	tokens := max(result.OutputTokens.or(pieces), min(pieces, 2)) // One token has no pace, whatever its chunks.
-	if result.notEvents || result.FirstToken == 0 || tokens <= oneStep && pieces <= fewChunks {
-		return result.notEvents
+	pieces := int64(result.timing.all.withOutput)
+	tokens := max(result.OutputTokens.valueOr(pieces), min(pieces, 2)) // One token has no pace, whatever its chunks.
+	if result.unstreamed || result.FirstToken == 0 || tokens <= maxTokensPerStep && pieces <= fewChunks {
+		return result.unstreamed
 	}
-	_, timed := result.paceOf(tokens)
+	_, timed := result.timePerTokenFor(tokens)
 	return !timed
 }

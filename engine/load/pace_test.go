@@ -45,9 +45,9 @@ func readAnswer(t *testing.T, answer []timedChunk, runningCount bool) (result Re
 			fmt.Fprintf(out, `data: {"usage":{"completion_tokens":%d}}`+"\n\n", total)
 		}()
 		result.Due = time.Now()
-		s := stream{result: &result}
+		s := streamReader{result: &result}
 		testenv.Must(t, s.read(in))
-		s.usage.check(&result, nil, 0)
+		s.usage.validateInto(&result, nil, 0)
 	})
 	return result
 }

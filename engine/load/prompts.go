@@ -115,7 +115,7 @@ func parsePrompt(line []byte) (Prompt, error) {
 	case (fields.Prompt == "") == (len(fields.Messages) == 0):
 		return prompt, errors.New(`it needs either a "prompt" or "messages", and not empty`)
 	case fields.Prompt != "":
-		prompt.messages = []message{said("user", fields.Prompt)}
+		prompt.messages = []message{newMessage("user", fields.Prompt)}
 	case slices.ContainsFunc(fields.Messages, func(m message) bool { return m["role"] == nil }):
 		return prompt, errors.New(`each of its messages needs a "role"`)
 	}

@@ -12,13 +12,13 @@ const pauseAfterFailure = 100 * time.Millisecond
 
 type levelRun struct {
 	*client
-	dealer *dealer
-	level  Level
-	drain  drain
-	after  metrics
-	began  time.Time
-	// lasted is how long the level went on whatever the answers did, or 0 if its count of requests ended it.
-	lasted time.Duration
+	generator    *requestGenerator
+	level        Level
+	drain        drainStatus
+	metricsAfter metrics
+	began        time.Time
+	// plannedDuration is how long the level went on whatever the answers did, or 0 if its count of requests ended it.
+	plannedDuration time.Duration
 	// An open loop made so many arrivals, over so long.
 	arrivals    int
 	arrivalSpan time.Duration
@@ -30,7 +30,7 @@ type levelRun struct {
 	results, unfinished []Result
 }
 
-func (r *levelRun) limit() int { return cmp.Or(r.Requests, maxRequests) }
+func (r *levelRun) requestLimit() int { return cmp.Or(r.Requests, maxRequests) }
 
 func (r *levelRun) progress() Progress {
 	r.mu.Lock()
@@ -56,9 +56,9 @@ func (r *levelRun) run(ctx context.Context) {
 	var clients sync.WaitGroup
 	for range r.level.Concurrency {
 		clients.Go(func() {
-			for starting.Err() == nil && r.claim(stop) {
-				first := r.dealer.deal()
-				if failed := r.converse(ctx, starting, stop, first, r.encode(first), nil); failed {
+			for starting.Err() == nil && r.reserveRequest(stop) {
+				first := r.generator.nextFirstTurn()
+				if failed := r.runConversation(ctx, starting, stop, first, r.encodeRequest(first), nil); failed {
 					sleep(starting, pauseAfterFailure)
 				}
 			}
@@ -66,31 +66,31 @@ func (r *levelRun) run(ctx context.Context) {
 	}
 	if r.level.Rate > 0 {
 		clients.Go(func() {
-			r.arrive(belowLimit, stop, func(first request, body []byte, due time.Time) {
-				clients.Go(func() { r.converse(ctx, starting, stop, first, body, &due) })
+			r.runOpenLoop(belowLimit, stop, func(first request, body []byte, due time.Time) {
+				clients.Go(func() { r.runConversation(ctx, starting, stop, first, body, &due) })
 			})
 		})
 	}
-	r.showing(r.progress, clients.Wait)
+	r.withProgress(r.progress, clients.Wait)
 	switch {
 	case ctx.Err() != nil:
-		r.lasted = time.Since(r.began)
-		r.arrivalSpan = min(r.arrivalSpan, r.lasted)
+		r.plannedDuration = time.Since(r.began)
+		r.arrivalSpan = min(r.arrivalSpan, r.plannedDuration)
 	case r.level.Rate > 0:
-		r.lasted = r.arrivalSpan
-	case r.started < r.limit():
-		r.lasted = r.Duration
+		r.plannedDuration = r.arrivalSpan
+	case r.started < r.requestLimit():
+		r.plannedDuration = r.Duration
 	}
 }
 
-// arrive keeps to a fixed schedule, so a request that we send late has that counted against it.
+// runOpenLoop keeps to a fixed schedule, so a request that we send late has that counted against it.
 // Only ctx cuts it short, as when conversations' later turns have used up the level's requests.
-func (r *levelRun) arrive(ctx context.Context, stop func(), start func(first request, body []byte, due time.Time)) {
-	plan := newSchedule(r.level.Rate, r.Duration, r.limit())
+func (r *levelRun) runOpenLoop(ctx context.Context, stop func(), start func(first request, body []byte, due time.Time)) {
+	plan := newSchedule(r.level.Rate, r.Duration, r.requestLimit())
 	for offset := range plan.offsets() {
-		first, due := r.dealer.deal(), r.began.Add(offset)
-		body := r.encode(first) // before it is due, since a long prompt takes a while
-		if !sleep(ctx, time.Until(due)) || !r.claim(stop) {
+		first, due := r.generator.nextFirstTurn(), r.began.Add(offset)
+		body := r.encodeRequest(first) // before it is due, since a long prompt takes a while
+		if !sleep(ctx, time.Until(due)) || !r.reserveRequest(stop) {
 			r.arrivalSpan = time.Since(r.began)
 			return
 		}
@@ -100,22 +100,22 @@ func (r *levelRun) arrive(ctx context.Context, stop func(), start func(first req
 	r.arrivalSpan = plan.window
 }
 
-// claim reports whether one more request may start, and calls stop at the last.
-func (r *levelRun) claim(stop func()) bool {
+// reserveRequest reports whether one more request may start, and calls stop at the last.
+func (r *levelRun) reserveRequest(stop func()) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.started == r.limit() {
+	if r.started == r.requestLimit() {
 		return false
 	}
 	r.started++
-	if r.started == r.limit() {
+	if r.started == r.requestLimit() {
 		stop()
 	}
 	return true
 }
 
-// converse sends a request that has been claimed, and then any later turns.
-func (r *levelRun) converse(
+// runConversation sends a request that has been claimed, and then any later turns.
+func (r *levelRun) runConversation(
 	ctx, starting context.Context,
 	stop func(),
 	turn request,
@@ -126,20 +126,20 @@ func (r *levelRun) converse(
 		result := r.send(ctx, turn, body, due)
 		result.Level, result.Turn = r.level, turn.turn
 		result.cold, result.repeated = turn.cold, turn.repeated
-		result.intended, result.wanted = turn.intended, r.wantedTokens(turn)
-		next, goesOn := r.dealer.followUp(turn, &result)
-		r.keep(result)
+		result.wantedPromptTokens, result.wantedOutputTokens = turn.wantedPromptTokens, r.wantedTokens(turn)
+		next, goesOn := r.generator.nextTurn(turn, &result)
+		r.recordResult(result)
 		if !goesOn {
 			return result.Failure != nil
 		}
-		turn, body, due = next, r.encode(next), new(result.Due.Add(result.Ended+r.Workload.Pause))
-		if !sleep(starting, time.Until(*due)) || !r.claim(stop) {
+		turn, body, due = next, r.encodeRequest(next), new(result.Due.Add(result.Ended+r.Workload.Pause))
+		if !sleep(starting, time.Until(*due)) || !r.reserveRequest(stop) {
 			return false
 		}
 	}
 }
 
-func (r *levelRun) keep(result Result) {
+func (r *levelRun) recordResult(result Result) {
 	result.text = ""
 	r.mu.Lock()
 	defer r.mu.Unlock()

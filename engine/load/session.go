@@ -10,12 +10,12 @@ import (
 
 // Session is a server that has answered, and whose tokenizer has been gauged.
 type Session struct {
-	client *client
-	scale  scale
-	warmUp *Failure
-	// waitedInVain is how long the server stayed busy before the warm-up. The first level does not wait again.
-	waitedInVain time.Duration
-	promptsSent  int // the most of the user's that a level has taken
+	client        *client
+	scale         tokenScale
+	warmUpFailure *Failure
+	// earlierDrainWait is how long the server stayed busy before the warm-up. The first level does not wait again.
+	earlierDrainWait time.Duration
+	promptsSent      int // the most of the user's that a level has taken
 }
 
 // Prepare fails if no request could succeed: for a wrong address, key or model.
@@ -28,22 +28,22 @@ func Prepare(ctx context.Context, options Options) (*Session, error) {
 	warmingUp := func() Progress { return Progress{Level: c.Levels[0], WarmingUp: true} }
 	if c.Model == "" {
 		var failure *Failure
-		c.showing(warmingUp, func() { c.Model, failure = c.firstModel(ctx) })
+		c.withProgress(warmingUp, func() { c.Model, failure = c.firstModel(ctx) })
 		if failure != nil && ctx.Err() == nil {
-			return nil, c.explain("v1/models", failure)
+			return nil, c.fatalError("v1/models", failure)
 		}
 	}
 	// Behind an earlier run's requests, the warm-up would hang with no cause given.
-	if d := c.waitUntilDrained(ctx, c.Levels[0], c.DrainTimeout); d.left() > 0 {
-		s.waitedInVain = d.waited
+	if d := c.waitUntilDrained(ctx, c.Levels[0], c.DrainTimeout); d.activeRequests() > 0 {
+		s.earlierDrainWait = d.waited
 	}
-	c.showing(warmingUp, func() { s.scale, s.warmUp = c.measureScale(ctx, options.Workload) })
+	c.withProgress(warmingUp, func() { s.scale, s.warmUpFailure = c.measureScale(ctx, options.Workload) })
 	hopeless := []int{http.StatusUnauthorized, http.StatusForbidden, http.StatusNotFound, http.StatusMethodNotAllowed}
-	switch failure := s.warmUp; {
+	switch failure := s.warmUpFailure; {
 	case ctx.Err() != nil:
 		return nil, ctx.Err()
 	case failure != nil && (failure.Kind == "connect" || slices.Contains(hopeless, failure.status())):
-		return nil, c.explain(c.route(), failure)
+		return nil, c.fatalError(c.route(), failure)
 	}
 	return s, nil
 }
@@ -80,23 +80,23 @@ func (s *Session) Run(ctx context.Context) *Report {
 // runLevel returns nil if ctx ends before the level begins.
 func (s *Session) runLevel(ctx context.Context, level Level) *levelRun {
 	c := s.client
-	r := &levelRun{client: c, dealer: newDealer(c.Workload, s.scale, s.promptsSent), level: level}
-	r.drain = c.waitUntilDrained(ctx, level, c.DrainTimeout-s.waitedInVain)
+	r := &levelRun{client: c, generator: newRequestGenerator(c.Workload, s.scale, s.promptsSent), level: level}
+	r.drain = c.waitUntilDrained(ctx, level, c.DrainTimeout-s.earlierDrainWait)
 	if ctx.Err() != nil {
 		return nil
 	}
-	r.drain.waited += s.waitedInVain
+	r.drain.waited += s.earlierDrainWait
 	r.run(ctx)
 	if r.drain.metrics != nil {
-		r.after = c.lastScrape(ctx)
+		r.metricsAfter = c.scrapeAfterLevel(ctx)
 	}
-	s.waitedInVain = 0
-	s.promptsSent = max(s.promptsSent, r.dealer.dealt)
+	s.earlierDrainWait = 0
+	s.promptsSent = max(s.promptsSent, r.generator.promptsTaken)
 	return r
 }
 
-// showing reports progress for as long as work takes.
-func (c *client) showing(state func() Progress, work func()) {
+// withProgress reports progress for as long as work takes.
+func (c *client) withProgress(state func() Progress, work func()) {
 	began, done := time.Now(), make(chan struct{})
 	go func() {
 		defer close(done)

@@ -21,9 +21,9 @@ const maxEventSize = 4 << 20
 // failureName matches the names of events, and the finish reasons, that say that an answer broke off.
 var failureName = regexp.MustCompile(`(?i)abort|error|cancel|time_?out|fail|exception|insufficient|overload`)
 
-// stream reads one answer's server-sent events. encoding/json would fill a core
+// streamReader reads one answer's server-sent events. encoding/json would fill a core
 // at 50,000 chunks a second, and so add to the times that are measured.
-type stream struct {
+type streamReader struct {
 	result *Result
 	conn   net.Conn // for its times of arrival
 	// maxText is how much of the answer is kept.
@@ -39,8 +39,8 @@ type stream struct {
 	mayBeAnswer bool
 	usage       usage
 
-	chunk chunkContent // of the one being parsed
-	last  template
+	chunk    chunkContent // of the one being parsed
+	template chunkTemplate
 }
 
 // chunkContent is what a chunk's first choice holds.
@@ -52,31 +52,31 @@ type chunkContent struct {
 	hasUsage                 bool
 }
 
-// template is a chunk with its one piece of text cut out, and its usage if that comes last. The next one
+// chunkTemplate is a chunk with its one piece of text cut out, and its usage if that comes last. The next one
 // most often differs in nothing else, and then needs little parsing.
-type template struct {
+type chunkTemplate struct {
 	before, after []byte
 	endsWithUsage bool
 	into          *strings.Builder // nil if there is no template
 }
 
-func (t *template) match(chunk []byte) (piece, usage string, ok bool) {
+func (t *chunkTemplate) match(chunk []byte) (piece, usage string, ok bool) {
 	rest, begins := bytes.CutPrefix(chunk, t.before)
 	end := bytes.IndexByte(rest, '"')
 	if t.into == nil || !begins || end < 0 || bytes.IndexByte(rest[:end], '\\') >= 0 {
 		return "", "", false
 	}
-	piece = view(rest[:end])
+	piece = unsafeString(rest[:end])
 	rest, goesOn := bytes.CutPrefix(rest[end:], t.after)
 	if !goesOn || !t.endsWithUsage {
 		return piece, "", goesOn && len(rest) == 0
 	}
 	rest, closes := bytes.CutSuffix(rest, []byte("}"))
-	return piece, view(rest), closes && bytes.HasPrefix(rest, []byte("{")) && gjson.ValidBytes(rest)
+	return piece, unsafeString(rest), closes && bytes.HasPrefix(rest, []byte("{")) && gjson.ValidBytes(rest)
 }
 
 // cutUsage takes a chunk's usage out of the template, or gives the template up if that is not its last member.
-func (t *template) cutUsage(usage string) {
+func (t *chunkTemplate) cutUsage(usage string) {
 	t.after, t.endsWithUsage = bytes.CutSuffix(t.after, []byte(usage+"}"))
 	if !t.endsWithUsage {
 		t.into = nil
@@ -84,11 +84,11 @@ func (t *template) cutUsage(usage string) {
 }
 
 // read returns only the connection's errors; the answer's own go in the result.
-func (s *stream) read(body io.Reader) error {
+func (s *streamReader) read(body io.Reader) error {
 	lines := bufio.NewScanner(body)
 	lines.Buffer(make([]byte, 2048), maxEventSize)
 	for !s.done && s.result.Failure == nil && len(s.stray)+len(s.data) < maxEventSize && lines.Scan() {
-		s.takeLine(bytes.Trim(lines.Bytes(), " \x00"))
+		s.readLine(bytes.Trim(lines.Bytes(), " \x00"))
 	}
 	if s.done { // any other end has no data to tell its time
 		s.result.Ended = s.elapsed()
@@ -103,12 +103,12 @@ func (s *stream) read(body io.Reader) error {
 	if lines.Err() == nil { // Otherwise the last line may be cut short, and the connection's error says why.
 		s.endEvent()
 	}
-	if whole := view(
+	if whole := unsafeString(
 		s.stray,
 	); !s.done && s.result.FirstToken == 0 && gjson.Valid(whole) &&
 		gjson.Get(whole, "choices").IsArray() {
-		s.takeChunk(whole) // from a server that does not stream
-		s.stray, s.done, s.result.text, s.result.notEvents = nil, true, s.text.String(), true
+		s.readChunk(whole) // from a server that does not stream
+		s.stray, s.done, s.result.text, s.result.unstreamed = nil, true, s.text.String(), true
 	}
 	switch {
 	case len(s.stray) > 0:
@@ -125,18 +125,18 @@ func (s *stream) read(body io.Reader) error {
 }
 
 // elapsed is the time until the line that is being read came.
-func (s *stream) elapsed() time.Duration {
+func (s *streamReader) elapsed() time.Duration {
 	return max(arrivalTime(s.conn).Sub(s.result.Due), s.result.LastToken, 1)
 }
 
-func (s *stream) fail(kind, text string) {
+func (s *streamReader) fail(kind, text string) {
 	if s.result.Failure == nil {
 		s.result.Failure = &Failure{Kind: kind, Text: strings.Clone(text)}
 	}
 }
 
 // failOnUnreadable is for text that is no chunk: an error in plain words, or an answer in another format.
-func (s *stream) failOnUnreadable(text string) {
+func (s *streamReader) failOnUnreadable(text string) {
 	if s.result.Failure != nil {
 		return
 	}
@@ -147,12 +147,12 @@ func (s *stream) failOnUnreadable(text string) {
 	s.fail("stream", text)
 }
 
-// view is valid only until the next line is read.
-func view(data []byte) string { return unsafe.String(unsafe.SliceData(data), len(data)) }
+// unsafeString is valid only until the next line is read.
+func unsafeString(data []byte) string { return unsafe.String(unsafe.SliceData(data), len(data)) }
 
-func (s *stream) takeLine(line []byte) {
+func (s *streamReader) readLine(line []byte) {
 	field, value, hasColon := bytes.Cut(line, []byte(":"))
-	switch name := view(field); {
+	switch name := unsafeString(field); {
 	case len(line) == 0:
 		s.endEvent()
 	case hasColon && name == "event":
@@ -160,26 +160,26 @@ func (s *stream) takeLine(line []byte) {
 	case hasColon && name == "data" && s.inErrorEvent:
 		s.data = append(append(s.data, bytes.TrimSpace(value)...), '\n')
 	case hasColon && name == "error": // llama.cpp's
-		s.fail("stream", view(value))
+		s.fail("stream", unsafeString(value))
 	case hasColon && name == "data":
 		value = bytes.TrimSpace(value)
 		if len(s.data) > 0 {
 			s.data = append(append(s.data, '\n'), value...)
 			value = s.data
 		}
-		piece, usage, isLikeLast := s.last.match(value)
-		switch text := view(value); {
+		piece, usage, isLikeLast := s.template.match(value)
+		switch text := unsafeString(value); {
 		case isLikeLast && len(s.data) == 0:
-			s.keep(s.last.into, piece)
+			s.appendText(s.template.into, piece)
 			s.chunk.bytes = len(piece)
 			if usage != "" {
-				s.usage.take(gjson.Parse(usage))
+				s.usage.update(gjson.Parse(usage))
 			}
 			s.timeChunk()
 		case text == "[DONE]":
 			s.done = true
 		case gjson.Valid(text):
-			s.takeChunk(text)
+			s.readChunk(text)
 			s.data = s.data[:0]
 		case len(s.data) == 0:
 			s.data = append(s.data, value...)
@@ -190,18 +190,18 @@ func (s *stream) takeLine(line []byte) {
 	}
 }
 
-func (s *stream) endEvent() {
+func (s *streamReader) endEvent() {
 	switch {
 	case s.inErrorEvent:
-		s.fail("stream", cmp.Or(strings.TrimSpace(view(s.data)), "an error event with no data"))
+		s.fail("stream", cmp.Or(strings.TrimSpace(unsafeString(s.data)), "an error event with no data"))
 	case len(s.data) > 0:
 		s.failOnUnreadable(string(s.data))
 	}
 }
 
-func (s *stream) takeChunk(text string) {
+func (s *streamReader) readChunk(text string) {
 	chunk := gjson.Parse(text)
-	s.chunk, s.last.into = chunkContent{}, nil
+	s.chunk, s.template.into = chunkContent{}, nil
 	if !chunk.IsObject() {
 		s.failOnUnreadable(text)
 		return
@@ -213,13 +213,13 @@ func (s *stream) takeChunk(text string) {
 		case name == "choices":
 			choice := value.Get("0")
 			s.chunk.hasChoice = choice.Exists()
-			s.takeChoice(choice, text)
+			s.readChoice(choice, text)
 		case name == "id" && s.result.ID == "":
 			s.result.ID = strings.Clone(value.Str[:min(len(value.Str), 100)])
 		case name == "usage":
 			s.chunk.hasUsage = true
 			usage = value.Raw
-			s.usage.take(value)
+			s.usage.update(value)
 		case name == "timings": // llama.cpp's
 			if cached := value.Get("cache_n"); cached.Num >= 0 {
 				s.usage.cached.set(cached)
@@ -232,29 +232,29 @@ func (s *stream) takeChunk(text string) {
 		return true
 	})
 	if s.chunk.endsAnswer { // A chunk that matches the template must hold nothing but text and usage.
-		s.last.into = nil
+		s.template.into = nil
 	}
-	if s.chunk.hasUsage && s.last.into != nil {
-		s.last.cutUsage(usage)
+	if s.chunk.hasUsage && s.template.into != nil {
+		s.template.cutUsage(usage)
 	}
 	if s.chunk.hasChoice {
 		s.timeChunk()
 	}
 }
 
-func (s *stream) takeChoice(choice gjson.Result, chunk string) {
+func (s *streamReader) readChoice(choice gjson.Result, chunk string) {
 	choice.ForEach(func(key, value gjson.Result) bool {
 		switch key.Str {
 		case "delta", "message":
-			s.takeChoice(value, chunk)
+			s.readChoice(value, chunk)
 		case "text", "content", "refusal":
-			s.takePiece(&s.text, value, chunk)
+			s.readText(&s.text, value, chunk)
 		case "reasoning", "reasoning_content":
-			s.takePiece(&s.reasoning, value, chunk)
+			s.readText(&s.reasoning, value, chunk)
 		case "tool_calls":
 			for _, call := range value.Array() {
 				arguments := call.Get("function.arguments").Str
-				s.keep(&s.toolCalls, arguments)
+				s.appendText(&s.toolCalls, arguments)
 				s.chunk.bytes += max(len(call.Get("function.name").Str)+len(arguments), 1)
 			}
 		case "role":
@@ -269,20 +269,20 @@ func (s *stream) takeChoice(choice gjson.Result, chunk string) {
 	})
 }
 
-func (s *stream) takePiece(into *strings.Builder, value gjson.Result, chunk string) {
+func (s *streamReader) readText(into *strings.Builder, value gjson.Result, chunk string) {
 	if value.Str == "" {
 		s.chunk.hasEmptyText = s.chunk.hasEmptyText || value.Type == gjson.String
 		return
 	}
-	s.keep(into, value.Str)
-	s.last.into = nil
+	s.appendText(into, value.Str)
+	s.template.into = nil
 	s.chunk.pieces++
 	s.chunk.bytes += len(value.Str)
 	if s.chunk.pieces == 1 && value.Index < len(chunk) && strings.HasPrefix(chunk[value.Index:], value.Raw) {
 		opening, closing := value.Index, value.Index+len(value.Raw)-1
-		s.last = template{
-			append(s.last.before[:0], chunk[:opening+1]...),
-			append(s.last.after[:0], chunk[closing:]...),
+		s.template = chunkTemplate{
+			append(s.template.before[:0], chunk[:opening+1]...),
+			append(s.template.after[:0], chunk[closing:]...),
 			false,
 			into,
 		}
@@ -291,23 +291,23 @@ func (s *stream) takePiece(into *strings.Builder, value gjson.Result, chunk stri
 
 // timeChunk times the chunk that was just read. A special token has no text, and neither has part of a character, so
 // once the answer has begun, every chunk up to its finish_reason is timed.
-func (s *stream) timeChunk() {
+func (s *streamReader) timeChunk() {
 	chunk, result := s.chunk, s.result
 	if chunk.bytes > 0 && !chunk.hasUsage { // An earlier count was of part of the answer.
-		s.usage.output, s.usage.total = claim{}, claim{}
+		s.usage.output, s.usage.total = reportedCount{}, reportedCount{}
 	}
 	switch {
 	case chunk.bytes > 0, result.FirstToken > 0 && !s.finished:
 		result.LastToken = s.elapsed()
 		result.FirstToken = cmp.Or(result.FirstToken, result.LastToken)
-		result.pace.add(result.LastToken, chunk.bytes, chunk.endsAnswer, int64(s.usage.output.value))
+		result.timing.add(result.LastToken, chunk.bytes, chunk.endsAnswer, int64(s.usage.output.value))
 	case !s.finished && chunk.hasEmptyText && !chunk.hasRole: // Servers send the role before any token exists.
-		result.pace.emptyBefore++
+		result.timing.emptyBefore++
 	}
 	s.finished = s.finished || chunk.endsAnswer
 }
 
-func (s *stream) keep(into *strings.Builder, piece string) {
+func (s *streamReader) appendText(into *strings.Builder, piece string) {
 	if into.Len() < s.maxText {
 		into.WriteString(piece)
 	}

@@ -54,9 +54,9 @@ func TestTokensWithoutTextAreTimed(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				result := Result{Due: time.Now()}
 				events := pacedEvents(append(c.steps, usage))
-				s := stream{result: &result}
+				s := streamReader{result: &result}
 				testenv.Must(t, s.read(&events))
-				s.usage.check(&result, nil, 128)
+				s.usage.validateInto(&result, nil, 128)
 				if got, timed := result.timePerToken(); !timed || got != stepTime {
 					t.Errorf("got %v a token, want %v", got, stepTime)
 				}
@@ -78,7 +78,7 @@ func TestChunksThatDifferOnlyInTextAndUsageAreBothRead(t *testing.T) {
 		body += fmt.Sprintf(chunk, text, 10*(i+1))
 	}
 	result := Result{Due: time.Now()}
-	s := stream{result: &result, maxText: 100}
+	s := streamReader{result: &result, maxText: 100}
 	testenv.Must(t, s.read(strings.NewReader(body)))
 	if want := `one two "three" four five`; result.text != want {
 		t.Errorf("text = %q, want %q", result.text, want)
@@ -86,7 +86,7 @@ func TestChunksThatDifferOnlyInTextAndUsageAreBothRead(t *testing.T) {
 	if got := s.usage.output.value; got != 50 {
 		t.Errorf("completion_tokens = %v, want 50", got)
 	}
-	if s.last.into == nil {
+	if s.template.into == nil {
 		t.Error("there is no template, so each chunk is parsed in full")
 	}
 }

@@ -10,7 +10,7 @@ import (
 )
 
 // Text that repeats itself flatters speculative decoding, so prompts are random words.
-var words = strings.Fields(
+var commonWords = strings.Fields(
 	`the of and to in is that for it as was with be by on not he this are or his from at which but have an had they
 you were their one all we can her has there been if more when will would who so no time year people way day man thing woman life child world
 school state family student group country problem hand part place case week company system program question work government number night point
@@ -26,25 +26,25 @@ old big high different small large next early young important few public bad sam
 // uniquePrefix differs between runs too, since a server's cache outlives them.
 func uniquePrefix() string { return cryptorand.Text()[:12] + " " }
 
-// scale turns tokens into characters. We have no tokenizer, so the server is asked.
-type scale struct {
+// tokenScale turns tokens into characters. We have no tokenizer, so the server is asked.
+type tokenScale struct {
 	charsPerToken float64
 	overhead      int // tokens that the server adds, as for a chat's template
 }
 
-var guessedScale = scale{charsPerToken: 5}
+var guessedScale = tokenScale{charsPerToken: 5}
 
-func (s scale) coldText(tokens int) string { return s.text(uniquePrefix(), tokens-s.overhead) }
+func (s tokenScale) coldText(tokens int) string { return s.text(uniquePrefix(), tokens-s.overhead) }
 
-func (s scale) text(prefix string, tokens int) string {
-	return textOf(prefix, int(float64(tokens)*s.charsPerToken))
+func (s tokenScale) text(prefix string, tokens int) string {
+	return randomText(prefix, int(float64(tokens)*s.charsPerToken))
 }
 
-func textOf(prefix string, size int) string {
+func randomText(prefix string, size int) string {
 	var text strings.Builder
 	text.Grow(max(size, 0) + 32)
 	for text.WriteString(prefix); text.Len() < size || text.Len() == 0; {
-		text.WriteString(words[rand.IntN(len(words))])
+		text.WriteString(commonWords[rand.IntN(len(commonWords))])
 		text.WriteByte(' ')
 	}
 	return text.String()[:max(size, len(prefix), 1)]
@@ -61,7 +61,7 @@ func mayRefuseOption(failure *Failure) bool {
 
 // measureScale sends two prompts that are no longer than the workload's, which
 // also warms the server up. It returns the failure of either.
-func (c *client) measureScale(ctx context.Context, w Workload) (scale, *Failure) {
+func (c *client) measureScale(ctx context.Context, w Workload) (tokenScale, *Failure) {
 	prefix, shortest := len(uniquePrefix()), maxPromptTokens
 	for _, l := range w.Lengths {
 		shortest = min(shortest, l.Tokens)
@@ -69,9 +69,9 @@ func (c *client) measureScale(ctx context.Context, w Workload) (scale, *Failure)
 	probe := func(size int) (int, *Failure) {
 		patient := *c // a short timeout is meant for the load, not for a server that is warming up
 		patient.Timeout = max(c.Timeout, time.Minute)
-		r := request{messages: []message{said("user", textOf(uniquePrefix(), size))}, outputTokens: 1}
-		result := patient.send(ctx, r, c.encode(r), nil)
-		return int(result.PromptTokens.or(0)), result.Failure
+		r := request{messages: []message{newMessage("user", randomText(uniquePrefix(), size))}, outputTokens: 1}
+		result := patient.send(ctx, r, c.encodeRequest(r), nil)
+		return int(result.PromptTokens.valueOr(0)), result.Failure
 	}
 	bare, failure := probe(prefix)
 	if mayRefuseOption(failure) {
@@ -88,7 +88,7 @@ func (c *client) measureScale(ctx context.Context, w Workload) (scale, *Failure)
 		if failure != nil || bare == 0 || tokens <= bare {
 			return s, failure
 		}
-		s = scale{charsPerToken: min(float64(size)/float64(tokens-bare), 16)}
+		s = tokenScale{charsPerToken: min(float64(size)/float64(tokens-bare), 16)}
 		s.overhead = bare - int(float64(prefix)/s.charsPerToken)
 		next := min(int(float64(shortest-bare)*s.charsPerToken), 16384)
 		if next < 2*size {

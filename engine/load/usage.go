@@ -15,27 +15,27 @@ const (
 	maxAddedTokens = 16_384
 )
 
-// claim is a count as the server gave it.
-type claim struct {
+// reportedCount is a count as the server gave it.
+type reportedCount struct {
 	given bool
 	// value is NaN if it is no number.
 	value float64
 }
 
-func (c *claim) set(value gjson.Result) {
+func (c *reportedCount) set(value gjson.Result) {
 	switch value.Type {
 	case gjson.Null:
 	case gjson.Number:
-		*c = claim{true, value.Num}
+		*c = reportedCount{true, value.Num}
 	default:
-		*c = claim{true, math.NaN()}
+		*c = reportedCount{true, math.NaN()}
 	}
 }
 
 // usage is the last counts in an answer's stream.
-type usage struct{ prompt, output, cached, total claim }
+type usage struct{ prompt, output, cached, total reportedCount }
 
-func (u *usage) take(value gjson.Result) {
+func (u *usage) update(value gjson.Result) {
 	value.ForEach(func(key, value gjson.Result) bool {
 		switch key.Str {
 		case "prompt_tokens":
@@ -54,17 +54,17 @@ func (u *usage) take(value gjson.Result) {
 // An image or a sound can be many more tokens than the bytes that name it.
 var mediaPart = regexp.MustCompile(`"(\w+_url|\w+_embeds|input_audio|image\w*|video\w*|audio\w*|file|documents)"\s*:`)
 
-// check gives a result those counts that can be true of its request, and notes the first that cannot.
-func (u *usage) check(result *Result, body []byte, maxTokens int64) {
-	reject := func(c *claim, name, reason string) {
+// validateInto gives a result those counts that can be true of its request, and notes the first that cannot.
+func (u *usage) validateInto(result *Result, body []byte, maxTokens int64) {
+	reject := func(c *reportedCount, name, reason string) {
 		if result.impossibleUsage == "" && math.IsNaN(c.value) {
 			result.impossibleUsage = name + " is no number"
 		} else if result.impossibleUsage == "" {
 			result.impossibleUsage = fmt.Sprintf("%s is %.10g, %s", name, c.value, reason)
 		}
-		*c = claim{}
+		*c = reportedCount{}
 	}
-	for i, c := range []*claim{&u.prompt, &u.output, &u.cached} {
+	for i, c := range []*reportedCount{&u.prompt, &u.output, &u.cached} {
 		if c.given && !(c.value >= 0 && c.value < maxCount && c.value == math.Trunc(c.value)) {
 			reject(c, []string{"prompt_tokens", "completion_tokens", "cached_tokens"}[i], "which is no count of tokens")
 		}
@@ -89,12 +89,12 @@ func (u *usage) check(result *Result, body []byte, maxTokens int64) {
 	// Some servers add reasoning tokens to the total, so only a total that is too small is wrong.
 	if u.prompt.given && u.output.given && u.total.value > 0 && u.total.value < u.prompt.value+u.output.value {
 		reject(&u.total, "total_tokens", "which is less than its parts")
-		u.prompt, u.output = claim{}, claim{}
+		u.prompt, u.output = reportedCount{}, reportedCount{}
 	}
 	result.PromptTokens, result.OutputTokens, result.CachedTokens = u.prompt.count(), u.output.count(), u.cached.count()
 }
 
-func (c claim) count() Count { return Count{int64(c.value), c.given} }
+func (c reportedCount) count() Count { return Count{int64(c.value), c.given} }
 
 // answerLimit returns the most tokens that a request's answer can have, once --extra-body and the prompt's own
 // fields have had their say. It is 0 if there is no limit.

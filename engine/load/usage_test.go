@@ -13,9 +13,9 @@ import (
 	"github.com/kernelight/kernelight/fixtures/testenv"
 )
 
-func claiming(usage string) *mock {
-	return &mock{answer: func(w http.ResponseWriter, _ asked, _ int) {
-		events(w, word, finish, `{"usage": {`+usage+`}}`, "[DONE]")
+func serverWithUsage(usage string) *mockServer {
+	return &mockServer{answer: func(w http.ResponseWriter, _ mockRequest, _ int) {
+		writeEvents(w, textChunk, finishChunk, `{"usage": {`+usage+`}}`, "[DONE]")
 	}}
 }
 
@@ -34,7 +34,7 @@ func TestImpossibleUsageEntersNoFigure(t *testing.T) {
 		cached + "300}": "cached",
 		cached + "-5}":  "cached",
 	} {
-		report := claiming(usage).run(t, Options{Requests: 2})
+		report := serverWithUsage(usage).run(t, Options{Requests: 2})
 		if got := report.warnings(); !slices.Equal(got, []string{"usage-impossible"}) {
 			t.Errorf("%s: got %v, want usage-impossible", usage, got)
 		}
@@ -55,7 +55,7 @@ func TestTheLimitOfAnAnswerIsTheOneThatWasSent(t *testing.T) {
 	} {
 		options := Options{Requests: 1}
 		testenv.Must(t, json.Unmarshal([]byte(extra), &options.ExtraBody))
-		got := claiming(`"prompt_tokens": 100, "completion_tokens": 40`).run(t, options).warnings()
+		got := serverWithUsage(`"prompt_tokens": 100, "completion_tokens": 40`).run(t, options).warnings()
 		got = slices.DeleteFunc(got, func(id string) bool { return id == "prompt-size" })
 		if !slices.Equal(got, want) {
 			t.Errorf("%s: got %v, want %v", extra, got, want)
@@ -64,8 +64,8 @@ func TestTheLimitOfAnAnswerIsTheOneThatWasSent(t *testing.T) {
 }
 
 func TestARunningCountThatStopsEarlyIsNoTotal(t *testing.T) {
-	m := &mock{answer: func(w http.ResponseWriter, _ asked, _ int) {
-		events(w, `{"choices": [{"text": "a"}], "usage": {"prompt_tokens": 100, "completion_tokens": 1}}`, word, finish)
+	m := &mockServer{answer: func(w http.ResponseWriter, _ mockRequest, _ int) {
+		writeEvents(w, `{"choices": [{"text": "a"}], "usage": {"prompt_tokens": 100, "completion_tokens": 1}}`, textChunk, finishChunk)
 	}}
 	if got := m.run(t, Options{Requests: 1}).warnings(); !slices.Equal(got, []string{"usage-missing"}) {
 		t.Errorf("got %v, want usage-missing", got)
@@ -73,7 +73,7 @@ func TestARunningCountThatStopsEarlyIsNoTotal(t *testing.T) {
 }
 
 func TestAStrictServerIsNotSentTheRunningCountOption(t *testing.T) {
-	lenient := &mock{answer: whole}
+	lenient := &mockServer{answer: completeAnswer}
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		body, _ := io.ReadAll(r.Body)
 		if bytes.Contains(body, []byte("continuous_usage_stats")) {
@@ -110,8 +110,8 @@ func TestWhatHardlyMovesAFigureIsInfo(t *testing.T) {
 		{"short-answers", whole, "info", Workload{OutputTokens: 21, Lengths: []Length{{100, 1}}}},
 		{"short-answers", whole, "warning", Workload{OutputTokens: 22, Lengths: []Length{{100, 1}}}},
 	} {
-		report := claiming(c.usage).run(t, Options{Requests: 2, Workload: c.workload})
-		if got := report.finding(c.id).Severity; got != c.want {
+		report := serverWithUsage(c.usage).run(t, Options{Requests: 2, Workload: c.workload})
+		if got := report.finding(c.id).Severity; string(got) != c.want {
 			t.Errorf("%s with %s: got %q, want %s", c.id, c.usage, got, c.want)
 		}
 	}
@@ -119,7 +119,7 @@ func TestWhatHardlyMovesAFigureIsInfo(t *testing.T) {
 
 func TestAShortPromptMayMissItsSizeByAFewTokens(t *testing.T) {
 	workload := Workload{OutputTokens: 20, Lengths: []Length{{32, 1}}}
-	report := claiming(`"prompt_tokens": 38, "completion_tokens": 20`).run(t, Options{Requests: 2, Workload: workload})
+	report := serverWithUsage(`"prompt_tokens": 38, "completion_tokens": 20`).run(t, Options{Requests: 2, Workload: workload})
 	if got := report.warnings(); got != nil {
 		t.Errorf("got %v, want no warning", got)
 	}

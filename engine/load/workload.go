@@ -54,7 +54,7 @@ func (w Workload) validate() error {
 
 type message = map[string]json.RawMessage // a user's own may have any fields
 
-func said(role, content string) message {
+func newMessage(role, content string) message {
 	roleText, _ := json.Marshal(role) // strings always encode
 	contentText, _ := json.Marshal(content)
 	return message{"role": roleText, "content": contentText}
@@ -62,48 +62,48 @@ func said(role, content string) message {
 
 // request is one turn.
 type request struct {
-	messages     []message
-	fields       map[string]json.RawMessage // the user's own
-	outputTokens int
-	turn         int  // from 0
-	cold         bool // nothing of it can be in a cache
-	repeated     bool // it has been sent before
-	intended     int  // prompt tokens; 0 if unknown
+	messages           []message
+	fields             map[string]json.RawMessage // the user's own
+	outputTokens       int
+	turn               int  // from 0
+	cold               bool // nothing of it can be in a cache
+	repeated           bool // it has been sent before
+	wantedPromptTokens int  // prompt tokens; 0 if unknown
 }
 
-// dealer makes a level's first turns, in an order that is the same in every level and run.
-type dealer struct {
+// requestGenerator makes a level's first turns, in an order that is the same in every level and run.
+type requestGenerator struct {
 	Workload
-	scale      scale
+	scale      tokenScale
 	sentBefore int // prompts that earlier levels took
 
-	mu     sync.Mutex
-	random *rand.Rand
-	deck   []int // of lengths; dealing it out keeps a short run to the weights
-	dealt  int
+	mu             sync.Mutex
+	random         *rand.Rand
+	pendingLengths []int // of lengths; dealing it out keeps a short run to the weights
+	promptsTaken   int
 }
 
-func newDealer(w Workload, s scale, sentBefore int) *dealer {
-	return &dealer{Workload: w, scale: s, sentBefore: sentBefore, random: rand.New(rand.NewPCG(1, 0))}
+func newRequestGenerator(w Workload, s tokenScale, sentBefore int) *requestGenerator {
+	return &requestGenerator{Workload: w, scale: s, sentBefore: sentBefore, random: rand.New(rand.NewPCG(1, 0))}
 }
 
-func (d *dealer) deal() request {
+func (d *requestGenerator) nextFirstTurn() request {
 	if len(d.Prompts) > 0 {
 		return d.nextPrompt()
 	}
 	tokens := d.nextLength()
 	return request{
-		messages:     []message{said("user", d.scale.coldText(tokens))},
-		outputTokens: d.OutputTokens,
-		cold:         true,
-		intended:     tokens,
+		messages:           []message{newMessage("user", d.scale.coldText(tokens))},
+		outputTokens:       d.OutputTokens,
+		cold:               true,
+		wantedPromptTokens: tokens,
 	}
 }
 
-func (d *dealer) nextLength() int {
+func (d *requestGenerator) nextLength() int {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if len(d.deck) == 0 {
+	if len(d.pendingLengths) == 0 {
 		divisor := 0
 		for _, l := range d.Lengths {
 			for a := l.Weight; a != 0; {
@@ -111,19 +111,19 @@ func (d *dealer) nextLength() int {
 			}
 		}
 		for _, l := range d.Lengths {
-			d.deck = append(d.deck, slices.Repeat([]int{l.Tokens}, l.Weight/divisor)...)
+			d.pendingLengths = append(d.pendingLengths, slices.Repeat([]int{l.Tokens}, l.Weight/divisor)...)
 		}
-		d.random.Shuffle(len(d.deck), func(i, j int) { d.deck[i], d.deck[j] = d.deck[j], d.deck[i] })
+		d.random.Shuffle(len(d.pendingLengths), func(i, j int) { d.pendingLengths[i], d.pendingLengths[j] = d.pendingLengths[j], d.pendingLengths[i] })
 	}
-	tokens := d.deck[0]
-	d.deck = d.deck[1:]
+	tokens := d.pendingLengths[0]
+	d.pendingLengths = d.pendingLengths[1:]
 	return tokens
 }
 
-func (d *dealer) nextPrompt() request {
+func (d *requestGenerator) nextPrompt() request {
 	d.mu.Lock()
-	number := d.dealt
-	d.dealt++
+	number := d.promptsTaken
+	d.promptsTaken++
 	d.mu.Unlock()
 	prompt := d.Prompts[number%len(d.Prompts)]
 	r := request{
@@ -140,21 +140,21 @@ func (d *dealer) nextPrompt() request {
 	return r
 }
 
-// followUp returns a conversation's next turn, if it has one.
-func (d *dealer) followUp(last request, result *Result) (next request, ok bool) {
+// nextTurn returns a conversation's next turn, if it has one.
+func (d *requestGenerator) nextTurn(last request, result *Result) (next request, ok bool) {
 	if d.MaxContext == 0 || len(d.Prompts) > 0 || result.Failure != nil {
 		return next, false
 	}
 	size := int(
-		result.PromptTokens.or(int64(last.intended))+result.OutputTokens.or(int64(last.outputTokens)),
+		result.PromptTokens.valueOr(int64(last.wantedPromptTokens))+result.OutputTokens.valueOr(int64(last.outputTokens)),
 	) + d.TurnTokens
 	if size+d.scale.overhead+d.OutputTokens > d.MaxContext {
 		return next, false
 	}
 	messages := append(
 		slices.Clip(last.messages),
-		said("assistant", result.text),
-		said("user", d.scale.text("", d.TurnTokens)),
+		newMessage("assistant", result.text),
+		newMessage("user", d.scale.text("", d.TurnTokens)),
 	)
-	return request{messages: messages, outputTokens: d.OutputTokens, turn: last.turn + 1, intended: size}, true
+	return request{messages: messages, outputTokens: d.OutputTokens, turn: last.turn + 1, wantedPromptTokens: size}, true
 }

@@ -42,9 +42,9 @@ func diagnoseFailures(ctx context.Context, report *load.Report) error {
 				continue
 			}
 			explained[cause.ID] += failed.Count
-			if !slices.ContainsFunc(report.Findings, func(f load.Finding) bool { return f.ID == cause.ID }) {
-				report.Findings = append(report.Findings, load.Finding{
-					ID: cause.ID, Severity: string(cause.Severity), Summary: cause.Summary, Advice: cause.Advice,
+			if !slices.ContainsFunc(report.Findings, func(f finding.Finding) bool { return f.ID == cause.ID }) {
+				report.Findings = append(report.Findings, finding.Finding{
+					ID: cause.ID, Severity: cause.Severity, Summary: cause.Summary, Advice: cause.Advice,
 				})
 			}
 		}
@@ -56,7 +56,7 @@ func diagnoseFailures(ctx context.Context, report *load.Report) error {
 					explained[f.ID],
 					level.Requests,
 				)
-				report.Findings[i].Evidence = append(report.Findings[i].Evidence, load.Evidence{Text: text})
+				report.Findings[i].Evidence = append(report.Findings[i].Evidence, finding.Evidence{Text: text})
 			}
 		}
 	}
