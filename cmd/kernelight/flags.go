@@ -11,6 +11,7 @@ import (
 
 	"github.com/kernelight/kernelight/cmd/internal/view"
 	"github.com/kernelight/kernelight/internal/finding"
+	"github.com/kernelight/kernelight/internal/textio"
 )
 
 // parsedFlag is a flag whose text is checked as it is read, so that a bad
@@ -49,6 +50,18 @@ func addCollectiveFlag(command *cobra.Command, patterns *[]*regexp.Regexp) {
 		"collective",
 		"also count kernels whose name matches as collectives (any case; repeatable)",
 	)
+}
+
+// addEncodingFlag adds --encoding, and stores the name for textio. The name stays empty if the flag is not given.
+func addEncodingFlag(command *cobra.Command, name *string) {
+	parse := func(text string) error {
+		*name = text
+		return textio.CheckEncoding(text)
+	}
+	command.Flags().Var(&parsedFlag{kind: "NAME", parse: parse}, "encoding",
+		"encoding of input text with no byte order mark, such as gbk or utf-16le (default: utf-8)")
+	completeWith(command, "encoding", "utf-8", "utf-16le", "utf-16be", "gbk", "gb18030", "big5", "shift_jis", "euc-kr",
+		"windows-1252")
 }
 
 // addChoiceFlag adds a flag with a few values, which a shell can complete.

@@ -13,6 +13,8 @@ import (
 type Options struct {
 	// Collectives adds to the known families of collective kernels.
 	Collectives []*regexp.Regexp
+	// Encoding names the encoding of text files that have no byte order mark, such as "gbk". It is UTF-8 if empty.
+	Encoding string
 	// Note, if set, is told of what a user may not expect, such as a README in a folder being skipped.
 	// Whatever may be part of a profile and is left out is stored in the trace as a warning.
 	Note func(text string)
