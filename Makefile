@@ -48,8 +48,9 @@ test-integration:
 	$(GO_TEST) -tags integration -timeout 30m -parallel $(PARALLEL) $(TESTFLAGS) $$(.ci/integration-tests $(PACKAGES))
 
 # Real vLLM and SGLang servers on the CPU. `eval "$(.ci/tools)"` installs them.
+# Python must be free to cache byte-code, or each of the servers' processes compiles thousands of modules again.
 test-engines:
-	$(GO_TEST) -tags integration,engines -run '^TestReal' -count=1 -timeout 40m $(TESTFLAGS) ./cmd/kernelight
+	PYTHONDONTWRITEBYTECODE= $(GO_TEST) -tags integration,engines -run '^TestReal' -count=1 -timeout 40m $(TESTFLAGS) ./cmd/kernelight
 
 # Podman, Kubernetes and Slurm, each the real one. It needs root.
 test-cluster:

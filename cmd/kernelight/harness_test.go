@@ -24,6 +24,10 @@ import (
 // Its directory is removed after the last test, so tests keep their other shared builds there too.
 var binary string
 
+// linkerFlags leave out the debugger's tables, which makes the link faster. They also turn on the hooks through
+// which a test shortens the agent's timeouts or skews its clock. A released program has those hooks off.
+const linkerFlags = "-ldflags=-w -X github.com/kernelight/kernelight/rpc/internal/testhook.enabled=true"
+
 func TestMain(m *testing.M) {
 	status, err := buildAndRunTests(m)
 	if err != nil {
@@ -45,8 +49,7 @@ func buildAndRunTests(m *testing.M) (status int, err error) {
 		return 0, err
 	}
 	binary = filepath.Join(directory, "kernelight")
-	// Leaving out the debugger's tables makes the link faster.
-	output, err := testenv.GoCommand("build", "-ldflags=-w", "-o", binary, ".").CombinedOutput()
+	output, err := testenv.GoCommand("build", linkerFlags, "-o", binary, ".").CombinedOutput()
 	if err != nil {
 		return 0, fmt.Errorf("building kernelight: %w\n%s", err, output)
 	}
@@ -245,4 +248,14 @@ func namesIn(t *testing.T, directory string) (names []string) {
 		names = append(names, entry.Name())
 	}
 	return names
+}
+
+// wantPhrases reports an error for each phrase that the text lacks. The description says what the text is.
+func wantPhrases(t *testing.T, description, text string, phrases ...string) {
+	t.Helper()
+	for _, phrase := range phrases {
+		if !strings.Contains(text, phrase) {
+			t.Errorf("want %q in %s, got:\n%s", phrase, description, text)
+		}
+	}
 }

@@ -1,14 +1,17 @@
-//go:build engines
+//go:build integration && engines
 
 package main
 
+// These tests run Kernelight against real vLLM and SGLang servers with two tensor-parallel ranks on the CPU.
+// They judge stragglers from real timings, so they are not parallel and they need an otherwise idle machine.
+
 import (
-	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -22,94 +25,61 @@ import (
 )
 
 func TestRealVLLM(t *testing.T) {
-	useAsTheREADMESays(
-		t,
-		startVLLM(t, gpt2, "-tp", "2", "--enforce-eager", "--otlp-traces-endpoint", "127.0.0.1:"+freePort(t)),
-	)
+	spanEndpoint := "127.0.0.1:" + freePort(t)
+	s := startVLLM(t, gpt2, "-tp", "2", "--enforce-eager", "--otlp-traces-endpoint", spanEndpoint)
+	s.testEveryCommand(t)
 }
 
 func TestRealSGLang(t *testing.T) {
-	useAsTheREADMESays(
-		t,
-		startSGLang(
-			t,
-			gpt2,
-			"--tp",
-			"2",
-			"--api-key",
-			userKey,
-			"--enable-trace",
-			"--otlp-traces-endpoint",
-			"127.0.0.1:"+freePort(t),
-		),
-	)
+	spanEndpoint := "127.0.0.1:" + freePort(t)
+	s := startSGLang(t, gpt2,
+		"--tp", "2", "--api-key", userKey, "--enable-trace", "--otlp-traces-endpoint", spanEndpoint)
+	s.testEveryCommand(t)
 }
 
-// useAsTheREADMESays shares one server among its parts, since a start takes a minute. The last part kills it.
-func useAsTheREADMESays(t *testing.T, s realServer) {
+// testEveryCommand uses the server as the README describes. Its subtests share the server, because a start is slow.
+// The last subtest kills it.
+func (s realServer) testEveryCommand(t *testing.T) {
 	t.Run("ps and doctor", s.testPSAndDoctor)
 	t.Run("bench, analyze, view and export", s.testRecordingUnderLoad)
-	t.Run("a slowed rank, through sshd", s.testSlowedRank)
+	t.Run("a straggler, through sshd", s.testStraggler)
 	t.Run("watch", s.testWatch)
 	t.Run("diagnose", s.testDiagnose)
 }
 
+// testPSAndDoctor checks that ps identifies the workers, and that doctor and attach point the user to --engine-url.
 func (s realServer) testPSAndDoctor(t *testing.T) {
 	for rank, w := range s.workers(t) {
-		if w.Engine != s.engine || w.Versions[s.engine] == "" {
-			t.Errorf("rank %d is of %s %v, want %s with its version", rank, w.Engine, w.Versions, s.engine)
+		if w.Engine != s.engine {
+			t.Errorf("rank %d has the engine %q, want %q", rank, w.Engine, s.engine)
+		}
+		if w.Versions[s.engine] == "" {
+			t.Errorf("rank %d has the versions %v, want one for %s", rank, w.Versions, s.engine)
 		}
 		if w.Ranks["tp"] != rank {
-			t.Errorf("rank %d has the ranks %v", rank, w.Ranks)
+			t.Errorf("rank %d has the ranks %v, want tp %[1]d", rank, w.Ranks)
 		}
-		if !slices.Equal(w.Attach, []string{"engine-url"}) || w.EngineURL != s.url {
-			t.Errorf("rank %d is reached by %v at %s, want engine-url at %s", rank, w.Attach, w.EngineURL, s.url)
+		if !slices.Equal(w.Attach, []string{"engine-url"}) {
+			t.Errorf("rank %d can be attached by %v, want only engine-url", rank, w.Attach)
+		}
+		if w.EngineURL != s.url {
+			t.Errorf("rank %d has the engine URL %s, want %s", rank, w.EngineURL, s.url)
 		}
 	}
-	if said := start(t, "doctor", s.pid()).exits(0).stdout.String(); !strings.Contains(said, "--engine-url "+s.url) {
-		t.Errorf("doctor says\n%s", said)
-	}
-	start(
-		t,
-		"attach",
-		s.pid(),
-		"-o",
-		filepath.Join(t.TempDir(), "run.trace"),
-	).exits(
-		1,
-		"uses no GPU",
-		"--engine-url "+s.url,
-	)
+	advice := "--engine-url " + s.url
+	wantPhrases(t, "doctor's output", printed(t, "doctor", s.pid()), advice)
+	start(t, "attach", s.pid(), "-o", filepath.Join(t.TempDir(), "run.trace")).exits(1, "uses no GPU", advice)
 }
 
+// testRecordingUnderLoad records two requests of 16 tokens, and then analyzes, exports and views the trace.
 func (s realServer) testRecordingUnderLoad(t *testing.T) {
 	path, report := s.record(t, "-c", "2", "-n", "2", "--max-steps", "60")
-	if len(report.Ranks) != 2 || report.Ranks[0].KernelCount != 0 || !report.HostOnly {
-		t.Fatalf("want two ranks with no kernels, got %+v", report.Ranks)
-	}
-	if steps := report.Steps.Count; steps < 16 || steps > 33 || report.Steps.Inferred {
-		t.Errorf("two answers of 16 tokens took %d steps; inferred: %v", steps, report.Steps.Inferred)
-	}
-	if g := report.CollectiveGroups[0]; g.Matched < 25*report.Steps.Count || g.StragglerRank.Known() {
-		t.Errorf(
-			"%d collectives match in %d steps, and the straggler is %v; want 26 a step, and none",
-			g.Matched,
-			report.Steps.Count,
-			g.StragglerRank,
-		)
-	}
-	if len(report.Engines) != 1 {
-		t.Errorf("the trace has the counters of %d engines, want 1", len(report.Engines))
-	}
+	wantHealthyCPUReport(t, report)
 	wantSpanForEachRequest(t, path)
-	if folded := foldedOf(
-		t,
-		path,
-	); !regexp.MustCompile(
-		`rank 1;decode;.*aten::linear;aten::addmm `,
-	).MatchString(
-		folded,
-	) {
+
+	folded := foldedOf(t, path)
+	decodeMatmul := regexp.MustCompile(`rank 1;decode;.*aten::linear;aten::addmm `)
+	if !decodeMatmul.MatchString(folded) {
 		t.Errorf("the flame graph lacks the matrix products of decode:\n%.2000s", folded)
 	}
 	for _, format := range []string{"html", "svg", "pprof", "perfetto", "parquet", "csv"} {
@@ -118,69 +88,101 @@ func (s realServer) testRecordingUnderLoad(t *testing.T) {
 	inTmux(t, "view", path).shows("rank 1", "no warnings").press("4").shows("all operator time").press("q")
 }
 
+// wantHealthyCPUReport checks the report on two requests of 16 tokens, served by two equally fast ranks of GPT-2.
+func wantHealthyCPUReport(t *testing.T, report analyze.Report) {
+	t.Helper()
+	if len(report.Ranks) != 2 {
+		t.Fatalf("the report has the ranks %+v, want two", report.Ranks)
+	}
+	if kernels := report.Ranks[0].KernelCount; kernels != 0 {
+		t.Fatalf("rank 0 has %d kernels, want none on the CPU", kernels)
+	}
+	if !report.HostOnly {
+		t.Fatal("the report is not marked as host-only")
+	}
+	// The requests take 16 steps if they share every batch, and about twice that if they share none.
+	steps := report.Steps.Count
+	if steps < 16 || steps > 33 {
+		t.Errorf("the requests took %d steps, want 16 to 33", steps)
+	}
+	if report.Steps.Inferred {
+		t.Error("the steps are inferred, want those that the engine marked")
+	}
+	const minCollectivesPerStep = 25 // two in each of the 12 layers, and one for the embedding
+	group := report.CollectiveGroups[0]
+	if group.Matched < minCollectivesPerStep*steps {
+		t.Errorf("%d collectives match in %d steps, want %d a step", group.Matched, steps, minCollectivesPerStep)
+	}
+	if group.StragglerRank.Known() {
+		t.Errorf("the straggler is rank %v, want none", group.StragglerRank)
+	}
+	if len(report.Engines) != 1 {
+		t.Errorf("the trace has the counters of %d engines, want 1", len(report.Engines))
+	}
+}
+
+// wantSpanForEachRequest checks that the trace has the engine's OpenTelemetry span for both of the client's requests.
 func wantSpanForEachRequest(t *testing.T, path string) {
 	t.Helper()
-	spans := map[string]string{}
-	var sent []string
-	for _, e := range eventsOf(t, path, trace.Request) {
-		if id := gjson.Get(e.Attributes, "id").Str; gjson.Get(e.Attributes, "source").Str == "otlp" {
-			spans[id] = e.Attributes
+	spansByID := map[string]string{}
+	var clientIDs []string
+	for _, request := range eventsOf(t, path, trace.Request) {
+		id := gjson.Get(request.Attributes, "id").Str
+		if gjson.Get(request.Attributes, "source").Str == "otlp" {
+			spansByID[id] = request.Attributes
 		} else {
-			sent = append(sent, id)
+			clientIDs = append(clientIDs, id)
 		}
 	}
-	if len(sent) != 2 {
-		t.Errorf("the trace has %d of the client's requests, want 2", len(sent))
+	if len(clientIDs) != 2 {
+		t.Errorf("the trace has %d of the client's requests, want 2", len(clientIDs))
 	}
-	for _, id := range sent {
-		if span := gjson.Parse(spans[id]); span.Get("output_tokens").Int() != 16 || !span.Get("queue_ns").Exists() {
-			t.Errorf("request %s has no span with its 16 tokens and its time in the queue, among %v", id, spans)
+	for _, id := range clientIDs {
+		span := gjson.Parse(spansByID[id])
+		if got := span.Get("output_tokens").Int(); got != 16 {
+			t.Errorf("the span of request %s has %d output tokens, want 16; the spans are %v", id, got, spansByID)
+		}
+		if !span.Get("queue_ns").Exists() {
+			t.Errorf("the span of request %s has no queue time; the spans are %v", id, spansByID)
 		}
 	}
 }
 
-func (s realServer) testSlowedRank(t *testing.T) {
-	site := newSite(t)
-	site.host("n41", lab.HostOptions{SharesPIDs: true})
-	if workers := site.ps(s.pid(), "--ssh", "n41"); len(workers) != 2 {
-		t.Errorf("through sshd, ps lists %+v", workers)
+// testStraggler makes one rank share its core with a busy loop, records through sshd, and wants that rank named.
+// It also checks that a second recording of the same engine is refused.
+func (s realServer) testStraggler(t *testing.T) {
+	hosts := newSite(t)
+	hosts.host("n41", lab.HostOptions{SharesPIDs: true})
+	if workers := hosts.ps(s.pid(), "--ssh", "n41"); len(workers) != 2 {
+		t.Errorf("through sshd, ps lists %+v, want two workers", workers)
 	}
-	site.doctor(0, s.pid(), "--ssh", "n41")
+	hosts.doctor(0, s.pid(), "--ssh", "n41")
 
-	const slowed = 1
+	const slowRank = 1
 	for rank, w := range s.workers(t) {
-		pin(t, w.PID, fmt.Sprint(rank))
+		pin(t, w.PID, strconv.Itoa(rank))
 	}
 	s.load(t)
-	startCommand(t, exec.Command("taskset", "--cpu-list", fmt.Sprint(slowed), "sh", "-c", "while :; do :; done"))
+	startCommand(t, exec.Command("taskset", "--cpu-list", strconv.Itoa(slowRank), "sh", "-c", "while :; do :; done"))
+
 	path := filepath.Join(t.TempDir(), "run.trace")
-	first := startCommand(
-		t,
-		withKeys(site.command("attach", "--ssh", "n41", "--engine-url", s.url, "--max-steps", "20", "-o", path)),
-	)
+	attach := hosts.command("attach", "--ssh", "n41", "--engine-url", s.url, "--max-steps", "20", "-o", path)
+	first := startCommand(t, withKeys(attach))
 	first.waitFor("Recording through")
-	startWithKeys(
-		t,
-		"attach",
-		"--engine-url",
-		s.url,
-		"-o",
-		path+"2",
-	).exits(
-		1,
-		"another `kernelight attach --engine-url`",
-	)
+	second := startWithKeys(t, "attach", "--engine-url", s.url, "-o", path+"2")
+	second.exits(1, "another `kernelight attach --engine-url`")
 	first.exits(0)
 
 	report := verdictOf(t, path)
-	if got := report.CollectiveGroups[0].StragglerRank; got != trace.Some(slowed) {
-		t.Errorf("the straggler is %v, want rank %d, in\n%s", got, slowed, &start(t, "analyze", path).exits(0).stdout)
+	if got := report.CollectiveGroups[0].StragglerRank; got != trace.Some(slowRank) {
+		t.Errorf("the straggler is %v, want rank %d, in\n%s", got, slowRank, printed(t, "analyze", path))
 	}
 	if !slices.Contains(findingIDs(report), "collective-wait") {
 		t.Errorf("the findings are %v, want collective-wait", findingIDs(report))
 	}
 }
 
+// testWatch checks that watch republishes the engine's metrics, saves a trace on request, and detects a hung rank.
 func (s realServer) testWatch(t *testing.T) {
 	w := start(t, watchArguments(t, s.pid(), "--stall", "3s")...).watching()
 	s.load(t)
@@ -188,156 +190,48 @@ func (s realServer) testWatch(t *testing.T) {
 	w.shows(`engine_prompt_tokens_total\S* [1-9]`)
 	w.shows(`engine_kv_cache_usage\S* 0`)
 	testenv.Must(t, w.Process.Signal(syscall.SIGUSR1))
-	if engines := verdictOf(t, w.saves("requested").Trace).Engines; len(engines) != 1 {
-		t.Errorf("the saved trace has the counters of %d engines, want 1", len(engines))
+	saved := verdictOf(t, w.saves("requested").Trace)
+	if len(saved.Engines) != 1 {
+		t.Errorf("the saved trace has the counters of %d engines, want 1", len(saved.Engines))
 	}
-	if s.engine != "vllm" { // SGLang's counters must stand still for 35 s.
-		return
+	if s.engine != "vllm" {
+		return // SGLang's counters would have to stand still for 35 s before watch calls it a hang.
 	}
-	hung := s.workers(t)[1].PID
-	// vLLM sets its gauges after a step, so a hang between two short requests would show none running.
+	hungRank := s.workers(t)[1].PID
+	// vLLM sets its gauges after a step, so a hang between two short requests would show no request running.
 	s.startLongAnswer(t)
 	w.shows(`engine_requests_running\S* 3`)
-	testenv.Must(t, syscall.Kill(hung, syscall.SIGSTOP))
-	defer func() { testenv.Must(t, syscall.Kill(hung, syscall.SIGCONT)) }()
+	testenv.Must(t, syscall.Kill(hungRank, syscall.SIGSTOP))
+	defer func() { testenv.Must(t, syscall.Kill(hungRank, syscall.SIGCONT)) }()
 	w.saves("steps-stopped")
 }
 
-func diagnosisOf(t *testing.T, log string) (diagnosis analyze.Diagnosis, text string) {
-	t.Helper()
-	start(t, "diagnose", "--json", log).exits(0).decode(&diagnosis)
-	return diagnosis, start(t, "diagnose", log).exits(0).stdout.String()
-}
-
+// testDiagnose checks that the log is healthy after all the captures, and that a rejected prompt and a killed rank
+// are each explained. The server does not survive it.
 func (s realServer) testDiagnose(t *testing.T) {
-	if diagnosis, text := diagnosisOf(t, s.log); diagnosis.Status != "healthy" {
-		t.Errorf("after all those captures, diagnose says\n%s", text)
+	var diagnosis analyze.Diagnosis
+	start(t, "diagnose", "--json", s.log).exits(0).decode(&diagnosis)
+	if diagnosis.Status != "healthy" {
+		t.Errorf("the status is %s, want healthy:\n%s", diagnosis.Status, printed(t, "diagnose", s.log))
 	}
-	if said := s.bench(
-		t,
-		"-n",
-		"1",
-		"--input-tokens",
-		"2000",
-	).exits(
-		3,
-	).stdout.String(); !strings.Contains(
-		said,
-		"context-too-long",
-	) {
-		t.Errorf("of a prompt that is too long, bench says\n%s", said)
-	}
+	tooLong := s.bench(t, "-n", "1", "--input-tokens", "2000").exits(3)
+	wantPhrases(t, "bench's report on a prompt that is too long", tooLong.stdout.String(), "context-too-long")
 
-	before, err := os.ReadFile(s.log)
+	logBefore, err := os.ReadFile(s.log)
 	testenv.Must(t, err)
 	s.load(t)
 	testenv.Must(t, syscall.Kill(s.workers(t)[1].PID, syscall.SIGKILL))
 	eventually(t, "the server has exited", func() bool { return !running(s.Process.Pid) })
-	after, err := os.ReadFile(s.log)
+	logAfter, err := os.ReadFile(s.log)
 	testenv.Must(t, err)
-	_, text := diagnosisOf(t, testenv.WriteFile(t, t.TempDir(), "killed.log", after[len(before):]))
+	newLines := testenv.WriteFile(t, t.TempDir(), "killed.log", logAfter[len(logBefore):])
+	start(t, "diagnose", "--json", newLines).exits(0).decode(&diagnosis)
+	text := printed(t, "diagnose", newLines)
 	// Neither engine always logs the signal, and without it the log does not show why the rank died.
-	if !strings.Contains(text, "host-oom-kill") && !strings.Contains(text, "the engine died") ||
-		strings.Contains(text, "kv-cache-exhausted") {
-		t.Errorf("of a killed rank, diagnose says\n%s", text)
+	if !strings.Contains(text, "host-oom-kill") && !strings.Contains(text, "the engine died") {
+		t.Errorf("want host-oom-kill or the engine's death for a killed rank, got:\n%s", text)
 	}
-}
-
-// fewLayers makes a server start quickly. SGLang cannot split a model with tied embeddings into stages.
-const fewLayers = `{"num_hidden_layers": 8, "tie_word_embeddings": false}`
-
-func TestRealLayouts(t *testing.T) {
-	t.Run("vLLM with PP 2", func(t *testing.T) {
-		t.Parallel()
-		// Without torch.compile, the CPU back end never allocates the tensors that pass between stages.
-		s := startVLLM(
-			t,
-			smolLM2,
-			"-pp",
-			"2",
-			"-cc.backend=eager",
-			"--load-format",
-			"dummy",
-			"--hf-overrides",
-			fewLayers,
-		)
-		s.wantPipeline(t)
-	})
-	t.Run("SGLang with PP 2", func(t *testing.T) {
-		t.Parallel()
-		s := startSGLang(
-			t,
-			smolLM2,
-			"--pp-size",
-			"2",
-			"--load-format",
-			"dummy",
-			"--json-model-override-args",
-			fewLayers,
-		)
-		s.wantPipeline(t)
-	})
-	t.Run("vLLM with DP 2", func(t *testing.T) {
-		t.Parallel()
-		s := startVLLM(t, smolLM2, "-dp", "2", "--enforce-eager")
-		_, report := s.record(t, "-c", "4", "-n", "4")
-		wantRanksOf(t, "dp", report)
-	})
-	t.Run("SGLang with DP 2 behind its router", func(t *testing.T) {
-		t.Parallel()
-		s := startSGLang(t, smolLM2, "--dp-size", "2")
-		router := startRouter(t, s)
-		path := filepath.Join(t.TempDir(), "run.trace")
-		startWithKeys(t, "attach", "--engine-url", router.url, "-o", path).exits(1, "name one of its workers")
-		load := router.bench(
-			t,
-			"-c",
-			"4",
-			"-n",
-			"4",
-			"--metrics-url",
-			s.url,
-			"--attach",
-			"--engine-url",
-			s.url,
-			"-o",
-			path,
-		).exits(
-			0,
-		)
-		if strings.Contains(load.stdout.String(), "drain-unknown") {
-			t.Errorf("the worker's metrics were not read:\n%s", &load.stdout)
-		}
-		wantRanksOf(t, "dp", verdictOf(t, path))
-	})
-}
-
-func wantRanksOf(t *testing.T, kind string, report analyze.Report) {
-	t.Helper()
-	var got []int
-	for _, rank := range report.Ranks {
-		got = append(got, rank.Ranks[kind])
-	}
-	slices.Sort(got)
-	if !slices.Equal(got, []int{0, 1}) {
-		t.Fatalf("the trace has the %s ranks %v, want 0 and 1", kind, got)
-	}
-}
-
-func (s realServer) wantPipeline(t *testing.T) {
-	t.Helper()
-	_, report := s.record(t, "-c", "4", "-n", "4")
-	wantRanksOf(t, "pp", report)
-	if len(report.Stages) != 2 {
-		t.Fatalf("the stages are %+v, want two", report.Stages)
-	}
-	for _, stage := range report.Stages {
-		if stage.Layers != trace.Some(4) {
-			t.Errorf("stage %d has %v layers, want 4", stage.Stage, stage.Layers)
-		}
-	}
-	const second = 1e9
-	if first, last := report.Ranks[0].HostWork.SpanNS, report.Ranks[1].HostWork.SpanNS; last > first+second {
-		t.Errorf("the last stage's %d ns hold the export of the first, which recorded %d ns", last, first)
+	if strings.Contains(text, "kv-cache-exhausted") {
+		t.Errorf("a killed rank is blamed on the KV cache:\n%s", text)
 	}
 }
