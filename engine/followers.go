@@ -10,16 +10,17 @@ import (
 	"github.com/kernelight/kernelight/engine/internal/mesh"
 )
 
-// followers are the processes of every rank but 0. Each exits when its links close.
+// followers are the processes of every rank but 0. Each exits when its links to the other ranks close.
 type followers struct {
 	commands []*exec.Cmd
 	exited   sync.WaitGroup
 
-	mu    sync.Mutex
-	death error // of the first that did not exit cleanly
+	mu           sync.Mutex
+	firstFailure error // It describes the first follower that did not exit cleanly.
 }
 
-// startFollowers returns rank 0's links. It calls onExit as each follower exits.
+// startFollowers starts every rank but 0, and returns rank 0's links to them.
+// It calls onExit as each follower exits.
 func startFollowers(ranks int, command func(rank int) *exec.Cmd, onExit func()) (*mesh.Mesh, *followers, error) {
 	sockets, err := mesh.Sockets(ranks)
 	if err != nil {
@@ -37,17 +38,18 @@ func startFollowers(ranks int, command func(rank int) *exec.Cmd, onExit func()) 
 			err = f.start(rank, follower, onExit)
 		}
 		for _, socket := range sockets[rank] {
-			_ = socket.Close() // our copy would hide the follower's death from its peers
+			_ = socket.Close() // An open copy here would hide the follower's death from its peers.
 		}
 	}
 	if err != nil {
 		links.Close()
-		_ = f.wait() // they end because of err
+		_ = f.wait() // They exit because of err, which is the error to report.
 		return nil, nil, err
 	}
 	return links, f, nil
 }
 
+// start starts one follower, and records its failure when it exits.
 func (f *followers) start(rank int, command *exec.Cmd, onExit func()) error {
 	if err := command.Start(); err != nil {
 		return fmt.Errorf("cannot start rank %d: %w", rank, err)
@@ -58,21 +60,22 @@ func (f *followers) start(rank int, command *exec.Cmd, onExit func()) error {
 		if err := command.Wait(); err != nil {
 			f.mu.Lock()
 			defer f.mu.Unlock()
-			f.death = cmp.Or(f.death, fmt.Errorf("rank %d (pid %d) died: %w", rank, command.Process.Pid, err))
+			failure := fmt.Errorf("rank %d (pid %d) died: %w", rank, command.Process.Pid, err)
+			f.firstFailure = cmp.Or(f.firstFailure, failure)
 		}
 	})
 	return nil
 }
 
-// wait kills any follower that lingers, and returns the first unclean exit.
+// wait waits for every follower to exit, and kills any that takes too long. It returns the first unclean exit.
 func (f *followers) wait() error {
-	const grace = 700 * time.Millisecond // With the second that requests get, the engine then stops within 2 s.
+	const grace = 700 * time.Millisecond // Together with shutdownGrace, the engine stops within 2 s.
 	killer := time.AfterFunc(grace, func() {
 		for _, command := range f.commands {
-			_ = command.Process.Kill() // most have exited
+			_ = command.Process.Kill() // This fails for those that have already exited.
 		}
 	})
 	defer killer.Stop()
 	f.exited.Wait()
-	return f.death
+	return f.firstFailure
 }

@@ -6,7 +6,6 @@ import (
 	"crypto/rand"
 	"encoding/json"
 	"fmt"
-	"log/slog"
 	"net/http"
 	"time"
 
@@ -15,26 +14,28 @@ import (
 
 const modelName = "kernelight-tiny"
 
-// Server serves a scheduler.
+// Server answers HTTP requests with the tokens that a scheduler generates.
 type Server struct {
 	Scheduler *scheduler.Scheduler
 	// Stopped is closed when the engine fails or ends. Requests then fail.
-	Stopped       <-chan struct{}
-	E2ETimeout    time.Duration // 0 for none
+	Stopped    <-chan struct{}
+	E2ETimeout time.Duration // Zero means no limit.
+	// KeepAbandoned goes on with a request whose client has disconnected.
 	KeepAbandoned bool
-	// At most one of these is set, by the engine's role.
-	Lender   *Lender
-	Borrower *Borrower
+	// Producer is set on a prefill engine, and Consumer on a decode engine.
+	Producer *KVProducer
+	Consumer *KVConsumer
 }
 
-// Handler returns the routes.
+// Handler returns the handler for all of the engine's routes.
 func (s *Server) Handler() http.Handler {
 	mux := http.NewServeMux()
 	route := func(method, path string, handler http.HandlerFunc) {
 		mux.Handle(method+" "+path, handler)
 		mux.HandleFunc(path, func(w http.ResponseWriter, _ *http.Request) {
 			w.Header().Set("Allow", method)
-			(&apiError{status: http.StatusMethodNotAllowed, message: path + " takes " + method}).write(w)
+			failure := apiError{status: http.StatusMethodNotAllowed, message: path + " takes " + method}
+			failure.write(w)
 		})
 	}
 	route(http.MethodGet, "/health", func(w http.ResponseWriter, _ *http.Request) {
@@ -44,20 +45,22 @@ func (s *Server) Handler() http.Handler {
 		default:
 		}
 	})
-	route(http.MethodGet, "/metrics", s.metrics().ServeHTTP)
-	route(http.MethodGet, "/v1/models", s.models(time.Now()))
-	route(http.MethodPost, "/v1/completions", s.completions(textFormat{}))
-	route(http.MethodPost, "/v1/chat/completions", s.completions(chatFormat{}))
-	if s.Lender != nil {
-		route(http.MethodPost, prefillPath, s.prefill)
+	route(http.MethodGet, "/metrics", s.metricsHandler().ServeHTTP)
+	route(http.MethodGet, "/v1/models", s.modelsHandler(time.Now()))
+	route(http.MethodPost, "/v1/completions", s.completionsHandler(textEndpoint{}))
+	route(http.MethodPost, "/v1/chat/completions", s.completionsHandler(chatEndpoint{}))
+	if s.Producer != nil {
+		route(http.MethodPost, prefillPath, s.handlePrefill)
 	}
 	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
-		(&apiError{status: http.StatusNotFound, message: fmt.Sprintf("there is no route %.100q", r.URL.Path)}).write(w)
+		failure := apiError{status: http.StatusNotFound, message: fmt.Sprintf("there is no route %.100q", r.URL.Path)}
+		failure.write(w)
 	})
 	return mux
 }
 
-func (s *Server) models(started time.Time) http.HandlerFunc {
+// modelsHandler returns the handler that lists the engine's one model.
+func (s *Server) modelsHandler(started time.Time) http.HandlerFunc {
 	return func(w http.ResponseWriter, _ *http.Request) {
 		writeJSON(w, http.StatusOK, map[string]any{"object": "list", "data": []any{
 			map[string]any{
@@ -71,109 +74,71 @@ func (s *Server) models(started time.Time) http.HandlerFunc {
 	}
 }
 
-func (s *Server) completions(f format) http.HandlerFunc {
+// completionsHandler returns the handler that parses a request for the endpoint, runs it and writes its tokens.
+func (s *Server) completionsHandler(e endpoint) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		arrived := time.Now()
-		asked := newCompletionRequest()
-		failure := readBody(w, r, &asked)
+		body := newCompletionRequest()
+		failure := readBody(w, r, &body)
 		var request scheduler.Request
 		if failure == nil {
-			request, failure = asked.validated(f, s.Scheduler.MaxContext())
+			request, failure = body.toSchedulerRequest(e, s.Scheduler.MaxContext())
 		}
 		if failure != nil {
 			failure.logRefusal()
 			failure.write(w)
 			return
 		}
-		request.ID, request.Arrived = f.idPrefix()+rand.Text(), arrived
+		request.ID = e.idPrefix() + rand.Text()
+		request.Arrived = arrived
 		w.Header().Set("X-Request-Id", request.ID)
-		a, failure := s.start(r.Context(), request)
+		reply, failure := s.submit(r.Context(), request)
 		if failure != nil {
 			failure.write(w)
 			return
 		}
-		defer a.endLoanLater()
-		a.format = f
-		if asked.Stream {
-			a.stream(w, asked.StreamOptions.IncludeUsage)
+		defer reply.releaseLeaseAfterTransfer()
+		reply.endpoint = e
+		if body.Stream {
+			reply.writeStream(w, body.StreamOptions.IncludeUsage)
 		} else {
-			a.whole(w)
+			reply.writeWhole(w)
 		}
 	}
 }
 
-func (s *Server) start(ctx context.Context, request scheduler.Request) (*answer, *apiError) {
-	a := &answer{server: s, clientGone: ctx.Done(), endLoan: func() {}}
+// submit hands a request to the scheduler. A decode engine first has its prefill engine compute the prompt.
+func (s *Server) submit(ctx context.Context, request scheduler.Request) (*response, *apiError) {
+	reply := &response{server: s, clientGone: ctx.Done(), releaseLease: func() {}}
 	if s.E2ETimeout > 0 {
 		request.Deadline = request.Arrived.Add(s.E2ETimeout)
-		a.stuck = time.After(time.Until(request.Deadline.Add(stepGrace)))
+		reply.stepOverdue = time.After(time.Until(request.Deadline.Add(stepGrace)))
 	}
-	if s.Borrower != nil {
-		borrowed, failure := s.Borrower.borrow(ctx, request, s)
+	if s.Consumer != nil {
+		lease, failure := s.Consumer.acquireLease(ctx, request, s)
 		request.PrefillTime = time.Since(request.Arrived)
 		if failure != nil {
-			s.endedInPrefill(request, failure)
+			s.recordPrefillFailure(request, failure)
 			return nil, failure
 		}
-		request.Source = &borrowed.Source
-		a.endLoan, a.remoteCached = borrowed.end, &borrowed.CachedTokens
+		request.RemoteKV = &lease.RemoteKV
+		reply.releaseLease = lease.release
+		reply.remoteCachedTokens = &lease.CachedTokens
 	}
-	var err error
-	a.Answer, err = s.Scheduler.Submit(ctx, request)
+	output, err := s.Scheduler.Submit(ctx, request)
 	if err != nil {
-		a.endLoan()
+		reply.releaseLease()
 		failure := &apiError{status: http.StatusTooManyRequests, message: err.Error()}
 		failure.logRefusal()
 		return nil, failure
 	}
-	a.request = request
-	return a, nil
+	reply.Output = output
+	reply.request = request
+	return reply, nil
 }
-
-type apiError struct {
-	status        int
-	message, code string
-}
-
-var (
-	errStopped    = &apiError{status: http.StatusServiceUnavailable, message: "the engine has stopped"}
-	errClientGone = &apiError{
-		status:  http.StatusServiceUnavailable,
-		message: "the client has left",
-	} // which nobody reads
-)
-
-func (e *apiError) logRefusal() {
-	slog.Warn("request refused", "status", e.status, "reason", e.message)
-}
-
-func (s *Server) timedOut() *apiError {
-	return &apiError{
-		http.StatusGatewayTimeout,
-		fmt.Sprintf("the request did not finish within the e2eTimeout of %v", s.E2ETimeout),
-		"e2e_timeout",
-	}
-}
-
-func badRequest(format string, args ...any) *apiError {
-	return &apiError{status: http.StatusBadRequest, message: fmt.Sprintf(format, args...)}
-}
-
-func (e *apiError) body() any {
-	kind, code := "invalid_request_error", any(nil)
-	if e.status >= http.StatusInternalServerError {
-		kind = "server_error"
-	}
-	if e.code != "" {
-		code = e.code
-	}
-	return map[string]any{"error": map[string]any{"message": e.message, "type": kind, "param": nil, "code": code}}
-}
-
-func (e *apiError) write(w http.ResponseWriter) { writeJSON(w, e.status, e.body()) }
 
 func writeJSON(w http.ResponseWriter, status int, body any) {
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(status)
-	_ = json.NewEncoder(w).Encode(body) // fails only if the client has left
+	_ = json.NewEncoder(w).Encode(body) // This fails only if the client has disconnected.
 }

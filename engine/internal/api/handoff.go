@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"slices"
 	"sync/atomic"
 	"time"
 
@@ -17,94 +16,115 @@ import (
 	"github.com/kernelight/kernelight/engine/internal/scheduler"
 )
 
-// A decode engine posts a prompt here. The prefill engine answers with where its
-// KV lies, and keeps that for as long as the connection stays open.
+// prefillPath is the route to which a decode engine posts a prompt. The prefill engine replies with the location of
+// the prompt's KV blocks, and keeps them for as long as the connection stays open.
 const prefillPath = "/kv/prefill"
 
-// Terms must be the same for both engines.
-type Terms struct {
-	model.Shape
+// TransferSpec holds the settings on which a prefill and a decode engine must agree.
+type TransferSpec struct {
+	model.Spec
 	Rails int
 }
 
 type prefillRequest struct {
-	ID     string  `json:"id"`
-	Terms  Terms   `json:"terms"`
-	Prompt []int32 `json:"prompt"`
+	ID     string       `json:"id"`
+	Spec   TransferSpec `json:"terms"`
+	Prompt []int32      `json:"prompt"`
 }
 
-type loan struct {
-	Source       model.Source `json:"source"`
-	CachedTokens int          `json:"cached_tokens"`
-	end          func()
+// lease gives a decode engine the use of a prompt's KV blocks on the prefill engine, until it calls release.
+type lease struct {
+	RemoteKV     model.RemoteKV `json:"source"`
+	CachedTokens int            `json:"cached_tokens"`
+	release      func()
 }
 
-// Lender is a prefill engine's side.
-type Lender struct {
-	Terms  Terms
-	Source model.Source // without blocks
+// KVProducer is a prefill engine's side of the KV transfer.
+type KVProducer struct {
+	Spec     TransferSpec
+	RemoteKV model.RemoteKV // Its Blocks are filled in for each lease.
 }
 
-func (s *Server) prefill(w http.ResponseWriter, r *http.Request) {
-	var asked prefillRequest
-	failure := readBody(w, r, &asked)
-	request := scheduler.Request{
-		ID:        fmt.Sprintf("%.64s", asked.ID),
-		Prompt:    asked.Prompt,
-		MaxTokens: 1,
-		Arrived:   time.Now(),
-		Hold:      true,
-	}
-	switch {
-	case failure != nil:
-	case asked.Terms != s.Lender.Terms:
-		failure = badRequest("the engines differ: prefill has %+v, and decode %+v", s.Lender.Terms, asked.Terms)
-		failure.status = http.StatusConflict // no fault of the client's
-	case !areTokens(asked.Prompt):
-		failure = badRequest("prompt must be a list of token ids")
-	default:
-		failure = checkLength(request, s.Scheduler.MaxContext())
-	}
-	var a *answer
-	if failure == nil {
-		a, failure = s.start(r.Context(), request)
-	}
-	for token := "wait"; failure == nil && token != ""; {
-		token, failure = a.next()
-	}
+// handlePrefill computes a decode engine's prompt, replies with a lease, and holds the KV blocks until the
+// decode engine closes the connection.
+func (s *Server) handlePrefill(w http.ResponseWriter, r *http.Request) {
+	output, failure := s.computePrefill(w, r)
 	if failure != nil {
 		failure.write(w)
 		return
 	}
-	lent := loan{Source: s.Lender.Source, CachedTokens: a.CachedTokens}
-	lent.Source.Blocks = a.Blocks
-	writeJSON(w, http.StatusOK, lent)
-	_ = http.NewResponseController(w).Flush() // a failure ends the context
+	granted := lease{RemoteKV: s.Producer.RemoteKV, CachedTokens: output.CachedTokens}
+	granted.RemoteKV.Blocks = output.Blocks
+	writeJSON(w, http.StatusOK, granted)
+	_ = http.NewResponseController(w).Flush() // A failure ends the request's context.
 	select {
 	case <-r.Context().Done():
 	case <-s.Stopped:
 	}
 }
 
-// Borrower is a decode engine's side.
-type Borrower struct {
-	Terms   Terms
-	URL     string
+// computePrefill validates a prefill request, and waits until its prompt is in the KV cache.
+func (s *Server) computePrefill(w http.ResponseWriter, r *http.Request) (*scheduler.Output, *apiError) {
+	var body prefillRequest
+	if failure := readBody(w, r, &body); failure != nil {
+		return nil, failure
+	}
+	if body.Spec != s.Producer.Spec {
+		// The status is not 400, which the decode engine would pass on as its client's fault.
+		message := fmt.Sprintf("the engines differ: prefill has %+v, and decode %+v", s.Producer.Spec, body.Spec)
+		return nil, &apiError{status: http.StatusConflict, message: message}
+	}
+	if !validTokenIDs(body.Prompt) {
+		return nil, badRequest("prompt must be a list of token ids")
+	}
+	request := scheduler.Request{
+		ID:        fmt.Sprintf("%.64s", body.ID),
+		Prompt:    body.Prompt,
+		MaxTokens: 1,
+		Arrived:   time.Now(),
+		HoldKV:    true,
+	}
+	if failure := checkLength(request, s.Scheduler.MaxContext()); failure != nil {
+		return nil, failure
+	}
+	reply, failure := s.submit(r.Context(), request)
+	if failure != nil {
+		return nil, failure
+	}
+	for {
+		token, failure := reply.nextToken()
+		if token == "" {
+			return reply.Output, failure
+		}
+	}
+}
+
+// KVConsumer is a decode engine's side of the KV transfer.
+type KVConsumer struct {
+	Spec TransferSpec
+	// URL is the prefill engine's base URL.
+	URL string
+	// waiting counts the requests whose prompts the prefill engine is still computing.
 	waiting atomic.Int64
 }
 
+// prefillClient uses one connection for each request, because closing the connection releases the lease.
 var prefillClient = &http.Client{Transport: &http.Transport{DisableKeepAlives: true}}
 
-func (b *Borrower) borrow(ctx context.Context, request scheduler.Request, s *Server) (*loan, *apiError) {
-	b.waiting.Add(1)
-	defer b.waiting.Add(-1)
-	// Once the loan is made, only the answer ends it.
+// acquireLease has the prefill engine compute the request's prompt. It gives up if the deadline passes, the engine
+// stops, or the client disconnects.
+func (c *KVConsumer) acquireLease(ctx context.Context, request scheduler.Request, s *Server) (*lease, *apiError) {
+	c.waiting.Add(1)
+	defer c.waiting.Add(-1)
+	// The call outlives ctx, because only the response may release a lease that has been granted.
 	call, end := context.WithCancelCause(context.WithoutCancel(ctx))
 	if !s.KeepAbandoned {
-		defer context.AfterFunc(ctx, func() { end(nil) })()
+		stopWatching := context.AfterFunc(ctx, func() { end(nil) })
+		defer stopWatching()
 	}
 	if !request.Deadline.IsZero() {
-		defer time.AfterFunc(time.Until(request.Deadline), func() { end(context.DeadlineExceeded) }).Stop()
+		timer := time.AfterFunc(time.Until(request.Deadline), func() { end(context.DeadlineExceeded) })
+		defer timer.Stop()
 	}
 	go func() {
 		select {
@@ -113,15 +133,15 @@ func (b *Borrower) borrow(ctx context.Context, request scheduler.Request, s *Ser
 		case <-call.Done():
 		}
 	}()
-	borrowed, failure := b.call(call, request)
+	lease, failure := c.requestPrefill(call, request)
 	if failure == nil {
-		borrowed.end = func() { end(nil) }
-		return borrowed, nil
+		lease.release = func() { end(nil) }
+		return lease, nil
 	}
 	defer end(nil)
 	switch cause := context.Cause(call); {
 	case errors.Is(cause, context.DeadlineExceeded):
-		return nil, s.timedOut()
+		return nil, s.timeoutError()
 	case cause != nil && ctx.Err() != nil:
 		return nil, errClientGone
 	case cause != nil:
@@ -130,18 +150,26 @@ func (b *Borrower) borrow(ctx context.Context, request scheduler.Request, s *Ser
 	return nil, failure
 }
 
-// endedInPrefill accounts for a request that our scheduler will never see.
-func (s *Server) endedInPrefill(request scheduler.Request, failure *apiError) {
+// recordPrefillFailure logs and counts a request that ended in the prefill engine, and so never reaches this
+// engine's scheduler.
+func (s *Server) recordPrefillFailure(request scheduler.Request, failure *apiError) {
 	switch {
 	case failure == errStopped:
 	case failure == errClientGone:
-		s.Scheduler.Dismiss(request, scheduler.Cancelled)
+		s.Scheduler.RecordPrefillEnd(request, scheduler.Cancelled)
 	case failure.status == http.StatusGatewayTimeout:
-		s.Scheduler.Dismiss(request, scheduler.TimedOut, "reason", failure.message)
+		s.Scheduler.RecordPrefillEnd(request, scheduler.TimedOut, "reason", failure.message)
 	case failure.status < http.StatusInternalServerError:
 		failure.logRefusal()
 	default:
-		s.Scheduler.Dismiss(request, scheduler.PrefillFailed, "status", failure.status, "reason", failure.message)
+		s.Scheduler.RecordPrefillEnd(
+			request,
+			scheduler.PrefillFailed,
+			"status",
+			failure.status,
+			"reason",
+			failure.message,
+		)
 	}
 }
 
@@ -149,10 +177,11 @@ func prefillFailed(format string, args ...any) *apiError {
 	return &apiError{http.StatusBadGateway, "prefill failed: " + fmt.Sprintf(format, args...), "prefill_failed"}
 }
 
-// call leaves the connection open, until ctx ends.
-func (b *Borrower) call(ctx context.Context, request scheduler.Request) (*loan, *apiError) {
-	body, _ := json.Marshal(prefillRequest{request.ID, b.Terms, request.Prompt}) // these types always encode
-	post, err := http.NewRequestWithContext(ctx, http.MethodPost, b.URL+prefillPath, bytes.NewReader(body))
+// requestPrefill posts the prompt to the prefill engine and reads the lease. It leaves the connection open until
+// ctx ends.
+func (c *KVConsumer) requestPrefill(ctx context.Context, request scheduler.Request) (*lease, *apiError) {
+	body, _ := json.Marshal(prefillRequest{request.ID, c.Spec, request.Prompt}) // These types always encode.
+	post, err := http.NewRequestWithContext(ctx, http.MethodPost, c.URL+prefillPath, bytes.NewReader(body))
 	if err != nil {
 		return nil, prefillFailed("%v", err)
 	}
@@ -162,23 +191,25 @@ func (b *Borrower) call(ctx context.Context, request scheduler.Request) (*loan, 
 	}
 	context.AfterFunc(ctx, func() { _ = response.Body.Close() })
 	if response.StatusCode != http.StatusOK {
-		return nil, relayed(response)
+		return nil, prefillError(response)
 	}
-	var borrowed loan
-	if json.NewDecoder(io.LimitReader(response.Body, maxBodySize)).Decode(&borrowed) != nil ||
-		!b.fits(borrowed.Source) {
+	var granted lease
+	err = json.NewDecoder(io.LimitReader(response.Body, maxBodySize)).Decode(&granted)
+	if err != nil || !c.isValid(granted.RemoteKV) {
 		return nil, prefillFailed("its answer is not a prefill engine's")
 	}
-	return &borrowed, nil
+	return &granted, nil
 }
 
-// relayed keeps a status that tells the client to change its request or to wait. Any other is our pair's fault.
-func relayed(response *http.Response) *apiError {
-	text, _ := io.ReadAll(io.LimitReader(response.Body, 1000))
+// prefillError converts a prefill engine's error reply. It keeps a status that tells the client to change its
+// request or to wait, and turns any other into 502.
+func prefillError(response *http.Response) *apiError {
+	const maxQuotedBytes = 1000
+	text, _ := io.ReadAll(io.LimitReader(response.Body, maxQuotedBytes))
 	var reply struct {
 		Error struct{ Message, Code string }
 	}
-	_ = json.Unmarshal(text, &reply) // some other server may have answered
+	_ = json.Unmarshal(text, &reply) // A server that is not ours may reply with anything.
 	message := cmp.Or(reply.Error.Message, string(bytes.TrimSpace(text)))
 	switch response.StatusCode {
 	case http.StatusBadRequest, http.StatusRequestEntityTooLarge, http.StatusTooManyRequests, http.StatusGatewayTimeout:
@@ -189,13 +220,18 @@ func relayed(response *http.Response) *apiError {
 	return prefillFailed("%s: %s", response.Status, message)
 }
 
-// fits keeps a wrong answer from crashing the ranks.
-func (b *Borrower) fits(source model.Source) bool {
-	layers := 0
-	for _, some := range source.Split {
-		layers += int(some)
+// isValid reports whether a prefill engine's description of its KV cache fits this model.
+// An invalid one would crash the ranks that read from it.
+func (c *KVConsumer) isValid(remote model.RemoteKV) bool {
+	if remote.TensorParallel <= 0 || model.Heads%remote.TensorParallel != 0 {
+		return false
 	}
-	return source.Tensor > 0 && model.Heads%source.Tensor == 0 && layers == b.Terms.Layers &&
-		slices.Min(source.Split) > 0 &&
-		len(source.Ports) == int(source.Tensor)*len(source.Split)*b.Terms.Rails
+	layers := 0
+	for _, stageLayers := range remote.StageLayers {
+		if stageLayers <= 0 {
+			return false
+		}
+		layers += int(stageLayers)
+	}
+	return layers == c.Spec.Layers && len(remote.Ports) == remote.Ranks()*c.Spec.Rails
 }

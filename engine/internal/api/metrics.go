@@ -9,54 +9,42 @@ import (
 	"github.com/kernelight/kernelight/engine/internal/scheduler"
 )
 
-// metrics has vLLM's names under our own prefix, so that its dashboards carry over.
-func (s *Server) metrics() http.Handler {
+// metricsHandler returns the handler of /metrics. The names are vLLM's under our own prefix, so that vLLM's
+// dashboards carry over.
+func (s *Server) metricsHandler() http.Handler {
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(collector{s})
+	registry.MustRegister(metricsCollector{s})
 	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{DisableCompression: true})
 }
 
-type collector struct{ *Server }
+// metricsCollector reads the scheduler's statistics each time that /metrics is fetched.
+type metricsCollector struct{ *Server }
 
-func (c collector) Describe(descriptions chan<- *prometheus.Desc) {
+func (c metricsCollector) Describe(descriptions chan<- *prometheus.Desc) {
 	prometheus.DescribeByCollect(c, descriptions)
 }
 
-func (c collector) Collect(metrics chan<- prometheus.Metric) {
-	add := func(kind prometheus.ValueType, name, help string, value float64, labels prometheus.Labels) {
-		metrics <- prometheus.MustNewConstMetric(prometheus.NewDesc("kernelight:"+name, help, nil, labels), kind, value)
+func (c metricsCollector) Collect(metrics chan<- prometheus.Metric) {
+	send := func(kind prometheus.ValueType, name, help string, value float64, labels prometheus.Labels) {
+		description := prometheus.NewDesc("kernelight:"+name, help, nil, labels)
+		metrics <- prometheus.MustNewConstMetric(description, kind, value)
 	}
-	const gauge, total = prometheus.GaugeValue, prometheus.CounterValue
+	gauge := func(name, help string, value float64) { send(prometheus.GaugeValue, name, help, value, nil) }
+	counter := func(name, help string, value int64) { send(prometheus.CounterValue, name, help, float64(value), nil) }
+
 	stats := c.Scheduler.Stats()
-	if c.Borrower != nil {
-		stats.Waiting += c.Borrower.waiting.Load()
+	if c.Consumer != nil {
+		stats.Waiting += c.Consumer.waiting.Load()
 	}
-	add(gauge, "num_requests_running", "Requests that hold KV blocks.", float64(stats.Running), nil)
-	add(
-		gauge,
-		"num_requests_waiting",
-		"Requests that wait for room, or for their prefill.",
-		float64(stats.Waiting),
-		nil,
-	)
-	add(gauge, "kv_cache_usage_perc", "The share of KV blocks in use, from 0 to 1.", stats.CacheUsage, nil)
-	add(total, "prefix_cache_queries_total", "Prompt tokens admitted.", float64(stats.PromptTokens), nil)
-	add(total, "prefix_cache_hits_total", "Prompt tokens found in the cache.", float64(stats.CachedTokens), nil)
-	add(total, "generation_tokens_total", "Tokens generated.", float64(stats.GeneratedTokens), nil)
-	add(
-		total,
-		"num_preemptions_total",
-		"Requests sent back to wait because the KV cache was full.",
-		float64(stats.Preemptions),
-		nil,
-	)
+	gauge("num_requests_running", "Requests that hold KV blocks.", float64(stats.Running))
+	gauge("num_requests_waiting", "Requests that wait for room, or for their prefill.", float64(stats.Waiting))
+	gauge("kv_cache_usage_perc", "The share of KV blocks in use, from 0 to 1.", stats.CacheUsage)
+	counter("prefix_cache_queries_total", "Prompt tokens admitted.", stats.PromptTokens)
+	counter("prefix_cache_hits_total", "Prompt tokens found in the cache.", stats.CachedTokens)
+	counter("generation_tokens_total", "Tokens generated.", stats.GeneratedTokens)
+	counter("num_preemptions_total", "Requests sent back to wait because the KV cache was full.", stats.Preemptions)
 	for _, outcome := range scheduler.Outcomes {
-		add(
-			total,
-			"requests_finished_total",
-			"Requests that were taken, and have ended.",
-			float64(stats.Finished[outcome]),
-			prometheus.Labels{"outcome": string(outcome)},
-		)
+		send(prometheus.CounterValue, "requests_finished_total", "Requests that were taken, and have ended.",
+			float64(stats.Finished[outcome]), prometheus.Labels{"outcome": string(outcome)})
 	}
 }

@@ -39,14 +39,15 @@ type completionRequest struct {
 	Stop any  `json:"stop"`
 }
 
-// newCompletionRequest has OpenAI's defaults.
+// newCompletionRequest returns a request that holds OpenAI's defaults.
 func newCompletionRequest() completionRequest {
 	return completionRequest{Temperature: 1, N: 1, Seed: rand.Int64()}
 }
 
+// readBody decodes a request's JSON body, within the limits on its size and on the time to read it.
 func readBody(w http.ResponseWriter, r *http.Request, into any) *apiError {
 	control := http.NewResponseController(w)
-	_ = control.SetReadDeadline(time.Now().Add(bodyTimeout)) // fails only if the client has left
+	_ = control.SetReadDeadline(time.Now().Add(bodyTimeout)) // This fails only if the client has disconnected.
 	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxBodySize))
 	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
 		return &apiError{
@@ -67,33 +68,39 @@ func readBody(w http.ResponseWriter, r *http.Request, into any) *apiError {
 	return nil
 }
 
-func (c completionRequest) validated(f format, maxContext int) (scheduler.Request, *apiError) {
-	request, failure := f.parse(c, maxContext)
-	request.Temperature, request.Seed = c.Temperature, uint64(c.Seed)
-	stops, isList := c.Stop.([]any)
-	switch {
-	case failure != nil:
-	case c.Temperature < 0 || c.Temperature > 2:
-		failure = badRequest("temperature must be from 0 to 2")
-	case c.N != 1, c.Echo, c.Stop != nil && (!isList || len(stops) > 0):
-		failure = badRequest("this engine does not support n, echo or stop")
-	default:
-		failure = checkLength(request, maxContext)
+// toSchedulerRequest validates the request, and converts it into the scheduler's form.
+func (c completionRequest) toSchedulerRequest(e endpoint, maxContext int) (scheduler.Request, *apiError) {
+	request, failure := e.parse(c, maxContext)
+	if failure != nil {
+		return request, failure
 	}
-	return request, failure
+	if c.Temperature < 0 || c.Temperature > 2 {
+		return request, badRequest("temperature must be from 0 to 2")
+	}
+	if c.N != 1 || c.Echo || c.hasStopSequences() {
+		return request, badRequest("this engine does not support n, echo or stop")
+	}
+	request.Temperature = c.Temperature
+	request.Seed = uint64(c.Seed)
+	return request, checkLength(request, maxContext)
 }
 
+// hasStopSequences reports whether stop is anything but null or an empty list.
+func (c completionRequest) hasStopSequences() bool {
+	if list, isList := c.Stop.([]any); isList {
+		return len(list) > 0
+	}
+	return c.Stop != nil
+}
+
+// checkLength refuses a request whose prompt and answer together would not fit in the context.
 func checkLength(request scheduler.Request, maxContext int) *apiError {
 	if request.MaxTokens < 1 {
 		return badRequest("max_tokens must be at least 1")
 	}
 	if request.MaxTokens > maxContext-len(request.Prompt) {
-		failure := badRequest(
-			"the prompt's %d tokens and max_tokens of %d exceed the context of %d",
-			len(request.Prompt),
-			request.MaxTokens,
-			maxContext,
-		)
+		failure := badRequest("the prompt's %d tokens and max_tokens of %d exceed the context of %d",
+			len(request.Prompt), request.MaxTokens, maxContext)
 		failure.code = "context_length_exceeded"
 		return failure
 	}

@@ -1,4 +1,4 @@
-// Package mesh joins the ranks of one engine, each to every other.
+// Package mesh connects every rank of an engine to every other over Unix sockets, and runs allreduces over them.
 package mesh
 
 import (
@@ -11,28 +11,28 @@ import (
 	"unsafe"
 )
 
-// Every rank writes before it reads, and may be one round ahead of a peer. So
-// two rounds must fit in a socket's buffer, 208 KiB by default, or all would block.
-const floatsPerRound = 8 << 10
+// floatsPerMessage limits one round of an allreduce. Every rank writes before it reads, and may be one round
+// ahead of a peer. So two messages must fit in a socket's buffer (208 KiB by default), or all ranks would block.
+const floatsPerMessage = 8 << 10
 
 // ErrPeerGone is wrapped when a link to another rank breaks.
 var ErrPeerGone = errors.New("its link closed")
 
-// Mesh is one rank's links. Each may have one reader and one writer at a time.
+// Mesh is one rank's links to the other ranks. Each link may have one reader and one writer at a time.
 type Mesh struct {
 	rank          int
-	first         int        // of a group, in the whole mesh
-	links         []net.Conn // by rank; nil for this one
+	firstRank     int        // For a group, this is the engine-wide number of its rank 0.
+	links         []net.Conn // They are indexed by rank, and this rank's entry is nil.
 	own, incoming []float32
 }
 
-// New takes over the links, which are indexed by rank.
+// New returns a mesh that owns the links, which are indexed by rank.
 func New(rank int, links []net.Conn) *Mesh {
 	return &Mesh{
 		rank:     rank,
 		links:    links,
-		own:      make([]float32, floatsPerRound),
-		incoming: make([]float32, floatsPerRound),
+		own:      make([]float32, floatsPerMessage),
+		incoming: make([]float32, floatsPerMessage),
 	}
 }
 
@@ -46,7 +46,7 @@ func (m *Mesh) Size() int { return len(m.links) }
 func (m *Mesh) Close() {
 	for _, link := range m.links {
 		if link != nil {
-			_ = link.Close() // it may be closed already
+			_ = link.Close() // It may be closed already.
 		}
 	}
 }
@@ -54,8 +54,9 @@ func (m *Mesh) Close() {
 // AllReduce replaces values with their sum over all ranks. Every rank adds in
 // the same order, so all get the same bits.
 func (m *Mesh) AllReduce(values []float32) error {
-	for round := range slices.Chunk(values, floatsPerRound) {
-		own := m.own[:copy(m.own, round)]
+	for round := range slices.Chunk(values, floatsPerMessage) {
+		own := m.own[:len(round)]
+		copy(own, round)
 		if err := m.sendToAll(bytesOf(own)); err != nil {
 			return err
 		}
@@ -76,16 +77,17 @@ func (m *Mesh) AllReduce(values []float32) error {
 	return nil
 }
 
-// Group returns the mesh of so many ranks from the first, over the same links.
+// Group returns a mesh of the size consecutive ranks that start at first. It shares this mesh's links.
 func (m *Mesh) Group(first, size int) *Mesh {
 	group := New(m.rank-first, m.links[first:first+size])
-	group.first = first
+	group.firstRank = first
 	return group
 }
 
-// Send writes a message, which the rank reads with Receive.
+// Send sends a message of any length to one rank, which reads it with Receive.
 func (m *Mesh) Send(to int, message []int32) error {
-	return m.write(to, append(binary.NativeEndian.AppendUint32(nil, uint32(len(message))), bytesOf(message)...))
+	length := binary.NativeEndian.AppendUint32(nil, uint32(len(message)))
+	return m.write(to, append(length, bytesOf(message)...))
 }
 
 // Receive waits for a rank's next message.
@@ -98,22 +100,22 @@ func (m *Mesh) Receive(from int) ([]int32, error) {
 	return message, m.read(from, bytesOf(message))
 }
 
-// SendValues writes values whose number the rank knows.
+// SendValues sends values without their count, so the receiver must already know it.
 func (m *Mesh) SendValues(to int, values []float32) error { return m.write(to, bytesOf(values)) }
 
-// ReceiveValues fills values from a rank.
+// ReceiveValues fills values with what a rank sent through SendValues.
 func (m *Mesh) ReceiveValues(from int, values []float32) error { return m.read(from, bytesOf(values)) }
 
 func (m *Mesh) write(to int, data []byte) error {
 	if _, err := m.links[to].Write(data); err != nil {
-		return m.gone(to)
+		return m.peerGoneError(to)
 	}
 	return nil
 }
 
 func (m *Mesh) read(from int, data []byte) error {
 	if _, err := io.ReadFull(m.links[from], data); err != nil {
-		return m.gone(from)
+		return m.peerGoneError(from)
 	}
 	return nil
 }
@@ -130,9 +132,12 @@ func (m *Mesh) sendToAll(data []byte) error {
 	return nil
 }
 
-func (m *Mesh) gone(rank int) error { return fmt.Errorf("lost rank %d: %w", m.first+rank, ErrPeerGone) }
+func (m *Mesh) peerGoneError(rank int) error {
+	return fmt.Errorf("lost rank %d: %w", m.firstRank+rank, ErrPeerGone)
+}
 
-// bytesOf needs no byte order, since all ranks run on one machine.
+// bytesOf views the values as bytes without copying. Byte order does not matter, because all ranks run on one
+// machine.
 func bytesOf[T float32 | int32](values []T) []byte {
 	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(values))), 4*len(values))
 }

@@ -15,7 +15,8 @@ func Sockets(size int) ([][]*os.File, error) {
 			if err != nil {
 				return nil, err
 			}
-			ends[a], ends[b] = append(ends[a], first), append(ends[b], second)
+			ends[a] = append(ends[a], first)
+			ends[b] = append(ends[b], second)
 		}
 	}
 	return ends, nil
@@ -29,10 +30,11 @@ func Join(rank int, sockets []*os.File) (*Mesh, error) {
 		if err := errors.Join(err, socket.Close()); err != nil {
 			return nil, err
 		}
-		if i >= rank {
-			i++
+		peer := i
+		if peer >= rank { // A rank has no socket to itself.
+			peer++
 		}
-		links[i] = link
+		links[peer] = link
 	}
 	return New(rank, links), nil
 }

@@ -8,37 +8,39 @@ type routing struct {
 	input, output matrix
 }
 
+// assignment sends one token, given by its row, to an expert, whose output is scaled by weight.
 type assignment struct {
 	row    int
 	weight float32
 }
 
-// expertsBlock has every rank route every token. A rank then does only its own
-// experts' work, so with whole experts the others wait for it in the allreduce.
+// expertsBlock runs a mixture-of-experts block. Every rank routes every token, and then runs only its own experts.
+// Under expert parallelism, the other ranks therefore wait in the allreduce for the rank with the most tokens.
 func (r *Rank) expertsBlock(w *layerShard) error {
 	defer r.recorder.End(r.recorder.Begin(), r.labels.moeBlock)
-	r.timed(r.labels.norm, func() { rmsNorm(&r.normed, r.hidden, w.mlpNorm) })
-	r.linear(r.labels.router, &r.wide, r.normed, w.router)
-	r.timed(r.labels.topK, func() { r.routing.choose(r.wide, w.routerBias) })
-	r.timed(r.labels.experts, func() {
-		r.delta.resize(r.normed.rows, hiddenSize)
-		clear(r.delta.values)
+	r.recordKernel(r.labels.norm, func() { rmsNorm(&r.normed, r.hidden, w.mlpNorm) })
+	r.linear(r.labels.router, &r.projected, r.normed, w.router)
+	r.recordKernel(r.labels.topK, func() { r.routing.selectTopExperts(r.projected, w.routerBias) })
+	r.recordKernel(r.labels.experts, func() {
+		r.blockOutput.resize(r.normed.rows, hiddenSize)
+		clear(r.blockOutput.values)
 		for e, expert := range w.experts {
 			if expert.down.rows > 0 {
 				r.runExpert(expert, r.routing.byExpert[e])
 			}
 		}
 	})
-	return r.addDelta()
+	return r.addResidual()
 }
 
-// choose gives each token its two likeliest experts, weighted by their softmax.
-func (routing *routing) choose(logits matrix, bias []float32) {
-	if routing.byExpert == nil {
-		routing.byExpert = make([][]assignment, len(bias))
+// selectTopExperts assigns each token to its two highest-scoring experts, weighted by the softmax of those two
+// scores.
+func (r *routing) selectTopExperts(logits matrix, bias []float32) {
+	if r.byExpert == nil {
+		r.byExpert = make([][]assignment, len(bias))
 	}
-	for e := range routing.byExpert {
-		routing.byExpert[e] = routing.byExpert[e][:0]
+	for e := range r.byExpert {
+		r.byExpert[e] = r.byExpert[e][:0]
 	}
 	for row := range logits.rows {
 		scores := logits.row(row)
@@ -52,22 +54,23 @@ func (routing *routing) choose(logits matrix, bias []float32) {
 			}
 		}
 		share := float32(1 / (1 + math.Exp(float64(scores[second]-scores[best]))))
-		routing.byExpert[best] = append(routing.byExpert[best], assignment{row, share})
-		routing.byExpert[second] = append(routing.byExpert[second], assignment{row, 1 - share})
+		r.byExpert[best] = append(r.byExpert[best], assignment{row, share})
+		r.byExpert[second] = append(r.byExpert[second], assignment{row, 1 - share})
 	}
 }
 
+// runExpert runs one expert on its tokens, and adds the weighted results to the block's output.
 func (r *Rank) runExpert(expert expertShard, tokens []assignment) {
 	input, output := &r.routing.input, &r.routing.output
 	input.resize(len(tokens), hiddenSize)
 	for i, token := range tokens {
 		copy(input.row(i), r.normed.row(token.row))
 	}
-	multiply(&r.wide, *input, expert.gateUp)
-	siluMultiply(&r.mixed, r.wide)
-	multiply(output, r.mixed, expert.down)
+	matmul(&r.projected, *input, expert.gateUp)
+	siluMultiply(&r.activated, r.projected)
+	matmul(output, r.activated, expert.down)
 	for i, token := range tokens {
-		sum := r.delta.row(token.row)
+		sum := r.blockOutput.row(token.row)
 		for j, value := range output.row(i) {
 			sum[j] += token.weight * value
 		}

@@ -10,13 +10,14 @@ const (
 	ropeBase    = 10000
 )
 
-// multiply sets out to in times the transpose of w. It takes four outputs of two
-// rows at once, which is as many sums as fit in registers.
-func multiply(out *matrix, in, w matrix) {
+// matmul sets out to in times the transpose of w. It computes four outputs for two rows at once, which is as many
+// sums as fit in registers.
+func matmul(out *matrix, in, w matrix) {
 	out.resize(in.rows, w.rows)
 	o := 0
 	for ; o+4 <= w.rows; o += 4 {
-		four, t := w.values[o*w.columns:], 0
+		four := w.values[o*w.columns:]
+		t := 0
 		for ; t+2 <= in.rows; t += 2 {
 			dot2x4((*[4]float32)(out.row(t)[o:]), (*[4]float32)(out.row(t + 1)[o:]), in.row(t), in.row(t+1), four)
 		}
@@ -32,8 +33,8 @@ func multiply(out *matrix, in, w matrix) {
 	}
 }
 
-// dot2x4 multiplies a and b with four consecutive rows. The race detector would
-// slow the innermost loops tenfold, and sees the same buffers in the other kernels.
+// dot2x4 computes the dot products of a and b with four consecutive rows. The race detector is off here because it
+// would slow the loop tenfold. It still sees the same buffers in the other kernels.
 //
 //go:norace
 func dot2x4(outA, outB *[4]float32, a, b, rows []float32) {
@@ -50,7 +51,7 @@ func dot2x4(outA, outB *[4]float32, a, b, rows []float32) {
 	*outA, *outB = [4]float32{a0, a1, a2, a3}, [4]float32{b0, b1, b2, b3}
 }
 
-// dot4 multiplies x with four consecutive rows.
+// dot4 computes the dot products of x with four consecutive rows.
 //
 //go:norace
 func dot4(x, rows []float32) (s0, s1, s2, s3 float32) {
@@ -73,6 +74,7 @@ func dot(a, b []float32) (sum float32) {
 	return sum
 }
 
+// rmsNorm divides each row by its root mean square, and multiplies it by the gain.
 func rmsNorm(out *matrix, in matrix, gain []float32) {
 	out.resize(in.rows, in.columns)
 	for t := range in.rows {
@@ -84,8 +86,8 @@ func rmsNorm(out *matrix, in matrix, gain []float32) {
 	}
 }
 
-// rotations holds the cosines and then the sines of each position's angles.
-var rotations = sync.OnceValue(func() *[MaxContext][headSize]float32 {
+// ropeTable holds the cosines and then the sines of each position's angles.
+var ropeTable = sync.OnceValue(func() *[MaxContext][headSize]float32 {
 	const half = headSize / 2
 	table := new([MaxContext][headSize]float32)
 	for position := range table {
@@ -97,10 +99,10 @@ var rotations = sync.OnceValue(func() *[MaxContext][headSize]float32 {
 	return table
 })
 
-// rotate applies the rotary position embedding to each head of a vector.
-func rotate(heads []float32, position int) {
+// applyRoPE applies the rotary position embedding to each head of a vector.
+func applyRoPE(heads []float32, position int) {
 	const half = headSize / 2
-	angles := &rotations()[position]
+	angles := &ropeTable()[position]
 	for ; len(heads) > 0; heads = heads[headSize:] {
 		head := (*[headSize]float32)(heads)
 		for i := range half {
@@ -110,19 +112,22 @@ func rotate(heads []float32, position int) {
 	}
 }
 
-// attend computes one token's attention over the first positions of some pages,
-// which hold for each position the keys of all heads and then their values.
+// attention computes one token's attention over the given number of positions. For each position, the pages hold
+// the keys of all heads and then their values. scores is scratch space.
 //
 //go:norace
-func attend(out, query []float32, pages [][]float32, positions int, scores []float32) {
+func attention(out, query []float32, pages [][]float32, positions int, scores []float32) {
 	width := len(query)
-	heads, scale := width/headSize, float32(1/math.Sqrt(headSize))
+	heads := width / headSize
+	scale := float32(1 / math.Sqrt(headSize))
 	var highest, total [Heads]float32
 	for p := range positions {
 		keys := pages[p/BlockSize][p%BlockSize*2*width:]
 		for h := range heads {
 			q, k := (*[headSize]float32)(query[h*headSize:]), (*[headSize]float32)(keys[h*headSize:])
-			score := scale * ((q[0]*k[0] + q[1]*k[1] + (q[2]*k[2] + q[3]*k[3])) + (q[4]*k[4] + q[5]*k[5] + (q[6]*k[6] + q[7]*k[7])))
+			low := q[0]*k[0] + q[1]*k[1] + (q[2]*k[2] + q[3]*k[3])
+			high := q[4]*k[4] + q[5]*k[5] + (q[6]*k[6] + q[7]*k[7])
+			score := scale * (low + high)
 			scores[p*heads+h] = score
 			if p == 0 || score > highest[h] {
 				highest[h] = score
@@ -145,17 +150,22 @@ func attend(out, query []float32, pages [][]float32, positions int, scores []flo
 	}
 }
 
-// expOfNegative is exp to about 3e-6, for x up to 0. math.Exp would be most of attention's time.
+// expOfNegative approximates exp(x) for x up to 0, to a relative error of about 3e-6. math.Exp would take most of
+// attention's time.
 func expOfNegative(x float32) float32 {
-	if x < -80 {
+	const underflow = -80 // Below this, the result is too close to the smallest float32.
+	if x < underflow {
 		return 0
 	}
-	twos := int32(x*math.Log2E - 0.5)
-	r := x - float32(twos)*math.Ln2
-	return (1 + r*(1+r*(1.0/2+r*(1.0/6+r*(1.0/24+r*(1.0/120)))))) * math.Float32frombits(uint32(127+twos)<<23)
+	// exp(x) is 2^exponent * exp(r), and r is small enough for a short Taylor series.
+	exponent := int32(x*math.Log2E - 0.5)
+	r := x - float32(exponent)*math.Ln2
+	series := 1 + r*(1+r*(1.0/2+r*(1.0/6+r*(1.0/24+r*(1.0/120)))))
+	const exponentBias, mantissaBits = 127, 23
+	return series * math.Float32frombits(uint32(exponentBias+exponent)<<mantissaBits)
 }
 
-// siluMultiply combines the gate half and the up half of each row.
+// siluMultiply applies SiLU to the first half of each row (the gate), and multiplies it by the second half.
 func siluMultiply(out *matrix, gateUp matrix) {
 	out.resize(gateUp.rows, gateUp.columns/2)
 	for t := range out.rows {

@@ -2,7 +2,7 @@ package model
 
 import "github.com/kernelight/kernelight/collector/recorder"
 
-// labels names everything that the model records.
+// labels holds the recorder's label for every event that the model records.
 type labels struct {
 	step, attentionBlock, mlpBlock, headBlock                           recorder.Label
 	embedding, norm, rope, attention, silu, residual, sample, allReduce recorder.Label
@@ -11,6 +11,7 @@ type labels struct {
 	qkv, out, gateUp, down, router, head                                linearLabels
 }
 
+// linearLabels names a linear layer's operator and its GEMM kernel.
 type linearLabels struct{ operator, kernel recorder.Label }
 
 func newLabels(r *recorder.Recorder) labels {
@@ -27,18 +28,13 @@ func newLabels(r *recorder.Recorder) labels {
 		embedding: kernel("embedding"),
 		norm:      kernel("rms_norm"),
 		rope:      kernel("rotary_embedding"),
-		attention: kernel(
-			"attention",
-		),
-		silu:     kernel("silu_and_mul"),
-		residual: kernel("residual_add"),
-		sample:   kernel("sample"),
+		attention: kernel("attention"),
+		silu:      kernel("silu_and_mul"),
+		residual:  kernel("residual_add"),
+		sample:    kernel("sample"),
 
-		allReduce: r.Label(recorder.Collective, "all_reduce"),
-		moeBlock: r.Label(
-			recorder.Operator,
-			"moe",
-		),
+		allReduce:  r.Label(recorder.Collective, "all_reduce"),
+		moeBlock:   r.Label(recorder.Operator, "moe"),
 		topK:       kernel("moe_topk_softmax"),
 		experts:    kernel("fused_moe_experts"),
 		send:       r.Label(recorder.Collective, "pipeline_send"),
@@ -47,9 +43,7 @@ func newLabels(r *recorder.Recorder) labels {
 		cacheCopy:  r.Label(recorder.Memcpy, "Memcpy to KV cache"),
 		gatherCopy: r.Label(recorder.Memcpy, "Memcpy of last hidden states"),
 
-		qkv: linear(
-			"qkv",
-		),
+		qkv:    linear("qkv"),
 		out:    linear("out"),
 		gateUp: linear("gate_up"),
 		down:   linear("down"),

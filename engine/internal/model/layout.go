@@ -1,21 +1,23 @@
 package model
 
-// Layout says how the model is spread. Ranks are numbered stage by stage.
+// Layout says how the model is divided among ranks. Ranks are numbered stage by stage.
 type Layout struct {
-	Tensor int32   `json:"tensor"` // ranks in each stage
-	Split  []int32 `json:"split"`  // layers in each stage
+	TensorParallel int32   `json:"tensor"` // It is the number of ranks in each stage.
+	StageLayers    []int32 `json:"split"`  // It holds the number of layers in each stage.
 }
 
 // Ranks returns the number of processes.
-func (l Layout) Ranks() int { return int(l.Tensor) * len(l.Split) }
+func (l Layout) Ranks() int { return int(l.TensorParallel) * len(l.StageLayers) }
 
+// firstLayer returns the number of a pipeline stage's first layer.
 func (l Layout) firstLayer(stage int) (first int) {
-	for _, layers := range l.Split[:stage] {
+	for _, layers := range l.StageLayers[:stage] {
 		first += int(layers)
 	}
 	return first
 }
 
+// stageOf returns the pipeline stage that holds a layer.
 func (l Layout) stageOf(layer int) (stage int) {
 	for l.firstLayer(stage+1) <= layer {
 		stage++
@@ -23,8 +25,8 @@ func (l Layout) stageOf(layer int) (stage int) {
 	return stage
 }
 
-// layerShard is one rank's part of a layer. The first product of each pair is
-// split by outputs and the second by inputs, so one allreduce joins each pair.
+// layerShard is one rank's part of a layer. In each pair of matrices, the first is column-parallel and the second
+// row-parallel, as in Megatron-LM, so the pair needs one allreduce.
 type layerShard struct {
 	attentionNorm, mlpNorm []float32
 	qkv, out, router       matrix
@@ -32,39 +34,44 @@ type layerShard struct {
 	experts                []expertShard
 }
 
-// expertShard is empty for an expert that is on another rank.
+// expertShard is one rank's part of an expert. It is empty if the expert is on another rank.
 type expertShard struct{ gateUp, down matrix }
 
-// shard gives a rank a slice of every expert, or with wholeExperts a run of whole ones.
-func (l layerWeights) shard(rank, ranks int, wholeExperts bool) layerShard {
+// shard returns one rank's part of the layer. The rank gets a slice of every expert, or with expertParallel some
+// whole experts.
+func (l layerWeights) shard(rank, ranks int, expertParallel bool) layerShard {
 	shard := layerShard{
 		attentionNorm: l.attentionNorm, mlpNorm: l.mlpNorm, router: l.router, routerBias: l.routerBias,
-		qkv: someOutputs(rank, ranks, l.query, l.key, l.value), out: someInputs(rank, ranks, l.out),
+		qkv: shardRows(rank, ranks, l.query, l.key, l.value), out: shardColumns(rank, ranks, l.out),
 		experts: make([]expertShard, len(l.experts)),
 	}
 	for e, expert := range l.experts {
 		switch {
-		case !wholeExperts:
+		case !expertParallel:
 			shard.experts[e] = expertShard{
-				someOutputs(rank, ranks, expert.gate, expert.up),
-				someInputs(rank, ranks, expert.down),
+				shardRows(rank, ranks, expert.gate, expert.up),
+				shardColumns(rank, ranks, expert.down),
 			}
 		case e*ranks/len(l.experts) == rank:
-			shard.experts[e] = expertShard{someOutputs(0, 1, expert.gate, expert.up), expert.down}
+			shard.experts[e] = expertShard{shardRows(0, 1, expert.gate, expert.up), expert.down}
 		}
 	}
 	return shard
 }
 
-func someOutputs(rank, ranks int, stacked ...matrix) (part matrix) {
+// shardRows takes a rank's share of the rows (outputs) of each matrix, and stacks them into one matrix.
+func shardRows(rank, ranks int, stacked ...matrix) (part matrix) {
 	for _, m := range stacked {
 		size := len(m.values) / ranks
-		part = matrix{part.rows + m.rows/ranks, m.columns, append(part.values, m.values[rank*size:(rank+1)*size]...)}
+		part.rows += m.rows / ranks
+		part.columns = m.columns
+		part.values = append(part.values, m.values[rank*size:(rank+1)*size]...)
 	}
 	return part
 }
 
-func someInputs(rank, ranks int, m matrix) (part matrix) {
+// shardColumns takes a rank's share of a matrix's columns (inputs).
+func shardColumns(rank, ranks int, m matrix) (part matrix) {
 	part.resize(m.rows, m.columns/ranks)
 	for i := range m.rows {
 		copy(part.row(i), m.row(i)[rank*part.columns:])

@@ -21,14 +21,14 @@ type engine struct {
 	t       *testing.T
 	leader  *Rank
 	results <-chan []int32
-	source  Source
+	source  RemoteKV
 	logits  chan []float32
 }
 
 func startEngine(t *testing.T, settings Settings) *engine {
 	t.Helper()
 	settings.CacheBlocks = 12
-	e := &engine{t: t, source: Source{Tensor: settings.Tensor, Split: settings.Split}, logits: make(chan []float32, 10)}
+	e := &engine{t: t, source: RemoteKV{Layout: settings.Layout}, logits: make(chan []float32, 10)}
 	sockets, err := mesh.Sockets(settings.Ranks())
 	testenv.Must(t, err)
 	var followers sync.WaitGroup
@@ -37,15 +37,8 @@ func startEngine(t *testing.T, settings Settings) *engine {
 		links, err := mesh.Join(rank, sockets[rank])
 		testenv.Must(t, err)
 		t.Cleanup(links.Close)
-		r, counters := NewRank(
-			settings,
-			links,
-			new(recorder.Recorder),
-		), rails.NewCounters(
-			testRails,
-			"",
-			new(recorder.Recorder),
-		)
+		r := NewRank(settings, links, new(recorder.Recorder))
+		counters := rails.NewCounters(testRails, "", new(recorder.Recorder))
 		r.Fetch = (&rails.Client{Host: "127.0.0.1", Counters: counters}).Fetch
 		r.sample = func(chunk *Chunk, logits []float32) int32 {
 			e.logits <- slices.Clone(logits)
@@ -59,7 +52,7 @@ func startEngine(t *testing.T, settings Settings) *engine {
 			continue
 		}
 		followers.Go(func() {
-			if err := r.Follow(); !errors.Is(err, mesh.ErrPeerGone) {
+			if err := r.RunFollower(); !errors.Is(err, mesh.ErrPeerGone) {
 				t.Error(err)
 			}
 		})
@@ -67,10 +60,10 @@ func startEngine(t *testing.T, settings Settings) *engine {
 	return e
 }
 
-// step wants these logits of the chunks that sample, in order.
+// step runs a plan, and checks the logits of each chunk that samples. A nil entry in wanted is not checked.
 func (e *engine) step(what string, plan Plan, wanted ...[]float64) []int32 {
 	e.t.Helper()
-	testenv.Must(e.t, e.leader.Lead(plan))
+	testenv.Must(e.t, e.leader.StartStep(plan))
 	tokens := <-e.results
 	for n, want := range wanted {
 		for i, got := range <-e.logits {
@@ -86,113 +79,123 @@ func (e *engine) step(what string, plan Plan, wanted ...[]float64) []int32 {
 }
 
 var (
-	// The first is long enough for an allreduce of more than one round.
-	long, short  = Tokenize("The late rank has the shortest kernel of them all."), Tokenize("核心")
-	dense, mixed = Shape{Seed: 7, Layers: 4}, Shape{Seed: 7, Layers: 3, Experts: 5, ExpertSkew: 1}
+	// longPrompt is long enough for an allreduce of more than one round.
+	longPrompt  = Tokenize("The late rank has the shortest kernel of them all.")
+	shortPrompt = Tokenize("核心")
+	denseSpec   = Spec{Seed: 7, Layers: 4}
+	moeSpec     = Spec{Seed: 7, Layers: 3, Experts: 5, ExpertSkew: 1}
 )
 
+func newLayout(tensorParallel int32, stageLayers ...int32) Layout {
+	return Layout{TensorParallel: tensorParallel, StageLayers: stageLayers}
+}
+
 func TestEveryLayoutGivesTheReferenceLogits(t *testing.T) {
-	for shape, layouts := range map[Shape][]Settings{
-		dense: {{Layout: Layout{1, []int32{4}}}, {Layout: Layout{3, []int32{4}}}, {Layout: Layout{8, []int32{4}}}, {Layout: Layout{1, []int32{1, 1, 1, 1}}}, {Layout: Layout{2, []int32{3, 1}}}},
-		mixed: {{Layout: Layout{1, []int32{3}}}, {Layout: Layout{4, []int32{3}}}, {Layout: Layout{3, []int32{3}}, WholeExperts: true}, {Layout: Layout{2, []int32{1, 2}}, WholeExperts: true}},
-	} {
-		fork := append(slices.Clone(long[:2*BlockSize]), short...)
-		wantLong, wantShort, wantFork := referenceLogits(
-			shape,
-			long,
-		), referenceLogits(
-			shape,
-			short,
-		), referenceLogits(
-			shape,
-			fork,
-		)
+	layoutsBySpec := map[Spec][]Settings{
+		denseSpec: {
+			{Layout: newLayout(1, 4)},
+			{Layout: newLayout(3, 4)},
+			{Layout: newLayout(8, 4)},
+			{Layout: newLayout(1, 1, 1, 1, 1)},
+			{Layout: newLayout(2, 3, 1)},
+		},
+		moeSpec: {
+			{Layout: newLayout(1, 3)},
+			{Layout: newLayout(4, 3)},
+			{Layout: newLayout(3, 3), ExpertParallel: true},
+			{Layout: newLayout(2, 1, 2), ExpertParallel: true},
+		},
+	}
+	forkedPrompt := slices.Concat(longPrompt[:2*BlockSize], shortPrompt)
+	for spec, layouts := range layoutsBySpec {
+		wantLong := referenceLogits(spec, longPrompt)[len(longPrompt)-1]
+		wantShort := referenceLogits(spec, shortPrompt)
+		wantForked := referenceLogits(spec, forkedPrompt)[len(forkedPrompt)-1]
 		for _, settings := range layouts {
-			t.Run(fmt.Sprint(shape.Experts, settings.Layout, settings.WholeExperts), func(t *testing.T) {
-				settings.Shape = shape
-				e, scattered := startEngine(t, settings), []int32{9, 2, 7, 0}
-				e.step(
-					"with nothing cached",
-					Plan{{Blocks: []int32{3, 4, 5, 6}, Tokens: long, Sample: true}},
-					wantLong[len(long)-1],
-				)
-				e.step(
-					"chunked",
-					Plan{{Blocks: scattered, Tokens: long[:44]}, {Blocks: []int32{3}, Tokens: short[:5], Sample: true}},
-					wantShort[4],
-				)
-				e.step(
-					"decode beside prefill",
-					Plan{
-						{Blocks: []int32{3}, Position: 5, Tokens: short[5:6], Sample: true},
-						{Blocks: scattered, Position: 44, Tokens: long[44:], Sample: true},
-					},
-					wantShort[5],
-					wantLong[len(long)-1],
-				)
-				e.step(
-					"on a shared prefix",
-					Plan{{Blocks: []int32{9, 2, 4}, Position: 2 * BlockSize, Tokens: short, Sample: true}},
-					wantFork[len(fork)-1],
-				)
+			t.Run(fmt.Sprint(spec.Experts, settings.Layout, settings.ExpertParallel), func(t *testing.T) {
+				settings.Spec = spec
+				e := startEngine(t, settings)
+				scattered := []int32{9, 2, 7, 0}
+				e.step("with nothing cached", Plan{
+					{Blocks: []int32{3, 4, 5, 6}, Tokens: longPrompt, Sample: true},
+				}, wantLong)
+				e.step("chunked", Plan{
+					{Blocks: scattered, Tokens: longPrompt[:44]},
+					{Blocks: []int32{3}, Tokens: shortPrompt[:5], Sample: true},
+				}, wantShort[4])
+				e.step("decode beside prefill", Plan{
+					{Blocks: []int32{3}, Position: 5, Tokens: shortPrompt[5:6], Sample: true},
+					{Blocks: scattered, Position: 44, Tokens: longPrompt[44:], Sample: true},
+				}, wantShort[5], wantLong)
+				e.step("on a shared prefix", Plan{
+					{Blocks: []int32{9, 2, 4}, Position: 2 * BlockSize, Tokens: shortPrompt, Sample: true},
+				}, wantForked)
 			})
 		}
 	}
 }
 
-func TestKVCrossesBetweenAnyTwoLayouts(t *testing.T) {
-	want, last := referenceLogits(dense, long), len(long)-1
-	for _, pair := range [][2]Layout{
-		{{1, []int32{3, 1}}, {2, []int32{4}}}, {{3, []int32{4}}, {2, []int32{1, 3}}}, {{2, []int32{2, 2}}, {1, []int32{4}}},
+func TestKVTransfersBetweenAnyTwoLayouts(t *testing.T) {
+	want := referenceLogits(denseSpec, longPrompt)
+	last := len(longPrompt) - 1
+	for _, layouts := range []struct{ prefill, decode Layout }{
+		{newLayout(1, 3, 1), newLayout(2, 4)},
+		{newLayout(3, 4), newLayout(2, 1, 3)},
+		{newLayout(2, 2, 2), newLayout(1, 4)},
 	} {
-		prefill, decode := startEngine(
-			t,
-			Settings{Shape: dense, Layout: pair[0]},
-		), startEngine(
-			t,
-			Settings{Shape: dense, Layout: pair[1]},
-		)
+		prefill := startEngine(t, Settings{Spec: denseSpec, Layout: layouts.prefill})
+		decode := startEngine(t, Settings{Spec: denseSpec, Layout: layouts.decode})
 		prefill.source.Blocks = []int32{5, 1, 8, 3}
-		prefill.step("prefill", Plan{{Blocks: prefill.source.Blocks, Tokens: long}})
-		handed := Chunk{
+		prefill.step("prefill", Plan{{Blocks: prefill.source.Blocks, Tokens: longPrompt}})
+		transferred := Chunk{
 			Blocks:   []int32{0, 2, 4, 6},
 			Position: last,
-			Tokens:   long[last:],
-			Source:   &prefill.source,
+			Tokens:   longPrompt[last:],
+			RemoteKV: &prefill.source,
 			Sample:   true,
 		}
-		decode.step(fmt.Sprint(pair), Plan{handed}, want[last])
-		handed.Blocks, handed.Fetch = []int32{0, 7, 9, 10}, BlockSize
-		decode.step("the rest of a known prefix", Plan{handed}, want[last])
+		decode.step(fmt.Sprint(layouts), Plan{transferred}, want[last])
+		transferred.Blocks = []int32{0, 7, 9, 10}
+		transferred.FetchFrom = BlockSize
+		decode.step("the rest of a known prefix", Plan{transferred}, want[last])
 
-		prefill.source.Blocks = []int32{5, 1, 8, 11} // never written
-		bystander := Chunk{Blocks: []int32{1}, Tokens: long[:3], Sample: true}
-		if tokens := decode.step(
-			"beside a failed transfer",
-			Plan{handed, bystander},
-			nil,
-			want[2],
-		); tokens[0] != Poisoned ||
-			tokens[1] == Poisoned {
-			t.Errorf("sampled %v", tokens)
+		prefill.source.Blocks = []int32{5, 1, 8, 11} // Block 11 was never written.
+		local := Chunk{Blocks: []int32{1}, Tokens: longPrompt[:3], Sample: true}
+		tokens := decode.step("beside a failed transfer", Plan{transferred, local}, nil, want[2])
+		if tokens[0] != MissingKVToken {
+			t.Errorf("the failed transfer sampled %d, want MissingKVToken", tokens[0])
+		}
+		if tokens[1] == MissingKVToken {
+			t.Error("the chunk beside the failed transfer sampled MissingKVToken, want a real token")
 		}
 	}
 }
 
 func TestSampleFollowsTheSoftmax(t *testing.T) {
-	logits := slices.Repeat([]float32{-100}, Vocabulary)
-	logits[0], logits[BeginToken], logits['a'], logits['z'] = 50, 50, float32(math.Log(3)), 0
+	logits := slices.Repeat([]float32{-100}, VocabularySize)
+	logits[0] = 50 // This token is not printable, so it must never be sampled.
+	logits[BeginToken] = 50
+	logits['a'] = float32(math.Log(3))
+	logits['z'] = 0
 	counts := map[int32]int{}
 	for position := range 4000 {
 		counts[sample(&Chunk{Position: position, Temperature: 1, Seed: 1}, logits)]++
 	}
-	if len(counts) != 2 || counts['a'] < 2900 || counts['a'] > 3100 || sample(&Chunk{}, logits) != 'a' ||
-		sample(&Chunk{MayEnd: true}, logits) != BeginToken {
-		t.Errorf("counts = %v", counts)
+	if len(counts) != 2 {
+		t.Errorf("sampled %v, want only 'a' and 'z'", counts)
+	}
+	if counts['a'] < 2900 || counts['a'] > 3100 {
+		t.Errorf("sampled 'a' %d times, want about 3000", counts['a'])
+	}
+	if got := sample(&Chunk{}, logits); got != 'a' {
+		t.Errorf("greedy sampling gave %d, want 'a'", got)
+	}
+	if got := sample(&Chunk{MayEnd: true}, logits); got != BeginToken {
+		t.Errorf("greedy sampling that may end gave %d, want BeginToken", got)
 	}
 }
 
-func TestTheQuickExponentialIsClose(t *testing.T) {
+func TestExpOfNegativeIsCloseToExp(t *testing.T) {
 	for x := float32(0); x > -100; x -= 0.0137 {
 		if got, want := float64(expOfNegative(x)), math.Exp(float64(x)); math.Abs(got-want) > 1e-5*want+1e-34 {
 			t.Fatalf("exp(%v) = %v, want %v", x, got, want)

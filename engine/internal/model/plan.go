@@ -2,18 +2,23 @@ package model
 
 import "math"
 
-// Chunk is one sequence's share of a step.
+// Chunk is one sequence's work in a step.
 type Chunk struct {
-	Blocks   []int32 // of the KV cache, in the sequence's order
-	Position int     // of the first token
+	// Blocks lists the sequence's KV cache blocks in order.
+	Blocks []int32
+	// Position is the index of Tokens[0] in the sequence.
+	Position int
 	Tokens   []int32
-	Prefill  bool // the tokens are not the one last sampled
-	// Source, if set, holds the KV of the positions from Fetch up to Position.
-	Source *Source
-	Fetch  int
+	// Prefill is false if Tokens holds only the token that was sampled last.
+	Prefill bool
+	// RemoteKV, if set, locates the keys and values of the positions from FetchFrom up to Position.
+	RemoteKV  *RemoteKV
+	FetchFrom int
 
-	Sample      bool // a token is wanted after the last
-	MayEnd      bool // it may be BeginToken
+	// Sample asks for a token to follow the last of Tokens.
+	Sample bool
+	// MayEnd allows that token to be BeginToken, which ends a chat turn.
+	MayEnd      bool
 	Temperature float32
 	Seed        uint64
 }
@@ -21,10 +26,12 @@ type Chunk struct {
 // Plan is the work of one step.
 type Plan []Chunk
 
+// phase returns "prefill", "decode", or "mixed" for a step that has chunks of both.
 func (p Plan) phase() string {
 	var prefill, decode bool
 	for _, chunk := range p {
-		prefill, decode = prefill || chunk.Prefill, decode || !chunk.Prefill
+		prefill = prefill || chunk.Prefill
+		decode = decode || !chunk.Prefill
 	}
 	switch {
 	case prefill && decode:
@@ -35,7 +42,7 @@ func (p Plan) phase() string {
 	return "decode"
 }
 
-func (p Plan) tokens() (count int) {
+func (p Plan) tokenCount() (count int) {
 	for _, chunk := range p {
 		count += len(chunk.Tokens)
 	}
@@ -53,56 +60,85 @@ func (p Plan) eachToken(visit func(row int, chunk *Chunk, position int)) {
 	}
 }
 
-// encode writes each chunk as lists, each after its length.
+// A chunk's encoded header has these fields, in this order.
+const (
+	headerPosition = iota
+	headerFetchFrom
+	headerPrefill
+	headerSample
+	headerMayEnd
+	headerHasRemoteKV
+	headerTemperature
+	headerSeedHigh
+	headerSeedLow
+	headerLength
+)
+
+func boolToInt(value bool) int32 {
+	if value {
+		return 1
+	}
+	return 0
+}
+
+// encode turns the plan into a message for the other ranks: a series of lists, each preceded by its length.
 func (p Plan) encode() (message []int32) {
-	list := func(values ...int32) { message = append(append(message, int32(len(values))), values...) }
-	number := map[bool]int32{true: 1}
+	appendList := func(values ...int32) {
+		message = append(message, int32(len(values)))
+		message = append(message, values...)
+	}
 	for _, c := range p {
-		list(
-			int32(c.Position),
-			int32(c.Fetch),
-			number[c.Prefill],
-			number[c.Sample],
-			number[c.MayEnd],
-			number[c.Source != nil],
-			int32(math.Float32bits(c.Temperature)),
-			int32(c.Seed>>32),
-			int32(c.Seed),
-		)
-		list(c.Blocks...)
-		list(c.Tokens...)
-		if s := c.Source; s != nil {
-			list(s.Split...)
-			list(s.Ports...)
-			list(s.Blocks...)
-			list(s.Tensor)
+		header := [headerLength]int32{
+			headerPosition:    int32(c.Position),
+			headerFetchFrom:   int32(c.FetchFrom),
+			headerPrefill:     boolToInt(c.Prefill),
+			headerSample:      boolToInt(c.Sample),
+			headerMayEnd:      boolToInt(c.MayEnd),
+			headerHasRemoteKV: boolToInt(c.RemoteKV != nil),
+			headerTemperature: int32(math.Float32bits(c.Temperature)),
+			headerSeedHigh:    int32(c.Seed >> 32),
+			headerSeedLow:     int32(c.Seed),
+		}
+		appendList(header[:]...)
+		appendList(c.Blocks...)
+		appendList(c.Tokens...)
+		if remote := c.RemoteKV; remote != nil {
+			appendList(remote.StageLayers...)
+			appendList(remote.Ports...)
+			appendList(remote.Blocks...)
+			appendList(remote.TensorParallel)
 		}
 	}
 	return message
 }
 
+// decodePlan reverses Plan.encode.
 func decodePlan(message []int32) (p Plan) {
-	list := func() (values []int32) {
-		values, message = message[1:1+message[0]], message[1+message[0]:]
+	nextList := func() []int32 {
+		end := 1 + message[0]
+		values := message[1:end]
+		message = message[end:]
 		return values
 	}
 	for len(message) > 0 {
-		head := list()
+		header := nextList()
 		c := Chunk{
-			Position: int(
-				head[0],
-			),
-			Fetch:       int(head[1]),
-			Prefill:     head[2] == 1,
-			Sample:      head[3] == 1,
-			MayEnd:      head[4] == 1,
-			Temperature: math.Float32frombits(uint32(head[6])),
-			Seed:        uint64(head[7])<<32 | uint64(uint32(head[8])),
-			Blocks:      list(),
-			Tokens:      list(),
+			Position:    int(header[headerPosition]),
+			FetchFrom:   int(header[headerFetchFrom]),
+			Prefill:     header[headerPrefill] == 1,
+			Sample:      header[headerSample] == 1,
+			MayEnd:      header[headerMayEnd] == 1,
+			Temperature: math.Float32frombits(uint32(header[headerTemperature])),
+			Seed:        uint64(header[headerSeedHigh])<<32 | uint64(uint32(header[headerSeedLow])),
 		}
-		if head[5] == 1 {
-			c.Source = &Source{Split: list(), Ports: list(), Blocks: list(), Tensor: list()[0]}
+		c.Blocks = nextList()
+		c.Tokens = nextList()
+		if header[headerHasRemoteKV] == 1 {
+			c.RemoteKV = new(RemoteKV)
+			c.RemoteKV.StageLayers = nextList()
+			c.RemoteKV.Ports = nextList()
+			c.RemoteKV.Blocks = nextList()
+			c.RemoteKV.TensorParallel = nextList()[0]
 		}
 		p = append(p, c)
 	}

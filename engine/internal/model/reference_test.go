@@ -7,8 +7,8 @@ import (
 
 // referenceLogits is the textbook model in float64: unsharded, unbatched, with no
 // cache, and sharing no kernel with the real one. It returns each position's logits.
-func referenceLogits(shape Shape, tokens []int32) (logits [][]float64) {
-	w := shape.ends()
+func referenceLogits(spec Spec, tokens []int32) (logits [][]float64) {
+	w := spec.outerWeights()
 	norm := func(x []float64, gain []float32) (y []float64) {
 		var squares float64
 		for _, v := range x {
@@ -42,8 +42,8 @@ func referenceLogits(shape Shape, tokens []int32) (logits [][]float64) {
 			hidden[p] = append(hidden[p], float64(v))
 		}
 	}
-	for number := range shape.Layers {
-		l := shape.layer(number)
+	for number := range spec.Layers {
+		l := spec.layerWeights(number)
 		var keys, values [][]float64
 		for p, x := range hidden {
 			normed := norm(x, l.attentionNorm)

@@ -16,16 +16,16 @@ func Tokenize(text string) []int32 {
 	return tokens
 }
 
-// Poisoned is sampled when a rank could not fetch the sequence's KV. That rank
-// fills it with NaN, which reaches the logits through any layout.
-const Poisoned = -1
+// MissingKVToken is sampled when some rank could not fetch the sequence's keys and values. That rank fills them
+// with NaN, which reaches the logits in any layout.
+const MissingKVToken = -1
 
-// sample picks the next token; at temperature 0, the likeliest. It keeps to
-// printable ASCII, since random weights would otherwise write invalid UTF-8. Its
-// dice depend on the position alone, so batching and preemption change nothing.
+// sample picks the next token, which at temperature 0 is the likeliest. It picks only printable ASCII, because
+// random weights would otherwise write invalid UTF-8. Its random numbers depend only on the seed and the position,
+// so batching and preemption do not change the answer.
 func sample(chunk *Chunk, logits []float32) int32 {
-	var room [Vocabulary]int32
-	allowed := room[:0]
+	var buffer [VocabularySize]int32
+	allowed := buffer[:0]
 	for token := int32(' '); token <= '~'; token++ {
 		allowed = append(allowed, token)
 	}
@@ -35,14 +35,15 @@ func sample(chunk *Chunk, logits []float32) int32 {
 	choice := slices.MaxFunc(allowed, func(a, b int32) int { return cmp.Compare(logits[a], logits[b]) })
 	highest := logits[choice]
 	if math.IsNaN(float64(highest)) {
-		return Poisoned
+		return MissingKVToken
 	}
 	if chunk.Temperature == 0 {
 		return choice
 	}
 	random := rand.New(rand.NewPCG(chunk.Seed, uint64(chunk.Position+len(chunk.Tokens))))
 	var total float64
-	for _, token := range allowed { // each takes over with its share of the weight so far
+	// This is weighted reservoir sampling: each token replaces the choice with its share of the weight so far.
+	for _, token := range allowed {
 		weight := math.Exp(float64((logits[token] - highest) / chunk.Temperature))
 		total += weight
 		if random.Float64()*total < weight {

@@ -9,96 +9,122 @@ import (
 	"github.com/kernelight/kernelight/collector/recorder"
 )
 
-// Source is where a prefill engine holds a sequence's KV. Its layout need not be ours.
-type Source struct {
-	Tensor int32   `json:"tensor"`
-	Split  []int32 `json:"split"`
-	Ports  []int32 `json:"ports"` // for each rank, one for each rail
+// RemoteKV locates a sequence's keys and values on a prefill engine, whose layout may differ from ours.
+type RemoteKV struct {
+	Layout
+	// Ports holds one port for each rail, rank by rank.
+	Ports  []int32 `json:"ports"`
 	Blocks []int32 `json:"blocks"`
 }
 
-// Fetch sends a request for ReadKV to a port on a rail, and fills values with the answer.
-type Fetch func(port int32, rail int, request []int32, values []float32) error
+// FetchFunc sends a request for ReadKV to a port on a rail, and fills values with the answer.
+type FetchFunc func(port int32, rail int, request []int32, values []float32) error
 
-// span is some heads of some positions of one layer. Its numbers are the whole model's.
-type span struct{ layer, firstHead, endHead, from, to int }
+// kvRange selects some heads at some positions of one layer. Layers and heads are numbered over the whole model.
+// The ends are exclusive.
+type kvRange struct{ layer, firstHead, endHead, from, to int }
 
-func (s span) size() int { return (s.to - s.from) * 2 * (s.endHead - s.firstHead) * headSize }
+// kvRangeWords is the length of an encoded kvRange, which starts every request.
+const kvRangeWords = 5
 
-// eachRun visits the span's keys and values in this rank's cache, in the order that they travel.
-func (r *Rank) eachRun(s span, blocks []int32, visit func(run []float32)) {
-	offset, size := s.firstHead*headSize-r.group.Rank()*r.cache.width, (s.endHead-s.firstHead)*headSize
-	for position := s.from; position < s.to; position++ {
-		token := r.cache.token(blocks, s.layer-r.firstLayer, position)
+// size returns the number of floats in the range's keys and values.
+func (k kvRange) size() int { return (k.to - k.from) * 2 * (k.endHead - k.firstHead) * headSize }
+
+// encodeRequest returns the request for this range of the sequence that has the given blocks.
+func (k kvRange) encodeRequest(blocks []int32) []int32 {
+	request := []int32{int32(k.layer), int32(k.firstHead), int32(k.endHead), int32(k.from), int32(k.to)}
+	return append(request, blocks...)
+}
+
+// decodeRequest reverses encodeRequest. The request must have at least kvRangeWords values.
+func decodeRequest(request []int32) (k kvRange, blocks []int32) {
+	k = kvRange{int(request[0]), int(request[1]), int(request[2]), int(request[3]), int(request[4])}
+	return k, request[kvRangeWords:]
+}
+
+// ownHeads returns the first of this rank's attention heads, and the one after its last.
+func (r *Rank) ownHeads() (first, end int) {
+	count := Heads / r.tensorGroup.Size()
+	first = r.tensorGroup.Rank() * count
+	return first, first + count
+}
+
+// eachCacheSlice visits the parts of this rank's cache that hold the range, in the order in which they are sent.
+func (r *Rank) eachCacheSlice(k kvRange, blocks []int32, visit func(slice []float32)) {
+	firstHead, _ := r.ownHeads()
+	offset := (k.firstHead - firstHead) * headSize
+	size := (k.endHead - k.firstHead) * headSize
+	for position := k.from; position < k.to; position++ {
+		token := r.cache.token(blocks, k.layer-r.firstLayer, position)
 		visit(token[offset:][:size])
 		visit(token[r.cache.width+offset:][:size])
 	}
 }
 
-// fetchKV reads this rank's heads and layers from the ranks that hold them, as
-// RDMA would: their steps take no part. Each layer keeps to one rail.
+// fetchKV reads this rank's heads and layers from the prefill ranks that hold them. As with RDMA, the prefill
+// engine's steps take no part. Each layer uses one rail. After a failure it fills the rest with NaN.
 func (r *Rank) fetchKV(chunk *Chunk) {
-	began, fetched := r.recorder.Begin(), 0
-	theirs := Layout{chunk.Source.Tensor, chunk.Source.Split}
-	rails, theirHeads, ourHeads := len(
-		chunk.Source.Ports,
-	)/theirs.Ranks(), Heads/int(
-		theirs.Tensor,
-	), Heads/r.group.Size()
+	start := r.recorder.Begin()
+	remote := chunk.RemoteKV
+	rails := len(remote.Ports) / remote.Ranks()
+	headsPerRemoteRank := Heads / int(remote.TensorParallel)
+	firstHead, endHead := r.ownHeads()
+	fetchedBytes := 0
 	var failure error
 	for layer := r.firstLayer; layer < r.firstLayer+len(r.layers); layer++ {
-		for head, end := r.group.Rank()*ourHeads, (r.group.Rank()+1)*ourHeads; head < end; {
-			holder := head / theirHeads
-			s := span{layer, head, min(end, (holder+1)*theirHeads), chunk.Fetch, chunk.Position}
-			r.wide.resize(1, s.size())
-			values, rail := r.wide.values, layer%rails
+		rail := layer % rails
+		for head := firstHead; head < endHead; {
+			tensorRank := head / headsPerRemoteRank
+			k := kvRange{layer, head, min(endHead, (tensorRank+1)*headsPerRemoteRank), chunk.FetchFrom, chunk.Position}
+			r.projected.resize(1, k.size())
+			values := r.projected.values
 			if failure == nil {
-				port := chunk.Source.Ports[(theirs.stageOf(layer)*int(theirs.Tensor)+holder)*rails+rail]
-				request := append(
-					[]int32{int32(s.layer), int32(s.firstHead), int32(s.endHead), int32(s.from), int32(s.to)},
-					chunk.Source.Blocks...)
-				failure = r.Fetch(port, rail, request, values)
+				remoteRank := remote.stageOf(layer)*int(remote.TensorParallel) + tensorRank
+				failure = r.Fetch(remote.Ports[remoteRank*rails+rail], rail, k.encodeRequest(remote.Blocks), values)
 			}
 			if failure != nil {
-				values = slices.Repeat([]float32{float32(math.NaN())}, s.size())
+				values = slices.Repeat([]float32{float32(math.NaN())}, k.size())
 			} else {
-				fetched += len(values) * floatSize
+				fetchedBytes += len(values) * floatSize
 			}
-			r.eachRun(s, chunk.Blocks, func(run []float32) { values = values[copy(run, values):] })
-			head = s.endHead
+			r.eachCacheSlice(k, chunk.Blocks, func(slice []float32) {
+				copy(slice, values)
+				values = values[len(slice):]
+			})
+			head = k.endHead
 		}
 	}
 	if failure != nil {
 		slog.Error("KV transfer failed", "rank", r.mesh.Rank(), "error", failure)
 	}
-	r.recorder.EndWith(began, r.labels.railCopy, recorder.Details{Bytes: int64(fetched)})
+	r.recorder.EndWith(start, r.labels.railCopy, recorder.Details{Bytes: int64(fetchedBytes)})
 }
 
-// ReadKV answers another engine's Fetch. It may run beside a step, since the
-// scheduler leaves alone the blocks that it has promised.
+var errKVNotHeld = errors.New("this rank does not hold that KV")
+
+// ReadKV answers a decode engine's request for keys and values. It may run during a step, because the scheduler
+// does not reuse blocks that are leased.
 func (r *Rank) ReadKV(request []int32) ([]float32, error) {
-	const headSizeInWords = 5
-	errNotHere := errors.New("this rank does not hold that KV")
-	if len(request) < headSizeInWords {
-		return nil, errNotHere
+	if len(request) < kvRangeWords {
+		return nil, errKVNotHeld
 	}
-	s, blocks := span{
-		int(request[0]),
-		int(request[1]),
-		int(request[2]),
-		int(request[3]),
-		int(request[4]),
-	}, request[headSizeInWords:]
-	heads := Heads / r.group.Size()
-	unwritten := func(block int32) bool {
+	k, blocks := decodeRequest(request)
+	if !r.holds(k, blocks) {
+		return nil, errKVNotHeld
+	}
+	values := make([]float32, 0, k.size())
+	r.eachCacheSlice(k, blocks, func(slice []float32) { values = append(values, slice...) })
+	return values, nil
+}
+
+// holds reports whether the range lies within this rank's layers and heads, and within blocks that it has written.
+func (r *Rank) holds(k kvRange, blocks []int32) bool {
+	firstHead, endHead := r.ownHeads()
+	ownLayer := r.firstLayer <= k.layer && k.layer < r.firstLayer+len(r.layers)
+	ownHeads := firstHead <= k.firstHead && k.firstHead < k.endHead && k.endHead <= endHead
+	validPositions := 0 <= k.from && k.from <= k.to && k.to <= len(blocks)*BlockSize
+	isUnwritten := func(block int32) bool {
 		return block < 0 || int(block) >= len(r.cache.blocks) || r.cache.blocks[block] == nil
 	}
-	if s.layer < r.firstLayer || s.layer >= r.firstLayer+len(r.layers) ||
-		s.firstHead < r.group.Rank()*heads || s.endHead <= s.firstHead || s.endHead > (r.group.Rank()+1)*heads ||
-		s.from < 0 || s.to < s.from || s.to > len(blocks)*BlockSize || slices.ContainsFunc(blocks, unwritten) {
-		return nil, errNotHere
-	}
-	values := make([]float32, 0, s.size())
-	r.eachRun(s, blocks, func(run []float32) { values = append(values, run...) })
-	return values, nil
+	return ownLayer && ownHeads && validPositions && !slices.ContainsFunc(blocks, isUnwritten)
 }

@@ -8,31 +8,31 @@ import (
 	"math/rand/v2"
 )
 
-// The model's dimensions. 24 heads divide evenly among 1, 2, 3, 4, 6 or 8 ranks.
+// These are the model's dimensions. 24 heads divide evenly among 1, 2, 3, 4, 6 or 8 ranks.
 const (
 	Heads      = 24
 	MaxContext = 4096
-	// Vocabulary is the 256 bytes and BeginToken, which also ends a turn of a chat.
-	Vocabulary = 257
-	BeginToken = 256
-	// ExpertsPerToken together are as large as the dense block.
+	// VocabularySize is the 256 bytes and BeginToken, which also ends a turn of a chat.
+	VocabularySize = 257
+	BeginToken     = 256
+	// ExpertsPerToken is how many experts each token uses. Together they are as large as a dense MLP.
 	ExpertsPerToken = 2
 
-	headSize     = 8
-	hiddenSize   = Heads * headSize
-	expandedSize = 3 * hiddenSize
+	headSize         = 8
+	hiddenSize       = Heads * headSize
+	intermediateSize = 3 * hiddenSize
 )
 
-// Shape decides the weights.
-type Shape struct {
+// Spec describes the model. The same Spec always gives the same weights.
+type Spec struct {
 	Seed    uint64
 	Layers  int
-	Experts int // 0 for a dense model
+	Experts int // It is 0 for a dense model.
 	// ExpertSkew is the router's bias for the first expert over the last, in logits.
 	ExpertSkew float64
 }
 
-// matrix has a row for each output.
+// matrix is a row-major matrix. A weight matrix has one row for each output.
 type matrix struct {
 	rows, columns int
 	values        []float32
@@ -40,7 +40,7 @@ type matrix struct {
 
 func (m matrix) row(i int) []float32 { return m.values[i*m.columns : (i+1)*m.columns] }
 
-// resize keeps the matrix's memory, and not its values.
+// resize changes the matrix's dimensions, and reuses its memory if it can. The values are then undefined.
 func (m *matrix) resize(rows, columns int) {
 	if cap(m.values) < rows*columns {
 		m.values = make([]float32, rows*columns)
@@ -53,21 +53,21 @@ type feedForward struct{ gate, up, down matrix }
 type layerWeights struct {
 	attentionNorm, mlpNorm []float32
 	query, key, value, out matrix
-	experts                []feedForward // a dense layer has one, and no router
+	experts                []feedForward // A dense layer has one, and no router.
 	router                 matrix
 	routerBias             []float32
 }
 
-// ends are the weights before and after the layers.
-type ends struct {
+// outerWeights holds the weights that come before and after the layers.
+type outerWeights struct {
 	embedding, head matrix
 	finalNorm       []float32
 }
 
-// source gives the same weights on every rank.
-type source struct{ *rand.Rand }
+// weightGenerator draws random weights from a seeded source, so every rank gets the same ones.
+type weightGenerator struct{ *rand.Rand }
 
-func (s source) normal(rows, columns int, deviation float64) (m matrix) {
+func (s weightGenerator) normal(rows, columns int, deviation float64) (m matrix) {
 	m.resize(rows, columns)
 	for i := range m.values {
 		m.values[i] = float32(s.NormFloat64() * deviation)
@@ -75,11 +75,13 @@ func (s source) normal(rows, columns int, deviation float64) (m matrix) {
 	return m
 }
 
-func (s source) linear(rows, columns int) matrix {
+// linear returns the weights of a linear layer, scaled so that its outputs have about the variance of its inputs.
+func (s weightGenerator) linear(rows, columns int) matrix {
 	return s.normal(rows, columns, 1/math.Sqrt(float64(columns)))
 }
 
-func (s source) gain() []float32 {
+// normGain returns the gain of an RMS norm, with values near 1.
+func (s weightGenerator) normGain() []float32 {
 	values := s.normal(1, hiddenSize, 0.1).values
 	for i := range values {
 		values[i]++
@@ -87,29 +89,30 @@ func (s source) gain() []float32 {
 	return values
 }
 
-func (s source) feedForward(size int) feedForward {
+func (s weightGenerator) feedForward(size int) feedForward {
 	return feedForward{s.linear(size, hiddenSize), s.linear(size, hiddenSize), s.linear(hiddenSize, size)}
 }
 
-func (shape Shape) ends() ends {
-	s := source{rand.New(rand.NewPCG(shape.Seed, 0))}
-	return ends{s.normal(Vocabulary, hiddenSize, 1), s.linear(Vocabulary, hiddenSize), s.gain()}
+func (spec Spec) outerWeights() outerWeights {
+	s := weightGenerator{rand.New(rand.NewPCG(spec.Seed, 0))}
+	return outerWeights{s.normal(VocabularySize, hiddenSize, 1), s.linear(VocabularySize, hiddenSize), s.normGain()}
 }
 
-func (shape Shape) layer(number int) layerWeights {
-	s := source{rand.New(rand.NewPCG(shape.Seed, uint64(1+number)))}
+// layerWeights generates one layer's weights, without needing those of any other layer.
+func (spec Spec) layerWeights(number int) layerWeights {
+	s := weightGenerator{rand.New(rand.NewPCG(spec.Seed, uint64(1+number)))}
 	l := layerWeights{
-		attentionNorm: s.gain(), mlpNorm: s.gain(),
+		attentionNorm: s.normGain(), mlpNorm: s.normGain(),
 		query: s.linear(hiddenSize, hiddenSize), key: s.linear(hiddenSize, hiddenSize),
 		value: s.linear(hiddenSize, hiddenSize), out: s.linear(hiddenSize, hiddenSize),
-		router: s.linear(shape.Experts, hiddenSize),
+		router: s.linear(spec.Experts, hiddenSize),
 	}
-	if shape.Experts == 0 {
-		l.experts = []feedForward{s.feedForward(expandedSize)}
+	if spec.Experts == 0 {
+		l.experts = []feedForward{s.feedForward(intermediateSize)}
 	}
-	for e := range shape.Experts {
-		l.experts = append(l.experts, s.feedForward(expandedSize/ExpertsPerToken))
-		l.routerBias = append(l.routerBias, float32(-shape.ExpertSkew*float64(e)/float64(shape.Experts-1)))
+	for e := range spec.Experts {
+		l.experts = append(l.experts, s.feedForward(intermediateSize/ExpertsPerToken))
+		l.routerBias = append(l.routerBias, float32(-spec.ExpertSkew*float64(e)/float64(spec.Experts-1)))
 	}
 	return l
 }

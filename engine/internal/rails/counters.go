@@ -13,12 +13,11 @@ import (
 	"github.com/kernelight/kernelight/collector/recorder"
 )
 
-// Counters counts one rank's traffic. It samples each rail's total for the
-// recorder, and adds to files that all ranks share, laid out as Linux does an
-// RDMA adapter's.
+// Counters counts one rank's traffic on each rail. It reports each total to the recorder. It can also add the
+// traffic to files that all ranks share, which have the layout of an RDMA adapter's counters under /sys.
 type Counters struct {
 	recorder *recorder.Recorder
-	sysfs    string // "" for no files
+	sysfs    string // It is empty if no files are kept.
 	warn     sync.Once
 
 	mu    sync.Mutex
@@ -30,21 +29,31 @@ type railCounter struct {
 	bytes int64
 }
 
-const sentFile, receivedFile = "counters/port_xmit_data", "counters/port_rcv_data"
+const (
+	sentFile     = "counters/port_xmit_data"
+	receivedFile = "counters/port_rcv_data"
+	bytesPerWord = 4
+)
 
-func portFolder(sysfs string, rail int) string {
+func portDirectory(sysfs string, rail int) string {
 	return filepath.Join(sysfs, "class/infiniband", fmt.Sprint("rail", rail), "ports/1")
 }
 
-// MakeSysfs lays out the adapters in a folder that stands in for /sys, with their counters at 0.
+// MakeSysfs creates one RDMA adapter for each rail in a directory that stands in for /sys, with its counters at 0.
 func MakeSysfs(sysfs string, rails int) error {
 	for rail := range rails {
-		folder := portFolder(sysfs, rail)
-		if err := os.MkdirAll(filepath.Join(folder, "counters"), 0o777); err != nil {
+		directory := portDirectory(sysfs, rail)
+		if err := os.MkdirAll(filepath.Join(directory, "counters"), 0o777); err != nil {
 			return err
 		}
-		for name, text := range map[string]string{"state": "4: ACTIVE\n", "link_layer": "Ethernet\n", sentFile: "0\n", receivedFile: "0\n"} {
-			if err := os.WriteFile(filepath.Join(folder, name), []byte(text), 0o666); err != nil {
+		files := map[string]string{
+			"state":      "4: ACTIVE\n",
+			"link_layer": "Ethernet\n",
+			sentFile:     "0\n",
+			receivedFile: "0\n",
+		}
+		for name, text := range files {
+			if err := os.WriteFile(filepath.Join(directory, name), []byte(text), 0o666); err != nil {
 				return err
 			}
 		}
@@ -52,7 +61,8 @@ func MakeSysfs(sysfs string, rails int) error {
 	return nil
 }
 
-// NewCounters takes a folder that MakeSysfs has filled, or "".
+// NewCounters returns counters for the given number of rails. sysfs is a directory that MakeSysfs has filled, or ""
+// to keep no files.
 func NewCounters(rails int, sysfs string, r *recorder.Recorder) *Counters {
 	c := &Counters{recorder: r, sysfs: sysfs}
 	for rail := range rails {
@@ -61,38 +71,40 @@ func NewCounters(rails int, sysfs string, r *recorder.Recorder) *Counters {
 	return c
 }
 
-// add takes 4-byte words, which is what the kernel's counters hold.
+// add counts traffic on a rail, in the 4-byte words that Linux's counters use.
 func (c *Counters) add(rail, sent, received int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	counter := &c.rails[rail]
-	counter.bytes += 4 * int64(sent+received)
+	counter.bytes += bytesPerWord * int64(sent+received)
 	c.recorder.Sample(counter.label, float64(counter.bytes))
 	if c.sysfs == "" {
 		return
 	}
-	folder := portFolder(c.sysfs, rail)
-	err := whileLocked(folder, func() error {
-		return errors.Join(addToFile(folder, sentFile, sent), addToFile(folder, receivedFile, received))
+	directory := portDirectory(c.sysfs, rail)
+	err := whileLocked(directory, func() error {
+		return errors.Join(addToFile(directory, sentFile, sent), addToFile(directory, receivedFile, received))
 	})
 	if err != nil {
 		c.warn.Do(func() { slog.Warn("cannot keep the rails' counters", "error", err) })
 	}
 }
 
-// addToFile renames the new total into place, so that a reader never sees half of it.
-func addToFile(folder, name string, words int) error {
-	path, draft := filepath.Join(folder, name), filepath.Join(folder, ".draft")
+// addToFile adds to the number in a counter file. It renames the new total into place, so a reader never sees half
+// of it.
+func addToFile(directory, name string, words int) error {
+	path := filepath.Join(directory, name)
 	text, err := os.ReadFile(path)
 	if err != nil {
 		return err
 	}
 	total, err := strconv.ParseInt(strings.TrimSpace(string(text)), 10, 64)
-	if err == nil {
-		err = os.WriteFile(draft, fmt.Appendln(nil, total+int64(words)), 0o666)
-	}
 	if err != nil {
 		return err
 	}
-	return os.Rename(draft, path)
+	temporary := filepath.Join(directory, ".new")
+	if err := os.WriteFile(temporary, fmt.Appendln(nil, total+int64(words)), 0o666); err != nil {
+		return err
+	}
+	return os.Rename(temporary, path)
 }

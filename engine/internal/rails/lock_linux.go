@@ -5,9 +5,9 @@ import (
 	"syscall"
 )
 
-// whileLocked keeps the other ranks out of a folder.
-func whileLocked(folder string, work func() error) error {
-	lock, err := os.Open(folder)
+// whileLocked calls work while it holds an exclusive lock on the directory, which the other ranks also take.
+func whileLocked(directory string, work func() error) error {
+	lock, err := os.Open(directory)
 	if err != nil {
 		return err
 	}

@@ -1,8 +1,8 @@
-// Package rails carries KV from a prefill engine's ranks to a decode engine's,
+// Package rails carries the KV cache from a prefill engine's ranks to a decode engine's,
 // over several TCP connections that stand in for RDMA adapters.
 //
-// A request is a u32 count and so many i32. Its answer is the f32 that it asks
-// for; a request that cannot be met closes the connection.
+// A request is a uint32 count followed by that many int32 values. The reply is the float32 values that it asks for.
+// The server closes the connection if it cannot meet a request.
 package rails
 
 import (
@@ -19,7 +19,8 @@ const (
 	transferTimeout = 5 * time.Second
 )
 
-// Listen serves each rail on a free port of the host, until ctx ends.
+// Listen opens one free port on the host for each rail, and answers requests there with read until ctx ends. It
+// returns the ports.
 func Listen(
 	ctx context.Context,
 	host string,
@@ -39,14 +40,15 @@ func Listen(
 				if err != nil {
 					return
 				}
-				go serve(conn, rail, counters, read)
+				go serveConnection(conn, rail, counters, read)
 			}
 		}()
 	}
 	return ports, nil
 }
 
-func serve(conn net.Conn, rail int, counters *Counters, read func([]int32) ([]float32, error)) {
+// serveConnection answers the requests on one connection until it closes or a request fails.
+func serveConnection(conn net.Conn, rail int, counters *Counters, read func([]int32) ([]float32, error)) {
 	defer conn.Close()
 	for {
 		var words uint32
@@ -69,10 +71,11 @@ func serve(conn net.Conn, rail int, counters *Counters, read func([]int32) ([]fl
 type Client struct {
 	Host     string
 	Counters *Counters
-	conns    map[int32]net.Conn // by port
+	conns    map[int32]net.Conn // They are keyed by port.
 }
 
-// Fetch fills values with the answer to a request.
+// Fetch sends a request to a port of the prefill engine, and fills values with the reply. It counts the traffic on
+// the given rail.
 func (c *Client) Fetch(port int32, rail int, request []int32, values []float32) (err error) {
 	conn := c.conns[port]
 	if conn == nil {
@@ -85,7 +88,7 @@ func (c *Client) Fetch(port int32, rail int, request []int32, values []float32) 
 		}
 		c.conns[port] = conn
 	}
-	_ = conn.SetDeadline(time.Now().Add(transferTimeout)) // fails only on a closed connection
+	_ = conn.SetDeadline(time.Now().Add(transferTimeout)) // This fails only on a closed connection.
 	err = binary.Write(conn, binary.LittleEndian, append([]int32{int32(len(request))}, request...))
 	if err == nil {
 		err = binary.Read(conn, binary.LittleEndian, values)

@@ -6,86 +6,97 @@ import (
 	"time"
 
 	"github.com/kernelight/kernelight/engine/internal/model"
+	"github.com/kernelight/kernelight/internal/format"
 )
 
-// plan returns the next step's work, which is none while the pipeline is full.
-func (s *Scheduler) plan() (next batch) {
+// planStep chooses the next step's work: first one token for each decoding request, and then chunks of prompts
+// up to the token budget. It returns an empty batch while every pipeline stage is busy.
+func (s *Scheduler) planStep() (next batch) {
 	if len(s.batches) == s.limits.Stages {
 		return next
 	}
-	if s.growCaches() {
+	if s.reserveNextBlocks() {
 		s.admit()
 	}
-	// Each step under way takes its share of the requests, so that every stage has work.
-	share, budget := (len(s.running)+s.limits.Stages-1)/s.limits.Stages, s.limits.StepTokens
-	for _, decoding := range []bool{true, false} {
+	// The requests are divided among the steps in flight, so that every pipeline stage has work.
+	maxSequences := (len(s.running) + s.limits.Stages - 1) / s.limits.Stages
+	budget := s.limits.MaxStepTokens
+	for _, wantDecode := range []bool{true, false} {
 		for _, seq := range s.running {
-			unread := len(seq.tokens) - seq.computed
-			if seq.inFlight || decoding != (unread == 1) || len(seq.blocks) < model.BlocksFor(len(seq.tokens)) ||
-				budget == 0 ||
-				len(next.plan) == share {
+			if budget == 0 || len(next.plan) == maxSequences {
+				return next
+			}
+			uncomputed := len(seq.tokens) - seq.computed
+			isDecode := uncomputed == 1
+			if seq.inFlight || seq.needsBlock() || isDecode != wantDecode {
 				continue
 			}
-			chunk := seq.chunk(min(unread, budget))
+			chunk := seq.nextChunk(min(uncomputed, budget))
 			budget -= len(chunk.Tokens)
-			next.plan, next.members = append(next.plan, chunk), append(next.members, seq)
+			next.plan = append(next.plan, chunk)
+			next.sequences = append(next.sequences, seq)
 		}
 	}
 	return next
 }
 
-func (seq *sequence) chunk(size int) model.Chunk {
+// nextChunk marks the sequence as in flight, and returns the work for its next size tokens.
+func (seq *sequence) nextChunk(size int) model.Chunk {
 	seq.inFlight = true
 	if seq.started.IsZero() {
 		seq.started = time.Now()
 	}
+	inLocalPrefill := seq.generated() == 0 && seq.PrefillTime == 0
 	chunk := model.Chunk{
-		Blocks: seq.blocks, Position: seq.computed, Tokens: seq.tokens[seq.computed:][:size],
-		Prefill: size > 1 || seq.generated() == 0 && seq.PrefillTime == 0, Sample: seq.computed+size == len(seq.tokens),
-		MayEnd: seq.MayEnd && seq.generated() >= minTurnTokens, Temperature: float32(seq.Temperature), Seed: seq.Seed,
+		Blocks:      seq.blocks,
+		Position:    seq.computed,
+		Tokens:      seq.tokens[seq.computed:][:size],
+		Prefill:     size > 1 || inLocalPrefill,
+		Sample:      seq.computed+size == len(seq.tokens),
+		MayEnd:      seq.MayEnd && seq.generated() >= minTurnTokens,
+		Temperature: float32(seq.Temperature),
+		Seed:        seq.Seed,
 	}
-	if known := seq.remembered * model.BlockSize; known < seq.computed {
-		chunk.Source, chunk.Fetch = seq.Source, known
+	if cachedTokens := seq.cachedBlocks * model.BlockSize; cachedTokens < seq.computed {
+		chunk.RemoteKV = seq.RemoteKV
+		chunk.FetchFrom = cachedTokens
 	}
 	return chunk
 }
 
-// growCaches gives each running request a block for its next token, at the cost
-// of the newest ones. It reports whether there was room for all.
-func (s *Scheduler) growCaches() (roomy bool) {
-	roomy = true
+// reserveNextBlocks gives each running request a block for its next token. When the KV cache is full it preempts
+// the newest requests. It reports whether there was room for all without preempting.
+func (s *Scheduler) reserveNextBlocks() bool {
+	hadRoom := true
 	for i := 0; i < len(s.running); i++ {
-		for seq := s.running[i]; i < len(s.running) && len(seq.blocks) < model.BlocksFor(len(seq.tokens)); {
-			if fresh, ok := s.pool.claim(nil, 1); ok {
+		seq := s.running[i]
+		// Preemption shortens s.running, and may remove seq itself.
+		for i < len(s.running) && seq.needsBlock() {
+			if fresh, ok := s.pool.allocate(nil, 1); ok {
 				seq.blocks = append(seq.blocks, fresh...)
 				continue
 			}
-			roomy = false
+			hadRoom = false
 			if s.running[len(s.running)-1].inFlight {
 				return false
 			}
 			s.preemptNewest()
 		}
 	}
-	return roomy
+	return hadRoom
 }
 
-// preemptNewest sends a request back to wait. What has left the cache by its turn is computed again.
+// preemptNewest frees the newest running request's blocks, and puts it at the front of the queue.
+// Whatever has left the prefix cache by the time that it runs again is recomputed.
 func (s *Scheduler) preemptNewest() {
 	seq := s.running[len(s.running)-1]
 	s.running = s.running[:len(s.running)-1]
 	s.totals.Preemptions++
-	slog.Warn(
-		"KV cache is full; request preempted",
-		"id",
-		seq.ID,
-		"tokens",
-		len(seq.tokens),
-		"kv_usage",
-		percent(s.pool.usage()),
-		"preemptions",
-		s.totals.Preemptions,
-	)
+	slog.Warn("KV cache is full; request preempted",
+		"id", seq.ID,
+		"tokens", len(seq.tokens),
+		"kv_usage", format.PrecisePercent(s.pool.usage()),
+		"preemptions", s.totals.Preemptions)
 	s.pool.release(seq.blocks)
 	seq.blocks = nil
 	seq.preemptions++
@@ -93,25 +104,30 @@ func (s *Scheduler) preemptNewest() {
 	s.queued.Add(1)
 }
 
-// admit takes waiting requests in order, while each one's tokens fit.
+// admit starts waiting requests in order of arrival, for as long as their tokens fit in the KV cache.
 func (s *Scheduler) admit() {
-	for len(s.waiting) > 0 && len(s.running) < s.limits.Running {
+	for len(s.waiting) > 0 && len(s.running) < s.limits.MaxRunning {
 		seq := s.waiting[0]
-		shared, last := s.pool.match(seq.tokens[:len(seq.tokens)-1]) // the last token is computed for its logits
-		blocks, ok := s.pool.claim(shared, model.BlocksFor(len(seq.tokens))-len(shared))
+		// The last token is always computed, because its logits are needed.
+		shared, hash := s.pool.matchPrefix(seq.tokens[:len(seq.tokens)-1])
+		blocks, ok := s.pool.allocate(shared, model.BlocksFor(len(seq.tokens))-len(shared))
 		if !ok {
 			return
 		}
-		seq.blocks, seq.remembered, seq.prefix, seq.computed = blocks, len(shared), last, len(shared)*model.BlockSize
+		seq.blocks = blocks
+		seq.cachedBlocks = len(shared)
+		seq.prefix = hash
+		seq.computed = len(shared) * model.BlockSize
 		if seq.preemptions == 0 {
 			seq.CachedTokens = seq.computed
 			s.totals.PromptTokens += int64(len(seq.Prompt))
 			s.totals.CachedTokens += int64(seq.CachedTokens)
 		}
-		if seq.Source != nil {
+		if seq.RemoteKV != nil {
 			seq.computed = len(seq.tokens) - 1
 		}
-		s.waiting, s.running = s.waiting[1:], append(s.running, seq)
+		s.waiting = s.waiting[1:]
+		s.running = append(s.running, seq)
 		s.queued.Add(-1)
 	}
 }

@@ -17,53 +17,57 @@ import (
 )
 
 const (
+	// maxQueued is the number of waiting requests beyond which new ones are refused.
 	maxQueued = 1024
-	// A turn is at least this long, since random weights would end some at once.
+	// deadlineCheckInterval is how often deadlines are checked while no step can run.
+	deadlineCheckInterval = 50 * time.Millisecond
+	// minTurnTokens is the shortest chat answer. Without it, random weights would end some answers at once.
 	minTurnTokens = 16
 )
 
 // ErrQueueFull is returned by Submit when too many requests are waiting.
 var ErrQueueFull = errors.New("too many requests are waiting")
 
-// Limits shape the batches.
+// Limits bounds the size of a batch and of the KV cache.
 type Limits struct {
-	Running, StepTokens, CacheBlocks int
-	Stages                           int // and so, steps under way at once
-	NoPrefixReuse                    bool
-	KeepAbandoned                    bool
+	MaxRunning, MaxStepTokens, CacheBlocks int
+	Stages                                 int // This many steps can be in flight at once.
+	NoPrefixReuse                          bool
+	KeepAbandoned                          bool
 }
 
 // Model runs steps, and yields their tokens in the same order.
 type Model interface {
-	Lead(model.Plan) error
+	StartStep(model.Plan) error
 	Results() <-chan []int32
 }
 
-// Scheduler feeds a model.
+// Scheduler decides which requests run in each step of a model.
 type Scheduler struct {
 	limits Limits
 	model  Model
-	pool   *pool
+	pool   *blockPool
 	*monitor
 
-	arrivals chan *sequence
-	released chan []int32 // blocks that were held
-	queued   atomic.Int64 // in arrivals or waiting
-	waiting  []*sequence
-	running  []*sequence // oldest first
-	batches  []batch     // under way, oldest first
-	arrived  atomic.Int64
+	arrivals     chan *sequence
+	released     chan []int32 // It carries blocks whose lease has ended.
+	queued       atomic.Int64 // It counts the sequences in arrivals and in waiting.
+	waiting      []*sequence
+	running      []*sequence // The oldest is first.
+	batches      []batch     // These steps are in flight, and the oldest is first.
+	requestCount atomic.Int64
 }
 
+// batch is the work of one step. plan[i] is the chunk of sequences[i].
 type batch struct {
-	plan    model.Plan
-	members []*sequence
+	plan      model.Plan
+	sequences []*sequence
 }
 
 // New returns a scheduler that works once Run is called.
 func New(limits Limits, m Model, r *recorder.Recorder) *Scheduler {
 	return &Scheduler{
-		limits: limits, model: m, pool: newPool(limits.CacheBlocks), monitor: newMonitor(r),
+		limits: limits, model: m, pool: newBlockPool(limits.CacheBlocks), monitor: newMonitor(r),
 		arrivals: make(chan *sequence, maxQueued), released: make(chan []int32),
 	}
 }
@@ -74,36 +78,37 @@ func (s *Scheduler) MaxContext() int {
 }
 
 // Submit queues a request that fits MaxContext. ctx ends when its client has gone.
-func (s *Scheduler) Submit(ctx context.Context, request Request) (*Answer, error) {
+func (s *Scheduler) Submit(ctx context.Context, request Request) (*Output, error) {
 	if s.queued.Add(1) > maxQueued {
 		s.queued.Add(-1)
 		return nil, ErrQueueFull
 	}
-	answer := &Answer{Tokens: make(chan byte, request.MaxTokens)}
-	s.arrivals <- &sequence{Request: request, Answer: answer, ctx: ctx, tokens: slices.Clone(request.Prompt)}
-	return answer, nil
+	output := &Output{Tokens: make(chan byte, request.MaxTokens)}
+	s.arrivals <- &sequence{Request: request, Output: output, ctx: ctx, tokens: slices.Clone(request.Prompt)}
+	return output, nil
 }
 
-// Dismiss logs and counts a request that ended while a prefill engine had it, and so is never submitted.
-func (s *Scheduler) Dismiss(request Request, outcome Outcome, details ...any) {
-	s.report(&sequence{Request: request, Answer: &Answer{Outcome: outcome}, number: s.arrived.Add(1)}, details...)
+// RecordPrefillEnd logs and counts a request that ended in the prefill engine, and so is never submitted.
+func (s *Scheduler) RecordPrefillEnd(request Request, outcome Outcome, logDetails ...any) {
+	seq := &sequence{Request: request, Output: &Output{Outcome: outcome}, number: s.requestCount.Add(1)}
+	s.reportFinished(seq, logDetails...)
 }
 
 // Run steps the model until it fails or ctx ends.
 func (s *Scheduler) Run(ctx context.Context) error {
 	results := s.model.Results()
-	ticker := time.NewTicker(50 * time.Millisecond) // for deadlines, while nothing can run
+	ticker := time.NewTicker(deadlineCheckInterval)
 	defer ticker.Stop()
 	for ctx.Err() == nil {
 		for len(s.arrivals) > 0 {
 			s.enqueue(<-s.arrivals)
 		}
 		s.dropExpired()
-		next := s.plan()
+		next := s.planStep()
 		s.publish(len(s.running), s.pool.usage())
 		if len(next.plan) > 0 {
 			s.batches = append(s.batches, next)
-			if err := s.model.Lead(next.plan); err != nil {
+			if err := s.model.StartStep(next.plan); err != nil {
 				return err
 			}
 			if len(s.batches) < s.limits.Stages && len(results) == 0 {
@@ -115,7 +120,7 @@ func (s *Scheduler) Run(ctx context.Context) error {
 			if !alive {
 				return mesh.ErrPeerGone
 			}
-			s.complete(tokens)
+			s.completeStep(tokens)
 		case seq := <-s.arrivals:
 			s.enqueue(seq)
 		case blocks := <-s.released:
@@ -128,7 +133,7 @@ func (s *Scheduler) Run(ctx context.Context) error {
 }
 
 func (s *Scheduler) enqueue(seq *sequence) {
-	seq.number = s.arrived.Add(1)
+	seq.number = s.requestCount.Add(1)
 	s.waiting = append(s.waiting, seq)
 }
 
@@ -140,19 +145,14 @@ func (s *Scheduler) dropExpired() {
 		switch {
 		case seq.inFlight:
 			return false
-		case seq.overdue(now): // first, since a client that has been told so leaves
+		case seq.overdue(now): // This comes first, because a client disconnects after a timeout.
 			s.finish(seq, TimedOut)
 		case gone && !s.limits.KeepAbandoned:
 			s.finish(seq, Cancelled)
 		case gone && !seq.abandoned:
 			seq.abandoned = true
-			slog.Warn(
-				"client disconnected; the request goes on, as cancelling is off",
-				"id",
-				seq.ID,
-				"output_tokens",
-				seq.generated(),
-			)
+			slog.Warn("client disconnected; the request goes on, as cancelling is off",
+				"id", seq.ID, "output_tokens", seq.generated())
 		}
 		return seq.Outcome != ""
 	}
@@ -162,31 +162,43 @@ func (s *Scheduler) dropExpired() {
 	s.queued.Add(int64(len(s.waiting) - before))
 }
 
-// complete takes the oldest batch's tokens.
-func (s *Scheduler) complete(tokens []int32) {
+// completeStep takes the sampled tokens of the oldest step in flight, and advances its sequences.
+func (s *Scheduler) completeStep(tokens []int32) {
 	done := s.batches[0]
 	s.batches = s.batches[1:]
-	for i, seq := range done.members {
+	for i, seq := range done.sequences {
 		chunk := done.plan[i]
-		seq.inFlight, seq.computed, seq.Source = false, chunk.Position+len(chunk.Tokens), nil
-		if chunk.Sample && tokens[i] == model.Poisoned {
+		seq.inFlight = false
+		seq.computed = chunk.Position + len(chunk.Tokens)
+		seq.RemoteKV = nil
+		if chunk.Sample && tokens[i] == model.MissingKVToken {
 			s.finish(seq, TransferFailed)
 			continue
 		}
-		for ; !s.limits.NoPrefixReuse && (seq.remembered+1)*model.BlockSize <= seq.computed; seq.remembered++ {
-			seq.prefix = seq.prefix.then(seq.tokens[seq.remembered*model.BlockSize:][:model.BlockSize])
-			s.pool.remember(seq.blocks[seq.remembered], seq.prefix)
+		if !s.limits.NoPrefixReuse {
+			s.cacheFullBlocks(seq)
 		}
 		if chunk.Sample {
-			s.emit(seq, tokens[i])
+			s.emitToken(seq, tokens[i])
 		}
 	}
 	s.running = slices.DeleteFunc(s.running, func(seq *sequence) bool { return seq.Outcome != "" })
-	s.sample(len(s.running), s.queued.Load(), s.pool.usage())
+	s.sampleCounters(len(s.running), s.queued.Load(), s.pool.usage())
 }
 
-func (s *Scheduler) emit(seq *sequence, token int32) {
-	if seq.overdue(time.Now()) { // its client may have been told so during the step
+// cacheFullBlocks adds the blocks that the sequence has newly filled to the prefix cache.
+func (s *Scheduler) cacheFullBlocks(seq *sequence) {
+	for seq.cachedBlocks < seq.computed/model.BlockSize {
+		blockTokens := seq.tokens[seq.cachedBlocks*model.BlockSize:][:model.BlockSize]
+		seq.prefix = seq.prefix.extend(blockTokens)
+		s.pool.addToPrefixCache(seq.blocks[seq.cachedBlocks], seq.prefix)
+		seq.cachedBlocks++
+	}
+}
+
+// emitToken sends a sampled token to the sequence's client, and finishes the sequence if that was its last.
+func (s *Scheduler) emitToken(seq *sequence, token int32) {
+	if seq.overdue(time.Now()) { // The handler may have reported the timeout during the step.
 		s.finish(seq, TimedOut)
 		return
 	}
@@ -205,22 +217,24 @@ func (s *Scheduler) emit(seq *sequence, token int32) {
 	}
 }
 
+// finish ends a sequence and frees its blocks, or holds them for a decode engine if the request asked for that.
 func (s *Scheduler) finish(seq *sequence, outcome Outcome) {
 	seq.Outcome = outcome
-	if seq.Hold && outcome == Length {
+	if seq.HoldKV && outcome == Length {
 		seq.Blocks = seq.blocks[:model.BlocksFor(len(seq.Prompt))]
 		context.AfterFunc(seq.ctx, func() { s.released <- seq.blocks })
 	} else {
 		s.pool.release(seq.blocks)
 	}
-	s.report(seq)
+	s.reportFinished(seq)
 	close(seq.Tokens)
 }
 
-// Stats may be called at any time.
+// Stats returns the current statistics. Any goroutine may call it.
 func (s *Scheduler) Stats() Stats {
 	stats := *s.published.Load()
-	stats.Waiting, stats.Finished = s.queued.Load(), map[Outcome]int64{}
+	stats.Waiting = s.queued.Load()
+	stats.Finished = map[Outcome]int64{}
 	for outcome, count := range s.finished {
 		stats.Finished[outcome] = count.Load()
 	}

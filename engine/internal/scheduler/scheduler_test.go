@@ -42,7 +42,7 @@ func (m *checksumModel) Results() <-chan []int32 {
 	return later
 }
 
-func (m *checksumModel) Lead(plan model.Plan) error {
+func (m *checksumModel) StartStep(plan model.Plan) error {
 	var chunks []string
 	tokens := make([]int32, len(plan))
 	for i, chunk := range plan {
@@ -75,11 +75,11 @@ func newScheduler(limits Limits) (*Scheduler, *checksumModel) {
 	return New(limits, m, new(recorder.Recorder)), m
 }
 
-func submit(ctx context.Context, t *testing.T, s *Scheduler, request Request) *Answer {
+func submit(ctx context.Context, t *testing.T, s *Scheduler, request Request) *Output {
 	t.Helper()
-	answer, err := s.Submit(ctx, request)
+	output, err := s.Submit(ctx, request)
 	testenv.Must(t, err)
-	return answer
+	return output
 }
 
 func run(t *testing.T, s *Scheduler) {
@@ -88,17 +88,17 @@ func run(t *testing.T, s *Scheduler) {
 	t.Cleanup(func() { testenv.Must(t, <-done) })
 }
 
-func textOf(answer *Answer) (text []byte) {
-	for token := range answer.Tokens {
+func textOf(output *Output) (text []byte) {
+	for token := range output.Tokens {
 		text = append(text, token)
 	}
 	return text
 }
 
-var roomy = Limits{Running: 16, StepTokens: 128, CacheBlocks: 100, Stages: 1}
+var ampleLimits = Limits{MaxRunning: 16, MaxStepTokens: 128, CacheBlocks: 100, Stages: 1}
 
 func TestRequestsJoinAndLeaveARunningBatch(t *testing.T) {
-	s, m := newScheduler(roomy)
+	s, m := newScheduler(ampleLimits)
 	impatient, leave := context.WithCancel(t.Context())
 	defer leave()
 	first := submit(t.Context(), t, s, Request{Prompt: make([]int32, 10), MaxTokens: 3})
@@ -119,15 +119,12 @@ func TestRequestsJoinAndLeaveARunningBatch(t *testing.T) {
 	if err := s.Run(t.Context()); !errors.Is(err, errEnough) {
 		t.Fatal(err)
 	}
-	if want := []string{
-		"0+10",
-		"10+1 0+127",
-		"11+1 127+73",
-		"200+1 0+5",
-		"5+1",
-	}; !slices.Equal(m.plans, want) ||
-		len(first.Tokens) != 3 {
-		t.Errorf("plans = %q, want %q; the first request got %d tokens", m.plans, want, len(first.Tokens))
+	want := []string{"0+10", "10+1 0+127", "11+1 127+73", "200+1 0+5", "5+1"}
+	if !slices.Equal(m.plans, want) {
+		t.Errorf("got plans %q, want %q", m.plans, want)
+	}
+	if got := len(first.Tokens); got != 3 {
+		t.Errorf("the first request got %d tokens, want 3", got)
 	}
 }
 
@@ -137,15 +134,13 @@ func TestNoLimitChangesAnAnswerOrLeaksABlock(t *testing.T) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			random := rand.New(rand.NewPCG(5, seed))
 			s, _ := newScheduler(Limits{
-				Running: 1 + random.IntN(
-					8,
-				),
-				StepTokens:    1 + random.IntN(60),
+				MaxRunning:    1 + random.IntN(8),
+				MaxStepTokens: 1 + random.IntN(60),
 				CacheBlocks:   9 + random.IntN(12),
 				Stages:        1 + random.IntN(4),
 				NoPrefixReuse: seed%5 == 0,
 			})
-			wanted := map[*Answer][]byte{}
+			wanted := map[*Output][]byte{}
 			for range 20 {
 				text := []byte(strings.Repeat("shared", random.IntN(12)) + fmt.Sprint(random.IntN(3)))
 				request := Request{MaxTokens: 1 + random.IntN(70)}
@@ -163,17 +158,21 @@ func TestNoLimitChangesAnAnswerOrLeaksABlock(t *testing.T) {
 				wanted[submit(ctx, t, s, request)] = text[len(request.Prompt):]
 			}
 			run(t, s)
-			for answer, want := range wanted {
-				got := textOf(answer)
-				if answer.Outcome == Cancelled {
+			for output, want := range wanted {
+				got := textOf(output)
+				if output.Outcome == Cancelled {
 					want = want[:len(got)]
 				}
-				if !slices.Equal(got, want) || answer.CachedTokens > 0 && seed%5 == 0 {
-					t.Fatalf("%s with %d cached: got %v, want %v", answer.Outcome, answer.CachedTokens, got, want)
+				if !slices.Equal(got, want) {
+					t.Fatalf("%s with %d cached: got %v, want %v", output.Outcome, output.CachedTokens, got, want)
+				}
+				if s.limits.NoPrefixReuse && output.CachedTokens > 0 {
+					t.Fatalf("got %d cached tokens with prefix reuse off, want 0", output.CachedTokens)
 				}
 			}
-			stats := whenIdle(t, s)
-			preemptions, cached = preemptions+stats.Preemptions, cached+stats.CachedTokens
+			stats := waitUntilIdle(t, s)
+			preemptions += stats.Preemptions
+			cached += stats.CachedTokens
 		})
 	}
 	if preemptions < 100 || cached < 1000 {
@@ -181,7 +180,7 @@ func TestNoLimitChangesAnAnswerOrLeaksABlock(t *testing.T) {
 	}
 }
 
-func whenIdle(t *testing.T, s *Scheduler) Stats {
+func waitUntilIdle(t *testing.T, s *Scheduler) Stats {
 	t.Helper()
 	for deadline := time.Now().Add(time.Minute); ; time.Sleep(time.Millisecond) {
 		stats := s.Stats()
@@ -198,41 +197,42 @@ func TestAnAbandonedRequestRunsOnOnlyIfCancellingIsOff(t *testing.T) {
 	gone, leave := context.WithCancel(t.Context())
 	leave()
 	for keep, want := range map[bool]string{false: "0 cancelled", true: "30 length"} {
-		limits := roomy
+		limits := ampleLimits
 		limits.KeepAbandoned = keep
 		s, _ := newScheduler(limits)
 		run(t, s)
-		answer := submit(gone, t, s, Request{Prompt: []int32{1}, MaxTokens: 30})
-		if got := fmt.Sprint(len(textOf(answer)), " ", answer.Outcome); got != want {
+		output := submit(gone, t, s, Request{Prompt: []int32{1}, MaxTokens: 30})
+		if got := fmt.Sprint(len(textOf(output)), " ", output.Outcome); got != want {
 			t.Errorf("got %s, want %s", got, want)
 		}
 	}
 }
 
-func TestHeldBlocksStayUntilTheLoanEndsAndOthersTimeOutMeanwhile(t *testing.T) {
-	s, _ := newScheduler(Limits{Running: 2, StepTokens: 128, CacheBlocks: 4, Stages: 1})
+func TestHeldBlocksStayUntilTheLeaseEndsAndOthersTimeOutMeanwhile(t *testing.T) {
+	s, _ := newScheduler(Limits{MaxRunning: 2, MaxStepTokens: 128, CacheBlocks: 4, Stages: 1})
 	run(t, s)
-	loan, end := context.WithCancel(t.Context())
+	lease, end := context.WithCancel(t.Context())
 	defer end()
-	lent := submit(loan, t, s, Request{Prompt: make([]int32, 40), MaxTokens: 1, Hold: true})
-	textOf(lent)
+	held := submit(lease, t, s, Request{Prompt: make([]int32, 40), MaxTokens: 1, HoldKV: true})
+	textOf(held)
 	other := Request{
 		Prompt:    slices.Repeat([]int32{1}, 40),
 		MaxTokens: 1,
 		Deadline:  time.Now().Add(20 * time.Millisecond),
 	}
-	if late := submit(
-		t.Context(),
-		t,
-		s,
-		other,
-	); len(textOf(late)) != 0 || late.Outcome != TimedOut ||
-		len(lent.Blocks) != 3 {
-		t.Errorf("%+v beside %+v", late, lent)
+	late := submit(t.Context(), t, s, other)
+	if got := textOf(late); len(got) != 0 {
+		t.Errorf("got tokens %v while the blocks were held, want none", got)
+	}
+	if late.Outcome != TimedOut {
+		t.Errorf("got outcome %s while the blocks were held, want %s", late.Outcome, TimedOut)
+	}
+	if len(held.Blocks) != 3 {
+		t.Errorf("got %d held blocks, want 3", len(held.Blocks))
 	}
 	end()
 	other.Deadline = time.Time{}
 	if got := textOf(submit(t.Context(), t, s, other)); len(got) != 1 {
-		t.Errorf("after the loan: %v", got)
+		t.Errorf("got tokens %v after the lease ended, want one", got)
 	}
 }

@@ -10,11 +10,14 @@ import (
 	"github.com/kernelight/kernelight/engine/internal/scheduler"
 )
 
-// format is what differs between /v1/completions and /v1/chat/completions.
-type format interface {
+// endpoint holds what differs between /v1/completions and /v1/chat/completions.
+type endpoint interface {
+	// parse reads the prompt and the token limit from a request's body.
 	parse(c completionRequest, maxContext int) (scheduler.Request, *apiError)
 	idPrefix() string
+	// object returns the value of a reply's "object" field.
 	object(streamed bool) string
+	// fill puts generated text into the field of a choice that the endpoint uses.
 	fill(c *choice, text string, streamed, first bool)
 }
 
@@ -32,24 +35,24 @@ type message struct {
 	Content string `json:"content"`
 }
 
-// textFormat has no turns, so nothing ends it before max_tokens.
-type textFormat struct{}
+// textEndpoint is /v1/completions. It has no turns, so every answer runs to max_tokens.
+type textEndpoint struct{}
 
-func (textFormat) idPrefix() string                       { return "cmpl-" }
-func (textFormat) object(bool) string                     { return "text_completion" }
-func (textFormat) fill(c *choice, text string, _, _ bool) { c.Text = &text }
+func (textEndpoint) idPrefix() string                       { return "cmpl-" }
+func (textEndpoint) object(bool) string                     { return "text_completion" }
+func (textEndpoint) fill(c *choice, text string, _, _ bool) { c.Text = &text }
 
-func (textFormat) parse(c completionRequest, _ int) (scheduler.Request, *apiError) {
+func (textEndpoint) parse(c completionRequest, _ int) (scheduler.Request, *apiError) {
 	prompt, ok := parsePrompt(c.Prompt)
 	if !ok {
-		return scheduler.Request{}, badRequest(
-			"prompt must be one string, or a list of token ids below %d",
-			model.Vocabulary,
-		)
+		return scheduler.Request{}, badRequest("prompt must be one string, or a list of token ids below %d",
+			model.VocabularySize)
 	}
-	return scheduler.Request{Prompt: prompt, MaxTokens: *cmp.Or(c.MaxTokens, new(16))}, nil
+	const defaultMaxTokens = 16 // This is OpenAI's default.
+	return scheduler.Request{Prompt: prompt, MaxTokens: *cmp.Or(c.MaxTokens, new(defaultMaxTokens))}, nil
 }
 
+// parsePrompt accepts a string or a list of token ids, alone or as the only item of a list.
 func parsePrompt(raw json.RawMessage) ([]int32, bool) {
 	var text *string
 	if json.Unmarshal(raw, &text) == nil && text != nil {
@@ -61,29 +64,30 @@ func parsePrompt(raw json.RawMessage) ([]int32, bool) {
 	}
 	var lists [][]int32
 	if json.Unmarshal(raw, &lists) == nil && len(lists) == 1 {
-		return lists[0], areTokens(lists[0])
+		return lists[0], validTokenIDs(lists[0])
 	}
 	var ids []int32
 	err := json.Unmarshal(raw, &ids)
-	return ids, err == nil && areTokens(ids)
+	return ids, err == nil && validTokenIDs(ids)
 }
 
-func areTokens(ids []int32) bool {
-	return len(ids) > 0 && slices.Min(ids) >= 0 && slices.Max(ids) < model.Vocabulary
+func validTokenIDs(ids []int32) bool {
+	return len(ids) > 0 && slices.Min(ids) >= 0 && slices.Max(ids) < model.VocabularySize
 }
 
-type chatFormat struct{}
+// chatEndpoint is /v1/chat/completions.
+type chatEndpoint struct{}
 
-func (chatFormat) idPrefix() string { return "chatcmpl-" }
+func (chatEndpoint) idPrefix() string { return "chatcmpl-" }
 
-func (chatFormat) object(streamed bool) string {
+func (chatEndpoint) object(streamed bool) string {
 	if streamed {
 		return "chat.completion.chunk"
 	}
 	return "chat.completion"
 }
 
-func (chatFormat) fill(c *choice, text string, streamed, first bool) {
+func (chatEndpoint) fill(c *choice, text string, streamed, first bool) {
 	m := &message{Content: text}
 	if first {
 		m.Role = "assistant"
@@ -95,9 +99,9 @@ func (chatFormat) fill(c *choice, text string, streamed, first bool) {
 	}
 }
 
-// parse writes each turn as BeginToken, its role, a colon and its text. So a
-// conversation's next prompt begins with its last prompt and the answer to that.
-func (chatFormat) parse(c completionRequest, maxContext int) (request scheduler.Request, failure *apiError) {
+// parse applies the chat template: each turn is BeginToken, the role, a colon and the text. A conversation's next
+// prompt therefore begins with its last prompt and answer, and can reuse their KV cache.
+func (chatEndpoint) parse(c completionRequest, maxContext int) (request scheduler.Request, failure *apiError) {
 	if len(c.Messages) == 0 {
 		return request, badRequest("messages must be a list of at least one")
 	}
@@ -111,11 +115,14 @@ func (chatFormat) parse(c completionRequest, maxContext int) (request scheduler.
 		}
 		request.Prompt = append(request.Prompt, model.Tokenize(m.Role+":"+text)...)
 	}
-	request.Prompt, request.MayEnd = append(request.Prompt, model.Tokenize("assistant:")...), !c.IgnoreEOS
-	request.MaxTokens = *cmp.Or(c.MaxCompletionTokens, c.MaxTokens, new(max(1, maxContext-len(request.Prompt))))
+	request.Prompt = append(request.Prompt, model.Tokenize("assistant:")...)
+	request.MayEnd = !c.IgnoreEOS
+	remainingContext := max(1, maxContext-len(request.Prompt))
+	request.MaxTokens = *cmp.Or(c.MaxCompletionTokens, c.MaxTokens, &remainingContext)
 	return request, nil
 }
 
+// parseContent returns the text of a message's content, which is a string or a list of text parts.
 func parseContent(raw json.RawMessage) (text string, ok bool) {
 	if raw == nil || json.Unmarshal(raw, &text) == nil {
 		return text, true
