@@ -6,9 +6,9 @@ import (
 	"slices"
 
 	"github.com/kernelight/kernelight/analyze/internal/compare"
-	"github.com/kernelight/kernelight/analyze/internal/family"
 	"github.com/kernelight/kernelight/internal/finding"
 	"github.com/kernelight/kernelight/internal/format"
+	"github.com/kernelight/kernelight/internal/kernelclass"
 	"github.com/kernelight/kernelight/internal/stats"
 	"github.com/kernelight/kernelight/trace"
 )
@@ -276,7 +276,7 @@ func addCauses(f *finding.Finding, s compare.Steps, changeNS int64, withBetween 
 			addDiffEvidence(f, "%s a step is %s: %s.", signed(k.ChangeNS), kernelNames(k), reasonFor(k))
 		}
 	}
-	inCollectives := func(f compare.Family) bool { return f.Family == family.Collective.String() && explains(f.Change) }
+	inCollectives := func(f compare.Family) bool { return f.Family == kernelclass.Collective.String() && explains(f.Change) }
 	if slices.ContainsFunc(s.Families, inCollectives) {
 		addDiffEvidence(f, "A collective's time includes its waiting for other ranks; "+
 			"`kernelight analyze` parts the two.")

@@ -7,65 +7,128 @@ import (
 	"sync"
 )
 
-// collectiveFamilies is matched against a kernel's function and namespace.
-var collectiveFamilies = regexp.MustCompile(`(?i)` + strings.Join([]string{
-	`[nrm]ccl`,
-	`^mscclKernel`,
-	`^hcom_`,                        // NCCL, RCCL, MCCL, MSCCL, HCCL
-	`(^|[^m]|(^|[^s])m)all_?reduce`, // custom and fused kernels, but not small_reduce
-	`cross_device_reduce`,           // vLLM
-	`(^|::|_)(all_?gather|reduce_?scatter)(_\w+)?_?kernel`,                                                                      // FlashInfer, SGLang, symmetric memory
-	`moe(A2ADispatch|A2ACombine)Kernel|AllToAllKernel|ulysses_a2a_kernel`,                                                       // FlashInfer's all-to-all
-	`(^|::)(ipc_\w*(rsag|remote_push)|push_oneshot_param_kernel|_fp8_blockscale_2shot_kernel)`,                                  // FlashInfer's PCIe and quantised allreduces
-	`minimax_reduce_(qk_)?rms_kernel_lamport`,                                                                                   // vLLM's norm across ranks
-	`(^|::)(parallel_qknorm_across_head|oproj_(dense_)?ar_kernel|inkling_(multimem|ar)_|(nvlink_(pull|push)|pair_push)_kernel)`, // SGLang
-	`_mega_moe_impl$`,   // DeepGEMM's dispatch, experts and combine in one
-	`::ep::internode::`, // DeepSeek
+// collectiveKernel is matched against a kernel's function name with its namespaces.
+var collectiveKernel = anyOfIgnoringCase(
+	// These are the kernels of NCCL, RCCL, MCCL, MSCCL and HCCL.
+	`[nrm]ccl|^mscclKernel|^hcom_`,
+	// This matches custom and fused all-reduce kernels, but not "small_reduce".
+	`(^|[^m]|(^|[^s])m)all_?reduce`,
+	// These are vLLM's custom all-reduce, and its norm across ranks.
+	`cross_device_reduce|minimax_reduce_(qk_)?rms_kernel_lamport`,
+	// FlashInfer, SGLang and PyTorch's symmetric memory have such kernels.
+	`(^|::|_)(all_?gather|reduce_?scatter)(_\w+)?_?kernel`,
+	// These are FlashInfer's all-to-all, and its PCIe and quantized all-reduces.
+	`moe(A2ADispatch|A2ACombine)Kernel|AllToAllKernel|ulysses_a2a_kernel`,
+	`(^|::)(ipc_\w*(rsag|remote_push)|push_oneshot_param_kernel|_fp8_blockscale_2shot_kernel)`,
+	// These are SGLang's.
+	`(^|::)(parallel_qknorm_across_head|oproj_(dense_)?ar_kernel|inkling_(multimem|ar)_)`,
+	`(^|::)(nvlink_(pull|push)|pair_push)_kernel`,
+	// This DeepGEMM kernel runs dispatch, experts and combine in one.
+	`_mega_moe_impl$`,
+	// These are DeepSeek's expert-parallel kernels, and DeepEP's.
+	`::ep::internode::`,
 	`deep_ep::(legacy::)?(intranode|internode|internode_ll)::(dispatch|combine|notify_dispatch|cached_notify\w*)$`,
 	`deep_ep::elastic::((hybrid_)?(dispatch|combine)|pp_send|pp_recv|barrier)_impl$`,
-}, "|"))
+)
 
-// localHelpers matches kernels that stay on one GPU, in a namespace that is named after a collective.
-var localHelpers = regexp.MustCompile(`::(rms_norm_kernel|rms_pre_post_norm_kernel|lamport_initialize_kernel)$`)
+// localKernelInCollectiveNamespace matches kernels that do not communicate, though their namespace is named after
+// a collective.
+var localKernelInCollectiveNamespace = regexp.MustCompile(
+	`::(rms_norm_kernel|rms_pre_post_norm_kernel|lamport_initialize_kernel)$`,
+)
 
-// compiled matches the kernels that torch.compile generates. They are named after the operators
-// around them, but only copy or normalise: an allreduce remains a call of its own.
-var compiled = regexp.MustCompile(`^triton_(poi|red|per|tem|for|spl)_fused`)
+// fusedInductorKernel matches the fused kernels that torch.compile generates. They are named after the operators
+// around them, but they only copy or normalize. An all-reduce always remains a call of its own.
+var fusedInductorKernel = regexp.MustCompile(`^triton_(poi|red|per|tem|for|spl)_fused`)
 
-// Classifier tells collectives from other kernels. It is safe for concurrent use.
+// maxCachedNames bounds the memory of a Classifier, even if every kernel has a new name.
+const maxCachedNames = 1 << 16
+
+// Classifier tells collectives from other kernels, and caches its answers. It is safe for concurrent use.
 type Classifier struct {
-	extra []*regexp.Regexp
+	extraPatterns []*regexp.Regexp
 
-	mu       sync.Mutex
-	verdicts map[string]bool
+	mu    sync.Mutex
+	cache map[string]bool
 }
 
-// NewClassifier returns a classifier for the known families of collectives,
-// and for kernels whose whole, demangled name an extra pattern matches.
-func NewClassifier(extra ...*regexp.Regexp) *Classifier {
-	return &Classifier{extra: extra, verdicts: map[string]bool{}}
+// NewClassifier returns a classifier that knows the collectives of the common libraries. It also takes a kernel
+// for a collective if one of the extra patterns matches its full, demangled name.
+func NewClassifier(extraPatterns ...*regexp.Regexp) *Classifier {
+	return &Classifier{extraPatterns: extraPatterns, cache: map[string]bool{}}
 }
 
-// IsCollective reports whether a kernel of this name is one.
+// IsCollective reports whether the kernel with this name communicates with other ranks.
 func (c *Classifier) IsCollective(name string) bool {
-	const maxRemembered = 1 << 16
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	verdict, ok := c.verdicts[name]
-	if !ok {
-		plain := Demangle(name)
-		verdict = isKnownCollective(plain) ||
-			slices.ContainsFunc(c.extra, func(pattern *regexp.Regexp) bool { return pattern.MatchString(plain) })
-		if len(c.verdicts) == maxRemembered {
-			clear(c.verdicts)
-		}
-		c.verdicts[name] = verdict
+	if isCollective, cached := c.cache[name]; cached {
+		return isCollective
 	}
-	return verdict
+	demangled := Demangle(name)
+	matchesName := func(pattern *regexp.Regexp) bool { return pattern.MatchString(demangled) }
+	isCollective := isKnownCollective(demangled) || slices.ContainsFunc(c.extraPatterns, matchesName)
+	if len(c.cache) == maxCachedNames {
+		clear(c.cache)
+	}
+	c.cache[name] = isCollective
+	return isCollective
 }
 
+// isKnownCollective reports whether a kernel is a collective of one of the libraries that this package knows.
 func isKnownCollective(demangled string) bool {
-	function := parse(demangled).qualified
-	return collectiveFamilies.MatchString(function) && !localHelpers.MatchString(function) &&
-		!compiled.MatchString(demangled)
+	function := parseFunctionName(demangled).qualified
+	if localKernelInCollectiveNamespace.MatchString(function) || fusedInductorKernel.MatchString(demangled) {
+		return false
+	}
+	return collectiveKernel.MatchString(function)
 }
+
+var (
+	rootedCollective = anyOf(
+		`broadcast|bcast|^_?(reduce|gather|scatter)$`,
+		`(cclk?(sym)?k?(dev)?kernel|^hcom)_(reduce|gather|scatter)($|_[^s]|_sum)`,
+	)
+	collectiveVariant = regexp.MustCompile(`(?i)^(\w*ccl\w*kernel_[a-z]+)_.*|\d+`)
+	genericCollective = regexp.MustCompile(`(?i)ccl\w*generic`)
+)
+
+// IsRootedCollective reports whether the lower-case name of a kernel or an operation is that of a broadcast, reduce,
+// gather or scatter. Such a collective has one root rank, and it need not end at the same time on all ranks.
+func IsRootedCollective(name string) bool { return rootedCollective.MatchString(name) }
+
+// IsGenericCollective reports whether a kernel is the one through which RCCL, and at times NCCL, runs every
+// operation. Its name does not say which operation it runs.
+func IsGenericCollective(short string) bool { return genericCollective.MatchString(short) }
+
+// CollectiveBaseName removes the data type, algorithm, protocol and numbers from a collective's short name.
+// The variants that a library picks for different message sizes then have one name.
+func CollectiveBaseName(short string) string { return collectiveVariant.ReplaceAllString(short, "$1") }
+
+// TrimCallNumbers removes the group and the call count from the name of an HCCL collective, since they make the name
+// of every call different. It returns any other name unchanged.
+func TrimCallNumbers(name string) string {
+	if strings.HasPrefix(name, "hcom_") {
+		return strings.TrimRight(name, "_0123456789")
+	}
+	return name
+}
+
+var (
+	hostCollective = anyOf(
+		`^(gloo|mpi|ucc):\w+$|^oneccl_bindings_for_pytorch::`,
+		`::shm_(all_?reduce|all_?gather|gather|reduce_scatter|send|recv)`,
+	)
+	collectiveWrapper = anyOf(
+		`^_?c10d(_functional)?::|^record_param_comms$`,
+		`::(\w+_)?(all_?reduce|all_?gather|reduce_?scatter)`,
+	)
+)
+
+// IsHostCollective reports whether a host range or operator runs a collective on the CPU. That is the range of
+// a process group such as Gloo, or one of the engines' shared-memory collectives.
+func IsHostCollective(name string) bool { return hostCollective.MatchString(name) }
+
+// IsCollectiveWrapper reports whether a host operator only starts a collective or waits for one, so that its own
+// time is not computation. Check IsHostCollective first, because this also matches some of those.
+func IsCollectiveWrapper(operator string) bool { return collectiveWrapper.MatchString(operator) }

@@ -1,5 +1,3 @@
-// Package kernelclass reads the names of GPU kernels: it shortens them, and
-// tells which are collectives.
 package kernelclass
 
 import (
@@ -8,57 +6,66 @@ import (
 	"github.com/ianlancetaylor/demangle"
 )
 
-// parsed is a C++ function name without its return type and parameters.
-type parsed struct {
-	qualified string // with namespaces
-	templates string // the text of its template arguments
-}
+// maxDemangledLengthLog2 limits a demangled name to 64 KiB, because a short mangled name can expand exponentially.
+const maxDemangledLengthLog2 = 16
 
-// Demangle returns a C++ symbol as source code spells it, and any other name unchanged.
+// Demangle returns a C++ symbol as source code spells it. It returns any other name unchanged.
 func Demangle(name string) string {
 	if !strings.HasPrefix(name, "_Z") {
 		return name
 	}
-	const maxLengthLog2 = 16 // a short mangled name can expand exponentially
-	// ROCm appends .kd to a kernel's symbol.
-	if plain, err := demangle.ToString(strings.TrimSuffix(name, ".kd"), demangle.MaxLength(maxLengthLog2)); err == nil {
-		return plain
+	symbol := strings.TrimSuffix(name, ".kd") // ROCm appends this to a kernel's symbol.
+	demangled, err := demangle.ToString(symbol, demangle.MaxLength(maxDemangledLengthLog2))
+	if err != nil {
+		return name
 	}
-	return name
+	return demangled
 }
 
-var dropAnonymousNamespaces = strings.NewReplacer("(anonymous namespace)::", "", "<unnamed>::", "")
+// functionName is the name of a C++ function, without its return type and its parameters.
+type functionName struct {
+	// qualified is the name with its namespaces, but without template arguments.
+	qualified string
+	// templateArguments is the text of the template arguments, with their angle brackets.
+	templateArguments string
+}
 
-func parse(name string) parsed {
-	name = dropAnonymousNamespaces.Replace(Demangle(name))
-	var outside, inside strings.Builder
-	angles, brackets := 0, 0 // inside brackets, < and > are operators
+var anonymousNamespaceRemover = strings.NewReplacer("(anonymous namespace)::", "", "<unnamed>::", "")
+
+// parseFunctionName splits a kernel's name, which may be mangled, into its qualified name and template arguments.
+func parseFunctionName(name string) functionName {
+	name = anonymousNamespaceRemover.Replace(Demangle(name))
+	var outsideTemplates, insideTemplates strings.Builder
+	templateDepth := 0
+	parenthesisDepth := 0 // Inside parentheses, < and > are operators.
 	for i := range len(name) {
-		c := name[i]
-		if angles == 0 && c == '(' && i > 0 && name[i-1] != ' ' {
-			return parsed{afterLastSpace(outside.String()), inside.String()}
+		char := name[i]
+		startsParameters := templateDepth == 0 && char == '(' && i > 0 && name[i-1] != ' '
+		if startsParameters {
+			return functionName{afterLastSpace(outsideTemplates.String()), insideTemplates.String()}
 		}
-		if angles == 0 && c != '<' {
-			if c == ' ' { // any arguments so far were the return type's
-				inside.Reset()
+		if templateDepth == 0 && char != '<' {
+			if char == ' ' {
+				insideTemplates.Reset() // Any template arguments so far belong to the return type.
 			}
-			outside.WriteByte(c)
+			outsideTemplates.WriteByte(char)
 			continue
 		}
-		inside.WriteByte(c)
+		insideTemplates.WriteByte(char)
 		switch {
-		case c == '(':
-			brackets++
-		case c == ')' && brackets > 0:
-			brackets--
-		case c == '<' && brackets == 0:
-			angles++
-		case c == '>' && brackets == 0:
-			angles--
+		case char == '(':
+			parenthesisDepth++
+		case char == ')' && parenthesisDepth > 0:
+			parenthesisDepth--
+		case char == '<' && parenthesisDepth == 0:
+			templateDepth++
+		case char == '>' && parenthesisDepth == 0:
+			templateDepth--
 		}
 	}
-	// With no parameters it may be no C++ at all, like "Memcpy HtoD (Pinned -> Device)".
-	return parsed{strings.TrimPrefix(outside.String(), "void "), inside.String()}
+	// A name without parameters may not be C++, like "Memcpy HtoD (Pinned -> Device)", so it keeps all its words.
+	return functionName{strings.TrimPrefix(outsideTemplates.String(), "void "), insideTemplates.String()}
 }
 
+// afterLastSpace returns the last word of the text.
 func afterLastSpace(text string) string { return text[strings.LastIndexByte(text, ' ')+1:] }

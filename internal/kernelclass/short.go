@@ -6,52 +6,59 @@ import (
 )
 
 var (
-	// launcher matches kernels that only run the functor in their template arguments.
-	launcher = regexp.MustCompile(
-		`^(at::native::.*(elementwise_kernel\w*|reduce_kernel|multi_tensor_apply_kernel)|cutlass\w*::(device_kernel|Kernel\d?)|ck_tile::kentry)$`,
+	// functorLauncher matches the kernels that only run the functor that is in their template arguments.
+	functorLauncher = anyOf(
+		`^at::native::.*(elementwise_kernel\w*|reduce_kernel|multi_tensor_apply_kernel)$`,
+		`^(cutlass\w*::(device_kernel|Kernel\d?)|ck_tile::kentry)$`,
 	)
-	symbol = regexp.MustCompile(`[A-Za-z_]\w*(::[A-Za-z_]\w*)*`)
-	// plumbing matches the template arguments that say nothing of the work.
-	plumbing = regexp.MustCompile(
-		`^(std|c10|cute|at::detail|at::native::memory)::|^__|^(true|false|void|bool|char|short|int|long|float|double|signed|unsigned|const|u|l|ul|lambda|operator)$|` +
-			`\b(gpu_kernel_impl\w*|gpu_index_kernel|[AB]?UnaryFunctor|BinaryFunctor|ReduceOp|func_wrapper_t|TensorList\w*|TensorIterator\w*|\w*OffsetCalculator|OpaqueType|\w+Op(List|Scalar\w*)?(Alpha)?Functor|enable_sm\w+)$`,
+	qualifiedIdentifier = regexp.MustCompile(`[A-Za-z_]\w*(::[A-Za-z_]\w*)*`)
+	// boilerplateArgument matches the template arguments that say nothing about the kernel's work.
+	boilerplateArgument = anyOf(
+		`^(std|c10|cute|at::detail|at::native::memory)::|^__`,
+		`^(true|false|void|bool|char|short|int|long|float|double|signed|unsigned|const|u|l|ul|lambda|operator)$`,
+		`\b(gpu_kernel_impl\w*|gpu_index_kernel|[AB]?UnaryFunctor|BinaryFunctor|ReduceOp|func_wrapper_t)$`,
+		`\b(TensorList\w*|TensorIterator\w*|\w*OffsetCalculator|OpaqueType|enable_sm\w+)$`,
+		`\b\w+Op(List|Scalar\w*)?(Alpha)?Functor$`,
 	)
-	// AMD's Tensile library spells out dozens of tuning switches after the tile size.
-	tensile = regexp.MustCompile(`^(Cijk_\w+?_MT\d+x\d+x\d+)_\w+$`)
+	// tensileKernel captures a name from AMD's Tensile library up to the tile size. Dozens of tuning switches follow.
+	tensileKernel = regexp.MustCompile(`^(Cijk_\w+?_MT\d+x\d+x\d+)_\w+$`)
 )
 
-// Short returns a kernel's name as a person would say it: demangled, without
-// its return type, parameters and most template arguments. Different kernels
-// can share a short name.
+// Short returns a kernel's name as a person would say it: demangled, and without its return type, its parameters
+// and most of its template arguments. Different kernels can have the same short name.
 func Short(name string) string {
-	p := parse(name)
-	if p.qualified == "" {
+	function := parseFunctionName(name)
+	if function.qualified == "" {
 		return name
 	}
-	short := tensile.ReplaceAllString(withoutTorchNamespace(p.qualified), "$1")
-	if launcher.MatchString(p.qualified) {
-		if work := firstTellingSymbol(p.templates); work != "" {
-			return short + "<" + work + ">"
+	short := tensileKernel.ReplaceAllString(trimTorchNamespace(function.qualified), "$1")
+	if functorLauncher.MatchString(function.qualified) {
+		if functor := findFunctor(function.templateArguments); functor != "" {
+			return short + "<" + functor + ">"
 		}
 	}
 	return short
 }
 
-func withoutTorchNamespace(name string) string { return strings.TrimPrefix(name, "at::native::") }
+func trimTorchNamespace(name string) string { return strings.TrimPrefix(name, "at::native::") }
 
-func firstTellingSymbol(templates string) string {
-	for _, name := range symbol.FindAllString(templates, -1) {
-		if !plumbing.MatchString(name) || strings.HasPrefix(name, "std::") && isStandardFunctor(name) {
-			parts := strings.Split(strings.TrimSuffix(withoutTorchNamespace(name), "::operator"), "::")
-			return strings.Join(parts[max(len(parts)-2, 0):], "::")
+// findFunctor returns the first template argument that names the kernel's work, with at most one namespace.
+// It returns "" if there is none.
+func findFunctor(templateArguments string) string {
+	for _, name := range qualifiedIdentifier.FindAllString(templateArguments, -1) {
+		if boilerplateArgument.MatchString(name) && !isArithmeticFunctor(name) {
+			continue
 		}
+		parts := strings.Split(strings.TrimSuffix(trimTorchNamespace(name), "::operator"), "::")
+		return strings.Join(parts[max(len(parts)-2, 0):], "::")
 	}
 	return ""
 }
 
-func isStandardFunctor(name string) bool {
-	switch strings.TrimPrefix(name, "std::") {
-	case "plus", "minus", "multiplies", "divides":
+// isArithmeticFunctor reports whether the name is one of the four arithmetic functors of the C++ standard library.
+func isArithmeticFunctor(name string) bool {
+	switch name {
+	case "std::plus", "std::minus", "std::multiplies", "std::divides":
 		return true
 	}
 	return false

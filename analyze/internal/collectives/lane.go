@@ -5,12 +5,12 @@ package collectives
 import (
 	"cmp"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/kernelight/kernelight/analyze/internal/steps"
 	"github.com/kernelight/kernelight/analyze/internal/timeline"
+	"github.com/kernelight/kernelight/internal/kernelclass"
 	"github.com/kernelight/kernelight/internal/stats"
 	"github.com/kernelight/kernelight/trace"
 )
@@ -38,14 +38,6 @@ type Lane struct {
 	perStep           float64 // collectives in a mean step
 	taken             []bool  // by a match
 }
-
-var (
-	// The ends of these need not agree.
-	rooted = regexp.MustCompile(
-		`broadcast|bcast|^_?(reduce|gather|scatter)$|(cclk?(sym)?k?(dev)?kernel|^hcom)_(reduce|gather|scatter)($|_[^s]|_sum)`,
-	)
-	variants = regexp.MustCompile(`(?i)^(\w*ccl\w*kernel_[a-z]+)_.*|\d+`)
-)
 
 // Lanes takes from a timeline the collectives that can be matched. It leaves out those in pointToPoint.
 func Lanes(t *timeline.Timeline, found steps.Found, pointToPoint []bool) []*Lane {
@@ -112,12 +104,12 @@ func Lanes(t *timeline.Timeline, found steps.Found, pointToPoint []bool) []*Lane
 
 func keyOf(name *timeline.Name, label timeline.Label) *key {
 	switch {
-	case rooted.MatchString(cmp.Or(label.Operation, strings.ToLower(name.Short))):
+	case kernelclass.IsRootedCollective(cmp.Or(label.Operation, strings.ToLower(name.Short))):
 		return nil
 	case label.Group != "" || label.Members != "":
 		return &key{group: cmp.Or(label.Group, label.Members), members: label.Members}
 	}
-	return &key{kernel: variants.ReplaceAllString(name.Short, "$1")}
+	return &key{kernel: kernelclass.CollectiveBaseName(name.Short)}
 }
 
 // wholeSteps is the steps that enter a lane's figures.

@@ -6,9 +6,9 @@ import (
 	"math"
 	"slices"
 
-	"github.com/kernelight/kernelight/analyze/internal/family"
 	"github.com/kernelight/kernelight/analyze/internal/parallel"
 	"github.com/kernelight/kernelight/analyze/internal/timeline"
+	"github.com/kernelight/kernelight/internal/kernelclass"
 	"github.com/kernelight/kernelight/internal/stats"
 	"github.com/kernelight/kernelight/trace"
 )
@@ -100,7 +100,7 @@ func (g *Group) explain(ctx context.Context, source *timeline.Source) error {
 // spentOn is a kernel, or as its zero value idleness.
 type spentOn struct {
 	kernel string
-	family family.Family
+	family kernelclass.Family
 }
 
 // Window returns, on one member's clock, when the first rank came to the first matched collective, and the end of the last.

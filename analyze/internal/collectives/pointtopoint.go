@@ -1,40 +1,35 @@
 package collectives
 
 import (
-	"regexp"
-
-	"github.com/kernelight/kernelight/analyze/internal/family"
 	"github.com/kernelight/kernelight/analyze/internal/steps"
 	"github.com/kernelight/kernelight/analyze/internal/timeline"
+	"github.com/kernelight/kernelight/internal/kernelclass"
 )
-
-// RCCL, and NCCL at times, run every operation through one kernel.
-var generic = regexp.MustCompile(`(?i)ccl\w*generic`)
 
 // PointToPoint marks, for each of a timeline's Exchanges, whether it is a
 // pipeline's send or receive. NCCL runs all-to-all through the same kernel, but
 // that comes in every layer, around the experts.
 func PointToPoint(t *timeline.Timeline, found steps.Found, inPipeline bool) []bool {
 	marks := make([]bool, len(t.Exchanges))
-	isGeneric, directions := make([]bool, len(t.Names)), make([]timeline.Role, len(t.Labels))
+	isGeneric, directions := make([]bool, len(t.Names)), make([]kernelclass.Role, len(t.Labels))
 	for i, name := range t.Names {
-		isGeneric[i] = generic.MatchString(name.Short)
+		isGeneric[i] = kernelclass.IsGenericCollective(name.Short)
 	}
 	for i, label := range t.Labels {
-		directions[i] = timeline.Direction(label.Operation)
+		directions[i] = kernelclass.PointToPointRole(label.Operation)
 	}
 	var ambiguous, generics []int32
 	for i := range t.Events {
 		switch e := &t.Events[i]; {
 		case e.Exchange == timeline.None:
 		case t.Labels[t.Exchanges[e.Exchange].Label].Operation != "":
-			marks[e.Exchange] = directions[t.Exchanges[e.Exchange].Label] != timeline.NoRole
-		case t.NameOf(e).Role == timeline.SendsOrReceives:
+			marks[e.Exchange] = directions[t.Exchanges[e.Exchange].Label] != kernelclass.RoleNone
+		case t.NameOf(e).Role == kernelclass.RoleSendRecv:
 			ambiguous = append(ambiguous, int32(i))
 		case isGeneric[e.Name]:
 			generics = append(generics, int32(i))
 		default:
-			marks[e.Exchange] = t.NameOf(e).Role != timeline.NoRole
+			marks[e.Exchange] = t.NameOf(e).Role != kernelclass.RoleNone
 		}
 	}
 	if len(ambiguous)+len(generics) == 0 {
@@ -65,18 +60,18 @@ func unmarkAllToAll(t *timeline.Timeline, marks []bool) {
 	for _, i := range t.LaunchOrder() {
 		e := &t.Events[i]
 		switch name := t.NameOf(e); {
-		case e.Exchange != timeline.None && marks[e.Exchange] && name.Role == timeline.SendsOrReceives:
+		case e.Exchange != timeline.None && marks[e.Exchange] && name.Role == kernelclass.RoleSendRecv:
 			if dispatched && afterExperts {
 				marks[e.Exchange], dispatched = false, false
 			} else {
 				pending = append(pending, e.Exchange)
 			}
-		case name.Family == family.MoE:
+		case name.Family == kernelclass.MoE:
 			for _, exchange := range pending {
 				marks[exchange], dispatched = false, true
 			}
 			pending, afterExperts = pending[:0], true
-		case name.Role == timeline.Attends:
+		case name.Role == kernelclass.RoleAttention:
 			pending, dispatched, afterExperts = pending[:0], false, false
 		}
 	}

@@ -6,8 +6,8 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/kernelight/kernelight/analyze/internal/family"
 	"github.com/kernelight/kernelight/analyze/internal/steps"
+	"github.com/kernelight/kernelight/internal/kernelclass"
 	"github.com/kernelight/kernelight/internal/stats"
 )
 
@@ -275,8 +275,8 @@ func (s *Steps) comparePeriods(k kind, a, b side, hasRequests bool, leastShare f
 // AfterTimeNS is the time that one worker spent in the second trace's steps.
 func (s Steps) AfterTimeNS() int64 { return s.Mean.AfterNS * int64(s.AfterCount) }
 
-func (s side) families() map[string]family.Family {
-	families := map[string]family.Family{}
+func (s side) families() map[string]kernelclass.Family {
+	families := map[string]kernelclass.Family{}
 	for _, k := range s.kinds {
 		for name, use := range k.kernels {
 			families[name] = use.family
@@ -287,8 +287,8 @@ func (s side) families() map[string]family.Family {
 
 func (s *Steps) compareKernels(a, b side, leastShare float64) {
 	ofA, ofB := a.families(), b.families()
-	for f := range family.Family(family.Count) {
-		namesIn := func(families map[string]family.Family) []string {
+	for f := range kernelclass.Family(kernelclass.FamilyCount) {
+		namesIn := func(families map[string]kernelclass.Family) []string {
 			return slices.DeleteFunc(
 				slices.Sorted(maps.Keys(families)),
 				func(name string) bool { return families[name] != f },

@@ -5,10 +5,10 @@ import (
 	"math"
 	"slices"
 
-	"github.com/kernelight/kernelight/analyze/internal/family"
 	"github.com/kernelight/kernelight/analyze/internal/idle"
 	"github.com/kernelight/kernelight/analyze/internal/steps"
 	"github.com/kernelight/kernelight/analyze/internal/timeline"
+	"github.com/kernelight/kernelight/internal/kernelclass"
 	"github.com/kernelight/kernelight/internal/stats"
 	"github.com/kernelight/kernelight/trace"
 )
@@ -44,7 +44,7 @@ type kind struct {
 }
 
 type kernelUse struct {
-	family             family.Family
+	family             kernelclass.Family
 	calls, nanoseconds series
 }
 
@@ -206,7 +206,7 @@ func sizeOf(t *timeline.Timeline, s *steps.Step) (measure string, size int64) {
 		return "requests", s.Requests.Or(0)
 	}
 	for _, i := range s.Events {
-		if e := &t.Events[i]; t.NameOf(e).Family == family.Norm && e.Blocks > 0 {
+		if e := &t.Events[i]; t.NameOf(e).Family == kernelclass.Norm && e.Blocks > 0 {
 			return "blocks of " + t.NameOf(e).Short, int64(e.Blocks)
 		}
 	}

@@ -5,7 +5,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/kernelight/kernelight/analyze/internal/family"
+	"github.com/kernelight/kernelight/internal/kernelclass"
 	"github.com/kernelight/kernelight/internal/stats"
 )
 
@@ -15,14 +15,14 @@ type pairing struct{ before, after []string }
 // slot is a place in a step: so many kernels after one that both traces have, and before another.
 type slot struct {
 	previous, next string
-	family         family.Family
+	family         kernelclass.Family
 	nth            int
 }
 
 // slotsOf lists the kernels that are in each slot, and that the other trace lacks.
 func slotsOf(
 	sequence []string,
-	own, other map[string]family.Family,
+	own, other map[string]kernelclass.Family,
 	skip map[string]bool,
 	byFamily bool,
 ) map[slot][]string {
@@ -36,7 +36,7 @@ func slotsOf(
 			}
 			next = sequence[end]
 		}
-		var seen [family.Count]int
+		var seen [kernelclass.FamilyCount]int
 		for _, name := range sequence[start:end] {
 			if s := (slot{previous: previous, next: next}); !skip[name] {
 				if byFamily {
@@ -52,7 +52,7 @@ func slotsOf(
 }
 
 // pairKernels pairs by name, then by position within a family, and then by position alone.
-func pairKernels(a, b side, ofA, ofB map[string]family.Family) (pairings []pairing) {
+func pairKernels(a, b side, ofA, ofB map[string]kernelclass.Family) (pairings []pairing) {
 	// Each new kernel joins the old one whose place it most often takes, and the other way round.
 	leaders, paired := map[string]string{}, map[string]bool{}
 	var leaderOf func(name string) string
@@ -91,7 +91,7 @@ func pairKernels(a, b side, ofA, ofB map[string]family.Family) (pairings []pairi
 	all := maps.Clone(ofA)
 	maps.Copy(all, ofB)
 	for _, names := range stats.GroupBy(slices.SortedFunc(maps.Keys(all), cmp.Compare), leaderOf) {
-		in := func(families map[string]family.Family) []string {
+		in := func(families map[string]kernelclass.Family) []string {
 			return slices.DeleteFunc(
 				slices.Clone(names),
 				func(name string) bool { _, has := families[name]; return !has },
@@ -102,7 +102,7 @@ func pairKernels(a, b side, ofA, ofB map[string]family.Family) (pairings []pairi
 	return pairings
 }
 
-func sharesAny(a, b map[string]family.Family) bool {
+func sharesAny(a, b map[string]kernelclass.Family) bool {
 	for name := range a {
 		if _, shared := b[name]; shared {
 			return true

@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/kernelight/kernelight/analyze/internal/family"
 	"github.com/kernelight/kernelight/analyze/internal/timeline"
+	"github.com/kernelight/kernelight/internal/kernelclass"
 )
 
 // Total is a kernel that both traces have, over all their workers and steps.
@@ -19,7 +19,7 @@ type Total struct {
 }
 
 type total struct {
-	family             family.Family
+	family             kernelclass.Family
 	calls, nanoseconds int64
 }
 

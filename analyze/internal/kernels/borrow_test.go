@@ -7,6 +7,7 @@ import (
 
 	"github.com/kernelight/kernelight/analyze/internal/roofline"
 	"github.com/kernelight/kernelight/fixtures/testenv"
+	"github.com/kernelight/kernelight/internal/kernelclass"
 	"github.com/kernelight/kernelight/trace"
 )
 
@@ -112,12 +113,12 @@ func TestGraphKernelsBorrowTheirTrueShapes(t *testing.T) {
 			t.Fatalf("seed %d: with nothing to borrow from, got %+v", seed, plain)
 		}
 		for from, options := range map[source]Options{fromModel: {Model: m.config(t), TensorRanks: m.ranks}, fromEager: {Eager: eager.trace(t)}} {
-			unsized, norms := map[roofline.Role]int64{}, 0
+			unsized, norms := map[kernelclass.LayerOp]int64{}, 0
 			for _, row := range analyze(t, reader, options).Kernels {
 				e := row.Estimate
 				switch {
 				case e == nil:
-					unsized[row.key.role] += row.Count
+					unsized[row.key.LayerOp] += row.Count
 				case row.Family == "gemm" && (e.FLOPs != float64(*row.MinNS) || *row.MinNS != *row.MaxNS || e.Source != from):
 					t.Errorf("seed %d, %s: %+v, but the kernels did %d to %d", seed, from, e, *row.MinNS, *row.MaxNS)
 				case row.Family == "norm" && e.Bytes != float64(8*row.Grid[0]*int64(m.hidden)):
@@ -130,12 +131,12 @@ func TestGraphKernelsBorrowTheirTrueShapes(t *testing.T) {
 			if annotated {
 				heads = 0
 			}
-			if unsized[roofline.Multiplies] != heads || norms < steps*2*m.layers {
+			if unsized[kernelclass.OpGEMM] != heads || norms < steps*2*m.layers {
 				t.Errorf(
 					"seed %d, %s: %d products have no size, want %d; %d norms have one",
 					seed,
 					from,
-					unsized[roofline.Multiplies],
+					unsized[kernelclass.OpGEMM],
 					heads,
 					norms,
 				)

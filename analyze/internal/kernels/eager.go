@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"github.com/kernelight/kernelight/analyze/internal/roofline"
+	"github.com/kernelight/kernelight/internal/kernelclass"
 )
 
 // eagerLender sizes kernels by their counterparts in a trace that has operators.
@@ -122,7 +123,7 @@ func (e *eagerLender) learnLayer(w *window) {
 		layer.Leading++
 		if slices.ContainsFunc(
 			w.calls[w.products[n-1]+1:w.products[n]],
-			func(c call) bool { return c.role != roofline.Assists },
+			func(c call) bool { return c.LayerOp != kernelclass.OpHelper },
 		) {
 			break
 		}

@@ -167,12 +167,12 @@ func (t *table) counterpart(l measuredLaunch, candidates []rowKey) (best rowKey,
 
 // function is the name without namespaces, which Nsight Compute leaves out.
 func (id *identity) function() string {
-	qualified, _, _ := strings.Cut(id.short, "<")
+	qualified, _, _ := strings.Cut(id.Short, "<")
 	return qualified[strings.LastIndexByte(qualified, ':')+1:]
 }
 
 // functor is the work that a general kernel was instantiated for, or "".
 func (id *identity) functor() string {
-	_, argument, _ := strings.Cut(strings.TrimSuffix(id.short, ">"), "<")
+	_, argument, _ := strings.Cut(strings.TrimSuffix(id.Short, ">"), "<")
 	return argument[strings.LastIndexByte(argument, ':')+1:]
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/kernelight/kernelight/analyze/internal/roofline"
+	"github.com/kernelight/kernelight/internal/kernelclass"
 	"github.com/kernelight/kernelight/trace"
 )
 
@@ -38,16 +39,16 @@ func (m *modelLender) lend(w *window) {
 	for i, c := range w.calls[:p.turn] { // later norms are of queries and keys
 		switch tokens := w.tokens(i, p, m.assumed); {
 		case tokens == 0:
-		case c.role == roofline.Normalises:
+		case c.LayerOp == kernelclass.OpNorm:
 			w.lend(i, m.shard.Norm(tokens), fromModel, "norm")
-		case c.role == roofline.Activates && dense:
+		case c.LayerOp == kernelclass.OpActivation && dense:
 			w.lend(i, m.shard.Activation(tokens), fromModel, "activation")
 		}
 	}
 }
 
 func (m *modelLender) lendExperts(w *window, p placement) {
-	kernels := w.withRole(roofline.MultipliesExperts)
+	kernels := w.withRole(kernelclass.OpExpertGEMM)
 	if len(kernels) == 0 || !w.opened {
 		return
 	}
@@ -59,7 +60,7 @@ func (m *modelLender) lendExperts(w *window, p placement) {
 }
 
 func (m *modelLender) lendAttention(w *window, p placement) {
-	kernels := w.withRole(roofline.Attends)
+	kernels := w.withRole(kernelclass.OpAttention)
 	if len(kernels) == 0 {
 		return
 	}

@@ -5,8 +5,8 @@ import (
 	"encoding/json"
 	"math"
 
-	"github.com/kernelight/kernelight/analyze/internal/family"
 	"github.com/kernelight/kernelight/analyze/internal/hardware"
+	"github.com/kernelight/kernelight/internal/kernelclass"
 	"github.com/kernelight/kernelight/trace"
 )
 
@@ -69,8 +69,8 @@ func known[T comparable](value T) *T {
 func newRow(key rowKey, t *tally, peaks hardware.Peaks, launches []figures) *Row {
 	r := &Row{
 		Name:        key.name,
-		ShortName:   key.short,
-		Family:      key.family.String(),
+		ShortName:   key.Short,
+		Family:      key.Family.String(),
 		Device:      known(key.device.Name),
 		Count:       t.count,
 		TotalNS:     t.total,
@@ -104,7 +104,7 @@ func newRow(key rowKey, t *tally, peaks hardware.Peaks, launches []figures) *Row
 		r.Bound = cmp.Or(r.Measured.Bound, r.Bound)
 	}
 	// Replaying a collective on one rank would hang the others.
-	if key.device.NVIDIA && key.family != family.Collective && (r.Measured == nil || r.Measured.Bound == nil) {
+	if key.device.NVIDIA && key.Family != kernelclass.Collective && (r.Measured == nil || r.Measured.Bound == nil) {
 		r.NCUCommand = new(ncuCommand(key.identity))
 	}
 	return r

@@ -2,33 +2,19 @@ package kernels
 
 import (
 	"encoding/json"
-	"regexp"
 	"strings"
 	"sync"
 
-	"github.com/kernelight/kernelight/analyze/internal/family"
 	"github.com/kernelight/kernelight/analyze/internal/hardware"
 	"github.com/kernelight/kernelight/analyze/internal/roofline"
 	"github.com/kernelight/kernelight/internal/kernelclass"
 	"github.com/kernelight/kernelight/trace"
 )
 
-// identity is what a kernel's name says of it.
 type identity struct {
-	name, short string
-	family      family.Family
-	role        roofline.Role
-	// blockPerToken says that its grid gives the step's tokens, which a default engine records nowhere else.
-	blockPerToken bool
-	slides        bool // it attends within a window
+	name string
+	kernelclass.Class
 }
-
-var (
-	blockPerTokenKernel = regexp.MustCompile(
-		`reshape_and_cache|concat_and_cache_mla|(^|::)rotary_embedding_kernel|fused_add_rms_norm_kernel|FusedAddRMSNormKernel`,
-	)
-	slidingKernel = regexp.MustCompile(`(?i)sliding`)
-)
 
 // launch is how a kernel was launched. Its zero fields mean unknown.
 type launch struct {
@@ -64,10 +50,7 @@ func remembered[K comparable, V any](memory *sync.Map, key K, compute func() V) 
 
 func (c *catalogue) identify(kind trace.Kind, name string) *identity {
 	return remembered(&c.identities, [2]string{kind.String(), name}, func() *identity {
-		id := &identity{name: name, short: kernelclass.Short(name), family: family.Of(kind, name)}
-		id.role = roofline.RoleOf(id.family, name)
-		id.blockPerToken, id.slides = blockPerTokenKernel.MatchString(id.short), slidingKernel.MatchString(id.short)
-		return id
+		return &identity{name, kernelclass.Classify(kind.String(), name)}
 	})
 }
 
@@ -98,12 +81,12 @@ func (c *catalogue) newSite(device *hardware.Device, kind trace.Kind, kernel, la
 	default:
 		s.operator, s.inputs, s.lacks = operator.name, operator.attributes, lacksFormula
 		s.own = remembered(&c.operations, [3]string{s.name, s.operator, s.inputs}, func() roofline.Operation {
-			return roofline.OfOperator(s.operator, s.inputs, s.name, s.family)
+			return roofline.OfOperator(s.operator, s.inputs, s.name, s.Class)
 		})
 	}
-	if s.role == roofline.Assists {
+	if s.LayerOp == kernelclass.OpHelper {
 		s.lacks = onlyAssists
-	} else if s.role == roofline.MultipliesExperts && s.lacks == lacksFormula { // the operator is the whole block, and omits the weights
+	} else if s.LayerOp == kernelclass.OpExpertGEMM && s.lacks == lacksFormula { // the operator is the whole block, and omits the weights
 		s.lacks = lacksShapes
 	}
 	return s
@@ -117,7 +100,7 @@ func (s *site) count(c *call) {
 		var known bool
 		attention, attends := c.operation.(roofline.Attention)
 		work, known = c.operation.Work(*c.load)
-		if known && (!attends || !s.slides || attention.Window > 0) {
+		if known && (!attends || !s.SlidingWindow || attention.Window > 0) {
 			found = shape{sized: c.sized}
 		} else {
 			work, found.lacks = roofline.Work{}, lacksLengths

@@ -5,11 +5,11 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/kernelight/kernelight/analyze/internal/family"
 	"github.com/kernelight/kernelight/analyze/internal/hardware"
 	"github.com/kernelight/kernelight/analyze/internal/origin"
 	"github.com/kernelight/kernelight/analyze/internal/parallel"
 	"github.com/kernelight/kernelight/analyze/internal/roofline"
+	"github.com/kernelight/kernelight/internal/kernelclass"
 	"github.com/kernelight/kernelight/trace"
 )
 
@@ -123,7 +123,7 @@ func (p *process) visit(k origin.Kernel) {
 		p.sites[key] = s
 	}
 	// The next step's inputs are prepared on another stream, in the middle of this one.
-	aside := k.Steps[0] == 0 && (s.family == family.Elementwise || s.family == family.Copy)
+	aside := k.Steps[0] == 0 && (s.Family == kernelclass.Elementwise || s.Family == kernelclass.Copy)
 	if k.Steps != p.steps && !aside {
 		p.steps = k.Steps
 		p.load = new(

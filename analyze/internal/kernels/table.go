@@ -85,7 +85,7 @@ func (t *table) add(s *site, from *tally) {
 		shape:    from.shape,
 	}
 	if from.operation != nil {
-		key.precision = roofline.RunsAt(from.operation, s.short)
+		key.precision = roofline.RunsAt(from.operation, s.Short)
 	}
 	key.untimed = s.measured != nil
 	if key.untimed {

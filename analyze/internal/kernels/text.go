@@ -8,8 +8,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/kernelight/kernelight/analyze/internal/roofline"
 	"github.com/kernelight/kernelight/internal/format"
+	"github.com/kernelight/kernelight/internal/kernelclass"
 )
 
 const (
@@ -151,7 +151,7 @@ func (r *Row) verdict() string {
 }
 
 func (r *Row) sizes() string {
-	if r.Operator == nil || r.key.role == roofline.Attends { // heads say enough
+	if r.Operator == nil || r.key.LayerOp == kernelclass.OpAttention { // heads say enough
 		return r.Estimate.Sizes
 	}
 	operator := *r.Operator

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/kernelight/kernelight/analyze/internal/roofline"
+	"github.com/kernelight/kernelight/internal/kernelclass"
 )
 
 // maxWindow is far more kernels than any layer has. It bounds memory when nothing attends.
@@ -25,15 +26,15 @@ type window struct {
 }
 
 func (w *window) add(c call) {
-	if w.closed && c.role == roofline.Multiplies || len(w.calls) == maxWindow {
+	if w.closed && c.LayerOp == kernelclass.OpGEMM || len(w.calls) == maxWindow {
 		w.flush()
 	}
 	switch {
-	case c.role == roofline.Multiplies:
+	case c.LayerOp == kernelclass.OpGEMM:
 		w.products = append(w.products, len(w.calls))
-	case c.role == roofline.Attends:
+	case c.LayerOp == kernelclass.OpAttention:
 		w.closed = true
-	case c.blockPerToken && c.Grid[0] > 0:
+	case c.BlockPerToken && c.Grid[0] > 0:
 		w.later = float64(c.Grid[0])
 	}
 	w.calls = append(w.calls, c)
@@ -61,9 +62,9 @@ func (w *window) before(i int) *identity {
 	return w.calls[i-1].identity
 }
 
-func (w *window) withRole(role roofline.Role) (indexes []int) {
+func (w *window) withRole(role kernelclass.LayerOp) (indexes []int) {
 	for i := range w.calls {
-		if w.calls[i].role == role {
+		if w.calls[i].LayerOp == role {
 			indexes = append(indexes, i)
 		}
 	}
@@ -71,7 +72,7 @@ func (w *window) withRole(role roofline.Role) (indexes []int) {
 }
 
 func (w *window) hasExperts() bool {
-	return slices.ContainsFunc(w.calls, func(c call) bool { return c.role == roofline.MultipliesExperts })
+	return slices.ContainsFunc(w.calls, func(c call) bool { return c.LayerOp == kernelclass.OpExpertGEMM })
 }
 
 // placement says which of a window's products are which.
@@ -125,8 +126,8 @@ func (w *window) partsOf(layer roofline.Layer) (trailing, leading []roofline.Pro
 // tokens returns how many a call worked on, or 0.
 func (w *window) tokens(i int, p placement, assumed float64) float64 {
 	fromGrid := w.earlier
-	nextStepsNorm := p.head >= 0 && i > w.products[p.head] && w.calls[i].role == roofline.Normalises
-	if i >= p.turn || w.calls[i].blockPerToken || nextStepsNorm {
+	nextStepsNorm := p.head >= 0 && i > w.products[p.head] && w.calls[i].LayerOp == kernelclass.OpNorm
+	if i >= p.turn || w.calls[i].BlockPerToken || nextStepsNorm {
 		fromGrid = w.later
 	}
 	return cmp.Or(w.calls[i].load.Tokens, fromGrid, assumed)

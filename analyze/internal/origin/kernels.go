@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/kernelight/kernelight/analyze/internal/timeline"
+	"github.com/kernelight/kernelight/internal/kernelclass"
 	"github.com/kernelight/kernelight/internal/timeorder"
 	"github.com/kernelight/kernelight/trace"
 )
@@ -27,7 +27,7 @@ func (t *Tree) labeller(b *trace.Batch) func(row int) Label {
 		ids := [2]int32{b.Name.IDs[row], b.Attributes.IDs[row]}
 		label, ok := byIDs[ids]
 		if !ok {
-			label = Label(t.name(b.Attributes.At(row) + "\x00" + timeline.Unnumbered(b.Name.At(row))))
+			label = Label(t.name(b.Attributes.At(row) + "\x00" + kernelclass.TrimCallNumbers(b.Name.At(row))))
 			byIDs[ids] = label
 		}
 		return label

@@ -4,10 +4,10 @@ package roofline
 
 import (
 	"fmt"
-	"regexp"
 	"strings"
 
 	"github.com/kernelight/kernelight/analyze/internal/hardware"
+	"github.com/kernelight/kernelight/internal/kernelclass"
 )
 
 // Work is what one call must do.
@@ -70,21 +70,16 @@ func elementNamed(name string) (Element, bool) {
 
 func (e Element) isFloat() bool { return strings.HasPrefix(e.Name, "fp") || e == bfloat16 }
 
-var (
-	tensorFloatKernel = regexp.MustCompile(`(?i)tf32|xf32|tensorop_s1688(gemm|fprop)|nvjet_(sm\d+_)?sss`)
-	float8Kernel      = regexp.MustCompile(`(?i)e4m3|e5m2`)
-)
-
 // RunsAt returns the precision at which a kernel multiplies. PyTorch records
 // TF32 as float, and some kernels quantise their input first; their names tell.
 func RunsAt(op Operation, kernel string) hardware.Precision {
 	switch op.(type) {
 	case Product, Attention:
-		if op.Precision() == hardware.FP32 && tensorFloatKernel.MatchString(kernel) {
+		if op.Precision() == hardware.FP32 && kernelclass.UsesTF32(kernel) {
 			return hardware.TF32
 		}
 	case Experts:
-		if float8Kernel.MatchString(kernel) {
+		if kernelclass.UsesFP8(kernel) {
 			return hardware.FP8
 		}
 	}

@@ -6,8 +6,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/kernelight/kernelight/analyze/internal/family"
 	"github.com/kernelight/kernelight/analyze/internal/hardware"
+	"github.com/kernelight/kernelight/internal/kernelclass"
 	"github.com/kernelight/kernelight/trace"
 )
 
@@ -31,7 +31,7 @@ func operation(operator, shapes, types, kernel string) Operation {
 	attributes := `{"shapes":[` + shapes + `],"dtypes":[` + typeNames.Replace(
 		strings.Join(strings.Split(types, ""), ","),
 	) + `]}`
-	return OfOperator(operator, attributes, kernel, family.Of(trace.Kernel, kernel))
+	return OfOperator(operator, attributes, kernel, kernelclass.Classify(trace.Kernel.String(), kernel))
 }
 
 func TestWorkFollowsFromShapes(t *testing.T) {

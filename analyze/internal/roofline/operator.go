@@ -5,7 +5,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/kernelight/kernelight/analyze/internal/family"
+	"github.com/kernelight/kernelight/internal/kernelclass"
+	"github.com/kernelight/kernelight/trace"
 )
 
 var productOperator = regexp.MustCompile(
@@ -14,25 +15,26 @@ var productOperator = regexp.MustCompile(
 
 // OfOperator returns what a kernel did for the operator that launched it, or
 // nil if there is no formula. The attributes hold the operator's shapes and dtypes.
-func OfOperator(operator, attributes, kernel string, f family.Family) Operation {
+func OfOperator(operator, attributes, kernel string, class kernelclass.Class) Operation {
+	f := class.Family
 	tensors := tensorsOf(attributes, listElement(operator, kernel))
 	if len(tensors) == 0 {
 		return nil
 	}
-	switch role := RoleOf(f, kernel); {
-	case role == Assists:
+	switch role := class.LayerOp; {
+	case role == kernelclass.OpHelper:
 		return nil
-	case (role == Multiplies || role == MultipliesExperts || f == family.Other) && productOperator.MatchString(operator):
+	case (role == kernelclass.OpGEMM || role == kernelclass.OpExpertGEMM || f == kernelclass.Other) && productOperator.MatchString(operator):
 		return productOf(operator, tensors)
-	case role == Attends:
+	case role == kernelclass.OpAttention:
 		return attentionOf(operator, tensors)
-	case role == Positions && RoleOf(family.Attention, operator) == Positions:
+	case role == kernelclass.OpRopeOrCacheWrite && kernelclass.IsRopeOrCacheWrite(operator):
 		return positioning(operator, tensors)
-	case role == Normalises && namedAfter(operator, f):
+	case role == kernelclass.OpNorm && namedAfter(operator, f):
 		return normalisation(operator, tensors)
 	case reductionOperator.MatchString(operator) && reductionKernel.MatchString(kernel):
 		return reduction(operator, tensors[0])
-	case f != family.Elementwise && f != family.Copy:
+	case f != kernelclass.Elementwise && f != kernelclass.Copy:
 		return nil
 	case strings.HasPrefix(operator, "aten::"):
 		return elementwise(operator, tensors)
@@ -136,4 +138,8 @@ func attentionOf(operator string, tensors []tensor) Operation {
 		return nil
 	}
 	return a
+}
+
+func namedAfter(operator string, f kernelclass.Family) bool {
+	return kernelclass.FamilyOf(trace.Kernel.String(), operator) == f
 }

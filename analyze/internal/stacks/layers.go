@@ -4,9 +4,9 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/kernelight/kernelight/analyze/internal/family"
 	"github.com/kernelight/kernelight/analyze/internal/steps"
 	"github.com/kernelight/kernelight/analyze/internal/timeline"
+	"github.com/kernelight/kernelight/internal/kernelclass"
 )
 
 // A layer is numbered from 1, so that 0 can be none.
@@ -57,16 +57,16 @@ func startOfLayer(t *timeline.Timeline, before []int32) int {
 	projection := len(before)
 	for place, i := range slices.Backward(before) {
 		switch t.NameOf(&t.Events[i]).Family {
-		case family.Norm:
+		case kernelclass.Norm:
 			if projection < len(before) {
 				return place
 			}
-		case family.GEMM:
+		case kernelclass.GEMM:
 			if projection > place+1 && projection < len(before) { // the last layer's
 				return projection
 			}
 			projection = place
-		case family.MoE, family.Collective:
+		case kernelclass.MoE, kernelclass.Collective:
 			return projection
 		}
 	}

@@ -5,10 +5,10 @@ import (
 	"context"
 	"slices"
 
-	"github.com/kernelight/kernelight/analyze/internal/family"
 	"github.com/kernelight/kernelight/analyze/internal/origin"
 	"github.com/kernelight/kernelight/analyze/internal/steps"
 	"github.com/kernelight/kernelight/analyze/internal/timeline"
+	"github.com/kernelight/kernelight/internal/kernelclass"
 	"github.com/kernelight/kernelight/trace"
 )
 
@@ -42,7 +42,7 @@ type Tally struct {
 type Stack struct {
 	Frames []string // outermost first: the worker, the phase, and then Python's
 	Python int      // how many are Python's
-	Family family.Family
+	Family kernelclass.Family
 	// Waiting is set if the last frame follows a collective's.
 	Waiting     bool
 	Stream      trace.Optional

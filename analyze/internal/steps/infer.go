@@ -13,8 +13,8 @@ package steps
 import (
 	"slices"
 
-	"github.com/kernelight/kernelight/analyze/internal/family"
 	"github.com/kernelight/kernelight/analyze/internal/timeline"
+	"github.com/kernelight/kernelight/internal/kernelclass"
 	"github.com/kernelight/kernelight/internal/stats"
 	"github.com/kernelight/kernelight/trace"
 )
@@ -37,8 +37,8 @@ func (s *sequence) hasLayers() bool                 { return s.layers[len(s.orde
 // isInEveryPass is true of kernels that a pass has as many of, eager or as a graph, to prefill or to decode.
 func isInEveryPass(n *timeline.Name) bool {
 	switch n.Family {
-	case family.GEMM, family.MoE, family.Norm, family.Collective:
-		return n.Role == timeline.NoRole
+	case kernelclass.GEMM, kernelclass.MoE, kernelclass.Norm, kernelclass.Collective:
+		return n.Role == kernelclass.RoleNone
 	default:
 		return false
 	}
@@ -81,8 +81,8 @@ func inferred(t *timeline.Timeline) (steps []Step, byBoundaries bool) {
 }
 
 func isBoundary(n *timeline.Name) bool {
-	return n.Role == timeline.Embeds || n.Role == timeline.Samples || n.Role == timeline.Sends ||
-		n.Role == timeline.Receives
+	return n.Role == kernelclass.RoleEmbedding || n.Role == kernelclass.RoleSampling || n.Role == kernelclass.RoleSend ||
+		n.Role == kernelclass.RoleReceive
 }
 
 // cutsAtBoundaries is nil if there are none to go by.
@@ -119,15 +119,15 @@ func (s *sequence) cutsAtBoundaries() (cuts []int) {
 // the last pass, at the longest pause before the next one's layers.
 func (s *sequence) startOfPass(boundary int) int {
 	first := boundary
-	for first > 0 && s.weight(first-1, first) == 0 && s.name(first-1).Role != timeline.Attends {
+	for first > 0 && s.weight(first-1, first) == 0 && s.name(first-1).Role != kernelclass.RoleAttention {
 		first--
 	}
 	opening := timeline.None
 	for place := first; place < len(s.order) && (place <= boundary || s.isBetweenPasses(boundary, place)); place++ {
 		switch s.name(place).Role {
-		case timeline.Samples, timeline.Sends:
+		case kernelclass.RoleSampling, kernelclass.RoleSend:
 			first, opening = place+1, timeline.None
-		case timeline.Embeds, timeline.Receives:
+		case kernelclass.RoleEmbedding, kernelclass.RoleReceive:
 			if opening == timeline.None {
 				opening = place
 			}
@@ -135,7 +135,7 @@ func (s *sequence) startOfPass(boundary int) int {
 	}
 	last := opening
 	if opening == timeline.None {
-		for last = first; last < len(s.order)-1 && s.weight(last, last+1) == 0 && s.name(last).Role != timeline.Attends; {
+		for last = first; last < len(s.order)-1 && s.weight(last, last+1) == 0 && s.name(last).Role != kernelclass.RoleAttention; {
 			last++
 		}
 	}

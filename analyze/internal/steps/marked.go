@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/kernelight/kernelight/analyze/internal/timeline"
+	"github.com/kernelight/kernelight/internal/kernelclass"
 	"github.com/kernelight/kernelight/trace"
 )
 
@@ -138,7 +139,7 @@ func ownersOf(t *timeline.Timeline, marks []timeline.Mark, order []int32) []int3
 func adoptSampling(t *timeline.Timeline, order, owners []int32) {
 	lastOwned := timeline.None
 	for place, i := range order {
-		if owners[place] == timeline.None && lastOwned >= 0 && t.NameOf(&t.Events[i]).Role == timeline.Samples {
+		if owners[place] == timeline.None && lastOwned >= 0 && t.NameOf(&t.Events[i]).Role == kernelclass.RoleSampling {
 			for between := lastOwned + 1; between <= place; between++ {
 				owners[between] = owners[lastOwned]
 			}

@@ -5,8 +5,8 @@ import (
 	"math"
 	"slices"
 
-	"github.com/kernelight/kernelight/analyze/internal/family"
 	"github.com/kernelight/kernelight/analyze/internal/timeline"
+	"github.com/kernelight/kernelight/internal/kernelclass"
 	"github.com/kernelight/kernelight/internal/stats"
 )
 
@@ -217,7 +217,7 @@ func (s *sequence) census(from, to int) map[int32]int {
 
 func (s *sequence) symbol(place int) int32 {
 	switch f := s.name(place).Family; f {
-	case family.GEMM, family.Attention, family.MoE, family.Collective:
+	case kernelclass.GEMM, kernelclass.Attention, kernelclass.MoE, kernelclass.Collective:
 		return -int32(f)
 	}
 	return s.event(place).Name

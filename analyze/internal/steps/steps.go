@@ -6,8 +6,8 @@ import (
 	"math"
 	"slices"
 
-	"github.com/kernelight/kernelight/analyze/internal/family"
 	"github.com/kernelight/kernelight/analyze/internal/timeline"
+	"github.com/kernelight/kernelight/internal/kernelclass"
 	"github.com/kernelight/kernelight/internal/stats"
 	"github.com/kernelight/kernelight/trace"
 )
@@ -115,7 +115,7 @@ func (f Found) Count(t *timeline.Timeline, keep func(*timeline.Event) bool) map[
 }
 
 // MakeUp returns the time that a step spent in each family. Kernels that overlap each count in full.
-func MakeUp(t *timeline.Timeline, s *Step) (nanoseconds [family.Count]int64) {
+func MakeUp(t *timeline.Timeline, s *Step) (nanoseconds [kernelclass.FamilyCount]int64) {
 	for _, i := range s.Events {
 		nanoseconds[t.NameOf(&t.Events[i]).Family] += t.Events[i].Duration()
 	}
@@ -145,7 +145,7 @@ func signsOf(t *timeline.Timeline, s *Step) (found signs) {
 	for _, i := range s.Events {
 		e := &t.Events[i]
 		found.hasGraphs = found.hasGraphs || e.InGraph
-		if name := t.NameOf(e); name.Role == timeline.Attends {
+		if name := t.NameOf(e); name.Role == kernelclass.RoleAttention {
 			found.prefill, found.decode = found.prefill ||
 				name.Phase == "prefill", found.decode ||
 				name.Phase == "decode"

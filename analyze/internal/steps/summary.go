@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/kernelight/kernelight/analyze/internal/family"
 	"github.com/kernelight/kernelight/analyze/internal/timeline"
+	"github.com/kernelight/kernelight/internal/kernelclass"
 	"github.com/kernelight/kernelight/internal/stats"
 	"github.com/kernelight/kernelight/trace"
 )
@@ -53,7 +53,7 @@ type phaseDigest struct {
 	count     int
 	durations []int64 // of whole steps, and in full of those that a range cut
 	summed    int64   // how many steps the sums are of
-	families  [family.Count]int64
+	families  [kernelclass.FamilyCount]int64
 	idle      int64
 	slowest   *Slowest
 }
@@ -153,7 +153,7 @@ func poolPhase(name string, workers []*phaseDigest) Phase {
 		if nanoseconds > 0 {
 			phase.Families = append(
 				phase.Families,
-				Part{family.Family(f).String(), nanoseconds / steps, stats.Share(nanoseconds, onDevice+all.idle)},
+				Part{kernelclass.Family(f).String(), nanoseconds / steps, stats.Share(nanoseconds, onDevice+all.idle)},
 			)
 			phase.IdleNS = trace.Some(all.idle / steps)
 		}

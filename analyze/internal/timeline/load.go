@@ -23,7 +23,7 @@ type Source struct {
 	// Classifier, if set, marks more kernels as collectives than the trace does.
 	Classifier *kernelclass.Classifier
 
-	dictionary dictionary
+	dictionary nameCache
 	spares     sync.Pool
 	counting   sync.Once
 	counts     map[int32]int
@@ -112,7 +112,7 @@ func (s *Source) deviceEvents(worker int32) int {
 
 type loader struct {
 	*Timeline
-	dictionary *dictionary
+	dictionary *nameCache
 	nameIDs    map[nameKey]int32
 	labelIDs   map[Label]int32
 	streamIDs  map[trace.Optional]uint16
@@ -137,7 +137,7 @@ func memo[T any](column *trace.Texts, compute func(string) T) func(row int) T {
 func (l *loader) add(b *trace.Batch) {
 	var nameOf [trace.Memset + 1]func(row int) int32
 	for _, kind := range DeviceKinds {
-		nameOf[kind] = memo(&b.Name, func(text string) int32 { return l.name(nameKey{kind, Unnumbered(text)}) })
+		nameOf[kind] = memo(&b.Name, func(text string) int32 { return l.name(nameKey{kind, kernelclass.TrimCallNumbers(text)}) })
 	}
 	inGraph := memo(&b.Attributes, func(text string) bool { return strings.Contains(text, `"graph":`) })
 	blocks := memo(&b.Attributes, firstOfGrid)
@@ -192,7 +192,7 @@ func firstOfGrid(attributes string) int32 {
 func (l *loader) name(key nameKey) int32 {
 	id, ok := l.nameIDs[key]
 	if !ok {
-		name := l.dictionary.describe(key)
+		name := l.dictionary.classify(key)
 		id, l.Names = int32(len(l.Names)), append(l.Names, name)
 		l.nameIDs[nameKey{key.kind, name.Text}] = id
 	}
@@ -240,5 +240,5 @@ func (t *Timeline) findGraphs() {
 
 // Describe says what a kernel's name tells.
 func (s *Source) Describe(kind trace.Kind, name string) Name {
-	return s.dictionary.describe(nameKey{kind, Unnumbered(name)})
+	return s.dictionary.classify(nameKey{kind, kernelclass.TrimCallNumbers(name)})
 }

@@ -3,27 +3,16 @@ package timeline
 import (
 	"cmp"
 	"context"
-	"regexp"
 	"slices"
 	"strings"
 
+	"github.com/kernelight/kernelight/internal/kernelclass"
 	"github.com/kernelight/kernelight/internal/stats"
 	"github.com/kernelight/kernelight/trace"
 )
 
 // A trace with no device work, such as a CPU engine's, is analysed by its host operators. Each stretch of an operator's
 // self time, in which no operator inside it runs, takes the place of a kernel. The analyzers then work unchanged.
-
-var (
-	// hostCollective matches the range in which a process group runs a collective, and the engines' shared-memory ones.
-	hostCollective = regexp.MustCompile(
-		`^(gloo|mpi|ucc):\w+$|^oneccl_bindings_for_pytorch::|::shm_(all_?reduce|all_?gather|gather|reduce_scatter|send|recv)`,
-	)
-	// startsCollective matches the operators that only start a collective or wait for it. Their own time is no computation.
-	startsCollective = regexp.MustCompile(
-		`^_?c10d(_functional)?::|^record_param_comms$|::(\w+_)?(all_?reduce|all_?gather|reduce_?scatter)`,
-	)
-)
 
 // IsHostOnly reports whether a trace has host operators, and neither device work nor a worker on a device.
 func IsHostOnly(reader *trace.Reader) bool {
@@ -88,7 +77,7 @@ func (l *loader) readOperators(ctx context.Context, reader *trace.Reader) (spans
 		Columns: trace.ColumnName | trace.ColumnThread,
 	}
 	err = reader.Scan(ctx, query, func(b *trace.Batch) error {
-		isCollective := memo(&b.Name, hostCollective.MatchString)
+		isCollective := memo(&b.Name, kernelclass.IsHostCollective)
 		nameOf := memo(&b.Name, l.operatorName)
 		for row, kind := range b.Kind {
 			if kind == trace.Annotation && !isCollective(row) {
@@ -112,9 +101,9 @@ func (l *loader) readOperators(ctx context.Context, reader *trace.Reader) (spans
 
 func (l *loader) operatorName(text string) int32 {
 	switch {
-	case hostCollective.MatchString(text):
+	case kernelclass.IsHostCollective(text):
 		return l.name(nameKey{trace.Collective, text})
-	case startsCollective.MatchString(text):
+	case kernelclass.IsCollectiveWrapper(text):
 		return None
 	}
 	return l.name(nameKey{trace.Kernel, text})

@@ -6,7 +6,7 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/kernelight/kernelight/analyze/internal/family"
+	"github.com/kernelight/kernelight/internal/kernelclass"
 	"github.com/kernelight/kernelight/trace"
 )
 
@@ -146,12 +146,12 @@ func (t *Timeline) Layers(order []int32, visit func(place int)) {
 	inAttention := false
 	for place, i := range order {
 		switch name := t.NameOf(&t.Events[i]); {
-		case name.Role == Attends:
+		case name.Role == kernelclass.RoleAttention:
 			if !inAttention {
 				visit(place)
 			}
 			inAttention = true
-		case name.Family == family.GEMM, name.Family == family.MoE, name.Family == family.Collective:
+		case name.Family == kernelclass.GEMM, name.Family == kernelclass.MoE, name.Family == kernelclass.Collective:
 			inAttention = false
 		}
 	}

@@ -1,9 +1,8 @@
-package family_test
+package kernelclass
 
 import (
 	"testing"
 
-	"github.com/kernelight/kernelight/analyze/internal/family"
 	"github.com/kernelight/kernelight/trace"
 )
 
@@ -55,7 +54,7 @@ func TestKernelsAreSortedByName(t *testing.T) {
 		"other": {"", "embedding", "my_kernel", "properties_kernel", "void cub::DeviceScanKernel<int>(int)", "lpnorm_cleanup"},
 	} {
 		for _, name := range names {
-			if got := family.Of(trace.Kernel, name).String(); got != want {
+			if got := FamilyOf(trace.Kernel.String(), name).String(); got != want {
 				t.Errorf("%q is %s, want %s", name, got, want)
 			}
 		}
@@ -63,10 +62,10 @@ func TestKernelsAreSortedByName(t *testing.T) {
 }
 
 func TestTheKindOutranksTheName(t *testing.T) {
-	for kind, want := range map[trace.Kind]family.Family{
-		trace.Collective: family.Collective, trace.Memcpy: family.Copy, trace.Memset: family.Copy, trace.Kernel: family.Norm,
+	for kind, want := range map[trace.Kind]Family{
+		trace.Collective: Collective, trace.Memcpy: Copy, trace.Memset: Copy, trace.Kernel: Norm,
 	} {
-		if got := family.Of(kind, "all_reduce_rms_norm_kernel"); got != want {
+		if got := FamilyOf(kind.String(), "all_reduce_rms_norm_kernel"); got != want {
 			t.Errorf("a %s is %s, want %s", kind, got, want)
 		}
 	}
