@@ -9,7 +9,8 @@ import (
 	"github.com/spf13/cobra"
 )
 
-// noArguments refuses any, and names the flag that one was probably meant for.
+// noArguments returns a check that refuses positional arguments. Its error suggests likelyFlag, unless that is
+// empty.
 func noArguments(likelyFlag string) cobra.PositionalArgs {
 	return func(command *cobra.Command, args []string) error {
 		switch {
@@ -22,14 +23,16 @@ func noArguments(likelyFlag string) cobra.PositionalArgs {
 	}
 }
 
-// pidArguments checks a command's arguments, and stores them as pids.
+// pidArguments returns a check that parses a command's arguments as process ids, and stores them in pids.
 func pidArguments(pids *[]int) cobra.PositionalArgs { return pidsOrLogs(pids, new([]string)) }
 
-// pidsOrLogs also takes the further files that a shell's *.log puts after --logs.
+// pidsOrLogs is pidArguments for a command that has --logs. A shell expands `--logs *.log` into one flag value and
+// further arguments, so once --logs is given, an argument that is not a number is another log.
 func pidsOrLogs(pids *[]int, logs *[]string) cobra.PositionalArgs {
 	return func(_ *cobra.Command, args []string) error {
 		for _, arg := range args {
-			switch pid, err := strconv.Atoi(arg); {
+			pid, err := strconv.Atoi(arg)
+			switch {
 			case err != nil && len(*logs) > 0:
 				*logs = append(*logs, arg)
 			case err != nil || pid <= 0:
@@ -42,9 +45,10 @@ func pidsOrLogs(pids *[]int, logs *[]string) cobra.PositionalArgs {
 	}
 }
 
+// inputArguments requires at least one input, and replaces "-" with standard input.
 func inputArguments(_ *cobra.Command, args []string) error {
 	if len(args) == 0 {
-		return errors.New("name at least one input: a trace, a profiler's file, or a folder of them")
+		return errors.New("name at least one input: a trace, a profiler's file, or a directory of them")
 	}
 	if i := slices.Index(args, "-"); i >= 0 {
 		args[i] = "/dev/stdin"

@@ -7,9 +7,11 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+
+	"github.com/kernelight/kernelight/internal/format"
 )
 
-// placeholders stand for a flag's value in the help, where Go's names of types would.
+// placeholders maps pflag's names of Go types to the words that stand for a flag's value in the help.
 var placeholders = map[string]string{
 	"string":       "TEXT",
 	"strings":      "TEXT",
@@ -23,9 +25,11 @@ var placeholders = map[string]string{
 	"float64Slice": "N,...",
 }
 
-func shapeHelp(root *cobra.Command) {
-	cobra.AddTemplateFunc("listFlags", listFlags)
-	root.SetUsageTemplate(strings.ReplaceAll(root.UsageTemplate(), ".LocalFlags.FlagUsages", "listFlags .LocalFlags"))
+// configureHelp makes the help show placeholders for flags' values, and makes Cobra's built-in commands refuse
+// unknown arguments.
+func configureHelp(root *cobra.Command) {
+	cobra.AddTemplateFunc("flagUsages", flagUsages)
+	root.SetUsageTemplate(strings.ReplaceAll(root.UsageTemplate(), ".LocalFlags.FlagUsages", "flagUsages .LocalFlags"))
 	root.InitDefaultHelpCmd()
 	root.InitDefaultCompletionCmd()
 	for _, command := range root.Commands() {
@@ -35,8 +39,10 @@ func shapeHelp(root *cobra.Command) {
 				_, _, err := root.Find(args)
 				return err
 			}
-		case "completion": // with nothing to run, its arguments would go unchecked
-			command.Args, command.RunE = cobra.ArbitraryArgs, func(_ *cobra.Command, args []string) error {
+		case "completion":
+			// Cobra does not check the arguments of a command that has nothing to run.
+			command.Args = cobra.ArbitraryArgs
+			command.RunE = func(_ *cobra.Command, args []string) error {
 				if len(args) == 0 {
 					return command.Help()
 				}
@@ -46,35 +52,41 @@ func shapeHelp(root *cobra.Command) {
 	}
 }
 
-// namedValue gives a flag's value another name in the help.
-type namedValue struct {
+// renamedValue gives a flag's value another name in the help.
+type renamedValue struct {
 	pflag.Value
 	name string
 }
 
-func (v namedValue) Type() string { return v.name }
+func (v renamedValue) Type() string { return v.name }
 
-func listFlags(flags *pflag.FlagSet) string {
-	const width = 100
+// flagUsages returns the part of the help that lists the flags.
+func flagUsages(flags *pflag.FlagSet) string {
+	return withPlaceholders(flags).FlagUsagesWrapped(format.LineWidth)
+}
+
+// withPlaceholders returns a copy of the flags whose values are named by placeholders.
+func withPlaceholders(flags *pflag.FlagSet) *pflag.FlagSet {
 	shown := pflag.NewFlagSet("", pflag.ContinueOnError)
 	shown.SortFlags = flags.SortFlags
 	flags.VisitAll(func(original *pflag.Flag) {
 		flag := *original
 		if name, _ := pflag.UnquoteUsage(original); placeholders[name] != "" {
-			flag.Value = namedValue{flag.Value, placeholders[name]}
-			if flag.DefValue == "[]" || flag.DefValue == "0s" { // which only the plain types know to be no default
+			flag.Value = renamedValue{flag.Value, placeholders[name]}
+			// pflag hides these zero defaults only for its own value types.
+			if flag.DefValue == "[]" || flag.DefValue == "0s" {
 				flag.DefValue = ""
 			}
 		}
 		shown.AddFlag(&flag)
 	})
-	return shown.FlagUsagesWrapped(width)
+	return shown
 }
 
 var exclusiveFlags = regexp.MustCompile(`^if any flags in the group .*\[(\S+) (\S+)\] were all set$`)
 
-// oneLine puts Cobra's lists into sentences.
-func oneLine(usageError error) string {
+// usageMessage rewrites one of Cobra's usage errors as a single plain sentence.
+func usageMessage(usageError error) string {
 	if pair := exclusiveFlags.FindStringSubmatch(usageError.Error()); pair != nil {
 		return fmt.Sprintf("choose --%s or --%s, not both", pair[1], pair[2])
 	}

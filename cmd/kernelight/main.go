@@ -24,35 +24,45 @@ const (
 	exitFinding = 3
 )
 
-// failure marks an error that came from the work. Any other is wrong usage.
+// failure wraps an error from a command's work. An error that is not a failure means wrong usage.
 type failure struct{ error }
 
 func main() { os.Exit(run()) }
 
+// run executes the command line, and returns the exit status.
 func run() int {
-	if handled, err := rpc.RelayPrompt(os.Args[1:]); err != nil {
+	// ssh and sudo start this program as their askpass helper, with the prompt as its argument.
+	isAskpass, err := rpc.RelayPrompt(os.Args[1:])
+	if err != nil {
 		return exitFailed
-	} else if handled {
+	}
+	if isAskpass {
 		return 0
 	}
-	// Under nohup, a hang-up must stay ignored.
-	endings := slices.DeleteFunc([]os.Signal{os.Interrupt, syscall.SIGTERM, syscall.SIGHUP}, signal.Ignored)
-	ctx, stop := signal.NotifyContext(context.Background(), endings...)
+	// Under nohup, SIGHUP must stay ignored.
+	stopSignals := slices.DeleteFunc([]os.Signal{os.Interrupt, syscall.SIGTERM, syscall.SIGHUP}, signal.Ignored)
+	ctx, stop := signal.NotifyContext(context.Background(), stopSignals...)
 	defer stop()
-	context.AfterFunc(ctx, stop) // a second signal ends the process at once
+	context.AfterFunc(ctx, stop) // A second signal then ends the process at once.
 
-	// Every command first removes what killed runs left in the temporary folder, whether or not it needs that folder.
+	// Every command first removes what killed runs left in the temporary directory, even if it does not use it.
 	cobra.OnInitialize(scratch.SweepTemp)
 	out := console.New(os.Stderr)
 	root := rootCommand(out)
-	shapeHelp(root)
+	configureHelp(root)
 	command, err := root.ExecuteContextC(ctx)
+	if err == nil {
+		return 0
+	}
+	return reportError(out, command, err)
+}
+
+// reportError prints a command's error, and returns the exit status for it.
+func reportError(out *console.Console, command *cobra.Command, err error) int {
 	failed, isFailure := errors.AsType[failure](err)
 	switch {
-	case err == nil:
-		return 0
 	case !isFailure:
-		out.Say("kernelight: %s", oneLine(err))
+		out.Say("kernelight: %s", usageMessage(err))
 		out.Say("See '%s --help'.", command.CommandPath())
 		return exitUsage
 	case errors.Is(failed.error, report.ErrFinding):
@@ -63,30 +73,37 @@ func run() int {
 	case errors.Is(failed.error, fs.ErrExist):
 		out.Say("kernelight: %v; pass --force to replace it", err)
 	default:
-		for _, cause := range separate(failed.error) {
+		for _, cause := range splitJoined(failed.error) {
 			out.Say("kernelight: %v", cause)
 		}
 	}
 	return exitFailed
 }
 
-// separate undoes errors.Join, so that each host's failure gets its own line.
-func separate(err error) []error {
-	if joined, ok := err.(interface{ Unwrap() []error }); ok && err.Error() == errors.Join(joined.Unwrap()...).Error() {
+// splitJoined undoes errors.Join, so that each host's failure gets its own line.
+func splitJoined(err error) []error {
+	joined, wrapsSeveral := err.(interface{ Unwrap() []error })
+	// fmt.Errorf can also wrap several errors, but its own text would be lost by splitting.
+	if wrapsSeveral && err.Error() == errors.Join(joined.Unwrap()...).Error() {
 		return joined.Unwrap()
 	}
 	return []error{err}
 }
 
+// rootCommand builds the tree of all commands, in the order that the help lists them.
 func rootCommand(out *console.Console) *cobra.Command {
 	root := &cobra.Command{
 		Use:   "kernelight",
 		Short: "A GPU profiler and trace analyzer for LLM serving",
-		Long: `Kernelight records running workers into Arrow traces, reads other profilers'
-files, and reports where each device's time went. Start with 'kernelight demo'.
+		Long: `Kernelight records the kernels, copies and collectives of running LLM servers,
+reads other profilers' files, and names the cause of lost time: a straggler, a
+pipeline bubble, a host-bound step or a skewed RDMA rail. It also diagnoses
+failures from logs, and measures TTFT and TPOT under load.
+
+Start with 'kernelight demo', which needs no GPU.
 
 Exit status: 0 done, 1 failed, 2 wrong usage, 3 a finding at or above --fail-on.`,
-		Version:       ownVersion().String(),
+		Version:       currentVersion().String(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
@@ -103,9 +120,7 @@ Exit status: 0 done, 1 failed, 2 wrong usage, 3 a finding at or above --fail-on.
 		kernelsCommand(out),
 		diffCommand(out),
 		exportCommand(out),
-		diagnoseCommand(
-			out,
-		),
+		diagnoseCommand(out),
 		railsCommand(out),
 		watchCommand(out),
 		serveCommand(),
@@ -116,11 +131,11 @@ Exit status: 0 done, 1 failed, 2 wrong usage, 3 a finding at or above --fail-on.
 	return root
 }
 
-// outliveReaders turns a closed standard stream into a failed write, for
-// commands that have something to finish.
+// outliveReaders makes a write to a closed pipe return an error instead of killing the process. Commands call it
+// when they must still save a recording after their reader has gone.
 func outliveReaders() { signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) }
 
-// work adapts a command's body, whose errors are failures and not wrong usage.
+// work adapts a command's body for Cobra. The body's errors count as failures, and not as wrong usage.
 func work(body func(ctx context.Context, args []string) error) func(*cobra.Command, []string) error {
 	return func(command *cobra.Command, args []string) error {
 		if err := body(command.Context(), args); err != nil {

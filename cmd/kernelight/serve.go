@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/kernelight/kernelight/cmd/internal/serving"
 )
@@ -14,9 +15,9 @@ func serveCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "serve",
 		Short: "Run the integrated engine",
-		Long: `Run a small transformer with random weights on the CPU, one process a rank, behind
-an OpenAI-style API. It is ready when /health answers 200. It is there to be
-profiled, and is no rival to vLLM.`,
+		Long: `Run a small transformer with random weights on the CPU, behind an OpenAI-compatible
+API. Each rank is a process. The server is ready when /health answers 200. It
+exists to be profiled, so its answers are nonsense.`,
 		Example: `  kernelight serve --tp 2 --port 8000
   curl localhost:8000/v1/completions -d '{"prompt": "Hello", "max_tokens": 200, "stream": true}'
   kernelight serve --tp 2 --ep --expert-skew 4
@@ -26,56 +27,51 @@ profiled, and is no rival to vLLM.`,
 		PreRunE: func(*cobra.Command, []string) error { return flags.Validate() },
 		RunE:    work(func(ctx context.Context, _ []string) error { return serving.Run(ctx, flags) }),
 	}
-	set := command.Flags()
-	set.SortFlags = false
-	set.IntVar(&flags.TensorParallel, "tp", 1, "tensor-parallel ranks: 1, 2, 3, 4, 6 or 8")
-	set.IntVar(&flags.PipelineParallel, "pp", 0, "pipeline stages (default 1); at most 8 ranks in all")
-	set.IntVar(&flags.Layers, "layers", 0, "the model's layers (default 4, or one for each stage)")
-	set.StringVar(&flags.LayerSplit, "layer-split", "", "each stage's layers, such as 3,1 (default: even)")
-	set.IntVar(
-		&flags.Experts,
-		"experts",
-		0,
-		"make it a mixture of so many experts, two to a token (default: dense, or 8 with --ep)",
-	)
-	set.BoolVar(&flags.ExpertParallel, "ep", false, "place whole experts on ranks, instead of sharding each over all")
-	set.Float64Var(
-		&flags.ExpertSkew,
-		"expert-skew",
-		0,
-		"the router's bias for the first expert over the last, in logits",
-	)
-	set.StringVar(&flags.Role, "role", "", "do only prefill or decode")
-	set.StringVar(&flags.PrefillURL, "prefill-url", "", "with --role decode: the `URL` of the prefill engine")
-	set.IntVar(&flags.Rails, "rails", 0, "with --role: TCP rails that carry the KV, layer by layer in turn (default 4)")
-	set.StringVar(
-		&flags.Sysfs,
-		"sysfs",
-		"",
-		"with --role: keep the rails' counters in this `FOLDER`, laid out like /sys",
-	)
-	set.IntVar(&flags.MaxRunning, "max-running", 16, "requests that run at once")
-	set.IntVar(&flags.MaxStepTokens, "max-step-tokens", 128, "tokens in a step; longer prompts are chunked")
-	set.IntVar(&flags.CacheTokens, "kv-tokens", 1<<15, "tokens that the KV cache holds")
-	set.BoolVar(&flags.NoPrefixCache, "no-prefix-cache", false, "never reuse another request's KV")
-	set.DurationVar(
-		&flags.E2ETimeout,
-		"e2e-timeout",
-		0,
-		"fail a request that takes longer, queue included (default: never)",
-	)
-	set.BoolVar(&flags.KeepAbandoned, "no-cancel", false, "go on with a request whose client has left")
-	set.DurationVar(&flags.KeepAlive, "keep-alive", 5*time.Second, "close a connection that is idle this long")
-	set.Uint64Var(&flags.Seed, "seed", 0, "the seed of the weights")
-	set.StringVar(&flags.Host, "host", "127.0.0.1", "the `ADDRESS` to listen on")
-	set.Uint16Var(&flags.Port, "port", 8000, "the port to listen on; 0 picks a free one")
-	set.StringVar(
-		&flags.Socket,
-		"socket",
-		"",
-		"listen on the Unix socket at this `PATH` instead (@NAME for an abstract one)",
-	)
-	set.Uint8Var(&flags.Rank, "follower-rank", 0, "")
-	set.Lookup("follower-rank").Hidden = true
+	command.Flags().SortFlags = false
+	addModelFlags(command.Flags(), &flags)
+	addDisaggregationFlags(command.Flags(), &flags)
+	addSchedulerFlags(command.Flags(), &flags)
+	addListenFlags(command.Flags(), &flags)
+	command.Flags().Uint8Var(&flags.Rank, serving.RankFlag, 0, "")
+	command.Flags().Lookup(serving.RankFlag).Hidden = true
 	return command
+}
+
+func addModelFlags(flags *pflag.FlagSet, o *serving.Options) {
+	flags.IntVar(&o.TensorParallel, "tp", 1, "Tensor-parallel size: 1, 2, 3, 4, 6 or 8")
+	flags.IntVar(&o.PipelineParallel, "pp", 0, "Pipeline-parallel size (default 1); --tp times --pp is at most 8")
+	flags.IntVar(&o.Layers, "layers", 0, "Number of layers (default 4, or one for each stage if that is more)")
+	flags.StringVar(&o.LayerSplit, "layer-split", "", "Layers in each pipeline stage, such as 3,1 (default: even)")
+	flags.IntVar(&o.Experts, "experts", 0,
+		"Number of MoE experts, of which each token uses two (default: a dense model, or 8 with --ep)")
+	flags.BoolVar(&o.ExpertParallel, "ep", false,
+		"Expert parallelism: place each expert on one rank, instead of sharding it over all ranks")
+	flags.Float64Var(&o.ExpertSkew, "expert-skew", 0, "Router bias for the first expert over the last, in logits")
+	flags.Uint64Var(&o.Seed, "seed", 0, "Seed of the random weights")
+}
+
+func addDisaggregationFlags(flags *pflag.FlagSet, o *serving.Options) {
+	flags.StringVar(&o.Role, "role", "", "Role in disaggregated serving: prefill or decode (default: both)")
+	flags.StringVar(&o.PrefillURL, "prefill-url", "", "With --role decode: the `URL` of the prefill engine")
+	flags.IntVar(&o.Rails, "rails", 0,
+		"With --role: number of TCP connections for the KV transfer, which layers use in turn (default 4)")
+	flags.StringVar(&o.Sysfs, "sysfs", "", "With --role: keep the rails' counters in this `DIR`, laid out like /sys")
+}
+
+func addSchedulerFlags(flags *pflag.FlagSet, o *serving.Options) {
+	flags.IntVar(&o.MaxRunning, "max-running", 16, "Maximum number of requests that run at once")
+	flags.IntVar(&o.MaxStepTokens, "max-step-tokens", 128, "Token budget of a step; longer prompts are chunked")
+	flags.IntVar(&o.CacheTokens, "kv-tokens", 1<<15, "Size of the KV cache in tokens, which also limits the context")
+	flags.BoolVar(&o.NoPrefixCache, "no-prefix-cache", false, "Turn off prefix caching")
+	flags.DurationVar(&o.E2ETimeout, "e2e-timeout", 0,
+		"Fail a request that takes longer than this, including its time in the queue (default: no limit)")
+	flags.BoolVar(&o.KeepAbandoned, "no-cancel", false, "Keep generating for a request whose client has disconnected")
+}
+
+func addListenFlags(flags *pflag.FlagSet, o *serving.Options) {
+	flags.StringVar(&o.Host, "host", "127.0.0.1", "The `ADDRESS` to listen on")
+	flags.Uint16Var(&o.Port, "port", 8000, "The port to listen on; 0 picks a free one, which the log names")
+	flags.StringVar(&o.Socket, "socket", "",
+		"Listen on the Unix socket at this `PATH` instead of a port (@NAME for an abstract socket)")
+	flags.DurationVar(&o.KeepAlive, "keep-alive", 5*time.Second, "Close a connection that has been idle this long")
 }

@@ -22,7 +22,8 @@ type version struct {
 	Platform string `json:"platform"`
 }
 
-func ownVersion() version {
+// currentVersion returns the release's version, or else the module version that Go recorded in the binary.
+func currentVersion() version {
 	v := version{release, runtime.Version(), runtime.GOOS + "/" + runtime.GOARCH}
 	if info, known := debug.ReadBuildInfo(); known {
 		v.Version = cmp.Or(v.Version, info.Main.Version, "(devel)")
@@ -43,7 +44,7 @@ func versionCommand() *cobra.Command {
 		Use:   "version",
 		Short: "Print the version",
 		Args:  noArguments(""),
-		RunE:  work(func(context.Context, []string) error { return style.Print(ownVersion()) }),
+		RunE:  work(func(context.Context, []string) error { return style.Print(currentVersion()) }),
 	}
 	addJSONFlag(command, &style.JSON)
 	return command

@@ -8,8 +8,8 @@ import (
 	"os"
 )
 
-// Windows cannot rename a folder that holds an open file, so no folder is locked or swept there.
+// Windows cannot rename a directory that holds an open file, so no directory is locked or swept there.
 
-func lock(*os.File) error    { return errors.ErrUnsupported }
-func tryLock(string) error   { return errors.ErrUnsupported }
-func isOwn(fs.FileInfo) bool { return false }
+func lock(*os.File) error              { return errors.ErrUnsupported }
+func tryLock(string) error             { return errors.ErrUnsupported }
+func ownedByThisUser(fs.FileInfo) bool { return false }

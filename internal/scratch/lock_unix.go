@@ -12,10 +12,10 @@ import (
 
 func lock(file *os.File) error { return syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) }
 
-// tryLock returns nil only if the folder has a lock file that nobody holds.
-func tryLock(folder string) error {
+// tryLock returns nil only if the directory has a lock file that nobody holds.
+func tryLock(directory string) error {
 	// O_NONBLOCK keeps a named pipe of that name from blocking the call.
-	file, err := os.OpenFile(filepath.Join(folder, LockFile), os.O_RDONLY|syscall.O_NOFOLLOW|syscall.O_NONBLOCK, 0)
+	file, err := os.OpenFile(filepath.Join(directory, LockFile), os.O_RDONLY|syscall.O_NOFOLLOW|syscall.O_NONBLOCK, 0)
 	if err != nil {
 		return err
 	}
@@ -27,4 +27,6 @@ func tryLock(folder string) error {
 	return err
 }
 
-func isOwn(info fs.FileInfo) bool { return int(info.Sys().(*syscall.Stat_t).Uid) == os.Geteuid() }
+func ownedByThisUser(info fs.FileInfo) bool {
+	return int(info.Sys().(*syscall.Stat_t).Uid) == os.Geteuid()
+}

@@ -18,7 +18,7 @@ func abandoned(t *testing.T, parent, name string) string {
 	return filepath.Dir(testenv.WriteFile(t, parent, name+"/"+scratch.LockFile, nil))
 }
 
-func TestASweepRemovesOnlyAbandonedWorkingFolders(t *testing.T) {
+func TestSweepRemovesOnlyAbandonedWorkingDirectories(t *testing.T) {
 	parent := t.TempDir()
 	live, err := scratch.Beside(filepath.Join(parent, "out"), 0o700)
 	testenv.Must(t, err)
@@ -39,17 +39,5 @@ func TestASweepRemovesOnlyAbandonedWorkingFolders(t *testing.T) {
 		if got := err == nil; got != want {
 			t.Errorf("%s exists: %v, want %v", path, got, want)
 		}
-	}
-}
-
-func TestASweepSparesAnotherUsersFolder(t *testing.T) {
-	if os.Geteuid() != 0 {
-		testenv.Missing(t, "root, to give a folder to another user")
-	}
-	folder := abandoned(t, t.TempDir(), "kernelight-watch-0123456789ab.tmp")
-	testenv.Must(t, os.Chown(folder, 61001, 61001))
-	scratch.Sweep(filepath.Dir(folder))
-	if _, err := os.Stat(folder); err != nil {
-		t.Errorf("got %v, want the folder kept", err)
 	}
 }

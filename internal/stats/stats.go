@@ -1,4 +1,4 @@
-// Package stats holds the small sums that several analyzers share.
+// Package stats holds percentiles, sums and other small statistics, so that every figure uses one definition.
 package stats
 
 import (
@@ -7,20 +7,22 @@ import (
 	"slices"
 )
 
-// Percentile returns the nearest-rank percentile of sorted values, or zero if there are none.
+// Percentile returns the nearest-rank percentile of sorted values, or the zero value if there are none. share runs
+// from 0 to 1.
 func Percentile[T any](sorted []T, share float64) (value T) {
 	if len(sorted) == 0 {
 		return value
 	}
-	return sorted[min(max(int(math.Ceil(share*float64(len(sorted))))-1, 0), len(sorted)-1)]
+	rank := int(math.Ceil(share * float64(len(sorted))))
+	return sorted[min(max(rank, 1), len(sorted))-1]
 }
 
-// Median returns the lower median, and leaves the values in their order.
+// Median returns the lower median. It does not reorder the values.
 func Median[T cmp.Ordered](values []T) T {
 	return Percentile(slices.Sorted(slices.Values(values)), 0.5)
 }
 
-// Mode returns the commonest value, and of several the largest.
+// Mode returns the most frequent value. If several are equally frequent, it returns the largest.
 func Mode[T cmp.Ordered](values []T) (mode T) {
 	counts := map[T]int{}
 	for _, value := range values {
@@ -44,10 +46,10 @@ func Sum[T number](values []T) (sum T) {
 	return sum
 }
 
-// Mean is 0 for no values.
+// Mean returns the arithmetic mean, or 0 if there are no values.
 func Mean[T number](values []T) float64 { return Share(float64(Sum(values)), float64(len(values))) }
 
-// Share is 0 for an empty whole.
+// Share returns part divided by whole, or 0 if whole is 0.
 func Share[T number](part, whole T) float64 {
 	if whole == 0 {
 		return 0
@@ -55,7 +57,7 @@ func Share[T number](part, whole T) float64 {
 	return float64(part) / float64(whole)
 }
 
-// KnownShare is nil for an empty whole.
+// KnownShare returns part divided by whole, or nil if whole is 0.
 func KnownShare[T number](part, whole T) *float64 {
 	if whole == 0 {
 		return nil
@@ -66,31 +68,34 @@ func KnownShare[T number](part, whole T) *float64 {
 // Abs returns a value without its sign.
 func Abs[T number](value T) T { return max(value, -value) }
 
-// Union measures intervals that come in order of their starts.
+// Union measures the time covered by intervals that may overlap. They must be added in order of their starts.
 type Union struct {
-	begun               bool
+	started bool
+	// First is the earliest start, Last the latest end, and Length the time that any interval covers.
 	First, Last, Length int64
 }
 
-// Add returns how much of the interval was new.
+// Add adds an interval, and returns the length of it that was not yet covered.
 func (u *Union) Add(start, end int64) (added int64) {
-	if !u.begun {
-		*u = Union{begun: true, First: start, Last: start}
+	if !u.started {
+		*u = Union{started: true, First: start, Last: start}
 	}
 	if end > u.Last {
 		added = end - max(start, u.Last)
-		u.Length, u.Last = u.Length+added, end
+		u.Length += added
+		u.Last = end
 	}
 	return added
 }
 
-// GroupBy parts items by a key, keeping the order of both groups and items.
+// GroupBy divides items into groups by a key. Groups are in order of first appearance, and items keep their order.
 func GroupBy[T any, K comparable](items []T, key func(T) K) (groups [][]T) {
 	indexes := map[K]int{}
 	for _, item := range items {
 		k := key(item)
 		if _, seen := indexes[k]; !seen {
-			indexes[k], groups = len(groups), append(groups, nil)
+			indexes[k] = len(groups)
+			groups = append(groups, nil)
 		}
 		groups[indexes[k]] = append(groups[indexes[k]], item)
 	}

@@ -14,6 +14,6 @@ func Self(arguments ...string) *exec.Cmd {
 	if err != nil {
 		command.Err = err
 	}
-	command.SysProcAttr = detached()
+	command.SysProcAttr = childAttributes()
 	return command
 }

@@ -2,7 +2,8 @@ package child
 
 import "syscall"
 
-// detached also has the kernel tell the child to end if its parent is killed.
-func detached() *syscall.SysProcAttr {
+// childAttributes puts the child in its own process group, and has the kernel send it SIGTERM if its parent is
+// killed.
+func childAttributes() *syscall.SysProcAttr {
 	return &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGTERM}
 }

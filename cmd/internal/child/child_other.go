@@ -4,4 +4,4 @@ package child
 
 import "syscall"
 
-func detached() *syscall.SysProcAttr { return nil }
+func childAttributes() *syscall.SysProcAttr { return nil }

@@ -15,16 +15,24 @@ import (
 	"github.com/kernelight/kernelight/internal/format"
 )
 
-// Console keeps a line of progress from tangling with other messages. It is
-// safe for concurrent use.
+const (
+	// maxHeldBytes bounds the messages that are kept during Hold.
+	maxHeldBytes = 1 << 20
+	// Progress is redrawn often on a terminal, and seldom in a log, where every line stays.
+	terminalProgressInterval = 100 * time.Millisecond
+	logProgressInterval      = 2 * time.Second
+)
+
+// Console prints messages and a line of progress without mixing them up. It is safe for concurrent use.
 type Console struct {
 	out      io.Writer
 	terminal bool
 
-	mu      sync.Mutex
-	shownAt time.Time
-	onLine  bool // a line of progress is waiting to be overwritten
-	held    *bytes.Buffer
+	mu            sync.Mutex
+	shownAt       time.Time
+	progressShown bool // A line of progress is on the terminal, and will be overwritten.
+	// held collects messages during Hold, and is otherwise nil.
+	held *bytes.Buffer
 }
 
 // New returns a console on the given stream.
@@ -32,46 +40,48 @@ func New(out io.Writer) *Console {
 	return &Console{out: out, terminal: IsTerminal(out), shownAt: time.Now()}
 }
 
-// IsTerminal reports whether a stream leads to a person.
+// IsTerminal reports whether a stream is a terminal.
 func IsTerminal(stream any) bool {
 	file, ok := stream.(*os.File)
 	return ok && term.IsTerminal(int(file.Fd()))
 }
 
-// Say prints one line, whatever its arguments hold.
+// Say prints one line. It escapes any control characters in the arguments.
 func (c *Console) Say(message string, args ...any) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.clear()
-	if line := format.Printable(fmt.Sprintf(message, args...)); c.held == nil {
+	c.eraseProgress()
+	line := format.Printable(fmt.Sprintf(message, args...))
+	if c.held == nil {
 		fmt.Fprintln(c.out, line)
-	} else if c.held.Len() < 1<<20 {
+	} else if c.held.Len() < maxHeldBytes {
 		fmt.Fprintln(c.held, line)
 	}
 }
 
-// Hold keeps lines back and shows no progress until release, while something else has the terminal.
+// Hold delays messages and hides progress until release is called. It is for the time that the terminal browser has
+// the screen.
 func (c *Console) Hold() (release func()) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.clear()
+	c.eraseProgress()
 	c.held = new(bytes.Buffer)
 	return func() {
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		_, _ = c.held.WriteTo(c.out) // there is nowhere else to say that it failed
+		_, _ = c.held.WriteTo(c.out) // There is nowhere else to report a failure.
 		c.held = nil
 	}
 }
 
-// Warn prints each finding as a warning.
+// Warn prints each finding's summary, as a note if it is only info and otherwise as a warning.
 func (c *Console) Warn(findings []finding.Finding) {
-	for _, found := range findings {
+	for _, f := range findings {
 		label := "warning"
-		if found.Severity == finding.Info {
+		if f.Severity == finding.Info {
 			label = "note"
 		}
-		c.Say("%s: %s", label, found.Summary)
+		c.Say("%s: %s", label, f.Summary)
 	}
 }
 
@@ -80,16 +90,17 @@ func (c *Console) Warn(findings []finding.Finding) {
 func (c *Console) Progress(message string, args ...any) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	interval := 2 * time.Second
+	interval := logProgressInterval
 	if c.terminal {
-		interval = 100 * time.Millisecond
+		interval = terminalProgressInterval
 	}
 	if time.Since(c.shownAt) < interval || c.held != nil {
 		return
 	}
-	c.clear()
+	c.eraseProgress()
 	fmt.Fprintf(c.out, message, args...)
-	c.shownAt, c.onLine = time.Now(), c.terminal
+	c.shownAt = time.Now()
+	c.progressShown = c.terminal
 	if !c.terminal {
 		fmt.Fprintln(c.out)
 	}
@@ -99,12 +110,12 @@ func (c *Console) Progress(message string, args ...any) {
 func (c *Console) EndProgress() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.clear()
+	c.eraseProgress()
 }
 
-func (c *Console) clear() {
-	if c.onLine {
+func (c *Console) eraseProgress() {
+	if c.progressShown {
 		fmt.Fprint(c.out, "\r\x1b[K")
 	}
-	c.onLine = false
+	c.progressShown = false
 }

@@ -1,4 +1,4 @@
-// Package demo shows the main job on the integrated engine.
+// Package demo starts the integrated engine, puts it under load and records it, for `kernelight demo`.
 package demo
 
 import (
@@ -20,60 +20,58 @@ import (
 	"github.com/kernelight/kernelight/trace"
 )
 
-// chanceTime bounds the wait for a fault that is a matter of chance.
-const chanceTime = 2 * time.Minute
+// maxRepeatTime limits how long a scenario repeats its load while it waits for a race to be lost.
+const maxRepeatTime = 2 * time.Minute
 
 // DefaultOutput returns a new path for the trace of a demo that was given none.
 func DefaultOutput() string {
-	return filepath.Join(
-		os.TempDir(),
-		fmt.Sprintf("kernelight-demo-%d-%s.trace", os.Getpid(), time.Now().Format("150405")),
-	)
+	name := fmt.Sprintf("kernelight-demo-%d-%s.trace", os.Getpid(), time.Now().Format("150405"))
+	return filepath.Join(os.TempDir(), name)
 }
 
-// Record starts the scenario's engines, and loads and records them as a user
-// would. They have exited when it returns. It returns the client's view.
+// Record starts the scenario's engines, loads them and records them. It returns the report of the scenario's last
+// client. The engines have exited by the time it returns.
 func Record(
 	ctx context.Context,
 	scenario Scenario,
 	options capture.Options,
 	out *console.Console,
 ) (*load.Report, error) {
-	s := &stage{}
-	defer s.close()
+	d := &deployment{}
+	defer d.close()
 	var requests bench.Requests
-	sessions, err := s.prepare(ctx, scenario, options.Duration, requests.Add, out)
+	sessions, err := d.prepare(ctx, scenario, options.Duration, requests.Add, out)
 	if err != nil {
 		return nil, err
 	}
 
 	var report *load.Report
-	s.aim(&options)
+	d.configureCapture(&options)
 	options.AddFiles = func(writer *trace.Writer) error {
-		death := s.death()
-		if death != nil || report == nil {
-			return death
+		crash := d.crashError()
+		if crash != nil || report == nil {
+			return crash
 		}
-		s.stop() // Its log is then whole.
-		return s.save(writer, report)
+		d.stop() // Its log is then whole.
+		return d.save(writer, report)
 	}
 	err = requests.Record(ctx, options, out, func() {
 		report = scenario.run(ctx, sessions)
 		if hasFailures(report) && ctx.Err() == nil {
-			time.Sleep(time.Second) // a request can fail in mid-step, and is recorded only after that
+			time.Sleep(time.Second) // A request that fails during a step is recorded only when that step ends.
 		}
 	})
 	if err != nil || report == nil {
-		return nil, cmp.Or(s.death(), err, ctx.Err())
+		return nil, cmp.Or(d.crashError(), err, ctx.Err())
 	}
-	if scenario.again && !hasFailures(report) && ctx.Err() == nil {
-		out.Say("warning: no request failed in %v; this fault is a matter of chance.", chanceTime)
+	if scenario.repeatUntilFailure && !hasFailures(report) && ctx.Err() == nil {
+		out.Say("warning: no request failed in %v; this fault is a matter of chance.", maxRepeatTime)
 	}
 	return report, nil
 }
 
-// prepare starts the engines, and returns a session for each client.
-func (s *stage) prepare(
+// prepare starts the engines, and returns one load session for each of the scenario's clients.
+func (d *deployment) prepare(
 	ctx context.Context,
 	scenario Scenario,
 	duration time.Duration,
@@ -81,32 +79,35 @@ func (s *stage) prepare(
 	out *console.Console,
 ) ([]*load.Session, error) {
 	out.Say("Starting the integrated engine: %s.", scenario.About)
-	s.logs = map[string]fmt.Stringer{}
-	if err := s.start(ctx, scenario); err != nil {
+	d.logs = map[string]fmt.Stringer{}
+	if err := d.start(ctx, scenario); err != nil {
 		return nil, err
 	}
 	sessions := make([]*load.Session, len(scenario.clients))
 	for i, c := range scenario.clients {
-		clientLog := new(logFile)
-		s.logs[c.name+".log"], c.URL, c.Dial = clientLog, "http://engine", s.front().dial
-		c.Duration, c.Finished = cmp.Or(c.Duration, duration), logging(clientLog, finished)
+		clientLog := new(memoryLog)
+		d.logs[c.name+".log"] = clientLog
+		c.URL = "http://engine"
+		c.Dial = d.frontEngine().dial
+		c.Duration = cmp.Or(c.Duration, duration)
+		c.Finished = withLogging(clientLog, finished)
 		if i == len(sessions)-1 {
 			c.Progress = bench.ShowProgress(out)
 		}
 		var err error
 		sessions[i], err = load.Prepare(ctx, c.Options)
 		if err != nil {
-			return nil, s.front().explain(err)
+			return nil, d.frontEngine().stopWithError(err)
 		}
 	}
 	return sessions, nil
 }
 
-// aim points a capture at the engines.
-func (s *stage) aim(options *capture.Options) {
-	options.PIDs = s.pids()
-	if s.sysfs != nil {
-		options.Sampling.Sysfs = filepath.Join(s.sysfs.Path, "decode")
+// configureCapture makes a capture record the engines' processes, and their rails if they have any.
+func (d *deployment) configureCapture(options *capture.Options) {
+	options.PIDs = d.pids()
+	if d.sysfs != nil {
+		options.Sampling.Sysfs = filepath.Join(d.sysfs.Path, "decode")
 	}
 }
 
@@ -114,6 +115,7 @@ func hasFailures(report *load.Report) bool {
 	return len(report.Levels) > 0 && report.Levels[0].Failed > 0
 }
 
+// run runs all clients at once, each after its delay, and returns the last client's report.
 func (s Scenario) run(ctx context.Context, sessions []*load.Session) *load.Report {
 	reports := make([]*load.Report, len(sessions))
 	var clients sync.WaitGroup
@@ -124,7 +126,8 @@ func (s Scenario) run(ctx context.Context, sessions []*load.Session) *load.Repor
 			case <-ctx.Done():
 			}
 			reports[i] = session.Run(ctx)
-			for began := time.Now(); s.again && !hasFailures(reports[i]) && ctx.Err() == nil && time.Since(began) < chanceTime; {
+			deadline := time.Now().Add(maxRepeatTime)
+			for s.repeatUntilFailure && !hasFailures(reports[i]) && ctx.Err() == nil && time.Now().Before(deadline) {
 				reports[i] = session.Run(ctx)
 			}
 		})
@@ -133,18 +136,15 @@ func (s Scenario) run(ctx context.Context, sessions []*load.Session) *load.Repor
 	return reports[len(reports)-1]
 }
 
-func logging(to io.Writer, next func(load.Result)) func(load.Result) {
+// withLogging returns a callback that passes each request's result to next, and writes a log line for it.
+func withLogging(to io.Writer, next func(load.Result)) func(load.Result) {
 	logger := log.New(to, "", log.LstdFlags|log.Lmicroseconds)
 	return func(r load.Result) {
 		elapsed := r.Ended.Round(10 * time.Microsecond)
 		next(r)
 		if r.Failure == nil {
-			logger.Printf(
-				"INFO request finished id=%s output_tokens=%d elapsed=%v",
-				r.ID,
-				r.OutputTokens.Value,
-				elapsed,
-			)
+			logger.Printf("INFO request finished id=%s output_tokens=%d elapsed=%v",
+				r.ID, r.OutputTokens.Value, elapsed)
 		} else if !r.Interrupted {
 			logger.Print(bench.FailureLine(r.Failure, r.Ended))
 		}
@@ -173,7 +173,7 @@ The trace is in %[2]s, with the logs under logs/. Try next:
   A real server, to attach to in the same way
     %[1]s run -- vllm serve MODEL
   A profiler's trace that you already have
-    %[1]s analyze FILE_OR_FOLDER
+    %[1]s analyze FILE_OR_DIRECTORY
 `, format.Printable(console.QuotePath(program)), format.Printable(console.QuotePath(tracePath)))
 	return err
 }

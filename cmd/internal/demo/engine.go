@@ -15,14 +15,14 @@ import (
 	"github.com/kernelight/kernelight/cmd/internal/child"
 )
 
-// logFile is kept in memory, so that a killed demo leaves nothing behind.
-type logFile struct {
+// memoryLog collects a log in memory, so that a killed demo leaves no file behind.
+type memoryLog struct {
 	mu   sync.Mutex
 	text []byte
 }
 
-func (l *logFile) Write(data []byte) (int, error) {
-	const limit = 64 << 20
+func (l *memoryLog) Write(data []byte) (int, error) {
+	const limit = 64 << 20 // A long `demo --view` must not fill the memory.
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if len(l.text) < limit {
@@ -31,34 +31,35 @@ func (l *logFile) Write(data []byte) (int, error) {
 	return len(data), nil
 }
 
-func (l *logFile) String() string {
+func (l *memoryLog) String() string {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return string(l.text)
 }
 
-// engine is a running `kernelight serve`.
-type engine struct {
+// engineProcess is a running `kernelight serve`.
+type engineProcess struct {
 	command     *exec.Cmd
 	address     string
 	exited      chan struct{}
-	stopped     bool // by us
+	stopped     bool // It is set once stop has been called.
 	interrupted <-chan struct{}
-	log         logFile
+	log         memoryLog
 }
 
 var readyLine = regexp.MustCompile(`engine ready address=(\S+) `)
 
-func startEngine(ctx context.Context, flags ...string) (*engine, error) {
+// startEngine runs `kernelight serve` with the flags, and waits until its log says that it is ready.
+func startEngine(ctx context.Context, flags ...string) (*engineProcess, error) {
 	command := child.Self(append([]string{"serve"}, flags...)...)
-	e := &engine{command: command, exited: make(chan struct{}), interrupted: ctx.Done()}
+	e := &engineProcess{command: command, exited: make(chan struct{}), interrupted: ctx.Done()}
 	e.command.Stderr = &e.log
 	e.command.WaitDelay = 100 * time.Millisecond // A rank that is stopped keeps the log's pipe open.
 	if err := e.command.Start(); err != nil {
 		return nil, fmt.Errorf("cannot start the engine: %w", err)
 	}
 	go func() {
-		_ = e.command.Wait() // its log says more
+		_ = e.command.Wait() // The log says more than the exit status does.
 		close(e.exited)
 	}()
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
@@ -71,21 +72,22 @@ func startEngine(ctx context.Context, flags ...string) (*engine, error) {
 		select {
 		case <-time.After(10 * time.Millisecond):
 		case <-e.exited:
-			return nil, e.explain(errors.New("it exited before it was ready"))
+			return nil, e.stopWithError(errors.New("it exited before it was ready"))
 		case <-ctx.Done():
-			return nil, e.explain(ctx.Err())
+			return nil, e.stopWithError(ctx.Err())
 		}
 	}
 }
 
-func (e *engine) dial(ctx context.Context, network, _ string) (net.Conn, error) {
+// dial connects to the engine, whatever address the HTTP client asks for.
+func (e *engineProcess) dial(ctx context.Context, network, _ string) (net.Conn, error) {
 	if strings.HasPrefix(e.address, "@") {
 		network = "unix"
 	}
 	return new(net.Dialer).DialContext(ctx, network, e.address)
 }
 
-func (e *engine) hasExited() bool {
+func (e *engineProcess) hasExited() bool {
 	select {
 	case <-e.exited:
 		return true
@@ -94,15 +96,16 @@ func (e *engine) hasExited() bool {
 	}
 }
 
-// stop returns when the engine has exited, which it does after its other ranks.
-func (e *engine) stop() {
+// stop sends SIGTERM and waits for the engine to exit, which it does after its other ranks. It kills an engine that
+// takes too long.
+func (e *engineProcess) stop() {
 	const (
 		stopTime = 10 * time.Second
 		// After an interrupt the demo has 2 s in all, and most of that may have gone to the capture.
 		interruptedStopTime = 200 * time.Millisecond
 	)
 	e.stopped = true
-	_ = e.command.Process.Signal(syscall.SIGTERM) // it may have exited
+	_ = e.command.Process.Signal(syscall.SIGTERM) // It may have exited already.
 	select {
 	case <-e.exited:
 	case <-e.interrupted:
@@ -116,10 +119,11 @@ func (e *engine) stop() {
 	}
 }
 
-func (e *engine) hasDied() bool { return e.hasExited() && !e.stopped }
+// hasDied reports whether the engine exited without being told to.
+func (e *engineProcess) hasDied() bool { return e.hasExited() && !e.stopped }
 
-// explain stops the engine, to add its last words to an error.
-func (e *engine) explain(err error) error {
+// stopWithError stops the engine, and returns the error together with the last line of its log.
+func (e *engineProcess) stopWithError(err error) error {
 	e.stop()
 	log := strings.TrimSpace(e.log.String())
 	return fmt.Errorf("the engine failed: %w; its log ends: %s", err, log[strings.LastIndexByte(log, '\n')+1:])

@@ -25,11 +25,11 @@ func View(
 	if err := view.CheckTerminal("kernelight demo, or kernelight analyze on its trace"); err != nil {
 		return err
 	}
-	s := &stage{}
-	defer s.close()
+	d := &deployment{}
+	defer d.close()
 	defer out.EndProgress()
 	// The load goes in rounds, since each keeps its results until it ends.
-	sessions, err := s.prepare(ctx, scenario, time.Minute, func(load.Result) {}, out)
+	sessions, err := d.prepare(ctx, scenario, time.Minute, func(load.Result) {}, out)
 	if err != nil {
 		return err
 	}
@@ -38,18 +38,20 @@ func View(
 	defer clients.Wait()
 	defer stop()
 	clients.Go(func() {
-		for loading.Err() == nil && !s.front().hasExited() {
+		for loading.Err() == nil && !d.frontEngine().hasExited() {
 			scenario.run(loading, sessions)
 		}
 	})
-	options.Title, options.Diagnose = "demo: "+scenario.Name, s.diagnose
-	s.aim(&recording)
+	options.Title = "demo: " + scenario.Name
+	options.Diagnose = d.diagnose
+	d.configureCapture(&recording)
 	return view.Live(ctx, recording, options, out)
 }
 
-func (s *stage) diagnose(ctx context.Context, reader *trace.Reader) (*analyze.Diagnosis, error) {
+// diagnose diagnoses the engines' and the clients' logs so far, for the time that the trace covers.
+func (d *deployment) diagnose(ctx context.Context, reader *trace.Reader) (*analyze.Diagnosis, error) {
 	diagnoser, err := analyze.NewDiagnoser(ctx)
-	for name, log := range s.logs {
+	for name, log := range d.logs {
 		if err == nil {
 			err = diagnoser.Read(ctx, name, strings.NewReader(log.String()))
 		}

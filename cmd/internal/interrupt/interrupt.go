@@ -1,4 +1,4 @@
-// Package interrupt lets a command end on a signal while some of its work cannot.
+// Package interrupt lets a command exit on a signal even when its work is blocked and cannot be cancelled.
 package interrupt
 
 import (

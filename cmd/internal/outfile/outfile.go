@@ -1,4 +1,4 @@
-// Package outfile writes a command's output file whole or not at all.
+// Package outfile writes a command's output file atomically, and protects its inputs from being overwritten.
 package outfile
 
 import (
@@ -15,8 +15,8 @@ import (
 	"github.com/kernelight/kernelight/trace"
 )
 
-// Check says early whether Write could use the path. Its error wraps
-// fs.ErrExist if the path is taken.
+// Check reports, before any work is done, whether Write could use the path. Its error wraps fs.ErrExist if a file
+// is there and replace is false.
 func Check(path string, replace bool) error {
 	info, err := os.Stat(path)
 	switch {
@@ -26,40 +26,42 @@ func Check(path string, replace bool) error {
 	case err != nil:
 		return cannotWrite(path, err)
 	case info.IsDir():
-		return fmt.Errorf("cannot write %s: it is a folder", path)
+		return fmt.Errorf("cannot write %s: it is a directory", path)
 	case info.Mode().IsRegular() && !replace:
 		return fmt.Errorf("%s: %w", path, fs.ErrExist)
 	}
 	return nil
 }
 
-// Write puts what fill writes at the path, if fill succeeds.
+// Write calls fill to write a temporary file, and renames it to the path if fill succeeds. A pipe or a device is
+// written directly.
 func Write(path string, replace bool, fill func(io.Writer) error) error {
-	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() { // a pipe or a device
+	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() { // It is a pipe or a device.
 		return cannotWrite(path, writeStream(path, fill))
 	}
 	target := path
-	if resolved, err := filepath.EvalSymlinks(path); err == nil { // write through a link, as a shell would
+	if resolved, err := filepath.EvalSymlinks(path); err == nil { // Write through a link, as a shell does.
 		target = resolved
 	}
-	folder, err := scratch.Beside(target, 0o700)
+	directory, err := scratch.Beside(target, 0o700)
 	if err != nil {
 		return cannotWrite(path, err)
 	}
-	defer func() { _ = folder.Remove() }() // A later run removes what stays.
-	if folder.HasRival(target) {
+	defer func() { _ = directory.Remove() }() // A later run removes what stays.
+	if directory.HasRival(target) {
 		return fmt.Errorf("cannot write %s: another command is still writing it", path)
 	}
-	draft := filepath.Join(folder.Path, "draft")
-	if err := writeDraft(draft, target, fill); err != nil {
+	temporary := filepath.Join(directory.Path, "temporary")
+	if err := writeTemporary(temporary, target, fill); err != nil {
 		return cannotWrite(path, err)
 	}
 	if err := Check(path, replace); err != nil {
 		return err
 	}
-	return cannotWrite(path, os.Rename(draft, target))
+	return cannotWrite(path, os.Rename(temporary, target))
 }
 
+// writeStream writes directly to a pipe or a device.
 func writeStream(path string, fill func(io.Writer) error) error {
 	file, err := os.OpenFile(path, os.O_WRONLY, 0)
 	if err != nil {
@@ -68,9 +70,10 @@ func writeStream(path string, fill func(io.Writer) error) error {
 	return cmp.Or(fill(file), file.Close())
 }
 
-// writeDraft gives the draft the mode of the target that it will replace, which may be private.
-func writeDraft(draft, target string, fill func(io.Writer) error) error {
-	file, err := os.Create(draft)
+// writeTemporary writes and syncs the temporary file. It copies the mode of the target that it will replace, which
+// may be private.
+func writeTemporary(temporary, target string, fill func(io.Writer) error) error {
+	file, err := os.Create(temporary)
 	if err != nil {
 		return err
 	}
@@ -95,9 +98,10 @@ func (w *checkedWriter) Write(data []byte) (int, error) {
 	return n, err
 }
 
+// cannotWrite returns an error that names the user's path, or nil if err is nil.
 func cannotWrite(path string, err error) error {
 	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
-		err = pathErr.Err // without the draft's name
+		err = pathErr.Err // This drops the name of the temporary file.
 	}
 	if err != nil {
 		return fmt.Errorf("cannot write %s: %w", path, err)
@@ -105,36 +109,41 @@ func cannotWrite(path string, err error) error {
 	return nil
 }
 
-// SparesInputs refuses an output whose replacement would destroy an input: one
-// that holds an input, or is part of a trace or a profiler's file in a folder.
+// SparesInputs returns an error if writing the output would destroy an input. That is so if the output is an input,
+// contains one, or is a trace's or a profiler's file inside an input directory.
 func SparesInputs(output string, inputs []string) error {
 	// A trace is written to the cleaned path, so that FILE/ replaces FILE.
-	return cmp.Or(sparesInputs(output, inputs), sparesInputs(filepath.Clean(output), inputs))
+	return cmp.Or(checkOutputPath(output, inputs), checkOutputPath(filepath.Clean(output), inputs))
 }
 
-func sparesInputs(output string, inputs []string) error {
-	taken, err := os.Stat(output)
+func checkOutputPath(output string, inputs []string) error {
+	existing, err := os.Stat(output)
 	if err != nil {
-		return nil //nolint:nilerr // nothing is there to destroy
+		return nil //nolint:nilerr // Nothing is there to destroy.
 	}
 	for _, input := range inputs {
 		outer, err := os.Stat(input)
-		inside := err == nil && within(output, outer) && (trace.IsTrace(input) || profilerFile.MatchString(output))
-		if inside || within(input, taken) {
+		inside := err == nil && isWithin(output, outer) && (trace.IsTrace(input) || profilerFile.MatchString(output))
+		if inside || isWithin(input, existing) {
 			return fmt.Errorf("the output %s would replace the input %s, or part of it", output, input)
 		}
 	}
 	return nil
 }
 
-var profilerFile = regexp.MustCompile(`(?i)\.(json|gz|csv|db|sqlite|nsys-rep|qdrep)$`)
+var profilerFile = regexp.MustCompile(`(?i)\.(json|gz|zst|xz|bz2|zip|tar|tgz|csv|db|sqlite|nsys-rep|qdrep)$`)
 
-func within(path string, outer fs.FileInfo) bool {
-	path, _ = filepath.Abs(path) // on failure it matches nothing
-	for previous := ""; path != previous; previous, path = path, filepath.Dir(path) {
+// isWithin reports whether the path is outer itself or lies somewhere under it.
+func isWithin(path string, outer fs.FileInfo) bool {
+	path, _ = filepath.Abs(path) // On failure the path matches nothing.
+	for {
 		if info, err := os.Stat(path); err == nil && os.SameFile(info, outer) {
 			return true
 		}
+		parent := filepath.Dir(path)
+		if parent == path {
+			return false
+		}
+		path = parent
 	}
-	return false
 }

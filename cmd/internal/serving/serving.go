@@ -1,10 +1,9 @@
-// Package serving runs the integrated engine, with a copy of this program for each further rank.
+// Package serving runs the integrated engine, and starts a copy of this program for each rank after the first.
 package serving
 
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io/fs"
 	"log"
 	"net"
@@ -18,18 +17,21 @@ import (
 	"github.com/kernelight/kernelight/engine"
 )
 
+// RankFlag is the hidden flag of `kernelight serve` that tells a copy which rank to run.
+const RankFlag = "follower-rank"
+
 // Options says what to serve, and where.
 type Options struct {
 	engine.Config
 	Host, Socket string
 	Port         uint16
-	// Rank is above 0 in the copies.
+	// Rank is 0 in the process that the user started, and higher in its copies.
 	Rank uint8
 }
 
 // Run serves until ctx ends.
 func Run(ctx context.Context, o Options) error {
-	log.SetFlags(log.LstdFlags | log.Lmicroseconds) // some faults show only in their timing
+	log.SetFlags(log.LstdFlags | log.Lmicroseconds) // Some faults show only in the timing of log lines.
 	o.RailHost = o.Host
 	if o.Rank > 0 {
 		return engine.Follow(ctx, o.Config, int(o.Rank))
@@ -40,30 +42,28 @@ func Run(ctx context.Context, o Options) error {
 	}
 	defer listener.Close()
 	return engine.Serve(ctx, o.Config, listener, func(rank int) *exec.Cmd {
-		follower := child.Self(
-			slices.Insert(
-				slices.Clone(os.Args[1:]),
-				slices.Index(os.Args[1:], "serve")+1,
-				"--follower-rank",
-				fmt.Sprint(rank),
-			)...)
+		// The flag goes right after the command's name, where a later "--" cannot turn it into an argument.
+		args := slices.Clone(os.Args[1:])
+		args = slices.Insert(args, slices.Index(args, "serve")+1, "--"+RankFlag, strconv.Itoa(rank))
+		follower := child.Self(args...)
 		follower.Stderr = os.Stderr
 		return follower
 	})
 }
 
+// listen opens the Unix socket if one was named, and otherwise the TCP port.
 func (o Options) listen(ctx context.Context) (net.Listener, error) {
 	if o.Socket == "" {
 		return new(net.ListenConfig).Listen(ctx, "tcp", net.JoinHostPort(o.Host, strconv.Itoa(int(o.Port))))
 	}
-	if isAbandoned(ctx, o.Socket) {
-		_ = os.Remove(o.Socket) // listening will say that it is still there
+	if isStaleSocket(ctx, o.Socket) {
+		_ = os.Remove(o.Socket) // If this fails, Listen reports that the path is in use.
 	}
 	return new(net.ListenConfig).Listen(ctx, "unix", o.Socket)
 }
 
-// isAbandoned reports whether a path is a socket that a killed server left.
-func isAbandoned(ctx context.Context, path string) bool {
+// isStaleSocket reports whether a path is a socket that a killed server left.
+func isStaleSocket(ctx context.Context, path string) bool {
 	if info, err := os.Lstat(path); err != nil || info.Mode().Type() != fs.ModeSocket {
 		return false
 	}
