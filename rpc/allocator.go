@@ -4,20 +4,25 @@ import (
 	"fmt"
 
 	"github.com/apache/arrow/go/v17/arrow/memory"
+
+	"github.com/kernelight/kernelight/rpc/internal/wire"
 )
 
-const maxUnpackedSize = 4 * maxMessageSize
+// maxUnpackedSize is the most memory that Arrow may allocate to read one batch.
+const maxUnpackedSize = 4 * wire.MaxMessageSize
 
-// boundedAllocator keeps a batch that claims to unpack to terabytes from ending
-// the client. Arrow's reader turns its panic into an error.
+// boundedAllocator stops a batch that claims to unpack to terabytes from exhausting the client's memory.
+// It panics beyond maxUnpackedSize, and Arrow's reader turns that panic into an error.
 type boundedAllocator struct {
 	memory.GoAllocator
 	used int
 }
 
-func (a *boundedAllocator) renew() { a.used = 0 }
+// reset gives the next batch a full allowance.
+func (a *boundedAllocator) reset() { a.used = 0 }
 
-func (a *boundedAllocator) spend(size int) {
+// reserve counts size bytes against the allowance, and panics if they exceed it.
+func (a *boundedAllocator) reserve(size int) {
 	if size > maxUnpackedSize-a.used {
 		panic(fmt.Errorf("a batch is over the limit of %d MiB", maxUnpackedSize>>20))
 	}
@@ -25,11 +30,11 @@ func (a *boundedAllocator) spend(size int) {
 }
 
 func (a *boundedAllocator) Allocate(size int) []byte {
-	a.spend(size)
+	a.reserve(size)
 	return a.GoAllocator.Allocate(size)
 }
 
 func (a *boundedAllocator) Reallocate(size int, old []byte) []byte {
-	a.spend(size)
+	a.reserve(size)
 	return a.GoAllocator.Reallocate(size, old)
 }

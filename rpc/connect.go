@@ -10,65 +10,75 @@ import (
 	"time"
 
 	"github.com/kernelight/kernelight/collector"
-	"github.com/kernelight/kernelight/rpc/internal/deliver"
 	"github.com/kernelight/kernelight/rpc/internal/hop"
-	"github.com/kernelight/kernelight/rpc/internal/prompt"
 	"github.com/kernelight/kernelight/rpc/internal/shell"
 )
 
-// ConnectOptions adjusts Connect. Only Program is needed.
+const (
+	// defaultParallel stays under the 10 pending logins at which sshd starts to drop connections.
+	defaultParallel    = 8
+	defaultStepTimeout = 20 * time.Second
+)
+
+// ConnectOptions adjusts Connect. Only Program is required.
 type ConnectOptions struct {
-	// Program is the path of a kernelight binary. It is the agent, unless one that
-	// suits the far side better is in a folder linux_GOARCH beside it.
+	// Program is the path of a kernelight binary. That binary is the agent, unless one that suits
+	// the target better is in a directory linux_GOARCH beside it.
 	Program string
-	// AgentFolder, if set, is where the far side keeps the agent.
+	// AgentFolder, if set, is the directory on the target in which to keep the agent.
 	AgentFolder string
-	// Parallel is how many connections are set up at once. 0 means 8, which
-	// stays under the 10 at which sshd starts to drop them.
+	// Parallel is how many connections are set up at once. 0 means 8.
 	Parallel int
-	// Timeout is how long one step of a connection may stay silent; 0 means 20 s.
+	// Timeout is how long one step of a connection may stay silent. 0 means 20 s.
 	Timeout time.Duration
-	// Note, if set, is told of what takes time. It may be called concurrently.
+	// Note, if set, is given a message for the user about each step that takes time. It may be called concurrently.
 	Note func(string)
 	// Interrupt, if set, ends when the user wants the program to stop. From then on, a capture gives up a worker or
 	// an agent that is silent for a second or so, and Close does not wait for an agent that is slow to exit.
 	Interrupt context.Context
 }
 
-func (o ConnectOptions) apply(plan hop.Plan) hop.Plan {
-	plan.Program, plan.AgentFolder, plan.Note = o.Program, o.AgentFolder, o.Note
-	plan.Parallel, plan.Patience = cmp.Or(max(o.Parallel, 0), 8), cmp.Or(o.Timeout, 20*time.Second)
+// applyTo returns the plan with these options, or their defaults, filled in.
+func (o ConnectOptions) applyTo(plan hop.Plan) hop.Plan {
+	plan.Program = o.Program
+	plan.AgentDirectory = o.AgentFolder
+	plan.Parallel = cmp.Or(max(o.Parallel, 0), defaultParallel)
+	plan.StepTimeout = cmp.Or(o.Timeout, defaultStepTimeout)
+	plan.Note = o.Note
 	if plan.Note == nil {
 		plan.Note = func(string) {}
 	}
 	return plan
 }
 
-// Link is the way to one agent.
+// Link is the connection to one target's agent, or the record of why there is none.
 type Link struct {
 	// Name is the host, node, pod or container, and "" for this machine.
 	Name string
 	// Checks are the steps that were tried, in order.
 	Checks []collector.Check
-	// Client is nil if the last of them failed.
+	// Client is nil if the last step failed.
 	Client *Client
 
-	leftovers []*os.Process
-	followLog hop.LogFollower
-	refused   bool
+	// These are as in hop.Connection.
+	leftovers    []*os.Process
+	followLog    hop.LogFollower
+	loginRefused bool
 }
 
-// Err returns the cause and the fix if the link failed.
+// Err returns nil if the link has a client, and otherwise the cause of the failure and its fix.
 func (l Link) Err() error {
 	if l.Client != nil {
 		return nil
 	}
-	return site{Site: hop.Site{Name: l.Name}}.blame(errors.New(explanation(l.Checks[len(l.Checks)-1])))
+	last := l.lastCheck()
+	err := errors.New(strings.TrimSpace(last.Detail + ". " + last.Fix))
+	return target{Target: hop.Target{Name: l.Name}}.wrapError(err)
 }
 
-func explanation(c collector.Check) string { return strings.TrimSpace(c.Detail + ". " + c.Fix) }
+func (l Link) lastCheck() collector.Check { return l.Checks[len(l.Checks)-1] }
 
-// Cluster is every link that a Where leads to.
+// Cluster holds the link to each target that a Where names.
 type Cluster []Link
 
 // Close hangs up on every agent.
@@ -76,19 +86,17 @@ func (c Cluster) Close() {
 	var group sync.WaitGroup
 	for _, link := range c {
 		if link.Client != nil {
-			group.Go(func() { _ = link.Client.Close() }) // the agent has gone either way
+			group.Go(func() { _ = link.Client.Close() }) // The agent has gone, even after an error.
 		}
 	}
 	group.Wait()
 	for _, link := range c {
-		for _, process := range link.leftovers {
-			_ = process.Kill() // most have exited
-		}
+		hop.KillAll(link.leftovers)
 	}
 }
 
-// Connect starts an agent in each place, with the user's own ssh and other
-// clients. A place that cannot be reached is a link with no client, not an error.
+// Connect starts an agent on each target, through the user's own ssh and other client programs.
+// A target that cannot be reached gives a link with no client, and is not an error.
 func Connect(ctx context.Context, where Where, options ConnectOptions) (Cluster, error) {
 	plan, err := where.plan()
 	if err != nil {
@@ -99,14 +107,13 @@ func Connect(ctx context.Context, where Where, options ConnectOptions) (Cluster,
 		if err != nil {
 			return nil, err
 		}
-		return Cluster{
-			{Client: client, Checks: []collector.Check{{Name: "agent", Status: "ok", Detail: "runs on this machine"}}},
-		}, nil
+		check := collector.Check{Name: "agent", Status: "ok", Detail: "runs on this machine"}
+		return Cluster{{Client: client, Checks: []collector.Check{check}}}, nil
 	}
-	arrivals := options.apply(plan).Walk(ctx)
+	connections := options.applyTo(plan).ConnectAll(ctx)
 	var cluster Cluster
-	for _, arrival := range arrivals {
-		cluster = append(cluster, newLink(arrival, len(arrivals), options))
+	for _, connection := range connections {
+		cluster = append(cluster, newLink(connection, len(connections), options))
 	}
 	if err := ctx.Err(); err != nil {
 		cluster.Close()
@@ -115,52 +122,49 @@ func Connect(ctx context.Context, where Where, options ConnectOptions) (Cluster,
 	return cluster, nil
 }
 
+// dialLocal starts an agent on this machine, as a process of its own.
 func dialLocal(options ConnectOptions) (*Client, error) {
 	client, err := Dial(shell.Detached(options.Program, "agent"))
-	if err == nil {
-		client.interrupt = options.Interrupt
-		client.site.redial = func(context.Context) (*Client, error) { return dialLocal(options) }
+	if err != nil {
+		return nil, err
 	}
-	return client, err
+	client.interrupt = options.Interrupt
+	client.target.reconnect = func(context.Context) (*Client, error) { return dialLocal(options) }
+	return client, nil
 }
 
-func newLink(arrival hop.Arrival, among int, options ConnectOptions) Link {
+// newLink makes the link for one of targetCount connections. It has a client if the connection reached an agent.
+func newLink(connection hop.Connection, targetCount int, options ConnectOptions) Link {
 	link := Link{
-		Name:      arrival.Name,
-		Checks:    arrival.Checks,
-		leftovers: arrival.Leftovers,
-		followLog: arrival.FollowLog,
-		refused:   arrival.Refused,
+		Name:         connection.Name,
+		Checks:       connection.Checks,
+		leftovers:    connection.Leftovers,
+		followLog:    connection.FollowLog,
+		loginRefused: connection.LoginRefused,
 	}
-	if arrival.Agent == nil {
+	if connection.Agent == nil {
 		return link
 	}
-	at := site{Site: arrival.Site, far: true, oneOfMany: among > 1, program: options.Program}
-	at.redial = func(ctx context.Context) (*Client, error) {
-		again := newLink(arrival.Again(ctx), among, options)
-		if again.Client == nil {
-			Cluster{again}.Close()
+	remote := target{Target: connection.Target, isRemote: true, isOneOfMany: targetCount > 1, program: options.Program}
+	remote.reconnect = func(ctx context.Context) (*Client, error) {
+		second := newLink(connection.Reconnect(ctx), targetCount, options)
+		if second.Client == nil {
+			hop.KillAll(second.leftovers)
 		}
-		return again.Client, again.Err()
+		return second.Client, second.Err()
 	}
-	var err error
-	link.Client, err = newClient(arrival.Agent, at, int32(max(windowSize/among, leastWindowSize)))
+	client, err := newClient(connection.Agent, remote, int32(max(totalFlowWindow/targetCount, minFlowWindow)))
 	if err != nil {
-		link.Checks = append(link.Checks, collector.Check{Name: "agent", Status: "failed", Detail: err.Error()})
-	} else {
-		link.Client.interrupt = options.Interrupt
-		link.Client.conn.Connect() // now, since the agent notices a dead link only once it is greeted
+		link.Checks = append(link.Checks, agentFailure(err))
+		return link
 	}
+	client.interrupt = options.Interrupt
+	client.conn.Connect() // The agent can notice a dead link only after gRPC's handshake, so do not put that off.
+	link.Client = client
 	return link
 }
 
-// RelayPrompt must be called first by the program that ConnectOptions names, with
-// its arguments: ssh runs that program to ask for a password. If it reports
-// true, that has been done, and the program must exit.
-func RelayPrompt(arguments []string) (bool, error) { return prompt.Relay(arguments) }
-
-// OwnHash returns this program's SHA-256, for a far side that has no tool to check it with.
-func OwnHash() (string, error) {
-	hash, _, err := deliver.Hash("/proc/self/exe")
-	return hash, err
+// agentFailure returns the check that says why an agent could not be started.
+func agentFailure(err error) collector.Check {
+	return collector.Check{Name: "agent", Status: "failed", Detail: err.Error()}
 }

@@ -6,17 +6,13 @@ import (
 	"time"
 
 	"github.com/kernelight/kernelight/rpc/internal/watchdog"
+	"github.com/kernelight/kernelight/rpc/internal/wire"
 )
 
-// A command must end within 2 s of a signal. These limits apply from then on, and leave time to close the trace.
-const (
-	// interruptedWorkerLimit is how long the agent waits for a silent worker. The probe may wait a second for
-	// kernels that are still running.
-	interruptedWorkerLimit = 1200 * time.Millisecond
-	// interruptedAgentLimit is how long the client waits for an agent that sends no events. It is the longer of the
-	// two, so that the agent can name a silent worker first.
-	interruptedAgentLimit = 1500 * time.Millisecond
-)
+// interruptedAgentLimit is how long the client waits, after an interrupt, for an agent that sends no events.
+// A command must end within 2 s of a signal, and this leaves time to close the trace. It is longer than the 1.2 s
+// for which the collector waits for a silent worker, so that the agent can name that worker first.
+const interruptedAgentLimit = 1500 * time.Millisecond
 
 var errSilentAfterInterrupt = fmt.Errorf("%w: it has not answered for %v since the interrupt",
 	ErrAgentLost, interruptedAgentLimit)
@@ -26,6 +22,7 @@ func (c *Client) onInterrupt(react func()) (cancel func() bool) {
 	return context.AfterFunc(c.interruptContext(), react)
 }
 
+// interruptContext returns ConnectOptions.Interrupt, or a context that never ends if that was nil.
 func (c *Client) interruptContext() context.Context {
 	if c.interrupt == nil {
 		return context.Background()
@@ -33,14 +30,17 @@ func (c *Client) interruptContext() context.Context {
 	return c.interrupt
 }
 
-// hurry tells the agent of an interrupt, and hangs up when its events stop coming. An engine's profile is waited for,
-// since all of its events come after the engine's export.
-func (r *receiver) hurry(call context.Context, id string, sinceEvents *watchdog.Dog, hangUp func(error)) {
+// forwardInterrupt tells the agent of an interrupt, and hangs up when its events stop coming. It does not hang up on
+// an engine's built-in profiler, since all of those events come only after the engine's export.
+func (r *receiver) forwardInterrupt(
+	call context.Context, captureID string, noEvents *watchdog.Watchdog, hangUp func(error),
+) {
 	if r.Engine == nil {
-		go sinceEvents.Run(call, interruptedAgentLimit, func() {
+		go noEvents.Run(call, interruptedAgentLimit, func() {
 			r.client.abandoned.Store(true)
 			hangUp(errSilentAfterInterrupt)
 		})
 	}
-	_, _ = r.client.act(call, actionInterrupt, []byte(id)) // If the agent is gone, the capture ends by itself.
+	// If this fails then the agent is gone, and the capture ends by itself.
+	_, _ = r.client.doAction(call, wire.ActionInterrupt, []byte(captureID))
 }

@@ -5,14 +5,13 @@ import (
 	"io"
 )
 
-// ReadLogs passes to read, one at a time, the log of each container that where names,
-// whether or not it still runs. Where it names none, that is each host's kernel log.
-// It starts no agent. The outcomes have an error or nil for each place.
+// ReadLogs calls read with the log of each container that where names, one at a time, whether or not the container
+// still runs. If where names no container, it reads each host's kernel log. It starts no agent.
+// The outcomes hold an error or nil for each target.
+//
+// It serves `kernelight diagnose`, and is not a stable API.
 func ReadLogs(
-	ctx context.Context,
-	where Where,
-	options ConnectOptions,
-	read func(name string, log io.Reader) error,
+	ctx context.Context, where Where, options ConnectOptions, read func(name string, log io.Reader) error,
 ) (outcomes []error, err error) {
 	plan, err := where.plan()
 	if err != nil {
@@ -20,15 +19,19 @@ func ReadLogs(
 	}
 	plan.ReadLog = read
 	var cluster Cluster
-	for _, arrival := range options.apply(plan).Walk(ctx) {
-		link := newLink(arrival, 1, ConnectOptions{})
+	for _, connection := range options.applyTo(plan).ConnectAll(ctx) {
+		link := newLink(connection, 1, ConnectOptions{})
 		cluster = append(cluster, link)
-		if link.Checks[len(link.Checks)-1].Failed() {
-			outcomes = append(outcomes, link.Err())
-		} else {
-			outcomes = append(outcomes, nil)
-		}
+		outcomes = append(outcomes, link.logError())
 	}
 	cluster.Close()
 	return outcomes, ctx.Err()
+}
+
+// logError is Err for a link that was made to read a log, and so has no client even when it succeeds.
+func (l Link) logError() error {
+	if !l.lastCheck().Failed() {
+		return nil
+	}
+	return l.Err()
 }

@@ -6,11 +6,11 @@ import (
 	"github.com/kernelight/kernelight/collector"
 )
 
-// sampling returns what the receiver's agent samples. A page that is not on loopback is the
-// same from every place, so only the first receiver to ask reads it, until it releases the pages.
-func (r *receiver) sampling() collector.Sampling {
+// claimSampling returns what the receiver's agent should sample. A metrics URL that is not on loopback gives the
+// same page to every target. So only the first receiver to ask gets those URLs, until it calls releaseMetricsURLs.
+func (r *receiver) claimSampling() collector.Sampling {
 	sampling := r.Sampling
-	if len(sampling.MetricsURLs) == 0 || r.pageReader.CompareAndSwap(nil, r) {
+	if len(sampling.MetricsURLs) == 0 || r.metricsOwner.CompareAndSwap(nil, r) {
 		return sampling
 	}
 	sampling.NamedElsewhere = true
@@ -20,5 +20,5 @@ func (r *receiver) sampling() collector.Sampling {
 	return sampling
 }
 
-// releasePages lets the next place that connects read the pages.
-func (r *receiver) releasePages() { r.pageReader.CompareAndSwap(r, nil) }
+// releaseMetricsURLs lets the next target that connects read the shared metrics URLs, if this receiver had them.
+func (r *receiver) releaseMetricsURLs() { r.metricsOwner.CompareAndSwap(r, nil) }

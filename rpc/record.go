@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"regexp"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -16,20 +15,20 @@ import (
 )
 
 const (
-	// flushInterval bounds what a killed capture loses.
+	// flushInterval is how often the trace is written to disk, which bounds what a killed capture loses.
 	flushInterval = time.Second
-	// stragglerTime is how long hosts that have begun wait for the rest.
-	stragglerTime = 10 * time.Second
+	// maxStartWait is how long the targets that have begun to record wait for the rest.
+	maxStartWait = 10 * time.Second
 )
 
 // RecordOptions says what to record.
 type RecordOptions struct {
-	// PIDs chooses these processes and their descendants; none means every worker.
+	// PIDs chooses these processes and their descendants. With none, every worker is recorded.
 	PIDs     []int
 	Duration time.Duration
-	// DeviceOnly records kernels, copies and fills alone, which costs a worker less.
+	// DeviceOnly records only kernels, copies and memsets, which costs a worker less.
 	DeviceOnly bool
-	// Engine, if set, records through that engine's own profiler instead of attaching.
+	// Engine, if set, records through that engine's built-in profiler, instead of attaching to its workers.
 	Engine *collector.Engine
 	// Sampling adjusts the counters that are sampled beside the events.
 	Sampling collector.Sampling
@@ -37,82 +36,122 @@ type RecordOptions struct {
 	RailsOnly bool
 	// Inject loads the probe into CUDA workers that were launched without it. It is experimental.
 	Inject bool
-	// Collectives adds to the known families of collective kernels.
+	// Collectives matches the names of more kernels that count as collectives.
 	Collectives []*regexp.Regexp
 	// Trigger, if set, lets the caller of Watch record the workers that are recorded on demand.
 	Trigger *Trigger
 	// Adjust, if set, may correct what is known of each worker.
 	Adjust func(*trace.Worker)
-	// Progress, if set, is called several times a second, first when recording has begun.
+	// Progress, if set, is called several times a second, starting when recording has begun.
 	// No two calls of it or of Adjust overlap.
 	Progress func(Progress)
 }
 
 // Progress is the state of a capture.
 type Progress struct {
-	Workers int   // less those that only hold counters
-	Events  int64 // with counter samples
+	// Workers does not count the entries that only hold a host's counters.
+	Workers int
+	// Events includes counter samples.
+	Events  int64
 	Dropped int64
 	Elapsed time.Duration
-	Status  string // what the capture is waiting for, if anything
-	Agents  int    // that have begun
+	// Status says what the capture is waiting for, if anything.
+	Status string
+	// Agents counts the agents that have begun to record.
+	Agents int
 }
 
-// Record captures workers into a trace, which the caller then closes. Ending
-// ctx ends the capture early and is no error. If the result counts any
-// workers, the trace holds what arrived, even when there is an error too.
+// Record captures workers into a trace, which the caller then closes. Ending ctx ends the capture early, and is not
+// an error. If the result counts any workers, the trace holds what arrived, even when there is an error too.
 func (c *Client) Record(ctx context.Context, w *trace.Writer, options RecordOptions) (Progress, error) {
 	return Cluster{{Client: c}}.Record(ctx, w, options)
 }
 
-// Record is Client.Record for all links at once, over the same window and on
-// this machine's clock. A link that fails leaves a warning in the trace, and is
-// an error only if all do.
+// Record is Client.Record for all links at once, over the same window of time and on this machine's clock.
+// A link that fails leaves a warning in the trace. Record fails only if all links do.
 func (c Cluster) Record(ctx context.Context, w *trace.Writer, options RecordOptions) (Progress, error) {
 	if len(c) > 1 && options.Engine != nil && !options.Engine.IsOnLoopback() {
-		return Progress{}, errors.New("each of these places would start the profiler of the same engine; " +
-			"name only the one that serves it, or give a URL on 127.0.0.1 to record each place's own")
+		return Progress{}, errors.New("each of these targets would start the profiler of the same engine; " +
+			"name only the one that serves it, or give a URL on 127.0.0.1 to record each target's own")
 	}
-	r := &recording{RecordOptions: options, writer: w, flush: w.Flush, shared: len(c) > 1, ids: new(atomic.Int32)}
-	r.pageReader = new(atomic.Pointer[receiver])
+	r := &recording{
+		RecordOptions: options,
+		writer:        w,
+		flush:         w.Flush,
+		sharedWindow:  len(c) > 1,
+		nextWorkerID:  new(atomic.Int32),
+		metricsOwner:  new(atomic.Pointer[receiver]),
+	}
 	return r.run(ctx, c)
 }
 
-func (r *recording) run(ctx context.Context, c Cluster) (Progress, error) {
-	var group sync.WaitGroup
-	for _, link := range c {
-		source := &receiver{
-			recording: r,
-			client:    link.Client,
-			err:       link.Err(),
-			settled:   make(chan struct{}),
-			workers:   map[int32]trace.Worker{},
-		}
-		r.sources = append(r.sources, source)
+// eventWriter is where a recording goes: a trace.Writer, or a Watcher.
+type eventWriter interface {
+	SetWorker(trace.Worker)
+	Write(*trace.Batch) error
+	Warn(trace.Warning)
+}
+
+// recording merges the streams of one or more agents into one trace.
+type recording struct {
+	RecordOptions
+	writer eventWriter
+	// flush, if set, writes what has arrived to disk.
+	flush func() error
+	// The recordings of one Watch share these two. metricsOwner holds the receiver
+	// that reads the metrics URLs that every target can reach, or nil.
+	nextWorkerID *atomic.Int32
+	metricsOwner *atomic.Pointer[receiver]
+	// watcher and schedule are set only by Watch.
+	watcher  Watcher
+	schedule *collector.Schedule
+
+	// probe is the build of the CUDA probe that is sent along with Inject.
+	probe     []byte
+	receivers []*receiver
+	// abort ends the calls to all agents at once.
+	abort context.CancelCauseFunc
+	// sharedWindow is set if the client times one window for several agents. A single agent times its own.
+	sharedWindow           bool
+	windowStart, windowEnd atomic.Pointer[time.Time]
+	// lastFlush is in nanoseconds since windowStart, or 0 before the first flush.
+	lastFlush atomic.Int64
+
+	mu       sync.Mutex
+	progress Progress
+}
+
+// run records from every link, and returns when all of their streams have ended.
+func (r *recording) run(ctx context.Context, cluster Cluster) (Progress, error) {
+	for _, link := range cluster {
+		r.receivers = append(r.receivers, newReceiver(r, link))
 	}
 	if r.Inject {
-		r.probe, _ = probe.ForAMD64(ctx) // an agent can build its own, and says so if it cannot
+		r.probe, _ = probe.ForAMD64(ctx) // Without it an agent builds its own, and says so if it cannot.
 	}
-	r.alignClocks(ctx)
+	r.prepareRemoteAgents(ctx)
 	if err := ctx.Err(); err != nil {
 		return Progress{}, err
 	}
 
-	// The calls must outlive ctx, to take what the workers still hold.
-	var calls, window context.Context
+	// The calls must outlive ctx, to receive the events that the workers still hold.
+	var calls context.Context
 	calls, r.abort = context.WithCancelCause(context.WithoutCancel(ctx))
 	defer r.abort(nil)
 	window, closeWindow := context.WithCancel(ctx)
 	defer closeWindow()
-	begun := make(chan struct{}, len(c))
-	for _, source := range r.sources {
-		group.Go(func() { source.run(calls, window, begun) })
+	begun := make(chan struct{}, len(cluster))
+	var receiving, timing sync.WaitGroup
+	for _, receiver := range r.receivers {
+		receiving.Go(func() { receiver.run(calls, window, begun) })
 	}
-	var timing sync.WaitGroup
-	if r.shared {
-		timing.Go(func() { r.timeWindow(window, begun); closeWindow() })
+	if r.sharedWindow {
+		timing.Go(func() {
+			r.timeSharedWindow(window, begun)
+			closeWindow()
+		})
 	}
-	group.Wait()
+	receiving.Wait()
 	closeWindow()
 	timing.Wait()
 	if err := context.Cause(calls); err != nil {
@@ -121,125 +160,111 @@ func (r *recording) run(ctx context.Context, c Cluster) (Progress, error) {
 	if r.progress.Agents == 0 && ctx.Err() != nil && r.Engine == nil {
 		return r.progress, ctx.Err()
 	}
-	return r.progress, r.outcome()
+	return r.progress, r.errorIfAllFailed()
 }
 
-// recording joins the links' streams in one trace.
-type recording struct {
-	RecordOptions
-	writer interface {
-		SetWorker(trace.Worker)
-		Write(*trace.Batch) error
-		Warn(trace.Warning)
-	}
-	flush func() error  // may be nil
-	ids   *atomic.Int32 // the next worker's
-	// pageReader is the receiver that reads the metrics pages that all places share, or holds nil.
-	pageReader *atomic.Pointer[receiver]
-	// watcher and schedule are set by Watch.
-	watcher  Watcher
-	schedule *collector.Schedule
-
-	probe   []byte
-	sources []*receiver
-	abort   context.CancelCauseFunc
-	// shared is set if we time the window. A lone agent times its own.
-	shared         bool
-	opened, closed atomic.Pointer[time.Time] // the window's ends
-	flushed        atomic.Int64              // as time since it opened
-
-	mu       sync.Mutex
-	progress Progress
-}
-
-func (r *recording) alignClocks(ctx context.Context) {
-	far := slices.DeleteFunc(
-		slices.Clone(r.sources),
-		func(s *receiver) bool { return s.err != nil || !s.client.site.far },
-	)
+// prepareRemoteAgents sends each remote agent the NVML program if it wants it, measures its clock,
+// and chooses the offset to subtract from its events.
+func (r *recording) prepareRemoteAgents(ctx context.Context) {
 	var mu sync.Mutex
 	var readings []trace.ClockReading
-	var answered []*receiver
+	var measured []*receiver
 	var group sync.WaitGroup
-	for _, source := range far {
+	for _, receiver := range r.receivers {
+		if receiver.err != nil || !receiver.client.target.isRemote {
+			continue
+		}
 		group.Go(func() {
 			if !r.RailsOnly {
-				source.client.sendNVML(ctx, r.Sampling)
+				receiver.client.sendNVML(ctx, r.Sampling)
 			}
-			reading, err := source.client.readClock(ctx)
+			reading, err := receiver.client.readClock(ctx)
+			if err != nil {
+				receiver.err = receiver.client.target.wrapError(err)
+				return
+			}
 			mu.Lock()
 			defer mu.Unlock()
-			source.err = source.client.site.blame(err)
-			if err == nil {
-				readings, answered = append(readings, reading), append(answered, source)
-			}
+			readings = append(readings, reading)
+			measured = append(measured, receiver)
 		})
 	}
 	group.Wait()
-	for i, agreed := range clock.Agree(readings) {
-		answered[i].clock = &agreed
+	for i, chosen := range clock.ChooseOffsets(readings) {
+		measured[i].clock = &chosen
 	}
 }
 
-// timeWindow opens the window once every agent records or has failed, and returns at its end.
-func (r *recording) timeWindow(ctx context.Context, begun <-chan struct{}) {
+// timeSharedWindow opens the window once every agent records or has failed, or maxStartWait after the first began.
+// It returns at the window's end.
+func (r *recording) timeSharedWindow(ctx context.Context, begun <-chan struct{}) {
 	select {
 	case <-begun:
 	case <-ctx.Done():
 		return
 	}
-	patience, cancel := context.WithTimeout(ctx, stragglerTime)
+	waiting, cancel := context.WithTimeout(ctx, maxStartWait)
 	defer cancel()
-	for _, source := range r.sources {
+	for _, receiver := range r.receivers {
 		select {
-		case <-source.settled:
-		case <-patience.Done():
+		case <-receiver.begunOrFailed:
+		case <-waiting.Done():
 		}
 	}
-	r.open()
-	defer func() { r.closed.Store(new(time.Now())) }()
+	r.openWindow()
+	sleep(ctx, r.Duration)
+	r.windowEnd.Store(new(time.Now()))
+}
+
+// sleep returns after the duration, or as soon as ctx ends.
+func sleep(ctx context.Context, duration time.Duration) {
 	select {
-	case <-time.After(r.Duration):
+	case <-time.After(duration):
 	case <-ctx.Done():
 	}
 }
 
-func (r *recording) open() { r.opened.CompareAndSwap(nil, new(time.Now())) }
+// openWindow notes the present time as the start of the recording, unless it has already started.
+func (r *recording) openWindow() { r.windowStart.CompareAndSwap(nil, new(time.Now())) }
 
-// report applies a change to the progress, and passes that on once the window is open.
-func (r *recording) report(change func(*Progress)) {
+// updateProgress applies a change to the progress and, once the window is open, reports it to the caller.
+func (r *recording) updateProgress(change func(*Progress)) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	change(&r.progress)
-	if opened := r.opened.Load(); opened != nil {
-		r.progress.Elapsed = time.Since(*opened)
-		if r.Progress != nil {
-			r.Progress(r.progress)
-		}
+	start := r.windowStart.Load()
+	if start == nil {
+		return
+	}
+	r.progress.Elapsed = time.Since(*start)
+	if r.Progress != nil {
+		r.Progress(r.progress)
 	}
 }
 
+// flushIfDue flushes the trace as soon as the window is open, and then once in each flushInterval.
 func (r *recording) flushIfDue() error {
-	opened, last := r.opened.Load(), r.flushed.Load()
-	if opened == nil || r.flush == nil {
+	start := r.windowStart.Load()
+	if start == nil || r.flush == nil {
 		return nil
 	}
-	now := int64(time.Since(*opened)) + 1
-	if last != 0 && now-last < int64(flushInterval) || !r.flushed.CompareAndSwap(last, now) {
+	last := r.lastFlush.Load()
+	now := int64(time.Since(*start)) + 1 // It must not be 0, which means never.
+	isDue := last == 0 || now-last >= int64(flushInterval)
+	if !isDue || !r.lastFlush.CompareAndSwap(last, now) { // Another receiver may have taken this turn.
 		return nil
 	}
 	return r.flush()
 }
 
-func (r *recording) outcome() error {
+// errorIfAllFailed returns every receiver's error, or nil if any receiver succeeded.
+func (r *recording) errorIfAllFailed() error {
 	var failures []error
-	for _, source := range r.sources {
-		if source.err != nil {
-			failures = append(failures, source.err)
+	for _, receiver := range r.receivers {
+		if receiver.err == nil {
+			return nil
 		}
-	}
-	if len(failures) < len(r.sources) {
-		return nil
+		failures = append(failures, receiver.err)
 	}
 	return errors.Join(failures...)
 }

@@ -2,7 +2,7 @@ package rpc
 
 import (
 	"context"
-	"encoding/json"
+	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -22,53 +22,56 @@ import (
 	"github.com/kernelight/kernelight/fixtures/testenv"
 	"github.com/kernelight/kernelight/rpc/internal/hop"
 	"github.com/kernelight/kernelight/rpc/internal/shell"
+	"github.com/kernelight/kernelight/rpc/internal/wire"
 	"github.com/kernelight/kernelight/trace"
 )
 
-// scriptedAgent sends what a test tells it to.
+// sendFunc sends one batch to the client.
+type sendFunc func(wire.Metadata, ...trace.Event)
+
+// captureScript plays an agent's capture. stopped is closed at the client's stop action.
+type captureScript func(send sendFunc, stopped <-chan struct{})
+
+// scriptedAgent is a Flight server that sends what a test tells it to.
 type scriptedAgent struct {
 	flight.BaseFlightServer
 	now     func() time.Time
-	capture func(send func(update, ...trace.Event), stopped <-chan struct{})
+	capture captureScript
 	stopped chan struct{}
 }
 
 func (a *scriptedAgent) DoAction(action *flight.Action, stream flight.FlightService_DoActionServer) error {
-	if action.Type == actionStop {
+	if action.Type == wire.ActionStop {
 		close(a.stopped)
 		return nil
 	}
-	return reply(stream, clockReply{a.now().UnixNano()})
+	return wire.SendReply(stream, wire.ClockReply{NowNS: a.now().UnixNano()})
 }
 
 func (a *scriptedAgent) DoGet(_ *flight.Ticket, stream flight.FlightService_DoGetServer) error {
 	writer := flight.NewRecordWriter(stream, ipc.WithSchema(new(trace.Batch).Record().Schema()))
-	a.capture(func(news update, events ...trace.Event) {
+	a.capture(func(metadata wire.Metadata, events ...trace.Event) {
 		var batch trace.Batch
-		for _, e := range events {
-			batch.Append(&e)
+		for _, event := range events {
+			batch.Append(&event)
 		}
-		_ = send(writer, &batch, news) // the client may rightly have hung up
+		_ = wire.SendBatch(writer, &batch, metadata) // The client may have been right to hang up.
 	}, a.stopped)
 	return nil
 }
 
-func (a *scriptedAgent) link(t *testing.T, name string) Link {
+// connect starts the agent, and returns a link to it as to a remote host of that name.
+func (a *scriptedAgent) connect(t *testing.T, name string) Link {
 	t.Helper()
 	a.stopped = make(chan struct{})
-	if a.now == nil {
-		a.now = time.Now
-	}
 	listener, err := net.Listen("unix", filepath.Join(t.TempDir(), "s"))
 	testenv.Must(t, err)
 	server := grpc.NewServer()
 	flight.RegisterFlightServiceServer(server, a)
 	go func() { _ = server.Serve(listener) }()
 	t.Cleanup(server.Stop)
-	conn, err := grpc.NewClient(
-		"unix:"+listener.Addr().String(),
-		grpc.WithTransportCredentials(insecure.NewCredentials()),
-	)
+	conn, err := grpc.NewClient("unix:"+listener.Addr().String(),
+		grpc.WithTransportCredentials(insecure.NewCredentials()))
 	testenv.Must(t, err)
 	process, err := shell.Start(shell.Detached("true"), shell.Hooks{})
 	testenv.Must(t, err)
@@ -76,72 +79,72 @@ func (a *scriptedAgent) link(t *testing.T, name string) Link {
 		agent:  process,
 		conn:   conn,
 		flight: flight.NewClientFromConn(conn, nil),
-		site:   site{Site: hop.Site{Name: name, Host: name}, far: true},
+		target: target{Target: hop.Target{Name: name, Host: name}, isRemote: true},
 	}
 	t.Cleanup(func() { _ = client.Close() })
 	return Link{Name: name, Client: client}
 }
 
-var oneWorker = update{Workers: []trace.Worker{{}}}
+var oneWorker = wire.Metadata{Workers: []trace.Worker{{}}}
 
-func kernel(name string, at time.Time) trace.Event {
-	return trace.Event{Kind: trace.Kernel, Name: name, Start: at.UnixNano(), Duration: 1}
+func kernelAt(name string, start time.Time) trace.Event {
+	return trace.Event{Kind: trace.Kernel, Name: name, Start: start.UnixNano(), Duration: 1}
 }
 
-// steady has one kernel in the window, and others on either side.
-func steady(now func() time.Time) *scriptedAgent {
-	return &scriptedAgent{now: now, capture: func(send func(update, ...trace.Event), stopped <-chan struct{}) {
+// healthyAgent sends one kernel named "within" that overlaps the window, and others before and after the window.
+func healthyAgent(now func() time.Time) *scriptedAgent {
+	return &scriptedAgent{now: now, capture: func(send sendFunc, stopped <-chan struct{}) {
 		began := now()
-		send(oneWorker, kernel("early", began.Add(-time.Second)))
+		send(oneWorker, kernelAt("early", began.Add(-time.Second)))
 		<-stopped
-		spanning := kernel("within", began)
-		spanning.Duration = int64(now().Sub(began))
-		send(
-			update{},
-			kernel("held back", now().Add(-time.Hour)),
-			spanning,
-			kernel("as the stop came late", now().Add(time.Minute)),
-		)
+		within := kernelAt("within", began)
+		within.Duration = int64(now().Sub(began))
+		send(wire.Metadata{}, kernelAt("old", now().Add(-time.Hour)), within, kernelAt("late", now().Add(time.Minute)))
 	}}
 }
 
-func recordAll(t *testing.T, links ...Link) (*trace.Reader, string) {
+// recordLinks records the links for half a second, and opens the trace.
+func recordLinks(t *testing.T, links ...Link) *trace.Reader {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "run.trace")
-	w, err := trace.Create(path, trace.WriteOptions{})
+	writer, err := trace.Create(path, trace.WriteOptions{})
 	testenv.Must(t, err)
-	_, err = Cluster(links).Record(t.Context(), w, RecordOptions{Duration: 500 * time.Millisecond})
+	_, err = Cluster(links).Record(t.Context(), writer, RecordOptions{Duration: 500 * time.Millisecond})
 	testenv.Must(t, err)
-	testenv.Must(t, w.Close())
+	testenv.Must(t, writer.Close())
 	if entries, _ := os.ReadDir(filepath.Dir(path)); len(entries) != 1 {
-		t.Errorf("beside the trace: %v", entries)
+		t.Errorf("the directory holds %v, want only the trace", entries)
 	}
-	reader := testenv.Open(t, path)
-	warnings, _ := json.Marshal(reader.Warnings())
-	return reader, string(warnings)
+	return testenv.Open(t, path)
 }
 
-func namesByHost(t *testing.T, reader *trace.Reader) string {
+// eventNamesByHost returns the names of the trace's events, as in "map[n1:[gemm] n2:[gemm]]".
+func eventNamesByHost(t *testing.T, reader *trace.Reader) string {
 	t.Helper()
 	names := map[string][]string{}
-	for _, e := range testenv.Events(t, reader, trace.Query{Columns: trace.AllColumns}) {
-		host := reader.Workers()[e.Worker].Host
-		names[host] = append(names[host], e.Name)
+	for _, event := range testenv.Events(t, reader, trace.Query{Columns: trace.AllColumns}) {
+		host := reader.Workers()[event.Worker].Host
+		names[host] = append(names[host], event.Name)
 	}
 	return fmt.Sprint(names)
 }
 
 func TestOnlyTheSharedWindowIsKeptWhateverEachClockSays(t *testing.T) {
-	behind := func() time.Time { return time.Now().Add(-time.Minute) }
-	ahead := func() time.Time { return time.Now().Add(2 * time.Hour) }
-	reader, warnings := recordAll(t, steady(behind).link(t, "behind"), steady(ahead).link(t, "ahead"))
-	if got := namesByHost(t, reader); got != "map[ahead:[within] behind:[within]]" || warnings != "null" {
-		t.Errorf("%s; warnings %s", got, warnings)
+	t.Parallel()
+	behind := healthyAgent(func() time.Time { return time.Now().Add(-time.Minute) })
+	ahead := healthyAgent(func() time.Time { return time.Now().Add(2 * time.Hour) })
+	reader := recordLinks(t, behind.connect(t, "behind"), ahead.connect(t, "ahead"))
+	if got, want := eventNamesByHost(t, reader), "map[ahead:[within] behind:[within]]"; got != want {
+		t.Errorf("got the events %s, want %s", got, want)
+	}
+	if got := reader.Warnings(); len(got) > 0 {
+		t.Errorf("got the warnings %+v, want none", got)
 	}
 }
 
 func TestAClockThatIsSetDuringTheCaptureIsReported(t *testing.T) {
-	stepping := steady(time.Now)
+	t.Parallel()
+	stepping := healthyAgent(time.Now)
 	stepping.now = func() time.Time {
 		select {
 		case <-stepping.stopped:
@@ -150,57 +153,65 @@ func TestAClockThatIsSetDuringTheCaptureIsReported(t *testing.T) {
 			return time.Now()
 		}
 	}
-	reader, warnings := recordAll(t, stepping.link(t, "set"), steady(time.Now).link(t, "fine"))
-	for _, w := range reader.Workers() {
-		if (w.Clock.ErrorNS > int64(50*time.Second)) != (w.Host == "set") ||
-			strings.Count(warnings, "clock-step") != 1 {
-			t.Errorf("%s: %+v; warnings %s", w.Host, w.Clock, warnings)
+	reader := recordLinks(t, stepping.connect(t, "set"), healthyAgent(time.Now).connect(t, "fine"))
+	if got := reader.Warnings(); len(got) != 1 || got[0].ID != "clock-step" {
+		t.Errorf("got the warnings %+v, want one clock-step", got)
+	}
+	if got := len(reader.Workers()); got != 2 {
+		t.Fatalf("got %d workers, want 2", got)
+	}
+	for _, worker := range reader.Workers() {
+		if got, want := worker.Clock.ErrorNS > int64(50*time.Second), worker.Host == "set"; got != want {
+			t.Errorf("%s has the clock %+v; want an error of about a minute: %v", worker.Host, worker.Clock, want)
 		}
 	}
 }
 
-func TestAnAgentThatMisbehavesCostsOnlyItsOwnData(t *testing.T) {
-	later := time.Now()
-	for want, capture := range map[string]func(func(update, ...trace.Event), <-chan struct{}){
-		"never described": func(send func(update, ...trace.Event), _ <-chan struct{}) {
-			send(oneWorker, trace.Event{Kind: trace.Kernel, Worker: 1, Start: later.UnixNano()})
+func TestAFaultyAgentCostsOnlyItsOwnData(t *testing.T) {
+	t.Parallel()
+	for wantWarning, capture := range map[string]captureScript{
+		"never described": func(send sendFunc, _ <-chan struct{}) {
+			send(oneWorker, trace.Event{Kind: trace.Kernel, Worker: 1, Start: time.Now().UnixNano()})
 		},
-		"no valid kind or duration": func(send func(update, ...trace.Event), stopped <-chan struct{}) {
-			send(update{Workers: []trace.Worker{{Host: "../../x", File: "/etc/x", Image: "\x1b[2J"}}})
+		"no valid kind or duration": func(send sendFunc, stopped <-chan struct{}) {
+			send(wire.Metadata{Workers: []trace.Worker{{Host: "../../x", File: "/etc/x", Image: "\x1b[2J"}}})
 			<-stopped
-			send(update{}, trace.Event{Kind: trace.Kernel, Name: "../x", Start: time.Now().UnixNano(), Duration: -1})
+			negative := kernelAt("../x", time.Now())
+			negative.Duration = -1
+			send(wire.Metadata{}, negative)
 		},
-		"limit of 4096 workers": func(send func(update, ...trace.Event), _ <-chan struct{}) {
-			var many update
+		"limit of 4096 workers": func(send sendFunc, _ <-chan struct{}) {
+			var many wire.Metadata
 			for id := range int32(5000) {
 				many.Workers = append(many.Workers, trace.Worker{ID: id})
 			}
 			send(many)
 		},
-		"had not begun": func(func(update, ...trace.Event), <-chan struct{}) { <-t.Context().Done() },
+		"had not begun": func(sendFunc, <-chan struct{}) { <-t.Context().Done() },
 	} {
-		t.Run(want, func(t *testing.T) {
-			reader, warnings := recordAll(
-				t,
-				(&scriptedAgent{capture: capture}).link(t, "bad"),
-				steady(time.Now).link(t, "good"),
-			)
-			if got := namesByHost(
-				t,
-				reader,
-			); got != "map[good:[within]]" || !strings.Contains(warnings, "bad: ") ||
-				!strings.Contains(warnings, want) {
-				t.Errorf("%s; warnings %s", got, warnings)
+		t.Run(wantWarning, func(t *testing.T) {
+			t.Parallel()
+			bad := &scriptedAgent{now: time.Now, capture: capture}
+			reader := recordLinks(t, bad.connect(t, "bad"), healthyAgent(time.Now).connect(t, "good"))
+			if got, want := eventNamesByHost(t, reader), "map[good:[within]]"; got != want {
+				t.Errorf("got the events %s, want %s", got, want)
+			}
+			warnings := fmt.Sprint(reader.Warnings())
+			for _, want := range []string{"bad: ", wantWarning} {
+				if !strings.Contains(warnings, want) {
+					t.Errorf("got the warnings %s, want %q in them", warnings, want)
+				}
 			}
 		})
 	}
 }
 
 func TestABatchCannotClaimAllMemory(t *testing.T) {
+	t.Parallel()
 	var memory boundedAllocator
 	defer func() {
-		if !strings.Contains(fmt.Sprint(recover()), "over the limit") {
-			t.Error("a terabyte was allowed")
+		if got := fmt.Sprint(recover()); !strings.Contains(got, "over the limit") {
+			t.Errorf("allocating a terabyte gave the panic %s, want one that names the limit", got)
 		}
 	}()
 	memory.Allocate(1 << 40)
@@ -209,43 +220,39 @@ func TestABatchCannotClaimAllMemory(t *testing.T) {
 func TestConnectReportsAnInterruptAndNotItsEffects(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
-	t.Setenv("PATH", t.TempDir())
-	if cluster, err := Connect(
-		ctx,
-		Where{SSH: []string{"n[1-20]"}},
-		ConnectOptions{},
-	); cluster != nil ||
-		err != ctx.Err() { //nolint:errorlint // it must be that very error
-		t.Errorf("%+v, %v", cluster, err)
+	t.Setenv("PATH", t.TempDir()) // There is then no ssh to run.
+	cluster, err := Connect(ctx, Where{SSH: []string{"n[1-20]"}}, ConnectOptions{})
+	if cluster != nil {
+		t.Errorf("got the cluster %+v, want none", cluster)
+	}
+	if !errors.Is(err, context.Canceled) || err.Error() != context.Canceled.Error() {
+		t.Errorf("got the error %v, want only %v", err, context.Canceled)
 	}
 }
 
-func TestSeveralPlacesNeverProfileOneEngine(t *testing.T) {
-	_, err := Cluster{
-		{},
-		{},
-	}.Record(
-		t.Context(),
-		nil,
-		RecordOptions{Engine: &collector.Engine{URL: "http://n41:30000"}},
-	)
+func TestSeveralTargetsNeverProfileOneEngine(t *testing.T) {
+	t.Parallel()
+	options := RecordOptions{Engine: &collector.Engine{URL: "http://n41:30000"}}
+	_, err := make(Cluster, 2).Record(t.Context(), nil, options)
 	if err == nil || !strings.Contains(err.Error(), "the same engine") {
 		t.Errorf("got %v, want a refusal", err)
 	}
 }
 
-func TestOnlyOnePlaceReadsAPageThatAllCanReach(t *testing.T) {
-	shared := &recording{pageReader: new(atomic.Pointer[receiver])}
+func TestOnlyOneTargetReadsAMetricsURLThatAllCanReach(t *testing.T) {
+	t.Parallel()
+	shared := &recording{metricsOwner: new(atomic.Pointer[receiver])}
 	shared.Sampling.MetricsURLs = []string{"n41:30000", "127.0.0.1:8000"}
 	first, second := &receiver{recording: shared}, &receiver{recording: shared}
-	if got := first.sampling(); len(got.MetricsURLs) != 2 {
-		t.Errorf("the first place samples %+v, want both pages", got)
+	if got := first.claimSampling(); len(got.MetricsURLs) != 2 {
+		t.Errorf("the first target samples %+v, want both URLs", got)
 	}
-	if got := second.sampling(); !slices.Equal(got.MetricsURLs, []string{"127.0.0.1:8000"}) || !got.NamedElsewhere {
-		t.Errorf("the second place samples %+v, want its own page alone", got)
+	got := second.claimSampling()
+	if !slices.Equal(got.MetricsURLs, []string{"127.0.0.1:8000"}) || !got.NamedElsewhere {
+		t.Errorf("the second target samples %+v, want only its own URL, and NamedElsewhere", got)
 	}
-	first.releasePages()
-	if got := second.sampling(); len(got.MetricsURLs) != 2 {
-		t.Errorf("after the first has gone, the second samples %+v, want both pages", got)
+	first.releaseMetricsURLs()
+	if got := second.claimSampling(); len(got.MetricsURLs) != 2 {
+		t.Errorf("after the first has gone, the second samples %+v, want both URLs", got)
 	}
 }

@@ -3,31 +3,30 @@ package rpc
 import (
 	"context"
 	"sync"
+
+	"github.com/kernelight/kernelight/rpc/internal/wire"
 )
 
 // Trigger makes a Watch record the workers that its schedule records only on demand. The zero value is ready to use.
 type Trigger struct {
-	clients sync.Map // a capture's id to its *Client
+	// clients maps the id of each running capture to its *Client.
+	clients sync.Map
 }
 
-// Record returns when the workers behind every link have recorded for collector.DemandTime, or ctx has ended.
+// Record returns when the workers on every target have recorded for collector.DemandTime, or ctx has ended.
 func (t *Trigger) Record(ctx context.Context) {
 	var group sync.WaitGroup
-	t.clients.Range(func(id, client any) bool {
+	for captureID, client := range t.clients.Range {
 		group.Go(func() {
-			_, _ = client.(*Client).act(
-				ctx,
-				actionDemand,
-				[]byte(id.(string)),
-			) // The capture itself reports a broken link.
+			// The capture itself reports a broken link.
+			_, _ = client.(*Client).doAction(ctx, wire.ActionDemand, []byte(captureID.(string)))
 		})
-		return true
-	})
+	}
 	group.Wait()
 }
 
-// add makes Record reach a capture, until remove is called.
-func (t *Trigger) add(id string, client *Client) (remove func()) {
-	t.clients.Store(id, client)
-	return func() { t.clients.Delete(id) }
+// register makes Record reach a capture, until unregister is called.
+func (t *Trigger) register(captureID string, client *Client) (unregister func()) {
+	t.clients.Store(captureID, client)
+	return func() { t.clients.Delete(captureID) }
 }

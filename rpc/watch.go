@@ -12,22 +12,24 @@ import (
 	"time"
 
 	"github.com/kernelight/kernelight/collector"
+	"github.com/kernelight/kernelight/internal/hostlist"
 	"github.com/kernelight/kernelight/rpc/internal/hop"
-	"github.com/kernelight/kernelight/rpc/internal/hostlist"
 	"github.com/kernelight/kernelight/trace"
 )
 
 const (
-	forever = 10 * 365 * 24 * time.Hour
-	// A place that fails is tried again after the first of these, and then ever less often.
-	leastRetryTime, mostRetryTime = 2 * time.Second, time.Minute
-	// Logins that keep failing could lock the account.
-	refusedRetryTime = 15 * time.Minute
-	// lastLinesTime is how long a container's log may outlast its agent.
-	lastLinesTime = time.Second
+	// watchDuration is the duration in a watch's ticket, which must have one. It is never reached.
+	watchDuration = 10 * 365 * 24 * time.Hour
+	// A target that fails is tried again after minRetryDelay. The delay then doubles up to maxRetryDelay.
+	minRetryDelay = 2 * time.Second
+	maxRetryDelay = time.Minute
+	// refusedLoginRetryDelay is much longer, because logins that keep failing could lock the account.
+	refusedLoginRetryDelay = 15 * time.Minute
+	// logDrainTime is how long a container's log is still followed after its agent has gone, to get its last lines.
+	logDrainTime = time.Second
 )
 
-// Watcher takes what Watch yields. It must be safe for concurrent use, and copy what it keeps.
+// Watcher receives what Watch records. It must be safe for concurrent use, and must copy what it keeps.
 type Watcher interface {
 	SetWorker(trace.Worker)
 	Write(*trace.Batch) error
@@ -36,13 +38,13 @@ type Watcher interface {
 	Gone(worker int32)
 	// Log is given a log as it grows, in pieces that need not end with a line.
 	Log(name string, text []byte)
-	// SetPlace says that a host, pod or container is being watched, or else why not.
+	// SetPlace says that a target (a host, pod or container) is being watched or, with a failure, why it is not.
 	SetPlace(name string, failure error)
 }
 
-// Watch records until ctx ends. It takes up new workers, and goes back to the places
-// that it loses. It fails if no place can be watched at first, or the watcher cannot write.
-// Of the options, it heeds neither Duration, Engine, Inject nor Progress.
+// Watch records until ctx ends. It attaches to new workers, and reconnects to the targets that it loses.
+// It fails if no target can be watched at the first attempt, or if the watcher cannot write.
+// It ignores the options Duration, Engine, Inject and Progress.
 func Watch(
 	ctx context.Context,
 	where Where,
@@ -55,105 +57,115 @@ func Watch(
 	if err != nil {
 		return err
 	}
-	p := &patrol{
-		Watcher:  watcher,
-		options:  options,
-		schedule: schedule,
-		connect:  connect,
-		roaming:  where.Selector != "",
+	options.Duration = watchDuration
+	options.Engine = nil
+	options.Inject = false
+	loop := &reconnectLoop{watcher: watcher, where: where, connect: connect, options: options, schedule: schedule}
+	loop.ctx, loop.abort = context.WithCancelCause(ctx)
+	defer loop.abort(nil)
+	loop.hosts = plan.HostsOrLocal()
+	if !where.IsLocal() {
+		loop.connector = hop.NewConnector(connect.applyTo(plan))
+		defer loop.connector.Close()
 	}
-	p.options.Duration, p.options.Engine, p.options.Inject = forever, nil, false
-	p.ctx, p.abort = context.WithCancelCause(ctx)
-	defer p.abort(nil)
-	if where.IsLocal() {
-		p.run([]hostlist.Host{{}}, p.visitThisMachine)
-	} else {
-		connect.apply(plan).Patrol(func(hosts []hostlist.Host, visit hop.Visit) {
-			p.run(hosts, func(host hostlist.Host, watched func(string) bool) (links []Link) {
-				arrivals := visit(p.ctx, host, watched)
-				for _, arrival := range arrivals {
-					links = append(
-						links,
-						newLink(arrival, max(len(hosts)*len(arrivals), p.leastPlaces(where)), p.connect),
-					)
-				}
-				return links
-			})
-		})
-	}
+	loop.run()
 	if ctx.Err() != nil {
 		return nil
 	}
-	return context.Cause(p.ctx)
+	return context.Cause(loop.ctx)
 }
 
-type patrol struct {
-	Watcher
-	options    RecordOptions
-	schedule   collector.Schedule
-	connect    ConnectOptions
-	roaming    bool // new places can appear
-	ctx        context.Context
-	abort      context.CancelCauseFunc
-	ids        atomic.Int32
-	pageReader atomic.Pointer[receiver]
-	adjust     sync.Mutex
+// reconnectLoop keeps every target of a Watch connected and recording.
+type reconnectLoop struct {
+	watcher  Watcher
+	where    Where
+	connect  ConnectOptions
+	options  RecordOptions
+	schedule collector.Schedule
+	hosts    []hostlist.Host
+	// connector is nil if the only target is this machine.
+	connector *hop.Connector
+	ctx       context.Context
+	abort     context.CancelCauseFunc
 
-	firstTries sync.WaitGroup
-	mu         sync.Mutex
-	everBegun  bool
-	failures   []error
+	// All the targets' recordings share these.
+	nextWorkerID atomic.Int32
+	metricsOwner atomic.Pointer[receiver]
+	adjustMu     sync.Mutex
+
+	// firstAttempts counts the hosts whose targets have not all begun or failed once.
+	firstAttempts sync.WaitGroup
+	mu            sync.Mutex
+	anyBegun      bool
+	// earlyFailures holds the failures that came before any target had begun to record.
+	earlyFailures []error
 }
 
-// leastPlaces keeps a worker's name from depending on how many places a later visit finds.
-func (p *patrol) leastPlaces(where Where) int {
-	if p.roaming || where.SlurmJob != "" || len(where.Containers) > 1 || len(where.Pods) > 0 {
+// run watches every host until the loop's context ends. It ends that context itself if every first attempt fails.
+func (l *reconnectLoop) run() {
+	var group sync.WaitGroup
+	l.firstAttempts.Add(len(l.hosts))
+	for _, host := range l.hosts {
+		group.Go(func() { l.watchHost(host) })
+	}
+	l.firstAttempts.Wait()
+	l.mu.Lock()
+	if !l.anyBegun {
+		l.abort(errors.Join(l.earlyFailures...))
+	}
+	l.mu.Unlock()
+	group.Wait()
+}
+
+// connectHost returns a link to each target behind the host, except for those that are already being watched.
+func (l *reconnectLoop) connectHost(host hostlist.Host, isWatched func(name string) bool) []Link {
+	if l.connector == nil {
+		client, err := dialLocal(l.connect)
+		if err != nil {
+			return []Link{{Checks: []collector.Check{agentFailure(err)}}}
+		}
+		return []Link{{Client: client}}
+	}
+	connections := l.connector.ConnectHost(l.ctx, host, isWatched)
+	targetCount := max(len(l.hosts)*len(connections), l.minTargetCount())
+	var links []Link
+	for _, connection := range connections {
+		links = append(links, newLink(connection, targetCount, l.connect))
+	}
+	return links
+}
+
+// minTargetCount returns 2 if a host may have several targets, and otherwise 1. Workers are labelled with their target
+// only when there are several, and that label must not depend on how many targets one attempt happens to find.
+func (l *reconnectLoop) minTargetCount() int {
+	if l.where.inKubernetes() || l.where.SlurmJob != "" || len(l.where.Containers) > 1 {
 		return 2
 	}
 	return 1
 }
 
-// A visitor links to the places behind a host, but for those that are being watched.
-type visitor func(host hostlist.Host, watched func(name string) bool) []Link
-
-func (p *patrol) visitThisMachine(hostlist.Host, func(string) bool) []Link {
-	client, err := dialLocal(p.connect)
-	if err != nil {
-		return []Link{{Checks: []collector.Check{{Name: "agent", Status: "failed", Detail: err.Error()}}}}
+// watchHost records the targets behind one host, and connects again whenever one of them is lost.
+func (l *reconnectLoop) watchHost(host hostlist.Host) {
+	var watched sync.Map // Its keys are the names of the targets that are being recorded.
+	isWatched := func(name string) bool {
+		_, found := watched.Load(name)
+		return found
 	}
-	return []Link{{Client: client}}
-}
-
-func (p *patrol) run(hosts []hostlist.Host, visit visitor) {
-	var group sync.WaitGroup
-	p.firstTries.Add(len(hosts))
-	for _, host := range hosts {
-		group.Go(func() { p.keep(host, visit) })
-	}
-	p.firstTries.Wait()
-	p.mu.Lock()
-	if !p.everBegun {
-		p.abort(errors.Join(p.failures...))
-	}
-	p.mu.Unlock()
-	group.Wait()
-}
-
-// keep visits a host again whenever one of its places is not being watched.
-func (p *patrol) keep(host hostlist.Host, visit visitor) {
-	var watched sync.Map
-	var links sync.WaitGroup
+	var recordings sync.WaitGroup
 	var leftovers []*os.Process
-	lost, pause := make(chan struct{}, 1), leastRetryTime
-	for first := true; p.ctx.Err() == nil; first = false {
-		visited := visit(host, func(name string) bool { _, is := watched.Load(name); return is })
-		var settled sync.WaitGroup
-		for _, link := range visited {
-			leftovers, link.leftovers = append(leftovers, link.leftovers...), nil
+	lost := make(chan struct{}, 1)
+	delay := minRetryDelay
+	for isFirst := true; l.ctx.Err() == nil; isFirst = false {
+		links := l.connectHost(host, isWatched)
+		var starting sync.WaitGroup
+		for _, link := range links {
+			// Other links may share these processes, so they must outlive this link.
+			leftovers = append(leftovers, link.leftovers...)
+			link.leftovers = nil
 			watched.Store(link.Name, true)
-			settled.Add(1)
-			links.Go(func() {
-				p.watch(link, first, sync.OnceFunc(settled.Done))
+			starting.Add(1)
+			recordings.Go(func() {
+				l.watchTarget(link, isFirst, sync.OnceFunc(starting.Done))
 				watched.Delete(link.Name)
 				select {
 				case lost <- struct{}{}:
@@ -161,126 +173,133 @@ func (p *patrol) keep(host hostlist.Host, visit visitor) {
 				}
 			})
 		}
-		settled.Wait()
-		if first {
-			p.firstTries.Done()
+		starting.Wait()
+		if isFirst {
+			l.firstAttempts.Done()
 		}
-		if slices.ContainsFunc(visited, func(l Link) bool { return l.refused }) {
-			pause = refusedRetryTime
+		if slices.ContainsFunc(links, func(link Link) bool { return link.loginRefused }) {
+			delay = refusedLoginRetryDelay
 		}
-		pause = p.awaitNextVisit(lost, pause)
+		delay = l.waitToReconnect(lost, delay)
 	}
-	links.Wait()
-	Cluster{{leftovers: leftovers}}.Close()
+	recordings.Wait()
+	hop.KillAll(leftovers)
 }
 
-// awaitNextVisit returns the pause to make the next time.
-func (p *patrol) awaitNextVisit(lost <-chan struct{}, pause time.Duration) time.Duration {
+// waitToReconnect waits until a target is lost, or it is time to look for new pods, and then waits for the delay.
+// It returns the delay for the next time.
+func (l *reconnectLoop) waitToReconnect(lost <-chan struct{}, delay time.Duration) time.Duration {
 	began := time.Now()
-	var lookAgain <-chan time.Time
-	if p.roaming {
-		lookAgain = time.After(mostRetryTime)
+	var lookForNewPods <-chan time.Time
+	if l.where.Selector != "" {
+		lookForNewPods = time.After(maxRetryDelay)
 	}
 	select {
 	case <-lost:
-	case <-lookAgain:
-	case <-p.ctx.Done():
+	case <-lookForNewPods:
+	case <-l.ctx.Done():
 	}
-	if time.Since(began) >= mostRetryTime {
-		pause = leastRetryTime
+	if time.Since(began) >= maxRetryDelay { // The links were healthy for a while, so the backoff starts again.
+		delay = minRetryDelay
 	}
-	select {
-	case <-time.After(pause):
-	case <-p.ctx.Done():
-	}
-	return min(2*pause, mostRetryTime)
+	sleep(l.ctx, delay)
+	return min(2*delay, maxRetryDelay)
 }
 
-// watch records one place for as long as its link lasts.
-func (p *patrol) watch(link Link, first bool, settle func()) {
-	defer settle()
+// watchTarget records one target and follows its log, for as long as its link lasts.
+// It calls begunOrFailed when recording has begun, and again when it returns.
+func (l *reconnectLoop) watchTarget(link Link, isFirstAttempt bool, begunOrFailed func()) {
+	defer begunOrFailed()
 	defer Cluster{link}.Close()
-	r := &recording{
-		RecordOptions: p.options,
-		writer:        p.Watcher,
-		watcher:       p.Watcher,
-		schedule:      &p.schedule,
-		ids:           &p.ids,
-		pageReader:    &p.pageReader,
+	r := l.newRecording()
+	if !isFirstAttempt && link.Client != nil && link.Client.target.Container != "" {
+		r.PIDs = nil // The container may have restarted, and its workers would have new pids.
 	}
-	if !first && link.Client != nil && link.Client.site.Container != "" { // it may have been restarted
-		r.PIDs = nil
-	}
-	if r.Adjust != nil {
-		r.Adjust = func(w *trace.Worker) {
-			p.adjust.Lock()
-			defer p.adjust.Unlock()
-			p.options.Adjust(w)
-		}
-	}
-	following, stopFollowing := context.WithCancel(p.ctx)
-	var logs sync.WaitGroup
-	begin := sync.OnceFunc(func() {
-		p.note(link.Name, nil)
-		logs.Go(func() { p.followLog(following, link) })
-		settle()
+	following, stopFollowing := context.WithCancel(l.ctx)
+	defer stopFollowing()
+	var follower sync.WaitGroup
+	onFirstBatch := sync.OnceFunc(func() {
+		l.reportTarget(link.Name, nil)
+		follower.Go(func() { l.followLog(following, link) })
+		begunOrFailed()
 	})
-	r.Progress = func(Progress) { begin() }
-	_, err := r.run(p.ctx, Cluster{link})
-	for _, worker := range r.sources[0].workers {
-		p.Gone(worker.ID)
+	r.Progress = func(Progress) { onFirstBatch() }
+	_, err := r.run(l.ctx, Cluster{link})
+	for _, worker := range r.receivers[0].workers {
+		l.watcher.Gone(worker.ID)
 	}
 	if errors.Is(err, trace.ErrWrite) {
-		p.abort(err)
-	} else if p.ctx.Err() == nil {
-		p.note(link.Name, cmp.Or(err, errors.New("its capture has ended")))
+		l.abort(err)
+	} else if l.ctx.Err() == nil {
+		l.reportTarget(link.Name, cmp.Or(err, errors.New("its capture has ended")))
 	}
-	defer time.AfterFunc(lastLinesTime, stopFollowing).Stop()
-	logs.Wait()
-	stopFollowing()
+	defer time.AfterFunc(logDrainTime, stopFollowing).Stop()
+	follower.Wait()
 }
 
-func (p *patrol) note(place string, failure error) {
-	p.mu.Lock()
-	p.everBegun = p.everBegun || failure == nil
-	if !p.everBegun {
-		p.failures = append(p.failures, failure)
+// newRecording returns a recording of one target into the watcher. No two recordings call Adjust at once.
+func (l *reconnectLoop) newRecording() *recording {
+	r := &recording{
+		RecordOptions: l.options,
+		writer:        l.watcher,
+		watcher:       l.watcher,
+		schedule:      &l.schedule,
+		nextWorkerID:  &l.nextWorkerID,
+		metricsOwner:  &l.metricsOwner,
 	}
-	p.mu.Unlock()
-	p.SetPlace(place, failure)
+	if r.Adjust != nil {
+		r.Adjust = func(worker *trace.Worker) {
+			l.adjustMu.Lock()
+			defer l.adjustMu.Unlock()
+			l.options.Adjust(worker)
+		}
+	}
+	return r
 }
 
-func (p *patrol) followLog(ctx context.Context, link Link) {
-	for pause := leastRetryTime; link.followLog != nil && ctx.Err() == nil; pause = min(2*pause, mostRetryTime) {
+// reportTarget tells the watcher that a target has begun to record or, with a failure, that it is not recording.
+func (l *reconnectLoop) reportTarget(name string, failure error) {
+	l.mu.Lock()
+	l.anyBegun = l.anyBegun || failure == nil
+	if !l.anyBegun {
+		l.earlyFailures = append(l.earlyFailures, failure)
+	}
+	l.mu.Unlock()
+	l.watcher.SetPlace(name, failure)
+}
+
+// followLog passes a container's log to the watcher until ctx ends, and reconnects whenever the log's stream ends.
+func (l *reconnectLoop) followLog(ctx context.Context, link Link) {
+	if link.followLog == nil {
+		return
+	}
+	for delay := minRetryDelay; ctx.Err() == nil; delay = min(2*delay, maxRetryDelay) {
 		began := time.Now()
-		if p.followLogOnce(ctx, link).refused {
-			pause = refusedRetryTime
-		} else if time.Since(began) >= mostRetryTime { // as when the kubelet rotates it
-			pause = leastRetryTime
+		ended := newLink(link.followLog(ctx, l.copyLog), 1, ConnectOptions{})
+		hop.KillAll(ended.leftovers)
+		if err := ended.logError(); err != nil && ctx.Err() == nil {
+			l.watcher.Warn(trace.Warning{ID: logNotFollowed, Message: "its log is not watched: " + err.Error()})
 		}
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
+		if ended.loginRefused {
+			delay = refusedLoginRetryDelay
+		} else if time.Since(began) >= maxRetryDelay { // A healthy stream also ends, as when the kubelet rotates it.
+			delay = minRetryDelay
 		}
+		sleep(ctx, delay)
 	}
 }
 
-func (p *patrol) followLogOnce(ctx context.Context, link Link) Link {
-	arrival := link.followLog(ctx, func(name string, log io.Reader) error {
-		for piece := make([]byte, 64<<10); ; {
-			n, err := log.Read(piece)
-			p.Log(name, piece[:n])
-			if errors.Is(err, io.EOF) {
-				return nil
-			} else if err != nil {
-				return err
-			}
+// copyLog passes a log to the watcher piece by piece, until it ends.
+func (l *reconnectLoop) copyLog(name string, log io.Reader) error {
+	piece := make([]byte, 64<<10)
+	for {
+		n, err := log.Read(piece)
+		l.watcher.Log(name, piece[:n])
+		if errors.Is(err, io.EOF) {
+			return nil
 		}
-	})
-	ended := newLink(arrival, 1, ConnectOptions{})
-	(Cluster{ended}).Close()
-	if ctx.Err() == nil && ended.Checks[len(ended.Checks)-1].Failed() {
-		p.Warn(trace.Warning{ID: "log-not-followed", Message: "its log is not watched: " + ended.Err().Error()})
+		if err != nil {
+			return err
+		}
 	}
-	return ended
 }

@@ -7,48 +7,59 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/kernelight/kernelight/internal/hostlist"
 	"github.com/kernelight/kernelight/rpc/internal/hop"
-	"github.com/kernelight/kernelight/rpc/internal/hostlist"
 )
 
-// Where names the places to look for workers. Its hops are crossed in the order
-// of its fields. The zero value is this machine.
+// Where names the targets on which to look for workers, and the hops that lead to them. The hops are crossed in the
+// order of the fields. The zero value is this machine.
 type Where struct {
 	// SSH holds lists of [user@]host[:port], with ranges such as n[41-44].
-	SSH       []string
+	SSH []string
+	// SSHConfig, if set, is a file that ssh reads instead of ~/.ssh/config.
 	SSHConfig string
-	// SlurmJob goes to each of the job's nodes.
+	// SlurmJob, if set, goes on to each node of that job.
 	SlurmJob string
 	// Sudo runs kubectl, the container runtime or else the agent as root.
 	Sudo bool
-	// Pods or Selector chooses Kubernetes pods.
+	// Either Pods or Selector chooses Kubernetes pods.
 	Pods                         []string
 	Selector, Namespace, Context string
-	// Containers are those of the pods, or else of Runtime, which "" detects.
+	// Containers names containers of the pods, or else of Runtime.
 	Containers []string
-	Runtime    string
+	// Runtime is "docker" or "podman". If it is "", whichever has the container is used.
+	Runtime string
 }
 
 // IsLocal reports whether there is no hop to cross.
 func (w Where) IsLocal() bool {
-	return len(w.SSH)+len(w.Pods)+len(w.Containers) == 0 && w.SlurmJob == "" && w.Selector == "" && !w.Sudo
+	return len(w.SSH) == 0 && w.SlurmJob == "" && !w.Sudo && !w.inKubernetes() && len(w.Containers) == 0
 }
 
-// Validate returns an error, in terms of the command's flags, unless the chain makes sense.
+func (w Where) inKubernetes() bool { return len(w.Pods) > 0 || w.Selector != "" }
+
+// Validate returns an error, worded in terms of the command's flags, if a name is malformed or the hops do not fit.
 func (w Where) Validate() error {
 	_, err := w.plan()
 	return err
 }
 
 var (
-	jobID   = regexp.MustCompile(`^\d{1,10}([_+]\d{1,10})?$`)
-	podName = regexp.MustCompile(`^[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?$`)
+	slurmJobID = regexp.MustCompile(`^\d{1,10}([_+]\d{1,10})?$`)
+	podName    = regexp.MustCompile(`^[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?$`)
 )
 
+// plan validates the fields, and expands the lists of hosts and pods.
 func (w Where) plan() (plan hop.Plan, err error) {
 	plan = hop.Plan{
-		SSHConfig: w.SSHConfig, SlurmJob: w.SlurmJob, Sudo: w.Sudo, Runtime: w.Runtime,
-		Selector: w.Selector, Namespace: w.Namespace, Context: w.Context, Containers: withoutRepeats(w.Containers),
+		SSHConfig:  w.SSHConfig,
+		SlurmJob:   w.SlurmJob,
+		Sudo:       w.Sudo,
+		Selector:   w.Selector,
+		Namespace:  w.Namespace,
+		Context:    w.Context,
+		Containers: withoutRepeats(w.Containers),
+		Runtime:    w.Runtime,
 	}
 	if len(w.SSH) > 0 {
 		plan.Hosts, err = hostlist.Parse(w.SSH...)
@@ -56,46 +67,58 @@ func (w Where) plan() (plan hop.Plan, err error) {
 			return plan, fmt.Errorf("--ssh: %w", err)
 		}
 	}
-	for _, list := range w.Pods {
+	plan.Pods, err = expandPods(w.Pods)
+	if err != nil {
+		return plan, fmt.Errorf("--pod: %w", err)
+	}
+	return plan, w.checkCombination()
+}
+
+// expandPods returns the distinct names in lists of pods, which may have ranges and kubectl's "pod/" prefix.
+func expandPods(lists []string) ([]string, error) {
+	var pods []string
+	for _, list := range lists {
 		names, err := hostlist.Expand(list)
 		if err != nil {
-			return plan, fmt.Errorf("--pod: %w", err)
+			return nil, err
 		}
 		for _, name := range names {
 			name = strings.TrimPrefix(name, "pod/")
 			if !podName.MatchString(name) {
-				return plan, fmt.Errorf("--pod: %q is not a pod's name; --selector takes labels", name)
+				return nil, fmt.Errorf("%q is not a pod's name; --selector takes labels", name)
 			}
-			plan.Pods = append(plan.Pods, name)
+			pods = append(pods, name)
 		}
 	}
-	plan.Pods = withoutRepeats(plan.Pods)
-	return plan, w.checkChain()
+	return withoutRepeats(pods), nil
 }
 
-func (w Where) checkChain() error {
-	inKubernetes := len(w.Pods) > 0 || w.Selector != ""
-	for _, rule := range []struct {
-		broken bool
-		text   string
-	}{
-		{w.SSHConfig != "" && len(w.SSH) == 0, "--ssh-config goes with --ssh"},
-		{len(w.Pods) > 0 && w.Selector != "", "give either --pod or --selector"},
-		{!inKubernetes && w.Namespace+w.Context != "", "--namespace and --context go with --pod or --selector"},
-		{inKubernetes && w.SlurmJob != "", "workers are either in pods or in a Slurm job"},
-		{w.SlurmJob != "" && !jobID.MatchString(w.SlurmJob), fmt.Sprintf("--slurm-job: %q is not a job id, such as 4217 or 4217_3", w.SlurmJob)},
-		{w.Runtime != "" && (inKubernetes || len(w.Containers) == 0), "--runtime goes with --container, outside Kubernetes"},
-		{!slices.Contains([]string{"", "docker", "podman"}, w.Runtime), "--runtime: choose docker or podman"},
-		{slices.Contains(w.Containers, ""), "--container: the name is empty"},
-	} {
-		if rule.broken {
-			return errors.New(rule.text)
-		}
+// checkCombination returns an error if the fields contradict each other, or one of them has no effect.
+func (w Where) checkCombination() error {
+	switch {
+	case w.SSHConfig != "" && len(w.SSH) == 0:
+		return errors.New("--ssh-config goes with --ssh")
+	case len(w.Pods) > 0 && w.Selector != "":
+		return errors.New("give either --pod or --selector")
+	case !w.inKubernetes() && (w.Namespace != "" || w.Context != ""):
+		return errors.New("--namespace and --context go with --pod or --selector")
+	case w.inKubernetes() && w.SlurmJob != "":
+		return errors.New("workers are either in pods or in a Slurm job; leave out one of the two")
+	case w.SlurmJob != "" && !slurmJobID.MatchString(w.SlurmJob):
+		return fmt.Errorf("--slurm-job: %q is not a job id, such as 4217 or 4217_3", w.SlurmJob)
+	case w.Runtime != "" && (w.inKubernetes() || len(w.Containers) == 0):
+		return errors.New("--runtime goes with --container, outside Kubernetes")
+	case w.Runtime != "" && w.Runtime != "docker" && w.Runtime != "podman":
+		return errors.New("--runtime: choose docker or podman")
+	case slices.Contains(w.Containers, ""):
+		return errors.New("--container: the name is empty")
 	}
 	return nil
 }
 
-func withoutRepeats(names []string) (distinct []string) {
+// withoutRepeats returns the distinct names, in their order.
+func withoutRepeats(names []string) []string {
+	var distinct []string
 	for _, name := range names {
 		if !slices.Contains(distinct, name) {
 			distinct = append(distinct, name)
@@ -103,15 +126,3 @@ func withoutRepeats(names []string) (distinct []string) {
 	}
 	return distinct
 }
-
-// HostNames spells out a list as Where.SSH takes it, into names as workers carry them.
-func HostNames(list string) (names []string, err error) {
-	hosts, err := hostlist.Parse(list)
-	for _, host := range hosts {
-		names = append(names, host.String())
-	}
-	return names, err
-}
-
-// ExpandRanges returns each text that one such as http://n[41-44]:30000 stands for. Brackets around an IPv6 address stay.
-func ExpandRanges(text string) ([]string, error) { return hostlist.ExpandItem(text) }

@@ -12,7 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kernelight/kernelight/cmd/internal/console"
-	"github.com/kernelight/kernelight/rpc"
+	"github.com/kernelight/kernelight/rpc/agent"
 )
 
 var tcpAddress = regexp.MustCompile(`^([^/]*:)?\d+$|://`)
@@ -42,19 +42,19 @@ With --listen, serve other Flight clients on a Unix socket that only this user c
 			signal.Notify(make(chan os.Signal, 1), syscall.SIGTERM)
 			switch {
 			case printHash:
-				hash, err := rpc.OwnHash()
+				hash, err := agent.OwnHash()
 				fmt.Println(hash)
 				return err
 			case socket != "":
-				return rpc.ServeSocket(
+				return agent.ServeSocket(
 					ctx,
 					socket,
 					func() { out.Say("Serving Arrow Flight on %s. Ctrl-C ends it.", socket) },
 				)
 			case marker != "":
-				return rpc.ServeSent(ctx, os.Stdin, os.Stdout, marker)
+				return agent.ServeRemote(ctx, os.Stdin, os.Stdout, marker)
 			}
-			return rpc.Serve(ctx, os.Stdin, os.Stdout)
+			return agent.Serve(ctx, os.Stdin, os.Stdout)
 		}),
 	}
 	set := command.Flags()

@@ -13,7 +13,7 @@ import (
 
 	"github.com/kernelight/kernelight/cmd/internal/capture"
 	"github.com/kernelight/kernelight/collector"
-	"github.com/kernelight/kernelight/rpc"
+	"github.com/kernelight/kernelight/internal/hostlist"
 )
 
 func addSysfsFlag(command *cobra.Command, sampling *collector.Sampling) {
@@ -28,7 +28,7 @@ func addSysfsFlag(command *cobra.Command, sampling *collector.Sampling) {
 
 func addMetricsURLFlag(command *cobra.Command, urls *[]string, usage string) {
 	command.Flags().Var(&parsedFlag{kind: "URL", parse: func(text string) error {
-		expanded, err := rpc.ExpandRanges(text)
+		expanded, err := hostlist.ExpandItem(text)
 		for _, url := range expanded {
 			if !slices.Contains(*urls, url) {
 				*urls = append(*urls, url)

@@ -8,13 +8,7 @@ import (
 	"github.com/kernelight/kernelight/internal/format"
 )
 
-// Table is one table of a report, with its title.
-type Table struct {
-	Title string
-	format.Table
-}
-
-// Title names the model and the route, and says whether the run was interrupted.
+// title names the model and the route, and says whether the run was interrupted.
 func (r *Report) Title() string {
 	title := collapseSpaces(r.Model) + " on " + r.Route
 	if r.Interrupted {

@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"github.com/kernelight/kernelight/cmd/internal/console"
-	"github.com/kernelight/kernelight/rpc"
+	"github.com/kernelight/kernelight/internal/hostlist"
 	"github.com/kernelight/kernelight/trace"
 )
 
@@ -39,7 +39,7 @@ func ParseOverride(text string) (o Override, err error) {
 		}
 		if pid, err := strconv.ParseInt(whom, 10, 64); err == nil {
 			o.only = trace.Some(pid)
-		} else if o.hosts, err = rpc.HostNames(whom); err != nil {
+		} else if o.hosts, err = hostlist.Names(whom); err != nil {
 			return o, err
 		}
 	}

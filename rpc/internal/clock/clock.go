@@ -33,10 +33,10 @@ func Measure(ask func() (int64, error)) (best trace.ClockReading, err error) {
 	return best, nil
 }
 
-// Agree chooses the offset to take off each host. Hosts that may share a clock
+// ChooseOffsets chooses the offset to take off each host. Hosts that may share a clock
 // get the same one, and 0 if that may be ours: a cluster's own synchronisation
 // is finer than our measurement, whose noise would spoil it.
-func Agree(readings []trace.ClockReading) []trace.Clock {
+func ChooseOffsets(readings []trace.ClockReading) []trace.Clock {
 	earliest := func(i int) int64 { return readings[i].OffsetNS - readings[i].ErrorNS }
 	latest := func(i int) int64 { return readings[i].OffsetNS + readings[i].ErrorNS }
 	left := make([]int, len(readings))
@@ -63,9 +63,9 @@ func Agree(readings []trace.ClockReading) []trace.Clock {
 	return clocks
 }
 
-// Finish widens a clock's bound to cover the reading taken after the capture.
+// AddFinalReading widens a clock's bound to cover the reading taken after the capture.
 // It also returns how far the clock must have moved meanwhile.
-func Finish(c trace.Clock, after trace.ClockReading) (trace.Clock, time.Duration) {
+func AddFinalReading(c trace.Clock, after trace.ClockReading) (trace.Clock, time.Duration) {
 	c.After, c.ErrorNS = &after, max(c.ErrorNS, bound(c.OffsetNS, after))
 	return c, time.Duration(max(0, distance(after.OffsetNS, c.Before.OffsetNS)-after.ErrorNS-c.Before.ErrorNS))
 }

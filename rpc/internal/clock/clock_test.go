@@ -37,7 +37,7 @@ func TestHostsThatShareAClockKeepSharingIt(t *testing.T) {
 			)
 		}
 		chosen := map[int64]int64{0: 0}
-		for i, c := range Agree(readings) {
+		for i, c := range ChooseOffsets(readings) {
 			if shared, seen := chosen[truths[i]]; seen && shared != c.OffsetNS ||
 				distance(c.OffsetNS, truths[i]) > c.ErrorNS {
 				t.Fatalf("host %d of %v: %+v", i, truths, c)
@@ -48,11 +48,11 @@ func TestHostsThatShareAClockKeepSharingIt(t *testing.T) {
 }
 
 func TestAClockThatMovesWidensTheBound(t *testing.T) {
-	before := Agree([]trace.ClockReading{{OffsetNS: 1000, ErrorNS: 10}})[0]
-	if c, step := Finish(before, trace.ClockReading{OffsetNS: 1005, ErrorNS: 10}); c.ErrorNS != 15 || step != 0 {
+	before := ChooseOffsets([]trace.ClockReading{{OffsetNS: 1000, ErrorNS: 10}})[0]
+	if c, step := AddFinalReading(before, trace.ClockReading{OffsetNS: 1005, ErrorNS: 10}); c.ErrorNS != 15 || step != 0 {
 		t.Errorf("%+v, %v", c, step)
 	}
-	if c, step := Finish(
+	if c, step := AddFinalReading(
 		before,
 		trace.ClockReading{OffsetNS: 500, ErrorNS: 10},
 	); c.OffsetNS != 1000 || c.ErrorNS != 510 ||

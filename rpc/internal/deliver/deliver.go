@@ -25,14 +25,14 @@ var (
 	memoryScript string
 )
 
-// Problem is a failure that the user can mend.
-type Problem struct{ Cause, Fix string }
+// FixableError is a failure that the user can mend.
+type FixableError struct{ Cause, Fix string }
 
-func (p *Problem) Error() string { return p.Cause }
+func (p *FixableError) Error() string { return p.Cause }
 
 // Delivery is one agent's way to one place.
 type Delivery struct {
-	Stock *Stock
+	Stock *Binaries
 	Shell *shell.Shell
 	// Folder, if set, is the only place to keep the agent.
 	Folder string
@@ -57,11 +57,11 @@ func (d *Delivery) Run(ctx context.Context) (string, error) {
 	case err != nil:
 		return "", err
 	case folder != "":
-		err = d.Shell.Become(ctx, "./"+name+" agent --sent "+marker, marker, nil)
+		err = d.Shell.Exec(ctx, "./"+name+" agent --sent "+marker, marker, nil)
 	case slices.Contains(d.tools, "python3") && d.Folder == "":
 		how, err = "run from memory, as no folder can hold it", d.runFromMemory(ctx, marker)
 	default:
-		return "", &Problem{
+		return "", &FixableError{
 			"no folder can hold the agent: " + strings.Join(d.obstacles, "; "),
 			"Name one that is writable and allows programs with --agent-dir. In a container, mount a tmpfs with exec, or an emptyDir.",
 		}
@@ -97,7 +97,7 @@ func (d *Delivery) survey(ctx context.Context) error {
 	}
 	words := append(strings.Fields(output), "", "")
 	if words[0] != "Linux" {
-		return &Problem{
+		return &FixableError{
 			fmt.Sprintf("its system is %.40q, and workers are recorded only on Linux", words[0]),
 			"Name the host or container where the workers run.",
 		}
@@ -128,15 +128,15 @@ func (d *Delivery) upload(ctx context.Context) (folder string, err error) {
 			return "", err
 		}
 		err = d.withContent(slices.Contains(d.tools, "gzip"), func(content io.Reader, size int64, filter string) error {
-			_, err := d.Shell.Feed(ctx, fmt.Sprintf("kl_receive %d '%s' .draft-%s", size, filter, rand.Text()), content)
+			_, err := d.Shell.ScriptWithInput(ctx, fmt.Sprintf("kl_receive %d '%s' .draft-%s", size, filter, rand.Text()), content)
 			return err
 		})
 		failure, ok := errors.AsType[*shell.Error](err)
 		if !ok || failure.Status != 1 {
 			return folder, err
 		}
-		if failure.Said == "" {
-			failure.Said = "the agent arrived with the wrong hash"
+		if failure.Message == "" {
+			failure.Message = "the agent arrived with the wrong hash"
 		}
 		d.obstacles = append(d.obstacles, folder+": "+failure.Error())
 	}
@@ -158,7 +158,7 @@ func (d *Delivery) runFromMemory(ctx context.Context, marker string) error {
 			"--sent",
 			marker,
 		)
-		return d.Shell.Become(ctx, command, marker, content)
+		return d.Shell.Exec(ctx, command, marker, content)
 	})
 }
 
@@ -187,12 +187,12 @@ func (d *Delivery) whyNotRunning(err error) error {
 		return err
 	}
 	if !d.agent.static {
-		return &Problem{
+		return &FixableError{
 			"this build of kernelight needs a C library, and cannot run there: " + failure.Error(),
 			releaseAdvice(d.architecture),
 		}
 	}
-	return &Problem{
+	return &FixableError{
 		"the agent cannot run there: " + failure.Error(),
 		"If a security policy forbids programs in that folder, name another with --agent-dir.",
 	}

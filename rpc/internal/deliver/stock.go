@@ -15,8 +15,8 @@ import (
 	"github.com/klauspost/compress/gzip"
 )
 
-// Stock finds the agent for each architecture, once. It is safe for concurrent use.
-type Stock struct {
+// Binaries finds the agent for each architecture, once. It is safe for concurrent use.
+type Binaries struct {
 	// Program is the kernelight binary that is running.
 	Program string
 
@@ -43,10 +43,10 @@ func releaseAdvice(architecture string) string {
 }
 
 // forProcessor takes what `uname -m` says.
-func (s *Stock) forProcessor(processor string) (*agent, error) {
+func (s *Binaries) forProcessor(processor string) (*agent, error) {
 	wanted, supported := architectures[processor]
 	if !supported {
-		return nil, &Problem{
+		return nil, &FixableError{
 			fmt.Sprintf("its processor is %.40q, and the agent runs on x86_64 and aarch64", processor),
 			"Copy the engine's own profile from there, and use `kernelight import`.",
 		}
@@ -67,12 +67,12 @@ func (s *Stock) forProcessor(processor string) (*agent, error) {
 		}
 	}
 	if best == nil {
-		return nil, &Problem{
+		return nil, &FixableError{
 			"it needs the agent for linux/" + wanted.name + ", which is not here",
 			releaseAdvice(wanted.name),
 		}
 	}
-	best.hash, best.size, err = Hash(best.path)
+	best.hash, best.size, err = HashFile(best.path)
 	if err != nil {
 		return nil, err
 	}
@@ -100,8 +100,8 @@ func inspect(path string, machine elf.Machine) *agent {
 	}
 }
 
-// Hash returns a file's SHA-256 in hex, and its size.
-func Hash(path string) (hash string, size int64, err error) {
+// HashFile returns a file's SHA-256 in hex, and its size.
+func HashFile(path string) (hash string, size int64, err error) {
 	digest := sha256.New()
 	size, err = copyFile(digest, path)
 	return hex.EncodeToString(digest.Sum(nil)), size, err
@@ -126,8 +126,8 @@ func copyFile(to io.Writer, path string) (int64, error) {
 	return io.Copy(to, file)
 }
 
-// Companion returns the program of that name which lies with an architecture's agent, packed with gzip.
-func Companion(program, name, architecture string) ([]byte, error) {
+// PackedCompanion returns the program of that name which lies with an architecture's agent, packed with gzip.
+func PackedCompanion(program, name, architecture string) ([]byte, error) {
 	program, err := filepath.EvalSymlinks(program)
 	if err != nil {
 		return nil, err

@@ -20,15 +20,15 @@ const (
 
 var inspection = regexp.MustCompile(`(?m)^([0-9a-f]{64}) (\w+) (\S*) (\S*)$`)
 
-func (j *journey) enterContainer(name string) bool {
-	runtime, found, ok := j.findContainer(name)
+func (a *attempt) enterContainer(name string) bool {
+	runtime, found, ok := a.findContainer(name)
 	if !ok {
 		return false
 	}
 	id, state, image := found[1], found[2], found[3]
 	if state == "paused" {
-		return j.note(
-			failed(
+		return a.addCheck(
+			failedCheck(
 				"container",
 				fmt.Sprintf("container %q is paused", name),
 				fmt.Sprintf("Resume it with `%s unpause`.", runtime),
@@ -36,35 +36,35 @@ func (j *journey) enterContainer(name string) bool {
 		)
 	}
 	if state != "running" {
-		return j.note(
-			failed(
+		return a.addCheck(
+			failedCheck(
 				"container",
 				fmt.Sprintf("container %q is %s, not running", name, state),
 				fmt.Sprintf("Start it; `%s logs` may say why it stopped.", runtime),
 			),
 		)
 	}
-	j.site.Container, j.site.Image, j.site.ImageID, j.site.HostPIDs = name, image, found[4], j.hostPIDs(id)
+	a.target.Container, a.target.Image, a.target.ImageID, a.target.HostPIDs = name, image, found[4], a.hostPIDs(id)
 	words := []string{runtime, "exec", "-i"}
 	if runtime == "podman" { // which looks for Ctrl-P in our bytes, even with no terminal
 		words = append(words, "--detach-keys=")
 	}
-	if err := j.enterPrivileged(append(words, id)...); err != nil {
-		return j.note(j.explainEntry(runtime, name, err))
+	if err := a.enterPrivileged(append(words, id)...); err != nil {
+		return a.addCheck(a.explainEntry(runtime, name, err))
 	}
-	return j.note(passed("container", "%s is running %s", name, image))
+	return a.addCheck(passedCheck("container", "%s is running %s", name, image))
 }
 
 // findContainer tries each runtime. If none has it, the failure that says most is noted.
-func (j *journey) findContainer(name string) (runtime string, found []string, ok bool) {
+func (a *attempt) findContainer(name string) (runtime string, found []string, ok bool) {
 	runtimes := []string{"docker", "podman"}
-	if j.Runtime != "" {
-		runtimes = []string{j.Runtime}
+	if a.Runtime != "" {
+		runtimes = []string{a.Runtime}
 	}
 	var failure error
 	var aside string
 	for _, tried := range runtimes {
-		output, err := j.runPrivileged(
+		output, err := a.runPrivileged(
 			tried,
 			"container",
 			"inspect",
@@ -75,115 +75,115 @@ func (j *journey) findContainer(name string) (runtime string, found []string, ok
 		)
 		found = inspection.FindStringSubmatch(output)
 		if err == nil && found != nil {
-			return tried, found, j.note(passed("runtime", "%s answers", tried))
+			return tried, found, a.addCheck(passedCheck("runtime", "%s answers", tried))
 		}
-		if says(failure, saysNoDaemon) && !says(failure, saysNoAccess) && says(err, saysNoContainer) {
+		if errorMatches(failure, saysNoDaemon) && !errorMatches(failure, saysNoAccess) && errorMatches(err, saysNoContainer) {
 			failure, aside = nil, ", and "+runtime+"'s daemon does not answer"
 		}
-		if failure == nil || isMissing(failure) && !isMissing(err) {
+		if failure == nil || isNotInstalled(failure) && !isNotInstalled(err) {
 			runtime, failure = tried, cmp.Or(err, errors.New("its answer is not a container"))
 		}
-		if _, refused := j.sudoFailure(err); refused || j.ctx.Err() != nil {
+		if _, refused := a.explainSudo(err); refused || a.ctx.Err() != nil {
 			break
 		}
 	}
-	if says(failure, saysNoContainer) {
-		j.note(passed("runtime", "%s answers", runtime))
+	if errorMatches(failure, saysNoContainer) {
+		a.addCheck(passedCheck("runtime", "%s answers", runtime))
 	}
-	check := j.explainRuntime(runtime, name, failure)
+	check := a.explainRuntime(runtime, name, failure)
 	check.Detail += aside
-	return "", nil, j.note(check)
+	return "", nil, a.addCheck(check)
 }
 
-func (j *journey) explainRuntime(runtime, name string, err error) collector.Check {
+func (a *attempt) explainRuntime(runtime, name string, err error) collector.Check {
 	subject := fmt.Sprintf("container %q: ", name)
-	if check, ok := j.sudoFailure(err); ok {
+	if check, ok := a.explainSudo(err); ok {
 		return check
 	}
 	switch {
-	case j.inContainer && j.host.Name != "" && isMissing(err):
-		return failed(
+	case a.inContainer && a.host.Name != "" && isNotInstalled(err):
+		return failedCheck(
 			"runtime",
 			subject+"SSH already lands inside a container, where there is no "+runtime,
 			"Leave out --container.",
 		)
-	case isMissing(err) && j.Runtime == "":
-		return failed(
+	case isNotInstalled(err) && a.Runtime == "":
+		return failedCheck(
 			"runtime",
-			subject+"neither docker nor podman is on the PATH on "+j.here(),
-			j.installAdvice(runtime),
+			subject+"neither docker nor podman is on the PATH on "+a.machineName(),
+			a.installAdvice(runtime),
 		)
-	case says(err, saysNoContainer):
-		return failed("container", subject+runtime+" has none of that name on "+j.here(), j.suggestContainers(runtime))
-	case says(err, saysNoAccess) && runtime == "podman":
-		return failed(
+	case errorMatches(err, saysNoContainer):
+		return failedCheck("container", subject+runtime+" has none of that name on "+a.machineName(), a.suggestContainers(runtime))
+	case errorMatches(err, saysNoAccess) && runtime == "podman":
+		return failedCheck(
 			"runtime",
 			subject+"podman says permission denied on its socket",
 			"Pass --sudo, or correct CONTAINER_HOST.",
 		)
-	case says(err, saysNoAccess) && j.host.Name == "":
-		return failed(
+	case errorMatches(err, saysNoAccess) && a.host.Name == "":
+		return failedCheck(
 			"runtime",
 			subject+runtime+" says permission denied on its socket",
 			"Add yourself to the docker group, or pass --sudo.",
 		)
-	case says(err, saysNoAccess):
-		return failed("runtime", subject+runtime+" says permission denied on its socket",
-			fmt.Sprintf("SSH works, as %s. Add %[1]s to the docker group on %s, or pass --sudo.", j.user, j.here()))
-	case says(err, `Permission denied \(|Host key verification failed`):
-		return failed(
+	case errorMatches(err, saysNoAccess):
+		return failedCheck("runtime", subject+runtime+" says permission denied on its socket",
+			fmt.Sprintf("SSH works, as %s. Add %[1]s to the docker group on %s, or pass --sudo.", a.user, a.machineName()))
+	case errorMatches(err, `Permission denied \(|Host key verification failed`):
+		return failedCheck(
 			"runtime",
 			subject+runtime+" cannot log in to the host that DOCKER_HOST or its context names",
 			"Name that host with --ssh instead.",
 		)
-	case says(err, saysNoDaemon) && j.inContainer && j.host.Name != "":
-		return failed(
+	case errorMatches(err, saysNoDaemon) && a.inContainer && a.host.Name != "":
+		return failedCheck(
 			"runtime",
 			subject+runtime+"'s daemon does not answer, and SSH already lands inside a container",
 			"Leave out --container, or else start the daemon.",
 		)
-	case says(err, saysNoDaemon) && runtime == "podman":
-		return failed(
+	case errorMatches(err, saysNoDaemon) && runtime == "podman":
+		return failedCheck(
 			"runtime",
-			subject+"podman's service does not answer on "+j.here(),
+			subject+"podman's service does not answer on "+a.machineName(),
 			"Start it, as with `podman machine start` or `systemctl start podman.socket`, or correct CONTAINER_HOST.",
 		)
-	case says(err, saysNoDaemon):
-		return failed(
+	case errorMatches(err, saysNoDaemon):
+		return failedCheck(
 			"runtime",
-			subject+runtime+"'s daemon does not answer on "+j.here(),
+			subject+runtime+"'s daemon does not answer on "+a.machineName(),
 			"Start it, as with `systemctl start docker`, or correct DOCKER_HOST.",
 		)
 	}
-	return j.failure("runtime", runtime, err)
+	return a.explainError("runtime", runtime, err)
 }
 
-func (j *journey) suggestContainers(runtime string) string {
-	output, _ := j.runPrivileged(runtime, "ps", "--format", "{{.Names}}") // only a courtesy
+func (a *attempt) suggestContainers(runtime string) string {
+	output, _ := a.runPrivileged(runtime, "ps", "--format", "{{.Names}}") // only a courtesy
 	advice := "None is running."
 	if names := strings.Fields(output); len(names) > 0 {
 		advice = fmt.Sprintf("These are running: %.300s.", strings.Join(names, ", "))
 	}
-	if runtime == "podman" && !j.Sudo && !j.isRoot {
+	if runtime == "podman" && !a.Sudo && !a.isRoot {
 		advice += " Root's containers are seen only with --sudo."
 	}
 	return advice
 }
 
-func (j *journey) explainEntry(program, container string, err error) collector.Check {
-	if says(err, saysNoShell) {
-		return failed("container", fmt.Sprintf("container %q has no sh, through which the agent is sent", container),
+func (a *attempt) explainEntry(program, container string, err error) collector.Check {
+	if errorMatches(err, saysNoShell) {
+		return failedCheck("container", fmt.Sprintf("container %q has no sh, through which the agent is sent", container),
 			"Record it from its host: use --ssh and --sudo, and do not name the container.")
 	}
-	return j.failure("container", program+" exec", err)
+	return a.explainError("container", program+" exec", err)
 }
 
 // A process that `docker exec` started is no child of the container's first, but does share its cgroup.
 const pidScript = `for file in $(grep -ls "$0" /proc/[0-9]*/cgroup); do set -- "$@" "${file%cgroup}status"; done; grep -hs ^NSpid: /dev/null "$@"; :`
 
 // hostPIDs finds none if the runtime is on another machine than its client.
-func (j *journey) hostPIDs(containerID string) map[int]int {
-	output, _ := j.place().Run(j.ctx, "sh", "-c", pidScript, containerID)
+func (a *attempt) hostPIDs(containerID string) map[int]int {
+	output, _ := a.runner().Run(a.ctx, "sh", "-c", pidScript, containerID)
 	pids := map[int]int{}
 	for line := range strings.Lines(output) {
 		if fields := strings.Fields(line); len(fields) > 2 {

@@ -12,9 +12,9 @@ import (
 )
 
 // kubectl joins each value to its flag, so that none can pass for another flag.
-func (j *journey) kubectl(namespace string, words ...string) []string {
+func (a *attempt) kubectl(namespace string, words ...string) []string {
 	command := []string{"kubectl"}
-	for _, flag := range [][2]string{{"--context=", j.Context}, {"--namespace=", namespace}} {
+	for _, flag := range [][2]string{{"--context=", a.Context}, {"--namespace=", namespace}} {
 		if flag[1] != "" {
 			command = append(command, flag[0]+flag[1])
 		}
@@ -22,12 +22,12 @@ func (j *journey) kubectl(namespace string, words ...string) []string {
 	return append(command, words...)
 }
 
-func (j *journey) listPods() (stops []stop) {
-	query := []string{"get", "pods", "--output=json", "--selector=" + j.Selector}
-	if j.Selector == "" { // so that a missing pod costs only itself
-		query = slices.Concat(query[:3], []string{"--ignore-not-found", "--"}, j.Pods)
+func (a *attempt) listPods() (stops []destination) {
+	query := []string{"get", "pods", "--output=json", "--selector=" + a.Selector}
+	if a.Selector == "" { // so that a missing pod costs only itself
+		query = slices.Concat(query[:3], []string{"--ignore-not-found", "--"}, a.Pods)
 	}
-	output, err := j.runPrivileged(j.kubectl(j.Namespace, query...)...)
+	output, err := a.runPrivileged(a.kubectl(a.Namespace, query...)...)
 	var answer struct {
 		pod
 		Items []*pod
@@ -36,7 +36,7 @@ func (j *journey) listPods() (stops []stop) {
 		err = json.Unmarshal([]byte(output), &answer)
 	}
 	if err != nil {
-		j.note(j.explainKubectl("runtime", err))
+		a.addCheck(a.explainKubectl("runtime", err))
 		return nil
 	}
 	pods := answer.Items
@@ -45,44 +45,44 @@ func (j *journey) listPods() (stops []stop) {
 	}
 	for _, p := range pods {
 		if p != nil &&
-			(j.Selector == "" || j.ReadLog != nil || p.Status.Phase != "Succeeded" && p.Status.Phase != "Failed") {
-			stops = append(stops, j.stopsIn(p)...)
+			(a.Selector == "" || a.ReadLog != nil || p.Status.Phase != "Succeeded" && p.Status.Phase != "Failed") {
+			stops = append(stops, a.destinationsIn(p)...)
 		}
 	}
-	answers, where := passed("runtime", "kubectl answers"), "in "+j.namespaceText()
+	answers, where := passedCheck("runtime", "kubectl answers"), "in "+a.namespaceText()
 	const advice = "List them with `kubectl get pods --all-namespaces --show-labels`, and check --namespace and --context."
-	for _, name := range j.Pods {
+	for _, name := range a.Pods {
 		if !slices.ContainsFunc(pods, func(p *pod) bool { return p != nil && p.Metadata.Name == name }) {
 			missing := &pod{}
 			missing.Metadata.Name = name
 			stops = append(
 				stops,
-				stop{
+				destination{
 					pod: missing,
 					checks: []collector.Check{
 						answers,
-						failed("container", fmt.Sprintf("there is no pod %q %s", name, where), advice),
+						failedCheck("container", fmt.Sprintf("there is no pod %q %s", name, where), advice),
 					},
 				},
 			)
 		}
 	}
 	if len(stops) == 0 {
-		j.note(answers)
-		j.note(failed("container", fmt.Sprintf("no live pod matches %q %s", j.Selector, where), advice))
+		a.addCheck(answers)
+		a.addCheck(failedCheck("container", fmt.Sprintf("no live pod matches %q %s", a.Selector, where), advice))
 	}
 	return stops
 }
 
-func (j *journey) namespaceText() string {
-	if j.Namespace == "" {
+func (a *attempt) namespaceText() string {
+	if a.Namespace == "" {
 		return "the context's namespace"
 	}
-	return fmt.Sprintf("namespace %q", j.Namespace)
+	return fmt.Sprintf("namespace %q", a.Namespace)
 }
 
-func (j *journey) stopsIn(p *pod) (stops []stop) {
-	wanted := j.Containers
+func (a *attempt) destinationsIn(p *pod) (stops []destination) {
+	wanted := a.Containers
 	if len(wanted) == 0 {
 		wanted = p.workerContainers()
 	}
@@ -91,13 +91,13 @@ func (j *journey) stopsIn(p *pod) (stops []stop) {
 		names = append(names, container.Name)
 	}
 	for _, name := range wanted {
-		checks := []collector.Check{passed("runtime", "kubectl answers")}
-		mayHaveLog := p.Status.Phase != "Pending" || slices.ContainsFunc(p.Spec.InitContainers, named(name))
+		checks := []collector.Check{passedCheck("runtime", "kubectl answers")}
+		mayHaveLog := p.Status.Phase != "Pending" || slices.ContainsFunc(p.Spec.InitContainers, hasName(name))
 		switch {
-		case p.Status.Phase != "Running" && (j.ReadLog == nil || !mayHaveLog):
+		case p.Status.Phase != "Running" && (a.ReadLog == nil || !mayHaveLog):
 			checks = append(
 				checks,
-				failed(
+				failedCheck(
 					"container",
 					"the pod is "+p.Status.Phase+", not Running",
 					"`kubectl describe pod "+p.Metadata.Name+"` says why.",
@@ -106,28 +106,28 @@ func (j *journey) stopsIn(p *pod) (stops []stop) {
 		case !slices.Contains(names, name):
 			checks = append(
 				checks,
-				failed(
+				failedCheck(
 					"container",
 					fmt.Sprintf("the pod has no container %q", name),
 					"It has "+strings.Join(names, ", ")+".",
 				),
 			)
 		}
-		stops = append(stops, stop{pod: p, container: name, checks: checks})
+		stops = append(stops, destination{pod: p, container: name, checks: checks})
 	}
 	return stops
 }
 
-func (j *journey) enterPod(to stop) bool {
+func (a *attempt) enterPod(to destination) bool {
 	p := to.pod
-	j.site.Container, j.site.ImageID = p.Metadata.Name+"/"+to.container, p.statusOf(to.container).ImageID
+	a.target.Container, a.target.ImageID = p.Metadata.Name+"/"+to.container, p.statusOf(to.container).ImageID
 	for _, container := range p.allContainers() {
 		if container.Name == to.container {
-			j.site.Image = container.Image
+			a.target.Image = container.Image
 		}
 	}
-	err := j.enterPrivileged(
-		j.kubectl(
+	err := a.enterPrivileged(
+		a.kubectl(
 			p.Metadata.Namespace,
 			"exec",
 			"--stdin",
@@ -137,16 +137,16 @@ func (j *journey) enterPod(to stop) bool {
 		)...)
 	switch {
 	case err == nil:
-		return j.note(passed("container", "%s is running %s, on %s", j.site.Container, j.site.Image, p.Spec.NodeName))
-	case says(err, saysNoShell):
-		return j.note(j.explainEntry("kubectl", j.site.Container, err))
+		return a.addCheck(passedCheck("container", "%s is running %s, on %s", a.target.Container, a.target.Image, p.Spec.NodeName))
+	case errorMatches(err, saysNoShell):
+		return a.addCheck(a.explainEntry("kubectl", a.target.Container, err))
 	}
-	return j.note(j.explainKubectl("container", err))
+	return a.addCheck(a.explainKubectl("container", err))
 }
 
-func (j *journey) explainKubectl(step string, err error) collector.Check {
+func (a *attempt) explainKubectl(step string, err error) collector.Check {
 	for _, known := range []struct{ pattern, cause, fix string }{
-		{`context .*(does not exist|not found)|context was not found`, fmt.Sprintf("kubectl has no context %q", j.Context), "`kubectl config get-contexts` lists them."},
+		{`context .*(does not exist|not found)|context was not found`, fmt.Sprintf("kubectl has no context %q", a.Context), "`kubectl config get-contexts` lists them."},
 		{`getting credentials: exec: .*not found`, "kubectl cannot find its login plugin", "Install it, on the PATH that kubectl gets: ssh and sudo give a shorter one than a login does."},
 		{`getting credentials`, "kubectl's login plugin failed", "Log in to the cluster again; `kubectl get pods` shows what the plugin says."},
 		{`forbidden`, "Kubernetes forbids it", "The account needs get and list on pods, create on pods/exec, and get on pods/log, in that namespace."},
@@ -155,18 +155,18 @@ func (j *journey) explainKubectl(step string, err error) collector.Check {
 		{`connection (to the server .* was )?refused|unable to connect to the server`, "kubectl cannot reach the cluster", "Check KUBECONFIG and --context; if only another host can, add --ssh."},
 		{`container not found|not running|does not have a host assigned`, "the container is not running", "`kubectl describe pod` says why."},
 	} {
-		if line := lastLineSaying(err, known.pattern); line != nil {
-			return failed(step, known.cause+": "+line.Error(), known.fix)
+		if line := lastMatchingLine(err, known.pattern); line != nil {
+			return failedCheck(step, known.cause+": "+line.Error(), known.fix)
 		}
 	}
-	return j.failure(step, "kubectl", err)
+	return a.explainError(step, "kubectl", err)
 }
 
-// lastLineSaying leaves out the retries that kubectl logs before its verdict, and its hints after.
-func lastLineSaying(err error, pattern string) (last error) {
+// lastMatchingLine leaves out the retries that kubectl logs before its verdict, and its hints after.
+func lastMatchingLine(err error, pattern string) (last error) {
 	if failure, ok := errors.AsType[*shell.Error](err); ok {
-		for line := range strings.Lines(failure.Said) {
-			if only := (&shell.Error{Said: strings.TrimSpace(line)}); says(only, pattern) {
+		for line := range strings.Lines(failure.Message) {
+			if only := (&shell.Error{Message: strings.TrimSpace(line)}); errorMatches(only, pattern) {
 				last = only
 			}
 		}

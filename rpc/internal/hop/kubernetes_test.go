@@ -46,10 +46,10 @@ func TestEachRunOfAContainerIsReadOnce(t *testing.T) {
 		{"debugger", `"phase": "Running"`, []string{"p/debugger"}},
 		{"engine", `"phase": "Pending"`, nil},
 	} {
-		standIn(t, "kubectl", `echo '{"metadata": {"name": "p"}, "status": {`+c.status+`},
+		fakeProgram(t, "kubectl", `echo '{"metadata": {"name": "p"}, "status": {`+c.status+`},
 			"spec": {"initContainers": [{"name": "fetch"}], "containers": [{"name": "engine"}], "ephemeralContainers": [{"name": "debugger"}]}}'`)
 		var got []string
-		j := testJourney(
+		j := newTestAttempt(
 			t,
 			Plan{
 				Pods:       []string{"p"},
@@ -61,7 +61,7 @@ func TestEachRunOfAContainerIsReadOnce(t *testing.T) {
 				},
 			},
 		)
-		j.goTo(j.listPods()[0])
+		j.connectTo(j.listPods()[0])
 		if !slices.Equal(got, c.want) {
 			t.Errorf("%s: %q, want %q", c.status, got, c.want)
 		}
@@ -79,8 +79,8 @@ func TestKubectlsFailuresAreToldByTheLineThatMatters(t *testing.T) {
 		unable + "aws failed with exit code 255":                      {"login plugin", "aws failed with exit code 255", "Log in"},
 		"The connection to the server 10.0.0.1:6443 was refused - hm": {"cannot reach the cluster", "10.0.0.1:6443"},
 	} {
-		j := testJourney(t, Plan{})
-		j.note(j.explainKubectl("runtime", &shell.Error{Status: 1, Said: retries + said}))
+		j := newTestAttempt(t, Plan{})
+		j.addCheck(j.explainKubectl("runtime", &shell.Error{Status: 1, Message: retries + said}))
 		checkFailure(t, j.checks, want...)
 	}
 }

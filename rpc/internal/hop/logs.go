@@ -10,117 +10,117 @@ import (
 )
 
 // readLogs ends a journey with a check, whichever way it goes.
-func (j *journey) readLogs(to stop) {
-	j.nag.Stop()
-	name := j.site.Name
+func (a *attempt) readLogs(to destination) {
+	a.slowNotice.Stop()
+	name := a.target.Name
 	if to.container != "" && !strings.HasSuffix(name, to.container) {
 		name += "/" + to.container
 	}
 	switch {
 	case to.pod != nil:
-		j.readPodLogs(name, to)
+		a.readPodLogs(name, to)
 	case to.container != "":
-		if runtime, found, ok := j.findContainer(to.container); ok {
-			j.noteLog(runtime+" logs", j.readLog(name, append(j.logWords(runtime, "logs"), found[1])...))
+		if runtime, found, ok := a.findContainer(to.container); ok {
+			a.addLogCheck(runtime+" logs", a.readLog(name, append(a.withLogFlags(runtime, "logs"), found[1])...))
 		}
 	default:
-		j.readKernelLog(cmp.Or(name, "localhost") + "/dmesg")
+		a.readKernelLog(cmp.Or(name, "localhost") + "/dmesg")
 	}
 }
 
-// logWords adds the flags that Docker, Podman and kubectl all take.
-func (j *journey) logWords(command ...string) []string {
-	if j.followLog != nil {
+// withLogFlags adds the flags that Docker, Podman and kubectl all take.
+func (a *attempt) withLogFlags(command ...string) []string {
+	if a.followLog != nil {
 		command = append(command, "--follow", "--tail=0")
 	}
 	return append(command, "--timestamps")
 }
 
-func (j *journey) noteLog(program string, err error) {
+func (a *attempt) addLogCheck(program string, err error) {
 	if err != nil {
-		j.note(j.failure("log", program, err))
+		a.addCheck(a.explainError("log", program, err))
 	} else {
-		j.note(passed("log", "%s answers", program))
+		a.addCheck(passedCheck("log", "%s answers", program))
 	}
 }
 
 // readPodLogs also reads the run before a restart, which is where a crash is.
-func (j *journey) readPodLogs(name string, to stop) {
-	command := j.kubectl(
+func (a *attempt) readPodLogs(name string, to destination) {
+	command := a.kubectl(
 		to.pod.Metadata.Namespace,
-		j.logWords("logs", "--container="+to.container, "pod/"+to.pod.Metadata.Name)...)
+		a.withLogFlags("logs", "--container="+to.container, "pod/"+to.pod.Metadata.Name)...)
 	status, hasPrevious := to.pod.statusOf(to.container), false
-	if status.RestartCount > 0 && j.followLog == nil {
-		hasPrevious = j.readLog(
+	if status.RestartCount > 0 && a.followLog == nil {
+		hasPrevious = a.readLog(
 			name+" (previous)",
 			slices.Concat(command, []string{"--previous"})...) == nil // it may have been collected
 	}
 	var err error
 	if !hasPrevious || status.State.Waiting == nil { // until it restarts, both commands give the same run
-		err = j.readLog(name, command...)
+		err = a.readLog(name, command...)
 	}
 	if err != nil {
-		j.note(j.explainKubectl("log", err))
+		a.addCheck(a.explainKubectl("log", err))
 	} else {
-		j.noteLog("kubectl logs", nil)
+		a.addLogCheck("kubectl logs", nil)
 	}
 }
 
-func (j *journey) readKernelLog(name string) {
-	_, err := j.runPrivileged("dmesg", "--version") // so that sudo can ask for its password
-	if _, refused := j.sudoFailure(err); !refused {
-		err = j.readLog(name, "dmesg", "--time-format=iso")
+func (a *attempt) readKernelLog(name string) {
+	_, err := a.runPrivileged("dmesg", "--version") // so that sudo can ask for its password
+	if _, refused := a.explainSudo(err); !refused {
+		err = a.readLog(name, "dmesg", "--time-format=iso")
 	}
-	if says(err, `not permitted|permission denied`) {
-		j.note(
-			failed(
+	if errorMatches(err, `not permitted|permission denied`) {
+		a.addCheck(
+			failedCheck(
 				"log",
-				"only root may read the kernel's log on "+j.here(),
+				"only root may read the kernel's log on "+a.machineName(),
 				"Pass --sudo; or --container, if it is a container's log that you want.",
 			),
 		)
 		return
 	}
-	j.noteLog("dmesg", err)
+	a.addLogCheck("dmesg", err)
 }
 
 // readLog streams a command's output. Its errors are part of that, since an engine logs
 // to both, so sudo cannot ask for a password here: it remembers it from the command before.
-func (j *journey) readLog(name string, words ...string) error {
-	if j.Sudo && !j.isRoot {
+func (a *attempt) readLog(name string, words ...string) error {
+	if a.Sudo && !a.isRoot {
 		words = slices.Concat([]string{"sudo", "-n", "--"}, words)
 	}
-	release := j.dog.Hold()
-	if j.followLog != nil { // it may be silent for days
-		j.makeRoom()
-		return j.follow(name, words)
+	release := a.watchdog.Pause()
+	if a.followLog != nil { // it may be silent for days
+		a.releaseSlot()
+		return a.follow(name, words)
 	}
-	j.reading.Lock()
-	defer j.reading.Unlock()
+	a.logMu.Lock()
+	defer a.logMu.Unlock()
 	release()
-	j.dog.Allow(0)
-	read := func(log io.Reader) error { return j.ReadLog(name, lively{log, j}) }
-	if j.shell == nil {
-		return shell.Local{}.Stream(j.ctx, words, read)
+	a.watchdog.Reset(0)
+	read := func(log io.Reader) error { return a.ReadLog(name, lively{log, a}) }
+	if a.shell == nil {
+		return shell.Local{}.Stream(a.ctx, words, read)
 	}
-	return j.shell.Stream(j.ctx, words, read)
+	return a.shell.Stream(a.ctx, words, read)
 }
 
-func (j *journey) follow(name string, words []string) error {
-	read := func(log io.Reader) error { return j.followLog(name, log) }
-	if j.shell == nil {
-		return shell.Local{}.Follow(j.ctx, words, read)
+func (a *attempt) follow(name string, words []string) error {
+	read := func(log io.Reader) error { return a.followLog(name, log) }
+	if a.shell == nil {
+		return shell.Local{}.Follow(a.ctx, words, read)
 	}
-	return j.shell.Follow(j.ctx, words, read)
+	return a.shell.Follow(a.ctx, words, read)
 }
 
 // lively counts a long log that keeps coming as no hang.
 type lively struct {
 	io.Reader
-	*journey
+	*attempt
 }
 
 func (l lively) Read(into []byte) (int, error) {
-	defer l.dog.Allow(0)
+	defer l.watchdog.Reset(0)
 	return l.Reader.Read(into)
 }

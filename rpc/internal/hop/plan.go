@@ -1,6 +1,5 @@
-// Package hop finds its way to each agent: through ssh, then srun, then sudo,
-// then kubectl, Docker or Podman. It notes each step as a check, so that any
-// command can say which one failed.
+// Package hop connects to each target and starts its agent: through ssh, then srun, then sudo, then kubectl, Docker
+// or Podman. It records each step as a check, so that any command can say which step failed and how to fix it.
 package hop
 
 import (
@@ -12,13 +11,14 @@ import (
 	"time"
 
 	"github.com/kernelight/kernelight/collector"
+	"github.com/kernelight/kernelight/internal/hostlist"
 	"github.com/kernelight/kernelight/rpc/internal/deliver"
-	"github.com/kernelight/kernelight/rpc/internal/hostlist"
 	"github.com/kernelight/kernelight/rpc/internal/prompt"
 	"github.com/kernelight/kernelight/rpc/internal/shell"
 )
 
-// Plan says where to go, and how.
+// Plan says which targets to connect to, and how. Its fields are as in rpc.Where and rpc.ConnectOptions,
+// after validation and with defaults filled in.
 type Plan struct {
 	Hosts     []hostlist.Host
 	SSHConfig string
@@ -31,226 +31,131 @@ type Plan struct {
 	Runtime    string
 	Sudo       bool
 
-	Program     string
-	AgentFolder string
-	Parallel    int
-	Patience    time.Duration // for each step
-	Note        func(string)
+	Program        string
+	AgentDirectory string
+	Parallel       int
+	StepTimeout    time.Duration
+	Note           func(string)
 
-	// ReadLog, if set, is given each place's log, one at a time, and no agent is started.
+	// ReadLog, if set, is given each target's log, one at a time, and no agent is started.
 	ReadLog func(name string, log io.Reader) error
 }
 
-// Arrival is the end of one journey.
-type Arrival struct {
-	Site
+// HostsOrLocal returns the plan's SSH hosts or, if it has none, the empty host that stands for this machine.
+func (p Plan) HostsOrLocal() []hostlist.Host {
+	if len(p.Hosts) == 0 {
+		return []hostlist.Host{{}}
+	}
+	return p.Hosts
+}
+
+// ConnectAll connects to every target, Parallel at a time, and returns the results in the order of the plan.
+func (p Plan) ConnectAll(ctx context.Context) []Connection {
+	connector := NewConnector(p)
+	defer connector.Close()
+	hosts := p.HostsOrLocal()
+	byHost := make([][]Connection, len(hosts))
+	skipNone := func(string) bool { return false }
+	var group sync.WaitGroup
+	for i, host := range hosts {
+		group.Go(func() { byHost[i] = connector.ConnectHost(ctx, host, skipNone) })
+	}
+	group.Wait()
+	return slices.Concat(byHost...)
+}
+
+// Connection is the result of one attempt to reach a target.
+type Connection struct {
+	Target
+	// Checks are the steps that were tried, in order.
 	Checks []collector.Check
-	// Agent is nil if the last check failed.
+	// Agent is nil if the last check failed, or if only a log was wanted.
 	Agent *shell.Process
-	// Refused is set if a password or a key was turned down.
-	Refused bool
-	// Leftovers must be killed once all the other links have closed.
+	// LoginRefused is set if ssh or sudo turned down a password or a key.
+	LoginRefused bool
+	// Leftovers are the ssh processes of a failed attempt, which other connections may share through ControlMaster.
+	// The caller must kill them once those connections have closed.
 	Leftovers []*os.Process
-	// Again makes the same journey anew.
-	Again func(context.Context) Arrival
-	// FollowLog is set for a container that a Patrol has reached.
+	// Reconnect starts another agent on the same target. It is set only if Agent is.
+	Reconnect func(context.Context) Connection
+	// FollowLog is set if Agent is, and the target is a container. It must be used before the Connector is closed.
 	FollowLog LogFollower
 }
 
-// LogFollower passes a log's new lines to read, until the log or ctx ends.
-type LogFollower func(ctx context.Context, read func(name string, log io.Reader) error) Arrival
+// LogFollower makes a second connection to a target, and passes its log's new lines to read until the log or ctx ends.
+type LogFollower func(ctx context.Context, read func(name string, log io.Reader) error) Connection
 
-// Visit makes the journeys behind one host, but for those to places that skip names.
-type Visit func(ctx context.Context, host hostlist.Host, skip func(name string) bool) []Arrival
-
-// Site is what the way to an agent has shown, and the agent cannot see.
-type Site struct {
-	Name           string // in messages
+// Target is what the hops have shown of a host, container or pod, and its agent cannot see for itself.
+type Target struct {
+	// Name is what messages call the target.
+	Name           string
 	Host           string
 	Container      string
 	Image, ImageID string
 	SlurmJob       string
-	HostPIDs       map[int]int // by pid in the container
+	// HostPIDs maps each pid in the container to the same process's pid on the host.
+	HostPIDs map[int]int
 }
 
-// stop is one place behind a login.
-type stop struct {
-	node, job string
-	jobName   string // as squeue shows it: 4217_3 in an array, 4217+1 in a heterogeneous job
-	oneOfJobs bool
-	pod       *pod
-	container string
-	checks    []collector.Check // that found it
+// KillAll kills the Leftovers of a connection.
+func KillAll(processes []*os.Process) {
+	for _, process := range processes {
+		_ = process.Kill() // Most have already exited.
+	}
 }
 
-// walker holds what a plan's journeys share.
-type walker struct {
+// Connector holds what the connection attempts of one plan share. It remembers passwords until it is closed.
+type Connector struct {
 	Plan
-	stock    *deliver.Stock
-	terminal *prompt.Terminal // nil if there is none
-	slots    chan struct{}
-	reading  sync.Mutex // of a log
+	binaries *deliver.Binaries
+	// terminal is nil if there is no terminal at which to ask for a password.
+	terminal *prompt.Terminal
+	// slots holds one value for each attempt that is under way.
+	slots chan struct{}
+	// logMu makes the calls of ReadLog take turns.
+	logMu sync.Mutex
 }
 
-func (p Plan) withWalker(use func(*walker)) {
-	w := &walker{
-		Plan:     p,
-		stock:    &deliver.Stock{Program: p.Program},
+// NewConnector returns a connector for the plan, which the caller must close.
+func NewConnector(plan Plan) *Connector {
+	return &Connector{
+		Plan:     plan,
+		binaries: &deliver.Binaries{Program: plan.Program},
 		terminal: prompt.Open(),
-		slots:    make(chan struct{}, p.Parallel),
+		slots:    make(chan struct{}, plan.Parallel),
 	}
-	if w.terminal != nil {
-		defer w.terminal.Close()
-	}
-	use(w)
 }
 
-// Patrol lets use visit the hosts as often as it likes. Passwords are remembered until it returns.
-func (p Plan) Patrol(use func([]hostlist.Host, Visit)) {
-	hosts := p.Hosts
-	if len(hosts) == 0 {
-		hosts = []hostlist.Host{{}}
+// Close forgets the passwords, and releases the terminal. The connections stay open.
+func (c *Connector) Close() {
+	if c.terminal != nil {
+		c.terminal.Close()
 	}
-	p.withWalker(func(w *walker) { use(hosts, w.visit) })
 }
 
-// Walk makes every journey, a few at a time, and returns them in the order given.
-func (p Plan) Walk(ctx context.Context) []Arrival {
-	var byHost [][]Arrival
-	p.Patrol(func(hosts []hostlist.Host, visit Visit) {
-		byHost = make([][]Arrival, len(hosts))
-		var group sync.WaitGroup
-		for i, host := range hosts {
-			group.Go(func() { byHost[i] = visit(ctx, host, func(string) bool { return false }) })
-		}
-		group.Wait()
-	})
-	return slices.Concat(byHost...)
-}
-
-// visit goes to each stop behind a host. The login that lists them goes on to
-// the first, so that a single stop takes a single password.
-func (w *walker) visit(ctx context.Context, host hostlist.Host, skip func(name string) bool) []Arrival {
-	first := w.setOut(ctx, host)
-	var stops []stop
+// ConnectHost connects to each target behind one host, except for those whose names skip accepts.
+// The login that lists the targets goes on to the first of them, so that a single target takes a single password.
+func (c *Connector) ConnectHost(ctx context.Context, host hostlist.Host, skip func(name string) bool) []Connection {
+	first := c.newAttempt(ctx, host)
+	var destinations []destination
 	if first.logIn() {
-		stops = first.listStops()
+		destinations = first.listDestinations()
 	}
-	if len(stops) == 0 {
-		return []Arrival{first.arrive(nil)}
+	if len(destinations) == 0 {
+		return []Connection{first.finish(nil)}
 	}
-	stops = slices.DeleteFunc(stops, func(to stop) bool {
-		trial := &journey{walker: w, host: host}
-		trial.name(to)
-		return skip(trial.site.Name)
-	})
-	if len(stops) == 0 {
-		for _, process := range first.arrive(nil).Leftovers {
-			_ = process.Kill() // the links that we skipped were there first, so none rides on it
-		}
+	destinations = slices.DeleteFunc(destinations, func(to destination) bool { return skip(c.newTarget(host, to).Name) })
+	if len(destinations) == 0 {
+		// The skipped targets were connected before this login, so none of them shares it.
+		KillAll(first.finish(nil).Leftovers)
 		return nil
 	}
-	arrivals := make([]Arrival, len(stops))
+	connections := make([]Connection, len(destinations))
 	var group sync.WaitGroup
-	for i := 1; i < len(stops); i++ {
-		group.Go(func() { arrivals[i] = w.setOut(ctx, host).travel(stops[i]) })
+	for i := 1; i < len(destinations); i++ {
+		group.Go(func() { connections[i] = c.newAttempt(ctx, host).logInAndConnect(destinations[i]) })
 	}
-	arrivals[0] = first.goTo(stops[0])
+	connections[0] = first.connectTo(destinations[0])
 	group.Wait()
-	return arrivals
-}
-
-func (j *journey) travel(to stop) Arrival {
-	j.name(to)
-	if !j.logIn() {
-		return j.arrive(nil)
-	}
-	return j.goTo(to)
-}
-
-func (j *journey) listStops() (stops []stop) {
-	if len(j.Pods) > 0 || j.Selector != "" {
-		return j.listPods()
-	}
-	places := []stop{{}}
-	if j.SlurmJob != "" {
-		places = j.listNodes()
-	}
-	if len(j.Containers) == 0 {
-		return places
-	}
-	for _, place := range places {
-		for _, place.container = range j.Containers {
-			stops = append(stops, place)
-		}
-	}
-	return stops
-}
-
-func (j *journey) goTo(to stop) Arrival {
-	j.name(to)
-	j.checks = append(j.checks, to.checks...)
-	ok := !slices.ContainsFunc(to.checks, collector.Check.Failed) && (to.node == "" || j.enterNode(to))
-	switch {
-	case !ok:
-	case j.ReadLog != nil || j.followLog != nil:
-		j.readLogs(to)
-		return j.arrive(nil)
-	case to.pod != nil:
-		ok = j.enterPod(to)
-	case to.container != "":
-		ok = j.enterContainer(to.container)
-	case j.Sudo:
-		ok = j.enterRootShell()
-	}
-	if !ok || !j.startAgent() {
-		return j.arrive(nil)
-	}
-	arrival, plan, host := j.arrive(j.shell.Process), j.Plan, j.host
-	arrival.Again = func(ctx context.Context) (again Arrival) {
-		plan.withWalker(func(w *walker) { again = w.setOut(ctx, host).travel(to) })
-		return again
-	}
-	if w := j.walker; to.container != "" {
-		arrival.FollowLog = func(ctx context.Context, read func(string, io.Reader) error) Arrival {
-			second := w.setOut(ctx, host)
-			second.followLog = read
-			return second.travel(to)
-		}
-	}
-	return arrival
-}
-
-// name calls a place what the user would: by its pod, else its node, else its host.
-func (j *journey) name(to stop) {
-	site := &j.site
-	site.Name, site.Host = j.host.String(), j.host.String()
-	if slices.ContainsFunc(j.Hosts, func(h hostlist.Host) bool { return h != j.host && h.String() == site.Host }) {
-		site.Name = j.host.User + "@" + site.Name
-	}
-	within := func(name string) {
-		if site.Name == "" {
-			site.Name = name
-		} else {
-			site.Name += "/" + name
-		}
-	}
-	if (to.pod != nil || to.node != "") && len(j.Hosts) < 2 {
-		site.Name = ""
-	}
-	switch {
-	case to.pod != nil:
-		site.Host = to.pod.Spec.NodeName
-		within(to.pod.Metadata.Name)
-	case to.node != "":
-		site.Host = to.node
-		within(to.node)
-		if to.oneOfJobs {
-			within(to.job)
-		}
-	}
-	several := len(j.Containers) > 1 || to.pod != nil && len(j.Containers) == 0 && len(to.pod.workerContainers()) > 1
-	if to.container != "" && (several || site.Name == "") {
-		within(to.container)
-	}
+	return connections
 }

@@ -41,7 +41,7 @@ func (p *pod) allContainers() []podContainer {
 	return slices.Concat(p.Spec.Containers, p.Spec.InitContainers, p.Spec.EphemeralContainers)
 }
 
-func named(name string) func(podContainer) bool {
+func hasName(name string) func(podContainer) bool {
 	return func(c podContainer) bool { return c.Name == name }
 }
 
@@ -74,7 +74,7 @@ func (p *pod) workerContainers() (names []string) {
 		return names
 	case len(claimants) > 0:
 		return claimants
-	case slices.ContainsFunc(p.allContainers(), named(annotated)):
+	case slices.ContainsFunc(p.allContainers(), hasName(annotated)):
 		return []string{annotated}
 	}
 	return []string{p.Spec.Containers[0].Name}

@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/kernelight/kernelight/collector"
-	"github.com/kernelight/kernelight/rpc/internal/hostlist"
+	"github.com/kernelight/kernelight/internal/hostlist"
 )
 
 // Slurm's clients read options from the environment, where a login script or another
@@ -16,27 +16,27 @@ const withoutSlurmOptions = `for name in $(env | grep -Eo '^S(LURM|RUN|QUEUE)_[A
 SLURM_CONF* | SLURM_CLUSTER* | SLURM_WORKING_CLUSTER | SLURM_JWT | SLURM_SACK_* | SLURM_ACCOUNT | SQUEUE_FEDERATION) ;;
 *) unset "$name" ;; esac; done; exec "$0" "$@"`
 
-func slurm(words ...string) []string {
+func slurmCommand(words ...string) []string {
 	return append([]string{"sh", "-c", withoutSlurmOptions}, words...)
 }
 
 var jobLine = regexp.MustCompile(`(?m)^(\d+)\|([^|]*)\|(\w+)\|([^|]*)\|(\S*)$`)
 
-func (j *journey) listNodes() (stops []stop) {
+func (a *attempt) listNodes() (stops []destination) {
 	// %A is a number of its own for each part of an array, which srun needs.
-	output, err := j.place().Run(
-		j.ctx,
-		slurm("squeue", "--noheader", "--format=%A|%i|%T|%u|%N", "--jobs="+j.SlurmJob)...)
+	output, err := a.runner().Run(
+		a.ctx,
+		slurmCommand("squeue", "--noheader", "--format=%A|%i|%T|%u|%N", "--jobs="+a.SlurmJob)...)
 	parts := jobLine.FindAllStringSubmatch(output, -1)
-	if strings.Contains(j.SlurmJob, "+") { // squeue lists the other components too
-		parts = slices.DeleteFunc(parts, func(part []string) bool { return part[2] != j.SlurmJob })
+	if strings.Contains(a.SlurmJob, "+") { // squeue lists the other components too
+		parts = slices.DeleteFunc(parts, func(part []string) bool { return part[2] != a.SlurmJob })
 	}
 	switch {
-	case says(err, `Invalid job id`) || err == nil && len(parts) == 0:
-		j.note(failed("job", "Slurm has no job "+j.SlurmJob+", or it has ended", "`squeue --me` lists yours."))
+	case errorMatches(err, `Invalid job id`) || err == nil && len(parts) == 0:
+		a.addCheck(failedCheck("job", "Slurm has no job "+a.SlurmJob+", or it has ended", "`squeue --me` lists yours."))
 		return nil
 	case err != nil:
-		j.note(j.failure("job", "squeue", err))
+		a.addCheck(a.explainError("job", "squeue", err))
 		return nil
 	}
 	for _, part := range parts {
@@ -48,21 +48,21 @@ func (j *journey) listNodes() (stops []stop) {
 		for _, node := range nodes {
 			stops = append(
 				stops,
-				stop{
-					node:      node,
-					job:       id,
-					jobName:   name,
-					oneOfJobs: len(parts) > 1,
-					checks:    []collector.Check{passed("job", "%s is %s's, on %d node(s)", id, owner, len(nodes))},
+				destination{
+					node:           node,
+					job:            id,
+					jobName:        name,
+					hasSiblingJobs: len(parts) > 1,
+					checks:         []collector.Check{passedCheck("job", "%s is %s's, on %d node(s)", id, owner, len(nodes))},
 				},
 			)
 		}
 	}
 	if len(stops) == 0 {
-		j.note(
-			failed(
+		a.addCheck(
+			failedCheck(
 				"job",
-				fmt.Sprintf("job %s is %s, on no node that can be reached", j.SlurmJob, parts[0][3]),
+				fmt.Sprintf("job %s is %s, on no node that can be reached", a.SlurmJob, parts[0][3]),
 				"Wait until it runs.",
 			),
 		)
@@ -70,14 +70,14 @@ func (j *journey) listNodes() (stops []stop) {
 	return stops
 }
 
-func (j *journey) enterNode(to stop) bool {
+func (a *attempt) enterNode(to destination) bool {
 	job := []string{"--jobid=" + to.job}
 	if leader, group, ok := strings.Cut(to.jobName, "+"); ok { // srun refuses a component's own number
 		job = []string{"--jobid=" + leader, "--het-group=" + group}
 	}
 	// Without --unbuffered, srun holds back output that has no line end.
-	err := j.enter(j.place(), slices.Concat(
-		slurm("srun"),
+	err := a.enter(a.runner(), slices.Concat(
+		slurmCommand("srun"),
 		job,
 		[]string{
 			"--overlap",
@@ -90,30 +90,30 @@ func (j *journey) enterNode(to stop) bool {
 		},
 	)...)
 	if err == nil {
-		j.site.SlurmJob = to.job
-		_, err = j.survey()
+		a.target.SlurmJob = to.job
+		_, err = a.identifyShell()
 	}
 	switch {
 	case err == nil:
-		return j.note(passed("node", "srun runs on %s, as %s", to.node, j.user))
-	case says(err, `permission denied|Invalid user id`):
-		return j.note(failed("node", "Slurm lets only the job's owner add a step to it", "Log in as that user."))
-	case says(err, `unrecognized option '--overlap'`):
-		return j.note(
-			failed(
+		return a.addCheck(passedCheck("node", "srun runs on %s, as %s", to.node, a.user))
+	case errorMatches(err, `permission denied|Invalid user id`):
+		return a.addCheck(failedCheck("node", "Slurm lets only the job's owner add a step to it", "Log in as that user."))
+	case errorMatches(err, `unrecognized option '--overlap'`):
+		return a.addCheck(
+			failedCheck(
 				"node",
 				"this Slurm is older than 20.11, and cannot share a job's processors",
 				"Name the nodes with --ssh instead.",
 			),
 		)
-	case says(err, `step creation (temporarily|still) disabled`):
-		return j.note(
-			failed(
+	case errorMatches(err, `step creation (temporarily|still) disabled`):
+		return a.addCheck(
+			failedCheck(
 				"node",
 				"srun waits for what the job's own steps hold; before 22.05, Slurm shares neither memory nor GPUs",
 				"Name the nodes with --ssh instead.",
 			),
 		)
 	}
-	return j.note(j.failure("node", "srun", err))
+	return a.addCheck(a.explainError("node", "srun", err))
 }

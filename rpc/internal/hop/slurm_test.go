@@ -12,9 +12,9 @@ func TestSlurmsClientsTakeNoOptionsFromTheEnvironment(t *testing.T) {
 		t.Setenv(name, "1")
 	}
 	const insist = `[ "$SQUEUE_STATES$SLURM_LABELIO$SLURM_MEM_PER_NODE$SRUN_CPUS_PER_TASK/$SLURM_CONF$SLURM_CLUSTERS" = /11 ] || exit 1; `
-	standIn(t, "squeue", insist+`echo '7|7|RUNNING|ops|gpu01'`)
-	standIn(t, "srun", insist+runsItsCommand)
-	j := testJourney(t, Plan{SlurmJob: "7"})
+	fakeProgram(t, "squeue", insist+`echo '7|7|RUNNING|ops|gpu01'`)
+	fakeProgram(t, "srun", insist+runsItsCommand)
+	j := newTestAttempt(t, Plan{SlurmJob: "7"})
 	if stops := j.listNodes(); len(stops) != 1 || !j.enterNode(stops[0]) {
 		t.Errorf("%+v", j.checks)
 	}
@@ -35,13 +35,13 @@ func TestSrunIsGivenEachPartOfAJobAsItWantsIt(t *testing.T) {
 		{"5", "5|4+1|RUNNING|ops|gpu02", []string{second}},
 		{"6", "6|6_[2-9%2]|PENDING|ops|\n7|6_0|RUNNING|ops|gpu01", []string{"gpu01 7 --jobid=7"}},
 	} {
-		standIn(t, "squeue", "echo '"+c.listed+"'")
+		fakeProgram(t, "squeue", "echo '"+c.listed+"'")
 		var got []string
-		for _, to := range testJourney(t, Plan{SlurmJob: c.job}).listNodes() {
-			calls, j := standIn(t, "srun", runsItsCommand), testJourney(t, Plan{})
+		for _, to := range newTestAttempt(t, Plan{SlurmJob: c.job}).listNodes() {
+			calls, j := fakeProgram(t, "srun", runsItsCommand), newTestAttempt(t, Plan{})
 			j.enterNode(to)
 			flags, _, _ := strings.Cut(calls(), " --overlap")
-			got = append(got, to.node+" "+j.site.SlurmJob+" "+flags)
+			got = append(got, to.node+" "+j.target.SlurmJob+" "+flags)
 		}
 		if !slices.Equal(got, c.want) {
 			t.Errorf("job %s: %q, want %q", c.job, got, c.want)
@@ -50,12 +50,12 @@ func TestSrunIsGivenEachPartOfAJobAsItWantsIt(t *testing.T) {
 }
 
 func TestAStepThatWaitsForTheJobsResourcesIsNamed(t *testing.T) {
-	standIn(
+	fakeProgram(
 		t,
 		"srun",
 		`echo 'srun: Job 7 step creation temporarily disabled, retrying (Requested nodes are busy)' >&2; exec sleep 60`,
 	)
-	j := testJourney(t, Plan{Patience: 2 * time.Second})
-	j.enterNode(stop{node: "gpu01", job: "7", jobName: "7"})
+	j := newTestAttempt(t, Plan{StepTimeout: 2 * time.Second})
+	j.enterNode(destination{node: "gpu01", job: "7", jobName: "7"})
 	checkFailure(t, j.checks, "22.05", "--ssh")
 }

@@ -18,54 +18,54 @@ const sshAttempts = 3
 
 var errNoAnswer = errors.New("a question was not answered")
 
-func (j *journey) logIn() bool {
-	if j.host.Name == "" {
+func (a *attempt) logIn() bool {
+	if a.host.Name == "" {
 		return true
 	}
 	for attempt := 1; ; attempt++ {
 		log := &sshLog{
-			dog:    &j.dog,
-			mayAsk: j.terminal != nil || os.Getenv("SSH_ASKPASS") != "",
-			other:  j.passOnLoginLinks,
+			watchdog:   &a.watchdog,
+			mayAsk:     a.terminal != nil || os.Getenv("SSH_ASKPASS") != "",
+			otherLines: a.showLoginLink,
 		}
-		err := j.runSSH(log)
+		err := a.runSSH(log)
 		var ownPort string
 		if err == nil {
-			j.dog.Allow(0)
-			ownPort, err = j.survey()
+			a.watchdog.Reset(0)
+			ownPort, err = a.identifyShell()
 		}
 		seen := log.progress()
 		if err == nil {
-			j.checks = append(j.checks, j.sshSteps(seen)[:stageLogin]...)
-			return j.note(j.loggedIn(seen, ownPort))
+			a.checks = append(a.checks, a.passedSSHChecks(seen)[:stageLogin]...)
+			return a.addCheck(a.loginCheck(seen, ownPort))
 		}
 		// Only now, since ssh before 7.6 does not know the option that turns it off.
-		if !j.hasRemoteCommand && says(err, `Cannot execute command-line and remote command`) {
-			j.hasRemoteCommand = true
+		if !a.hasRemoteCommand && errorMatches(err, `Cannot execute command-line and remote command`) {
+			a.hasRemoteCommand = true
 			continue
 		}
-		if attempt < sshAttempts && j.ctx.Err() == nil && seen.wasDropped(err) {
-			j.dog.Allow(time.Second)
+		if attempt < sshAttempts && a.ctx.Err() == nil && seen.wasDropped(err) {
+			a.watchdog.Reset(time.Second)
 			time.Sleep(rand.N(time.Duration(attempt) * 400 * time.Millisecond))
 			continue
 		}
-		j.refused = errors.Is(err, errNoAnswer) || says(err, `Permission denied \(|Too many authentication`)
-		stage, cause, fix := j.explainSSH(seen, err)
-		steps := j.sshSteps(seen)
+		a.loginRefused = errors.Is(err, errNoAnswer) || errorMatches(err, `Permission denied \(|Too many authentication`)
+		stage, cause, fix := a.explainSSH(seen, err)
+		steps := a.passedSSHChecks(seen)
 		if !seen.failedAtJump(err) {
-			j.checks = append(j.checks, steps[:stage]...)
+			a.checks = append(a.checks, steps[:stage]...)
 		}
-		return j.note(failed(steps[stage].Name, cause, fix))
+		return a.addCheck(failedCheck(steps[stage].Name, cause, fix))
 	}
 }
 
-func (j *journey) runSSH(log *sshLog) (err error) {
+func (a *attempt) runSSH(log *sshLog) (err error) {
 	// A terminal would garble the records, and the user's forwardings would open ports.
 	words := []string{"ssh", "-T", "-o", "ClearAllForwardings=yes", "-o", "LogLevel=DEBUG1"}
-	if j.hasRemoteCommand {
+	if a.hasRemoteCommand {
 		words = append(words, "-o", "RemoteCommand=none")
 	}
-	for _, option := range [][2]string{{"-F", j.SSHConfig}, {"-l", j.host.User}, {"-p", j.host.Port}} {
+	for _, option := range [][2]string{{"-F", a.SSHConfig}, {"-l", a.host.User}, {"-p", a.host.Port}} {
 		if option[1] != "" {
 			words = append(words, option[:]...)
 		}
@@ -74,71 +74,71 @@ func (j *journey) runSSH(log *sshLog) (err error) {
 		words = append(words, "-o", "BatchMode=yes") // or it would try empty passwords
 	}
 	marker := shell.NewMarker()
-	words = append(words, "--", j.host.Name, shell.Quote(shell.Greeter(marker)...))
+	words = append(words, "--", a.host.Name, shell.Quote(shell.StartCommand(marker)...))
 
 	command := shell.Detached(words...)
-	if j.terminal != nil && command.Err == nil {
+	if a.terminal != nil && command.Err == nil {
 		command = shell.AtTerminal(words...)
 	}
-	if j.terminal != nil && os.Getenv("SSH_ASKPASS_REQUIRE") == "" {
-		conversation := j.terminal.Begin(j.ctx, j.dog.Hold)
+	if a.terminal != nil && os.Getenv("SSH_ASKPASS_REQUIRE") == "" {
+		conversation := a.terminal.Begin(a.ctx, a.watchdog.Pause)
 		defer func() { conversation.End(err == nil) }()
 		// Without the relay, or before OpenSSH 8.4, ssh asks by itself.
-		if variables, stop, err := conversation.Askpass(j.Program, func() { j.cancel(errNoAnswer) }); err == nil {
+		if variables, stop, err := conversation.Askpass(a.Program, func() { a.cancel(errNoAnswer) }); err == nil {
 			defer stop()
 			log.relayed = true
 			command.Env = append(os.Environ(), variables...)
 		}
 	}
-	j.shell, err = shell.Open(
-		j.ctx,
+	a.shell, err = shell.Open(
+		a.ctx,
 		command,
 		marker,
-		shell.Hooks{Listen: log.read, Spare: func(process *os.Process, isHelper bool) bool {
-			return (isHelper || log.progress().stage == stageShell) && j.leaveBehind(process)
+		shell.Hooks{OnStderr: log.handleLine, KeepAlive: func(process *os.Process, isHelper bool) bool {
+			return (isHelper || log.progress().stage == stageShell) && a.keepAsLeftover(process)
 		}},
 	)
 	return err
 }
 
-// leaveBehind lets a failed journey's ssh live until the others are done: with
+// keepAsLeftover lets a failed journey's ssh live until the others are done: with
 // ControlMaster, it or its jump host's ssh may be carrying them.
-func (j *journey) leaveBehind(process *os.Process) bool {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	if cause := context.Cause(j.ctx); j.arrived || cause != nil && !errors.Is(cause, errHung) {
+func (a *attempt) keepAsLeftover(process *os.Process) bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if cause := context.Cause(a.ctx); a.finished || cause != nil && !errors.Is(cause, errHung) {
 		return false
 	}
-	j.leftovers = append(j.leftovers, process)
+	a.leftovers = append(a.leftovers, process)
 	return true
 }
 
-// sshSteps returns each stage's check as it reads when passed.
-func (j *journey) sshSteps(seen sshProgress) []collector.Check {
-	name, route := "ssh knows "+j.host.Name, "port "+seen.port+" answers"
+// passedSSHChecks returns each stage's check as it reads when passed.
+func (a *attempt) passedSSHChecks(seen sshProgress) []collector.Check {
+	name, route := "ssh knows "+a.host.Name, "port "+seen.port+" answers"
 	switch {
 	case seen.address != "":
-		name = j.host.Name + " is " + seen.address
+		name = a.host.Name + " is " + seen.address
 	case seen.proxied:
-		route = "reached through " + seen.jump()
+		route = "reached through " + seen.proxyName()
 	default:
 		route = "ssh shares a connection that is open already"
 	}
 	key := cmp.Or(seen.hostKey, "accepted by ssh")
 	return []collector.Check{
-		passed("name", "%s", name),
-		passed("TCP", "%s", route),
-		passed("host key", "%s", key),
-		passed("login", ""),
+		passedCheck("name", "%s", name),
+		passedCheck("TCP", "%s", route),
+		passedCheck("host key", "%s", key),
+		passedCheck("login", ""),
 	}
 }
 
-func (j *journey) loggedIn(seen sshProgress, ownPort string) collector.Check {
-	check := passed("login", "as %s", cmp.Or(j.user, seen.user))
+func (a *attempt) loginCheck(seen sshProgress, ownPort string) collector.Check {
+	check := passedCheck("login", "as %s", cmp.Or(a.user, seen.user))
 	if seen.method != "" {
 		check.Detail += ", by " + seen.method
 	}
-	if j.inContainer {
+	if a.inContainer {
 		check.Detail += "; SSH lands inside a container"
 	}
 	if ownPort != "" && seen.port != "" && ownPort != seen.port {

@@ -22,7 +22,7 @@ const (
 // sshProgress is how far ssh's own log shows it to have come.
 type sshProgress struct {
 	stage               int  // the one under way
-	asksByItself        bool // it is older than 8.4
+	ignoresAskpass      bool // it is older than 8.4
 	connected, proxied  bool
 	address, port, user string
 	hostName, jumpHost  string
@@ -33,7 +33,7 @@ type sshProgress struct {
 	badModes            string
 }
 
-func (p sshProgress) jump() string {
+func (p sshProgress) proxyName() string {
 	if p.jumpHost == "" {
 		return "the ProxyCommand"
 	}
@@ -42,19 +42,19 @@ func (p sshProgress) jump() string {
 
 // sshLog reads OpenSSH's messages at level DEBUG1, and keeps them out of ours.
 type sshLog struct {
-	dog     *watchdog.Dog
-	mayAsk  bool
-	relayed bool           // its questions come through us, if it is new enough
-	other   shell.Listener // for what is not its log, until the login
+	watchdog   *watchdog.Watchdog
+	mayAsk     bool
+	relayed    bool              // its questions come through us, if it is new enough
+	otherLines shell.LineHandler // for what is not its log, until the login
 
-	mu   sync.Mutex
-	seen sshProgress
+	mu    sync.Mutex
+	state sshProgress
 }
 
 func (l *sshLog) progress() sshProgress {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.seen
+	return l.state
 }
 
 var sshMessages = []struct {
@@ -81,7 +81,7 @@ var sshMessages = []struct {
 	{
 		regexp.MustCompile(`^Local version string \S*OpenSSH\D*([1-7]\.|8\.[0-3])`),
 		stageName,
-		func(p *sshProgress, _ []string) { p.asksByItself = true },
+		func(p *sshProgress, _ []string) { p.ignoresAskpass = true },
 	},
 	{
 		regexp.MustCompile(`banner line 0: (.{1,60})`),
@@ -122,19 +122,19 @@ var sshChatter = regexp.MustCompile(
 	`^(?:OpenSSH_\S+|Authenticated (?:to|using) |Transferred: sent |Bytes per second: )`,
 )
 
-func (l *sshLog) read(line string) (consumed bool) {
+func (l *sshLog) handleLine(line string) (consumed bool) {
 	before, message, isDebug := strings.Cut(line, "debug1: ")
 	if !isDebug {
 		message = before
 		if !sshChatter.MatchString(line) {
-			return l.progress().stage < stageShell && l.other(line)
+			return l.progress().stage < stageShell && l.otherLines(line)
 		}
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, known := range sshMessages {
 		if match := known.pattern.FindStringSubmatch(message); match != nil {
-			known.note(&l.seen, match)
+			known.note(&l.state, match)
 			l.advance(known.reaches)
 		}
 	}
@@ -142,14 +142,14 @@ func (l *sshLog) read(line string) (consumed bool) {
 }
 
 func (l *sshLog) advance(stage int) {
-	if stage <= l.seen.stage {
+	if stage <= l.state.stage {
 		return
 	}
 	// ssh may now be waiting for an answer that does not come through us.
-	l.seen.stage = stage
-	if l.mayAsk && stage == stageLogin && (!l.relayed || l.seen.asksByItself) {
-		l.dog.Allow(personTime)
+	l.state.stage = stage
+	if l.mayAsk && stage == stageLogin && (!l.relayed || l.state.ignoresAskpass) {
+		l.watchdog.Reset(userActionTimeout)
 	} else {
-		l.dog.Allow(0)
+		l.watchdog.Reset(0)
 	}
 }

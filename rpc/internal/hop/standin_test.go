@@ -8,11 +8,11 @@ import (
 
 	"github.com/kernelight/kernelight/collector"
 	"github.com/kernelight/kernelight/fixtures/testenv"
-	"github.com/kernelight/kernelight/rpc/internal/hostlist"
+	"github.com/kernelight/kernelight/internal/hostlist"
 )
 
-// standIn puts a script on the PATH in a client's place, and returns a function that lists its calls.
-func standIn(t *testing.T, program, script string) (calls func() string) {
+// fakeProgram puts a script on the PATH in a client's place, and returns a function that lists its calls.
+func fakeProgram(t *testing.T, program, script string) (calls func() string) {
 	t.Helper()
 	folder := t.TempDir()
 	path := testenv.WriteFile(t, folder, program, []byte("#!/bin/sh\necho \"$*\" >>\"$0.calls\"\n"+script+"\n"))
@@ -27,13 +27,13 @@ func standIn(t *testing.T, program, script string) (calls func() string) {
 // runsItsCommand ends a stand-in for srun or exec.
 const runsItsCommand = `while [ "$1" != sh ]; do shift; done; exec "$@"`
 
-func testJourney(t *testing.T, plan Plan) *journey {
+func newTestAttempt(t *testing.T, plan Plan) *attempt {
 	plan.Note = func(string) {}
-	if plan.Patience == 0 {
-		plan.Patience = time.Minute
+	if plan.StepTimeout == 0 {
+		plan.StepTimeout = time.Minute
 	}
-	j := (&walker{Plan: plan, slots: make(chan struct{}, 1)}).setOut(t.Context(), hostlist.Host{})
-	t.Cleanup(func() { j.arrive(nil) })
+	j := (&Connector{Plan: plan, slots: make(chan struct{}, 1)}).newAttempt(t.Context(), hostlist.Host{})
+	t.Cleanup(func() { j.finish(nil) })
 	return j
 }
 

@@ -63,7 +63,7 @@ func (c *Conversation) serve(conn net.Conn, abandon func()) {
 	case "none":
 		const touchTime = 30 * time.Second
 		fmt.Fprintln(c.terminal.out, q.Text)
-		time.AfterFunc(touchTime, c.hold())
+		time.AfterFunc(touchTime, c.pauseTimeout())
 	case "confirm": // where ssh takes an empty answer for yes
 		answer, err = c.Ask(strings.TrimSpace(q.Text) + " (yes/no) ")
 		if answer == "" {

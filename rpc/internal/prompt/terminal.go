@@ -91,10 +91,10 @@ var reusable = regexp.MustCompile(
 
 // Conversation is the questions of one hop.
 type Conversation struct {
-	terminal *Terminal
-	ctx      context.Context
-	cancel   context.CancelFunc
-	hold     func() (release func())
+	terminal     *Terminal
+	ctx          context.Context
+	cancel       context.CancelFunc
+	pauseTimeout func() (release func())
 
 	mu      sync.Mutex
 	hasTurn bool
@@ -104,12 +104,12 @@ type Conversation struct {
 // Begin starts a conversation, which calls hold around each wait for the user.
 func (t *Terminal) Begin(ctx context.Context, hold func() (release func())) *Conversation {
 	ctx, cancel := context.WithCancel(ctx)
-	return &Conversation{terminal: t, ctx: ctx, cancel: cancel, hold: hold, given: map[string]string{}}
+	return &Conversation{terminal: t, ctx: ctx, cancel: cancel, pauseTimeout: hold, given: map[string]string{}}
 }
 
 // Ask returns the answer that has worked for another hop, or else the user's.
 func (c *Conversation) Ask(question string) (string, error) {
-	defer c.hold()()
+	defer c.pauseTimeout()()
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	answer, known := c.recall(question)

@@ -25,7 +25,7 @@ func (l Local) Run(ctx context.Context, words ...string) (string, error) {
 	defer context.AfterFunc(ctx, process.Kill)()
 	output, err := io.ReadAll(io.LimitReader(process.output, maxOutputSize))
 	if err != nil || !process.waitForExit() || !process.command.ProcessState.Success() {
-		return "", (&Shell{process}).broken(ctx, string(output))
+		return "", (&Shell{process}).killAndExplain(ctx, string(output))
 	}
 	return string(output), nil
 }
@@ -33,20 +33,20 @@ func (l Local) Run(ctx context.Context, words ...string) (string, error) {
 // Enter is Place's.
 func (l Local) Enter(ctx context.Context, words ...string) (*Shell, error) {
 	marker := NewMarker()
-	return Open(ctx, Detached(slices.Concat(words, Greeter(marker))...), marker, l.Hooks)
+	return Open(ctx, Detached(slices.Concat(words, StartCommand(marker))...), marker, l.Hooks)
 }
 
 // Detached returns a command that Ctrl-C does not reach, since a capture that
 // is interrupted still needs its link.
 func Detached(words ...string) *exec.Cmd {
 	command := exec.Command(words[0], words[1:]...)
-	command.SysProcAttr = detached(syscall.SIGTERM)
+	command.SysProcAttr = detachedAttributes(syscall.SIGTERM)
 	return command
 }
 
 func startError(err error) error {
 	if errors.Is(err, exec.ErrNotFound) {
-		return &Error{Status: NotFound, Said: err.Error()}
+		return &Error{Status: NotFound, Message: err.Error()}
 	}
-	return &Error{Status: -1, Said: err.Error()}
+	return &Error{Status: -1, Message: err.Error()}
 }

@@ -28,17 +28,17 @@ type Process struct {
 	Conn    *pipe.Conn
 	command *exec.Cmd
 	output  *bufio.Reader
-	stderr  transcript
+	stderr  stderrLog
 	exited  chan struct{}
 	spare   func(*os.Process, bool) bool
 }
 
 // Hooks are all optional.
 type Hooks struct {
-	Listen Listener
-	// Spare is asked before the command, or a helper that it started, is killed.
+	OnStderr LineHandler
+	// KeepAlive is asked before the command, or a helper that it started, is killed.
 	// If it returns true, it must see to that process's end itself.
-	Spare func(process *os.Process, isHelper bool) bool
+	KeepAlive func(process *os.Process, isHelper bool) bool
 }
 
 // Start runs a command whose standard input and output become the link.
@@ -55,13 +55,13 @@ func Start(command *exec.Cmd, hooks Hooks) (*Process, error) {
 	}
 	defer theirOut.Close()
 
-	p := &Process{command: command, output: bufio.NewReader(ourIn), exited: make(chan struct{}), spare: hooks.Spare}
+	p := &Process{command: command, output: bufio.NewReader(ourIn), exited: make(chan struct{}), spare: hooks.KeepAlive}
 	p.Conn = pipe.New(struct {
 		io.Reader
 		io.Closer
 	}{p.output, ourIn}, ourOut)
-	if hooks.Listen != nil {
-		p.stderr.listen(hooks.Listen)
+	if hooks.OnStderr != nil {
+		p.stderr.listen(hooks.OnStderr)
 	}
 	command.Stdin, command.Stdout = theirIn, theirOut
 	if command.Stderr == nil {
@@ -89,8 +89,8 @@ func (p *Process) exitsWithin(limit time.Duration) bool {
 	}
 }
 
-// WhyGone returns nil if the command is still running.
-func (p *Process) WhyGone() error {
+// ExitError returns nil if the command is still running.
+func (p *Process) ExitError() error {
 	if !p.waitForExit() {
 		return nil
 	}

@@ -29,9 +29,9 @@ const NotFound = 127
 
 // Error is the failure of a command, or of the hops before it.
 type Error struct {
-	Status int    // -1 if it did not exit by itself
-	Said   string // on standard error, or failing that at the end of its output
-	Cause  error  // set if we gave up on it
+	Status  int    // -1 if it did not exit by itself
+	Message string // on standard error, or failing that at the end of its output
+	Cause   error  // set if we gave up on it
 }
 
 func (e *Error) Unwrap() error { return e.Cause }
@@ -41,13 +41,13 @@ func (e *Error) Error() string {
 		return e.Cause.Error()
 	}
 	const linesShown = 3
-	lines := strings.Split(e.Said, "\n")
+	lines := strings.Split(e.Message, "\n")
 	said := strings.Join(strings.Fields(strings.Join(lines[max(0, len(lines)-linesShown):], " ")), " ")
 	return fmt.Sprintf("%.400s", cmp.Or(strings.TrimSuffix(said, "."), fmt.Sprint("it exited with status ", e.Status)))
 }
 
-// Place is where commands run: this machine, or the far end of some hops.
-type Place interface {
+// Runner is where commands run: this machine, or the far end of some hops.
+type Runner interface {
 	// Run returns a command's output.
 	Run(ctx context.Context, words ...string) (string, error)
 	// Enter runs a command that takes another after its words, as `docker exec -i
@@ -67,9 +67,9 @@ func Quote(words ...string) string {
 // NewMarker returns a word that no output will hold by chance.
 func NewMarker() string { return "kernelight-" + rand.Text() }
 
-// Greeter is the command that starts a shell and announces it. Quoted, it also
+// StartCommand is the command that starts a shell and announces it. Quoted, it also
 // suits csh and fish. LC_ALL keeps errors in the language that we recognise.
-func Greeter(marker string) []string {
+func StartCommand(marker string) []string {
 	return []string{"sh", "-c", "echo " + marker + "; LC_ALL=C exec sh"}
 }
 
@@ -86,7 +86,7 @@ func Open(ctx context.Context, command *exec.Cmd, marker string, hooks Hooks) (*
 		return nil, startError(err)
 	}
 	s := &Shell{process}
-	if _, _, err := s.await(ctx, marker); err != nil {
+	if _, _, err := s.readUntilMarker(ctx, marker); err != nil {
 		return nil, err
 	}
 	return s, nil
@@ -100,16 +100,16 @@ func (s *Shell) Run(ctx context.Context, words ...string) (string, error) {
 // Enter is Place's.
 func (s *Shell) Enter(ctx context.Context, words ...string) (*Shell, error) {
 	marker := NewMarker()
-	return s, s.Become(ctx, Quote(words...)+" "+Quote(Greeter(marker)...), marker, nil)
+	return s, s.Exec(ctx, Quote(words...)+" "+Quote(StartCommand(marker)...), marker, nil)
 }
 
 // Script runs commands in the shell itself, so that their functions and working folder stay.
 func (s *Shell) Script(ctx context.Context, script string) (string, error) {
-	return s.Feed(ctx, script, nil)
+	return s.ScriptWithInput(ctx, script, nil)
 }
 
-// Feed is Script for commands that read exactly the given input.
-func (s *Shell) Feed(ctx context.Context, script string, input io.Reader) (string, error) {
+// ScriptWithInput is Script for commands that read exactly the given input.
+func (s *Shell) ScriptWithInput(ctx context.Context, script string, input io.Reader) (string, error) {
 	marker, stderrDone := NewMarker(), make(chan struct{}, 1)
 	defer s.stderr.listen(func(line string) bool {
 		if !strings.HasSuffix(line, marker) {
@@ -125,23 +125,23 @@ func (s *Shell) Feed(ctx context.Context, script string, input io.Reader) (strin
 	if err := s.send(ctx, "{ "+script+trailer, input); err != nil {
 		return "", err
 	}
-	output, rest, err := s.await(ctx, marker)
+	output, rest, err := s.readUntilMarker(ctx, marker)
 	if status, _ := strconv.Atoi(rest); err == nil && rest != "0" {
 		select { // standard error travels apart from the output
 		case <-stderrDone:
 		case <-time.After(time.Second):
 		}
-		err = &Error{Status: status, Said: cmp.Or(s.stderr.text(), lastLine(output))}
+		err = &Error{Status: status, Message: cmp.Or(s.stderr.text(), lastLine(output))}
 	}
 	return output, err
 }
 
-// Become replaces the shell with a command, which reads the input if there is
+// Exec replaces the shell with a command, which reads the input if there is
 // any, and then prints the marker.
-func (s *Shell) Become(ctx context.Context, command, marker string, input io.Reader) error {
+func (s *Shell) Exec(ctx context.Context, command, marker string, input io.Reader) error {
 	err := s.send(ctx, "exec "+command, input)
 	if err == nil {
-		_, _, err = s.await(ctx, marker)
+		_, _, err = s.readUntilMarker(ctx, marker)
 	}
 	return err
 }
@@ -154,22 +154,22 @@ func (s *Shell) send(ctx context.Context, line string, input io.Reader) error {
 		line = "echo " + ready + "; " + line
 	}
 	if _, err := io.WriteString(s.Conn, line+"\n"); err != nil {
-		return s.broken(ctx, "")
+		return s.killAndExplain(ctx, "")
 	}
 	if input == nil {
 		return nil
 	}
-	if _, _, err := s.await(ctx, ready); err != nil {
+	if _, _, err := s.readUntilMarker(ctx, ready); err != nil {
 		return err
 	}
 	if _, err := io.Copy(s.Conn, input); err != nil {
-		return s.broken(ctx, "")
+		return s.killAndExplain(ctx, "")
 	}
 	return nil
 }
 
-// await returns what comes before the marker, and the rest of its line.
-func (s *Shell) await(ctx context.Context, marker string) (before, rest string, err error) {
+// readUntilMarker returns what comes before the marker, and the rest of its line.
+func (s *Shell) readUntilMarker(ctx context.Context, marker string) (before, rest string, err error) {
 	defer context.AfterFunc(ctx, s.Kill)()
 	var output []byte
 	for lineStart := 0; len(output) < maxOutputSize; {
@@ -179,7 +179,7 @@ func (s *Shell) await(ctx context.Context, marker string) (before, rest string, 
 			continue
 		}
 		if err != nil {
-			return "", "", s.broken(ctx, string(output))
+			return "", "", s.killAndExplain(ctx, string(output))
 		}
 		if at := bytes.Index(output[lineStart:], []byte(marker)); at >= 0 {
 			at += lineStart
@@ -188,16 +188,16 @@ func (s *Shell) await(ctx context.Context, marker string) (before, rest string, 
 		lineStart = len(output)
 	}
 	s.Kill()
-	return "", "", &Error{Status: -1, Said: fmt.Sprintf("it printed more than the limit of %d MiB", maxOutputSize>>20)}
+	return "", "", &Error{Status: -1, Message: fmt.Sprintf("it printed more than the limit of %d MiB", maxOutputSize>>20)}
 }
 
-func (s *Shell) broken(ctx context.Context, output string) error {
+func (s *Shell) killAndExplain(ctx context.Context, output string) error {
 	failure := &Error{Status: -1, Cause: context.Cause(ctx)}
 	if failure.Cause == nil && s.waitForExit() {
 		failure.Status = s.Status()
 	}
 	s.Kill()
-	failure.Said = cmp.Or(s.stderr.text(), lastLine(output))
+	failure.Message = cmp.Or(s.stderr.text(), lastLine(output))
 	return failure
 }
 

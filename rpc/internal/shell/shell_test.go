@@ -63,26 +63,26 @@ func TestAnyWordArrivesAsItIs(t *testing.T) {
 
 func TestInputReachesItsCommandAndNeverTheShell(t *testing.T) {
 	s, input := behindHops(t), strings.Repeat("exit 9\n", 100_000)
-	got, err := s.Feed(t.Context(), fmt.Sprintf("head -c %d | wc -l", len(input)), strings.NewReader(input))
+	got, err := s.ScriptWithInput(t.Context(), fmt.Sprintf("head -c %d | wc -l", len(input)), strings.NewReader(input))
 	if _, nextErr := s.Run(t.Context(), "true"); strings.TrimSpace(got) != "100000" || err != nil || nextErr != nil {
 		t.Errorf("%q, %v, then %v", got, err, nextErr)
 	}
 }
 
 func TestAFailureHasOnlyItsOwnWords(t *testing.T) {
-	for name, place := range map[string]Place{"far": behindHops(t), "here": Local{}} {
+	for name, place := range map[string]Runner{"far": behindHops(t), "here": Local{}} {
 		_, err := place.Run(t.Context(), "sh", "-c", "printf 'it broke' >&2; exit 3")
 		if failure, ok := errors.AsType[*Error](
 			err,
 		); !ok || failure.Status != 3 ||
-			!strings.HasSuffix(failure.Said, "it broke") {
+			!strings.HasSuffix(failure.Message, "it broke") {
 			t.Errorf("%s: %#v", name, err)
 		}
 		_, err = place.Enter(t.Context(), "no-such-program")
 		if failure, ok := errors.AsType[*Error](
 			err,
 		); !ok || failure.Status != NotFound ||
-			strings.Contains(failure.Said, "it broke") {
+			strings.Contains(failure.Message, "it broke") {
 			t.Errorf("%s: %#v", name, err)
 		}
 	}

@@ -21,7 +21,7 @@ func (s *Shell) Stream(ctx context.Context, words []string, read func(io.Reader)
 	return s.stream(
 		ctx,
 		Quote(words...)+" </dev/null 2>&1",
-		func(output io.Reader) error { return passOn(output, read) },
+		func(output io.Reader) error { return readUnlessFailedEarly(output, read) },
 	)
 }
 
@@ -41,7 +41,7 @@ func (s *Shell) stream(ctx context.Context, line string, read func(io.Reader) er
 		return err
 	}
 	defer context.AfterFunc(ctx, s.Kill)()
-	output := &untilMarker{ctx: ctx, shell: s, marker: []byte(marker)}
+	output := &markerReader{ctx: ctx, shell: s, marker: []byte(marker)}
 	err := read(output)
 	if output.err == nil { // read gave up, and the rest would pass for the next command's
 		s.Kill()
@@ -51,7 +51,7 @@ func (s *Shell) stream(ctx context.Context, line string, read func(io.Reader) er
 
 // Stream is the same on this machine.
 func (l Local) Stream(ctx context.Context, words []string, read func(io.Reader) error) error {
-	return l.Follow(ctx, words, func(output io.Reader) error { return passOn(output, read) })
+	return l.Follow(ctx, words, func(output io.Reader) error { return readUnlessFailedEarly(output, read) })
 }
 
 // Follow is the same on this machine.
@@ -74,18 +74,18 @@ func (Local) Follow(ctx context.Context, words []string, read func(io.Reader) er
 	return read(output)
 }
 
-func passOn(output io.Reader, read func(io.Reader) error) error {
+func readUnlessFailedEarly(output io.Reader, read func(io.Reader) error) error {
 	var head bytes.Buffer
 	_, err := io.CopyN(&head, output, complaintSize)
 	if failure, ok := errors.AsType[*Error](err); ok {
-		failure.Said = cmp.Or(strings.TrimSpace(head.String()), failure.Said)
+		failure.Message = cmp.Or(strings.TrimSpace(head.String()), failure.Message)
 		return failure
 	}
 	return read(io.MultiReader(&head, output))
 }
 
-// untilMarker ends where a marker says that a command has, with an error unless its status is 0.
-type untilMarker struct {
+// markerReader ends where a marker says that a command has, with an error unless its status is 0.
+type markerReader struct {
 	ctx    context.Context
 	shell  *Shell
 	marker []byte
@@ -94,7 +94,7 @@ type untilMarker struct {
 	err    error
 }
 
-func (u *untilMarker) Read(into []byte) (n int, err error) {
+func (u *markerReader) Read(into []byte) (n int, err error) {
 	for n < len(into) && (len(u.ready) > 0 || u.err == nil && (n == 0 || u.shell.output.Buffered() > 0)) {
 		if len(u.ready) == 0 {
 			u.fill()
@@ -108,7 +108,7 @@ func (u *untilMarker) Read(into []byte) (n int, err error) {
 	return n, nil
 }
 
-func (u *untilMarker) fill() {
+func (u *markerReader) fill() {
 	piece, err := u.shell.output.ReadSlice('\n')
 	if len(u.held) > 0 {
 		piece, u.held = append(u.held, piece...), nil
@@ -118,7 +118,7 @@ func (u *untilMarker) fill() {
 		cut := len(piece) - 2*len(u.marker)
 		u.ready, u.held = piece[:cut], bytes.Clone(piece[cut:])
 	case err != nil:
-		u.ready, u.err = piece, u.shell.broken(u.ctx, "")
+		u.ready, u.err = piece, u.shell.killAndExplain(u.ctx, "")
 	case found:
 		u.ready, u.err = before, io.EOF
 		if code, _ := strconv.Atoi(string(bytes.TrimSpace(status))); code != 0 {

@@ -12,7 +12,7 @@ import (
 // the signals that end a capture instead, which ssh respects.
 func AtTerminal(words ...string) *exec.Cmd {
 	command := exec.Command("/bin/sh", append([]string{"-c", `trap '' INT TERM HUP; exec "$@"`, "sh"}, words...)...)
-	command.SysProcAttr = detached(syscall.SIGKILL)
+	command.SysProcAttr = detachedAttributes(syscall.SIGKILL)
 	command.SysProcAttr.Setpgid = false
 	return command
 }

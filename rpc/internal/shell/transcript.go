@@ -12,19 +12,19 @@ const (
 	keptAtEnds  = 16 // lines: a crash has its cause at the start, a failed login at the end
 )
 
-// A Listener sees each line of standard error, and returns true to keep it out of messages.
-type Listener func(line string) (consumed bool)
+// A LineHandler sees each line of standard error, and returns true to keep it out of messages.
+type LineHandler func(line string) (consumed bool)
 
-// transcript keeps a bounded part of what a command says on standard error.
-type transcript struct {
+// stderrLog keeps a bounded part of what a command says on standard error.
+type stderrLog struct {
 	mu        sync.Mutex
 	partial   []byte
 	lines     []string
-	listeners []*Listener
+	listeners []*LineHandler
 	secrets   []string
 }
 
-func (t *transcript) Write(data []byte) (int, error) {
+func (t *stderrLog) Write(data []byte) (int, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for piece := range bytes.Lines(data) {
@@ -40,8 +40,8 @@ func (t *transcript) Write(data []byte) (int, error) {
 	return len(data), nil
 }
 
-func (t *transcript) add(line string) {
-	if line == "" || slices.ContainsFunc(t.listeners, func(listen *Listener) bool { return (*listen)(line) }) {
+func (t *stderrLog) add(line string) {
+	if line == "" || slices.ContainsFunc(t.listeners, func(listen *LineHandler) bool { return (*listen)(line) }) {
 		return
 	}
 	if len(t.lines) == 2*keptAtEnds {
@@ -50,19 +50,19 @@ func (t *transcript) add(line string) {
 	t.lines = append(t.lines, line)
 }
 
-func (t *transcript) listen(listener Listener) (stop func()) {
+func (t *stderrLog) listen(listener LineHandler) (stop func()) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.listeners = slices.Insert(t.listeners, 0, &listener)
 	return func() {
 		t.mu.Lock()
 		defer t.mu.Unlock()
-		t.listeners = slices.DeleteFunc(t.listeners, func(other *Listener) bool { return other == &listener })
+		t.listeners = slices.DeleteFunc(t.listeners, func(other *LineHandler) bool { return other == &listener })
 	}
 }
 
 // hide keeps a password out of messages, should the far side ever repeat it.
-func (t *transcript) hide(secret string) {
+func (t *stderrLog) hide(secret string) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if secret != "" {
@@ -70,13 +70,13 @@ func (t *transcript) hide(secret string) {
 	}
 }
 
-func (t *transcript) clear() {
+func (t *stderrLog) clear() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.lines = nil
 }
 
-func (t *transcript) text() string {
+func (t *stderrLog) text() string {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	text := strings.TrimSpace(strings.Join(t.lines, "\n") + "\n" + string(t.partial))

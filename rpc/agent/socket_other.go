@@ -1,6 +1,6 @@
 //go:build !linux
 
-package rpc
+package agent
 
 import (
 	"context"
@@ -8,6 +8,7 @@ import (
 	"net"
 )
 
+// listenPrivately always fails, because workers can be recorded only on Linux.
 func listenPrivately(context.Context, string) (net.Listener, error) {
 	return nil, errors.New("the agent runs only on Linux")
 }

@@ -175,3 +175,13 @@ func expandRanges(ranges string) (numbers []string, err error) {
 	}
 	return numbers, nil
 }
+
+// Names expands a list of hosts into the names that workers carry, which have a port but no user.
+func Names(list string) ([]string, error) {
+	hosts, err := Parse(list)
+	var names []string
+	for _, host := range hosts {
+		names = append(names, host.String())
+	}
+	return names, err
+}
