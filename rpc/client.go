@@ -21,9 +21,9 @@ import (
 
 	"github.com/kernelight/kernelight/collector"
 	"github.com/kernelight/kernelight/rpc/internal/clock"
+	_ "github.com/kernelight/kernelight/rpc/internal/compress" // gRPC then offers it to the agent.
 	"github.com/kernelight/kernelight/rpc/internal/deliver"
 	"github.com/kernelight/kernelight/rpc/internal/shell"
-	"github.com/kernelight/kernelight/rpc/internal/squeeze"
 	"github.com/kernelight/kernelight/rpc/internal/wire"
 	"github.com/kernelight/kernelight/trace"
 )
@@ -174,11 +174,7 @@ func (c *Client) openCapture(ctx context.Context, ticket wire.Ticket, memory *bo
 	if err != nil {
 		return nil, err
 	}
-	var options []grpc.CallOption
-	if c.target.isRemote {
-		options = append(options, grpc.UseCompressor(squeeze.Name))
-	}
-	stream, err := c.flight.DoGet(ctx, &flight.Ticket{Ticket: body}, options...)
+	stream, err := c.flight.DoGet(ctx, &flight.Ticket{Ticket: body})
 	if err != nil {
 		return nil, err
 	}

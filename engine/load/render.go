@@ -3,13 +3,15 @@ package load
 import (
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/kernelight/kernelight/internal/format"
+	"github.com/kernelight/kernelight/internal/stats"
 )
 
 // title names the model and the route, and says whether the run was interrupted.
-func (r *Report) Title() string {
+func (r *Report) title() string {
 	title := collapseSpaces(r.Model) + " on " + r.Route
 	if r.Interrupted {
 		title += ", interrupted: requests that were under way are left out"
@@ -17,19 +19,38 @@ func (r *Report) Title() string {
 	return title
 }
 
-// Tables returns the throughput table, the latency table and, if any request failed, the table of errors.
+// Section returns the report's throughput, latency and errors for another renderer, such as the HTML page.
 // It also works on a report that was decoded from JSON.
-func (r *Report) Tables() []Table {
-	tables := r.figureTables()
-	if errors := r.errorTable(); len(errors.Rows) > 0 {
-		tables = append(tables, Table{"Errors", errors})
-	}
-	return tables
+func (r *Report) Section() format.Section {
+	section := format.Section{ID: "bench", Title: "Load"}
+	section.AddTable(r.withThroughputChart(r.throughputTable()))
+	section.AddTable(r.latencyTable())
+	section.AddTable(r.errorTable())
+	section.AddNote("As the client saw it: %s.", r.title())
+	return section
 }
 
-// figureTables returns the tables that every report has.
-func (r *Report) figureTables() []Table {
-	return []Table{{"Throughput", r.throughputTable()}, {"Latency", r.latencyTable()}}
+// figureTables returns the tables that the text and Markdown reports have.
+func (r *Report) figureTables() []format.Table {
+	return []format.Table{r.throughputTable(), r.latencyTable()}
+}
+
+// withThroughputChart adds to the throughput table a bar for each level's output tokens a second.
+func (r *Report) withThroughputChart(table format.Table) format.Table {
+	rates := make([]float64, len(r.Levels))
+	var maxRate float64
+	for i, level := range r.Levels {
+		if level.OutputTokensPerSecond != nil {
+			rates[i] = *level.OutputTokensPerSecond
+		}
+		maxRate = max(maxRate, rates[i])
+	}
+	table.Columns = slices.Insert(table.Columns, 1, format.ChartColumn(0))
+	for i, rate := range rates {
+		bar := format.Bar{Class: format.ComputeBar, Label: "tok/s out", Share: stats.Share(rate, maxRate)}
+		table.Rows[i] = slices.Insert(table.Rows[i], 1, format.Cell{Bars: []format.Bar{bar}})
+	}
+	return table
 }
 
 // throughputTable has one row for each level. It leaves out the optional columns that no level has a value for.
@@ -37,7 +58,7 @@ func (r *Report) throughputTable() format.Table {
 	const offeredRate, acceptanceLength = "offered/s", "acceptance length"
 	figures := format.NumericColumns(
 		"requests", "failed", offeredRate, "req/s", "tok/s in", "tok/s out", "cache hits", acceptanceLength)
-	table := format.Table{Columns: append(format.TextColumns("level"), figures...)}
+	table := format.Table{Title: "Throughput", Columns: append(format.TextColumns("level"), figures...)}
 	for _, level := range r.Levels {
 		table.AddRow(
 			level.Level().String(),
@@ -58,7 +79,11 @@ func (r *Report) throughputTable() format.Table {
 // latencyTable has one row for each latency that a level measured. Only a level's first row names the level.
 func (r *Report) latencyTable() format.Table {
 	figures := format.NumericColumns("p50", "p90", "p99", "count")
-	table := format.Table{Columns: append(format.TextColumns("level", "latency"), figures...)}
+	table := format.Table{
+		Title:   "Latency",
+		Help:    "TTFT is the time to first token, and TPOT is the time per output token after the first.",
+		Columns: append(format.TextColumns("level", "latency"), figures...),
+	}
 	for _, level := range r.Levels {
 		levelName := level.Level().String()
 		addRow := func(name string, latency Latency) {
@@ -91,7 +116,8 @@ func percentileText(nanoseconds *int64) string {
 
 // errorTable has one row for each group of similar failures in each level.
 func (r *Report) errorTable() format.Table {
-	table := format.Table{Columns: append(format.TextColumns("level", "error"), format.NumericColumns("requests")...)}
+	columns := []format.Column{{Name: "level"}, {Name: "error", Style: format.Prose}, {Name: "requests", Numeric: true}}
+	table := format.Table{Title: "Errors", Columns: columns}
 	for _, level := range r.Levels {
 		for _, group := range level.Errors {
 			table.AddRow(level.Level().String(), group.Error(), format.Count(group.Count))
@@ -130,7 +156,7 @@ func collapseSpaces(text string) string {
 // WriteText writes the report for a terminal.
 func (r *Report) WriteText(out io.Writer) error {
 	var text strings.Builder
-	fmt.Fprintln(&text, format.Printable(r.Title()))
+	fmt.Fprintln(&text, format.Printable(r.title()))
 	for _, table := range r.figureTables() {
 		fmt.Fprint(&text, "\n", table.Text(""))
 	}
@@ -147,7 +173,7 @@ func (r *Report) WriteText(out io.Writer) error {
 // WriteMarkdown writes the report as Markdown, for an issue or a wiki.
 func (r *Report) WriteMarkdown(out io.Writer) error {
 	var text strings.Builder
-	fmt.Fprintf(&text, "## %s\n", format.EscapeMarkdown(r.Title()))
+	fmt.Fprintf(&text, "## %s\n", format.EscapeMarkdown(r.title()))
 	for _, table := range r.figureTables() {
 		fmt.Fprint(&text, "\n", table.Markdown())
 	}

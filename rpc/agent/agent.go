@@ -19,7 +19,6 @@ import (
 	"github.com/kernelight/kernelight/rpc/internal/deliver"
 	"github.com/kernelight/kernelight/rpc/internal/pipe"
 	"github.com/kernelight/kernelight/rpc/internal/prompt"
-	_ "github.com/kernelight/kernelight/rpc/internal/squeeze" // It registers the compressor that remote clients ask for.
 	"github.com/kernelight/kernelight/rpc/internal/wire"
 )
 
