@@ -1,8 +1,9 @@
 package main
 
+// These tests check how the built-in decode engine handles a prefill engine that is slow, fails or dies.
+
 import (
 	"context"
-	"fmt"
 	"io"
 	"net/http"
 	"net/http/httptest"
@@ -14,92 +15,134 @@ import (
 	"github.com/kernelight/kernelight/fixtures/testenv"
 )
 
-const shortRequest = `{"prompt": "hello", "max_tokens": 2}`
-
-func TestADecodeEngineRelaysAndCountsWhatHappensInPrefill(t *testing.T) {
-	t.Parallel()
-	var status atomic.Int32 // 0 never answers
-	asked := make(chan struct{}, 1)
-	prefill := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		_, _ = io.Copy(io.Discard, r.Body)
-		if status.Load() == 0 {
-			asked <- struct{}{}
-			<-r.Context().Done()
-			return
-		}
-		http.Error(w, `{"error": {"message": "its words", "code": "its_code"}}`, int(status.Load()))
+// startSilentPrefill starts a stand-in for a prefill engine that never answers.
+// The channel receives a value when a request has arrived.
+func startSilentPrefill(t *testing.T) (url string, requested <-chan struct{}) {
+	arrivals := make(chan struct{}, 1)
+	prefill := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		_, _ = io.Copy(io.Discard, r.Body) // The server notices a disconnect only after it has read the body.
+		arrivals <- struct{}{}
+		<-r.Context().Done()
 	}))
 	t.Cleanup(prefill.Close)
-	decode := serveWith(t, "--role decode --prefill-url "+prefill.URL)
+	return prefill.URL, arrivals
+}
 
-	ctx, leave := context.WithCancel(t.Context())
-	go func() { <-asked; leave() }()
+// completeInBackground sends a request to /v1/completions. The channel receives the status, or 0 if there is none.
+func (s server) completeInBackground(ctx context.Context, request string) <-chan int {
+	result := make(chan int, 1)
+	go func() {
+		status, _ := s.complete(ctx, request)
+		result <- status
+	}()
+	return result
+}
+
+func TestAClientThatDisconnectsDuringPrefillCountsAsCancelled(t *testing.T) {
+	t.Parallel()
+	prefillURL, requested := startSilentPrefill(t)
+	decode := serveWith(t, "--role decode --prefill-url "+prefillURL)
+	ctx, disconnect := context.WithCancel(t.Context())
+	go func() {
+		<-requested
+		disconnect()
+	}()
 	decode.complete(ctx, shortRequest)
 	decode.waitForMetric(`requests_finished_total{outcome="cancelled"} 1`)
 	decode.waitFor("INFO client disconnected")
 	if strings.Contains(decode.stderr.String(), "ERROR") {
-		t.Error(&decode.stderr)
+		t.Errorf("want no error in the log, got:\n%s", &decode.stderr)
 	}
+}
 
-	for theirs, ours := range map[int32]int{400: 400, 429: 429, 504: 504, 404: 502, 500: 502} {
-		status.Store(theirs)
-		got, answer := decode.complete(t.Context(), shortRequest)
-		if got != ours || !strings.Contains(answer, "its words") ||
-			strings.Contains(answer, "its_code") != (ours != 502) ||
-			strings.Contains(answer, "--role prefill") != (theirs == 404) {
-			t.Errorf("for %d: %d %s", theirs, got, answer)
+func TestTheE2ETimeoutFiresDuringPrefill(t *testing.T) {
+	t.Parallel()
+	prefillURL, _ := startSilentPrefill(t)
+	decode := serveWith(t, "--e2e-timeout 50ms --role decode --prefill-url "+prefillURL)
+	decode.wantRequestFails(shortRequest, http.StatusGatewayTimeout, "e2eTimeout of 50ms")
+	decode.waitForMetric(`requests_finished_total{outcome="timeout"} 1`)
+}
+
+func TestADecodeEngineRelaysAndCountsPrefillErrors(t *testing.T) {
+	t.Parallel()
+	var prefillStatus atomic.Int32
+	prefill := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		_, _ = io.Copy(io.Discard, r.Body)
+		http.Error(w, `{"error": {"message": "prefill's message", "code": "prefill_code"}}`, int(prefillStatus.Load()))
+	}))
+	t.Cleanup(prefill.Close)
+	decode := serveWith(t, "--role decode --prefill-url "+prefill.URL)
+
+	for _, c := range []struct {
+		prefillStatus, wantStatus int
+		wantCode                  bool // The prefill engine's error code is passed on.
+		wantRoleAdvice            bool // The error suggests that the other engine lacks --role prefill.
+	}{
+		{prefillStatus: 400, wantStatus: 400, wantCode: true},
+		{prefillStatus: 429, wantStatus: 429, wantCode: true},
+		{prefillStatus: 504, wantStatus: 504, wantCode: true},
+		{prefillStatus: 404, wantStatus: 502, wantRoleAdvice: true},
+		{prefillStatus: 500, wantStatus: 502},
+	} {
+		prefillStatus.Store(int32(c.prefillStatus))
+		status, body := decode.complete(t.Context(), shortRequest)
+		if status != c.wantStatus {
+			t.Errorf("for %d from prefill: got %d %s, want status %d", c.prefillStatus, status, body, c.wantStatus)
+		}
+		wantPhrases(t, "the decode engine's error", body, "prefill's message")
+		if strings.Contains(body, "prefill_code") != c.wantCode {
+			t.Errorf("for %d from prefill: got %s, want its code: %v", c.prefillStatus, body, c.wantCode)
+		}
+		if strings.Contains(body, "--role prefill") != c.wantRoleAdvice {
+			t.Errorf("for %d from prefill: got %s, want advice on --role: %v", c.prefillStatus, body, c.wantRoleAdvice)
 		}
 	}
 	decode.waitForMetric(`requests_finished_total{outcome="timeout"} 1`)
 	decode.waitForMetric(`requests_finished_total{outcome="prefill_failed"} 2`)
-
-	status.Store(0)
-	decode = serveWith(t, "--e2e-timeout 50ms --role decode --prefill-url "+prefill.URL)
-	if got, answer := decode.complete(
-		t.Context(),
-		shortRequest,
-	); got != http.StatusGatewayTimeout ||
-		!strings.Contains(answer, "e2eTimeout of 50ms") {
-		t.Errorf("%d %s", got, answer)
-	}
-	decode.waitForMetric(`requests_finished_total{outcome="timeout"} 1`)
 }
 
-func TestWithCancellingOffARequestOutlivesItsClientInPrefillToo(t *testing.T) {
+func TestWithNoCancelARequestOutlivesItsClientDuringPrefill(t *testing.T) {
 	t.Parallel()
 	prefill := serveWith(t, "--role prefill")
 	decode := serveWith(t, "--no-cancel --role decode --prefill-url "+prefill.url)
 	testenv.Must(t, prefill.Process.Signal(syscall.SIGSTOP))
-	ctx, leave := context.WithCancel(t.Context())
-	defer leave()
-	left := make(chan string)
-	go func() { left <- fmt.Sprint(decode.complete(ctx, shortRequest)) }()
+	ctx, disconnect := context.WithCancel(t.Context())
+	defer disconnect()
+	result := decode.completeInBackground(ctx, shortRequest)
 	decode.waitForMetric("num_requests_waiting 1")
-	leave()
-	<-left
+	disconnect()
+	<-result
 	testenv.Must(t, prefill.Process.Signal(syscall.SIGCONT))
 	decode.waitForMetric(`requests_finished_total{outcome="length"} 1`)
 	prefill.waitForMetric("kv_cache_usage_perc 0")
 }
 
-func TestTheE2ETimeoutFiresWhileARankIsStuck(t *testing.T) {
+func TestADecodeEngineRefusesAPrefillEngineWithOtherWeights(t *testing.T) {
 	t.Parallel()
-	s := serveWith(t, "--tp 2 --e2e-timeout 200ms")
-	follower := children(s.Process.Pid)[0]
-	testenv.Must(t, syscall.Kill(follower, syscall.SIGSTOP))
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
-	defer cancel()
-	for range 2 { // the first is in the step, and the second behind it
-		if status, answer := s.complete(
-			ctx,
-			`{"prompt": "a", "max_tokens": 1}`,
-		); status != http.StatusGatewayTimeout ||
-			!strings.Contains(answer, "e2e_timeout") {
-			t.Errorf("%d %s", status, answer)
-		}
+	prefill := serveWith(t, "--role prefill")
+	decode := serveWith(t, "--seed 1 --role decode --prefill-url "+prefill.url)
+	decode.wantRequestFails(shortRequest, http.StatusBadGateway, "the engines differ")
+}
+
+func TestADecodeEngineOutlivesItsPrefillEngine(t *testing.T) {
+	t.Parallel()
+	prefill := serveWith(t, "--role prefill")
+	decode := serveWith(t, "--max-running 1 --role decode --prefill-url "+prefill.url)
+
+	// A long request takes the only slot, so that the next one is prefilled but cannot fetch its KV cache yet.
+	ctx, endLongRequest := context.WithCancel(t.Context())
+	defer endLongRequest()
+	longResponse, err := decode.post(ctx, longStreamRequest)
+	testenv.Must(t, err)
+	defer longResponse.Body.Close()
+	queued := decode.completeInBackground(t.Context(), shortRequest)
+	prefill.waitForMetric(`requests_finished_total{outcome="length"} 2`)
+
+	testenv.Must(t, prefill.Process.Kill())
+	prefill.waitForExit()
+	endLongRequest()
+	if status := <-queued; status != http.StatusBadGateway {
+		t.Errorf("the queued request got status %d, want 502; the engine said:\n%s", status, &decode.stderr)
 	}
-	testenv.Must(t, syscall.Kill(follower, syscall.SIGCONT))
-	s.waitFor("a rank may be stuck")
-	s.waitForMetric(`requests_finished_total{outcome="timeout"} 2`)
-	s.waitForMetric("kv_cache_usage_perc 0")
+	decode.wantRequestFails(shortRequest, http.StatusBadGateway, "prefill failed")
 }

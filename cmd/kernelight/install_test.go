@@ -5,68 +5,54 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
-	"strings"
 	"testing"
 
 	"github.com/kernelight/kernelight/fixtures/testenv"
-	"github.com/kernelight/kernelight/trace"
 )
 
 func TestAnOutsideModuleEmbedsTheRecorderAndReadsItsTrace(t *testing.T) {
 	t.Parallel()
-	folder, root := t.TempDir(), testenv.Fixture("..")
-	for name, source := range map[string]string{"main.go": "fixtures/outside/main.go", "go.sum": "go.sum", "go.mod": "go.mod"} {
-		content, err := os.ReadFile(filepath.Join(root, source))
-		testenv.Must(t, err)
-		if name == "go.mod" { // with our requirements, so that nothing need be fetched
-			content = fmt.Appendf(
-				nil,
-				"module example.test/outside\n%s\nrequire %s v0.0.0\nreplace %[2]s => %q\n",
-				strings.TrimPrefix(string(content), "module "+module),
-				module,
-				root,
-			)
-		}
-		testenv.WriteFile(t, folder, name, content)
-	}
-	build := exec.Command("go", "build", fmt.Sprint("-race=", testenv.Race()), "-buildvcs=false", "-o", "outside")
-	build.Dir = folder
-	startCommand(t, build).exits(0)
-
-	command, path := exec.Command(filepath.Join(folder, "outside")), filepath.Join(folder, "run.trace")
-	_, err := command.StdinPipe()
+	program := buildOutsideModule(t)
+	command := exec.Command(program)
+	_, err := command.StdinPipe() // The program works until its input closes.
 	testenv.Must(t, err)
 	worker := startCommand(t, command)
 	worker.waitFor("working")
+
+	path := filepath.Join(t.TempDir(), "run.trace")
 	client := start(t, "attach", worker.pid(), "-d", "1h", "-o", path)
-	holds(t, path, "a kernel", func(reader *trace.Reader) bool { return reader.Len() > 0 })
+	waitForEventsOnDisk(t, path)
 	client.interrupt().exits(0)
+
 	want := fmt.Sprintf("map[sha256:%d]\n", verdictOf(t, path).Ranks[0].KernelCount)
-	if got := startCommand(t, exec.Command(command.Path, path)).exits(0).stdout.String(); got != want {
-		t.Errorf("got %s, want %s", got, want)
+	got := startCommand(t, exec.Command(program, path)).exits(0).stdout.String()
+	if got != want {
+		t.Errorf("the outside program counts %q, want %q as analyze does", got, want)
 	}
 }
 
-func TestVersionAndCompletions(t *testing.T) {
-	t.Parallel()
-	said := start(t, "version").exits(0).stdout.String()
-	if !regexp.MustCompile(`^kernelight version \S+ \(go1\S+, linux/\w+\)\n$`).MatchString(said) ||
-		start(t, "--version").exits(0).stdout.String() != said {
-		t.Error(said)
+// buildOutsideModule builds fixtures/outside as a separate Go module, which cannot import our internal packages.
+// It returns the program's path.
+func buildOutsideModule(t *testing.T) string {
+	t.Helper()
+	const ourModule = "github.com/kernelight/kernelight"
+	directory := t.TempDir()
+	repository := testenv.Fixture("..")
+	// The module starts from our own requirements, so that nothing has to be fetched.
+	for _, source := range []string{"fixtures/outside/main.go", "go.mod", "go.sum"} {
+		content, err := os.ReadFile(filepath.Join(repository, source))
+		testenv.Must(t, err)
+		testenv.WriteFile(t, directory, filepath.Base(source), content)
 	}
-	for line, want := range map[string]string{"dia": "diagnose", "export --format pe": "perfetto", "demo --scenario hot": "hot-experts", "analyze --fail-on w": "warning", "attach --inj": "--inject"} {
-		if got := start(
-			t,
-			append([]string{"__complete"}, strings.Fields(line)...)...).exits(
-			0,
-		).stdout.String(); !strings.Contains(
-			got,
-			want,
-		) {
-			t.Errorf("%s: %s", line, got)
+	edit := exec.Command("go", "mod", "edit",
+		"-module=example.test/outside", "-require="+ourModule+"@v0.0.0", "-replace="+ourModule+"="+repository)
+	build := testenv.GoCommand("build", "-ldflags=-w", "-o", "outside")
+	for _, command := range []*exec.Cmd{edit, build} {
+		command.Dir = directory
+		// There is no time limit here, since a build with an empty cache may take minutes.
+		if output, err := command.CombinedOutput(); err != nil {
+			t.Fatalf("%v: %v\n%s", command.Args, err, output)
 		}
 	}
-	check := exec.Command("bash", "-ec", `source <("$0" completion bash); complete -p kernelight`, binary)
-	startCommand(t, check).exits(0)
+	return filepath.Join(directory, "outside")
 }

@@ -11,22 +11,26 @@ import (
 
 func TestASignalEndsAnExportThatNobodyReads(t *testing.T) {
 	t.Parallel()
-	profile := exported(t, stepsOf(t, 5000, 5000), "perfetto") // Its CSV is far more than a pipe holds.
+	// The input is not a trace, so the export keeps a temporary one. Its CSV is far more than a pipe holds.
+	input := exported(t, stepsOf(t, 5000, 5000), "perfetto")
 	reader, writer, err := os.Pipe()
 	testenv.Must(t, err)
 	defer reader.Close()
 	defer writer.Close()
-	temporary := t.TempDir()
-	command := exec.Command(binary, "export", profile, "--format", "csv")
+	tempDir := t.TempDir()
+	command := exec.Command(binary, "export", input, "--format", "csv")
 	command.Stdout = writer
-	command.Env = append(os.Environ(), "TMPDIR="+temporary)
+	command.Env = append(os.Environ(), "TMPDIR="+tempDir)
 	export := startCommand(t, command)
 	_, err = reader.Read(make([]byte, 1))
 	testenv.Must(t, err)
+	if namesIn(t, tempDir) == nil {
+		t.Fatal("TMPDIR is empty, want the export's temporary trace")
+	}
 
 	testenv.Must(t, export.Process.Signal(syscall.SIGTERM))
 	export.exits(1, "interrupted")
-	if left := namesIn(t, temporary); left != nil {
-		t.Errorf("it left %q", left)
+	if left := namesIn(t, tempDir); left != nil {
+		t.Errorf("TMPDIR holds %q, want nothing", left)
 	}
 }

@@ -1,13 +1,17 @@
 package main
 
+// These tests kill the client, the agent or a worker at random moments of a capture. Whatever was on disk
+// before the kill must still be readable, and nothing may be left running.
+
 import (
+	"errors"
 	"flag"
+	"io/fs"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
@@ -15,101 +19,191 @@ import (
 	"github.com/kernelight/kernelight/trace"
 )
 
-var kills = flag.Int("kills", 3, "at how many moments the client, the agent and a worker are each killed")
+var killCount = flag.Int("kills", 3, "how many times each of the client, the agent and a worker is killed")
 
-// killAtSeededMoments spreads them over a capture's start, its flushes and its end.
-func killAtSeededMoments(
-	t *testing.T,
-	seed uint64,
-	engine func() server,
-	victims func(client *process, s server) []int,
-) {
-	t.Parallel()
-	random := rand.New(rand.NewPCG(seed, 12))
-	for range *kills {
-		s, path, at := engine(), filepath.Join(t.TempDir(), "run.trace"), random.Float64()
-		client := start(t, "attach", s.pid(), "-d", "1100ms", "-o", path)
-		switch random.IntN(3) {
-		case 0:
-			time.Sleep(time.Duration(at * float64(100*time.Millisecond)))
-		case 1:
-			client.waitFor("Recording")
-			time.Sleep(time.Duration(at * float64(time.Second)))
-		default:
-			client.waitFor("Recording")
-			time.Sleep(1080*time.Millisecond + time.Duration(at*float64(80*time.Millisecond)))
-		}
-		family := children(client.Process.Pid)
-		for _, pid := range victims(client, s) {
-			_ = syscall.Kill(pid, syscall.SIGKILL) // it may have finished
-		}
-		<-client.exited
-		eventually(t, "the agent exits", func() bool { return !slices.ContainsFunc(family, running) })
-		if said := client.stderr.String(); strings.Contains(said, "goroutine ") {
-			t.Fatal(said)
-		}
-		if _, err := os.Stat(path); err != nil {
-			continue
-		}
-		reader := testenv.Open(t, path)
-		if events := testenv.Events(
-			t,
-			reader,
-			trace.Query{Columns: trace.ColumnName},
-		); int64(len(events)) != reader.Len() ||
-			slices.Contains(testenv.WarningIDs(reader), "damaged-segment") {
-			t.Fatalf("%d of %d events can be read: %v", len(events), reader.Len(), reader.Warnings())
-		}
-	}
+// capturePhase is the part of a capture in which a process is killed.
+type capturePhase int
+
+const (
+	phaseStarting  capturePhase = iota // The agent has been started, and there may be no trace yet.
+	phaseRecording                     // Events are on disk, and more are on their way.
+	phaseClosing                       // The client has been interrupted, and is finishing the trace.
+	capturePhaseCount
+)
+
+// maxKillDelay is about how long each phase lasts. A kill comes at a random moment within that time.
+// While it records, the client writes a segment each second.
+var maxKillDelay = [capturePhaseCount]time.Duration{
+	phaseStarting:  100 * time.Millisecond,
+	phaseRecording: time.Second,
+	phaseClosing:   80 * time.Millisecond,
 }
 
-// survivor is one engine, which must give the same answer before each capture and at the end.
-func survivor(t *testing.T) func() server {
-	var s server
-	answer := func() string {
-		_, text := s.complete(t.Context(), `{"prompt": "the same", "max_tokens": 6, "temperature": 0}`)
-		_, choices, _ := strings.Cut(text, `"choices"`)
-		choices, _, _ = strings.Cut(choices, `"finish_reason"`)
-		return choices
-	}
-	var first string
-	return func() server {
-		if s.process == nil {
-			s = serve(t, 2).load()
-			first = answer()
-		}
-		if now := answer(); now != first || now == "" {
-			t.Fatalf("the engine answered %s, and now %s", first, now)
-		}
-		eventually(
-			t,
-			"the workers are free",
-			func() bool { return !strings.Contains(start(t, "ps", s.pid()).exits(0).stdout.String(), "not now") },
-		)
-		return s
-	}
+// killCase says which process to kill, and what must follow from killing it in mid-recording.
+type killCase struct {
+	seed uint64
+	// engine returns a loaded engine of two ranks that is ready for the next capture.
+	engine func() server
+	// victim returns the id of the process to kill.
+	victim func(client *process, engine server) int
+	// wantStatus is the client's exit status, or -1 if a signal ends it.
+	wantStatus int
+	// wantWarning is the id of the warning that the trace must have.
+	wantWarning string
 }
 
 func TestKillingTheClientAtAnyMoment(t *testing.T) {
-	engine := survivor(t)
-	killAtSeededMoments(t, 1, engine, func(client *process, _ server) []int {
-		_ = client.Process.Kill()
-		return nil
-	})
+	t.Parallel()
+	engine := startSurvivingEngine(t)
+	killCase{
+		seed:        1,
+		engine:      engine,
+		victim:      func(client *process, _ server) int { return client.Process.Pid },
+		wantStatus:  -1,
+		wantWarning: "unfinished-capture",
+	}.run(t)
 	engine().canBeRecordedAgain()
 }
 
 func TestKillingTheAgentAtAnyMoment(t *testing.T) {
-	engine := survivor(t)
-	killAtSeededMoments(t, 2, engine, func(client *process, _ server) []int { return children(client.Process.Pid) })
+	t.Parallel()
+	engine := startSurvivingEngine(t)
+	killCase{
+		seed:        2,
+		engine:      engine,
+		victim:      func(client *process, _ server) int { return waitForChild(t, client) },
+		wantStatus:  1,
+		wantWarning: "capture-cut-short",
+	}.run(t)
 	engine().canBeRecordedAgain()
 }
 
 func TestKillingAWorkerAtAnyMoment(t *testing.T) {
-	killAtSeededMoments(
-		t,
-		3,
-		func() server { return serve(t, 2).load() },
-		func(_ *process, s server) []int { return children(s.Process.Pid) },
-	)
+	t.Parallel()
+	killCase{
+		seed:        3,
+		engine:      func() server { return serve(t, 2).load() },
+		victim:      func(_ *process, engine server) int { return waitForChild(t, engine.process) },
+		wantStatus:  0,
+		wantWarning: "worker-lost",
+	}.run(t)
+}
+
+// run makes as many captures as -kills says, and kills the victim in each phase in turn.
+func (c killCase) run(t *testing.T) {
+	random := rand.New(rand.NewPCG(c.seed, 12))
+	for i := range *killCount {
+		phase := capturePhase(i) % capturePhaseCount
+		delay := time.Duration(random.Int64N(int64(maxKillDelay[phase])))
+		t.Logf("kill %d comes %v into phase %d", i, delay, phase)
+		c.killOnce(t, phase, delay)
+	}
+}
+
+// killOnce starts a capture, kills the victim some time into the given phase, and checks what is left.
+func (c killCase) killOnce(t *testing.T, phase capturePhase, delay time.Duration) {
+	engine := c.engine()
+	path := filepath.Join(t.TempDir(), "run.trace")
+	client := start(t, "attach", engine.pid(), "-d", "1h", "-o", path)
+	agent := waitForChild(t, client)
+	victim, err := os.FindProcess(c.victim(client, engine))
+	testenv.Must(t, err)
+
+	var eventsBefore int64
+	if phase != phaseStarting {
+		eventsBefore = waitForEventsOnDisk(t, path)
+	}
+	if phase == phaseClosing {
+		client.interrupt()
+	}
+	time.Sleep(delay)
+	err = victim.Kill()
+	closedInTime := phase == phaseClosing && errors.Is(err, os.ErrProcessDone)
+	if err != nil && !closedInTime {
+		t.Fatalf("cannot kill process %d: %v; the client said:\n%s", victim.Pid, err, &client.stderr)
+	}
+
+	client.waitForExit()
+	eventually(t, "the agent exits", func() bool { return !running(agent) })
+	if strings.Contains(client.stderr.String(), "goroutine ") {
+		t.Fatalf("the client or the agent panicked:\n%s", &client.stderr)
+	}
+	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) && phase == phaseStarting {
+		return // Only a capture that had recorded nothing may leave no trace.
+	}
+	warnings := wantReadableTrace(t, path, eventsBefore)
+	if phase == phaseRecording {
+		client.exits(c.wantStatus)
+		if !slices.Contains(warnings, c.wantWarning) {
+			t.Errorf("the trace has the warnings %v, want %s", warnings, c.wantWarning)
+		}
+	}
+}
+
+// waitForChild waits until a process has a child, and returns the child's id.
+func waitForChild(t *testing.T, parent *process) int {
+	t.Helper()
+	var pids []int
+	eventually(t, parent.Args[1]+" has started a child process", func() bool {
+		pids = children(parent.Process.Pid)
+		return len(pids) > 0
+	})
+	return pids[0]
+}
+
+// waitForEventsOnDisk waits until a trace that is being written has some events, and returns how many.
+func waitForEventsOnDisk(t *testing.T, path string) (count int64) {
+	t.Helper()
+	eventually(t, "events are on disk", func() bool {
+		if reader, err := trace.Open(path); err == nil {
+			count = reader.Len()
+			testenv.Must(t, reader.Close())
+		}
+		return count > 0
+	})
+	return count
+}
+
+// wantReadableTrace checks that a trace opens, is not damaged, and has at least minEvents events, all readable.
+// It returns the ids of the trace's warnings.
+func wantReadableTrace(t *testing.T, path string, minEvents int64) (warnings []string) {
+	t.Helper()
+	reader := testenv.Open(t, path)
+	readable := int64(len(testenv.Events(t, reader, trace.Query{Columns: trace.ColumnName})))
+	if readable != reader.Len() {
+		t.Fatalf("%d of the trace's %d events can be read; its warnings: %v", readable, reader.Len(), reader.Warnings())
+	}
+	if readable < minEvents {
+		t.Fatalf("the trace has %d events, want at least the %d that it had before the kill", readable, minEvents)
+	}
+	warnings = testenv.WarningIDs(reader)
+	if slices.Contains(warnings, "damaged-segment") {
+		t.Fatalf("the trace is damaged: %v", reader.Warnings())
+	}
+	return warnings
+}
+
+// startSurvivingEngine starts a loaded engine that must outlive every kill. The returned function checks that
+// the engine still gives its first answer, waits until no capture holds its workers, and returns the engine.
+func startSurvivingEngine(t *testing.T) func() server {
+	engine := serve(t, 2).load()
+	const request = `{"prompt": "the same", "max_tokens": 6, "temperature": 0}`
+	want := engine.completeOK(t, request).Choices[0].Text
+	if want == "" {
+		t.Fatal("the engine's answer is empty")
+	}
+	return func() server {
+		if got := engine.completeOK(t, request).Choices[0].Text; got != want {
+			t.Fatalf("the engine now answers %q, want %q as before", got, want)
+		}
+		eventually(t, "no capture holds the workers", func() bool {
+			var listing struct{ Workers []struct{ Busy bool } }
+			start(t, "ps", "--json", engine.pid()).exits(0).decode(&listing)
+			if len(listing.Workers) != 2 {
+				t.Fatalf("ps lists %d workers, want 2", len(listing.Workers))
+			}
+			return !listing.Workers[0].Busy && !listing.Workers[1].Busy
+		})
+		return engine
+	}
 }

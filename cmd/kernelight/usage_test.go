@@ -1,37 +1,75 @@
 package main
 
 import (
+	"errors"
 	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
 	"regexp"
+	"strconv"
 	"strings"
 	"testing"
 	"unicode/utf8"
 
+	"github.com/rogpeppe/go-internal/testscript"
+
 	"github.com/kernelight/kernelight/cmd/internal/console"
 )
 
-func TestHelpFitsATerminalAndNamesNoGoType(t *testing.T) {
+// TestScripts runs each file in testdata/script. Those are lists of commands and the output that they must give,
+// in the language of the testscript package. The program under test is first on their PATH.
+func TestScripts(t *testing.T) {
 	t.Parallel()
-	goType := regexp.MustCompile(`--[\w-]+ [a-z]\w*  `)
-	for _, command := range rootCommand(console.New(io.Discard)).Commands() {
-		for line := range strings.SplitSeq(start(t, "help", command.Name()).exits(0).stdout.String(), "\n") {
-			if utf8.RuneCountInString(line) > 100 || goType.MatchString(line) ||
-				strings.Contains(line, "(default [])") {
-				t.Errorf("%s: %s", command.Name(), line)
-			}
-		}
+	testscript.Run(t, testscript.Params{
+		Dir: filepath.Join("testdata", "script"),
+		Setup: func(env *testscript.Env) error {
+			env.Setenv("PATH", filepath.Dir(binary)+string(os.PathListSeparator)+env.Getenv("PATH"))
+			return nil
+		},
+		Cmds: map[string]func(*testscript.TestScript, bool, []string){"status": execWithStatus},
+	})
+}
+
+// execWithStatus is the script command "status N PROGRAM ARGS...". It is like testscript's "exec",
+// but requires the exit status N, where "! exec" would accept any failure.
+func execWithStatus(script *testscript.TestScript, negated bool, args []string) {
+	if negated || len(args) < 2 {
+		script.Fatalf("usage: status N PROGRAM ARGS...")
+	}
+	want, err := strconv.Atoi(args[0])
+	script.Check(err)
+	got := 0
+	err = script.Exec(args[1], args[2:]...)
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
+		got = exit.ExitCode()
+	} else {
+		script.Check(err)
+	}
+	if got != want {
+		script.Fatalf("got exit status %d, want %d", got, want)
 	}
 }
 
-func TestWrongUsageSaysWhatWouldBeRight(t *testing.T) {
+func TestHelpFitsATerminalAndNamesNoGoType(t *testing.T) {
 	t.Parallel()
-	for line, want := range map[string]string{
-		"analyse x": "did you mean analyze?", "help nosuch": "unknown command", "completion nosuch": "choose bash",
-		"rails n41": "--ssh n41", "serve 8000": "--port 8000", "demo healthy": "--scenario healthy", "bench": "name one server",
-		"bench x --json --markdown": "choose --json or --markdown", "demo --theme dark": "--view", "demo --scenario x": "hot-experts",
-		"attach 1 -o -": "is a folder", "demo -o -": "is a folder", "bench x --attach -o -": "is a folder", "watch 1 -o -": "is a folder", "import x -o -": "is a folder",
-		"export x -o x.gif": "choose a --format", "watch a.log": "not a process id",
-	} {
-		start(t, strings.Fields(line)...).exits(2, want)
+	const maxColumns = 100
+	// Without a placeholder of ours, such as N, the flag library prints a Go type: "--count int".
+	goType := regexp.MustCompile(`--[\w-]+ [a-z]\w*  `)
+	for _, command := range rootCommand(console.New(io.Discard)).Commands() {
+		name := command.Name()
+		help := printed(t, "help", name)
+		wantPhrases(t, "the help for "+name, help, "kernelight "+name)
+		for line := range strings.SplitSeq(help, "\n") {
+			if utf8.RuneCountInString(line) > maxColumns {
+				t.Errorf("the help for %s has a line of over %d columns: %s", name, maxColumns, line)
+			}
+			if goType.MatchString(line) {
+				t.Errorf("the help for %s names a Go type: %s", name, line)
+			}
+			if strings.Contains(line, "(default [])") {
+				t.Errorf("the help for %s shows an empty Go slice: %s", name, line)
+			}
+		}
 	}
 }
