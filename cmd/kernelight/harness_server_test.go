@@ -37,7 +37,7 @@ func serveWith(t *testing.T, flags string) server {
 	return start(t, append([]string{"serve", "--port", "0"}, strings.Fields(flags)...)...).ready()
 }
 
-// ready waits until a "kernelight serve" process has logged its address, and returns it as a server.
+// waitUntilServing waits until a "kernelight serve" process has logged its address, and returns it as a server.
 func (p *process) ready() server {
 	p.t.Helper()
 	eventually(p.t, "the engine is ready", func() bool {
@@ -98,7 +98,7 @@ func (s server) waitForMetric(line string) {
 // The engine still takes about a hundred steps a second.
 const pauseBetweenRequests = 30 * time.Millisecond
 
-// load sends short requests in the background, one after another, until the test ends or a request fails.
+// startLoad sends short requests in the background, one after another, until the test ends or a request fails.
 func (s server) load() server {
 	ctx := s.t.Context()
 	var client sync.WaitGroup
@@ -115,7 +115,7 @@ func (s server) load() server {
 	return s
 }
 
-// stillServes fails the test unless the engine answers a request.
+// wantStillServing fails the test unless the engine answers a request.
 func (s server) stillServes() {
 	s.t.Helper()
 	status, answer := s.complete(s.t.Context(), `{"prompt": "", "max_tokens": 1}`)

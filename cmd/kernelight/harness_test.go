@@ -113,13 +113,13 @@ func start(t *testing.T, args ...string) *process {
 	return startCommand(t, exec.Command(binary, args...))
 }
 
-// printed runs kernelight, requires exit status 0, and returns what it wrote to stdout.
+// stdoutOf runs kernelight, requires exit status 0, and returns what it wrote to stdout.
 func printed(t *testing.T, args ...string) string {
 	t.Helper()
 	return start(t, args...).exits(0).stdout.String()
 }
 
-// patience is the longest that a test waits for something that must happen. It is not a limit on speed:
+// waitTimeout is the longest that a test waits for something that must happen. It is not a limit on speed:
 // it is several times the longest real wait under the race detector on a busy machine.
 const patience = 2 * time.Minute
 
@@ -143,7 +143,7 @@ func (p *process) hasExited() bool {
 	}
 }
 
-// exits waits until the process has exited. It fails the test unless the process has the given
+// wantExit waits until the process has exited. It fails the test unless the process has the given
 // exit status and wrote each phrase to stderr.
 func (p *process) exits(status int, phrases ...string) *process {
 	p.t.Helper()
@@ -159,7 +159,7 @@ func (p *process) exits(status int, phrases ...string) *process {
 	return p
 }
 
-// waitFor waits until the process has written the phrase to stderr. It fails the test at once
+// waitForStderr waits until the process has written the phrase to stderr. It fails the test at once
 // if the process exits with an error, or exits without writing the phrase.
 func (p *process) waitFor(phrase string) {
 	p.t.Helper()
@@ -184,13 +184,13 @@ func (p *process) interrupt() *process {
 // pid returns the process's id, as text for a command line.
 func (p *process) pid() string { return strconv.Itoa(p.Process.Pid) }
 
-// decode parses the JSON that the process wrote to stdout.
+// decodeStdout parses the JSON that the process wrote to stdout.
 func (p *process) decode(into any) {
 	p.t.Helper()
 	decodeExactly(p.t, p.stdout.String(), into)
 }
 
-// decodeExactly parses JSON, and keeps untyped numbers as json.Number, because float64 would round nanoseconds.
+// decodeJSON parses JSON, and keeps untyped numbers as json.Number, because float64 would round nanoseconds.
 func decodeExactly(t *testing.T, text string, into any) {
 	t.Helper()
 	decoder := json.NewDecoder(strings.NewReader(text))
@@ -198,7 +198,7 @@ func decodeExactly(t *testing.T, text string, into any) {
 	testenv.Must(t, decoder.Decode(into))
 }
 
-// eventually waits until the condition is true, and fails the test if that takes too long.
+// waitUntil waits until the condition is true, and fails the test if that takes too long.
 // The description completes "gave up waiting until ...".
 func eventually(t *testing.T, description string, condition func() bool) {
 	t.Helper()
@@ -219,7 +219,7 @@ func pollUntil(condition func() bool) bool {
 	return true
 }
 
-// children returns the ids of a process's child processes. A process that has exited has none.
+// childPIDs returns the ids of a process's child processes. A process that has exited has none.
 func children(pid int) (pids []int) {
 	// Linux lists children by the thread that started them. The procfs library does not read these files.
 	lists, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/children", pid))
@@ -233,13 +233,13 @@ func children(pid int) (pids []int) {
 	return pids
 }
 
-// running reports whether a process exists and is not a zombie.
+// isRunning reports whether a process exists and is not a zombie.
 func running(pid int) bool {
 	commandLine, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid)) // A zombie's command line is empty.
 	return len(commandLine) > 0
 }
 
-// namesIn returns the sorted names of a directory's entries, or nil if it is empty.
+// listDirectory returns the sorted names of a directory's entries, or nil if it is empty.
 func namesIn(t *testing.T, directory string) (names []string) {
 	t.Helper()
 	entries, err := os.ReadDir(directory)

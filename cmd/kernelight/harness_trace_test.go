@@ -12,14 +12,14 @@ import (
 	"github.com/kernelight/kernelight/trace"
 )
 
-// verdictOf runs "analyze --json" with the given inputs and flags, and returns the whole report.
+// analyzeTrace runs "analyze --json" with the given inputs and flags, and returns the whole report.
 func verdictOf(t *testing.T, args ...string) (report analyze.Report) {
 	t.Helper()
 	start(t, append([]string{"analyze", "--json"}, args...)...).exits(0).decode(&report)
 	return report
 }
 
-// reportOf runs "analyze --json" and drops the findings about performance, which depend on how busy the
+// analyzeCompleteness runs "analyze --json" and drops the findings about performance, which depend on how busy the
 // machine is. The findings that remain have no cost share, and say what the trace lacks.
 func reportOf(t *testing.T, args ...string) analyze.Report {
 	t.Helper()
@@ -42,7 +42,7 @@ func eventsOf(t *testing.T, path string, kinds ...trace.Kind) []trace.Event {
 	return testenv.Events(t, testenv.Open(t, path), trace.Query{Columns: trace.AllColumns, Kinds: kinds})
 }
 
-// foldedOf returns a trace's flame graph in the folded-stacks format.
+// foldedStacksOf returns a trace's flame graph in the folded-stacks format.
 func foldedOf(t *testing.T, path string) string {
 	t.Helper()
 	return printed(t, "export", path, "--format", "folded")

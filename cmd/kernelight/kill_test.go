@@ -6,6 +6,7 @@ package main
 import (
 	"errors"
 	"flag"
+	"fmt"
 	"io/fs"
 	"math/rand/v2"
 	"os"
@@ -140,15 +141,22 @@ func (c killCase) killOnce(t *testing.T, phase capturePhase, delay time.Duration
 	}
 }
 
-// waitForChild waits until a process has a child, and returns the child's id.
+// waitForChild waits until a process has a child that runs a command line of its own, and
+// returns the child's id.
 func waitForChild(t *testing.T, parent *process) int {
 	t.Helper()
-	var pids []int
+	var child int
 	eventually(t, parent.Args[1]+" has started a child process", func() bool {
-		pids = children(parent.Process.Pid)
-		return len(pids) > 0
+		for _, child = range children(parent.Process.Pid) {
+			// Go's runtime also forks a short-lived copy of the parent, to test the kernel's features.
+			commandLine, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", child))
+			if len(commandLine) > 0 && string(commandLine) != strings.Join(parent.Args, "\x00")+"\x00" {
+				return true
+			}
+		}
+		return false
 	})
-	return pids[0]
+	return child
 }
 
 // waitForEventsOnDisk waits until a trace that is being written has some events, and returns how many.
