@@ -2,8 +2,8 @@ package trace
 
 import "slices"
 
-// Batch holds events as pointer-free columns, named like the fields of Event.
-// The zero value is an empty batch. A column that a query left out is empty.
+// Batch holds events as pointer-free columns, which are named like the fields of Event. Row i of every column
+// belongs to the same event. The zero value is an empty batch. A column that a query did not ask for is empty.
 type Batch struct {
 	Kind     []Kind
 	Start    []int64
@@ -17,7 +17,7 @@ type Batch struct {
 	Value []float64
 
 	// Horizon is set by Reader.Scan: no event of this batch or of a later one
-	// starts before it. It lets a reader finish with the past and forget it.
+	// starts before it. A caller can therefore finish its work on earlier times, and free that memory.
 	Horizon int64
 }
 
@@ -43,42 +43,42 @@ func (b *Batch) Append(e *Event) {
 	b.Value = append(b.Value, e.Value)
 }
 
-// Event returns one row. Fields of columns that were not read are unknown.
+// Event returns one row as an Event. The fields of columns that were not read are unknown.
 func (b *Batch) Event(row int) Event {
 	return Event{
 		Kind: b.Kind[row], Start: b.Start[row], Duration: b.Duration[row], Worker: b.Worker[row],
 		Name: b.Name.At(row), Attributes: b.Attributes.At(row), Stack: b.Stack.At(row),
-		Device: at(b.Device, row), Stream: at(b.Stream, row), Thread: at(b.Thread, row),
-		Correlation: at(b.Correlation, row), Operator: at(b.Operator, row),
-		Bytes: at(b.Bytes, row), Sequence: at(b.Sequence, row), Value: at(b.Value, row),
+		Device: valueAt(b.Device, row), Stream: valueAt(b.Stream, row), Thread: valueAt(b.Thread, row),
+		Correlation: valueAt(b.Correlation, row), Operator: valueAt(b.Operator, row),
+		Bytes: valueAt(b.Bytes, row), Sequence: valueAt(b.Sequence, row), Value: valueAt(b.Value, row),
 	}
 }
 
 // Reset empties the batch and keeps its memory.
 func (b *Batch) Reset() {
 	for _, c := range columns {
-		c.of(b).reset()
+		c.vectorIn(b).reset()
 	}
 }
 
-// appendRows adds the chosen rows of another batch.
+// appendRows adds the given rows of another batch.
 func (b *Batch) appendRows(from *Batch, rows []int32) {
 	for _, c := range columns {
-		c.of(b).appendRows(c.of(from), rows)
+		c.vectorIn(b).appendRows(c.vectorIn(from), rows)
 	}
 }
 
-// keepRows drops all but the chosen rows, which must be in ascending order.
+// keepRows removes all but the given rows, which must be in ascending order.
 func (b *Batch) keepRows(rows []int32) {
 	if len(rows) == b.Len() {
 		return
 	}
 	for _, c := range columns {
-		c.of(b).keepRows(rows)
+		c.vectorIn(b).keepRows(rows)
 	}
 }
 
-// selectRows lists the rows for which keep is true, reusing the given slice.
+// selectRows returns the rows for which keep is true. It reuses the memory of rows.
 func (b *Batch) selectRows(rows []int32, keep func(row int) bool) []int32 {
 	rows = slices.Grow(rows[:0], b.Len())
 	for row := range b.Kind {
@@ -89,19 +89,23 @@ func (b *Batch) selectRows(rows []int32, keep func(row int) bool) []int32 {
 	return rows
 }
 
+// textSize returns the number of bytes in the batch's string dictionaries.
 func (b *Batch) textSize() int { return b.Name.size + b.Attributes.size + b.Stack.size }
 
-func at[T any](column []T, row int) (value T) {
+// valueAt returns a column's value in a row, or the zero value if the column was not read.
+func valueAt[T any](column []T, row int) (value T) {
 	if len(column) > 0 {
 		value = column[row]
 	}
 	return value
 }
 
-// gather appends the chosen rows of from, or zeros if from was not read.
+// gather appends the given rows of from to another column. It appends zeros if from was not read.
 func gather[T any](to, from []T, rows []int32) []T {
-	if len(rows) > cap(to)-len(to) { // append's own growth would copy a long column many times
-		to = slices.Grow(to, max(len(rows), min(7*len(to), segmentRows-len(to))))
+	// Growing by a large factor, up to a whole segment, avoids copying a long column many times as append would.
+	const growthFactor = 7
+	if len(rows) > cap(to)-len(to) {
+		to = slices.Grow(to, max(len(rows), min(growthFactor*len(to), maxSegmentRows-len(to))))
 	}
 	added := to[len(to) : len(to)+len(rows)]
 	if len(from) == 0 {
@@ -114,8 +118,8 @@ func gather[T any](to, from []T, rows []int32) []T {
 	return to[:len(to)+len(rows)]
 }
 
-// compact is gather in place.
-func compact[T any](column []T, rows []int32) []T {
+// keepInPlace moves the given rows, which must be in ascending order, to the front of a column and returns them.
+func keepInPlace[T any](column []T, rows []int32) []T {
 	if len(column) == 0 {
 		return column
 	}

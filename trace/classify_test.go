@@ -6,13 +6,15 @@ import (
 	"github.com/kernelight/kernelight/trace"
 )
 
-func marked(name string) trace.Event {
+// markedIfStep returns an annotation with the given name, after MarkIfStep has looked at it.
+func markedIfStep(name string) trace.Event {
 	e := trace.Event{Kind: trace.Annotation, Name: name}
 	e.MarkIfStep()
 	return e
 }
 
 func TestStepPhases(t *testing.T) {
+	t.Parallel()
 	for name, want := range map[string]string{
 		"execute_context_1(888)_generation_0(0)":                "prefill",
 		"execute_context_0(0)_generation_32(32)":                "decode",
@@ -26,13 +28,13 @@ func TestStepPhases(t *testing.T) {
 		if want != "" {
 			want = `{"phase":"` + want + `"}`
 		}
-		if e := marked(name); e.Kind != trace.Step || e.Attributes != want {
+		if e := markedIfStep(name); e.Kind != trace.Step || e.Attributes != want {
 			t.Errorf("got %+v, want a step with %s", e, want)
 		}
 	}
 	for _, name := range []string{"execute_model", "Optimizer.step#SGD.step", "step[3]"} {
-		if marked(name).Kind == trace.Step {
-			t.Errorf("%s was taken for a step", name)
+		if markedIfStep(name).Kind == trace.Step {
+			t.Errorf("%s was marked as a step, want an annotation", name)
 		}
 	}
 }

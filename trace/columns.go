@@ -33,14 +33,15 @@ const (
 	AllColumns = ^Columns(0)
 )
 
-// column ties a field of Batch to its Arrow form.
+// column connects a field of Batch with the Arrow field in which it is stored.
 type column struct {
-	field arrow.Field
-	bit   Columns // 0 for those that are always read
-	of    func(*Batch) vector
+	field    arrow.Field
+	bit      Columns // It is 0 for a column that is always read.
+	vectorIn func(*Batch) vector
 }
 
-func (c column) in(set Columns) bool { return c.bit == 0 || c.bit&set != 0 }
+// isIn reports whether a query for the given set of columns reads this one.
+func (c column) isIn(set Columns) bool { return c.bit == 0 || c.bit&set != 0 }
 
 var (
 	kindType = &arrow.DictionaryType{IndexType: arrow.PrimitiveTypes.Int8, ValueType: arrow.BinaryTypes.String}
@@ -48,35 +49,38 @@ var (
 	intType  = arrow.PrimitiveTypes.Int64
 )
 
-func required(name string, t arrow.DataType) arrow.Field { return arrow.Field{Name: name, Type: t} }
-func nullable(name string, t arrow.DataType) arrow.Field {
+func requiredField(name string, t arrow.DataType) arrow.Field {
+	return arrow.Field{Name: name, Type: t}
+}
+
+func nullableField(name string, t arrow.DataType) arrow.Field {
 	return arrow.Field{Name: name, Type: t, Nullable: true}
 }
 
-// columns is the file format: names and types never change, and new ones go last.
+// columns defines the file format. Names and types never change, and new columns are added at the end.
 var columns = []column{
-	{required("kind", kindType), 0, func(b *Batch) vector { return kinds{plain[Kind]{&b.Kind}} }},
-	{nullable("name", textType), ColumnName, func(b *Batch) vector { return texts{&b.Name} }},
-	{required("start_ns", intType), 0, func(b *Batch) vector { return plain[int64]{&b.Start} }},
-	{required("duration_ns", intType), 0, func(b *Batch) vector { return plain[int64]{&b.Duration} }},
-	{required("worker", arrow.PrimitiveTypes.Int32), 0, func(b *Batch) vector { return plain[int32]{&b.Worker} }},
-	{nullable("device", intType), ColumnDevice, func(b *Batch) vector { return optionals{&b.Device} }},
-	{nullable("stream", intType), ColumnStream, func(b *Batch) vector { return optionals{&b.Stream} }},
-	{nullable("correlation", intType), ColumnCorrelation, func(b *Batch) vector { return optionals{&b.Correlation} }},
-	{nullable("bytes", intType), ColumnBytes, func(b *Batch) vector { return optionals{&b.Bytes} }},
-	{nullable("thread", intType), ColumnThread, func(b *Batch) vector { return optionals{&b.Thread} }},
-	{nullable("operator", intType), ColumnOperator, func(b *Batch) vector { return optionals{&b.Operator} }},
-	{nullable("sequence", intType), ColumnSequence, func(b *Batch) vector { return optionals{&b.Sequence} }},
-	{nullable("attributes", textType), ColumnAttributes, func(b *Batch) vector { return texts{&b.Attributes} }},
-	{nullable("stack", textType), ColumnStack, func(b *Batch) vector { return texts{&b.Stack} }},
+	{requiredField("kind", kindType), 0, func(b *Batch) vector { return kindVector{plainVector[Kind]{&b.Kind}} }},
+	{nullableField("name", textType), ColumnName, func(b *Batch) vector { return textVector{&b.Name} }},
+	{requiredField("start_ns", intType), 0, func(b *Batch) vector { return plainVector[int64]{&b.Start} }},
+	{requiredField("duration_ns", intType), 0, func(b *Batch) vector { return plainVector[int64]{&b.Duration} }},
+	{requiredField("worker", arrow.PrimitiveTypes.Int32), 0, func(b *Batch) vector { return plainVector[int32]{&b.Worker} }},
+	{nullableField("device", intType), ColumnDevice, func(b *Batch) vector { return optionalVector{&b.Device} }},
+	{nullableField("stream", intType), ColumnStream, func(b *Batch) vector { return optionalVector{&b.Stream} }},
+	{nullableField("correlation", intType), ColumnCorrelation, func(b *Batch) vector { return optionalVector{&b.Correlation} }},
+	{nullableField("bytes", intType), ColumnBytes, func(b *Batch) vector { return optionalVector{&b.Bytes} }},
+	{nullableField("thread", intType), ColumnThread, func(b *Batch) vector { return optionalVector{&b.Thread} }},
+	{nullableField("operator", intType), ColumnOperator, func(b *Batch) vector { return optionalVector{&b.Operator} }},
+	{nullableField("sequence", intType), ColumnSequence, func(b *Batch) vector { return optionalVector{&b.Sequence} }},
+	{nullableField("attributes", textType), ColumnAttributes, func(b *Batch) vector { return textVector{&b.Attributes} }},
+	{nullableField("stack", textType), ColumnStack, func(b *Batch) vector { return textVector{&b.Stack} }},
 	{
-		required("value", arrow.PrimitiveTypes.Float64),
+		requiredField("value", arrow.PrimitiveTypes.Float64),
 		ColumnValue,
-		func(b *Batch) vector { return plain[float64]{&b.Value} },
+		func(b *Batch) vector { return plainVector[float64]{&b.Value} },
 	},
 }
 
-// vector is one column of one batch.
+// vector is one column of one batch. It hides the column's Go type from the code that handles all columns alike.
 type vector interface {
 	reset()
 	appendRows(from vector, rows []int32)
@@ -91,16 +95,18 @@ type vector interface {
 
 var errBadID = errors.New("a string id points outside its dictionary")
 
+// newBuffer returns a zeroed Arrow buffer of the given size in bytes.
 func newBuffer(mem memory.Allocator, size int) *memory.Buffer {
 	buffer := memory.NewResizableBuffer(mem)
 	buffer.Resize(size)
 	return buffer
 }
 
-// validityOf builds the bitmap of the rows that are not zero, and counts the rest.
-func validityOf[T comparable](column []T, rows []int32, mem memory.Allocator) (*memory.Buffer, int) {
+// validityBitmap returns Arrow's bitmap of the given rows, in which a zero value is null, and the number of nulls.
+func validityBitmap[T comparable](column []T, rows []int32, mem memory.Allocator) (*memory.Buffer, int) {
 	bitmap := newBuffer(mem, (len(rows)+7)/8)
-	bits, nulls := bitmap.Bytes(), len(rows)
+	bits := bitmap.Bytes()
+	nulls := len(rows)
 	if len(column) == 0 {
 		return bitmap, nulls
 	}
@@ -114,39 +120,48 @@ func validityOf[T comparable](column []T, rows []int32, mem memory.Allocator) (*
 	return bitmap, nulls
 }
 
+// isNull reports whether a validity bitmap marks a row as null. A nil bitmap means that no row is.
 func isNull(validity []byte, row int) bool {
 	return validity != nil && !bitutil.BitIsSet(validity, row)
 }
 
-type plain[T Kind | int32 | int64 | float64] struct{ values *[]T }
+// plainVector is a column of numbers that are never null.
+type plainVector[T Kind | int32 | int64 | float64] struct{ values *[]T }
 
-func (p plain[T]) reset()                { *p.values = (*p.values)[:0] }
-func (p plain[T]) keepRows(rows []int32) { *p.values = compact(*p.values, rows) }
-func (p plain[T]) dictionary() []string  { return nil }
+func (p plainVector[T]) reset() { *p.values = (*p.values)[:0] }
 
-func (p plain[T]) appendRows(from vector, rows []int32) {
-	*p.values = gather(*p.values, *from.(plain[T]).values, rows)
+func (p plainVector[T]) keepRows(rows []int32) { *p.values = keepInPlace(*p.values, rows) }
+
+func (p plainVector[T]) dictionary() []string { return nil }
+
+func (p plainVector[T]) appendRows(from vector, rows []int32) {
+	*p.values = gather(*p.values, *from.(plainVector[T]).values, rows)
 }
 
-func (p plain[T]) encode(rows []int32, mem memory.Allocator) (validity, values *memory.Buffer, nulls int) {
-	values = newBuffer(mem, len(rows)*len(arrow.GetBytes(make([]T, 1))))
+func (p plainVector[T]) encode(rows []int32, mem memory.Allocator) (validity, values *memory.Buffer, nulls int) {
+	valueBytes := len(arrow.GetBytes(make([]T, 1)))
+	values = newBuffer(mem, len(rows)*valueBytes)
 	gather(arrow.GetData[T](values.Bytes())[:0], *p.values, rows)
 	return nil, values, 0
 }
 
-func (p plain[T]) decode(from arrowfile.Column) error {
+func (p plainVector[T]) decode(from arrowfile.Column) error {
 	*p.values = append((*p.values)[:0], arrow.GetData[T](from.Values)[:from.Rows]...)
 	return nil
 }
 
-type kinds struct{ plain[Kind] }
+// kindVector is the column of kinds, which is stored as a dictionary of their names.
+type kindVector struct{ plainVector[Kind] }
 
-func (k kinds) dictionary() []string { return kindNames }
+func (k kindVector) dictionary() []string { return kindNames }
 
-func (k kinds) appendRows(from vector, rows []int32) { k.plain.appendRows(from.(kinds).plain, rows) }
+func (k kindVector) appendRows(from vector, rows []int32) {
+	k.plainVector.appendRows(from.(kindVector).plainVector, rows)
+}
 
-func (k kinds) decode(from arrowfile.Column) error {
-	var byID [256]Kind // stays 0, unknown, for ids past the dictionary
+// decode maps the file's dictionary to this release's kinds. A kind that it does not know becomes 0.
+func (k kindVector) decode(from arrowfile.Column) error {
+	var byID [256]Kind // An id past the end of the dictionary stays 0, which means unknown.
 	for id, name := range from.Dictionary[:min(len(from.Dictionary), len(byID))] {
 		byID[id] = kindNamed(name)
 	}
@@ -157,19 +172,22 @@ func (k kinds) decode(from arrowfile.Column) error {
 	return nil
 }
 
-type optionals struct{ values *[]Optional }
+// optionalVector is a column of integers, in which an unknown value is stored as null.
+type optionalVector struct{ values *[]Optional }
 
-func (o optionals) reset()                { *o.values = (*o.values)[:0] }
-func (o optionals) keepRows(rows []int32) { *o.values = compact(*o.values, rows) }
-func (o optionals) dictionary() []string  { return nil }
+func (o optionalVector) reset() { *o.values = (*o.values)[:0] }
 
-func (o optionals) appendRows(from vector, rows []int32) {
-	*o.values = gather(*o.values, *from.(optionals).values, rows)
+func (o optionalVector) keepRows(rows []int32) { *o.values = keepInPlace(*o.values, rows) }
+
+func (o optionalVector) dictionary() []string { return nil }
+
+func (o optionalVector) appendRows(from vector, rows []int32) {
+	*o.values = gather(*o.values, *from.(optionalVector).values, rows)
 }
 
-func (o optionals) encode(rows []int32, mem memory.Allocator) (validity, values *memory.Buffer, nulls int) {
+func (o optionalVector) encode(rows []int32, mem memory.Allocator) (validity, values *memory.Buffer, nulls int) {
 	column := *o.values
-	validity, nulls = validityOf(column, rows, mem)
+	validity, nulls = validityBitmap(column, rows, mem)
 	values = newBuffer(mem, len(rows)*arrow.Int64SizeBytes)
 	if nulls == len(rows) {
 		return validity, values, nulls
@@ -181,7 +199,7 @@ func (o optionals) encode(rows []int32, mem memory.Allocator) (validity, values 
 	return validity, values, nulls
 }
 
-func (o optionals) decode(from arrowfile.Column) error {
+func (o optionalVector) decode(from arrowfile.Column) error {
 	column := slices.Grow((*o.values)[:0], from.Rows)[:from.Rows]
 	for row, value := range arrow.GetData[int64](from.Values)[:from.Rows] {
 		column[row] = Some(value)
@@ -193,31 +211,34 @@ func (o optionals) decode(from arrowfile.Column) error {
 	return nil
 }
 
-// texts stores the empty string, id 0, as null.
-type texts struct{ *Texts }
+// textVector is a dictionary-encoded column of strings. The empty string has id 0, and is stored as null.
+type textVector struct{ *Texts }
 
-func (t texts) keepRows(rows []int32) { t.IDs = compact(t.IDs, rows) }
+func (t textVector) keepRows(rows []int32) { t.IDs = keepInPlace(t.IDs, rows) }
 
-func (t texts) appendRows(from vector, rows []int32) { t.Texts.appendRows(from.(texts).Texts, rows) }
+func (t textVector) appendRows(from vector, rows []int32) {
+	t.Texts.appendRows(from.(textVector).Texts, rows)
+}
 
-func (t texts) dictionary() []string {
+func (t textVector) dictionary() []string {
 	if len(t.Values) == 0 {
 		return []string{""}
 	}
 	return t.Values
 }
 
-func (t texts) encode(rows []int32, mem memory.Allocator) (validity, values *memory.Buffer, nulls int) {
-	validity, nulls = validityOf(t.IDs, rows, mem)
-	_, values, _ = plain[int32]{&t.IDs}.encode(rows, mem)
+func (t textVector) encode(rows []int32, mem memory.Allocator) (validity, values *memory.Buffer, nulls int) {
+	validity, nulls = validityBitmap(t.IDs, rows, mem)
+	_, values, _ = plainVector[int32]{&t.IDs}.encode(rows, mem)
 	return validity, values, nulls
 }
 
-func (t texts) decode(from arrowfile.Column) error {
+// decode replaces the column, and checks that every id points into the dictionary.
+func (t textVector) decode(from arrowfile.Column) error {
 	if len(from.Dictionary) == 0 || from.Dictionary[0] != "" {
 		return errors.New("a dictionary does not begin with the empty string")
 	}
-	t.adopt(from.Dictionary)
+	t.useSharedDictionary(from.Dictionary)
 	t.IDs = append(t.IDs[:0], arrow.GetData[int32](from.Values)[:from.Rows]...)
 	for row, id := range t.IDs {
 		if isNull(from.Validity, row) {
@@ -229,6 +250,7 @@ func (t texts) decode(from arrowfile.Column) error {
 	return nil
 }
 
+// stringArray copies strings into an Arrow array.
 func stringArray(values []string) arrow.Array {
 	builder := array.NewStringBuilder(memory.DefaultAllocator)
 	defer builder.Release()

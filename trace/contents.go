@@ -7,14 +7,19 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/kernelight/kernelight/internal/format"
 )
 
-// This file decides which files in a folder are part of the trace. Copying one capture over another, or a file
+// maxNamesInMessage is how many file names fit in one line of a report.
+const maxNamesInMessage = 3
+
+// This file decides which files in a directory are part of the trace. Copying one capture over another, or a file
 // manager's "00000001 (1).arrow", leaves segments there that are not.
 
-// findSegments returns the segments of a trace, and the names of the other Arrow files among them.
-func findSegments(folder string, m manifest) (segments []*segment, strays []string, err error) {
-	names, err := listSegments(folder)
+// findSegments returns the segments that belong to the trace in dir, and the names of the other Arrow files there.
+func findSegments(dir string, m manifest) (segments []*segment, strays []string, err error) {
+	names, err := listSegments(dir)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -29,12 +34,12 @@ func findSegments(folder string, m manifest) (segments []*segment, strays []stri
 
 	var others []*segment
 	for _, name := range slices.Compact(names) {
-		s := openSegment(folder, name)
+		s := openSegment(dir, name)
 		switch {
 		case listed[name]:
 			s.checkOrigin(m.ID)
 			segments = append(segments, s)
-		case !m.Complete && segmentNumber(name) > 0 && (s.damage() != nil || s.isOf(m.ID)):
+		case !m.Complete && segmentNumber(name) > 0 && (s.damage() != nil || s.belongsTo(m.ID)):
 			segments = append(segments, s) // It was stored after the manifest was last written.
 		default:
 			others = append(others, s)
@@ -42,13 +47,13 @@ func findSegments(folder string, m manifest) (segments []*segment, strays []stri
 	}
 	if m.ID == "" && !m.Complete {
 		var foreign []*segment
-		segments, foreign = separateByContent(segments)
+		segments, foreign = separateForeignSegments(segments)
 		others = append(others, foreign...)
 	}
 
-	replaced := replacedBy(segments)
+	replaced := replacedSegmentNames(segments)
 	for _, s := range others {
-		isMergedAlready := m.ID != "" && s.isOf(m.ID) && replaced[s.name]
+		isMergedAlready := m.ID != "" && s.belongsTo(m.ID) && replaced[s.name]
 		if !isMergedAlready {
 			strays = append(strays, s.name)
 		}
@@ -56,7 +61,8 @@ func findSegments(folder string, m manifest) (segments []*segment, strays []stri
 	return slices.DeleteFunc(segments, func(s *segment) bool { return replaced[s.name] }), strays, nil
 }
 
-func replacedBy(segments []*segment) map[string]bool {
+// replacedSegmentNames returns the names of the segments that were merged into any of the given ones.
+func replacedSegmentNames(segments []*segment) map[string]bool {
 	replaced := map[string]bool{}
 	for _, s := range segments {
 		for _, name := range s.Replaces {
@@ -66,34 +72,35 @@ func replacedBy(segments []*segment) map[string]bool {
 	return replaced
 }
 
-// isOf reports whether the segment was written for that trace, under the name that it has now.
-func (s *segment) isOf(traceID string) bool {
+// belongsTo reports whether the segment was written for the given trace, under the file name that it has now.
+func (s *segment) belongsTo(traceID string) bool {
 	return s.Trace == traceID && (s.Name == s.name || s.Name == "")
 }
 
-// checkOrigin condemns a file that has taken the place of one of the trace's segments.
+// checkOrigin marks the segment as damaged if its file has been overwritten with another segment.
 func (s *segment) checkOrigin(traceID string) {
-	if s.damage() != nil || s.isOf(traceID) {
+	if s.damage() != nil || s.belongsTo(traceID) {
 		return
 	}
 	origin := "a segment of another capture"
 	if s.Trace == traceID {
 		origin = "a copy of " + s.Name
 	}
-	s.condemn(fmt.Errorf("it has been overwritten with %s", origin))
+	s.markDamaged(fmt.Errorf("it has been overwritten with %s", origin))
 	s.segmentIndex = segmentIndex{} // Its workers and times are not this trace's.
 }
 
-// separateByContent sorts the segments of an unfinished trace that has no id. Two with the same index are copies. A
-// merged segment that does not span one that it claims to replace shows that the merged ones are another capture's.
-func separateByContent(segments []*segment) (own, foreign []*segment) {
+// separateForeignSegments tells the segments of an unfinished trace that has no id from those copied in among them.
+// A segment with the same index as an earlier one is a copy. If a merged segment does not cover the times of one that
+// it claims to replace, all the merged segments come from another capture.
+func separateForeignSegments(segments []*segment) (own, foreign []*segment) {
 	byName := map[string]*segment{}
 	for _, s := range segments {
 		byName[s.name] = s
 	}
 	mergedAreForeign := slices.ContainsFunc(segments, func(s *segment) bool {
 		return slices.ContainsFunc(s.Replaces, func(name string) bool {
-			return byName[name] != nil && !s.spans(byName[name])
+			return byName[name] != nil && !s.coversTimesOf(byName[name])
 		})
 	})
 	seen := map[string]bool{}
@@ -110,56 +117,50 @@ func separateByContent(segments []*segment) (own, foreign []*segment) {
 	return own, foreign
 }
 
-func (s *segment) spans(other *segment) bool {
+// coversTimesOf reports whether all of the other segment's events lie within this segment's time range.
+func (s *segment) coversTimesOf(other *segment) bool {
 	start, end := int64(math.MaxInt64), int64(math.MinInt64)
 	for _, p := range s.Parts {
-		start, end = min(start, p.Start), max(end, p.End)
+		start = min(start, p.Start)
+		end = max(end, p.End)
 	}
-	return !slices.ContainsFunc(other.Parts, func(p part) bool { return p.Start < start || p.End > end })
+	return !slices.ContainsFunc(other.Parts, func(p partIndex) bool { return p.Start < start || p.End > end })
 }
 
-// strayWarnings says what a trace's folder holds that a reader could take for part of the trace.
-func strayWarnings(folder string, strays []string) (warnings []Warning) {
-	const id = "stray-files"
+// strayWarnings warns of stray segments, and of traces nested in dir. A user could take either for part of the trace.
+func strayWarnings(dir string, strays []string) (warnings []Warning) {
 	if len(strays) > 0 {
+		names := format.FirstFew(strays, maxNamesInMessage, ", ")
 		warnings = append(warnings, Warning{
-			ID:      id,
-			Message: fmt.Sprintf("%s: left out what is not part of this trace: %s", folder, abbreviate(strays)),
-			Advice:  "These are copies, or come from another capture. Delete them, or copy the trace again to a new folder.",
+			ID:      strayFilesID,
+			Message: fmt.Sprintf("%s: left out what is not part of this trace: %s", dir, names),
+			Advice: "These are copies, or come from another capture. " +
+				"Delete them, or copy the trace again to a new directory.",
 		})
 	}
-	if nested := nestedTraces(folder); len(nested) > 0 {
+	if nested := nestedTraces(dir); len(nested) > 0 {
+		names := format.FirstFew(nested, maxNamesInMessage, ", ")
 		warnings = append(warnings, Warning{
-			ID: id,
-			Message: fmt.Sprintf(
-				"%s: left out another trace inside it, which may be newer: %s",
-				folder,
-				abbreviate(nested),
-			),
-			Advice: "`cp -r` copies into a folder that exists already. Name the inner trace to read it, or move it out.",
+			ID:      strayFilesID,
+			Message: fmt.Sprintf("%s: left out another trace inside it, which may be newer: %s", dir, names),
+			Advice: "`cp -r` copies into a directory that exists already. " +
+				"Name the inner trace to read it, or move it out.",
 		})
 	}
 	return warnings
 }
 
-func nestedTraces(folder string) (names []string) {
-	entries, _ := os.ReadDir(folder) // A trace can be read without the right to list its folder.
+// nestedTraces returns the names of the subdirectories of dir that are traces themselves.
+func nestedTraces(dir string) (names []string) {
+	entries, _ := os.ReadDir(dir) // A trace can be read without the right to list its directory.
 	for _, entry := range entries {
 		if !entry.IsDir() || strings.HasPrefix(entry.Name(), ".") {
 			continue
 		}
-		header, _, _ := readManifestHeader(filepath.Join(folder, entry.Name()))
+		header, _, _ := readManifestHeader(filepath.Join(dir, entry.Name()))
 		if header.Format == formatName {
 			names = append(names, entry.Name())
 		}
 	}
 	return names
-}
-
-func abbreviate(names []string) string {
-	const shown = 3 // More would not fit in a line of a report.
-	if len(names) <= shown {
-		return strings.Join(names, ", ")
-	}
-	return fmt.Sprintf("%s and %d more", strings.Join(names[:shown], ", "), len(names)-shown)
 }

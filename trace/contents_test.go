@@ -13,10 +13,10 @@ import (
 
 const perSegment = 20
 
-// capture returns a trace of the events that was closed, or else is as a killed capture leaves it.
-func capture(t *testing.T, events []trace.Event, closed bool) string {
+// writeCapture returns the path of a trace of the events. Unless closed is set, it is as a killed capture leaves it.
+func writeCapture(t *testing.T, events []trace.Event, closed bool) string {
 	t.Helper()
-	w, path := flushed(t, events, perSegment)
+	w, path := writeFlushed(t, events, perSegment)
 	if closed {
 		testenv.Must(t, w.Close())
 	}
@@ -24,11 +24,13 @@ func capture(t *testing.T, events []trace.Event, closed bool) string {
 	return path
 }
 
+// copyOver copies files as a user's cp -r does.
 func copyOver(t *testing.T, from, to string) {
 	t.Helper()
 	testenv.Must(t, exec.Command("cp", "-r", from, to).Run())
 }
 
+// checkTrace checks that the trace at path holds exactly the given events and the warnings with the given ids.
 func checkTrace(t *testing.T, path string, events []trace.Event, warnings ...string) {
 	t.Helper()
 	reader := testenv.Open(t, path)
@@ -38,7 +40,8 @@ func checkTrace(t *testing.T, path string, events []trace.Event, warnings ...str
 	}
 }
 
-func strayWarnings(closed bool) []string {
+// wantedStrayWarnings returns the ids of the warnings that a trace with stray files should have.
+func wantedStrayWarnings(closed bool) []string {
 	if closed {
 		return []string{"stray-files"}
 	}
@@ -46,39 +49,43 @@ func strayWarnings(closed bool) []string {
 }
 
 func TestACaptureCopiedOverAnotherIsReadAlone(t *testing.T) {
+	t.Parallel()
 	for _, oldIsClosed := range []bool{true, false} {
 		for _, newIsClosed := range []bool{true, false} {
 			events := randomEvents(21, 3*perSegment)
-			path := capture(t, randomEvents(20, 9*perSegment), oldIsClosed)
-			copyOver(t, capture(t, events, newIsClosed)+"/.", path)
-			checkTrace(t, path, events, strayWarnings(newIsClosed)...)
+			path := writeCapture(t, randomEvents(20, 9*perSegment), oldIsClosed)
+			copyOver(t, writeCapture(t, events, newIsClosed)+"/.", path)
+			checkTrace(t, path, events, wantedStrayWarnings(newIsClosed)...)
 		}
 	}
 }
 
 func TestACopyOfASegmentIsLeftOut(t *testing.T) {
+	t.Parallel()
 	for _, name := range []string{"events/00000001 (1).arrow", "events/00000099.arrow", "counters/00000098.arrow"} {
 		for _, closed := range []bool{true, false} {
 			events := randomEvents(22, 3*perSegment)
-			path := capture(t, events, closed)
-			copyOver(t, segments(t, path)[0], filepath.Join(path, name))
-			checkTrace(t, path, events, strayWarnings(closed)...)
+			path := writeCapture(t, events, closed)
+			copyOver(t, segmentFiles(t, path)[0], filepath.Join(path, name))
+			checkTrace(t, path, events, wantedStrayWarnings(closed)...)
 		}
 	}
 }
 
 func TestASegmentThatAnotherHasOverwrittenIsDamaged(t *testing.T) {
+	t.Parallel()
 	events := withoutCounters(randomEvents(23, 4*perSegment))
-	other := capture(t, withoutCounters(randomEvents(24, perSegment)), false)
-	path := capture(t, events, false)
-	copyOver(t, segments(t, other)[0], segments(t, path)[0])
-	copyOver(t, segments(t, path)[2], segments(t, path)[1])
+	other := writeCapture(t, withoutCounters(randomEvents(24, perSegment)), false)
+	path := writeCapture(t, events, false)
+	copyOver(t, segmentFiles(t, other)[0], segmentFiles(t, path)[0])
+	copyOver(t, segmentFiles(t, path)[2], segmentFiles(t, path)[1])
 	checkTrace(t, path, events[2*perSegment:], "unfinished-capture", "damaged-segment")
 }
 
 func TestAnUnfinishedTraceHasTheSegmentsStoredAfterItsManifest(t *testing.T) {
+	t.Parallel()
 	events := randomEvents(25, 2*perSegment)
-	w, path := flushed(t, events[:perSegment], perSegment)
+	w, path := writeFlushed(t, events[:perSegment], perSegment)
 	earlier, err := os.ReadFile(filepath.Join(path, "manifest.json"))
 	testenv.Must(t, err)
 	testenv.Must(t, w.Write(testenv.Batch(events[perSegment:]...)))
@@ -88,16 +95,19 @@ func TestAnUnfinishedTraceHasTheSegmentsStoredAfterItsManifest(t *testing.T) {
 }
 
 func TestACopyIsLeftOutOfAnUnfinishedTraceThatHasNoID(t *testing.T) {
-	stored, path := testenv.Fixture("traces/v1.trace"), filepath.Join(t.TempDir(), "run.trace")
+	t.Parallel()
+	stored := testenv.Fixture("traces/v1.trace")
+	path := filepath.Join(t.TempDir(), "run.trace")
 	copyOver(t, stored, path)
 	testenv.WriteFile(t, path, "manifest.json", []byte(`{"format": "kernelight-trace", "version": 1}`))
-	copyOver(t, segments(t, path)[0], filepath.Join(path, "events/00000099.arrow"))
-	checkTrace(t, path, testenv.AllEvents(t, testenv.Open(t, stored)), strayWarnings(false)...)
+	copyOver(t, segmentFiles(t, path)[0], filepath.Join(path, "events/00000099.arrow"))
+	checkTrace(t, path, testenv.AllEvents(t, testenv.Open(t, stored)), wantedStrayWarnings(false)...)
 }
 
 func TestATraceCopiedIntoAnotherIsPointedOut(t *testing.T) {
+	t.Parallel()
 	events := randomEvents(26, perSegment)
-	path := capture(t, events, true)
-	copyOver(t, capture(t, randomEvents(27, perSegment), true), path)
+	path := writeCapture(t, events, true)
+	copyOver(t, writeCapture(t, randomEvents(27, perSegment), true), path)
 	checkTrace(t, path, events, "stray-files")
 }

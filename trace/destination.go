@@ -12,10 +12,10 @@ import (
 	"github.com/kernelight/kernelight/internal/scratch"
 )
 
-// writeWhole makes a file in folder appear all at once, or not at all. Its
-// draft stays out of the segment folders, which other programs read whole.
-func writeWhole(folder, name string, content []byte, durable bool) error {
-	draft := filepath.Join(folder, hiddenName(filepath.Base(name)))
+// writeAtomically creates the file dir/name so that it appears complete or not at all. If durable is set, it waits for
+// the disk. The partial file is kept in dir itself, because other programs read every file in the segment directories.
+func writeAtomically(dir, name string, content []byte, durable bool) error {
+	draft := filepath.Join(dir, partialFileName(filepath.Base(name)))
 	file, err := os.OpenFile(draft, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
 	if err != nil {
 		return err
@@ -28,20 +28,21 @@ func writeWhole(folder, name string, content []byte, durable bool) error {
 		err = closeErr
 	}
 	if err == nil {
-		err = os.Rename(draft, filepath.Join(folder, name))
+		err = os.Rename(draft, filepath.Join(dir, name))
 	}
 	if err != nil {
-		_ = os.Remove(draft) // the first error is the one to report
+		_ = os.Remove(draft) // The first error is the one to report.
 	}
 	return err
 }
 
-func hiddenName(name string) string {
+// partialFileName returns a hidden, random name for a file that is still being written.
+func partialFileName(name string) string {
 	return fmt.Sprintf(".%.100s.%08x.partial", name, rand.Uint32())
 }
 
-// checkDestination refuses a path that is taken. Even with replace, it spares
-// a folder that is not a trace, since a slip could cost a home directory.
+// checkDestination returns an error if a trace may not be written to path. Even with replace, it refuses a directory
+// that is not a trace, because a typing mistake could otherwise destroy a home directory.
 func checkDestination(path string, replace bool) error {
 	info, err := os.Lstat(path)
 	switch {
@@ -54,8 +55,9 @@ func checkDestination(path string, replace bool) error {
 	case !replace:
 		return fmt.Errorf("%s: %w", path, fs.ErrExist)
 	case info.IsDir():
-		if entries, err := os.ReadDir(path); err != nil || (len(entries) > 0 && !IsTrace(path)) {
-			return fmt.Errorf("%s: will not replace a folder that is not a trace", path)
+		entries, err := os.ReadDir(path)
+		if err != nil || (len(entries) > 0 && !IsTrace(path)) {
+			return fmt.Errorf("%s: will not replace a directory that is not a trace", path)
 		}
 		return checkCompanions(path)
 	case !info.Mode().IsRegular() && info.Mode()&fs.ModeSymlink == 0:
@@ -64,13 +66,13 @@ func checkDestination(path string, replace bool) error {
 	return nil
 }
 
-// replace puts the finished draft in the place of what is at the path, which goes only once the new trace is there.
-func replace(draft *scratch.Folder, path string, m manifest) error {
+// replacePath puts the finished trace in draft at path. What is there now is deleted only once the new trace is there.
+func replacePath(draft *scratch.Folder, path string, m manifest) error {
 	if info, err := os.Lstat(path); err == nil && info.IsDir() {
-		return replaceInFolder(draft.Path, path, m)
+		return replaceInDir(draft.Path, path, m)
 	}
-	// A folder cannot be renamed over a file, so the file is moved aside first.
-	old := filepath.Join(filepath.Dir(path), hiddenName(filepath.Base(path)))
+	// A directory cannot be renamed over a file, so the file is moved aside first.
+	old := filepath.Join(filepath.Dir(path), partialFileName(filepath.Base(path)))
 	if err := os.Rename(path, old); err != nil {
 		return err
 	}
@@ -81,13 +83,14 @@ func replace(draft *scratch.Folder, path string, m manifest) error {
 	return os.Remove(old)
 }
 
+// exists reports whether anything is at path, even a broken link.
 func exists(path string) bool {
 	_, err := os.Lstat(path)
 	return err == nil
 }
 
-// unusedName returns a path such as run-2.trace for run.trace.
-func unusedName(path string) string {
+// unusedPath returns the first free path with a number added, such as run-2.trace for run.trace.
+func unusedPath(path string) string {
 	extension := filepath.Ext(path)
 	for n := 2; ; n++ {
 		name := fmt.Sprintf("%s-%d%s", strings.TrimSuffix(path, extension), n, extension)
@@ -97,15 +100,14 @@ func unusedName(path string) string {
 	}
 }
 
+// errBeingWritten returns the error for a path that another writer holds.
 func errBeingWritten(path string) error {
-	return fmt.Errorf(
-		"%s: another command is still writing this trace; wait for it to end, or choose another name",
-		path,
-	)
+	return fmt.Errorf("%s: another command is still writing this trace; wait for it to end, or choose another name",
+		path)
 }
 
-// causeOf strips the name of a draft file, which the user never chose, from an error.
-func causeOf(err error) error {
+// withoutPath returns the cause of a file error without the file's name, which is often one that the user never chose.
+func withoutPath(err error) error {
 	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
 		return pathErr.Err
 	}

@@ -14,11 +14,20 @@ import (
 	"github.com/kernelight/kernelight/trace"
 )
 
-func segments(t *testing.T, path string) []string {
+// segmentFiles returns the paths of the event segments in the traces that match a pattern.
+func segmentFiles(t *testing.T, path string) []string {
 	t.Helper()
 	files, err := filepath.Glob(filepath.Join(path, "events", "*"))
 	testenv.Must(t, err)
 	return files
+}
+
+// checkSegmentFiles checks the number of event segments in a trace.
+func checkSegmentFiles(t *testing.T, path string, want int) {
+	t.Helper()
+	if got := segmentFiles(t, path); len(got) != want {
+		t.Errorf("got the segments %v, want %d", got, want)
+	}
 }
 
 func withoutCounters(events []trace.Event) []trace.Event {
@@ -26,38 +35,28 @@ func withoutCounters(events []trace.Event) []trace.Event {
 }
 
 func TestAFlushedTraceOpensAndCloseCompactsIt(t *testing.T) {
+	t.Parallel()
 	events := randomEvents(7, 1000)
-	w, path := flushed(t, events, 100)
-	killed := testenv.Open(t, path)
-	testenv.SameEvents(t, testenv.AllEvents(t, killed), testenv.Sorted(events))
-	if ids := testenv.WarningIDs(
-		killed,
-	); !slices.Equal(ids, []string{"unfinished-capture"}) ||
-		len(segments(t, path)) != 10 {
-		t.Errorf("before Close: warnings %v, segments %v", ids, segments(t, path))
-	}
-	first := segments(t, path)[0]
+	w, path := writeFlushed(t, events, 100)
+	checkTrace(t, path, events, "unfinished-capture")
+	checkSegmentFiles(t, path, 10)
+	first := segmentFiles(t, path)[0]
 	content, err := os.ReadFile(first)
 	testenv.Must(t, err)
 
 	testenv.Must(t, w.Close())
-	if len(segments(t, path)) != 1 {
-		t.Errorf("after Close: segments %v", segments(t, path))
-	}
-	// As if killed between writing the merged segment and removing its sources.
+	checkSegmentFiles(t, path, 1)
+	// This is the state after a kill between writing the merged segment and removing its sources.
 	testenv.Must(t, os.WriteFile(first, content, 0o666))
-	closed := testenv.Open(t, path)
-	testenv.SameEvents(t, testenv.AllEvents(t, closed), events)
-	if len(closed.Warnings()) > 0 {
-		t.Errorf("after Close: %v", closed.Warnings())
-	}
+	checkTrace(t, path, events)
 }
 
 func TestADamagedSegmentCostsOnlyItsOwnEvents(t *testing.T) {
+	t.Parallel()
 	events := withoutCounters(randomEvents(8, 90))
-	_, path := flushed(t, events, 30)
+	_, path := writeFlushed(t, events, 30)
 	want := testenv.Sorted(slices.Concat(events[:30], events[60:]))
-	victim := segments(t, path)[1]
+	victim := segmentFiles(t, path)[1]
 	whole, err := os.ReadFile(victim)
 	testenv.Must(t, err)
 
@@ -72,45 +71,55 @@ func TestADamagedSegmentCostsOnlyItsOwnEvents(t *testing.T) {
 		testenv.Must(t, os.WriteFile(victim, damaged, 0o666))
 		reader := testenv.Open(t, path)
 		testenv.SameEvents(t, testenv.AllEvents(t, reader), want)
-		if w := reader.Warnings(); len(w) != 2 || w[1].ID != "damaged-segment" ||
-			!strings.Contains(w[1].Message, filepath.Base(victim)) {
-			t.Fatalf("round %d: warnings = %v", round, w)
+		if got := testenv.WarningIDs(reader); !slices.Equal(got, []string{"unfinished-capture", "damaged-segment"}) {
+			t.Fatalf("round %d: got the warnings %v, want one damaged segment", round, got)
+		}
+		if got := reader.Warnings()[1].Message; !strings.Contains(got, filepath.Base(victim)) {
+			t.Fatalf("round %d: got %q, want it to name %s", round, got, victim)
 		}
 	}
 }
 
 func TestALostSegmentIsNoticed(t *testing.T) {
-	w, path := flushed(t, randomEvents(10, 50), 50)
+	t.Parallel()
+	w, path := writeFlushed(t, randomEvents(10, 50), 50)
 	testenv.Must(t, w.Close())
-	testenv.Must(t, os.Remove(segments(t, path)[0]))
+	testenv.Must(t, os.Remove(segmentFiles(t, path)[0]))
 	if ids := testenv.WarningIDs(testenv.Open(t, path)); !slices.Equal(ids, []string{"damaged-segment"}) {
-		t.Errorf("warnings = %v", ids)
+		t.Errorf("got the warnings %v, want damaged-segment", ids)
 	}
 }
 
 func TestOpenNamesWhatIsWrongWithAManifest(t *testing.T) {
-	for manifest, cause := range map[string]string{
-		`{"format": "kernelight-trace", "version": 2, "workers": "now a string"}`:                         "version 2 is newer",
-		`{"format": "kernelight-trace", "version": 1, "workers": [` + strings.Repeat("{},", 5e5) + "{}]}": "over the limit",
-		`{"format": "other", "version": 1}`:                                                               "not a Kernelight trace",
-		`{"format": "kernelight-tr`:                                                                       "cannot read manifest.json",
+	t.Parallel()
+	manyWorkers := strings.Repeat("{},", 5e5) + "{}"
+	for cause, manifest := range map[string]string{
+		"version 2 is newer":        `{"format": "kernelight-trace", "version": 2, "workers": "now a string"}`,
+		"over the limit":            `{"format": "kernelight-trace", "version": 1, "workers": [` + manyWorkers + "]}",
+		"not a Kernelight trace":    `{"format": "other", "version": 1}`,
+		"cannot read manifest.json": `{"format": "kernelight-tr`,
 	} {
-		folder := t.TempDir()
-		testenv.WriteFile(t, folder, "manifest.json", []byte(manifest))
-		if _, err := trace.Open(
-			folder,
-		); err == nil || !strings.Contains(err.Error(), cause) ||
-			!strings.Contains(err.Error(), folder) {
-			t.Errorf("%.80s: got %v, want %q", manifest, err, cause)
-		}
+		dir := t.TempDir()
+		testenv.WriteFile(t, dir, "manifest.json", []byte(manifest))
+		_, err := trace.Open(dir)
+		checkErrorMentions(t, err, cause)
+		checkErrorMentions(t, err, dir)
+	}
+}
+
+func checkErrorMentions(t *testing.T, err error, want string) {
+	t.Helper()
+	if err == nil || !strings.Contains(err.Error(), want) {
+		t.Errorf("got %v, want an error with %q", err, want)
 	}
 }
 
 func TestAnOldTraceIsReplacedOnlyOnRequestAndOnlyByAWholeOne(t *testing.T) {
-	w, path := flushed(t, randomEvents(11, 10), 10)
+	t.Parallel()
+	w, path := writeFlushed(t, randomEvents(11, 10), 10)
 	testenv.Must(t, w.Close())
 	if _, err := trace.Create(path, trace.WriteOptions{}); !errors.Is(err, fs.ErrExist) {
-		t.Fatalf("Create without Replace: %v", err)
+		t.Fatalf("Create without Replace returned %v, want ErrExist", err)
 	}
 	for _, finish := range []bool{false, true} {
 		w, err := trace.Create(path, trace.WriteOptions{Replace: true})
@@ -122,31 +131,33 @@ func TestAnOldTraceIsReplacedOnlyOnRequestAndOnlyByAWholeOne(t *testing.T) {
 			want = 25
 		}
 		w.Abort()
-		entries, _ := os.ReadDir(filepath.Dir(path))
-		if got := testenv.Open(t, path).Len(); got != want || len(entries) != 1 {
-			t.Errorf("finish=%v: %d events, folder holds %v", finish, got, entries)
+		if got := testenv.Open(t, path).Len(); got != want {
+			t.Errorf("finish=%v: got %d events, want %d", finish, got, want)
+		}
+		if entries, _ := os.ReadDir(filepath.Dir(path)); len(entries) != 1 {
+			t.Errorf("finish=%v: the directory holds %v, want only the trace", finish, entries)
 		}
 	}
 }
 
-func TestReplaceSparesAFolderThatIsNoTrace(t *testing.T) {
-	folder := t.TempDir()
-	testenv.WriteFile(t, folder, "manifest.json", []byte(`{"name": "some web app"}`))
-	testenv.WriteFile(t, folder, "events/mine.arrow", []byte("someone's data"))
-	if _, err := trace.Create(
-		folder,
-		trace.WriteOptions{Replace: true},
-	); err == nil ||
-		!strings.Contains(err.Error(), "not a trace") {
-		t.Errorf("Create = %v", err)
-	}
+func TestReplaceSparesADirectoryThatIsNotATrace(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	testenv.WriteFile(t, dir, "manifest.json", []byte(`{"name": "some web app"}`))
+	testenv.WriteFile(t, dir, "events/mine.arrow", []byte("someone's data"))
+	checkRefused(t, dir, "not a trace")
 }
 
 func TestWriteRefusesImpossibleEvents(t *testing.T) {
-	w, _ := create(t)
-	for _, e := range []trace.Event{{}, {Kind: trace.Kernel, Duration: -1}, {Kind: trace.Kernel, Start: 1 << 62, Duration: 1 << 62}} {
-		if w.Write(testenv.Batch(e)) == nil {
-			t.Errorf("accepted %+v", e)
+	t.Parallel()
+	w, _ := createWriter(t)
+	for name, event := range map[string]trace.Event{
+		"no kind":               {},
+		"a negative duration":   {Kind: trace.Kernel, Duration: -1},
+		"an end that overflows": {Kind: trace.Kernel, Start: 1 << 62, Duration: 1 << 62},
+	} {
+		if w.Write(testenv.Batch(event)) == nil {
+			t.Errorf("an event with %s was written, want an error", name)
 		}
 	}
 }

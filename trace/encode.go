@@ -16,24 +16,30 @@ import (
 	"github.com/kernelight/kernelight/trace/internal/checksum"
 )
 
-// The two ways to compress a segment.
-var small, quick = ipc.WithZstd(), ipc.WithLZ4()
+// These are the two ways to compress a segment.
+var (
+	// compactCodec gives the smaller files, for a trace that is kept.
+	compactCodec = ipc.WithZstd()
+	// fastCodec is quick enough to keep up with a capture.
+	fastCodec = ipc.WithLZ4()
+)
 
-// storedColumns says which columns the segments of each folder hold.
+// storedColumns says which columns the segments of each directory hold.
 var storedColumns = map[string]Columns{
-	eventsFolder:   AllColumns &^ ColumnValue,
-	countersFolder: ColumnName | ColumnDevice | ColumnAttributes | ColumnValue,
+	eventsDir:   AllColumns &^ ColumnValue,
+	countersDir: ColumnName | ColumnDevice | ColumnAttributes | ColumnValue,
 }
 
-func folderOf(kind Kind) string {
+// segmentDirFor returns the subdirectory of a trace in which events of a kind are stored.
+func segmentDirFor(kind Kind) string {
 	if kind == Counter {
-		return countersFolder
+		return countersDir
 	}
-	return eventsFolder
+	return eventsDir
 }
 
-// encodeSegment returns a batch as a sealed Arrow file, and the index with the file's parts added.
-func encodeSegment(batch *Batch, folder string, index segmentIndex, codec ipc.Option) ([]byte, segmentIndex, error) {
+// encodeSegment returns a batch as a checksummed Arrow file. It also returns the index with the file's parts added.
+func encodeSegment(batch *Batch, dir string, index segmentIndex, codec ipc.Option) ([]byte, segmentIndex, error) {
 	groups := groupRows(batch)
 	for _, rows := range groups {
 		index.Parts = append(index.Parts, describePart(batch, rows))
@@ -43,16 +49,16 @@ func encodeSegment(batch *Batch, folder string, index segmentIndex, codec ipc.Op
 		return nil, index, err
 	}
 	metadata := arrow.NewMetadata([]string{checksum.Key}, []string{checksum.Value(indexText)})
-	stored := slices.DeleteFunc(slices.Clone(columns), func(c column) bool { return !c.in(storedColumns[folder]) })
-	maker := newRecordMaker(batch, stored, &metadata)
+	stored := slices.DeleteFunc(slices.Clone(columns), func(c column) bool { return !c.isIn(storedColumns[dir]) })
+	builder := newRecordBuilder(batch, stored, &metadata)
 
 	var out appendOnlyFile
-	writer, err := ipc.NewFileWriter(&out, ipc.WithSchema(maker.schema), ipc.WithAllocator(arrowfile.Recycler), codec)
+	writer, err := ipc.NewFileWriter(&out, ipc.WithSchema(builder.schema), ipc.WithAllocator(arrowfile.PooledAllocator), codec)
 	if err != nil {
 		return nil, index, err
 	}
 	for _, rows := range groups {
-		record := maker.record(rows)
+		record := builder.record(rows)
 		err := writer.Write(record)
 		record.Release()
 		if err != nil {
@@ -65,35 +71,39 @@ func encodeSegment(batch *Batch, folder string, index segmentIndex, codec ipc.Op
 	return out.Bytes(), index, checksum.Apply(out.Bytes())
 }
 
-// groupRows splits a batch into the rows of each part.
+// groupRows splits a batch's rows into the parts of a segment, ordered by worker.
+// Each worker gets one part for its device events and one for its other events.
 func groupRows(batch *Batch) [][]int32 {
+	// groupNumbers holds the positions of a worker's two groups, counting from 1. Zero means that there is none yet.
+	type groupNumbers struct{ device, other int }
 	var groups [][]int32
-	groupsOf := map[int32]*[2]int{} // per worker: device events and the rest, as index plus one
-	var current *[2]int
+	byWorker := map[int32]*groupNumbers{}
+	var current *groupNumbers
 	for row, worker := range batch.Worker {
 		if row == 0 || worker != batch.Worker[row-1] {
-			current = groupsOf[worker]
+			current = byWorker[worker]
 			if current == nil {
-				current = new([2]int)
-				groupsOf[worker] = current
+				current = new(groupNumbers)
+				byWorker[worker] = current
 			}
 		}
-		group := &current[1]
+		number := &current.other
 		if batch.Kind[row].OnDevice() {
-			group = &current[0]
+			number = &current.device
 		}
-		if *group == 0 {
+		if *number == 0 {
 			groups = append(groups, nil)
-			*group = len(groups)
+			*number = len(groups)
 		}
-		groups[*group-1] = append(groups[*group-1], int32(row))
+		groups[*number-1] = append(groups[*number-1], int32(row))
 	}
 	slices.SortStableFunc(groups, func(a, b []int32) int { return cmp.Compare(batch.Worker[a[0]], batch.Worker[b[0]]) })
 	return groups
 }
 
-func describePart(batch *Batch, rows []int32) part {
-	p := part{Worker: batch.Worker[rows[0]], Rows: len(rows), Start: math.MaxInt64, End: math.MinInt64}
+// describePart returns the index entry of the part that holds the given rows, which all belong to one worker.
+func describePart(batch *Batch, rows []int32) partIndex {
+	p := partIndex{Worker: batch.Worker[rows[0]], Rows: len(rows), Start: math.MaxInt64, End: math.MinInt64}
 	var present [math.MaxUint8 + 1]bool
 	for _, row := range rows {
 		present[batch.Kind[row]] = true
@@ -111,6 +121,7 @@ func describePart(batch *Batch, rows []int32) part {
 // appendOnlyFile satisfies Arrow's file writer, which seeks only to learn its position.
 type appendOnlyFile struct{ bytes.Buffer }
 
+// Seek returns the current size. It supports no other use.
 func (f *appendOnlyFile) Seek(offset int64, whence int) (int64, error) {
 	if offset != 0 || whence != io.SeekCurrent {
 		return 0, errors.ErrUnsupported

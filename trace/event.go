@@ -1,20 +1,16 @@
-// Package trace is the event model and its files: a folder of sealed Arrow
-// segments beside a manifest. Traces are written as a stream and read by time
-// range and column, so they need not fit in memory. docs/trace-format.md
-// describes the files.
 package trace
 
 import "slices"
 
-// Kind says what an event is. Files store its name, never its number.
+// Kind says what an event is. Files store a kind's name, never its number.
 type Kind uint8
 
-// The kinds of event. New ones are appended.
+// These are the kinds of event. New ones are added at the end.
 const (
 	Kernel      Kind = iota + 1 // computation on a device
 	Collective                  // a kernel that communicates with other ranks
 	Memcpy                      // a copy to, from or within a device
-	Memset                      // a fill of device memory
+	Memset                      // device memory set to one value
 	Launch                      // a host call into the device's runtime or driver
 	Operator                    // a framework operator on the host
 	PythonFrame                 // one call of a Python function
@@ -26,6 +22,7 @@ const (
 	Counter                     // one sample of a gauge or a total
 )
 
+// kindNames holds each kind's name in trace files, indexed by Kind.
 var kindNames = []string{
 	"", "kernel", "collective", "memcpy", "memset", "launch", "operator", "python",
 	"annotation", "step", "request", "sync", "overhead", "counter",
@@ -33,7 +30,7 @@ var kindNames = []string{
 
 // String returns the name that trace files use.
 func (k Kind) String() string {
-	if !k.known() {
+	if !k.isKnown() {
 		return "unknown"
 	}
 	return kindNames[k]
@@ -42,12 +39,13 @@ func (k Kind) String() string {
 // OnDevice reports whether events of this kind keep a device busy.
 func (k Kind) OnDevice() bool { return k >= Kernel && k <= Memset }
 
-func (k Kind) known() bool { return k > 0 && int(k) < len(kindNames) }
+// isKnown reports whether k is one of the kinds that this release defines.
+func (k Kind) isKnown() bool { return k > 0 && int(k) < len(kindNames) }
 
-// kindNamed returns 0 for a kind that a later release added.
+// kindNamed returns the kind with the given name, or 0 if this release does not know the name.
 func kindNamed(name string) Kind { return Kind(max(slices.Index(kindNames, name), 0)) }
 
-// Event is one row of a trace. Its zero fields mean unknown.
+// Event is one row of a trace. A field with its zero value is unknown.
 type Event struct {
 	Kind     Kind
 	Name     string

@@ -8,8 +8,8 @@ import (
 	"slices"
 )
 
-// AddFile stores a file, such as a log, beside the events. Its name has forward slashes. The manifest lists it, so
-// it goes when the trace is replaced or removed.
+// AddFile stores a file, such as a log, in the trace's directory. Its name uses forward slashes. The manifest lists
+// the file, so it is deleted when the trace is replaced or removed.
 func (w *Writer) AddFile(name string, content []byte, mode fs.FileMode) error {
 	if err := checkFileName(name); err != nil {
 		return err
@@ -19,31 +19,32 @@ func (w *Writer) AddFile(name string, content []byte, mode fs.FileMode) error {
 	if !slices.Contains(w.files, name) {
 		w.files = append(w.files, name)
 	}
-	return w.cannotWrite(writeFile(w.workspace.folder, name, content, mode))
+	return w.wrapWriteError(writeFile(w.store.dir, name, content, mode))
 }
 
-// AddFile is Writer.AddFile for a trace that the caller has just closed.
-func AddFile(folder, name string, content []byte, mode fs.FileMode) error {
+// AddFile stores a file, such as a log, in a trace that is already closed, and lists it in the manifest.
+func AddFile(dir, name string, content []byte, mode fs.FileMode) error {
 	if err := checkFileName(name); err != nil {
 		return err
 	}
-	m, err := readManifest(folder)
+	m, err := readManifest(dir)
 	if err != nil {
 		return err
 	}
 	if !slices.Contains(m.Files, name) {
 		m.Files = append(m.Files, name)
 	}
-	err = m.write(folder, true)
+	err = m.write(dir, true)
 	if err == nil {
-		err = writeFile(folder, name, content, mode)
+		err = writeFile(dir, name, content, mode)
 	}
 	if err != nil {
-		return fmt.Errorf("%w %s: %w", ErrWrite, filepath.Join(folder, name), causeOf(err))
+		return fmt.Errorf("%w %s: %w", ErrWrite, filepath.Join(dir, name), withoutPath(err))
 	}
 	return nil
 }
 
+// checkFileName refuses a name that would leave the trace's directory, or overwrite its manifest or a segment.
 func checkFileName(name string) error {
 	if !fs.ValidPath(name) || name == manifestFile || isSegmentName(name) {
 		return fmt.Errorf("a file in a trace cannot be named %q", name)
@@ -51,8 +52,9 @@ func checkFileName(name string) error {
 	return nil
 }
 
-func writeFile(folder, name string, content []byte, mode fs.FileMode) error {
-	path := filepath.Join(folder, name)
+// writeFile writes dir/name, creating any directories that it needs. It leaves no file behind if it fails.
+func writeFile(dir, name string, content []byte, mode fs.FileMode) error {
+	path := filepath.Join(dir, name)
 	if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
 		return err
 	}

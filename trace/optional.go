@@ -5,10 +5,9 @@ import (
 	"strconv"
 )
 
-// Optional is an integer that may be unknown, which is its zero value.
-// It cannot hold math.MinInt64.
+// Optional is an integer that may be unknown. Its zero value is unknown. It cannot hold math.MinInt64.
 type Optional struct {
-	flipped uint64 // the sign bit is inverted, so that Some(0) is not the zero value
+	flipped uint64 // It is the value with its sign bit inverted, so that Some(0) is not the zero value.
 }
 
 const signBit = 1 << 63

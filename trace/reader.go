@@ -12,26 +12,30 @@ import (
 	"slices"
 
 	"golang.org/x/sync/errgroup"
-
-	"github.com/kernelight/kernelight/internal/scratch"
 )
+
+// maxParallelVerifications bounds the memory of Verify, which reads each segment whole.
+const maxParallelVerifications = 4
 
 // Reader reads a trace. It is safe for concurrent use.
 type Reader struct {
-	folder    string
-	manifest  manifest
-	segments  []*segment
-	shifts    map[int32]int64 // to add to each worker's times
-	limits    [][]Query       // from Narrow: of each list, one must choose an event
-	filters   []filter        // from Where
-	temporary *scratch.Folder // if it came from Temporary
-	lender    *workspace      // of the segments, if they came from Recent
+	dir      string
+	manifest manifest
+	segments []*segment
+	// shifts holds the nanoseconds to add to each worker's times.
+	shifts map[int32]int64
+	// narrowings holds the queries of each call of Narrow. An event must match one query of every call.
+	narrowings [][]Query
+	// filters holds the conditions of each call of Where.
+	filters []rowFilter
+	// onClose, if set, frees the files that the reader holds.
+	onClose func() error
 }
 
 // Open reads a trace's manifest and the index of each segment, but no events.
 func Open(path string) (*Reader, error) {
 	if _, err := os.Stat(path); err != nil {
-		return nil, fmt.Errorf("%s: %w", path, causeOf(err))
+		return nil, fmt.Errorf("%s: %w", path, withoutPath(err))
 	}
 	m, err := readManifest(path)
 	if err != nil {
@@ -45,7 +49,8 @@ func Open(path string) (*Reader, error) {
 	return newReader(path, m, segments), nil
 }
 
-func newReader(folder string, m manifest, segments []*segment) *Reader {
+// newReader returns a reader of the given segments, with the manifest's workers sorted by ID.
+func newReader(dir string, m manifest, segments []*segment) *Reader {
 	// A killed capture can hold events of a worker that its manifest does not list yet.
 	workers := map[int32]Worker{}
 	for _, s := range segments {
@@ -57,19 +62,15 @@ func newReader(folder string, m manifest, segments []*segment) *Reader {
 		workers[worker.ID] = worker
 	}
 	m.Workers = slices.SortedFunc(maps.Values(workers), func(a, b Worker) int { return cmp.Compare(a.ID, b.ID) })
-	return &Reader{folder: folder, manifest: m, segments: segments}
+	return &Reader{dir: dir, manifest: m, segments: segments}
 }
 
-// Close removes the trace if it came from Temporary.
+// Close frees what the reader holds. It deletes a trace that came from Temporary.
 func (r *Reader) Close() error {
-	if lender := r.lender; lender != nil {
-		r.lender = nil
-		lender.takeBack(r.segments)
+	if r.onClose == nil {
+		return nil
 	}
-	if r.temporary != nil {
-		return r.temporary.Remove()
-	}
-	return nil
+	return r.onClose()
 }
 
 // Workers returns the trace's workers, ordered by ID.
@@ -86,15 +87,15 @@ func (r *Reader) Len() (events int64) {
 	return events
 }
 
-// Verify checks every segment now, so that Warnings is complete. Otherwise a
-// segment is checked when a scan first needs it. Only ctx makes it fail.
+// Verify checks the checksum of every segment now, so that Warnings is complete. Otherwise a segment is checked when
+// a scan first needs it. Verify fails only if ctx ends.
 func (r *Reader) Verify(ctx context.Context) error {
 	var group errgroup.Group
-	group.SetLimit(min(runtime.GOMAXPROCS(0), 4))
+	group.SetLimit(min(runtime.GOMAXPROCS(0), maxParallelVerifications))
 	for _, s := range r.segments {
 		group.Go(func() error {
 			if ctx.Err() == nil {
-				_ = s.verify(r.folder) // the segment keeps its damage
+				_ = s.verify(r.dir) // The segment remembers its damage.
 			}
 			return ctx.Err()
 		})
@@ -102,13 +103,13 @@ func (r *Reader) Verify(ctx context.Context) error {
 	return group.Wait()
 }
 
-// Warnings returns what the trace's writer warned of, and the damage found so far.
+// Warnings returns the warnings that are stored in the trace, and one for each damaged segment found so far.
 func (r *Reader) Warnings() []Warning {
 	warnings := slices.Clone(r.manifest.Warnings)
 	if !r.manifest.Complete {
 		warnings = append(warnings, Warning{
-			ID:      "unfinished-capture",
-			Message: r.folder + ": the capture is still running, was killed or could not write, so its end is missing",
+			ID:      unfinishedCaptureID,
+			Message: r.dir + ": the capture is still running, was killed or could not write, so its end is missing",
 		})
 	}
 	for _, s := range r.segments {
@@ -119,21 +120,25 @@ func (r *Reader) Warnings() []Warning {
 	return warnings
 }
 
+// damageWarning returns the warning for a segment that cannot be read because of err.
 func (r *Reader) damageWarning(s *segment, err error) Warning {
-	state, advice := "is damaged", "Copy the trace again from where it was made, if it is still there."
+	state := "is damaged"
+	advice := "Copy the trace again from where it was made, if it is still there."
 	switch {
 	case errors.Is(err, fs.ErrNotExist) && !r.manifest.Complete:
-		state, advice = "is missing", "If the capture was just ending, read the trace again. Otherwise copy it again."
+		state = "is missing"
+		advice = "If the capture was just ending, read the trace again. Otherwise copy it again."
 	case errors.Is(err, fs.ErrPermission):
-		state, advice = "cannot be read", "Read it as a user who may."
+		state = "cannot be read"
+		advice = "Read it as a user who has permission."
 	}
 	lost := "its events are"
 	if rows := s.rows(); rows > 0 {
 		lost = fmt.Sprintf("its %d events are", rows)
 	}
 	return Warning{
-		"damaged-segment",
-		fmt.Sprintf("%s: segment %s %s (%v); %s left out", r.folder, s.name, state, err, lost),
-		advice,
+		ID:      damagedSegmentID,
+		Message: fmt.Sprintf("%s: segment %s %s (%v); %s left out", r.dir, s.name, state, err, lost),
+		Advice:  advice,
 	}
 }

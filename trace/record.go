@@ -15,41 +15,42 @@ import (
 // files. The caller releases it.
 func (b *Batch) Record() arrow.Record {
 	all := b.selectRows(nil, func(int) bool { return true })
-	return newRecordMaker(b, columns, nil).record(all)
+	return newRecordBuilder(b, columns, nil).record(all)
 }
 
-// SetRecord replaces the batch's events with those of a record that Record
-// made, in this release or another. Unknown columns and kinds are passed over.
+// SetRecord replaces the batch's events with those of a record that Record made, in this release or another.
+// It ignores columns and kinds that this release does not know.
 func (b *Batch) SetRecord(record arrow.Record) error {
 	if err := b.decode(arrowfile.RecordColumns{Record: record}, AllColumns); err != nil {
 		return err
 	}
-	b.keepRows(b.selectRows(nil, func(row int) bool { return b.Kind[row].known() }))
+	b.keepRows(b.selectRows(nil, func(row int) bool { return b.Kind[row].isKnown() }))
 	return nil
 }
 
 var errMissingColumn = errors.New("it is missing")
 
-// columnSource gives raw columns by name.
+// columnSource is an Arrow file or record, from which columns can be read by name.
 type columnSource interface {
 	Column(field arrow.Field) (arrowfile.Column, error)
 }
 
+// decode replaces the batch with the wanted columns of source. A missing optional column reads as all null.
 func (b *Batch) decode(source columnSource, wanted Columns) error {
 	b.Reset()
 	for _, c := range columns {
-		if !c.in(wanted) {
+		if !c.isIn(wanted) {
 			continue
 		}
 		raw, err := source.Column(c.field)
 		switch {
 		case err != nil:
 		case !raw.Missing:
-			err = c.of(b).decode(raw)
+			err = c.vectorIn(b).decode(raw)
 		case c.bit == 0:
 			err = errMissingColumn
-		default: // as if every row were null
-			c.of(b).appendRows(c.of(&Batch{}), make([]int32, b.Len()))
+		default:
+			c.vectorIn(b).appendRows(c.vectorIn(&Batch{}), make([]int32, b.Len()))
 		}
 		if err != nil {
 			return fmt.Errorf("column %s: %w", c.field.Name, err)
@@ -58,21 +59,22 @@ func (b *Batch) decode(source columnSource, wanted Columns) error {
 	return nil
 }
 
-// recordMaker turns rows of one batch into records that share dictionaries,
-// as the record batches of one Arrow file must.
-type recordMaker struct {
+// recordBuilder turns rows of one batch into Arrow records. The records share their dictionaries, as the record
+// batches of one Arrow file must.
+type recordBuilder struct {
 	batch        *Batch
 	columns      []column
 	schema       *arrow.Schema
 	dictionaries []arrow.Array
 }
 
-func newRecordMaker(batch *Batch, columns []column, metadata *arrow.Metadata) *recordMaker {
-	m := &recordMaker{batch: batch, columns: columns, dictionaries: make([]arrow.Array, len(columns))}
+// newRecordBuilder returns a builder of records that have the given columns and schema metadata.
+func newRecordBuilder(batch *Batch, columns []column, metadata *arrow.Metadata) *recordBuilder {
+	m := &recordBuilder{batch: batch, columns: columns, dictionaries: make([]arrow.Array, len(columns))}
 	fields := make([]arrow.Field, len(columns))
 	for i, c := range columns {
 		fields[i] = c.field
-		if values := c.of(batch).dictionary(); values != nil {
+		if values := c.vectorIn(batch).dictionary(); values != nil {
 			m.dictionaries[i] = stringArray(values)
 		}
 	}
@@ -80,10 +82,11 @@ func newRecordMaker(batch *Batch, columns []column, metadata *arrow.Metadata) *r
 	return m
 }
 
-func (m *recordMaker) record(rows []int32) arrow.Record {
+// record returns the given rows as an Arrow record, which the caller releases.
+func (m *recordBuilder) record(rows []int32) arrow.Record {
 	arrays := make([]arrow.Array, len(m.columns))
 	for i, c := range m.columns {
-		validity, values, nulls := c.of(m.batch).encode(rows, arrowfile.Recycler)
+		validity, values, nulls := c.vectorIn(m.batch).encode(rows, arrowfile.PooledAllocator)
 		data := array.NewData(c.field.Type, len(rows), []*memory.Buffer{validity, values}, nil, nulls, 0)
 		if m.dictionaries[i] != nil {
 			data.SetDictionary(m.dictionaries[i].Data())

@@ -10,47 +10,50 @@ import (
 	"regexp"
 	"slices"
 
+	"github.com/kernelight/kernelight/internal/format"
 	"github.com/kernelight/kernelight/internal/scratch"
 )
 
-// A trace is replaced inside its folder, so that the user's own files there are never moved or deleted. The new
+// A trace is replaced inside its directory, so that the user's own files there are never moved or deleted. The new
 // segments get numbers that the old ones do not have, and renaming the manifest switches from one trace to the other.
 
-// companions are the files and folders that reports read together with a trace's events.
-var companions = []string{"logs", "bench.json", "sysfs"}
+// companionNames lists the files and directories that reports read together with a trace's events.
+var companionNames = []string{"logs", "bench.json", "sysfs"}
 
-var draftOfFile = regexp.MustCompile(`^\..+\.[0-9a-f]{8}\.partial$`)
+// partialFilePattern matches the names that partialFileName makes.
+var partialFilePattern = regexp.MustCompile(`^\..+\.[0-9a-f]{8}\.partial$`)
 
-// ownFiles lists what Kernelight wrote in a trace's folder, apart from the manifest.
-func ownFiles(folder string) []string {
-	names, _ := listSegments(folder) // What cannot be listed cannot be removed either.
+// ownFiles lists the files that Kernelight wrote in a trace's directory, apart from the manifest.
+func ownFiles(dir string) []string {
+	names, _ := listSegments(dir) // What cannot be listed cannot be removed either.
 	names = slices.DeleteFunc(names, func(name string) bool { return segmentNumber(name) == 0 })
-	m, _ := readManifest(folder) // A damaged manifest lists nothing.
+	m, _ := readManifest(dir) // A damaged manifest lists nothing.
 	names = append(names, m.Files...)
-	entries, _ := os.ReadDir(folder)
+	entries, _ := os.ReadDir(dir)
 	for _, entry := range entries {
-		if entry.Name() == scratch.LockFile || draftOfFile.MatchString(entry.Name()) {
+		if entry.Name() == scratch.LockFile || partialFilePattern.MatchString(entry.Name()) {
 			names = append(names, entry.Name())
 		}
 	}
 	return names
 }
 
-func highestSegmentNumber(folder string) (highest int) {
-	names, _ := listSegments(folder) // There are none if the path is no folder.
+// highestSegmentNumber returns the highest number among the segments in dir, or 0 if there are none.
+func highestSegmentNumber(dir string) (highest int) {
+	names, _ := listSegments(dir) // There are none if the path is no directory.
 	for _, name := range names {
 		highest = max(highest, segmentNumber(name))
 	}
 	return highest
 }
 
-// checkCompanions refuses a trace that holds logs or figures of the user's. They may not be deleted, and if they
-// stayed, reports would blame the new trace for what they show.
-func checkCompanions(folder string) error {
-	own := ownFiles(folder)
+// checkCompanions refuses to replace a trace to which the user has added logs or benchmark results. We may not delete
+// those, and if they stayed, reports would take them for part of the new trace.
+func checkCompanions(dir string) error {
+	own := ownFiles(dir)
 	var foreign []string
-	for _, companion := range companions {
-		_ = fs.WalkDir(os.DirFS(folder), companion, func(name string, entry fs.DirEntry, err error) error {
+	for _, companion := range companionNames {
+		_ = fs.WalkDir(os.DirFS(dir), companion, func(name string, entry fs.DirEntry, err error) error {
 			if err == nil && !entry.IsDir() && !slices.Contains(own, name) {
 				foreign = append(foreign, name)
 			}
@@ -61,20 +64,21 @@ func checkCompanions(folder string) error {
 		return nil
 	}
 	return fmt.Errorf("%s: will not replace it: it holds %s, which its manifest does not list, "+
-		"and which reports would take for part of the new trace; move that away first", folder, abbreviate(foreign))
+		"and which reports would take for part of the new trace; move that away first",
+		dir, format.FirstFew(foreign, maxNamesInMessage, ", "))
 }
 
-// replaceInFolder moves the finished trace in draft into a folder that holds another.
-func replaceInFolder(draft, folder string, m manifest) error {
-	old := ownFiles(folder)
-	if err := os.MkdirAll(filepath.Join(folder, eventsFolder), 0o777); err != nil {
+// replaceInDir moves the finished trace in draft into dir, and then deletes the files of the trace that was there.
+func replaceInDir(draft, dir string, m manifest) error {
+	old := ownFiles(dir)
+	if err := os.MkdirAll(filepath.Join(dir, eventsDir), 0o777); err != nil {
 		return err
 	}
-	if err := moveFiles(draft, folder, append(slices.Clone(m.Segments), manifestFile)); err != nil {
+	if err := moveFiles(draft, dir, append(slices.Clone(m.Segments), manifestFile)); err != nil {
 		moved := slices.DeleteFunc(slices.Clone(m.Segments), func(name string) bool {
 			return exists(filepath.Join(draft, name))
 		})
-		_ = moveFiles(folder, draft, moved) // The first error is the one to report.
+		_ = moveFiles(dir, draft, moved) // The first error is the one to report.
 		return err
 	}
 	isNew := map[string]bool{}
@@ -82,15 +86,16 @@ func replaceInFolder(draft, folder string, m manifest) error {
 		isNew[name] = true
 	}
 	old = slices.DeleteFunc(old, func(name string) bool { return isNew[name] })
-	if err := removeFiles(folder, old); err != nil {
+	if err := removeFiles(dir, old); err != nil {
 		return err
 	}
-	if err := os.MkdirAll(filepath.Join(folder, eventsFolder), 0o777); err != nil { // An empty trace has it too.
+	if err := os.MkdirAll(filepath.Join(dir, eventsDir), 0o777); err != nil { // An empty trace has it too.
 		return err
 	}
-	return moveFiles(draft, folder, m.Files)
+	return moveFiles(draft, dir, m.Files)
 }
 
+// moveFiles moves the named files from one directory to another, creating subdirectories as needed.
 func moveFiles(from, to string, names []string) error {
 	for _, name := range names {
 		target := filepath.Join(to, name)
@@ -104,10 +109,10 @@ func moveFiles(from, to string, names []string) error {
 	return nil
 }
 
-// removeFiles also removes the subfolders that it empties. The names may come from a stranger's manifest, so
-// neither they nor a link can lead it out of the folder.
-func removeFiles(folder string, names []string) error {
-	root, err := os.OpenRoot(folder)
+// removeFiles deletes the named files in dir, and the subdirectories that this leaves empty. The names may come from
+// an untrusted manifest, so neither they nor a link can lead it out of dir.
+func removeFiles(dir string, names []string) error {
+	root, err := os.OpenRoot(dir)
 	if err != nil {
 		return err
 	}
@@ -129,23 +134,23 @@ func removeFiles(folder string, names []string) error {
 	return nil
 }
 
-// Remove deletes a trace that watch saved. Files that others have put in its folder stay, and the folder stays with them.
-func Remove(folder string) error {
-	own := ownFiles(folder)
-	if m, err := readManifest(
-		folder,
-	); err == nil &&
-		m.ID == "" { // Older manifests do not list the logs that watch saved.
-		logs, _ := fs.Glob(os.DirFS(folder), "logs/*.log") // The pattern is valid.
+// Remove deletes a trace that watch saved. Files that others have put in its directory stay, and so then does the
+// directory.
+func Remove(dir string) error {
+	own := ownFiles(dir)
+	m, err := readManifest(dir)
+	if err == nil && m.ID == "" {
+		// A manifest without an id does not list the logs that watch saved.
+		logs, _ := fs.Glob(os.DirFS(dir), "logs/*.log") // The pattern is valid.
 		own = append(own, logs...)
 	}
-	if err := removeFiles(folder, own); err != nil {
+	if err := removeFiles(dir, own); err != nil {
 		return err
 	}
-	if err := os.Remove(filepath.Join(folder, manifestFile)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if err := os.Remove(filepath.Join(dir, manifestFile)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	_ = os.Remove(filepath.Join(folder, eventsFolder)) // Each stays unless it is empty.
-	_ = os.Remove(folder)
+	_ = os.Remove(filepath.Join(dir, eventsDir)) // Each directory stays unless it is empty.
+	_ = os.Remove(dir)
 	return nil
 }

@@ -16,25 +16,27 @@ import (
 )
 
 const (
-	segmentRows     = 1 << 17
-	segmentTextSize = 16 << 20
-	maxSegmentSize  = 256 << 20
+	// A writer starts a new segment at either of these sizes, which bounds the memory of writers and readers.
+	maxSegmentRows      = 1 << 17
+	maxSegmentTextBytes = 16 << 20
+	// maxSegmentBytes is the largest file that a reader will load. No writer comes near it.
+	maxSegmentBytes = 256 << 20
 )
 
-// segmentIndex is sealed into each segment.
+// segmentIndex describes a segment's content. It is stored, with a checksum, in the segment's schema metadata.
 type segmentIndex struct {
 	// Trace and Name are the id of the trace that it was written for, and its name there. Older segments have neither.
-	Trace string `json:"trace,omitempty"`
-	Name  string `json:"name,omitempty"`
-	Parts []part `json:"parts"`
+	Trace string      `json:"trace,omitempty"`
+	Name  string      `json:"name,omitempty"`
+	Parts []partIndex `json:"parts"`
 	// Replaces names the segments that were merged into this one. They can
 	// outlive it only if the writer was killed before it removed them.
 	Replaces []string `json:"replaces,omitempty"`
 }
 
-// part describes one record batch: either the device events of one worker, or
-// the rest. So a query unpacks little that it did not ask for.
-type part struct {
+// partIndex describes a part, which is one Arrow record batch. A part holds either one worker's device events or its
+// other events, so that a query decompresses little that it did not ask for.
+type partIndex struct {
 	Worker int32    `json:"worker"`
 	Kinds  []string `json:"kinds"`
 	Rows   int      `json:"rows"`
@@ -44,24 +46,27 @@ type part struct {
 
 // segment is one Arrow file of a trace.
 type segment struct {
-	name string // inside the trace's folder, with forward slashes
+	// name is the file's path inside the trace's directory, with forward slashes.
+	name string
 	segmentIndex
-	textSize int // of its dictionaries; only its writer knows
+	// textSize is the number of bytes in its dictionaries. Only the segment's writer knows it.
+	textSize int
 
-	// For Writer.Recent, under the workspace's lock.
-	stored    time.Time
-	borrowers int
-	expired   bool
+	// A Rolling trace uses these fields to expire the segment. The lock of its segmentStore guards them.
+	storedAt time.Time
+	readers  int
+	expired  bool
 
 	verified sync.Once
 	mu       sync.Mutex
-	err      error
+	err      error // It is the first reason why the segment cannot be read.
 }
 
-func listSegments(folder string) ([]string, error) {
+// listSegments returns the names of all Arrow files in a trace's segment directories.
+func listSegments(dir string) ([]string, error) {
 	var names []string
-	for _, sub := range []string{eventsFolder, countersFolder} {
-		entries, err := os.ReadDir(filepath.Join(folder, sub))
+	for _, sub := range []string{eventsDir, countersDir} {
+		entries, err := os.ReadDir(filepath.Join(dir, sub))
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return nil, err
 		}
@@ -74,12 +79,12 @@ func listSegments(folder string) ([]string, error) {
 	return names, nil
 }
 
-// openSegment reads the index alone. A failure shows as damage.
-func openSegment(folder, name string) *segment {
+// openSegment reads only a segment's index. If that fails, it returns a segment that is marked as damaged.
+func openSegment(dir, name string) *segment {
 	s := &segment{name: name}
-	file, err := os.Open(filepath.Join(folder, name))
+	file, err := os.Open(filepath.Join(dir, name))
 	if err != nil {
-		s.condemn(err)
+		s.markDamaged(err)
 		return s
 	}
 	defer file.Close()
@@ -87,42 +92,44 @@ func openSegment(folder, name string) *segment {
 	if err == nil {
 		err = unmarshalBounded(index, &s.segmentIndex)
 	}
-	s.condemn(err)
+	s.markDamaged(err)
 	return s
 }
 
-// verify checks the whole file, once, and returns its damage.
-func (s *segment) verify(folder string) error {
+// verify checks the checksum of the whole file, the first time that it is called. It returns the segment's damage.
+func (s *segment) verify(dir string) error {
 	s.verified.Do(func() {
-		path := filepath.Join(folder, s.name)
-		if info, err := os.Stat(path); err == nil && info.Size() > maxSegmentSize {
-			s.condemn(fmt.Errorf("it is over the limit of %d MiB", maxSegmentSize>>20))
+		path := filepath.Join(dir, s.name)
+		if info, err := os.Stat(path); err == nil && info.Size() > maxSegmentBytes {
+			s.markDamaged(fmt.Errorf("it is over the limit of %d MiB", maxSegmentBytes>>20))
 			return
 		}
 		content, err := os.ReadFile(path)
 		if err == nil {
 			err = checksum.Verify(content)
 		}
-		s.condemn(err)
+		s.markDamaged(err)
 	})
 	return s.damage()
 }
 
-// condemn records the first reason why the segment cannot be read, if err is one.
-func (s *segment) condemn(err error) {
+// markDamaged records err as the reason why the segment cannot be read, unless err is nil or there is one already.
+func (s *segment) markDamaged(err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.err == nil {
-		s.err = causeOf(err)
+		s.err = withoutPath(err)
 	}
 }
 
+// damage returns the reason why the segment cannot be read, or nil if none is known.
 func (s *segment) damage() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.err
 }
 
+// rows returns the number of events in the segment.
 func (s *segment) rows() (total int) {
 	for _, p := range s.Parts {
 		total += p.Rows
@@ -130,16 +137,17 @@ func (s *segment) rows() (total int) {
 	return total
 }
 
-func (s *segment) folder() string {
-	folder, _, _ := strings.Cut(s.name, "/")
-	return folder
+// dir returns the subdirectory of the trace that holds the segment: "events" or "counters".
+func (s *segment) dir() string {
+	dir, _, _ := strings.Cut(s.name, "/")
+	return dir
 }
 
-var numberedName = regexp.MustCompile(`/(\d{8,9})\.arrow$`)
+var segmentNamePattern = regexp.MustCompile(`/(\d{8,9})\.arrow$`)
 
-// segmentNumber returns 0 for a name that no writer gives.
+// segmentNumber returns the number in a segment's file name, or 0 if no writer would give that name.
 func segmentNumber(name string) int {
-	match := numberedName.FindStringSubmatch(name)
+	match := segmentNamePattern.FindStringSubmatch(name)
 	if match == nil {
 		return 0
 	}
@@ -147,10 +155,10 @@ func segmentNumber(name string) int {
 	return number
 }
 
-// isSegmentName keeps a manifest from pointing outside its trace, and passes
-// over the hidden twin that an archive made on macOS leaves beside each file.
+// isSegmentName reports whether name is an Arrow file directly inside a segment directory. This keeps a manifest from
+// pointing outside its trace, and excludes the hidden file that an archive made on macOS leaves beside each file.
 func isSegmentName(name string) bool {
-	folder, file, _ := strings.Cut(name, "/")
-	_, known := storedColumns[folder]
+	dir, file, _ := strings.Cut(name, "/")
+	_, known := storedColumns[dir]
 	return known && file == filepath.Base(file) && strings.HasSuffix(file, ".arrow") && !strings.HasPrefix(file, ".")
 }

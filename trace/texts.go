@@ -10,8 +10,8 @@ type Texts struct {
 	IDs    []int32
 	Values []string
 
-	index map[string]int32 // of Values, built when rows are added
-	size  int              // bytes in Values
+	index map[string]int32 // It maps each of Values to its id, and is built when rows are added.
+	size  int              // It is the number of bytes in Values.
 }
 
 // At returns the string in a row, or "" if the column was not read.
@@ -22,8 +22,8 @@ func (t *Texts) At(row int) string {
 	return t.Values[t.IDs[row]]
 }
 
-// intern keeps its own copy of text, so callers may pass a view of a buffer.
-// Id 0 is always the empty string.
+// intern returns the id of text, and adds a copy of it to the dictionary if it is new. So the caller may pass a view
+// of a buffer. Id 0 is always the empty string.
 func (t *Texts) intern(text string) int32 {
 	if t.index == nil {
 		t.index = make(map[string]int32, len(t.Values))
@@ -40,7 +40,7 @@ func (t *Texts) intern(text string) int32 {
 	if id, ok := t.index[text]; ok {
 		return id
 	}
-	if !utf8.ValidString(text) { // Arrow readers reject it
+	if !utf8.ValidString(text) { // Arrow readers reject invalid UTF-8.
 		return t.intern(strings.ToValidUTF8(text, "\uFFFD"))
 	}
 	text = strings.Clone(text)
@@ -51,8 +51,7 @@ func (t *Texts) intern(text string) int32 {
 	return id
 }
 
-// appendRows adds the chosen rows of another column, looking each distinct
-// string up once.
+// appendRows adds the given rows of another column. It looks up each distinct string only once.
 func (t *Texts) appendRows(from *Texts, rows []int32) {
 	if len(from.IDs) == 0 {
 		t.intern("")
@@ -69,13 +68,16 @@ func (t *Texts) appendRows(from *Texts, rows []int32) {
 	}
 }
 
-// reset lets go of Values, which a reader may share between batches.
+// reset empties the column. It does not reuse the memory of Values, which a reader may share between batches.
 func (t *Texts) reset() {
-	t.IDs, t.Values, t.size = t.IDs[:0], nil, 0
+	t.IDs = t.IDs[:0]
+	t.Values = nil
+	t.size = 0
 	clear(t.index)
 }
 
-// adopt uses a dictionary that the column must not change.
-func (t *Texts) adopt(values []string) {
-	t.Values, t.index = values[:len(values):len(values)], nil
+// useSharedDictionary sets Values to a slice that others use too. Adding a string later copies the slice first.
+func (t *Texts) useSharedDictionary(values []string) {
+	t.Values = values[:len(values):len(values)]
+	t.index = nil
 }

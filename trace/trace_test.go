@@ -5,6 +5,7 @@ import (
 	"math"
 	"math/rand/v2"
 	"path/filepath"
+	"reflect"
 	"slices"
 	"testing"
 
@@ -16,14 +17,17 @@ import (
 	"github.com/kernelight/kernelight/trace"
 )
 
-// randomEvents uses every kind and column, with times drifting later.
+// randomEvents returns events of every kind with values in every column. Their starts tend to increase.
 func randomEvents(seed uint64, count int) []trace.Event {
 	random := rand.New(rand.NewPCG(seed, 0))
 	optional := func() trace.Optional {
-		return []trace.Optional{{}, trace.Some(0), trace.Some(-1), trace.Some(math.MaxInt64), trace.Some(random.Int64N(99))}[random.IntN(5)]
+		small := trace.Some(random.Int64N(99))
+		choices := []trace.Optional{{}, trace.Some(0), trace.Some(-1), trace.Some(math.MaxInt64), small}
+		return choices[random.IntN(len(choices))]
 	}
 	text := func() string {
-		return []string{"", "a", "核", "line\nbreak", fmt.Sprint(random.IntN(50))}[random.IntN(5)]
+		choices := []string{"", "a", "核", "line\nbreak", fmt.Sprint(random.IntN(50))}
+		return choices[random.IntN(len(choices))]
 	}
 	events := make([]trace.Event, count)
 	for i := range events {
@@ -34,16 +38,21 @@ func randomEvents(seed uint64, count int) []trace.Event {
 		if e.Kind == trace.Counter {
 			e.Value = random.NormFloat64()
 		} else {
-			e.Duration, e.Stack = random.Int64N(4)*30, text()
-			e.Stream, e.Thread, e.Correlation = optional(), optional(), optional()
-			e.Operator, e.Bytes, e.Sequence = optional(), optional(), optional()
+			e.Duration = random.Int64N(4) * 30
+			e.Stack = text()
+			for _, field := range []*trace.Optional{
+				&e.Stream, &e.Thread, &e.Correlation, &e.Operator, &e.Bytes, &e.Sequence,
+			} {
+				*field = optional()
+			}
 		}
 		events[i] = e
 	}
 	return events
 }
 
-func create(t *testing.T) (*trace.Writer, string) {
+// createWriter starts a trace in a temporary directory, and returns its writer and its path.
+func createWriter(t *testing.T) (*trace.Writer, string) {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "run.trace")
 	w, err := trace.Create(path, trace.WriteOptions{})
@@ -52,10 +61,11 @@ func create(t *testing.T) (*trace.Writer, string) {
 	return w, path
 }
 
-// flushed writes a segment for every so many events, and stops as a killed capture would.
-func flushed(t *testing.T, events []trace.Event, perSegment int) (*trace.Writer, string) {
+// writeFlushed writes the events with a flush after every perSegment of them. It leaves the writer open, so the trace
+// is as a killed capture would leave it.
+func writeFlushed(t *testing.T, events []trace.Event, perSegment int) (*trace.Writer, string) {
 	t.Helper()
-	w, path := create(t)
+	w, path := createWriter(t)
 	for some := range slices.Chunk(events, perSegment) {
 		testenv.Must(t, w.Write(testenv.Batch(some...)))
 		testenv.Must(t, w.Flush())
@@ -64,64 +74,61 @@ func flushed(t *testing.T, events []trace.Event, perSegment int) (*trace.Writer,
 }
 
 func TestEventsAndWorkersSurviveARoundTrip(t *testing.T) {
-	events := randomEvents(1, 150_000) // more than one segment holds
-	w, path := create(t)
-	w.SetWorker(trace.Worker{ID: 1, Host: "n41", Rank: trace.Some(0), Dropped: 5})
+	t.Parallel()
+	const count = 150_000 // This is more than one segment holds.
+	events := randomEvents(1, count)
+	described := trace.Worker{ID: 1, Host: "n41", Rank: trace.Some(0), Dropped: 5}
+	w, path := createWriter(t)
+	w.SetWorker(described)
 	testenv.Must(t, w.Write(testenv.Batch(events...)))
 	testenv.Must(t, w.Close())
 
+	checkTrace(t, path, events)
+	checkSegmentFiles(t, path, 2)
 	reader := testenv.Open(t, path)
-	testenv.SameEvents(t, testenv.AllEvents(t, reader), testenv.Sorted(events))
-	workers := reader.Workers()
-	if len(workers) != 3 || workers[1].Host != "n41" || workers[1].Rank != trace.Some(0) || workers[1].Dropped != 5 ||
-		workers[0].Rank.Known() {
-		t.Errorf("workers = %+v", workers)
+	if want := []trace.Worker{{ID: 0}, described, {ID: 2}}; !reflect.DeepEqual(reader.Workers(), want) {
+		t.Errorf("got the workers %+v, want %+v", reader.Workers(), want)
 	}
-	if reader.Len() != 150_000 || len(reader.Warnings()) > 0 || len(segments(t, path)) != 2 {
-		t.Errorf("%d events, warnings %v, segments %v", reader.Len(), reader.Warnings(), segments(t, path))
+	if reader.Len() != count {
+		t.Errorf("Len is %d, want %d", reader.Len(), count)
 	}
 }
 
 func TestQueriesAgreeWithFilteringByHand(t *testing.T) {
+	t.Parallel()
 	events := randomEvents(2, 2000)
-	_, path := flushed(t, events, 150)
+	_, path := writeFlushed(t, events, 150)
 	reader := testenv.Open(t, path)
 	random := rand.New(rand.NewPCG(3, 0))
 	for range 60 {
-		from := events[random.IntN(len(events))].Start // edges are where mistakes hide
+		from := events[random.IntN(len(events))].Start // Starting exactly at an event tests the range's edge.
 		to := from + random.Int64N(3000)
-		kind, worker := trace.Kind(1+random.IntN(int(trace.Counter))), random.Int32N(3)
+		kinds := []trace.Kind{trace.Kind(1 + random.IntN(int(trace.Counter))), trace.Kernel}
+		worker := random.Int32N(3)
 		var want []trace.Event
 		for _, e := range events {
-			if (e.Kind == kind || e.Kind == trace.Kernel) && e.Worker == worker && e.Start < to &&
-				(e.Start+e.Duration > from || e.Start >= from) {
-				want = append(
-					want,
-					trace.Event{
-						Kind:     e.Kind,
-						Start:    e.Start,
-						Duration: e.Duration,
-						Worker:   e.Worker,
-						Name:     e.Name,
-						Bytes:    e.Bytes,
-					},
-				)
+			if slices.Contains(kinds, e.Kind) && e.Worker == worker && overlaps(e, from, to) {
+				want = append(want, trace.Event{
+					Kind: e.Kind, Start: e.Start, Duration: e.Duration, Worker: e.Worker, Name: e.Name, Bytes: e.Bytes,
+				})
 			}
 		}
-		testenv.SameEvents(t, testenv.Events(t, reader, trace.Query{
+		got := testenv.Events(t, reader, trace.Query{
 			Columns: trace.ColumnName | trace.ColumnBytes,
-			Kinds:   []trace.Kind{kind, trace.Kernel},
+			Kinds:   kinds,
 			Workers: []int32{worker},
 			From:    trace.Some(from),
 			To:      trace.Some(to),
-		}), testenv.Sorted(want))
+		})
+		testenv.SameEvents(t, got, testenv.Sorted(want))
 	}
 }
 
 func TestNoEventStartsBeforeAnEarlierHorizon(t *testing.T) {
+	t.Parallel()
 	events := randomEvents(4, 2000)
 	slices.Reverse(events)
-	_, path := flushed(t, events, 150)
+	_, path := writeFlushed(t, events, 150)
 	horizon := int64(math.MinInt64)
 	testenv.Must(t, testenv.Open(t, path).Scan(t.Context(), trace.Query{}, func(batch *trace.Batch) error {
 		horizon = max(horizon, batch.Horizon)
@@ -131,17 +138,18 @@ func TestNoEventStartsBeforeAnEarlierHorizon(t *testing.T) {
 		return nil
 	}))
 	if horizon < 15_000 {
-		t.Errorf("the horizon reached only %d", horizon)
+		t.Errorf("the horizon reached only %d, want at least 15000", horizon)
 	}
 }
 
 func TestShiftMovesOneWorker(t *testing.T) {
+	t.Parallel()
 	events := randomEvents(5, 500)
 	fill := func(w *trace.Writer) error {
 		w.Shift(1, 1e18)
 		return w.Write(testenv.Batch(events...))
 	}
-	w, path := create(t)
+	w, path := createWriter(t)
 	testenv.Must(t, fill(w))
 	testenv.Must(t, w.Close())
 	temporary, err := trace.Temporary(fill)
@@ -153,21 +161,20 @@ func TestShiftMovesOneWorker(t *testing.T) {
 		want[i].Start += 1e18
 	}
 	for _, reader := range []*trace.Reader{testenv.Open(t, path), temporary} {
-		testenv.SameEvents(
-			t,
-			testenv.Events(t, reader, trace.Query{Columns: trace.AllColumns, From: trace.Some(1e18)}),
-			testenv.Sorted(want),
-		)
+		got := testenv.Events(t, reader, trace.Query{Columns: trace.AllColumns, From: trace.Some(1e18)})
+		testenv.SameEvents(t, got, testenv.Sorted(want))
 	}
 }
 
 func TestInvalidUTF8IsReplaced(t *testing.T) {
+	t.Parallel()
 	if got := testenv.Batch(trace.Event{Name: "a\xffb"}).Name.At(0); got != "a\uFFFDb" {
-		t.Errorf("name = %q", got)
+		t.Errorf("got the name %q, want the invalid byte replaced", got)
 	}
 }
 
 func TestRecordsRoundTrip(t *testing.T) {
+	t.Parallel()
 	for _, count := range []int{0, 1, 300} {
 		events := randomEvents(6, count)
 		record := testenv.Batch(events...).Record()
@@ -183,34 +190,36 @@ func TestRecordsRoundTrip(t *testing.T) {
 }
 
 func TestARecordFromAnotherReleaseIsReadAsFarAsItIsKnown(t *testing.T) {
+	t.Parallel()
+	kindType := &arrow.DictionaryType{IndexType: arrow.PrimitiveTypes.Int8, ValueType: arrow.BinaryTypes.String}
 	schema := arrow.NewSchema([]arrow.Field{
 		{Name: "novelty", Type: arrow.BinaryTypes.String},
-		{
-			Name: "kind",
-			Type: &arrow.DictionaryType{IndexType: arrow.PrimitiveTypes.Int8, ValueType: arrow.BinaryTypes.String},
-		},
+		{Name: "kind", Type: kindType},
 		{Name: "start_ns", Type: arrow.PrimitiveTypes.Int64},
 		{Name: "duration_ns", Type: arrow.PrimitiveTypes.Int64},
 		{Name: "worker", Type: arrow.PrimitiveTypes.Int32},
 	}, nil)
 	builder := array.NewRecordBuilder(memory.DefaultAllocator, schema)
-	testenv.Must(
-		t,
-		builder.UnmarshalJSON(
-			[]byte(`{"novelty": "x", "kind": "teleport", "start_ns": 1, "duration_ns": 2, "worker": 3}`),
-		),
-	)
-	testenv.Must(
-		t,
-		builder.UnmarshalJSON(
-			[]byte(`{"novelty": "y", "kind": "memcpy", "start_ns": 4, "duration_ns": 5, "worker": 6}`),
-		),
-	)
+	for _, row := range []string{
+		`{"novelty": "x", "kind": "teleport", "start_ns": 1, "duration_ns": 2, "worker": 3}`,
+		`{"novelty": "y", "kind": "memcpy", "start_ns": 4, "duration_ns": 5, "worker": 6}`,
+	} {
+		testenv.Must(t, builder.UnmarshalJSON([]byte(row)))
+	}
 	var batch trace.Batch
 	testenv.Must(t, batch.SetRecord(builder.NewRecord()))
-	if want := (trace.Event{Kind: trace.Memcpy, Start: 4, Duration: 5, Worker: 6}); batch.Len() != 1 ||
-		batch.Event(0) != want ||
-		len(batch.Bytes) != 1 {
-		t.Errorf("batch = %+v", batch)
+	if batch.Len() != 1 {
+		t.Fatalf("got %d events, want only the one of a known kind", batch.Len())
 	}
+	if want := (trace.Event{Kind: trace.Memcpy, Start: 4, Duration: 5, Worker: 6}); batch.Event(0) != want {
+		t.Errorf("got %+v, want %+v", batch.Event(0), want)
+	}
+	if len(batch.Bytes) != 1 {
+		t.Errorf("the missing column has %d rows, want one unknown value", len(batch.Bytes))
+	}
+}
+
+// overlaps reports whether a query for [from, to) should return the event.
+func overlaps(e trace.Event, from, to int64) bool {
+	return e.Start < to && (e.Start+e.Duration > from || e.Start >= from)
 }

@@ -5,11 +5,11 @@ import "encoding/json"
 // ClientRole is the role of a load generator, which has requests and no device.
 const ClientRole = "client"
 
-// HostRole is the role of a worker that is no process. It holds what belongs to none
-// that was recorded, such as the counters of its host's rails.
+// HostRole is the role of a worker that is not a process. It holds the events that belong to no recorded process,
+// such as the counters of its host's RDMA rails.
 const HostRole = "host"
 
-// Worker is one process on one device. Its zero fields mean unknown.
+// Worker is one process on one device. A field with its zero value is unknown.
 type Worker struct {
 	// ID is unique in a trace.
 	ID int32 `json:"id"`
@@ -34,13 +34,13 @@ type Worker struct {
 	// DeviceUUID identifies a GPU. Its number depends on CUDA_VISIBLE_DEVICES.
 	DeviceUUID string `json:"device_uuid,omitempty"`
 
-	// Container is its name, as POD/CONTAINER in Kubernetes, or else its id.
+	// Container is the container's name, or its id if the name is unknown. In Kubernetes it is POD/CONTAINER.
 	Container string `json:"container,omitempty"`
 	// Clock is set if the worker was on another machine than the trace's writer.
 	Clock *Clock `json:"clock,omitempty"`
 
 	Image    string            `json:"image,omitempty"`
-	ImageID  string            `json:"image_id,omitempty"` // a tag such as latest can name several
+	ImageID  string            `json:"image_id,omitempty"` // A tag such as latest can name several images.
 	Versions map[string]string `json:"versions,omitempty"`
 	// Arguments is the command line, with secrets masked.
 	Arguments []string `json:"arguments,omitempty"`
@@ -51,7 +51,7 @@ type Worker struct {
 	// Untimed is set if the source measured kernels one at a time, apart from
 	// any run. Their durations are real, and their starts give only their order.
 	Untimed bool `json:"untimed,omitempty"`
-	// Details keeps what else the source knew, such as the device's limits.
+	// Details holds anything else that the source knew, such as the device's limits.
 	Details map[string]json.RawMessage `json:"details,omitempty"`
 
 	// CutSteps is set in a range of a longer trace. It gives the steps of which the range holds only a part.
@@ -61,7 +61,7 @@ type Worker struct {
 	Dropped int64 `json:"dropped"`
 }
 
-// CutStep is a step as the whole trace had it, from its first device work to its last.
+// CutStep is a step that the edge of an exported time range cuts through. Its times are those of the whole step.
 type CutStep struct {
 	StartNS int64  `json:"start_ns"`
 	EndNS   int64  `json:"end_ns"`
@@ -79,26 +79,8 @@ type Clock struct {
 	After  *ClockReading `json:"after,omitempty"`
 }
 
-// ClockReading is one measurement: the host's clock is OffsetNS ahead, within ErrorNS.
+// ClockReading is one measurement of a host's clock. That clock is OffsetNS ahead of the trace's, give or take ErrorNS.
 type ClockReading struct {
 	OffsetNS int64 `json:"offset_ns"`
 	ErrorNS  int64 `json:"error_ns"`
 }
-
-// Warning says why a trace may hold less than what happened.
-type Warning struct {
-	ID      string `json:"id"` // names the kind of loss, for programs
-	Message string `json:"message"`
-	Advice  string `json:"advice,omitempty"`
-}
-
-// The ids of the warnings that leave a trace's totals right.
-const (
-	// DuplicateInput is for content that was given more than once, and was read once.
-	DuplicateInput = "duplicate-input"
-	// SkippedInput is for what was left out, or is unusual, without harm to the totals.
-	SkippedInput = "skipped-input"
-)
-
-// Harmless reports whether the warning leaves the trace's totals right, as a copy that was read once does.
-func (w Warning) Harmless() bool { return w.ID == DuplicateInput || w.ID == SkippedInput }

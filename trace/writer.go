@@ -17,34 +17,39 @@ import (
 	"github.com/kernelight/kernelight/internal/scratch"
 )
 
-// WriteOptions adjusts Create.
+// A writer encodes between these numbers of segments at once, depending on the number of CPUs.
+const minEncoders, maxEncoders = 2, 4
+
+// WriteOptions holds the options of Create.
 type WriteOptions struct {
 	// Replace allows replacing a trace or a file that is already at the path. That happens only when Close
-	// succeeds. Files that others have put in a trace's folder stay.
+	// succeeds. Files that others have put in a trace's directory stay.
 	Replace bool
 }
 
-// Writer writes a trace as a stream, in bounded memory. Nothing appears at its
-// path before the first Flush or Close. Close, CloseBeside and Abort must be
-// the last calls; the other methods are safe for concurrent use.
+// Writer writes a trace as a stream, in bounded memory. Nothing appears at its path before the first Flush or Close.
+// Close, CloseBeside and Abort must be the last calls. The other methods are safe for concurrent use.
 type Writer struct {
-	path      string
-	options   WriteOptions
-	workspace *workspace
-	folder    *scratch.Folder // It is a hidden draft until it is renamed to path.
+	path    string
+	options WriteOptions
+	store   *segmentStore
+	// draft is the directory that is being written. It is hidden until it is renamed to path.
+	draft *scratch.Folder
 
-	mu       sync.Mutex
-	pending  map[string]*Batch // by folder
-	codec    ipc.Option
-	rows     []int32
-	workers  map[int32]Worker
-	warnings []Warning
-	shifts   map[int32]int64
-	placed   string // for Path
-	files    []string
+	mu sync.Mutex
+	// pending holds the events that are not in a segment yet, for each segment directory.
+	pending       map[string]*Batch
+	codec         ipc.Option
+	rows          []int32 // It is kept only so that its memory is reused.
+	workers       map[int32]Worker
+	warnings      []Warning
+	shifts        map[int32]int64
+	publishedPath string
+	files         []string
 
-	encoding sync.WaitGroup
-	spare    chan *Batch // a full batch is traded for one of these, which bounds memory
+	encoders sync.WaitGroup
+	// spareBatches bounds memory: a full batch is handed to an encoder only in exchange for one of these.
+	spareBatches chan *Batch
 }
 
 // Create starts a trace. Its error wraps fs.ErrExist if the path is taken.
@@ -56,26 +61,26 @@ func Create(path string, options WriteOptions) (*Writer, error) {
 	}
 	draft, err := scratch.Beside(path, 0o777)
 	if err != nil {
-		return nil, fmt.Errorf("cannot write %s: %w", path, causeOf(err))
+		return nil, fmt.Errorf("cannot write %s: %w", path, withoutPath(err))
 	}
 	if draft.HasRival(path) {
 		_ = draft.Remove() // A later run removes what stays.
 		return nil, errBeingWritten(path)
 	}
-	w := newWriter(path, draft, small)
+	w := newWriter(path, draft, compactCodec)
 	w.options = options
-	w.workspace.named = highestSegmentNumber(path)
+	w.store.lastNumber = highestSegmentNumber(path)
 	return w, nil
 }
 
-// Temporary returns the trace that fill writes, kept in the system's temporary
-// folder until the reader is closed. fill must not flush or close the writer.
+// Temporary calls fill to write a trace in the system's temporary directory, and returns a reader of it.
+// Closing the reader deletes the trace. fill must not flush or close the writer.
 func Temporary(fill func(*Writer) error) (*Reader, error) {
-	folder, err := scratch.Temp("trace")
+	dir, err := scratch.Temp("trace")
 	if err != nil {
-		return nil, fmt.Errorf("cannot make a temporary trace (set TMPDIR to a writable folder): %w", err)
+		return nil, fmt.Errorf("cannot make a temporary trace (set TMPDIR to a writable directory): %w", err)
 	}
-	w := newWriter("a temporary trace in "+os.TempDir(), folder, quick)
+	w := newWriter("a temporary trace in "+os.TempDir(), dir, fastCodec)
 	err = fill(w)
 	if err == nil {
 		err = w.drain()
@@ -84,25 +89,27 @@ func Temporary(fill func(*Writer) error) (*Reader, error) {
 		w.Abort()
 		return nil, err
 	}
-	reader := newReader(folder.Path, w.manifest(true), w.workspace.sealed())
-	reader.temporary, reader.shifts = folder, w.shifts
+	reader := newReader(dir.Path, w.manifest(true), w.store.sortedSegments())
+	reader.shifts = w.shifts
+	reader.onClose = dir.Remove
 	return reader, nil
 }
 
-func newWriter(path string, folder *scratch.Folder, codec ipc.Option) *Writer {
-	spare := make(chan *Batch, min(max(runtime.GOMAXPROCS(0)/2, 2), 4))
+// newWriter returns a writer that stores its segments in dir. Errors call the trace by path.
+func newWriter(path string, dir *scratch.Folder, codec ipc.Option) *Writer {
+	spare := make(chan *Batch, min(max(runtime.GOMAXPROCS(0)/2, minEncoders), maxEncoders))
 	for range cap(spare) {
 		spare <- new(Batch)
 	}
 	return &Writer{
-		path:      path,
-		workspace: &workspace{folder: folder.Path, traceID: rand.Text()},
-		folder:    folder,
-		codec:     codec,
-		pending:   map[string]*Batch{eventsFolder: {}, countersFolder: {}},
-		workers:   map[int32]Worker{},
-		shifts:    map[int32]int64{},
-		spare:     spare,
+		path:         path,
+		store:        &segmentStore{dir: dir.Path, traceID: rand.Text()},
+		draft:        dir,
+		codec:        codec,
+		pending:      map[string]*Batch{eventsDir: {}, countersDir: {}},
+		workers:      map[int32]Worker{},
+		shifts:       map[int32]int64{},
+		spareBatches: spare,
 	}
 }
 
@@ -127,8 +134,8 @@ func (w *Writer) Warn(warning Warning) {
 	w.warnings = append(w.warnings, warning)
 }
 
-// Shift has Close move all of a worker's events, for sources that learn their
-// clock's origin only at the end.
+// Shift adds nanoseconds to the start of all of a worker's events, including those already written. It is for sources
+// that learn the origin of their clock only at the end.
 func (w *Writer) Shift(worker int32, nanoseconds int64) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -138,84 +145,88 @@ func (w *Writer) Shift(worker int32, nanoseconds int64) {
 // Write copies a batch's events into the trace. They may come in any order.
 func (w *Writer) Write(batch *Batch) error {
 	for row, kind := range batch.Kind {
-		if start := batch.Start[row]; !kind.known() || batch.Duration[row] < 0 || start+batch.Duration[row] < start {
+		end := batch.Start[row] + batch.Duration[row]
+		endOverflows := end < batch.Start[row]
+		if !kind.isKnown() || batch.Duration[row] < 0 || endOverflows {
 			return fmt.Errorf("event %q has no valid kind or duration", batch.Name.At(row))
 		}
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	for folder := range storedColumns {
-		w.rows = batch.selectRows(w.rows, func(row int) bool { return folderOf(batch.Kind[row]) == folder })
+	for dir := range storedColumns {
+		w.rows = batch.selectRows(w.rows, func(row int) bool { return segmentDirFor(batch.Kind[row]) == dir })
 		for rows := w.rows; len(rows) > 0; {
-			pending := w.pending[folder]
-			taken := min(len(rows), segmentRows-pending.Len())
+			pending := w.pending[dir]
+			taken := min(len(rows), maxSegmentRows-pending.Len())
 			pending.appendRows(batch, rows[:taken])
 			rows = rows[taken:]
-			if pending.Len() == segmentRows || pending.textSize() >= segmentTextSize {
-				w.sealPending(folder)
+			if pending.Len() == maxSegmentRows || pending.textSize() >= maxSegmentTextBytes {
+				w.sealPending(dir)
 			}
 		}
 	}
 	return w.failure()
 }
 
-// sealPending hands a folder's pending events to an encoder. It needs w.mu.
-func (w *Writer) sealPending(folder string) {
-	batch := w.pending[folder]
+// sealPending starts writing the pending events of one segment directory as a segment. The caller holds w.mu.
+func (w *Writer) sealPending(dir string) {
+	batch := w.pending[dir]
 	if batch.Len() == 0 {
 		return
 	}
-	w.pending[folder] = <-w.spare
-	name, codec := w.workspace.nextName(folder), w.codec
-	w.encoding.Go(func() {
-		if !w.workspace.store(name, batch, codec, nil) {
-			w.workspace.keepUnstored(batch)
+	w.pending[dir] = <-w.spareBatches
+	name := w.store.nextName(dir)
+	codec := w.codec
+	w.encoders.Go(func() {
+		if !w.store.write(name, batch, codec, nil) {
+			w.store.keepUnstored(batch)
 			batch = new(Batch)
 		}
 		batch.Reset()
-		w.spare <- batch
+		w.spareBatches <- batch
 	})
 }
 
-// drain returns once every event written so far is in a segment.
+// drain returns once every event written so far is in a segment file.
 func (w *Writer) drain() error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	for folder := range storedColumns {
-		w.sealPending(folder)
+	for dir := range storedColumns {
+		w.sealPending(dir)
 	}
-	w.encoding.Wait()
+	w.encoders.Wait()
 	return w.failure()
 }
 
+// manifest returns a manifest of what has been stored so far. The caller holds w.mu.
 func (w *Writer) manifest(complete bool) manifest {
 	m := manifest{
 		manifestHeader: manifestHeader{formatName, formatVersion},
-		ID:             w.workspace.traceID,
+		ID:             w.store.traceID,
 		Complete:       complete,
 	}
 	m.Workers = slices.AppendSeq([]Worker{}, maps.Values(w.workers))
 	slices.SortFunc(m.Workers, func(a, b Worker) int { return cmp.Compare(a.ID, b.ID) })
-	m.Warnings = slices.SortedFunc(
-		slices.Values(w.warnings),
-		func(a, b Warning) int { return cmp.Compare(a.Message, b.Message) },
-	)
+	m.Warnings = slices.Clone(w.warnings)
+	slices.SortFunc(m.Warnings, func(a, b Warning) int { return cmp.Compare(a.Message, b.Message) })
 	m.Segments = []string{}
-	for _, s := range w.workspace.sealed() {
+	for _, s := range w.store.sortedSegments() {
 		m.Segments = append(m.Segments, s.name)
 	}
 	m.Files = slices.Sorted(slices.Values(w.files))
 	return m
 }
 
-func (w *Writer) failure() error { return w.cannotWrite(w.workspace.failure()) }
+// failure returns the first error that the disk gave, wrapped in ErrWrite, or nil.
+func (w *Writer) failure() error { return w.wrapWriteError(w.store.failure()) }
 
 // ErrWrite is wrapped by errors that come from the disk rather than from the events.
 var ErrWrite = errors.New("cannot write")
 
-func (w *Writer) cannotWrite(err error) error {
+// wrapWriteError wraps a disk's error in ErrWrite, and names the trace in place of the working file. It keeps nil.
+func (w *Writer) wrapWriteError(err error) error {
 	if err == nil {
 		return nil
 	}
-	return fmt.Errorf("%w %s: %w", ErrWrite, w.path, causeOf(err))
+	return fmt.Errorf("%w %s: %w", ErrWrite, w.path, withoutPath(err))
 }

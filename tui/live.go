@@ -45,10 +45,7 @@ func (b *browser) refresh() {
 	}
 	b.start("refresh", func(ctx context.Context) (func(), error) {
 		began, ended := time.Now(), feed.Err()
-		reader, err := feed.Recent()
-		if err != nil {
-			return func() { b.endFeed(err) }, err
-		}
+		reader := feed.Snapshot()
 		r := newRun(reader)
 		r.trimToDeviceWork()
 		studied := r.afford(r.period, r.to, liveAllowance)

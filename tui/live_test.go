@@ -3,7 +3,6 @@ package tui
 import (
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 	"testing"
 	"time"
@@ -13,21 +12,20 @@ import (
 	"github.com/kernelight/kernelight/trace"
 )
 
-// shortFeed keeps its last five events.
 type shortFeed struct {
-	*trace.Writer
+	*trace.Rolling
 	ended error
 }
 
-func (f *shortFeed) Recent() (*trace.Reader, error) { return f.Writer.Recent(time.Hour, 5) }
-func (f *shortFeed) Err() error                     { return f.ended }
+func (f *shortFeed) HasWorkers() bool { return true }
+func (f *shortFeed) Err() error       { return f.ended }
 
 func TestLiveFollowsPausesAndStaysBounded(t *testing.T) {
-	t.Parallel()
-	path := filepath.Join(t.TempDir(), "live.trace")
-	writer, err := trace.Create(path, trace.WriteOptions{})
+	dir := t.TempDir()
+	t.Setenv("TMPDIR", dir)
+	writer, err := trace.NewRolling(trace.RollingOptions{MaxAge: time.Hour, MaxEvents: 5})
 	testenv.Must(t, err)
-	feed, second := &shortFeed{Writer: writer}, int64(0)
+	feed, second := &shortFeed{Rolling: writer}, int64(0)
 	s := browse(t, 80, 24, Options{Live: feed}).shows("Waiting for events", "LIVE")
 	pass := func(seconds int) *session {
 		for range seconds {
@@ -45,7 +43,7 @@ func TestLiveFollowsPausesAndStaysBounded(t *testing.T) {
 					),
 				),
 			)
-			testenv.Must(t, writer.Flush())
+			testenv.Must(t, writer.Snapshot().Close())
 			s.tick(time.Now().Add(time.Hour))
 			s.settle()
 		}
@@ -55,7 +53,7 @@ func TestLiveFollowsPausesAndStaysBounded(t *testing.T) {
 	pass(5).shows("kernel_08", "5.00 s").keys("A A").shows("kernel_06", "PAUSED")
 	pass(9).shows("kernel_06").keys(".").shows("1 s, at ").keys("space")
 	pass(1).shows("kernel_18", "LIVE")
-	if files, _ := os.ReadDir(filepath.Join(path, "events")); len(files) != 5 {
+	if files, _ := filepath.Glob(filepath.Join(dir, "*/events/*")); len(files) != 5 {
 		t.Errorf("it keeps %d segments", len(files))
 	}
 	feed.ended = errors.New("the workers have exited")

@@ -40,8 +40,8 @@ type Options struct {
 
 // Feed is a recording that is under way.
 type Feed interface {
-	// Recent returns its latest events, as trace.Writer.Recent does.
-	Recent() (*trace.Reader, error)
+	Snapshot() *trace.Reader
+	HasWorkers() bool
 	// Err is nil until the recording ends, and then says why.
 	Err() error
 }

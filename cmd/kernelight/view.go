@@ -14,6 +14,10 @@ import (
 	"github.com/kernelight/kernelight/cmd/internal/view"
 )
 
+// viewFileFlags lists the flags of view that work without --live.
+var viewFileFlags = []string{"logs", "rules", "collective", "encoding", "theme", "live"}
+
+// viewCommand returns the command that opens the terminal browser.
 func viewCommand(out *console.Console) *cobra.Command {
 	var options view.Options
 	var recording capture.Options
@@ -23,9 +27,10 @@ func viewCommand(out *console.Console) *cobra.Command {
 		Use:   "view INPUT... | view --live [PID...]",
 		Short: "Browse timelines, findings, kernels and flame graphs in the terminal",
 		Long: `Browse a trace of any size in the terminal. INPUT is as for analyze. With --live, follow
-running workers instead, here or wherever attach can reach.
 
-In the browser, ? lists the keys, c shows which rank is late, and q leaves.`,
+running workers instead, here or wherever attach can reach, and any that start or restart later.
+
+In the browser, ? lists the keys, c shows the straggler, and q quits.`,
 		Example: `  kernelight view run.trace
   kernelight view profiler_output/ --logs server.log
   kernelight view --live --ssh 'n[41-44]' --container sglang`,
@@ -44,21 +49,22 @@ In the browser, ? lists the keys, c shows which rank is late, and q leaves.`,
 			return runUntilSignal(ctx, func() error { return view.Files(ctx, inputs, options, out) })
 		}),
 	}
-	set := command.Flags()
+	flags := command.Flags()
 	splitLogs = addLogsFlag(command, &options.Logs)
 	addCollectiveFlag(command, &options.Collectives)
-	set.BoolVar(&live, "live", false, "follow running workers")
+	flags.BoolVar(&live, "live", false, "Follow running workers, and any that start later")
+	addEncodingFlag(command, &options.Encoding)
 	addBrowserFlags(command, &options)
 	addLevelFlag(command, &recording.DeviceOnly)
 	addWhereFlags(command, &recording.Route)
 	command.PreRunE = func(*cobra.Command, []string) (err error) {
-		set.Visit(func(given *pflag.Flag) {
-			if !live && !slices.Contains([]string{"logs", "rules", "collective", "theme", "live"}, given.Name) {
+		flags.Visit(func(given *pflag.Flag) {
+			if !live && !slices.Contains(viewFileFlags, given.Name) {
 				err = fmt.Errorf("--%s goes with --live", given.Name)
 			}
 		})
 		if slices.Contains(options.Logs.Paths, "-") {
-			err = errors.New("the browser reads keys from standard input, so --logs takes files and folders only")
+			err = errors.New("the browser reads keys from standard input, so --logs takes files and directories only")
 		}
 		return errors.Join(err, recording.Route.Validate())
 	}

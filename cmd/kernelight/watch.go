@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"math"
 	"os"
 	"strconv"
 	"strings"
@@ -18,16 +19,20 @@ import (
 	"github.com/kernelight/kernelight/collector"
 )
 
+// minWatchDiskBytes is the smallest --max-disk in which a trace can fit.
+const minWatchDiskBytes = 10_000
+
+// watchCommand returns the command that stays attached to workers, and saves a trace when something goes wrong.
 func watchCommand(out *console.Console) *cobra.Command {
-	options := watch.Options{Listen: "127.0.0.1:9765", SlowStep: 5, DiskBytes: 2e9}
+	var options watch.Options
 	var asJSON bool
 	command := &cobra.Command{
 		Use:   "watch [PID...]",
 		Short: "Stay attached: serve metrics, and save a trace when something goes wrong",
-		Long: `Stay attached to the workers, and to any that start later. Serve the figures of each rail,
-stage and rank to Prometheus. Keep the last seconds, and save them as a trace when a rule
-of diagnose fires on a log, a step is far slower than usual, steps stop, a worker is lost,
-or you ask. By default, a CUDA worker's kernels are recorded only for 3 s after such an
+		Long: `Stay attached to the workers, and to any that start later. Serve the metrics of each rail,
+pipeline stage and rank to Prometheus. Keep the last seconds, and save them as a trace when a
+rule of diagnose matches a log, a step is far slower than usual, an engine hangs, a worker is
+lost, or you ask. By default, a CUDA worker's kernels are recorded only for 3 s after such an
 alarm; see --kernels.
 
 It follows the logs of containers and pods, and whatever a worker prints to a file.
@@ -36,14 +41,14 @@ It follows the logs of containers and pods, and whatever a worker prints to a fi
   kernelight watch --ssh 'n[41-54]' --container sglang --kernels 5s --logs client.log`,
 		Args: pidsOrLogs(&options.PIDs, &options.Logs),
 		PreRunE: func(command *cobra.Command, _ []string) error {
-			if s := options.Schedule; !command.Flags().Changed("keep") { // so that it always holds a burst
-				options.Keep = max(options.Keep, s.Period+s.Burst)
+			if !command.Flags().Changed("keep") { // By default, a saved trace always holds a whole burst.
+				options.Keep = max(options.Keep, options.Schedule.Period+options.Schedule.Burst)
 			}
 			return cmp.Or(options.Route.Validate(), checkSysfs(&options.Sampling, options.Route))
 		},
 		RunE: work(func(ctx context.Context, _ []string) error {
 			outliveReaders()
-			options.Saved = func(saved watch.Saved) error {
+			options.OnSave = func(saved watch.Saved) error {
 				if asJSON {
 					return json.NewEncoder(os.Stdout).Encode(saved)
 				}
@@ -52,65 +57,71 @@ It follows the logs of containers and pods, and whatever a worker prints to a fi
 			return watch.Run(ctx, options, out)
 		}),
 	}
-	set := command.Flags()
-	options.Output = "kernelight-watch"
-	set.VarP(folderFlag(&options.Output, "FOLDER"), "output", "o", "the folder for saved traces")
-	set.Var(&parsedFlag{kind: "ADDRESS", text: options.Listen, parse: func(text string) (err error) {
-		options.Listen = ""
-		if text != "off" {
-			options.Listen, err = listenAddress(text)
-		}
-		return err
-	}}, "listen", "serve the metrics on this [HOST:]PORT, or off")
-	set.Var(&parsedFlag{kind: "WHEN", text: "auto", parse: func(text string) (err error) {
-		options.Schedule, err = parseSchedule(text)
-		return err
-	}}, "kernels", "record kernels: auto (CUDA workers for 3 s after an alarm), always, never, 5s in each minute, or 5s/10m")
-	set.StringArrayVar(&options.Logs, "logs", nil, "also follow each `LOG...`: a file, a folder, or -")
-	addRulesFlag(command, &options.Rules)
-	set.Var(durationFlag(&options.Keep, 30*time.Second), "keep", "how much of the time before a fault a trace holds")
-	set.Var(
-		durationFlag(&options.Stall, 10*time.Second),
-		"stall",
-		"save when an engine with requests does nothing for this long",
-	)
-	set.Var(&parsedFlag{kind: "N", text: "5", parse: func(text string) (err error) {
-		options.SlowStep, err = strconv.ParseFloat(text, 64)
-		if err != nil || !(options.SlowStep > 1) {
-			return errors.New("give a number above 1")
-		}
-		return nil
-	}}, "slow-step", "save when a step takes N times as long as usual")
-	set.Var(durationFlag(&options.Cooldown, 5*time.Minute), "cooldown", "save for the same finding at most this often")
-	set.Var(&parsedFlag{kind: "SIZE", text: "2GB", parse: func(text string) error {
-		bytes, err := humanize.ParseBytes(text)
-		options.DiskBytes = int64(bytes)
-		if err != nil || options.DiskBytes < 1e4 {
-			return errors.New("give a size of 10kB or more, such as 500MB")
-		}
-		return nil
-	}}, "max-disk", "remove saved traces to stay under this: requested ones first, then the oldest")
-	set.VarP(
-		&parsedFlag{kind: "duration", parse: durationFlag(&options.Duration, 0).parse},
-		"duration",
-		"d",
-		"end after this long",
-	)
-	set.BoolVar(&asJSON, "json", false, "print a line of JSON for each trace")
+	addWatchRecordingFlags(command, &options)
+	addWatchSavingFlags(command, &options)
+	command.Flags().BoolVar(&asJSON, "json", false, "Print a line of JSON for each saved trace")
 	addCollectiveFlag(command, &options.Collectives)
 	addLevelFlag(command, &options.DeviceOnly)
 	addSysfsFlag(command, &options.Sampling)
-	addMetricsURLFlag(
-		command,
-		&options.Sampling.MetricsURLs,
-		"read engines' counters at this URL instead of their own ports",
-	)
+	addMetricsURLFlag(command, &options.Sampling.MetricsURLs,
+		"Read engines' counters at this URL instead of their own ports")
 	addOTLPFlag(command, &options.Sampling)
 	addSetFlag(command, &options.Overrides)
 	addWhereFlags(command, &options.Route)
 	return command
 }
 
+// addWatchRecordingFlags adds the flags that say what watch records, for how long, and where it serves its metrics.
+func addWatchRecordingFlags(command *cobra.Command, options *watch.Options) {
+	flags := command.Flags()
+	options.Listen = "127.0.0.1:9765"
+	flags.Var(&parsedFlag{kind: "ADDRESS", text: options.Listen, parse: func(text string) (err error) {
+		options.Listen = ""
+		if text != "off" {
+			options.Listen, err = listenAddress(text)
+		}
+		return err
+	}}, "listen", "Serve the metrics on this [HOST:]PORT, or off")
+	flags.Var(&parsedFlag{kind: "WHEN", text: "auto", parse: func(text string) (err error) {
+		options.Schedule, err = parseSchedule(text)
+		return err
+	}}, "kernels", "When to record kernels: auto (CUDA workers for 3 s after an alarm), always, never, "+
+		"5s (in each minute) or 5s/10m")
+	flags.StringArrayVar(&options.Logs, "logs", nil, "Also follow each `LOG...`: a file, a directory, or -")
+	addRulesFlag(command, &options.Rules)
+	parseDuration := durationFlag(&options.Duration, 0).parse
+	flags.VarP(&parsedFlag{kind: "duration", parse: parseDuration}, "duration", "d", "Stop after this long")
+}
+
+// addWatchSavingFlags adds the flags that say when watch saves a trace, where, and how much it keeps.
+func addWatchSavingFlags(command *cobra.Command, options *watch.Options) {
+	flags := command.Flags()
+	options.Output = "kernelight-watch"
+	flags.VarP(folderFlag(&options.Output, "DIR"), "output", "o", "The directory for saved traces")
+	flags.Var(durationFlag(&options.Keep, 30*time.Second), "keep", "How much time before a fault a saved trace holds")
+	flags.Var(durationFlag(&options.Stall, 10*time.Second), "stall",
+		"Save when an engine with requests makes no progress for this long")
+	options.SlowStepFactor = 5
+	flags.Var(&parsedFlag{kind: "N", text: "5", parse: func(text string) (err error) {
+		options.SlowStepFactor, err = strconv.ParseFloat(text, 64)
+		if err != nil || math.IsNaN(options.SlowStepFactor) || options.SlowStepFactor <= 1 {
+			return errors.New("give a number above 1")
+		}
+		return nil
+	}}, "slow-step", "Save when a step takes N times as long as usual")
+	flags.Var(durationFlag(&options.Cooldown, 5*time.Minute), "cooldown", "Save for the same finding at most this often")
+	options.MaxDiskBytes = 2e9
+	flags.Var(&parsedFlag{kind: "SIZE", text: "2GB", parse: func(text string) error {
+		bytes, err := humanize.ParseBytes(text)
+		options.MaxDiskBytes = int64(bytes)
+		if err != nil || options.MaxDiskBytes < minWatchDiskBytes {
+			return errors.New("give a size of 10kB or more, such as 500MB")
+		}
+		return nil
+	}}, "max-disk", "Remove saved traces to stay under this size: requested ones first, then the oldest")
+}
+
+// parseSchedule reads the value of --kernels: auto, always, never, BURST or BURST/PERIOD.
 func parseSchedule(text string) (s collector.Schedule, err error) {
 	switch text {
 	case "auto":
@@ -126,9 +137,8 @@ func parseSchedule(text string) (s collector.Schedule, err error) {
 		s.Period, err = time.ParseDuration(cmp.Or(period, "1m"))
 	}
 	if err != nil || s.Burst <= 0 || s.Burst >= s.Period {
-		return s, errors.New(
-			"give auto, always, never, a time under a minute such as 5s, or a time and a longer period such as 5s/10m",
-		)
+		return s, errors.New("give auto, always, never, a time under a minute such as 5s, " +
+			"or a time and a longer period such as 5s/10m")
 	}
 	return s, nil
 }

@@ -13,38 +13,41 @@ import (
 	"github.com/kernelight/kernelight/trace"
 )
 
-var extensions = append([]string{".trace"}, export.Extensions()...)
+const traceExtension = ".trace"
 
-// save never replaces a file.
-func save(
+// saveSelection writes the selected events to a new file, in the format that its extension names.
+// It never replaces a file.
+func saveSelection(
 	ctx context.Context, reader *trace.Reader, only analyze.Selection, path string,
 	options export.Options, out *console.Console,
 ) error {
-	if rest, atHome := strings.CutPrefix(path, "~/"); atHome { // no shell has seen it
+	// The path was typed in the browser, so no shell has expanded it.
+	if rest, isInHome := strings.CutPrefix(path, "~/"); isInHome {
 		home, err := os.UserHomeDir()
 		if err != nil {
 			return err
 		}
 		path = filepath.Join(home, rest)
 	}
-	if strings.EqualFold(filepath.Ext(path), ".trace") {
+	if strings.EqualFold(filepath.Ext(path), traceExtension) {
 		return copyTrace(ctx, reader, only, path)
 	}
 	options.Output = path
 	return export.Reader(ctx, reader, only, options, out)
 }
 
-func copyTrace(ctx context.Context, part *trace.Reader, only analyze.Selection, path string) error {
-	workers := part.Workers()
+// copyTrace writes the selected events as a new trace, with the workers and the warnings of the original.
+func copyTrace(ctx context.Context, reader *trace.Reader, only analyze.Selection, path string) error {
+	workers := reader.Workers()
 	if only.From.Known() {
-		outline, err := analyze.BuildOutline(ctx, part)
+		outline, err := analyze.BuildOutline(ctx, reader)
 		if err != nil {
 			return err
 		}
 		for i, worker := range workers {
 			workers[i].CutSteps = outline.CutSteps(worker, only)
 		}
-		part, err = outline.Select(ctx, only)
+		reader, err = outline.Select(ctx, only)
 		if err != nil {
 			return err
 		}
@@ -58,10 +61,10 @@ func copyTrace(ctx context.Context, part *trace.Reader, only analyze.Selection, 
 		worker.Arguments = redact.Arguments(worker.Arguments) // Older traces kept more of a command line.
 		writer.SetWorker(worker)
 	}
-	if err := part.Scan(ctx, trace.Query{Columns: trace.AllColumns}, writer.Write); err != nil {
+	if err := reader.Scan(ctx, trace.Query{Columns: trace.AllColumns}, writer.Write); err != nil {
 		return err
 	}
-	for _, warning := range part.Warnings() {
+	for _, warning := range reader.Warnings() {
 		writer.Warn(warning)
 	}
 	return writer.Close()

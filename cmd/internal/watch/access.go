@@ -12,7 +12,7 @@ import (
 	"github.com/prometheus/procfs"
 )
 
-// checkMaySave refuses a request unless it is known to come from a program of watch's own user, or of root.
+// checkMaySave returns an error unless the request is known to come from a program of watch's own user, or of root.
 func checkMaySave(request *http.Request) error {
 	// A browser runs as the user but sends what any page asks it to. Comparing the origin with the host would not
 	// do, since a page can point its own host name at this machine.
@@ -22,7 +22,7 @@ func checkMaySave(request *http.Request) error {
 	owner := os.Geteuid()
 	peer, _ := netip.ParseAddrPort(request.RemoteAddr) // An invalid one matches no socket.
 	local := request.Context().Value(http.LocalAddrContextKey).(*net.TCPAddr).AddrPort()
-	uid, found := userOfSocket(peer, local)
+	uid, found := socketOwner(peer, local)
 	if !found {
 		return fmt.Errorf("cannot tell which user sent this request; send it from the Linux machine or container that "+
 			"runs watch, or run `kill -USR1 %d` there", os.Getpid())
@@ -34,8 +34,8 @@ func checkMaySave(request *http.Request) error {
 	return nil
 }
 
-// userOfSocket returns who owns the TCP socket in this network namespace that has the two ends.
-func userOfSocket(from, to netip.AddrPort) (uid int, found bool) {
+// socketOwner returns the user who owns the TCP socket from one endpoint to the other, in this network namespace.
+func socketOwner(from, to netip.AddrPort) (uid int, found bool) {
 	proc, err := procfs.NewDefaultFS()
 	if err != nil {
 		return 0, false
@@ -47,7 +47,7 @@ func userOfSocket(from, to netip.AddrPort) (uid int, found bool) {
 		overIPv6, _ := proc.NetTCP6() //nolint:staticcheck // See above.
 		for _, socket := range slices.Concat(overIPv4, overIPv6) {
 			isOpen := socket.Inode != 0 // A socket that its process has closed is listed as root's.
-			if isOpen && isEnd(from, socket.LocalAddr, socket.LocalPort) && isEnd(to, socket.RemAddr, socket.RemPort) {
+			if isOpen && isEndpoint(from, socket.LocalAddr, socket.LocalPort) && isEndpoint(to, socket.RemAddr, socket.RemPort) {
 				return int(socket.UID), true
 			}
 		}
@@ -55,6 +55,7 @@ func userOfSocket(from, to netip.AddrPort) (uid int, found bool) {
 	return 0, false
 }
 
-func isEnd(end netip.AddrPort, ip net.IP, port uint64) bool {
+// isEndpoint reports whether an address and a port from the kernel's socket table are the given endpoint.
+func isEndpoint(end netip.AddrPort, ip net.IP, port uint64) bool {
 	return uint64(end.Port()) == port && ip.Equal(end.Addr().AsSlice())
 }

@@ -7,182 +7,213 @@ import (
 	"sync"
 	"time"
 
+	"github.com/kernelight/kernelight/analyze/live"
 	"github.com/kernelight/kernelight/internal/finding"
 )
 
-// The reasons to save.
+// These are the reasons to save a trace, as the JSON output and the metrics' labels give them.
 const (
-	byLog      = "log"
-	bySlowStep = "slow-step"
-	byStall    = "steps-stopped"
-	byLoss     = "worker-lost"
-	byUser     = "user"
-	byDisk     = "disk-full"
+	reasonLog        = "log"
+	reasonSlowStep   = "slow-step"
+	reasonHang       = "steps-stopped"
+	reasonWorkerLost = "worker-lost"
+	reasonUser       = "user"
+	reasonDiskFull   = "disk-full"
 )
 
-var reasons = []string{byLog, bySlowStep, byStall, byLoss, byUser, byDisk}
+var allReasons = []string{reasonLog, reasonSlowStep, reasonHang, reasonWorkerLost, reasonUser, reasonDiskFull}
 
-// requestedID is the finding of a request to save.
-const requestedID = "requested"
-
-const (
-	// aftermath lets the workers' last records arrive, and what follows from a fault join the same trace.
-	aftermath = 2 * time.Second
-	// leastGap is between any two traces that nobody asked for.
-	leastGap = 10 * time.Second
+var (
+	requestedID = finding.Register("requested", "watch",
+		"The trace was saved because a user asked for it, with `SIGUSR1` or `POST /save`.")
+	diskFullID = finding.Register("disk-full", "watch",
+		"The latest events could no longer be written to the temporary directory.")
 )
 
-// alarm is a reason to save, and the moment that it concerns.
+const (
+	// saveDelay lets the workers' last records arrive, and lets the consequences of a fault join the same trace.
+	saveDelay = 2 * time.Second
+	// minSaveInterval is the shortest time between two traces that nobody asked for.
+	minSaveInterval = 10 * time.Second
+)
+
+var errWatchEnded = errors.New("the watch has ended")
+
+// alarm is a finding for which a trace should be saved.
 type alarm struct {
-	finding.Finding
-	reason  string
-	subject string // so that one engine's alarm does not silence another's
-	at      time.Time
-	outcome *outcome // of a user's request
+	live.Alert
+	reason string
+	// result is set only for a user's request, which waits for it.
+	result *saveResult
 }
 
-func (a alarm) key() string { return a.ID + " " + string(a.Severity) + " " + a.subject }
+// key is equal for alarms that are repeats of each other. It includes the subject, so that one engine's alarm does not
+// silence another's.
+func (a alarm) key() string { return a.ID + " " + string(a.Severity) + " " + a.Subject }
 
-type outcome struct {
-	known chan struct{}
+// saveResult is the outcome of a save that a user asked for. Its other fields are set when done is closed.
+type saveResult struct {
+	done  chan struct{}
 	saved Saved
 	err   error
 }
 
-// alarms gathers those that belong in one trace, and limits how often there is one.
-type alarms struct {
+// complete sets the outcome and wakes those who wait for it. It does nothing on a nil result.
+func (r *saveResult) complete(saved Saved, err error) {
+	if r == nil {
+		return
+	}
+	r.saved = saved
+	r.err = err
+	close(r.done)
+}
+
+// alarmQueue gathers the alarms that belong in one trace, and limits how often a trace is saved.
+// It is safe for concurrent use.
+type alarmQueue struct {
 	cooldown time.Duration
 
 	mu      sync.Mutex
 	waiting []alarm
-	dueAt   time.Time
-	savedAt time.Time
-	raised  map[string]time.Time // by key
-	closed  bool
-	counts  alarmCounts
+	// dueAt is when the waiting alarms should be saved.
+	dueAt    time.Time
+	lastSave time.Time
+	// coolingSince holds, by key, when each alarm that is still in its cooldown was raised.
+	coolingSince map[string]time.Time
+	isClosed     bool
+	counts       saveCounts
 }
 
-// alarmCounts are by reason.
-type alarmCounts struct {
-	saved, passedOver map[string]int
-	failed            int
+// saveCounts counts the saved traces and the alarms that were skipped for their cooldown, each by reason, and the
+// saves that failed.
+type saveCounts struct {
+	saved, skipped map[string]int
+	failed         int
 }
 
-func newAlarms(cooldown time.Duration) *alarms {
-	return &alarms{
-		cooldown: cooldown,
-		raised:   map[string]time.Time{},
-		counts:   alarmCounts{saved: map[string]int{}, passedOver: map[string]int{}},
+func newAlarmQueue(cooldown time.Duration) *alarmQueue {
+	return &alarmQueue{
+		cooldown:     cooldown,
+		coolingSince: map[string]time.Time{},
+		counts:       saveCounts{saved: map[string]int{}, skipped: map[string]int{}},
 	}
 }
 
-func (a *alarms) raise(alarms ...alarm) { a.raiseAt(time.Now(), alarms...) }
-
-func (a *alarms) raiseAt(now time.Time, alarms ...alarm) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	maps.DeleteFunc(a.raised, func(_ string, last time.Time) bool { return now.Sub(last) >= a.cooldown })
-	for _, raised := range alarms {
-		if a.holds(raised.key()) != nil {
+// raise queues alarms for the next trace, except for those that are already waiting or are in their cooldown.
+func (q *alarmQueue) raise(now time.Time, alarms ...alarm) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	maps.DeleteFunc(q.coolingSince, func(_ string, raised time.Time) bool { return now.Sub(raised) >= q.cooldown })
+	for _, a := range alarms {
+		if q.findWaiting(a.key()) != nil {
 			continue
 		}
-		if _, cooling := a.raised[raised.key()]; cooling {
-			a.counts.passedOver[raised.reason]++
+		if _, isCooling := q.coolingSince[a.key()]; isCooling {
+			q.counts.skipped[a.reason]++
 			continue
 		}
-		if len(a.waiting) == 0 {
-			a.dueAt = now.Add(max(aftermath, min(leastGap, a.cooldown)-now.Sub(a.savedAt)))
+		if len(q.waiting) == 0 {
+			untilNextAllowed := min(minSaveInterval, q.cooldown) - now.Sub(q.lastSave)
+			q.dueAt = now.Add(max(saveDelay, untilNextAllowed))
 		}
-		a.raised[raised.key()], a.waiting = now, append(a.waiting, raised)
+		q.coolingSince[a.key()] = now
+		q.waiting = append(q.waiting, a)
 	}
 }
 
-func (a *alarms) holds(key string) *alarm {
-	if i := slices.IndexFunc(a.waiting, func(waiting alarm) bool { return waiting.key() == key }); i >= 0 {
-		return &a.waiting[i]
+// findWaiting returns the waiting alarm with the given key, or nil. The caller holds q.mu.
+func (q *alarmQueue) findWaiting(key string) *alarm {
+	if i := slices.IndexFunc(q.waiting, func(a alarm) bool { return a.key() == key }); i >= 0 {
+		return &q.waiting[i]
 	}
 	return nil
 }
 
-// ask is the user's alarm, which has no cooldown. Those who ask at once share a trace.
-func (a *alarms) ask() *outcome {
+// requestSave queues a user's request for a trace, which has no cooldown. Users who ask at once share a trace.
+func (q *alarmQueue) requestSave() *saveResult {
 	now := time.Now()
-	asked := alarm{reason: byUser, at: now, outcome: &outcome{known: make(chan struct{})}}
-	asked.Finding = finding.Finding{
-		ID:       requestedID,
-		Severity: finding.Info,
-		Summary:  "This trace was saved on request.",
+	requested := finding.Finding{ID: requestedID, Severity: finding.Info, Summary: "This trace was saved on request."}
+	request := alarm{
+		Alert:  live.Alert{Finding: requested, At: now},
+		reason: reasonUser,
+		result: &saveResult{done: make(chan struct{})},
 	}
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if earlier := a.holds(asked.key()); earlier != nil {
-		return earlier.outcome
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if earlier := q.findWaiting(request.key()); earlier != nil {
+		return earlier.result
 	}
-	if a.closed {
-		asked.outcome.tell(Saved{}, errEnded)
-	} else {
-		a.dueAt, a.waiting = now.Add(arrivalTime), append(a.waiting, asked)
+	if q.isClosed {
+		request.result.complete(Saved{}, errWatchEnded)
+		return request.result
 	}
-	return asked.outcome
+	q.dueAt = now.Add(live.ArrivalDelay)
+	q.waiting = append(q.waiting, request)
+	return request.result
 }
 
-var errEnded = errors.New("the watch has ended")
-
-func (o *outcome) tell(saved Saved, err error) {
-	if o != nil {
-		o.saved, o.err = saved, err
-		close(o.known)
-	}
-}
-
-// needKernels reports whether kernels must be recorded for a waiting alarm. A slow step needs none: it was
-// found in the latest recording, and a saved trace keeps only the latest. Nor does a full disk, which is no
-// fault of a worker.
-func (a *alarms) needKernels() bool {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	return slices.ContainsFunc(a.waiting, func(waiting alarm) bool {
-		return waiting.reason != bySlowStep && waiting.reason != byDisk
+// needKernels reports whether kernels must be recorded for a waiting alarm. A slow step needs none: it was found in the
+// latest recording, and a saved trace keeps only the latest. Nor does a full disk, which is not a fault of a worker.
+func (q *alarmQueue) needKernels() bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return slices.ContainsFunc(q.waiting, func(a alarm) bool {
+		return a.reason != reasonSlowStep && a.reason != reasonDiskFull
 	})
 }
 
-// due takes the alarms whose time has come.
-func (a *alarms) due(now time.Time, last bool) (due []alarm) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if len(a.waiting) > 0 && (last || !now.Before(a.dueAt)) {
-		due, a.waiting, a.savedAt = a.waiting, nil, now
+// takeIfDue removes and returns the waiting alarms if it is time to save them. Otherwise it returns none.
+func (q *alarmQueue) takeIfDue(now time.Time) []alarm {
+	q.mu.Lock()
+	isDue := len(q.waiting) > 0 && !now.Before(q.dueAt)
+	q.mu.Unlock()
+	if !isDue {
+		return nil
 	}
-	return due
+	return q.takeAll(now)
 }
 
-func (a *alarms) settle(due []alarm, saved Saved, err error) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
+// takeAll removes and returns the waiting alarms, which the caller saves now.
+func (q *alarmQueue) takeAll(now time.Time) []alarm {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	alarms := q.waiting
+	q.waiting = nil
+	q.lastSave = now
+	return alarms
+}
+
+// recordOutcome counts a save and tells the users who asked for it. If it failed, its alarms get no cooldown.
+func (q *alarmQueue) recordOutcome(alarms []alarm, saved Saved, err error) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
 	if err == nil {
-		a.counts.saved[due[0].reason]++
+		q.counts.saved[alarms[0].reason]++
 	} else {
-		a.counts.failed++
+		q.counts.failed++
 	}
-	for _, settled := range due {
-		settled.outcome.tell(saved, err)
+	for _, a := range alarms {
+		a.result.complete(saved, err)
 		if err != nil {
-			delete(a.raised, settled.key())
+			delete(q.coolingSince, a.key())
 		}
 	}
 }
 
-func (a *alarms) close() {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	for _, waiting := range a.waiting {
-		waiting.outcome.tell(Saved{}, errEnded)
+// close fails the requests that are waiting, and any that come later.
+func (q *alarmQueue) close() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for _, a := range q.waiting {
+		a.result.complete(Saved{}, errWatchEnded)
 	}
-	a.waiting, a.closed = nil, true
+	q.waiting = nil
+	q.isClosed = true
 }
 
-func (a *alarms) tally() alarmCounts {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	return alarmCounts{maps.Clone(a.counts.saved), maps.Clone(a.counts.passedOver), a.counts.failed}
+// saveCounts returns a copy of the counts so far.
+func (q *alarmQueue) saveCounts() saveCounts {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return saveCounts{saved: maps.Clone(q.counts.saved), skipped: maps.Clone(q.counts.skipped), failed: q.counts.failed}
 }

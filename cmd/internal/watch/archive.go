@@ -9,14 +9,20 @@ import (
 	"regexp"
 	"slices"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/kernelight/kernelight/internal/scratch"
 	"github.com/kernelight/kernelight/trace"
 )
 
-// ourName sorts by time. A trace that is renamed is neither counted nor removed.
-var ourName = regexp.MustCompile(`^watch-\d{8}T\d{6}\.\d{3}Z-([\w-]+)\.trace$`)
+var (
+	// traceNamePattern matches the names that the archive gives, which sort by time, and captures the finding's id.
+	// A trace that the user renames no longer matches, so it is neither counted nor removed.
+	traceNamePattern = regexp.MustCompile(`^watch-\d{8}T\d{6}\.\d{3}Z-([\w-]+)\.trace$`)
+	// nonWordCharacters matches what must be replaced in a finding's id before it goes into a file name.
+	nonWordCharacters = regexp.MustCompile(`\W+`)
+)
 
 var (
 	errTooLarge = errors.New("even the shortest trace is larger than --max-disk")
@@ -24,58 +30,64 @@ var (
 		"move or rename some, or raise --max-disk")
 )
 
-// archive is the folder of saved traces, which it keeps under a limit by removing the oldest.
+// archive is the directory of saved traces. It keeps them under a size limit by removing the oldest.
 type archive struct {
-	folder string
-	limit  int64
-	used   atomic.Int64
+	dir       string
+	maxBytes  int64
+	usedBytes atomic.Int64
 }
 
-func openArchive(folder string, limit int64) (*archive, error) {
-	if err := os.MkdirAll(folder, 0o777); err != nil {
-		return nil, fmt.Errorf("cannot save traces in %s: %w", folder, rootCause(err))
+// archivedTrace is one trace in an archive.
+type archivedTrace struct {
+	path  string
+	bytes int64
+	// wasRequested is set if a user asked for the trace and nothing went wrong. Any other trace is an incident.
+	wasRequested bool
+}
+
+// openArchive creates the directory if need be, and checks that it can be written.
+func openArchive(dir string, maxBytes int64) (*archive, error) {
+	if err := os.MkdirAll(dir, 0o777); err != nil {
+		return nil, fmt.Errorf("cannot save traces in %s: %w", dir, systemCause(err))
 	}
-	a := &archive{folder: folder, limit: limit}
-	trial, err := a.newScratch()
+	a := &archive{dir: dir, maxBytes: maxBytes}
+	trial, err := a.newScratchDir()
 	if err != nil {
 		return nil, err
 	}
-	a.list()
+	a.scan()
 	return a, trial.Remove()
 }
 
-// newScratch makes a hidden, private folder in the archive, and removes any that a killed watch left.
-func (a *archive) newScratch() (*scratch.Folder, error) {
-	folder, err := scratch.Beside(filepath.Join(a.folder, "watch"), 0o700)
+// newScratchDir makes a hidden, private directory in the archive, and removes any that a killed watch left there.
+func (a *archive) newScratchDir() (*scratch.Folder, error) {
+	dir, err := scratch.Beside(filepath.Join(a.dir, "watch"), 0o700)
 	if err != nil {
-		return nil, fmt.Errorf("cannot save traces in %s: %w", a.folder, rootCause(err))
+		return nil, fmt.Errorf("cannot save traces in %s: %w", a.dir, systemCause(err))
 	}
-	return folder, nil
+	return dir, nil
 }
 
-type stored struct {
-	path      string
-	bytes     int64
-	requested bool // and not an incident
-}
-
-// list returns our traces, the oldest first.
-func (a *archive) list() (traces []stored) {
-	entries, _ := os.ReadDir(a.folder) // storing will say what is wrong
-	var used int64
+// scan returns the archive's traces, oldest first, and updates usedBytes.
+func (a *archive) scan() (traces []archivedTrace) {
+	entries, _ := os.ReadDir(a.dir) // If this fails, storing a trace will say what is wrong.
+	var usedBytes int64
 	for _, entry := range entries {
-		path, match := filepath.Join(a.folder, entry.Name()), ourName.FindStringSubmatch(entry.Name())
+		path := filepath.Join(a.dir, entry.Name())
+		match := traceNamePattern.FindStringSubmatch(entry.Name())
 		if entry.IsDir() && match != nil && trace.IsTrace(path) {
-			traces = append(traces, stored{path, sizeOf(path), match[1] == requestedID})
-			used += traces[len(traces)-1].bytes
+			bytes := directorySize(path)
+			traces = append(traces, archivedTrace{path: path, bytes: bytes, wasRequested: match[1] == requestedID})
+			usedBytes += bytes
 		}
 	}
-	a.used.Store(used)
+	a.usedBytes.Store(usedBytes)
 	return traces
 }
 
-func sizeOf(folder string) (bytes int64) {
-	_ = filepath.WalkDir(folder, func(_ string, entry fs.DirEntry, err error) error {
+// directorySize adds up the sizes of the regular files under dir, leaving out any that it cannot read.
+func directorySize(dir string) (bytes int64) {
+	_ = filepath.WalkDir(dir, func(_ string, entry fs.DirEntry, err error) error {
 		if err == nil && entry.Type().IsRegular() {
 			if info, err := entry.Info(); err == nil {
 				bytes += info.Size()
@@ -86,48 +98,50 @@ func sizeOf(folder string) (bytes int64) {
 	return bytes
 }
 
-// store moves a trace in from a folder that newScratch made. Only then does it remove others to make room.
-func (a *archive) store(draft string, at time.Time, id string, saved *Saved) error {
-	saved.Bytes, saved.Removed = sizeOf(draft), []string{}
-	if saved.Bytes > a.limit {
+// store moves a draft trace in from a scratch directory, and names it for the time and the finding's id. Only then
+// does it remove other traces to make room. It sets the Trace, Bytes and Removed fields of saved.
+func (a *archive) store(draft string, at time.Time, findingID string, saved *Saved) error {
+	saved.Bytes = directorySize(draft)
+	saved.Removed = []string{}
+	if saved.Bytes > a.maxBytes {
 		return errTooLarge
 	}
-	evicted, err := a.chooseEvictions(saved.Bytes, id == requestedID)
+	evicted, err := a.chooseEvictions(saved.Bytes, findingID == requestedID)
 	if err != nil {
 		return err
 	}
 	if err := makePrivate(draft); err != nil {
 		return err
 	}
-	name := fmt.Sprintf(
-		"watch-%s-%.40s.trace",
-		at.UTC().Format("20060102T150405.000Z"),
-		notInID.ReplaceAllString(id, "-"),
-	)
-	saved.Trace = filepath.Join(a.folder, name)
+	timestamp := at.UTC().Format("20060102T150405.000Z")
+	name := fmt.Sprintf("watch-%s-%.40s.trace", timestamp, nonWordCharacters.ReplaceAllString(findingID, "-"))
+	saved.Trace = filepath.Join(a.dir, name)
 	if err := os.Rename(draft, saved.Trace); err != nil {
 		return err
 	}
-	defer a.list()
+	defer a.scan()
 	for _, old := range evicted {
 		if err := trace.Remove(old.path); err != nil {
-			return fmt.Errorf("%s is there, but %s cannot be removed to make room: %w", name, old.path, rootCause(err))
+			return fmt.Errorf("%s was saved, but %s cannot be removed to make room: %w", name, old.path, systemCause(err))
 		}
 		saved.Removed = append(saved.Removed, old.path)
 	}
 	return nil
 }
 
-// chooseEvictions returns the traces that must go to fit so many more bytes. Requested ones go first, so that no
-// incident is lost on their account, and within each kind the oldest.
-func (a *archive) chooseEvictions(bytes int64, requested bool) (evicted []stored, err error) {
-	traces := a.list()
-	candidates := slices.DeleteFunc(slices.Clone(traces), func(s stored) bool { return !s.requested })
-	if !requested {
-		candidates = append(candidates, slices.DeleteFunc(traces, func(s stored) bool { return s.requested })...)
+// chooseEvictions returns the traces to remove so that a new one of the given size fits. Requested traces go first,
+// and within each kind the oldest. A new trace that was itself requested never evicts an incident.
+func (a *archive) chooseEvictions(bytes int64, wasRequested bool) (evicted []archivedTrace, err error) {
+	var requested, incidents []archivedTrace
+	for _, old := range a.scan() {
+		if old.wasRequested {
+			requested = append(requested, old)
+		} else if !wasRequested {
+			incidents = append(incidents, old)
+		}
 	}
-	excess := a.used.Load() + bytes - a.limit
-	for _, old := range candidates {
+	excess := a.usedBytes.Load() + bytes - a.maxBytes
+	for _, old := range slices.Concat(requested, incidents) {
 		if excess <= 0 {
 			break
 		}
@@ -140,10 +154,10 @@ func (a *archive) chooseEvictions(bytes int64, requested bool) (evicted []stored
 	return evicted, nil
 }
 
-// makePrivate closes a trace to other users. Its findings quote the logs too, and who may read a container's or a
-// remote host's log cannot be known here.
-func makePrivate(folder string) error {
-	return filepath.WalkDir(folder, func(path string, entry fs.DirEntry, err error) error {
+// makePrivate makes a trace unreadable to other users. It holds logs, its findings quote them, and we cannot know here
+// who may read the log of a container or a remote host.
+func makePrivate(dir string) error {
+	return filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
 		mode := fs.FileMode(0o600)
 		if err == nil && entry.IsDir() {
 			mode = 0o700
@@ -153,4 +167,11 @@ func makePrivate(folder string) error {
 	})
 }
 
-var notInID = regexp.MustCompile(`\W+`)
+// systemCause returns the system's error number inside err, if it has one. That leaves out the names of working files,
+// which the user never chose.
+func systemCause(err error) error {
+	if errno, ok := errors.AsType[syscall.Errno](err); ok {
+		return errno
+	}
+	return err
+}

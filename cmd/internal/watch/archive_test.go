@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/kernelight/kernelight/analyze/live"
 	"github.com/kernelight/kernelight/fixtures/testenv"
 	"github.com/kernelight/kernelight/internal/finding"
 	"github.com/kernelight/kernelight/trace"
@@ -15,7 +16,7 @@ import (
 
 const logSize = 10_000
 
-// newDraft returns a trace that is little more than a log of the size.
+// newDraft returns the path of a trace that holds little more than a log of the given size.
 func newDraft(t *testing.T, size int) string {
 	t.Helper()
 	draft := filepath.Join(t.TempDir(), "draft.trace")
@@ -26,21 +27,22 @@ func newDraft(t *testing.T, size int) string {
 	return draft
 }
 
-// archiveOf returns an archive with room for three traces, in which it has stored one for each id, a second apart.
-func archiveOf(t *testing.T, ids ...string) *archive {
+// archiveWith returns an archive with room for three traces, in which it has stored one for each id, a second apart.
+func archiveWith(t *testing.T, ids ...string) *archive {
 	t.Helper()
 	a, err := openArchive(t.TempDir(), logSize*7/2)
 	testenv.Must(t, err)
 	for i, id := range ids {
-		testenv.Must(t, a.store(newDraft(t, logSize), dawn.Add(time.Duration(i)*time.Second), id, new(Saved)))
+		testenv.Must(t, a.store(newDraft(t, logSize), testStart.Add(time.Duration(i)*time.Second), id, new(Saved)))
 	}
 	return a
 }
 
+// checkKept checks the names of the archive's traces, from their seconds on.
 func checkKept(t *testing.T, a *archive, want ...string) {
 	t.Helper()
 	var got []string
-	for _, kept := range a.list() {
+	for _, kept := range a.scan() {
 		got = append(got, filepath.Base(kept.path)[len("watch-20260302T0600"):])
 	}
 	if !slices.Equal(got, want) {
@@ -49,26 +51,27 @@ func checkKept(t *testing.T, a *archive, want ...string) {
 }
 
 func TestTheArchiveRemovesItsOldestTraces(t *testing.T) {
-	checkKept(t, archiveOf(t, "a", "b", "c", "../d e"), "01.000Z-b.trace", "02.000Z-c.trace", "03.000Z--d-e.trace")
+	checkKept(t, archiveWith(t, "a", "b", "c", "../d e"), "01.000Z-b.trace", "02.000Z-c.trace", "03.000Z--d-e.trace")
 }
 
 func TestARequestedTraceRemovesOnlyRequestedOnes(t *testing.T) {
-	a := archiveOf(t, "oom", requestedID, requestedID, requestedID, requestedID)
+	a := archiveWith(t, "oom", requestedID, requestedID, requestedID, requestedID)
 	checkKept(t, a, "00.000Z-oom.trace", "03.000Z-requested.trace", "04.000Z-requested.trace")
 }
 
 func TestAnIncidentRemovesRequestedTracesFirst(t *testing.T) {
-	a := archiveOf(t, "oom", requestedID, requestedID, "hang")
+	a := archiveWith(t, "oom", requestedID, requestedID, "hang")
 	checkKept(t, a, "00.000Z-oom.trace", "02.000Z-requested.trace", "03.000Z-hang.trace")
 }
 
 func TestATraceThatDoesNotFitRemovesNothing(t *testing.T) {
 	for id, want := range map[string]error{requestedID: errNoRoom, "large": errTooLarge} {
-		a, size := archiveOf(t, "a", requestedID, "c"), 2*logSize
+		a := archiveWith(t, "a", requestedID, "c")
+		size := 2 * logSize
 		if id == "large" {
 			size *= 2
 		}
-		if err := a.store(newDraft(t, size), dawn.Add(time.Minute), id, new(Saved)); !errors.Is(err, want) {
+		if err := a.store(newDraft(t, size), testStart.Add(time.Minute), id, new(Saved)); !errors.Is(err, want) {
 			t.Errorf("storing %s: got %v, want %v", id, err, want)
 		}
 		checkKept(t, a, "00.000Z-a.trace", "01.000Z-requested.trace", "02.000Z-c.trace")
@@ -76,15 +79,15 @@ func TestATraceThatDoesNotFitRemovesNothing(t *testing.T) {
 }
 
 func TestTheArchiveSparesWhatIsNotItsOwn(t *testing.T) {
-	a := archiveOf(t, "a")
-	renamed := filepath.Join(a.folder, "kept.trace")
+	a := archiveWith(t, "a")
+	renamed := filepath.Join(a.dir, "kept.trace")
 	testenv.Must(t, os.Rename(newDraft(t, logSize), renamed))
 	spared := []string{
 		filepath.Join(renamed, "manifest.json"),
-		testenv.WriteFile(t, a.list()[0].path, "notes.txt", nil),
-		testenv.WriteFile(t, a.folder, "watch-20200101T000000.000Z-notes.trace/notes.txt", nil),
+		testenv.WriteFile(t, a.scan()[0].path, "notes.txt", nil),
+		testenv.WriteFile(t, a.dir, "watch-20200101T000000.000Z-notes.trace/notes.txt", nil),
 	}
-	testenv.Must(t, a.store(newDraft(t, 3*logSize), dawn.Add(time.Second), "b", new(Saved)))
+	testenv.Must(t, a.store(newDraft(t, 3*logSize), testStart.Add(time.Second), "b", new(Saved)))
 	checkKept(t, a, "01.000Z-b.trace")
 	for _, path := range spared {
 		if _, err := os.Stat(path); err != nil {
@@ -94,9 +97,8 @@ func TestTheArchiveSparesWhatIsNotItsOwn(t *testing.T) {
 }
 
 func TestATraceWithAFaultIsAnIncidentEvenIfItWasRequested(t *testing.T) {
-	asked := alarm{Finding: finding.Finding{ID: requestedID}, reason: byUser}
-	stopped := alarm{Finding: finding.Finding{ID: "steps-stopped"}, reason: byStall}
-	if got := nameFor([]alarm{asked, stopped}); got != "steps-stopped" {
+	request := alarm{Alert: live.Alert{Finding: finding.Finding{ID: requestedID}}, reason: reasonUser}
+	if got := idForTraceName([]alarm{request, hangAlarm(finding.Error, "")}); got != "steps-stopped" {
 		t.Errorf("it is named %q, want steps-stopped", got)
 	}
 }

@@ -16,252 +16,244 @@ import (
 	"time"
 
 	"github.com/kernelight/kernelight/analyze"
+	"github.com/kernelight/kernelight/analyze/live"
 	"github.com/kernelight/kernelight/cmd/internal/diagnose"
 	"github.com/kernelight/kernelight/collector"
 	"github.com/kernelight/kernelight/internal/finding"
 )
 
+// These limits bound the memory for logs, and the time that the rules take on them.
 const (
-	bytesOfOneLog, bytesOfAllLogs = 1 << 20, 32 << 20
-	mostLogs                      = 512
-	checkTime, listTime           = time.Second, 3 * time.Second
+	maxBytesPerLog = 1 << 20
+	maxBytesOfLogs = 32 << 20
+	maxLogs        = 512
+	// maxInitialFiles leaves room under maxLogs for files that appear later.
+	maxInitialFiles = 200
 )
 
-// logs keeps each one's latest lines, and runs the rules over those that are new.
-type logs struct {
-	ctx       context.Context
+const (
+	// ruleInterval is how often the rules are run on new lines.
+	ruleInterval = time.Second
+	// rescanInterval is how often directories are searched for new logs.
+	rescanInterval = 3 * time.Second
+)
+
+// logWatcher keeps the latest lines of each log, and runs the rules of diagnose on those that are new.
+// Lines may be appended from any goroutine. Only one goroutine may call its other methods.
+type logWatcher struct {
+	ctx context.Context
+	// paths lists the local files and directories to follow.
 	paths     []string
 	files     collector.Tail
 	diagnoser *analyze.Diagnoser
 
-	checked, listed time.Time
+	lastRuleRun, lastRescan time.Time
 
-	mu      sync.Mutex
-	tails   map[string]*tail
-	ours    map[string]bool // absolute paths, which the agent may follow too
-	changed bool
+	mu    sync.Mutex
+	tails map[string]*logTail
+	// localFiles holds the absolute paths of the files that we follow ourselves. A local agent may follow them too.
+	localFiles map[string]bool
+	hasNewText bool
 }
 
-type tail struct {
-	text []byte
-	// judged is how many of its lines have raised an alarm, or were there when one was passed over.
-	judged int
-	// dropped is how many lines came before the text.
-	dropped int
-	// skipping is set until the end of a line that was too long to keep.
-	skipping bool
-	grown    time.Time
-}
-
-var newline = []byte("\n")
-
-// append keeps the text within a limit. It masks prompts before it drops lines, since the rest of a prompt
-// cannot be told from any other text once its first line has gone.
-func (t *tail) append(text []byte, limit int) {
-	if t.skipping {
-		end := bytes.IndexByte(text, '\n')
-		if end < 0 {
-			return
-		}
-		text, t.skipping = text[end:], false
-	}
-	t.text = append(t.text, text...)
-	if len(t.text) <= limit {
-		return
-	}
-	kept := limit * 3 / 4
-	whole := bytes.LastIndexByte(t.text, '\n') + 1
-	if len(t.text)-whole > kept/2 {
-		t.skipping, whole = true, len(t.text)
-	}
-	masked := append(analyze.MaskPrompts(t.text[:whole]), t.text[whole:]...)
-	if t.skipping { // The long line's beginning is kept, as far as there is room.
-		lastLine := bytes.LastIndexByte(masked, '\n') + 1
-		masked = masked[:min(len(masked), lastLine+kept/2)]
-	}
-	for len(masked) > kept {
-		_, masked, _ = bytes.Cut(masked, newline)
-		t.dropped, t.judged = t.dropped+1, max(t.judged-1, 0)
-	}
-	t.text = bytes.Clone(masked)
-}
-
-// afterLines returns a text without its first lines.
-func afterLines(text []byte, count int) []byte {
-	for range count {
-		_, text, _ = bytes.Cut(text, newline)
-	}
-	return text
-}
-
-func openLogs(ctx context.Context, paths, rules []string) (*logs, error) {
+// newLogWatcher starts following files, directories, pipes and "-" from their current ends.
+// rules lists files of extra rules.
+func newLogWatcher(ctx context.Context, paths, rules []string) (*logWatcher, error) {
 	diagnoser, err := analyze.NewDiagnoser(ctx, rules...)
 	if err != nil {
 		return nil, err
 	}
-	l := &logs{
-		ctx:       context.WithoutCancel(ctx),
-		diagnoser: diagnoser,
-		tails:     map[string]*tail{},
-		ours:      map[string]bool{},
+	w := &logWatcher{
+		ctx:        context.WithoutCancel(ctx),
+		diagnoser:  diagnoser,
+		tails:      map[string]*logTail{},
+		localFiles: map[string]bool{},
 	}
 	for _, path := range paths {
-		switch info, err := os.Stat(path); {
-		case path == "-":
-			go l.stream("stdin", os.Stdin)
-		case errors.Is(err, fs.ErrNotExist):
-			return nil, fmt.Errorf(
-				"--logs: there is no %s on this machine; for a log that is yet to come, name its folder",
-				path,
-			)
-		case err != nil:
+		if err := w.addPath(path); err != nil {
 			return nil, err
-		case info.IsDir() || info.Mode().IsRegular():
-			l.paths = append(l.paths, path)
-		default: // a pipe, which may not open until it has a writer
-			go func() {
-				if pipe, err := os.Open(path); err == nil {
-					l.stream(path, pipe)
-				}
-			}()
 		}
 	}
-	return l, l.list(false)
+	return w, w.followNewFiles(true)
 }
 
-func (l *logs) close() { l.files.Close() }
+// addPath starts reading standard input or a pipe, or adds a file or a directory to those that are polled.
+func (w *logWatcher) addPath(path string) error {
+	info, err := os.Stat(path)
+	switch {
+	case path == "-":
+		go w.readStream("stdin", os.Stdin)
+	case errors.Is(err, fs.ErrNotExist):
+		return fmt.Errorf("--logs: there is no %s on this machine; for a log that is yet to come, name its directory",
+			path)
+	case err != nil:
+		return err
+	case info.IsDir() || info.Mode().IsRegular():
+		w.paths = append(w.paths, path)
+	default:
+		go func() { // Opening a pipe can block until it has a writer.
+			if pipe, err := os.Open(path); err == nil {
+				w.readStream(path, pipe)
+			}
+		}()
+	}
+	return nil
+}
 
-func (l *logs) stream(name string, from io.Reader) {
-	for piece := make([]byte, 64<<10); ; {
-		n, err := from.Read(piece)
-		l.add(name, piece[:n])
+func (w *logWatcher) close() { w.files.Close() }
+
+// readStream appends all that a stream gives to the log with the given name.
+func (w *logWatcher) readStream(name string, stream io.Reader) {
+	buffer := make([]byte, 64<<10)
+	for {
+		n, err := stream.Read(buffer)
+		w.append(name, buffer[:n])
 		if err != nil {
 			return
 		}
 	}
 }
 
-// list follows the files that are new. What they held when we began is history.
-func (l *logs) list(fromStart bool) (failure error) {
-	const mostFiles = 200 // which leaves room for new ones
+// followNewFiles starts following the files under w.paths that are not followed yet. In the first scan it skips what
+// they already hold, which is history. Files that appear later are read from their start.
+func (w *logWatcher) followNewFiles(isFirstScan bool) (failure error) {
 	count := 0
-	for _, path := range l.paths {
-		for _, name := range diagnose.Growing(l.ctx, path) {
+	for _, path := range w.paths {
+		for _, name := range diagnose.Growing(w.ctx, path) {
 			count++
-			if count > mostFiles && !fromStart {
-				return fmt.Errorf("--logs: there are over %d logs; name fewer", mostFiles)
+			if isFirstScan && count > maxInitialFiles {
+				return fmt.Errorf("--logs: there are over %d logs; name fewer", maxInitialFiles)
 			}
-			if err := l.files.Follow(name, name, fromStart); name == path {
+			err := w.files.Follow(name, name, !isFirstScan)
+			if name == path { // Only a file that the user named must be readable.
 				failure = errors.Join(failure, err)
 			}
-			target, _ := filepath.EvalSymlinks(name)
-			if absolute, _ := filepath.Abs(target); len(l.ours) < mostLogs {
-				l.mu.Lock()
-				l.ours[absolute] = true
-				l.mu.Unlock()
-			}
+			w.rememberLocalFile(name)
 		}
 	}
 	return failure
 }
 
-func (l *logs) addFromAgent(name string, text []byte) {
-	l.mu.Lock()
-	isOurs := l.ours[name]
-	l.mu.Unlock()
-	if !isOurs {
-		l.add(name, text)
+// rememberLocalFile records that we follow a file ourselves, under the path by which an agent would name it.
+func (w *logWatcher) rememberLocalFile(name string) {
+	target, _ := filepath.EvalSymlinks(name) // If either call fails, the file may at worst be read twice.
+	absolute, _ := filepath.Abs(target)
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if len(w.localFiles) < maxLogs {
+		w.localFiles[absolute] = true
 	}
 }
 
-func (l *logs) add(name string, text []byte) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	t := l.tails[name]
-	if len(text) == 0 || t == nil && len(l.tails) == mostLogs {
+// appendFromAgent adds text that an agent sent, unless it is from a file that we follow ourselves.
+func (w *logWatcher) appendFromAgent(name string, text []byte) {
+	w.mu.Lock()
+	isLocal := w.localFiles[name]
+	w.mu.Unlock()
+	if !isLocal {
+		w.append(name, text)
+	}
+}
+
+// append adds text to the log with the given name. It ignores a new log once there are maxLogs.
+func (w *logWatcher) append(name string, text []byte) {
+	if len(text) == 0 {
 		return
 	}
-	if t == nil {
-		t = &tail{}
-		l.tails[name] = t
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	tail := w.tails[name]
+	if tail == nil {
+		if len(w.tails) == maxLogs {
+			return
+		}
+		tail = &logTail{}
+		w.tails[name] = tail
 	}
-	t.grown, l.changed = time.Now(), true
-	t.append(text, min(bytesOfOneLog, bytesOfAllLogs/len(l.tails)))
+	tail.grewAt = time.Now()
+	tail.append(text, min(maxBytesPerLog, maxBytesOfLogs/len(w.tails)))
+	w.hasNewText = true
 }
 
-// check returns an alarm for each cause that the unjudged lines show.
-func (l *logs) check(now time.Time, age time.Duration, last bool) (alarms []alarm) {
-	if now.Sub(l.listed) >= listTime {
-		l.listed = now
-		_ = l.list(true) // a file that has gone may come back
+// check reads what the files have gained, and returns an alarm for each cause that the unreported lines show. Unless
+// force is set, it runs the rules only once in ruleInterval. It forgets the logs that have not grown for maxAge.
+func (w *logWatcher) check(now time.Time, maxAge time.Duration, force bool) (alarms []alarm) {
+	if now.Sub(w.lastRescan) >= rescanInterval {
+		w.lastRescan = now
+		_ = w.followNewFiles(false) // A file that has gone may come back.
 	}
-	l.files.Poll(l.add)
-	if now.Sub(l.checked) < checkTime && !last {
+	w.files.Poll(w.append)
+	if now.Sub(w.lastRuleRun) < ruleInterval && !force {
 		return nil
 	}
-	l.checked = now
-	tails := map[string]tail{}
-	l.mu.Lock()
-	maps.DeleteFunc(l.tails, func(_ string, t *tail) bool { return now.Sub(t.grown) > age })
-	for name, t := range l.tails {
-		if l.changed {
-			tails[name] = *t // Its text is only ever appended to, or replaced.
-		}
-	}
-	l.changed = false
-	l.mu.Unlock()
+	w.lastRuleRun = now
+	tails := w.copyTailsIfChanged(now.Add(-maxAge))
 	texts := map[string][]byte{}
-	for name, t := range tails {
-		unjudged := t.text
-		if t.judged > 0 { // A prompt may have begun in the judged lines.
-			unjudged = afterLines(analyze.MaskPrompts(t.text), t.judged)
-		}
-		if len(unjudged) > 0 {
-			texts[name] = unjudged
+	for name, tail := range tails {
+		if text := tail.unreportedText(); len(text) > 0 {
+			texts[name] = text
 		}
 	}
 	if len(texts) == 0 {
 		return nil
 	}
-	for _, f := range causesIn(l.read(texts).Diagnose()) {
-		alarms = append(alarms, alarm{Finding: f, reason: byLog, at: now})
+	for _, f := range w.diagnoserFor(texts).Diagnose().Findings {
+		if isKnownCause(f) {
+			alarms = append(alarms, alarm{Alert: live.Alert{Finding: f, At: now}, reason: reasonLog})
+		}
 	}
 	if len(alarms) > 0 {
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		for name, read := range tails {
-			t := l.tails[name]
-			t.judged = max(read.dropped+bytes.Count(read.text, newline)-t.dropped, 0)
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		for name, earlier := range tails {
+			w.tails[name].markReported(earlier)
 		}
 	}
 	return alarms
 }
 
-func causesIn(diagnosis *analyze.Diagnosis) []finding.Finding {
-	return slices.DeleteFunc(diagnosis.Findings, func(f finding.Finding) bool {
-		return f.ID == "unknown-cause" || f.ID == analyze.LogNotRead || f.ID == analyze.MaskedError
-	})
+// copyTailsIfChanged forgets the logs that last grew before cutoff. It returns copies of the others if any log has
+// grown since the last call, and otherwise none.
+func (w *logWatcher) copyTailsIfChanged(cutoff time.Time) map[string]logTail {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	maps.DeleteFunc(w.tails, func(_ string, tail *logTail) bool { return tail.grewAt.Before(cutoff) })
+	if !w.hasNewText {
+		return nil
+	}
+	w.hasNewText = false
+	copies := map[string]logTail{}
+	for name, tail := range w.tails {
+		copies[name] = *tail
+	}
+	return copies
 }
 
-func (l *logs) read(texts map[string][]byte) *analyze.Diagnoser {
-	l.diagnoser.Reset()
+// isKnownCause reports whether a finding comes from a rule, and does not just say that a log was not understood.
+func isKnownCause(f finding.Finding) bool {
+	return f.ID != "unknown-cause" && f.ID != analyze.LogNotRead && f.ID != analyze.MaskedError
+}
+
+// diagnoserFor returns the watcher's diagnoser after it has read the given logs and no others.
+func (w *logWatcher) diagnoserFor(texts map[string][]byte) *analyze.Diagnoser {
+	w.diagnoser.Reset()
 	for _, name := range slices.Sorted(maps.Keys(texts)) {
-		_ = l.diagnoser.Read(l.ctx, name, bytes.NewReader(texts[name])) // what is no text shows no cause
+		_ = w.diagnoser.Read(w.ctx, name, bytes.NewReader(texts[name])) // A log that is not text shows no cause.
 	}
-	return l.diagnoser
+	return w.diagnoser
 }
 
-// snapshot returns the lines that are kept, by the names of the files that a trace holds them in.
-func (l *logs) snapshot() map[string][]byte {
-	l.files.Poll(l.add)
+// maskedLogs returns the latest lines of each log with secrets masked, keyed by their paths in a saved trace.
+func (w *logWatcher) maskedLogs() map[string][]byte {
+	w.files.Poll(w.append)
 	texts := map[string][]byte{}
-	l.mu.Lock()
-	for _, name := range slices.Sorted(maps.Keys(l.tails)) {
-		texts[fileNameFor(name, texts)] = l.tails[name].text
+	w.mu.Lock()
+	for _, name := range slices.Sorted(maps.Keys(w.tails)) {
+		texts[logPathInTrace(name, texts)] = w.tails[name].text
 	}
-	l.mu.Unlock()
-	for name, text := range texts {
-		texts[name] = []byte(analyze.MaskSecrets(strings.TrimSuffix(string(text), "\n")) + "\n")
+	w.mu.Unlock()
+	for path, text := range texts {
+		texts[path] = []byte(analyze.MaskSecrets(strings.TrimSuffix(string(text), "\n")) + "\n")
 	}
 	return texts
 }

@@ -1,6 +1,8 @@
 package watch
 
 import (
+	"os"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -13,34 +15,98 @@ func TestSavedLogsHoldNoPromptHoweverTheyArrive(t *testing.T) {
 		head    = "2026-03-02 09:00:00 INFO prompt: "
 		private = "zebra asks why CUDA out of memory "
 		failure = "2026-03-02 09:00:01 ERROR OSError: [Errno 98] Address already in use\n"
-		copies  = 2 * bytesOfOneLog / len(private)
+		copies  = 2 * maxBytesPerLog / len(private)
 	)
 	lines := strings.Repeat(private+"\n", copies)
 	for name, pieces := range map[string][]string{
-		"in two parts":          {head + "'zebra ", private + "'\n", failure},
-		"a line over the limit": {head + "'" + strings.Repeat(private, copies), private, private + "'\n" + failure},
-		"lines over the limit":  {head + lines[:len(lines)*2/5], lines, private + "\n" + failure},
-		"begun in judged lines": {failure + head + "hello\n", private + "\n"},
-		"all at once":           {head + "'" + strings.Repeat(private, copies) + "'\n" + failure},
+		"in two parts":            {head + "'zebra ", private + "'\n", failure},
+		"a line over the limit":   {head + "'" + strings.Repeat(private, copies), private, private + "'\n" + failure},
+		"lines over the limit":    {head + lines[:len(lines)*2/5], lines, private + "\n" + failure},
+		"begun in reported lines": {failure + head + "hello\n", private + "\n"},
+		"all at once":             {head + "'" + strings.Repeat(private, copies) + "'\n" + failure},
 	} {
-		l, err := openLogs(t.Context(), nil, nil)
+		watcher, err := newLogWatcher(t.Context(), nil, nil)
 		testenv.Must(t, err)
 		var causes []string
 		for _, piece := range pieces {
-			l.add("server.log", []byte(piece))
-			for _, a := range l.check(time.Now(), time.Hour, true) {
+			watcher.append("server.log", []byte(piece))
+			for _, a := range watcher.check(time.Now(), time.Hour, true) {
 				causes = append(causes, a.ID)
 			}
 		}
 		if got := strings.Join(causes, " "); got != "port-in-use" {
 			t.Errorf("%s: got the alarms %q, want port-in-use", name, got)
 		}
-		saved := string(l.snapshot()["logs/server.log"])
+		saved := string(watcher.maskedLogs()["logs/server.log"])
 		if strings.Contains(saved, "zebra") {
 			t.Errorf("%s: got a prompt in %.300q", name, saved)
 		}
 		if !strings.Contains(saved, failure) {
 			t.Errorf("%s: got %.300q, want the failure", name, saved)
+		}
+	}
+}
+
+func TestALogRaisesEachCauseOnceThroughRotationAndFloods(t *testing.T) {
+	t.Parallel()
+	const (
+		outOfMemory = "torch.OutOfMemoryError: CUDA out of memory.\n"
+		portInUse   = "OSError: [Errno 98] Address already in use\n"
+	)
+	dir := t.TempDir()
+	path := testenv.WriteFile(t, dir, "server.log", []byte(portInUse))
+	watcher, err := newLogWatcher(t.Context(), []string{dir}, nil)
+	testenv.Must(t, err)
+	defer watcher.close()
+	now := time.Now()
+	writeAndCheck := func(text string, flags int, want ...string) {
+		t.Helper()
+		file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|flags, 0o666)
+		testenv.Must(t, err)
+		_, err = file.WriteString(text)
+		testenv.Must(t, err)
+		testenv.Must(t, file.Close())
+		now = now.Add(rescanInterval)
+		var got []string
+		for _, a := range watcher.check(now, time.Hour, false) {
+			got = append(got, a.ID)
+		}
+		if !slices.Equal(got, want) {
+			t.Errorf("after %.40q: got the alarms %v, want %v", text, got, want)
+		}
+	}
+	writeAndCheck("INFO ready\n"+outOfMemory[:9], os.O_APPEND)
+	writeAndCheck(outOfMemory[9:], os.O_APPEND, "gpu-oom")
+	writeAndCheck("ERROR something that no rule knows\n", os.O_APPEND)
+	testenv.Must(t, os.Rename(path, path+".old"))
+	writeAndCheck(strings.Repeat("INFO the request has finished\n", 50_000)+outOfMemory, 0, "gpu-oom")
+	testenv.WriteFile(t, dir, "server.log.2", []byte(portInUse)) // This is a rotation that copies.
+	writeAndCheck("INFO ready\n", os.O_APPEND)
+	writeAndCheck(outOfMemory, os.O_TRUNC, "gpu-oom")
+
+	if len(watcher.tails) != 1 {
+		t.Errorf("it keeps %d logs, want 1", len(watcher.tails))
+	}
+	kept := string(watcher.tails[path].text)
+	if len(kept) > maxBytesPerLog {
+		t.Errorf("it keeps %d bytes, want at most %d", len(kept), maxBytesPerLog)
+	}
+	if !strings.HasPrefix(kept, "INFO") {
+		t.Errorf("the kept text begins with %.40q, want a whole line", kept)
+	}
+}
+
+func TestAnyNameOfALogStaysInTheLogsDirectory(t *testing.T) {
+	for name, want := range map[string]string{
+		"n41:/var/log/x.log": "logs/n41-x.log",
+		"../../etc/passwd":   "logs/etc-passwd.log",
+		"..":                 "logs/unnamed.log",
+		`a\b`:                "logs/a-b.log",
+		"/tmp/y":             "logs/y.log",
+		"taken":              "logs/taken-2.log",
+	} {
+		if got := logPathInTrace(name, map[string][]byte{"logs/taken.log": {}}); got != want {
+			t.Errorf("%s: got %s, want %s", name, got, want)
 		}
 	}
 }

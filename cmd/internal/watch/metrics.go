@@ -11,221 +11,192 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/kernelight/kernelight/analyze/live"
 	"github.com/kernelight/kernelight/trace"
 	"github.com/kernelight/kernelight/trace/counter"
 )
 
+// These limits bound a page of metrics, because remote agents choose many of its names and labels.
 const (
-	seriesOfOneMetric = 4096
-	labelBytes        = 128
+	maxMetricNames     = 128
+	maxSeriesPerMetric = 4096
+	maxLabelBytes      = 128
 )
 
-// exporter makes each page anew, so that what has gone leaves no series behind.
-type exporter struct{ *watch }
+// maxSampleAge is how long a counter's sample is served. After that the series is missing, which is more truthful than
+// its last value.
+const maxSampleAge = 15 * time.Second
 
-func (exporter) Describe(chan<- *prometheus.Desc) {}
+// safeMeasurePattern matches the names of counters that may become part of a metric's name.
+var safeMeasurePattern = regexp.MustCompile(`^[a-z_]{1,40}$`)
 
-func (e exporter) Collect(into chan<- prometheus.Metric) {
-	p := &page{into: into, seen: map[string]map[string]bool{}}
-	workers := e.ring.living()
-	for _, r := range e.gauges.latest() {
-		if m, lives := workers[r.worker]; lives && time.Since(r.arrived) < staleTime {
-			p.addReading(r, m.Worker)
+// metricsCollector is the prometheus.Collector of a session. It builds each page anew, so that a worker or a target
+// that has gone leaves no series behind.
+type metricsCollector struct{ session *session }
+
+// Describe sends no descriptions, because the set of metrics is not known in advance.
+func (metricsCollector) Describe(chan<- *prometheus.Desc) {}
+
+// Collect sends the current value of every metric.
+func (c metricsCollector) Collect(out chan<- prometheus.Metric) {
+	page := newMetricsPage(out)
+	workers := c.session.recent.ActiveWorkers()
+	for _, sample := range c.session.counters.Latest() {
+		worker, isActive := workers[sample.Worker]
+		if isActive && time.Since(sample.Arrived) < maxSampleAge {
+			page.addSample(sample, worker.Worker)
 		}
 	}
-	e.pulse.export(p, workers)
-	for name, isUp := range e.places.up() {
-		p.add(
-			"place_up",
-			"Whether a host, pod or container is being watched.",
-			map[bool]float64{true: 1}[isUp],
-			"place",
-			cmp.Or(name, "local"),
-		)
+	figures := c.session.analyzer.Figures()
+	page.addRanks(figures, workers)
+	page.addStagesAndRails(figures)
+	for name, isUp := range c.session.status.targetsUp() {
+		var value float64
+		if isUp {
+			value = 1
+		}
+		page.add("place_up", "Whether a host, pod or container is being watched.", value, "place", cmp.Or(name, "local"))
 	}
-	counts := e.alarms.tally()
-	for _, reason := range reasons {
-		p.add("saves_total", "Traces saved.", float64(counts.saved[reason]), "reason", reason)
-		p.add(
-			"saves_skipped_total",
-			"Alarms that came within their cooldown.",
-			float64(counts.passedOver[reason]),
-			"reason",
-			reason,
-		)
-	}
-	p.add("saves_failed_total", "Traces that could not be saved.", float64(counts.failed))
-	p.add("saved_bytes", "The size of the saved traces.", float64(e.archive.used.Load()))
+	page.addSaves(c.session.alarms.saveCounts(), c.session.archive.usedBytes.Load())
 }
 
-// page bounds the labels, and keeps the first of any two series that they cannot tell apart.
-type page struct {
-	into chan<- prometheus.Metric
-	seen map[string]map[string]bool
+// metricsPage sends the metrics of one scrape, within the limits on their number and their labels.
+type metricsPage struct {
+	out chan<- prometheus.Metric
+	// sent holds the label values of each series that has been sent, by the metric's name.
+	sent map[string]map[string]bool
 }
 
-// add takes labels as names and values in turn.
-func (p *page) add(name, help string, value float64, labels ...string) {
-	var names, values []string
+func newMetricsPage(out chan<- prometheus.Metric) *metricsPage {
+	return &metricsPage{out: out, sent: map[string]map[string]bool{}}
+}
+
+// add sends one series of the metric kernelight_NAME, which is a counter if the name ends in _total and otherwise a
+// gauge. labels holds names and values in turn. Of two series with the same labels, only the first is sent.
+func (p *metricsPage) add(name, help string, value float64, labels ...string) {
+	var labelNames, labelValues []string
 	for pair := range slices.Chunk(labels, 2) {
-		names, values = append(
-			names,
-			pair[0],
-		), append(
-			values,
-			strings.ToValidUTF8(pair[1][:min(len(pair[1]), labelBytes)], ""),
-		)
+		shortened := pair[1][:min(len(pair[1]), maxLabelBytes)]
+		labelNames = append(labelNames, pair[0])
+		labelValues = append(labelValues, strings.ToValidUTF8(shortened, ""))
 	}
-	if p.seen[name] == nil {
-		p.seen[name] = map[string]bool{}
+	if p.sent[name] == nil {
+		p.sent[name] = map[string]bool{}
 	}
-	series := strings.Join(values, "\xff")
-	if p.seen[name][series] || len(p.seen[name]) == seriesOfOneMetric {
+	series := strings.Join(labelValues, "\xff") // Valid UTF-8 never holds this byte.
+	if p.sent[name][series] || len(p.sent[name]) == maxSeriesPerMetric {
 		return
 	}
-	p.seen[name][series] = true
-	kind := prometheus.GaugeValue
+	p.sent[name][series] = true
+	valueType := prometheus.GaugeValue
 	if strings.HasSuffix(name, "_total") {
-		kind = prometheus.CounterValue
+		valueType = prometheus.CounterValue
 	}
-	p.into <- prometheus.MustNewConstMetric(prometheus.NewDesc("kernelight_"+name, help, names, nil), kind, value, values...)
+	description := prometheus.NewDesc("kernelight_"+name, help, labelNames, nil)
+	p.out <- prometheus.MustNewConstMetric(description, valueType, value, labelValues...)
 }
 
-var (
-	engineMeasures = []counter.Measure{
-		counter.KVUsage,
-		counter.Running,
-		counter.Queued,
-		counter.Preemptions,
-		counter.PromptTokens,
-		counter.CachedTokens,
-		counter.OutputTokens,
+// addSample sends a counter's latest value. The counters of rails, GPUs and engines have metrics of their own. Any
+// other counter is a series of kernelight_counter or kernelight_counter_total, with its name in a label.
+func (p *metricsPage) addSample(sample live.Sample, worker trace.Worker) {
+	const help = "The latest sample; docs/counters.md gives its source."
+	var suffix string
+	if sample.Kind == counter.Total {
+		suffix = "_total"
 	}
-	plainMeasure = regexp.MustCompile(`^[a-z_]{1,40}$`)
-)
-
-func (p *page) addReading(r reading, w trace.Worker) {
-	const help = "As sampled; docs/counters.md gives its source."
-	const mostNames = 128 // an agent chooses them
-	measure := string(r.measure)
-	if r.measure == counter.Sent || r.measure == counter.Received {
-		measure += "_total"
-	}
+	name := strings.TrimSuffix(string(sample.Measure), suffix) + suffix
+	canBeNamed := safeMeasurePattern.MatchString(name) && len(p.sent) < maxMetricNames
+	source := sample.Source
 	switch {
-	case !plainMeasure.MatchString(measure) || len(p.seen) >= mostNames:
-	case r.source.Rail != "":
-		p.add("rail_"+measure, help, r.value, "host", w.Host, "rail", r.source.Rail)
-	case r.source.GPU != "":
-		p.add(
-			"gpu_"+measure,
-			help,
-			r.value,
-			"host",
-			w.Host,
-			"gpu",
-			r.source.Index.String(),
-			"uuid",
-			r.source.GPU,
-		) // each container counts its own from 0
-	case slices.Contains(engineMeasures, r.measure):
-		if w.Role == trace.HostRole {
-			w.Role = ""
+	case canBeNamed && source.Rail != "":
+		p.add("rail_"+name, help, sample.Value, "host", worker.Host, "rail", source.Rail)
+	case canBeNamed && source.GPU != "":
+		// The UUID is needed because each container numbers its GPUs from 0.
+		p.add("gpu_"+name, help, sample.Value, "host", worker.Host, "gpu", source.Index.String(), "uuid", source.GPU)
+	case canBeNamed && sample.BuiltIn:
+		role := worker.Role
+		if role == "" || role == trace.HostRole {
+			role = source.Role
 		}
-		p.add(
-			"engine_"+measure,
-			help,
-			r.value,
-			"host",
-			w.Host,
-			"role",
-			cmp.Or(w.Role, r.source.Role),
-			"replica",
-			w.Replica,
-		)
+		p.add("engine_"+name, help, sample.Value, "host", worker.Host, "role", role, "replica", worker.Replica)
+	default:
+		labels := append(rankLabels(worker), "name", sample.Name, "unit", string(sample.Unit))
+		p.add("counter"+suffix, "The latest sample of a counter that has no metric of its own.", sample.Value, labels...)
 	}
 }
 
-// rankLabels has no pid, so that a restarted worker carries on its series.
-func rankLabels(w trace.Worker) []string {
-	text := func(o trace.Optional) string { return strings.TrimSuffix(o.String(), "-") }
+// rankLabels returns the labels of a worker's series. They include no PID, so that a restarted worker continues its
+// series.
+func rankLabels(worker trace.Worker) []string {
+	text := func(number trace.Optional) string {
+		if !number.Known() {
+			return ""
+		}
+		return number.String()
+	}
 	return []string{
-		"host",
-		w.Host,
-		"role",
-		w.Role,
-		"replica",
-		w.Replica,
-		"rank",
-		text(w.Rank),
-		"device",
-		text(w.Device),
+		"host", worker.Host, "role", worker.Role, "replica", worker.Replica,
+		"rank", text(worker.Rank), "device", text(worker.Device),
 	}
 }
 
-func (p *pulse) export(to *page, workers map[int32]member) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	seconds := func(ns int64) float64 { return time.Duration(ns).Seconds() }
+func seconds(nanoseconds int64) float64 { return time.Duration(nanoseconds).Seconds() }
+
+// addRanks sends the rank_ metrics of each active worker.
+func (p *metricsPage) addRanks(figures live.Figures, workers live.Workers) {
 	for _, id := range slices.Sorted(maps.Keys(workers)) {
-		m, r := workers[id], p.ranks[id]
-		if m.Role == trace.HostRole {
+		worker := workers[id]
+		if worker.Role == trace.HostRole {
 			continue
 		}
-		labels := rankLabels(m.Worker)
-		to.add(
-			"rank_dropped_records_total",
-			"Records that the worker dropped rather than wait.",
-			float64(m.Dropped),
-			labels...)
-		if r == nil {
+		labels := rankLabels(worker.Worker)
+		p.add("rank_dropped_records_total", "Records that the worker dropped so as not to block.",
+			float64(worker.Dropped), labels...)
+		totals, hasWorked := figures.Ranks[id]
+		if !hasWorked {
 			continue
 		}
-		to.add(
-			"rank_busy_share",
-			"The share of the last seconds in which its device ran anything.",
-			*r.busyShare,
-			labels...)
-		to.add(
-			"rank_compute_seconds_total",
-			"Its steps' time in anything but a collective.",
-			seconds(r.computeNS),
-			labels...)
-		to.add(
-			"rank_wait_seconds_total",
-			"Its steps' time waiting in collectives for other ranks.",
-			seconds(r.waitNS),
-			labels...)
-		to.add(
-			"rank_late_seconds_total",
-			"The time for which the first rank to reach a collective waited for this one.",
-			seconds(r.lateNS),
-			labels...)
-		for phase, totals := range r.phases {
+		p.add("rank_busy_share", "The share of the last seconds in which the rank's device ran anything.",
+			totals.BusyShare, labels...)
+		p.add("rank_compute_seconds_total", "Time that the rank's steps spent in anything but a collective.",
+			seconds(totals.ComputeNS), labels...)
+		p.add("rank_wait_seconds_total", "Time that the rank's steps spent waiting in collectives for other ranks.",
+			seconds(totals.WaitNS), labels...)
+		p.add("rank_late_seconds_total", "Time for which the first rank to reach a collective waited for this one.",
+			seconds(totals.LateNS), labels...)
+		for phase, steps := range totals.Phases {
 			labels := append(slices.Clip(labels), "phase", cmp.Or(phase, "unknown"))
-			to.add("rank_steps_total", "Steps that were recorded whole.", float64(totals.steps), labels...)
-			to.add("rank_step_seconds_total", "Their length.", seconds(totals.lengthNS), labels...)
+			p.add("rank_steps_total", "Steps that were recorded whole.", float64(steps.Steps), labels...)
+			p.add("rank_step_seconds_total", "The length of the steps that were recorded whole.",
+				seconds(steps.LengthNS), labels...)
 		}
 	}
-	for _, s := range p.stages {
-		labels := []string{"pipeline", s.Pipeline, "stage", strconv.Itoa(s.Stage)}
-		to.add(
-			"stage_busy_share",
-			"The share of the last seconds in which it worked, less sends and receives.",
-			s.BusyShare,
-			labels...)
-		to.add("stage_compute_share", "The same without any collective.", s.ComputeShare, labels...)
+}
+
+// addStagesAndRails sends the pipeline stages' shares and the rails' ratios, as of the latest analysis.
+func (p *metricsPage) addStagesAndRails(figures live.Figures) {
+	for _, stage := range figures.Stages {
+		labels := []string{"pipeline", stage.Pipeline, "stage", strconv.Itoa(stage.Stage)}
+		p.add("stage_busy_share", "The share of the last seconds in which the stage worked, less sends and receives.",
+			stage.BusyShare, labels...)
+		p.add("stage_compute_share", "The share of the last seconds in which the stage worked, less all collectives.",
+			stage.ComputeShare, labels...)
 	}
-	for _, rail := range p.rails {
+	for _, rail := range figures.Rails {
 		if rail.Ratio != nil && rail.Engine == nil {
-			to.add(
-				"rail_ratio",
-				"Its traffic in the last 10 s over the median rail's.",
-				*rail.Ratio,
-				"host",
-				*cmp.Or(rail.Host, new("")),
-				"rail",
-				rail.Name,
-			)
+			p.add("rail_ratio", "The rail's traffic in the last 10 s, divided by the median rail's.",
+				*rail.Ratio, "host", *cmp.Or(rail.Host, new("")), "rail", rail.Name)
 		}
 	}
+}
+
+// addSaves sends the metrics about saved traces.
+func (p *metricsPage) addSaves(counts saveCounts, savedBytes int64) {
+	for _, reason := range allReasons {
+		p.add("saves_total", "Traces that were saved.", float64(counts.saved[reason]), "reason", reason)
+		p.add("saves_skipped_total", "Alarms that came within their cooldown.",
+			float64(counts.skipped[reason]), "reason", reason)
+	}
+	p.add("saves_failed_total", "Traces that could not be saved.", float64(counts.failed))
+	p.add("saved_bytes", "The total size of the saved traces.", float64(savedBytes))
 }

@@ -15,33 +15,40 @@ import (
 	"time"
 
 	"github.com/kernelight/kernelight/analyze"
+	"github.com/kernelight/kernelight/analyze/live"
 	"github.com/kernelight/kernelight/cmd/internal/console"
 	"github.com/kernelight/kernelight/internal/finding"
 	"github.com/kernelight/kernelight/internal/format"
 	"github.com/kernelight/kernelight/trace"
 )
 
-// Saved is what is said of one trace.
+const (
+	// minLeadTime is the time before a fault below which a trace is not shortened any further to make it fit.
+	minLeadTime = 100 * time.Millisecond
+	// minBurstAge is how long a burst must have run to be the one that is saved. A younger one holds too little.
+	minBurstAge = time.Second
+	// maxLogNameBytes keeps the name of a saved log well within any file system's limit.
+	maxLogNameBytes = 100
+)
+
+// Saved describes a trace that watch has saved. It is one line of the command's JSON output.
 type Saved struct {
+	// Trace is the path of the trace.
 	Trace string `json:"trace"`
-	// Reason is that of the first alarm, and Findings are all that the trace was saved for.
+	// Reason is the reason of the first alarm, and Findings lists all that the trace was saved for.
 	Reason   string            `json:"reason"`
 	Findings []finding.Finding `json:"findings"`
 	StartNS  int64             `json:"start_ns"`
 	EndNS    int64             `json:"end_ns"`
 	Bytes    int64             `json:"bytes"`
-	// Removed are older traces that made room for it.
+	// Removed lists the older traces that were removed to make room for it.
 	Removed []string `json:"removed"`
 }
 
-// WriteText writes it for a person.
+// WriteText writes a few lines for a person about the trace, its findings and what was removed for it.
 func (s Saved) WriteText(out io.Writer) error {
-	text := fmt.Sprintf(
-		"%s Saved %.1f s in %s\n",
-		time.Unix(0, s.EndNS).Format(time.DateTime),
-		float64(s.EndNS-s.StartNS)/1e9,
-		format.Printable(console.QuotePath(s.Trace)),
-	)
+	text := fmt.Sprintf("%s Saved %.1f s in %s\n", time.Unix(0, s.EndNS).Format(time.DateTime),
+		seconds(s.EndNS-s.StartNS), format.Printable(console.QuotePath(s.Trace)))
 	for _, f := range s.Findings {
 		text += fmt.Sprintf("  %-8s %s  %s\n", f.Severity, format.Printable(f.ID), format.Printable(f.Summary))
 	}
@@ -52,48 +59,62 @@ func (s Saved) WriteText(out io.Writer) error {
 	return err
 }
 
-// save halves the time before the first alarm until the trace fits on the disk.
-func (w *watch) save(ctx context.Context, reader *trace.Reader, due []alarm) (Saved, error) {
-	folder, err := w.archive.newScratch()
+// traceContent is what goes into one saved trace.
+type traceContent struct {
+	events         *trace.Reader
+	startNS, endNS int64
+	alarms         []alarm
+	// logs is keyed by the logs' paths in the trace.
+	logs map[string][]byte
+}
+
+// saveTrace stores the events around the alarms in the archive. It halves the time before the earliest alarm until the
+// trace fits.
+func (s *session) saveTrace(ctx context.Context, snapshot *trace.Reader, alarms []alarm) (Saved, error) {
+	scratchDir, err := s.archive.newScratchDir()
 	if err != nil {
 		return Saved{}, err
 	}
-	defer func() { _ = folder.Remove() }() // A later run removes what stays.
-	now, logs := time.Now(), w.logs.snapshot()
-	earliest := slices.MinFunc(due, func(a, b alarm) int { return a.at.Compare(b.at) })
-	first := earliest.at
-	draft := filepath.Join(folder.Path, "draft.trace")
-	latest := w.withoutEarlierDemands(reader)
-	for lead := min(w.Keep, first.Sub(time.Unix(0, w.Schedule.StartNS))); ; lead /= 2 {
-		saved := Saved{Reason: due[0].reason, StartNS: first.Add(-lead).UnixNano(), EndNS: now.UnixNano()}
-		part := w.excerpt(latest, saved.StartNS, earliest)
-		saved.StartNS = max(saved.StartNS, startOf(part, saved.EndNS))
-		explained, err := w.explain(ctx, due, logs, part)
-		for _, a := range explained {
+	defer func() { _ = scratchDir.Remove() }() // A later run removes what stays.
+	draft := filepath.Join(scratchDir.Path, "draft.trace")
+	now := time.Now()
+	content := traceContent{endNS: now.UnixNano(), logs: s.logs.maskedLogs()}
+	earliest := slices.MinFunc(alarms, func(a, b alarm) int { return a.At.Compare(b.At) })
+	events := s.withoutEarlierOnDemandWork(snapshot)
+
+	for lead := min(s.Keep, earliest.At.Sub(time.Unix(0, s.Schedule.StartNS))); ; lead /= 2 {
+		wantedStartNS := earliest.At.Add(-lead).UnixNano()
+		content.events = s.eventsForAlarm(events, wantedStartNS, earliest)
+		content.startNS = max(wantedStartNS, firstEventNS(content.events, content.endNS))
+		content.alarms, err = s.refreshFindings(ctx, alarms, content)
+		if err != nil {
+			return Saved{}, err
+		}
+		saved := Saved{Reason: alarms[0].reason, StartNS: content.startNS, EndNS: content.endNS}
+		for _, a := range content.alarms {
 			saved.Findings = append(saved.Findings, a.Finding)
 		}
+		err = s.writeTrace(ctx, draft, content)
 		if err == nil {
-			err = w.write(ctx, draft, part, saved, explained, logs)
-		}
-		if err == nil {
-			err = w.archive.store(draft, now, nameFor(explained), &saved)
+			err = s.archive.store(draft, now, idForTraceName(content.alarms), &saved)
 		}
 		if errors.Is(err, trace.ErrWrite) {
-			err = fmt.Errorf("%w to %s: %w", trace.ErrWrite, w.archive.folder, rootCause(err))
+			err = fmt.Errorf("%w to %s: %w", trace.ErrWrite, s.archive.dir, systemCause(err))
 		}
 		mayFitIfShorter := errors.Is(err, errTooLarge) || errors.Is(err, errNoRoom) || errors.Is(err, trace.ErrWrite)
-		if !mayFitIfShorter || lead < 100*time.Millisecond {
+		if !mayFitIfShorter || lead < minLeadTime {
 			return saved, err
 		}
 	}
 }
 
-// nameFor returns the id of the gravest alarm, and requestedID only if nothing went wrong.
-func nameFor(alarms []alarm) string {
+// idForTraceName returns the id of the first alarm that is not a user's request. It returns requestedID only if there
+// is no such alarm, because the archive removes traces with that name first.
+func idForTraceName(alarms []alarm) string {
 	for _, a := range alarms {
 		switch {
-		case a.reason == byUser:
-		case a.ID == requestedID: // A user's rule may have any id.
+		case a.reason == reasonUser:
+		case a.ID == requestedID: // A user's log rule may have any id.
 			return a.reason + "-" + a.ID
 		default:
 			return a.ID
@@ -102,100 +123,91 @@ func nameFor(alarms []alarm) string {
 	return requestedID
 }
 
-// excerpt keeps the kernels of the alarm's burst alone, since the gap between two would pass for a stall.
-func (w *watch) excerpt(reader *trace.Reader, from int64, of alarm) *trace.Reader {
-	moment := of.at.UnixNano()
-	if of.reason != bySlowStep { // a burst that has only begun holds little
-		moment = max(moment-int64(time.Second), w.Schedule.StartNS)
+// eventsForAlarm narrows a reader to the events from startNS on. If kernels are recorded in bursts, it keeps only
+// those of the alarm's burst, because the gap between two bursts would look like a hang.
+func (s *session) eventsForAlarm(reader *trace.Reader, startNS int64, a alarm) *trace.Reader {
+	moment := a.At.UnixNano()
+	if a.reason != reasonSlowStep { // A slow step must be saved with the very burst that holds it.
+		moment = max(moment-int64(minBurstAge), s.Schedule.StartNS)
 	}
-	burst := startOfBurst(w.Schedule, time.Unix(0, moment))
-	events := trace.Query{From: trace.Some(max(from, burst))}
-	if next := burst + int64(w.Schedule.Period); burst != 0 {
-		events.To = trace.Some(next)
+	burstStartNS := live.BurstStartNS(s.Schedule, time.Unix(0, moment))
+	inBurst := trace.Query{From: trace.Some(max(startNS, burstStartNS))}
+	if burstStartNS != 0 {
+		inBurst.To = trace.Some(burstStartNS + int64(s.Schedule.Period))
 	}
-	return reader.Narrow(trace.Query{From: trace.Some(from), Kinds: []trace.Kind{trace.Counter, trace.Request}}, events)
+	alwaysRecorded := trace.Query{From: trace.Some(startNS), Kinds: []trace.Kind{trace.Counter, trace.Request}}
+	return reader.Narrow(alwaysRecorded, inBurst)
 }
 
-func startOf(part *trace.Reader, otherwise int64) int64 {
-	for _, x := range part.Extents() {
-		otherwise = min(otherwise, x.Start)
+// firstEventNS returns the earliest start in a trace's index, or limit if nothing starts before that.
+func firstEventNS(reader *trace.Reader, limit int64) int64 {
+	first := limit
+	for _, extent := range reader.Extents() {
+		first = min(first, extent.Start)
 	}
-	return otherwise
+	return first
 }
 
-// explain returns the alarms, the gravest first. The findings from logs are found
-// again in the lines as they are saved, which now show what followed too.
-func (w *watch) explain(
-	ctx context.Context,
-	due []alarm,
-	logs map[string][]byte,
-	part *trace.Reader,
-) (explained []alarm, err error) {
-	diagnosis, err := w.logs.read(logs).DiagnoseDuring(ctx, part)
+// refreshFindings returns the distinct alarms, most severe first. It diagnoses the logs again as they will be saved, so
+// that findings from logs have the saved line numbers, and show what followed too.
+func (s *session) refreshFindings(ctx context.Context, alarms []alarm, content traceContent) ([]alarm, error) {
+	diagnosis, err := s.logs.diagnoserFor(content.logs).DiagnoseDuring(ctx, content.events)
 	if err != nil {
 		return nil, err
 	}
-	for _, a := range due {
-		if i := slices.IndexFunc(
-			diagnosis.Findings,
-			func(again finding.Finding) bool { return again.ID == a.ID },
-		); i >= 0 {
+	var refreshed []alarm
+	for _, a := range alarms {
+		if i := slices.IndexFunc(diagnosis.Findings, func(f finding.Finding) bool { return f.ID == a.ID }); i >= 0 {
 			a.Finding = diagnosis.Findings[i]
-		} else if a.Evidence = append(
-			[]finding.Evidence{},
-			a.Evidence...); a.reason == byLog {
+		} else {
+			a.Evidence = append([]finding.Evidence{}, a.Evidence...) // In JSON it must be a list, never null.
 			for i := range a.Evidence {
-				a.Evidence[i].Line = 0 // it counted from wherever we last looked
+				a.Evidence[i].Line = 0 // It counted from the first unreported line, and not from the saved log's start.
 			}
 		}
-		if !slices.ContainsFunc(explained, func(other alarm) bool { return other.key() == a.key() }) {
-			explained = append(explained, a)
+		if !slices.ContainsFunc(refreshed, func(other alarm) bool { return other.key() == a.key() }) {
+			refreshed = append(refreshed, a)
 		}
 	}
-	slices.SortStableFunc(explained, func(a, b alarm) int { return b.Severity.Compare(a.Severity) })
-	return explained, nil
+	slices.SortStableFunc(refreshed, func(a, b alarm) int { return b.Severity.Compare(a.Severity) })
+	return refreshed, nil
 }
 
-func (w *watch) write(
-	ctx context.Context,
-	draft string,
-	part *trace.Reader,
-	saved Saved,
-	due []alarm,
-	logs map[string][]byte,
-) error {
-	if err := os.RemoveAll(draft); err != nil {
+// writeTrace writes the content as a trace at path, replacing an earlier attempt. Each alarm becomes an annotation on
+// an extra worker, so that reports and the timeline show it.
+func (s *session) writeTrace(ctx context.Context, path string, content traceContent) error {
+	if err := os.RemoveAll(path); err != nil {
 		return err
 	}
-	writer, err := trace.Create(draft, trace.WriteOptions{})
+	writer, err := trace.Create(path, trace.WriteOptions{})
 	if err != nil {
 		return err
 	}
 	defer writer.Abort()
-	workers, warnings := w.ring.since(time.Unix(0, saved.StartNS))
-	marker := trace.Worker{Role: trace.HostRole, Replica: "watch"}
-	for _, worker := range slices.Concat(part.Workers(), workers) {
-		marker.ID = max(marker.ID, worker.ID+1)
+	workers, warnings := s.recent.MetadataSince(time.Unix(0, content.startNS))
+	annotator := trace.Worker{Role: trace.HostRole, Replica: "watch"}
+	for _, worker := range slices.Concat(content.events.Workers(), workers) {
+		annotator.ID = max(annotator.ID, worker.ID+1)
 	}
-	for _, worker := range append(workers, marker) {
+	for _, worker := range append(workers, annotator) {
 		writer.SetWorker(worker)
 	}
 	for _, warning := range warnings {
 		writer.Warn(warning)
 	}
-	var marks trace.Batch
-	for _, raised := range due {
-		if raised.reason != byLoss { // which is among the warnings
-			marks.Append(new(analyze.Mark(raised.Finding, marker.ID, momentOf(raised, saved))))
+	var annotations trace.Batch
+	for _, a := range content.alarms {
+		if a.reason != reasonWorkerLost { // A lost worker is among the warnings already.
+			annotations.Append(new(analyze.Mark(a.Finding, annotator.ID, content.annotationTimeNS(a))))
 		}
 	}
-	if err := writer.Write(&marks); err != nil {
+	if err := writer.Write(&annotations); err != nil {
 		return err
 	}
-	if err := part.Scan(ctx, trace.Query{Columns: trace.AllColumns}, writer.Write); err != nil {
+	if err := content.events.Scan(ctx, trace.Query{Columns: trace.AllColumns}, writer.Write); err != nil {
 		return err
 	}
-	for name, text := range logs {
+	for name, text := range content.logs {
 		if err := writer.AddFile(name, text, 0o600); err != nil {
 			return err
 		}
@@ -203,27 +215,30 @@ func (w *watch) write(
 	return writer.Close()
 }
 
-// momentOf prefers a line's own time to that at which we saw it.
-func momentOf(raised alarm, saved Saved) int64 {
-	for _, e := range raised.Evidence {
-		if at := trace.OptionalFrom(e.StartNS).Or(0); at >= saved.StartNS && at <= saved.EndNS {
-			return at
+// annotationTimeNS returns where on the trace's timeline to show an alarm. It prefers the time of the evidence, such
+// as a log line's own timestamp, to the time at which we noticed it.
+func (c traceContent) annotationTimeNS(a alarm) int64 {
+	for _, evidence := range a.Evidence {
+		if at := evidence.StartNS; at != nil && *at >= c.startNS && *at <= c.endNS {
+			return *at
 		}
 	}
-	return max(raised.at.UnixNano(), saved.StartNS)
+	return max(a.At.UnixNano(), c.startNS)
 }
 
-var unsafeInName = regexp.MustCompile(`[^\w.]+`)
+var unsafeNameCharacters = regexp.MustCompile(`[^\w.]+`)
 
-// fileNameFor makes a path within a trace from a name that an agent may have chosen.
-func fileNameFor(name string, taken map[string][]byte) string {
-	if place, file, isFar := strings.Cut(name, ":"); isFar {
-		name = place + "-" + path.Base(file)
+// logPathInTrace returns a safe path under logs/ for a log whose name an agent may have chosen.
+// The path is not among the keys of taken.
+func logPathInTrace(name string, taken map[string][]byte) string {
+	if target, file, isRemote := strings.Cut(name, ":"); isRemote {
+		name = target + "-" + path.Base(file)
 	} else if filepath.IsAbs(name) {
 		name = filepath.Base(name)
 	}
-	name = strings.TrimSuffix(strings.Trim(unsafeInName.ReplaceAllString(name, "-"), "-."), ".log")
-	name = "logs/" + cmp.Or(name[max(len(name)-100, 0):], "unnamed")
+	name = unsafeNameCharacters.ReplaceAllString(name, "-")
+	name = strings.TrimSuffix(strings.Trim(name, "-."), ".log")
+	name = "logs/" + cmp.Or(name[max(len(name)-maxLogNameBytes, 0):], "unnamed")
 	unique := name + ".log"
 	for n := 2; taken[unique] != nil; n++ {
 		unique = fmt.Sprintf("%s-%d.log", name, n)

@@ -2,6 +2,5 @@
 
 package watch
 
-import "context"
-
-func askBySignal(context.Context, func()) []string { return nil }
+// onSaveSignal does nothing, because this system has no SIGUSR1.
+func onSaveSignal(func()) (command string, stop func()) { return "", func() {} }

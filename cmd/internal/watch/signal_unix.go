@@ -3,26 +3,27 @@
 package watch
 
 import (
-	"context"
 	"fmt"
 	"os"
 	"os/signal"
 	"syscall"
 )
 
-// askBySignal calls ask at each SIGUSR1, and returns how a user sends that.
-func askBySignal(ctx context.Context, ask func()) []string {
+// onSaveSignal calls save at each SIGUSR1 until stop is called. It returns the shell command that sends the signal.
+// The signal stays caught after stop, so that a late one does not kill the process.
+func onSaveSignal(save func()) (command string, stop func()) {
 	signals := make(chan os.Signal, 1)
+	stopped := make(chan struct{})
 	signal.Notify(signals, syscall.SIGUSR1)
 	go func() {
 		for {
 			select {
 			case <-signals:
-				ask()
-			case <-ctx.Done():
+				save()
+			case <-stopped:
 				return
 			}
 		}
 	}()
-	return []string{fmt.Sprintf("`kill -USR1 %d`", os.Getpid())}
+	return fmt.Sprintf("kill -USR1 %d", os.Getpid()), func() { close(stopped) }
 }

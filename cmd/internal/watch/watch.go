@@ -1,5 +1,8 @@
-// Package watch stays attached to workers: it serves their metrics, and saves
-// their last seconds as a trace when something goes wrong. docs/watch.md describes it.
+// Package watch implements the watch command, which docs/watch.md describes. It stays attached to workers, serves
+// their metrics, and saves their last seconds as a trace when something goes wrong.
+//
+// Events go into a trace.Rolling. The detectors of analyze/live and the log rules raise alarms, alarmQueue decides
+// when those become a saved trace, and archive keeps the saved traces under a size limit.
 package watch
 
 import (
@@ -11,211 +14,274 @@ import (
 	"sync"
 	"time"
 
-	"github.com/dustin/go-humanize/english"
-
+	"github.com/kernelight/kernelight/analyze/live"
 	"github.com/kernelight/kernelight/cmd/internal/capture"
 	"github.com/kernelight/kernelight/cmd/internal/console"
 	"github.com/kernelight/kernelight/collector"
 	"github.com/kernelight/kernelight/internal/finding"
+	"github.com/kernelight/kernelight/internal/format"
 	"github.com/kernelight/kernelight/trace"
+	"github.com/kernelight/kernelight/trace/counter"
 )
 
-const tickTime = 250 * time.Millisecond
+const (
+	// checkInterval is how often the logs, the hang detector and the waiting alarms are checked.
+	checkInterval = 250 * time.Millisecond
+	// minAnalysisInterval is the shortest pause between two runs of the analyzers.
+	minAnalysisInterval = 2 * time.Second
+	// maxEvents bounds the rolling trace, and so the time that a save takes, however busy the workers are.
+	maxEvents = 20_000_000
+)
 
-// Options says what to watch, and what to save. Output is a folder for traces, and Duration may be 0.
+// Options says what to watch and when to save. Output is the directory for saved traces. A Duration of 0 has no end.
 type Options struct {
 	capture.Options
 	Schedule collector.Schedule
-	// Listen is a host and port for the metrics, or "".
+	// Listen is the host and port on which to serve the metrics. If it is empty, they are not served.
 	Listen string
-	// Logs are files, folders or "-", all on this machine.
-	Logs, Rules []string
-
-	Keep, Stall, Cooldown time.Duration
-	// SlowStep is how many times its usual length makes a step slow.
-	SlowStep  float64
-	DiskBytes int64
-	// Saved is told of each trace.
-	Saved func(Saved) error
+	// Logs lists files and directories on this machine to follow, or "-" for standard input.
+	Logs []string
+	// Rules lists files of extra log rules.
+	Rules []string
+	// Keep is how much of the time before a fault a saved trace holds.
+	Keep time.Duration
+	// Stall is how long an engine with requests may stand still before it counts as hung.
+	Stall time.Duration
+	// Cooldown is the shortest time between two saves for the same finding.
+	Cooldown time.Duration
+	// SlowStepFactor is how many times its usual length makes a step slow.
+	SlowStepFactor float64
+	// MaxDiskBytes limits the total size of the saved traces.
+	MaxDiskBytes int64
+	// OnSave is called with each trace that has been saved. An error ends the watch.
+	OnSave func(Saved) error
 }
 
-// watch is the rpc.Watcher, which hands what it is given to its parts.
-type watch struct {
+// session is one run of the watch command. It implements rpc.Watcher.
+type session struct {
 	Options
-	ring    *ring
-	out     *console.Console
-	gauges  *gauges
-	pulse   *pulse
-	logs    *logs
-	places  *places
-	alarms  *alarms
-	archive *archive
-	demand  demand
-	// lastFailure is the cause of the latest save that failed.
-	lastFailure string
+	out      *console.Console
+	recent   *trace.Rolling
+	counters live.Counters
+	analyzer *live.RollingAnalyzer
+	logs     *logWatcher
+	status   *statusReporter
+	alarms   *alarmQueue
+	archive  *archive
+	onDemand onDemandRecorder
+	// lastSaveError is the cause of the latest save that failed.
+	lastSaveError string
 }
 
-// Run watches until ctx ends, or the duration has passed. It then fails if any trace could not be saved.
-func Run(ctx context.Context, options Options, out *console.Console) (err error) {
-	w := &watch{
-		Options: options,
-		out:     out,
-		gauges:  newGauges(),
-		places:  newPlaces(out),
-		alarms:  newAlarms(options.Cooldown),
-	}
-	w.Route.Interrupt = ctx // The end of the duration is none.
-	w.Trigger = &w.demand.trigger
-	w.Schedule.StartNS = time.Now().UnixNano()
-	w.pulse = newPulse(w.Schedule, w.SlowStep, w.Collectives)
-	w.archive, err = openArchive(w.Output, w.DiskBytes)
+// Run watches until ctx ends or the duration has passed. It then returns an error if any trace could not be saved.
+func Run(ctx context.Context, options Options, out *console.Console) error {
+	options.Route.Interrupt = ctx // Only the end of ctx counts as an interrupt, and not the end of the duration.
+	s, err := newSession(ctx, options, out)
 	if err != nil {
 		return err
 	}
-	w.logs, err = openLogs(ctx, w.Logs, w.Rules)
-	if err != nil {
-		return err
-	}
-	defer w.logs.close()
-	events, err := newSpool(w.Keep+max(w.Stall, staleInSGLang)+w.Schedule.Period+leastGap, w.archive, w.raiseDiskFull)
-	if err != nil {
-		return err
-	}
-	w.ring = newRing(events)
-	defer w.ring.close()
-	address, stopServing, err := w.serve()
+	defer s.close()
+	address, stopServing, err := s.startServer()
 	if err != nil {
 		return err
 	}
 	defer stopServing()
+	signalCommand, stopListening := onSaveSignal(func() { s.alarms.requestSave() })
+	defer stopListening()
+	record := func(ctx context.Context) error { return capture.Watch(ctx, s.Options.Options, s.Schedule, s, out) }
+	return s.run(ctx, record, func() { s.printGreeting(address, signalCommand) })
+}
 
-	ctx, stop := context.WithCancelCause(ctx)
-	defer stop(nil)
-	var parts sync.WaitGroup
-	ended, end := context.WithCancel(context.Background())
-	waysToAsk := askBySignal(ended, func() { w.alarms.ask() })
-	parts.Go(func() {
+// newSession opens the archive, the logs and the rolling trace. The caller closes the session.
+func newSession(ctx context.Context, options Options, out *console.Console) (s *session, err error) {
+	s = &session{Options: options, out: out, status: newStatusReporter(out), alarms: newAlarmQueue(options.Cooldown)}
+	start := time.Now()
+	s.Trigger = &s.onDemand.trigger
+	s.Schedule.StartNS = start.UnixNano()
+	s.analyzer = live.NewRollingAnalyzer(live.Options{
+		Schedule: s.Schedule, Start: start, SlowStepFactor: s.SlowStepFactor, Collectives: s.Collectives,
+	})
+	s.archive, err = openArchive(s.Output, s.MaxDiskBytes)
+	if err != nil {
+		return nil, err
+	}
+	s.logs, err = newLogWatcher(ctx, s.Logs, s.Rules)
+	if err != nil {
+		return nil, err
+	}
+	s.recent, err = trace.NewRolling(trace.RollingOptions{
+		MaxAge:          s.retention(),
+		MaxEvents:       maxEvents,
+		LastingWarnings: []string{counter.MissingID},
+		FallbackDir:     s.Output,
+		OnDiskFailure:   s.raiseDiskFull,
+	})
+	if err != nil {
+		s.logs.close()
+		return nil, err
+	}
+	return s, nil
+}
+
+func (s *session) close() {
+	s.recent.Close()
+	s.logs.close()
+}
+
+// retention returns how long events and log lines are kept. Besides --keep, it covers the longest time that can pass
+// between a fault and its save.
+func (s *session) retention() time.Duration {
+	return s.Keep + max(s.Stall, live.SGLangCounterLag) + s.Schedule.Period + minSaveInterval
+}
+
+// run calls record, which feeds the session until its context ends. Once the first target is being watched, it calls
+// onStart, and begins to check for faults and to save traces.
+func (s *session) run(ctx context.Context, record func(context.Context) error, onStart func()) error {
+	recording, stopRecording := context.WithCancelCause(ctx)
+	defer stopRecording(nil)
+	// The checks outlast the recording, so that they see the workers' last records.
+	checking, stopChecking := context.WithCancel(context.Background())
+	var background sync.WaitGroup
+	var reportErr error
+	background.Go(func() {
 		select {
-		case <-w.places.begun:
-		case <-ended.Done():
+		case <-s.status.started:
+		case <-checking.Done():
 			return
 		}
-		w.greet(address, waysToAsk)
-		if w.Duration > 0 {
-			defer time.AfterFunc(w.Duration, func() { stop(nil) }).Stop()
+		onStart()
+		if s.Duration > 0 {
+			timer := time.AfterFunc(s.Duration, func() { stopRecording(nil) })
+			defer timer.Stop()
 		}
-		parts.Go(func() { w.takePulse(ended) })
-		err = w.attend(ended)
-		if err != nil {
-			stop(err)
+		background.Go(func() { s.analysisLoop(checking) })
+		reportErr = s.alarmLoop(checking)
+		if reportErr != nil {
+			stopRecording(reportErr)
 		}
 	})
-	failure := capture.Watch(ctx, w.Options.Options, w.Schedule, w, out)
-	end()
-	parts.Wait()
-	return errors.Join(cmp.Or(failure, err), w.failedSaves())
+	recordErr := record(recording)
+	stopChecking()
+	background.Wait()
+	return errors.Join(cmp.Or(recordErr, reportErr), s.failedSavesError())
 }
 
-// raiseDiskFull saves at once, since a full disk can be the cause of what follows, and may leave no later chance.
-func (w *watch) raiseDiskFull(summary string) {
-	w.places.noteOnce("warning: " + summary)
-	found := finding.Finding{
-		ID: "disk-full", Severity: finding.Warning, Summary: summary,
-		Advice: "Free some space on the machine that runs watch, set TMPDIR to a larger disk, or lower --keep.",
+// printGreeting tells the user where the metrics and the traces are, and how to ask for a trace.
+func (s *session) printGreeting(address, signalCommand string) {
+	var saveCommands []string
+	if signalCommand != "" {
+		saveCommands = append(saveCommands, signalCommand)
 	}
-	w.alarms.raise(alarm{Finding: found, reason: byDisk, subject: summary, at: time.Now()})
+	if address != "" {
+		s.out.Say("Metrics are at http://%s/metrics.", address)
+	}
+	if address != "" && runtime.GOOS == "linux" { // Elsewhere the user who sent a request cannot be looked up.
+		saveCommands = append(saveCommands, "curl -X POST http://"+address+"/save")
+	}
+	s.out.Say("Watching. When something goes wrong, the last %v are saved in %s. Ctrl-C ends it.",
+		s.Keep, console.QuotePath(s.Output))
+	lead := "To save now:"
+	for _, command := range saveCommands {
+		s.out.Say("  %s `%s`", lead, command)
+		lead = "or:"
+	}
+	s.status.startPrinting()
+	if len(s.recent.ActiveWorkers()) == 0 {
+		s.status.printOnce("There is no worker yet. Any worker that starts will be watched.")
+	}
 }
 
-func (w *watch) failedSaves() error {
-	failed := w.alarms.tally().failed
+// alarmLoop checks the logs and the engines for faults, and saves a trace when alarms are due. When ctx ends, it checks
+// the logs once more and saves whatever is waiting. It fails only if OnSave does.
+func (s *session) alarmLoop(ctx context.Context) error {
+	defer s.alarms.close()
+	hangs := live.NewHangDetector(s.Schedule, s.Stall, s.Schedule.Burst)
+	for sleep(ctx, checkInterval) {
+		now := time.Now()
+		workers := s.recent.ActiveWorkers()
+		s.alarms.raise(now, s.logs.check(now, s.retention(), false)...)
+		s.raiseAlerts(reasonHang, hangs.Check(now, checkInterval, workers, s.counters.Latest()))
+		if s.anyRecordedOnDemand(workers) && s.alarms.needKernels() && !s.onDemand.startOrPoll(ctx) {
+			continue // The save waits for the kernels that are being recorded for it.
+		}
+		if err := s.saveAlarms(s.alarms.takeIfDue(now)); err != nil {
+			return err
+		}
+	}
+	now := time.Now()
+	s.alarms.raise(now, s.logs.check(now, s.retention(), true)...)
+	return s.saveAlarms(s.alarms.takeAll(now))
+}
+
+// analysisLoop runs the analyzers on the latest events until ctx ends. It takes at most a third of the time, so that
+// the recording can keep up.
+func (s *session) analysisLoop(ctx context.Context) {
+	for pause := minAnalysisInterval / 2; sleep(ctx, pause); {
+		began := time.Now()
+		snapshot := s.recent.Snapshot()
+		alerts := s.analyzer.Update(ctx, time.Now(), s.withoutEarlierOnDemandWork(snapshot), s.recent.ActiveWorkers())
+		_ = snapshot.Close() // Closing a snapshot cannot fail.
+		s.raiseAlerts(reasonSlowStep, alerts)
+		pause = max(minAnalysisInterval, 2*time.Since(began))
+	}
+}
+
+// sleep waits for the duration, and reports false if ctx ends first.
+func sleep(ctx context.Context, duration time.Duration) bool {
+	select {
+	case <-time.After(duration):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
+// raiseAlerts raises an alarm, with the given reason, for each alert of a detector.
+func (s *session) raiseAlerts(reason string, alerts []live.Alert) {
+	for _, alert := range alerts {
+		s.alarms.raise(time.Now(), alarm{Alert: alert, reason: reason})
+	}
+}
+
+// raiseDiskFull raises an alarm when the rolling trace cannot be written. A full disk can be the cause of the faults
+// that follow, and may leave no later chance to save.
+func (s *session) raiseDiskFull(summary string) {
+	s.status.printOnce("warning: " + summary)
+	diskFull := finding.Finding{
+		ID:       diskFullID,
+		Severity: finding.Warning,
+		Summary:  summary,
+		Advice:   "Free some space on the machine that runs watch, set TMPDIR to a larger disk, or lower --keep.",
+	}
+	s.raiseAlerts(reasonDiskFull, []live.Alert{{Finding: diskFull, Subject: summary, At: time.Now()}})
+}
+
+// saveAlarms saves one trace for the alarms, if there are any, and passes it to OnSave. A save that fails is only a
+// warning for now, because a full disk may have room the next time.
+func (s *session) saveAlarms(alarms []alarm) error {
+	if len(alarms) == 0 {
+		return nil
+	}
+	s.onDemand.reset()
+	snapshot := s.recent.Snapshot()
+	saved, err := s.saveTrace(context.Background(), snapshot, alarms)
+	_ = snapshot.Close() // Closing a snapshot cannot fail.
+	s.alarms.recordOutcome(alarms, saved, err)
+	if err != nil {
+		s.lastSaveError = err.Error()
+		s.out.Say("warning: nothing was saved for %s: %v", alarms[0].ID, err)
+		return nil //nolint:nilerr // failedSavesError reports it at the end.
+	}
+	return s.OnSave(saved)
+}
+
+// failedSavesError returns an error that counts the traces which could not be saved, or nil if there are none.
+func (s *session) failedSavesError() error {
+	failed := s.alarms.saveCounts().failed
 	if failed == 0 {
 		return nil
 	}
-	// The cause is not wrapped, since it is not what ended the command.
-	return fmt.Errorf("%s could not be saved; the last because: %s", english.Plural(failed, "trace", ""), w.lastFailure)
-}
-
-func (w *watch) greet(address string, ask []string) {
-	if address != "" {
-		w.out.Say("Metrics are at http://%s/metrics.", address)
-	}
-	if address != "" && runtime.GOOS == "linux" { // Elsewhere the user who sent a request cannot be looked up.
-		ask = append(ask, "`curl -X POST http://"+address+"/save`")
-	}
-	w.out.Say(
-		"Watching. When something goes wrong, the last %v go to %s. Ctrl-C ends it.",
-		w.Keep,
-		console.QuotePath(w.Output),
-	)
-	for i, way := range ask {
-		w.out.Say("  %s %s", []string{"To save now:", "or:"}[i], way)
-	}
-	w.places.releaseNotes(len(w.ring.living()) == 0)
-}
-
-// attend looks for trouble, and saves. It takes a last look once the workers have sent their last.
-func (w *watch) attend(ended context.Context) error {
-	defer w.alarms.close()
-	stalls := stalls{limit: w.Stall}
-	if w.Schedule.Burst > 0 { // one burst must be enough to tell
-		stalls.limit = min(w.Stall, w.Schedule.Burst*4/5)
-	}
-	frozen := frozenCounters{limit: w.Stall}
-	for last := false; !last; {
-		select {
-		case <-time.After(tickTime):
-		case <-ended.Done():
-			last = true
-		}
-		now := time.Now()
-		w.alarms.raise(w.logs.check(now, w.ring.age, last)...)
-		living := w.ring.living()
-		onDemand, scheduled := splitByDemand(w.Schedule, living)
-		if recording, _ := w.Schedule.At(now); recording && !last {
-			w.alarms.raise(stalls.check(scheduled, w.gauges.requests(), tickTime, now)...)
-		}
-		if !last {
-			w.alarms.raise(frozen.check(withoutRecordedEngines(living, scheduled), w.gauges.latest(), now)...)
-		}
-		if len(onDemand) > 0 && !last && w.alarms.needKernels() && !w.demand.isDone(ended) {
-			continue
-		}
-		if due := w.alarms.due(now, last); len(due) > 0 {
-			w.demand.reset()
-			if err := w.respond(due); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
-}
-
-// respond fails only if the result cannot be reported. A full disk may have room the next time.
-func (w *watch) respond(due []alarm) error {
-	var saved Saved
-	var err error
-	w.ring.withRecent(func(reader *trace.Reader) { saved, err = w.save(context.Background(), reader, due) })
-	w.alarms.settle(due, saved, err)
-	if err != nil {
-		w.lastFailure = err.Error()
-		w.out.Say("warning: nothing was saved for %s: %v", due[0].ID, err)
-		return nil //nolint:nilerr // Run reports it at the end.
-	}
-	return w.Saved(saved)
-}
-
-func (w *watch) takePulse(ended context.Context) {
-	const leastPause = 2 * time.Second
-	for pause := leastPause / 2; ; {
-		select {
-		case <-time.After(pause):
-		case <-ended.Done():
-			return
-		}
-		began := time.Now()
-		w.ring.withRecent(func(reader *trace.Reader) {
-			w.alarms.raise(w.pulse.take(ended, w.withoutEarlierDemands(reader), w.ring.living())...)
-		})
-		pause = max(leastPause, 2*time.Since(began)) // it must leave the recording time to keep up
-	}
+	// The cause is not wrapped, because it is not what ended the command.
+	return fmt.Errorf("%s could not be saved; the last because: %s",
+		format.CountOf(failed, "trace", "traces"), s.lastSaveError)
 }

@@ -1,6 +1,6 @@
-// Package arrowfile reads single columns of Arrow IPC files. The Arrow
-// library's own reader unpacks every column of a batch, with a new decoder
-// each time, and trusts the sizes that it finds.
+// Package arrowfile reads single columns of Arrow IPC files, which may be damaged. The Arrow library's own reader
+// does not suit this: it decompresses every column of a batch, with a new decoder each time, and it trusts the sizes
+// that it finds in the file.
 package arrowfile
 
 import (
@@ -21,7 +21,8 @@ type Column struct {
 	Dictionary []string
 }
 
-func (c Column) checked(field arrow.Field) (Column, error) {
+// checkLengths returns the column, or an error if its buffers are too short for its number of rows.
+func (c Column) checkLengths(field arrow.Field) (Column, error) {
 	width := field.Type.(arrow.FixedWidthDataType).Bytes()
 	if c.Rows < 0 || len(c.Values)/width < c.Rows || (c.Validity != nil && len(c.Validity)*8 < c.Rows) {
 		return Column{}, errors.New("its buffers are shorter than its rows")
@@ -29,8 +30,8 @@ func (c Column) checked(field arrow.Field) (Column, error) {
 	return c, nil
 }
 
-// find returns the position of a field in a schema, or -1.
-func find(schema *arrow.Schema, field arrow.Field) (int, error) {
+// fieldIndex returns the position of a field in a schema, or -1 if it is absent. It fails if the type differs.
+func fieldIndex(schema *arrow.Schema, field arrow.Field) (int, error) {
 	positions := schema.FieldIndices(field.Name)
 	if len(positions) == 0 {
 		return -1, nil
@@ -46,7 +47,7 @@ type RecordColumns struct{ Record arrow.Record }
 
 // Column returns the column with the field's name, which must have its type.
 func (r RecordColumns) Column(field arrow.Field) (Column, error) {
-	position, err := find(r.Record.Schema(), field)
+	position, err := fieldIndex(r.Record.Schema(), field)
 	if position < 0 {
 		return Column{Missing: true}, err
 	}
@@ -73,10 +74,10 @@ func (r RecordColumns) Column(field arrow.Field) (Column, error) {
 			return Column{}, err
 		}
 	}
-	return column.checked(field)
+	return column.checkLengths(field)
 }
 
-// splitStrings copies an Arrow string array out of its buffers.
+// splitStrings copies the strings of an Arrow string array out of its offset and text buffers, checking each offset.
 func splitStrings(count int, offsetBytes, textBytes []byte) ([]string, error) {
 	offsets, text := arrow.GetData[int32](offsetBytes), string(textBytes)
 	if count < 1 || len(offsets) <= count {

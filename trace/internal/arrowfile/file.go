@@ -16,8 +16,10 @@ import (
 )
 
 const (
+	// paddedMagicSize is the length of "ARROW1" with its padding, which starts every file.
 	paddedMagicSize = 8
-	maxBufferSize   = 256 << 20
+	// maxBufferSize bounds the memory that a damaged length can make us allocate.
+	maxBufferSize = 256 << 20
 )
 
 // File reads one Arrow file at a time, and keeps its buffers for the next.
@@ -27,22 +29,22 @@ type File struct {
 	size   int64
 
 	schema           *arrow.Schema
-	layout           []position // of each field
+	layout           []fieldPosition // It holds the position of each field of the schema.
 	dictionaryBlocks []block
 	batchBlocks      []block
 	dictionaries     map[int64][]string
 	batch            message
 
-	packed, validity, values []byte
-	lz4                      *lz4.Reader
+	readScratch, validity, values []byte
+	lz4                           *lz4.Reader
 }
 
-// position counts what a message stores ahead of a field.
-type position struct{ nodes, buffers, dictionaries int }
+// fieldPosition counts the field nodes, buffers and dictionaries that a message stores ahead of a field.
+type fieldPosition struct{ nodes, buffers, dictionaries int }
 
-// after assumes that dictionaries are numbered in field order, as the Arrow
-// library does when it writes.
-func (p position) after(t arrow.DataType) position {
+// skipField returns the position that follows a field of type t. It assumes that dictionaries are numbered in field
+// order, as the Arrow library does when it writes.
+func (p fieldPosition) skipField(t arrow.DataType) fieldPosition {
 	p.nodes++
 	if t.ID() != arrow.NULL {
 		p.buffers += len(t.Layout().Buffers)
@@ -52,16 +54,18 @@ func (p position) after(t arrow.DataType) position {
 	}
 	if nested, ok := t.(arrow.NestedType); ok {
 		for _, child := range nested.Fields() {
-			p = p.after(child.Type)
+			p = p.skipField(child.Type)
 		}
 	}
 	return p
 }
 
-// Open reads the schema and the footer.
+// Open starts reading a file of the given size. It reads only the schema and the footer.
 func (f *File) Open(source io.ReaderAt, size int64) error {
-	f.source, f.size, f.dictionaries = source, size, map[int64][]string{}
-	if err := f.vetHead(); err != nil {
+	f.source = source
+	f.size = size
+	f.dictionaries = map[int64][]string{}
+	if err := f.checkSchemaMessage(); err != nil {
 		return err
 	}
 	stream, err := ipc.NewReader(io.NewSectionReader(source, paddedMagicSize, size))
@@ -69,11 +73,12 @@ func (f *File) Open(source io.ReaderAt, size int64) error {
 		return err
 	}
 	defer stream.Release()
-	f.schema, f.layout = stream.Schema(), nil
-	var next position
+	f.schema = stream.Schema()
+	f.layout = nil
+	var next fieldPosition
 	for _, field := range f.schema.Fields() {
 		f.layout = append(f.layout, next)
-		next = next.after(field.Type)
+		next = next.skipField(field.Type)
 	}
 
 	tailSize := int64(4 + len(ipc.Magic))
@@ -90,7 +95,8 @@ func (f *File) Open(source io.ReaderAt, size int64) error {
 	return err
 }
 
-func (f *File) vetHead() error {
+// checkSchemaMessage checks that the schema at the start of the file is safe to give to the Arrow library.
+func (f *File) checkSchemaMessage() error {
 	const continuation, prefixSize = 0xffffffff, 8
 	prefix, err := f.read(paddedMagicSize, prefixSize)
 	if err != nil || binary.LittleEndian.Uint32(prefix) != continuation {
@@ -100,7 +106,7 @@ func (f *File) vetHead() error {
 	if err != nil {
 		return err
 	}
-	return vetSchema(schema)
+	return checkSchema(schema)
 }
 
 // Select chooses the record batch that Column reads from.
@@ -108,14 +114,14 @@ func (f *File) Select(batch int) (err error) {
 	if batch >= len(f.batchBlocks) {
 		return fmt.Errorf("it has no record batch %d", batch)
 	}
-	f.batch, err = f.message(f.batchBlocks[batch], false)
+	f.batch, err = f.readMessage(f.batchBlocks[batch], false)
 	return err
 }
 
 // Column returns the column with the field's name, which must have its type.
 // Its buffers are valid until the next call.
 func (f *File) Column(field arrow.Field) (Column, error) {
-	index, err := find(f.schema, field)
+	index, err := fieldIndex(f.schema, field)
 	if index < 0 {
 		return Column{Missing: true}, err
 	}
@@ -125,40 +131,41 @@ func (f *File) Column(field arrow.Field) (Column, error) {
 	}
 	column := Column{Rows: int(f.batch.rows)}
 	if field.Type.ID() == arrow.DICTIONARY {
-		column.Dictionary, err = f.dictionary(int64(at.dictionaries))
+		column.Dictionary, err = f.readDictionary(int64(at.dictionaries))
 		if err != nil {
 			return Column{}, err
 		}
 	}
 	if nulls := f.batch.nodes[at.nodes].second; nulls > 0 {
-		f.validity, err = f.buffer(f.validity, f.batch, at.buffers)
+		f.validity, err = f.readBuffer(f.validity, f.batch, at.buffers)
 		if err != nil {
 			return Column{}, err
 		}
 		column.Validity = f.validity
 	}
-	f.values, err = f.buffer(f.values, f.batch, at.buffers+1)
+	f.values, err = f.readBuffer(f.values, f.batch, at.buffers+1)
 	if err != nil {
 		return Column{}, err
 	}
 	column.Values = f.values
-	return column.checked(field)
+	return column.checkLengths(field)
 }
 
-func (f *File) dictionary(id int64) ([]string, error) {
+// readDictionary returns the strings of the dictionary with the given id. It reads each dictionary only once.
+func (f *File) readDictionary(id int64) ([]string, error) {
 	if values, ok := f.dictionaries[id]; ok {
 		return values, nil
 	}
 	for _, b := range f.dictionaryBlocks {
-		m, err := f.message(b, true)
+		m, err := f.readMessage(b, true)
 		if err != nil {
 			return nil, err
 		}
 		if m.dictionaryID != id {
 			continue
 		}
-		offsets, offsetsErr := f.buffer(nil, m, 1)
-		text, textErr := f.buffer(nil, m, 2)
+		offsets, offsetsErr := f.readBuffer(nil, m, 1)
+		text, textErr := f.readBuffer(nil, m, 2)
 		if err := errors.Join(offsetsErr, textErr); err != nil {
 			return nil, err
 		}
@@ -171,7 +178,8 @@ func (f *File) dictionary(id int64) ([]string, error) {
 	return nil, errors.New("its dictionary is missing")
 }
 
-func (f *File) message(b block, isDictionary bool) (message, error) {
+// readMessage reads and parses the metadata of a record batch or a dictionary batch.
+func (f *File) readMessage(b block, isDictionary bool) (message, error) {
 	raw, err := f.read(b.offset, b.metadataSize)
 	if err != nil {
 		return message{}, err
@@ -181,22 +189,22 @@ func (f *File) message(b block, isDictionary bool) (message, error) {
 	return m, err
 }
 
-// read returns bytes that are valid until the next read.
+// read returns a range of the file, after checking that it lies inside. The bytes are valid until the next read.
 func (f *File) read(offset, size int64) ([]byte, error) {
 	if offset < 0 || size < 0 || size > maxBufferSize || offset > f.size-size {
 		return nil, errMetadata
 	}
-	f.packed = slices.Grow(f.packed[:0], int(size))[:size]
-	_, err := f.source.ReadAt(f.packed, offset)
-	return f.packed, err
+	f.readScratch = slices.Grow(f.readScratch[:0], int(size))[:size]
+	_, err := f.source.ReadAt(f.readScratch, offset)
+	return f.readScratch, err
 }
 
 var zstdDecoder = sync.OnceValues(func() (*zstd.Decoder, error) {
 	return zstd.NewReader(nil, zstd.WithDecoderConcurrency(0), zstd.WithDecoderMaxMemory(maxBufferSize))
 })
 
-// buffer unpacks one of a message's buffers, reusing the memory of into.
-func (f *File) buffer(into []byte, m message, index int) ([]byte, error) {
+// readBuffer reads and decompresses one of a message's buffers. It reuses the memory of into.
+func (f *File) readBuffer(into []byte, m message, index int) ([]byte, error) {
 	if index >= len(m.buffers) {
 		return nil, errMetadata
 	}
@@ -204,11 +212,13 @@ func (f *File) buffer(into []byte, m message, index int) ([]byte, error) {
 	if err != nil || len(raw) == 0 || m.codec == uncompressed {
 		return append(into[:0], raw...), err
 	}
-	if len(raw) < 8 {
+	const lengthSize = 8 // A compressed buffer starts with its uncompressed length.
+	if len(raw) < lengthSize {
 		return nil, errMetadata
 	}
-	size, packed := int64At(raw, 0), raw[8:]
-	if size == -1 { // the writer found it not worth compressing
+	size := int64At(raw, 0)
+	packed := raw[lengthSize:]
+	if size == -1 { // The writer found that the buffer was not worth compressing.
 		return append(into[:0], packed...), nil
 	}
 	if size < 0 || size > maxBufferSize {

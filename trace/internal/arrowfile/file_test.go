@@ -16,14 +16,8 @@ import (
 
 func TestColumnsAreFoundPastOnesOfAnyOtherType(t *testing.T) {
 	text := &arrow.DictionaryType{IndexType: arrow.PrimitiveTypes.Int32, ValueType: arrow.BinaryTypes.String}
-	name, count := arrow.Field{
-		Name: "name",
-		Type: text,
-	}, arrow.Field{
-		Name:     "count",
-		Type:     arrow.PrimitiveTypes.Int64,
-		Nullable: true,
-	}
+	name := arrow.Field{Name: "name", Type: text}
+	count := arrow.Field{Name: "count", Type: arrow.PrimitiveTypes.Int64, Nullable: true}
 	schema := arrow.NewSchema([]arrow.Field{
 		{Name: "words", Type: arrow.ListOf(arrow.BinaryTypes.String)},
 		{Name: "nothing", Type: arrow.Null},
@@ -50,23 +44,34 @@ func TestColumnsAreFoundPastOnesOfAnyOtherType(t *testing.T) {
 		var file File
 		must(t, file.Open(bytes.NewReader(content), int64(len(content))))
 		must(t, file.Select(0))
-		if c, err := file.Column(
-			name,
-		); err != nil || !slices.Equal(c.Dictionary, []string{"one", "two"}) ||
-			arrow.GetData[int32](c.Values)[1] != 1 {
-			t.Errorf("name = %+v, %v", c, err)
+		names, err := file.Column(name)
+		must(t, err)
+		if want := []string{"one", "two"}; !slices.Equal(names.Dictionary, want) {
+			t.Errorf("got the dictionary %q, want %q", names.Dictionary, want)
 		}
-		if c, err := file.Column(
-			count,
-		); err != nil || c.Rows != 2 || c.Validity[0]&3 != 1 ||
-			arrow.GetData[int64](c.Values)[0] != 7 {
-			t.Errorf("count = %+v, %v", c, err)
+		if got := arrow.GetData[int32](names.Values)[1]; got != 1 {
+			t.Errorf("the second name has id %d, want 1", got)
 		}
-		if c, err := file.Column(arrow.Field{Name: "absent", Type: text}); err != nil || !c.Missing {
-			t.Errorf("absent = %+v, %v", c, err)
+
+		counts, err := file.Column(count)
+		must(t, err)
+		if counts.Rows != 2 {
+			t.Errorf("got %d rows, want 2", counts.Rows)
+		}
+		if got := counts.Validity[0] & 0b11; got != 0b01 {
+			t.Errorf("got the validity bits %02b, want 01", got)
+		}
+		if got := arrow.GetData[int64](counts.Values)[0]; got != 7 {
+			t.Errorf("the first count is %d, want 7", got)
+		}
+
+		absent, err := file.Column(arrow.Field{Name: "absent", Type: text})
+		must(t, err)
+		if !absent.Missing {
+			t.Errorf("got %+v for an absent column, want it marked as missing", absent)
 		}
 		if _, err := file.Column(arrow.Field{Name: "words", Type: text}); err == nil {
-			t.Error("a column of another type was read")
+			t.Error("a column of another type was read, want an error")
 		}
 	}
 }

@@ -2,72 +2,85 @@ package arrowfile
 
 import flatbuffers "github.com/google/flatbuffers/go"
 
-// Fields of the tables in Arrow's Message.fbs and Schema.fbs.
+// These are the numbers of fields in the tables of Arrow's Message.fbs and Schema.fbs.
 const (
 	messageBodyLength = 3
 
-	schemaFields, schemaMetadata = 1, 2
+	schemaFields   = 1
+	schemaMetadata = 2
 
-	fieldName, fieldTypeKind, fieldType, fieldChildren, fieldMetadata = 0, 2, 3, 5, 6
+	fieldName     = 0
+	fieldTypeKind = 2
+	fieldType     = 3
+	fieldChildren = 5
+	fieldMetadata = 6
 
-	unionKind, unionTypeIDs = 14, 1
+	keyValueKey   = 0
+	keyValueValue = 1
+
+	unionTypeIDs = 1
 )
 
+// unionKind is the value of fieldTypeKind for a union.
+const unionKind = 14
+
+// maxDepth bounds the nesting of fields, and so the stack that the Arrow library uses.
 const maxDepth = 64
 
-// vetSchema refuses a schema that would take the Arrow library more memory than its own size, or
-// more stack than there is. The library believes every length, and follows a field that is its own child.
-func vetSchema(bytes []byte) (err error) {
-	defer guard(&err)
-	message, v := rootTable(bytes), vetter{left: len(bytes)}
-	if message.GetInt64Slot(slot(messageBodyLength), 0) != 0 {
+// checkSchema refuses a schema for which the Arrow library would allocate more than the schema's own size, or overflow
+// its stack. The library trusts every length, and follows a field that is its own child.
+func checkSchema(bytes []byte) (err error) {
+	defer recoverAsMalformed(&err)
+	message := rootTable(bytes)
+	checker := schemaChecker{bytesLeft: len(bytes)}
+	if message.GetInt64Slot(vtableSlot(messageBodyLength), 0) != 0 {
 		return errMetadata
 	}
 	schema := message.child(messageHeader)
-	v.metadata(schema, schemaMetadata)
-	v.each(schema, schemaFields, func(field table) { v.field(field, 1) })
+	checker.checkMetadata(schema, schemaMetadata)
+	checker.forEachTable(schema, schemaFields, func(field table) { checker.checkField(field, 1) })
 	return nil
 }
 
-// vetter panics at what it refuses, as a table does.
-type vetter struct{ left int }
+// schemaChecker walks a schema, and panics if its vectors claim more bytes in total than the schema has.
+type schemaChecker struct{ bytesLeft int }
 
-// spend takes a vector's bytes from those that the schema has, and returns its length.
-func (v *vetter) spend(t table, field, itemSize int) int {
-	length := len(t.structs(field, itemSize))
-	v.left -= length
-	if v.left < 0 {
+// countVector subtracts the size of a vector field from the bytes that are left, and returns its number of items.
+func (c *schemaChecker) countVector(t table, field, itemSize int) int {
+	length := len(t.vectorBytes(field, itemSize))
+	c.bytesLeft -= length
+	if c.bytesLeft < 0 {
 		panic(errMetadata)
 	}
 	return length / itemSize
 }
 
-func (v *vetter) each(t table, field int, visit func(table)) {
+// forEachTable counts a field that is a vector of tables, and calls visit with each of them.
+func (c *schemaChecker) forEachTable(t table, field int, visit func(table)) {
 	const offsetSize = 4
-	for i := range v.spend(t, field, offsetSize) {
-		visit(
-			table{
-				flatbuffers.Table{
-					Bytes: t.Bytes,
-					Pos:   t.Indirect(t.Vector(t.offset(field)) + flatbuffers.UOffsetT(i*offsetSize)),
-				},
-			},
-		)
+	for i := range c.countVector(t, field, offsetSize) {
+		item := t.Vector(t.offset(field)) + flatbuffers.UOffsetT(i*offsetSize)
+		visit(table{flatbuffers.Table{Bytes: t.Bytes, Pos: t.Indirect(item)}})
 	}
 }
 
-func (v *vetter) metadata(t table, field int) {
-	v.each(t, field, func(pair table) { v.spend(pair, 0, 1); v.spend(pair, 1, 1) })
+// checkMetadata counts the keys and values of a field that holds custom metadata.
+func (c *schemaChecker) checkMetadata(t table, field int) {
+	c.forEachTable(t, field, func(pair table) {
+		c.countVector(pair, keyValueKey, 1)
+		c.countVector(pair, keyValueValue, 1)
+	})
 }
 
-func (v *vetter) field(t table, depth int) {
+// checkField counts the vectors of one Arrow field and of its children. depth is the field's level of nesting.
+func (c *schemaChecker) checkField(t table, depth int) {
 	if depth > maxDepth {
 		panic(errMetadata)
 	}
-	v.spend(t, fieldName, 1)
-	v.metadata(t, fieldMetadata)
-	if t.GetByteSlot(slot(fieldTypeKind), 0) == unionKind {
-		v.spend(t.child(fieldType), unionTypeIDs, 4)
+	c.countVector(t, fieldName, 1)
+	c.checkMetadata(t, fieldMetadata)
+	if t.GetByteSlot(vtableSlot(fieldTypeKind), 0) == unionKind {
+		c.countVector(t.child(fieldType), unionTypeIDs, 4)
 	}
-	v.each(t, fieldChildren, func(child table) { v.field(child, depth+1) })
+	c.forEachTable(t, fieldChildren, func(child table) { c.checkField(child, depth+1) })
 }

@@ -17,13 +17,13 @@ import (
 	"strconv"
 )
 
-// Key names the seal in the schema's metadata.
+// Key is the key, in the schema's metadata, of the value that holds the checksums and the index.
 const Key = "kernelight.seal"
 
 const (
 	marker    = "KLSEAL1:"
-	blank     = "00000000"
-	fieldSize = len(blank)
+	zeroField = "00000000"
+	fieldSize = len(zeroField)
 	// The schema message follows the padded magic, a continuation mark and its own length.
 	schemaOffset  = 16
 	maxSchemaSize = 64 << 20
@@ -32,18 +32,18 @@ const (
 var (
 	castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
-	errNoSeal   = errors.New("it is cut short, or is not a trace segment")
-	errChecksum = errors.New("its checksum does not match")
+	errNoChecksum = errors.New("it is cut short, or is not a trace segment")
+	errChecksum   = errors.New("its checksum does not match")
 )
 
-// Value returns the metadata value for a file that Apply will finish.
+// Value returns the metadata value that holds an index. The file's checksum is left as zeros, for Apply to fill in.
 func Value(index []byte) string {
-	return fmt.Sprintf("%s%s%08x%08x%s", marker, blank, crc32.Checksum(index, castagnoli), len(index), index)
+	return fmt.Sprintf("%s%s%08x%08x%s", marker, zeroField, crc32.Checksum(index, castagnoli), len(index), index)
 }
 
-// Apply fills in the checksum of a whole file.
+// Apply computes the checksum of a whole file, and writes it into both copies of the schema.
 func Apply(file []byte) error {
-	header, footer, sum, err := checksum(file)
+	header, footer, sum, err := computeChecksum(file)
 	if err == nil {
 		copy(header, sum)
 		copy(footer, sum)
@@ -51,34 +51,36 @@ func Apply(file []byte) error {
 	return err
 }
 
-// Verify checks a whole file.
+// Verify returns an error unless both copies of the checksum in a whole file are correct.
 func Verify(file []byte) error {
-	header, footer, sum, err := checksum(file)
+	header, footer, sum, err := computeChecksum(file)
 	if err == nil && (string(header) != sum || string(footer) != sum) {
 		return errChecksum
 	}
 	return err
 }
 
-// checksum returns the two places that hold the file's checksum, and its true value.
-func checksum(file []byte) (header, footer []byte, sum string, err error) {
+// computeChecksum returns the two fields of the file that store its checksum, and the value that they should hold.
+func computeChecksum(file []byte) (header, footer []byte, sum string, err error) {
 	first := bytes.Index(file, []byte(marker)) + len(marker)
 	last := bytes.LastIndex(file, []byte(marker)) + len(marker)
 	if last < first+fieldSize || last+fieldSize > len(file) {
-		return nil, nil, "", errNoSeal
+		return nil, nil, "", errNoChecksum
 	}
 	var crc uint32
-	for _, piece := range [][]byte{file[:first], []byte(blank), file[first+fieldSize : last], []byte(blank), file[last+fieldSize:]} {
+	zeros := []byte(zeroField)
+	pieces := [][]byte{file[:first], zeros, file[first+fieldSize : last], zeros, file[last+fieldSize:]}
+	for _, piece := range pieces {
 		crc = crc32.Update(crc, castagnoli, piece)
 	}
 	return file[first : first+fieldSize], file[last : last+fieldSize], fmt.Sprintf("%08x", crc), nil
 }
 
-// ReadIndex returns the checked index, reading only the head of the file.
+// ReadIndex returns a file's index, after checking the index's own checksum. It reads only the start of the file.
 func ReadIndex(file io.Reader) ([]byte, error) {
 	var prefix [schemaOffset]byte
 	if _, err := io.ReadFull(file, prefix[:]); err != nil {
-		return nil, errNoSeal
+		return nil, errNoChecksum
 	}
 	size := min(binary.LittleEndian.Uint32(prefix[schemaOffset-4:]), maxSchemaSize)
 	schema, err := io.ReadAll(io.LimitReader(file, int64(size)))
@@ -87,13 +89,13 @@ func ReadIndex(file io.Reader) ([]byte, error) {
 	}
 	_, value, _ := bytes.Cut(schema, []byte(marker))
 	if len(value) < 3*fieldSize {
-		return nil, errNoSeal
+		return nil, errNoChecksum
 	}
 	sum, sumErr := strconv.ParseUint(string(value[fieldSize:2*fieldSize]), 16, 32)
 	length, lengthErr := strconv.ParseUint(string(value[2*fieldSize:3*fieldSize]), 16, 32)
 	index := value[3*fieldSize:]
-	if sumErr != nil || lengthErr != nil || length > uint64(len(index)) ||
-		crc32.Checksum(index[:length], castagnoli) != uint32(sum) {
+	isWellFormed := sumErr == nil && lengthErr == nil && length <= uint64(len(index))
+	if !isWellFormed || crc32.Checksum(index[:length], castagnoli) != uint32(sum) {
 		return nil, errChecksum
 	}
 	return index[:length], nil

@@ -1,0 +1,37 @@
+package main
+
+import (
+	"path/filepath"
+	"time"
+
+	"github.com/kernelight/kernelight/fixtures/lab"
+)
+
+// watchesAContainerThroughItsRestart checks that watch saves the log of a container that fails, and watches the
+// container again when it is started.
+func (s site) watchesAContainerThroughItsRestart() {
+	const script = `kernelight serve --port 8000 & until [ -e /tmp/fail ]; do sleep 0.1; done; ` +
+		`rm /tmp/fail; echo "$0" >&2; sleep 0.3`
+	s.output(s.Docker("run", "-d", "--name", "fragile", "--network", "none", "-v", s.static+":/bin/kernelight:ro",
+		lab.Image, "sh", "-c", script, outOfMemory))
+	w := s.start(watchArguments(s.t, "--ssh", "n41", "--container", "fragile", "--cooldown", "1s")...).watching()
+	isFollowed := func() bool { return anyProcessMentions("logs\x00--follow\x00--tail=0") }
+	w.shows(`engine_kv_cache_usage\{host="n41"`)
+	eventually(s.t, "its log is followed", isFollowed)
+	time.Sleep(time.Second) // Nothing shows when the Docker client has reached its daemon.
+
+	s.output(s.Docker("exec", "fragile", "touch", "/tmp/fail"))
+	saved := w.saves("gpu-oom").Trace
+	want := filepath.Join(saved, "logs", "n41-fragile.log")
+	if got := findingIn(s.t, saved, "gpu-oom").Evidence[0].File; got != want {
+		s.t.Errorf("the evidence is in %s, want %s", got, want)
+	}
+	w.shows(`place_up\{place="n41"\} 0`)
+
+	s.output(s.Docker("start", "fragile"))
+	w.waitFor("Watching n41 again")
+	w.shows(`engine_kv_cache_usage\{host="n41"`)
+	eventually(s.t, "its log is followed again", isFollowed)
+	w.interrupt().exits(0)
+	eventually(s.t, "nothing follows its log", func() bool { return !isFollowed() })
+}
