@@ -3,16 +3,31 @@ package collector
 import (
 	"context"
 	"errors"
-	"fmt"
-	"maps"
-	"slices"
-	"strings"
-	"sync"
-	"time"
 
-	"github.com/kernelight/kernelight/internal/finding"
+	"github.com/kernelight/kernelight/collector/internal/attach"
+	"github.com/kernelight/kernelight/collector/internal/discovery"
+	"github.com/kernelight/kernelight/collector/internal/profiler"
+	"github.com/kernelight/kernelight/collector/internal/sampling"
+	"github.com/kernelight/kernelight/collector/internal/sampling/rails"
+	"github.com/kernelight/kernelight/collector/internal/sampling/spans"
+	"github.com/kernelight/kernelight/collector/internal/sink"
+	"github.com/kernelight/kernelight/collector/internal/watch"
 	"github.com/kernelight/kernelight/trace"
 )
+
+// Sink receives everything that a capture records. It must be safe for concurrent use.
+type Sink interface {
+	// NewWorkerID returns an id that the capture has not used.
+	NewWorkerID() int32
+	// SetWorker adds a worker, or replaces the description of the one with the same id.
+	SetWorker(trace.Worker)
+	// Add takes one event. It may block, and must copy what it keeps.
+	Add(*trace.Event)
+	// Warn stores a warning in the trace.
+	Warn(trace.Warning)
+	// SetStatus tells the user what the capture is waiting for.
+	SetStatus(string)
+}
 
 // CaptureOptions says what StartCapture records. With RailsOnly, Watch and Engine all unset, it attaches
 // to the workers in the Scope.
@@ -50,163 +65,159 @@ type WatchOptions struct {
 // has everything that was recorded. It must be called exactly once.
 type Capture func(window context.Context) error
 
-// StartCapture starts to record into sink. End ctx when nobody wants the events any more. End interrupted
+// StartCapture starts to record into out. End ctx when nobody wants the events any more. End interrupted
 // when the user asks for an early stop: the capture then keeps what it has, and cuts its last waits short.
-func StartCapture(ctx, interrupted context.Context, options CaptureOptions, sink Sink) (Capture, error) {
-	sampler, err := options.Sampling.NewSampler(sink)
+func StartCapture(ctx, interrupted context.Context, options CaptureOptions, out Sink) (Capture, error) {
+	sources := counterSources
+	if options.RailsOnly {
+		sources = []sampling.Source{rails.Source{}}
+	}
+	return startCapture(ctx, interrupted, options, out, sources)
+}
+
+// captureState holds what all kinds of capture share.
+type captureState struct {
+	CaptureOptions
+	ctx, interrupted context.Context
+	sampler          *sampling.Sampler
+	spans            *spans.Receiver
+	// workerSink takes the workers' events. It leads to the sampler, through a filter if only device work is wanted.
+	workerSink sink.Sink
+}
+
+// startCapture is StartCapture with the given counter sources.
+func startCapture(
+	ctx, interrupted context.Context, options CaptureOptions, out Sink, sources []sampling.Source,
+) (Capture, error) {
+	sampler, err := sampling.New(sampling.Options{
+		Sysfs:          options.Sampling.Sysfs,
+		MetricsURLs:    options.Sampling.MetricsURLs,
+		NamedElsewhere: options.Sampling.NamedElsewhere,
+		NVMLPath:       options.NVMLPath,
+	}, out)
 	if err != nil {
 		return nil, err
 	}
-	var run Capture
-	err = sampler.SampleNamedEngines()
-	switch {
-	case err != nil:
-	case options.RailsOnly:
-		run = func(window context.Context) error { <-window.Done(); return nil }
-	case options.Watch != nil:
-		run, err = watchAll(ctx, options, sampler)
-	case options.Engine != nil:
-		run, err = profileEngine(ctx, interrupted, options, sampler)
-	default:
-		run, err = attachAll(ctx, interrupted, options, sampler)
+	c := &captureState{CaptureOptions: options, ctx: ctx, interrupted: interrupted, sampler: sampler, workerSink: sampler}
+	if options.DeviceOnly {
+		c.workerSink = sink.DeviceOnly{Sink: sampler}
 	}
+	c.spans, err = spans.Listen(options.Sampling.OTLP, sampler)
 	if err != nil {
 		sampler.Stop()
 		return nil, err
 	}
-	sampler.SampleRails()
-	if !options.RailsOnly {
-		sampler.SampleGPUs(options.NVMLPath)
+	record, err := c.startRecording()
+	if err != nil {
+		c.close()
+		return nil, err
 	}
+	sampler.Start(sources...)
 	return func(window context.Context) error {
-		defer sampler.Stop()
-		context.AfterFunc(window, sampler.EndWindow)
-		return run(window)
+		defer c.close()
+		context.AfterFunc(window, c.endSampling)
+		return record(window)
 	}, nil
 }
 
-// deviceWork is a sink that passes over all other events.
-type deviceWork struct{ Sink }
-
-func (s deviceWork) Add(event *trace.Event) {
-	if event.Kind.OnDevice() {
-		s.Sink.Add(event)
-	}
+// endSampling stops the counter sources. Spans of the requests that have ended by now are still received.
+func (c *captureState) endSampling() {
+	c.spans.EndWindow()
+	c.sampler.Stop()
 }
 
-func (t CaptureOptions) atItsLevel(sink Sink) Sink {
-	if t.DeviceOnly {
-		return deviceWork{sink}
-	}
-	return sink
+// close ends sampling and the receipt of spans, and returns once neither can add anything to the sink.
+func (c *captureState) close() {
+	c.endSampling()
+	c.spans.Close()
 }
 
-func profileEngine(ctx, interrupted context.Context, t CaptureOptions, sampler *Sampler) (Capture, error) {
-	profile, err := t.Engine.StartProfile(interrupted, t.DeviceOnly)
+// startRecording starts to record the workers, in the way that the options ask for.
+func (c *captureState) startRecording() (Capture, error) {
+	switch {
+	case c.RailsOnly:
+		return func(window context.Context) error {
+			<-window.Done()
+			return nil
+		}, nil
+	case c.Watch != nil:
+		return c.startWatch()
+	case c.Engine != nil:
+		return c.startEngineProfiler()
+	}
+	return c.attachToWorkers()
+}
+
+// startWatch starts a capture that outlives its workers.
+func (c *captureState) startWatch() (Capture, error) {
+	watcher, err := watch.New(c.ctx, watch.Options{
+		Scope:        discovery.Scope(c.Scope),
+		DeviceOnly:   c.DeviceOnly,
+		Sampler:      c.sampler,
+		Sink:         c.workerSink,
+		IsOnDemand:   c.Watch.Schedule.IsOnDemand,
+		DemandLength: DemandTime,
+		Schedule:     c.Watch.Schedule.remainingAt,
+		Demands:      c.Watch.Demands,
+		OnExit:       c.Watch.OnExit,
+		OnLog:        c.Watch.OnLog,
+	})
 	if err != nil {
 		return nil, err
 	}
-	if !t.DeviceOnly {
-		sampler.SampleProfiledEngine(profile)
-	}
 	return func(window context.Context) error {
-		// Counters of the export's pause would mislead. Ending them must not hold up the stop.
-		err := profile.Run(ctx, window, t.atItsLevel(sampler), func() { go sampler.EndWindow() })
-		if err == nil {
-			sampler.AwaitLastSpans(interrupted)
-		}
-		return err
-	}, nil
-}
-
-func watchAll(ctx context.Context, t CaptureOptions, sampler *Sampler) (Capture, error) {
-	run, err := Watch{
-		Scope:      t.Scope,
-		Schedule:   t.Watch.Schedule,
-		DeviceOnly: t.DeviceOnly,
-		Sampler:    sampler,
-		Events:     t.atItsLevel(sampler),
-		Gone:       t.Watch.OnExit,
-		Log:        t.Watch.OnLog,
-		Demands:    t.Watch.Demands,
-	}.Start(ctx)
-	return func(window context.Context) error { run(window); return nil }, err
-}
-
-func attachAll(ctx, interrupted context.Context, t CaptureOptions, sampler *Sampler) (Capture, error) {
-	f := t.atItsLevel(sampler)
-	discover := t.Scope.Discover
-	if t.Inject {
-		discover = func(ctx context.Context) ([]Process, error) { return t.Scope.Inject(ctx, t.Probe) }
-	}
-	processes, err := discover(ctx)
-	if err != nil {
-		return nil, err
-	}
-	if len(processes) == 0 {
-		c := t.Scope.NoWorkers(ctx)
-		return nil, errors.New(c.Detail + ". " + c.Fix)
-	}
-	streams, errs := make([]*Stream, len(processes)), make([]error, len(processes))
-	var group sync.WaitGroup
-	for i, process := range processes {
-		group.Go(func() { streams[i], errs[i] = Attach(ctx, process, t.DeviceOnly) })
-	}
-	group.Wait()
-
-	var readers []func(window context.Context)
-	var attached []Process
-	refused := map[string][]string{} // by reason, which ranks tend to share
-	for i, process := range processes {
-		if errs[i] != nil {
-			refused[errs[i].Error()] = append(refused[errs[i].Error()], process.String())
-			continue
-		}
-		process.Worker.ID = f.NewWorkerID()
-		f.SetWorker(process.Worker)
-		attached = append(attached, process)
-		readers = append(readers, func(window context.Context) {
-			defer context.AfterFunc(interrupted, func() { streams[i].StopWithin(interruptedWorkerLimit) })()
-			read(ctx, window, process, streams[i], f)
-		})
-	}
-	var refusals []string
-	for _, reason := range slices.Sorted(maps.Keys(refused)) {
-		refusals = append(refusals, "cannot record "+strings.Join(refused[reason], ", ")+": "+reason)
-		f.Warn(trace.Warning{ID: finding.WorkerNotRecorded, Message: refusals[len(refusals)-1]})
-	}
-	if len(readers) == 0 {
-		return nil, errors.New(strings.Join(refusals, "; "))
-	}
-	if !t.DeviceOnly {
-		sampler.SampleEnginesOf(attached)
-	}
-	return func(window context.Context) error {
-		for _, reader := range readers {
-			group.Go(func() { reader(window) })
-		}
-		group.Wait()
+		watcher.Run(window)
 		return nil
 	}, nil
 }
 
-func read(ctx, window context.Context, process Process, stream *Stream, f Sink) {
-	began := time.Now()
-	defer stream.Close()
-	defer context.AfterFunc(ctx, func() { _ = stream.Close() })()
-	defer context.AfterFunc(window, stream.Stop)()
-	if err := stream.Run(f, process.Worker.ID); err != nil {
-		f.Warn(trace.Warning{
-			ID: finding.WorkerLost,
-			Message: fmt.Sprintf(
-				"lost %s %.1f s into the capture: %v; kept what it had sent",
-				process,
-				time.Since(began).Seconds(),
-				err,
-			),
-			Advice: "The worker's own log, or the kernel's if it ran out of memory, should say why.",
-		})
+// startEngineProfiler starts a capture through the engine's built-in profiler.
+func (c *captureState) startEngineProfiler() (Capture, error) {
+	profile, err := profiler.Start(c.interrupted, profiler.Options(*c.Engine), c.DeviceOnly)
+	if err != nil {
+		return nil, err
 	}
+	if !c.DeviceOnly {
+		c.sampler.AddProfiledEngine(c.Engine.URL, profile.Launcher())
+	}
+	return func(window context.Context) error {
+		// Counters from the pause in which the engine exports would mislead. Ending them must not hold up the stop.
+		onEnd := func() { go c.endSampling() }
+		if err := profile.Run(c.ctx, window, c.workerSink, onEnd); err != nil {
+			return err
+		}
+		c.spans.WaitForLastSpans(c.interrupted)
+		return nil
+	}, nil
 }
 
-const interruptedWorkerLimit = 1200 * time.Millisecond
+// attachToWorkers starts a capture of the workers that exist now, through their probes and recorders.
+func (c *captureState) attachToWorkers() (Capture, error) {
+	processes, err := c.findWorkers()
+	if err != nil {
+		return nil, err
+	}
+	if len(processes) == 0 {
+		check := c.Scope.NoWorkers(c.ctx)
+		return nil, errors.New(check.Detail + ". " + check.Fix)
+	}
+	group, err := attach.StartAll(c.ctx, processes, c.DeviceOnly, c.workerSink)
+	if err != nil {
+		return nil, err
+	}
+	if !c.DeviceOnly {
+		c.sampler.AddEnginesOf(group.Processes)
+	}
+	return func(window context.Context) error {
+		group.Run(c.ctx, c.interrupted, window)
+		return nil
+	}, nil
+}
+
+// findWorkers lists the workers in the scope, having first injected the probe if the options ask for that.
+func (c *captureState) findWorkers() ([]discovery.Process, error) {
+	if c.Inject {
+		return discovery.Scope(c.Scope).Inject(c.ctx, discovery.InjectOptions{Library: c.Probe})
+	}
+	return discovery.Scope(c.Scope).Discover(c.ctx)
+}

@@ -6,15 +6,15 @@ import (
 	"github.com/kernelight/kernelight/trace"
 )
 
-// DemandTime is how long a worker that is recorded on demand records, each time.
+// DemandTime is how long an on-demand worker records at each demand.
 const DemandTime = 3 * time.Second
 
-// Schedule says when a Watch records kernels. The zero value records CUDA workers
-// on demand, since CUPTI's CPU use grows in a long capture, and other workers always.
+// Schedule says when a watch records kernels. The zero value records CUDA workers on demand, because CUPTI's use of
+// the CPU grows in a long capture, and records other workers always.
 type Schedule struct {
 	Always bool `json:"always,omitempty"`
 	Never  bool `json:"never,omitempty"`
-	// Burst, if set, is how long it records in each Period. One begins at StartNS.
+	// Burst, if set, is how long kernels are recorded in each Period. One period begins at StartNS.
 	Burst   time.Duration `json:"burst_ns,omitempty"`
 	Period  time.Duration `json:"period_ns,omitempty"`
 	StartNS int64         `json:"start_ns,omitempty"`
@@ -32,21 +32,23 @@ func (s Schedule) At(moment time.Time) (on bool, since time.Time) {
 	if s.Never || s.Burst <= 0 || s.Burst >= s.Period {
 		return !s.Never, time.Time{}
 	}
-	into := (time.Duration(moment.UnixNano()-s.StartNS)%s.Period + s.Period) % s.Period
-	if into < s.Burst {
-		return true, moment.Add(-into)
+	// The second remainder makes it positive before StartNS.
+	intoPeriod := (time.Duration(moment.UnixNano()-s.StartNS)%s.Period + s.Period) % s.Period
+	if intoPeriod < s.Burst {
+		return true, moment.Add(-intoPeriod)
 	}
-	return false, moment.Add(s.Burst - into)
+	return false, moment.Add(s.Burst - intoPeriod)
 }
 
-// next is At for how long it stays so.
-func (s Schedule) next(moment time.Time) (on bool, left time.Duration) {
-	switch on, since := s.At(moment); {
+// remainingAt reports whether kernels are recorded at a moment, and for how much longer that stays so.
+func (s Schedule) remainingAt(moment time.Time) (on bool, remaining time.Duration) {
+	const forever = 1 << 62 // It can still be added to a time without overflow.
+	on, since := s.At(moment)
+	switch {
 	case since.IsZero():
-		return on, 1 << 62
+		return on, forever
 	case on:
 		return on, s.Burst - moment.Sub(since)
-	default:
-		return on, s.Period - s.Burst - moment.Sub(since)
 	}
+	return on, s.Period - s.Burst - moment.Sub(since)
 }

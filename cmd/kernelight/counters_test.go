@@ -85,7 +85,7 @@ func TestRailsThatStandStillShowTheirLifetimeSkew(t *testing.T) {
 			t.Errorf("no %q in\n%s", phrase, text)
 		}
 	}
-	start(t, "rails", "--sysfs", filepath.Join(string(host), "absent")).exits(1, "there is no folder")
+	start(t, "rails", "--sysfs", filepath.Join(string(host), "absent")).exits(1, "there is no directory")
 }
 
 // withNVML is a folder that has kernelight, kernelight-nvml and a stand-in for NVIDIA's library.

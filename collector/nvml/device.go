@@ -10,7 +10,7 @@ import (
 
 	"github.com/NVIDIA/go-nvml/pkg/nvml"
 
-	"github.com/kernelight/kernelight/collector/internal/gpu"
+	"github.com/kernelight/kernelight/collector/internal/sampling/gpu"
 	"github.com/kernelight/kernelight/trace"
 	"github.com/kernelight/kernelight/trace/counter"
 )

@@ -16,7 +16,7 @@ import (
 
 	"github.com/NVIDIA/go-nvml/pkg/nvml"
 
-	"github.com/kernelight/kernelight/collector/internal/gpu"
+	"github.com/kernelight/kernelight/collector/internal/sampling/gpu"
 )
 
 // interval is over the 100 ms that GPM needs between two samples.

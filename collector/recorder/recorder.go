@@ -51,8 +51,8 @@ type Recorder struct {
 
 // Start makes the process visible to `kernelight ps`. It works only on Linux.
 func Start(worker Worker) (*Recorder, error) {
-	if wire.Supported != nil {
-		return nil, fmt.Errorf("recorder: %w", wire.Supported)
+	if wire.ErrUnsupported != nil {
+		return nil, fmt.Errorf("recorder: %w", wire.ErrUnsupported)
 	}
 	// A pid would not do as the name: containers can share one network.
 	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: wire.AddressPrefix + rand.Text()})

@@ -16,8 +16,6 @@ import (
 )
 
 const (
-	// searchTime is how long a safe point is looked for.
-	searchTime = 5 * time.Second
 	// searchRest keeps the search from slowing a worker much.
 	searchRest = 5 * time.Millisecond
 	// lastResortAfter is when threads that would notice a stop are tried too.
@@ -57,6 +55,7 @@ func (p *Process) fitnessOf(tid int) fitness {
 // search looks for a thread at a safe point.
 type search struct {
 	*Process
+	timeout  time.Duration
 	divert   func(tid int, at snapshot) error
 	diverted time.Time // when the stop of that thread began
 	longest  time.Duration
@@ -66,7 +65,7 @@ type search struct {
 
 func (s *search) run(ctx context.Context) error {
 	s.hazards, s.stopped = map[string]int{}, map[int]bool{}
-	for began := time.Now(); time.Since(began) < searchTime; time.Sleep(searchRest) {
+	for began := time.Now(); time.Since(began) < s.timeout; time.Sleep(searchRest) {
 		if err := s.survey(); err != nil {
 			return s.explain(err)
 		}
@@ -154,7 +153,7 @@ func (s *search) failure() error {
 	}
 	return fmt.Errorf(
 		"no thread came to a safe point in %v, so nothing was loaded: %s; try again, or use --engine-url",
-		searchTime,
+		s.timeout,
 		why,
 	)
 }

@@ -10,5 +10,10 @@
 // fresh memory for it would take a call that only a live debugger could undo.
 package inject
 
+import "time"
+
+// DefaultSearchTimeout is how long Load should look for a thread at a safe point.
+const DefaultSearchTimeout = 5 * time.Second
+
 // ProbePrefix begins the file name of every probe.
 const ProbePrefix = "libkernelight-probe-"

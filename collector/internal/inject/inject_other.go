@@ -24,10 +24,10 @@ func Open(int) (*Process, error) { return nil, errUnsupported }
 // Close does nothing.
 func (*Process) Close() {}
 
-// Getenv knows nothing.
+// Getenv returns "" on this platform.
 func (*Process) Getenv(string) string { return "" }
 
 // Load fails on this platform.
-func (*Process) Load(context.Context, iter.Seq2[[]byte, error]) (time.Duration, error) {
+func (*Process) Load(context.Context, iter.Seq2[[]byte, error], time.Duration) (time.Duration, error) {
 	return 0, errUnsupported
 }

@@ -26,7 +26,7 @@ const (
 // Load loads the first of some builds of the probe that suits the process, and
 // starts it. The process is not touched until all else is ready. The pause is
 // the longest that any thread was kept from its work.
-func (p *Process) Load(ctx context.Context, builds iter.Seq2[[]byte, error]) (pause time.Duration, err error) {
+func (p *Process) Load(ctx context.Context, builds iter.Seq2[[]byte, error], searchTimeout time.Duration) (pause time.Duration, err error) {
 	o, err := p.newOrders()
 	if err != nil {
 		return 0, err
@@ -53,7 +53,7 @@ func (p *Process) Load(ctx context.Context, builds iter.Seq2[[]byte, error]) (pa
 	defer remove()
 	copy(o.Path[:], path)
 
-	s := search{Process: p, divert: func(tid int, at snapshot) error { return o.divert(tid, at, stub, stubAddress) }}
+	s := search{Process: p, timeout: searchTimeout, divert: func(tid int, at snapshot) error { return o.divert(tid, at, stub, stubAddress) }}
 	if err := s.run(ctx); err != nil {
 		return s.longest, err
 	}

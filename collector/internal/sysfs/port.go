@@ -10,163 +10,169 @@ import (
 	"strings"
 	"time"
 
-	"github.com/kernelight/kernelight/collector/internal/total"
+	"github.com/kernelight/kernelight/collector/internal/monotonic"
 	"github.com/kernelight/kernelight/trace/counter"
 )
 
-const maxPorts = 128 // a host with virtual functions can list hundreds
+// maxPorts bounds the cost of sampling, because a host with virtual functions can list hundreds.
+const maxPorts = 128
 
-// recipe makes a measure from the sum of whichever of some files a driver has.
-type recipe struct {
+// counterSpec says that a measure is the sum of whichever of some files a driver has, times a scale.
+type counterSpec struct {
 	measure counter.Measure
-	unit    float64
+	scale   float64
 	files   []string
 }
 
-// Data is counted in 4-byte words. EFA and Broadcom's adapters count bytes instead, elsewhere.
+// Where a measure has several specs, the first that a port has any file of is used.
 var (
-	sent = []recipe{
+	// InfiniBand counts data in 4-byte words. EFA and Broadcom's adapters count bytes instead, in other files.
+	trafficSpecs = []counterSpec{
 		{counter.Sent, 4, []string{"counters/port_xmit_data"}},
 		{counter.Sent, 1, []string{"hw_counters/tx_bytes"}},
-	}
-	received = []recipe{
 		{counter.Received, 4, []string{"counters/port_rcv_data"}},
 		{counter.Received, 1, []string{"hw_counters/rx_bytes"}},
 	}
-	troubles = []recipe{
+	healthSpecs = []counterSpec{
 		{counter.LinkDowns, 1, []string{"counters/link_downed"}},
 		{counter.Waits, 1, []string{"counters/port_xmit_wait"}},
 		{counter.Congestion, 1, []string{"hw_counters/rp_cnp_handled", "hw_counters/np_cnp_sent"}},
 		{counter.Drops, 1, []string{"counters/port_xmit_discards", "hw_counters/out_of_buffer"}},
-		{
-			counter.Retries,
-			1,
-			[]string{"hw_counters/packet_seq_err", "hw_counters/out_of_sequence", "hw_counters/local_ack_timeout_err"},
-		},
-		{
-			counter.Errors,
-			1,
-			[]string{"counters/symbol_error", "counters/port_rcv_errors", "counters/link_error_recovery"},
-		},
+		{counter.Retries, 1, []string{
+			"hw_counters/packet_seq_err", "hw_counters/out_of_sequence", "hw_counters/local_ack_timeout_err",
+		}},
+		{counter.Errors, 1, []string{
+			"counters/symbol_error", "counters/port_rcv_errors", "counters/link_error_recovery",
+		}},
 	}
 )
 
-// ceilings are where InfiniBand's narrow counters stick.
-var ceilings = map[string]uint64{
+// narrowLimits gives the highest value of each InfiniBand counter that has fewer than 32 bits.
+var narrowLimits = map[string]uint64{
 	"symbol_error": math.MaxUint16, "port_rcv_errors": math.MaxUint16, "port_xmit_discards": math.MaxUint16,
 	"link_downed": math.MaxUint8, "link_error_recovery": math.MaxUint8,
+}
+
+// isSaturated reports whether a reading is the highest value of its counter. InfiniBand's counters stick there.
+func isSaturated(path string, reading uint64) bool {
+	limit, isNarrow := narrowLimits[filepath.Base(path)]
+	return reading == math.MaxUint32 || reading == math.MaxUint64 || isNarrow && reading == limit
 }
 
 // Port is one port of an RDMA adapter.
 type Port struct {
 	counter.Source
-	folder            string
-	traffic, troubles []*sum
+	directory       string
+	traffic, health []*portCounter
 }
 
-type sum struct {
-	recipe
-	paths  []string
-	totals []total.Total
-	stuck  bool
+// portCounter is one measure of one port, with the running total of each of its files.
+type portCounter struct {
+	counterSpec
+	paths     []string
+	totals    []monotonic.Total
+	saturated bool // at the last read
 }
 
-// Ports lists them, but for those among known, which it has returned before.
-func (r Root) Ports(known []*Port) (added []*Port) {
+// NewPorts returns the host's ports, leaving out those that an earlier call returned.
+func (r Root) NewPorts(earlier []*Port) (added []*Port) {
 	adapters := filepath.Join(string(r), "class/infiniband")
-	for _, adapter := range names(adapters) {
-		numbers := names(adapters, adapter, "ports")
+	for _, adapter := range listDirectory(adapters) {
+		numbers := listDirectory(adapters, adapter, "ports")
 		for _, number := range numbers {
-			p := &Port{folder: filepath.Join(adapters, adapter, "ports", number)}
-			if len(known)+len(added) == maxPorts ||
-				slices.ContainsFunc(known, func(other *Port) bool { return other.folder == p.folder }) {
+			directory := filepath.Join(adapters, adapter, "ports", number)
+			isNew := !slices.ContainsFunc(earlier, func(other *Port) bool { return other.directory == directory })
+			if !isNew || len(earlier)+len(added) == maxPorts {
 				continue
 			}
-			p.Rail = adapter
+			p := &Port{directory: directory, Source: counter.Source{
+				Rail:      adapter,
+				Model:     cmp.Or(readText(adapters, adapter, "board_id"), readText(adapters, adapter, "hca_type")),
+				LinkLayer: readText(directory, "link_layer"),
+				Place:     r.devicePosition(filepath.Join(adapters, adapter, "device")),
+			}}
 			if len(numbers) > 1 {
 				p.Rail += ":" + number
 			}
-			p.LinkLayer, p.Place = text(p.folder, "link_layer"), r.placeOf(filepath.Join(adapters, adapter, "device"))
-			p.Model = cmp.Or(text(adapters, adapter, "board_id"), text(adapters, adapter, "hca_type"))
-			p.troubles, added = p.sums(troubles), append(added, p)
+			p.health = p.findCounters(healthSpecs)
+			added = append(added, p)
 		}
 	}
 	return added
 }
 
-// sums keeps, for each measure, the first recipe that has any of its files.
-func (p *Port) sums(recipes []recipe) (sums []*sum) {
-	for _, r := range recipes {
-		s := &sum{recipe: r}
-		for _, file := range r.files {
-			if text(p.folder, file) != "" {
-				s.paths, s.totals = append(s.paths, filepath.Join(p.folder, file)), append(s.totals, total.Total{})
+// findCounters returns a counter for each measure, from the first of its specs that the port has any file of.
+func (p *Port) findCounters(specs []counterSpec) (counters []*portCounter) {
+	for _, spec := range specs {
+		c := &portCounter{counterSpec: spec}
+		for _, file := range spec.files {
+			if readText(p.directory, file) != "" {
+				c.paths = append(c.paths, filepath.Join(p.directory, file))
 			}
 		}
-		if len(s.paths) > 0 && !slices.ContainsFunc(sums, func(other *sum) bool { return other.measure == r.measure }) {
-			sums = append(sums, s)
+		c.totals = make([]monotonic.Total, len(c.paths))
+		hasMeasure := slices.ContainsFunc(counters, func(other *portCounter) bool { return other.measure == spec.measure })
+		if len(c.paths) > 0 && !hasMeasure {
+			counters = append(counters, c)
 		}
 	}
-	return sums
+	return counters
 }
 
-func (s *sum) read(now time.Time, take func(counter.Measure, float64)) bool {
+// read passes the counter's total to onValue. It returns false instead if a file is unreadable or saturated.
+func (c *portCounter) read(now time.Time, onValue func(counter.Measure, float64)) bool {
 	var buffer [32]byte
 	var value float64
-	for i, path := range s.paths {
-		// Linux writes "N/A (no PMA)" for some, and InfiniBand's counters stick at their highest value.
+	for i, path := range c.paths {
+		// Linux writes "N/A (no PMA)" for a counter that it cannot get.
 		reading, err := strconv.ParseUint(strings.TrimSpace(string(readStart(path, buffer[:]))), 10, 64)
-		if err != nil || reading == math.MaxUint32 || reading == math.MaxUint64 ||
-			reading > 0 && reading == ceilings[filepath.Base(path)] {
-			s.stuck = err == nil
+		c.saturated = err == nil && isSaturated(path, reading)
+		if err != nil || c.saturated {
 			return false
 		}
-		value += s.unit * s.totals[i].Add(reading, now)
+		value += c.scale * c.totals[i].Add(reading, now)
 	}
-	take(s.measure, value)
-	s.stuck = false
+	onValue(c.measure, value)
 	return true
 }
 
-// ReadTraffic gives the bytes sent and received, and reports whether it could read both.
-func (p *Port) ReadTraffic(now time.Time, take func(counter.Measure, float64)) bool {
-	if len(p.traffic) < 2 {
-		p.traffic = p.sums(slices.Concat(sent, received))
+// ReadTraffic passes the bytes sent and received to onValue, and reports whether it could read both.
+func (p *Port) ReadTraffic(now time.Time, onValue func(counter.Measure, float64)) bool {
+	const directions = 2
+	if len(p.traffic) < directions {
+		p.traffic = p.findCounters(trafficSpecs)
 	}
-	read := 0
-	for _, s := range p.traffic {
-		if s.read(now, take) {
-			read++
+	readCount := 0
+	for _, c := range p.traffic {
+		if c.read(now, onValue) {
+			readCount++
 		}
 	}
-	return read == 2
+	return readCount == directions
 }
 
-// ReadHealth gives whichever other measures it can. Each may cost the adapter a command to its firmware.
-// It returns those that are stuck at their limit.
-func (p *Port) ReadHealth(now time.Time, take func(counter.Measure, float64)) (stuck []counter.Measure) {
-	const active, activeDeferred = 4, 5
+// ReadHealth passes the link's state, its rate and its error counters to onValue, as far as it can read them.
+// Each may cost the adapter a command to its firmware. It returns the measures that are stuck at their limit.
+func (p *Port) ReadHealth(now time.Time, onValue func(counter.Measure, float64)) (saturated []counter.Measure) {
+	const stateActive, stateActiveDeferred = 4, 5
+	const maxPlausibleGigabits = 1e6
 	var state int
-	if _, err := fmt.Sscanf(text(p.folder, "state"), "%d:", &state); err == nil {
+	if _, err := fmt.Sscanf(readText(p.directory, "state"), "%d:", &state); err == nil {
 		up := 0.0
-		if state == active || state == activeDeferred {
+		if state == stateActive || state == stateActiveDeferred {
 			up = 1
 		}
-		take(counter.Up, up)
+		onValue(counter.Up, up)
 	}
 	var gigabits float64
-	if _, err := fmt.Sscanf(
-		text(p.folder, "rate"),
-		"%g Gb/sec",
-		&gigabits,
-	); err == nil && gigabits > 0 &&
-		gigabits < 1e6 {
-		take(counter.LinkRate, gigabits*1e9)
+	_, err := fmt.Sscanf(readText(p.directory, "rate"), "%g Gb/sec", &gigabits)
+	if err == nil && gigabits > 0 && gigabits < maxPlausibleGigabits {
+		onValue(counter.LinkRate, gigabits*1e9)
 	}
-	for _, s := range p.troubles {
-		if !s.read(now, take) && s.stuck {
-			stuck = append(stuck, s.measure)
+	for _, c := range p.health {
+		if !c.read(now, onValue) && c.saturated {
+			saturated = append(saturated, c.measure)
 		}
 	}
-	return stuck
+	return saturated
 }

@@ -7,8 +7,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Supported is nil where workers can be found and attached to.
-var Supported error
+// ErrUnsupported is nil where workers can be found and attached to.
+var ErrUnsupported error
 
 // Peer asks the kernel who is at the other end of a socket. The pid is as this
 // process sees it, and 0 if the peer is outside its pid namespace.
