@@ -3,7 +3,7 @@ PACKAGES ?= ./...
 # go-nvml calls what NVML has deprecated, and would fill the screen with that.
 export CGO_CFLAGS ?= -O2 -g -Wno-deprecated-declarations
 
-.PHONY: build kernelight nvml demo test test-race test-integration test-engines test-cluster test-collector fuzz release bench gpu-check screenshot lint clean
+.PHONY: build kernelight nvml demo test test-race test-integration test-engines test-cluster test-collector fuzz docs release bench gpu-check screenshot lint clean
 
 build: kernelight nvml
 
@@ -66,6 +66,10 @@ FUZZTIME ?= 5m
 fuzz:
 	git grep -o '^func Fuzz[A-Za-z]*' | sed -E 's|(.*)/[^/]*:func |./\1 |' | while read -r package name; do \
 		$(GO) test $$package -run '^$$' -fuzz "^$$name$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 2s || exit; done
+
+# Rewrites docs/commands.md and docs/findings.md from the code.
+docs:
+	$(GO_TEST) ./cmd/kernelight -run TestDocs -count=1 -update-docs
 
 release:
 	.ci/release

@@ -16,8 +16,6 @@ import (
 	"github.com/kernelight/kernelight/trace"
 )
 
-const module = "github.com/kernelight/kernelight"
-
 func TestPromisedCommandsAndFlags(t *testing.T) {
 	var offered []string
 	for _, command := range rootCommand(console.New(io.Discard)).Commands() {
