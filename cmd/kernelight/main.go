@@ -15,7 +15,7 @@ import (
 	"github.com/kernelight/kernelight/cmd/internal/console"
 	"github.com/kernelight/kernelight/cmd/internal/report"
 	"github.com/kernelight/kernelight/internal/scratch"
-	"github.com/kernelight/kernelight/rpc"
+	"github.com/kernelight/kernelight/rpc/agent"
 )
 
 const (
@@ -32,7 +32,7 @@ func main() { os.Exit(run()) }
 // run executes the command line, and returns the exit status.
 func run() int {
 	// ssh and sudo start this program as their askpass helper, with the prompt as its argument.
-	isAskpass, err := rpc.RelayPrompt(os.Args[1:])
+	isAskpass, err := agent.RelayPrompt(os.Args[1:])
 	if err != nil {
 		return exitFailed
 	}
