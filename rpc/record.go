@@ -74,15 +74,20 @@ func (c Cluster) Record(ctx context.Context, w *trace.Writer, options RecordOpti
 		return Progress{}, errors.New("each of these targets would start the profiler of the same engine; " +
 			"name only the one that serves it, or give a URL on 127.0.0.1 to record each target's own")
 	}
-	r := &recording{
+	return newRecording(w, len(c), options).run(ctx, c)
+}
+
+// newRecording returns a recording of so many links into a trace.
+func newRecording(w *trace.Writer, links int, options RecordOptions) *recording {
+	return &recording{
 		RecordOptions: options,
 		writer:        w,
 		flush:         w.Flush,
-		sharedWindow:  len(c) > 1,
+		sharedWindow:  links > 1,
+		startWait:     maxStartWait,
 		nextWorkerID:  new(atomic.Int32),
 		metricsOwner:  new(atomic.Pointer[receiver]),
 	}
-	return r.run(ctx, c)
 }
 
 // eventWriter is where a recording goes: a trace.Writer, or a Watcher.
@@ -112,7 +117,9 @@ type recording struct {
 	// abort ends the calls to all agents at once.
 	abort context.CancelCauseFunc
 	// sharedWindow is set if the client times one window for several agents. A single agent times its own.
-	sharedWindow           bool
+	sharedWindow bool
+	// startWait is maxStartWait, except in tests.
+	startWait              time.Duration
 	windowStart, windowEnd atomic.Pointer[time.Time]
 	// lastFlush is in nanoseconds since windowStart, or 0 before the first flush.
 	lastFlush atomic.Int64
@@ -203,7 +210,7 @@ func (r *recording) timeSharedWindow(ctx context.Context, begun <-chan struct{})
 	case <-ctx.Done():
 		return
 	}
-	waiting, cancel := context.WithTimeout(ctx, maxStartWait)
+	waiting, cancel := context.WithTimeout(ctx, r.startWait)
 	defer cancel()
 	for _, receiver := range r.receivers {
 		select {

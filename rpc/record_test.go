@@ -104,12 +104,15 @@ func healthyAgent(now func() time.Time) *scriptedAgent {
 }
 
 // recordLinks records the links for half a second, and opens the trace.
-func recordLinks(t *testing.T, links ...Link) *trace.Reader {
+// The window opens at most startWait after the first link has begun.
+func recordLinks(t *testing.T, startWait time.Duration, links ...Link) *trace.Reader {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "run.trace")
 	writer, err := trace.Create(path, trace.WriteOptions{})
 	testenv.Must(t, err)
-	_, err = Cluster(links).Record(t.Context(), writer, RecordOptions{Duration: 500 * time.Millisecond})
+	r := newRecording(writer, len(links), RecordOptions{Duration: 500 * time.Millisecond})
+	r.startWait = startWait
+	_, err = r.run(t.Context(), links)
 	testenv.Must(t, err)
 	testenv.Must(t, writer.Close())
 	if entries, _ := os.ReadDir(filepath.Dir(path)); len(entries) != 1 {
@@ -133,7 +136,7 @@ func TestOnlyTheSharedWindowIsKeptWhateverEachClockSays(t *testing.T) {
 	t.Parallel()
 	behind := healthyAgent(func() time.Time { return time.Now().Add(-time.Minute) })
 	ahead := healthyAgent(func() time.Time { return time.Now().Add(2 * time.Hour) })
-	reader := recordLinks(t, behind.connect(t, "behind"), ahead.connect(t, "ahead"))
+	reader := recordLinks(t, maxStartWait, behind.connect(t, "behind"), ahead.connect(t, "ahead"))
 	if got, want := eventNamesByHost(t, reader), "map[ahead:[within] behind:[within]]"; got != want {
 		t.Errorf("got the events %s, want %s", got, want)
 	}
@@ -153,7 +156,7 @@ func TestAClockThatIsSetDuringTheCaptureIsReported(t *testing.T) {
 			return time.Now()
 		}
 	}
-	reader := recordLinks(t, stepping.connect(t, "set"), healthyAgent(time.Now).connect(t, "fine"))
+	reader := recordLinks(t, maxStartWait, stepping.connect(t, "set"), healthyAgent(time.Now).connect(t, "fine"))
 	if got := reader.Warnings(); len(got) != 1 || got[0].ID != "clock-step" {
 		t.Errorf("got the warnings %+v, want one clock-step", got)
 	}
@@ -192,7 +195,11 @@ func TestAFaultyAgentCostsOnlyItsOwnData(t *testing.T) {
 		t.Run(wantWarning, func(t *testing.T) {
 			t.Parallel()
 			bad := &scriptedAgent{now: time.Now, capture: capture}
-			reader := recordLinks(t, bad.connect(t, "bad"), healthyAgent(time.Now).connect(t, "good"))
+			startWait := maxStartWait
+			if wantWarning == "had not begun" {
+				startWait = 100 * time.Millisecond
+			}
+			reader := recordLinks(t, startWait, bad.connect(t, "bad"), healthyAgent(time.Now).connect(t, "good"))
 			if got, want := eventNamesByHost(t, reader), "map[good:[within]]"; got != want {
 				t.Errorf("got the events %s, want %s", got, want)
 			}

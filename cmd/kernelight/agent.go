@@ -15,29 +15,31 @@ import (
 	"github.com/kernelight/kernelight/rpc/agent"
 )
 
+// tcpAddress matches a port, HOST:PORT or a URL, which --listen refuses.
 var tcpAddress = regexp.MustCompile(`^([^/]*:)?\d+$|://`)
 
+// agentCommand returns `kernelight agent`, which serves workers' events to a client.
 func agentCommand(out *console.Console) *cobra.Command {
 	var socket, marker string
 	var printHash bool
 	command := &cobra.Command{
 		Use:   "agent",
 		Short: "Serve workers' events over Arrow Flight; ps and attach start it",
-		Long: `Serve Arrow Flight on standard input and output, as the far end of ps and attach.
+		Long: `Serve Arrow Flight on standard input and output, as the remote end of ps and attach.
 With --listen, serve other Flight clients on a Unix socket that only this user can open.`,
 		Example: `  kernelight agent --listen /run/user/1000/kernelight.sock`,
 		Args:    noArguments(""),
 		PreRunE: func(*cobra.Command, []string) error {
-			// srun gives the agent that it starts a raw terminal.
-			if socket+marker == "" && !printHash && console.IsTerminal(os.Stdout) {
-				return errors.New(
-					"the agent speaks a binary protocol, not to a terminal; `kernelight attach` starts it for you, or pass --listen",
-				)
+			// An agent that was given --sent may well have a terminal, since srun gives it a raw one.
+			startedByHand := socket == "" && marker == "" && !printHash
+			if startedByHand && console.IsTerminal(os.Stdout) {
+				return errors.New("the agent speaks a binary protocol, and its output is a terminal; " +
+					"`kernelight attach` starts it for you, or pass --listen")
 			}
 			return nil
 		},
 		RunE: work(func(ctx context.Context, _ []string) error {
-			outliveReaders() // an engine's profiler must be stopped even if the client is killed
+			outliveReaders() // An engine's profiler must be stopped even if the client is killed.
 			// The kernel repeats its SIGTERM as each thread of a killed client ends, and a second would cut that short.
 			signal.Notify(make(chan os.Signal, 1), syscall.SIGTERM)
 			switch {
@@ -46,11 +48,8 @@ With --listen, serve other Flight clients on a Unix socket that only this user c
 				fmt.Println(hash)
 				return err
 			case socket != "":
-				return agent.ServeSocket(
-					ctx,
-					socket,
-					func() { out.Say("Serving Arrow Flight on %s. Ctrl-C ends it.", socket) },
-				)
+				ready := func() { out.Say("Serving Arrow Flight on %s. Ctrl-C ends it.", socket) }
+				return agent.ServeSocket(ctx, socket, ready)
 			case marker != "":
 				return agent.ServeRemote(ctx, os.Stdin, os.Stdout, marker)
 			}
@@ -64,9 +63,11 @@ With --listen, serve other Flight clients on a Unix socket that only this user c
 			return errors.New("give the path of a Unix socket; the agent opens no TCP port")
 		}
 		return nil
-	}}, "listen", "serve on this Unix socket instead")
+	}}, "listen", "Serve on this Unix socket, instead of standard input and output")
+	// Only rpc.Connect passes these two.
 	set.StringVar(&marker, "sent", "", "")
 	set.BoolVar(&printHash, "print-hash", false, "")
-	set.Lookup("sent").Hidden, set.Lookup("print-hash").Hidden = true, true
+	set.Lookup("sent").Hidden = true
+	set.Lookup("print-hash").Hidden = true
 	return command
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/kernelight/kernelight/cmd/internal/report"
 )
 
+// attachCommand returns `kernelight attach`, which records running workers into a trace.
 func attachCommand(out *console.Console) *cobra.Command {
 	var flags captureFlags
 	var style report.Style
@@ -20,18 +21,19 @@ func attachCommand(out *console.Console) *cobra.Command {
 		Long: `Record running workers. A PID takes its descendants too; with no PID, every worker
 that 'kernelight ps' lists is recorded. Ctrl-C ends the capture early and keeps it.
 
-Workers elsewhere are reached with your own ssh, srun, sudo, and kubectl, docker or
-podman, in that order. Nothing need be installed there, and no port is opened.
+Workers on other hosts or in containers are reached with your own ssh, srun, sudo, and
+kubectl, docker or podman, in that order. Nothing has to be installed there, and no port
+is opened.
 
 A vLLM or SGLang server that was not launched with 'kernelight run' can be recorded
-through its own profiler, with --engine-url. Its key goes in KERNELIGHT_API_KEY, and
+through its built-in profiler, with --engine-url. Its key goes in KERNELIGHT_API_KEY, and
 SGLang's --admin-api-key in KERNELIGHT_ADMIN_API_KEY. The server pauses while it exports
 the profile. To keep that pause short, the profile ends at --max-steps or
 --max-profile-time, even if -d is longer.
 
-Or --inject loads the probe into it as it runs, on Linux amd64. That takes the right to
-debug it, and borrows one of its threads for a moment. It is experimental: it has not been
-tried on a GPU, and a fault in it could crash the worker.`,
+On Linux amd64, --inject instead loads the probe into a running worker. That needs permission
+to debug the worker, and uses one of its threads for a moment. It is experimental: it has not
+been tried on a GPU, and a fault in it could crash the worker.`,
 		Example: `  kernelight attach -d 10s -o run.trace
   kernelight attach --ssh 'n[41-54]' --container sglang -o cluster.trace
   kernelight attach 4242 --inject
@@ -50,11 +52,7 @@ tried on a GPU, and a fault in it could crash the worker.`,
 	addDurationFlag(command, &flags.Duration, 10*time.Second)
 	addJSONFlag(command, &style.JSON)
 	addFailOnFlag(command, &style.FailOn)
-	addMetricsURLFlag(
-		command,
-		&flags.Sampling.MetricsURLs,
-		"read engines' counters at this URL instead of their own ports",
-	)
+	addMetricsURLFlag(command, &flags.Sampling.MetricsURLs, "Read engines' metrics at this URL, instead of their own ports")
 	flags.add(command)
 	return command
 }

@@ -12,23 +12,29 @@ import (
 	"github.com/kernelight/kernelight/cmd/internal/console"
 )
 
+// benchFlags holds the flags of bench: those of the load, and those of the capture that --attach adds.
 type benchFlags struct {
 	loadFlags
 	attach    bool
 	recording captureFlags
-	// recordingFlags are the names of those that go with --attach.
+	// recordingFlags are the names of the flags that need --attach.
 	recordingFlags []string
 }
 
+// benchCommand returns `kernelight bench`, which measures a server under load.
 func benchCommand(out *console.Console) *cobra.Command {
 	var flags benchFlags
 	command := &cobra.Command{
 		Use:   "bench URL",
 		Short: "Load an OpenAI-compatible server, and report its latency and throughput",
-		Long: `Load an OpenAI-compatible server, and report time to first token, time per token,
-end-to-end time, tokens a second, cache hits and errors. It says when its own
-figures should not be believed. It sends the server the key in KERNELIGHT_API_KEY or,
-if that is not set, the one in OPENAI_API_KEY.
+		Long: `Load an OpenAI-compatible server, and report time to first token (TTFT), time per output
+token (TPOT), end-to-end latency, throughput, cache hits and errors. It says when its
+own figures should not be believed. It sends the server the key in KERNELIGHT_API_KEY
+or, if that is not set, the one in OPENAI_API_KEY.
+
+TPOT is each request's mean time per token, so it does not show single long gaps as
+inter-token latency (ITL) does. Throughput counts every successful request, however
+slow, so it is an upper bound on goodput.
 
 Sizes are in tokens; 4K is 4,000. Failed requests do not change the exit status,
 unless you pass --fail-on error.`,
@@ -44,32 +50,34 @@ unless you pass --fail-on error.`,
 			return nil
 		},
 		PreRunE: func(command *cobra.Command, args []string) error { return flags.resolve(command, args[0]) },
-		RunE:    work(func(ctx context.Context, _ []string) error { return flags.Print(ctx, out) }),
+		RunE:    work(func(ctx context.Context, _ []string) error { return flags.Run(ctx, out) }),
 	}
 	flags.add(command)
 	set := command.Flags()
 	addJSONFlag(command, &flags.Style.JSON)
-	set.BoolVar(&flags.Markdown, "markdown", false, "print Markdown")
+	set.BoolVar(&flags.Markdown, "markdown", false, "Print the report as Markdown")
 	command.MarkFlagsMutuallyExclusive("json", "markdown")
 	addFailOnFlag(command, &flags.Style.FailOn)
-	set.BoolVar(&flags.attach, "attach", false, "record the workers during the run; the flags below say where")
+	set.BoolVar(&flags.attach, "attach", false, "Record the workers during the run; the flags below say which")
 	flags.addRecordingFlags(command)
 	return command
 }
 
+// addRecordingFlags adds the flags of attach, and remembers their names.
 func (f *benchFlags) addRecordingFlags(command *cobra.Command) {
 	set := command.Flags()
-	others := map[string]bool{}
-	set.VisitAll(func(flag *pflag.Flag) { others[flag.Name] = true })
-	set.IntSliceVar(&f.recording.PIDs, "pid", nil, "record only these processes and their descendants")
+	isLoadFlag := map[string]bool{}
+	set.VisitAll(func(flag *pflag.Flag) { isLoadFlag[flag.Name] = true })
+	set.IntSliceVar(&f.recording.PIDs, "pid", nil, "Record only these processes and their descendants")
 	f.recording.add(command)
 	set.VisitAll(func(flag *pflag.Flag) {
-		if !others[flag.Name] {
+		if !isLoadFlag[flag.Name] {
 			f.recordingFlags = append(f.recordingFlags, flag.Name)
 		}
 	})
 }
 
+// resolve checks the flags against each other, and completes the settings from them.
 func (f *benchFlags) resolve(command *cobra.Command, url string) error {
 	for _, name := range f.recordingFlags {
 		if command.Flags().Changed(name) && !f.attach {

@@ -17,41 +17,29 @@ import (
 	"github.com/kernelight/kernelight/collector"
 )
 
-// captureFlags say what attach and bench --attach record, and how.
+// captureFlags holds the flags that say what attach and bench --attach record, and how.
 type captureFlags struct {
 	capture.Options
 	engine collector.Engine
 }
 
+// add adds the flags of the output, the way of recording, the counters and the targets.
 func (f *captureFlags) add(command *cobra.Command) {
 	set := command.Flags()
-	addTraceOutputFlags(command, &f.Output, &f.Replace, "the trace to write (default: kernelight-DATE-TIME.trace)")
+	addTraceOutputFlags(command, &f.Output, &f.Replace, "The trace to write (default: kernelight-DATE-TIME.trace)")
 	addCollectiveFlag(command, &f.Collectives)
-	set.StringVar(
-		&f.engine.URL,
-		"engine-url",
-		"",
-		"record through the own profiler of the vLLM or SGLang server at this `URL`",
-	)
-	set.StringVar(
-		&f.engine.ProfileFolder,
-		"profile-dir",
-		"",
-		"with --engine-url: the `FOLDER` that the engine writes profiles to",
-	)
-	set.Var(&parsedFlag{kind: "N", parse: f.parseMaxSteps}, "max-steps", fmt.Sprintf(
-		"with --engine-url: end the profile after this many steps; 0 for no limit (default %d; %d if vLLM records Python stacks)",
-		collector.DefaultProfileSteps,
-		collector.DefaultProfileStepsWithStacks,
-	))
+	set.StringVar(&f.engine.URL, "engine-url", "",
+		"Record through the built-in profiler of the vLLM or SGLang server at this `URL`")
+	set.StringVar(&f.engine.ProfileFolder, "profile-dir", "",
+		"With --engine-url: the `DIR` in which the engine writes its profiles")
+	maxStepsHelp := fmt.Sprintf("With --engine-url: end the profile after this many steps; 0 for no limit "+
+		"(default %d; %d if vLLM records Python stacks)",
+		collector.DefaultProfileSteps, collector.DefaultProfileStepsWithStacks)
+	set.Var(&parsedFlag{kind: "N", parse: f.parseMaxSteps}, "max-steps", maxStepsHelp)
 	set.Var(&parsedFlag{kind: "duration", text: collector.DefaultProfileTime.String(), parse: f.parseMaxTime},
-		"max-profile-time", "with --engine-url: end the profile after this long; 0 for no limit")
-	set.BoolVar(
-		&f.Inject,
-		"inject",
-		false,
-		"load the probe into CUDA workers that were launched without it (experimental)",
-	)
+		"max-profile-time", "With --engine-url: end the profile after this long; 0 for no limit")
+	set.BoolVar(&f.Inject, "inject", false,
+		"Load the probe into CUDA workers that were launched without it (experimental)")
 	addLevelFlag(command, &f.DeviceOnly)
 	addSysfsFlag(command, &f.Sampling)
 	addOTLPFlag(command, &f.Sampling)
@@ -59,9 +47,10 @@ func (f *captureFlags) add(command *cobra.Command) {
 	addWhereFlags(command, &f.Route)
 }
 
-// noLimit is how collector.Engine says what the flags' 0 does.
+// noLimit is the value in collector.Engine for a limit that the user turned off with 0. There, 0 means the default.
 const noLimit = -1
 
+// parseMaxSteps reads the value of --max-steps.
 func (f *captureFlags) parseMaxSteps(text string) error {
 	steps, err := strconv.ParseInt(text, 10, 32)
 	if err != nil || steps < 0 {
@@ -71,6 +60,7 @@ func (f *captureFlags) parseMaxSteps(text string) error {
 	return nil
 }
 
+// parseMaxTime reads the value of --max-profile-time.
 func (f *captureFlags) parseMaxTime(text string) error {
 	limit, err := time.ParseDuration(text)
 	if err != nil || limit < 0 {
@@ -80,6 +70,7 @@ func (f *captureFlags) parseMaxTime(text string) error {
 	return nil
 }
 
+// resolve checks the flags against each other, and fills in the default output.
 func (f *captureFlags) resolve(command *cobra.Command) error {
 	if err := cmp.Or(f.Route.Validate(), checkSysfs(&f.Sampling, f.Route)); err != nil {
 		return err
@@ -96,16 +87,17 @@ func (f *captureFlags) resolve(command *cobra.Command) error {
 	return nil
 }
 
+// resolveEngine checks the flags that go with --engine-url, and takes the engine's keys from the environment.
 func (f *captureFlags) resolveEngine() (err error) {
 	switch {
 	case f.Inject:
-		return errors.New("--inject and --engine-url are two ways in; choose one")
+		return errors.New("--inject and --engine-url are two ways to record; choose one")
 	case len(f.PIDs) > 0:
 		return errors.New("--engine-url records every rank of that engine, so it takes no PID")
 	case f.engine.ProfileFolder != "" && !f.Route.IsLocal() && !path.IsAbs(f.engine.ProfileFolder):
-		return errors.New("--profile-dir is a folder on the far side, so it must begin with /")
+		return errors.New("--profile-dir is a remote directory, so it must begin with /")
 	case f.engine.ProfileFolder != "" && f.Route.IsLocal():
-		f.engine.ProfileFolder, err = filepath.Abs(f.engine.ProfileFolder) // the engine has its own working folder
+		f.engine.ProfileFolder, err = filepath.Abs(f.engine.ProfileFolder) // The engine has its own working directory.
 	}
 	f.engine.APIKey = strings.TrimSpace(os.Getenv("KERNELIGHT_API_KEY"))
 	f.engine.AdminKey = strings.TrimSpace(os.Getenv("KERNELIGHT_ADMIN_API_KEY"))

@@ -10,6 +10,7 @@ import (
 	"github.com/kernelight/kernelight/cmd/internal/report"
 )
 
+// doctorCommand returns `kernelight doctor`, which finds the step that keeps a worker from being recorded.
 func doctorCommand(out *console.Console) *cobra.Command {
 	var route capture.Route
 	var pids []int
@@ -24,14 +25,14 @@ that fails, gives the cause and the fix, and exits 1. It records nothing.`,
 		Args:    pidArguments(&pids),
 		PreRunE: func(*cobra.Command, []string) error { return route.Validate() },
 		RunE: work(func(ctx context.Context, _ []string) error {
-			examination, err := capture.Examine(ctx, route, pids, out)
+			checks, err := capture.Doctor(ctx, route, pids, out)
 			if err == nil {
-				err = style.Print(examination)
+				err = style.Print(checks)
 			}
 			if err != nil {
 				return err
 			}
-			return examination.Err()
+			return checks.Err()
 		}),
 	}
 	addJSONFlag(command, &style.JSON)

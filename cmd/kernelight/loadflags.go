@@ -17,9 +17,18 @@ import (
 	"github.com/kernelight/kernelight/engine/load"
 )
 
-// loadFlags say what bench sends.
+// These defaults are also stated in the flags' help.
+const (
+	defaultLevelDuration = 30 * time.Second
+	defaultMix           = "4K:6,32K:3,135K:1"
+	// The short sizes suit the fixed workload and the user's prompts. The long ones suit the cold and agent workloads.
+	shortPromptTokens, shortAnswerTokens = 512, 128
+	longPromptTokens, longAnswerTokens   = 20_000, 300
+)
+
+// loadFlags holds the flags that say what bench sends.
 type loadFlags struct {
-	bench.Job
+	bench.Command
 	workload, api           string
 	concurrency             []int
 	rates                   []float64
@@ -27,83 +36,68 @@ type loadFlags struct {
 	mix                     []load.Length
 }
 
+// add adds the flags of the workload, the levels and the server.
 func (f *loadFlags) add(command *cobra.Command) {
-	set, w := command.Flags(), &f.Workload
-	set.StringVar(
-		&f.workload,
-		"workload",
-		"fixed",
-		"fixed lengths, the cold mix, or agent conversations: fixed, cold or agent",
-	)
-	set.Var(
-		tokensFlag(&f.inputTokens, ""),
-		"input-tokens",
-		"a prompt's size (default 512; for agent, the first turn's: 20K)",
-	)
-	set.Var(tokensFlag(&w.OutputTokens, ""), "output-tokens", "an answer's size (default 128; for cold and agent, 300)")
+	f.addWorkloadFlags(command)
+	f.addLevelFlags(command)
+	f.addServerFlags(command)
+}
+
+// addWorkloadFlags adds the flags that say what the requests are.
+func (f *loadFlags) addWorkloadFlags(command *cobra.Command) {
+	set := command.Flags()
+	set.StringVar(&f.workload, "workload", "fixed",
+		"What to send: fixed (one prompt size), cold (a mix of sizes) or agent (conversations)")
+	set.Var(tokensFlag(&f.inputTokens, ""), "input-tokens",
+		"Size of each prompt (default 512; for agent, the size of the first turn, default 20K)")
+	set.Var(tokensFlag(&f.Workload.OutputTokens, ""), "output-tokens",
+		"Size of each answer (default 128; for cold and agent, 300)")
 	mix := &parsedFlag{kind: "TOKENS:WEIGHT,...", parse: f.parseMix}
-	_ = mix.Set("4K:6,32K:3,135K:1") // it is valid
-	set.Var(mix, "mix", "for cold: the prompts' sizes and weights")
-	set.Var(tokensFlag(&w.TurnTokens, "2K"), "turn-tokens", "for agent: what each later turn adds")
-	set.DurationVar(&w.Pause, "pause", 2*time.Second, "for agent: the wait between turns")
-	set.Var(tokensFlag(&f.maxContext, "100K"), "max-context", "for agent: the size at which a conversation ends")
-	set.StringVar(
-		&f.PromptsPath,
-		"prompts",
-		"",
-		"send the prompts in this JSON Lines `FILE` instead, or - for standard input",
-	)
-	set.BoolVar(&w.ColdPrompts, "cold", false, "with --prompts: put a unique prefix before each")
+	_ = mix.Set(defaultMix) // The default is valid.
+	set.Var(mix, "mix", "For cold: the prompt sizes and their weights")
+	set.Var(tokensFlag(&f.Workload.TurnTokens, "2K"), "turn-tokens", "For agent: how many tokens each later turn adds")
+	set.DurationVar(&f.Workload.Pause, "pause", 2*time.Second, "For agent: the wait between turns")
+	set.Var(tokensFlag(&f.maxContext, "100K"), "max-context", "For agent: the size at which a conversation ends")
+	set.StringVar(&f.PromptsPath, "prompts", "", "Send the prompts in this JSON Lines `FILE`, or - for standard input")
+	addEncodingFlag(command, &f.PromptsEncoding)
+	set.BoolVar(&f.Workload.ColdPrompts, "cold", false,
+		"With --prompts: put a unique prefix before each, so that none hits the prefix cache")
+}
 
-	set.IntSliceVarP(
-		&f.concurrency,
-		"concurrency",
-		"c",
-		nil,
-		"closed loop: a level for each number of clients (default 1)",
-	)
-	set.Float64SliceVar(&f.rates, "rate", nil, "open loop: a level for each number of arrivals a second")
-	set.IntVarP(
-		&f.Requests,
-		"requests",
-		"n",
-		0,
-		"start so many requests in each level (default, with --prompts: one for each)",
-	)
-	set.DurationVarP(
-		&f.Duration,
-		"duration",
-		"d",
-		0,
-		"start requests for so long in each level (default 30s, without --requests)",
-	)
-	set.Var(durationFlag(&f.Timeout, 10*time.Minute), "timeout", "give a request up after this long")
-	set.DurationVar(
-		&f.DrainTimeout,
-		"drain-timeout",
-		30*time.Second,
-		"wait this long for the server to be idle before a level",
-	)
+// addLevelFlags adds the flags that say how heavy each level of load is, and how long it lasts.
+func (f *loadFlags) addLevelFlags(command *cobra.Command) {
+	set := command.Flags()
+	set.IntSliceVarP(&f.concurrency, "concurrency", "c", nil,
+		"Closed loop: run a level with each of these numbers of clients (default 1)")
+	set.Float64SliceVar(&f.rates, "rate", nil, "Open loop: run a level at each of these rates of arrivals a second")
+	set.IntVarP(&f.Requests, "requests", "n", 0,
+		"Start this many requests in each level (default with --prompts: one for each prompt)")
+	set.DurationVarP(&f.Duration, "duration", "d", 0,
+		"Start requests for this long in each level (default 30s, without --requests or --prompts)")
+	set.Var(durationFlag(&f.Timeout, 10*time.Minute), "timeout", "Count a request as failed after this long")
+	set.DurationVar(&f.DrainTimeout, "drain-timeout", 30*time.Second,
+		"Wait up to this long for the server to be idle before each level")
+}
 
-	set.StringVar(&f.Model, "model", "", "the model's `NAME` (default: the first that the server lists)")
-	set.StringVar(&f.api, "api", "chat", "chat or completions")
+// addServerFlags adds the flags that say how to talk to the server.
+func (f *loadFlags) addServerFlags(command *cobra.Command) {
+	set := command.Flags()
+	set.StringVar(&f.Model, "model", "", "The model's `NAME` (default: the first that the server lists)")
+	set.StringVar(&f.api, "api", "chat", "Which API to call: chat or completions")
 	set.Var(&parsedFlag{kind: "JSON", parse: func(text string) error {
 		if json.Unmarshal([]byte(text), &f.ExtraBody) != nil {
 			return errors.New(`give a JSON object, such as {"temperature": 0}`)
 		}
 		return nil
-	}}, "extra-body", "add these fields to each request; null removes one of ours")
-	addMetricsURLFlag(
-		command,
-		&f.MetricsURLs,
-		"read the engines' metrics at this URL, and not at the server's own /metrics",
-	)
+	}}, "extra-body", "Add these fields to each request, such as temperature; null removes a field")
+	addMetricsURLFlag(command, &f.MetricsURLs, "Read the engines' metrics at this URL, instead of the server's /metrics")
 	completeWith(command, "workload", "fixed", "cold", "agent")
 	completeWith(command, "api", "chat", "completions")
 	command.MarkFlagsMutuallyExclusive("concurrency", "rate")
 	command.MarkFlagsMutuallyExclusive("workload", "prompts")
 }
 
+// parseTokens reads a positive number of tokens, in which K stands for 1,000.
 func parseTokens(text string) (int, error) {
 	digits, thousands := strings.CutSuffix(strings.ToUpper(strings.TrimSpace(text)), "K")
 	count, err := strconv.ParseInt(digits, 10, 32)
@@ -116,18 +110,20 @@ func parseTokens(text string) (int, error) {
 	return int(count), nil
 }
 
+// tokensFlag returns a flag that stores a number of tokens, with initial as its default.
 func tokensFlag(tokens *int, initial string) *parsedFlag {
-	*tokens, _ = parseTokens(initial) // "" leaves it to the workload
+	*tokens, _ = parseTokens(initial) // With "" the size stays 0, and the workload chooses it.
 	return &parsedFlag{kind: "TOKENS", text: initial, parse: func(text string) (err error) {
 		*tokens, err = parseTokens(text)
 		return err
 	}}
 }
 
+// parseMix reads the value of --mix. A size with no weight has the weight 1.
 func (f *loadFlags) parseMix(text string) error {
 	f.mix = nil
-	for part := range strings.SplitSeq(text, ",") {
-		size, weightText, _ := strings.Cut(part, ":")
+	for item := range strings.SplitSeq(text, ",") {
+		size, weightText, _ := strings.Cut(item, ":")
 		tokens, err := parseTokens(size)
 		weight, weightErr := strconv.Atoi(cmp.Or(strings.TrimSpace(weightText), "1"))
 		if err != nil || weightErr != nil {
@@ -138,28 +134,25 @@ func (f *loadFlags) parseMix(text string) error {
 	return nil
 }
 
+// resolve completes the load's options from the flags, the URL and the environment, and validates them.
+// given reports whether the user passed a flag.
 func (f *loadFlags) resolve(given func(flag string) bool, url string) error {
 	if err := f.resolveWorkload(given); err != nil {
 		return err
 	}
-	f.Completions = f.api == "completions"
-	if !given("api") {
-		route, _, _ := strings.Cut(url, "?")
-		route = strings.TrimRight(route, "/")
-		f.Completions = strings.HasSuffix(route, "/completions") && !strings.HasSuffix(route, "/chat/completions")
-	} else if !f.Completions && f.api != "chat" {
+	switch {
+	case !given("api"):
+		f.Completions = isCompletionsURL(url)
+	case f.api == "completions":
+		f.Completions = true
+	case f.api != "chat":
 		return errors.New("--api: choose chat or completions")
 	}
 	if given("requests") && f.Requests < 1 || given("duration") && f.Duration <= 0 {
 		return errors.New("--requests and --duration must be above 0")
 	}
 	f.URL = url
-	for _, f.APIKeyVariable = range []string{"KERNELIGHT_API_KEY", "OPENAI_API_KEY"} {
-		f.APIKey = strings.TrimSpace(os.Getenv(f.APIKeyVariable))
-		if f.APIKey != "" {
-			break
-		}
-	}
+	f.APIKey, f.APIKeyVariable = apiKeyFromEnvironment()
 	if f.concurrency == nil && f.rates == nil {
 		f.concurrency = []int{1}
 	}
@@ -169,18 +162,38 @@ func (f *loadFlags) resolve(given func(flag string) bool, url string) error {
 	for _, rate := range f.rates {
 		f.Levels = append(f.Levels, load.Level{Rate: rate})
 	}
-	checked := f.Options
-	if f.Requests == 0 && f.Duration == 0 {
-		checked.Duration = 30 * time.Second
-		if f.PromptsPath == "" {
-			f.Duration = checked.Duration
-		}
+	if f.Requests != 0 || f.Duration != 0 {
+		return f.Validate()
 	}
-	return checked.Validate()
+	if f.PromptsPath == "" {
+		f.Duration = defaultLevelDuration
+	}
+	// With --prompts, their number will end each level, but they have not been read yet.
+	withDuration := f.Options
+	withDuration.Duration = defaultLevelDuration
+	return withDuration.Validate()
 }
 
+// isCompletionsURL reports whether a URL names the completions route, and not the chat one.
+func isCompletionsURL(url string) bool {
+	route, _, _ := strings.Cut(url, "?")
+	route = strings.TrimRight(route, "/")
+	return strings.HasSuffix(route, "/completions") && !strings.HasSuffix(route, "/chat/completions")
+}
+
+// apiKeyFromEnvironment returns the server's key and the variable that holds it, or two empty strings.
+func apiKeyFromEnvironment() (key, variable string) {
+	for _, variable := range []string{"KERNELIGHT_API_KEY", "OPENAI_API_KEY"} {
+		if key := strings.TrimSpace(os.Getenv(variable)); key != "" {
+			return key, variable
+		}
+	}
+	return "", ""
+}
+
+// resolveWorkload sets the sizes of the chosen workload. It refuses a flag that belongs
+// to another workload, which would otherwise be ignored without a word.
 func (f *loadFlags) resolveWorkload(given func(flag string) bool) error {
-	w := &f.Workload
 	if given("prompts") {
 		f.workload = "prompts"
 		if f.PromptsPath == "" {
@@ -189,42 +202,34 @@ func (f *loadFlags) resolveWorkload(given func(flag string) bool) error {
 	} else if given("mix") && !given("workload") {
 		f.workload = "cold"
 	}
-	var own []string // a flag of another workload would be ignored in silence
+	workload := &f.Workload
+	var allowed []string
 	switch f.workload {
 	case "fixed":
-		own, w.Lengths, w.OutputTokens = []string{
-			"input-tokens",
-		}, []load.Length{
-			{Tokens: cmp.Or(f.inputTokens, 512), Weight: 1},
-		}, cmp.Or(
-			w.OutputTokens,
-			128,
-		)
+		allowed = []string{"input-tokens"}
+		workload.Lengths = []load.Length{{Tokens: cmp.Or(f.inputTokens, shortPromptTokens), Weight: 1}}
+		workload.OutputTokens = cmp.Or(workload.OutputTokens, shortAnswerTokens)
 	case "cold":
-		own, w.Lengths, w.OutputTokens = []string{"mix"}, f.mix, cmp.Or(w.OutputTokens, 300)
+		allowed = []string{"mix"}
+		workload.Lengths = f.mix
+		workload.OutputTokens = cmp.Or(workload.OutputTokens, longAnswerTokens)
 	case "agent":
-		own, w.MaxContext = []string{"input-tokens", "turn-tokens", "pause", "max-context"}, f.maxContext
-		w.Lengths, w.OutputTokens = []load.Length{
-			{Tokens: cmp.Or(f.inputTokens, 20_000), Weight: 1},
-		}, cmp.Or(
-			w.OutputTokens,
-			300,
-		)
+		allowed = []string{"input-tokens", "turn-tokens", "pause", "max-context"}
+		workload.MaxContext = f.maxContext
+		workload.Lengths = []load.Length{{Tokens: cmp.Or(f.inputTokens, longPromptTokens), Weight: 1}}
+		workload.OutputTokens = cmp.Or(workload.OutputTokens, longAnswerTokens)
 	case "prompts":
 		if f.PromptsPath == "" {
 			return errors.New("name the file with --prompts, and leave out --workload")
 		}
-		own, w.Lengths, w.OutputTokens = []string{
-			"cold",
-		}, f.mix, cmp.Or(
-			w.OutputTokens,
-			128,
-		) // the prompts, once read, take the lengths' place
+		allowed = []string{"cold", "encoding"}
+		workload.Lengths = f.mix // These only pass validation. The prompts replace them once they have been read.
+		workload.OutputTokens = cmp.Or(workload.OutputTokens, shortAnswerTokens)
 	default:
 		return errors.New("--workload: choose fixed, cold or agent")
 	}
-	for _, flag := range []string{"input-tokens", "mix", "turn-tokens", "pause", "max-context", "cold"} {
-		if given(flag) && !slices.Contains(own, flag) {
+	for _, flag := range []string{"input-tokens", "mix", "turn-tokens", "pause", "max-context", "cold", "encoding"} {
+		if given(flag) && !slices.Contains(allowed, flag) {
 			return fmt.Errorf("--%s does not apply to the workload %q", flag, f.workload)
 		}
 	}

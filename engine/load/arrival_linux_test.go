@@ -21,7 +21,7 @@ func TestDataIsTimedByItsArrivalNotByOurReading(t *testing.T) {
 	testenv.Must(t, err)
 
 	const busy = 20 * time.Millisecond
-	for attempt := 0; ; attempt++ { // the kernel takes a moment to start its stamping
+	for attempt := 0; ; attempt++ { // The kernel takes a moment to start its timestamps.
 		before := time.Now()
 		_, err = server.Write([]byte("x"))
 		testenv.Must(t, err)
@@ -38,6 +38,6 @@ func TestDataIsTimedByItsArrivalNotByOurReading(t *testing.T) {
 	}
 	testenv.Must(t, server.Close())
 	if rest, err := io.ReadAll(client); len(rest) > 0 || err != nil {
-		t.Errorf("%q, %v", rest, err)
+		t.Errorf("after the close: got %q and %v, want a clean end", rest, err)
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/kernelight/kernelight/internal/engines"
 	"github.com/kernelight/kernelight/internal/format"
 	"github.com/kernelight/kernelight/internal/stats"
 )
@@ -21,10 +22,9 @@ type coldHitEstimate struct {
 // clients' requests. It returns nil if the counters are missing, or show more hits than tokens. That happens
 // when the server counts hits and tokens at different moments of another client's request.
 func (r *levelRun) hitRateFromMetrics() *float64 {
-	before := r.drain.metrics
 	rate := cmp.Or(
-		r.metricsAfter.growthRatio(before, cacheHits, cacheQueries),
-		r.metricsAfter.growthRatio(before, cachedTokens, promptTokens),
+		r.growthRatio(engines.PrefixCacheHits, engines.PrefixCacheQueries),
+		r.growthRatio(engines.CachedTokens, engines.PromptTokens),
 	)
 	if rate != nil && *rate > 1 {
 		return nil
@@ -50,8 +50,8 @@ func (r *levelRun) coldHits() coldHitEstimate {
 		return coldHitEstimate{*rate, format.PrecisePercent(*rate) + " of the prompts' tokens, by /metrics"}
 	}
 	// The gauge does not cover exactly this level, so only a rise shows that the level had hits.
-	rise, _ := r.metricsAfter.growth(r.drain.metrics, hitRateGauge)
-	gauge := r.metricsAfter[hitRateGauge]
+	rise, _ := r.growth(engines.CacheHitRate)
+	gauge := r.metricsAfter[engines.CacheHitRate]
 	if rate == nil && rise > 0 && gauge <= 1 {
 		return coldHitEstimate{gauge, "the hit rate in /metrics rose to " + format.PrecisePercent(gauge)}
 	}

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net"
 	"net/http"
 	"net/http/httptrace"
@@ -22,32 +23,39 @@ import (
 )
 
 const (
-	maxKeptBody    = 2000
-	controlTimeout = 10 * time.Second
+	// controlTimeout limits what is not part of the load: a TLS handshake, /v1/models and /metrics.
+	controlTimeout        = 10 * time.Second
+	defaultRequestTimeout = 10 * time.Minute
+	// defaultIdleTimeout closes an unused connection well before vLLM and SGLang do, at 5 s.
+	defaultIdleTimeout = 2 * time.Second
 	// maxErrorBody leaves room for a reply that repeats a long prompt before it names the error.
 	maxErrorBody = 4 << 20
-	// maxComparedAnswer is how much of an answer is kept, to take it out of an error that repeats it.
+	// maxComparedAnswer is how much of an answer is kept, to remove it from an error that repeats it.
 	maxComparedAnswer = 64 << 10
+
+	modelsRoute = "v1/models"
 )
 
-var errTimeout = errors.New("no whole answer within the timeout")
+var errTimeout = errors.New("no complete answer within the timeout")
 
+// client sends requests to one OpenAI-compatible server, and times the answers.
 type client struct {
 	Options
 	base         *url.URL
 	metricsPages []*url.URL
 	http         *http.Client
-	// llama.cpp closes a connection just after a stream, though it has offered to keep it.
+	// noReuse is set for llama.cpp, which closes a connection just after a stream though it has offered to keep it.
 	noReuse *atomic.Bool
 	// finalUsageOnly is set, during the warm-up, for a server that may refuse continuous_usage_stats.
 	finalUsageOnly bool
 }
 
-// newClient uses no proxy and follows no redirect, since either would be measured too.
-func newClient(o Options) *client {
-	base, _ := baseURL(o.URL) // Validate has passed
-	metricsPages, _ := o.metricsPages()
-	dial := o.Dial
+// newClient returns a client for options that have passed Validate.
+// It uses no proxy and follows no redirect, since either would be measured too.
+func newClient(options Options) *client {
+	base, _ := baseURL(options.URL)
+	metricsPages, _ := options.metricsPages()
+	dial := options.Dial
 	if dial == nil {
 		dial = new(net.Dialer).DialContext
 	}
@@ -56,16 +64,22 @@ func newClient(o Options) *client {
 			conn, err := dial(ctx, network, address)
 			return withArrivalTimes(conn), err
 		},
-		DisableCompression: true, TLSHandshakeTimeout: controlTimeout,
-		MaxIdleConnsPerHost: maxConcurrency, IdleConnTimeout: cmp.Or(o.IdleTimeout, 2*time.Second),
+		DisableCompression:  true,
+		TLSHandshakeTimeout: controlTimeout,
+		MaxIdleConnsPerHost: maxConcurrency,
+		IdleConnTimeout:     cmp.Or(options.IdleTimeout, defaultIdleTimeout),
 	}
 	noRedirect := func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
 	return &client{
-		Options: o, base: base, metricsPages: metricsPages, noReuse: new(atomic.Bool),
-		http: &http.Client{Transport: transport, CheckRedirect: noRedirect},
+		Options:      options,
+		base:         base,
+		metricsPages: metricsPages,
+		http:         &http.Client{Transport: transport, CheckRedirect: noRedirect},
+		noReuse:      new(atomic.Bool),
 	}
 }
 
+// route returns the path, under the base URL, to which the load goes.
 func (c *client) route() string {
 	if c.Completions {
 		return "v1/completions"
@@ -73,6 +87,7 @@ func (c *client) route() string {
 	return "v1/chat/completions"
 }
 
+// do sends one HTTP request. It adds the API key only for the server itself, and never for another host's metrics.
 func (c *client) do(ctx context.Context, method string, target *url.URL, body []byte) (*http.Response, error) {
 	request, err := http.NewRequestWithContext(ctx, method, target.String(), bytes.NewReader(body))
 	if err != nil {
@@ -87,18 +102,18 @@ func (c *client) do(ctx context.Context, method string, target *url.URL, body []
 	request.Close = c.noReuse.Load()
 	response, err := c.http.Do(request)
 	if err == nil && response.Header.Get("Server") == "llama.cpp" && !c.noReuse.Swap(true) {
-		c.http.CloseIdleConnections() // and this one, once it is idle
+		c.http.CloseIdleConnections() // This also closes the present connection, once it is idle.
 	}
 	return response, err
 }
 
-// get returns the body of a page that answers 200.
+// get returns the body of a page. Any status but 200 is a failure.
 func (c *client) get(ctx context.Context, target *url.URL) ([]byte, *Failure) {
 	ctx, cancel := context.WithTimeoutCause(ctx, controlTimeout, errTimeout)
 	defer cancel()
 	response, err := c.do(ctx, http.MethodGet, target, nil)
 	if err != nil {
-		return nil, c.transportFailure(ctx, err)
+		return nil, transportFailure(ctx, err)
 	}
 	defer response.Body.Close()
 	if response.StatusCode != http.StatusOK {
@@ -106,34 +121,39 @@ func (c *client) get(ctx context.Context, target *url.URL) ([]byte, *Failure) {
 	}
 	body, err := io.ReadAll(io.LimitReader(response.Body, maxLineSize))
 	if err != nil {
-		return nil, c.transportFailure(ctx, err)
+		return nil, transportFailure(ctx, err)
 	}
 	return body, nil
 }
 
+// firstModel returns the name of the first model that the server lists.
 func (c *client) firstModel(ctx context.Context) (string, *Failure) {
-	body, failure := c.get(ctx, c.base.JoinPath("v1/models"))
+	body, failure := c.get(ctx, c.base.JoinPath(modelsRoute))
 	name := gjson.GetBytes(body, "data.0.id").String()
 	if failure == nil && name == "" {
-		failure = &Failure{Kind: "stream", Text: "it lists no model"}
+		failure = &Failure{Kind: failedStream, Text: "it lists no model"}
 	}
 	return name, failure
 }
 
+// encodeRequest returns a request's JSON body. A prompt's own fields override ours, and ExtraBody overrides both.
 func (c *client) encodeRequest(r request) []byte {
-	options := map[string]bool{"include_usage": true}
-	if !c.finalUsageOnly { // vLLM and SGLang then say how many tokens the first chunk holds.
-		options["continuous_usage_stats"] = true
+	streamOptions := map[string]bool{"include_usage": true}
+	if !c.finalUsageOnly { // With this, vLLM and SGLang say how many tokens the first chunk holds.
+		streamOptions["continuous_usage_stats"] = true
 	}
 	fields := map[string]any{
-		"model": c.Model, "max_tokens": r.outputTokens, "stream": true, "stream_options": options,
-		"messages": r.messages,
+		"model":          c.Model,
+		"max_tokens":     r.outputTokens,
+		"stream":         true,
+		"stream_options": streamOptions,
 	}
 	if c.Completions {
-		delete(fields, "messages")
 		fields["prompt"] = plainText(r.messages)
+	} else {
+		fields["messages"] = r.messages
 	}
-	if len(c.Workload.Prompts) == 0 { // an answer to random words would end anywhere
+	if len(c.Workload.Prompts) == 0 { // An answer to random words could end anywhere.
 		fields["ignore_eos"] = true
 	}
 	for name, value := range r.fields {
@@ -141,141 +161,162 @@ func (c *client) encodeRequest(r request) []byte {
 	}
 	for name, value := range c.ExtraBody {
 		fields[name] = value
-		if string(value) == "null" {
-			delete(fields, name)
-		}
 	}
-	body, _ := json.Marshal(fields) // all of it was JSON, or is plain
+	maps.DeleteFunc(fields, func(name string, _ any) bool { return string(c.ExtraBody[name]) == "null" })
+	body, _ := json.Marshal(fields) // Every value is valid JSON already, or is of a plain type.
 	return body
 }
 
-// send times a request from when it was due, or with nil from when it goes out.
-func (c *client) send(outer context.Context, r request, body []byte, due *time.Time) (result Result) {
+// send sends one request and reads its answer. The times in the result count from due or,
+// if that is nil, from when the request goes out.
+func (c *client) send(ctx context.Context, r request, body []byte, due *time.Time) (result Result) {
 	result.Due = *cmp.Or(due, new(time.Now()))
 	result.Sent = time.Since(result.Due)
-	ctx, cancel := context.WithTimeoutCause(outer, cmp.Or(c.Timeout, 10*time.Minute), errTimeout)
+	limited, cancel := context.WithTimeoutCause(ctx, cmp.Or(c.Timeout, defaultRequestTimeout), errTimeout)
 	defer cancel()
-	var got httptrace.GotConnInfo
-	var written atomic.Pointer[time.Time]
-	traced := httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
-		GotConn:      func(info httptrace.GotConnInfo) { got = info },
-		WroteHeaders: func() { written.Store(new(time.Now())) },
+	var connection httptrace.GotConnInfo
+	var writtenAt atomic.Pointer[time.Time]
+	traced := httptrace.WithClientTrace(limited, &httptrace.ClientTrace{
+		GotConn:      func(info httptrace.GotConnInfo) { connection = info },
+		WroteHeaders: func() { writtenAt.Store(new(time.Now())) },
 	})
 
 	response, err := c.do(traced, http.MethodPost, c.base.JoinPath(c.route()), body)
-	if at := written.Load(); due == nil && got.Reused &&
-		at != nil { // our own wait for the processor is not the server's
-		result.Due = *at
+	if written := writtenAt.Load(); due == nil && connection.Reused && written != nil {
+		result.Due = *written // Our own wait for a processor is not the server's latency.
 	}
 	switch {
 	case err != nil:
-		result.Failure = c.transportFailure(ctx, err)
-		result.Failure.ReusedConnection = got.Reused && result.Failure.Kind == "connection"
+		result.Failure = transportFailure(limited, err)
+		result.Failure.ReusedConnection = connection.Reused && result.Failure.Kind == failedConnection
 	case response.StatusCode != http.StatusOK:
 		result.Failure = c.statusFailure(response, privateContent{request: body, allowlistOnly: c.sendsUsersText()})
 	default:
-		if secured, ok := got.Conn.(*tls.Conn); ok {
-			got.Conn = secured.NetConn()
-		}
-		s := streamReader{result: &result, conn: got.Conn, maxText: maxComparedAnswer}
-		if c.Workload.MaxContext > 0 {
-			s.maxText = maxLineSize
-		}
-		err := s.read(response.Body)
+		reader := c.newStreamReader(&result, connection.Conn)
+		readErr := reader.read(response.Body)
 		result.Ended = cmp.Or(result.Ended, time.Since(result.Due))
-		s.usage.validateInto(&result, body, c.answerLimit(r))
-		result.ID = c.sanitizeID(result.ID)
-		if result.Failure != nil && result.Failure.Kind == "stream" {
-			answers := []string{s.text.String(), s.reasoning.String(), s.toolCalls.String()}
-			sent := privateContent{request: body, answers: answers, allowlistOnly: c.sendsUsersText() || s.mayBeAnswer}
-			result.Failure.Text = c.sanitizeErrorText(result.Failure.Text, sent)
-		}
-		if err != nil && result.Failure == nil {
-			result.Failure = c.transportFailure(ctx, err)
+		reader.usage.validateInto(&result, body, c.answerLimit(r))
+		c.sanitizeResult(reader, body)
+		if readErr != nil && result.Failure == nil {
+			result.Failure = transportFailure(limited, readErr)
 		}
 		if result.Failure != nil {
 			result.Failure.Status = &response.StatusCode
 		}
 	}
 	result.Ended = cmp.Or(result.Ended, time.Since(result.Due))
-	result.Interrupted = result.Failure != nil && outer.Err() != nil
+	result.Interrupted = result.Failure != nil && ctx.Err() != nil
 	if err == nil {
-		// The end of the body is what frees the connection. A server that sends none must not hold us up.
-		defer time.AfterFunc(100*time.Millisecond, cancel).Stop()
-		_, _ = io.CopyN(io.Discard, response.Body, maxKeptBody)
+		// Only reading to the end frees the connection for reuse. A server that never ends must not hold us up.
+		const maxDrainTime, maxDrainBytes = 100 * time.Millisecond, 2000
+		defer time.AfterFunc(maxDrainTime, cancel).Stop()
+		_, _ = io.CopyN(io.Discard, response.Body, maxDrainBytes)
 		_ = response.Body.Close()
 	}
 	return result
 }
 
-// sendsUsersText reports whether the requests hold more than our own made-up words.
+// newStreamReader returns a reader for an answer that comes over conn. It keeps the whole text only in a conversation.
+func (c *client) newStreamReader(result *Result, conn net.Conn) *streamReader {
+	if secured, ok := conn.(*tls.Conn); ok {
+		conn = secured.NetConn()
+	}
+	reader := &streamReader{result: result, conn: conn, maxText: maxComparedAnswer}
+	if c.Workload.MaxContext > 0 {
+		reader.maxText = maxLineSize
+	}
+	return reader
+}
+
+// sanitizeResult removes prompts, answers and keys from the id and the error that a stream gave.
+func (c *client) sanitizeResult(reader *streamReader, requestBody []byte) {
+	result := reader.result
+	result.ID = c.sanitizeID(result.ID)
+	if result.Failure == nil || result.Failure.Kind != failedStream {
+		return
+	}
+	result.Failure.Text = c.sanitizeErrorText(result.Failure.Text, privateContent{
+		request:       requestBody,
+		answers:       []string{reader.text.String(), reader.reasoning.String(), reader.toolCalls.String()},
+		allowlistOnly: c.sendsUsersText() || reader.mayBeAnswer,
+	})
+}
+
+// prose matches JSON that holds words of a language, and not just a setting's value.
+var prose = regexp.MustCompile(`\pL \pL|[^[:ascii:]]|\\u`)
+
+// sendsUsersText reports whether the requests hold any text of the user's, beyond our own random words.
 func (c *client) sendsUsersText() bool {
 	for _, value := range c.ExtraBody {
-		if sentence.Match(value) {
+		if prose.Match(value) {
 			return true
 		}
 	}
 	return len(c.Workload.Prompts) > 0 || c.ExtraBody["messages"] != nil || c.ExtraBody["prompt"] != nil
 }
 
-// sentence matches words, as opposed to a setting's value.
-var sentence = regexp.MustCompile(`\pL \pL|[^[:ascii:]]|\\u`)
-
-func (c *client) statusFailure(response *http.Response, p privateContent) *Failure {
-	body, _ := io.ReadAll(io.LimitReader(response.Body, maxErrorBody)) // Whatever came is worth keeping.
-	return &Failure{Kind: "status", Status: &response.StatusCode, Text: c.sanitizeErrorText(string(body), p)}
+// statusFailure returns the failure for a response whose status is not 200, with the sanitized text of its body.
+func (c *client) statusFailure(response *http.Response, private privateContent) *Failure {
+	body, _ := io.ReadAll(io.LimitReader(response.Body, maxErrorBody)) // Even part of the body is worth keeping.
+	return &Failure{Kind: failedStatus, Status: &response.StatusCode, Text: c.sanitizeErrorText(string(body), private)}
 }
 
 var plainID = regexp.MustCompile(`^[\w.:-]*$`)
 
-// sanitizeID returns "" for an answer's id that is not only an id.
+// sanitizeID returns an answer's id, or "" if it holds anything but an id, such as text or part of the key.
 func (c *client) sanitizeID(id string) string {
-	if !plainID.MatchString(id) || len(c.APIKey) >= secretFragmentLength && strings.Contains(id, c.APIKey[:secretFragmentLength]) {
+	holdsKey := len(c.APIKey) >= secretFragmentLength && strings.Contains(id, c.APIKey[:secretFragmentLength])
+	if holdsKey || !plainID.MatchString(id) {
 		return ""
 	}
 	return id
 }
 
-// Each connection's own port would keep like failures apart.
-var localAddress = regexp.MustCompile(`\S+->`)
+var (
+	// localAddress matches our end of a connection in Go's errors. Its port would keep similar failures apart.
+	localAddress = regexp.MustCompile(`\S+->`)
+	// quotedReply matches where Go's errors quote what they could not parse, which may be a prompt or an answer.
+	quotedReply = regexp.MustCompile(`(?s)(?:"|(malformed [^:"]*: )).*`)
+)
 
-// Go's errors quote what it could not parse, which may be our own request or an answer.
-var quotedReply = regexp.MustCompile(`(?s)(?:"|(malformed [^:"]*: )).*`)
-
-func (c *client) transportFailure(ctx context.Context, err error) *Failure {
+// transportFailure classifies an error of the HTTP client as a timeout, a failure to connect or a broken connection.
+func transportFailure(ctx context.Context, err error) *Failure {
 	if errors.Is(context.Cause(ctx), errTimeout) {
-		return &Failure{Kind: "timeout", Text: errTimeout.Error()}
+		return &Failure{Kind: failedTimeout, Text: errTimeout.Error()}
 	}
 	if wrapped, ok := errors.AsType[*url.Error](err); ok {
 		err = wrapped.Err
 	}
-	text := quotedReply.ReplaceAllString(localAddress.ReplaceAllString(err.Error(), ""), "${1}"+omission)
-	failure := &Failure{Kind: "connection", Text: text}
+	text := localAddress.ReplaceAllString(err.Error(), "")
+	text = quotedReply.ReplaceAllString(text, "${1}"+omission)
 	if operation, ok := errors.AsType[*net.OpError](err); ok && operation.Op == "dial" {
-		failure.Kind = "connect"
+		return &Failure{Kind: failedToConnect, Text: text}
 	}
-	return failure
+	return &Failure{Kind: failedConnection, Text: text}
 }
 
-// fatalError is for a failure that would spoil every request.
+// fatalError returns the error, with its fix, for a failure on a route that every request would meet.
 func (c *client) fatalError(route string, failure *Failure) error {
-	advice := ""
 	status := failure.status()
-	switch denied := status == http.StatusUnauthorized || status == http.StatusForbidden; {
+	denied := status == http.StatusUnauthorized || status == http.StatusForbidden
+	advice := ""
+	switch {
 	case denied && c.APIKey == "":
-		advice = "; no key was sent: put the server's in KERNELIGHT_API_KEY"
+		advice = "; no key was sent: put the server's key in KERNELIGHT_API_KEY"
 	case denied && c.APIKeyVariable != "":
-		advice = "; the key in " + c.APIKeyVariable + " was refused: put this server's in KERNELIGHT_API_KEY"
+		advice = "; the key in " + c.APIKeyVariable + " was refused: put this server's key in KERNELIGHT_API_KEY"
 	case denied:
 		advice = "; the key was refused"
-	case failure.Kind == "connect":
-		advice = "; check that the server has finished starting, and its port"
-	case route == "v1/models":
+	case failure.Kind == failedToConnect:
+		advice = "; check the port, and that the server has finished starting"
+	case route == modelsRoute:
 		advice = "; name the model with --model"
 	case status == http.StatusNotFound:
-		advice = "; check --model, and --api"
+		advice = "; check --model and --api"
 	}
+	// The query and the fragment may hold a key.
 	target := c.base.JoinPath(route)
-	target.RawQuery, target.Fragment = "", "" // which may hold a key
+	target.RawQuery = ""
+	target.Fragment = ""
 	return fmt.Errorf("%s: %w%s", target, failure, advice)
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/kernelight/kernelight/internal/engines"
 	"github.com/kernelight/kernelight/internal/finding"
 	"github.com/kernelight/kernelight/internal/format"
 	"github.com/kernelight/kernelight/internal/stats"
@@ -299,7 +300,7 @@ func (r *levelRun) describeLeftoverRequests() string {
 		return ""
 	}
 	return fmt.Sprintf("%.0f running and %.0f waiting after %.1f s",
-		r.drain.metrics[running], r.drain.metrics[waiting], r.drain.waited.Seconds())
+		r.drain.metrics[engines.RequestsRunning], r.drain.metrics[engines.RequestsWaiting], r.drain.waited.Seconds())
 }
 
 // describeMetricsError says why /metrics did not show whether the server was idle, or returns "" if it did.
@@ -393,7 +394,7 @@ func (r *levelRun) describeClientLag() string {
 
 // describePreemptions says how often the server preempted a request during the level, or returns "".
 func (r *levelRun) describePreemptions() string {
-	count, known := r.metricsAfter.growth(r.drain.metrics, preemptions)
+	count, known := r.growth(engines.Preemptions)
 	if !known || count <= 0 {
 		return ""
 	}

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/kernelight/kernelight/internal/engines"
 	"github.com/kernelight/kernelight/internal/finding"
 	"github.com/kernelight/kernelight/internal/stats"
 )
@@ -221,10 +222,10 @@ func (r *levelRun) acceptanceLength(totals tokenTotals) *float64 {
 	if totals.acceptedDrafts.Known && totals.output.Known && steps > 0 {
 		return new(float64(totals.output.Value) / float64(steps))
 	}
-	if perStep := r.metricsAfter.growthRatio(r.drain.metrics, acceptedDraftTokens, drafts); perStep != nil {
+	if perStep := r.growthRatio(engines.AcceptedDraftTokens, engines.Drafts); perStep != nil {
 		return new(1 + *perStep)
 	}
-	if gauge := r.metricsAfter[acceptanceLength]; gauge >= 1 {
+	if gauge := r.metricsAfter[engines.AcceptanceLength]; gauge >= 1 {
 		return &gauge
 	}
 	return nil

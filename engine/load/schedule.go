@@ -7,27 +7,35 @@ import (
 	"time"
 )
 
-// schedule is an open loop's arrivals: a Poisson process, given how many it has.
-// A free draw would offer a short level far more or less than its rate.
+// schedule is the arrivals of an open loop: a Poisson process with a fixed number of arrivals in its window.
+// If that number were random too, a short level could get far more or less than its rate.
 type schedule struct {
 	count  int
 	window time.Duration
 }
 
-// newSchedule takes a duration of 0 for none.
+// newSchedule returns the arrivals at a rate per second, for the duration or until the limit, whichever comes first.
+// A duration of 0 means that only the limit counts.
 func newSchedule(rate float64, duration time.Duration, limit int) schedule {
-	if count := max(1, math.Round(rate*duration.Seconds())); duration > 0 && count <= float64(limit) {
+	count := max(1, math.Round(rate*duration.Seconds()))
+	if duration > 0 && count <= float64(limit) {
 		return schedule{int(count), duration}
 	}
 	return schedule{limit, time.Duration(float64(limit) / rate * float64(time.Second))}
 }
 
-// offsets are the same in every run. The first is 0, and the rest fall anywhere in the window alike.
+// offsets yields the arrivals' times from the level's start, in order. They are the same in every run.
+// The first is 0, and the others are spread uniformly at random over the window.
 func (s schedule) offsets() iter.Seq[time.Duration] {
 	return func(yield func(time.Duration) bool) {
-		random, ahead := rand.New(rand.NewPCG(2, 0)), 1.0
-		for left := s.count - 1; yield(time.Duration((1-ahead)*float64(s.window))) && left > 0; left-- {
-			ahead *= math.Pow(random.Float64(), 1/float64(left)) // to the earliest of those left
+		random := rand.New(rand.NewPCG(2, 0))
+		shareAhead := 1.0 // This much of the window lies after the present arrival.
+		for remaining := s.count - 1; ; remaining-- {
+			if !yield(time.Duration((1-shareAhead)*float64(s.window))) || remaining <= 0 {
+				return
+			}
+			// This draws the earliest of the remaining uniform arrivals, without drawing the others.
+			shareAhead *= math.Pow(random.Float64(), 1/float64(remaining))
 		}
 	}
 }

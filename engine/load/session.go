@@ -8,17 +8,19 @@ import (
 	"time"
 )
 
-// Session is a server that has answered, and whose tokenizer has been gauged.
+// Session is a benchmark that is ready to run: its server has answered, and its tokenizer has been measured.
 type Session struct {
 	client        *client
 	scale         tokenScale
 	warmUpFailure *Failure
-	// earlierDrainWait is how long the server stayed busy before the warm-up. The first level does not wait again.
+	// earlierDrainWait is how long the server stayed busy before the warm-up. The first level does not wait that again.
 	earlierDrainWait time.Duration
-	promptsSent      int // the most of the user's that a level has taken
+	// promptsSent is the largest number of the user's prompts that any level has taken.
+	promptsSent int
 }
 
-// Prepare fails if no request could succeed: for a wrong address, key or model.
+// Prepare finds the model, waits for the server to drain, and warms it up.
+// It fails if no request could succeed, as with a wrong address, key or model.
 func Prepare(ctx context.Context, options Options) (*Session, error) {
 	if err := options.Validate(); err != nil {
 		return nil, err
@@ -30,54 +32,62 @@ func Prepare(ctx context.Context, options Options) (*Session, error) {
 		var failure *Failure
 		c.withProgress(warmingUp, func() { c.Model, failure = c.firstModel(ctx) })
 		if failure != nil && ctx.Err() == nil {
-			return nil, c.fatalError("v1/models", failure)
+			return nil, c.fatalError(modelsRoute, failure)
 		}
 	}
-	// Behind an earlier run's requests, the warm-up would hang with no cause given.
-	if d := c.waitUntilDrained(ctx, c.Levels[0], c.DrainTimeout); d.activeRequests() > 0 {
-		s.earlierDrainWait = d.waited
+	// Queued behind an earlier run's requests, the warm-up would seem to hang for no reason.
+	drain := c.waitUntilDrained(ctx, c.Levels[0], c.DrainTimeout)
+	if drain.activeRequests() > 0 {
+		s.earlierDrainWait = drain.waited
 	}
 	c.withProgress(warmingUp, func() { s.scale, s.warmUpFailure = c.measureScale(ctx, options.Workload) })
-	hopeless := []int{http.StatusUnauthorized, http.StatusForbidden, http.StatusNotFound, http.StatusMethodNotAllowed}
-	switch failure := s.warmUpFailure; {
-	case ctx.Err() != nil:
+	if ctx.Err() != nil {
 		return nil, ctx.Err()
-	case failure != nil && (failure.Kind == "connect" || slices.Contains(hopeless, failure.status())):
-		return nil, c.fatalError(c.route(), failure)
+	}
+	if s.warmUpFailure != nil && affectsEveryRequest(s.warmUpFailure) {
+		return nil, c.fatalError(c.route(), s.warmUpFailure)
 	}
 	return s, nil
+}
+
+// affectsEveryRequest reports whether a failure shows that the address, the key, the route or the model is wrong.
+func affectsEveryRequest(failure *Failure) bool {
+	switch failure.status() {
+	case http.StatusUnauthorized, http.StatusForbidden, http.StatusNotFound, http.StatusMethodNotAllowed:
+		return true
+	}
+	return failure.Kind == failedToConnect
 }
 
 // Run runs each level in turn. If ctx ends, the report has what was done until then.
 func (s *Session) Run(ctx context.Context) *Report {
 	c := s.client
 	defer c.http.CloseIdleConnections()
-	report := &Report{Model: c.Model, Route: "/" + c.route(), Levels: []LevelReport{}}
 	var runs []*levelRun
 	for _, level := range c.Levels {
-		r := s.runLevel(ctx, level)
-		if r == nil {
+		run := s.runLevel(ctx, level)
+		if run == nil {
 			break
 		}
 		if ctx.Err() == nil && c.Disturbed != nil && c.Disturbed(ctx, level) {
-			r = cmp.Or(s.runLevel(ctx, level), r)
+			run = cmp.Or(s.runLevel(ctx, level), run)
 		}
-		runs = append(runs, r)
+		runs = append(runs, run)
 	}
-	report.Interrupted = ctx.Err() != nil
-	// vLLM and SGLang leave out a count of 0, so one answer that has it speaks for all.
+	report := &Report{Model: c.Model, Route: "/" + c.route(), Interrupted: ctx.Err() != nil, Levels: []LevelReport{}}
+	// vLLM and SGLang leave out a cached count of 0, so one answer with a count shows that the server reports them.
 	reportsCache := slices.ContainsFunc(runs, func(r *levelRun) bool {
 		return slices.ContainsFunc(r.results, func(result Result) bool { return result.CachedTokens.Known })
 	})
-	for _, r := range runs {
-		r.reportsCache = reportsCache
-		report.Levels = append(report.Levels, r.summarize())
+	for _, run := range runs {
+		run.reportsCache = reportsCache
+		report.Levels = append(report.Levels, run.summarize())
 	}
 	report.Findings = s.findings(runs, report.Levels)
 	return report
 }
 
-// runLevel returns nil if ctx ends before the level begins.
+// runLevel waits for the server to drain, and runs one level. It returns nil if ctx ends before the level begins.
 func (s *Session) runLevel(ctx context.Context, level Level) *levelRun {
 	c := s.client
 	r := &levelRun{client: c, generator: newRequestGenerator(c.Workload, s.scale, s.promptsSent), level: level}
@@ -95,22 +105,24 @@ func (s *Session) runLevel(ctx context.Context, level Level) *levelRun {
 	return r
 }
 
-// withProgress reports progress for as long as work takes.
+// withProgress runs work, and meanwhile passes the state to Options.Progress ten times a second.
 func (c *client) withProgress(state func() Progress, work func()) {
-	began, done := time.Now(), make(chan struct{})
+	began := time.Now()
+	done := make(chan struct{})
 	go func() {
 		defer close(done)
 		work()
 	}()
-	for ticks := time.Tick(100 * time.Millisecond); ; {
+	ticks := time.Tick(100 * time.Millisecond)
+	for {
 		select {
 		case <-done:
 			return
 		case <-ticks:
 			if c.Progress != nil {
-				p := state()
-				p.Elapsed = time.Since(began)
-				c.Progress(p)
+				progress := state()
+				progress.Elapsed = time.Since(began)
+				c.Progress(progress)
 			}
 		}
 	}

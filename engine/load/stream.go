@@ -16,60 +16,68 @@ import (
 	"github.com/tidwall/gjson"
 )
 
+// maxEventSize bounds the memory that one event, or a body that is not events, can take.
 const maxEventSize = 4 << 20
 
 // failureName matches the names of events, and the finish reasons, that say that an answer broke off.
 var failureName = regexp.MustCompile(`(?i)abort|error|cancel|time_?out|fail|exception|insufficient|overload`)
 
-// streamReader reads one answer's server-sent events. encoding/json would fill a core
-// at 50,000 chunks a second, and so add to the times that are measured.
+// streamReader reads one answer's server-sent events into a Result. It avoids encoding/json, which would fill
+// a core at 50,000 chunks a second, and so add to the latencies that are measured.
 type streamReader struct {
 	result *Result
-	conn   net.Conn // for its times of arrival
-	// maxText is how much of the answer is kept.
+	// conn gives the times at which data arrived.
+	conn net.Conn
+	// maxText is how many bytes of the answer are kept.
 	maxText int
 
-	text, reasoning strings.Builder
-	toolCalls       strings.Builder
-	data            []byte // of an event that has more lines to come
-	stray           []byte // lines that are no event
-	finished, done  bool
-	inErrorEvent    bool
-	// mayBeAnswer is set if the failure's text is nothing that the server called an error.
+	text, reasoning, toolCalls strings.Builder
+	// data holds an event that has more lines to come, and stray the lines that belong to no event.
+	data, stray []byte
+	// finished is set at the finish_reason, and done at [DONE].
+	finished, done bool
+	inErrorEvent   bool
+	// mayBeAnswer is set if the failure's text is not something that the server called an error.
 	mayBeAnswer bool
 	usage       usage
 
-	chunk    chunkContent // of the one being parsed
+	// chunk describes the chunk that is being parsed.
+	chunk    chunkContent
 	template chunkTemplate
 }
 
 // chunkContent is what a chunk's first choice holds.
 type chunkContent struct {
-	pieces                   int // of text
-	bytes                    int // of text and tool calls
+	// pieces counts the fields with text, and bytes is the size of the text and tool calls.
+	pieces, bytes            int
 	hasChoice, hasRole       bool
 	hasEmptyText, endsAnswer bool
 	hasUsage                 bool
 }
 
-// chunkTemplate is a chunk with its one piece of text cut out, and its usage if that comes last. The next one
-// most often differs in nothing else, and then needs little parsing.
+// chunkTemplate is the previous chunk with its one piece of text cut out, and also its usage if that comes last.
+// The next chunk most often differs in nothing else, and then needs almost no parsing.
 type chunkTemplate struct {
 	before, after []byte
 	endsWithUsage bool
-	into          *strings.Builder // nil if there is no template
+	// into is where the text of a matching chunk goes. It is nil if there is no template.
+	into *strings.Builder
 }
 
+// match returns a chunk's text and usage, if the chunk differs from the template in nothing else.
 func (t *chunkTemplate) match(chunk []byte) (piece, usage string, ok bool) {
 	rest, begins := bytes.CutPrefix(chunk, t.before)
 	end := bytes.IndexByte(rest, '"')
-	if t.into == nil || !begins || end < 0 || bytes.IndexByte(rest[:end], '\\') >= 0 {
+	if t.into == nil || !begins || end < 0 {
+		return "", "", false
+	}
+	if bytes.IndexByte(rest[:end], '\\') >= 0 { // Text with an escape needs the full parser.
 		return "", "", false
 	}
 	piece = unsafeString(rest[:end])
-	rest, goesOn := bytes.CutPrefix(rest[end:], t.after)
-	if !goesOn || !t.endsWithUsage {
-		return piece, "", goesOn && len(rest) == 0
+	rest, matches := bytes.CutPrefix(rest[end:], t.after)
+	if !matches || !t.endsWithUsage {
+		return piece, "", matches && len(rest) == 0
 	}
 	rest, closes := bytes.CutSuffix(rest, []byte("}"))
 	return piece, unsafeString(rest), closes && bytes.HasPrefix(rest, []byte("{")) && gjson.ValidBytes(rest)
@@ -83,32 +91,29 @@ func (t *chunkTemplate) cutUsage(usage string) {
 	}
 }
 
-// read returns only the connection's errors; the answer's own go in the result.
+// read reads the stream to its end. It returns only the connection's errors; an error in the answer itself goes in the
+// result.
 func (s *streamReader) read(body io.Reader) error {
 	lines := bufio.NewScanner(body)
 	lines.Buffer(make([]byte, 2048), maxEventSize)
-	for !s.done && s.result.Failure == nil && len(s.stray)+len(s.data) < maxEventSize && lines.Scan() {
+	for s.wantsMore() && lines.Scan() {
 		s.readLine(bytes.Trim(lines.Bytes(), " \x00"))
 	}
-	if s.done { // any other end has no data to tell its time
+	if s.done { // Any other end comes with no data, and so with no time of arrival.
 		s.result.Ended = s.elapsed()
 	}
 	s.result.text = s.text.String()
-	if s.result.text == "" { // it ran out of tokens while thinking
+	if s.result.text == "" { // The model may have run out of tokens while reasoning.
 		s.result.text = s.reasoning.String()
 	}
 	if errors.Is(lines.Err(), bufio.ErrTooLong) {
-		s.fail("stream", fmt.Sprintf("a line is over the limit of %d MiB", maxEventSize>>20))
+		s.fail(failedStream, fmt.Sprintf("a line is over the limit of %d MiB", maxEventSize>>20))
 	}
 	if lines.Err() == nil { // Otherwise the last line may be cut short, and the connection's error says why.
 		s.endEvent()
 	}
-	if whole := unsafeString(
-		s.stray,
-	); !s.done && s.result.FirstToken == 0 && gjson.Valid(whole) &&
-		gjson.Get(whole, "choices").IsArray() {
-		s.readChunk(whole) // from a server that does not stream
-		s.stray, s.done, s.result.text, s.result.unstreamed = nil, true, s.text.String(), true
+	if !s.done && s.result.FirstToken == 0 {
+		s.readUnstreamedAnswer()
 	}
 	switch {
 	case len(s.stray) > 0:
@@ -117,25 +122,46 @@ func (s *streamReader) read(body io.Reader) error {
 		return lines.Err()
 	case s.finished:
 	case s.done && s.result.FirstToken == 0:
-		s.fail("truncated", "the stream ended with no answer in it")
+		s.fail(failedTruncated, "the stream ended with no answer in it")
 	default:
-		s.fail("truncated", "the stream ended with no finish_reason")
+		s.fail(failedTruncated, "the stream ended with no finish_reason")
 	}
 	return nil
 }
 
-// elapsed is the time until the line that is being read came.
+// wantsMore reports whether to read another line: the stream has not ended, failed or grown too large.
+func (s *streamReader) wantsMore() bool {
+	return !s.done && s.result.Failure == nil && len(s.stray)+len(s.data) < maxEventSize
+}
+
+// readUnstreamedAnswer takes the stray lines as the whole answer, if they are the JSON of one.
+// A server that ignores "stream" sends that.
+func (s *streamReader) readUnstreamedAnswer() {
+	body := unsafeString(s.stray)
+	if !gjson.Valid(body) || !gjson.Get(body, "choices").IsArray() {
+		return
+	}
+	s.readChunk(body)
+	s.stray = nil
+	s.done = true
+	s.result.text = s.text.String()
+	s.result.unstreamed = true
+}
+
+// elapsed returns the time from the request until the present line arrived. It is never 0, and never goes backwards.
 func (s *streamReader) elapsed() time.Duration {
 	return max(arrivalTime(s.conn).Sub(s.result.Due), s.result.LastToken, 1)
 }
 
+// fail records a failure, unless the result already has one.
 func (s *streamReader) fail(kind, text string) {
 	if s.result.Failure == nil {
 		s.result.Failure = &Failure{Kind: kind, Text: strings.Clone(text)}
 	}
 }
 
-// failOnUnreadable is for text that is no chunk: an error in plain words, or an answer in another format.
+// failOnUnreadable records a failure for text that is not a chunk: an error in plain words, or an answer in another
+// format.
 func (s *streamReader) failOnUnreadable(text string) {
 	if s.result.Failure != nil {
 		return
@@ -144,12 +170,13 @@ func (s *streamReader) failOnUnreadable(text string) {
 	if isJSON(text) && strings.Contains(text, `"choices"`) {
 		text = "a chunk is not valid JSON"
 	}
-	s.fail("stream", text)
+	s.fail(failedStream, text)
 }
 
-// unsafeString is valid only until the next line is read.
+// unsafeString returns the bytes as a string without copying them. It is valid only until the next line is read.
 func unsafeString(data []byte) string { return unsafe.String(unsafe.SliceData(data), len(data)) }
 
+// readLine handles one line of the server-sent events.
 func (s *streamReader) readLine(line []byte) {
 	field, value, hasColon := bytes.Cut(line, []byte(":"))
 	switch name := unsafeString(field); {
@@ -159,49 +186,57 @@ func (s *streamReader) readLine(line []byte) {
 		s.inErrorEvent = failureName.Match(value)
 	case hasColon && name == "data" && s.inErrorEvent:
 		s.data = append(append(s.data, bytes.TrimSpace(value)...), '\n')
-	case hasColon && name == "error": // llama.cpp's
-		s.fail("stream", unsafeString(value))
+	case hasColon && name == "error": // Only llama.cpp sends this.
+		s.fail(failedStream, unsafeString(value))
 	case hasColon && name == "data":
-		value = bytes.TrimSpace(value)
-		if len(s.data) > 0 {
-			s.data = append(append(s.data, '\n'), value...)
-			value = s.data
-		}
-		piece, usage, isLikeLast := s.template.match(value)
-		switch text := unsafeString(value); {
-		case isLikeLast && len(s.data) == 0:
-			s.appendText(s.template.into, piece)
-			s.chunk.bytes = len(piece)
-			if usage != "" {
-				s.usage.update(gjson.Parse(usage))
-			}
-			s.timeChunk()
-		case text == "[DONE]":
-			s.done = true
-		case gjson.Valid(text):
-			s.readChunk(text)
-			s.data = s.data[:0]
-		case len(s.data) == 0:
-			s.data = append(s.data, value...)
-		}
+		s.readData(bytes.TrimSpace(value))
 	case hasColon && (name == "" || name == "id" || name == "retry"):
 	default:
 		s.stray = append(append(s.stray, line...), '\n')
 	}
 }
 
+// readData handles the value of a "data:" line. If that is not yet whole JSON, it is kept for the next line.
+func (s *streamReader) readData(value []byte) {
+	if len(s.data) > 0 {
+		s.data = append(append(s.data, '\n'), value...)
+		value = s.data
+	}
+	piece, usage, matchesTemplate := s.template.match(value)
+	switch text := unsafeString(value); {
+	case matchesTemplate && len(s.data) == 0:
+		s.appendText(s.template.into, piece)
+		s.chunk.bytes = len(piece)
+		if usage != "" {
+			s.usage.update(gjson.Parse(usage))
+		}
+		s.timeChunk()
+	case text == "[DONE]":
+		s.done = true
+	case gjson.Valid(text):
+		s.readChunk(text)
+		s.data = s.data[:0]
+	case len(s.data) == 0:
+		s.data = append(s.data, value...)
+	}
+}
+
+// endEvent handles the end of an event. It fails the request if that was an error event, or its data never became whole
+// JSON.
 func (s *streamReader) endEvent() {
 	switch {
 	case s.inErrorEvent:
-		s.fail("stream", cmp.Or(strings.TrimSpace(unsafeString(s.data)), "an error event with no data"))
+		s.fail(failedStream, cmp.Or(strings.TrimSpace(unsafeString(s.data)), "an error event with no data"))
 	case len(s.data) > 0:
 		s.failOnUnreadable(string(s.data))
 	}
 }
 
+// readChunk parses one chunk of valid JSON in full: its choice, id, usage and error.
 func (s *streamReader) readChunk(text string) {
 	chunk := gjson.Parse(text)
-	s.chunk, s.template.into = chunkContent{}, nil
+	s.chunk = chunkContent{}
+	s.template.into = nil
 	if !chunk.IsObject() {
 		s.failOnUnreadable(text)
 		return
@@ -215,19 +250,20 @@ func (s *streamReader) readChunk(text string) {
 			s.chunk.hasChoice = choice.Exists()
 			s.readChoice(choice, text)
 		case name == "id" && s.result.ID == "":
-			s.result.ID = strings.Clone(value.Str[:min(len(value.Str), 100)])
+			const maxIDLength = 100
+			s.result.ID = strings.Clone(value.Str[:min(len(value.Str), maxIDLength)])
 		case name == "usage":
 			s.chunk.hasUsage = true
 			usage = value.Raw
 			s.usage.update(value)
-		case name == "timings": // llama.cpp's
+		case name == "timings": // Only llama.cpp sends this.
 			if cached := value.Get("cache_n"); cached.Num >= 0 {
 				s.usage.cached.set(cached)
 			}
 			setCount(&s.result.acceptedDrafts, value.Get("draft_n_accepted"))
 		case name == "error" && value.Type != gjson.False && value.Raw != `""`,
 			(name == "object" || name == "type") && value.Str == "error":
-			s.fail("stream", text)
+			s.fail(failedStream, text)
 		}
 		return true
 	})
@@ -242,6 +278,8 @@ func (s *streamReader) readChunk(text string) {
 	}
 }
 
+// readChoice takes the text, tool calls and finish_reason from a choice, or from its delta or message. chunk is the
+// whole JSON that holds the choice.
 func (s *streamReader) readChoice(choice gjson.Result, chunk string) {
 	choice.ForEach(func(key, value gjson.Result) bool {
 		switch key.Str {
@@ -262,13 +300,15 @@ func (s *streamReader) readChoice(choice gjson.Result, chunk string) {
 		case "finish_reason":
 			s.chunk.endsAnswer = value.Str != "" && value.Str != "null"
 			if s.chunk.endsAnswer && failureName.MatchString(value.Str) {
-				s.fail("stream", "the finish_reason is "+value.Str)
+				s.fail(failedStream, "the finish_reason is "+value.Str)
 			}
 		}
 		return true
 	})
 }
 
+// readText appends a field's text to the answer. If that is the chunk's only text so far, it makes the chunk the
+// template for the next.
 func (s *streamReader) readText(into *strings.Builder, value gjson.Result, chunk string) {
 	if value.Str == "" {
 		s.chunk.hasEmptyText = s.chunk.hasEmptyText || value.Type == gjson.String
@@ -279,12 +319,12 @@ func (s *streamReader) readText(into *strings.Builder, value gjson.Result, chunk
 	s.chunk.pieces++
 	s.chunk.bytes += len(value.Str)
 	if s.chunk.pieces == 1 && value.Index < len(chunk) && strings.HasPrefix(chunk[value.Index:], value.Raw) {
+		// These are the offsets of the quotes around the text.
 		opening, closing := value.Index, value.Index+len(value.Raw)-1
 		s.template = chunkTemplate{
-			append(s.template.before[:0], chunk[:opening+1]...),
-			append(s.template.after[:0], chunk[closing:]...),
-			false,
-			into,
+			before: append(s.template.before[:0], chunk[:opening+1]...),
+			after:  append(s.template.after[:0], chunk[closing:]...),
+			into:   into,
 		}
 	}
 }
@@ -294,7 +334,8 @@ func (s *streamReader) readText(into *strings.Builder, value gjson.Result, chunk
 func (s *streamReader) timeChunk() {
 	chunk, result := s.chunk, s.result
 	if chunk.bytes > 0 && !chunk.hasUsage { // An earlier count was of part of the answer.
-		s.usage.output, s.usage.total = reportedCount{}, reportedCount{}
+		s.usage.output = reportedCount{}
+		s.usage.total = reportedCount{}
 	}
 	switch {
 	case chunk.bytes > 0, result.FirstToken > 0 && !s.finished:
@@ -307,14 +348,16 @@ func (s *streamReader) timeChunk() {
 	s.finished = s.finished || chunk.endsAnswer
 }
 
+// appendText appends a piece of the answer, unless maxText bytes have been kept already.
 func (s *streamReader) appendText(into *strings.Builder, piece string) {
 	if into.Len() < s.maxText {
 		into.WriteString(piece)
 	}
 }
 
+// setCount sets a count from a JSON value, if that is a number in the range of token counts.
 func setCount(count *Count, value gjson.Result) {
-	if value.Type == gjson.Number && value.Num >= 0 && value.Num < 1<<40 {
+	if value.Type == gjson.Number && value.Num >= 0 && value.Num < maxCount {
 		*count = Count{value.Int(), true}
 	}
 }

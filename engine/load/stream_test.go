@@ -1,8 +1,11 @@
 package load
 
 import (
+	"bytes"
+	"encoding/json"
 	"fmt"
 	"io"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"testing"
@@ -28,6 +31,7 @@ func (p *pacedEvents) Read(into []byte) (int, error) {
 }
 
 func TestTokensWithoutTextAreTimed(t *testing.T) {
+	t.Parallel()
 	const (
 		role    = `data: {"choices":[{"delta":{"role":"assistant","content":""}}]}` + "\n\n"
 		text    = `data: {"choices":[{"delta":{"content":"a"},"finish_reason":null}]}` + "\n\n"
@@ -38,17 +42,19 @@ func TestTokensWithoutTextAreTimed(t *testing.T) {
 		nothing = ":\n\n"
 	)
 	repeat := func(event string, count int) []string { return slices.Repeat([]string{event}, count) }
+	steps := slices.Concat[[]string]
+	last := repeat(text+finish, 1)
 	for name, c := range map[string]struct {
 		steps     []string
 		firstStep time.Duration
 	}{
-		"the last 96 are empty":         {slices.Concat(repeat(text, 32), repeat(empty, 95), []string{finish}), 1},
-		"the last 96 have no content":   {slices.Concat(repeat(text, 32), repeat(noDelta, 95), []string{finish}), 1},
-		"the last 96 are not sent":      {slices.Concat(repeat(text, 32), repeat(nothing, 95), []string{finish}), 1},
-		"only the first has text":       {slices.Concat(repeat(text, 1), repeat(empty, 126), []string{finish}), 1},
-		"the first 96 are empty":        {slices.Concat(repeat(empty, 96), repeat(text, 31), []string{text + finish}), 97},
-		"empty chunks keep it alive":    {slices.Concat(repeat(empty, 50), repeat(text, 127), []string{text + finish}), 51},
-		"the role comes before a queue": {slices.Concat([]string{role}, repeat(nothing, 9), repeat(text, 127), []string{text + finish}), 11},
+		"the last 96 are empty":       {steps(repeat(text, 32), repeat(empty, 95), repeat(finish, 1)), 1},
+		"the last 96 have no content": {steps(repeat(text, 32), repeat(noDelta, 95), repeat(finish, 1)), 1},
+		"the last 96 are not sent":    {steps(repeat(text, 32), repeat(nothing, 95), repeat(finish, 1)), 1},
+		"only the first has text":     {steps(repeat(text, 1), repeat(empty, 126), repeat(finish, 1)), 1},
+		"the first 96 are empty":      {steps(repeat(empty, 96), repeat(text, 31), last), 97},
+		"empty chunks keep it alive":  {steps(repeat(empty, 50), repeat(text, 127), last), 51},
+		"a queue after the role":      {steps(repeat(role, 1), repeat(nothing, 9), repeat(text, 127), last), 11},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -72,7 +78,9 @@ func TestTokensWithoutTextAreTimed(t *testing.T) {
 }
 
 func TestChunksThatDifferOnlyInTextAndUsageAreBothRead(t *testing.T) {
-	const chunk = `data: {"id":"a","choices":[{"text":%q,"finish_reason":null}],"usage":{"completion_tokens":%d}}` + "\n\n"
+	t.Parallel()
+	const chunk = `data: {"id":"a","choices":[{"text":%q,"finish_reason":null}],` +
+		`"usage":{"completion_tokens":%d}}` + "\n\n"
 	var body string
 	for i, text := range []string{"one", " two", ` "three"`, " four", " five"} {
 		body += fmt.Sprintf(chunk, text, 10*(i+1))
@@ -89,4 +97,38 @@ func TestChunksThatDifferOnlyInTextAndUsageAreBothRead(t *testing.T) {
 	if s.template.into == nil {
 		t.Error("there is no template, so each chunk is parsed in full")
 	}
+}
+
+func TestSimilarChunksAreStillReadCorrectly(t *testing.T) {
+	t.Parallel()
+	random := rand.New(rand.NewPCG(5, 5))
+	pieces := []string{"a", "", "名", `"`, `\`, "\n", `"}}]}`, " x "}
+	fields := []string{"content", "content", "content", "reasoning", "role"}
+	for range 200 {
+		var sent bytes.Buffer
+		var want string
+		for range 1 + random.IntN(20) {
+			piece := pieces[random.IntN(len(pieces))]
+			field := fields[random.IntN(len(fields))]
+			delta, _ := json.Marshal(map[string]string{field: piece})
+			fmt.Fprintf(&sent, `data: {"choices":[{"delta":%s}],"id":"a"}`+"\n\n", delta)
+			if field == "content" {
+				want += piece
+			}
+		}
+		s := streamReader{result: &Result{}, maxText: maxLineSize}
+		testenv.Must(t, s.read(bytes.NewReader(sent.Bytes())))
+		if got := s.text.String(); got != want {
+			t.Fatalf("got %q, want %q, from\n%s", got, want, &sent)
+		}
+	}
+}
+
+func TestAChunkWithOtherTextMatchesTheTemplate(t *testing.T) {
+	t.Parallel()
+	s := streamReader{result: &Result{}}
+	s.readChunk(textChunk)
+	piece, _, matches := s.template.match([]byte(strings.Replace(textChunk, "several", "other", 1)))
+	wantEqual(t, "matches", matches, true)
+	wantEqual(t, "text", piece, "other tokens at once")
 }

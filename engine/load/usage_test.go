@@ -7,19 +7,13 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"slices"
-	"strings"
 	"testing"
 
 	"github.com/kernelight/kernelight/fixtures/testenv"
 )
 
-func serverWithUsage(usage string) *mockServer {
-	return &mockServer{answer: func(w http.ResponseWriter, _ mockRequest, _ int) {
-		writeEvents(w, textChunk, finishChunk, `{"usage": {`+usage+`}}`, "[DONE]")
-	}}
-}
-
 func TestImpossibleUsageEntersNoFigure(t *testing.T) {
+	t.Parallel()
 	const cached = `"prompt_tokens": 100, "completion_tokens": 20, "prompt_tokens_details": {"cached_tokens": `
 	for usage, unknown := range map[string]string{
 		`"prompt_tokens": 100, "completion_tokens": 200`:                   "output",
@@ -38,9 +32,9 @@ func TestImpossibleUsageEntersNoFigure(t *testing.T) {
 		if got := report.warnings(); !slices.Equal(got, []string{"usage-impossible"}) {
 			t.Errorf("%s: got %v, want usage-impossible", usage, got)
 		}
-		l := report.Levels[0]
+		level := report.Levels[0]
 		figures := map[string]*float64{
-			"output": l.OutputTokensPerSecond, "prompt": l.PromptTokensPerSecond, "cached": l.CacheHitRate,
+			"output": level.OutputTokensPerSecond, "prompt": level.PromptTokensPerSecond, "cached": level.CacheHitRate,
 		}
 		if got := figures[unknown]; got != nil {
 			t.Errorf("%s: got %v for the %s tokens, want null", usage, *got, unknown)
@@ -49,6 +43,7 @@ func TestImpossibleUsageEntersNoFigure(t *testing.T) {
 }
 
 func TestTheLimitOfAnAnswerIsTheOneThatWasSent(t *testing.T) {
+	t.Parallel()
 	for extra, want := range map[string][]string{
 		`{"max_tokens": 40}`: nil, `{"max_completion_tokens": 40}`: nil, `{"max_tokens": null}`: nil, `{"n": 2}`: nil,
 		`{"max_tokens": 39}`: {"usage-impossible"},
@@ -64,8 +59,10 @@ func TestTheLimitOfAnAnswerIsTheOneThatWasSent(t *testing.T) {
 }
 
 func TestARunningCountThatStopsEarlyIsNoTotal(t *testing.T) {
+	t.Parallel()
 	m := &mockServer{answer: func(w http.ResponseWriter, _ mockRequest, _ int) {
-		writeEvents(w, `{"choices": [{"text": "a"}], "usage": {"prompt_tokens": 100, "completion_tokens": 1}}`, textChunk, finishChunk)
+		const counted = `{"choices": [{"text": "a"}], "usage": {"prompt_tokens": 100, "completion_tokens": 1}}`
+		writeEvents(w, counted, textChunk, finishChunk)
 	}}
 	if got := m.run(t, Options{Requests: 1}).warnings(); !slices.Equal(got, []string{"usage-missing"}) {
 		t.Errorf("got %v, want usage-missing", got)
@@ -73,6 +70,7 @@ func TestARunningCountThatStopsEarlyIsNoTotal(t *testing.T) {
 }
 
 func TestAStrictServerIsNotSentTheRunningCountOption(t *testing.T) {
+	t.Parallel()
 	lenient := &mockServer{answer: completeAnswer}
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		body, _ := io.ReadAll(r.Body)
@@ -86,7 +84,7 @@ func TestAStrictServerIsNotSentTheRunningCountOption(t *testing.T) {
 	defer server.Close()
 	session, err := Prepare(t.Context(), Options{
 		URL: server.URL, Requests: 2, Levels: []Level{{Concurrency: 1}},
-		Workload: Workload{OutputTokens: 20, Lengths: []Length{{100, 1}}},
+		Workload: fixedWorkload(100, 20),
 	})
 	testenv.Must(t, err)
 	if got := session.Run(t.Context()).warnings(); got != nil {
@@ -94,11 +92,10 @@ func TestAStrictServerIsNotSentTheRunningCountOption(t *testing.T) {
 	}
 }
 
-func TestWhatHardlyMovesAFigureIsInfo(t *testing.T) {
+func TestAProblemThatAffectsUnderFivePercentIsOnlyInfo(t *testing.T) {
+	t.Parallel()
 	const whole = `"prompt_tokens": 100, "completion_tokens": 20`
-	prompts, err := ReadPrompts(strings.NewReader(`"one"`))
-	testenv.Must(t, err)
-	repeated := Workload{OutputTokens: 20, Prompts: prompts}
+	repeated := promptsWorkload(t, `"one"`, 20)
 	for _, c := range []struct {
 		id, usage, want string
 		workload        Workload
@@ -107,8 +104,8 @@ func TestWhatHardlyMovesAFigureIsInfo(t *testing.T) {
 		{"cold-cache-hit", whole + `, "prompt_tokens_details": {"cached_tokens": 5}`, "warning", Workload{}},
 		{"prompts-repeated", whole + `, "prompt_tokens_details": {"cached_tokens": 0}`, "info", repeated},
 		{"prompts-repeated", whole + `, "prompt_tokens_details": {"cached_tokens": 96}`, "warning", repeated},
-		{"short-answers", whole, "info", Workload{OutputTokens: 21, Lengths: []Length{{100, 1}}}},
-		{"short-answers", whole, "warning", Workload{OutputTokens: 22, Lengths: []Length{{100, 1}}}},
+		{"short-answers", whole, "info", fixedWorkload(100, 21)},
+		{"short-answers", whole, "warning", fixedWorkload(100, 22)},
 	} {
 		report := serverWithUsage(c.usage).run(t, Options{Requests: 2, Workload: c.workload})
 		if got := report.finding(c.id).Severity; string(got) != c.want {
@@ -118,7 +115,8 @@ func TestWhatHardlyMovesAFigureIsInfo(t *testing.T) {
 }
 
 func TestAShortPromptMayMissItsSizeByAFewTokens(t *testing.T) {
-	workload := Workload{OutputTokens: 20, Lengths: []Length{{32, 1}}}
+	t.Parallel()
+	workload := fixedWorkload(32, 20)
 	report := serverWithUsage(`"prompt_tokens": 38, "completion_tokens": 20`).run(t, Options{Requests: 2, Workload: workload})
 	if got := report.warnings(); got != nil {
 		t.Errorf("got %v, want no warning", got)

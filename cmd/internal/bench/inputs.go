@@ -11,36 +11,36 @@ import (
 	"github.com/kernelight/kernelight/engine/load"
 )
 
-// checkOutput refuses a trace that would replace anything that the run reads.
-func (j Job) checkOutput() error {
-	if j.Recording == nil {
+// checkOutput returns an error if the trace would replace anything that the run reads.
+func (c Command) checkOutput() error {
+	if c.Recording == nil {
 		return nil
 	}
-	named := []string{j.PromptsPath, j.Recording.Route.SSHConfig}
-	if j.PromptsPath == "-" {
-		named[0] = "/dev/stdin"
+	paths := []string{c.PromptsPath, c.Recording.Route.SSHConfig}
+	if c.PromptsPath == "-" {
+		paths[0] = "/dev/stdin"
 	}
-	if j.Recording.Route.IsLocal() { // Otherwise these are on another machine.
-		named = append(named, j.Recording.Sampling.Sysfs)
-		if j.Recording.Engine != nil {
-			named = append(named, j.Recording.Engine.ProfileFolder)
+	if c.Recording.Route.IsLocal() { // Otherwise these are on another machine.
+		paths = append(paths, c.Recording.Sampling.Sysfs)
+		if c.Recording.Engine != nil {
+			paths = append(paths, c.Recording.Engine.ProfileFolder)
 		}
 	}
 	var inputs []string
-	for _, path := range named {
+	for _, path := range paths {
 		// A link may lead into the output. An input that does not exist cannot be lost.
 		if target, err := filepath.EvalSymlinks(path); path != "" && err == nil {
 			inputs = append(inputs, path, target)
 		}
 	}
-	return outfile.SparesInputs(j.Recording.Output, inputs)
+	return outfile.SparesInputs(c.Recording.Output, inputs)
 }
 
-// readPrompts returns as soon as ctx ends, though a read from a pipe or a terminal cannot be interrupted.
-func readPrompts(ctx context.Context, path string) ([]load.Prompt, error) {
+// readPrompts reads the user's prompts. It returns as soon as ctx ends, even while a read from a pipe is blocked.
+func (c Command) readPrompts(ctx context.Context) ([]load.Prompt, error) {
 	var prompts []load.Prompt
 	err := interrupt.Run(ctx, 0, func() (err error) {
-		prompts, err = readPromptsFile(path)
+		prompts, err = readPromptsFile(c.PromptsPath, c.PromptsEncoding)
 		return err
 	})
 	if err != nil {
@@ -49,7 +49,8 @@ func readPrompts(ctx context.Context, path string) ([]load.Prompt, error) {
 	return prompts, nil
 }
 
-func readPromptsFile(path string) (prompts []load.Prompt, err error) {
+// readPromptsFile reads prompts from a file, or from standard input if the path is "-".
+func readPromptsFile(path, encodingName string) (prompts []load.Prompt, err error) {
 	file := os.Stdin
 	if path != "-" {
 		file, err = os.Open(path)
@@ -58,7 +59,7 @@ func readPromptsFile(path string) (prompts []load.Prompt, err error) {
 		}
 		defer file.Close()
 	}
-	prompts, err = load.ReadPrompts(file)
+	prompts, err = load.ReadPrompts(file, encodingName)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}

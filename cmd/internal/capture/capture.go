@@ -1,4 +1,5 @@
-// Package capture records running workers into a trace, through an agent.
+// Package capture holds the workflows that reach running workers through agents:
+// those of attach, ps, doctor and rails, and the connections of watch and diagnose.
 package capture
 
 import (
@@ -7,8 +8,6 @@ import (
 	"fmt"
 	"sync"
 	"time"
-
-	"github.com/dustin/go-humanize/english"
 
 	"github.com/kernelight/kernelight/cmd/internal/console"
 	"github.com/kernelight/kernelight/internal/format"
@@ -21,19 +20,20 @@ type Options struct {
 	rpc.RecordOptions
 	Route     Route
 	Overrides []Override
-	Output    string
-	Replace   bool
-	// During, if set, is called once recording has begun, which ends when it returns.
-	// Finish may then add to the trace.
+	// Output is the path of the trace. Replace allows it to replace an existing one.
+	Output  string
+	Replace bool
+	// During, if set, is called once recording has begun. Recording ends when it returns.
 	During func()
+	// Finish, if set, is called after the recording, to add events to the trace.
 	Finish func(*trace.Writer) error
 	// AddFiles, if set, is called last, to store files such as logs in the trace.
 	AddFiles func(*trace.Writer) error
-	// Pause, if set, follows the time in which an engine exports its profile and does not serve.
-	Pause *Pause
+	// Pause, if set, is told when an engine stops serving to export its profile.
+	Pause *ExportPause
 }
 
-// Run records until the duration has passed or ctx ends.
+// Run records into a new trace until the duration has passed or ctx ends, and shows its progress.
 func Run(ctx context.Context, options Options, out *console.Console) error {
 	writer, err := trace.Create(options.Output, trace.WriteOptions{Replace: options.Replace})
 	if err != nil {
@@ -41,7 +41,7 @@ func Run(ctx context.Context, options Options, out *console.Console) error {
 	}
 	defer writer.Abort()
 	defer context.AfterFunc(ctx, writer.Hurry)()
-	cluster, err := options.Route.reach(ctx, out)
+	cluster, err := options.Route.connectAny(ctx, out)
 	if err != nil {
 		return err
 	}
@@ -49,12 +49,11 @@ func Run(ctx context.Context, options Options, out *console.Console) error {
 
 	stopExplaining := context.AfterFunc(ctx, func() {
 		if options.Engine != nil {
-			out.Say(
-				"Stopping the engine's profiler, and waiting for its export. A second Ctrl-C leaves without the trace.",
-			)
+			out.Say("Stopping the engine's profiler, and waiting for its export. " +
+				"A second Ctrl-C leaves without the trace.")
 		}
 	})
-	display := display{Options: options, out: out, places: len(cluster)}
+	display := progressDisplay{Options: options, out: out, targets: len(cluster)}
 	options.Progress = display.show
 	var during sync.WaitGroup
 	if options.During != nil {
@@ -64,14 +63,17 @@ func Run(ctx context.Context, options Options, out *console.Console) error {
 		options.Progress = func(p rpc.Progress) {
 			if !display.begun {
 				display.show(p)
-				during.Go(func() { options.During(); stop() })
+				during.Go(func() {
+					options.During()
+					stop()
+				})
 			}
 			if p.Status != "" && options.Engine != nil {
 				options.Pause.begin()
 			}
 		}
 	}
-	options.Adjust = options.override
+	options.Adjust = options.applyOverrides
 	result, err := cluster.Record(ctx, writer, options.RecordOptions)
 	stopExplaining()
 	options.Pause.end()
@@ -86,11 +88,12 @@ func Run(ctx context.Context, options Options, out *console.Console) error {
 	if options.AddFiles != nil {
 		err = cmp.Or(err, options.AddFiles(writer))
 	}
-	options.warnOfUnmatched(out)
+	options.warnOfUnmatchedOverrides(out)
 	return closeTrace(writer, err, out)
 }
 
-// closeTrace keeps what a failed capture recorded, but does not let that replace an older trace.
+// closeTrace completes the trace. It keeps what a failed capture recorded, but does not let that replace an older
+// trace.
 func closeTrace(writer *trace.Writer, failure error, out *console.Console) error {
 	finish := writer.Close
 	if failure != nil {
@@ -103,62 +106,58 @@ func closeTrace(writer *trace.Writer, failure error, out *console.Console) error
 	return err
 }
 
-// display tells the user how a capture is going.
-type display struct {
+// progressDisplay tells the user how a capture is going.
+type progressDisplay struct {
 	Options
-	out    *console.Console
-	places int
-	begun  bool
+	out     *console.Console
+	targets int
+	begun   bool
 }
 
-func (d *display) show(p rpc.Progress) {
+// show updates the line of progress. The first call also announces the capture.
+func (d *progressDisplay) show(p rpc.Progress) {
 	if !d.begun {
 		d.announce(p)
 	}
 	d.begun = true
 	switch {
-	case d.During != nil: // which shows its own progress
+	case d.During != nil: // That function shows its own progress.
 	case p.Status != "":
 		d.out.Progress("%.1f s: %s", p.Elapsed.Seconds(), format.Printable(p.Status))
 	case d.Engine != nil:
-		d.out.Progress("%.1f s of %v", min(p.Elapsed, d.length()).Seconds(), d.length())
+		d.out.Progress("%.1f s of %v", min(p.Elapsed, d.maxDuration()).Seconds(), d.maxDuration())
 	default:
-		d.out.Progress(
-			"%.1f s of %v: %d events, %d dropped",
-			min(p.Elapsed, d.Duration).Seconds(),
-			d.Duration,
-			p.Events,
-			p.Dropped,
-		)
+		d.out.Progress("%.1f s of %v: %d events, %d dropped",
+			min(p.Elapsed, d.Duration).Seconds(), d.Duration, p.Events, p.Dropped)
 	}
 }
 
-func (d *display) announce(p rpc.Progress) {
-	what := english.Plural(p.Workers, "worker", "")
-	until := fmt.Sprint("for ", d.length())
-	if d.During != nil && d.length() == d.Duration {
+// announce says what is being recorded, and for how long.
+func (d *progressDisplay) announce(p rpc.Progress) {
+	what := format.CountOf(p.Workers, "worker", "workers")
+	until := fmt.Sprint("for ", d.maxDuration())
+	if d.During != nil && d.maxDuration() == d.Duration {
 		until = "while the load runs"
 	}
 	if d.Engine != nil {
 		what = "through the engine's profiler"
-		d.out.Say(
-			"warning: the engine pauses serving while it exports its profile, which can take minutes after a long capture.",
-		)
-		if d.length() < d.Duration {
+		d.out.Say("warning: the engine pauses serving while it exports its profile, " +
+			"which can take minutes after a long capture.")
+		if d.maxDuration() < d.Duration {
 			until += " (--max-profile-time)"
 		}
 		if d.Engine.MaxSteps >= 0 {
 			until += ", or up to --max-steps"
 		}
 	}
-	if d.places > 1 {
-		what += fmt.Sprintf(" in %d of %d places", p.Agents, d.places)
+	if d.targets > 1 {
+		what += fmt.Sprintf(" on %d of %d targets", p.Agents, d.targets)
 	}
 	d.out.Say("Recording %s %s. Ctrl-C ends it early and keeps the trace.", what, until)
 }
 
-// length is the longest that the capture can last.
-func (d *display) length() time.Duration {
+// maxDuration returns the longest that the capture can last, which an engine's time limit may shorten.
+func (d *progressDisplay) maxDuration() time.Duration {
 	if d.Engine == nil {
 		return d.Duration
 	}

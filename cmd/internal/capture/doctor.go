@@ -16,49 +16,52 @@ import (
 
 // Examination is what `kernelight doctor` prints.
 type Examination struct {
-	OK     bool            `json:"ok"`
-	Places []examinedPlace `json:"places"`
+	OK      bool           `json:"ok"`
+	Targets []targetChecks `json:"places"`
 }
 
-type examinedPlace struct {
-	Name   string            `json:"name"`
-	Failed nullable          `json:"failed"` // the check's name
-	Checks []collector.Check `json:"checks"`
+// targetChecks holds the steps that were tried on the way to one target's workers.
+type targetChecks struct {
+	Name string `json:"name"`
+	// FailedStep is the name of the check that failed, if any did.
+	FailedStep nullable          `json:"failed"`
+	Checks     []collector.Check `json:"checks"`
 }
 
-// Examine tries each step on the way to the workers, in every place.
-func Examine(ctx context.Context, route Route, pids []int, out *console.Console) (Examination, error) {
+// Doctor tries each step on the way to the workers, on every target.
+func Doctor(ctx context.Context, route Route, pids []int, out *console.Console) (Examination, error) {
 	cluster, err := route.connect(ctx, out)
 	if err != nil {
 		return Examination{}, err
 	}
 	defer cluster.Close()
-	places := onEach(cluster, func(link rpc.Link) examinedPlace {
-		place := examinedPlace{Name: cmp.Or(link.Name, "this machine"), Checks: link.Checks}
-		if link.Client != nil {
-			more, err := link.Client.Examine(ctx, pids)
-			if err != nil {
-				more = []collector.Check{{Name: "worker", Status: "failed", Detail: err.Error()}}
-			}
-			place.Checks = append(place.Checks, more...)
-		}
-		if last := place.Checks[len(place.Checks)-1]; last.Failed() {
-			place.Failed = nullable(last.Name)
-		}
-		return place
-	})
-	return Examination{
-		!slices.ContainsFunc(places, func(p examinedPlace) bool { return p.Failed != "" }),
-		places,
-	}, ctx.Err()
+	targets := mapLinks(cluster, func(link rpc.Link) targetChecks { return checkTarget(ctx, link, pids) })
+	anyFailed := slices.ContainsFunc(targets, func(target targetChecks) bool { return target.FailedStep != "" })
+	return Examination{OK: !anyFailed, Targets: targets}, ctx.Err()
 }
 
-// Err names the first step that failed.
+// checkTarget returns the checks of a link's hops and, if those reached an agent, the agent's checks of its workers.
+func checkTarget(ctx context.Context, link rpc.Link, pids []int) targetChecks {
+	target := targetChecks{Name: cmp.Or(link.Name, "this machine"), Checks: link.Checks}
+	if link.Client != nil {
+		workerChecks, err := link.Client.Examine(ctx, pids)
+		if err != nil {
+			workerChecks = []collector.Check{{Name: "worker", Status: "failed", Detail: err.Error()}}
+		}
+		target.Checks = append(target.Checks, workerChecks...)
+	}
+	if last := target.Checks[len(target.Checks)-1]; last.Failed() {
+		target.FailedStep = nullable(last.Name)
+	}
+	return target
+}
+
+// Err returns an error that names each target's failed step, or nil if none failed.
 func (e Examination) Err() error {
 	var failures []string
-	for _, place := range e.Places {
-		if place.Failed != "" {
-			failures = append(failures, fmt.Sprintf("%s fails at %q", place.Name, string(place.Failed)))
+	for _, target := range e.Targets {
+		if target.FailedStep != "" {
+			failures = append(failures, fmt.Sprintf("%s fails at %q", target.Name, string(target.FailedStep)))
 		}
 	}
 	if len(failures) == 0 {
@@ -67,32 +70,19 @@ func (e Examination) Err() error {
 	return fmt.Errorf("%.1000s", strings.Join(failures, "; "))
 }
 
-// WriteText gives a line to each step. In a cluster, a healthy place gets one line in all.
+// WriteText writes a line for each step. If there are several targets, a healthy one gets a single line.
 func (e Examination) WriteText(out io.Writer) error {
+	needsAttention := func(check collector.Check) bool { return check.Fix != "" || check.Failed() }
 	var text strings.Builder
-	for _, place := range e.Places {
-		name := format.Printable(place.Name)
-		if len(e.Places) > 1 &&
-			!slices.ContainsFunc(place.Checks, func(c collector.Check) bool { return c.Fix != "" || c.Failed() }) {
-			fmt.Fprintf(&text, "%s: all %d steps pass\n", name, len(place.Checks))
+	for _, target := range e.Targets {
+		name := format.Printable(target.Name)
+		if len(e.Targets) > 1 && !slices.ContainsFunc(target.Checks, needsAttention) {
+			fmt.Fprintf(&text, "%s: all %d steps pass\n", name, len(target.Checks))
 			continue
 		}
 		fmt.Fprintln(&text, name)
-		for _, check := range place.Checks {
-			status := check.Status
-			if check.Failed() {
-				status = "FAILED"
-			}
-			fmt.Fprintf(
-				&text,
-				"  %-8s %-12s %s\n",
-				format.Printable(status),
-				format.Printable(check.Name),
-				format.Printable(check.Detail),
-			)
-			if check.Fix != "" {
-				fmt.Fprintf(&text, "%24s%s\n", "", format.Printable(check.Fix))
-			}
+		for _, check := range target.Checks {
+			writeCheck(&text, check)
 		}
 	}
 	switch {
@@ -105,12 +95,23 @@ func (e Examination) WriteText(out io.Writer) error {
 	return err
 }
 
+// writeCheck writes a step's status, name and detail on one line, and its fix under the detail.
+func writeCheck(out io.Writer, check collector.Check) {
+	const layout = "  %-8s %-12s %s\n"
+	status := format.Printable(check.Status)
+	if check.Failed() {
+		status = "FAILED"
+	}
+	fmt.Fprintf(out, layout, status, format.Printable(check.Name), format.Printable(check.Detail))
+	if check.Fix != "" {
+		fmt.Fprintf(out, layout, "", "", format.Printable(check.Fix))
+	}
+}
+
 // needsEngineURL reports whether some worker can be recorded only through its engine's profiler.
 func (e Examination) needsEngineURL() bool {
-	return slices.ContainsFunc(e.Places, func(place examinedPlace) bool {
-		return slices.ContainsFunc(
-			place.Checks,
-			func(c collector.Check) bool { return c.Name == "probe" && c.Status == "warning" },
-		)
+	lacksProbe := func(check collector.Check) bool { return check.Name == "probe" && check.Status == "warning" }
+	return slices.ContainsFunc(e.Targets, func(target targetChecks) bool {
+		return slices.ContainsFunc(target.Checks, lacksProbe)
 	})
 }

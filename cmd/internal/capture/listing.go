@@ -9,7 +9,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"text/tabwriter"
 
 	"github.com/kernelight/kernelight/cmd/internal/console"
 	"github.com/kernelight/kernelight/collector"
@@ -24,11 +23,13 @@ type Listing struct {
 	Failures []listedFailure `json:"failures"`
 }
 
+// listedFailure is a target whose workers could not be listed.
 type listedFailure struct {
-	Place string `json:"place"`
-	Error string `json:"error"`
+	Target string `json:"place"`
+	Error  string `json:"error"`
 }
 
+// listedWorker is one row of the list.
 type listedWorker struct {
 	Host         nullable          `json:"host"`
 	Container    nullable          `json:"container"`
@@ -46,15 +47,17 @@ type listedWorker struct {
 	DeviceName   nullable          `json:"device_name"`
 	DeviceUUID   nullable          `json:"device_uuid"`
 	Versions     map[string]string `json:"versions"`
-	Attach       []string          `json:"attach"`
-	EngineURL    nullable          `json:"engine_url"`
-	Busy         bool              `json:"busy"`
-	Obstacle     nullable          `json:"obstacle"`
-	// EngineObstacle says why the engine's profiler is not among the ways in.
+	// Attach lists the ways in which the worker can be recorded.
+	Attach    []string `json:"attach"`
+	EngineURL nullable `json:"engine_url"`
+	Busy      bool     `json:"busy"`
+	// Obstacle says why the probe or the recorder is not among those ways.
+	Obstacle nullable `json:"obstacle"`
+	// EngineObstacle says why the engine's profiler is not among those ways.
 	EngineObstacle nullable `json:"engine_obstacle"`
 }
 
-// nullable is text that is unknown when empty.
+// nullable is text that is unknown when it is empty. It is then null in JSON, and a dash in a table.
 type nullable string
 
 func (n nullable) MarshalJSON() ([]byte, error) {
@@ -64,96 +67,117 @@ func (n nullable) MarshalJSON() ([]byte, error) {
 	return json.Marshal(string(n))
 }
 
-func (n nullable) String() string { return cmp.Or(format.Printable(string(n)), "-") }
+func (n nullable) String() string { return cmp.Or(string(n), format.Unknown) }
 
-// List asks each place for the workers among the pids and their descendants, or for all.
-func List(ctx context.Context, route Route, pids []int, out *console.Console) (Listing, error) {
+// ListWorkers asks each target for the workers among the pids and their descendants, or with no pids for all.
+// It warns of each target that fails, and returns an error only if all do.
+func ListWorkers(ctx context.Context, route Route, pids []int, out *console.Console) (Listing, error) {
 	cluster, err := route.connect(ctx, out)
 	if err != nil {
 		return Listing{}, err
 	}
 	defer cluster.Close()
-	type answer struct {
+	type reply struct {
 		processes []collector.Process
 		err       error
 	}
+	replies := mapLinks(cluster, func(link rpc.Link) reply {
+		processes, err := workersOf(ctx, link, pids)
+		return reply{processes, err}
+	})
 	listing := Listing{Workers: []listedWorker{}, Failures: []listedFailure{}}
 	var errs []error
-	for i, a := range onEach(cluster, func(link rpc.Link) (a answer) {
-		a.err = link.Err()
-		if a.err != nil {
-			return a
+	for i, reply := range replies {
+		errs = append(errs, reply.err)
+		if reply.err != nil {
+			listing.Failures = append(listing.Failures, listedFailure{cluster[i].Name, reply.err.Error()})
 		}
-		a.processes, a.err = link.Client.Workers(ctx, pids)
-		if a.err != nil && link.Name != "" {
-			a.err = fmt.Errorf("%s: %w", link.Name, a.err)
+		for _, process := range reply.processes {
+			listing.Workers = append(listing.Workers, newListedWorker(process))
 		}
-		return a
-	}) {
-		errs = append(errs, a.err)
-		if a.err != nil {
-			listing.Failures = append(listing.Failures, listedFailure{cluster[i].Name, a.err.Error()})
-		}
-		listing.add(a.processes)
 	}
 	return listing, warnOrFail(errs, out)
 }
 
-func (l *Listing) add(processes []collector.Process) {
-	for _, p := range processes {
-		w, ways := p.Worker, []string{}
-		if p.Via != "" {
-			ways = append(ways, p.Via)
-		}
-		if p.EngineURL != "" {
-			ways = append(ways, viaEngine)
-		}
-		l.Workers = append(l.Workers, listedWorker{
-			Host: nullable(w.Host), Container: nullable(p.Container), PID: w.PID, Engine: nullable(w.Engine),
-			HostPID: knownPID(p.HostPID), ContainerPID: knownPID(p.ContainerPID), Image: nullable(w.Image),
-			Role: nullable(w.Role), Replica: nullable(w.Replica), Rank: w.Rank, Ranks: w.Ranks,
-			Device: w.Device, DeviceType: nullable(w.DeviceType), DeviceName: nullable(w.DeviceName),
-			DeviceUUID: nullable(w.DeviceUUID), Versions: w.Versions,
-			Attach: ways, EngineURL: nullable(p.EngineURL), Busy: p.Busy, Obstacle: nullable(p.Obstacle),
-			EngineObstacle: nullable(p.EngineObstacle),
-		})
+// workersOf lists one target's workers. Its error names the target.
+func workersOf(ctx context.Context, link rpc.Link, pids []int) ([]collector.Process, error) {
+	if err := link.Err(); err != nil {
+		return nil, err
+	}
+	processes, err := link.Client.Workers(ctx, pids)
+	if err != nil && link.Name != "" {
+		err = fmt.Errorf("%s: %w", link.Name, err)
+	}
+	return processes, err
+}
+
+// viaEngineURL is the entry in listedWorker.Attach for recording through the engine's built-in profiler.
+const viaEngineURL = "engine-url"
+
+func newListedWorker(process collector.Process) listedWorker {
+	ways := []string{}
+	if process.Via != "" {
+		ways = append(ways, process.Via)
+	}
+	if process.EngineURL != "" {
+		ways = append(ways, viaEngineURL)
+	}
+	worker := process.Worker
+	return listedWorker{
+		Host:           nullable(worker.Host),
+		Container:      nullable(process.Container),
+		PID:            worker.PID,
+		HostPID:        optionalPID(process.HostPID),
+		ContainerPID:   optionalPID(process.ContainerPID),
+		Image:          nullable(worker.Image),
+		Engine:         nullable(worker.Engine),
+		Role:           nullable(worker.Role),
+		Replica:        nullable(worker.Replica),
+		Rank:           worker.Rank,
+		Ranks:          worker.Ranks,
+		Device:         worker.Device,
+		DeviceType:     nullable(worker.DeviceType),
+		DeviceName:     nullable(worker.DeviceName),
+		DeviceUUID:     nullable(worker.DeviceUUID),
+		Versions:       worker.Versions,
+		Attach:         ways,
+		EngineURL:      nullable(process.EngineURL),
+		Busy:           process.Busy,
+		Obstacle:       nullable(process.Obstacle),
+		EngineObstacle: nullable(process.EngineObstacle),
 	}
 }
 
-func knownPID(pid int) (known trace.Optional) {
-	if pid > 0 {
-		known = trace.Some(int64(pid))
+// optionalPID turns a pid of 0 into an unknown value.
+func optionalPID(pid int) trace.Optional {
+	if pid <= 0 {
+		return trace.Optional{}
 	}
-	return known
+	return trace.Some(int64(pid))
 }
 
-// WriteText writes the listing as a table.
+// WriteText writes the workers as a table.
 func (l Listing) WriteText(out io.Writer) error {
-	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "HOST\tCONTAINER\tPID\tENGINE\tROLE\tRANKS\tDEVICE\tATTACH")
-	for _, w := range l.Workers {
-		device := w.DeviceName
-		if w.Device.Known() {
-			device = nullable(w.Device.String()+" ") + device
-		}
-		fmt.Fprintf(
-			table,
-			"%s\t%s\t%s\t%s\t%s\t%s\t%s\t%s\n",
-			w.Host,
-			w.Container,
-			w.pidText(),
-			w.Engine,
-			w.Role,
-			w.rankText(),
-			device,
-			w.attachText(),
-		)
+	table := format.Table{
+		Columns: format.TextColumns("HOST", "CONTAINER", "PID", "ENGINE", "ROLE", "RANKS", "DEVICE", "ATTACH"),
 	}
-	return table.Flush()
+	for _, w := range l.Workers {
+		table.AddRow(w.Host.String(), w.Container.String(), w.pidText(), w.Engine.String(), w.Role.String(),
+			w.rankText().String(), w.deviceText().String(), w.attachText().String())
+	}
+	_, err := io.WriteString(out, table.Text(""))
+	return err
 }
 
-const viaEngine = "engine-url"
+// deviceText returns the device's index and name, as far as they are known.
+func (w listedWorker) deviceText() nullable {
+	if !w.Device.Known() {
+		return w.DeviceName
+	}
+	return nullable(w.Device.String()+" ") + w.DeviceName
+}
 
+// pidText returns the pid and, for a worker in a container, also its pid on the other side.
 func (w listedWorker) pidText() string {
 	switch {
 	case !w.HostPID.Known():
@@ -164,6 +188,7 @@ func (w listedWorker) pidText() string {
 	return fmt.Sprintf("%s (%s on host)", w.PID, w.HostPID)
 }
 
+// attachText says how the worker can be recorded, or why it cannot.
 func (w listedWorker) attachText() nullable {
 	switch {
 	case len(w.Attach) == 0:
@@ -171,9 +196,11 @@ func (w listedWorker) attachText() nullable {
 	case w.Busy:
 		return "not now: another capture is recording it"
 	}
-	return nullable(strings.Replace(strings.Join(w.Attach, ", or "), viaEngine, "--engine-url "+string(w.EngineURL), 1))
+	ways := strings.Join(w.Attach, ", or ")
+	return nullable(strings.Replace(ways, viaEngineURL, "--engine-url "+string(w.EngineURL), 1))
 }
 
+// rankText returns the worker's parallel ranks, as in "pp0,tp3", or else its global rank.
 func (w listedWorker) rankText() nullable {
 	var parts []string
 	for _, kind := range slices.Sorted(maps.Keys(w.Ranks)) {

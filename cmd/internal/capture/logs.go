@@ -4,17 +4,16 @@ import (
 	"context"
 	"errors"
 	"io"
-	"slices"
 
 	"github.com/kernelight/kernelight/cmd/internal/console"
 	"github.com/kernelight/kernelight/rpc"
 )
 
-// ReadLogs passes each place's log to read, and returns why some could not be read. It fails only if none can.
+// ReadLogs passes each target's log to read, and returns why some could not be read. It fails only if none can be.
 func (r Route) ReadLogs(
 	ctx context.Context, out *console.Console, read func(name string, log io.Reader) error,
 ) (failures []error, err error) {
-	options, err := r.options(ctx, out)
+	options, err := r.connectOptions(ctx, out)
 	if err != nil {
 		return nil, err
 	}
@@ -22,7 +21,7 @@ func (r Route) ReadLogs(
 	if err != nil {
 		return nil, err
 	}
-	failures = slices.DeleteFunc(slices.Clone(outcomes), func(err error) bool { return err == nil })
+	failures = withoutNils(outcomes)
 	if len(failures) == len(outcomes) {
 		return nil, errors.Join(failures...)
 	}

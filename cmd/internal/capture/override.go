@@ -16,10 +16,11 @@ import (
 // OverrideKeys lists what ParseOverride accepts.
 const OverrideKeys = "host, engine, role, replica, rank, tp, pp, dp, ep, device_uuid, image or NAME_version"
 
-// Override is a user's correction of what is known of a worker.
+// Override is the user's correction of what is known of some workers, as given with --set.
 type Override struct {
-	text    string
-	only    trace.Optional // a pid
+	text string
+	// pid and hosts, if set, limit the workers that it applies to.
+	pid     trace.Optional
 	hosts   []string
 	set     func(*trace.Worker)
 	applied bool
@@ -32,29 +33,44 @@ func ParseOverride(text string) (o Override, err error) {
 		return o, errors.New("write it as KEY=VALUE, PID:KEY=VALUE or HOSTS:KEY=VALUE")
 	}
 	if colon := strings.LastIndex(key, ":"); colon >= 0 {
-		whom := key[:colon]
-		key = key[colon+1:]
-		if whom == "" {
-			return o, errors.New("a pid or a host must come before the colon")
-		}
-		if pid, err := strconv.ParseInt(whom, 10, 64); err == nil {
-			o.only = trace.Some(pid)
-		} else if o.hosts, err = hostlist.Names(whom); err != nil {
+		if err := o.parseScope(key[:colon]); err != nil {
 			return o, err
 		}
+		key = key[colon+1:]
 	}
 	o.text = text
-	o.set, err = setter(key, value)
+	o.set, err = newSetter(key, value)
 	return o, err
 }
 
-func (o Options) override(w *trace.Worker) {
+// parseScope limits the override to a pid, or to a list of hosts.
+func (o *Override) parseScope(text string) (err error) {
+	if text == "" {
+		return errors.New("a pid or a host must come before the colon")
+	}
+	if pid, err := strconv.ParseInt(text, 10, 64); err == nil {
+		o.pid = trace.Some(pid)
+		return nil
+	}
+	o.hosts, err = hostlist.Names(text)
+	return err
+}
+
+// applyOverrides applies to a worker each override that matches it, in their order.
+func (o Options) applyOverrides(worker *trace.Worker) {
 	for i := range o.Overrides {
-		o.Overrides[i].apply(w)
+		override := &o.Overrides[i]
+		matchesPID := !override.pid.Known() || override.pid == worker.PID
+		matchesHost := override.hosts == nil || slices.Contains(override.hosts, worker.Host)
+		if matchesPID && matchesHost {
+			override.set(worker)
+			override.applied = true
+		}
 	}
 }
 
-func (o Options) warnOfUnmatched(out *console.Console) {
+// warnOfUnmatchedOverrides prints a warning for each override that has matched no worker.
+func (o Options) warnOfUnmatchedOverrides(out *console.Console) {
 	for _, override := range o.Overrides {
 		if !override.applied {
 			out.Say("warning: --set %s matched no worker", override.text)
@@ -62,42 +78,49 @@ func (o Options) warnOfUnmatched(out *console.Console) {
 	}
 }
 
-func (o *Override) apply(w *trace.Worker) {
-	if (!o.only.Known() || o.only == w.PID) && (o.hosts == nil || slices.Contains(o.hosts, w.Host)) {
-		o.set(w)
-		o.applied = true
-	}
-}
-
-func setter(key, value string) (func(*trace.Worker), error) {
-	var trial trace.Worker
-	if textField(&trial, key) != nil {
+// newSetter returns the function that sets the key to the value in a worker.
+func newSetter(key, value string) (func(*trace.Worker), error) {
+	if textField(new(trace.Worker), key) != nil {
 		return func(w *trace.Worker) { *textField(w, key) = value }, nil
 	}
 	if name, ok := strings.CutSuffix(key, "_version"); ok {
-		return func(w *trace.Worker) { w.Versions = with(w.Versions, name, value) }, nil
+		return func(w *trace.Worker) { w.Versions = copyWithEntry(w.Versions, name, value) }, nil
 	}
 	number, err := strconv.Atoi(value)
 	switch {
-	case key != "rank" && key != "tp" && key != "pp" && key != "dp" && key != "ep":
+	case !slices.Contains([]string{"rank", "tp", "pp", "dp", "ep"}, key):
 		return nil, fmt.Errorf("the key must be %s", OverrideKeys)
 	case err != nil || number < 0:
 		return nil, fmt.Errorf("%s must be a whole number", key)
 	case key == "rank":
 		return func(w *trace.Worker) { w.Rank = trace.Some(int64(number)) }, nil
 	}
-	return func(w *trace.Worker) { w.Ranks = with(w.Ranks, key, number) }, nil
+	return func(w *trace.Worker) { w.Ranks = copyWithEntry(w.Ranks, key, number) }, nil
 }
 
-func textField(w *trace.Worker, key string) *string {
-	return map[string]*string{
-		"host": &w.Host, "engine": &w.Engine, "role": &w.Role, "replica": &w.Replica, "device_uuid": &w.DeviceUUID, "image": &w.Image,
-	}[key]
+// textField returns the worker's string field for a key, or nil if the key names no such field.
+func textField(worker *trace.Worker, key string) *string {
+	switch key {
+	case "host":
+		return &worker.Host
+	case "engine":
+		return &worker.Engine
+	case "role":
+		return &worker.Role
+	case "replica":
+		return &worker.Replica
+	case "device_uuid":
+		return &worker.DeviceUUID
+	case "image":
+		return &worker.Image
+	}
+	return nil
 }
 
-func with[V any](old map[string]V, key string, value V) map[string]V {
+// copyWithEntry returns a copy of a map, which may be nil or shared, with one entry set.
+func copyWithEntry[V any](original map[string]V, key string, value V) map[string]V {
 	changed := map[string]V{}
-	maps.Copy(changed, old)
+	maps.Copy(changed, original)
 	changed[key] = value
 	return changed
 }

@@ -6,37 +6,41 @@ import (
 	"time"
 )
 
-// Pause follows the time in which an engine exports its profile, so that a load can keep it out of its figures.
-type Pause struct {
-	began    atomic.Pointer[time.Time]
-	ended    chan struct{}
-	waitedTo time.Time // when WaitIfBegun found it over
+// ExportPause tracks the time in which an engine exports its profile and does not serve, so that a benchmark can keep
+// that time out of its figures.
+type ExportPause struct {
+	began atomic.Pointer[time.Time]
+	ended chan struct{}
+	// seenOverAt is when WaitIfBegun found the pause to be over.
+	seenOverAt time.Time
 }
 
-// NewPause returns a pause that has not begun.
-func NewPause() *Pause { return &Pause{ended: make(chan struct{})} }
+// NewExportPause returns a pause that has not begun.
+func NewExportPause() *ExportPause { return &ExportPause{ended: make(chan struct{})} }
 
-func (p *Pause) begin() {
+// begin notes that the export has begun. Only the first call counts, and a nil pause ignores it.
+func (p *ExportPause) begin() {
 	if p != nil {
 		p.began.CompareAndSwap(nil, new(time.Now()))
 	}
 }
 
-func (p *Pause) end() {
+// end notes that the capture is over, and any export with it. A nil pause ignores it.
+func (p *ExportPause) end() {
 	if p != nil {
 		close(p.ended)
 	}
 }
 
-// WaitIfBegun reports whether the pause has begun since the last call, and if so returns when it is over.
-func (p *Pause) WaitIfBegun(ctx context.Context) bool {
-	// The agent learns from the files that an engine has stopped by itself, and its word takes a moment to come.
-	const noticeTime = 500 * time.Millisecond
-	if !p.waitedTo.IsZero() {
+// WaitIfBegun reports whether the pause has begun, and if so returns when it is over. It reports true only once.
+func (p *ExportPause) WaitIfBegun(ctx context.Context) bool {
+	// The agent learns only from the profile's files that an engine has stopped by itself, so its news comes late.
+	const maxNoticeDelay = 500 * time.Millisecond
+	if !p.seenOverAt.IsZero() {
 		return false
 	}
 	select {
-	case <-time.After(noticeTime):
+	case <-time.After(maxNoticeDelay):
 	case <-ctx.Done():
 	}
 	if p.began.Load() == nil {
@@ -46,14 +50,14 @@ func (p *Pause) WaitIfBegun(ctx context.Context) bool {
 	case <-p.ended:
 	case <-ctx.Done():
 	}
-	p.waitedTo = time.Now()
+	p.seenOverAt = time.Now()
 	return true
 }
 
-// Delayed reports whether the pause, or the backlog that it left, may have delayed something that happened at a moment.
-func (p *Pause) Delayed(moment time.Time) bool {
+// MayHaveDelayed reports whether a moment lies in the pause, or in the backlog that the pause left.
+func (p *ExportPause) MayHaveDelayed(moment time.Time) bool {
 	if p == nil || p.began.Load() == nil {
 		return false
 	}
-	return moment.After(*p.began.Load()) && moment.Before(p.waitedTo)
+	return moment.After(*p.began.Load()) && moment.Before(p.seenOverAt)
 }

@@ -9,7 +9,7 @@ import (
 	"github.com/kernelight/kernelight/trace"
 )
 
-// Rails samples every place's rails over one window. Ending ctx ends that early.
+// Rails samples the RDMA rails of every target over one window, and summarizes them. Ending ctx ends the window early.
 func Rails(
 	ctx context.Context,
 	route Route,
@@ -25,7 +25,7 @@ func Rails(
 	options.Progress = func(p rpc.Progress) {
 		out.Progress("%.1f s of %v", min(p.Elapsed, options.Duration).Seconds(), options.Duration)
 	}
-	reader, err := trace.Temporary(func(w *trace.Writer) error { // with no worker, nothing flushes it
+	reader, err := trace.Temporary(func(w *trace.Writer) error { // It has no worker, so it is never flushed.
 		_, err := cluster.Record(ctx, w, options)
 		return err
 	})

@@ -17,21 +17,20 @@ type Route struct {
 	rpc.ConnectOptions
 }
 
-// connect starts an agent in each place. Even on this machine that is a process
-// of its own, reached over its standard streams.
+// connect starts an agent on each target. Even on this machine the agent is a process of its own.
 func (r Route) connect(ctx context.Context, out *console.Console) (rpc.Cluster, error) {
-	options, err := r.options(ctx, out)
+	options, err := r.connectOptions(ctx, out)
 	if err != nil {
 		return nil, err
 	}
 	return rpc.Connect(ctx, r.Where, options)
 }
 
-// reach is connect for a capture, which goes on without the places that fail unless all do.
-func (r Route) reach(ctx context.Context, out *console.Console) (rpc.Cluster, error) {
+// connectAny is connect for a capture. It warns of each target that fails, and returns an error only if all do.
+func (r Route) connectAny(ctx context.Context, out *console.Console) (rpc.Cluster, error) {
 	cluster, err := r.connect(ctx, out)
 	if err == nil {
-		err = warnOrFail(onEach(cluster, rpc.Link.Err), out)
+		err = warnOrFail(mapLinks(cluster, rpc.Link.Err), out)
 	}
 	if err != nil {
 		cluster.Close()
@@ -39,8 +38,9 @@ func (r Route) reach(ctx context.Context, out *console.Console) (rpc.Cluster, er
 	return cluster, err
 }
 
-// options takes the end of ctx for an interrupt, unless the route has its own.
-func (r Route) options(ctx context.Context, out *console.Console) (options rpc.ConnectOptions, err error) {
+// connectOptions completes the route's options with this program's path and the console. Unless the route has its own
+// Interrupt, the end of ctx counts as one.
+func (r Route) connectOptions(ctx context.Context, out *console.Console) (options rpc.ConnectOptions, err error) {
 	if r.Interrupt == nil {
 		r.Interrupt = ctx
 	}
@@ -49,8 +49,8 @@ func (r Route) options(ctx context.Context, out *console.Console) (options rpc.C
 	return r.ConnectOptions, err
 }
 
-// onEach calls visit for all links at once, and returns the results in their order.
-func onEach[T any](cluster rpc.Cluster, visit func(rpc.Link) T) []T {
+// mapLinks calls visit for all links at once, and returns the results in their order.
+func mapLinks[T any](cluster rpc.Cluster, visit func(rpc.Link) T) []T {
 	results := make([]T, len(cluster))
 	var group sync.WaitGroup
 	for i, link := range cluster {
@@ -60,9 +60,10 @@ func onEach[T any](cluster rpc.Cluster, visit func(rpc.Link) T) []T {
 	return results
 }
 
-// warnOrFail takes each place's error or nil, and fails only if none is left.
+// warnOrFail takes each target's error or nil. If every target failed it returns their errors, and otherwise it prints
+// those errors as warnings.
 func warnOrFail(errs []error, out *console.Console) error {
-	failures := slices.DeleteFunc(slices.Clone(errs), func(err error) bool { return err == nil })
+	failures := withoutNils(errs)
 	if len(failures) == len(errs) {
 		return errors.Join(failures...)
 	}
@@ -70,4 +71,9 @@ func warnOrFail(errs []error, out *console.Console) error {
 		out.Say("warning: %v", failure)
 	}
 	return nil
+}
+
+// withoutNils returns the errors that are not nil.
+func withoutNils(errs []error) []error {
+	return slices.DeleteFunc(slices.Clone(errs), func(err error) bool { return err == nil })
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/kernelight/kernelight/trace"
 )
 
-// Watch feeds a watcher until ctx ends.
+// Watch runs rpc.Watch along the route until ctx ends, and applies the user's overrides to each worker.
 func Watch(
 	ctx context.Context,
 	options Options,
@@ -19,23 +19,25 @@ func Watch(
 	watcher rpc.Watcher,
 	out *console.Console,
 ) error {
-	connect, err := options.Route.options(ctx, out)
+	connect, err := options.Route.connectOptions(ctx, out)
 	if err != nil {
 		return err
 	}
 	var mu sync.Mutex
-	var warning *time.Timer // a watch has no end to wait for
+	// A watch has no end at which to warn of unmatched overrides. So it warns one connection timeout
+	// after the first worker appears, by when the other targets have answered.
+	var warning *time.Timer
 	warn := func() {
 		mu.Lock()
 		defer mu.Unlock()
-		options.warnOfUnmatched(out)
+		options.warnOfUnmatchedOverrides(out)
 	}
 	options.Adjust = func(w *trace.Worker) {
 		mu.Lock()
 		defer mu.Unlock()
-		options.override(w)
+		options.applyOverrides(w)
 		if warning == nil {
-			warning = time.AfterFunc(options.Route.Timeout, warn) // by when the other places have answered
+			warning = time.AfterFunc(options.Route.Timeout, warn)
 		}
 	}
 	defer func() {

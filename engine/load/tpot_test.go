@@ -18,6 +18,7 @@ type timedChunk struct {
 	tokens int
 }
 
+// chunks returns count chunks, each with so many tokens and after the same wait.
 func chunks(count, tokens int, wait time.Duration) []timedChunk {
 	return slices.Repeat([]timedChunk{{wait, tokens}}, count)
 }
@@ -32,9 +33,11 @@ func readAnswer(t *testing.T, answer []timedChunk, runningCount bool) (result Re
 			for i, c := range answer {
 				time.Sleep(c.wait)
 				total += c.tokens
-				text, reason, usage := strings.Repeat(" word", c.tokens), "null", "null"
+				text := strings.Repeat(" word", c.tokens)
+				reason, usage := "null", "null"
 				if runningCount {
-					text, usage = text[:min(len(text), 4)], fmt.Sprintf(`{"completion_tokens":%d}`, total)
+					text = text[:min(len(text), 4)]
+					usage = fmt.Sprintf(`{"completion_tokens":%d}`, total)
 				}
 				if i == len(answer)-1 {
 					reason = `"length"`
@@ -52,7 +55,8 @@ func readAnswer(t *testing.T, answer []timedChunk, runningCount bool) (result Re
 	return result
 }
 
-func TestTimePerTokenHoweverTokensAreChunked(t *testing.T) {
+func TestTPOTDoesNotDependOnHowTokensAreChunked(t *testing.T) {
+	t.Parallel()
 	const ms, us = time.Millisecond, time.Microsecond
 	burst := slices.Concat(chunks(1, 1, 40*ms), chunks(3, 1, 0))
 	for name, c := range map[string]struct {

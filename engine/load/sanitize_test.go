@@ -12,11 +12,9 @@ import (
 	"strconv"
 	"strings"
 	"testing"
-
-	"github.com/kernelight/kernelight/fixtures/testenv"
 )
 
-// encodings returns the ways in which servers repeat a text.
+// encodings returns the forms in which servers repeat a text, by name.
 func encodings(text string) map[string]string {
 	quoted, _ := json.Marshal(text)
 	twice, _ := json.Marshal(string(quoted))
@@ -28,28 +26,31 @@ func encodings(text string) map[string]string {
 	}
 }
 
+// reportedErrorText sends one request, with the user's prompt if that is not "", and returns the report's text for the
+// error that reply gives.
 func reportedErrorText(t *testing.T, prompt string, reply func(http.ResponseWriter)) string {
 	t.Helper()
 	options := Options{Requests: 1}
 	if prompt != "" {
 		line, _ := json.Marshal(prompt)
-		prompts, err := ReadPrompts(strings.NewReader(string(line)))
-		testenv.Must(t, err)
-		options.Workload = Workload{OutputTokens: 20, Prompts: prompts}
+		options.Workload = promptsWorkload(t, string(line), 20)
 	}
 	m := &mockServer{answer: func(w http.ResponseWriter, _ mockRequest, _ int) { reply(w) }}
 	return m.run(t, options).Levels[0].Errors[0].Text
 }
 
+// refusal returns a reply of status 400 with the body.
 func refusal(body string) func(http.ResponseWriter) {
 	return func(w http.ResponseWriter) { http.Error(w, body, http.StatusBadRequest) }
 }
 
+// errorJSON returns an error in the form that vLLM gives.
 func errorJSON(message string) string {
 	return fmt.Sprintf(`{"error": {"message": %q, "type": "BadRequestError", "param": null, "code": 400}}`, message)
 }
 
 func TestAnErrorHoldsNothingOfAPrompt(t *testing.T) {
+	t.Parallel()
 	for _, prompt := range []string{
 		"Patient Zoë <Kowalczyk>, \"born\" 1984-03-07,\nhas 糖尿病; card 4111111111111111",
 		"please stop the service and close all connections before the window ends",
@@ -70,6 +71,7 @@ func TestAnErrorHoldsNothingOfAPrompt(t *testing.T) {
 }
 
 func TestAnErrorHoldsNothingOfAnAnswer(t *testing.T) {
+	t.Parallel()
 	const answer = "Zanzibar hides 4829137 doubloons"
 	chunk := `data: {"choices": [{"delta": {"content": "` + answer + `"}`
 	for name, c := range map[string]struct{ prompt, body string }{
@@ -92,6 +94,7 @@ func TestAnErrorHoldsNothingOfAnAnswer(t *testing.T) {
 }
 
 func TestAnErrorHoldsNothingOfAKey(t *testing.T) {
+	t.Parallel()
 	const key = `sk-Qz7/x9+"Wv<Lm2pR8tYb4NcK=`
 	for name, form := range encodings(key) {
 		for source, options := range map[string]Options{
@@ -107,6 +110,7 @@ func TestAnErrorHoldsNothingOfAKey(t *testing.T) {
 }
 
 func TestErrorsStayUseful(t *testing.T) {
+	t.Parallel()
 	const prompt = "Tell me what the maximum length of a request is, and why this is the limit of your context."
 	for _, message := range []string{
 		"This model's maximum context length is 4096 tokens. However, you requested 5120 tokens " +
@@ -131,6 +135,7 @@ func TestErrorsStayUseful(t *testing.T) {
 }
 
 func TestCredentialsInAURLAreRefused(t *testing.T) {
+	t.Parallel()
 	for address, refused := range map[string]bool{
 		"me:pw@n41": true, "http://me:12/pw@n41": true, "http://me:12#pw@n41": true, "http://me:12?pw@n41": true,
 		"http://n41:80/@team/v1": false, "http://n41:80/v1?user=me@example.org": false,

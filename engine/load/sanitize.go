@@ -22,23 +22,26 @@ import (
 )
 
 const (
-	// maxErrorText is how much of a reply's text is examined.
-	maxErrorText = 4 * maxKeptBody
-	// phraseWords words in a row that are also in the request or the answer are a copy, and not chance.
+	// maxKeptText is how many bytes of an error's text are kept, and maxErrorText how many are examined.
+	maxKeptText  = 2000
+	maxErrorText = 4 * maxKeptText
+	// phraseWords is how many words in a row must match the request or the answer to be a copy, and not chance.
 	phraseWords = 3
-	// secretFragmentLength characters in a row that are also in a key are a copy, and not chance.
+	// secretFragmentLength is how many characters in a row must match a key to be a copy, and not chance.
 	secretFragmentLength = 6
-	// maxPlainDigits digits are enough for a count of tokens. A longer number may identify a person or an account.
+	// maxPlainDigits is enough for a count of tokens. A longer number may identify a person or an account.
 	maxPlainDigits = 8
-	omission       = "…"
+	// omission stands for each run of words that was dropped.
+	omission = "…"
 )
 
 //go:embed errorwords.txt
 var errorWordList string
 
 var (
+	// errorWords is the allowlist: the words that servers use in their error messages.
 	errorWords = setOf(strings.Fields(errorWordList))
-	// A number beside one of these is a size, a time or a status.
+	// quantityWords show that a number nearby is a size, a time or a status.
 	quantityWords = setOf(strings.Fields(`token tokens length len limit max maximum context size bytes
 		kib mib gib kb mb gb ms seconds after status http line column char requested got most least than
 		messages completion prompt timeout`))
@@ -57,7 +60,7 @@ func errorFields(reply gjson.Result) string {
 	var messages, labels []string
 	var visit func(value gjson.Result, depth int)
 	visit = func(value gjson.Result, depth int) {
-		const maxDepth, maxParts = 6, 8
+		const maxDepth, maxMessages = 6, 8 // These bound the work on a huge reply.
 		if value.Type == gjson.String && value.Str != "" {
 			messages = append(messages, value.Str)
 		}
@@ -66,18 +69,19 @@ func errorFields(reply gjson.Result) string {
 		}
 		value.ForEach(func(key, inner gjson.Result) bool {
 			switch strings.ToLower(key.Str) {
-			case "":
+			case "": // This is an element of an array.
 				visit(inner, depth+1)
 			case "error", "errors", "detail", "message", "msg",
 				"err_msg", "error_msg", "error_message", "reason", "title":
 				// A chat's message, as Ollama streams it, is an object with no such field.
 				visit(inner, depth+1)
 			case "type", "error_type", "err_type", "code", "error_code", "status", "param":
-				if label := inner.String(); inner.Type != gjson.JSON && label != "" && !slices.Contains(labels, label) {
+				label := inner.String()
+				if inner.Type != gjson.JSON && label != "" && !slices.Contains(labels, label) {
 					labels = append(labels, label)
 				}
 			}
-			return len(messages) < maxParts
+			return len(messages) < maxMessages
 		})
 	}
 	visit(reply, 0)
@@ -94,7 +98,7 @@ func errorFields(reply gjson.Result) string {
 	return text[:min(len(text), maxErrorText/2)] + " (" + strings.Join(labels, ", ") + ")"
 }
 
-// privateContent is what a failure's text must not repeat.
+// privateContent is what the text of a failure must not repeat.
 type privateContent struct {
 	request []byte
 	answers []string
@@ -102,35 +106,36 @@ type privateContent struct {
 	allowlistOnly bool
 }
 
-// sanitizeErrorText returns what may be kept of a server's text.
-func (c *client) sanitizeErrorText(text string, p privateContent) string {
+// sanitizeErrorText returns a server's error message without anything of a key, the request or the answer.
+func (c *client) sanitizeErrorText(text string, private privateContent) string {
 	text = strings.TrimSpace(text)
 	if isJSON(text) {
 		text = errorFields(gjson.Parse(text))
 	}
-	text = c.maskSecrets(unescape(c.maskSecrets(text[:min(len(text), maxErrorText)])))
+	text = c.maskSecrets(text[:min(len(text), maxErrorText)])
+	text = c.maskSecrets(unescape(text)) // A key may show only before, or only after, its escapes are undone.
 	text = strings.ToValidUTF8(text, "\ufffd")
 	words := splitWords(text)
 	c.dropSecretFragments(words)
-	dropCopiedText(words, p)
-	if p.allowlistOnly {
+	dropCopiedText(words, private)
+	if private.allowlistOnly {
 		keepOnlyErrorWords(words)
 	}
 	text = joinKept(text, words)
 	if c.MaskSecrets != nil {
 		text = c.MaskSecrets(text)
 	}
-	return strings.ToValidUTF8(strings.TrimSpace(text[:min(len(text), maxKeptBody)]), "")
+	return strings.ToValidUTF8(strings.TrimSpace(text[:min(len(text), maxKeptText)]), "")
 }
 
 var jsonStart = regexp.MustCompile(`^(\[\s*)?\{\s*["}]`)
 
-// isJSON also holds for JSON that was cut short.
+// isJSON reports whether a text begins like a JSON object, or an array of them. It may have been cut short.
 func isJSON(text string) bool { return jsonStart.MatchString(text) }
 
 var escape = regexp.MustCompile(`\\+(?:u[[:xdigit:]]{4}|x[[:xdigit:]]{2}|[nrt"'/])|%[[:xdigit:]]{2}`)
 
-// unescape undoes the escapes of JSON, Python, URLs and HTML, so that words can be recognised.
+// unescape undoes up to three layers of the escapes of JSON, Python, URLs and HTML, so that words can be recognised.
 func unescape(text string) string {
 	const maxLayers = 3
 	for range maxLayers {
@@ -155,6 +160,7 @@ type textWord struct {
 	dropped     bool
 }
 
+// eachWord calls visit with the byte offsets of each word in a text. See textWord.
 func eachWord(text string, visit func(start, end int)) {
 	start := -1
 	for i, r := range text + " " {
@@ -169,6 +175,7 @@ func eachWord(text string, visit func(start, end int)) {
 	}
 }
 
+// splitWords returns the words of a text, none of which is dropped yet.
 func splitWords(text string) (words []textWord) {
 	eachWord(text, func(start, end int) {
 		words = append(words, textWord{text: text[start:end], lower: strings.ToLower(text[start:end]), start: start})
@@ -191,6 +198,7 @@ func (c *client) secrets() (keys []string) {
 	return keys
 }
 
+// maskSecrets replaces each exact copy of a secret with asterisks.
 func (c *client) maskSecrets(text string) string {
 	for _, key := range c.secrets() {
 		text = strings.ReplaceAll(text, key, "***")
@@ -198,52 +206,80 @@ func (c *client) maskSecrets(text string) string {
 	return text
 }
 
-// dropSecretFragments drops words that hold part of a key, as it is or in hexadecimal or Base64.
+// dropSecretFragments drops the words that hold part of a secret, as plain text or in hexadecimal or Base64.
 func (c *client) dropSecretFragments(words []textWord) {
-	for _, key := range c.secrets() {
-		forms := []string{key, hex.EncodeToString([]byte(key))}
-		for _, shift := range []string{"", " ", "  "} { // Base64 depends on where the key begins.
-			forms = append(forms, base64.StdEncoding.EncodeToString([]byte(shift+key)))
+	for _, secret := range c.secrets() {
+		forms := []string{secret, hex.EncodeToString([]byte(secret))}
+		for _, shift := range []string{"", " ", "  "} { // Base64 depends on the offset at which the secret begins.
+			forms = append(forms, base64.StdEncoding.EncodeToString([]byte(shift+secret)))
 		}
-		all, plain := strings.ToLower(strings.Join(forms, " ")), strings.ToLower(key)
-		for i, w := range words {
-			// A server that abbreviates a key shows a few characters from each end.
-			copied := len(w.lower) > 1 && strings.Contains(plain, w.lower) ||
-				len(w.lower) > 3 && strings.Contains(all, w.lower)
-			for at := 0; at+secretFragmentLength <= len(w.lower) && !copied; at++ {
-				copied = strings.Contains(all, w.lower[at:at+secretFragmentLength])
+		plain := strings.ToLower(secret)
+		allForms := strings.ToLower(strings.Join(forms, " "))
+		for i, word := range words {
+			if !errorWords[word.lower] && holdsFragment(word.lower, plain, allForms) {
+				words[i].dropped = true
 			}
-			words[i].dropped = w.dropped || copied && !errorWords[w.lower]
 		}
 	}
 }
 
-// dropCopiedText drops the phrases that are also in the request or the answer, and their words that errors do not use.
-func dropCopiedText(words []textWord, p privateContent) {
-	places := map[string][]int{}
-	for i, w := range words {
-		places[w.lower] = append(places[w.lower], i)
+// holdsFragment reports whether a word is part of a secret, or holds part of it. All three are in lower case.
+func holdsFragment(word, plainSecret, allForms string) bool {
+	// A server that abbreviates a key shows only a few characters from each end, so short words count too.
+	const minPlainLength, minEncodedLength = 2, 4
+	if len(word) >= minPlainLength && strings.Contains(plainSecret, word) {
+		return true
+	}
+	if len(word) >= minEncodedLength && strings.Contains(allForms, word) {
+		return true
+	}
+	for start := 0; start+secretFragmentLength <= len(word); start++ {
+		if strings.Contains(allForms, word[start:start+secretFragmentLength]) {
+			return true
+		}
+	}
+	return false
+}
+
+// dropCopiedText drops the phrases that are also in the request or the answer. It also drops single words from those,
+// unless they are on the allowlist.
+func dropCopiedText(words []textWord, private privateContent) {
+	const minPrivateLength = 3 // A shorter word tells nothing by itself.
+	positions := map[string][]int{}
+	for i, word := range words {
+		positions[word.lower] = append(positions[word.lower], i)
 	}
 	dropCopiesOf := func(source string) {
-		var sent []string
+		var sourceWords []string
 		source = strings.ToLower(source)
-		eachWord(source, func(start, end int) { sent = append(sent, source[start:end]) })
-		length := min(phraseWords, len(sent))
-		for at, first := range sent {
-			for _, i := range places[first] {
-				words[i].dropped = words[i].dropped || !errorWords[first] && len(first) > 2
-				isPhrase := at+length <= len(sent) && i+length <= len(words) &&
-					slices.EqualFunc(words[i:i+length], sent[at:at+length],
-						func(w textWord, s string) bool { return w.lower == s })
-				for n := 0; isPhrase && n < length; n++ {
-					words[i+n].dropped = true
+		eachWord(source, func(start, end int) { sourceWords = append(sourceWords, source[start:end]) })
+		phraseLength := min(phraseWords, len(sourceWords))
+		for at, first := range sourceWords {
+			for _, i := range positions[first] {
+				if !errorWords[first] && len(first) >= minPrivateLength {
+					words[i].dropped = true
+				}
+				if at+phraseLength <= len(sourceWords) && beginsWith(words[i:], sourceWords[at:at+phraseLength]) {
+					dropAll(words[i : i+phraseLength])
 				}
 			}
 		}
 	}
-	eachString(gjson.ParseBytes(p.request), dropCopiesOf)
-	for _, answer := range p.answers {
+	eachString(gjson.ParseBytes(private.request), dropCopiesOf)
+	for _, answer := range private.answers {
 		dropCopiesOf(answer)
+	}
+}
+
+// beginsWith reports whether the words begin with a phrase, which is in lower case.
+func beginsWith(words []textWord, phrase []string) bool {
+	isSame := func(word textWord, lower string) bool { return word.lower == lower }
+	return len(words) >= len(phrase) && slices.EqualFunc(words[:len(phrase)], phrase, isSame)
+}
+
+func dropAll(words []textWord) {
+	for i := range words {
+		words[i].dropped = true
 	}
 }
 
@@ -256,7 +292,8 @@ func eachString(value gjson.Result, visit func(string)) {
 		return
 	}
 	value.ForEach(func(key, inner gjson.Result) bool {
-		if inner.Type != gjson.String || key.Str != "model" && key.Str != "role" && key.Str != "type" {
+		isName := key.Str == "model" || key.Str == "role" || key.Str == "type"
+		if inner.Type != gjson.String || !isName {
 			eachString(inner, visit)
 		}
 		return true
@@ -269,7 +306,8 @@ var (
 	timeOrStatus = regexp.MustCompile(`^(\d{1,4}(m?s|m\d\d?s)|[45]\d\d)$`)
 )
 
-// isErrorWord also accepts a name that is made of such words, such as BadRequestError.
+// isErrorWord reports whether a word is on the allowlist, is a time or an HTTP status, or is a name that is made of
+// allowed words, such as BadRequestError.
 func isErrorWord(w textWord) bool {
 	if errorWords[w.lower] || timeOrStatus.MatchString(w.lower) {
 		return true
@@ -277,7 +315,8 @@ func isErrorWord(w textWord) bool {
 	parts := camelPart.FindAllString(w.text, -1)
 	for i := range len(parts) - 1 { // In HTTPError, the last capital begins the next word.
 		if last := len(parts[i]) - 1; last > 0 && parts[i] == strings.ToUpper(parts[i]) {
-			parts[i], parts[i+1] = parts[i][:last], parts[i][last:]+parts[i+1]
+			parts[i+1] = parts[i][last:] + parts[i+1]
+			parts[i] = parts[i][:last]
 		}
 	}
 	isUnknown := func(part string) bool { return len(part) < 2 || !errorWords[strings.ToLower(part)] }
@@ -286,7 +325,7 @@ func isErrorWord(w textWord) bool {
 
 // isQuantity reports whether a word is a number that a word nearby shows to be a size, a time or a status.
 func isQuantity(words []textWord, i int) bool {
-	const reach = 3
+	const reach = 3 // A word that names the quantity is at most this many words away.
 	isNumber := func(w textWord) bool { return plainNumber.MatchString(w.text) }
 	if !isNumber(words[i]) || len(words[i].text) > maxPlainDigits {
 		return false
@@ -300,8 +339,8 @@ func isQuantity(words []textWord, i int) bool {
 	return slices.ContainsFunc(nearby, func(w textWord) bool { return !w.dropped && quantityWords[w.lower] })
 }
 
-// keepOnlyErrorWords keeps only the words that errors use. It also drops short runs of those
-// among dropped words, since they are more likely the common words of a prompt.
+// keepOnlyErrorWords drops every word but the allowed words and quantities. It also drops short runs of those that
+// follow a dropped word, since they are more likely to be the common words of a prompt.
 func keepOnlyErrorWords(words []textWord) {
 	for i, w := range words {
 		words[i].dropped = w.dropped || !isErrorWord(w) && !isQuantity(words, i)
@@ -311,18 +350,18 @@ func keepOnlyErrorWords(words []textWord) {
 		for end < len(words) && !words[end].dropped {
 			end++
 		}
-		isName := func(w textWord) bool {
-			return strings.HasSuffix(w.lower, "error") || strings.HasSuffix(w.lower, "timeout")
-		}
-		if start > 0 && end-start < phraseWords && !slices.ContainsFunc(words[start:end], isName) {
-			for i := start; i < end; i++ {
-				words[i].dropped = true
-			}
+		if start > 0 && end-start < phraseWords && !slices.ContainsFunc(words[start:end], isErrorName) {
+			dropAll(words[start:end])
 		}
 	}
 }
 
-// joinKept puts one omission in the place of each run of dropped words.
+// isErrorName reports whether a word names a kind of error, such as ValueError, and so is worth keeping alone.
+func isErrorName(word textWord) bool {
+	return strings.HasSuffix(word.lower, "error") || strings.HasSuffix(word.lower, "timeout")
+}
+
+// joinKept returns the text with one omission mark in place of each run of dropped words.
 func joinKept(text string, words []textWord) string {
 	var kept strings.Builder
 	from := 0
