@@ -21,7 +21,7 @@ import (
 
 	"github.com/kernelight/kernelight/collector"
 	"github.com/kernelight/kernelight/rpc/internal/clock"
-	_ "github.com/kernelight/kernelight/rpc/internal/compress" // gRPC then offers it to the agent.
+	"github.com/kernelight/kernelight/rpc/internal/compress"
 	"github.com/kernelight/kernelight/rpc/internal/deliver"
 	"github.com/kernelight/kernelight/rpc/internal/shell"
 	"github.com/kernelight/kernelight/rpc/internal/wire"
@@ -174,7 +174,11 @@ func (c *Client) openCapture(ctx context.Context, ticket wire.Ticket, memory *bo
 	if err != nil {
 		return nil, err
 	}
-	stream, err := c.flight.DoGet(ctx, &flight.Ticket{Ticket: body})
+	var options []grpc.CallOption
+	if c.target.isRemote {
+		options = append(options, grpc.UseCompressor(compress.Name))
+	}
+	stream, err := c.flight.DoGet(ctx, &flight.Ticket{Ticket: body}, options...)
 	if err != nil {
 		return nil, err
 	}

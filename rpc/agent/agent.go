@@ -16,6 +16,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/keepalive"
 
+	_ "github.com/kernelight/kernelight/rpc/internal/compress" // It registers the encoding that remote clients ask for.
 	"github.com/kernelight/kernelight/rpc/internal/deliver"
 	"github.com/kernelight/kernelight/rpc/internal/pipe"
 	"github.com/kernelight/kernelight/rpc/internal/prompt"

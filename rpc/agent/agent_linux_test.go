@@ -34,7 +34,7 @@ func (*encodingObserver) TagConn(ctx context.Context, _ *stats.ConnTagInfo) cont
 func (*encodingObserver) HandleConn(context.Context, stats.ConnStats) {}
 
 // captureEncoding runs a short capture on the agent at the other end of conn, and returns its batches' encoding.
-func captureEncoding(t *testing.T, conn net.Conn) any {
+func captureEncoding(t *testing.T, conn net.Conn, options ...grpc.CallOption) any {
 	t.Helper()
 	var observer encodingObserver
 	client, err := grpc.NewClient("passthrough:///agent",
@@ -44,7 +44,7 @@ func captureEncoding(t *testing.T, conn net.Conn) any {
 	testenv.Must(t, err)
 	defer client.Close()
 	ticket := fmt.Appendf(nil, `{"duration_ns": 1000000, "rails_only": true, "sampling": {"sysfs": %q}}`, t.TempDir())
-	stream, err := flight.NewClientFromConn(client, nil).DoGet(t.Context(), &flight.Ticket{Ticket: ticket})
+	stream, err := flight.NewClientFromConn(client, nil).DoGet(t.Context(), &flight.Ticket{Ticket: ticket}, options...)
 	for err == nil {
 		_, err = stream.Recv()
 	}
@@ -54,18 +54,18 @@ func captureEncoding(t *testing.T, conn net.Conn) any {
 	return observer.encoding.Load()
 }
 
-func TestARemoteAgentCompressesItsBatches(t *testing.T) {
+func TestARemoteAgentCompressesForAClientThatAsks(t *testing.T) {
 	t.Parallel()
 	clientEnd, agentEnd := net.Pipe()
 	go func() { _ = ServeRemote(t.Context(), agentEnd, agentEnd, "marker") }()
 	_, err := bufio.NewReader(clientEnd).ReadString('\n')
 	testenv.Must(t, err)
-	if got := captureEncoding(t, clientEnd); got != "s2" {
-		t.Errorf("got the encoding %q, want s2", got)
+	if got := captureEncoding(t, clientEnd, grpc.UseCompressor("kernelight-1")); got != "kernelight-1" {
+		t.Errorf("got the encoding %q, want kernelight-1", got)
 	}
 }
 
-func TestALocalAgentDoesNotCompress(t *testing.T) {
+func TestAnAgentDoesNotCompressForOtherFlightClients(t *testing.T) {
 	t.Parallel()
 	clientEnd, agentEnd := net.Pipe()
 	go func() { _ = Serve(t.Context(), agentEnd, agentEnd) }()

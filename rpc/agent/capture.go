@@ -8,12 +8,10 @@ import (
 
 	"github.com/apache/arrow/go/v17/arrow/flight"
 	"github.com/apache/arrow/go/v17/arrow/ipc"
-	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
 	"github.com/kernelight/kernelight/collector"
-	"github.com/kernelight/kernelight/rpc/internal/compress"
 	"github.com/kernelight/kernelight/rpc/internal/wire"
 	"github.com/kernelight/kernelight/trace"
 )
@@ -71,10 +69,6 @@ func (s *server) DoGet(request *flight.Ticket, stream flight.FlightService_DoGet
 	var ticket wire.Ticket
 	if err := json.Unmarshal(request.Ticket, &ticket); err != nil || ticket.DurationNS <= 0 {
 		return status.Error(codes.InvalidArgument, "a ticket must be JSON with a positive duration_ns")
-	}
-	if s.isRemote {
-		// This fails if the client does not accept the encoding, and the batches then go uncompressed.
-		_ = grpc.SetSendCompressor(stream.Context(), compress.Name)
 	}
 	// Each of these contexts ends with the one before it: ctx when nobody wants the events any more,
 	// interrupted at the interrupt action, and stopped at the stop action.
