@@ -60,3 +60,13 @@ func Decode(content io.Reader, encodingName string) (io.Reader, error) {
 	}
 	return transform.NewReader(buffered, unicode.BOMOverride(fallback.NewDecoder())), nil
 }
+
+// NewDecodingWriter is Decode for text that arrives in pieces. What is written to the result reaches out as UTF-8,
+// even if a piece ends inside a character. Close writes anything that is still held back.
+func NewDecodingWriter(out io.Writer, encodingName string) (io.WriteCloser, error) {
+	fallback, err := lookUpEncoding(encodingName)
+	if err != nil {
+		return nil, err
+	}
+	return transform.NewWriter(out, unicode.BOMOverride(fallback.NewDecoder())), nil
+}

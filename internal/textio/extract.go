@@ -35,7 +35,7 @@ func extract(ctx context.Context, archive *Archive, source io.Reader) error {
 		packedBytes := func() int64 { return max(fileSize, content.source.bytes) }
 		archive.usage = &diskUsage{packedBytes: packedBytes, isStream: file == nil}
 	}
-	if err := os.Mkdir(archive.root, 0o700); err != nil {
+	if err := os.MkdirAll(archive.root, 0o700); err != nil {
 		return TempDirError(err)
 	}
 	root, err := os.OpenRoot(archive.root)
@@ -95,7 +95,7 @@ func (e *extractor) addProblem(name string, err error) {
 	if name != "" {
 		displayPath += string(filepath.Separator) + filepath.FromSlash(name)
 	}
-	e.archive.Problems = append(e.archive.Problems, fmt.Errorf("%s: %w", displayPath, err))
+	e.archive.Problems = append(e.archive.Problems, &UnpackError{Path: displayPath, Err: err})
 }
 
 // extractTar keeps whatever comes before any damage, including the start of a truncated member.
@@ -128,7 +128,7 @@ func (e *extractor) extractZip(file *os.File) error {
 
 // extractZipStream first copies the archive to disk, because a zip archive's list of members is at its end.
 func (e *extractor) extractZipStream(content io.Reader) error {
-	file, err := os.Create(e.archive.root + ".zip")
+	file, err := os.CreateTemp(filepath.Dir(e.archive.root), "")
 	if err != nil {
 		return TempDirError(err)
 	}

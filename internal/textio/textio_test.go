@@ -194,3 +194,17 @@ func TestReadFileChecksSizeAndEncoding(t *testing.T) {
 		t.Errorf("got error %v, want %s", err, want)
 	}
 }
+
+func TestDecodingWriterJoinsSplitCharacters(t *testing.T) {
+	t.Parallel()
+	var got strings.Builder
+	writer, err := NewDecodingWriter(&got, "gbk")
+	if err != nil {
+		t.Fatal(err)
+	}
+	_, firstErr := io.WriteString(writer, "\xcf\xd4\xb4")
+	_, secondErr := io.WriteString(writer, "\xe6")
+	if err := errors.Join(firstErr, secondErr, writer.Close()); err != nil || got.String() != "显存" {
+		t.Errorf("got %q and error %v, want the decoded text", got.String(), err)
+	}
+}

@@ -27,14 +27,26 @@ type Archive struct {
 	// Dir is that directory. Never show it to a user: pass the paths under it to Unpacker.DisplayPath.
 	Dir string
 	// Problems lists what was not unpacked in full, such as the end of a truncated archive or a link that leads out
-	// of it. Each error starts with the display path of the archive or its member. The caller warns of them.
+	// of it. Each is an *UnpackError. The caller warns of them.
 	Problems []error
 
-	root        string // This directory on disk stands for displayPath.
+	// root is the directory on disk that stands for displayPath. It has the archive's name, so that a reader which
+	// takes a rank from a directory's name finds the same one in both.
+	root        string
 	displayPath string
 	depth       int // It is 1 for an archive that is not inside another.
 	usage       *diskUsage
 }
+
+// UnpackError says why an archive, or one of its members, was not unpacked in full.
+type UnpackError struct {
+	// Path is the display path of the archive or the member.
+	Path string
+	Err  error
+}
+
+func (e *UnpackError) Error() string { return e.Path + ": " + e.Err.Error() }
+func (e *UnpackError) Unwrap() error { return e.Err }
 
 // diskUsage is what an archive and the archives inside it have used of their limits.
 type diskUsage struct {
@@ -87,9 +99,9 @@ func (u *Unpacker) unpack(ctx context.Context, archive *Archive, source io.Reade
 			return nil, TempDirError(err)
 		}
 	}
-	archive.root = filepath.Join(u.temporary.Path, strconv.Itoa(len(u.archives)))
+	archive.root = filepath.Join(u.temporary.Path, strconv.Itoa(len(u.archives)), filepath.Base(archive.displayPath))
 	if err := extract(ctx, archive, source); err != nil {
-		_ = os.RemoveAll(archive.root) // Close tries again.
+		_ = os.RemoveAll(filepath.Dir(archive.root)) // Close tries again.
 		return nil, err
 	}
 	archive.Dir = innermostDirectory(archive.root)
@@ -131,9 +143,11 @@ func (u *Unpacker) DisplayPath(path string) string {
 
 // DisplayText replaces the paths of unpacked files in a message with their display paths.
 func (u *Unpacker) DisplayText(message string) string {
-	// The later archives come first, because the path of archive 1 is a prefix of the path of archive 10.
-	for i := len(u.archives) - 1; i >= 0; i-- {
-		message = strings.ReplaceAll(message, u.archives[i].root, u.archives[i].displayPath)
+	for _, archive := range u.archives {
+		// Only the directories are replaced, because the message may hold the archive's own name in escaped form.
+		onDisk, _ := filepath.Split(archive.root)
+		displayed, _ := filepath.Split(archive.displayPath)
+		message = strings.ReplaceAll(message, onDisk, displayed)
 	}
 	return message
 }

@@ -139,7 +139,7 @@ func TestArchiveIsReadAsItsDirectory(t *testing.T) {
 			if err := unpacker.Close(); err != nil {
 				t.Fatal(err)
 			}
-			if _, err := os.Stat(filepath.Dir(archive.root)); !errors.Is(err, fs.ErrNotExist) {
+			if _, err := os.Stat(filepath.Join(archive.root, "..", "..")); !errors.Is(err, fs.ErrNotExist) {
 				t.Errorf("after Close, the temporary directory gives %v, want it gone", err)
 			}
 		})
