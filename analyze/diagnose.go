@@ -2,218 +2,143 @@ package analyze
 
 import (
 	"context"
-	"fmt"
 	"io"
-	"slices"
-	"strings"
 
-	"github.com/kernelight/kernelight/analyze/internal/logs/block"
-	"github.com/kernelight/kernelight/analyze/internal/logs/rules"
-	"github.com/kernelight/kernelight/analyze/internal/logs/scan"
-	"github.com/kernelight/kernelight/analyze/internal/logs/verdict"
+	"github.com/kernelight/kernelight/analyze/internal/logs"
 	"github.com/kernelight/kernelight/internal/finding"
-	"github.com/kernelight/kernelight/internal/format"
-	"github.com/kernelight/kernelight/internal/redact"
+	"github.com/kernelight/kernelight/internal/stats"
+	"github.com/kernelight/kernelight/trace"
 )
 
-// Diagnosis is what `kernelight diagnose` prints. docs/diagnose.md defines its fields.
+// Diagnosis says what went wrong first in some logs. It is what `kernelight diagnose` prints.
 type Diagnosis struct {
-	// Status is "healthy", "explained" or "unexplained". It is "incomplete" where no failure
-	// shows, but a log could not be read to its end, or a masked line may be a failure.
-	Status    string           `json:"status"`
+	// Status is "explained" if a rule fits, "unexplained" if something failed and none does, and otherwise "healthy".
+	// It is "incomplete" in place of "healthy" if a log could not be read in full, or a masked line may be a failure.
+	Status string `json:"status"`
+	// RootCause is nil unless the status is "explained".
 	RootCause *finding.Finding `json:"root_cause"`
-	// Findings begin with the root cause, or with "unknown-cause".
+	// Findings begins with the root cause, or with UnknownCause.
 	Findings []finding.Finding `json:"findings"`
-	// Survived is a few of a healthy log's alarming lines.
+	// Survived holds a few alarming lines that did no harm, if the logs show no failure.
 	Survived []finding.Evidence `json:"survived"`
 	Logs     []Log              `json:"logs"`
-	// Unread are the logs that could not be read, or not to their end.
-	Unread []LeftOut `json:"unread"`
-	// Skipped are the files in a folder that are not logs.
-	Skipped []LeftOut `json:"skipped"`
-	// Caveats say what could not be read, and what was assumed.
+	// Unread lists the logs that could not be read, or not in full.
+	Unread []OmittedFile `json:"unread"`
+	// Skipped lists the files in a directory that are not logs.
+	Skipped []OmittedFile `json:"skipped"`
+	// Caveats says what could not be read, and what was assumed.
 	Caveats []string `json:"caveats"`
 }
 
-// LeftOut is a file that a diagnosis does not cover, or not wholly.
-type LeftOut struct {
+// Log is the name and size of a log that was read.
+type Log struct {
+	File  string `json:"file"`
+	Lines int64  `json:"lines"`
+	// Bytes is the size once decompressed and decoded.
+	Bytes int64 `json:"bytes"`
+}
+
+// OmittedFile is a file that a diagnosis does not cover, or covers only in part.
+type OmittedFile struct {
 	File   string `json:"file"`
 	Reason string `json:"reason"`
 }
 
-// LogNotRead is the id of the finding that lists a diagnosis's unread logs.
-const LogNotRead = "log-not-read"
-
-// MaskedError is the id of the finding that points to masked lines which may be failures.
-const MaskedError = "masked-error"
-
-// Log is one log that was read.
-type Log struct {
-	File  string `json:"file"`
-	Lines int64  `json:"lines"`
-	Bytes int64  `json:"bytes"` // once unpacked
-}
+// These are the ids of a diagnosis's findings that name no cause.
+var (
+	// UnknownCause shows where to look when something failed and no rule fits.
+	UnknownCause = logs.UnknownCause
+	// LogNotRead lists the logs in Diagnosis.Unread.
+	LogNotRead = logs.LogNotRead
+	// MaskedError points to masked lines that may be failures.
+	MaskedError = logs.MaskedError
+)
 
 // ErrNotALog is returned for a binary file.
-var ErrNotALog = block.ErrNotText
+var ErrNotALog = logs.ErrNotText
+
+// LogRules returns the id and the meaning of each cause that the built-in rules know.
+func LogRules() ([]finding.Definition, error) { return logs.BuiltInCauses() }
+
+// LooksLikeLog reports whether a file begins as a log does, although its name says that it is JSON, or another kind of
+// settings, source code or data. The encoding is as for Diagnoser.SetEncoding. A binary file gives ErrNotALog.
+func LooksLikeLog(file io.Reader, encoding string, isNamedJSON bool) (bool, error) {
+	return logs.LooksLikeLog(file, encoding, isNamedJSON)
+}
 
 // Diagnoser reads logs one after another, in bounded memory, and says what went wrong first.
 // It is not safe for concurrent use.
-type Diagnoser struct {
-	book *rules.Book
-	logs []*scan.Digest
+type Diagnoser struct{ logs *logs.Diagnoser }
 
-	unread, skipped []LeftOut
-}
-
-// NewDiagnoser adds to the embedded rules those in some YAML files, and runs their examples.
+// NewDiagnoser returns a diagnoser with the built-in rules and those in some YAML files.
+// It fails if an example in one of the files does not give its rule.
 func NewDiagnoser(ctx context.Context, ruleFiles ...string) (*Diagnoser, error) {
-	book, err := rules.Load(ruleFiles...)
+	diagnoser, err := logs.NewDiagnoser(ctx, ruleFiles...)
 	if err != nil {
 		return nil, err
 	}
-	for _, rule := range book.Rules {
-		if rule.Source == "" {
-			continue
-		}
-		if err := verdict.TryExamples(ctx, book, rule); err != nil {
-			return nil, fmt.Errorf("%s: %w", rule.Source, err)
-		}
-	}
-	return &Diagnoser{book: book}, nil
+	return &Diagnoser{diagnoser}, nil
 }
 
-// Read takes in a log, which may be packed with gzip or zstd. One that fails
-// part of the way counts that far, and is listed as unread instead of giving an error.
+// SetEncoding names the encoding of the logs that have no byte order mark, such as "gbk". The default is UTF-8.
+// Read fails if the name is unknown.
+func (d *Diagnoser) SetEncoding(name string) { d.logs.Encoding = name }
+
+// Read takes in a log, which may be compressed. If reading fails part of the way, there is no error:
+// the log counts that far, and is listed in Diagnosis.Unread.
 func (d *Diagnoser) Read(ctx context.Context, name string, log io.Reader) error {
-	digest, err := scan.Read(ctx, d.book, name, log)
-	if err == nil {
-		d.logs = append(d.logs, digest)
-	}
-	return err
+	return d.logs.Read(ctx, name, log)
 }
 
 // NoteUnread records that a log could not be read, so that the diagnosis is not "healthy".
-func (d *Diagnoser) NoteUnread(name string, why error) {
-	d.unread = append(d.unread, LeftOut{name, why.Error()})
+func (d *Diagnoser) NoteUnread(name string, reason error) { d.logs.NoteUnread(name, reason) }
+
+// NoteSkipped records that a file was not read, because it is not a log.
+func (d *Diagnoser) NoteSkipped(name, reason string) { d.logs.NoteSkipped(name, reason) }
+
+// Reset forgets all logs, and keeps the rules.
+func (d *Diagnoser) Reset() { d.logs.Reset() }
+
+// Diagnose returns what the logs that have been read show.
+func (d *Diagnoser) Diagnose() *Diagnosis { return publicDiagnosis(d.logs.Diagnose()) }
+
+// DiagnoseDuring is Diagnose for logs that were written while a trace was recorded. Each line of evidence with a time
+// gets its offset on the trace's timeline, and its worker if only one has its rank.
+func (d *Diagnoser) DiagnoseDuring(ctx context.Context, reader *trace.Reader) (*Diagnosis, error) {
+	diagnosis, err := d.logs.DiagnoseDuring(ctx, reader)
+	if err != nil {
+		return nil, err
+	}
+	return publicDiagnosis(diagnosis), nil
 }
 
-// NoteSkipped records that a file was passed over, since it is not a log.
-func (d *Diagnoser) NoteSkipped(name, why string) { d.skipped = append(d.skipped, LeftOut{name, why}) }
-
-// Reset forgets the logs that have been read, and keeps the rules.
-func (d *Diagnoser) Reset() { d.logs, d.unread, d.skipped = nil, nil, nil }
-
-// Diagnose weighs the logs that have been read.
-func (d *Diagnoser) Diagnose() *Diagnosis { return d.diagnose(verdict.Span{}) }
-
-func (d *Diagnoser) diagnose(during verdict.Span) *Diagnosis {
-	v := verdict.Reach(d.book, d.logs, during)
-	diagnosis := &Diagnosis{
-		Status:   "healthy",
-		Findings: []finding.Finding{},
-		Survived: quoted(v.Survived),
-		Logs:     []Log{},
-		Caveats:  append([]string{}, v.Assumptions...),
-	}
-	switch {
-	case v.Root != nil:
-		root := logFinding(v.Root)
-		diagnosis.Status, diagnosis.RootCause, diagnosis.Findings = "explained", &root, []finding.Finding{root}
-	case v.Unknown != nil:
-		diagnosis.Status, diagnosis.Findings = "unexplained", []finding.Finding{logFinding(v.Unknown)}
-	}
-	for _, other := range v.Others {
-		diagnosis.Findings = append(diagnosis.Findings, logFinding(other))
-	}
-	diagnosis.Unread, diagnosis.Skipped = append([]LeftOut{}, d.unread...), append([]LeftOut{}, d.skipped...)
-	for _, log := range d.logs {
-		diagnosis.Logs = append(diagnosis.Logs, Log{log.Name, log.Lines, log.Bytes})
-		if log.CutShort != nil {
-			reason := fmt.Sprintf("could be read only to line %d: %v", log.Lines, log.CutShort)
-			diagnosis.Unread = append(diagnosis.Unread, LeftOut{log.Name, reason})
-			diagnosis.Caveats = append(diagnosis.Caveats, log.Name+" "+reason+".")
-		}
-	}
-	masked := maskedErrorFinding(d.logs)
-	isInDoubt := len(masked.Evidence) > 0 && diagnosis.RootCause == nil
-	if isInDoubt {
-		diagnosis.Findings = append(diagnosis.Findings, masked)
-	}
-	if len(diagnosis.Unread) > 0 {
-		diagnosis.Findings = append(diagnosis.Findings, unreadFinding(diagnosis.Unread))
-	}
-	if diagnosis.Status == "healthy" && (isInDoubt || len(diagnosis.Unread) > 0) {
-		diagnosis.Status = "incomplete"
-	}
-	slices.SortStableFunc(diagnosis.Logs, func(a, b Log) int { return strings.Compare(a.File, b.File) })
-	return diagnosis
-}
-
-func unreadFinding(unread []LeftOut) finding.Finding {
-	f := finding.Finding{
-		ID:       LogNotRead,
-		Severity: finding.Warning,
-		Summary: format.CountOf(
-			int64(len(unread)),
-			"log",
-			"logs",
-		) + " could not be read in full, and may hold a failure",
-		Advice: "Make each one readable, or name only the other logs, and run this again.",
-	}
-	for _, log := range unread {
-		f.Evidence = append(
-			f.Evidence,
-			finding.Evidence{File: log.File, Text: format.Printable(log.Reason), Role: unreadRole},
-		)
-	}
-	return f
-}
-
-func maskedErrorFinding(logs []*scan.Digest) finding.Finding {
-	f := finding.Finding{
-		ID: MaskedError, Severity: finding.Warning,
-		Summary: "a line reads like a failure, but may be part of a prompt or an answer, so it is masked",
-		Advice:  "Open the log at that line. Logging prompts in quotes would show where each one ends.",
-	}
-	for _, log := range logs {
-		if log.MaskedError > 0 {
-			line := finding.Evidence{File: log.Name, Line: log.MaskedError, Text: redact.Masked, Role: maskedRole}
-			f.Evidence = append(f.Evidence, line)
-		}
-	}
-	slices.SortStableFunc(f.Evidence, func(a, b finding.Evidence) int { return strings.Compare(a.File, b.File) })
-	return f
-}
-
-func logFinding(f *verdict.Finding) finding.Finding {
-	return finding.Finding{
-		ID:        f.ID,
-		Severity:  finding.Severity(f.Severity),
-		Summary:   f.Summary,
-		Evidence:  quoted(f.Links),
-		Advice:    f.Advice,
-		Rank:      f.Rank.Pointer(),
-		Certainty: f.Certainty,
-		Checks:    f.Checks,
+// publicDiagnosis converts the internal result. No list in it is nil, so that JSON has [] and never null.
+func publicDiagnosis(d *logs.Diagnosis) *Diagnosis {
+	publicFile := func(file logs.OmittedFile) OmittedFile { return OmittedFile(file) }
+	return &Diagnosis{
+		Status:    d.Status,
+		RootCause: d.RootCause,
+		Findings:  append([]finding.Finding{}, d.Findings...),
+		Survived:  append([]finding.Evidence{}, d.Survived...),
+		Logs:      stats.Map(d.Logs, func(log logs.Log) Log { return Log(log) }),
+		Unread:    stats.Map(d.Unread, publicFile),
+		Skipped:   stats.Map(d.Skipped, publicFile),
+		Caveats:   append([]string{}, d.Caveats...),
 	}
 }
 
-func quoted(links []verdict.Link) []finding.Evidence {
-	evidence := make([]finding.Evidence, len(links))
-	for i, link := range links {
-		evidence[i] = finding.Evidence{
-			File:  link.Log.Name,
-			Line:  link.Number,
-			Text:  link.Quote(),
-			Role:  link.Role,
-			Note:  link.Note,
-			Count: link.Count,
-			Rank:  link.Rank().Pointer(),
-		}
-		if !link.Time.IsZero() {
-			evidence[i].StartNS = new(link.Time.UnixNano())
-		}
+// WriteText writes the diagnosis for a terminal.
+func (d *Diagnosis) WriteText(w io.Writer) error {
+	internalFile := func(file OmittedFile) logs.OmittedFile { return logs.OmittedFile(file) }
+	internal := logs.Diagnosis{
+		Status:    d.Status,
+		RootCause: d.RootCause,
+		Findings:  d.Findings,
+		Survived:  d.Survived,
+		Logs:      stats.Map(d.Logs, func(log Log) logs.Log { return logs.Log(log) }),
+		Unread:    stats.Map(d.Unread, internalFile),
+		Skipped:   stats.Map(d.Skipped, internalFile),
+		Caveats:   d.Caveats,
 	}
-	return evidence
+	return internal.WriteText(w)
 }

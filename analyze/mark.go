@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/kernelight/kernelight/analyze/internal/logs/block"
-	"github.com/kernelight/kernelight/analyze/internal/logs/quote"
+	"github.com/kernelight/kernelight/analyze/internal/logs/sanitize"
 	"github.com/kernelight/kernelight/internal/finding"
 	"github.com/kernelight/kernelight/trace"
 )
@@ -29,7 +29,7 @@ func Mark(f finding.Finding, worker int32, atNS int64) trace.Event {
 func MaskSecrets(log string) string {
 	lines := strings.Split(string(MaskPrompts([]byte(log))), "\n")
 	for i, line := range lines {
-		lines[i] = quote.Masked(strings.TrimRight(line, "\r"))
+		lines[i] = sanitize.Line(strings.TrimRight(line, "\r"))
 	}
 	return strings.Join(lines, "\n")
 }

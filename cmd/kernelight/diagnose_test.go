@@ -21,119 +21,112 @@ import (
 
 const (
 	outOfMemory = "[rank1]: torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB"
-	licenceRule = "id: licence\nsummary: no licence\nsigns: [{any: [licence has run out]}]\nadvice: Renew it.\nexamples: [ERROR licence has run out]\n"
 	lostPeer    = "[rank0]: RuntimeError: [pair.cc:534] Connection closed by peer [127.0.0.2]:4431"
+	licenceRule = `id: licence
+summary: no licence
+signs: [{any: [licence has run out]}]
+advice: Renew it.
+examples: [ERROR licence has run out]
+`
 )
 
-// blames checks a diagnosis, and returns the line that shows its cause.
+// blames checks that the JSON of diagnose has the given root cause, and returns its first line of evidence.
 func (p *process) blames(cause string) finding.Evidence {
 	p.t.Helper()
 	var diagnosis analyze.Diagnosis
 	p.decode(&diagnosis)
 	if diagnosis.RootCause == nil || diagnosis.RootCause.ID != cause {
-		p.t.Fatalf("want %s, got %s", cause, &p.stdout)
+		p.t.Fatalf("got %s, want the root cause %s", &p.stdout, cause)
 	}
 	return diagnosis.RootCause.Evidence[0]
 }
 
-func TestDiagnoseReadsFoldersAndStandardInputTogether(t *testing.T) {
-	t.Parallel()
-	folder := t.TempDir()
-	var packed bytes.Buffer
-	packer := gzip.NewWriter(&packed)
-	_, _ = packer.Write([]byte("loading\n" + outOfMemory + "\n"))
-	testenv.Must(t, packer.Close())
-	cause := testenv.WriteFile(t, folder, "n42/server.log.1.gz", packed.Bytes())
-	core := testenv.WriteFile(
-		t,
-		folder,
-		"core",
-		bytes.Repeat([]byte("\x7fELF\x02\x01\x01\x00\x00\x00\x00\x00\x00"), 500),
-	)
-	testenv.WriteFile(t, folder, "notes.md", []byte("OSError: [Errno 98] Address already in use\n"))
+func gzipLog(t *testing.T, log string) []byte {
+	t.Helper()
+	var compressed bytes.Buffer
+	w := gzip.NewWriter(&compressed)
+	_, _ = w.Write([]byte(log)) // Close reports a failure.
+	testenv.Must(t, w.Close())
+	return compressed.Bytes()
+}
 
-	command := exec.Command(binary, "diagnose", "-", folder, "--json", "--fail-on", "error")
+func TestDiagnoseReadsDirectoriesAndStandardInputTogether(t *testing.T) {
+	t.Parallel()
+	directory := t.TempDir()
+	causeLog := testenv.WriteFile(t, directory, "n42/server.log.1.gz", gzipLog(t, "loading\n"+outOfMemory+"\n"))
+	coreDump := bytes.Repeat([]byte("\x7fELF\x02\x01\x01\x00\x00\x00\x00\x00\x00"), 500)
+	core := testenv.WriteFile(t, directory, "core", coreDump)
+	testenv.WriteFile(t, directory, "notes.md", []byte("OSError: [Errno 98] Address already in use\n"))
+
+	command := exec.Command(binary, "diagnose", "-", directory, "--json", "--fail-on", "error")
 	command.Stdin = strings.NewReader(lostPeer + "\n")
 	p := startCommand(t, command).exits(3)
-	if line := p.blames(
-		"gpu-oom",
-	); line.File != cause || line.Line != 2 || !strings.Contains(p.stdout.String(), `"stdin"`) ||
-		strings.Contains(p.stdout.String(), "port-in-use") {
-		t.Error(&p.stdout)
+	if line := p.blames("gpu-oom"); line.File != causeLog || line.Line != 2 {
+		t.Errorf("got the cause at %s:%d, want %s:2", line.File, line.Line, causeLog)
+	}
+	wantPhrases(t, "the diagnosis", p.stdout.String(), `"stdin"`)
+	if strings.Contains(p.stdout.String(), "port-in-use") {
+		t.Errorf("got %s, want nothing from notes.md", &p.stdout)
 	}
 	start(t, "diagnose", core).exits(1, core, "binary")
-	start(t, "diagnose", filepath.Join(folder, "absent")).exits(1, "absent: no such file")
+	start(t, "diagnose", filepath.Join(directory, "absent")).exits(1, "absent: no such file")
 	start(t, "diagnose", t.TempDir()).exits(1, "holds no log")
 	start(t, "diagnose").exits(2, "name at least one log")
 }
 
 func TestDiagnoseTakesAUsersRules(t *testing.T) {
 	t.Parallel()
-	folder := t.TempDir()
-	log := testenv.WriteFile(t, folder, "server.log", []byte("ERROR the licence has run out\n"))
-	rules := testenv.WriteFile(t, folder, "rules.yaml", []byte(licenceRule))
+	directory := t.TempDir()
+	log := testenv.WriteFile(t, directory, "server.log", []byte("ERROR the licence has run out\n"))
+	rules := testenv.WriteFile(t, directory, "rules.yaml", []byte(licenceRule))
 	start(t, "diagnose", log, "--rules", rules, "--json").exits(0).blames("licence")
-	if text := start(t, "diagnose", log).exits(0).stdout.String(); !strings.Contains(text, "unknown") {
-		t.Error(text)
-	}
+	wantPhrases(t, "the diagnosis without the rule", printed(t, "diagnose", log), "unknown")
 	start(t, "diagnose", log, "--rules", log).exits(1, log)
 }
 
 func TestAnalyzePutsALogsCauseOnTheTimeline(t *testing.T) {
 	t.Parallel()
-	folder, began := t.TempDir(), time.Date(2026, 3, 2, 9, 0, 0, 0, time.UTC)
-	writer, err := trace.Create(filepath.Join(folder, "run.trace"), trace.WriteOptions{})
+	directory := t.TempDir()
+	path := filepath.Join(directory, "run.trace")
+	writer, err := trace.Create(path, trace.WriteOptions{})
 	testenv.Must(t, err)
 	writer.SetWorker(trace.Worker{ID: 7, Rank: trace.Some(1)})
-	testenv.Must(
-		t,
-		writer.Write(
-			testenv.Batch(
-				trace.Event{Kind: trace.Kernel, Name: "gemm", Worker: 7, Start: began.UnixNano(), Duration: 9e9},
-			),
-		),
-	)
+	began := time.Date(2026, 3, 2, 9, 0, 0, 0, time.UTC)
+	kernel := trace.Event{Kind: trace.Kernel, Name: "gemm", Worker: 7, Start: began.UnixNano(), Duration: 9e9}
+	testenv.Must(t, writer.Write(testenv.Batch(kernel)))
 	testenv.Must(t, writer.Close())
-	path := filepath.Join(folder, "run.trace")
-	a := testenv.WriteFile(t, folder, "a.log", []byte("2026-03-02T09:00:05Z "+lostPeer+"\n"))
-	b := testenv.WriteFile(t, folder, "b.log", []byte("2026-03-02T09:00:04.5Z "+outOfMemory+"\n"))
-	for _, args := range [][]string{{path, "--logs", a, b}, {"--logs", a, b, path}} {
-		found := verdictOf(t, args...).Findings[0]
-		if line := found.Evidence[0]; found.ID != "gpu-oom" ||
-			trace.OptionalFrom(line.TraceOffsetNS) != trace.Some(4.5e9) ||
-			trace.OptionalFrom(line.Worker) != trace.Some(7) {
-			t.Errorf("%+v", found)
+	peerLog := testenv.WriteFile(t, directory, "a.log", []byte("2026-03-02T09:00:05Z "+lostPeer+"\n"))
+	causeLog := testenv.WriteFile(t, directory, "b.log", []byte("2026-03-02T09:00:04.5Z "+outOfMemory+"\n"))
+
+	for _, args := range [][]string{{path, "--logs", peerLog, causeLog}, {"--logs", peerLog, causeLog, path}} {
+		first := verdictOf(t, args...).Findings[0]
+		if first.ID != "gpu-oom" {
+			t.Fatalf("%q: got the first finding %s, want gpu-oom", args, first.ID)
+		}
+		if got := trace.OptionalFrom(first.Evidence[0].TraceOffsetNS); got != trace.Some(4.5e9) {
+			t.Errorf("%q: got the offset %v ns, want 4.5 s", args, got)
+		}
+		if got := trace.OptionalFrom(first.Evidence[0].Worker); got != trace.Some(7) {
+			t.Errorf("%q: got the worker %v, want 7", args, got)
 		}
 	}
-	if text := start(
-		t,
-		"analyze",
-		path,
-		"--logs",
-		b,
-	).exits(
-		0,
-	).stdout.String(); !strings.HasPrefix(
-		text,
-		"Root cause: gpu-oom",
-	) {
-		t.Error(text)
+	if text := printed(t, "analyze", path, "--logs", causeLog); !strings.HasPrefix(text, "Root cause: gpu-oom") {
+		t.Errorf("got\n%s\nwant it to begin with the root cause", text)
 	}
-	start(t, "analyze", b).exits(1, "kernelight diagnose "+b)
+	start(t, "analyze", causeLog).exits(1, "kernelight diagnose "+causeLog)
 }
 
 func TestAUsersRulesApplyToATracesOwnLogs(t *testing.T) {
 	t.Parallel()
-	folder := t.TempDir()
-	path, rules := filepath.Join(folder, "run.trace"), testenv.WriteFile(t, folder, "rules.yaml", []byte(licenceRule))
+	directory := t.TempDir()
+	path := filepath.Join(directory, "run.trace")
+	rules := testenv.WriteFile(t, directory, "rules.yaml", []byte(licenceRule))
 	start(t, "import", modern, "-o", path).exits(0)
 	for _, command := range [][]string{{"analyze", path, "--rules"}, {"export", path, "--format", "html", "--rules"}} {
 		testenv.Must(t, os.RemoveAll(filepath.Join(path, "logs")))
 		start(t, append(command, rules)...).exits(1, "--rules goes with --logs")
 		log := testenv.WriteFile(t, path, "logs/server.log", []byte("ERROR the licence has run out\n"))
-		if text := start(t, append(command, rules)...).exits(0).stdout.String(); !strings.Contains(text, "Renew it.") {
-			t.Errorf("%s gives %.300s", command[0], text)
-		}
+		wantPhrases(t, "the output of "+command[0], printed(t, append(command, rules)...), "Renew it.")
 		start(t, append(command, log)...).exits(1, log)
 	}
 }
@@ -142,38 +135,26 @@ func TestBenchDiagnosesItsFailedReplies(t *testing.T) {
 	t.Parallel()
 	s := start(t, "serve", "--port", "0", "--e2e-timeout", "50ms").ready()
 	p := start(t, "bench", s.url, "--json", "-n", "2", "--input-tokens", "16", "--output-tokens", "2000")
-	<-p.exited
+	p.waitForExit()
 	var report load.Report
 	p.decode(&report)
-	if !slices.Contains(doubtsOf(report), "e2e-timeout") {
-		t.Errorf("%+v\n%s", report.Findings, &p.stderr)
+	if !slices.ContainsFunc(report.Findings, func(f finding.Finding) bool { return f.ID == "e2e-timeout" }) {
+		t.Errorf("got the findings %+v, want e2e-timeout\n%s", report.Findings, &p.stderr)
 	}
 }
 
+// readsTheLogOfAStoppedContainer checks diagnose --container, directly and through SSH.
 func (s site) readsTheLogOfAStoppedContainer() {
-	s.output(
-		s.Docker(
-			"run",
-			"--name",
-			"crashed",
-			"--network",
-			"none",
-			lab.Image,
-			"sh",
-			"-c",
-			`echo loading; sleep 0.1; echo "$0" >&2`,
-			outOfMemory,
-		),
-	)
+	const script = `echo loading; sleep 0.1; echo "$0" >&2`
+	s.output(s.Docker("run", "--name", "crashed", "--network", "none", lab.Image, "sh", "-c", script, outOfMemory))
 	for _, hops := range [][]string{nil, {"--ssh", "n41"}} {
-		line := s.start(
-			append([]string{"diagnose", "--json", "--container", "crashed"}, hops...)...).exits(
-			0,
-		).blames(
-			"gpu-oom",
-		)
-		if !strings.HasSuffix(line.File, "crashed") || line.Line != 2 || line.StartNS == nil {
-			s.t.Errorf("%+v", line)
+		args := append([]string{"diagnose", "--json", "--container", "crashed"}, hops...)
+		line := s.start(args...).exits(0).blames("gpu-oom")
+		if !strings.HasSuffix(line.File, "crashed") || line.Line != 2 {
+			s.t.Errorf("got the cause at %s:%d, want crashed:2", line.File, line.Line)
+		}
+		if line.StartNS == nil {
+			s.t.Error("the line has no time, want the one that Docker adds")
 		}
 	}
 	s.start("diagnose", "--ssh", "n41", "--container", "absent").exits(1, "has none of that name")

@@ -3,13 +3,17 @@
 package main
 
 import (
+	"archive/tar"
+	"archive/zip"
 	"bytes"
-	"compress/gzip"
+	"errors"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
+	"testing/fstest"
 	"time"
 
 	"github.com/klauspost/compress/zstd"
@@ -18,7 +22,11 @@ import (
 	"github.com/kernelight/kernelight/fixtures/testenv"
 )
 
-const quietLine = "2026-03-02 09:00:00 INFO all is well\n"
+const (
+	quietLine = "2026-03-02 09:00:00 INFO all is well\n"
+	// gbkTimeout is a line that says "request timed out" in Chinese, in GBK.
+	gbkTimeout = "ERROR \xc7\xeb\xc7\xf3\xb3\xac\xca\xb1\n"
+)
 
 func TestDiagnoseReadsALogWhateverItsName(t *testing.T) {
 	t.Parallel()
@@ -32,25 +40,25 @@ func TestDiagnoseReadsALogWhateverItsName(t *testing.T) {
 		"plain.json": outOfMemory + "\n",
 		"server.cfg": quietLine + outOfMemory + "\n",
 	} {
-		folder := t.TempDir()
-		testenv.WriteFile(t, folder, "client.log", []byte(quietLine))
-		testenv.WriteFile(t, folder, name, []byte(log))
-		start(t, "diagnose", folder, "--json").exits(0).blames("gpu-oom")
+		directory := t.TempDir()
+		testenv.WriteFile(t, directory, "client.log", []byte(quietLine))
+		testenv.WriteFile(t, directory, name, []byte(log))
+		start(t, "diagnose", directory, "--json").exits(0).blames("gpu-oom")
 	}
 }
 
 func TestDiagnoseNamesWhatItSkips(t *testing.T) {
 	t.Parallel()
-	folder := t.TempDir()
-	testenv.WriteFile(t, folder, "server.log", []byte(quietLine))
+	directory := t.TempDir()
+	testenv.WriteFile(t, directory, "server.log", []byte(quietLine))
 	skipped := map[string]string{
 		"config.json": "{\n  \"note\": \"CUDA out of memory\"\n}\n", "run.py": "raise Error('CUDA out of memory')\n",
 		"core": strings.Repeat("\x7fELF\x02\x01\x01\x00", 500), ".cache/old.log": outOfMemory,
 	}
 	for name, content := range skipped {
-		testenv.WriteFile(t, folder, name, []byte(content))
+		testenv.WriteFile(t, directory, name, []byte(content))
 	}
-	text := start(t, "diagnose", folder).exits(0).stdout.String()
+	text := start(t, "diagnose", directory).exits(0).stdout.String()
 	for _, want := range []string{"Healthy", "config.json: ", "run.py: ", "core: a binary file", ".cache: "} {
 		if !strings.Contains(text, want) {
 			t.Errorf("got\n%s\nwant %q", text, want)
@@ -61,29 +69,31 @@ func TestDiagnoseNamesWhatItSkips(t *testing.T) {
 func TestDiagnoseIsNotHealthyWithAnUnreadLog(t *testing.T) {
 	t.Parallel()
 	log := bytes.Repeat([]byte(quietLine), 50_000)
-	var gzipped bytes.Buffer
-	packer := gzip.NewWriter(&gzipped)
-	_, _ = packer.Write(log) // Close reports a failure.
-	testenv.Must(t, packer.Close())
-	packed := zstd.EncodeTo(nil, log)
+	gzipped := gzipLog(t, string(log))
+	zstdLog := zstd.EncodeTo(nil, log)
 	for name, content := range map[string][]byte{
-		"cut.log.gz": gzipped.Bytes()[:gzipped.Len()/2], "header.log.gz": gzipped.Bytes()[:5],
-		"cut.log.zst": packed[:len(packed)-8], "logs.zip": []byte("PK\x03\x04\x14\x00\x01\x00\x08\x00\x02"),
+		"cut.log.gz":      gzipped[:len(gzipped)/2],
+		"header.log.gz":   gzipped[:5],
+		"cut.log.zst":     zstdLog[:len(zstdLog)-8],
+		"logs.zip":        []byte("PK\x03\x04\x14\x00\x01\x00\x08\x00\x02"),
+		"cut.tar":         tarOfLogs(t, map[string]string{"a.log": string(log)})[:len(log)/2],
+		"utf-16":          []byte(strings.Join(strings.Split(outOfMemory+"\n", ""), "\x00") + "\x00"),
+		"gbk.log":         []byte(quietLine + strings.TrimPrefix(gbkTimeout, "ERROR ")),
 		"broken-link.log": nil,
 	} {
-		folder := t.TempDir()
-		testenv.WriteFile(t, folder, "client.log", []byte(quietLine))
+		directory := t.TempDir()
+		testenv.WriteFile(t, directory, "client.log", []byte(quietLine))
 		if content == nil {
-			testenv.Must(t, os.Symlink("absent", filepath.Join(folder, name)))
+			testenv.Must(t, os.Symlink("absent", filepath.Join(directory, name)))
 		} else {
-			testenv.WriteFile(t, folder, name, content)
+			testenv.WriteFile(t, directory, name, content)
 		}
 		var diagnosis analyze.Diagnosis
-		start(t, "diagnose", folder, "--json").exits(1, name).decode(&diagnosis)
+		start(t, "diagnose", directory, "--json").exits(1, name).decode(&diagnosis)
 		if diagnosis.Status != "incomplete" {
 			t.Errorf("%s: got the status %s, want incomplete", name, diagnosis.Status)
 		}
-		if text := start(t, "diagnose", folder).exits(1).stdout.String(); !strings.HasPrefix(text, "Incomplete") {
+		if text := start(t, "diagnose", directory).exits(1).stdout.String(); !strings.HasPrefix(text, "Incomplete") {
 			t.Errorf("%s: got\n%s\nwant it to begin with Incomplete", name, text)
 		}
 	}
@@ -103,16 +113,109 @@ func TestDiagnoseStopsWhileAPipeHasNoWriter(t *testing.T) {
 	}
 }
 
-func TestDiagnoseFollowsLinksToFolders(t *testing.T) {
+func TestDiagnoseFollowsLinksToDirectories(t *testing.T) {
 	t.Parallel()
-	folder, elsewhere := t.TempDir(), t.TempDir()
-	testenv.WriteFile(t, folder, "client.log", []byte(quietLine))
+	directory, elsewhere := t.TempDir(), t.TempDir()
+	testenv.WriteFile(t, directory, "client.log", []byte(quietLine))
 	testenv.WriteFile(t, elsewhere, "server.log", []byte(outOfMemory+"\n"))
-	testenv.Must(t, os.Symlink(elsewhere, filepath.Join(folder, "node2")))
-	testenv.Must(t, os.Symlink(folder, filepath.Join(elsewhere, "back")))
-	testenv.Must(t, os.Symlink("..", filepath.Join(folder, "up")))
-	line := start(t, "diagnose", folder, "--json").exits(0).blames("gpu-oom")
-	if want := filepath.Join(folder, "node2", "server.log"); line.File != want {
+	testenv.Must(t, os.Symlink(elsewhere, filepath.Join(directory, "node2")))
+	testenv.Must(t, os.Symlink(directory, filepath.Join(elsewhere, "back")))
+	testenv.Must(t, os.Symlink("..", filepath.Join(directory, "up")))
+	line := start(t, "diagnose", directory, "--json").exits(0).blames("gpu-oom")
+	if want := filepath.Join(directory, "node2", "server.log"); line.File != want {
 		t.Errorf("got the cause in %s, want %s", line.File, want)
 	}
+}
+
+func TestEveryCommandWithLogsTakesTheirEncoding(t *testing.T) {
+	t.Parallel()
+	log := testenv.WriteFile(t, t.TempDir(), "client.log", []byte(gbkTimeout))
+	for _, args := range [][]string{
+		{"diagnose", log},
+		{"analyze", modern, "--logs", log},
+		{"export", modern, "--format", "html", "--logs", log},
+	} {
+		wantPhrases(t, args[0]+" with no encoding", printed(t, args...), "not valid UTF-8", "--encoding")
+		wantPhrases(t, args[0]+" in GBK", printed(t, append(args, "--encoding", "gbk")...), "e2e-timeout", "请求超时")
+	}
+	start(t, "diagnose", log, "--encoding", "klingon").exits(2, "unknown encoding")
+}
+
+// filesAsFS returns a file system that holds the given texts, by path.
+func filesAsFS(files map[string]string) fstest.MapFS {
+	system := fstest.MapFS{}
+	for name, text := range files {
+		system[name] = &fstest.MapFile{Data: []byte(text), Mode: 0o644}
+	}
+	return system
+}
+
+func tarOfLogs(t *testing.T, files map[string]string) []byte {
+	t.Helper()
+	var archive bytes.Buffer
+	w := tar.NewWriter(&archive)
+	testenv.Must(t, errors.Join(w.AddFS(filesAsFS(files)), w.Close()))
+	return archive.Bytes()
+}
+
+func zipOfLogs(t *testing.T, files map[string]string) []byte {
+	t.Helper()
+	var archive bytes.Buffer
+	w := zip.NewWriter(&archive)
+	testenv.Must(t, errors.Join(w.AddFS(filesAsFS(files)), w.Close()))
+	return archive.Bytes()
+}
+
+func TestAnArchiveOfLogsGivesTheSameDiagnosisAsItsDirectory(t *testing.T) {
+	t.Parallel()
+	files := map[string]string{
+		"n41/server.log":      lostPeer + "\n",
+		"n42/server.log.1.gz": string(gzipLog(t, quietLine+outOfMemory+"\n")),
+		"n43.zip":             string(zipOfLogs(t, map[string]string{"server.log": quietLine})),
+		"model.pt":            string(zipOfLogs(t, map[string]string{"version": "3"})),
+		"notes.md":            "OSError: [Errno 98] Address already in use\n",
+		".cache/old.log":      outOfMemory,
+	}
+	directory := t.TempDir()
+	testenv.Must(t, os.CopyFS(directory, filesAsFS(files)))
+	p := start(t, "diagnose", directory, "--json").exits(0)
+	p.blames("gpu-oom")
+	want := strings.ReplaceAll(p.stdout.String(), directory, "ROOT")
+	wantPhrases(t, "the diagnosis", want, "ROOT/n43.zip/server.log", "a binary file")
+
+	for name, archive := range map[string][]byte{
+		"logs.zip":    zipOfLogs(t, files),
+		"logs.tar":    tarOfLogs(t, files),
+		"logs.tar.gz": gzipLog(t, string(tarOfLogs(t, files))),
+	} {
+		path := testenv.WriteFile(t, t.TempDir(), name, archive)
+		for argument, shownAs := range map[string]string{path: path, "-": "stdin"} {
+			temporary := t.TempDir()
+			command := exec.Command(binary, "diagnose", argument, "--json")
+			command.Stdin = bytes.NewReader(archive)
+			command.Env = append(os.Environ(), "TMPDIR="+temporary)
+			got := strings.ReplaceAll(startCommand(t, command).exits(0).stdout.String(), shownAs, "ROOT")
+			if got != want {
+				t.Errorf("%s as %s: got\n%s\nwant\n%s", name, argument, got, want)
+			}
+			if left := namesIn(t, temporary); left != nil {
+				t.Errorf("%s as %s: it left %q in TMPDIR", name, argument, left)
+			}
+		}
+	}
+	noLogs := testenv.WriteFile(t, t.TempDir(), "a.zip", zipOfLogs(t, map[string]string{"notes.md": "Hello."}))
+	start(t, "diagnose", noLogs).exits(1, "a.zip: the archive holds no log")
+}
+
+func TestTheLogsOfAnArchivedTraceAreDiagnosed(t *testing.T) {
+	t.Parallel()
+	directory := t.TempDir()
+	path := filepath.Join(directory, "run.trace")
+	start(t, "import", modern, "-o", path).exits(0)
+	testenv.WriteFile(t, path, "logs/server.log", []byte(outOfMemory+"\n"))
+	var archive bytes.Buffer
+	w := zip.NewWriter(&archive)
+	testenv.Must(t, errors.Join(w.AddFS(os.DirFS(directory)), w.Close()))
+	zipped := testenv.WriteFile(t, t.TempDir(), "run.zip", archive.Bytes())
+	wantPhrases(t, "the report", printed(t, "analyze", zipped), "Root cause: gpu-oom on rank 1, from 1 line in 1 log")
 }

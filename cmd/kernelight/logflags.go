@@ -6,29 +6,36 @@ import (
 	"github.com/kernelight/kernelight/cmd/internal/diagnose"
 )
 
-// addLogsFlag returns a function that moves the arguments after --logs to the logs, as from a shell's *.log,
-// and returns the rest. Where the inputs come after --logs too, only their names can part them.
-func addLogsFlag(command *cobra.Command, logs *diagnose.Options) func(args []string) []string {
-	before := 0
-	command.Flags().Var(&parsedFlag{kind: "LOG...", parse: func(path string) error {
+// addLogsFlag adds --logs and --rules to a command that also takes traces as arguments.
+//
+// A shell expands `--logs *.log` to one flag value and several arguments. The returned function moves those arguments
+// to logs.Paths, and returns the rest. If the traces come after --logs too, it tells logs from traces by their names.
+func addLogsFlag(command *cobra.Command, logs *diagnose.Options) (takeLogs func(args []string) []string) {
+	argsBeforeFlag := 0
+	addPath := func(path string) error {
 		logs.Paths = append(logs.Paths, path)
-		if before == 0 {
-			before = command.Flags().NArg()
+		if argsBeforeFlag == 0 {
+			argsBeforeFlag = command.Flags().NArg()
 		}
 		return nil
-	}}, "logs", "also diagnose these logs or folders, on the trace's timeline")
+	}
+	command.Flags().Var(&parsedFlag{kind: "LOG...", parse: addPath}, "logs",
+		"Also diagnose these logs, directories or archives, and place their lines on the trace's timeline")
 	addRulesFlag(command, &logs.Rules)
 	return func(args []string) []string {
-		if before > 0 {
-			args, logs.Paths = args[:before], append(logs.Paths, args[before:]...)
+		if argsBeforeFlag > 0 {
+			logs.Paths = append(logs.Paths, args[argsBeforeFlag:]...)
+			args = args[:argsBeforeFlag]
 		}
 		for len(logs.Paths) > 0 && len(args) > 1 && diagnose.NamedLikeALog(args[0]) {
-			args, logs.Paths = args[1:], append(logs.Paths, args[0])
+			logs.Paths = append(logs.Paths, args[0])
+			args = args[1:]
 		}
 		return args
 	}
 }
 
+// addRulesFlag adds --rules, which names files of rules for diagnosing logs.
 func addRulesFlag(command *cobra.Command, paths *[]string) {
-	command.Flags().StringArrayVar(paths, "rules", nil, "add the rules for logs in this YAML `FILE` (repeatable)")
+	command.Flags().StringArrayVar(paths, "rules", nil, "Add the log rules in this YAML `FILE` (repeatable)")
 }

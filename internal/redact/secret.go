@@ -21,10 +21,10 @@ func Find(line string) []Span {
 }
 
 // Mask returns text[from:to] with *** for each secret. The rest of the text is there to show where one began.
-func Mask(text string, from, to int) string { return Hide(text, from, to, Find(text)) }
+func Mask(text string, from, to int) string { return MaskSpans(text, from, to, Find(text)) }
 
 // Hide is Mask for the secrets that are given.
-func Hide(text string, from, to int, secrets []Span) string {
+func MaskSpans(text string, from, to int, secrets []Span) string {
 	if len(secrets) == 0 {
 		return text[from:to]
 	}

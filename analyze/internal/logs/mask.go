@@ -1,11 +1,10 @@
-// Package logs diagnoses failures from logs.
 package logs
 
 import (
 	"strings"
 
 	"github.com/kernelight/kernelight/analyze/internal/logs/block"
-	"github.com/kernelight/kernelight/analyze/internal/logs/quote"
+	"github.com/kernelight/kernelight/analyze/internal/logs/sanitize"
 )
 
 // MaskSecrets hides the prompts, answers, keys and passwords in a log, as a diagnosis does in the lines that it
@@ -13,7 +12,7 @@ import (
 func MaskSecrets(log string) string {
 	lines := strings.Split(string(MaskPrompts([]byte(log))), "\n")
 	for i, line := range lines {
-		lines[i] = quote.Masked(strings.TrimRight(line, "\r"))
+		lines[i] = sanitize.Line(strings.TrimRight(line, "\r"))
 	}
 	return strings.Join(lines, "\n")
 }

@@ -3,100 +3,117 @@ package diagnose
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"regexp"
 	"strings"
+
+	"github.com/kernelight/kernelight/internal/textio"
 )
 
-// maxFiles bounds the memory, and stops a walk of the wrong folder soon.
+// maxFiles bounds the memory, and soon stops a walk of the wrong directory.
 const maxFiles = 5000
 
+// stdinPath is the path that stands for standard input.
+const stdinPath = "-"
+
+// file is one file that a user named, or that was found in a directory.
 type file struct {
 	path string
-	// found is set for one that was not named, but in a folder. The others are still read if it cannot be.
-	found bool
-	// skip says why one that was found is not a log, or is "".
-	skip string
+	// isFromDirectory is set if the user did not name the file. If it cannot be read, the others still are.
+	isFromDirectory bool
+	// skipReason says why a file from a directory is not a log. It is empty for a file that is to be read.
+	skipReason string
 }
 
-var logName = regexp.MustCompile(`(?i)\.(log|out|err|txt)([.-]\d[^/]*)?(\.gz|\.zst)?$`)
+// fileLister expands paths into files. It lists each file once, by whatever names or links it is reached.
+type fileLister struct {
+	ctx      context.Context
+	encoding string
+	// seen holds the real paths of the files listed so far.
+	seen map[string]bool
+}
 
-// NamedLikeALog reports whether a path ends as no trace's does.
-func NamedLikeALog(path string) bool { return logName.MatchString(path) }
+func newFileLister(ctx context.Context, encoding string) *fileLister {
+	return &fileLister{ctx: ctx, encoding: encoding, seen: map[string]bool{}}
+}
 
-// list gives each file once, however it is named.
-func list(ctx context.Context, paths []string) (files []file, err error) {
-	seen := map[string]bool{}
-	add := func(f file) error {
-		key := realPath(f.path)
-		if f.skip != "" {
-			files = append(files, f)
-		} else if !seen[key] {
-			seen[key] = true
-			files = append(files, f)
-		}
-		if len(seen) > maxFiles {
-			return fmt.Errorf("there are over %d files; name a smaller folder", maxFiles)
-		}
-		return ctx.Err()
-	}
+// list returns the named files, and the files in the named directories. It fails if a directory holds no log.
+func (l *fileLister) list(paths []string) (files []file, err error) {
 	for _, path := range paths {
-		if info, statErr := os.Stat(path); path == "-" || statErr != nil || !info.IsDir() {
-			err = add(file{path: path})
-		} else {
-			err = walk(path, add)
+		if info, statErr := os.Stat(path); path == stdinPath || statErr != nil || !info.IsDir() {
+			files, err = l.appendOnce(files, file{path: path})
+			if err != nil {
+				return nil, err
+			}
+			continue
 		}
+		walk, err := l.walkDirectory(path)
 		if err != nil {
 			return nil, err
 		}
+		if !walk.hasLog {
+			return nil, fmt.Errorf("%s: %w", path, walk.noLogError("directory"))
+		}
+		files = append(files, walk.files...)
 	}
 	return files, nil
 }
 
-// finished matches the name of a log that has been packed, rotated, or saved in a trace.
-var finished = regexp.MustCompile(`\.(gz|zst)$|\.(log|out|err|txt)[.-]\d[^/]*$|\.trace/logs/`)
-
-// Growing lists the logs at a path that may still be written to.
-func Growing(ctx context.Context, path string) (names []string) {
-	files, _ := list(ctx, []string{path}) // a folder may be empty for now
-	for _, f := range files {
-		if !f.found || f.skip == "" && !finished.MatchString(filepath.ToSlash(f.path)) {
-			names = append(names, f.path)
-		}
+// appendOnce appends a file, unless it is one to read that has been listed before.
+func (l *fileLister) appendOnce(files []file, f file) ([]file, error) {
+	if f.skipReason != "" {
+		return append(files, f), l.ctx.Err()
 	}
-	return names
+	if key := realPath(f.path); !l.seen[key] {
+		l.seen[key] = true
+		files = append(files, f)
+	}
+	if len(l.seen) > maxFiles {
+		return nil, fmt.Errorf("there are over %d files; name a smaller directory", maxFiles)
+	}
+	return files, l.ctx.Err()
 }
 
-// walker lists the files in a folder, and in the folders that it links to.
-type walker struct {
-	top string
-	add func(file) error
-	// entered holds the real paths of the folders so far, so that links cannot lead in a circle.
-	entered map[string]bool
-	logs    int
-	skipped []string
-}
-
-// realPath returns an absolute path without links. Where there is none, reading the path will say what is wrong.
+// realPath returns an absolute path without links. If there is none, reading the file will say what is wrong.
 func realPath(path string) string {
 	absolute, _ := filepath.Abs(path)
 	target, _ := filepath.EvalSymlinks(absolute)
 	return cmp.Or(target, absolute)
 }
 
-func (w *walker) enter(name string) error {
-	path := filepath.Join(w.top, name)
+// directoryWalk lists the files under one directory, following links.
+type directoryWalk struct {
+	lister *fileLister
+	root   string
+	// entered holds the real paths of the directories so far, so that links cannot lead in a circle.
+	entered map[string]bool
+
+	files  []file
+	hasLog bool
+	// skippedNames holds the paths, relative to the root, of the files that are not logs.
+	skippedNames []string
+}
+
+// walkDirectory lists all files under a directory.
+func (l *fileLister) walkDirectory(root string) (*directoryWalk, error) {
+	walk := &directoryWalk{lister: l, root: root, entered: map[string]bool{}}
+	return walk, walk.enter(".")
+}
+
+// enter visits each entry of a directory, given relative to the root, unless it has been entered before.
+func (w *directoryWalk) enter(name string) error {
+	path := filepath.Join(w.root, name)
 	target := realPath(path)
 	if w.entered[target] {
 		return nil
 	}
 	w.entered[target] = true
 	entries, err := os.ReadDir(path)
-	if err != nil { // Reading it will say why.
-		w.logs++
-		return w.add(file{path: path, found: true})
+	if err != nil { // Listing it as a log gets it reported as unread, with the reason.
+		return w.add(name, "")
 	}
 	for _, entry := range entries {
 		if err := w.visit(filepath.Join(name, entry.Name())); err != nil {
@@ -106,42 +123,63 @@ func (w *walker) enter(name string) error {
 	return nil
 }
 
-func (w *walker) visit(name string) error {
-	f := file{path: filepath.Join(w.top, name), found: true}
-	info, err := os.Stat(f.path)
+// visit lists a file or enters a directory, given relative to the root.
+func (w *directoryWalk) visit(name string) error {
+	path := filepath.Join(w.root, name)
+	info, err := os.Stat(path)
 	switch {
 	case err != nil || !info.IsDir():
-		f.skip = whyNotALog(f.path)
+		return w.add(name, reasonToSkip(w.lister.ctx, path, w.lister.encoding))
 	case strings.HasPrefix(filepath.Base(name), "."):
-		f.skip = "a hidden folder"
-	case isAbove(realPath(f.path), realPath(w.top)):
-		f.skip = "a link to a folder that holds this one"
-	default:
-		return w.enter(name)
+		return w.add(name, "a hidden directory")
+	case isAncestor(realPath(path), realPath(w.root)):
+		return w.add(name, "a link to a directory that holds this one")
 	}
-	if f.skip == "" {
-		w.logs++
+	return w.enter(name)
+}
+
+// add lists a file, given relative to the root. It is a log if there is no reason to skip it.
+func (w *directoryWalk) add(name, skipReason string) (err error) {
+	if skipReason == "" {
+		w.hasLog = true
 	} else {
-		w.skipped = append(w.skipped, name)
+		w.skippedNames = append(w.skippedNames, name)
 	}
-	return w.add(f)
+	f := file{path: filepath.Join(w.root, name), isFromDirectory: true, skipReason: skipReason}
+	w.files, err = w.lister.appendOnce(w.files, f)
+	return err
 }
 
-func isAbove(folder, path string) bool {
-	below, err := filepath.Rel(folder, path)
-	return err == nil && below != "." && filepath.IsLocal(below)
+// noLogError says that a "directory" or an "archive" holds no log, and what it holds instead.
+func (w *directoryWalk) noLogError(container string) error {
+	const maxExamples = 5
+	message := "the " + container + " holds no log"
+	if len(w.skippedNames) > 0 {
+		examples := strings.Join(w.skippedNames[:min(len(w.skippedNames), maxExamples)], ", ")
+		message += ", only files such as " + examples + "; name one to read it"
+	}
+	return errors.New(message)
 }
 
-func walk(folder string, add func(file) error) error {
-	w := walker{top: folder, add: add, entered: map[string]bool{}}
-	err := w.enter(".")
-	const maxNamed = 5
-	switch {
-	case err != nil || w.logs > 0:
-		return err
-	case len(w.skipped) > 0:
-		examples := strings.Join(w.skipped[:min(len(w.skipped), maxNamed)], ", ")
-		return fmt.Errorf("%s: the folder holds no log, only files such as %s; name one to read it", folder, examples)
+// isAncestor reports whether a path lies below a directory.
+func isAncestor(directory, path string) bool {
+	relative, err := filepath.Rel(directory, path)
+	return err == nil && relative != "." && filepath.IsLocal(relative)
+}
+
+// finishedLogName matches the path of a log that has been rotated, or saved in a trace.
+var finishedLogName = regexp.MustCompile(`\.(log|out|err|txt)[.-]\d[^/]*$|\.trace/logs/`)
+
+// Growing returns the logs at a path that may still be written to. Of a directory, that leaves out the logs that are
+// rotated, compressed, archived or saved in a trace.
+func Growing(ctx context.Context, path string) (names []string) {
+	files, _ := newFileLister(ctx, "").list([]string{path}) // A directory may have no log yet.
+	for _, f := range files {
+		isPacked := textio.TrimCompressionSuffix(f.path) != f.path || archiveName.MatchString(f.path)
+		isFinished := isPacked || finishedLogName.MatchString(filepath.ToSlash(f.path))
+		if !f.isFromDirectory || f.skipReason == "" && !isFinished {
+			names = append(names, f.path)
+		}
 	}
-	return fmt.Errorf("%s: the folder holds no log", folder)
+	return names
 }

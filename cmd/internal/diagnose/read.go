@@ -1,4 +1,5 @@
-// Package diagnose finds the logs that a user has named, here or behind some hops.
+// Package diagnose finds and reads the logs that a user has named: files, directories, archives and standard input on
+// this machine, and the logs of remote containers and hosts.
 package diagnose
 
 import (
@@ -9,133 +10,205 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"strings"
 
 	"github.com/kernelight/kernelight/analyze"
 	"github.com/kernelight/kernelight/cmd/internal/capture"
 	"github.com/kernelight/kernelight/cmd/internal/console"
 	"github.com/kernelight/kernelight/cmd/internal/interrupt"
+	"github.com/kernelight/kernelight/internal/textio"
 )
 
-// Options says which logs to read, and with which rules.
+// Options says which logs to read, and how.
 type Options struct {
-	// Paths are files, folders or "-", all on this machine.
+	// Paths holds files, directories, archives or "-", all on this machine.
 	Paths []string
+	// Rules holds the paths of the user's rule files.
 	Rules []string
+	// Encoding names the encoding of the logs that have no byte order mark. Empty means UTF-8.
+	Encoding string
+	// Route adds the logs of containers, pods or hosts.
 	Route capture.Route
+
+	// isArchivedTrace is set if the only path is an archive of a trace, of which only the saved logs are to be read.
+	isArchivedTrace bool
 }
 
+var errNoText = errors.New("there is nothing to diagnose: the logs are empty, or none is text")
+
 // Read returns a diagnoser that has read every log that it could, and knows which it could not.
-// It fails if a log that was named cannot be read at all.
+// It fails if a log that the user named cannot be read at all.
 func Read(ctx context.Context, options Options, out *console.Console) (*analyze.Diagnoser, error) {
 	defer out.EndProgress()
-	r := &reader{ctx: ctx, out: out}
-	if err := interrupt.Run(ctx, 0, func() error { return r.readLocal(options) }); err != nil {
+	r := &logReader{ctx: ctx, out: out, lister: newFileLister(ctx, options.Encoding)}
+	if err := interrupt.Run(ctx, 0, func() error { return r.readLocalLogs(options) }); err != nil {
 		return nil, err
 	}
 	if !options.Route.IsLocal() {
-		failures, err := options.Route.ReadLogs(ctx, out, r.read)
+		failures, err := options.Route.ReadLogs(ctx, out, r.readLog)
 		if err != nil {
 			return nil, err
 		}
 		for _, failure := range failures {
-			place, _, _ := strings.Cut(failure.Error(), ": ")
-			r.diagnoser.NoteUnread(place, failure)
+			target, _, _ := strings.Cut(failure.Error(), ": ")
+			r.diagnoser.NoteUnread(target, failure)
 		}
 	}
-	if r.size == 0 {
+	if r.bytesRead == 0 {
 		return nil, cmp.Or(errors.Join(r.failures...), errNoText)
 	}
 	return r.diagnoser, nil
 }
 
-var errNoText = errors.New("there is nothing to diagnose: the logs are empty, or none is text")
-
-// reader feeds a diagnoser, and shows how far it is.
-type reader struct {
+// logReader passes logs to a diagnoser, and shows its progress.
+type logReader struct {
 	ctx       context.Context
-	diagnoser *analyze.Diagnoser
 	out       *console.Console
-	source    io.Reader
-	size      int64
-	failures  []error // of the logs that were found in folders
+	diagnoser *analyze.Diagnoser
+	lister    *fileLister
+	unpacker  textio.Unpacker
+	bytesRead int64
+	// failures holds the errors of the files that the user did not name.
+	failures []error
 }
 
-func (r *reader) Read(into []byte) (int, error) {
-	n, err := r.source.Read(into)
-	if r.ctx.Err() != nil {
-		return n, r.ctx.Err()
-	}
-	r.size += int64(n)
-	if r.size >= 1e6 {
-		r.out.Progress("Reading logs: %d MB", r.size/1e6)
-	}
-	return n, err
-}
-
-func (r *reader) read(name string, log io.Reader) error {
-	before := r.size
-	r.source = log
-	err := r.diagnoser.Read(r.ctx, name, r)
-	if err != nil {
-		r.size = before
-	}
-	return err
-}
-
-func (r *reader) readLocal(options Options) (err error) {
+// readLocalLogs creates the diagnoser, and has it read the logs on this machine.
+func (r *logReader) readLocalLogs(options Options) (err error) {
 	r.diagnoser, err = analyze.NewDiagnoser(r.ctx, options.Rules...)
 	if err != nil {
 		return err
 	}
-	files, err := list(r.ctx, options.Paths)
+	r.diagnoser.SetEncoding(options.Encoding)
+	defer r.unpacker.Close()
+	if options.isArchivedTrace {
+		archive, err := r.unpacker.Unpack(r.ctx, options.Paths[0])
+		if err != nil {
+			return fmt.Errorf("%s: %w", options.Paths[0], err)
+		}
+		return r.readArchive(archive, savedLogsDirectory, true)
+	}
+	files, err := r.lister.list(options.Paths)
 	if err != nil {
 		return err
 	}
+	return r.readFiles(files)
+}
+
+// readFiles reads some files. It stops only if one that the user named cannot be read, and notes other failures
+// in the diagnosis.
+func (r *logReader) readFiles(files []file) error {
 	for _, f := range files {
-		if err := r.readFile(f); err != nil {
-			return err
+		name := r.unpacker.DisplayPath(f.path)
+		if f.path == stdinPath {
+			name = "stdin"
+		}
+		if f.skipReason != "" {
+			r.diagnoser.NoteSkipped(name, f.skipReason)
+			continue
+		}
+		err := r.readFile(f, name)
+		if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+			err = pathErr.Err
+		}
+		switch {
+		case r.ctx.Err() != nil:
+			return r.ctx.Err()
+		case err == nil:
+		case !f.isFromDirectory:
+			return fmt.Errorf("%s: %w", name, err)
+		case isBinaryFileError(err) && !mayHoldLogs(name):
+			r.diagnoser.NoteSkipped(name, skippedAsBinary)
+		default:
+			r.noteUnread(name, err)
 		}
 	}
 	return nil
 }
 
-func (r *reader) readFile(f file) error {
-	if f.skip != "" {
-		r.diagnoser.NoteSkipped(f.path, f.skip)
-		return nil
-	}
-	name, err := r.readPath(f.path)
-	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
-		err = pathErr.Err
-	}
-	switch {
-	case err == nil || r.ctx.Err() != nil:
-		return r.ctx.Err()
-	case !f.found:
-		return fmt.Errorf("%s: %w", name, err)
-	case errors.Is(err, analyze.ErrNotALog) && !mayHoldLogs(name):
-		r.diagnoser.NoteSkipped(name, binaryFile)
-	default:
-		r.diagnoser.NoteUnread(name, err)
-		r.failures = append(r.failures, fmt.Errorf("%s: %w", name, err))
-	}
-	return nil
+// noteUnread records that a file which the user did not name could not be read.
+func (r *logReader) noteUnread(name string, err error) {
+	r.diagnoser.NoteUnread(name, err)
+	r.failures = append(r.failures, fmt.Errorf("%s: %w", name, err))
 }
 
-func (r *reader) readPath(path string) (name string, err error) {
-	if path == "-" {
-		return "stdin", r.read("stdin", os.Stdin)
+// readFile reads one log, or all the logs in one archive.
+func (r *logReader) readFile(f file, name string) error {
+	source := os.Stdin
+	if f.path != stdinPath {
+		opened, err := os.Open(f.path)
+		if err != nil {
+			return err
+		}
+		defer opened.Close()
+		source = opened
 	}
-	log, err := os.Open(path)
+	stream, isArchive := textio.PeekArchive(source)
+	if !isArchive {
+		return r.readLog(name, stream)
+	}
+	var archive *textio.Archive
+	var err error
+	if f.path != stdinPath && textio.IsArchive(f.path) {
+		archive, err = r.unpacker.Unpack(r.ctx, f.path)
+	} else { // A pipe cannot be opened again.
+		archive, err = r.unpacker.UnpackStream(r.ctx, name, stream)
+	}
 	if err != nil {
-		return path, err
+		return err
 	}
-	defer log.Close()
-	return path, r.read(path, log)
+	return r.readArchive(archive, ".", !f.isFromDirectory)
 }
 
-// Incomplete returns an error that names the logs which a diagnosis could not read in full, or nil.
+// readArchive reads the logs under one directory of an unpacked archive.
+func (r *logReader) readArchive(archive *textio.Archive, directory string, mustHoldLog bool) error {
+	for _, problem := range archive.Problems {
+		if unpackErr, ok := errors.AsType[*textio.UnpackError](problem); ok {
+			r.noteUnread(unpackErr.Path, unpackErr.Err)
+		} else {
+			r.noteUnread(r.unpacker.DisplayPath(archive.Dir), problem)
+		}
+	}
+	walk, err := r.lister.walkDirectory(filepath.Join(archive.Dir, directory))
+	if err != nil {
+		return err
+	}
+	if mustHoldLog && !walk.hasLog && len(archive.Problems) == 0 {
+		return walk.noLogError("archive")
+	}
+	return r.readFiles(walk.files)
+}
+
+// readLog passes one log to the diagnoser.
+func (r *logReader) readLog(name string, log io.Reader) error {
+	before := r.bytesRead
+	err := r.diagnoser.Read(r.ctx, name, progressReader{r, log})
+	if err != nil {
+		r.bytesRead = before
+	}
+	return err
+}
+
+// progressReader counts the bytes of a log for a logReader, and fails once that has been cancelled.
+type progressReader struct {
+	owner  *logReader
+	source io.Reader
+}
+
+func (p progressReader) Read(into []byte) (int, error) {
+	const megabyte = 1e6
+	n, err := p.source.Read(into)
+	if err := p.owner.ctx.Err(); err != nil {
+		return n, err
+	}
+	p.owner.bytesRead += int64(n)
+	if p.owner.bytesRead >= megabyte {
+		p.owner.out.Progress("Reading logs: %d MB", p.owner.bytesRead/megabyte)
+	}
+	return n, err
+}
+
+// Incomplete returns an error that names the logs which a diagnosis could not read in full, or nil if there are none.
 func Incomplete(diagnosis *analyze.Diagnosis) error {
 	var failures []error
 	for _, log := range diagnosis.Unread {

@@ -4,89 +4,80 @@ import (
 	"bytes"
 	"unicode/utf8"
 
-	"golang.org/x/text/encoding/simplifiedchinese"
 	"golang.org/x/text/width"
 )
 
-// Clean leaves plain UTF-8, with as many lines as before.
+// Clean makes the block plain UTF-8, with as many lines as before. It replaces invalid bytes, unwraps Docker's JSON
+// records, removes colour codes, and turns full-width letters into ordinary ones.
 func (b *Block) Clean() {
+	b.Invalid = InvalidUTF8{}
 	if !utf8.Valid(b.Text) {
-		b.rewrite(appendDecoded)
+		b.Invalid = findInvalidUTF8(b.Text[b.Start:b.End])
+		b.rewrite(appendValidUTF8)
 	}
-	if bytes.HasPrefix(b.Text, dockerRecord) {
-		b.rewrite(appendUnwrapped)
+	if bytes.HasPrefix(b.Text, dockerRecordPrefix) {
+		b.rewrite(appendDockerLines)
 	}
 	if bytes.IndexByte(b.Text, escape) >= 0 {
-		b.rewrite(appendUncoloured)
+		b.rewrite(appendWithoutColours)
 	}
-	if hasWideLetters(b.Text) {
+	if hasFullWidthLetters(b.Text) {
 		b.rewrite(func(out, text []byte) []byte { return append(out, width.Fold.Bytes(text)...) })
 	}
 }
 
-func (b *Block) rewrite(appendTo func(out, text []byte) []byte) {
+// rewrite replaces each of the block's three parts, in order, with what a function appends for it.
+func (b *Block) rewrite(appendPart func(out, part []byte) []byte) {
 	if cap(b.spare) < len(b.Text) {
 		b.spare = make([]byte, 0, cap(b.Text))
 	}
-	out := appendTo(b.spare[:0], b.Text[:b.Start])
+	out := appendPart(b.spare[:0], b.Text[:b.Start])
 	start := len(out)
-	out = appendTo(out, b.Text[b.Start:b.End])
+	out = appendPart(out, b.Text[b.Start:b.End])
 	end := len(out)
-	out = appendTo(out, b.Text[b.End:])
-	b.Text, b.Start, b.End, b.spare = out, start, end, b.Text
-}
-
-// appendDecoded decides for each line, since programs with different locales share a log.
-func appendDecoded(out, text []byte) []byte {
-	for line := range bytes.Lines(text) {
-		if !utf8.Valid(line) {
-			line = fromGBK(line)
-		}
-		out = append(out, line...)
-	}
-	return out
-}
-
-// fromGBK keeps the line as UTF-8 if that loses less, as when it was only cut within a character.
-func fromGBK(line []byte) []byte {
-	replacement := []byte(string(utf8.RuneError))
-	mended := bytes.ToValidUTF8(line, replacement)
-	decoded, err := simplifiedchinese.GB18030.NewDecoder().Bytes(line)
-	if err != nil || bytes.Count(decoded, replacement) >= bytes.Count(mended, replacement) {
-		return mended
-	}
-	return decoded
+	out = appendPart(out, b.Text[b.End:])
+	b.Text, b.spare = out, b.Text
+	b.Start, b.End = start, end
 }
 
 const escape = 0x1b
 
-func appendUncoloured(out, text []byte) []byte {
+// appendWithoutColours appends a text without its ANSI control sequences, such as ESC [ 3 1 m. Any other escape
+// character stays, and is made printable if its line is quoted. Unlike ansi.Strip, this never removes a line end
+// or the text after an unfinished sequence.
+func appendWithoutColours(out, text []byte) []byte {
 	for {
 		at := bytes.IndexByte(text, escape)
 		if at < 0 {
 			return append(out, text...)
 		}
-		out, text = append(out, text[:at]...), text[at:]
-		end := 2
+		out = append(out, text[:at]...)
+		text = text[at:]
+		end := len("\x1b[")
 		for end < len(text) && text[end] >= '0' && text[end] <= '?' {
 			end++
 		}
-		if end < len(text) && text[1] == '[' && text[end] >= '@' && text[end] <= '~' {
+		isSequence := end < len(text) && text[1] == '[' && text[end] >= '@' && text[end] <= '~'
+		if isSequence {
 			text = text[end+1:]
-		} else { // it is shown as an escape if it is quoted
-			out, text = append(out, escape), text[1:]
+		} else {
+			out = append(out, escape)
+			text = text[1:]
 		}
 	}
 }
 
-// hasWideLetters passes over full-width punctuation, which is ordinary in Chinese and which matching ignores.
-func hasWideLetters(text []byte) bool {
+// hasFullWidthLetters reports whether a text has a full-width letter or digit. Full-width punctuation does not count,
+// since it is ordinary in Chinese and matching ignores it.
+func hasFullWidthLetters(text []byte) bool {
+	const leadByte = 0xef // Every full-width form begins with it.
 	for {
-		at := bytes.IndexByte(text, 0xef)
+		at := bytes.IndexByte(text, leadByte)
 		if at < 0 {
 			return false
 		}
-		if r, _ := utf8.DecodeRune(text[at:]); r >= '０' && r <= '９' || r >= 'Ａ' && r <= 'Ｚ' || r >= 'ａ' && r <= 'ｚ' {
+		r, _ := utf8.DecodeRune(text[at:])
+		if r >= '０' && r <= '９' || r >= 'Ａ' && r <= 'Ｚ' || r >= 'ａ' && r <= 'ｚ' {
 			return true
 		}
 		text = text[at+1:]

@@ -1,149 +1,111 @@
-// Package block turns a log, however it is packed and encoded, into blocks of plain UTF-8.
+// Package block turns a log into blocks of plain UTF-8, with prompts masked, that can be searched in parallel.
 package block
 
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
+	"slices"
+	"unicode/utf8"
 
-	"github.com/klauspost/compress/gzip"
-	"github.com/klauspost/compress/zstd"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+	"github.com/kernelight/kernelight/internal/textio"
 )
 
 // ErrNotText is returned for a binary file.
-var ErrNotText = errors.New("it is a binary file, not a log")
+var ErrNotText = errors.New("it is a binary file, not a log; if it is text, " + textio.EncodingAdvice)
 
 const (
-	sampleSize    = 8 << 10
-	maxZstdWindow = 128 << 20
-	maxHoleSize   = 1 << 30
+	// sampleSize is how much of a file's start is examined to tell text from binary data.
+	sampleSize = 8 << 10
+	// maxLeadingZeros bounds the time spent on an endless source of zeros, such as /dev/zero.
+	maxLeadingZeros = 1 << 30
 )
 
-// Open unpacks and decodes a log. The caller closes the result, which leaves the file open.
-func Open(file io.Reader) (io.ReadCloser, error) {
-	text := &unpacked{}
-	packed, err := text.unpack(bufio.NewReaderSize(file, sampleSize))
-	if err == nil {
-		text.Reader, err = decode(packed)
-	}
-	if err != nil {
-		return nil, errors.Join(err, text.Close())
-	}
-	return text, nil
-}
-
-type unpacked struct {
-	io.Reader
-	decoders []*zstd.Decoder
-}
-
-func (u *unpacked) Close() error {
-	for _, decoder := range u.decoders {
-		decoder.Close()
-	}
-	return nil
-}
-
-func (u *unpacked) unpack(file *bufio.Reader) (*bufio.Reader, error) {
-	const maxLayers = 2 // downloads sometimes gzip a .gz again
-	for range maxLayers {
-		switch head, _ := file.Peek(4); { // a failure comes back at the next read
-		case bytes.HasPrefix(head, []byte("\x1f\x8b")):
-			inner, err := gzip.NewReader(file)
-			if err != nil {
-				return nil, fmt.Errorf("its gzip header is damaged or cut short: %w", err)
-			}
-			file = bufio.NewReaderSize(inner, sampleSize)
-		case string(head) == "\x28\xb5\x2f\xfd" || string(head) == "\x50\x2a\x4d\x18": // pzstd begins with a frame to skip
-			inner, err := zstd.NewReader(file, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(maxZstdWindow))
-			if err != nil {
-				return nil, err
-			}
-			u.decoders, file = append(u.decoders, inner), bufio.NewReaderSize(inner, sampleSize)
-		}
-	}
-	return file, nil
-}
-
-var archives = []struct {
-	offset      int
-	magic, name string
-}{{257, "ustar", "tar"}, {0, "PK\x03\x04", "zip"}, {0, "\xfd7zXZ", "xz"}, {4, "1AY&SY", "bzip2"}, {0, "7z\xbc\xaf", "7z"}}
-
-func decode(file *bufio.Reader) (io.Reader, error) {
-	sample, err := sampleAfterHole(file)
+// Open returns the text of a log, decompressed and decoded by textio. It fails with ErrNotText for a binary file, and
+// with textio.ErrNotUTF8 for text in UTF-16 that has no byte order mark. Closing the result does not close the source.
+func Open(source io.Reader, encoding string) (io.ReadCloser, error) {
+	decoded, err := textio.NewReader(source, encoding)
 	if err != nil {
 		return nil, err
 	}
-	for _, a := range archives {
-		if len(sample) > a.offset && bytes.HasPrefix(sample[a.offset:], []byte(a.magic)) &&
-			isBinary(sample[:min(len(sample), 512)]) {
-			return nil, fmt.Errorf("%w: unpack this %s archive first", ErrNotText, a.name)
-		}
+	text := bufio.NewReaderSize(decoded, sampleSize)
+	sample, err := sampleAfterLeadingZeros(text)
+	if err == nil {
+		err = cmp.Or(checkIsText(sample), checkEncodingFits(sample, encoding))
 	}
-	if order, ok := utf16Order(sample); ok {
-		return transform.NewReader(file, unicode.UTF16(order, unicode.UseBOM).NewDecoder()), nil
+	if err != nil {
+		return nil, errors.Join(err, decoded.Close())
 	}
-	if isBinary(sample) {
-		return nil, ErrNotText
-	}
-	if bytes.HasPrefix(sample, []byte("\xef\xbb\xbf")) {
-		_, _ = file.Discard(3) // they are buffered
-	}
-	return file, nil
+	return struct {
+		io.Reader
+		io.Closer
+	}{text, decoded}, nil
 }
 
-// sampleAfterHole passes over the zeros that a log begins with after logrotate's copytruncate.
-func sampleAfterHole(file *bufio.Reader) ([]byte, error) {
-	for skipped := 0; skipped < maxHoleSize; {
-		sample, err := file.Peek(sampleSize)
-		if err != nil && (len(sample) == 0 || !errors.Is(err, io.ErrUnexpectedEOF)) && !errors.Is(err, io.EOF) {
+// sampleAfterLeadingZeros discards the zeros with which a log begins after logrotate's copytruncate. It returns the
+// first bytes after them, and leaves those unread.
+func sampleAfterLeadingZeros(text *bufio.Reader) ([]byte, error) {
+	for skipped := 0; skipped < maxLeadingZeros; {
+		sample, err := text.Peek(sampleSize)
+		// If a log is cut short after some text, that text still counts. The error comes back after it.
+		if err != nil && len(sample) == 0 && !errors.Is(err, io.EOF) {
 			return nil, err
 		}
-		zeros := len(sample) - len(bytes.TrimLeft(sample, "\x00"))
 		if len(sample) == 0 && skipped > 0 {
 			break
 		}
-		if zeros == 0 || zeros == 1 && skipped == 0 { // big-endian UTF-16 begins with one
+		zeros := len(sample) - len(bytes.TrimLeft(sample, "\x00"))
+		if zeros == 0 {
 			return sample, nil
 		}
-		_, _ = file.Discard(zeros)
+		_, _ = text.Discard(zeros) // It cannot fail for bytes that are buffered.
 		skipped += zeros
 	}
 	return nil, ErrNotText
 }
 
-// utf16Order knows UTF-16 by its mark, or else by ASCII with a zero beside each byte.
-func utf16Order(sample []byte) (order unicode.Endianness, ok bool) {
-	if bytes.HasPrefix(sample, []byte("\xff\xfe")) || bytes.HasPrefix(sample, []byte("\xfe\xff")) {
-		return unicode.LittleEndian, true // the mark overrides it
-	}
-	little, big := 0, 0
-	for i := 0; i+1 < len(sample); i += 2 {
-		if a, b := sample[i], sample[i+1]; b == 0 && a >= ' ' && a <= '~' {
-			little++
-		} else if a == 0 && b >= ' ' && b <= '~' {
-			big++
+const (
+	// A terminal's transcript or a crash leaves a few control characters in a log. Binary data has about 10%.
+	maxControlBytes = 2
+	maxControlShare = 0.01
+	// minWideShare is how much of a sample must be ASCII characters with a zero byte after each, for the file to be
+	// refused as text in another encoding. Such a file is a log that was missed, whereas a binary file is not.
+	minWideShare = 0.25
+)
+
+// checkIsText returns an error if a sample has too many control characters to be a log in UTF-8.
+// A run of zeros counts as one.
+func checkIsText(sample []byte) error {
+	controls, wideBytes := 0, 0
+	var previous byte
+	for _, c := range sample {
+		isUsualControl := c >= '\a' && c <= '\r' || c == escape
+		if c < ' ' && !isUsualControl && (c != 0 || previous != 0) {
+			controls++
 		}
+		if c == 0 && previous >= ' ' && previous <= '~' {
+			wideBytes += 2
+		}
+		previous = c
 	}
-	if big > little {
-		return unicode.BigEndian, 3*big > len(sample)
+	switch size := float64(len(sample)); {
+	case controls <= maxControlBytes || float64(controls) <= maxControlShare*size:
+		return nil
+	case float64(wideBytes) >= minWideShare*size:
+		return textio.ErrNotUTF8
 	}
-	return unicode.LittleEndian, 3*little > len(sample)
+	return ErrNotText
 }
 
-// isBinary allows the few control characters that a terminal's transcript or a crash leaves in a log.
-func isBinary(sample []byte) bool {
-	odd := 0
-	for i, c := range sample {
-		if c < ' ' && !bytes.ContainsRune([]byte("\a\b\t\n\v\f\r\x1b"), rune(c)) &&
-			(c != 0 || i == 0 || sample[i-1] != 0) {
-			odd++
-		}
+// checkEncodingFits returns an error if a sample that was decoded from a named encoding has no ASCII at all, not even
+// a line end. That is what UTF-8 looks like when it is read as UTF-16, and no rule would match it.
+func checkEncodingFits(sample []byte, encoding string) error {
+	hasASCII := slices.ContainsFunc(sample, func(c byte) bool { return c < utf8.RuneSelf })
+	if encoding == "" || len(sample) == 0 || hasASCII {
+		return nil
 	}
-	return odd > 2 && odd > len(sample)/100
+	return fmt.Errorf("it is not in %s; --encoding applies to every log, so convert those in other encodings", encoding)
 }

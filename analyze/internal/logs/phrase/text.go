@@ -7,31 +7,36 @@ import (
 	"unicode/utf8"
 )
 
-// MaxRowSize bounds the work that any one row can cause.
+// MaxRowSize is the length in bytes at which a long line is split into rows. It bounds the work that one row causes.
 const MaxRowSize = 4096
 
-// Text is some of a log, in rows. A row ends at \n, at the \r of a progress bar,
-// or at MaxRowSize. Only \n starts a new line.
+// Text is a part of a log, split into rows and folded for searching.
+//
+// A row ends at \n, at the \r of a progress bar, or at MaxRowSize. Only \n starts a new line, so a line may have
+// several rows.
 type Text struct {
 	raw, folded []byte
-	rows        []row // and one more, where the next will begin
+	// rows has one more entry than there are rows, which says where the next would begin.
+	rows []rowStart
 }
 
-type row struct{ raw, folded, line int32 }
+// rowStart is where a row begins: its offsets in the raw and the folded text, and how many lines ended before it.
+type rowStart struct{ raw, folded, line int32 }
 
-// Reset begins anew, with no rows.
+// Reset makes raw the content of the text, with no rows yet. It reuses the text's memory.
 func (t *Text) Reset(raw []byte) {
-	t.raw, t.rows = raw, append(t.rows[:0], row{})
+	t.raw = raw
+	t.rows = append(t.rows[:0], rowStart{})
 	room := 2*len(raw) + gramSize
 	t.folded = slices.Grow(t.folded[:0], room)[:room]
 }
 
-// SplitUpTo adds the rows before an offset, and returns how many there are now.
+// SplitUpTo splits and folds the text up to an offset, at which it ends a row. It returns the number of rows so far.
 func (t *Text) SplitUpTo(end int) (rows int) {
 	next := t.rows[len(t.rows)-1]
 	hasReturns := bytes.IndexByte(t.raw[next.raw:end], '\r') >= 0
 	for int(next.raw) < end {
-		text := firstRow(t.raw[next.raw:end], hasReturns)
+		text := leadingRow(t.raw[next.raw:end], hasReturns)
 		next.raw += int32(len(text))
 		next.folded = int32(foldInto(t.folded, int(next.folded), text))
 		if text[len(text)-1] == '\n' {
@@ -40,10 +45,12 @@ func (t *Text) SplitUpTo(end int) (rows int) {
 		t.rows = append(t.rows, next)
 	}
 	clear(t.folded[next.folded:][:gramSize])
-	return t.Len()
+	return t.RowCount()
 }
 
-func firstRow(text []byte, hasReturns bool) []byte {
+// leadingRow returns the first row of a text, with its line end. It never splits a character.
+// The caller passes false for hasReturns if the text has no \r, which saves a search.
+func leadingRow(text []byte, hasReturns bool) []byte {
 	size := min(len(text), MaxRowSize)
 	if i := bytes.IndexByte(text[:size], '\n'); i >= 0 {
 		size = i + 1
@@ -53,15 +60,15 @@ func firstRow(text []byte, hasReturns bool) []byte {
 		}
 	}
 	if hasReturns {
-		if i := bytes.IndexByte(text[:size], '\r'); i >= 0 && i < size-2 {
+		if i := bytes.IndexByte(text[:size], '\r'); i >= 0 && i < size-len("\r\n") {
 			size = i + 1
 		}
 	}
 	return text[:size]
 }
 
-// Len returns the number of rows.
-func (t *Text) Len() int { return len(t.rows) - 1 }
+// RowCount returns the number of rows.
+func (t *Text) RowCount() int { return len(t.rows) - 1 }
 
 // Row returns a row without its line end.
 func (t *Text) Row(i int) []byte {
@@ -72,35 +79,41 @@ func (t *Text) Row(i int) []byte {
 	return text
 }
 
-// Raw returns the rows from first to last, as they were written.
+// IsFullRow reports whether a row is so long that it was probably split off a longer line.
+func (t *Text) IsFullRow(i int) bool {
+	const slack = 8 // A row ends a little early rather than split a character.
+	return len(t.Row(i)) > MaxRowSize-slack
+}
+
+// Raw returns the rows from first to last, inclusive, as they were written.
 func (t *Text) Raw(first, last int) []byte { return t.raw[t.rows[first].raw:t.rows[last+1].raw] }
 
-// Folded returns the rows from first to last, folded.
+// Folded returns the rows from first to last, inclusive, folded.
 func (t *Text) Folded(first, last int) []byte {
 	return t.folded[t.rows[first].folded:t.rows[last+1].folded]
 }
 
-// Line returns how many lines ended before a row, which may be Len.
-func (t *Text) Line(i int) int { return int(t.rows[i].line) }
+// LinesBefore returns how many lines ended before a row. The row may be RowCount.
+func (t *Text) LinesBefore(row int) int { return int(t.rows[row].line) }
 
-// RowAt returns the row that holds a byte of the raw text.
+// RowAt returns the row that holds an offset of the raw text.
 func (t *Text) RowAt(offset int) int {
-	return sort.Search(t.Len(), func(i int) bool { return int(t.rows[i+1].raw) > offset })
+	return sort.Search(t.RowCount(), func(i int) bool { return int(t.rows[i+1].raw) > offset })
 }
 
-// Offset returns where in the raw text a hit begins, counted from its first row.
-func (t *Text) Offset(hit Hit) int {
-	at := t.rows[hit.First].folded
-	for i, c := range t.Row(hit.First) {
-		at += int32(foldings[c] >> 16)
-		if at > hit.start {
+// OffsetInRow returns the offset at which a match begins in the raw text of its first row.
+func (t *Text) OffsetInRow(match Match) int {
+	at := t.rows[match.FirstRow].folded
+	for i, c := range t.Row(match.FirstRow) {
+		at += int32(byteFoldings[c] >> 16)
+		if at > match.start {
 			return i
 		}
 	}
 	return 0
 }
 
-// Around returns the folded text before and after a hit, from row first to row last.
-func (t *Text) Around(hit Hit, first, last int) (before, after []byte) {
-	return t.folded[t.rows[first].folded:hit.start], t.folded[hit.end:t.rows[last+1].folded]
+// FoldedAround returns the folded text before and after a match, within the rows from first to last.
+func (t *Text) FoldedAround(match Match, first, last int) (before, after []byte) {
+	return t.folded[t.rows[first].folded:match.start], t.folded[match.end:t.rows[last+1].folded]
 }

@@ -8,7 +8,8 @@ import (
 	"github.com/tidwall/gjson"
 )
 
-// envelope is what the other members of a JSON object say of one that is called body, text, content or output.
+// envelope says whether a JSON object is a log collector's wrapper around a line. If so, its member called body, text,
+// content or output holds that line, and not a prompt.
 type envelope int
 
 const (
@@ -20,10 +21,10 @@ const (
 	logEnvelope
 )
 
-// maxRecord is how far from a member the rest of its record is looked for.
-const maxRecord = 64 << 10
+// maxRecordSize is how far from a member the rest of its record is looked for.
+const maxRecordSize = 64 << 10
 
-// maxMembers is more than a log's record has. It bounds the work on an object with many fields of text.
+// maxMembers is more members than a log record has. It bounds the work on an object with many fields of text.
 const maxMembers = 64
 
 // These hold names in lower case, without underscores.
@@ -38,9 +39,11 @@ var (
 	errorLevels = setOf(`error err fatal critical crit panic`)
 )
 
-func plainKey(key string) string { return strings.ToLower(strings.ReplaceAll(key, "_", "")) }
+// normalizeKey returns a JSON key in lower case, without underscores.
+func normalizeKey(key string) string { return strings.ToLower(strings.ReplaceAll(key, "_", "")) }
 
-// envelopeOf tells whether a quoted field holds a log's own message. If so, that is read like any other line.
+// envelopeOf says whether a field with a quoted name holds the log's own message. If so, that is read like any other
+// line.
 func (f *finder) envelopeOf(v field) envelope {
 	before := f.text[:v.start]
 	if v.is("payload") {
@@ -51,7 +54,8 @@ func (f *finder) envelopeOf(v field) envelope {
 		}
 	}
 	mayBeMessage := v.is("body") || v.is("text") || v.is("content") || v.is("output") || v.is("payload")
-	if !mayBeMessage || v.opener < 0 || !bytes.HasSuffix(before, []byte(`"`)) || bytes.HasSuffix(before, []byte(`\"`)) {
+	isJSONKey := bytes.HasSuffix(before, []byte(`"`)) && !bytes.HasSuffix(before, []byte(`\"`))
+	if !mayBeMessage || v.opener < 0 || !isJSONKey {
 		return notAnEnvelope
 	}
 	if f.text[v.opener] == '{' && v.is("body") {
@@ -63,11 +67,17 @@ func (f *finder) envelopeOf(v field) envelope {
 	if f.text[v.opener] != '"' {
 		return notAnEnvelope
 	}
+	return f.envelopeOfEnclosingObject(v)
+}
+
+// envelopeOfEnclosingObject finds the JSON object of which a field is a member, and returns what kind of envelope it is.
+func (f *finder) envelopeOfEnclosingObject(v field) envelope {
+	before := f.text[:v.start]
 	if len(f.object.values) == maxMembers && f.object.start >= f.line.Start {
 		return notAnEnvelope
 	}
 	const maxObjects = 16 // The objects of earlier members lie between the field and the start of its record.
-	from := max(v.start-maxRecord, 0)
+	from := max(v.start-maxRecordSize, 0)
 	for range maxObjects {
 		brace := bytes.LastIndexByte(before[from:], '{')
 		if brace < 0 {
@@ -87,31 +97,34 @@ func (f *finder) envelopeOf(v field) envelope {
 	return notAnEnvelope
 }
 
-// jsonObject is what is known of the latest object that was read.
+// jsonObject is what is known of a JSON object in the text.
 type jsonObject struct {
 	start  int
 	values []int // the offsets of its members' values
 	kind   envelope
 }
 
+// readObject parses the members of the JSON object that opens at an offset into f.object.
 func (f *finder) readObject(brace int) {
 	f.object = jsonObject{start: brace, values: f.object.values[:0]}
 	if f.asString == "" {
 		f.asString = string(f.text)
 	}
-	object := f.asString[brace:min(brace+maxRecord, len(f.text))]
+	object := f.asString[brace:min(brace+maxRecordSize, len(f.text))]
 	if !strings.HasPrefix(strings.TrimLeft(object[1:], " \t\r\n"), `"`) {
 		return
 	}
 	var hasTime, hasLevel, isCollected, isOther bool
 	for name, member := range gjson.Parse(object).ForEach {
-		key := plainKey(name.Str)
+		key := normalizeKey(name.Str)
 		isLevel := key == "level" || key == "levelname"
 		f.object.values = append(f.object.values, brace+member.Index)
-		hasTime, hasLevel = hasTime || timeKeys[key], hasLevel || isLevel
+		hasTime = hasTime || timeKeys[key]
+		hasLevel = hasLevel || isLevel
 		isOther = isOther || messageKeys[key] || requestKeys[key]
-		isCollected = isCollected || collectorKeys[key] || member.Str == "stderr" || member.Str == "stdout" ||
-			isLevel && errorLevels[strings.ToLower(member.Str)]
+		namesStream := member.Str == "stderr" || member.Str == "stdout"
+		isErrorLevel := isLevel && errorLevels[strings.ToLower(member.Str)]
+		isCollected = isCollected || collectorKeys[key] || namesStream || isErrorLevel
 		rest := object[min(member.Index+len(member.Raw), len(object)):]
 		if len(f.object.values) == maxMembers || !strings.HasPrefix(strings.TrimLeft(rest, " \t\r\n"), ",") {
 			break
@@ -126,13 +139,15 @@ func (f *finder) readObject(brace int) {
 	}
 }
 
-// stringEnd returns the offset of the quote that ends the JSON string which an offset is in, or -1.
+// jsonStringEnd returns the offset of the quote that ends the JSON string which an offset is in, or -1.
 // The line must be a record in JSON, or one member of an indented record. Its quotes are found once.
-func (f *finder) stringEnd(offset int) int {
+func (f *finder) jsonStringEnd(offset int) int {
 	if f.quotedLine != f.line {
-		f.quotedLine, f.quotes = f.line, f.quotes[:0]
+		f.quotedLine = f.line
+		f.quotes = f.quotes[:0]
 		if isJSON(f.text[f.line.Start:f.line.End]) {
-			q, text := quote{mark: '"'}, f.text[:f.line.End]
+			q := quoteStyle{mark: '"'}
+			text := f.text[:f.line.End]
 			for at := q.next(text, f.line.Start); at >= 0; at = q.next(text, at+1) {
 				f.quotes = append(f.quotes, at)
 			}
@@ -145,10 +160,11 @@ func (f *finder) stringEnd(offset int) int {
 	return f.quotes[quotesBefore]
 }
 
+// isJSON reports whether a line is a whole JSON object, or one whole member of an indented object.
 func isJSON(line []byte) bool {
 	line = bytes.TrimLeft(line, " \t")
 	switch {
-	case len(line) > maxRecord:
+	case len(line) > maxRecordSize:
 		return false
 	case bytes.HasPrefix(line, []byte(`"`)):
 		return gjson.Valid("{" + strings.TrimRight(string(line), ", \r") + "}")

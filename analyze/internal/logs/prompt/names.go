@@ -12,12 +12,13 @@ import (
 type kind int
 
 const (
+	// ordinary names have values that stay readable.
 	ordinary kind = iota
 	// userText is a prompt or an answer, however it is written.
 	userText
-	// tokenIDs is the same as numbers.
+	// tokenIDs is a prompt or an answer written as numbers.
 	tokenIDs
-	// reply is a body or an output: an answer or a request, unless it is a server's account of an error.
+	// reply is a body or an output: an answer or a request, unless it is a server's description of an error.
 	reply
 	// enclosedText is user text if it is in quotes or brackets. The same word also ends ordinary sentences.
 	enclosedText
@@ -33,9 +34,9 @@ const (
 	parserEcho
 )
 
-// kinds holds the last word of a name, or its last two words joined. They are from the sources of vLLM, SGLang and
-// MindIE, and from the APIs of OpenAI, Anthropic, TGI and Triton.
-var kinds = func() map[string]kind {
+// kindsByName is keyed by the last word of a name, or by its last two words joined. The names are from the sources of
+// vLLM, SGLang and MindIE, and from the APIs of OpenAI, Anthropic, TGI and Triton.
+var kindsByName = func() map[string]kind {
 	byName := map[string]kind{}
 	for k, names := range map[kind]string{
 		userText: `prompt prompts messages content contents text texts input inputs query queries question answer
@@ -46,7 +47,8 @@ var kinds = func() map[string]kind {
 			modelreplied modelanswered modelresponded modelsaid llmreplied llmanswered llmresponded llmsaid
 			assistantreplied assistantsaid userasked usersaid userwrote promptpreview promptsnippet
 			promptprefix promptexcerpt promptsample prompttruncated prompthead prompttail promptraw
-			textpreview contentpreview inputpreview outputpreview responsepreview messagepreview promptstr inputstr outputstr`,
+			textpreview contentpreview inputpreview outputpreview responsepreview messagepreview
+			promptstr inputstr outputstr`,
 		tokenIDs: `tokenid tokenids inputids outputids promptids fillids decodeids draftids inputtoks tokens
 			logprobs embedding embeddings embeds`,
 		reply: `body payload response responses reply output outputs resp`,
@@ -69,55 +71,58 @@ var kinds = func() map[string]kind {
 }()
 
 const (
-	endingSize = 4
-	endingBits = 12
+	// suffixSize is how many of a name's last bytes are hashed, as one uint32.
+	suffixSize     = 4
+	suffixHashBits = 12
 )
 
-// fourLetterWords end names of two words, so that a separator may come just before their ending.
+// fourLetterWords are the last words of two-word names that are exactly one suffix long, so that a separator of any
+// kind may come just before the suffix.
 var fourLetterWords = strings.Fields("body data json diff from toks args head tail said long part ones")
 
-// endings has the last bytes of each name, hashed, and for those a bit for each byte that may come before them.
-// It spares nearly every : and = a closer look.
-var endings = func() (table [1 << endingBits]uint32) {
+// suffixFilter rules out nearly every : and = without parsing the name before it. It is indexed by the hash of a name's
+// suffix, and has a bit for each byte that may come before that suffix.
+var suffixFilter = func() (table [1 << suffixHashBits]uint32) {
 	const anyByte = math.MaxUint32
-	for name := range kinds {
-		switch before := len(name) - endingSize - 1; {
+	for name := range kindsByName {
+		switch before := len(name) - suffixSize - 1; {
 		case before >= 0 && !slices.Contains(fourLetterWords, name[before+1:]):
-			table[endingOf([]byte(name))] |= 1 << (name[before] % 32)
-		case len(name) >= endingSize:
-			table[endingOf([]byte(name))] = anyByte
+			table[suffixHash([]byte(name))] |= 1 << (name[before] % 32)
+		case len(name) >= suffixSize:
+			table[suffixHash([]byte(name))] = anyByte
 		}
-		// Where the last word is shorter than an ending, a separator is part of that.
+		// Where the last word is shorter than a suffix, the suffix includes the separator before it.
 		for _, short := range strings.Fields("id ids msg str obj out url tag raw llm yet val") {
 			first, found := strings.CutSuffix(name, short)
 			if !found {
 				continue
 			}
 			for _, separator := range " \t\n_-.,;\"'({[" {
-				table[endingOf([]byte(first+string(separator)+short))] = anyByte
+				table[suffixHash([]byte(first+string(separator)+short))] = anyByte
 			}
 		}
 	}
 	return table
 }()
 
-func endingOf(name []byte) uint32 {
-	const lowerCase, scatter = 0x20202020, 0x9e3779b1
-	return (binary.LittleEndian.Uint32(name[len(name)-endingSize:]) | lowerCase) * scatter >> (32 - endingBits)
+// suffixHash hashes the last suffixSize bytes of a name, ignoring their case.
+func suffixHash(name []byte) uint32 {
+	const lowerCase, hashMultiplier = 0x20202020, 0x9e3779b1
+	return (binary.LittleEndian.Uint32(name[len(name)-suffixSize:]) | lowerCase) * hashMultiplier >> (32 - suffixHashBits)
 }
 
 func isLetter(c byte) bool { return (c|0x20)-'a' < 26 }
 func isUpper(c byte) bool  { return c-'A' < 26 }
 func isDigit(c byte) bool  { return c-'0' < 10 }
 
-// isWordByte takes any byte outside ASCII for part of a letter.
+// isWordByte reports whether a byte can be part of a word. Any byte outside ASCII is taken for part of a letter.
 func isWordByte(c byte) bool { return isLetter(c) || isDigit(c) || c == '_' || c >= 0x80 }
 
-// nameEnd returns where a name ends in the text before a : or =.
+// nameEnd takes the text before a : or =, and returns the offset at which the field's name ends in it.
 func nameEnd(before []byte) int {
-	const maxRemark = 32 // A remark or an index may follow the name, as in "prompt (truncated):".
+	const maxRemarkSize = 32 // A remark or an index may follow the name, as in "prompt (truncated):".
 	end := len(before)
-	from := max(end-maxRemark, 0)
+	from := max(end-maxRemarkSize, 0)
 	switch before[end-1] {
 	case ')':
 		end = from + max(bytes.LastIndexByte(before[from:], '('), 0)
@@ -133,33 +138,37 @@ func nameEnd(before []byte) int {
 	return end
 }
 
-// mayEndAName is the quick test of the text that ends with a name.
+// mayEndAName is a fast test of whether a text may end with one of the names in kindsByName. It never gives a false
+// negative.
 func mayEndAName(text []byte) bool {
-	return len(text) <= endingSize || endings[endingOf(text)]>>(text[len(text)-endingSize-1]%32)&1 != 0
+	return len(text) <= suffixSize || suffixFilter[suffixHash(text)]>>(text[len(text)-suffixSize-1]%32)&1 != 0
 }
 
 // isModulePath reports whether a text ends with the name of a logger or a module, such as smg::response.
 func isModulePath(text []byte) bool {
 	start := len(text)
-	for start > 0 && len(text)-start < maxLook && (isWordByte(text[start-1]) || text[start-1] == '.') {
+	for start > 0 && len(text)-start < maxLookSize && (isWordByte(text[start-1]) || text[start-1] == '.') {
 		start--
 	}
 	return bytes.HasSuffix(text[:start], []byte("::")) ||
 		bytes.HasPrefix(text[start:], []byte("sglang.")) || bytes.HasPrefix(text[start:], []byte("vllm."))
 }
 
-// name is that of a field.
+// name is the name of a field, which may have several words.
 type name struct {
-	start    int
+	// start is the offset of word, which is the name's last word.
+	start int
+	word  []byte
+	// previous is the word before that, if only a space, an underscore, a dash or a dot separates them.
+	previous []byte
 	kind     kind
-	word     []byte // the last
-	previous []byte // the word before that, if only a space or the like parts them
+	// isQuoted is set if the name is in quotes, as in JSON.
 	isQuoted bool
-	// isAlone is false if the word before it belongs to the same name or sentence.
+	// isAlone is false if the previous word belongs to the same name or sentence.
 	isAlone bool
 }
 
-// nameBefore reads the name that ends where a text does.
+// nameBefore parses the name with which a text ends.
 func nameBefore(text []byte) name {
 	var n name
 	end := len(text)
@@ -170,16 +179,18 @@ func nameBefore(text []byte) name {
 		end--
 	}
 	n.previous = text[wordStart(text, end):end]
-	n.isAlone = len(n.previous) == 0 || isUpper(n.previous[len(n.previous)-1]) // A level is in capitals.
-	n.kind = kindOf(n.previous, n.word)
+	// A previous word in capitals is the line's level.
+	n.isAlone = len(n.previous) == 0 || isUpper(n.previous[len(n.previous)-1])
+	n.kind = kindOfName(n.previous, n.word)
 	return n
 }
 
-// wordStart goes back over one word, in lower case, in capitals or in camel case.
+// wordStart returns where the word begins that ends at an offset. The word may be in lower case, in capitals, or one
+// word of a name in camel case.
 func wordStart(text []byte, end int) int {
-	const maxWord = 24
+	const maxWordSize = 24
 	start := end
-	for start > 0 && end-start < maxWord && isLetter(text[start-1]) {
+	for start > 0 && end-start < maxWordSize && isLetter(text[start-1]) {
 		start--
 		if isUpper(text[start]) && start > 0 && !isUpper(text[start-1]) {
 			break
@@ -188,33 +199,37 @@ func wordStart(text []byte, end int) int {
 	return start
 }
 
-// notOfUsers holds the pairs of words that only end like a name of user text.
-var notOfUsers = setOf(`perprompt numprompts maxinput maxoutput numtokens maxtokens specialtokens addedtokens
+// notUserText holds the pairs of words that end like the name of a private field, but are not one.
+var notUserText = setOf(`perprompt numprompts maxinput maxoutput numtokens maxtokens specialtokens addedtokens
 	eostokens scheduledtokens computedtokens
 	commandoutput compileroutput buildoutput processoutput timeout timedout scheduleroutput
 	operatingsystem filesystem commandarguments unrecognizedarguments invalidchoice beforecompletion gotcompletion
 	withcompletion sendcompletion recvcompletion workcompletion`)
 
-func kindOf(previous, word []byte) kind {
+// kindOfName looks up a name by its last two words, and failing that by its last word.
+func kindOfName(previous, word []byte) kind {
 	var buffer [64]byte
 	pair := append(append(buffer[:0], previous...), word...)
 	for i := range pair {
-		pair[i] |= 0x20
+		pair[i] |= 0x20 // This makes a letter lower case.
 	}
-	if k := kinds[string(pair)]; k != ordinary {
+	if k := kindsByName[string(pair)]; k != ordinary {
 		return k
 	}
-	k := kinds[string(pair[len(previous):])]
-	if k != ordinary && notOfUsers[string(pair)] {
+	k := kindsByName[string(pair[len(previous):])]
+	if k != ordinary && notUserText[string(pair)] {
 		return ordinary
 	}
 	return k
 }
 
+// is reports whether the name's last word is the given one, in any case.
 func (n name) is(word string) bool { return strings.EqualFold(string(n.word), word) }
 
+// follows reports whether the word before the name's last word is in a set.
 func (n name) follows(words map[string]bool) bool { return words[strings.ToLower(string(n.previous))] }
 
+// setOf returns the set of the words in a text.
 func setOf(words string) map[string]bool {
 	set := map[string]bool{}
 	for word := range strings.FieldsSeq(words) {

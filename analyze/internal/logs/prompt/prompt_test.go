@@ -6,8 +6,9 @@ import (
 	"testing"
 )
 
-func TestTheQuickTestPassesEveryName(t *testing.T) {
-	for name := range kinds {
+func TestTheSuffixFilterPassesEveryName(t *testing.T) {
+	t.Parallel()
+	for name := range kindsByName {
 		for _, spelling := range []string{"INFO " + name, `{"` + strings.ToUpper(name)} {
 			if !mayEndAName([]byte(spelling)) {
 				t.Errorf("%s: got false, want true", spelling)
@@ -25,9 +26,10 @@ func FuzzFind(f *testing.F) {
 	f.Add([]byte("INFO prompt: b'a\\'b' ... 'c', obj=X(rid='a', y=[\"]\"])\n{\"text\": \\\"a\nb\ninput_value=1"))
 	f.Add([]byte("  File \"a\", line 1\n    prompt=(\n\"body\": {\n}\nKilled\ntoken id (x): 1"))
 	f.Fuzz(func(t *testing.T, log []byte) {
-		var found Found
+		var found Spans
 		found.Find(log)
-		spans, end := found.Private, 0
+		spans := found.Private
+		end := 0
 		for _, span := range spans {
 			if span.Start < end || span.End > len(log) {
 				t.Fatalf("got the spans %v, want them in order within %d bytes", spans, len(log))

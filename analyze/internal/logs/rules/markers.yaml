@@ -1,6 +1,7 @@
-# Lines that are no fault, but show what the programs were doing.
+# Markers are lines that are not faults, but show what the programs were doing. Each section is a rules.Role.
+# The code refers to some signs by name, so search for a name before you change it.
 
-progress: # work got done
+progress: # Work got done.
   - any: [HTTP/1.1 200, HTTP/1.0 200, HTTP/2 200, HTTP/2.0 200]
     with: [POST]
   - any:
@@ -20,7 +21,7 @@ progress: # work got done
       - text_generation_router * Success
     unless: [status error, status 500, status 503]
 
-ready: # start-up is over
+ready: # Start-up is over.
   - any:
       - Application startup complete
       - fired up and ready to roll
@@ -35,40 +36,74 @@ ready: # start-up is over
       - Start endpoint success
       - Started GRPCInferenceService
       - text_generation_router server * Connected
-  - name: answered # the wait for a server is over
+  - name: answered # A client's wait for its server is over.
     any: [Initial test run completed, Warmup completed, workers are healthy, erver is ready, endpoint is ready]
 
 stats:
   - any: [Avg generation, running-req, output_tokens_per_s]
 
-arrived:
+request-arrived:
   - any: [Added request]
 
-aborted: # the server learned that a client had left
-  - any: [Aborted request, Abort request, Aborting request, client disconnected, Request is disconnected from the client, Detected client disconnection]
-  - name: left # as the client or a proxy tells it
-    any: [POST * HTTP/1.1 499, client cancelled, client canceled, cancelled by client, client closed connection, client closed request, client prematurely closed connection, proxy error context canceled]
+request-aborted: # The server learned that a client had left.
+  - any:
+      - Aborted request
+      - Abort request
+      - Aborting request
+      - client disconnected
+      - Request is disconnected from the client
+      - Detected client disconnection
+  - name: left # The client or a proxy reports that the client left.
+    any:
+      - POST * HTTP/1.1 499
+      - client cancelled
+      - client canceled
+      - cancelled by client
+      - client closed connection
+      - client closed request
+      - client prematurely closed connection
+      - proxy error context canceled
 
-stopped: # somebody ended it on purpose
-  - any: [KeyboardInterrupt, SIGTERM received, Received SIGTERM, Received SIGINT, Received signal 15, got signal 15, Gracefully exiting, Got Ctrl+C]
+shutdown: # Somebody stopped the program on purpose.
+  - any:
+      - KeyboardInterrupt
+      - SIGTERM received
+      - Received SIGTERM
+      - Received SIGINT
+      - Received signal 15
+      - got signal 15
+      - Gracefully exiting
+      - Got Ctrl+C
 
-chained:
+chained-exception:
   - any: [During handling of the above exception, was the direct cause of the following]
 
 traceback:
   - any: [Traceback most recent call last]
 
-totals: # of a benchmark
+benchmark-totals:
   - {name: successful, any: [Successful requests, Succeed requests]}
   - {name: failed, any: [Failed requests]}
 
 communicator:
   - any: [nranks * cudaDev]
 
-client: # the log is a client's, so its exceptions bring down no server
-  - any: [openai/_base_client, openai.API, aiohttp/client, aiohttp.client_exceptions, httpx/_client, httpx/_transports, requests/sessions, bench_serving, benchmark_serving, benchmarks/serve, request_func, Serving Benchmark Result]
+client: # A client wrote the log, so its exceptions bring down no server.
+  - any:
+      - openai/_base_client
+      - openai.API
+      - aiohttp/client
+      - aiohttp.client_exceptions
+      - httpx/_client
+      - httpx/_transports
+      - requests/sessions
+      - bench_serving
+      - benchmark_serving
+      - benchmarks/serve
+      - request_func
+      - Serving Benchmark Result
 
-quoted: # users' text and settings, which may hold any words
+echo: # The server repeats users' text or its settings, which may hold any words.
   - any:
       - Received request * prompt
       - Request * details prompt
@@ -83,10 +118,26 @@ quoted: # users' text and settings, which may hold any words
       - LLM engine * with config
       - role user content
 
-hedge: # the program means to go on
-  - any: [retrying, will retry, retry in, try again in, falling back, fall back to, fallback to, will fallback, skipping, ignoring, ignored error, not ready, still waiting, waiting for server, waiting for the server, waiting for worker]
+retry: # The program means to go on.
+  - any:
+      - retrying
+      - will retry
+      - retry in
+      - try again in
+      - falling back
+      - fall back to
+      - fallback to
+      - will fallback
+      - skipping
+      - ignoring
+      - ignored error
+      - not ready
+      - still waiting
+      - waiting for server
+      - waiting for the server
+      - waiting for worker
 
-boilerplate: # no error of its own, though a cause may share its line
+boilerplate: # These are no errors of their own, though a cause may share their line.
   - any:
       - Pyspy failed to dump
       - Address family not supported by protocol
@@ -95,21 +146,94 @@ boilerplate: # no error of its own, though a cause may share its line
       - Check the rank service processes with other errors
       - CUDA kernel errors might be asynchronously reported
 
-alarm: # a line with one of these may be an error, and is looked at more closely
+possible-error: # A line with one of these may be an error, and is examined more closely.
   - any: [error, exception, fatal, failed, critical, TRT-LLM E]
-  - name: sure
-    any: [Assertion failed, Check failed, panicked at, panic runtime error, terminate called after throwing, terminate called without, Execute type * Exception]
+  - name: crash # These are errors whatever the line's level.
+    any:
+      - Assertion failed
+      - Check failed
+      - panicked at
+      - panic runtime error
+      - terminate called after throwing
+      - terminate called without
+      - Execute type * Exception
 
-programs: # a name is a key of a rule's advice
-  - {name: vllm, says: vLLM, any: [vLLM API server, packages/vllm, vllm serve, vllm.v1, vllm.engine, vllm/engine, vllm/v1, VllmWorker, EngineCore, Worker_TP, loggers.py, async_llm_engine, multiproc_executor, gpu_model_runner, serving_chat.py, serving_completion.py, backend vllm, gpu_memory_utilization]}
-  - {name: sglang, says: SGLang, any: [sglang, ServerArgs, gen throughput, new-seq, Scheduler hit an exception, TokenizerManager, mem-fraction-static, bootstrap_room]}
-  - {name: trtllm, says: TensorRT-LLM, any: [TensorRT-LLM, TRT-LLM, trtllm-serve]}
-  - {name: mindie, says: MindIE, any: [mindie, batchscheduler, Engine callback timeout, llm_daemon, atb_llm, maxInputTokenLen]}
-  - {name: dynamo, says: Dynamo, any: [dynamo_llm, dynamo_runtime, dynamo.frontend]}
-  - {name: kernelight, says: Kernelight's engine, any: [engine ready address, within the e2eTimeout of, abandoned false, abandoned true, output_tokens_per_s, and max_tokens of]}
-  - {name: llamacpp, says: llama.cpp, any: [llama_model_load, update_slots, llama-server, exceeds the available context size]}
-  - {name: nccl, says: NCCL, any: [NCCL INFO, NCCL WARN, NCCL error, ProcessGroupNCCL, WorkNCCL]}
-  - {name: ascend, says: Ascend, any: [torch_npu, vllm_ascend, ERROR HCCL, WorkHCCL, HCCL function, NPU out of memory, NPU function error, EZ9999, ProcessGroupHCCL, Get_Socket]}
-  - {name: rocm, says: ROCm, any: [HIP error, HIP out of memory, amdgpu, by GPU node, hipError]}
-  - {name: mooncake, says: Mooncake, any: [mooncake, worker_pool.cpp, transfer_engine]}
-  - {name: kernel, says: the kernel, any: [NVRM Xid, oom-killer, Killed process * total-vm]}
+programs: # Each name is a key of a rule's advice, and says is the name that a user sees.
+  - name: vllm
+    says: vLLM
+    any:
+      - vLLM API server
+      - packages/vllm
+      - vllm serve
+      - vllm.v1
+      - vllm.engine
+      - vllm/engine
+      - vllm/v1
+      - VllmWorker
+      - EngineCore
+      - Worker_TP
+      - loggers.py
+      - async_llm_engine
+      - multiproc_executor
+      - gpu_model_runner
+      - serving_chat.py
+      - serving_completion.py
+      - backend vllm
+      - gpu_memory_utilization
+  - name: sglang
+    says: SGLang
+    any:
+      - sglang
+      - ServerArgs
+      - gen throughput
+      - new-seq
+      - Scheduler hit an exception
+      - TokenizerManager
+      - mem-fraction-static
+      - bootstrap_room
+  - name: trtllm
+    says: TensorRT-LLM
+    any: [TensorRT-LLM, TRT-LLM, trtllm-serve]
+  - name: mindie
+    says: MindIE
+    any: [mindie, batchscheduler, Engine callback timeout, llm_daemon, atb_llm, maxInputTokenLen]
+  - name: dynamo
+    says: Dynamo
+    any: [dynamo_llm, dynamo_runtime, dynamo.frontend]
+  - name: kernelight
+    says: Kernelight's engine
+    any:
+      - engine ready address
+      - within the e2eTimeout of
+      - abandoned false
+      - abandoned true
+      - output_tokens_per_s
+      - and max_tokens of
+  - name: llamacpp
+    says: llama.cpp
+    any: [llama_model_load, update_slots, llama-server, exceeds the available context size]
+  - name: nccl
+    says: NCCL
+    any: [NCCL INFO, NCCL WARN, NCCL error, ProcessGroupNCCL, WorkNCCL]
+  - name: ascend
+    says: Ascend
+    any:
+      - torch_npu
+      - vllm_ascend
+      - ERROR HCCL
+      - WorkHCCL
+      - HCCL function
+      - NPU out of memory
+      - NPU function error
+      - EZ9999
+      - ProcessGroupHCCL
+      - Get_Socket
+  - name: rocm
+    says: ROCm
+    any: [HIP error, HIP out of memory, amdgpu, by GPU node, hipError]
+  - name: mooncake
+    says: Mooncake
+    any: [mooncake, worker_pool.cpp, transfer_engine]
+  - name: kernel
+    says: the kernel
+    any: [NVRM Xid, oom-killer, Killed process * total-vm]

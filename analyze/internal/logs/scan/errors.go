@@ -3,126 +3,138 @@ package scan
 import (
 	"slices"
 
+	"github.com/kernelight/kernelight/analyze/internal/logs/logline"
 	"github.com/kernelight/kernelight/analyze/internal/logs/phrase"
-	"github.com/kernelight/kernelight/analyze/internal/logs/record"
 	"github.com/kernelight/kernelight/analyze/internal/logs/rules"
 )
 
-// errorWatch follows the errors that no rule knows.
-type errorWatch struct {
-	crash      *Line // the first exception that has not been survived
-	sinceCrash int   // lines of progress
-	// chained is set from the words that join two tracebacks, until the second's exception.
-	chained bool
-	// afterCause is set if the latest exception was a known cause, or wrapped one.
-	afterCause bool
-	// chain is the exceptions that led to the latest one, if they were new.
+// errorState is the part of a summarizer that follows the errors that no rule knows.
+type errorState struct {
+	// crash is the first exception that the program has not yet been seen to survive, or nil.
+	crash              *Line
+	progressSinceCrash int
+	// inChain is set from the sentence that joins two tracebacks until the exception of the second.
+	inChain bool
+	// lastExceptionIsKnown is set if the latest exception matched a cause, or wrapped one that did.
+	lastExceptionIsKnown bool
+	// chain holds the unknown exceptions that led to the latest one.
 	chain []*Line
-	// firstSinceProgress is an index into Errors.
-	firstSinceProgress int
-	diedSinceProgress  bool
+	// errorsBeforeProgress is how many of Summary.Errors came before the latest progress.
+	errorsBeforeProgress int
+	diedSinceProgress    bool
 }
 
-// forgiveStartUp sets aside the errors of a later start in a log, unless they may be how the run before it ended.
-func (d *digester) forgiveStartUp() {
-	from := min(d.firstSinceProgress, len(d.Errors))
-	if recent := d.Errors[from:]; len(d.EarlyErrors) < keptErrors &&
-		!slices.ContainsFunc(recent, func(e *Error) bool { return e.Grave }) &&
-		!d.diedSinceProgress {
-		d.EarlyErrors, d.Errors = append(d.EarlyErrors, recent...), d.Errors[:from]
+// setAsideRestartErrors is called when a server becomes ready for the second time in a log. It moves the errors since
+// the last progress to Summary.StartupErrors, unless they may show how the previous run ended.
+func (s *summarizer) setAsideRestartErrors() {
+	from := min(s.errorsBeforeProgress, len(s.Errors))
+	recent := s.Errors[from:]
+	hasException := slices.ContainsFunc(recent, func(e *UnknownError) bool { return e.IsException })
+	if !hasException && !s.diedSinceProgress && len(s.StartupErrors) < maxUnknownErrors {
+		s.StartupErrors = append(s.StartupErrors, recent...)
+		s.Errors = s.Errors[:from]
 	}
 }
 
-func (d *digester) takeError(e *event) {
-	if d.stopping {
+// addUnknownError records an error that no rule knows. An exception that only wraps a known cause is left out.
+func (s *summarizer) addUnknownError(e *event) {
+	if s.shuttingDown {
 		return
 	}
-	if e.grave {
-		wrapsKnown := d.chained && d.afterCause
-		d.confirm()
-		if !d.chained {
-			d.chain = d.chain[:0]
+	if e.isException {
+		wrapsKnownCause := s.inChain && s.lastExceptionIsKnown
+		s.confirmPending()
+		if !s.inChain {
+			s.chain = s.chain[:0]
 		}
-		d.chained, d.afterCause = false, wrapsKnown
-		if wrapsKnown {
+		s.inChain = false
+		s.lastExceptionIsKnown = wrapsKnownCause
+		if wrapsKnownCause {
 			return
 		}
 	}
-	d.copies++
-	if d.copies > 4*copiesInAPage {
+	s.costlyLines++
+	if s.costlyLines > maxExaminedErrors {
 		return
 	}
-	shape := record.Shape(d.page.text.Row(e.hit.First))
-	known := slices.IndexFunc(d.Errors, func(other *Error) bool { return other.shape == shape })
-	if known >= 0 {
-		d.Errors[known].Count++
+	template := logline.TemplateHash(s.block.text.Row(e.match.FirstRow))
+	index := slices.IndexFunc(s.Errors, func(other *UnknownError) bool { return other.templateHash == template })
+	if index >= 0 {
+		s.Errors[index].Count++
 	}
-	isNew, isCrash := known < 0 && len(d.Errors) < keptErrors, e.grave && d.crash == nil
+	isNew := index < 0 && len(s.Errors) < maxUnknownErrors
+	isCrash := e.isException && s.crash == nil
 	if !isNew && !isCrash {
 		return
 	}
-	var l *Line
-	if isNew || d.copies < copiesInAPage/10 {
-		l = d.copyInContext(e.hit)
-		d.addRare(l, e.hit.First)
+	var line *Line
+	if isNew || s.costlyLines < maxRepeatedCrashContexts {
+		line = s.copyLineWithContext(e.match)
+		s.addRareLines(line, e.match.FirstRow)
 	} else {
-		l = d.copyLine(e.hit)
+		line = s.copyLine(e.match)
 	}
 	if isNew {
-		d.Errors = append(d.Errors, &Error{Line: l, Count: 1, Grave: e.grave, shape: shape})
+		s.Errors = append(s.Errors, &UnknownError{Line: line, Count: 1, IsException: e.isException, templateHash: template})
 	}
 	if isCrash {
-		d.crash, d.sinceCrash = l, 0
+		s.crash = line
+		s.progressSinceCrash = 0
 	}
-	if e.grave && len(d.chain) < keptErrors {
-		d.chain = append(d.chain, l)
+	if e.isException && len(s.chain) < maxUnknownErrors {
+		s.chain = append(s.chain, line)
 	}
 }
 
-// takeTraceback also finds an exception that is not named as most are.
-func (d *digester) takeTraceback(e *event) {
-	d.copies++
-	if d.stopping || d.copies > 4*copiesInAPage {
+// addTraceback records the exception that ends a traceback, if nothing else has matched it. That finds the exceptions
+// whose names do not end in Error or Exception.
+func (s *summarizer) addTraceback(e *event) {
+	s.costlyLines++
+	if s.shuttingDown || s.costlyLines > maxExaminedErrors {
 		return
 	}
-	p := d.page
-	end, ended := p.tracebackEnd(e.hit.First)
+	row, hasException := s.block.exceptionRow(e.match.FirstRow)
 	switch {
-	case !ended && d.Traceback == nil:
-		d.Traceback = d.copyInContext(e.hit)
-	case ended && p.flags[end]&(silenced|recognised|alarmed|stopped) == 0:
-		d.takeError(&event{hit: phrase.Hit{First: end, Last: end}, grave: true})
+	case !hasException && s.UnfinishedTraceback == nil:
+		s.UnfinishedTraceback = s.copyLineWithContext(e.match)
+	case hasException && s.block.flags[row]&(rowIgnored|rowHasEvidence|rowErrorHandled|rowShutdown) == 0:
+		s.addUnknownError(&event{match: phrase.Match{FirstRow: row, LastRow: row}, isException: true})
 	}
 }
 
-// dropChain forgets what was raised on the way to a known error, or to Ctrl-C, since it is part of that.
-func (d *digester) dropChain() {
-	if !d.chained {
+// dropChainedExceptions forgets the unknown exceptions that were raised on the way to a known cause or to Ctrl-C,
+// since they are part of that.
+func (s *summarizer) dropChainedExceptions() {
+	if !s.inChain {
 		return
 	}
-	d.Errors = slices.DeleteFunc(d.Errors, func(e *Error) bool { return slices.Contains(d.chain, e.Line) })
-	if slices.Contains(d.chain, d.crash) {
-		d.crash = nil
+	s.Errors = slices.DeleteFunc(s.Errors, func(e *UnknownError) bool { return slices.Contains(s.chain, e.Line) })
+	if slices.Contains(s.chain, s.crash) {
+		s.crash = nil
 	}
-	d.chain, d.chained = d.chain[:0], false
+	s.chain = s.chain[:0]
+	s.inChain = false
 }
 
-// takeFailure notes a line of a cause or a symptom.
-func (d *digester) takeFailure(rule *rules.Rule) {
-	d.confirm()
+// noteKnownFailure updates the state of the unknown errors when a line matches a cause or a symptom.
+func (s *summarizer) noteKnownFailure(rule *rules.Rule) {
+	s.confirmPending()
 	if rule.Kind == rules.Cause {
-		d.dropChain()
+		s.dropChainedExceptions()
+		s.lastExceptionIsKnown = true
 	}
-	d.afterCause = d.afterCause || rule.Kind == rules.Cause
 	if rule.Fatal || rule.Secondary {
-		d.noteCrash()
+		s.confirmCrash()
 	}
-	d.diedSinceProgress = d.diedSinceProgress || rule.Fatal
-	d.started = d.started || rule.Fatal // a later start is a restart, and does not make this harmless
+	if rule.Fatal {
+		s.diedSinceProgress = true
+		s.started = true // A later start is then a restart, which does not make this failure harmless.
+	}
 }
 
-func (d *digester) noteCrash() {
-	if d.crash != nil && len(d.Crashes) < keptOfOthers && !slices.Contains(d.Crashes, d.crash) {
-		d.Crashes = append(d.Crashes, d.crash)
+// confirmCrash adds the exception that has not been survived, if there is one, to Summary.Crashes.
+func (s *summarizer) confirmCrash() {
+	if s.crash != nil && len(s.Crashes) < maxOtherLines && !slices.Contains(s.Crashes, s.crash) {
+		s.Crashes = append(s.Crashes, s.crash)
 	}
 }

@@ -1,120 +1,150 @@
 package scan
 
 import (
+	"cmp"
 	"slices"
 
-	"github.com/kernelight/kernelight/analyze/internal/logs/record"
+	"github.com/kernelight/kernelight/analyze/internal/logs/logline"
 )
 
-// FullUsage is the share of the KV cache from which it counts as full.
-const FullUsage = 0.97
+const (
+	// FullCacheUsage is the usage from which the KV cache counts as full. Engines keep a few blocks free.
+	FullCacheUsage = 0.97
+	// roomyCacheUsage is the usage below which the KV cache clearly still had room.
+	roomyCacheUsage = 0.8
+	// minUsageAfterEviction tells an eviction, which frees only part of the cache, from the end of the load.
+	minUsageAfterEviction = 0.5
+	// MinRunLines is how many statistics lines, or requests, make a pattern and not a coincidence.
+	MinRunLines = 3
+)
 
-// Trend is what an engine's stats lines show over time.
-type Trend struct {
-	// Roomy is the last line with room in the KV cache, before it first was full.
-	Roomy *Line
-	// Full has a full cache and a queue. Evicted shows running requests sent back to the queue.
-	Full, Evicted Run
-	// Orphaned is the longest stretch of output after every request had been aborted.
-	Orphaned Run
-	// Stalled has requests running, and no token in or out, until the stats end.
-	Stalled Run
-	// Decoding is the longest few stretches of output with no new request.
-	Decoding []Run
+// Trends is what an engine's statistics lines show over time.
+type Trends struct {
+	// LastCacheWithRoom is the last line with room in the KV cache, before the cache was first full.
+	LastCacheWithRoom *Line
+	// CacheFull holds the lines with a full KV cache and waiting requests.
+	CacheFull Run
+	// Evictions holds the lines that show running requests being sent back to the queue.
+	Evictions Run
+	// OutputAfterAborts is the longest run of output after every request had been aborted.
+	OutputAfterAborts Run
+	// Stall holds the last lines, if they have running requests but no tokens in or out.
+	Stall Run
+	// DecodeOnly holds the few longest runs of output with no new request.
+	DecodeOnly []Run
 }
 
-// Run is some stats lines of a kind.
+// Run counts some statistics lines of one kind, and keeps the first and the last.
 type Run struct {
 	Count       int64
-	first, last spot
+	first, last lineRef
 }
 
-// First returns the first of the lines.
+// First returns the first of the lines, or nil if there are none.
 func (r *Run) First() *Line { return r.first.line }
 
-// Last returns the last of the lines.
+// Last returns the last of the lines, or nil if there are none.
 func (r *Run) Last() *Line { return r.last.line }
 
 func (r *Run) add(e *event) {
 	r.Count++
 	if r.Count == 1 {
-		r.first = spotAt(e.hit)
+		r.first = refTo(e.match)
 	}
-	r.last = spotAt(e.hit)
+	r.last = refTo(e.match)
 }
 
-type trendWatch struct {
-	previous           record.Stats
-	roomy              spot
-	arrivals, aborts   float32 // of the requests that may still be held
-	decoding, orphaned Run
+// trendState is the part of a summarizer that follows the statistics lines.
+type trendState struct {
+	previousStats logline.Stats
+	cacheWithRoom lineRef
+	// arrivals and aborts count the lines about requests that the engine may still hold.
+	arrivals, aborts float32
+	// decodeRun is the current run of output with no new request, and abortedRun is the part of it
+	// in which every request had been aborted.
+	decodeRun, abortedRun Run
 }
 
-func (d *digester) takeStats(e *event) {
-	now, before := e.stats, d.previous
-	d.previous = now
-	if now.Usage >= FullUsage && now.Waiting > 0 {
-		d.Full.add(e)
-	} else if d.Full.Count == 0 && now.Usage >= 0 && now.Usage < 0.8 {
-		d.roomy = spotAt(e.hit)
+// addStats updates the trends with one statistics line.
+func (s *summarizer) addStats(e *event) {
+	now, before := e.stats, s.previousStats
+	s.previousStats = now
+	if now.CacheUsage >= FullCacheUsage && now.Waiting > 0 {
+		s.CacheFull.add(e)
+	} else if s.CacheFull.Count == 0 && now.CacheUsage >= 0 && now.CacheUsage < roomyCacheUsage {
+		s.cacheWithRoom = refTo(e.match)
 	}
-	sentBack := before.Running - now.Running
-	if now.Preemptions > 0 ||
-		before.Usage >= FullUsage && now.Usage > 0.5 && sentBack > 0 && now.Waiting-before.Waiting == sentBack &&
-			before.Waiting >= 0 {
-		d.Evicted.add(e)
+	if showsEviction(before, now) {
+		s.Evictions.add(e)
 	}
-	if now.Running > 0 && now.Prompt == 0 && now.Output == 0 {
-		d.Stalled.add(e)
-	} else if now.Prompt > 0 || now.Output > 0 {
-		d.Stalled = Run{}
+	if now.Running > 0 && now.PromptTokens == 0 && now.OutputTokens == 0 {
+		s.Stall.add(e)
+	} else if now.PromptTokens > 0 || now.OutputTokens > 0 {
+		s.Stall = Run{}
 	}
-	d.watchOutput(e, before)
+	s.updateDecodeRun(e, before)
 }
 
-// watchOutput looks for output that no new request accounts for.
-func (d *digester) watchOutput(e *event, before record.Stats) {
+// showsEviction reports whether the engine counts preemptions, or whether a full cache was followed by as many more
+// waiting requests as there are fewer running ones.
+func showsEviction(before, now logline.Stats) bool {
+	if now.Preemptions > 0 {
+		return true
+	}
+	fewerRunning := before.Running - now.Running
+	wentBackToQueue := fewerRunning > 0 && before.Waiting >= 0 && now.Waiting-before.Waiting == fewerRunning
+	return wentBackToQueue && before.CacheUsage >= FullCacheUsage && now.CacheUsage > minUsageAfterEviction
+}
+
+// updateDecodeRun extends or ends the current run of output that no new request accounts for.
+func (s *summarizer) updateDecodeRun(e *event, before logline.Stats) {
 	now := e.stats
-	held, heldBefore := now.Running+max(now.Waiting, 0), before.Running+max(before.Waiting, 0)
-	tookEffect := held < heldBefore || now.Usage < before.Usage
-	if held == 0 || d.aborts > 0 && tookEffect || d.arrivals == 0 && now.Prompt != 0 {
-		d.arrivals, d.aborts = max(d.arrivals-d.aborts, 0)*min(held, 1), 0
+	held := now.Running + max(now.Waiting, 0)
+	heldBefore := before.Running + max(before.Waiting, 0)
+	abortsTookEffect := s.aborts > 0 && (held < heldBefore || now.CacheUsage < before.CacheUsage)
+	hasUnloggedArrivals := s.arrivals == 0 && now.PromptTokens != 0
+	if held == 0 || abortsTookEffect || hasUnloggedArrivals {
+		s.arrivals = max(s.arrivals-s.aborts, 0) * min(held, 1)
+		s.aborts = 0
 	}
-	if now.Running <= 0 || now.Prompt != 0 || now.Output <= 0 {
-		d.endDecoding()
+	isDecodeOnly := now.Running > 0 && now.PromptTokens == 0 && now.OutputTokens > 0
+	if !isDecodeOnly {
+		s.endDecodeRun()
 		return
 	}
-	d.decoding.add(e)
-	if d.aborts >= max(held, d.arrivals) {
-		d.orphaned.add(e)
+	s.decodeRun.add(e)
+	if s.aborts >= max(held, s.arrivals) {
+		s.abortedRun.add(e)
 	}
 }
 
-func (d *digester) endDecoding() {
-	const leastLines = 3
-	if d.orphaned.Count > d.Orphaned.Count {
-		d.Orphaned = d.orphaned
+// endDecodeRun stores the current runs in the trends if they are among the longest, and starts new ones.
+func (s *summarizer) endDecodeRun() {
+	if s.abortedRun.Count > s.OutputAfterAborts.Count {
+		s.OutputAfterAborts = s.abortedRun
 	}
-	if d.decoding.Count >= leastLines {
-		d.Decoding = append(d.Decoding, d.decoding)
-		if len(d.Decoding) > keptOfOthers {
-			slices.SortStableFunc(d.Decoding, func(a, b Run) int { return int(b.Count - a.Count) })
-			d.Decoding = d.Decoding[:keptOfOthers]
+	if s.decodeRun.Count >= MinRunLines {
+		s.DecodeOnly = append(s.DecodeOnly, s.decodeRun)
+		if len(s.DecodeOnly) > maxOtherLines {
+			slices.SortStableFunc(s.DecodeOnly, func(a, b Run) int { return cmp.Compare(b.Count, a.Count) })
+			s.DecodeOnly = s.DecodeOnly[:maxOtherLines]
 		}
 	}
-	d.decoding.Count, d.orphaned.Count = 0, 0
+	s.decodeRun.Count = 0
+	s.abortedRun.Count = 0
 }
 
-func (d *digester) resolveTrend() {
-	runs := []*Run{&d.Full, &d.Evicted, &d.Orphaned, &d.Stalled, &d.decoding, &d.orphaned}
-	for i := range d.Decoding {
-		runs = append(runs, &d.Decoding[i])
+// resolveTrendLines copies the lines that the trends refer to out of the current block.
+func (s *summarizer) resolveTrendLines() {
+	runs := []*Run{&s.CacheFull, &s.Evictions, &s.OutputAfterAborts, &s.Stall, &s.decodeRun, &s.abortedRun}
+	for i := range s.DecodeOnly {
+		runs = append(runs, &s.DecodeOnly[i])
 	}
 	for _, run := range runs {
 		if run.Count > 0 {
-			d.resolve(&run.first)
-			d.resolve(&run.last)
+			s.resolve(&run.first)
+			s.resolve(&run.last)
 		}
 	}
-	d.Roomy = d.resolve(&d.roomy)
+	s.LastCacheWithRoom = s.resolve(&s.cacheWithRoom)
 }

@@ -5,7 +5,7 @@ signs:
   - says: the server made output for a request that nobody waits for
     any: [but the state was deleted in TokenizerManager]
     unless: [HEALTH_CHECK]
-    least: 5 # a few tokens are on their way at any abort
+    least: 5 # A few tokens are still on their way at any abort.
   - says: the server saw the client leave, and kept its request
     any: [client disconnected the request goes on]
 timing: [work-after-leaving]

@@ -29,7 +29,17 @@ signs:
       - address of the MTE instruction is out of range
       - mcErrorIllegalAddress
       - Xnack Error * ATU Fault
-    not_after: [to avoid, to prevent, may cause, might cause, can cause, will cause, may lead, can lead, may result, workaround]
+    not_after:
+      - to avoid
+      - to prevent
+      - may cause
+      - might cause
+      - can cause
+      - will cause
+      - may lead
+      - can lead
+      - may result
+      - workaround
   - says: the driver reports a fault of the program's own, not of the hardware
     any: [NVRM Xid]
     pattern: '[)\]}]\W{0,2}(13|31)\b'

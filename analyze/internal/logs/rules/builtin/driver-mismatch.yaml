@@ -32,8 +32,11 @@ signs:
       - CUDA initialization failure with error 35
       - Cuda failure 35
     unless: [cuInit 80]
-  - firm: true # PyTorch only warns, and then finds no GPU
-    any: [CUDA initialization * driver on your system is too old, CUDA initialization * Error 803, CUDA initialization * Error 804]
+  - firm: true # PyTorch only warns, and then finds no GPU.
+    any:
+      - CUDA initialization * driver on your system is too old
+      - CUDA initialization * Error 803
+      - CUDA initialization * Error 804
   - passing: true
     says: the container's start-up check found the driver too old
     any: [compatibility mode is UNAVAILABLE, cuInit 803, cuInit 804]

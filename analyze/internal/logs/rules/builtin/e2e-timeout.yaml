@@ -57,17 +57,53 @@ signs:
       - timeout of * ms exceeded
       - 请求超时
       - Error in aiohttp request * TimeoutError
-    unless: [huggingface, hf-mirror, modelscope, github, pypi, probe, health, metrics, telemetry, etcd, stats.vllm, otlp, Connection timeout to host, amazonaws]
+    unless:
+      - huggingface
+      - hf-mirror
+      - modelscope
+      - github
+      - pypi
+      - probe
+      - health
+      - metrics
+      - telemetry
+      - etcd
+      - stats.vllm
+      - otlp
+      - Connection timeout to host
+      - amazonaws
   - name: client
     says: the client's deadline passed
-    any: [request timed out, request timeout after, request failed * TimeoutError, context deadline exceeded, DEADLINE_EXCEEDED]
+    any:
+      - request timed out
+      - request timeout after
+      - request failed * TimeoutError
+      - context deadline exceeded
+      - DEADLINE_EXCEEDED
     pattern: '(?i)request (\S+ )?timed out|timeout after \d|TimeoutError|/(v1|generate|infer).*deadline exceeded|infer.*deadline.exceeded'
-    unless: [huggingface, hf-mirror, modelscope, probe, health, etcd, nats, e2eTimeout, KVPoll, transfer, prefill engine]
+    unless:
+      - huggingface
+      - hf-mirror
+      - modelscope
+      - probe
+      - health
+      - etcd
+      - nats
+      - e2eTimeout
+      - KVPoll
+      - transfer
+      - prefill engine
   - name: client
     says: the client's deadline passed
     any: [TimeoutError]
     pattern: '(^|[\]): ])(asyncio\.(exceptions\.)?)?TimeoutError:? ?$'
-    below: [aiohttp/client, aiohttp/streams, aiohttp/helpers, bench_serving, backend_request_func, endpoint_request_func]
+    below:
+      - aiohttp/client
+      - aiohttp/streams
+      - aiohttp/helpers
+      - bench_serving
+      - backend_request_func
+      - endpoint_request_func
 timing: [same-lifetime]
 facts:
   - any: [requests failed]

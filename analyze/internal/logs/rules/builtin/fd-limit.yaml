@@ -8,7 +8,16 @@ signs:
       - received 0 items of ancdata
       - 打开的文件过多
       - file-max limit * reached
-    not_after: [can cause, may cause, to avoid, failed to automatically increase, can lead to, may lead to, might cause, may result in, if you see]
+    not_after:
+      - can cause
+      - may cause
+      - to avoid
+      - failed to automatically increase
+      - can lead to
+      - may lead to
+      - might cause
+      - may result in
+      - if you see
   - any: [EMFILE]
     pattern: '\bEMFILE\b'
 explains:

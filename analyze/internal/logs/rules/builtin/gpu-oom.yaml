@@ -56,7 +56,23 @@ signs:
       - Failed to CUDA malloc
     not_after: &advice [if you, to avoid, to prevent, may cause, might cause, can cause, will cause, may lead, can lead, may result, in case, if OOM, risk of]
   - any: [out of memory]
-    with: [CUDA error, CUDA failure, CUDA runtime, cudaMalloc, cuMem, HIP error, HIP failure, hipMalloc, rtMalloc, Triton Error, failed with error, MACA error, MUSA error, ROCm error, cudaGraph, CUDA call]
+    with:
+      - CUDA error
+      - CUDA failure
+      - CUDA runtime
+      - cudaMalloc
+      - cuMem
+      - HIP error
+      - HIP failure
+      - hipMalloc
+      - rtMalloc
+      - Triton Error
+      - failed with error
+      - MACA error
+      - MUSA error
+      - ROCm error
+      - cudaGraph
+      - CUDA call
     not_after: *advice
     unless: [cudaHostAlloc, cudaHostRegister, cudaGetDeviceCount, error occurs, errors occur]
 facts:

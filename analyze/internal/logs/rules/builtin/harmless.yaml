@@ -1,4 +1,4 @@
-# Lines that look like errors, or name a cause, in healthy runs.
+# These lines look like errors, or name a cause, but appear in healthy runs.
 
 id: harmless
 kind: harmless
@@ -37,8 +37,13 @@ signs:
       - ACPI BIOS Error
       - Autotuner * Failed when profiling
       - Autotuner * Skipping tactic
-  - name: with-traceback # the one below it is harmless too
-    any: [Exception ignored in, Exception ignored on calling, Error in extracting tool call from response, Error trying to handle streaming tool call, Exception in thread * _report_usage_worker]
+  - name: with-traceback # The traceback below such a line is harmless too.
+    any:
+      - Exception ignored in
+      - Exception ignored on calling
+      - Error in extracting tool call from response
+      - Error trying to handle streaming tool call
+      - Exception in thread * _report_usage_worker
 examples:
   - "Transient error StatusCode.UNAVAILABLE encountered while exporting traces to 127.0.0.1:4317, retrying in 1.00s. Error details: Connection refused"
   - "ERROR: External init callback must run in same thread as registerClient (1 != 2)"

@@ -30,7 +30,20 @@ signs:
     unless: [huggingface, timeout no whole answer]
   - says: the connection was reset
     any: [Connection reset by peer, ECONNRESET, httpx.ReadError, httpx.WriteError, httpcore.ReadError, Broken pipe]
-    with: [ClientOSError, Connection aborted, error sending request, httpx, httpcore, Post http, ECONNRESET, ClientConnectionResetError, proxy error, read tcp, write tcp, reused, idle]
+    with:
+      - ClientOSError
+      - Connection aborted
+      - error sending request
+      - httpx
+      - httpcore
+      - Post http
+      - ECONNRESET
+      - ClientConnectionResetError
+      - proxy error
+      - read tcp
+      - write tcp
+      - reused
+      - idle
     unless: [huggingface, ClientPayloadError, ChunkedEncodingError, Connection broken, reused_connection false]
   - says: the connection closed before any reply
     any: [Post http * EOF, proxy error EOF]

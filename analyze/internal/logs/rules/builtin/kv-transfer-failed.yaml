@@ -87,7 +87,17 @@ signs:
     passing: true
     says: no decode worker came for these blocks in time
     any: [Releasing expired KV blocks for request]
-explains: [collective-network, collective-timeout, e2e-timeout, server-unreachable, watchdog-hang, requests-failed, unreadable-reply, health-check-failed, dataset-advice, dead-peer-claim]
+explains:
+  - collective-network
+  - collective-timeout
+  - e2e-timeout
+  - server-unreachable
+  - watchdog-hang
+  - requests-failed
+  - unreadable-reply
+  - health-check-failed
+  - dataset-advice
+  - dead-peer-claim
 advice:
   all: Check that both sides are alive and alike in version, and test RDMA between them with ib_write_bw.
   sglang: Check --disaggregation-ib-device, and that decode can reach --disaggregation-bootstrap-port. The limits are SGLANG_DISAGGREGATION_BOOTSTRAP_TIMEOUT and SGLANG_DISAGGREGATION_WAITING_TIMEOUT.

@@ -25,10 +25,21 @@ signs:
       - port * is already occupied
       - port * already bound
       - ports are not available * bind
-    unless: [trying port, trying next, trying another, using port, trying a different, switching to, Cannot assign requested address]
+    unless:
+      - trying port
+      - trying next
+      - trying another
+      - using port
+      - trying a different
+      - switching to
+      - Cannot assign requested address
   - suggests: true
     says: it could not listen, which a wrong address causes too
-    any: [Failed to listen * check if * port, Failed to bind to address, Failed to bind to port, Failed to start HTTP service * bind]
+    any:
+      - Failed to listen * check if * port
+      - Failed to bind to address
+      - Failed to bind to port
+      - Failed to start HTTP service * bind
     unless: [Cannot assign requested address, Permission denied]
 advice:
   all: "`ss -ltnp` names the process that holds it, often a worker left from the last run. End that, or give each instance its own ports, outside the ephemeral range (32768 to 60999)."

@@ -5,7 +5,12 @@ signs:
     below: [mctool, mcRpcPort, rpc server port, mcToolsExt]
   - any: [grpc.FutureTimeoutError]
     below: [mctool, prpc_client]
-  - any: [failed to connect to all addresses, StatusCode.UNAVAILABLE, Connection refused, WinError 10060, WinError 10061]
+  - any:
+      - failed to connect to all addresses
+      - StatusCode.UNAVAILABLE
+      - Connection refused
+      - WinError 10060
+      - WinError 10061
     below: [mctool client port]
 facts:
   - any: [mctool client port]

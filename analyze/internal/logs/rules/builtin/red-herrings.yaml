@@ -1,10 +1,13 @@
-# Advice that programs print whatever went wrong.
+# A red herring is advice that a program prints whatever went wrong.
 
 id: dataset-advice
 kind: red-herring
 summary: the advice to check the dataset path or the arguments is a red herring; it is printed whenever every request fails
 signs:
-  - any: [please check dataset path, likely due to a misconfiguration on the benchmark arguments, make sure benchmark arguments are correctly specified]
+  - any:
+      - please check dataset path
+      - likely due to a misconfiguration on the benchmark arguments
+      - make sure benchmark arguments are correctly specified
 examples: ["[benchmark] please check dataset path"]
 ---
 id: graph-memory-advice

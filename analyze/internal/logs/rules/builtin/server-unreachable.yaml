@@ -34,8 +34,35 @@ signs:
       - no healthy upstream
       - WinError 10061
       - Endpoint failed to become ready within
-    unless: [connection reused, huggingface, hf-mirror, modelscope, github, pypi, stats.vllm, telemetry, opentelemetry, otlp, exporter, metrics agent, Startup probe, CCL WARN, CCL INFO, gloo, c10d, certificate, openaipublic, amazonaws, wandb, apt-get]
-  - any: [Name or service not known, Temporary failure in name resolution, nodename nor servname provided, getaddrinfo ENOTFOUND, getaddrinfo failed]
+    unless:
+      - connection reused
+      - huggingface
+      - hf-mirror
+      - modelscope
+      - github
+      - pypi
+      - stats.vllm
+      - telemetry
+      - opentelemetry
+      - otlp
+      - exporter
+      - metrics agent
+      - Startup probe
+      - CCL WARN
+      - CCL INFO
+      - gloo
+      - c10d
+      - certificate
+      - openaipublic
+      - amazonaws
+      - wandb
+      - apt-get
+  - any:
+      - Name or service not known
+      - Temporary failure in name resolution
+      - nodename nor servname provided
+      - getaddrinfo ENOTFOUND
+      - getaddrinfo failed
     with: [ConnectError, ClientConnector, /v1/, /generate, ENOTFOUND]
   - suggests: true
     any: [APIConnectionError Connection error]

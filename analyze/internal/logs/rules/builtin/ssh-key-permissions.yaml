@@ -22,7 +22,11 @@ facts:
   - spares: true
     within: 5m
     says: the password login worked
-    any: [Authentication password successful, Accepted password for, Authentication succeeded password, Authenticated to * using password]
+    any:
+      - Authentication password successful
+      - Accepted password for
+      - Authentication succeeded password
+      - Authenticated to * using password
 explains: [login-failed, server-unreachable, profiler-unreachable, profiler-port-missing]
 advice:
   all: As the user who logs in, run `chmod go-w ~; chmod 700 ~/.ssh; chmod 600 ~/.ssh/authorized_keys`, and `chmod 600` on the private key. That user must own them all, which a folder mounted into a container often breaks.

@@ -1,4 +1,4 @@
-# What follows from many causes, and proves none. The advice is given when the cause is unknown.
+# A symptom follows from many causes, and proves none. The advice is given when the cause is unknown.
 
 id: engine-died
 kind: symptom
@@ -68,8 +68,13 @@ id: npu-call-failed
 kind: symptom
 fatal: true
 summary: a call to the NPU failed
-signs: # the reason comes on the lines below these
-  - any: [ACL stream synchronize failed, NPU function error, The Inner error is reported as above, PTA call acl api failed, EI9999 Inner Error]
+signs: # The reason comes on the lines below these.
+  - any:
+      - ACL stream synchronize failed
+      - NPU function error
+      - The Inner error is reported as above
+      - PTA call acl api failed
+      - EI9999 Inner Error
 advice: Run again with ASCEND_LAUNCH_BLOCKING=1, and add the plog files under ~/ascend/log.
 examples: ["RuntimeError: ACL stream synchronize failed, error code:507035"]
 ---
@@ -78,7 +83,14 @@ kind: symptom
 fatal: true
 summary: a kernel failed on its device
 signs:
-  - any: [device-side assert triggered, an illegal instruction was encountered, aicore exception, aicore error exception, aivec error exception, vector core exception, aicpu exception]
+  - any:
+      - device-side assert triggered
+      - an illegal instruction was encountered
+      - aicore exception
+      - aicore error exception
+      - aivec error exception
+      - vector core exception
+      - aicpu exception
 explains: [server-unreachable, e2e-timeout, collective-network, collective-timeout, kv-transfer-failed, watchdog-hang]
 advice: Run again without graphs, and with CUDA_LAUNCH_BLOCKING=1 or ASCEND_LAUNCH_BLOCKING=1, to find the kernel.
 examples: ["RuntimeError: CUDA error: device-side assert triggered"]
@@ -126,7 +138,17 @@ id: requests-failed
 kind: symptom
 summary: requests failed
 signs:
-  - any: [HTTP/1.1 500, HTTP/1.1 502, HTTP/1.1 503, HTTP/1.1 400, HTTP/1.1 401, HTTP/1.1 403, HTTP/1.1 404, HTTP/1.1 413, HTTP/1.1 422, HTTP/1.1 429]
+  - any:
+      - HTTP/1.1 500
+      - HTTP/1.1 502
+      - HTTP/1.1 503
+      - HTTP/1.1 400
+      - HTTP/1.1 401
+      - HTTP/1.1 403
+      - HTTP/1.1 404
+      - HTTP/1.1 413
+      - HTTP/1.1 422
+      - HTTP/1.1 429
     with: [POST]
   - any:
       - Internal Server Error
@@ -166,7 +188,12 @@ kind: symptom
 summary: the server looked unhealthy
 signs:
   - passing: true
-    any: [Health check failed, Liveness probe failed, Readiness probe failed, GET /health * 503 Service Unavailable, No available shared memory broadcast block]
+    any:
+      - Health check failed
+      - Liveness probe failed
+      - Readiness probe failed
+      - GET /health * 503 Service Unavailable
+      - No available shared memory broadcast block
 examples: ["Warning Unhealthy Liveness probe failed: status 500"]
 ---
 id: login-failed
