@@ -2,90 +2,57 @@ package analyze_test
 
 import (
 	"cmp"
-	"flag"
-	"fmt"
 	"math"
 	"math/rand/v2"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/kernelight/kernelight/analyze"
+	"github.com/kernelight/kernelight/analyze/internal/analyzertest"
+	"github.com/kernelight/kernelight/fixtures/reportjson"
 	"github.com/kernelight/kernelight/fixtures/synthetic"
 	"github.com/kernelight/kernelight/fixtures/testenv"
 	"github.com/kernelight/kernelight/internal/finding"
 	"github.com/kernelight/kernelight/trace"
 )
 
-var seedFactor = flag.Uint64("seeds", 1, "multiply the number of seeds that the property tests try")
+// These forward to analyzertest until their callers have switched.
+var (
+	eachSeed = analyzertest.EachSeed
+	healthy  = analyzertest.Healthy
+	roughen  = analyzertest.Roughen
+	planted  = analyzertest.Plant
+	pipeline = analyzertest.Pipeline
+	open     = analyzertest.Import
+)
 
-// eachSeed gives each case its own random choices.
-func eachSeed(t *testing.T, count uint64, check func(t *testing.T, seed uint64, random *rand.Rand)) {
-	for seed := range count * *seedFactor {
-		t.Run(fmt.Sprint(seed), func(t *testing.T) {
-			t.Parallel()
-			check(t, seed, rand.New(rand.NewPCG(seed, 6)))
-		})
-	}
+func oneOf[T any](random *rand.Rand, choices ...T) T { return analyzertest.OneOf(random, choices...) }
+
+func analyzed(t *testing.T, c synthetic.Cluster) (*reportjson.Report, []synthetic.Truth) {
+	result, truths := analyzertest.AnalyzeCluster(t, c)
+	return &result.Report, truths
 }
 
-func oneOf[T any](random *rand.Rand, choices ...T) T { return choices[random.IntN(len(choices))] }
-
-// healthy is a balanced replica. Tests change what they are about.
-func healthy(seed uint64) synthetic.Cluster {
-	return synthetic.Cluster{
-		Seed: seed, Replicas: 1, Ranks: 4, Steps: 40, Split: []int{4},
-		ExpertsNS: 100_000, HeadNS: 150_000, TransferNS: 25_000, RandomNS: 3000, JitterNS: 1000, PauseNS: 100_000,
-	}
+func summarize(t *testing.T, reader *trace.Reader, options analyze.Options) (*reportjson.Report, string) {
+	result := analyzertest.AnalyzeWith(t, reader, options)
+	return &result.Report, result.Text
 }
 
-// roughen makes a capture as awkward as real ones are.
-func roughen(c *synthetic.Cluster, random *rand.Rand) {
-	c.Labelled, c.Anonymous, c.Opaque = random.IntN(4) == 0, random.IntN(2) == 0, random.IntN(4) == 0
-	c.Launching = oneOf(random, synthetic.Eager, synthetic.WholeGraph, synthetic.PiecewiseGraphs, synthetic.NoLaunches)
-	c.OffsetNS, c.DriftPPM, c.RaggedSteps = oneOf[int64](
-		random,
-		0,
-		1e5,
-		3e7,
-		1e13,
-	), oneOf[int64](
-		random,
-		0,
-		0,
-		50,
-	), oneOf(
-		random,
-		0,
-		1.5,
-		5,
-	)
-}
-
-func planted(t *testing.T, c synthetic.Cluster) (reader *trace.Reader, truths []synthetic.Truth) {
+func inSegments(t *testing.T, events []trace.Event, perSegment int) *trace.Reader {
 	t.Helper()
-	reader, err := trace.Temporary(func(w *trace.Writer) (err error) {
-		truths, err = c.Write(w)
-		return err
-	})
+	path := filepath.Join(t.TempDir(), "run.trace")
+	w, err := trace.Create(path, trace.WriteOptions{})
 	testenv.Must(t, err)
-	t.Cleanup(func() { testenv.Must(t, reader.Close()) })
-	return reader, truths
+	for some := range slices.Chunk(events, perSegment) {
+		testenv.Must(t, w.Write(testenv.Batch(some...)))
+		testenv.Must(t, w.Flush())
+	}
+	return testenv.Open(t, path)
 }
 
-func analyzed(t *testing.T, c synthetic.Cluster) (*analyze.Report, []synthetic.Truth) {
-	t.Helper()
-	reader, truths := planted(t, c)
-	report, text := summarize(t, reader, analyze.Options{})
-	t.Cleanup(func() {
-		if t.Failed() {
-			t.Logf("%+v\n%s", c, text)
-		}
-	})
-	return report, truths
-}
-
-func warnings(report *analyze.Report) (ids []string) {
+func warnings(report *reportjson.Report) (ids []string) {
 	for _, f := range report.Findings {
 		if f.Severity.AtLeast(finding.Warning) {
 			ids = append(ids, f.ID)
@@ -128,9 +95,9 @@ func says(t *testing.T, text string, phrases ...string) {
 // eachGroup pairs the groups that were found with those that were planted.
 func eachGroup(
 	t *testing.T,
-	report *analyze.Report,
+	report *reportjson.Report,
 	truths []synthetic.Truth,
-	check func(*analyze.CollectiveGroup, synthetic.GroupTruth),
+	check func(*reportjson.CollectiveGroup, synthetic.GroupTruth),
 ) {
 	t.Helper()
 	var wanted []synthetic.GroupTruth
@@ -139,7 +106,7 @@ func eachGroup(
 	}
 	groups := slices.SortedFunc(
 		slices.Values(report.CollectiveGroups),
-		func(a, b *analyze.CollectiveGroup) int { return cmp.Compare(a.Workers[0], b.Workers[0]) },
+		func(a, b *reportjson.CollectiveGroup) int { return cmp.Compare(a.Workers[0], b.Workers[0]) },
 	)
 	if len(groups) != len(wanted) {
 		t.Fatalf("%d groups, want %d", len(groups), len(wanted))

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/kernelight/kernelight/analyze"
+	"github.com/kernelight/kernelight/fixtures/reportjson"
 	"github.com/kernelight/kernelight/fixtures/synthetic"
 	"github.com/kernelight/kernelight/fixtures/testenv"
 	"github.com/kernelight/kernelight/trace"
@@ -38,7 +39,7 @@ func TestPlantedWaitingIsRecovered(t *testing.T) {
 		c.DropShare, c.PrefillEvery = oneOf(random, 0, 0, 0.03/float64(c.Ranks)), oneOf(random, 0, 0, 9)
 		c.Opaque = c.Opaque && c.DropShare == 0 // steps are found by either names or regularity
 		report, truths := analyzed(t, c)
-		eachGroup(t, report, truths, func(got *analyze.CollectiveGroup, want synthetic.GroupTruth) {
+		eachGroup(t, report, truths, func(got *reportjson.CollectiveGroup, want synthetic.GroupTruth) {
 			if got.Matched != want.Matched || got.Unmatched != want.Unmatched {
 				t.Errorf(
 					"%d matched and %d not, want %d and %d",
@@ -70,7 +71,7 @@ func TestTheWaitingOfEightExpertParallelRanks(t *testing.T) {
 		cluster.Ranks, cluster.Replicas, cluster.Anonymous, cluster.Launching = 8, 2, true, synthetic.WholeGraph
 		cluster.Late, cluster.FixedNS, cluster.RandomNS, cluster.TransferNS, cluster.OffsetNS, cluster.RaggedSteps = 2, 62_000, 100_000, c.transferNS, 1e9, 3
 		report, truths := analyzed(t, cluster)
-		eachGroup(t, report, truths, func(got *analyze.CollectiveGroup, want synthetic.GroupTruth) {
+		eachGroup(t, report, truths, func(got *reportjson.CollectiveGroup, want synthetic.GroupTruth) {
 			near(t, "the planted wait_share", &want.WaitShare, c.waitShare, 0.02)
 			near(t, "the planted fixed_share", &want.FixedShare, 1.0/3, 0.04)
 			near(t, "wait_share", got.WaitShare, want.WaitShare, 0.01)
@@ -106,7 +107,7 @@ func TestBalancedRunsGiveNoWarning(t *testing.T) {
 			t.Error(ids)
 		}
 		if c.Ranks > 1 {
-			eachGroup(t, report, truths, func(got *analyze.CollectiveGroup, want synthetic.GroupTruth) {
+			eachGroup(t, report, truths, func(got *reportjson.CollectiveGroup, want synthetic.GroupTruth) {
 				near(t, "wait_share", got.WaitShare, want.WaitShare, 0.01)
 			})
 		}

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/kernelight/kernelight/analyze/internal/analyzer"
+	"github.com/kernelight/kernelight/analyze/internal/pieces"
 	"github.com/kernelight/kernelight/analyze/internal/stacks"
 	"github.com/kernelight/kernelight/analyze/internal/steps"
 	"github.com/kernelight/kernelight/analyze/internal/timeline"
@@ -40,7 +42,7 @@ type FlameOptions struct {
 
 // BuildFlame attributes all device work in a trace.
 func BuildFlame(ctx context.Context, reader *trace.Reader, options FlameOptions) (*Flame, error) {
-	parts, err := inPieces(ctx, reader, options.flameOf)
+	parts, err := pieces.Map(ctx, reader, options.flameOf)
 	if err != nil {
 		return nil, err
 	}
@@ -62,45 +64,39 @@ func (f *Flame) countSteps(byPhase map[string]float64) {
 	}
 }
 
-func (options FlameOptions) flameOf(ctx context.Context, reader *trace.Reader, p piece, atOnce int) (*Flame, error) {
+func (options FlameOptions) flameOf(ctx context.Context, p pieces.Piece) (*Flame, error) {
 	f, only := &Flame{steps: map[string]float64{}}, options.Only
-	var counting sync.Mutex
-	s, err := matchTrace(
-		ctx,
-		reader,
-		Options{},
-		atOnce,
-		func(w *studied, t *timeline.Timeline, found steps.Found, _ []bool) (err error) {
-			if !only.hasWorker(w.worker.ID) {
-				return nil
-			}
-			owned := p.owned(w.worker.ID)
-			keep := func(e *timeline.Event) bool { return owned.Has(e.Start) && only.hasEvent(e, found) }
-			w.stacks, err = stacks.Of(ctx, reader, t, found, options.Layers, keep)
-			counts := found.Count(t, keep)
-			counting.Lock()
-			defer counting.Unlock()
-			f.countSteps(counts)
-			return err
-		},
-	)
+	var mu sync.Mutex
+	tallies := map[int32]*stacks.Tally{}
+	workers, groups, err := p.Visit(ctx, func(w *analyzer.Worker, t *timeline.Timeline, found steps.Found) error {
+		if !only.hasWorker(w.ID) {
+			return nil
+		}
+		owned := p.Owned(w.ID)
+		keep := func(e *timeline.Event) bool { return owned.Has(e.Start) && only.hasEvent(e, found) }
+		tally, err := stacks.Of(ctx, p.Reader, t, found, options.Layers, keep)
+		counts := found.Count(t, keep)
+		mu.Lock()
+		defer mu.Unlock()
+		tallies[w.ID] = tally
+		f.countSteps(counts)
+		return err
+	})
 	if err != nil {
 		return nil, err
 	}
-	for _, g := range s.groups {
+	for _, g := range groups {
 		g.EachWait(func(worker, exchange int32, wait int64) {
-			if tally := s.byID[worker].stacks; tally != nil {
+			if tally := tallies[worker]; tally != nil {
 				tally.SetWaiting(exchange, wait)
 			}
 		})
 	}
-	for _, w := range s.workers {
-		if w.stacks != nil {
-			w.stacks.Each(
-				w.Label,
-				options.FullNames,
-				func(stack stacks.Stack) { f.stacks = append(f.stacks, weightedStack{stack, w.worker.Rank}) },
-			)
+	for _, w := range workers {
+		if tally := tallies[w.ID]; tally != nil {
+			tally.Each(w.Label, options.FullNames, func(stack stacks.Stack) {
+				f.stacks = append(f.stacks, weightedStack{stack, w.Rank})
+			})
 		}
 	}
 	f.stacks = mergeEqual(f.stacks)

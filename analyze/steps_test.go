@@ -5,12 +5,13 @@ import (
 	"testing"
 
 	"github.com/kernelight/kernelight/analyze"
+	"github.com/kernelight/kernelight/fixtures/reportjson"
 	"github.com/kernelight/kernelight/fixtures/synthetic"
 	"github.com/kernelight/kernelight/fixtures/testenv"
 	"github.com/kernelight/kernelight/trace"
 )
 
-func phaseCounts(report *analyze.Report) map[string]int {
+func phaseCounts(report *reportjson.Report) map[string]int {
 	counts := map[string]int{}
 	for _, phase := range report.Steps.ByPhase {
 		counts[phase.Phase] = phase.Count

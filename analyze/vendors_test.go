@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/kernelight/kernelight/analyze"
+	"github.com/kernelight/kernelight/fixtures/reportjson"
 	"github.com/kernelight/kernelight/fixtures/testenv"
 	"github.com/kernelight/kernelight/trace"
 )
@@ -45,7 +46,7 @@ func TestTheLaterStageOfARealAscendPipelineIsHeavierByItsOutputHead(t *testing.T
 	for _, g := range report.CollectiveGroups {
 		matched += g.Matched
 	}
-	allReduces := slices.IndexFunc(report.TopKernels, func(k analyze.Kernel) bool { return k.Name == "hcom_allReduce" })
+	allReduces := slices.IndexFunc(report.TopKernels, func(k reportjson.Kernel) bool { return k.Name == "hcom_allReduce" })
 	if matched != 8 || allReduces < 0 || report.TopKernels[allReduces].Count != 22 {
 		t.Error(matched, text)
 	}

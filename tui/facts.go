@@ -3,14 +3,14 @@ package tui
 import (
 	"slices"
 
-	"github.com/kernelight/kernelight/analyze"
+	"github.com/kernelight/kernelight/internal/format"
 	"github.com/kernelight/kernelight/tui/internal/canvas"
 )
 
 const labelWidth = 12
 
 // wrapFacts returns a fact for each line of the screen, with at most so many lines for each of the given.
-func wrapFacts(facts []analyze.Fact, width, most int) (lines []analyze.Fact) {
+func wrapFacts(facts []format.Fact, width, most int) (lines []format.Fact) {
 	width = max(width-labelWidth-2, 8)
 	for _, f := range facts {
 		text := f.Text[:min(len(f.Text), 4*width*(most+1))] // a name can be far longer than any screen
@@ -20,14 +20,14 @@ func wrapFacts(facts []analyze.Fact, width, most int) (lines []analyze.Fact) {
 			wrapped = wrapped[:most]
 		}
 		for _, line := range wrapped {
-			lines, f.Label = append(lines, analyze.Fact{Label: f.Label, Text: line}), ""
+			lines, f.Label = append(lines, format.Fact{Label: f.Label, Text: line}), ""
 		}
 	}
 	return lines
 }
 
 // fitFacts shortens long facts, then drops those that continue another, and then the last.
-func fitFacts(facts []analyze.Fact, width, height int) (lines []analyze.Fact) {
+func fitFacts(facts []format.Fact, width, height int) (lines []format.Fact) {
 	for most := 4; most > 0; most-- {
 		lines = wrapFacts(facts, width, most)
 		if len(lines) <= height {
@@ -42,7 +42,7 @@ func fitFacts(facts []analyze.Fact, width, height int) (lines []analyze.Fact) {
 	return lines[:min(len(lines), max(height, 0))]
 }
 
-func drawFacts(area canvas.Area, lines []analyze.Fact) {
+func drawFacts(area canvas.Area, lines []format.Fact) {
 	for y, f := range lines[:min(len(lines), area.Height)] {
 		area.Line(y).Part(0, 0, labelWidth, 1).Write(1, f.Label, accent)
 		area.Line(y).Write(labelWidth+1, f.Text, plain)
@@ -52,7 +52,7 @@ func drawFacts(area canvas.Area, lines []analyze.Fact) {
 // pager shows facts in full, over the tab.
 type pager struct {
 	title string
-	facts []analyze.Fact
+	facts []format.Fact
 	top   int
 }
 
@@ -92,8 +92,8 @@ func (c *cursor) fit(length, height int) {
 	c.top = max(min(max(c.top, c.at-height+1), c.at, length-height), 0)
 }
 
-func helpFacts() []analyze.Fact {
-	return []analyze.Fact{
+func helpFacts() []format.Fact {
+	return []format.Fact{
 		{Label: "c C", Text: "Who is late: the collective with the most waiting, then the next"},
 		{Label: "w s  + -", Text: "Zoom in and out. 0 shows all, and f fits the selection"},
 		{Label: "a d  ← →", Text: "Pan; also h and l. A and D pan by a screen"},

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/kernelight/kernelight/analyze"
+	"github.com/kernelight/kernelight/analyze/inspect"
 	"github.com/kernelight/kernelight/internal/finding"
 	"github.com/kernelight/kernelight/trace"
 	"github.com/kernelight/kernelight/tui/internal/canvas"
@@ -222,7 +222,7 @@ func (t *timeline) showEvidence(id string, e *finding.Evidence) {
 	t.mark(0, 0)
 	if id == "collective-wait" {
 		late := t.study.LateArrivals()
-		if at := slices.IndexFunc(late, func(a analyze.Arrival) bool { return a.Worker == worker }); at >= 0 {
+		if at := slices.IndexFunc(late, func(a inspect.Arrival) bool { return a.Worker == worker }); at >= 0 {
 			t.lateAt = at + 1
 			t.showLate(late[at])
 			return

@@ -8,21 +8,21 @@ import (
 	"slices"
 	"sort"
 
-	"github.com/kernelight/kernelight/analyze"
+	"github.com/kernelight/kernelight/analyze/inspect"
 	"github.com/kernelight/kernelight/tui/internal/lanes"
 )
 
 // heatMeasure is what a cell shows of a rank's step.
 type heatMeasure struct {
 	title string
-	of    func(s *analyze.StepTime) int64
+	of    func(s *inspect.StepTime) int64
 }
 
 var heatMeasures = []heatMeasure{
-	{"how long others wait for it", func(s *analyze.StepTime) int64 { return s.LateNS }},
-	{"how long it waits for others", func(s *analyze.StepTime) int64 { return s.WaitNS }},
-	{"compute time", func(s *analyze.StepTime) int64 { return s.ComputeNS }},
-	{"step time", func(s *analyze.StepTime) int64 { return s.EndNS - s.StartNS }},
+	{"how long others wait for it", func(s *inspect.StepTime) int64 { return s.LateNS }},
+	{"how long it waits for others", func(s *inspect.StepTime) int64 { return s.WaitNS }},
+	{"compute time", func(s *inspect.StepTime) int64 { return s.ComputeNS }},
+	{"step time", func(s *inspect.StepTime) int64 { return s.EndNS - s.StartNS }},
 }
 
 const computeMeasure = 2
@@ -34,7 +34,7 @@ type heatRow struct {
 	isRail bool
 	// first is the column of its first step. A rail goes by the steps of a rank.
 	first  int
-	steps  []analyze.StepTime
+	steps  []inspect.StepTime
 	values []float64 // NaN where unknown
 }
 
@@ -66,9 +66,9 @@ type heatMap struct {
 }
 
 func (b *browser) buildHeat(measure heatMeasure) (m heatMap) {
-	report, firsts := b.study.Report(), b.alignSteps()
+	firsts := b.alignSteps()
 	headings, order := map[int32]string{}, map[int32]int{}
-	for i, s := range report.Stages {
+	for i, s := range b.study.Stages() {
 		for _, id := range s.Workers {
 			order[id] = i + 1
 			headings[id] = joined(fmt.Sprint("stage ", s.Stage), s.Pipeline, percent(s.BusyShare)+" busy")
@@ -110,7 +110,7 @@ func (b *browser) buildHeat(measure heatMeasure) (m heatMap) {
 // ranks of a group are lined up by when their steps end, if their clocks allow.
 func (b *browser) alignSteps() map[int32]int {
 	firsts := map[int32]int{}
-	for _, g := range b.study.Report().CollectiveGroups {
+	for _, g := range b.study.Groups() {
 		lead, found := b.study.Steps(g.Workers[0]), map[int32]int{}
 		for _, id := range g.Workers {
 			steps := b.study.Steps(id)

@@ -5,7 +5,7 @@ import (
 	"math"
 	"slices"
 
-	"github.com/kernelight/kernelight/analyze"
+	"github.com/kernelight/kernelight/analyze/inspect"
 	"github.com/kernelight/kernelight/tui/internal/canvas"
 )
 
@@ -14,7 +14,7 @@ type heatTab struct {
 	*browser
 	heatMap
 	built struct {
-		from              *analyze.Inspection
+		from              *inspect.Inspection
 		measure, overview int
 	}
 	measure int

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/kernelight/kernelight/analyze"
+	"github.com/kernelight/kernelight/internal/format"
 	"github.com/kernelight/kernelight/internal/kernelclass"
 	"github.com/kernelight/kernelight/trace"
 	"github.com/kernelight/kernelight/tui/internal/canvas"
@@ -177,8 +178,8 @@ func (c kernelColumn) write(cell canvas.Area, text string, style canvas.Style) {
 	}
 }
 
-func kernelFacts(r *analyze.KernelRow) []analyze.Fact {
-	return append(r.Facts(), analyze.Fact{Label: "name", Text: kernelclass.Demangle(r.Name)})
+func kernelFacts(r *analyze.KernelRow) []format.Fact {
+	return append(r.Facts(), format.Fact{Label: "name", Text: kernelclass.Demangle(r.Name)})
 }
 
 func (k *kernelsTab) press(key string) bool {

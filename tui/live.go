@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/kernelight/kernelight/analyze"
+	"github.com/kernelight/kernelight/analyze/inspect"
 	"github.com/kernelight/kernelight/tui/internal/canvas"
 	"github.com/kernelight/kernelight/tui/internal/lanes"
 )
@@ -109,7 +109,7 @@ func (b *browser) prepare(
 	studied period,
 	shown window,
 	hidden map[int32]bool,
-) (*analyze.Inspection, error) {
+) (*inspect.Inspection, error) {
 	var group errgroup.Group
 	group.SetLimit(loadersAtOnce())
 	for _, w := range r.workers {

@@ -50,7 +50,7 @@ func (b *browser) logStatus() string {
 // allFindings returns the root cause that the logs show and the trace's findings, the gravest first.
 func (b *browser) allFindings() (findings []finding.Finding) {
 	if b.study.Inspection != nil {
-		findings = b.study.Report().Findings
+		findings = b.study.Findings()
 	}
 	if b.logs.diagnosis == nil || len(b.logs.diagnosis.Findings) == 0 {
 		return findings

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/kernelight/kernelight/analyze"
+	"github.com/kernelight/kernelight/internal/format"
 	"github.com/kernelight/kernelight/trace"
 	"github.com/kernelight/kernelight/tui/internal/canvas"
 	"github.com/kernelight/kernelight/tui/internal/lanes"
@@ -80,12 +80,12 @@ func (t *timeline) drawEdges(line canvas.Area, axis lanes.Axis, p period) {
 	line.Put(end, '┃', accent)
 }
 
-func (t *timeline) markFacts(kernels int) []analyze.Fact {
+func (t *timeline) markFacts(kernels int) []format.Fact {
 	m := t.measures
 	if m == nil {
-		return []analyze.Fact{{Text: "Measuring…"}}
+		return []format.Fact{{Text: "Measuring…"}}
 	} else if m.Count == 0 {
-		return []analyze.Fact{{Text: "No device did anything in this range."}}
+		return []format.Fact{{Text: "No device did anything in this range."}}
 	}
 	var total int64
 	var families []lanes.Class
@@ -104,7 +104,7 @@ func (t *timeline) markFacts(kernels int) []analyze.Fact {
 	if m.Bytes > 0 {
 		work += ", " + size(m.Bytes) + " copied"
 	}
-	facts := []analyze.Fact{
+	facts := []format.Fact{
 		{Label: "work", Text: work},
 		{Label: "busy", Text: t.busyText()},
 		{Label: "families", Text: strings.Join(parts, ", ")},
@@ -112,7 +112,7 @@ func (t *timeline) markFacts(kernels int) []analyze.Fact {
 	for _, k := range m.Kernels[:min(len(m.Kernels), kernels)] {
 		facts = append(
 			facts,
-			analyze.Fact{
+			format.Fact{
 				Label: percent(share(k.NS, total)),
 				Text:  fmt.Sprintf("%9s %8s×  %s", duration(k.NS), count(k.Count), k.Short),
 			},

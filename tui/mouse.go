@@ -3,7 +3,7 @@ package tui
 import (
 	"slices"
 
-	"github.com/kernelight/kernelight/analyze"
+	"github.com/kernelight/kernelight/analyze/inspect"
 	"github.com/kernelight/kernelight/trace"
 	"github.com/kernelight/kernelight/tui/internal/lanes"
 )
@@ -106,7 +106,7 @@ func (t *timeline) pick(l *line, sheet *lanes.Sheet, span *lanes.Span, column pe
 		t.pause()
 		if at := slices.IndexFunc(
 			t.study.Steps(l.owner.ID),
-			func(s analyze.StepTime) bool { return s.EndNS > max(span.Start, column.from) },
+			func(s inspect.StepTime) bool { return s.EndNS > max(span.Start, column.from) },
 		); at >= 0 {
 			t.selectStep(l.owner.ID, at)
 		}

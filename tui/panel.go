@@ -9,8 +9,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/kernelight/kernelight/analyze"
 	"github.com/kernelight/kernelight/internal/finding"
+	"github.com/kernelight/kernelight/internal/format"
 	"github.com/kernelight/kernelight/internal/kernelclass"
 	"github.com/kernelight/kernelight/trace"
 	"github.com/kernelight/kernelight/tui/internal/canvas"
@@ -99,7 +99,7 @@ func (t *timeline) pageDetails() {
 }
 
 // details describes the selection or else the range, with lists of about so many items.
-func (t *timeline) details(items int) (title string, facts []analyze.Fact) {
+func (t *timeline) details(items int) (title string, facts []format.Fact) {
 	s := t.selected
 	switch {
 	case s == nil && t.pinned != nil:
@@ -120,11 +120,11 @@ func (t *timeline) details(items int) (title string, facts []analyze.Fact) {
 }
 
 // factList gathers facts, and passes over the empty.
-type factList []analyze.Fact
+type factList []format.Fact
 
 func (l *factList) add(label, text string) {
 	if text != "" {
-		*l = append(*l, analyze.Fact{Label: label, Text: text})
+		*l = append(*l, format.Fact{Label: label, Text: text})
 	}
 }
 
@@ -204,7 +204,7 @@ func (t *timeline) eventFacts() (facts factList) {
 }
 
 // mostTellingFirst orders facts for a small screen, which loses the last.
-func mostTellingFirst(facts []analyze.Fact, isCollective bool) []analyze.Fact {
+func mostTellingFirst(facts []format.Fact, isCollective bool) []format.Fact {
 	order := []string{
 		"late",
 		"waiting",
@@ -219,18 +219,18 @@ func mostTellingFirst(facts []analyze.Fact, isCollective bool) []analyze.Fact {
 		"launched",
 		"operator",
 	}
-	var groups [][]analyze.Fact
+	var groups [][]format.Fact
 	for _, f := range facts {
 		if f.Label != "" {
 			groups = append(groups, nil)
 		}
 		groups[len(groups)-1] = append(groups[len(groups)-1], f)
 	}
-	groups = slices.DeleteFunc(groups, func(g []analyze.Fact) bool { return isCollective && g[0].Label == "estimate" })
-	place := func(g []analyze.Fact) int {
+	groups = slices.DeleteFunc(groups, func(g []format.Fact) bool { return isCollective && g[0].Label == "estimate" })
+	place := func(g []format.Fact) int {
 		return (slices.Index(order, g[0].Label) + len(order) + 1) % (len(order) + 1)
 	}
-	slices.SortStableFunc(groups, func(a, b []analyze.Fact) int { return place(a) - place(b) })
+	slices.SortStableFunc(groups, func(a, b []format.Fact) int { return place(a) - place(b) })
 	return slices.Concat(groups...)
 }
 

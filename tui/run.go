@@ -6,7 +6,7 @@ import (
 	"slices"
 	"sync/atomic"
 
-	"github.com/kernelight/kernelight/analyze"
+	"github.com/kernelight/kernelight/analyze/inspect"
 	"github.com/kernelight/kernelight/trace"
 	"github.com/kernelight/kernelight/tui/internal/lanes"
 )
@@ -57,7 +57,7 @@ type worker struct {
 // newRun reads only the trace's index.
 func newRun(reader *trace.Reader) *run {
 	r := &run{reader: reader, period: period{math.MaxInt64, math.MinInt64}, byID: map[int32]*worker{}, users: 1}
-	labels := analyze.WorkerLabels(reader)
+	labels := inspect.WorkerLabels(reader)
 	for _, described := range reader.Workers() {
 		w := &worker{Worker: described, label: labels[described.ID]}
 		r.workers, r.byID[w.ID] = append(r.workers, w), w
@@ -67,7 +67,7 @@ func newRun(reader *trace.Reader) *run {
 		w.extents, w.events, r.events = append(w.extents, x), w.events+int64(x.Events), r.events+int64(x.Events)
 		r.from, r.to, r.hasDevice = min(r.from, x.Start), max(r.to, min(x.End, always.to)+1), r.hasDevice || x.OnDevice
 	}
-	r.hostOnly = analyze.IsHostOnly(reader)
+	r.hostOnly = inspect.IsHostOnly(reader)
 	r.period = r.within(always)
 	if r.events == 0 {
 		r.period = period{0, 1}

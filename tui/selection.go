@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/kernelight/kernelight/analyze"
+	"github.com/kernelight/kernelight/analyze/inspect"
 	"github.com/kernelight/kernelight/trace"
 	"github.com/kernelight/kernelight/tui/internal/canvas"
 	"github.com/kernelight/kernelight/tui/internal/lanes"
@@ -17,23 +18,23 @@ type selection struct {
 	worker      int32
 	event       *trace.Event
 	label       lanes.Label
-	explanation *analyze.Explanation
+	explanation *inspect.Explanation
 	// wantsCounterpart is set if the user asked before the explanation came.
 	wantsCounterpart bool
 
-	step      analyze.StepTime
+	step      inspect.StepTime
 	stepIndex int
 
 	// partners are set for a collective that was matched.
-	partners []analyze.Arrival
-	late     analyze.Arrival
+	partners []inspect.Arrival
+	late     inspect.Arrival
 	// aligned is set if their clocks disagree, so that each is drawn to end with the selected one.
 	aligned bool
 }
 
-func (s *selection) partOf(worker int32) *analyze.Arrival {
+func (s *selection) partOf(worker int32) *inspect.Arrival {
 	if s != nil {
-		if i := slices.IndexFunc(s.partners, func(a analyze.Arrival) bool { return a.Worker == worker }); i >= 0 {
+		if i := slices.IndexFunc(s.partners, func(a inspect.Arrival) bool { return a.Worker == worker }); i >= 0 {
 			return &s.partners[i]
 		}
 	}
@@ -82,7 +83,7 @@ func (t *timeline) selectEvent(e *trace.Event) {
 	t.selected = s
 	t.findPartners()
 	t.start("explain", func(ctx context.Context) (func(), error) {
-		explanation, err := analyze.Explain(ctx, reader, *e, analyze.KernelOptions{})
+		explanation, err := inspect.Explain(ctx, reader, *e, analyze.KernelOptions{})
 		return func() {
 			s.explanation = explanation
 			if s.wantsCounterpart {
@@ -101,16 +102,16 @@ func (t *timeline) findPartners() {
 	if s.partners == nil {
 		return
 	}
-	s.late = slices.MinFunc(s.partners, func(a, b analyze.Arrival) int { return cmp.Compare(a.WaitNS, b.WaitNS) })
+	s.late = slices.MinFunc(s.partners, func(a, b inspect.Arrival) int { return cmp.Compare(a.WaitNS, b.WaitNS) })
 	// On one clock, none can end before the last has begun, nor long after another.
 	transfer, longest := s.late.EndNS-s.late.StartNS, s.longestWait()
-	s.aligned = slices.ContainsFunc(s.partners, func(a analyze.Arrival) bool {
+	s.aligned = slices.ContainsFunc(s.partners, func(a inspect.Arrival) bool {
 		return max(a.EndNS-s.late.EndNS, s.late.EndNS-a.EndNS) > transfer+longest/20
 	})
 }
 
 func (s *selection) longestWait() int64 {
-	return slices.MaxFunc(s.partners, func(a, b analyze.Arrival) int { return cmp.Compare(a.WaitNS, b.WaitNS) }).WaitNS
+	return slices.MaxFunc(s.partners, func(a, b inspect.Arrival) int { return cmp.Compare(a.WaitNS, b.WaitNS) }).WaitNS
 }
 
 // reveal selects an event, and brings it onto the screen at a size that can be seen.
@@ -168,7 +169,7 @@ func (t *timeline) showsEvent(l *line, key lanes.Key, p period) bool {
 }
 
 // showsPart looks for the partner's stream, which a match does not record.
-func (t *timeline) showsPart(l *line, part *analyze.Arrival) bool {
+func (t *timeline) showsPart(l *line, part *inspect.Arrival) bool {
 	sheet := t.sheetOf(l)
 	if l.kind != laneLine || l.key.Sort != lanes.Stream || sheet == nil {
 		return l.kind == workerLine && !l.open
@@ -179,7 +180,7 @@ func (t *timeline) showsPart(l *line, part *analyze.Arrival) bool {
 	})
 }
 
-func (s *selection) drawPart(area canvas.Area, axis lanes.Axis, part *analyze.Arrival) {
+func (s *selection) drawPart(area canvas.Area, axis lanes.Axis, part *inspect.Arrival) {
 	began := part.StartNS + part.WaitNS
 	if part.WaitNS >= axis.Width/2 && part.WaitNS > 0 {
 		waiting, text := cover(area, axis, period{part.StartNS, began}), " waits "+duration(part.WaitNS)+" "

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/kernelight/kernelight/analyze"
+	"github.com/kernelight/kernelight/analyze/inspect"
 	"github.com/kernelight/kernelight/trace"
 	"github.com/kernelight/kernelight/tui/internal/lanes"
 )
@@ -15,7 +15,7 @@ var usualAllowance = allowance{total: 12e6, ofOne: 2e6}
 
 // study is the analyzers' view of the run, or of a part if it is too large.
 type study struct {
-	*analyze.Inspection // nil until it is there
+	*inspect.Inspection // nil until it is there
 	of                  *run
 	period              period
 	limit               allowance
@@ -28,15 +28,15 @@ func (r *run) excerpt(ctx context.Context, p period) (*trace.Reader, error) {
 	if p == r.period {
 		return r.reader, nil
 	}
-	return analyze.Excerpt(ctx, r.reader, p.from, p.to)
+	return inspect.Excerpt(ctx, r.reader, p.from, p.to)
 }
 
-func (b *browser) inspect(ctx context.Context, r *run, p period) (*analyze.Inspection, error) {
+func (b *browser) inspect(ctx context.Context, r *run, p period) (*inspect.Inspection, error) {
 	part, err := r.excerpt(ctx, p)
 	if err != nil {
 		return nil, err
 	}
-	return analyze.Inspect(ctx, part, analyze.Options{Collectives: b.options.Collectives})
+	return inspect.Inspect(ctx, part, inspect.Options{Collectives: b.options.Collectives})
 }
 
 // planStudy studies the run once the screen has been drawn, and again when the view leaves the studied part.
@@ -62,7 +62,7 @@ func (b *browser) planStudy() {
 	})
 }
 
-func (b *browser) adopt(found *analyze.Inspection) {
+func (b *browser) adopt(found *inspect.Inspection) {
 	b.study.Inspection, b.timeline.stale = found, true
 	for _, w := range b.run.workers {
 		w.steps = stepSheet(found.Steps(w.ID))
@@ -114,7 +114,7 @@ func (b *browser) subject() subject {
 
 var stepsKey = lanes.Key{}
 
-func stepSheet(steps []analyze.StepTime) *lanes.Sheet {
+func stepSheet(steps []inspect.StepTime) *lanes.Sheet {
 	if len(steps) == 0 {
 		return nil
 	}
@@ -131,6 +131,6 @@ func stepSheet(steps []analyze.StepTime) *lanes.Sheet {
 	return sheet
 }
 
-func stepName(index int, s analyze.StepTime) string {
+func stepName(index int, s inspect.StepTime) string {
 	return strings.TrimSpace(fmt.Sprint("step ", index+1, " ", s.Phase))
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/mattn/go-runewidth"
 
 	"github.com/kernelight/kernelight/analyze"
+	"github.com/kernelight/kernelight/analyze/inspect"
 	"github.com/kernelight/kernelight/fixtures/synthetic"
 	"github.com/kernelight/kernelight/fixtures/testenv"
 	"github.com/kernelight/kernelight/trace"
@@ -26,7 +27,7 @@ func TestOneKeyShowsWhoIsLateInARealTrace(t *testing.T) {
 	s := browse(t, 80, 24, Options{Open: func(ctx context.Context, _ func(done, total int64)) (*trace.Reader, error) {
 		return importer.Open(ctx, []string{path}, importer.Options{})
 	}})
-	late := s.study.Report().CollectiveGroups[0].SlowestRank
+	late := s.study.Groups()[0].SlowestRank
 	s.keys("c").shows(fmt.Sprintf("rank %s comes last of 8", late), "░ waits", "late ▶")
 }
 
@@ -189,7 +190,7 @@ func TestExportWritesTheMarkedRange(t *testing.T) {
 		if written[path] != nil {
 			return errors.New("it exists")
 		}
-		part, err := analyze.Excerpt(ctx, reader, only.From.Or(0), only.To.Or(0))
+		part, err := inspect.Excerpt(ctx, reader, only.From.Or(0), only.To.Or(0))
 		if err != nil {
 			return err
 		}

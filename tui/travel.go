@@ -7,7 +7,7 @@ import (
 	"sort"
 	"strings"
 
-	"github.com/kernelight/kernelight/analyze"
+	"github.com/kernelight/kernelight/analyze/inspect"
 	"github.com/kernelight/kernelight/trace"
 	"github.com/kernelight/kernelight/tui/internal/lanes"
 )
@@ -154,7 +154,7 @@ func (t *timeline) nextLate(backward bool) {
 	t.showLate(late[turn(&t.lateAt, len(late), backward)])
 }
 
-func (t *timeline) showLate(a analyze.Arrival) {
+func (t *timeline) showLate(a inspect.Arrival) {
 	s := lanes.Search{
 		Workers: []int32{a.Worker},
 		Kinds:   lanes.Stream.Kinds(),

@@ -9,7 +9,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/kernelight/kernelight/analyze"
+	"github.com/kernelight/kernelight/analyze/inspect"
 	"github.com/kernelight/kernelight/trace"
 )
 
@@ -46,8 +46,8 @@ type RollingAnalyzer struct {
 
 	mu     sync.Mutex
 	ranks  map[int32]*rankState
-	stages []analyze.Stage
-	rails  []*analyze.Rail
+	stages []inspect.Stage
+	rails  []inspect.Rail
 }
 
 // Figures holds a RollingAnalyzer's results so far.
@@ -55,8 +55,8 @@ type Figures struct {
 	// Ranks is keyed by worker ID. It lacks the workers that have done no device work.
 	Ranks map[int32]RankTotals
 	// Stages and Rails describe the latest window.
-	Stages []analyze.Stage
-	Rails  []*analyze.Rail
+	Stages []inspect.Stage
+	Rails  []inspect.Rail
 }
 
 // RankTotals adds up the whole steps of one worker since the recording began.
@@ -105,14 +105,14 @@ func (a *RollingAnalyzer) Figures() Figures {
 // slow, it returns an alert for the rank that was slowest by itself. If ctx ends first, nothing changes.
 func (a *RollingAnalyzer) Update(ctx context.Context, now time.Time, reader *trace.Reader, workers Workers) []Alert {
 	recentCounters := trace.Query{Kinds: []trace.Kind{trace.Counter}, From: trace.Some(now.Add(-railWindow).UnixNano())}
-	rails, err := analyze.SummarizeRails(ctx, reader.Narrow(recentCounters))
+	rails, err := inspect.SummarizeRails(ctx, reader.Narrow(recentCounters))
 	if err != nil {
 		return nil
 	}
-	var inspection *analyze.Inspection
+	var inspection *inspect.Inspection
 	if start, anyNewWork := a.windowStart(reader, workers); anyNewWork {
 		window := reader.Narrow(trace.Query{From: trace.Some(start)})
-		inspection, err = analyze.Inspect(ctx, window, analyze.Options{Collectives: a.options.Collectives})
+		inspection, err = inspect.Inspect(ctx, window, inspect.Options{Collectives: a.options.Collectives})
 		if err != nil {
 			return nil
 		}
@@ -120,7 +120,7 @@ func (a *RollingAnalyzer) Update(ctx context.Context, now time.Time, reader *tra
 
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.rails = rails.Rails
+	a.rails = rails.Rails()
 	for id := range a.ranks {
 		if _, isActive := workers[id]; !isActive {
 			delete(a.ranks, id)
@@ -187,17 +187,16 @@ func estimateEventsSince(reader *trace.Reader, start int64) (events float64) {
 }
 
 // countSteps adds a window's new, whole steps to the totals, and returns an alert if any of them was slow.
-func (a *RollingAnalyzer) countSteps(now time.Time, inspection *analyze.Inspection, workers Workers) []Alert {
+func (a *RollingAnalyzer) countSteps(now time.Time, inspection *inspect.Inspection, workers Workers) []Alert {
 	var slowest *slowStep
-	report := inspection.Report()
-	for _, summary := range report.Ranks {
-		worker, isActive := workers[summary.Worker]
+	for _, summary := range inspection.Workers() {
+		worker, isActive := workers[summary.ID]
 		if !isActive || worker.LastWorkEndNS == 0 {
 			continue
 		}
 		rank := a.rankFor(worker.ID)
-		span := max(summary.GPUSpanNS, a.minBusySpanNS(now, worker.Worker), 1)
-		rank.BusyShare = float64(summary.GPUBusyNS) / float64(span)
+		span := max(summary.SpanNS, a.minBusySpanNS(now, worker.Worker), 1)
+		rank.BusyShare = float64(summary.BusyNS) / float64(span)
 		rank.analysedUntilNS = worker.LastWorkEndNS
 		steps := inspection.Steps(worker.ID)
 		if len(steps) > 0 && now.Sub(worker.LastWorkArrived) < ArrivalDelay {
@@ -221,7 +220,7 @@ func (a *RollingAnalyzer) countSteps(now time.Time, inspection *analyze.Inspecti
 			rank.addToTotals(step)
 		}
 	}
-	a.stages = report.Stages
+	a.stages = inspection.Stages()
 	if slowest == nil {
 		return nil
 	}
@@ -258,7 +257,7 @@ func (r *rankState) baselineFor(phase string) *stepBaseline {
 }
 
 // addToTotals counts a step, and remembers not to count it again.
-func (r *rankState) addToTotals(step analyze.StepTime) {
+func (r *rankState) addToTotals(step inspect.StepTime) {
 	phase := r.Phases[step.Phase]
 	phase.Steps++
 	phase.LengthNS += step.EndNS - step.StartNS

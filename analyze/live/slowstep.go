@@ -6,7 +6,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/kernelight/kernelight/analyze"
+	"github.com/kernelight/kernelight/analyze/inspect"
 	"github.com/kernelight/kernelight/internal/finding"
 	"github.com/kernelight/kernelight/internal/format"
 	"github.com/kernelight/kernelight/internal/stats"
@@ -62,7 +62,7 @@ func (b *stepBaseline) p90(buffer []int64) int64 {
 
 // slowStep is a step that took far longer than usual on one worker.
 type slowStep struct {
-	analyze.StepTime
+	inspect.StepTime
 	worker      int32
 	workerLabel string
 	usualNS     int64

@@ -11,7 +11,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/kernelight/kernelight/analyze"
+	"github.com/kernelight/kernelight/fixtures/reportjson"
 	"github.com/kernelight/kernelight/fixtures/testenv"
 	"github.com/kernelight/kernelight/trace"
 )
@@ -31,7 +31,7 @@ func (s server) recording() (client *process, path string) {
 	return client, path
 }
 
-func checkBothRanks(t *testing.T, path string, findings ...string) analyze.Report {
+func checkBothRanks(t *testing.T, path string, findings ...string) reportjson.Report {
 	t.Helper()
 	report := reportOf(t, path)
 	if len(report.Ranks) != 2 || report.Dropped != 0 || !slices.Equal(findingIDs(report), findings) {

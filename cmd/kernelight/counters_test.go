@@ -17,9 +17,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/kernelight/kernelight/analyze"
+	"github.com/kernelight/kernelight/analyze/inspect"
 	"github.com/kernelight/kernelight/fixtures/lab"
 	"github.com/kernelight/kernelight/fixtures/rdma"
+	"github.com/kernelight/kernelight/fixtures/reportjson"
 	"github.com/kernelight/kernelight/fixtures/testenv"
 	"github.com/kernelight/kernelight/trace"
 )
@@ -36,7 +37,7 @@ func railsIn(t *testing.T, folder string, rails []rdma.Rail) rdma.Host {
 	return host
 }
 
-func railVerdict(report analyze.RailReport) (text string) {
+func railVerdict(report reportjson.RailReport) (text string) {
 	for _, f := range report.Findings {
 		text += fmt.Sprintln(f.Severity, f.ID, f.Summary)
 	}
@@ -48,7 +49,7 @@ func TestRailsNamesTheTwoThatCarryMore(t *testing.T) {
 	rails := append(rdma.Skewed(1e7), rdma.Rail{Name: "mgmt", Gigabits: 25, Words: 1e9, Step: 1e5})
 	rails[1].Words = math.MaxUint32 - 6e8 // it wraps
 	host := railsIn(t, t.TempDir(), rails)
-	var report analyze.RailReport
+	var report reportjson.RailReport
 	eventually(t, "a window has enough ticks", func() bool {
 		start(t, "rails", "--sysfs", string(host), "--json", "-d", "3s").exits(0).decode(&report)
 		return report.Rails[2].Bytes.Or(0) >= 8*40*1e7
@@ -157,7 +158,7 @@ func holdsEvent(t *testing.T, path, name string) {
 func holdsNote(t *testing.T, path, phrase string) {
 	t.Helper()
 	holds(t, path, phrase, func(reader *trace.Reader) bool {
-		return strings.Contains(fmt.Sprint(analyze.MissingCounters(reader)), phrase)
+		return strings.Contains(fmt.Sprint(inspect.MissingCounters(reader)), phrase)
 	})
 }
 
@@ -227,7 +228,7 @@ func TestCountersComeFromHostsBehindSSH(t *testing.T) {
 	s.host("n41", lab.HostOptions{})
 	s.host("n42", lab.HostOptions{})
 	host := railsIn(t, s.Path("sys"), rdma.Skewed(0))
-	var report analyze.RailReport
+	var report reportjson.RailReport
 	s.start("rails", "--ssh", "n[41-42]", "--sysfs", string(host), "-d", "1s", "--json").exits(0).decode(&report)
 	if len(report.Rails) != 16 || *report.Rails[13].Host != "n42" || *report.Rails[13].LifetimeRatio != 1.35 ||
 		!strings.Contains(railVerdict(report), "1 more like it") {
@@ -244,7 +245,7 @@ func TestCountersComeFromHostsBehindSSH(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "run.trace")
 	client := s.start("attach", "--ssh", "n41", "--sysfs", string(host), "-d", "1h", "-o", path)
 	holds(t, path, "a word from NVML", func(reader *trace.Reader) bool {
-		return strings.Contains(fmt.Sprint(analyze.MissingCounters(reader)), "GPU counters") ||
+		return strings.Contains(fmt.Sprint(inspect.MissingCounters(reader)), "GPU counters") ||
 			len(reader.Workers()) > 0 && len(verdictOf(t, path).GPUs) > 0
 	})
 	if said := client.interrupt().stderr.String(); strings.Contains(said, "kernelight-nvml") {

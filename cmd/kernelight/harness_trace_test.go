@@ -6,14 +6,14 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/kernelight/kernelight/analyze"
+	"github.com/kernelight/kernelight/fixtures/reportjson"
 	"github.com/kernelight/kernelight/fixtures/testenv"
 	"github.com/kernelight/kernelight/internal/finding"
 	"github.com/kernelight/kernelight/trace"
 )
 
 // analyzeTrace runs "analyze --json" with the given inputs and flags, and returns the whole report.
-func verdictOf(t *testing.T, args ...string) (report analyze.Report) {
+func verdictOf(t *testing.T, args ...string) (report reportjson.Report) {
 	t.Helper()
 	start(t, append([]string{"analyze", "--json"}, args...)...).exits(0).decode(&report)
 	return report
@@ -21,7 +21,7 @@ func verdictOf(t *testing.T, args ...string) (report analyze.Report) {
 
 // analyzeCompleteness runs "analyze --json" and drops the findings about performance, which depend on how busy the
 // machine is. The findings that remain have no cost share, and say what the trace lacks.
-func reportOf(t *testing.T, args ...string) analyze.Report {
+func reportOf(t *testing.T, args ...string) reportjson.Report {
 	t.Helper()
 	report := verdictOf(t, args...)
 	report.Findings = slices.DeleteFunc(report.Findings, func(f finding.Finding) bool { return f.CostShare != nil })
@@ -29,7 +29,7 @@ func reportOf(t *testing.T, args ...string) analyze.Report {
 }
 
 // findingIDs returns the ids of a report's findings, in order. An id that repeats in a row is listed once.
-func findingIDs(report analyze.Report) (ids []string) {
+func findingIDs(report reportjson.Report) (ids []string) {
 	for _, f := range report.Findings {
 		ids = append(ids, f.ID)
 	}

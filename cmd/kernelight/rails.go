@@ -13,6 +13,7 @@ import (
 	"github.com/kernelight/kernelight/rpc"
 )
 
+// railsCommand returns `kernelight rails`.
 func railsCommand(out *console.Console) *cobra.Command {
 	var route capture.Route
 	var options rpc.RecordOptions
@@ -36,7 +37,7 @@ a GPU with no rail on its own NUMA node. It needs no worker, and no root.`,
 			return style.Print(rails, rails.Findings...)
 		}),
 	}
-	command.Flags().VarP(durationFlag(&options.Duration, 2*time.Second), "duration", "d", "how long to sample")
+	command.Flags().VarP(durationFlag(&options.Duration, 2*time.Second), "duration", "d", "How long to sample")
 	addSysfsFlag(command, &options.Sampling)
 	addJSONFlag(command, &style.JSON)
 	addFailOnFlag(command, &style.FailOn)

@@ -20,6 +20,7 @@ import (
 
 	"github.com/kernelight/kernelight/analyze"
 	"github.com/kernelight/kernelight/fixtures/lab"
+	"github.com/kernelight/kernelight/fixtures/reportjson"
 	"github.com/kernelight/kernelight/fixtures/testenv"
 	"github.com/kernelight/kernelight/trace"
 )
@@ -89,7 +90,7 @@ func (s realServer) testRecordingUnderLoad(t *testing.T) {
 }
 
 // wantHealthyCPUReport checks the report on two requests of 16 tokens, served by two equally fast ranks of GPT-2.
-func wantHealthyCPUReport(t *testing.T, report analyze.Report) {
+func wantHealthyCPUReport(t *testing.T, report reportjson.Report) {
 	t.Helper()
 	if len(report.Ranks) != 2 {
 		t.Fatalf("the report has the ranks %+v, want two", report.Ranks)

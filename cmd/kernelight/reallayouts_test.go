@@ -12,7 +12,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/kernelight/kernelight/analyze"
+	"github.com/kernelight/kernelight/fixtures/reportjson"
 	"github.com/kernelight/kernelight/trace"
 )
 
@@ -67,7 +67,7 @@ func TestRealLayoutSGLangDataParallelBehindItsRouter(t *testing.T) {
 }
 
 // wantRanks0And1 checks that the report has exactly ranks 0 and 1 in one dimension of parallelism, such as "dp".
-func wantRanks0And1(t *testing.T, report analyze.Report, dimension string) {
+func wantRanks0And1(t *testing.T, report reportjson.Report, dimension string) {
 	t.Helper()
 	var got []int
 	for _, rank := range report.Ranks {

@@ -16,8 +16,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/kernelight/kernelight/analyze"
 	"github.com/kernelight/kernelight/fixtures/lab"
+	"github.com/kernelight/kernelight/fixtures/reportjson"
 	"github.com/kernelight/kernelight/fixtures/testenv"
 )
 
@@ -241,7 +241,7 @@ func (s realServer) startLongAnswer(t *testing.T) {
 }
 
 // record returns the trace of a load and the profile that bench took meanwhile.
-func (s realServer) record(t *testing.T, flags ...string) (path string, report analyze.Report) {
+func (s realServer) record(t *testing.T, flags ...string) (path string, report reportjson.Report) {
 	t.Helper()
 	path = filepath.Join(t.TempDir(), "run.trace")
 	s.bench(t, append([]string{"--attach", "--engine-url", s.url, "-o", path}, flags...)...).exits(0)

@@ -2,10 +2,31 @@ package counters
 
 import (
 	"cmp"
+	"fmt"
+	"math"
+	"slices"
+	"strings"
 
+	"github.com/kernelight/kernelight/analyze/internal/analyzer"
+	"github.com/kernelight/kernelight/internal/finding"
+	"github.com/kernelight/kernelight/internal/format"
 	"github.com/kernelight/kernelight/internal/stats"
 	"github.com/kernelight/kernelight/trace"
 	"github.com/kernelight/kernelight/trace/counter"
+)
+
+var kvSaturation = finding.Register("kv-saturation", "analyze",
+	"An engine's KV cache is nearly full, so memory and not compute limits its load.")
+
+// These thresholds decide when a KV cache counts as saturated. All but the last are shares of the cache.
+const (
+	// saturatedMeanUsage leaves little room for the next request on average.
+	saturatedMeanUsage = 0.85
+	// minPeakUsageWithPreemption is low, because a cache can fill and preempt between two samples.
+	minPeakUsageWithPreemption = 0.7
+	nearlyFullUsage            = 0.95
+	// minTimeNearlyFull is the share of the time for which a cache must be nearly full while requests queue.
+	minTimeNearlyFull = 0.2
 )
 
 // Engine is one engine's load. docs/counters.md defines its fields.
@@ -25,68 +46,137 @@ type Engine struct {
 	Preemptions   trace.Optional `json:"preemptions"`
 	CacheHitShare *float64       `json:"cache_hit_share"`
 
-	usage series
+	kvUsage series
 }
 
-// measureEngines takes each measure from the recorder or from /metrics, whichever has more of it.
-func measureEngines(subjects []*subject) []*Engine {
-	return stats.Map(
-		stats.GroupBy(subjects, func(s *subject) int32 { return s.worker.ID }),
-		func(views []*subject) *Engine {
-			w := views[0].worker
-			if w.Role == trace.HostRole {
-				w.Role = ""
-			}
-			all, address := map[counter.Measure]series{}, ""
-			for _, view := range views {
-				w.Role, address = cmp.Or(w.Role, view.Role), cmp.Or(view.Engine, address)
-				for measure, s := range view.series {
-					if len(s) > len(all[measure]) {
-						all[measure] = s
-					}
-				}
-			}
-			e := &Engine{
-				Worker:      w.ID,
-				Host:        known(w.Host),
-				Role:        known(w.Role),
-				Replica:     known(w.Replica),
-				Address:     known(address),
-				usage:       all[counter.KVUsage],
-				KVUsage:     all[counter.KVUsage].figure(series.mean),
-				PeakKVUsage: all[counter.KVUsage].figure(series.peak),
-				Running: all[counter.Running].figure(
-					series.mean,
-				),
-				PeakRunning: count(all[counter.Running].figure(series.peak)),
-				Queued:      all[counter.Queued].figure(series.mean),
-				PeakQueued:  count(all[counter.Queued].figure(series.peak)),
-			}
-			if s := all[counter.Preemptions]; len(s) > 1 {
-				e.Preemptions = trace.Some(whole(s.growth()))
-			}
-			if s := all[counter.CachedTokens]; len(s) > 1 {
-				e.CacheHitShare = stats.KnownShare(s.growth(), all[counter.PromptTokens].growth())
-			}
-			return e
-		},
-	)
+// measureEngines returns the load of each worker that holds an engine's counters.
+func measureEngines(sources []*source) []*Engine {
+	return stats.Map(stats.GroupBy(sources, func(s *source) int32 { return s.worker.ID }), newEngine)
 }
 
-const nearlyFull = 0.95
+// newEngine takes each counter from the recorder or from /metrics, whichever has more samples of it.
+func newEngine(sources []*source) *Engine {
+	worker := sources[0].worker
+	role, address := worker.Role, ""
+	if role == trace.HostRole {
+		role = ""
+	}
+	best := map[counter.Measure]series{}
+	for _, s := range sources {
+		role = cmp.Or(role, s.Role)
+		address = cmp.Or(s.Engine, address)
+		for name, samples := range s.series {
+			if len(samples) > len(best[name]) {
+				best[name] = samples
+			}
+		}
+	}
+	e := &Engine{
+		Worker:      worker.ID,
+		Host:        format.NonEmpty(worker.Host),
+		Role:        format.NonEmpty(role),
+		Replica:     format.NonEmpty(worker.Replica),
+		Address:     format.NonEmpty(address),
+		KVUsage:     best[counter.KVUsage].orNil(series.mean),
+		PeakKVUsage: best[counter.KVUsage].orNil(series.peak),
+		Running:     best[counter.Running].orNil(series.mean),
+		PeakRunning: roundOrUnknown(best[counter.Running].orNil(series.peak)),
+		Queued:      best[counter.Queued].orNil(series.mean),
+		PeakQueued:  roundOrUnknown(best[counter.Queued].orNil(series.peak)),
+		Preemptions: best[counter.Preemptions].growthOrUnknown(),
+		kvUsage:     best[counter.KVUsage],
+	}
+	if cached := best[counter.CachedTokens]; len(cached) > 1 {
+		e.CacheHitShare = stats.KnownShare(cached.growth(), best[counter.PromptTokens].growth())
+	}
+	return e
+}
 
-// IsSaturated reports whether the KV cache, and not compute, limits its load.
-func (e *Engine) IsSaturated() bool {
-	if len(e.usage) == 0 {
+// isKVSaturated reports whether the KV cache, and not compute, limits the engine's load.
+func (e *Engine) isKVSaturated() bool {
+	if len(e.kvUsage) == 0 {
 		return false
 	}
-	// A cache can fill and preempt between two samples.
-	preempts := e.Preemptions.Or(0) > 0 && *e.PeakKVUsage >= 0.7
-	return *e.KVUsage >= 0.85 || preempts ||
-		e.PeakQueued.Or(0) > 0 && e.usage.share(func(p point) bool { return p.value >= nearlyFull }) >= 0.2
+	preempts := e.Preemptions.Or(0) > 0 && *e.PeakKVUsage >= minPeakUsageWithPreemption
+	timeNearlyFull := e.kvUsage.shareOfTime(func(usage float64) bool { return usage >= nearlyFullUsage })
+	queuesWhileFull := e.PeakQueued.Or(0) > 0 && timeNearlyFull >= minTimeNearlyFull
+	return *e.KVUsage >= saturatedMeanUsage || preempts || queuesWhileFull
 }
 
-// Fullest says when the cache was at or near its peak. It needs a KVUsage.
-func (e *Engine) Fullest() Span {
-	return e.usage.when(func(p point) bool { return p.value >= min(*e.PeakKVUsage, nearlyFull) })
+// engineName names an engine by its role, and by as much else as it takes to tell it from the others.
+func (a *Analyzer) engineName(e *Engine) string {
+	role, host := format.Or(e.Role, ""), format.Or(e.Host, "")
+	name := strings.TrimSpace(role + " engine")
+	sameRole := slices.DeleteFunc(slices.Clone(a.engines), func(other *Engine) bool {
+		return other == e || format.Or(other.Role, "") != role
+	})
+	if len(sameRole) == 0 {
+		return name
+	}
+	sharesHost := slices.ContainsFunc(sameRole, func(other *Engine) bool { return format.Or(other.Host, "") == host })
+	if sharesHost || host == "" {
+		name += " " + cmp.Or(format.Or(e.Replica, ""), format.Or(e.Address, ""), fmt.Sprint("of worker ", e.Worker))
+	}
+	if !strings.Contains(name, host) {
+		name += " on " + host
+	}
+	return name
+}
+
+// kvFindings returns one finding for all engines whose KV cache is saturated, the fullest first.
+func (a *Analyzer) kvFindings() (findings []finding.Finding) {
+	saturated := slices.DeleteFunc(slices.Clone(a.engines), func(e *Engine) bool { return !e.isKVSaturated() })
+	slices.SortStableFunc(saturated, func(x, y *Engine) int { return cmp.Compare(*y.KVUsage, *x.KVUsage) })
+	for _, e := range saturated {
+		mean, peak := *e.KVUsage, *e.PeakKVUsage
+		whenFullest := e.kvUsage.spanWhere(func(usage float64) bool { return usage >= min(peak, nearlyFullUsage) })
+		findings = append(findings, finding.Finding{
+			ID:       kvSaturation,
+			Severity: finding.Warning,
+			Summary: fmt.Sprintf("The KV cache of the %s is %s full on average and %s at its peak: "+
+				"%s of headroom is left, and %s at the peak.", a.engineName(e), format.Percent(mean), format.Percent(peak),
+				format.Percent(max(1-mean, 0)), format.Percent(max(1-peak, 0))),
+			Evidence: stats.Map(a.describeKVPressure(e), func(text string) finding.Evidence {
+				return analyzer.IntervalEvidence(e.Worker, whenFullest, text)
+			}),
+			Advice: "Memory limits the load, so faster kernels will admit no more requests. Give the cache more memory, " +
+				"store it in FP8, cap the requests that run at once, or add a replica.",
+		})
+	}
+	return analyzer.MergeSimilar(findings)
+}
+
+// describeKVPressure returns at least one sentence on how many requests fit in a saturated cache, and what that costs.
+func (a *Analyzer) describeKVPressure(e *Engine) (sentences []string) {
+	if running := format.Or(e.Running, 0); running > 0 {
+		const minUsagePerRequest = 1e-6 // This avoids a division by zero.
+		usagePerRequest := *e.KVUsage / running
+		roomForMore := math.Floor(max(1-*e.PeakKVUsage, 0) / max(usagePerRequest, minUsagePerRequest))
+		sentences = append(sentences, fmt.Sprintf("It runs %.1f requests on average, each taking about %s of the cache; "+
+			"at the peak there is room for about %.0f more.", running, format.Percent(usagePerRequest), roomForMore))
+	}
+	var effects []string
+	queued := e.PeakQueued.Or(0)
+	if queued > 0 {
+		effects = append(effects, "had up to "+format.CountOf(queued, "request", "requests")+" waiting")
+	}
+	if preempted := e.Preemptions.Or(0); preempted > 0 {
+		effects = append(effects,
+			"preempted "+format.CountOf(preempted, "request", "requests")+", whose KV it must then compute again")
+	}
+	if len(effects) > 0 {
+		sentences = append(sentences, "It "+format.List(effects)+".")
+	} else if e.PeakQueued.Known() {
+		sentences = append(sentences, "No request had to wait yet.")
+	}
+	const notableQueueShare = 0.25 // of the TTFT
+	ttft := a.requests.TTFT()
+	if queued > 0 && stats.Share(ttft.QueueNS.Or(0), ttft.MeanNS.Or(0)) > notableQueueShare {
+		sentences = append(sentences, fmt.Sprintf("The queue takes %s of the mean TTFT of %s.",
+			format.Duration(ttft.QueueNS.Or(0)), format.Duration(ttft.MeanNS.Or(0))))
+	}
+	if len(sentences) == 0 {
+		return []string{"The engine does not say how many requests run or wait."}
+	}
+	return sentences
 }

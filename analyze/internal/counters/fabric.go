@@ -5,185 +5,222 @@ import (
 	"encoding/json"
 	"math"
 	"slices"
-	"strings"
 
+	"github.com/kernelight/kernelight/analyze/internal/analyzer"
 	"github.com/kernelight/kernelight/internal/stats"
+	"github.com/kernelight/kernelight/trace"
 	"github.com/kernelight/kernelight/trace/counter"
 )
 
-// Fabric is the rails of one host, or those that one engine counts itself.
-type Fabric struct {
-	Name  string
-	Rails []*Rail
-	Span
-	// Stranded are the host's GPUs that have no working rail on their own NUMA node.
-	Stranded []counter.Place
+// fabric is the rails of one host, or those whose traffic one engine counts itself.
+type fabric struct {
+	name  string
+	rails []*Rail
+	// window runs from the first sample of any rail to the last.
+	window analyzer.Interval
+	// gpusWithoutRail are the host's GPUs that have no working rail on their own NUMA node.
+	gpusWithoutRail []counter.Place
 }
 
-func measureFabrics(rails []*subject, gpus []*GPU) (fabrics []*Fabric) {
-	// An engine's own counts repeat those of a folder that it keeps.
-	rails = slices.DeleteFunc(slices.Clone(rails), func(s *subject) bool {
-		return s.reported &&
-			slices.ContainsFunc(
-				rails,
-				func(o *subject) bool { return !o.reported && o.worker.Host == s.worker.Host && o.Rail == s.Rail },
-			)
-	})
-	for _, members := range stats.GroupBy(rails, func(s *subject) [2]string { return [2]string{s.worker.Host, s.engineName()} }) {
-		f := &Fabric{Name: cmp.Or(members[0].worker.Host, "the host"), Span: Span{math.MaxInt64, math.MinInt64}}
-		engine := members[0].engineName()
-		if engine != "" {
-			f.Name += " (" + engine + ")"
-		}
-		for _, parts := range stats.GroupBy(members, func(s *subject) string { return s.Rail }) {
-			if engine == "" {
-				parts = []*subject{fullest(parts)}
-			}
-			r := newRail(parts)
-			r.Engine, f.Rails = known(engine), append(f.Rails, r)
-			for _, part := range parts {
-				for _, s := range part.series {
-					f.Start, f.End = min(f.Start, s.first().at), max(f.End, s.last().at)
-				}
-			}
-		}
-		f.compare()
-		f.findStranded(gpus)
+// measureFabrics groups the rails into fabrics, and compares the rails within each.
+func measureFabrics(sources []*source, gpus []*GPU) (fabrics []*fabric) {
+	// An engine may publish its own counts in a sysfs directory too. If that was sampled, they would count twice.
+	isDuplicate := func(s *source) bool {
+		return s.selfReported && slices.ContainsFunc(sources, func(other *source) bool {
+			return !other.selfReported && other.worker.Host == s.worker.Host && other.Rail == s.Rail
+		})
+	}
+	distinct := slices.DeleteFunc(slices.Clone(sources), isDuplicate)
+	fabricKey := func(s *source) [2]string { return [2]string{s.worker.Host, s.reportingEngine()} }
+	for _, members := range stats.GroupBy(distinct, fabricKey) {
+		f := newFabric(members)
+		f.judgeSkew()
+		f.findGPUsWithoutRail(gpus)
 		fabrics = append(fabrics, f)
 	}
 	return fabrics
 }
 
-func (s *subject) engineName() string {
-	if !s.reported {
-		return ""
+// newFabric returns the fabric of one host's or one engine's rails, which are not yet compared.
+func newFabric(sources []*source) *fabric {
+	f := &fabric{
+		name:   cmp.Or(sources[0].worker.Host, "the host"),
+		window: analyzer.Interval{Start: math.MaxInt64, End: math.MinInt64},
 	}
-	return cmp.Or(strings.TrimSpace(s.worker.Role+" "+s.worker.Replica), "engine")
+	engine := sources[0].reportingEngine()
+	if engine != "" {
+		f.name += " (" + engine + ")"
+	}
+	for _, ofRail := range stats.GroupBy(sources, func(s *source) string { return s.Rail }) {
+		if engine == "" { // An engine's ranks each count their own part, but agents all see the same adapter.
+			ofRail = []*source{withMostSamples(ofRail)}
+		}
+		f.rails = append(f.rails, newRail(ofRail))
+		for _, s := range ofRail {
+			for _, samples := range s.series {
+				f.window.Start = min(f.window.Start, samples.span().Start)
+				f.window.End = max(f.window.End, samples.span().End)
+			}
+		}
+	}
+	return f
 }
 
-func (f *Fabric) seconds() float64 { return float64(f.End-f.Start) / 1e9 }
-
-// working returns the rails that were up throughout, and whose traffic is known.
-func (f *Fabric) working() []*Rail {
-	return slices.DeleteFunc(
-		slices.Clone(f.Rails),
-		func(r *Rail) bool { return r.IsDown() || r.Faltered() || r.traffic == nil },
-	)
+// railsOf returns the rails of all the fabrics.
+func railsOf(fabrics []*fabric) []*Rail {
+	rails := []*Rail{}
+	for _, f := range fabrics {
+		rails = append(rails, f.rails...)
+	}
+	return rails
 }
 
-// kinds parts the working rails by link rate, link layer and adapter model. A host's storage and
-// management ports often have the rate of its compute rails, and differ from them only in the others.
-func (f *Fabric) kinds() [][]*Rail {
+func (f *fabric) durationNS() int64 { return f.window.End - f.window.Start }
+func (f *fabric) seconds() float64  { return float64(f.durationNS()) / 1e9 }
+
+// railsWhere returns the rails that meet a condition.
+func (f *fabric) railsWhere(condition func(*Rail) bool) []*Rail {
+	return slices.DeleteFunc(slices.Clone(f.rails), func(r *Rail) bool { return !condition(r) })
+}
+
+// interpolatedMedian returns the middle value, the mean of the middle two, or 0 if there are no values.
+// Unlike stats.Median it lies between two rails, so that neither of a pair is the standard for the other.
+func interpolatedMedian(values []float64) float64 {
+	if len(values) == 0 {
+		return 0
+	}
+	sorted := slices.Sorted(slices.Values(values))
+	return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
+}
+
+// medianOf returns the median of a quantity over some rails.
+func medianOf(rails []*Rail, quantity func(*Rail) float64) float64 {
+	return interpolatedMedian(stats.Map(rails, quantity))
+}
+
+// railsByKind groups the rails by link rate, link layer and adapter model. A host's storage and management ports often
+// have the same rate as its compute rails. It leaves out rails that were ever down, or whose traffic is unknown.
+func (f *fabric) railsByKind() [][]*Rail {
 	type kind struct {
 		bitsPerSecond    int64
 		linkLayer, model string
 	}
-	return stats.GroupBy(
-		f.working(),
-		func(r *Rail) kind { return kind{r.LinkBitsPerSecond.Or(0), r.LinkLayer, r.Model} },
-	)
+	working := f.railsWhere(func(r *Rail) bool { return !r.isDown() && !r.linkFlapped() && r.traffic != nil })
+	return stats.GroupBy(working, func(r *Rail) kind { return kind{r.linkRate(), r.source.LinkLayer, r.source.Model} })
 }
 
-// usual returns the kind that is taken for the compute rails: the commonest, then the fastest, then the most used.
-func (f *Fabric) usual() []*Rail {
-	kinds := f.kinds()
+// mainKind returns the kind of rail that is taken to carry the model's traffic:
+// the most numerous, then the fastest, then the most used. It returns nil if no rail works.
+func (f *fabric) mainKind() []*Rail {
+	kinds := f.railsByKind()
 	if len(kinds) == 0 {
 		return nil
 	}
-	lifetime := func(kind []*Rail) float64 { return median(stats.Map(kind, (*Rail).lifetime)) }
 	return slices.MaxFunc(kinds, func(a, b []*Rail) int {
 		return cmp.Or(
 			cmp.Compare(len(a), len(b)),
-			cmp.Compare(a[0].LinkBitsPerSecond.Or(0), b[0].LinkBitsPerSecond.Or(0)),
-			cmp.Compare(lifetime(a), lifetime(b)),
+			cmp.Compare(a[0].linkRate(), b[0].linkRate()),
+			cmp.Compare(medianOf(a, (*Rail).lifetimeTraffic), medianOf(b, (*Rail).lifetimeTraffic)),
 		)
 	})
 }
 
-// splitByUse returns the compute rails, and the other kinds. Compute rails can be of several models, as after a
-// replacement, so a kind joins them if it has their link and its rails have carried about as much.
-func (f *Fabric) splitByUse() (compute []*Rail, others [][]*Rail) {
-	const similarUse = 2 // the factor within which lifetime traffic must agree
-	usual := f.usual()
-	usualBytes := median(stats.Map(usual, (*Rail).lifetime))
-	for _, kind := range f.kinds() {
-		bytes := median(stats.Map(kind, (*Rail).lifetime))
-		sameLink := kind[0].LinkBitsPerSecond == usual[0].LinkBitsPerSecond && kind[0].LinkLayer == usual[0].LinkLayer
-		leastUsed := slices.Min(stats.Map(kind, (*Rail).lifetime))
-		if kind[0] == usual[0] || sameLink && leastUsed >= usualBytes/similarUse && bytes <= usualBytes*similarUse {
+// computeRails returns the rails that carry the model's traffic, and the other kinds. Compute rails can be of several
+// models, as after a replacement, so a kind joins the main one if it has the same link and has carried about as much.
+func (f *fabric) computeRails() (compute []*Rail, otherKinds [][]*Rail) {
+	const maxTrafficRatio = 2
+	main := f.mainKind()
+	mainTraffic := medianOf(main, (*Rail).lifetimeTraffic)
+	for _, kind := range f.railsByKind() {
+		sameLink := kind[0].LinkBitsPerSecond == main[0].LinkBitsPerSecond &&
+			kind[0].source.LinkLayer == main[0].source.LinkLayer
+		traffic := stats.Map(kind, (*Rail).lifetimeTraffic)
+		similarUse := slices.Min(traffic) >= mainTraffic/maxTrafficRatio &&
+			interpolatedMedian(traffic) <= mainTraffic*maxTrafficRatio
+		if kind[0] == main[0] || sameLink && similarUse {
 			compute = append(compute, kind...)
 		} else {
-			others = append(others, kind)
+			otherKinds = append(otherKinds, kind)
 		}
 	}
-	return compute, others
+	return compute, otherKinds
 }
 
-// UsualLink returns the commonest link rate, or 0.
-func (f *Fabric) UsualLink() int64 {
-	if usual := f.usual(); len(usual) > 0 {
-		return usual[0].LinkBitsPerSecond.Or(0)
+// mainLinkRate returns the bits per second of the main kind of rail, or 0.
+func (f *fabric) mainLinkRate() int64 {
+	if main := f.mainKind(); len(main) > 0 {
+		return main[0].linkRate()
 	}
 	return 0
 }
 
-// IsQuiet reports whether there is too little traffic to judge its skew.
-func (f *Fabric) IsQuiet() bool {
-	usual := f.usual()
-	return len(usual) > 0 && usual[0].Skew == Quiet
+// isQuiet reports whether there is too little traffic to judge its skew.
+func (f *fabric) isQuiet() bool {
+	main := f.mainKind()
+	return len(main) > 0 && main[0].skew == tooQuiet
 }
 
-// UsedToWork reports whether a rail has carried more than a spare port would.
-func (f *Fabric) UsedToWork(r *Rail) bool {
-	usual := f.usual()
-	return r.traffic != nil &&
-		r.lifetime() >= max(leastLifetimeSeconds*leastRate(r), median(stats.Map(usual, (*Rail).lifetime))/100)
+// wasInUse reports whether a rail has carried more in its lifetime than a spare port would.
+func (f *fabric) wasInUse(r *Rail) bool {
+	const spareTrafficDivisor = 100 // A spare port carries under 1% of what a compute rail does.
+	spareLimit := medianOf(f.mainKind(), (*Rail).lifetimeTraffic) / spareTrafficDivisor
+	return r.traffic != nil && r.lifetimeTraffic() >= max(minLifetimeSeconds*r.idleBytesPerSecond(), spareLimit)
 }
 
-// IsSlow tells a rail whose link has trained down from an adapter of another kind.
-func (f *Fabric) IsSlow(r *Rail) bool {
-	usual, _ := f.splitByUse()
-	link := r.LinkBitsPerSecond.Or(0)
-	models := slices.DeleteFunc(
-		stats.Map(usual, func(r *Rail) string { return r.Model }),
-		func(model string) bool { return model == "" },
+// isDegraded reports whether a compute rail's link runs below its proper rate.
+// A slower adapter of another kind, such as a management port, is not degraded.
+func (f *fabric) isDegraded(r *Rail) bool {
+	const (
+		// minRelativeUse is how much of a compute rail's traffic it must carry, after allowing for its lower rate.
+		minRelativeUse = 0.5
+		// minRateWithoutModel requires a rail of unknown model to be within a step or two of the others' rate.
+		minRateWithoutModel = 0.25
 	)
-	switch {
-	case r.Slowed():
+	if r.linkRateFell() {
 		return true
-	case r.IsDown() || link == 0 || link >= f.UsualLink() || r.LinkLayer != usual[0].LinkLayer:
-		return false
-	case r.Model != "" && len(models) > 0 && !slices.Contains(models, r.Model):
+	}
+	compute, _ := f.computeRails()
+	isSlower := r.linkRate() > 0 && r.linkRate() < f.mainLinkRate()
+	if r.isDown() || !isSlower || r.source.LinkLayer != compute[0].source.LinkLayer {
 		return false
 	}
-	// It must be used as they are, allowing for its rate. Without a model to go by, it must also be within a step or two of theirs.
-	share := float64(link) / float64(f.UsualLink())
-	usedAlike := func(amount func(*Rail) float64) bool { return amount(r) >= 0.5*share*median(stats.Map(usual, amount)) }
-	if f.IsQuiet() {
-		return r.Model != "" && f.UsedToWork(r) && usedAlike((*Rail).lifetime)
+	models := stats.Map(compute, func(other *Rail) string { return other.source.Model })
+	models = slices.DeleteFunc(models, func(model string) bool { return model == "" })
+	hasModel := r.source.Model != ""
+	if hasModel && len(models) > 0 && !slices.Contains(models, r.source.Model) {
+		return false
 	}
-	return usedAlike((*Rail).bytes) && (r.Model != "" || share >= 0.25)
+	relativeRate := float64(r.linkRate()) / float64(f.mainLinkRate())
+	isUsedAlike := func(traffic func(*Rail) float64) bool {
+		return traffic(r) >= minRelativeUse*relativeRate*medianOf(compute, traffic)
+	}
+	if f.isQuiet() {
+		return hasModel && f.wasInUse(r) && isUsedAlike((*Rail).lifetimeTraffic)
+	}
+	return isUsedAlike((*Rail).windowTraffic) && (hasModel || relativeRate >= minRateWithoutModel)
 }
 
-func (f *Fabric) findStranded(gpus []*GPU) {
-	holder := f.Rails[0].worker
-	var places []counter.Place
-	_ = json.Unmarshal(holder.Details[counter.GPUsDetail], &places)
-	if len(places) == 0 { // a container may hide the bus
-		for _, g := range gpus {
-			if g.worker.Host == holder.Host {
-				places = append(places, g.Place)
+// findGPUsWithoutRail sets gpusWithoutRail. It leaves that empty unless the NUMA node of every usable rail is known.
+func (f *fabric) findGPUsWithoutRail(sampledGPUs []*GPU) {
+	host := f.rails[0].source.worker
+	var gpus []counter.Place
+	_ = json.Unmarshal(host.Details[counter.GPUsDetail], &gpus) // A container may hide the PCI bus, and so this list.
+	if len(gpus) == 0 {
+		for _, g := range sampledGPUs {
+			if g.source.worker.Host == host.Host {
+				gpus = append(gpus, g.source.Place)
 			}
 		}
 	}
-	rails := slices.DeleteFunc(slices.Clone(f.Rails), func(r *Rail) bool {
-		return r.IsDown() || r.LinkBitsPerSecond.Or(math.MaxInt64) < f.UsualLink() && !f.IsSlow(r)
+	usable := f.railsWhere(func(r *Rail) bool {
+		isSlowerKind := r.LinkBitsPerSecond.Known() && r.linkRate() < f.mainLinkRate() && !f.isDegraded(r)
+		return !r.isDown() && !isSlowerKind
 	})
-	if len(rails) == 0 || slices.ContainsFunc(rails, func(r *Rail) bool { return !r.NUMANode.Known() }) {
+	nodes := stats.Map(usable, func(r *Rail) trace.Optional { return r.NUMANode })
+	if len(nodes) == 0 || slices.Contains(nodes, trace.Optional{}) {
 		return
 	}
-	f.Stranded = slices.DeleteFunc(places, func(gpu counter.Place) bool {
-		return !gpu.NUMANode.Known() ||
-			slices.ContainsFunc(rails, func(r *Rail) bool { return r.NUMANode == gpu.NUMANode })
+	f.gpusWithoutRail = slices.DeleteFunc(gpus, func(gpu counter.Place) bool {
+		return !gpu.NUMANode.Known() || slices.Contains(nodes, gpu.NUMANode)
 	})
 }

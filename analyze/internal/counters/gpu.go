@@ -1,14 +1,16 @@
 package counters
 
 import (
-	"slices"
+	"fmt"
 
+	"github.com/kernelight/kernelight/internal/format"
 	"github.com/kernelight/kernelight/internal/stats"
 	"github.com/kernelight/kernelight/trace"
 	"github.com/kernelight/kernelight/trace/counter"
 )
 
 // GPU is one GPU's counters, as means over the capture unless a name says otherwise.
+// docs/counters.md defines its fields.
 type GPU struct {
 	Host     *string        `json:"host"`
 	Index    trace.Optional `json:"index"`
@@ -35,117 +37,147 @@ type GPU struct {
 	ThrottledShare  *float64 `json:"throttled_share"`
 	ThrottleReasons []string `json:"throttle_reasons"`
 
-	*subject `json:"-"`
+	source *source
 }
 
-// The reasons for which NVML says that a clock is held down.
+// These are the bits of NVML's mask of clock event reasons that mean throttling.
 const (
-	PowerCap   = "its power cap"
-	Heat       = "heat"
-	PowerBrake = "the power supply's brake"
-	Hardware   = "a hardware slowdown"
-	SetClock   = "a clock setting"
+	applicationClocksBit = 0x2
+	softwarePowerCapBit  = 0x4
+	hardwareSlowdownBit  = 0x8
+	softwareThermalBit   = 0x20
+	hardwareThermalBit   = 0x40
+	powerBrakeBit        = 0x80
 )
 
-var throttleBits = []struct {
-	mask   uint64
-	reason string
-}{{0x20 | 0x40, Heat}, {0x80, PowerBrake}, {0x8, Hardware}, {0x4, PowerCap}, {0x2, SetClock}}
+// These are the values of GPU.ThrottleReasons. Each completes the phrase "throttled by ...".
+const (
+	reasonHeat         = "heat"
+	reasonPowerBrake   = "the power supply's brake"
+	reasonHardware     = "a hardware slowdown"
+	reasonPowerCap     = "its power cap"
+	reasonClockSetting = "a clock setting"
+)
 
-func isThrottled(p point) bool { return uint64(p.value)&(0x2|0x4|0x8|0x20|0x40|0x80) != 0 }
-
-func measureGPUs(subjects []*subject) []*GPU {
-	return stats.Map(
-		stats.GroupBy(subjects, func(s *subject) [2]string { return [2]string{s.worker.Host, s.GPU} }),
-		func(copies []*subject) *GPU {
-			s := fullest(copies)
-			mean := func(measure counter.Measure) *float64 { return s.series[measure].figure(series.mean) }
-			peak := func(measure counter.Measure) *float64 { return s.series[measure].figure(series.peak) }
-			both := func(sent, received *float64) *float64 {
-				if sent == nil || received == nil {
-					return nil
-				}
-				return new(*sent + *received)
-			}
-			g := &GPU{
-				Host: known(
-					s.worker.Host,
-				),
-				Index:    s.Index,
-				UUID:     s.GPU,
-				Name:     known(s.Model),
-				NUMANode: s.NUMANode,
-				Socket:   s.Socket,
-				subject:  s,
-				Utilization: mean(
-					counter.Utilization,
-				),
-				SMActivity:      mean(counter.SMActivity),
-				TensorActivity:  mean(counter.TensorActivity),
-				DRAMActivity:    mean(counter.DRAMActivity),
-				PeakMemoryBytes: count(peak(counter.MemoryUsed)),
-				MemorySizeBytes: count(peak(counter.MemorySize)),
-				SMClockHertz:    mean(counter.SMClock),
-				MaxSMClockHertz: peak(counter.MaxSMClock),
-				PowerWatts: mean(
-					counter.Power,
-				),
-				PowerLimitWatts:      peak(counter.PowerLimit),
-				PeakCelsius:          peak(counter.Temperature),
-				PCIeBytesPerSecond:   both(mean(counter.PCIeSent), mean(counter.PCIeReceived)),
-				NVLinkBytesPerSecond: both(mean(counter.NVLinkSent), mean(counter.NVLinkReceived)),
-			}
-			g.findThrottling()
-			return g
-		},
-	)
+// throttleReasons gives the bits of each reason, the most serious first.
+var throttleReasons = []struct {
+	bits uint64
+	name string
+}{
+	{softwareThermalBit | hardwareThermalBit, reasonHeat},
+	{powerBrakeBit, reasonPowerBrake},
+	{hardwareSlowdownBit, reasonHardware},
+	{softwarePowerCapBit, reasonPowerCap},
+	{applicationClocksBit, reasonClockSetting},
 }
 
-func (g *GPU) findThrottling() {
-	masks := g.series[counter.ThrottleReasons]
-	if len(masks) == 0 {
-		return
+// isThrottled reports whether a sample of NVML's mask has any bit that means throttling.
+func isThrottled(mask float64) bool {
+	const anyThrottling = applicationClocksBit | softwarePowerCapBit | hardwareSlowdownBit |
+		softwareThermalBit | hardwareThermalBit | powerBrakeBit
+	return uint64(mask)&anyThrottling != 0
+}
+
+// measureGPUs returns the figures of each GPU, once even if several agents sampled it.
+func measureGPUs(sources []*source) []*GPU {
+	copiesByGPU := stats.GroupBy(sources, func(s *source) [2]string { return [2]string{s.worker.Host, s.GPU} })
+	return stats.Map(stats.Map(copiesByGPU, withMostSamples), newGPU)
+}
+
+// newGPU computes a GPU's figures from its counters.
+func newGPU(s *source) *GPU {
+	mean := func(name counter.Measure) *float64 { return s.series[name].orNil(series.mean) }
+	peak := func(name counter.Measure) *float64 { return s.series[name].orNil(series.peak) }
+	g := &GPU{
+		Host:                 format.NonEmpty(s.worker.Host),
+		Index:                s.Index,
+		UUID:                 s.GPU,
+		Name:                 format.NonEmpty(s.Model),
+		NUMANode:             s.NUMANode,
+		Socket:               s.Socket,
+		Utilization:          mean(counter.Utilization),
+		SMActivity:           mean(counter.SMActivity),
+		TensorActivity:       mean(counter.TensorActivity),
+		DRAMActivity:         mean(counter.DRAMActivity),
+		PeakMemoryBytes:      roundOrUnknown(peak(counter.MemoryUsed)),
+		MemorySizeBytes:      roundOrUnknown(peak(counter.MemorySize)),
+		SMClockHertz:         mean(counter.SMClock),
+		MaxSMClockHertz:      peak(counter.MaxSMClock),
+		PowerWatts:           mean(counter.Power),
+		PowerLimitWatts:      peak(counter.PowerLimit),
+		PeakCelsius:          peak(counter.Temperature),
+		PCIeBytesPerSecond:   sumIfKnown(mean(counter.PCIeSent), mean(counter.PCIeReceived)),
+		NVLinkBytesPerSecond: sumIfKnown(mean(counter.NVLinkSent), mean(counter.NVLinkReceived)),
+		source:               s,
 	}
-	const notable = 0.05
-	g.ThrottledShare, g.ThrottleReasons = new(masks.share(isThrottled)), []string{}
-	for _, bits := range throttleBits {
-		// NVML sets its bit for a hardware slowdown beside those that say why.
-		explained := bits.reason == Hardware && len(g.ThrottleReasons) > 0
-		if !explained && masks.share(func(p point) bool { return uint64(p.value)&bits.mask != 0 }) >= notable {
-			g.ThrottleReasons = append(g.ThrottleReasons, bits.reason)
+	if masks := s.series[counter.ThrottleReasons]; len(masks) > 0 {
+		g.ThrottledShare = new(masks.shareOfTime(isThrottled))
+		g.ThrottleReasons = notableThrottleReasons(masks)
+	}
+	return g
+}
+
+// sumIfKnown returns a + b, or nil if either is nil.
+func sumIfKnown(a, b *float64) *float64 {
+	if a == nil || b == nil {
+		return nil
+	}
+	return new(*a + *b)
+}
+
+// notableThrottleReasons returns the reasons that hold for more than a moment, the most serious first.
+func notableThrottleReasons(masks series) []string {
+	const minShareOfTime = 0.05
+	names := []string{}
+	for _, reason := range throttleReasons {
+		// NVML sets the bit for a hardware slowdown together with the bits that say why.
+		alreadyExplained := reason.name == reasonHardware && len(names) > 0
+		share := masks.shareOfTime(func(mask float64) bool { return uint64(mask)&reason.bits != 0 })
+		if !alreadyExplained && share >= minShareOfTime {
+			names = append(names, reason.name)
 		}
 	}
+	return names
 }
 
-// Holder is the worker on whose timeline its counters are.
-func (g *GPU) Holder() int32 { return g.worker.ID }
-
-// Throttled says when it was. It needs a ThrottledShare.
-func (g *GPU) Throttled() Span { return g.series[counter.ThrottleReasons].when(isThrottled) }
-
-// IsBusy is true where that is unknown.
-func (g *GPU) IsBusy() bool { return g.Utilization == nil || *g.Utilization >= 0.2 }
-
-// PeerClock returns the median clock of the other busy GPUs of its model, or 0.
-func (g *GPU) PeerClock(all []*GPU) float64 {
-	peers := slices.DeleteFunc(
-		slices.Clone(all),
-		func(o *GPU) bool { return o == g || o.Model != g.Model || o.SMClockHertz == nil || !o.IsBusy() },
-	)
-	// A prefill host runs nearer its power cap than a decode host, so its own GPUs are the better measure.
-	if near := slices.DeleteFunc(
-		slices.Clone(peers),
-		func(o *GPU) bool { return o.worker.Host != g.worker.Host },
-	); len(
-		near,
-	) > 0 {
-		peers = near
+// label names the GPU by its index and host.
+func (g *GPU) label() string {
+	if g.Host == nil {
+		return "GPU " + g.Index.String()
 	}
-	return median(stats.Map(peers, func(o *GPU) float64 { return *o.SMClockHertz }))
+	return fmt.Sprintf("GPU %s of %s", g.Index, *g.Host)
 }
 
-// TalksOverNVLink is false for a card whose bridge carries less than its PCIe link does.
-func (g *GPU) TalksOverNVLink() bool {
-	return g.NVLink &&
-		(g.NVLinkBytesPerSecond == nil || g.PCIeBytesPerSecond == nil || *g.NVLinkBytesPerSecond >= *g.PCIeBytesPerSecond)
+// isBusy reports whether the GPU has real work. It is true if the utilization is unknown.
+func (g *GPU) isBusy() bool {
+	const minBusyUtilization = 0.2
+	return g.Utilization == nil || *g.Utilization >= minBusyUtilization
+}
+
+// peerClockHertz returns the median clock of the other busy GPUs of the same model, or 0 if there are none.
+// It prefers those of the same host, because a prefill host runs nearer its power cap than a decode host does.
+func (g *GPU) peerClockHertz(all []*GPU) float64 {
+	var anywhere, onSameHost []float64
+	for _, other := range all {
+		if other == g || other.source.Model != g.source.Model || other.SMClockHertz == nil || !other.isBusy() {
+			continue
+		}
+		anywhere = append(anywhere, *other.SMClockHertz)
+		if other.source.worker.Host == g.source.worker.Host {
+			onSameHost = append(onSameHost, *other.SMClockHertz)
+		}
+	}
+	if len(onSameHost) > 0 {
+		return interpolatedMedian(onSameHost)
+	}
+	return interpolatedMedian(anywhere)
+}
+
+// usesNVLink reports whether the GPU talks to its peers over NVLink.
+// It is false for a card whose NVLink bridge carries less than its PCIe link does.
+func (g *GPU) usesNVLink() bool {
+	if g.NVLinkBytesPerSecond == nil || g.PCIeBytesPerSecond == nil {
+		return g.source.NVLink
+	}
+	return g.source.NVLink && *g.NVLinkBytesPerSecond >= *g.PCIeBytesPerSecond
 }

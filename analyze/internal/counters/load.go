@@ -1,4 +1,3 @@
-// Package counters makes figures of the counters that a capture samples: rails, GPUs and engines.
 package counters
 
 import (
@@ -8,183 +7,182 @@ import (
 	"regexp"
 	"slices"
 
+	"github.com/kernelight/kernelight/internal/stats"
 	"github.com/kernelight/kernelight/trace"
 	"github.com/kernelight/kernelight/trace/counter"
 )
 
-// Figures is all of them.
-type Figures struct {
-	Fabrics []*Fabric
-	GPUs    []*GPU
-	Engines []*Engine
-}
+// maxPlausibleValue rejects samples that can only be garbage, and that would overflow sums.
+const maxPlausibleValue = 1e30
 
-// subject is one source's counters, as one worker holds them.
-type subject struct {
+// bytesBothWays is the measure of a rail whose traffic a worker reports itself, as railN_bytes.
+const bytesBothWays counter.Measure = "bytes"
+
+var selfReportedRail = regexp.MustCompile(`^(rail\d+)_bytes$`)
+
+// source is the counters of one rail, GPU or engine, as one worker holds them.
+type source struct {
 	counter.Source
 	worker trace.Worker
 	series map[counter.Measure]series
-	// reported is set if a worker gave them itself, through the recorder.
-	reported bool
+	// selfReported is set if the worker gave the counters itself, through the recorder.
+	selfReported bool
 }
 
-func (s *subject) samples() (count int) {
-	for _, one := range s.series {
-		count += len(one)
+// sampleCount returns the number of samples in all the source's series.
+func (s *source) sampleCount() (count int) {
+	for _, samples := range s.series {
+		count += len(samples)
 	}
 	return count
 }
 
-// bothWays is the measure of a rail that a worker reports as railN_bytes.
-const bothWays counter.Measure = "bytes"
-
-var (
-	reportedRail   = regexp.MustCompile(`^(rail\d+)_bytes$`)
-	engineMeasures = []counter.Measure{
-		counter.KVUsage,
-		counter.Running,
-		counter.Queued,
-		counter.Preemptions,
-		counter.PromptTokens,
-		counter.CachedTokens,
-		counter.OutputTokens,
-	}
-)
-
-// Read loads a trace's counters.
-func Read(ctx context.Context, reader *trace.Reader) (Figures, error) {
-	l := loader{
-		workers:  map[int32]trace.Worker{},
-		subjects: map[subjectKey]*subject{},
-		columns:  map[columnKey]*column{},
-	}
-	for _, w := range reader.Workers() {
-		l.workers[w.ID] = w
-	}
-	query := trace.Query{
-		Kinds:   []trace.Kind{trace.Counter},
-		Columns: trace.ColumnName | trace.ColumnAttributes | trace.ColumnValue,
-	}
-	if err := reader.Scan(ctx, query, l.add); err != nil {
-		return Figures{}, err
-	}
-	for _, c := range l.columns {
-		if c != nil && len(c.points) > 0 {
-			c.subject.series[c.measure] = append(c.subject.series[c.measure], c.points...)
-		}
-	}
-	var rails, gpus, engines []*subject
-	for _, s := range l.inOrder() {
-		for _, one := range s.series {
-			one.sort()
-		}
-		switch {
-		case len(s.series) == 0:
-		case s.Rail != "":
-			rails = append(rails, s)
-		case s.GPU != "":
-			gpus = append(gpus, s)
-		default:
-			engines = append(engines, s)
-		}
-	}
-	f := Figures{GPUs: measureGPUs(gpus), Engines: measureEngines(engines)}
-	f.Fabrics = measureFabrics(rails, f.GPUs)
-	return f, nil
+// withMostSamples chooses among copies of one source, which arise when several agents on a host sample it.
+func withMostSamples(copies []*source) *source {
+	return slices.MaxFunc(copies, func(a, b *source) int { return cmp.Compare(a.sampleCount(), b.sampleCount()) })
 }
 
-type loader struct {
-	workers  map[int32]trace.Worker
-	subjects map[subjectKey]*subject
-	columns  map[columnKey]*column // nil for a counter that is none of ours
-}
-
-type subjectKey struct {
-	worker            int32
-	rail, gpu, engine string
-	reported          bool
-}
-
-type columnKey struct {
+// seriesKey identifies the samples of one counter in a trace.
+type seriesKey struct {
 	worker           int32
 	name, attributes string
 }
 
-type column struct {
-	subject *subject
-	measure counter.Measure
-	points  series
+// rawSeries is the samples of one counter, with what its name and attributes say about it.
+type rawSeries struct {
+	seriesKey
+	counter.Series
+	samples series
+	// selfReported is set if the counter names no source, which means that its worker gave it.
+	selfReported bool
 }
 
-func (l *loader) add(batch *trace.Batch) error {
-	for row, value := range batch.Value {
-		key := columnKey{batch.Worker[row], batch.Name.At(row), batch.Attributes.At(row)}
-		c, seen := l.columns[key]
-		if !seen {
-			c = l.newColumn(key)
-			l.columns[key] = c
-		}
-		if c != nil && value >= 0 && !math.IsInf(value, 0) && value < 1e30 {
-			c.points = append(c.points, point{batch.Start[row], value})
-		}
+// newRawSeries identifies a counter. A self-reported rail counts as built in, like the rails that an agent samples.
+func newRawSeries(key seriesKey) *rawSeries {
+	s := &rawSeries{seriesKey: key, Series: counter.Describe(key.name, key.attributes)}
+	s.selfReported = s.Source.Rail+s.Source.GPU+s.Source.Engine+s.Source.Type == ""
+	match := selfReportedRail.FindStringSubmatch(string(s.Measure))
+	if s.selfReported && match != nil {
+		s.Source.Rail = match[1]
+		s.Measure = bytesBothWays
+		s.BuiltIn = true
 	}
-	return nil
+	return s
 }
 
-func (l *loader) newColumn(key columnKey) *column {
-	source, measure := counter.Parse(key.name, key.attributes)
-	reported := source.Rail+source.GPU+source.Engine == ""
-	if match := reportedRail.FindStringSubmatch(string(measure)); reported && match != nil {
-		source.Rail, measure = match[1], bothWays
-	} else if reported && !slices.Contains(engineMeasures, measure) {
+// readSeries loads every counter of a trace that has a valid sample. No built-in counter can be negative.
+func readSeries(ctx context.Context, reader *trace.Reader) ([]*rawSeries, error) {
+	query := trace.Query{
+		Kinds:   []trace.Kind{trace.Counter},
+		Columns: trace.ColumnName | trace.ColumnAttributes | trace.ColumnValue,
+	}
+	var all []*rawSeries
+	byKey := map[seriesKey]*rawSeries{}
+	err := reader.Scan(ctx, query, func(batch *trace.Batch) error {
+		for row, value := range batch.Value {
+			key := seriesKey{batch.Worker[row], batch.Name.At(row), batch.Attributes.At(row)}
+			s := byKey[key]
+			if s == nil {
+				s = newRawSeries(key)
+				byKey[key] = s
+				all = append(all, s)
+			}
+			if math.Abs(value) < maxPlausibleValue && (value >= 0 || !s.BuiltIn) {
+				s.samples = append(s.samples, sample{batch.Start[row], value})
+			}
+		}
 		return nil
-	}
-	id := subjectKey{key.worker, source.Rail, source.GPU, source.Engine, reported}
-	if l.subjects[id] == nil {
-		l.subjects[id] = &subject{
-			Source:   source,
-			worker:   l.workers[key.worker],
-			series:   map[counter.Measure]series{},
-			reported: reported,
-		}
-	}
-	return &column{subject: l.subjects[id], measure: measure}
+	})
+	return slices.DeleteFunc(all, func(s *rawSeries) bool { return len(s.samples) == 0 }), err
 }
 
-func (l *loader) inOrder() (subjects []*subject) {
-	for _, s := range l.subjects {
-		subjects = append(subjects, s)
+// groupBySource collects the built-in counters into their sources, sorted by host and then by name or index.
+func groupBySource(all []*rawSeries, workers map[int32]trace.Worker) []*source {
+	type sourceKey struct {
+		worker            int32
+		rail, gpu, engine string
+		selfReported      bool
 	}
-	slices.SortFunc(subjects, func(a, b *subject) int {
+	keyOf := func(s *rawSeries) sourceKey {
+		return sourceKey{s.worker, s.Source.Rail, s.Source.GPU, s.Source.Engine, s.selfReported}
+	}
+	builtIn := slices.DeleteFunc(slices.Clone(all), func(s *rawSeries) bool { return !s.BuiltIn })
+	sources := stats.Map(stats.GroupBy(builtIn, keyOf), func(group []*rawSeries) *source {
+		first := group[0]
+		s := &source{
+			Source:       first.Source,
+			worker:       workers[first.worker],
+			series:       map[counter.Measure]series{},
+			selfReported: first.selfReported,
+		}
+		for _, raw := range group {
+			s.series[raw.Measure] = append(s.series[raw.Measure], raw.samples...)
+		}
+		for _, samples := range s.series {
+			samples.sortByTime()
+		}
+		return s
+	})
+	slices.SortFunc(sources, func(a, b *source) int {
 		return cmp.Or(
-			naturally(a.worker.Host, b.worker.Host),
-			naturally(a.Rail, b.Rail),
+			compareNatural(a.worker.Host, b.worker.Host),
+			compareNatural(a.Rail, b.Rail),
 			cmp.Compare(a.Index.Or(0), b.Index.Or(0)),
 			cmp.Compare(a.worker.ID, b.worker.ID),
 			cmp.Compare(a.GPU+a.Engine, b.GPU+b.Engine),
 		)
 	})
-	return subjects
+	return sources
 }
 
-// naturally puts mlx5_2 before mlx5_10.
-func naturally(a, b string) int { return cmp.Or(cmp.Compare(len(a), len(b)), cmp.Compare(a, b)) }
+// compareNatural orders names by length first, which puts mlx5_2 before mlx5_10.
+func compareNatural(a, b string) int { return cmp.Or(cmp.Compare(len(a), len(b)), cmp.Compare(a, b)) }
 
-// fullest chooses among the copies that several agents on one host have sampled.
-func fullest(copies []*subject) *subject {
-	return slices.MaxFunc(copies, func(a, b *subject) int { return cmp.Compare(a.samples(), b.samples()) })
+// measurements are the figures that come from a trace's counters.
+type measurements struct {
+	fabrics []*fabric
+	gpus    []*GPU
+	engines []*Engine
+	others  []OtherCounter
 }
 
-func known(text string) *string {
-	if text == "" {
-		return nil
+// measure reads a trace's counters, and computes the figures of each rail, GPU, engine and other counter.
+func measure(ctx context.Context, reader *trace.Reader) (measurements, error) {
+	all, err := readSeries(ctx, reader)
+	if err != nil {
+		return measurements{}, err
 	}
-	return &text
+	workers := map[int32]trace.Worker{}
+	for _, w := range reader.Workers() {
+		workers[w.ID] = w
+	}
+	var railSources, gpuSources, engineSources []*source
+	for _, s := range groupBySource(all, workers) {
+		switch {
+		case s.Rail != "":
+			railSources = append(railSources, s)
+		case s.GPU != "":
+			gpuSources = append(gpuSources, s)
+		default:
+			engineSources = append(engineSources, s)
+		}
+	}
+	gpus := measureGPUs(gpuSources)
+	return measurements{
+		fabrics: measureFabrics(railSources, gpus),
+		gpus:    gpus,
+		engines: measureEngines(engineSources),
+		others:  measureOtherCounters(all, workers),
+	}, nil
 }
 
-func count(figure *float64) trace.Optional {
-	if figure == nil {
-		return trace.Optional{}
+// Missing returns the notes that say which counters a capture could not read, and why.
+func Missing(reader *trace.Reader) []string {
+	notes := []string{}
+	for _, warning := range reader.Warnings() {
+		if warning.ID == counter.MissingID {
+			notes = append(notes, warning.Message)
+		}
 	}
-	return trace.Some(whole(*figure))
+	return notes
 }

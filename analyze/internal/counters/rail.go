@@ -1,8 +1,11 @@
 package counters
 
 import (
+	"cmp"
 	"slices"
+	"strings"
 
+	"github.com/kernelight/kernelight/internal/format"
 	"github.com/kernelight/kernelight/internal/stats"
 	"github.com/kernelight/kernelight/trace"
 	"github.com/kernelight/kernelight/trace/counter"
@@ -34,116 +37,116 @@ type Rail struct {
 	Retries           trace.Optional `json:"retries"`
 	Errors            trace.Optional `json:"errors"`
 
-	Skew, LifetimeSkew Skew `json:"-"`
-
-	*subject `json:"-"`
-	traffic  []series // whose sum it is
+	skew, lifetimeSkew skewVerdict
+	source             *source
+	// traffic holds the running totals whose sum is the rail's traffic. It is nil if they could not be read.
+	traffic []series
 }
 
-// Skew is the verdict on a ratio.
-type Skew uint8
-
-// The verdicts.
-const (
-	Even  Skew = iota // or there is nothing to compare it with
-	Quiet             // its kind carry too little to judge
-	Burst             // it is out of line in all, but not through most of the window
-	Hot
-	Starved
-)
-
-// newRail takes an adapter's counters, or those of an engine's ranks.
-func newRail(parts []*subject) *Rail {
-	s := parts[0]
-	r := &Rail{Host: known(s.worker.Host), Name: s.Rail, NUMANode: s.NUMANode, subject: s}
-	growth := func(measure counter.Measure) trace.Optional {
-		if len(s.series[measure]) < 2 {
-			return trace.Optional{}
-		}
-		return trace.Some(whole(s.series[measure].growth()))
+// newRail computes a rail's figures from one adapter's counters, or from those of each rank of an engine.
+func newRail(sources []*source) *Rail {
+	s := sources[0]
+	r := &Rail{
+		Host:              format.NonEmpty(s.worker.Host),
+		Name:              s.Rail,
+		Engine:            format.NonEmpty(s.reportingEngine()),
+		NUMANode:          s.NUMANode,
+		SentBytes:         s.series[counter.Sent].growthOrUnknown(),
+		ReceivedBytes:     s.series[counter.Received].growthOrUnknown(),
+		LinkDowns:         s.series[counter.LinkDowns].growthOrUnknown(),
+		WaitTicks:         s.series[counter.Waits].growthOrUnknown(),
+		CongestionNotices: s.series[counter.Congestion].growthOrUnknown(),
+		Drops:             s.series[counter.Drops].growthOrUnknown(),
+		Retries:           s.series[counter.Retries].growthOrUnknown(),
+		Errors:            s.series[counter.Errors].growthOrUnknown(),
+		LinkBitsPerSecond: roundOrUnknown(s.series[counter.LinkRate].orNil(series.latest)),
+		source:            s,
 	}
-	r.SentBytes, r.ReceivedBytes, r.LinkDowns, r.WaitTicks = growth(
-		counter.Sent,
-	), growth(
-		counter.Received,
-	), growth(
-		counter.LinkDowns,
-	), growth(
-		counter.Waits,
-	)
-	r.CongestionNotices, r.Drops, r.Retries, r.Errors = growth(
-		counter.Congestion,
-	), growth(
-		counter.Drops,
-	), growth(
-		counter.Retries,
-	), growth(
-		counter.Errors,
-	)
-	r.LinkBitsPerSecond = count(s.series[counter.LinkRate].figure(series.latest))
-	if len(s.series[counter.Up]) > 0 {
-		r.Up = new(s.series[counter.Up].latest() > 0)
+	if states := s.series[counter.Up]; len(states) > 0 {
+		r.Up = new(states.latest() > 0)
 	}
 	switch {
-	case s.reported:
-		r.traffic = stats.Map(parts, func(part *subject) series { return part.series[bothWays] })
+	case s.selfReported:
+		r.traffic = stats.Map(sources, func(rank *source) series { return rank.series[bytesBothWays] })
 	case r.SentBytes.Known() && r.ReceivedBytes.Known():
 		r.traffic = []series{s.series[counter.Sent], s.series[counter.Received]}
 	default:
 		return r
 	}
-	r.Bytes, r.LifetimeBytes = trace.Some(
-		whole(stats.Sum(stats.Map(r.traffic, series.growth))),
-	), trace.Some(
-		whole(r.lifetime()),
-	)
+	r.Bytes = trace.Some(roundToInt(stats.Sum(stats.Map(r.traffic, series.growth))))
+	r.LifetimeBytes = trace.Some(roundToInt(r.lifetimeTraffic()))
 	return r
 }
 
-// Holder is the worker on whose timeline its counters are.
-func (r *Rail) Holder() int32 { return r.worker.ID }
-
-func (r *Rail) bytes() float64    { return float64(r.Bytes.Or(0)) }
-func (r *Rail) lifetime() float64 { return stats.Sum(stats.Map(r.traffic, series.latest)) }
-
-func (r *Rail) bytesIn(from, to int64) float64 {
-	return stats.Sum(stats.Map(r.traffic, func(s series) float64 { return s.growthIn(from, to) }))
-}
-
-// IsDown is false where the state is unknown.
-func (r *Rail) IsDown() bool { return r.Up != nil && !*r.Up }
-
-// IsSkewed reports whether its traffic is out of line through most of the window.
-func (r *Rail) IsSkewed() bool { return r.Skew == Hot || r.Skew == Starved }
-
-// Faltered reports whether its link was both up and down in the window.
-func (r *Rail) Faltered() bool {
-	states := r.series[counter.Up]
-	return r.LinkDowns.Or(0) > 0 ||
-		slices.ContainsFunc(states, func(p point) bool { return p.value != states.latest() })
-}
-
-// Slowed reports whether its link's rate fell in the window.
-func (r *Rail) Slowed() bool {
-	rates := r.series[counter.LinkRate]
-	return len(rates) > 0 && !r.IsDown() && rates.latest() < rates.peak()
-}
-
-// packets is an estimate, for packets of 4 KiB.
-func (r *Rail) packets() float64 { return r.bytes() / 4096 }
-
-// Signs says which of a rail's counters show trouble.
-type Signs struct{ Waits, Notices, Losses, Errors bool }
-
-// Signs weighs each against the traffic, since a healthy fabric has a few of all.
-func (r *Rail) Signs() Signs {
-	exceeds := func(events int64, least int64, limit float64) bool {
-		return events >= least && float64(events) >= limit
+// reportingEngine names the engine that counted a rail's traffic itself, or returns "" for an adapter's counters.
+func (s *source) reportingEngine() string {
+	if !s.selfReported {
+		return ""
 	}
-	return Signs{
-		Waits:   r.SentBytes.Known() && exceeds(r.WaitTicks.Or(0), 100_000, float64(r.SentBytes.Or(0))/4/10),
-		Notices: r.Bytes.Known() && exceeds(r.CongestionNotices.Or(0), 100, r.packets()/100),
-		Losses:  exceeds(r.Drops.Or(0)+r.Retries.Or(0), 10, r.packets()/10_000),
-		Errors:  exceeds(r.Errors.Or(0), 10, 0),
+	return cmp.Or(strings.TrimSpace(s.worker.Role+" "+s.worker.Replica), "engine")
+}
+
+// windowTraffic returns the bytes sent and received during the capture.
+func (r *Rail) windowTraffic() float64 { return float64(r.Bytes.Or(0)) }
+
+// lifetimeTraffic returns the bytes sent and received since the counters were last reset.
+func (r *Rail) lifetimeTraffic() float64 { return stats.Sum(stats.Map(r.traffic, series.latest)) }
+
+// trafficBetween returns the bytes sent and received in a range of time.
+func (r *Rail) trafficBetween(from, to int64) float64 {
+	return stats.Sum(stats.Map(r.traffic, func(s series) float64 { return s.growthBetween(from, to) }))
+}
+
+// linkRate returns the link's bits per second, or 0 if that is unknown.
+func (r *Rail) linkRate() int64 { return r.LinkBitsPerSecond.Or(0) }
+
+// idleBytesPerSecond returns the traffic below which the rail is only idling: 1 MB/s on a link of 400 Gb/s.
+func (r *Rail) idleBytesPerSecond() float64 {
+	const linkBitsPerIdleByte, minIdleRate = 400e3, 10e3
+	return max(float64(r.linkRate())/linkBitsPerIdleByte, minIdleRate)
+}
+
+// isDown reports whether the link was down at the end of the capture. It is false if the state is unknown.
+func (r *Rail) isDown() bool { return r.Up != nil && !*r.Up }
+
+// linkFlapped reports whether the link was both up and down during the capture.
+func (r *Rail) linkFlapped() bool {
+	states := r.source.series[counter.Up]
+	return r.LinkDowns.Or(0) > 0 || slices.ContainsFunc(states, func(p sample) bool { return p.value != states.latest() })
+}
+
+// linkRateFell reports whether the link is up, at a lower rate than it had earlier in the capture.
+func (r *Rail) linkRateFell() bool {
+	rates := r.source.series[counter.LinkRate]
+	return len(rates) > 0 && !r.isDown() && rates.latest() < rates.peak()
+}
+
+// congestionSigns describes those of the rail's counters that show congestion.
+// Each is weighed against the traffic, because a healthy fabric has a few of all.
+func (r *Rail) congestionSigns() (signs []string) {
+	const (
+		assumedPacketBytes = 4096
+		// The adapter counts data in words of 4 bytes. It may wait one tick for every 10 words that it sends.
+		bytesPerWord     = 4
+		wordsPerWaitTick = 10
+		packetsPerNotice = 100
+		packetsPerLoss   = 10_000
+		// Smaller counts are noise, however little traffic there is.
+		minWaitTicks = 100_000
+		minNotices   = 100
+		minLosses    = 10
+	)
+	packets := r.windowTraffic() / assumedPacketBytes
+	sentWords := float64(r.SentBytes.Or(0)) / bytesPerWord
+	ticks, notices, losses := r.WaitTicks.Or(0), r.CongestionNotices.Or(0), r.Drops.Or(0)+r.Retries.Or(0)
+	if r.SentBytes.Known() && float64(ticks) >= max(minWaitTicks, sentWords/wordsPerWaitTick) {
+		signs = append(signs, format.Count(ticks)+" ticks of waiting to send")
 	}
+	if r.Bytes.Known() && float64(notices) >= max(minNotices, packets/packetsPerNotice) {
+		signs = append(signs, format.Count(notices)+" congestion notices")
+	}
+	if float64(losses) >= max(minLosses, packets/packetsPerLoss) {
+		signs = append(signs, format.Count(losses)+" drops and retries")
+	}
+	return signs
 }

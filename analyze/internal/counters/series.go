@@ -5,93 +5,116 @@ import (
 	"math"
 	"slices"
 	"sort"
+
+	"github.com/kernelight/kernelight/analyze/internal/analyzer"
+	"github.com/kernelight/kernelight/trace"
 )
 
-type point struct {
-	at    int64
+// sample is one reading of a counter.
+type sample struct {
+	atNS  int64
 	value float64
 }
 
 // series is a counter's samples, in order of time. It is empty if the counter is missing.
-type series []point
+// Most of its methods need at least one sample.
+type series []sample
 
-func (s series) sort() {
-	slices.SortStableFunc(s, func(a, b point) int { return cmp.Compare(a.at, b.at) })
+func (s series) sortByTime() {
+	slices.SortStableFunc(s, func(a, b sample) int { return cmp.Compare(a.atNS, b.atNS) })
 }
 
-func (s series) first() point { return s[0] }
-func (s series) last() point  { return s[len(s)-1] }
+// span returns the times of the first sample and the last.
+func (s series) span() analyzer.Interval {
+	return analyzer.Interval{Start: s[0].atNS, End: s[len(s)-1].atNS}
+}
 
-// figure is nil for a missing counter.
-func (s series) figure(of func(series) float64) *float64 {
+// orNil returns a statistic of the series, such as series.mean, or nil if the counter is missing.
+func (s series) orNil(statistic func(series) float64) *float64 {
 	if len(s) == 0 {
 		return nil
 	}
-	return new(of(s))
+	return new(statistic(s))
 }
 
-func (s series) latest() float64 { return s.last().value }
+func (s series) latest() float64 { return s[len(s)-1].value }
 
 func (s series) peak() float64 {
-	return slices.MaxFunc(s, func(a, b point) int { return cmp.Compare(a.value, b.value) }).value
+	return slices.MaxFunc(s, func(a, b sample) int { return cmp.Compare(a.value, b.value) }).value
 }
 
-func (s series) mean() float64 { return s.meanOf(func(p point) float64 { return p.value }) }
+// mean returns the mean value over time.
+func (s series) mean() float64 { return s.meanOf(func(value float64) float64 { return value }) }
 
-// meanOf weighs each sample by the time until the next, and the last by the mean of those.
-func (s series) meanOf(value func(point) float64) float64 {
-	span := float64(s.last().at - s.first().at)
-	if span == 0 {
-		return value(s.last())
+// meanOf returns the mean over time of a function of the values.
+// Each sample is weighted by the time until the next, and the last by the mean of those times.
+func (s series) meanOf(convert func(value float64) float64) float64 {
+	duration := float64(s.span().End - s.span().Start)
+	if duration == 0 {
+		return convert(s.latest())
 	}
-	lastWeight := span / float64(len(s)-1)
-	sum := value(s.last()) * lastWeight
+	lastWeight := duration / float64(len(s)-1)
+	sum := convert(s.latest()) * lastWeight
 	for i, p := range s[:len(s)-1] {
-		sum += value(p) * float64(s[i+1].at-p.at)
+		sum += convert(p.value) * float64(s[i+1].atNS-p.atNS)
 	}
-	return sum / (span + lastWeight)
+	return sum / (duration + lastWeight)
 }
 
-// share is the part of the time in which something holds.
-func (s series) share(holds func(point) bool) float64 {
-	return s.meanOf(func(p point) float64 {
-		if holds(p) {
+// shareOfTime returns the share of the time in which the value meets a condition.
+func (s series) shareOfTime(condition func(value float64) bool) float64 {
+	return s.meanOf(func(value float64) float64 {
+		if condition(value) {
 			return 1
 		}
 		return 0
 	})
 }
 
-// growth is a total's, through any reset.
-func (s series) growth() float64 { return s.growthIn(math.MinInt64, math.MaxInt64) }
+// growth returns how much a running total grew. A reset of the counter counts as no growth.
+func (s series) growth() float64 { return s.growthBetween(math.MinInt64, math.MaxInt64) }
 
-// growthIn spreads what was added between two samples evenly over that time.
-func (s series) growthIn(from, to int64) (sum float64) {
-	for i := max(sort.Search(len(s), func(i int) bool { return s[i].at >= from }), 1); i < len(s) && s[i-1].at < to; i++ {
-		added := max(s[i].value-s[i-1].value, 0)
-		if length := s[i].at - s[i-1].at; length > 0 {
-			added *= float64(min(s[i].at, to)-max(s[i-1].at, from)) / float64(length)
+// growthOrUnknown returns the growth as an integer. It is unknown with fewer than two samples.
+func (s series) growthOrUnknown() trace.Optional {
+	if len(s) < 2 {
+		return trace.Optional{}
+	}
+	return trace.Some(roundToInt(s.growth()))
+}
+
+// growthBetween returns the growth in a range of time. What was added between two samples is spread evenly over them.
+func (s series) growthBetween(from, to int64) (sum float64) {
+	first := sort.Search(len(s), func(i int) bool { return s[i].atNS >= from })
+	for i := max(first, 1); i < len(s) && s[i-1].atNS < to; i++ {
+		before, after := s[i-1], s[i]
+		added := max(after.value-before.value, 0)
+		if length := after.atNS - before.atNS; length > 0 {
+			added *= float64(min(after.atNS, to)-max(before.atNS, from)) / float64(length)
 		}
 		sum += added
 	}
 	return sum
 }
 
-// when returns the first and last sample for which something holds, or else the whole.
-func (s series) when(holds func(point) bool) Span {
-	span := Span{s.first().at, s.last().at}
-	if i := slices.IndexFunc(s, holds); i >= 0 {
-		span.Start = s[i].at
-		for _, p := range s[i:] {
-			if holds(p) {
-				span.End = p.at
-			}
-		}
+// spanWhere returns the times of the first and last samples that meet a condition, or the whole span if none does.
+func (s series) spanWhere(condition func(value float64) bool) analyzer.Interval {
+	matching := slices.DeleteFunc(slices.Clone(s), func(p sample) bool { return !condition(p.value) })
+	if len(matching) == 0 {
+		return s.span()
 	}
-	return span
+	return matching.span()
 }
 
-// Span is a stretch of the timeline.
-type Span struct{ Start, End int64 }
+// roundToInt rounds a value that is not negative, and caps it so that it fits an int64.
+func roundToInt(value float64) int64 {
+	const nearMaxInt64 = 9e18
+	return int64(math.Round(min(value, nearMaxInt64)))
+}
 
-func whole(value float64) int64 { return int64(math.Round(min(value, 9e18))) }
+// roundOrUnknown rounds a value, which is nil if it is unknown.
+func roundOrUnknown(value *float64) trace.Optional {
+	if value == nil {
+		return trace.Optional{}
+	}
+	return trace.Some(roundToInt(*value))
+}

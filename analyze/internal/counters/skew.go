@@ -6,109 +6,128 @@ import (
 	"github.com/kernelight/kernelight/internal/stats"
 )
 
-const (
-	hotRatio     = 1.2
-	starvedRatio = 0.05
-	// A part of the window holds few samples, so it need only lean the same way.
-	hotInPart     = 1.1
-	starvedInPart = 0.2
-	parts         = 10
+// skewVerdict says how a rail's traffic compares with that of the other rails of its kind.
+type skewVerdict uint8
 
-	leastLifetimeSeconds = 100
+const (
+	// balanced is also the verdict where there is nothing to compare with.
+	balanced skewVerdict = iota
+	// tooQuiet means that rails of this kind carry too little to judge.
+	tooQuiet
+	// burstOnly means that the rail is skewed in total, but not through most of the window.
+	burstOnly
+	overused
+	unused
 )
 
-// leastRate is the traffic, in bytes a second, below which a rail only idles: 1 MB on a link of 400 Gb/s.
-func leastRate(r *Rail) float64 { return max(float64(r.LinkBitsPerSecond.Or(0))/400e3, 10e3) }
+const (
+	// A rail is overused from this ratio to the median rail, and unused up to that one.
+	overusedRatio = 1.2
+	unusedRatio   = 0.05
 
-// median is the mean of the middle two, where there is no middle one.
-func median(values []float64) float64 {
-	if len(values) == 0 {
-		return 0
-	}
-	sorted := slices.Sorted(slices.Values(values))
-	return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
-}
+	// skewSlices is into how many slices the window is cut to see whether a skew lasts.
+	skewSlices = 10
+	// A slice holds few samples, so it only has to lean the same way as the whole.
+	overusedRatioInSlice = 1.1
+	unusedRatioInSlice   = 0.2
 
-// active leaves out the rails that carry next to nothing, which would otherwise make the rest look hot.
-func active(kind []*Rail, amount func(*Rail) float64) []*Rail {
-	most := slices.Max(stats.Map(kind, amount))
+	// minLifetimeSeconds is how many seconds of idle traffic a lifetime total must exceed to mean anything.
+	minLifetimeSeconds = 100
+)
+
+// activeRails leaves out the rails that carry next to nothing, which would make the rest look overused.
+func activeRails(kind []*Rail, traffic func(*Rail) float64) []*Rail {
+	// A rail is left out if it only idles and has under 5% of the busiest rail's traffic, or if it has under 0.1%.
+	const idleDivisor, negligibleDivisor = 20, 1000
+	busiest := slices.Max(stats.Map(kind, traffic))
 	return slices.DeleteFunc(slices.Clone(kind), func(r *Rail) bool {
-		return amount(r) < min(most/20, leastRate(r)) || amount(r) < most/1000
+		return traffic(r) < min(busiest/idleDivisor, r.idleBytesPerSecond()) || traffic(r) < busiest/negligibleDivisor
 	})
 }
 
-func (f *Fabric) compare() {
-	for _, r := range f.Rails {
+// judgeSkew sets each rail's rate and ratios, and the verdicts of the compute rails.
+func (f *fabric) judgeSkew() {
+	for _, r := range f.rails {
 		if r.Bytes.Known() {
-			r.BytesPerSecond = stats.KnownShare(r.bytes(), f.seconds())
+			r.BytesPerSecond = stats.KnownShare(r.windowTraffic(), f.seconds())
 		}
 	}
-	compute, others := f.splitByUse()
+	compute, otherKinds := f.computeRails()
 	if len(compute) == 0 {
 		return
 	}
-	f.compareWindow(compute)
-	compareLifetime(compute)
-	for _, kind := range others {
-		f.compareWindow(kind)
-		compareLifetime(kind)
+	f.judgeWindowSkew(compute)
+	judgeLifetimeSkew(compute)
+	for _, kind := range otherKinds {
+		f.judgeWindowSkew(kind)
+		judgeLifetimeSkew(kind)
 		for _, r := range kind { // Storage and management traffic need not be even, so these get ratios and no verdict.
-			r.Skew, r.LifetimeSkew = Even, Even
+			r.skew = balanced
+			r.lifetimeSkew = balanced
 		}
 	}
 }
 
-func (f *Fabric) compareWindow(kind []*Rail) {
-	peers := active(kind, (*Rail).bytes)
-	usual := median(stats.Map(peers, (*Rail).bytes))
+// judgeWindowSkew sets the Ratio and the verdict of each rail of one kind, from the traffic during the capture.
+func (f *fabric) judgeWindowSkew(kind []*Rail) {
+	peers := activeRails(kind, (*Rail).windowTraffic)
+	median := medianOf(peers, (*Rail).windowTraffic)
 	for _, r := range kind {
-		r.Ratio = stats.KnownShare(r.bytes(), usual)
+		r.Ratio = stats.KnownShare(r.windowTraffic(), median)
 		switch {
-		case usual == 0 || usual < leastRate(r)*f.seconds():
-			r.Skew = Quiet
-		case *r.Ratio >= hotRatio:
-			r.Skew = f.ifItLasts(Hot, r, peers, func(own, usual float64) bool { return own >= hotInPart*usual })
-		case *r.Ratio <= starvedRatio && len(kind) > 1:
-			r.Skew = f.ifItLasts(Starved, r, peers, func(own, usual float64) bool { return own <= starvedInPart*usual })
+		case median == 0 || median < r.idleBytesPerSecond()*f.seconds():
+			r.skew = tooQuiet
+		case *r.Ratio >= overusedRatio:
+			r.skew = f.confirmSkew(overused, r, peers)
+		case *r.Ratio <= unusedRatio && len(kind) > 1:
+			r.skew = f.confirmSkew(unused, r, peers)
 		}
 	}
 }
 
-// ifItLasts asks that the skew show in most of those parts of the window which have traffic,
-// and that they spread over most of it. KV moves in spurts, so some parts may have none.
-func (f *Fabric) ifItLasts(skew Skew, r *Rail, peers []*Rail, shows func(own, usual float64) bool) Skew {
-	var busy int
-	var skewed []int
-	for part := range parts {
-		length := (f.End - f.Start) / parts
-		inPart := func(r *Rail) float64 { return r.bytesIn(f.Start+int64(part)*length, f.Start+int64(part+1)*length) }
-		own, usual := inPart(r), median(stats.Map(peers, inPart))
-		if max(own, usual) < leastRate(r)*f.seconds()/parts/2 {
+// confirmSkew returns the verdict, which is overused or unused, if it lasts, and otherwise burstOnly. It must show in
+// most of the slices that have traffic, and those must spread over half of the window. KV cache moves in bursts,
+// so some slices may have no traffic.
+func (f *fabric) confirmSkew(verdict skewVerdict, r *Rail, peers []*Rail) skewVerdict {
+	sliceNS := f.durationNS() / skewSlices
+	minSliceTraffic := r.idleBytesPerSecond() * f.seconds() / skewSlices / 2
+	busySlices := 0
+	var skewedSlices []int
+	for slice := range skewSlices {
+		start := f.window.Start + int64(slice)*sliceNS
+		trafficInSlice := func(rail *Rail) float64 { return rail.trafficBetween(start, start+sliceNS) }
+		own, median := trafficInSlice(r), medianOf(peers, trafficInSlice)
+		if max(own, median) < minSliceTraffic {
 			continue
 		}
-		busy++
-		if shows(own, usual) {
-			skewed = append(skewed, part)
+		busySlices++
+		isSkewed := own >= overusedRatioInSlice*median
+		if verdict == unused {
+			isSkewed = own <= unusedRatioInSlice*median
+		}
+		if isSkewed {
+			skewedSlices = append(skewedSlices, slice)
 		}
 	}
-	if 2*len(skewed) > busy && skewed[len(skewed)-1]-skewed[0] >= parts/2 {
-		return skew
+	if 2*len(skewedSlices) > busySlices && slices.Max(skewedSlices)-slices.Min(skewedSlices) >= skewSlices/2 {
+		return verdict
 	}
-	return Burst
+	return burstOnly
 }
 
-// compareLifetime judges the totals as they stood before the window too, so that a burst in it does not count.
-func compareLifetime(kind []*Rail) {
-	before := func(r *Rail) float64 { return r.lifetime() - r.bytes() }
-	peers := active(kind, (*Rail).lifetime)
-	usual, usualBefore := median(stats.Map(peers, (*Rail).lifetime)), median(stats.Map(peers, before))
+// judgeLifetimeSkew sets the LifetimeRatio and the lifetime verdict of each rail of one kind.
+// The totals must have been skewed before the capture too, so that a burst during it does not count.
+func judgeLifetimeSkew(kind []*Rail) {
+	trafficBefore := func(r *Rail) float64 { return r.lifetimeTraffic() - r.windowTraffic() }
+	peers := activeRails(kind, (*Rail).lifetimeTraffic)
+	median, medianBefore := medianOf(peers, (*Rail).lifetimeTraffic), medianOf(peers, trafficBefore)
 	for _, r := range kind {
-		r.LifetimeRatio = stats.KnownShare(r.lifetime(), usual)
+		r.LifetimeRatio = stats.KnownShare(r.lifetimeTraffic(), median)
 		switch {
-		case usualBefore < leastLifetimeSeconds*leastRate(r):
-			r.LifetimeSkew = Quiet
-		case *r.LifetimeRatio >= hotRatio && before(r) >= hotRatio*usualBefore:
-			r.LifetimeSkew = Hot
+		case medianBefore < minLifetimeSeconds*r.idleBytesPerSecond():
+			r.lifetimeSkew = tooQuiet
+		case *r.LifetimeRatio >= overusedRatio && trafficBefore(r) >= overusedRatio*medianBefore:
+			r.lifetimeSkew = overused
 		}
 	}
 }

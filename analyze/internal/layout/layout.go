@@ -1,4 +1,5 @@
-// Package layout works out from workers' labels which of them serve together.
+// Package layout works out how a trace's workers are deployed: which of them form one engine instance or one
+// pipeline, what to call each in a report, and which ranks are missing. It uses only the workers' metadata.
 package layout
 
 import (
@@ -6,29 +7,60 @@ import (
 	"fmt"
 	"maps"
 	"path"
-	"regexp"
 	"slices"
-	"strings"
 
 	"github.com/kernelight/kernelight/analyze/internal/timeline"
+	"github.com/kernelight/kernelight/internal/engines"
 	"github.com/kernelight/kernelight/internal/stats"
 	"github.com/kernelight/kernelight/trace"
 )
 
-// Seat is a worker's place in its engine, which no other worker of that engine
-// has. It is "" if the worker does not say.
+// Ranks returns the workers that run the model, in the order in which reports list them.
+// It leaves out load generators, and the pseudo-workers that only hold a host's counters.
+func Ranks(reader *trace.Reader) []trace.Worker {
+	workers := InReportOrder(assignStagesFromPaths(reader.Workers()))
+	return slices.DeleteFunc(workers, func(w trace.Worker) bool {
+		isLoadGenerator := w.Role == trace.ClientRole && w.DeviceType == "" && !w.Device.Known()
+		return w.Role == trace.HostRole || isLoadGenerator
+	})
+}
+
+// InReportOrder sorts the workers in place by role, replica and rank, and returns them.
+func InReportOrder(workers []trace.Worker) []trace.Worker {
+	slices.SortStableFunc(workers, func(a, b trace.Worker) int {
+		return cmp.Or(
+			cmp.Compare(a.Role, b.Role),
+			cmp.Compare(a.Replica, b.Replica),
+			cmp.Compare(a.Rank.Or(-1), b.Rank.Or(-1)),
+		)
+	})
+	return workers
+}
+
+// Processes groups the ids of the workers that share an operating system process. The groups are in no fixed order.
+func Processes(workers []trace.Worker) [][]int32 {
+	byProcess := map[int32][]int32{}
+	for _, w := range workers {
+		process := timeline.HostWorker(w)
+		byProcess[process] = append(byProcess[process], w.ID)
+	}
+	return slices.Collect(maps.Values(byProcess))
+}
+
+// Seat returns a worker's rank coordinates as a string that no other worker of the same engine instance has.
+// It returns "" if the worker has no rank of any kind.
 func Seat(w trace.Worker) string {
 	if !w.Rank.Known() && len(w.Ranks) == 0 {
 		return ""
 	}
-	seat := fmt.Sprint(w.Rank, w.Ranks)
+	coordinates := fmt.Sprint(w.Rank, w.Ranks)
 	if w.SharesProcessWith.Known() && timeline.HostWorker(w) != w.ID {
-		seat += " " + w.Device.String()
+		coordinates += " " + w.Device.String()
 	}
-	return seat
+	return coordinates
 }
 
-// Stage returns a worker's pipeline stage, or -1.
+// Stage returns a worker's pipeline stage, or -1 if it has none.
 func Stage(w trace.Worker) int {
 	if stage, ok := w.Ranks["pp"]; ok {
 		return stage
@@ -36,133 +68,69 @@ func Stage(w trace.Worker) int {
 	return -1
 }
 
-// HasTwins reports whether two workers have one seat, and so are of two engines.
-func HasTwins(workers []trace.Worker) bool {
-	return slices.ContainsFunc(
-		stats.GroupBy(workers, Seat),
-		func(same []trace.Worker) bool { return len(same) > 1 && Seat(same[0]) != "" },
-	)
+// HasDuplicateRanks reports whether two workers have the same rank coordinates,
+// which means that they belong to different engine instances.
+func HasDuplicateRanks(workers []trace.Worker) bool {
+	return slices.ContainsFunc(stats.GroupBy(workers, Seat), func(same []trace.Worker) bool {
+		return len(same) > 1 && Seat(same[0]) != ""
+	})
 }
 
-// Engines parts the workers as far as their labels allow. A part may still hold several engines.
-func Engines(workers []trace.Worker) (engines [][]trace.Worker) {
+// Engines groups the workers by engine instance, as far as their metadata allows.
+// A group may still hold several instances that cannot be told apart.
+func Engines(workers []trace.Worker) (instances [][]trace.Worker) {
 	for _, pool := range stats.GroupBy(workers, func(w trace.Worker) string { return w.Role }) {
 		replicas := stats.GroupBy(pool, func(w trace.Worker) string { return w.Replica })
-		if spansHosts(pool, replicas) {
+		if isOneMultiHostEngine(pool, replicas) {
 			replicas = [][]trace.Worker{pool}
 		}
 		for _, replica := range replicas {
-			engines = append(engines, partTwins(replica)...)
+			instances = append(instances, separateInstances(replica)...)
 		}
 	}
-	return engines
+	return instances
 }
 
-// spansHosts sees one engine whose hosts were each taken for a replica, for want of a rendezvous address.
-func spansHosts(pool []trace.Worker, replicas [][]trace.Worker) bool {
-	host := func(w trace.Worker) string { return w.Host }
-	return !HasTwins(pool) && len(stats.GroupBy(pool, host)) == len(replicas) &&
-		!slices.ContainsFunc(replicas, func(replica []trace.Worker) bool {
-			isWhole := replica[0].WorldSize.Known() && replica[0].WorldSize.Or(0) <= int64(len(replica))
-			return len(stats.GroupBy(replica, host)) > 1 || Seat(replica[0]) == "" || isWhole
-		})
+func hostOf(w trace.Worker) string { return w.Host }
+
+// isOneMultiHostEngine reports whether the replicas are really the hosts of one engine instance.
+// Discovery labels each host as a replica when it finds no rendezvous address.
+func isOneMultiHostEngine(pool []trace.Worker, replicas [][]trace.Worker) bool {
+	if HasDuplicateRanks(pool) || len(stats.GroupBy(pool, hostOf)) != len(replicas) {
+		return false
+	}
+	for _, replica := range replicas {
+		first := replica[0]
+		hasWholeWorld := first.WorldSize.Known() && first.WorldSize.Or(0) <= int64(len(replica))
+		spansHosts := len(stats.GroupBy(replica, hostOf)) > 1
+		if hasWholeWorld || spansHosts || Seat(first) == "" {
+			return false
+		}
+	}
+	return true
 }
 
-var ranksInFileName = regexp.MustCompile(`(-TP-\d|dp\d+_pp\d|rank.?\d).*`)
-
-// whereabouts are what may tell twins apart.
-var whereabouts = []func(trace.Worker) string{
-	func(w trace.Worker) string { return w.Host },
+// instanceKeys are the properties that may tell engine instances apart, in the order in which they are tried.
+var instanceKeys = []func(trace.Worker) string{
+	hostOf,
 	func(w trace.Worker) string { return w.Host + " " + w.Container },
 	func(w trace.Worker) string { return path.Dir(w.File) },
-	func(w trace.Worker) string { return ranksInFileName.ReplaceAllString(w.File, "") },
+	func(w trace.Worker) string { return engines.PathBeforeRanks(w.File) },
 }
 
-// partTwins accepts a division whose parts all have the same seats. Any other may cut an engine in two.
-func partTwins(workers []trace.Worker) [][]trace.Worker {
-	if HasTwins(workers) {
-		seats := len(stats.GroupBy(workers, Seat))
-		for _, where := range whereabouts {
-			parts := stats.GroupBy(workers, where)
-			if !slices.ContainsFunc(
-				parts,
-				func(part []trace.Worker) bool { return len(part) != seats || HasTwins(part) },
-			) {
-				return parts
-			}
+// separateInstances splits workers that have duplicate ranks by the first instance key that gives every group
+// exactly one of each rank. Any other split might cut an instance in two, so without such a key there is one group.
+func separateInstances(workers []trace.Worker) [][]trace.Worker {
+	if !HasDuplicateRanks(workers) {
+		return [][]trace.Worker{workers}
+	}
+	distinctRanks := len(stats.GroupBy(workers, Seat))
+	isUneven := func(group []trace.Worker) bool { return len(group) != distinctRanks || HasDuplicateRanks(group) }
+	for _, key := range instanceKeys {
+		groups := stats.GroupBy(workers, key)
+		if !slices.ContainsFunc(groups, isUneven) {
+			return groups
 		}
 	}
 	return [][]trace.Worker{workers}
-}
-
-// Pipeline is the workers through which one batch passes.
-type Pipeline struct {
-	Name   string
-	Stages [][]trace.Worker // in order; the trace may lack some
-}
-
-// Pipelines returns those that have a stage past the first, since engines call a lone stage 0 too.
-func Pipelines(workers []trace.Worker) (pipelines []Pipeline) {
-	staged := slices.DeleteFunc(slices.Clone(workers), func(w trace.Worker) bool { return Stage(w) < 0 })
-	for _, engine := range Engines(staged) {
-		for _, replica := range stats.GroupBy(engine, func(w trace.Worker) int { return w.Ranks["dp"] }) {
-			for _, members := range partByOrder(replica) {
-				byStage := map[int][]trace.Worker{}
-				for _, w := range members {
-					byStage[Stage(w)] = append(byStage[Stage(w)], w)
-				}
-				if numbers := slices.Sorted(maps.Keys(byStage)); numbers[len(numbers)-1] > 0 {
-					pipelines = append(
-						pipelines,
-						Pipeline{Stages: stats.Map(numbers, func(n int) []trace.Worker { return byStage[n] })},
-					)
-				}
-			}
-		}
-	}
-	name(pipelines)
-	return pipelines
-}
-
-// partByOrder is the last resort: a worker whose place is taken belongs to the next pipeline.
-func partByOrder(workers []trace.Worker) [][]trace.Worker {
-	type turn struct {
-		worker trace.Worker
-		number int
-	}
-	taken := map[string]int{}
-	turns := stats.Map(workers, func(w trace.Worker) turn {
-		place := Seat(w)
-		if _, known := w.Ranks["tp"]; known {
-			place = fmt.Sprint(w.Ranks)
-		} else if !w.Rank.Known() && w.Device.Known() {
-			place += w.Device.String()
-		}
-		taken[place]++
-		return turn{w, taken[place]}
-	})
-	return stats.Map(stats.GroupBy(turns, func(t turn) int { return t.number }), func(part []turn) []trace.Worker {
-		return stats.Map(part, func(t turn) trace.Worker { return t.worker })
-	})
-}
-
-func name(pipelines []Pipeline) {
-	all := make([]*Pipeline, len(pipelines))
-	for i := range pipelines {
-		first := pipelines[i].Stages[0][0]
-		all[i], pipelines[i].Name = &pipelines[i], cmp.Or(strings.TrimSpace(first.Role+" "+first.Replica), "pipeline")
-	}
-	for _, namesakes := range stats.GroupBy(all, func(p *Pipeline) string { return p.Name }) {
-		host := func(p *Pipeline) string { return p.Stages[0][0].Host }
-		hostsTell := len(stats.GroupBy(namesakes, host)) == len(namesakes)
-		for i, p := range namesakes {
-			switch {
-			case len(namesakes) == 1:
-			case hostsTell && host(p) != "":
-				p.Name += " " + host(p)
-			default:
-				p.Name += fmt.Sprint(" ", i)
-			}
-		}
-	}
 }

@@ -1,4 +1,4 @@
-// Package parallel spreads the analyzers' work over the cores.
+// Package parallel spreads the analyzers' work over the CPU cores.
 package parallel
 
 import (
@@ -10,25 +10,29 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
-// Map maps items to results, a few at a time, which bounds memory too. A panic becomes an
-// error, since the caller could not recover it, and may have a terminal to restore or a watch to keep.
+// maxConcurrency bounds memory on a machine with many cores, because each task may hold a worker's whole timeline.
+const maxConcurrency = 8
+
+// Map calls do on each item, a few at a time, and returns the results in the items' order. The first error
+// cancels the rest. A panic becomes an error, because the caller could not recover it from another goroutine,
+// and may have a terminal to restore or a watch to keep running.
 func Map[In, Out any](ctx context.Context, items []In, do func(context.Context, In) (Out, error)) ([]Out, error) {
-	return MapAtMost(ctx, Usual(), items, do)
+	return MapAtMost(ctx, DefaultConcurrency(), items, do)
 }
 
-// Usual is how many items Map takes at once.
-func Usual() int { return min(runtime.GOMAXPROCS(0), 8) }
+// DefaultConcurrency returns the number of items that Map works on at once.
+func DefaultConcurrency() int { return min(runtime.GOMAXPROCS(0), maxConcurrency) }
 
-// MapAtMost is Map for items so large that fewer fit.
+// MapAtMost is like Map, but works on at most concurrency items at once.
 func MapAtMost[In, Out any](
 	ctx context.Context,
-	atOnce int,
+	concurrency int,
 	items []In,
 	do func(context.Context, In) (Out, error),
 ) ([]Out, error) {
 	results := make([]Out, len(items))
 	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(atOnce)
+	group.SetLimit(concurrency)
 	for i, item := range items {
 		group.Go(func() (err error) {
 			defer func() {

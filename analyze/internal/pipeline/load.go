@@ -1,5 +1,3 @@
-// Package pipeline compares how busy the parts of a deployment are: a pipeline's
-// stages, the prefill and decode pools, and the hosts of each.
 package pipeline
 
 import (
@@ -9,207 +7,211 @@ import (
 	"github.com/kernelight/kernelight/analyze/internal/layout"
 	"github.com/kernelight/kernelight/analyze/internal/steps"
 	"github.com/kernelight/kernelight/analyze/internal/timeline"
+	"github.com/kernelight/kernelight/internal/kernelclass"
 	"github.com/kernelight/kernelight/internal/stats"
 	"github.com/kernelight/kernelight/trace"
 )
 
-// Load is how busy one worker was, and when.
-type Load struct {
-	worker        trace.Worker
-	first, last   int64
-	began, ended  int64 // its compute; before that it may spin in a receive while the pipeline fills
-	moments       []int64
-	busy, compute use
-	passingNS     int64 // in sends and receives, and nothing else
+// minStepsToAlign is how many steps a worker needs before its steps, and not clock times, mark out its load.
+const minStepsToAlign = 4
 
-	steps      int
-	stepNS     int64
-	stepStarts []int64
-	layers     int     // 0 if they cannot be counted
-	layerShare float64 // of compute; 0 if one layer cannot be told from the rest
+// workerLoad is how busy one worker was, and when.
+type workerLoad struct {
+	worker trace.Worker
+	// start and end bound all its device work.
+	start, end int64
+	// computeStart and computeEnd bound its compute. Before that, it may spin in a receive while the pipeline fills.
+	computeStart, computeEnd int64
 
-	// microBatches counts the backward passes of training; it is 0 for serving.
-	microBatches int
-
+	// sampleTimes are the moments at which busy and compute hold running totals.
+	sampleTimes []int64
+	// busy is all work but sends and receives. compute also leaves out every other collective.
+	busy, compute workTime
+	// sendReceiveNS is the time in which only sends and receives ran.
+	sendReceiveNS         int64
 	sendEnds, receiveEnds []int64
+
+	stepCount    int
+	stepPeriodNS int64
+	stepStarts   []int64
+
+	// layers is 0 if the layers cannot be counted.
+	layers int
+	// layerShare is the share of compute that is in layers. It is 0 if one layer cannot be told from the rest.
+	layerShare float64
+	// microBatches counts the backward passes of training. It is 0 for serving.
+	microBatches int
 }
 
-// use is time in which a device worked.
-type use struct {
-	upTo   []int64 // each moment
-	byStep []int64
+// workTime is the time in which a device did some kind of work.
+type workTime struct {
+	// cumulative is the total up to each of the load's sample times.
+	cumulative []int64
+	byStep     []int64
 }
 
-// Measure takes a worker's load from its timeline.
-func Measure(t *timeline.Timeline, found steps.Found, pointToPoint []bool) *Load {
-	l := &Load{worker: t.Worker, steps: len(found.Steps)}
+// workKind selects one of a load's kinds of work time.
+type workKind func(*workerLoad) workTime
+
+func busyTime(l *workerLoad) workTime    { return l.busy }
+func computeTime(l *workerLoad) workTime { return l.compute }
+
+// measureLoad summarizes a worker's timeline. The flags say which of its collectives are sends and receives.
+func measureLoad(t *timeline.Timeline, workerSteps steps.Found, pointToPoint []bool) *workerLoad {
+	l := &workerLoad{worker: t.Worker, stepCount: len(workerSteps.Steps)}
 	if len(t.Events) == 0 {
 		return l
 	}
-	l.first, l.last = t.Span()
-	l.moments = l.chooseMoments(found)
-	l.stepNS = (l.last - l.first) / int64(max(l.steps, 1))
-	busy, compute := newCurve(l.moments, l.steps), newCurve(l.moments, l.steps)
-	l.stepStarts = stats.Map(found.Steps, func(s steps.Step) int64 { return s.Start })
-	var all stats.Union
+	l.start, l.end = t.Span()
+	l.stepPeriodNS = (l.end - l.start) / int64(max(l.stepCount, 1))
+	l.stepStarts = stats.Map(workerSteps.Steps, func(s steps.Step) int64 { return s.Start })
+	l.sampleTimes = l.chooseSampleTimes()
+
+	busy := newWorkAccumulator(l.sampleTimes, l.stepCount)
+	compute := newWorkAccumulator(l.sampleTimes, l.stepCount)
+	var allWork stats.Union
 	for i := range t.Events {
 		e := &t.Events[i]
-		all.Add(e.Start, e.End)
+		allWork.Add(e.Start, e.End)
 		switch {
 		case e.Exchange == timeline.None:
 			busy.add(e)
 			compute.add(e)
 		case !pointToPoint[e.Exchange]:
 			busy.add(e)
+		case isReceive(t, i):
+			l.receiveEnds = append(l.receiveEnds, e.End)
 		default:
-			l.notePassing(t, i)
+			l.sendEnds = append(l.sendEnds, e.End)
 		}
 	}
-	l.busy, l.compute, l.passingNS = busy.totals(), compute.totals(), all.Length-busy.Length
-	l.began, l.ended = l.first, l.last
-	if compute.Length > 0 {
-		l.began, l.ended = compute.First, compute.Last
+	l.busy = busy.finish()
+	l.compute = compute.finish()
+	l.sendReceiveNS = allWork.Length - busy.union.Length
+	l.computeStart, l.computeEnd = l.start, l.end
+	if compute.union.Length > 0 {
+		l.computeStart, l.computeEnd = compute.union.First, compute.union.Last
 	}
 	slices.Sort(l.sendEnds)
 	slices.Sort(l.receiveEnds)
-	if !l.costTraining(t, pointToPoint) {
-		l.costLayers(t, found.Whole())
+
+	if hasBackwardPass(t) {
+		l.measureTrainingLayers(t, pointToPoint)
+	} else {
+		l.measureServingLayers(t, workerSteps.Whole())
 	}
 	return l
 }
 
-// Passes counts its sends and receives.
-func (l *Load) Passes() int { return len(l.sendEnds) + len(l.receiveEnds) }
-
-func (l *Load) notePassing(t *timeline.Timeline, i int) {
+// isReceive reports whether the timeline's i-th event, which is a send or a receive, is a receive.
+func isReceive(t *timeline.Timeline, i int) bool {
 	e := &t.Events[i]
 	role := t.NameOf(e).Role
 	if operation := t.Labels[t.Exchanges[e.Exchange].Label].Operation; operation != "" {
-		role = timeline.Direction(operation)
+		role = kernelclass.PointToPointRole(operation)
 	}
-	// Where one kernel does both, the receive is the one that a pass follows.
-	leadsToPass := layout.Stage(l.worker) > 0 && i+1 < len(t.Events) && t.Events[i+1].Name != e.Name
-	if role == timeline.Receives || role != timeline.Sends && leadsToPass {
-		l.receiveEnds = append(l.receiveEnds, e.End)
-	} else {
-		l.sendEnds = append(l.sendEnds, e.End)
+	if role == kernelclass.RoleReceive || role == kernelclass.RoleSend {
+		return role == kernelclass.RoleReceive
 	}
+	// Where one kernel does both, a receive is a call that other work follows. Stage 0 receives nothing.
+	otherWorkFollows := i+1 < len(t.Events) && t.Events[i+1].Name != e.Name
+	return layout.Stage(t.Worker) > 0 && otherWorkFollows
 }
 
-// chooseMoments prefers the starts of steps, so that a share does not depend on where in a step its window begins.
-func (l *Load) chooseMoments(found steps.Found) []int64 {
-	const most, leastSteps = 512, 4
-	moments := []int64{l.first, l.last}
-	if len(found.Steps) >= leastSteps {
-		for i := 0; i < len(found.Steps); i += len(found.Steps)/most + 1 {
-			moments = append(moments, found.Steps[i].Start)
+// isEmpty reports whether the worker did no work that took time.
+func (l *workerLoad) isEmpty() bool { return l.end == l.start }
+
+// looksLikeStage reports whether the worker sends or receives in most steps, as a pipeline's stage does.
+func (l *workerLoad) looksLikeStage() bool {
+	const minTransfersPerStep = 0.75 // The capture may have cut the steps at its ends.
+	transfers := len(l.sendEnds) + len(l.receiveEnds)
+	return l.stepCount > 1 && float64(transfers) >= minTransfersPerStep*float64(l.stepCount)
+}
+
+// chooseSampleTimes returns the sorted moments at which to keep running totals. It prefers the starts of steps,
+// so that a share does not depend on where in a step its window begins.
+func (l *workerLoad) chooseSampleTimes() []int64 {
+	const maxSamples = 512 // This bounds the memory that each worker keeps.
+	times := []int64{l.start, l.end}
+	if l.stepCount >= minStepsToAlign {
+		for i := 0; i < l.stepCount; i += l.stepCount/maxSamples + 1 {
+			times = append(times, l.stepStarts[i])
 		}
 	} else {
-		for i := range int64(most) {
-			moments = append(moments, l.first+(l.last-l.first)/most*i)
+		for i := range int64(maxSamples) {
+			times = append(times, l.start+(l.end-l.start)/maxSamples*i)
 		}
 	}
-	slices.Sort(moments)
-	return slices.Compact(moments)
+	slices.Sort(times)
+	return slices.Compact(times)
 }
 
-// curve parts a union at given moments.
-type curve struct {
-	stats.Union
-	moments, before []int64 // before[i] is the time between moments i-1 and i
-	byStep          []int64
-	next            int
+// workAccumulator builds a workTime from events that come in order of their starts. Overlapping events count once.
+type workAccumulator struct {
+	union       stats.Union
+	sampleTimes []int64
+	// bySample[i] is the work between sample times i-1 and i.
+	bySample   []int64
+	byStep     []int64
+	nextSample int
 }
 
-func newCurve(moments []int64, steps int) *curve {
-	return &curve{moments: moments, before: make([]int64, len(moments)), byStep: make([]int64, steps)}
+func newWorkAccumulator(sampleTimes []int64, stepCount int) *workAccumulator {
+	return &workAccumulator{
+		sampleTimes: sampleTimes,
+		bySample:    make([]int64, len(sampleTimes)),
+		byStep:      make([]int64, stepCount),
+	}
 }
 
-func (c *curve) add(e *timeline.Event) {
-	added := c.Add(e.Start, e.End)
+// add counts the part of an event that no earlier event covers.
+func (w *workAccumulator) add(e *timeline.Event) {
+	added := w.union.Add(e.Start, e.End)
 	if e.Step != timeline.None {
-		c.byStep[e.Step] += added
+		w.byStep[e.Step] += added
 	}
 	for from := e.End - added; from < e.End; {
-		for c.moments[c.next] <= from {
-			c.next++
+		for w.sampleTimes[w.nextSample] <= from {
+			w.nextSample++
 		}
-		to := min(e.End, c.moments[c.next])
-		c.before[c.next] += to - from
+		to := min(e.End, w.sampleTimes[w.nextSample])
+		w.bySample[w.nextSample] += to - from
 		from = to
 	}
 }
 
-func (c *curve) totals() use {
-	for i := 1; i < len(c.before); i++ {
-		c.before[i] += c.before[i-1]
+// finish turns the sums into running totals, and returns them. No event may be added afterwards.
+func (w *workAccumulator) finish() workTime {
+	for i := 1; i < len(w.bySample); i++ {
+		w.bySample[i] += w.bySample[i-1]
 	}
-	return use{c.before, c.byStep}
+	return workTime{cumulative: w.bySample, byStep: w.byStep}
 }
 
-func (l *Load) until(totals []int64, moment int64) float64 {
-	next, _ := slices.BinarySearch(l.moments, moment)
+// workUntil returns the nanoseconds of work before a moment. It interpolates between sample times.
+func (l *workerLoad) workUntil(kind workKind, moment int64) float64 {
+	totals := kind(l).cumulative
+	next, _ := slices.BinarySearch(l.sampleTimes, moment)
 	switch next {
 	case 0:
 		return 0
-	case len(l.moments):
+	case len(l.sampleTimes):
 		return float64(totals[next-1])
 	}
-	part := stats.Share(moment-l.moments[next-1], l.moments[next]-l.moments[next-1])
-	return float64(totals[next-1]) + part*float64(totals[next]-totals[next-1])
+	fraction := stats.Share(moment-l.sampleTimes[next-1], l.sampleTimes[next]-l.sampleTimes[next-1])
+	return float64(totals[next-1]) + fraction*float64(totals[next]-totals[next-1])
 }
 
-// measure picks one of a load's curves.
-type measure func(*Load) use
+// totalWork returns the nanoseconds of work in the whole capture.
+func (l *workerLoad) totalWork(kind workKind) float64 { return l.workUntil(kind, math.MaxInt64) }
 
-func busy(l *Load) use    { return l.busy }
-func compute(l *Load) use { return l.compute }
-
-// shares cuts a window into equal slices, and gives the share of each that was in use.
-func (l *Load) shares(of measure, from, to int64, count int) []float64 {
-	shares, length := make([]float64, count), (to-from)/int64(count)
+// sharesByTime cuts a window into equal slices, and returns the share of each in which the worker worked.
+func (l *workerLoad) sharesByTime(kind workKind, from, to int64, sliceCount int) []float64 {
+	shares := make([]float64, sliceCount)
+	length := (to - from) / int64(sliceCount)
 	for i := range shares {
 		start := from + int64(i)*length
-		shares[i] = stats.Share(l.until(of(l).upTo, start+length)-l.until(of(l).upTo, start), float64(length))
+		shares[i] = stats.Share(l.workUntil(kind, start+length)-l.workUntil(kind, start), float64(length))
 	}
 	return shares
-}
-
-func (l *Load) total(of measure) float64 { return l.until(of(l).upTo, math.MaxInt64) }
-
-// costLayers takes a layer to be from one attention to the next, so that embedding and output head are the rest.
-func (l *Load) costLayers(t *timeline.Timeline, whole []*steps.Step) {
-	type cost struct {
-		layers       int
-		between, all int64
-	}
-	var places []int
-	costs := stats.Map(whole, func(s *steps.Step) (c cost) {
-		places = places[:0]
-		t.Layers(s.Events, func(place int) { places = append(places, place) })
-		for place, i := range s.Events {
-			if e := &t.Events[i]; e.Exchange == timeline.None {
-				c.all += e.Duration()
-				if len(places) > 0 && place >= places[0] && place < places[len(places)-1] {
-					c.between += e.Duration()
-				}
-			}
-		}
-		c.layers = len(places)
-		return c
-	})
-	layers := stats.Mode(stats.Map(costs, func(c cost) int { return c.layers }))
-	usual := slices.DeleteFunc(costs, func(c cost) bool { return c.layers != layers })
-	const leastSteps = 3
-	if len(usual) < leastSteps || len(usual)*2 < len(whole) {
-		return
-	}
-	var between, all int64
-	for _, c := range usual {
-		between, all = between+c.between, all+c.all
-	}
-	l.layers = layers
-	if layers > 1 {
-		l.layerShare = min(stats.Share(between, all)*float64(layers)/float64(layers-1), 1)
-	}
 }

@@ -6,81 +6,94 @@ import (
 	"github.com/kernelight/kernelight/internal/stats"
 )
 
-// leastGain is what a new split must promise, since a layer's cost is only an estimate.
-const leastGain = 0.02
+// minSplitGain is the gain that a new split must promise, because a layer's cost is only an estimate.
+const minSplitGain = 0.02
 
-// cost is a stage's compute, as shares of the time.
-type cost struct {
-	layers       int
-	layer, other float64
+// stageCost is a stage's compute, as shares of the time.
+type stageCost struct {
+	layers                  int
+	perLayer, outsideLayers float64
 }
 
-func (c cost) total() float64 { return float64(c.layers)*c.layer + c.other }
+func (c stageCost) total() float64 { return float64(c.layers)*c.perLayer + c.outsideLayers }
 
-func slowest(costs []cost) (stage int, total float64) {
-	totals := stats.Map(costs, cost.total)
-	return slices.Index(totals, slices.Max(totals)), slices.Max(totals)
+// slowestStage returns the index and the total cost of the stage that costs most.
+func slowestStage(costs []stageCost) (index int, total float64) {
+	totals := stats.Map(costs, stageCost.total)
+	total = slices.Max(totals)
+	return slices.Index(totals, total), total
 }
 
-// propose sets the split of layers that makes the slowest stage quickest.
-func (p *Pipeline) propose(stages [][]*Load, c *clocks) {
-	costs := costsOf(stages, c)
+// proposeSplit sets Split and, if moving layers would speed up the slowest stage enough, ProposedSplit and
+// PredictedGain. It does nothing if the costs are nil.
+func (p *Pipeline) proposeSplit(costs []stageCost) {
 	if costs == nil {
 		return
 	}
-	layersOf := func(c cost) int { return c.layers }
+	layersOf := func(c stageCost) int { return c.layers }
 	p.Split = stats.Map(costs, layersOf)
-	_, before := slowest(costs)
-	balanced := balance(costs)
-	if _, after := slowest(balanced); p.GapPersists && before >= after*(1+leastGain) && after > 0 {
-		p.ProposedSplit, p.PredictedGain = stats.Map(balanced, layersOf), new(before/after-1)
+	balanced := balanceLayers(costs)
+	_, before := slowestStage(costs)
+	_, after := slowestStage(balanced)
+	if p.GapPersists && after > 0 && before >= after*(1+minSplitGain) {
+		p.ProposedSplit = stats.Map(balanced, layersOf)
+		p.PredictedGain = new(before/after - 1)
 	}
 }
 
-// costsOf is nil unless each stage's layers can be counted.
-func costsOf(stages [][]*Load, c *clocks) []cost {
-	var costs []cost
-	var layerCosts []float64
+// layerCostsOf returns the cost of each stage, or nil unless the layers of every stage can be counted.
+func layerCostsOf(stages [][]*workerLoad, aligned *alignment) []stageCost {
+	var costs []stageCost
+	var knownLayerCosts []float64
 	for _, loads := range stages {
-		l := hardestWorking(loads)
+		l := busiestWorker(loads)
 		if l.layers == 0 {
 			return nil
 		}
-		share := stats.Mean(c.sharesOf(compute)(l))
-		if l.microBatches > 0 { // stages take turns within a step, so no part of one is typical
-			share = l.total(compute) / float64(c.last-c.first)
+		share := stats.Mean(aligned.sharesOf(computeTime)(l))
+		if l.microBatches > 0 { // In training the stages take turns within a step, so no part of a step is typical.
+			share = l.totalWork(computeTime) / float64(aligned.end-aligned.start)
 		}
-		costs = append(costs, cost{l.layers, share * l.layerShare / float64(l.layers), share * (1 - l.layerShare)})
+		cost := stageCost{
+			layers:        l.layers,
+			perLayer:      share * l.layerShare / float64(l.layers),
+			outsideLayers: share * (1 - l.layerShare),
+		}
+		costs = append(costs, cost)
 		if l.layerShare > 0 {
-			layerCosts = append(layerCosts, costs[len(costs)-1].layer)
+			knownLayerCosts = append(knownLayerCosts, cost.perLayer)
 		}
 	}
-	for i, stage := range costs {
-		if stage.layer == 0 { // a lone layer is taken to cost what those of other stages do
-			layer := min(stats.Median(layerCosts), stage.other)
-			if len(layerCosts) == 0 {
-				layer = stage.other
-			}
-			costs[i].layer, costs[i].other = layer, stage.other-layer
+	for i := range costs {
+		// A stage's only layer cannot be told from the rest, so it is assumed to cost what other stages' layers do.
+		cost := &costs[i]
+		if cost.perLayer != 0 {
+			continue
 		}
+		cost.perLayer = cost.outsideLayers
+		if len(knownLayerCosts) > 0 {
+			cost.perLayer = min(stats.Median(knownLayerCosts), cost.outsideLayers)
+		}
+		cost.outsideLayers -= cost.perLayer
 	}
 	return costs
 }
 
-// balance moves one layer at a time off the slowest stage, and keeps the moves up to the last that helped.
-func balance(costs []cost) []cost {
-	best, now := slices.Clone(costs), slices.Clone(costs)
+// balanceLayers moves one layer at a time off the slowest stage, and keeps the moves up to the last one that helped.
+func balanceLayers(costs []stageCost) []stageCost {
+	best, current := slices.Clone(costs), slices.Clone(costs)
 	for {
-		from, worst := slowest(now)
-		if _, least := slowest(best); worst*(1+leastGain/2) < least {
-			best = slices.Clone(now)
+		from, currentSlowest := slowestStage(current)
+		_, bestSlowest := slowestStage(best)
+		if currentSlowest*(1+minSplitGain/2) < bestSlowest {
+			best = slices.Clone(current)
 		}
-		withOneMore := stats.Map(now, func(c cost) float64 { return c.total() + c.layer })
+		withOneMore := stats.Map(current, func(c stageCost) float64 { return c.total() + c.perLayer })
 		to := slices.Index(withOneMore, slices.Min(withOneMore))
-		if now[from].layers == 1 || withOneMore[to] >= worst {
+		if current[from].layers == 1 || withOneMore[to] >= currentSlowest {
 			return best
 		}
-		now[from].layers--
-		now[to].layers++
+		current[from].layers--
+		current[to].layers++
 	}
 }

@@ -1,147 +1,147 @@
-// Package requests says where the time to requests' first tokens went.
+// Package requests analyzes the requests in a trace. It divides the time to first token (TTFT) into queueing,
+// prefill, handoff and KV transfer, counts failed requests, and says when each engine had requests to serve.
 package requests
 
 import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"regexp"
 	"slices"
 
-	"github.com/kernelight/kernelight/analyze/internal/idle"
-	"github.com/kernelight/kernelight/analyze/internal/timeline"
+	"github.com/kernelight/kernelight/analyze/internal/analyzer"
+	"github.com/kernelight/kernelight/internal/stats"
 	"github.com/kernelight/kernelight/trace"
 )
 
+// request is one request as one party recorded it. Its tagged fields come from the event's attributes.
 type request struct {
-	idle.Interval `json:"-"`
-	ID            string         `json:"id"`
-	FirstToken    trace.Optional `json:"first_token_ns"`
-	Queue         trace.Optional `json:"queue_ns"`
-	RemotePrefill trace.Optional `json:"remote_prefill_ns"`
-	Source        string         `json:"source"`
-	Outcome       string         `json:"outcome"`
-	OutputTokens  trace.Optional `json:"output_tokens"`
+	analyzer.Interval `json:"-"`
+
+	ID              string         `json:"id"`
+	TTFTNS          trace.Optional `json:"first_token_ns"`
+	QueueNS         trace.Optional `json:"queue_ns"`
+	RemotePrefillNS trace.Optional `json:"remote_prefill_ns"`
+	Source          string         `json:"source"`
+	Outcome         string         `json:"outcome"`
+	OutputTokens    trace.Optional `json:"output_tokens"`
 	// DelayedByExport is set on a client's request that waited while the engine exported its profile.
 	DelayedByExport bool `json:"delayed_by_export"`
 
 	worker int32
-	// unanswered is set if it ended with no token. FirstToken is then how long it waited for one.
+	// unanswered is set if the request ended with no token. TTFTNS is then how long it waited for one.
 	unanswered bool
 }
 
 func (r request) failed() bool { return trace.IsFailure(r.Outcome) }
 
-// endedWithNoToken tells a request that got no token from one whose first token was not timed.
+// endedWithNoToken reports whether the request got no token, as opposed to one whose first token was not timed.
 func (r request) endedWithNoToken() bool {
 	cutShort := r.failed() || r.Outcome == "cancelled" || r.Outcome == "interrupted"
-	return cutShort && !r.FirstToken.Known() && r.OutputTokens.Or(0) == 0 && !r.DelayedByExport
+	showsNoToken := !r.TTFTNS.Known() && r.OutputTokens.Or(0) == 0
+	return cutShort && showsNoToken && !r.DelayedByExport
 }
 
-// Requests is a trace's requests, by the worker that recorded them.
+// hasQueueTime reports whether the request's TTFT can be divided into parts.
+func (r request) hasQueueTime() bool { return r.TTFTNS.Known() && r.QueueNS.Known() }
+
+// Requests holds a trace's requests, by the id of the worker that recorded them.
 type Requests map[int32][]request
 
-// Read loads them, each worker's in order of arrival.
+// Read loads a trace's requests. Each worker's are in order of arrival.
 func Read(ctx context.Context, reader *trace.Reader) (Requests, error) {
 	all := Requests{}
-	err := reader.Scan(
-		ctx,
-		trace.Query{Kinds: []trace.Kind{trace.Request}, Columns: trace.ColumnAttributes},
-		func(b *trace.Batch) error {
-			for row, worker := range b.Worker {
-				r := request{
-					Interval: idle.Interval{Start: b.Start[row], End: b.Start[row] + b.Duration[row]},
-					worker:   worker,
-				}
-				_ = json.Unmarshal([]byte(b.Attributes.At(row)), &r) // what is absent stays unknown
-				if r.endedWithNoToken() {
-					r.unanswered = true
-					r.FirstToken = trace.Some(b.Duration[row])
-				}
-				all[worker] = append(all[worker], r)
+	query := trace.Query{Kinds: []trace.Kind{trace.Request}, Columns: trace.ColumnAttributes}
+	err := reader.Scan(ctx, query, func(b *trace.Batch) error {
+		for row, worker := range b.Worker {
+			r := request{worker: worker}
+			r.Interval = analyzer.Interval{Start: b.Start[row], End: b.Start[row] + b.Duration[row]}
+			_ = json.Unmarshal([]byte(b.Attributes.At(row)), &r) // Absent or malformed attributes stay unknown.
+			if r.endedWithNoToken() {
+				r.unanswered = true
+				r.TTFTNS = trace.Some(b.Duration[row])
 			}
-			return nil
-		},
-	)
-	for _, requests := range all {
-		slices.SortFunc(requests, func(a, b request) int { return cmp.Compare(a.Start, b.Start) })
+			all[worker] = append(all[worker], r)
+		}
+		return nil
+	})
+	for _, ofWorker := range all {
+		slices.SortFunc(ofWorker, func(a, b request) int { return cmp.Compare(a.Start, b.Start) })
 	}
 	return all, err
 }
 
-// sides holds the same requests as each party recorded them.
-type sides struct {
-	clients, prefills []request
-	// answering is those of the engines that answer clients, or the prefill engines' if only they were recorded.
-	answering []request
+// requestsByParty holds the same requests as each party recorded them.
+type requestsByParty struct {
+	client, prefill []request
+	// server is those of the engines that answer clients, or of the prefill engines if only those were recorded.
+	server []request
 }
 
-func (all Requests) bySide(workers []trace.Worker) (s sides) {
+// byParty groups the requests by the role of the worker that recorded them.
+func (all Requests) byParty(workers []trace.Worker) (parties requestsByParty) {
 	for _, w := range workers {
 		switch w.Role {
 		case trace.ClientRole:
-			s.clients = append(s.clients, all[w.ID]...)
+			parties.client = append(parties.client, all[w.ID]...)
 		case "prefill":
-			s.prefills = append(s.prefills, all[w.ID]...)
+			parties.prefill = append(parties.prefill, all[w.ID]...)
 		default:
-			s.answering = append(s.answering, all[w.ID]...)
+			parties.server = append(parties.server, all[w.ID]...)
 		}
 	}
-	if len(s.answering) == 0 {
-		s.answering = s.prefills
+	if len(parties.server) == 0 {
+		parties.server = parties.prefill
 	}
-	return s
+	return parties
 }
 
-// ServingByWorker returns when each worker's engine had requests. A client's requests stand in for a lone engine's.
-func (all Requests) ServingByWorker(engines [][]trace.Worker, withClients []trace.Worker) map[int32][]idle.Interval {
-	byWorker := map[int32][]idle.Interval{}
-	for _, engine := range engines {
-		serving := all.serving(engine)
-		if serving == nil && len(engines) == 1 {
-			serving = all.serving(withClients)
+// ServingByWorker returns, for each worker, the sorted and disjoint intervals in which its engine instance had
+// requests, or nil if that is unknown. If a lone instance recorded none, the requests of allWorkers stand in.
+func (all Requests) ServingByWorker(instances [][]trace.Worker, allWorkers []trace.Worker) map[int32][]analyzer.Interval {
+	byWorker := map[int32][]analyzer.Interval{}
+	for _, instance := range instances {
+		intervals := all.activeIntervals(instance)
+		if intervals == nil && len(instances) == 1 {
+			intervals = all.activeIntervals(allWorkers)
 		}
-		for _, w := range engine {
-			byWorker[w.ID] = serving
+		for _, w := range instance {
+			byWorker[w.ID] = intervals
 		}
 	}
 	return byWorker
 }
 
-// serving returns when any of the workers had a request to work on, or nil if they recorded none.
-func (all Requests) serving(workers []trace.Worker) (merged []idle.Interval) {
-	var intervals []idle.Interval
+// activeIntervals returns when any of the workers had a request to work on, or nil if they recorded none.
+func (all Requests) activeIntervals(workers []trace.Worker) (merged []analyzer.Interval) {
+	var intervals []analyzer.Interval
 	for _, w := range workers {
 		for _, r := range all[w.ID] {
-			if r.Source == "otlp" { // a span comes only once its request has ended, so their gaps prove nothing
-				continue
+			// An OpenTelemetry span arrives only after its request has ended, so gaps between spans prove nothing.
+			if r.Source != "otlp" {
+				start := min(r.Start+r.RemotePrefillNS.Or(0), r.End)
+				intervals = append(intervals, analyzer.Interval{Start: start, End: r.End})
 			}
-			intervals = append(intervals, idle.Interval{Start: min(r.Start+r.RemotePrefill.Or(0), r.End), End: r.End})
 		}
 	}
-	slices.SortFunc(intervals, func(a, b idle.Interval) int { return cmp.Compare(a.Start, b.Start) })
-	for _, i := range intervals {
-		if last := len(merged) - 1; last >= 0 && i.Start <= merged[last].End {
-			merged[last].End = max(merged[last].End, i.End)
+	slices.SortFunc(intervals, func(a, b analyzer.Interval) int { return cmp.Compare(a.Start, b.Start) })
+	for _, interval := range intervals {
+		last := len(merged) - 1
+		if last >= 0 && interval.Start <= merged[last].End {
+			merged[last].End = max(merged[last].End, interval.End)
 		} else {
-			merged = append(merged, i)
+			merged = append(merged, interval)
 		}
 	}
 	return merged
 }
 
-var kvTransfer = regexp.MustCompile(`(?i)kv.*(rail|transfer|rdma)|mooncake|nixl`)
+// ttftsOf returns each request's time to first token.
+func ttftsOf(all []request) []int64 {
+	return stats.Map(all, func(r request) int64 { return r.TTFTNS.Or(0) })
+}
 
-// Transfers returns when a worker was fetching KV from another engine.
-func Transfers(t *timeline.Timeline) (transfers []idle.Interval) {
-	fetches := make([]bool, len(t.Names))
-	for i, name := range t.Names {
-		fetches[i] = name.Kind == trace.Memcpy && kvTransfer.MatchString(name.Text)
-	}
-	for i := 0; slices.Contains(fetches, true) && i < len(t.Events); i++ {
-		if e := &t.Events[i]; fetches[e.Name] {
-			transfers = append(transfers, idle.Interval{Start: e.Start, End: e.End})
-		}
-	}
-	return transfers
+// medianTTFT returns the median time to first token of the requests that got one, or 0 if none did.
+func medianTTFT(all []request) int64 {
+	answered := slices.DeleteFunc(slices.Clone(all), func(r request) bool { return r.unanswered || !r.TTFTNS.Known() })
+	return stats.Median(ttftsOf(answered))
 }

@@ -3,7 +3,7 @@ package capture
 import (
 	"context"
 
-	"github.com/kernelight/kernelight/analyze"
+	"github.com/kernelight/kernelight/analyze/inspect"
 	"github.com/kernelight/kernelight/cmd/internal/console"
 	"github.com/kernelight/kernelight/rpc"
 	"github.com/kernelight/kernelight/trace"
@@ -15,7 +15,7 @@ func Rails(
 	route Route,
 	options rpc.RecordOptions,
 	out *console.Console,
-) (*analyze.RailReport, error) {
+) (*inspect.RailReport, error) {
 	cluster, err := route.connect(ctx, out)
 	if err != nil {
 		return nil, err
@@ -34,5 +34,5 @@ func Rails(
 		return nil, err
 	}
 	defer reader.Close()
-	return analyze.SummarizeRails(context.WithoutCancel(ctx), reader)
+	return inspect.SummarizeRails(context.WithoutCancel(ctx), reader)
 }

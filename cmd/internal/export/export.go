@@ -18,6 +18,7 @@ import (
 	"github.com/klauspost/compress/gzip"
 
 	"github.com/kernelight/kernelight/analyze"
+	"github.com/kernelight/kernelight/analyze/inspect"
 	"github.com/kernelight/kernelight/cmd/internal/console"
 	"github.com/kernelight/kernelight/cmd/internal/diagnose"
 	"github.com/kernelight/kernelight/cmd/internal/outfile"
@@ -187,7 +188,7 @@ type job struct {
 	origin   int64
 	only     analyze.Selection
 	baseline *analyze.Flame
-	outline  *analyze.Outline // nil until it is needed
+	outline  *inspect.Outline // nil until it is needed
 }
 
 func (j *job) checkOutput(inputs []string) error {
@@ -210,7 +211,7 @@ func (j *job) run(ctx context.Context, reader *trace.Reader) (err error) {
 		return err
 	}
 	err = formatNamed(j.Format).write(j, ctx)
-	j.out.Warn(analyze.Losses(reader))
+	j.out.Warn(inspect.Losses(reader))
 	if j.toStdout() && errors.Is(err, syscall.EPIPE) { // as under head
 		return nil
 	}
@@ -224,7 +225,7 @@ func (j *job) readBaseline(ctx context.Context, reader *trace.Reader) (err error
 	if err == nil {
 		j.baseline, err = before.flame(ctx)
 	}
-	for _, loss := range analyze.Losses(reader) {
+	for _, loss := range inspect.Losses(reader) {
 		loss.Summary = "the baseline: " + loss.Summary
 		j.out.Warn([]finding.Finding{loss})
 	}

@@ -11,17 +11,18 @@ import (
 	"slices"
 
 	"github.com/kernelight/kernelight/analyze"
-	"github.com/kernelight/kernelight/cmd/internal/export/page"
+	"github.com/kernelight/kernelight/analyze/htmlreport"
+	"github.com/kernelight/kernelight/analyze/inspect"
 	"github.com/kernelight/kernelight/engine/load"
 )
 
 func (j *job) writeHTML(ctx context.Context) (err error) {
-	content := page.Content{Name: j.Name, Part: j.Part.String(), OriginNS: j.origin, Only: j.only}
+	content := htmlreport.Content{Name: j.Name, Part: j.Part.String(), OriginNS: j.origin, Only: j.only}
 	if err := j.addBenchAndLogs(ctx, &content); err != nil {
 		return err
 	}
 	chosen, ranged := j.reader, j.reader
-	var options analyze.Options
+	var options inspect.Options
 	if content.Part != "" {
 		source, err := j.source(ctx)
 		if err != nil {
@@ -35,12 +36,12 @@ func (j *job) writeHTML(ctx context.Context) (err error) {
 		if err != nil {
 			return err
 		}
-		ranged, err = analyze.Excerpt(ctx, j.reader, j.only.From.Or(j.origin), j.only.To.Or(1<<63-1))
+		ranged, err = inspect.Excerpt(ctx, j.reader, j.only.From.Or(j.origin), j.only.To.Or(1<<63-1))
 		if err != nil {
 			return err
 		}
 	}
-	content.Inspection, err = analyze.Inspect(ctx, ranged, options)
+	content.Inspection, err = inspect.Inspect(ctx, ranged, options)
 	if err != nil {
 		return err
 	}
@@ -53,10 +54,10 @@ func (j *job) writeHTML(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	return j.emit(func(w io.Writer) error { return page.Write(w, content) })
+	return j.emit(func(w io.Writer) error { return htmlreport.Write(w, content) })
 }
 
-func (j *job) addBenchAndLogs(ctx context.Context, content *page.Content) (err error) {
+func (j *job) addBenchAndLogs(ctx context.Context, content *htmlreport.Content) (err error) {
 	forgive := func(err error, found bool) error {
 		if err != nil && found && ctx.Err() == nil {
 			j.out.Say("warning: the page goes without a part: %v", err)
@@ -81,7 +82,7 @@ func (j *job) addBenchAndLogs(ctx context.Context, content *page.Content) (err e
 	return forgive(err, j.logsFound || j.Diagnose != nil)
 }
 
-func readBench(path string) (*load.Report, error) {
+func readBench(path string) (*htmlreport.Benchmark, error) {
 	const mostBytes = 64 << 20
 	file, err := os.Open(path)
 	if err != nil {
@@ -100,5 +101,5 @@ func readBench(path string) (*load.Report, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s is not what `kernelight bench --json` prints: %w", path, err)
 	}
-	return &report, nil
+	return &htmlreport.Benchmark{Section: report.Section(), Findings: report.Findings}, nil
 }

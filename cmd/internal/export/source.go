@@ -7,15 +7,16 @@ import (
 	"math"
 	"slices"
 
-	"github.com/kernelight/kernelight/analyze"
+	"github.com/kernelight/kernelight/analyze/inspect"
+	"github.com/kernelight/kernelight/internal/kernelclass"
 	"github.com/kernelight/kernelight/trace"
 	"github.com/kernelight/kernelight/trace/exporter"
 )
 
 // wholeOutline finds the steps of the whole trace, once.
-func (j *job) wholeOutline(ctx context.Context) (_ *analyze.Outline, err error) {
+func (j *job) wholeOutline(ctx context.Context) (_ *inspect.Outline, err error) {
 	if j.outline == nil {
-		j.outline, err = analyze.BuildOutline(ctx, j.reader)
+		j.outline, err = inspect.BuildOutline(ctx, j.reader)
 	}
 	return j.outline, err
 }
@@ -31,13 +32,13 @@ func (j *job) source(ctx context.Context) (s exporter.Source, err error) {
 		OriginNS: trace.Some(j.origin),
 		Workers:  map[int32]exporter.Worker{},
 		StepOf:   outline.StepOf,
-		FamilyOf: analyze.FamilyOf,
+		FamilyOf: func(kind trace.Kind, name string) string { return kernelclass.FamilyOf(kind.String(), name).String() },
 	}
 	s.Reader, err = outline.Select(ctx, j.only)
 	if err != nil {
 		return s, err
 	}
-	labels, phases := analyze.WorkerLabels(j.reader), map[string]bool{}
+	labels, phases := inspect.WorkerLabels(j.reader), map[string]bool{}
 	for _, w := range s.Reader.Workers() {
 		found := exporter.Worker{
 			Label:    labels[w.ID],
@@ -72,7 +73,7 @@ func (j *job) source(ctx context.Context) (s exporter.Source, err error) {
 	return s, fmt.Errorf("no step has the phase %q; choose %s", j.only.Phase, oneOf(slices.Sorted(maps.Keys(phases))))
 }
 
-func (j *job) chooses(worker int32, step analyze.OutlineStep) bool {
+func (j *job) chooses(worker int32, step trace.StepSpan) bool {
 	return (j.only.Workers == nil || slices.Contains(j.only.Workers, worker)) && (j.only.Phase == "" || j.only.Phase == step.Phase) &&
 		step.EndNS > j.only.From.Or(math.MinInt64) &&
 		step.StartNS < j.only.To.Or(math.MaxInt64)

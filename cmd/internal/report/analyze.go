@@ -6,47 +6,62 @@ import (
 	"os"
 
 	"github.com/kernelight/kernelight/analyze"
+	"github.com/kernelight/kernelight/analyze/inspect"
 	"github.com/kernelight/kernelight/cmd/internal/console"
 	"github.com/kernelight/kernelight/cmd/internal/diagnose"
-	"github.com/kernelight/kernelight/internal/finding"
 	"github.com/kernelight/kernelight/trace"
 )
 
-// Analysis is the work of analyze.
+// Analysis is the settings of `kernelight analyze`.
 type Analysis struct {
 	analyze.Options
-	Style Style
-	Logs  diagnose.Options
+	Style    Style
+	Markdown bool
+	// Encoding names the encoding of text inputs and logs that have no byte order mark. It is UTF-8 if empty.
+	Encoding string
+	Logs     diagnose.Options
 }
 
-// Print reports on the inputs, and on their logs.
+// Print analyzes the inputs and their logs, and writes the report to standard output.
 func (a Analysis) Print(ctx context.Context, paths []string, out *console.Console) error {
-	var report *analyze.Report
+	a.Logs.Encoding = a.Encoding
+	var result *analyze.Report
 	var diagnosis *analyze.Diagnosis
-	err := Opener{Out: out}.With(ctx, paths, func(reader *trace.Reader) (err error) {
+	err := Opener{Out: out, Encoding: a.Encoding}.With(ctx, paths, func(reader *trace.Reader) (err error) {
 		diagnosis, err = diagnose.OfTrace(ctx, a.Logs, paths, reader, out)
 		if err != nil {
 			return err
 		}
-		report, err = analyze.Summarize(ctx, reader, a.Options)
-		if err == nil && (a.Style.JSON || !console.IsTerminal(os.Stdout)) {
-			out.Warn(analyze.Losses(reader)) // the report says it too, but may go where nobody looks
+		result, err = analyze.Summarize(ctx, reader, a.Options)
+		if err != nil {
+			return err
 		}
-		return err
+		// The report lists the losses too, but it may be going where nobody reads it.
+		if a.Style.JSON || !console.IsTerminal(os.Stdout) {
+			out.Warn(inspect.Losses(reader))
+		}
+		return nil
 	})
 	if err != nil {
 		return err
 	}
-	if diagnosis != nil {
-		if diagnosis.Status != "healthy" || finding.AnyAtLeast(diagnosis.Findings, finding.Warning) {
-			report = report.BesideFailure()
-		}
-		both := diagnose.Combine(report, diagnosis)
-		printErr := a.Style.Print(both, both.Findings...)
-		if len(a.Logs.Paths) == 0 { // Nobody asked for the trace's own logs, so a finding on them is enough.
-			return printErr
-		}
-		return cmp.Or(diagnose.Incomplete(diagnosis), printErr)
+	if diagnosis == nil {
+		return a.write(result)
 	}
-	return a.Style.Print(report, report.Findings...)
+	err = a.write(result.WithDiagnosis(diagnosis))
+	if len(a.Logs.Paths) == 0 { // Nobody asked for the trace's own logs, so an unread one is only a finding.
+		return err
+	}
+	return cmp.Or(diagnose.Incomplete(diagnosis), err)
+}
+
+// write prints a report in the chosen form, and returns ErrFinding if one of its findings is severe enough.
+func (a Analysis) write(result *analyze.Report) error {
+	if !a.Markdown {
+		return a.Style.Print(result, result.Findings...)
+	}
+	if err := result.WriteMarkdown(os.Stdout); err != nil {
+		return err
+	}
+	return a.Style.Judge(result.Findings)
 }

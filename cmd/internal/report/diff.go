@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/kernelight/kernelight/analyze"
+	"github.com/kernelight/kernelight/analyze/inspect"
 	"github.com/kernelight/kernelight/trace"
 )
 
@@ -21,7 +22,7 @@ func (d Diff) Print(ctx context.Context, earlier, later string) error {
 		return d.Opener.With(ctx, []string{later}, func(after *trace.Reader) (err error) {
 			comparison, err = analyze.Diff(ctx, before, after, d.DiffOptions)
 			if d.Style.JSON {
-				d.Opener.Out.Warn(append(analyze.Losses(before), analyze.Losses(after)...))
+				d.Opener.Out.Warn(append(inspect.Losses(before), inspect.Losses(after)...))
 			}
 			return err
 		})

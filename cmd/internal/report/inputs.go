@@ -6,7 +6,6 @@ import (
 	"os"
 	"regexp"
 	"runtime/debug"
-	"slices"
 	"strings"
 
 	"github.com/kernelight/kernelight/cmd/internal/console"
@@ -16,55 +15,63 @@ import (
 	"github.com/kernelight/kernelight/trace/importer"
 )
 
-// Opener reads traces, other profilers' files, and folders of them.
+// analysisGCPercent makes the garbage collector run more often than by default. The analyzers' memory has
+// few pointers, so that costs little time and lowers the peak.
+const analysisGCPercent = 40
+
+// Opener reads traces, other profilers' files, and directories or archives of them.
 type Opener struct {
 	Out *console.Console
-	// Collectives match more kernels to count as collectives. A trace is then read through a copy.
+	// Collectives match the names of more kernels to count as collectives. A trace is then read through a copy.
 	Collectives []*regexp.Regexp
+	// Encoding names the encoding of text files that have no byte order mark. It is UTF-8 if empty.
+	Encoding string
 }
 
-func (o Opener) options() importer.Options {
+// importOptions returns the importer's options, with its notes and progress going to the console.
+func (o Opener) importOptions() importer.Options {
 	return importer.Options{
 		Collectives: o.Collectives,
+		Encoding:    o.Encoding,
 		Note:        func(text string) { o.Out.Say("%s", text) },
 		Progress:    func(done, total int64) { o.Out.Progress("Reading: %d of %d MB", done/1e6, max(done, total)/1e6) },
 	}
 }
 
-// With closes the inputs before anything is printed, since a broken pipe
-// would end the process and strand their temporary trace.
+// With opens the inputs as one trace, calls use with it, and closes it. Print results only after it returns:
+// a broken pipe would end the process and leave the temporary trace behind.
 func (o Opener) With(ctx context.Context, paths []string, use func(*trace.Reader) error) error {
 	defer o.Out.EndProgress()
-	reader, err := importer.Open(ctx, paths, o.options())
+	reader, err := importer.Open(ctx, paths, o.importOptions())
 	if err != nil {
-		return pointToDiagnose(err, paths)
+		return suggestDiagnose(err, paths)
 	}
 	defer reader.Close()
 	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(40) // the analyzers' memory has few pointers, so collecting it often costs little
+		debug.SetGCPercent(analysisGCPercent)
 	}
 	return use(reader)
 }
 
-// Import writes the inputs to a new trace.
+// Import converts the inputs to a new trace at output.
 func (o Opener) Import(ctx context.Context, inputs []string, output string, replace bool) error {
 	defer o.Out.EndProgress()
 	if err := outfile.SparesInputs(output, inputs); err != nil {
 		return err
 	}
-	if err := importer.Create(ctx, inputs, output, trace.WriteOptions{Replace: replace}, o.options()); err != nil {
-		return pointToDiagnose(err, inputs)
+	if err := importer.Create(ctx, inputs, output, trace.WriteOptions{Replace: replace}, o.importOptions()); err != nil {
+		return suggestDiagnose(err, inputs)
 	}
 	return nil
 }
 
-func pointToDiagnose(err error, paths []string) error {
-	i := slices.IndexFunc(paths, func(path string) bool {
+// suggestDiagnose adds a hint to an import's error if the file that it names looks like a log.
+func suggestDiagnose(err error, paths []string) error {
+	for _, path := range paths {
 		_, statErr := os.Stat(path)
-		return statErr == nil && diagnose.NamedLikeALog(path) && strings.HasPrefix(err.Error(), path+":")
-	})
-	if i < 0 {
-		return err
+		if statErr == nil && diagnose.NamedLikeALog(path) && strings.HasPrefix(err.Error(), path+":") {
+			return fmt.Errorf("%w. For a log, run: kernelight diagnose %s", err, console.QuotePath(path))
+		}
 	}
-	return fmt.Errorf("%w. For a log, run: kernelight diagnose %s", err, console.QuotePath(paths[i]))
+	return err
 }

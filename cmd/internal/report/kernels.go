@@ -11,6 +11,7 @@ import (
 	"golang.org/x/text/transform"
 
 	"github.com/kernelight/kernelight/analyze"
+	"github.com/kernelight/kernelight/analyze/inspect"
 	"github.com/kernelight/kernelight/trace"
 )
 
@@ -35,7 +36,7 @@ func (k *Kernels) Print(ctx context.Context, paths []string) error {
 		k.ShapesFrom = eager
 		return k.Opener.With(ctx, paths, func(reader *trace.Reader) (err error) {
 			report, err = analyze.Kernels(ctx, reader, k.KernelOptions)
-			k.Opener.Out.Warn(analyze.Losses(reader))
+			k.Opener.Out.Warn(inspect.Losses(reader))
 			return err
 		})
 	}

@@ -1,4 +1,4 @@
-// Package report reads a command's inputs, and prints what the analyzers say of them.
+// Package report opens a command's inputs, and prints what the analyzers find in them.
 package report
 
 import (
@@ -6,7 +6,6 @@ import (
 	"errors"
 	"io"
 	"os"
-	"slices"
 
 	"github.com/kernelight/kernelight/internal/finding"
 )
@@ -14,14 +13,20 @@ import (
 // ErrFinding ends a command that found what --fail-on looks for.
 var ErrFinding = errors.New("a finding is at or above the --fail-on severity")
 
-// Style says how a result is printed, and which findings fail its command.
+// Style says how a result is printed, and which findings make its command fail.
 type Style struct {
-	JSON   bool
+	JSON bool
+	// FailOn is the lowest severity that makes the command fail. If it is "", no finding does.
 	FailOn finding.Severity
 }
 
-// Print writes a result to standard output, and then judges its findings.
-func (s Style) Print(result interface{ WriteText(io.Writer) error }, findings ...finding.Finding) (err error) {
+// Result is what a command prints: as text through WriteText, or else as JSON.
+type Result interface {
+	WriteText(io.Writer) error
+}
+
+// Print writes a result to standard output. It then returns ErrFinding if any of the findings is severe enough.
+func (s Style) Print(result Result, findings ...finding.Finding) (err error) {
 	if s.JSON {
 		encoder := json.NewEncoder(os.Stdout)
 		encoder.SetEscapeHTML(false)
@@ -36,10 +41,9 @@ func (s Style) Print(result interface{ WriteText(io.Writer) error }, findings ..
 	return s.Judge(findings)
 }
 
-// Judge returns ErrFinding if one is grave enough.
+// Judge returns ErrFinding if any of the findings is at or above the FailOn severity.
 func (s Style) Judge(findings []finding.Finding) error {
-	if s.FailOn != "" &&
-		slices.ContainsFunc(findings, func(found finding.Finding) bool { return found.Severity.AtLeast(s.FailOn) }) {
+	if s.FailOn != "" && finding.AnyAtLeast(findings, s.FailOn) {
 		return ErrFinding
 	}
 	return nil

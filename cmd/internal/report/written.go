@@ -5,17 +5,14 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/dustin/go-humanize"
-	"github.com/dustin/go-humanize/english"
-
-	"github.com/kernelight/kernelight/analyze"
+	"github.com/kernelight/kernelight/analyze/inspect"
 	"github.com/kernelight/kernelight/cmd/internal/console"
 	"github.com/kernelight/kernelight/internal/finding"
 	"github.com/kernelight/kernelight/internal/format"
 	"github.com/kernelight/kernelight/trace"
 )
 
-// Written is what a command says of the trace that it wrote.
+// Written summarizes a trace that a command has just written.
 type Written struct {
 	Trace           string            `json:"trace"`
 	Workers         int               `json:"workers"`
@@ -24,10 +21,10 @@ type Written struct {
 	Findings        []finding.Finding `json:"findings"`
 	MissingCounters []string          `json:"missing_counters"`
 
-	idle bool // it holds counters at most
+	counterSamples int64
 }
 
-// Describe reads a new trace, and warns of what it has lost.
+// Describe summarizes the trace at path, and warns on the console of anything that it has lost.
 func Describe(path string, out *console.Console) (Written, error) {
 	reader, err := trace.Open(path)
 	if err != nil {
@@ -37,8 +34,8 @@ func Describe(path string, out *console.Console) (Written, error) {
 	result := Written{
 		Trace:           path,
 		Events:          reader.Len(),
-		Findings:        analyze.Losses(reader),
-		MissingCounters: analyze.MissingCounters(reader),
+		Findings:        inspect.Losses(reader),
+		MissingCounters: inspect.MissingCounters(reader),
 	}
 	for _, worker := range reader.Workers() {
 		result.Dropped += worker.Dropped
@@ -46,21 +43,16 @@ func Describe(path string, out *console.Console) (Written, error) {
 			result.Workers++
 		}
 	}
-	var samples int64
-	err = reader.Scan(
-		context.Background(),
-		trace.Query{Kinds: []trace.Kind{trace.Counter}},
-		func(batch *trace.Batch) error {
-			samples += int64(batch.Len())
-			return nil
-		},
-	)
-	result.idle = samples == result.Events
+	query := trace.Query{Kinds: []trace.Kind{trace.Counter}}
+	err = reader.Scan(context.Background(), query, func(batch *trace.Batch) error {
+		result.counterSamples += int64(batch.Len())
+		return nil
+	})
 	out.Warn(result.Findings)
 	return result, err
 }
 
-// PrintWritten makes a new trace the result of a command.
+// PrintWritten prints the summary of the trace at path as the result of a command.
 func (s Style) PrintWritten(path string, out *console.Console) error {
 	result, err := Describe(path, out)
 	if err != nil {
@@ -72,28 +64,23 @@ func (s Style) PrintWritten(path string, out *console.Console) error {
 	return s.Print(result, result.Findings...)
 }
 
-// Lines says what the trace holds, and what to do next.
-func (w Written) Lines() (holds, next string) {
+// Lines returns a sentence on what the trace holds, and one on what to do next or on why there is nothing to do.
+func (w Written) Lines() (contents, next string) {
 	path := format.Printable(console.QuotePath(w.Trace))
-	next = "Next: kernelight analyze " + path
-	if w.Events == 0 {
-		next = "It is empty: the workers did no work while they were recorded."
-	} else if w.idle {
-		next = "It holds only counters: the workers did no work while they were recorded."
+	contents = fmt.Sprintf("Wrote %s: %s, %s, %s dropped.", path, format.CountOf(w.Workers, "worker", "workers"),
+		format.CountOf(w.Events, "event", "events"), format.Count(w.Dropped))
+	switch w.Events {
+	case 0:
+		return contents, "It is empty: the workers did no work while they were recorded."
+	case w.counterSamples:
+		return contents, "It holds only counters: the workers did no work while they were recorded."
 	}
-	events := humanize.Comma(w.Events) + " " + english.PluralWord(int(min(w.Events, 2)), "event", "")
-	return fmt.Sprintf(
-		"Wrote %s: %s, %s, %s dropped.",
-		path,
-		english.Plural(w.Workers, "worker", ""),
-		events,
-		humanize.Comma(w.Dropped),
-	), next
+	return contents, "Next: kernelight analyze " + path
 }
 
-// WriteText writes both lines.
+// WriteText writes the two sentences of Lines.
 func (w Written) WriteText(out io.Writer) error {
-	holds, next := w.Lines()
-	_, err := fmt.Fprintf(out, "%s\n%s\n", holds, next)
+	contents, next := w.Lines()
+	_, err := fmt.Fprintf(out, "%s\n%s\n", contents, next)
 	return err
 }

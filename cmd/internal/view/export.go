@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/kernelight/kernelight/analyze"
+	"github.com/kernelight/kernelight/analyze/inspect"
 	"github.com/kernelight/kernelight/cmd/internal/console"
 	"github.com/kernelight/kernelight/cmd/internal/export"
 	"github.com/kernelight/kernelight/internal/redact"
@@ -40,7 +41,7 @@ func saveSelection(
 func copyTrace(ctx context.Context, reader *trace.Reader, only analyze.Selection, path string) error {
 	workers := reader.Workers()
 	if only.From.Known() {
-		outline, err := analyze.BuildOutline(ctx, reader)
+		outline, err := inspect.BuildOutline(ctx, reader)
 		if err != nil {
 			return err
 		}

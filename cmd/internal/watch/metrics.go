@@ -183,9 +183,9 @@ func (p *metricsPage) addStagesAndRails(figures live.Figures) {
 			stage.ComputeShare, labels...)
 	}
 	for _, rail := range figures.Rails {
-		if rail.Ratio != nil && rail.Engine == nil {
+		if rail.Ratio != nil && rail.Engine == "" {
 			p.add("rail_ratio", "The rail's traffic in the last 10 s, divided by the median rail's.",
-				*rail.Ratio, "host", *cmp.Or(rail.Host, new("")), "rail", rail.Name)
+				*rail.Ratio, "host", rail.Host, "rail", rail.Name)
 		}
 	}
 }

@@ -14,7 +14,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/kernelight/kernelight/analyze"
+	"github.com/kernelight/kernelight/analyze/inspect"
 	"github.com/kernelight/kernelight/analyze/live"
 	"github.com/kernelight/kernelight/cmd/internal/console"
 	"github.com/kernelight/kernelight/internal/finding"
@@ -198,7 +198,7 @@ func (s *session) writeTrace(ctx context.Context, path string, content traceCont
 	var annotations trace.Batch
 	for _, a := range content.alarms {
 		if a.reason != reasonWorkerLost { // A lost worker is among the warnings already.
-			annotations.Append(new(analyze.Mark(a.Finding, annotator.ID, content.annotationTimeNS(a))))
+			annotations.Append(new(inspect.Mark(a.Finding, annotator.ID, content.annotationTimeNS(a))))
 		}
 	}
 	if err := writer.Write(&annotations); err != nil {

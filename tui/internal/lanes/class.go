@@ -5,7 +5,6 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/kernelight/kernelight/analyze"
 	"github.com/kernelight/kernelight/internal/kernelclass"
 	"github.com/kernelight/kernelight/trace"
 )
@@ -86,7 +85,7 @@ func (n *Namer) Label(kind trace.Kind, name string) Label {
 			n.labels = map[labelKey]Label{}
 		}
 		name = strings.Clone(name)
-		label = Label{name, name, ClassNamed(analyze.FamilyOf(kind, name))}
+		label = Label{name, name, ClassNamed(kernelclass.FamilyOf(kind.String(), name).String())}
 		if kind == trace.Kernel || kind == trace.Collective {
 			label.Short = kernelclass.Short(name)
 		}

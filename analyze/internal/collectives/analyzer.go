@@ -1,0 +1,115 @@
+package collectives
+
+import (
+	"context"
+	"slices"
+
+	"github.com/kernelight/kernelight/analyze/internal/analyzer"
+	"github.com/kernelight/kernelight/analyze/internal/parallel"
+	"github.com/kernelight/kernelight/analyze/internal/steps"
+	"github.com/kernelight/kernelight/internal/finding"
+	"github.com/kernelight/kernelight/internal/stats"
+	"github.com/kernelight/kernelight/trace"
+)
+
+// PointToPointFlags says, for each collective of a timeline, whether it is a pipeline's send or receive.
+type PointToPointFlags []bool
+
+// Analyzer matches collectives across ranks, and separates waiting for a late rank from transfer.
+// In each pass it shares the worker's PointToPointFlags.
+type Analyzer struct {
+	analyzer.Base
+	run   *analyzer.Run
+	steps *steps.Analyzer
+
+	lanesByWorker [][]*Lane
+	groups        []*Group
+	// missingMembers says what each incomplete group lacks, as a clause.
+	missingMembers map[*Group]string
+	// costlyWaits are the groups whose waiting deserves a finding.
+	costlyWaits  []waitFinding
+	explanations []analyzer.Explanation
+}
+
+// NewAnalyzer returns the analyzer of collectives. It depends on that of steps.
+func NewAnalyzer(run *analyzer.Run) analyzer.Analyzer {
+	return &Analyzer{
+		run:            run,
+		steps:          analyzer.Get[*steps.Analyzer](run),
+		lanesByWorker:  make([][]*Lane, len(run.Workers)),
+		groups:         []*Group{},
+		missingMembers: map[*Group]string{},
+	}
+}
+
+// ReadWorker keeps the times of a worker's collectives for matching.
+func (a *Analyzer) ReadWorker(pass *analyzer.Pass) {
+	var flags PointToPointFlags
+	if !pass.Worker.Untimed {
+		workerSteps := analyzer.Shared[steps.Found](pass)
+		flags = PointToPoint(pass.Timeline, workerSteps, pass.Worker.InPipeline)
+		a.lanesByWorker[pass.Worker.Index] = Lanes(pass.Timeline, workerSteps, flags)
+	}
+	pass.Share(flags)
+}
+
+// MatchEachEngine matches collectives within each engine instance of the run, and returns the groups of each.
+// The lanes are indexed by Worker.Index.
+func MatchEachEngine(ctx context.Context, run *analyzer.Run, lanesByWorker [][]*Lane) ([][]*Group, error) {
+	return parallel.Map(ctx, run.Engines, func(ctx context.Context, engine []trace.Worker) ([]*Group, error) {
+		var engineLanes []*Lane
+		for _, w := range engine {
+			engineLanes = append(engineLanes, lanesByWorker[run.Worker(w.ID).Index]...)
+		}
+		return Find(ctx, engineLanes)
+	})
+}
+
+// Analyze matches the collectives, and works out why the last rank of each group is late.
+func (a *Analyzer) Analyze(ctx context.Context) error {
+	groupsByEngine, err := MatchEachEngine(ctx, a.run, a.lanesByWorker)
+	if err != nil {
+		return err
+	}
+	for i, groups := range groupsByEngine {
+		a.groups = append(a.groups, groups...)
+		a.markIncompleteGroups(a.run.Engines[i], groups)
+	}
+	if err := Explain(ctx, a.groups, a.run.Source); err != nil {
+		return err
+	}
+	a.costlyWaits = a.findCostlyWaits()
+	return nil
+}
+
+// Groups returns the groups of workers that run collectives together. The caller must not change them.
+func (a *Analyzer) Groups() []*Group { return a.groups }
+
+// Figures returns the collective_groups of the report.
+func (a *Analyzer) Figures() any {
+	return struct {
+		Groups []*Group `json:"collective_groups"`
+	}{a.groups}
+}
+
+// Findings reports costly waiting, and groups that lack members.
+func (a *Analyzer) Findings() []finding.Finding {
+	waits := analyzer.MergeByCost(stats.Map(a.costlyWaits, waitFinding.build))
+	if len(waits) > 0 {
+		analyzer.ApplyExplanations(&waits[0], a.explanations)
+	}
+	return append(waits, a.missingRankFindings()...)
+}
+
+// ExplainLateRank offers a cause for a worker's lateness. If a whole group loses time waiting for that worker,
+// the finding on waiting will include the cause, and the result is that finding without it. Otherwise it is nil.
+func (a *Analyzer) ExplainLateRank(worker int32, cause analyzer.Explanation) *finding.Finding {
+	isLate := slices.ContainsFunc(a.costlyWaits, func(w waitFinding) bool {
+		return w.lastRank.ID == worker && !w.group.Incomplete && w.oneRankStandsOut()
+	})
+	if !isLate {
+		return nil
+	}
+	a.explanations = append(a.explanations, cause)
+	return &analyzer.MergeByCost(stats.Map(a.costlyWaits, waitFinding.build))[0]
+}

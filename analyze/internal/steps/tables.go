@@ -1,0 +1,151 @@
+package steps
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/kernelight/kernelight/analyze/internal/analyzer"
+	"github.com/kernelight/kernelight/internal/format"
+	"github.com/kernelight/kernelight/internal/stats"
+)
+
+// SectionID is the id of the report's section on steps.
+const SectionID = "steps"
+
+// NoPhaseLabel is what reports call the phase of a step whose phase is unknown.
+const NoPhaseLabel = "no phase"
+
+// Sections returns a table with a row for each phase, and a note on what makes the slowest steps slow.
+func (a *Analyzer) Sections(view *analyzer.View) []format.Section {
+	if a.summary.Count == 0 {
+		return nil
+	}
+	phases := slices.DeleteFunc(slices.Clone(a.summary.ByPhase), func(p Phase) bool {
+		return view.Phase != "" && p.Phase != view.Phase
+	})
+	section := format.Section{ID: SectionID, Title: a.sectionTitle()}
+	section.AddTable(a.phaseTable(view, phases))
+
+	withSlowSteps := slices.DeleteFunc(phases, func(p Phase) bool { return p.Slowest == nil })
+	for _, phase := range format.Limit(&view.Limiter, withSlowSteps, 1) {
+		section.Notes = append(section.Notes, a.describeSlowestSteps(view, phase))
+	}
+	return []format.Section{section}
+}
+
+// sectionTitle gives the number of steps, and says whether they were inferred.
+func (a *Analyzer) sectionTitle() string {
+	title := "Steps: " + format.Count(a.summary.Count)
+	// The phases' counts do not add up to a worker's count where prefill and decode have workers of their own.
+	if stats.Sum(stats.Map(a.summary.ByPhase, func(p Phase) int { return p.Count })) != a.summary.Count {
+		title = "Steps, on a typical worker that has that phase"
+	}
+	if a.summary.Inferred {
+		title += ", inferred from the kernels"
+	}
+	return title
+}
+
+// phaseTable returns the step durations of each phase, and what a mean step consists of.
+func (a *Analyzer) phaseTable(view *analyzer.View, phases []Phase) format.Table {
+	table := format.Table{
+		Help: "A step lasts from its first device work on a worker to its last. The figures cover all ranks.",
+		Columns: []format.Column{
+			{Name: "phase"},
+			format.ChartColumn(0),
+			{Name: "count", Numeric: true},
+			{Name: "p50", Numeric: true},
+			{Name: "p90", Numeric: true, Extra: true},
+			{Name: "p99", Numeric: true},
+			{Name: "time by kernel family"},
+		},
+	}
+	for _, phase := range phases {
+		label := phase.Phase
+		if label == Unknown {
+			label = NoPhaseLabel
+		}
+		bars := a.familyBars(phase)
+		for _, bar := range bars {
+			if !slices.ContainsFunc(table.Legend, func(other format.Bar) bool { return other.Class == bar.Class }) {
+				table.Legend = append(table.Legend, bar)
+			}
+		}
+		table.AddChartRow(bars, label, format.Count(phase.Count), format.Duration(phase.P50NS),
+			format.Duration(phase.P90NS), format.Duration(phase.P99NS), a.describeFamilies(view, bars))
+	}
+	return table
+}
+
+// familyBars returns the share of a mean step that each kernel family takes, and then the idle share.
+// It returns nil if the phase's steps have no kernels.
+func (a *Analyzer) familyBars(phase Phase) (bars []format.Bar) {
+	const minVisibleShare = 0.005 // A smaller share would be printed as 0%.
+	if len(phase.Families) == 0 {
+		return nil
+	}
+	idleBar := format.Bar{Class: format.IdleBar, Label: "idle", Share: 1}
+	if a.run.HostOnly() {
+		idleBar.Label = "outside operators"
+	}
+	for _, f := range phase.Families {
+		bars = append(bars, format.Bar{Class: f.Family, Label: f.Family, Share: f.Share})
+		idleBar.Share -= f.Share
+	}
+	return slices.DeleteFunc(append(bars, idleBar), func(bar format.Bar) bool { return bar.Share < minVisibleShare })
+}
+
+// describeFamilies lists the largest bars in words, as in "gemm 57%, collective 43%".
+func (a *Analyzer) describeFamilies(view *analyzer.View, bars []format.Bar) string {
+	const maxBriefFamilies = 4
+	if len(bars) == 0 {
+		if a.run.HasWork() && !a.run.HostOnly() { // This happens when a time range cuts every step.
+			return "unknown"
+		}
+		return "no device work"
+	}
+	largestFirst := slices.SortedStableFunc(slices.Values(bars), func(x, y format.Bar) int {
+		return cmp.Compare(y.Share, x.Share)
+	})
+	var texts []string
+	for _, bar := range format.Limit(&view.Limiter, largestFirst, maxBriefFamilies) {
+		texts = append(texts, bar.Label+" "+format.Percent(bar.Share))
+	}
+	return strings.Join(texts, ", ")
+}
+
+// describeSlowestSteps says in one sentence how a phase's slowest steps differ from its usual ones.
+func (a *Analyzer) describeSlowestSteps(view *analyzer.View, phase Phase) string {
+	// Smaller differences are too slight to offer as a reason.
+	const (
+		minTokenRatio   = 1.25
+		minCallRatio    = 1.2
+		minIdleShare    = 0.1 // of the extra time
+		maxBriefKernels = 2
+	)
+	slow := phase.Slowest
+	var reasons []string
+	tokens, usualTokens := slow.Tokens.Or(0), slow.UsualTokens.Or(0)
+	if slow.UsualTokens.Known() && float64(tokens) > minTokenRatio*float64(usualTokens) {
+		reasons = append(reasons, format.Count(tokens)+" tokens instead of "+format.Count(usualTokens))
+	}
+	if float64(slow.ExtraIdleNS) >= minIdleShare*float64(slow.MeanNS-slow.UsualNS) {
+		reasons = append(reasons, format.Duration(slow.ExtraIdleNS)+" more idle")
+	}
+	for _, k := range format.Limit(&view.Limiter, slow.Kernels, maxBriefKernels) {
+		reason := format.Duration(k.ExtraNS) + " more in " + format.TruncateMiddle(k.Name, format.NameWidth)
+		if k.Calls > minCallRatio*k.UsualCalls {
+			reason += fmt.Sprintf(" (%.3g calls instead of %.3g)", k.Calls, k.UsualCalls)
+		}
+		reasons = append(reasons, reason)
+	}
+	subject := phase.Phase + " steps"
+	if phase.Phase == Unknown {
+		subject = "steps"
+	}
+	return fmt.Sprintf("The slowest %s, on %s, take %s instead of %s: %s.", subject, a.run.Label(slow.Worker),
+		format.Duration(slow.MeanNS), format.Duration(slow.UsualNS),
+		cmp.Or(format.List(reasons), "no one kernel stands out"))
+}
