@@ -12,7 +12,8 @@ import (
 	"github.com/kernelight/kernelight/trace"
 )
 
-// stepsOf writes a trace of back-to-back steps, each of which is so many kernels of 1 ms.
+// stepsOf writes a trace of back-to-back decode steps, and returns its path.
+// Each argument is the number of 1 ms kernels in one step.
 func stepsOf(t *testing.T, kernels ...int64) string {
 	t.Helper()
 	var events []trace.Event
@@ -52,11 +53,11 @@ func TestAStepThatARangeCutsKeepsItsLength(t *testing.T) {
 	}
 }
 
-func TestNoFaultIsNotSaidBesideAFailure(t *testing.T) {
+func TestAReportDoesNotClaimNoFaultBesideAFailure(t *testing.T) {
 	t.Parallel()
-	input, folder := stepsOf(t, 10, 10, 10), t.TempDir()
-	log := testenv.WriteFile(t, folder, "server.log", []byte("torch.OutOfMemoryError: CUDA out of memory.\n"))
-	bench := testenv.WriteFile(t, folder, "bench.json", []byte(`{"levels": [{"concurrency": 4}],
+	input, directory := stepsOf(t, 10, 10, 10), t.TempDir()
+	log := testenv.WriteFile(t, directory, "server.log", []byte("torch.OutOfMemoryError: CUDA out of memory.\n"))
+	bench := testenv.WriteFile(t, directory, "bench.json", []byte(`{"levels": [{"concurrency": 4}],
 		"findings": [{"id": "requests-failed", "severity": "error", "summary": "requests failed"}]}`))
 	const inText, onPage = "No fault shows", "nothing here stands out"
 
@@ -73,12 +74,13 @@ func TestNoFaultIsNotSaidBesideAFailure(t *testing.T) {
 	if strings.Contains(page, onPage) {
 		t.Error("the page denies a fault beside a failed benchmark")
 	}
-	if top, _, _ := strings.Cut(page, `<section id="ranks">`); !strings.Contains(top, "error · requests-failed") {
+	firstSection, _, _ := strings.Cut(page, "</section>")
+	if !strings.Contains(firstSection, "error · requests-failed") {
 		t.Error("the benchmark's finding is not at the top of the page")
 	}
 }
 
-func TestATimeoutTellsOfBothTheQueuedAndTheRunning(t *testing.T) {
+func TestATimeoutDescribesBothQueuedAndRunningRequests(t *testing.T) {
 	t.Parallel()
 	const line = "2026/03/02 09:00:04.000000 ERROR request timed out: e2eTimeout of 4s passed id=a prompt_tokens=50 " +
 		"cached_tokens=0 output_tokens=%d queued=%s elapsed=4.004s abandoned=false\n"
@@ -95,15 +97,13 @@ func TestATimeoutTellsOfBothTheQueuedAndTheRunning(t *testing.T) {
 func TestAStoredCommandLineIsMaskedInWhatIsMadeFromIt(t *testing.T) {
 	t.Parallel()
 	const key = "plum-tree-4471"
-	folder := t.TempDir()
-	old, copied := filepath.Join(folder, "old.trace"), filepath.Join(folder, "copy.trace")
+	directory := t.TempDir()
+	old, copied := filepath.Join(directory, "old.trace"), filepath.Join(directory, "copy.trace")
 	w, err := trace.Create(old, trace.WriteOptions{})
 	testenv.Must(t, err)
 	w.SetWorker(trace.Worker{Arguments: []string{"vllm", "serve", "model", "--licence", key}})
-	testenv.Must(
-		t,
-		w.Write(testenv.Batch(trace.Event{Kind: trace.Kernel, Name: "gemm", Start: synthetic.Base, Duration: 9})),
-	)
+	kernel := trace.Event{Kind: trace.Kernel, Name: "gemm", Start: synthetic.Base, Duration: 9}
+	testenv.Must(t, w.Write(testenv.Batch(kernel)))
 	testenv.Must(t, w.Close())
 	start(t, "import", old, "-o", copied).exits(0)
 	tables, _ := filepath.Glob(exported(t, old, "parquet") + "/*/*/events.parquet")
@@ -119,5 +119,23 @@ func TestAStoredCommandLineIsMaskedInWhatIsMadeFromIt(t *testing.T) {
 		if strings.Contains(string(content), key) {
 			t.Errorf("%s holds the key", path)
 		}
+	}
+}
+
+func TestAnalyzePrintsMarkdown(t *testing.T) {
+	t.Parallel()
+	input := stepsOf(t, 10, 10, 10)
+	text := printed(t, "analyze", input, "--markdown")
+	for _, want := range []string{"# Kernelight report", "No fault shows", "| decode | 3 | 10.0 ms |"} {
+		if !strings.Contains(text, want) {
+			t.Errorf("want %q in\n%s", want, text)
+		}
+	}
+	start(t, "analyze", input, "--markdown", "--json").exits(2)
+
+	log := testenv.WriteFile(t, t.TempDir(), "server.log", []byte("torch.OutOfMemoryError: CUDA out of memory.\n"))
+	text = start(t, "analyze", input, "--markdown", "--fail-on", "error", "--logs", log).exits(3).stdout.String()
+	if want := "- **error** `gpu-oom`"; !strings.Contains(text, want) {
+		t.Errorf("want %q in\n%s", want, text)
 	}
 }

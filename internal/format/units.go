@@ -44,7 +44,7 @@ func Duration(nanoseconds int64) string {
 
 // Bytes writes a size in decimal units, such as "4.10 kB".
 func Bytes(bytes int64) string {
-	return Scaled(float64(bytes), "B", "kB", "MB", "GB", "TB", "PB")
+	return Scaled(float64(bytes), "B", "kB", "MB", "GB", "TB", "PB", "EB")
 }
 
 // Bandwidth writes a rate such as "23.4 GB/s".

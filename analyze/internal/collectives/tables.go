@@ -47,7 +47,7 @@ func (a *Analyzer) groupTable(groups []*Group) format.Table {
 		Columns: slices.Concat(
 			[]format.Column{{Name: "group", Extra: true}, format.ChartColumn(0)},
 			format.NumericColumns(
-				"ranks", "matched", "unmatched", "waiting", "persistent", "of a step", "overlapped", "bandwidth"),
+				"ranks", "matched", "unmatched", "waiting", "persistent", "of step", "overlapped", "bandwidth"),
 			format.TextColumns("waits most for"),
 		),
 	}

@@ -1,0 +1,39 @@
+package htmlreport_test
+
+import (
+	"context"
+	"fmt"
+	"log"
+	"regexp"
+	"strings"
+
+	"github.com/kernelight/kernelight/analyze"
+	"github.com/kernelight/kernelight/analyze/htmlreport"
+	"github.com/kernelight/kernelight/analyze/inspect"
+	"github.com/kernelight/kernelight/trace"
+)
+
+func ExampleWrite() {
+	ctx := context.Background()
+	reader, err := trace.Open("../../fixtures/traces/v1.trace")
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer reader.Close()
+
+	content := htmlreport.Content{Name: "My run"}
+	content.Inspection, err = inspect.Inspect(ctx, reader, inspect.Options{})
+	if err != nil {
+		log.Fatal(err)
+	}
+	content.Flame, err = analyze.BuildFlame(ctx, reader, analyze.FlameOptions{})
+	if err != nil {
+		log.Fatal(err)
+	}
+	var page strings.Builder
+	if err := htmlreport.Write(&page, content); err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(regexp.MustCompile("<h1>.*</h1>").FindString(page.String()))
+	// Output: <h1>My run</h1>
+}

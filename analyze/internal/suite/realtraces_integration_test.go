@@ -1,0 +1,107 @@
+//go:build integration
+
+package suite_test
+
+import (
+	"testing"
+
+	"github.com/kernelight/kernelight/analyze/internal/analyzertest"
+	"github.com/kernelight/kernelight/fixtures/testenv"
+	"github.com/kernelight/kernelight/trace"
+)
+
+// sharedTrace imports one of the shared sets of real traces.
+func sharedTrace(t *testing.T, set string) *trace.Reader {
+	t.Helper()
+	return analyzertest.Import(t, testenv.Shared(t, "traces/"+set))
+}
+
+// editedTrace returns a real trace with each event passed through edit, and left out if edit returns false.
+func editedTrace(t *testing.T, set string, edit func(*trace.Event) bool) *trace.Reader {
+	t.Helper()
+	source := sharedTrace(t, set)
+	return analyzertest.WriteTrace(t, func(w *trace.Writer) error {
+		for _, worker := range source.Workers() {
+			w.SetWorker(worker)
+		}
+		return source.Scan(t.Context(), trace.Query{Columns: trace.AllColumns}, func(b *trace.Batch) error {
+			var kept trace.Batch
+			for row := range b.Len() {
+				e := b.Event(row)
+				if edit(&e) {
+					kept.Append(&e)
+				}
+			}
+			return w.Write(&kept)
+		})
+	})
+}
+
+func TestTheLateRankOfARecordedStepIsFoundWhateverTheClocks(t *testing.T) {
+	t.Parallel()
+	for _, offsetNS := range []int64{0, 1_234_567, 86_400e9} {
+		result := analyzertest.Analyze(t, editedTrace(t, "dlrm-8rank", func(e *trace.Event) bool {
+			e.Start += offsetNS * int64(e.Worker*5%8)
+			return true
+		}))
+		if len(result.CollectiveGroups) != 1 {
+			t.Fatalf("%d groups, want 1", len(result.CollectiveGroups))
+		}
+		g := result.CollectiveGroups[0]
+		analyzertest.Equal(t, "matched", g.Matched, 8)
+		analyzertest.Equal(t, "unmatched", g.Unmatched, 0)
+		analyzertest.Equal(t, "slowest_rank", g.SlowestRank, trace.Some(7))
+		analyzertest.Equal(t, "fixed_share", g.FixedShare, nil)
+		analyzertest.Near(t, "wait_share", g.WaitShare, 0.964, 0.0005)
+		// Eight collectives are too few to rule out chance.
+		_, text := result.Finding(t, "collective-wait")
+		analyzertest.Says(t, text, "The others wait most for rank 7", "its host launches late")
+		analyzertest.DoesNotSay(t, text, "is a straggler")
+	}
+}
+
+func TestTheStepsOfRecordedTracesAreInferred(t *testing.T) {
+	t.Parallel()
+	for set, want := range map[string]struct {
+		steps int
+		phase string
+	}{
+		"kineto-2021":               {6, "unknown"},
+		"ddp-v100-large":            {5, "unknown"},
+		"qwen-h100":                 {1, "unknown"},
+		"vllm-rocm-piecewise":       {1, "unknown"},
+		"vllm-rocm-decode-graph":    {1, "decode"},
+		"sglang-mi300-decode-graph": {1, "decode"},
+		"vllm-b200-tp8-rank0":       {1, "prefill"},
+	} {
+		t.Run(set, func(t *testing.T) {
+			t.Parallel()
+			withoutAnnotations := func(e *trace.Event) bool { return e.Kind.OnDevice() || e.Kind == trace.Launch }
+			result := analyzertest.Analyze(t, editedTrace(t, set, withoutAnnotations))
+			analyzertest.Equal(t, "count", result.Steps.Count, want.steps)
+			analyzertest.Equal(t, "inferred", result.Steps.Inferred, true)
+			analyzertest.Equal(t, "phase", result.Steps.ByPhase[0].Phase, want.phase)
+			analyzertest.Says(t, result.Text, "inferred")
+		})
+	}
+}
+
+func TestARecordedStepThatRunsAfterItsAnnotationIsWhole(t *testing.T) {
+	t.Parallel()
+	result := analyzertest.Analyze(t, sharedTrace(t, "vllm-rocm-decode-graph"))
+	analyzertest.Equal(t, "inferred", result.Steps.Inferred, false)
+	analyzertest.Equal(t, "p50_ns", result.Steps.P50NS, trace.Some(result.Ranks[0].GPUSpanNS))
+	analyzertest.Equal(t, "the largest family", result.Steps.ByPhase[0].Families[0].Family, "moe")
+	analyzertest.Equal(t, "the findings", result.Verdicts(), "")
+}
+
+func TestRecordedIdleTimeIsTracedToItsCode(t *testing.T) {
+	t.Parallel()
+	_, text := analyzertest.Analyze(t, sharedTrace(t, "vllm-b200-tp8-rank0")).Finding(t, "launch-bound")
+	analyzertest.Says(t, text, "idle 86% of the time", "flashinfer/fused_moe/core.py", "traced every Python call")
+
+	result := analyzertest.Analyze(t, sharedTrace(t, "sglang-mi300-decode-graph"))
+	_, text = result.Finding(t, "long-stall")
+	analyzertest.Says(t, text, "463 ms", "populate_from_forward_batch", "traced every Python call")
+	analyzertest.DoesNotSay(t, result.Verdicts(), "launch-bound") // One stall is not the steady state.
+}
