@@ -2,7 +2,6 @@ package load
 
 import (
 	"fmt"
-	"maps"
 	"net/http/httptest"
 	"strings"
 	"testing"
@@ -103,10 +102,9 @@ func TestEveryMetricsURLCounts(t *testing.T) {
 	decode := serve("sglang:num_running_reqs 5\nsglang:num_queue_reqs 1\nsglang:spec_accept_length 2.5\n")
 	got, err := newClient(Options{URL: "router", MetricsURLs: []string{prefill, decode}}).scrape(t.Context())
 	testenv.Must(t, err)
-	want := engines.Metrics{engines.RequestsRunning: 5, engines.RequestsWaiting: 4, engines.AcceptanceLength: 2.5}
-	if !maps.Equal(got, want) {
-		t.Errorf("got %v, want %v", got, want)
-	}
+	wantEqual(t, "running", got[engines.RequestsRunning], 5)
+	wantEqual(t, "waiting", got[engines.RequestsWaiting], 4)
+	wantEqual(t, "acceptance length", got[engines.AcceptanceLength], 2.5)
 
 	without := httptest.NewServer(&mockServer{})
 	defer without.Close()

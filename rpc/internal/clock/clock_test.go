@@ -8,7 +8,7 @@ import (
 	"github.com/kernelight/kernelight/trace"
 )
 
-func TestTheTruthLiesWithinTheBoundHoweverLopsidedTheLink(t *testing.T) {
+func TestTheTrueOffsetIsWithinTheBoundOnAnAsymmetricLink(t *testing.T) {
 	const ahead = int64(-3 * time.Second)
 	for _, delays := range [][2]time.Duration{{2 * time.Millisecond, 0}, {0, 2 * time.Millisecond}, {}} {
 		got, err := Measure(func() (int64, error) {
@@ -17,8 +17,11 @@ func TestTheTruthLiesWithinTheBoundHoweverLopsidedTheLink(t *testing.T) {
 			return time.Now().UnixNano() + ahead, nil
 		})
 		const readingTwoClocks = int64(100 * time.Microsecond)
-		if err != nil || distance(got.OffsetNS, ahead) > got.ErrorNS+readingTwoClocks {
-			t.Errorf("with delays %v: %+v, %v", delays, got, err)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if absDifference(got.OffsetNS, ahead) > got.ErrorNS+readingTwoClocks {
+			t.Errorf("with the delays %v: got %+v, want %d within its error", delays, got, ahead)
 		}
 	}
 }
@@ -29,18 +32,19 @@ func TestHostsThatShareAClockKeepSharingIt(t *testing.T) {
 		var truths []int64
 		var readings []trace.ClockReading
 		for range 1 + random.IntN(20) {
-			truth, bound := int64(random.IntN(4)-1)*int64(time.Second), 1+random.Int64N(int64(50*time.Millisecond))
+			truth := int64(random.IntN(4)-1) * int64(time.Second)
+			bound := 1 + random.Int64N(int64(50*time.Millisecond))
+			measured := truth - bound + random.Int64N(2*bound+1)
 			truths = append(truths, truth)
-			readings = append(
-				readings,
-				trace.ClockReading{OffsetNS: truth - bound + random.Int64N(2*bound+1), ErrorNS: bound},
-			)
+			readings = append(readings, trace.ClockReading{OffsetNS: measured, ErrorNS: bound})
 		}
 		chosen := map[int64]int64{0: 0}
 		for i, c := range ChooseOffsets(readings) {
-			if shared, seen := chosen[truths[i]]; seen && shared != c.OffsetNS ||
-				distance(c.OffsetNS, truths[i]) > c.ErrorNS {
-				t.Fatalf("host %d of %v: %+v", i, truths, c)
+			if shared, seen := chosen[truths[i]]; seen && shared != c.OffsetNS {
+				t.Fatalf("host %d of %v: got the offset %d, want the shared %d", i, truths, c.OffsetNS, shared)
+			}
+			if absDifference(c.OffsetNS, truths[i]) > c.ErrorNS {
+				t.Fatalf("host %d of %v: got %+v, want the truth within its error", i, truths, c)
 			}
 			chosen[truths[i]] = c.OffsetNS
 		}
@@ -49,14 +53,16 @@ func TestHostsThatShareAClockKeepSharingIt(t *testing.T) {
 
 func TestAClockThatMovesWidensTheBound(t *testing.T) {
 	before := ChooseOffsets([]trace.ClockReading{{OffsetNS: 1000, ErrorNS: 10}})[0]
-	if c, step := AddFinalReading(before, trace.ClockReading{OffsetNS: 1005, ErrorNS: 10}); c.ErrorNS != 15 || step != 0 {
-		t.Errorf("%+v, %v", c, step)
-	}
-	if c, step := AddFinalReading(
-		before,
-		trace.ClockReading{OffsetNS: 500, ErrorNS: 10},
-	); c.OffsetNS != 1000 || c.ErrorNS != 510 ||
-		step != 480 {
-		t.Errorf("%+v, %v", c, step)
+	for _, c := range []struct {
+		afterNS, wantErrorNS int64
+		wantStep             time.Duration
+	}{{1005, 15, 0}, {500, 510, 480}} {
+		got, step := AddFinalReading(before, trace.ClockReading{OffsetNS: c.afterNS, ErrorNS: 10})
+		if got.OffsetNS != 1000 || got.ErrorNS != c.wantErrorNS {
+			t.Errorf("after a reading of %d: got %+v, want 1000 ± %d", c.afterNS, got, c.wantErrorNS)
+		}
+		if step != c.wantStep {
+			t.Errorf("after a reading of %d: got a step of %v, want %v", c.afterNS, step, c.wantStep)
+		}
 	}
 }

@@ -1,9 +1,10 @@
 # shellcheck shell=sh disable=SC3067 # dash, bash and BusyBox all have test -O
-# Keeps the agent in a folder that only this user can write. Each function that
-# succeeds leaves the shell in that folder, so that nobody can swap it afterwards.
+# Keeps the agent in a directory that only this user can write. Each function that
+# succeeds leaves the shell in that directory, so that nobody can swap it afterwards.
 
-# kl_survey prints the system, the processor, and whether gzip and python3 are here.
-kl_survey() {
+# kl_describe_system prints the system, the processor, and whether gzip and python3 are here.
+# It also sets kl_uid.
+kl_describe_system() {
 	kl_system=$(uname -sm 2>/dev/null) || { read -r kl_system </proc/sys/kernel/arch && kl_system="Linux $kl_system"; }
 	echo "$kl_system"
 	for kl_tool in gzip python3; do
@@ -14,8 +15,8 @@ kl_survey() {
 	done </proc/self/status
 } 2>/dev/null
 
-# kl_each FUNCTION [PARENT] calls the function on each possible folder, until one succeeds.
-kl_each() {
+# kl_each_directory FUNCTION [PARENT] calls the function on each possible directory, until one succeeds.
+kl_each_directory() {
 	if [ -n "$2" ]; then
 		(umask 077 && mkdir -p "$2") 2>/dev/null
 		"$1" "$2/kernelight-agent-$kl_uid"
@@ -31,12 +32,14 @@ kl_each() {
 	return 1
 }
 
+# kl_enter DIRECTORY changes to the directory, and fails unless this user owns it and no other can open it.
 kl_enter() {
 	[ ! -L "$1" ] && cd "$1" 2>/dev/null && [ -O . ] || return 1
 	case $(ls -ld .) in drwx--[-S]---*) ;; *) return 1 ;; esac
 }
 
-# openssl comes first, as the fastest. With no tool at all, the agent checks itself.
+# kl_is_intact FILE checks the file against the wanted hash. openssl comes first, as the
+# fastest. With no tool at all, the agent checks itself.
 kl_is_intact() {
 	case $({ openssl dgst -sha256 <"$1" || sha256sum <"$1" || "./$1" agent --print-hash; } 2>/dev/null) in
 	*"$kl_hash"*) ;;
@@ -49,11 +52,13 @@ kl_expect() {
 	kl_name=$1 kl_hash=$2 kl_tried=
 }
 
+# kl_find DIRECTORY prints "found DIRECTORY" if an intact copy of the wanted agent is there.
 kl_find() {
 	kl_enter "$1" && [ -x "$kl_name" ] && kl_is_intact "$kl_name" && echo "found $1"
 }
 
-# kl_prepare says why a folder will not do. It takes none twice.
+# kl_prepare DIRECTORY creates the directory, and prints "found DIRECTORY" if a program can be
+# written and run there. Otherwise it prints why not. It never accepts the same directory twice.
 kl_prepare() {
 	case $kl_tried in *"|$1|"*) return 1 ;; esac
 	kl_tried="$kl_tried|$1|"
@@ -77,11 +82,13 @@ kl_prepare() {
 	return 1
 }
 
+# kl_take SIZE copies exactly so many bytes of standard input, and reads no more.
 kl_take() {
 	if [ "$(echo ab | head -c 1 2>/dev/null)" = a ]; then head -c "$1"; else dd ibs=1 obs=65536 count="$1" 2>/dev/null; fi
 }
 
-# kl_receive SIZE FILTER DRAFT stores the next bytes of standard input. Any that
+# kl_receive SIZE FILTER DRAFT unpacks the next bytes of standard input into DRAFT, and renames
+# that to the agent if it is intact. It also deletes older agents. Any bytes that
 # were left unread would be run as commands, so it reads them all or ends the shell.
 kl_receive() {
 	for kl_old in kernelight-*; do

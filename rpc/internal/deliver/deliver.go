@@ -1,4 +1,5 @@
-// Package deliver turns a far shell into the agent, which it sends there if need be.
+// Package deliver starts the agent in place of a remote shell. It first uploads the agent, unless the target has an
+// intact copy already. cache.sh is the half that runs on the target.
 package deliver
 
 import (
@@ -25,186 +26,192 @@ var (
 	memoryScript string
 )
 
-// FixableError is a failure that the user can mend.
+// FixableError is a failure that comes with what the user can do about it.
 type FixableError struct{ Cause, Fix string }
 
-func (p *FixableError) Error() string { return p.Cause }
+func (e *FixableError) Error() string { return e.Cause }
 
-// Delivery is one agent's way to one place.
+// Delivery starts one agent on one target.
 type Delivery struct {
-	Stock *Binaries
-	Shell *shell.Shell
-	// Folder, if set, is the only place to keep the agent.
-	Folder string
-	// Sending is called before each upload, and Alive as it goes.
-	Sending func(size int64)
-	Alive   func()
+	Binaries *Binaries
+	Shell    *shell.Shell
+	// Directory, if set, is the only directory in which the agent may be kept.
+	Directory string
+	// OnUpload is called before each upload, and OnProgress repeatedly during it.
+	OnUpload   func(size int64)
+	OnProgress func()
 
-	agent        *agent
+	agent        *binary
 	architecture string
-	tools        []string
-	obstacles    []string
+	// tools lists which of gzip and python3 the target has.
+	tools []string
+	// rejections says why each directory that was tried cannot hold the agent.
+	rejections []string
 }
 
-// Run leaves the agent speaking on the shell's streams, and says where it is kept.
+// Run replaces the shell with the agent, which then speaks on the shell's streams.
+// It returns a sentence for doctor that says where the agent is kept.
 func (d *Delivery) Run(ctx context.Context) (string, error) {
-	if err := d.survey(ctx); err != nil {
+	if err := d.inspectTarget(ctx); err != nil {
 		return "", err
 	}
-	name, marker := "kernelight-"+d.agent.hash[:16], shell.NewMarker()
-	folder, how, err := d.place(ctx, name)
+	name := "kernelight-" + d.agent.hash[:16]
+	marker := shell.NewMarker()
+	directory, how, err := d.findOrUpload(ctx, name)
 	switch {
 	case err != nil:
 		return "", err
-	case folder != "":
+	case directory != "":
 		err = d.Shell.Exec(ctx, "./"+name+" agent --sent "+marker, marker, nil)
-	case slices.Contains(d.tools, "python3") && d.Folder == "":
-		how, err = "run from memory, as no folder can hold it", d.runFromMemory(ctx, marker)
+	case slices.Contains(d.tools, "python3") && d.Directory == "":
+		how = "run from memory, as no directory can hold it"
+		err = d.runFromMemory(ctx, marker)
 	default:
 		return "", &FixableError{
-			"no folder can hold the agent: " + strings.Join(d.obstacles, "; "),
-			"Name one that is writable and allows programs with --agent-dir. In a container, mount a tmpfs with exec, or an emptyDir.",
+			Cause: "no directory can hold the agent: " + strings.Join(d.rejections, "; "),
+			Fix: "Name one that is writable and allows execution with --agent-dir. " +
+				"In a container, mount a tmpfs with exec, or an emptyDir.",
 		}
 	}
-	return fmt.Sprintf("linux/%s, %s%s; its hash is right", d.architecture, how, folder), d.whyNotRunning(err)
+	return fmt.Sprintf("linux/%s, %s%s; its hash is right", d.architecture, how, directory), d.explainStart(err)
 }
 
-// place returns the folder that holds the agent, or "" if none can.
-func (d *Delivery) place(ctx context.Context, name string) (folder, how string, err error) {
-	const attempts = 3
-	for attempt := 1; ; attempt++ {
-		d.obstacles = nil
-		folder, err = d.search(ctx, "kl_expect "+name+" "+d.agent.hash+"; kl_each kl_find")
-		if folder != "" || err != nil {
-			return folder, "cached in ", err
+// findOrUpload returns the directory that holds the agent, or "" if none can. how is "cached in " or "sent to ".
+func (d *Delivery) findOrUpload(ctx context.Context, name string) (directory, how string, err error) {
+	// A disk may be full only for a moment, with the partial uploads of other clients.
+	const maxTries, maxRetryDelay = 3, 2 * time.Second
+	for try := 1; ; try++ {
+		d.rejections = nil
+		directory, err = d.searchDirectories(ctx, "kl_expect "+name+" "+d.agent.hash+"; kl_each_directory kl_find")
+		if directory != "" || err != nil {
+			return directory, "cached in ", err
 		}
-		folder, err = d.upload(ctx)
-		if folder != "" || err != nil || attempt == attempts ||
-			!strings.Contains(strings.Join(d.obstacles, ""), "No space left") {
-			return folder, "sent to ", err
+		directory, err = d.upload(ctx)
+		diskWasFull := directory == "" && err == nil && strings.Contains(strings.Join(d.rejections, ""), "No space left")
+		if !diskWasFull || try == maxTries {
+			return directory, "sent to ", err
 		}
 		select {
-		case <-time.After(mathrand.N(2 * time.Second)): // other clients' drafts may have filled it
+		case <-time.After(mathrand.N(maxRetryDelay)):
 		case <-ctx.Done():
 		}
 	}
 }
 
-func (d *Delivery) survey(ctx context.Context) error {
-	output, err := d.Shell.Script(ctx, cacheScript+"kl_survey; :")
+// inspectTarget loads cache.sh into the shell, learns the target's system and tools, and chooses the agent for it.
+func (d *Delivery) inspectTarget(ctx context.Context) error {
+	output, err := d.Shell.Script(ctx, cacheScript+"kl_describe_system; :")
 	if err != nil {
 		return err
 	}
 	words := append(strings.Fields(output), "", "")
-	if words[0] != "Linux" {
+	system, processor := words[0], words[1]
+	if system != "Linux" {
 		return &FixableError{
-			fmt.Sprintf("its system is %.40q, and workers are recorded only on Linux", words[0]),
-			"Name the host or container where the workers run.",
+			Cause: fmt.Sprintf("its system is %.40q, and workers are recorded only on Linux", system),
+			Fix:   "Name the host or container where the workers run.",
 		}
 	}
-	d.architecture, d.tools = architectures[words[1]].name, words[2:]
-	d.agent, err = d.Stock.forProcessor(words[1])
+	d.architecture = architectures[processor].name
+	d.tools = words[2:]
+	d.agent, err = d.Binaries.agentFor(processor)
 	return err
 }
 
-// search runs kl_each, and returns "" if no folder would do.
-func (d *Delivery) search(ctx context.Context, script string) (folder string, err error) {
-	output, err := d.Shell.Script(ctx, script+" "+shell.Quote(d.Folder)+"; :")
+// searchDirectories runs a script that ends in a call of kl_each_directory, and returns the directory that it found.
+// If it found none, the result is "", and the reasons are added to rejections.
+func (d *Delivery) searchDirectories(ctx context.Context, script string) (string, error) {
+	output, err := d.Shell.Script(ctx, script+" "+shell.Quote(d.Directory)+"; :")
 	for line := range strings.Lines(output) {
 		line = strings.TrimSpace(line)
-		if folder, found := strings.CutPrefix(line, "found "); found {
-			return folder, err
+		if directory, found := strings.CutPrefix(line, "found "); found {
+			return directory, err
 		}
-		d.obstacles = append(d.obstacles, line)
+		d.rejections = append(d.rejections, line)
 	}
 	return "", err
 }
 
-func (d *Delivery) upload(ctx context.Context) (folder string, err error) {
-	const mostFolders = 8
-	for range mostFolders {
-		folder, err = d.search(ctx, "kl_each kl_prepare")
-		if folder == "" || err != nil {
+// upload sends the agent to each usable directory in turn, until it arrives intact in one.
+// It returns that directory, or "" if there is none.
+func (d *Delivery) upload(ctx context.Context) (string, error) {
+	const maxDirectories = 8 // cache.sh has this many candidates.
+	receive := func(content io.Reader, size int64, filter string) error {
+		script := fmt.Sprintf("kl_receive %d '%s' .draft-%s", size, filter, rand.Text())
+		_, err := d.Shell.ScriptWithInput(ctx, script, content)
+		return err
+	}
+	for range maxDirectories {
+		directory, err := d.searchDirectories(ctx, "kl_each_directory kl_prepare")
+		if directory == "" || err != nil {
 			return "", err
 		}
-		err = d.withContent(slices.Contains(d.tools, "gzip"), func(content io.Reader, size int64, filter string) error {
-			_, err := d.Shell.ScriptWithInput(ctx, fmt.Sprintf("kl_receive %d '%s' .draft-%s", size, filter, rand.Text()), content)
-			return err
-		})
+		err = d.sendAgent(slices.Contains(d.tools, "gzip"), receive)
 		failure, ok := errors.AsType[*shell.Error](err)
-		if !ok || failure.Status != 1 {
-			return folder, err
+		if !ok || failure.Status != 1 { // kl_receive returns 1 if the file could not be stored intact.
+			return directory, err
 		}
 		if failure.Message == "" {
 			failure.Message = "the agent arrived with the wrong hash"
 		}
-		d.obstacles = append(d.obstacles, folder+": "+failure.Error())
+		d.rejections = append(d.rejections, directory+": "+failure.Error())
 	}
 	return "", nil
 }
 
+// runFromMemory has python3 read the agent into an anonymous file and execute it, so that no directory is needed.
 func (d *Delivery) runFromMemory(ctx context.Context, marker string) error {
-	return d.withContent(false, func(content io.Reader, size int64, _ string) error {
-		command := shell.Quote(
-			"python3",
-			"-I",
-			"-S",
-			"-c",
-			memoryScript,
-			fmt.Sprint(size),
-			d.agent.hash,
-			"kernelight",
-			"agent",
-			"--sent",
-			marker,
-		)
-		return d.Shell.Exec(ctx, command, marker, content)
+	return d.sendAgent(false, func(content io.Reader, size int64, _ string) error {
+		python := shell.Quote("python3", "-I", "-S", "-c", memoryScript, fmt.Sprint(size), d.agent.hash)
+		agent := shell.Quote("kernelight", "agent", "--sent", marker)
+		return d.Shell.Exec(ctx, python+" "+agent, marker, content)
 	})
 }
 
-// withContent gives the agent's bytes, and the command that unpacks them.
-func (d *Delivery) withContent(compress bool, send func(content io.Reader, size int64, filter string) error) error {
-	if compress {
+// sendAgent calls send with the agent's bytes, their size, and the command that unpacks them on the target.
+func (d *Delivery) sendAgent(useGzip bool, send func(content io.Reader, size int64, filter string) error) error {
+	if useGzip {
 		packed, err := d.agent.packed()
 		if err != nil {
 			return err
 		}
-		d.Sending(int64(len(packed)))
-		return send(lively{bytes.NewReader(packed), d.Alive}, int64(len(packed)), "gzip -dc")
+		d.OnUpload(int64(len(packed)))
+		return send(progressReader{bytes.NewReader(packed), d.OnProgress}, int64(len(packed)), "gzip -dc")
 	}
 	file, err := os.Open(d.agent.path)
 	if err != nil {
 		return err
 	}
 	defer file.Close()
-	d.Sending(d.agent.size)
-	return send(lively{io.LimitReader(file, d.agent.size), d.Alive}, d.agent.size, "cat")
+	d.OnUpload(d.agent.size)
+	return send(progressReader{io.LimitReader(file, d.agent.size), d.OnProgress}, d.agent.size, "cat")
 }
 
-func (d *Delivery) whyNotRunning(err error) error {
+// explainStart adds a fix to the error of an agent that was delivered but exited at once. It keeps any other error.
+func (d *Delivery) explainStart(err error) error {
 	failure, ok := errors.AsType[*shell.Error](err)
 	if !ok || failure.Cause != nil {
 		return err
 	}
 	if !d.agent.static {
 		return &FixableError{
-			"this build of kernelight needs a C library, and cannot run there: " + failure.Error(),
-			releaseAdvice(d.architecture),
+			Cause: "this build of kernelight needs a C library, and cannot run there: " + failure.Error(),
+			Fix:   releaseAdvice(d.architecture),
 		}
 	}
 	return &FixableError{
-		"the agent cannot run there: " + failure.Error(),
-		"If a security policy forbids programs in that folder, name another with --agent-dir.",
+		Cause: "the agent cannot run there: " + failure.Error(),
+		Fix:   "If a security policy forbids programs in that directory, name another with --agent-dir.",
 	}
 }
 
-// lively shows that a slow link is still moving.
-type lively struct {
+// progressReader calls onRead before each read, which shows that a slow upload is still moving.
+type progressReader struct {
 	io.Reader
-	alive func()
+	onRead func()
 }
 
-func (l lively) Read(into []byte) (int, error) {
-	l.alive()
-	return l.Reader.Read(into)
+func (r progressReader) Read(into []byte) (int, error) {
+	r.onRead()
+	return r.Reader.Read(into)
 }

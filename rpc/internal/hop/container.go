@@ -11,155 +11,137 @@ import (
 	"github.com/kernelight/kernelight/collector"
 )
 
+// These patterns match the error messages of Docker and Podman.
 const (
-	saysNoContainer = `no such (container|object)|no container with (name|id)|page not found`
-	saysNoDaemon    = `cannot connect to|failed to connect to|error during connect|daemon running`
-	saysNoAccess    = `permission denied.*(sock|while trying to connect)|sock.*permission denied`
-	saysNoShell     = `executable file .*not found|exec: .?"sh.?"`
+	noContainerPattern = `no such (container|object)|no container with (name|id)|page not found`
+	noDaemonPattern    = `cannot connect to|failed to connect to|error during connect|daemon running`
+	noAccessPattern    = `permission denied.*(sock|while trying to connect)|sock.*permission denied`
+	noShellPattern     = `executable file .*not found|exec: .?"sh.?"`
 )
 
-var inspection = regexp.MustCompile(`(?m)^([0-9a-f]{64}) (\w+) (\S*) (\S*)$`)
+// container is what a runtime says of one container.
+type container struct {
+	runtime, id, state, image, imageID string
+}
 
+// inspectFormat makes `container inspect` print the line that inspectLine matches.
+const inspectFormat = "{{.Id}} {{.State.Status}} {{.Config.Image}} {{.Image}}"
+
+var inspectLine = regexp.MustCompile(`(?m)^([0-9a-f]{64}) (\w+) (\S*) (\S*)$`)
+
+// enterContainer starts a shell in a running container of Docker or Podman.
 func (a *attempt) enterContainer(name string) bool {
-	runtime, found, ok := a.findContainer(name)
+	c, ok := a.findContainer(name)
 	if !ok {
 		return false
 	}
-	id, state, image := found[1], found[2], found[3]
-	if state == "paused" {
-		return a.addCheck(
-			failedCheck(
-				"container",
-				fmt.Sprintf("container %q is paused", name),
-				fmt.Sprintf("Resume it with `%s unpause`.", runtime),
-			),
-		)
+	if c.state == "paused" {
+		return a.fail("container", fmt.Sprintf("container %q is paused", name),
+			fmt.Sprintf("Resume it with `%s unpause`.", c.runtime))
 	}
-	if state != "running" {
-		return a.addCheck(
-			failedCheck(
-				"container",
-				fmt.Sprintf("container %q is %s, not running", name, state),
-				fmt.Sprintf("Start it; `%s logs` may say why it stopped.", runtime),
-			),
-		)
+	if c.state != "running" {
+		return a.fail("container", fmt.Sprintf("container %q is %s, not running", name, c.state),
+			fmt.Sprintf("Start it; `%s logs` may say why it stopped.", c.runtime))
 	}
-	a.target.Container, a.target.Image, a.target.ImageID, a.target.HostPIDs = name, image, found[4], a.hostPIDs(id)
-	words := []string{runtime, "exec", "-i"}
-	if runtime == "podman" { // which looks for Ctrl-P in our bytes, even with no terminal
+	a.target.Container = name
+	a.target.Image = c.image
+	a.target.ImageID = c.imageID
+	a.target.HostPIDs = a.hostPIDs(c.id)
+	words := []string{c.runtime, "exec", "-i"}
+	if c.runtime == "podman" { // Podman looks for Ctrl-P in our bytes, even with no terminal.
 		words = append(words, "--detach-keys=")
 	}
-	if err := a.enterPrivileged(append(words, id)...); err != nil {
-		return a.addCheck(a.explainEntry(runtime, name, err))
+	if err := a.enterPrivileged(append(words, c.id)...); err != nil {
+		return a.addCheck(a.explainExec(c.runtime, name, err))
 	}
-	return a.addCheck(passedCheck("container", "%s is running %s", name, image))
+	return a.pass("container", "%s is running %s", name, c.image)
 }
 
-// findContainer tries each runtime. If none has it, the failure that says most is noted.
-func (a *attempt) findContainer(name string) (runtime string, found []string, ok bool) {
+// findContainer asks each runtime for the container. If none has it, it adds the failure that says the most.
+func (a *attempt) findContainer(name string) (container, bool) {
 	runtimes := []string{"docker", "podman"}
 	if a.Runtime != "" {
 		runtimes = []string{a.Runtime}
 	}
 	var failure error
-	var aside string
-	for _, tried := range runtimes {
-		output, err := a.runPrivileged(
-			tried,
-			"container",
-			"inspect",
-			"--format",
-			"{{.Id}} {{.State.Status}} {{.Config.Image}} {{.Image}}",
-			"--",
-			name,
-		)
-		found = inspection.FindStringSubmatch(output)
-		if err == nil && found != nil {
-			return tried, found, a.addCheck(passedCheck("runtime", "%s answers", tried))
+	var failedRuntime, daemonNote string
+	for _, runtime := range runtimes {
+		output, err := a.runPrivileged(runtime, "container", "inspect", "--format", inspectFormat, "--", name)
+		if match := inspectLine.FindStringSubmatch(output); err == nil && match != nil {
+			a.pass("runtime", "%s answers", runtime)
+			return container{runtime: runtime, id: match[1], state: match[2], image: match[3], imageID: match[4]}, true
 		}
-		if errorMatches(failure, saysNoDaemon) && !errorMatches(failure, saysNoAccess) && errorMatches(err, saysNoContainer) {
-			failure, aside = nil, ", and "+runtime+"'s daemon does not answer"
+		// A runtime that works but lacks the container says more than one whose daemon is down.
+		daemonIsDown := errorMatches(failure, noDaemonPattern) && !errorMatches(failure, noAccessPattern)
+		if daemonIsDown && errorMatches(err, noContainerPattern) {
+			failure = nil
+			daemonNote = ", and " + failedRuntime + "'s daemon does not answer"
 		}
 		if failure == nil || isNotInstalled(failure) && !isNotInstalled(err) {
-			runtime, failure = tried, cmp.Or(err, errors.New("its answer is not a container"))
+			failedRuntime = runtime
+			failure = cmp.Or(err, errors.New("its answer is not a container"))
 		}
 		if _, refused := a.explainSudo(err); refused || a.ctx.Err() != nil {
 			break
 		}
 	}
-	if errorMatches(failure, saysNoContainer) {
-		a.addCheck(passedCheck("runtime", "%s answers", runtime))
+	if errorMatches(failure, noContainerPattern) {
+		a.pass("runtime", "%s answers", failedRuntime)
 	}
-	check := a.explainRuntime(runtime, name, failure)
-	check.Detail += aside
-	return "", nil, a.addCheck(check)
+	check := a.explainRuntime(failedRuntime, name, failure)
+	check.Detail += daemonNote
+	return container{}, a.addCheck(check)
 }
 
+// explainRuntime returns the failed check for an error from asking Docker or Podman about a container.
 func (a *attempt) explainRuntime(runtime, name string, err error) collector.Check {
-	subject := fmt.Sprintf("container %q: ", name)
 	if check, ok := a.explainSudo(err); ok {
 		return check
 	}
+	subject := fmt.Sprintf("container %q: ", name)
+	failed := func(cause, fix string) collector.Check { return failedCheck("runtime", subject+cause, fix) }
+	sshLandsInContainer := a.inContainer && a.host.Name != ""
+	noDaemon := errorMatches(err, noDaemonPattern)
 	switch {
-	case a.inContainer && a.host.Name != "" && isNotInstalled(err):
-		return failedCheck(
-			"runtime",
-			subject+"SSH already lands inside a container, where there is no "+runtime,
-			"Leave out --container.",
-		)
+	case isNotInstalled(err) && sshLandsInContainer:
+		return failed("SSH already lands inside a container, where there is no "+runtime, "Leave out --container.")
 	case isNotInstalled(err) && a.Runtime == "":
-		return failedCheck(
-			"runtime",
-			subject+"neither docker nor podman is on the PATH on "+a.machineName(),
-			a.installAdvice(runtime),
-		)
-	case errorMatches(err, saysNoContainer):
-		return failedCheck("container", subject+runtime+" has none of that name on "+a.machineName(), a.suggestContainers(runtime))
-	case errorMatches(err, saysNoAccess) && runtime == "podman":
-		return failedCheck(
-			"runtime",
-			subject+"podman says permission denied on its socket",
-			"Pass --sudo, or correct CONTAINER_HOST.",
-		)
-	case errorMatches(err, saysNoAccess) && a.host.Name == "":
-		return failedCheck(
-			"runtime",
-			subject+runtime+" says permission denied on its socket",
-			"Add yourself to the docker group, or pass --sudo.",
-		)
-	case errorMatches(err, saysNoAccess):
-		return failedCheck("runtime", subject+runtime+" says permission denied on its socket",
-			fmt.Sprintf("SSH works, as %s. Add %[1]s to the docker group on %s, or pass --sudo.", a.user, a.machineName()))
+		return failed("neither docker nor podman is on the PATH on "+a.machineName(), a.installAdvice(runtime))
+	case errorMatches(err, noContainerPattern):
+		cause := subject + runtime + " has none of that name on " + a.machineName()
+		return failedCheck("container", cause, a.suggestContainers(runtime))
+	case errorMatches(err, noAccessPattern):
+		return failed(runtime+" says permission denied on its socket", a.socketAdvice(runtime))
 	case errorMatches(err, `Permission denied \(|Host key verification failed`):
-		return failedCheck(
-			"runtime",
-			subject+runtime+" cannot log in to the host that DOCKER_HOST or its context names",
-			"Name that host with --ssh instead.",
-		)
-	case errorMatches(err, saysNoDaemon) && a.inContainer && a.host.Name != "":
-		return failedCheck(
-			"runtime",
-			subject+runtime+"'s daemon does not answer, and SSH already lands inside a container",
-			"Leave out --container, or else start the daemon.",
-		)
-	case errorMatches(err, saysNoDaemon) && runtime == "podman":
-		return failedCheck(
-			"runtime",
-			subject+"podman's service does not answer on "+a.machineName(),
-			"Start it, as with `podman machine start` or `systemctl start podman.socket`, or correct CONTAINER_HOST.",
-		)
-	case errorMatches(err, saysNoDaemon):
-		return failedCheck(
-			"runtime",
-			subject+runtime+"'s daemon does not answer on "+a.machineName(),
-			"Start it, as with `systemctl start docker`, or correct DOCKER_HOST.",
-		)
+		return failed(runtime+" cannot log in to the host that DOCKER_HOST or its context names",
+			"Name that host with --ssh instead.")
+	case noDaemon && sshLandsInContainer:
+		return failed(runtime+"'s daemon does not answer, and SSH already lands inside a container",
+			"Leave out --container, or else start the daemon.")
+	case noDaemon && runtime == "podman":
+		return failed("podman's service does not answer on "+a.machineName(),
+			"Start it, as with `podman machine start` or `systemctl start podman.socket`, or correct CONTAINER_HOST.")
+	case noDaemon:
+		return failed(runtime+"'s daemon does not answer on "+a.machineName(),
+			"Start it, as with `systemctl start docker`, or correct DOCKER_HOST.")
 	}
 	return a.explainError("runtime", runtime, err)
 }
 
+// socketAdvice returns the fix for a user who may not open the runtime's socket.
+func (a *attempt) socketAdvice(runtime string) string {
+	switch {
+	case runtime == "podman":
+		return "Pass --sudo, or correct CONTAINER_HOST."
+	case a.host.Name == "":
+		return "Add yourself to the docker group, or pass --sudo."
+	}
+	return fmt.Sprintf("SSH works, as %s. Add %[1]s to the docker group on %s, or pass --sudo.", a.user, a.machineName())
+}
+
+// suggestContainers returns the fix for a wrong container name, which lists the containers that are running.
 func (a *attempt) suggestContainers(runtime string) string {
-	output, _ := a.runPrivileged(runtime, "ps", "--format", "{{.Names}}") // only a courtesy
+	output, _ := a.runPrivileged(runtime, "ps", "--format", "{{.Names}}") // The advice can do without the list.
 	advice := "None is running."
 	if names := strings.Fields(output); len(names) > 0 {
 		advice = fmt.Sprintf("These are running: %.300s.", strings.Join(names, ", "))
@@ -170,18 +152,22 @@ func (a *attempt) suggestContainers(runtime string) string {
 	return advice
 }
 
-func (a *attempt) explainEntry(program, container string, err error) collector.Check {
-	if errorMatches(err, saysNoShell) {
-		return failedCheck("container", fmt.Sprintf("container %q has no sh, through which the agent is sent", container),
+// explainExec returns the failed check for an error from starting a shell in a container.
+func (a *attempt) explainExec(program, name string, err error) collector.Check {
+	if errorMatches(err, noShellPattern) {
+		return failedCheck("container", fmt.Sprintf("container %q has no sh, through which the agent is sent", name),
 			"Record it from its host: use --ssh and --sudo, and do not name the container.")
 	}
 	return a.explainError("container", program+" exec", err)
 }
 
-// A process that `docker exec` started is no child of the container's first, but does share its cgroup.
-const pidScript = `for file in $(grep -ls "$0" /proc/[0-9]*/cgroup); do set -- "$@" "${file%cgroup}status"; done; grep -hs ^NSpid: /dev/null "$@"; :`
+// pidScript prints the NSpid line of each process in the container whose id is $0. It goes by cgroup,
+// because a process that `docker exec` started is not a child of the container's first process.
+const pidScript = `for file in $(grep -ls "$0" /proc/[0-9]*/cgroup); do set -- "$@" "${file%cgroup}status"; done; ` +
+	`grep -hs ^NSpid: /dev/null "$@"; :`
 
-// hostPIDs finds none if the runtime is on another machine than its client.
+// hostPIDs maps each pid in a container to the pid on the host. It finds none if the runtime's daemon is on another
+// machine than its client.
 func (a *attempt) hostPIDs(containerID string) map[int]int {
 	output, _ := a.runner().Run(a.ctx, "sh", "-c", pidScript, containerID)
 	pids := map[int]int{}

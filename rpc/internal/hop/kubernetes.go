@@ -11,69 +11,80 @@ import (
 	"github.com/kernelight/kernelight/rpc/internal/shell"
 )
 
-// kubectl joins each value to its flag, so that none can pass for another flag.
+// kubectl returns a kubectl command for the plan's context and the namespace.
+// It joins each value to its flag, so that no value can be taken for another flag.
 func (a *attempt) kubectl(namespace string, words ...string) []string {
 	command := []string{"kubectl"}
-	for _, flag := range [][2]string{{"--context=", a.Context}, {"--namespace=", namespace}} {
-		if flag[1] != "" {
-			command = append(command, flag[0]+flag[1])
-		}
+	if a.Context != "" {
+		command = append(command, "--context="+a.Context)
+	}
+	if namespace != "" {
+		command = append(command, "--namespace="+namespace)
 	}
 	return append(command, words...)
 }
 
-func (a *attempt) listPods() (stops []destination) {
-	query := []string{"get", "pods", "--output=json", "--selector=" + a.Selector}
-	if a.Selector == "" { // so that a missing pod costs only itself
-		query = slices.Concat(query[:3], []string{"--ignore-not-found", "--"}, a.Pods)
+// getPods asks kubectl for the pods that the plan names or selects. A named pod that does not exist is left out.
+func (a *attempt) getPods() ([]*pod, error) {
+	query := []string{"get", "pods", "--output=json"}
+	if a.Selector != "" {
+		query = append(query, "--selector="+a.Selector)
+	} else {
+		query = slices.Concat(query, []string{"--ignore-not-found", "--"}, a.Pods)
 	}
 	output, err := a.runPrivileged(a.kubectl(a.Namespace, query...)...)
+	if err != nil || strings.TrimSpace(output) == "" {
+		return nil, err
+	}
 	var answer struct {
 		pod
 		Items []*pod
 	}
-	if err == nil && strings.TrimSpace(output) != "" {
-		err = json.Unmarshal([]byte(output), &answer)
+	if err := json.Unmarshal([]byte(output), &answer); err != nil {
+		return nil, err
 	}
+	if answer.Metadata.Name != "" { // A single pod comes alone, and not in a list.
+		return []*pod{&answer.pod}, nil
+	}
+	return slices.DeleteFunc(answer.Items, func(p *pod) bool { return p == nil }), nil
+}
+
+// listPods returns a destination for each wanted container of each pod. A named pod
+// that does not exist gets one too, with a failed check, so that it costs only itself.
+func (a *attempt) listPods() []destination {
+	pods, err := a.getPods()
 	if err != nil {
 		a.addCheck(a.explainKubectl("runtime", err))
 		return nil
 	}
-	pods := answer.Items
-	if answer.Metadata.Name != "" { // one pod comes alone, not in a list
-		pods = []*pod{&answer.pod}
-	}
+	var destinations []destination
+	skipEnded := a.Selector != "" && a.ReadLog == nil
 	for _, p := range pods {
-		if p != nil &&
-			(a.Selector == "" || a.ReadLog != nil || p.Status.Phase != "Succeeded" && p.Status.Phase != "Failed") {
-			stops = append(stops, a.destinationsIn(p)...)
+		hasEnded := p.Status.Phase == "Succeeded" || p.Status.Phase == "Failed"
+		if !hasEnded || !skipEnded {
+			destinations = append(destinations, a.destinationsIn(p)...)
 		}
 	}
-	answers, where := passedCheck("runtime", "kubectl answers"), "in "+a.namespaceText()
-	const advice = "List them with `kubectl get pods --all-namespaces --show-labels`, and check --namespace and --context."
+	answers := passedCheck("runtime", "kubectl answers")
+	const advice = "List them with `kubectl get pods --all-namespaces --show-labels`, " +
+		"and check --namespace and --context."
 	for _, name := range a.Pods {
-		if !slices.ContainsFunc(pods, func(p *pod) bool { return p != nil && p.Metadata.Name == name }) {
-			missing := &pod{}
-			missing.Metadata.Name = name
-			stops = append(
-				stops,
-				destination{
-					pod: missing,
-					checks: []collector.Check{
-						answers,
-						failedCheck("container", fmt.Sprintf("there is no pod %q %s", name, where), advice),
-					},
-				},
-			)
+		if slices.ContainsFunc(pods, func(p *pod) bool { return p.Metadata.Name == name }) {
+			continue
 		}
+		missing := &pod{}
+		missing.Metadata.Name = name
+		notFound := failedCheck("container", fmt.Sprintf("there is no pod %q in %s", name, a.namespaceText()), advice)
+		destinations = append(destinations, destination{pod: missing, checks: []collector.Check{answers, notFound}})
 	}
-	if len(stops) == 0 {
+	if len(destinations) == 0 {
 		a.addCheck(answers)
-		a.addCheck(failedCheck("container", fmt.Sprintf("no live pod matches %q %s", a.Selector, where), advice))
+		a.fail("container", fmt.Sprintf("no live pod matches %q in %s", a.Selector, a.namespaceText()), advice)
 	}
-	return stops
+	return destinations
 }
 
+// namespaceText names the namespace for a message.
 func (a *attempt) namespaceText() string {
 	if a.Namespace == "" {
 		return "the context's namespace"
@@ -81,7 +92,9 @@ func (a *attempt) namespaceText() string {
 	return fmt.Sprintf("namespace %q", a.Namespace)
 }
 
-func (a *attempt) destinationsIn(p *pod) (stops []destination) {
+// destinationsIn returns a destination for each container of the pod that the user named, or else that may hold
+// workers. One that cannot be entered has a failed check.
+func (a *attempt) destinationsIn(p *pod) []destination {
 	wanted := a.Containers
 	if len(wanted) == 0 {
 		wanted = p.workerContainers()
@@ -90,79 +103,94 @@ func (a *attempt) destinationsIn(p *pod) (stops []destination) {
 	for _, container := range p.allContainers() {
 		names = append(names, container.Name)
 	}
+	var destinations []destination
 	for _, name := range wanted {
 		checks := []collector.Check{passedCheck("runtime", "kubectl answers")}
 		mayHaveLog := p.Status.Phase != "Pending" || slices.ContainsFunc(p.Spec.InitContainers, hasName(name))
+		isUsable := p.Status.Phase == "Running" || a.ReadLog != nil && mayHaveLog
 		switch {
-		case p.Status.Phase != "Running" && (a.ReadLog == nil || !mayHaveLog):
-			checks = append(
-				checks,
-				failedCheck(
-					"container",
-					"the pod is "+p.Status.Phase+", not Running",
-					"`kubectl describe pod "+p.Metadata.Name+"` says why.",
-				),
-			)
+		case !isUsable:
+			checks = append(checks, failedCheck("container", "the pod is "+p.Status.Phase+", not Running",
+				"`kubectl describe pod "+p.Metadata.Name+"` says why."))
 		case !slices.Contains(names, name):
-			checks = append(
-				checks,
-				failedCheck(
-					"container",
-					fmt.Sprintf("the pod has no container %q", name),
-					"It has "+strings.Join(names, ", ")+".",
-				),
-			)
+			checks = append(checks, failedCheck("container", fmt.Sprintf("the pod has no container %q", name),
+				"It has "+strings.Join(names, ", ")+"."))
 		}
-		stops = append(stops, destination{pod: p, container: name, checks: checks})
+		destinations = append(destinations, destination{pod: p, container: name, checks: checks})
 	}
-	return stops
+	return destinations
 }
 
+// enterPod starts a shell in a pod's container.
 func (a *attempt) enterPod(to destination) bool {
 	p := to.pod
-	a.target.Container, a.target.ImageID = p.Metadata.Name+"/"+to.container, p.statusOf(to.container).ImageID
+	a.target.Container = p.Metadata.Name + "/" + to.container
+	a.target.ImageID = p.statusOf(to.container).ImageID
 	for _, container := range p.allContainers() {
 		if container.Name == to.container {
 			a.target.Image = container.Image
 		}
 	}
-	err := a.enterPrivileged(
-		a.kubectl(
-			p.Metadata.Namespace,
-			"exec",
-			"--stdin",
-			"--container="+to.container,
-			"pod/"+p.Metadata.Name,
-			"--",
-		)...)
+	command := a.kubectl(p.Metadata.Namespace,
+		"exec", "--stdin", "--container="+to.container, "pod/"+p.Metadata.Name, "--")
+	err := a.enterPrivileged(command...)
 	switch {
 	case err == nil:
-		return a.addCheck(passedCheck("container", "%s is running %s, on %s", a.target.Container, a.target.Image, p.Spec.NodeName))
-	case errorMatches(err, saysNoShell):
-		return a.addCheck(a.explainEntry("kubectl", a.target.Container, err))
+		return a.pass("container", "%s is running %s, on %s", a.target.Container, a.target.Image, p.Spec.NodeName)
+	case errorMatches(err, noShellPattern):
+		return a.addCheck(a.explainExec("kubectl", a.target.Container, err))
 	}
 	return a.addCheck(a.explainKubectl("container", err))
 }
 
+// knownFailure gives the cause and the fix for the error messages that match a pattern.
+type knownFailure struct{ pattern, cause, fix string }
+
+// explainKubectl returns the failed check for an error from kubectl.
 func (a *attempt) explainKubectl(step string, err error) collector.Check {
-	for _, known := range []struct{ pattern, cause, fix string }{
-		{`context .*(does not exist|not found)|context was not found`, fmt.Sprintf("kubectl has no context %q", a.Context), "`kubectl config get-contexts` lists them."},
-		{`getting credentials: exec: .*not found`, "kubectl cannot find its login plugin", "Install it, on the PATH that kubectl gets: ssh and sudo give a shorter one than a login does."},
-		{`getting credentials`, "kubectl's login plugin failed", "Log in to the cluster again; `kubectl get pods` shows what the plugin says."},
-		{`forbidden`, "Kubernetes forbids it", "The account needs get and list on pods, create on pods/exec, and get on pods/log, in that namespace."},
-		{`unauthorized|must be logged in|provide credentials`, "Kubernetes does not accept the credentials", "Log in to the cluster again, and check --context."},
-		{`error loading config file.*permission denied`, "kubectl may not read its configuration", "Pass --sudo, or set KUBECONFIG."},
-		{`connection (to the server .* was )?refused|unable to connect to the server`, "kubectl cannot reach the cluster", "Check KUBECONFIG and --context; if only another host can, add --ssh."},
-		{`container not found|not running|does not have a host assigned`, "the container is not running", "`kubectl describe pod` says why."},
-	} {
-		if line := lastMatchingLine(err, known.pattern); line != nil {
-			return failedCheck(step, known.cause+": "+line.Error(), known.fix)
+	failures := []knownFailure{{
+		pattern: `context .*(does not exist|not found)|context was not found`,
+		cause:   fmt.Sprintf("kubectl has no context %q", a.Context),
+		fix:     "`kubectl config get-contexts` lists them.",
+	}, {
+		pattern: `getting credentials: exec: .*not found`,
+		cause:   "kubectl cannot find its login plugin",
+		fix:     "Install it, on the PATH that kubectl gets: ssh and sudo give a shorter one than a login does.",
+	}, {
+		pattern: `getting credentials`,
+		cause:   "kubectl's login plugin failed",
+		fix:     "Log in to the cluster again; `kubectl get pods` shows what the plugin says.",
+	}, {
+		pattern: `forbidden`,
+		cause:   "Kubernetes forbids it",
+		fix:     "The account needs get and list on pods, create on pods/exec, and get on pods/log, in that namespace.",
+	}, {
+		pattern: `unauthorized|must be logged in|provide credentials`,
+		cause:   "Kubernetes does not accept the credentials",
+		fix:     "Log in to the cluster again, and check --context.",
+	}, {
+		pattern: `error loading config file.*permission denied`,
+		cause:   "kubectl may not read its configuration",
+		fix:     "Pass --sudo, or set KUBECONFIG.",
+	}, {
+		pattern: `connection (to the server .* was )?refused|unable to connect to the server`,
+		cause:   "kubectl cannot reach the cluster",
+		fix:     "Check KUBECONFIG and --context; if only another host can reach it, add --ssh.",
+	}, {
+		pattern: `container not found|not running|does not have a host assigned`,
+		cause:   "the container is not running",
+		fix:     "`kubectl describe pod` says why.",
+	}}
+	for _, failure := range failures {
+		if line := lastMatchingLine(err, failure.pattern); line != nil {
+			return failedCheck(step, failure.cause+": "+line.Error(), failure.fix)
 		}
 	}
 	return a.explainError(step, "kubectl", err)
 }
 
-// lastMatchingLine leaves out the retries that kubectl logs before its verdict, and its hints after.
+// lastMatchingLine returns the last line of a failed command's message that matches the pattern, or nil. That leaves
+// out the retries that kubectl logs before its real error, and its hints after it.
 func lastMatchingLine(err error, pattern string) (last error) {
 	if failure, ok := errors.AsType[*shell.Error](err); ok {
 		for line := range strings.Lines(failure.Message) {

@@ -9,7 +9,7 @@ import (
 	"github.com/kernelight/kernelight/rpc/internal/shell"
 )
 
-// readLogs ends a journey with a check, whichever way it goes.
+// readLogs reads the log of a pod's container, of another container, or else of the kernel. It always adds a check.
 func (a *attempt) readLogs(to destination) {
 	a.slowNotice.Stop()
 	name := a.target.Name
@@ -20,15 +20,16 @@ func (a *attempt) readLogs(to destination) {
 	case to.pod != nil:
 		a.readPodLogs(name, to)
 	case to.container != "":
-		if runtime, found, ok := a.findContainer(to.container); ok {
-			a.addLogCheck(runtime+" logs", a.readLog(name, append(a.withLogFlags(runtime, "logs"), found[1])...))
+		if c, ok := a.findContainer(to.container); ok {
+			command := append(a.withLogFlags(c.runtime, "logs"), c.id)
+			a.addLogCheck(c.runtime+" logs", a.readLog(name, command...))
 		}
 	default:
 		a.readKernelLog(cmp.Or(name, "localhost") + "/dmesg")
 	}
 }
 
-// withLogFlags adds the flags that Docker, Podman and kubectl all take.
+// withLogFlags adds to a `logs` command the flags that Docker, Podman and kubectl all take.
 func (a *attempt) withLogFlags(command ...string) []string {
 	if a.followLog != nil {
 		command = append(command, "--follow", "--tail=0")
@@ -36,27 +37,27 @@ func (a *attempt) withLogFlags(command ...string) []string {
 	return append(command, "--timestamps")
 }
 
+// addLogCheck adds the check for an attempt to read a log with the program.
 func (a *attempt) addLogCheck(program string, err error) {
 	if err != nil {
 		a.addCheck(a.explainError("log", program, err))
 	} else {
-		a.addCheck(passedCheck("log", "%s answers", program))
+		a.pass("log", "%s answers", program)
 	}
 }
 
-// readPodLogs also reads the run before a restart, which is where a crash is.
+// readPodLogs reads the log of a pod's container. It also reads the run before a restart, which is where a crash is.
 func (a *attempt) readPodLogs(name string, to destination) {
-	command := a.kubectl(
-		to.pod.Metadata.Namespace,
-		a.withLogFlags("logs", "--container="+to.container, "pod/"+to.pod.Metadata.Name)...)
-	status, hasPrevious := to.pod.statusOf(to.container), false
+	words := a.withLogFlags("logs", "--container="+to.container, "pod/"+to.pod.Metadata.Name)
+	command := a.kubectl(to.pod.Metadata.Namespace, words...)
+	status := to.pod.statusOf(to.container)
+	hasPrevious := false
 	if status.RestartCount > 0 && a.followLog == nil {
-		hasPrevious = a.readLog(
-			name+" (previous)",
-			slices.Concat(command, []string{"--previous"})...) == nil // it may have been collected
+		err := a.readLog(name+" (previous)", slices.Concat(command, []string{"--previous"})...)
+		hasPrevious = err == nil // Kubernetes may have deleted that log already.
 	}
 	var err error
-	if !hasPrevious || status.State.Waiting == nil { // until it restarts, both commands give the same run
+	if !hasPrevious || status.State.Waiting == nil { // Until it restarts, both commands give the same run.
 		err = a.readLog(name, command...)
 	}
 	if err != nil {
@@ -66,61 +67,47 @@ func (a *attempt) readPodLogs(name string, to destination) {
 	}
 }
 
+// readKernelLog reads the host's kernel log with dmesg.
 func (a *attempt) readKernelLog(name string) {
-	_, err := a.runPrivileged("dmesg", "--version") // so that sudo can ask for its password
+	_, err := a.runPrivileged("dmesg", "--version") // This lets sudo ask for its password.
 	if _, refused := a.explainSudo(err); !refused {
 		err = a.readLog(name, "dmesg", "--time-format=iso")
 	}
 	if errorMatches(err, `not permitted|permission denied`) {
-		a.addCheck(
-			failedCheck(
-				"log",
-				"only root may read the kernel's log on "+a.machineName(),
-				"Pass --sudo; or --container, if it is a container's log that you want.",
-			),
-		)
+		a.fail("log", "only root may read the kernel's log on "+a.machineName(),
+			"Pass --sudo; or pass --container, if it is a container's log that you want.")
 		return
 	}
 	a.addLogCheck("dmesg", err)
 }
 
-// readLog streams a command's output. Its errors are part of that, since an engine logs
-// to both, so sudo cannot ask for a password here: it remembers it from the command before.
+// readLog passes a command's output to the plan's ReadLog, or to followLog. Standard error is part of that output,
+// since an engine logs to both. So sudo cannot ask for a password here, and must remember it from the command before.
 func (a *attempt) readLog(name string, words ...string) error {
 	if a.Sudo && !a.isRoot {
 		words = slices.Concat([]string{"sudo", "-n", "--"}, words)
 	}
-	release := a.watchdog.Pause()
-	if a.followLog != nil { // it may be silent for days
+	resumeWatchdog := a.watchdog.Pause()
+	if a.followLog != nil { // The log may be silent for days, so the watchdog stays paused.
 		a.releaseSlot()
 		return a.follow(name, words)
 	}
 	a.logMu.Lock()
 	defer a.logMu.Unlock()
-	release()
+	resumeWatchdog()
 	a.watchdog.Reset(0)
-	read := func(log io.Reader) error { return a.ReadLog(name, lively{log, a}) }
+	read := func(log io.Reader) error { return a.ReadLog(name, a.watchdog.KeepAliveReader(log)) }
 	if a.shell == nil {
 		return shell.Local{}.Stream(a.ctx, words, read)
 	}
 	return a.shell.Stream(a.ctx, words, read)
 }
 
+// follow passes the output of a command that does not end by itself to followLog.
 func (a *attempt) follow(name string, words []string) error {
 	read := func(log io.Reader) error { return a.followLog(name, log) }
 	if a.shell == nil {
 		return shell.Local{}.Follow(a.ctx, words, read)
 	}
 	return a.shell.Follow(a.ctx, words, read)
-}
-
-// lively counts a long log that keeps coming as no hang.
-type lively struct {
-	io.Reader
-	*attempt
-}
-
-func (l lively) Read(into []byte) (int, error) {
-	defer l.watchdog.Reset(0)
-	return l.Reader.Read(into)
 }

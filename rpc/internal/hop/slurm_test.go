@@ -8,15 +8,17 @@ import (
 )
 
 func TestSlurmsClientsTakeNoOptionsFromTheEnvironment(t *testing.T) {
-	for _, name := range []string{"SQUEUE_STATES", "SLURM_LABELIO", "SLURM_MEM_PER_NODE", "SRUN_CPUS_PER_TASK", "SLURM_CONF", "SLURM_CLUSTERS"} {
+	options := []string{"SQUEUE_STATES", "SLURM_LABELIO", "SLURM_MEM_PER_NODE", "SRUN_CPUS_PER_TASK"}
+	for _, name := range append(options, "SLURM_CONF", "SLURM_CLUSTERS") {
 		t.Setenv(name, "1")
 	}
-	const insist = `[ "$SQUEUE_STATES$SLURM_LABELIO$SLURM_MEM_PER_NODE$SRUN_CPUS_PER_TASK/$SLURM_CONF$SLURM_CLUSTERS" = /11 ] || exit 1; `
+	// The fake programs fail unless the options are gone, and the two other variables are kept.
+	insist := `[ "$` + strings.Join(options, "$") + `/$SLURM_CONF$SLURM_CLUSTERS" = /11 ] || exit 1; `
 	fakeProgram(t, "squeue", insist+`echo '7|7|RUNNING|ops|gpu01'`)
 	fakeProgram(t, "srun", insist+runsItsCommand)
-	j := newTestAttempt(t, Plan{SlurmJob: "7"})
-	if stops := j.listNodes(); len(stops) != 1 || !j.enterNode(stops[0]) {
-		t.Errorf("%+v", j.checks)
+	a := newTestAttempt(t, Plan{SlurmJob: "7"})
+	if nodes := a.listNodes(); len(nodes) != 1 || !a.enterNode(nodes[0]) {
+		t.Errorf("got the checks %+v, want one node that can be entered", a.checks)
 	}
 }
 
@@ -38,24 +40,22 @@ func TestSrunIsGivenEachPartOfAJobAsItWantsIt(t *testing.T) {
 		fakeProgram(t, "squeue", "echo '"+c.listed+"'")
 		var got []string
 		for _, to := range newTestAttempt(t, Plan{SlurmJob: c.job}).listNodes() {
-			calls, j := fakeProgram(t, "srun", runsItsCommand), newTestAttempt(t, Plan{})
-			j.enterNode(to)
+			calls := fakeProgram(t, "srun", runsItsCommand)
+			a := newTestAttempt(t, Plan{})
+			a.enterNode(to)
 			flags, _, _ := strings.Cut(calls(), " --overlap")
-			got = append(got, to.node+" "+j.target.SlurmJob+" "+flags)
+			got = append(got, to.node+" "+a.target.SlurmJob+" "+flags)
 		}
 		if !slices.Equal(got, c.want) {
-			t.Errorf("job %s: %q, want %q", c.job, got, c.want)
+			t.Errorf("job %s: got %q, want %q", c.job, got, c.want)
 		}
 	}
 }
 
 func TestAStepThatWaitsForTheJobsResourcesIsNamed(t *testing.T) {
-	fakeProgram(
-		t,
-		"srun",
-		`echo 'srun: Job 7 step creation temporarily disabled, retrying (Requested nodes are busy)' >&2; exec sleep 60`,
-	)
-	j := newTestAttempt(t, Plan{StepTimeout: 2 * time.Second})
-	j.enterNode(destination{node: "gpu01", job: "7", jobName: "7"})
-	checkFailure(t, j.checks, "22.05", "--ssh")
+	const message = "srun: Job 7 step creation temporarily disabled, retrying (Requested nodes are busy)"
+	fakeProgram(t, "srun", "echo '"+message+"' >&2; exec sleep 60")
+	a := newTestAttempt(t, Plan{StepTimeout: time.Second})
+	a.enterNode(destination{node: "gpu01", job: "7", jobName: "7"})
+	checkFailure(t, a.checks, "22.05", "--ssh")
 }

@@ -7,7 +7,7 @@ import (
 )
 
 func TestAnUnansweredSudoIsNotBlamedOnItsCommand(t *testing.T) {
-	j := newTestAttempt(t, Plan{Sudo: true})
-	j.addCheck(j.explainRuntime("docker", "vllm", &shell.Error{Status: -1, Cause: errNoAnswer}))
-	checkFailure(t, j.checks, "sudo's question got no answer")
+	a := newTestAttempt(t, Plan{Sudo: true})
+	a.addCheck(a.explainRuntime("docker", "vllm", &shell.Error{Status: -1, Cause: errNoAnswer}))
+	checkFailure(t, a.checks, "sudo's question got no answer")
 }

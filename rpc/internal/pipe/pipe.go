@@ -17,7 +17,7 @@ type Conn struct {
 	close  func() error
 }
 
-// New joins the streams.
+// New returns a connection that reads from in and writes to out.
 func New(in io.ReadCloser, out io.WriteCloser) *Conn {
 	c := &Conn{ReadCloser: in, out: out, closed: make(chan struct{})}
 	c.close = sync.OnceValue(func() error {
@@ -32,10 +32,10 @@ func (c *Conn) Write(data []byte) (int, error) { return c.out.Write(data) }
 // Close closes both streams.
 func (c *Conn) Close() error { return c.close() }
 
-// LocalAddr is a placeholder.
+// LocalAddr returns a placeholder, since a pipe has no address.
 func (*Conn) LocalAddr() net.Addr { return address{} }
 
-// RemoteAddr is a placeholder.
+// RemoteAddr returns a placeholder, since a pipe has no address.
 func (*Conn) RemoteAddr() net.Addr { return address{} }
 
 // SetDeadline does nothing.
@@ -52,15 +52,17 @@ type address struct{}
 func (address) Network() string { return "pipe" }
 func (address) String() string  { return "stdio" }
 
-// Listener yields the connection once, and ends when that closes.
-func (c *Conn) Listener() net.Listener { return &listener{Conn: c} }
+// Listener returns a listener that accepts this one connection, and fails once that has closed. A gRPC server needs
+// one.
+func (c *Conn) Listener() net.Listener { return &singleConnListener{Conn: c} }
 
-type listener struct {
+type singleConnListener struct {
 	*Conn
 	accepted bool
 }
 
-func (l *listener) Accept() (net.Conn, error) {
+// Accept returns the connection the first time. Later calls wait until it closes, and then fail.
+func (l *singleConnListener) Accept() (net.Conn, error) {
 	if !l.accepted {
 		l.accepted = true
 		return l.Conn, nil
@@ -69,4 +71,4 @@ func (l *listener) Accept() (net.Conn, error) {
 	return nil, net.ErrClosed
 }
 
-func (*listener) Addr() net.Addr { return address{} }
+func (*singleConnListener) Addr() net.Addr { return address{} }

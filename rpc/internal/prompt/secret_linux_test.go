@@ -32,8 +32,14 @@ func TestAPasswordEndsAtEnterAndIsGivenUpAtCtrlD(t *testing.T) {
 		}()
 		terminal := &Terminal{in: tty, out: tty, turn: make(chan struct{}, 1)}
 		answer, err := terminal.Begin(ctx, func() func() { return func() {} }).Ask("password: ")
-		if !errors.Is(err, want) || err == nil && answer != "a b " || !echoes() {
-			t.Errorf("%q: %q, %v; echo is %v", keys, answer, err, echoes())
+		if !errors.Is(err, want) {
+			t.Errorf("%q: got the error %v, want %v", keys, err, want)
+		}
+		if err == nil && answer != "a b " {
+			t.Errorf("%q: got the answer %q, want %q", keys, answer, "a b ")
+		}
+		if !echoes() {
+			t.Errorf("%q: echo is still off", keys)
 		}
 		terminal.Close()
 	}

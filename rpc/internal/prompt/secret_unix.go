@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// readSecret returns io.EOF at Ctrl-D, which term.ReadPassword passes over.
+// readSecret reads a line with echo off. It returns io.EOF at Ctrl-D, which term.ReadPassword would ignore.
 func readSecret(in *os.File) (string, error) {
 	descriptor := int(in.Fd())
 	before, err := unix.IoctlGetTermios(descriptor, getTermios)
@@ -23,7 +23,7 @@ func readSecret(in *os.File) (string, error) {
 	if err := unix.IoctlSetTermios(descriptor, setTermios, &silent); err != nil {
 		return "", err
 	}
-	defer func() { _ = unix.IoctlSetTermios(descriptor, setTermios, before) }() // fails only if the terminal is gone
+	defer func() { _ = unix.IoctlSetTermios(descriptor, setTermios, before) }() // It fails only if the terminal is gone.
 	line, err := bufio.NewReader(in).ReadString('\n')
 	return strings.TrimRight(line, "\r\n"), err
 }

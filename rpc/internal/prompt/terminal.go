@@ -15,18 +15,22 @@ import (
 	"golang.org/x/term"
 )
 
-// Terminal is the user's. Answers live only in its memory.
+// Terminal is the user's terminal. The answers that it remembers exist only in memory.
 type Terminal struct {
 	in, out *os.File
-	turn    chan struct{} // held from a hop's first question until its answers prove right or wrong
+	// turn is held from a conversation's first question until its answers prove right or wrong.
+	turn chan struct{}
 
-	reading  sync.Mutex
-	mu       sync.Mutex
-	accepted map[string]string // by question
-	restore  *term.State       // while echo is off
+	// reading is held while one question waits for its answer.
+	reading sync.Mutex
+	mu      sync.Mutex
+	// accepted holds the answers that worked, by their question.
+	accepted map[string]string
+	// restore is the terminal's earlier state, while echo is off.
+	restore *term.State
 }
 
-// Open returns nil if there is no terminal.
+// Open opens the user's terminal. It returns nil if there is none.
 func Open() *Terminal {
 	input, output := "/dev/tty", "/dev/tty"
 	if runtime.GOOS == "windows" {
@@ -44,18 +48,20 @@ func Open() *Terminal {
 	return &Terminal{in: in, out: out, turn: make(chan struct{}, 1), accepted: map[string]string{}}
 }
 
-// Close turns echo back on if a question was abandoned, as by Ctrl-C.
+// Close forgets the answers. It also turns echo back on if a question was abandoned, as by Ctrl-C.
 func (t *Terminal) Close() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.restore != nil {
-		_ = term.Restore(int(t.in.Fd()), t.restore) // nothing more can be done for it
+		_ = term.Restore(int(t.in.Fd()), t.restore) // If this fails, nothing more can be done.
 		fmt.Fprintln(t.out)
 	}
 	clear(t.accepted)
-	_, _ = t.in.Close(), t.out.Close()
+	_ = t.in.Close()
+	_ = t.out.Close()
 }
 
+// read asks one question and returns the answer. It hides what is typed, unless the answer is yes or no.
 func (t *Terminal) read(question string) (string, error) {
 	t.reading.Lock()
 	defer t.reading.Unlock()
@@ -72,42 +78,47 @@ func (t *Terminal) read(question string) (string, error) {
 	return secret, err
 }
 
+// beginSecret saves the terminal's state, so that Close can restore it if the read never returns.
 func (t *Terminal) beginSecret() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.restore, _ = term.GetState(int(t.in.Fd())) // readSecret fails too if this does
+	t.restore, _ = term.GetState(int(t.in.Fd())) // If this fails, readSecret fails too.
 }
 
+// endSecret notes that the terminal's state needs no restoring.
 func (t *Terminal) endSecret() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.restore = nil
 }
 
-// Each of these names its account or key. Anything else may be a one-time code.
-var reusable = regexp.MustCompile(
+// reusableQuestion matches the questions that name their account or key, so that one answer fits each time. Any other
+// question may be for a one-time code.
+var reusableQuestion = regexp.MustCompile(
 	`^(?:\S+'s password|\(\S+\) Password|Enter passphrase for key '.*'|\[sudo\] password for .*): ?$`,
 )
 
-// Conversation is the questions of one hop.
+// Conversation is the questions of one ssh or sudo command.
 type Conversation struct {
 	terminal     *Terminal
 	ctx          context.Context
 	cancel       context.CancelFunc
-	pauseTimeout func() (release func())
+	pauseTimeout func() (resume func())
 
 	mu      sync.Mutex
 	hasTurn bool
-	given   map[string]string
+	// given holds the answers of this conversation, by their question.
+	given map[string]string
 }
 
-// Begin starts a conversation, which calls hold around each wait for the user.
-func (t *Terminal) Begin(ctx context.Context, hold func() (release func())) *Conversation {
+// Begin starts a conversation, which calls pauseTimeout around each wait for the user.
+func (t *Terminal) Begin(ctx context.Context, pauseTimeout func() (resume func())) *Conversation {
 	ctx, cancel := context.WithCancel(ctx)
-	return &Conversation{terminal: t, ctx: ctx, cancel: cancel, pauseTimeout: hold, given: map[string]string{}}
+	return &Conversation{terminal: t, ctx: ctx, cancel: cancel, pauseTimeout: pauseTimeout, given: map[string]string{}}
 }
 
-// Ask returns the answer that has worked for another hop, or else the user's.
+// Ask returns the answer that has worked in another conversation, or else asks the user. It waits while another
+// conversation has the turn, since that one's answer may fit this question too.
 func (c *Conversation) Ask(question string) (string, error) {
 	defer c.pauseTimeout()()
 	c.mu.Lock()
@@ -137,6 +148,7 @@ func (c *Conversation) Ask(question string) (string, error) {
 	return answer, err
 }
 
+// recall returns the answer that worked elsewhere, unless this conversation has already been refused it.
 func (c *Conversation) recall(question string) (answer string, known bool) {
 	if _, refused := c.given[question]; refused {
 		return "", false
@@ -147,6 +159,7 @@ func (c *Conversation) recall(question string) (answer string, known bool) {
 	return answer, known
 }
 
+// askUser reads an answer at the terminal, but returns at once if the conversation ends.
 func (c *Conversation) askUser(question string) (string, error) {
 	type result struct {
 		answer string
@@ -165,8 +178,8 @@ func (c *Conversation) askUser(question string) (string, error) {
 	}
 }
 
-// End lets the next hop ask. Only answers that worked are shared, so that one
-// slip of the finger is not tried on a whole cluster.
+// End lets the next conversation ask. Only answers that worked are shared, so that one mistyped password is not tried
+// on a whole cluster.
 func (c *Conversation) End(worked bool) {
 	c.cancel()
 	c.mu.Lock()
@@ -174,7 +187,7 @@ func (c *Conversation) End(worked bool) {
 	c.terminal.mu.Lock()
 	defer c.terminal.mu.Unlock()
 	for question, answer := range c.given {
-		if worked && reusable.MatchString(question) {
+		if worked && reusableQuestion.MatchString(question) {
 			c.terminal.accepted[question] = answer
 		}
 	}

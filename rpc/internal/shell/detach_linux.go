@@ -2,7 +2,7 @@ package shell
 
 import "syscall"
 
-// detachedAttributes also has the kernel tell the child to end if we are killed.
-func detachedAttributes(ending syscall.Signal) *syscall.SysProcAttr {
-	return &syscall.SysProcAttr{Setpgid: true, Pdeathsig: ending}
+// detachedAttributes puts a child in its own process group, and has the kernel send it a signal if we are killed.
+func detachedAttributes(onParentDeath syscall.Signal) *syscall.SysProcAttr {
+	return &syscall.SysProcAttr{Setpgid: true, Pdeathsig: onParentDeath}
 }

@@ -4,4 +4,7 @@ package shell
 
 import "syscall"
 
-func detached(syscall.Signal) *syscall.SysProcAttr { return &syscall.SysProcAttr{Setpgid: true} }
+// detachedAttributes puts a child in its own process group.
+func detachedAttributes(syscall.Signal) *syscall.SysProcAttr {
+	return &syscall.SysProcAttr{Setpgid: true}
+}

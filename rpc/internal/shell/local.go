@@ -9,10 +9,10 @@ import (
 	"syscall"
 )
 
-// Local is this machine, which may have no sh.
+// Local is the Runner for this machine, which need not have sh.
 type Local struct{ Hooks }
 
-// Run is Place's. The command may use the terminal, as kubectl's login plugins do.
+// Run runs a command and returns its output. The command may use the terminal, as kubectl's login plugins do.
 func (l Local) Run(ctx context.Context, words ...string) (string, error) {
 	if ctx.Err() != nil {
 		return "", &Error{Status: -1, Cause: context.Cause(ctx)}
@@ -30,20 +30,22 @@ func (l Local) Run(ctx context.Context, words ...string) (string, error) {
 	return string(output), nil
 }
 
-// Enter is Place's.
+// Enter runs a command that leads to another machine or container, and returns the shell there.
 func (l Local) Enter(ctx context.Context, words ...string) (*Shell, error) {
 	marker := NewMarker()
 	return Open(ctx, Detached(slices.Concat(words, StartCommand(marker))...), marker, l.Hooks)
 }
 
-// Detached returns a command that Ctrl-C does not reach, since a capture that
-// is interrupted still needs its link.
+// Detached returns a command that Ctrl-C does not reach, since a capture that is interrupted still needs its
+// connection.
 func Detached(words ...string) *exec.Cmd {
 	command := exec.Command(words[0], words[1:]...)
 	command.SysProcAttr = detachedAttributes(syscall.SIGTERM)
 	return command
 }
 
+// startError turns a failure to start a command into an Error, with the status that a shell would give if it is not
+// installed.
 func startError(err error) error {
 	if errors.Is(err, exec.ErrNotFound) {
 		return &Error{Status: NotFound, Message: err.Error()}

@@ -1,5 +1,5 @@
-// Package shell crosses hops one at a time. Each hop starts sh on its far side,
-// which is then told on its standard input how to cross the next. So a word is
+// Package shell crosses hops one at a time. Each hop starts sh at its remote end,
+// and that is then told on its standard input how to cross the next. So a word is
 // quoted once, for a known shell, however long the chain, and a failure belongs
 // to one hop.
 //
@@ -22,36 +22,43 @@ import (
 	"time"
 )
 
-const maxOutputSize = 64 << 20 // of a list of pods, above all
+// maxOutputSize limits a command's output. The largest that we need is a list of pods.
+const maxOutputSize = 64 << 20
 
 // NotFound is the status of a command that is not installed.
 const NotFound = 127
 
 // Error is the failure of a command, or of the hops before it.
 type Error struct {
-	Status  int    // -1 if it did not exit by itself
-	Message string // on standard error, or failing that at the end of its output
-	Cause   error  // set if we gave up on it
+	// Status is the exit status, or -1 if the command did not exit by itself.
+	Status int
+	// Message is its standard error or, if that is empty, the last line of its output.
+	Message string
+	// Cause is set if we gave up on the command.
+	Cause error
 }
 
 func (e *Error) Unwrap() error { return e.Cause }
 
+// Error returns the end of the command's message on one line, or else its status.
 func (e *Error) Error() string {
 	if e.Cause != nil {
 		return e.Cause.Error()
 	}
 	const linesShown = 3
 	lines := strings.Split(e.Message, "\n")
-	said := strings.Join(strings.Fields(strings.Join(lines[max(0, len(lines)-linesShown):], " ")), " ")
-	return fmt.Sprintf("%.400s", cmp.Or(strings.TrimSuffix(said, "."), fmt.Sprint("it exited with status ", e.Status)))
+	lines = lines[max(0, len(lines)-linesShown):]
+	message := strings.Join(strings.Fields(strings.Join(lines, " ")), " ")
+	message = cmp.Or(strings.TrimSuffix(message, "."), fmt.Sprint("it exited with status ", e.Status))
+	return fmt.Sprintf("%.400s", message)
 }
 
-// Runner is where commands run: this machine, or the far end of some hops.
+// Runner runs commands: on this machine, behind some hops, or through sudo.
 type Runner interface {
 	// Run returns a command's output.
 	Run(ctx context.Context, words ...string) (string, error)
 	// Enter runs a command that takes another after its words, as `docker exec -i
-	// NAME` does, and returns the shell behind it. This place is then no more.
+	// NAME` does, and returns the shell behind it. This runner must not be used after that.
 	Enter(ctx context.Context, words ...string) (*Shell, error)
 }
 
@@ -67,16 +74,16 @@ func Quote(words ...string) string {
 // NewMarker returns a word that no output will hold by chance.
 func NewMarker() string { return "kernelight-" + rand.Text() }
 
-// StartCommand is the command that starts a shell and announces it. Quoted, it also
-// suits csh and fish. LC_ALL keeps errors in the language that we recognise.
+// StartCommand returns the command that prints the marker and starts a shell. Once quoted, it also suits a login shell
+// of csh or fish. LC_ALL keeps error messages in the language that we recognise.
 func StartCommand(marker string) []string {
 	return []string{"sh", "-c", "echo " + marker + "; LC_ALL=C exec sh"}
 }
 
-// Shell is sh at the far end of a process.
+// Shell is the Runner for an sh at the remote end of a process.
 type Shell struct{ *Process }
 
-// Open starts a command that ends in Greeter(marker).
+// Open starts a command that ends in StartCommand(marker), and returns once its shell is ready.
 func Open(ctx context.Context, command *exec.Cmd, marker string, hooks Hooks) (*Shell, error) {
 	if ctx.Err() != nil {
 		return nil, &Error{Status: -1, Cause: context.Cause(ctx)}
@@ -92,25 +99,27 @@ func Open(ctx context.Context, command *exec.Cmd, marker string, hooks Hooks) (*
 	return s, nil
 }
 
-// Run is Place's.
+// Run runs a command with no input, and returns its output.
 func (s *Shell) Run(ctx context.Context, words ...string) (string, error) {
 	return s.Script(ctx, Quote(words...)+" </dev/null")
 }
 
-// Enter is Place's.
+// Enter replaces the shell with a command that leads to another machine or container. The same Shell is then the one
+// there.
 func (s *Shell) Enter(ctx context.Context, words ...string) (*Shell, error) {
 	marker := NewMarker()
 	return s, s.Exec(ctx, Quote(words...)+" "+Quote(StartCommand(marker)...), marker, nil)
 }
 
-// Script runs commands in the shell itself, so that their functions and working folder stay.
+// Script runs commands in the shell itself, so that the functions that they define and their working directory stay.
 func (s *Shell) Script(ctx context.Context, script string) (string, error) {
 	return s.ScriptWithInput(ctx, script, nil)
 }
 
-// ScriptWithInput is Script for commands that read exactly the given input.
+// ScriptWithInput is Script for commands that read the given input. They must read exactly all of it.
 func (s *Shell) ScriptWithInput(ctx context.Context, script string, input io.Reader) (string, error) {
-	marker, stderrDone := NewMarker(), make(chan struct{}, 1)
+	marker := NewMarker()
+	stderrDone := make(chan struct{}, 1)
 	defer s.stderr.listen(func(line string) bool {
 		if !strings.HasSuffix(line, marker) {
 			return false
@@ -121,13 +130,14 @@ func (s *Shell) ScriptWithInput(ctx context.Context, script string, input io.Rea
 		}
 		return true
 	})()
+	// The marker follows the output, with the status. After a failure it also follows standard error.
 	trailer := fmt.Sprintf("\n}; status=$?; [ $status = 0 ] || { echo; echo %s; } >&2; echo %[1]s $status", marker)
 	if err := s.send(ctx, "{ "+script+trailer, input); err != nil {
 		return "", err
 	}
 	output, rest, err := s.readUntilMarker(ctx, marker)
 	if status, _ := strconv.Atoi(rest); err == nil && rest != "0" {
-		select { // standard error travels apart from the output
+		select { // Standard error arrives separately, so wait for the marker there too.
 		case <-stderrDone:
 		case <-time.After(time.Second):
 		}
@@ -136,8 +146,8 @@ func (s *Shell) ScriptWithInput(ctx context.Context, script string, input io.Rea
 	return output, err
 }
 
-// Exec replaces the shell with a command, which reads the input if there is
-// any, and then prints the marker.
+// Exec replaces the shell with a command, and returns once that has printed the marker. The command must first read the
+// input, if there is any.
 func (s *Shell) Exec(ctx context.Context, command, marker string, input io.Reader) error {
 	err := s.send(ctx, "exec "+command, input)
 	if err == nil {
@@ -146,6 +156,7 @@ func (s *Shell) Exec(ctx context.Context, command, marker string, input io.Reade
 	return err
 }
 
+// send writes a command line to the shell. If there is input, it sends that once the shell has read the whole line.
 func (s *Shell) send(ctx context.Context, line string, input io.Reader) error {
 	defer context.AfterFunc(ctx, s.Kill)()
 	s.stderr.clear()
@@ -168,7 +179,7 @@ func (s *Shell) send(ctx context.Context, line string, input io.Reader) error {
 	return nil
 }
 
-// readUntilMarker returns what comes before the marker, and the rest of its line.
+// readUntilMarker returns the output that comes before the marker, and the rest of the marker's line.
 func (s *Shell) readUntilMarker(ctx context.Context, marker string) (before, rest string, err error) {
 	defer context.AfterFunc(ctx, s.Kill)()
 	var output []byte
@@ -191,6 +202,8 @@ func (s *Shell) readUntilMarker(ctx context.Context, marker string) (before, res
 	return "", "", &Error{Status: -1, Message: fmt.Sprintf("it printed more than the limit of %d MiB", maxOutputSize>>20)}
 }
 
+// killAndExplain ends a shell whose connection has broken, and returns the Error that says why. output is what it had
+// printed.
 func (s *Shell) killAndExplain(ctx context.Context, output string) error {
 	failure := &Error{Status: -1, Cause: context.Cause(ctx)}
 	if failure.Cause == nil && s.waitForExit() {
@@ -201,6 +214,7 @@ func (s *Shell) killAndExplain(ctx context.Context, output string) error {
 	return failure
 }
 
+// lastLine returns the last line of a text that is not blank.
 func lastLine(output string) string {
 	output = strings.TrimSpace(output)
 	return output[strings.LastIndexByte(output, '\n')+1:]

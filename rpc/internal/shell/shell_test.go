@@ -27,29 +27,9 @@ func behindHops(t *testing.T) *Shell {
 }
 
 func TestAnyWordArrivesAsItIs(t *testing.T) {
-	s, random := behindHops(t), rand.New(rand.NewPCG(4, 3))
-	pieces := []string{
-		"'",
-		`"`,
-		`\`,
-		"$(",
-		")",
-		"`",
-		" ",
-		"\n",
-		"\r",
-		"-",
-		"*",
-		"!",
-		";",
-		"#",
-		"}",
-		"$HOME",
-		"~",
-		"名",
-		"\xff",
-		"a",
-	}
+	s := behindHops(t)
+	random := rand.New(rand.NewPCG(4, 3))
+	pieces := append(strings.Split("'\"\\)` \n\r-*!;#}~名a", ""), "$(", "$HOME", "\xff")
 	for range 300 {
 		var word string
 		for range random.IntN(8) {
@@ -62,28 +42,37 @@ func TestAnyWordArrivesAsItIs(t *testing.T) {
 }
 
 func TestInputReachesItsCommandAndNeverTheShell(t *testing.T) {
-	s, input := behindHops(t), strings.Repeat("exit 9\n", 100_000)
+	s := behindHops(t)
+	input := strings.Repeat("exit 9\n", 100_000)
 	got, err := s.ScriptWithInput(t.Context(), fmt.Sprintf("head -c %d | wc -l", len(input)), strings.NewReader(input))
-	if _, nextErr := s.Run(t.Context(), "true"); strings.TrimSpace(got) != "100000" || err != nil || nextErr != nil {
-		t.Errorf("%q, %v, then %v", got, err, nextErr)
+	testenv.Must(t, err)
+	if strings.TrimSpace(got) != "100000" {
+		t.Errorf("the command read %q lines, want 100000", got)
+	}
+	if _, err := s.Run(t.Context(), "true"); err != nil {
+		t.Errorf("the next command failed with %v, so the shell may have run the input", err)
 	}
 }
 
-func TestAFailureHasOnlyItsOwnWords(t *testing.T) {
-	for name, place := range map[string]Runner{"far": behindHops(t), "here": Local{}} {
-		_, err := place.Run(t.Context(), "sh", "-c", "printf 'it broke' >&2; exit 3")
-		if failure, ok := errors.AsType[*Error](
-			err,
-		); !ok || failure.Status != 3 ||
-			!strings.HasSuffix(failure.Message, "it broke") {
-			t.Errorf("%s: %#v", name, err)
+// commandError returns the Error that err must be, with the wanted exit status.
+func commandError(t *testing.T, err error, wantStatus int) *Error {
+	t.Helper()
+	failure, ok := errors.AsType[*Error](err)
+	if !ok || failure.Status != wantStatus {
+		t.Fatalf("got %#v, want an Error with the status %d", err, wantStatus)
+	}
+	return failure
+}
+
+func TestAFailureHasOnlyItsOwnMessage(t *testing.T) {
+	for name, runner := range map[string]Runner{"remote": behindHops(t), "local": Local{}} {
+		_, err := runner.Run(t.Context(), "sh", "-c", "printf 'it broke' >&2; exit 3")
+		if got := commandError(t, err, 3).Message; !strings.HasSuffix(got, "it broke") {
+			t.Errorf("%s: got the message %q, want the command's", name, got)
 		}
-		_, err = place.Enter(t.Context(), "no-such-program")
-		if failure, ok := errors.AsType[*Error](
-			err,
-		); !ok || failure.Status != NotFound ||
-			strings.Contains(failure.Message, "it broke") {
-			t.Errorf("%s: %#v", name, err)
+		_, err = runner.Enter(t.Context(), "no-such-program")
+		if got := commandError(t, err, NotFound).Message; strings.Contains(got, "it broke") {
+			t.Errorf("%s: got the message %q, want nothing of the earlier command's", name, got)
 		}
 	}
 }
@@ -91,17 +80,12 @@ func TestAFailureHasOnlyItsOwnWords(t *testing.T) {
 func TestAHungOrEndlessCommandIsGivenUp(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
 	defer cancel()
-	if _, err := behindHops(t).Run(ctx, "sleep", "600"); !errors.Is(err, context.DeadlineExceeded) {
-		t.Error(err)
+	_, err := behindHops(t).Run(ctx, "sleep", "600")
+	if !errors.Is(err, context.DeadlineExceeded) {
+		t.Errorf("a hung command: got %v, want the deadline's error", err)
 	}
-	if _, err := behindHops(
-		t,
-	).Run(
-		t.Context(),
-		"cat",
-		"/dev/zero",
-	); err == nil ||
-		!strings.Contains(err.Error(), "limit of 64 MiB") {
-		t.Error(err)
+	_, err = behindHops(t).Run(t.Context(), "cat", "/dev/zero")
+	if err == nil || !strings.Contains(err.Error(), "limit of 64 MiB") {
+		t.Errorf("endless output: got %v, want an error that names the limit", err)
 	}
 }

@@ -12,30 +12,26 @@ import (
 	"strings"
 )
 
-// complaintSize is the most output that a failed command's complaint can be. With more, it did some of its work.
-const complaintSize = 4096
+// maxErrorOutput is the most output that is taken for a failed command's error message. A command that printed more did
+// some of its work.
+const maxErrorOutput = 4096
 
 // Stream passes a command's output and errors to read as one stream, of any length.
 // If the command fails at once, read is not called.
 func (s *Shell) Stream(ctx context.Context, words []string, read func(io.Reader) error) error {
-	return s.stream(
-		ctx,
-		Quote(words...)+" </dev/null 2>&1",
-		func(output io.Reader) error { return readUnlessFailedEarly(output, read) },
-	)
+	line := Quote(words...) + " </dev/null 2>&1"
+	return s.streamOutput(ctx, line, func(output io.Reader) error { return readUnlessFailedEarly(output, read) })
 }
 
-// Follow is Stream for a command that does not end by itself. It holds nothing back, and must be the shell's last.
-// The command is killed when the shell's input closes, since a silent one would never notice.
+// Follow is Stream for a command that does not end by itself. It holds no output back, and must be the shell's last
+// command. The command is killed when the shell's input closes, since a silent one would never notice that.
 func (s *Shell) Follow(ctx context.Context, words []string, read func(io.Reader) error) error {
-	return s.stream(
-		ctx,
-		"exec 3<&0; "+Quote(words...)+" </dev/null 2>&1 & k=$!; { read -r _ <&3; kill $k; } >/dev/null 2>&1 & wait $k",
-		read,
-	)
+	const killAtEndOfInput = "k=$!; { read -r _ <&3; kill $k; } >/dev/null 2>&1 & wait $k"
+	return s.streamOutput(ctx, "exec 3<&0; "+Quote(words...)+" </dev/null 2>&1 & "+killAtEndOfInput, read)
 }
 
-func (s *Shell) stream(ctx context.Context, line string, read func(io.Reader) error) error {
+// streamOutput runs a command line, and passes its output to read as it comes.
+func (s *Shell) streamOutput(ctx context.Context, line string, read func(io.Reader) error) error {
 	marker := NewMarker()
 	if err := s.send(ctx, line+"; echo "+marker+" $?", nil); err != nil {
 		return err
@@ -43,22 +39,24 @@ func (s *Shell) stream(ctx context.Context, line string, read func(io.Reader) er
 	defer context.AfterFunc(ctx, s.Kill)()
 	output := &markerReader{ctx: ctx, shell: s, marker: []byte(marker)}
 	err := read(output)
-	if output.err == nil { // read gave up, and the rest would pass for the next command's
+	if output.err == nil { // read stopped early, and the rest would be taken for the next command's output.
 		s.Kill()
 	}
 	return err
 }
 
-// Stream is the same on this machine.
+// Stream is Shell.Stream for a command on this machine.
 func (l Local) Stream(ctx context.Context, words []string, read func(io.Reader) error) error {
 	return l.Follow(ctx, words, func(output io.Reader) error { return readUnlessFailedEarly(output, read) })
 }
 
-// Follow is the same on this machine.
+// Follow is Shell.Follow for a command on this machine.
 func (Local) Follow(ctx context.Context, words []string, read func(io.Reader) error) error {
 	output, pipe := io.Pipe()
 	command := exec.CommandContext(ctx, words[0], words[1:]...)
-	command.Stdout, command.Stderr, command.WaitDelay = pipe, pipe, exitGrace
+	command.Stdout = pipe
+	command.Stderr = pipe
+	command.WaitDelay = exitGrace
 	if err := command.Start(); err != nil {
 		return startError(err)
 	}
@@ -70,13 +68,15 @@ func (Local) Follow(ctx context.Context, words []string, read func(io.Reader) er
 	}()
 	// A helper that the command started may keep its output open.
 	defer context.AfterFunc(ctx, func() { pipe.CloseWithError(&Error{Status: -1, Cause: context.Cause(ctx)}) })()
-	defer output.Close() // which ends a command that is still writing
+	defer output.Close() // This ends a command that is still writing.
 	return read(output)
 }
 
+// readUnlessFailedEarly passes a command's output to read. But if the command fails within maxErrorOutput bytes, it
+// returns that output as the error's message instead.
 func readUnlessFailedEarly(output io.Reader, read func(io.Reader) error) error {
 	var head bytes.Buffer
-	_, err := io.CopyN(&head, output, complaintSize)
+	_, err := io.CopyN(&head, output, maxErrorOutput)
 	if failure, ok := errors.AsType[*Error](err); ok {
 		failure.Message = cmp.Or(strings.TrimSpace(head.String()), failure.Message)
 		return failure
@@ -84,47 +84,62 @@ func readUnlessFailedEarly(output io.Reader, read func(io.Reader) error) error {
 	return read(io.MultiReader(&head, output))
 }
 
-// markerReader ends where a marker says that a command has, with an error unless its status is 0.
+// markerReader reads a command's output from a shell, up to the marker that follows it. It then returns io.EOF if the
+// command's status is 0, and otherwise an Error.
 type markerReader struct {
 	ctx    context.Context
 	shell  *Shell
 	marker []byte
-	ready  []byte
-	held   []byte // the end of a long line, which may be the marker's beginning
-	err    error
+	// ready is the output that Read has yet to return.
+	ready []byte
+	// held is the end of a long line, which may be the beginning of the marker.
+	held []byte
+	err  error
 }
 
-func (u *markerReader) Read(into []byte) (n int, err error) {
-	for n < len(into) && (len(u.ready) > 0 || u.err == nil && (n == 0 || u.shell.output.Buffered() > 0)) {
-		if len(u.ready) == 0 {
-			u.fill()
+// Read returns the output that has arrived. It blocks only if there is none.
+func (r *markerReader) Read(into []byte) (n int, err error) {
+	for n < len(into) {
+		if len(r.ready) == 0 {
+			wouldBlock := r.shell.output.Buffered() == 0
+			if r.err != nil || n > 0 && wouldBlock {
+				break
+			}
+			r.readLine()
 		}
-		copied := copy(into[n:], u.ready)
-		n, u.ready = n+copied, u.ready[copied:]
+		copied := copy(into[n:], r.ready)
+		n += copied
+		r.ready = r.ready[copied:]
 	}
 	if n == 0 {
-		return 0, u.err
+		return 0, r.err
 	}
 	return n, nil
 }
 
-func (u *markerReader) fill() {
-	piece, err := u.shell.output.ReadSlice('\n')
-	if len(u.held) > 0 {
-		piece, u.held = append(u.held, piece...), nil
+// readLine makes the next line ready, or the next piece of a long line. At the marker it sets err.
+func (r *markerReader) readLine() {
+	piece, err := r.shell.output.ReadSlice('\n')
+	if len(r.held) > 0 {
+		piece = append(r.held, piece...)
+		r.held = nil
 	}
-	switch before, status, found := bytes.Cut(piece, u.marker); {
+	before, status, found := bytes.Cut(piece, r.marker)
+	switch {
 	case errors.Is(err, bufio.ErrBufferFull):
-		cut := len(piece) - 2*len(u.marker)
-		u.ready, u.held = piece[:cut], bytes.Clone(piece[cut:])
+		cut := len(piece) - 2*len(r.marker)
+		r.ready = piece[:cut]
+		r.held = bytes.Clone(piece[cut:])
 	case err != nil:
-		u.ready, u.err = piece, u.shell.killAndExplain(u.ctx, "")
+		r.ready = piece
+		r.err = r.shell.killAndExplain(r.ctx, "")
 	case found:
-		u.ready, u.err = before, io.EOF
+		r.ready = before
+		r.err = io.EOF
 		if code, _ := strconv.Atoi(string(bytes.TrimSpace(status))); code != 0 {
-			u.err = &Error{Status: code}
+			r.err = &Error{Status: code}
 		}
 	default:
-		u.ready = piece
+		r.ready = piece
 	}
 }

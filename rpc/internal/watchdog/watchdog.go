@@ -1,41 +1,55 @@
-// Package watchdog notices a far side that has gone silent.
+// Package watchdog notices when a remote program has been silent for too long.
 package watchdog
 
 import (
 	"context"
+	"io"
 	"sync/atomic"
 	"time"
 )
 
 const tick = 100 * time.Millisecond
 
-// Watchdog counts its own ticks, not the clock, so that time spent suspended by
-// Ctrl-Z is not held against the far side.
+// Watchdog measures how long it has been since it was last reset. It counts its own ticks and does not read the
+// clock, so that time spent suspended by Ctrl-Z is not held against the remote program. The zero value is ready to use.
 type Watchdog struct {
-	ticks atomic.Int64
-	holds atomic.Int32
+	ticks  atomic.Int64
+	pauses atomic.Int32
 }
 
-// Reset starts the count again, with so much extra time.
-func (d *Watchdog) Reset(extra time.Duration) { d.ticks.Store(-int64(extra / tick)) }
+// Reset starts the count again, and allows extra time on top of the limit.
+func (w *Watchdog) Reset(extra time.Duration) { w.ticks.Store(-int64(extra / tick)) }
 
-// Pause stops the count while the delay is on our side.
-func (d *Watchdog) Pause() (release func()) {
-	d.holds.Add(1)
-	return func() { d.holds.Add(-1) }
+// Pause stops the count until resume is called. It is for delays on our own side. Pauses may overlap.
+func (w *Watchdog) Pause() (resume func()) {
+	w.pauses.Add(1)
+	return func() { w.pauses.Add(-1) }
 }
 
 // IsPaused reports whether the count is stopped.
-func (d *Watchdog) IsPaused() bool { return d.holds.Load() > 0 }
+func (w *Watchdog) IsPaused() bool { return w.pauses.Load() > 0 }
 
-// Run barks once if the count passes the limit before ctx ends.
-func (d *Watchdog) Run(ctx context.Context, limit time.Duration, bark func()) {
-	for d.IsPaused() || d.ticks.Add(1) <= int64(limit/tick) {
+// Run counts until ctx ends. If the count passes the limit first, it calls onTimeout and returns.
+func (w *Watchdog) Run(ctx context.Context, limit time.Duration, onTimeout func()) {
+	for w.IsPaused() || w.ticks.Add(1) <= int64(limit/tick) {
 		select {
 		case <-time.After(tick):
 		case <-ctx.Done():
 			return
 		}
 	}
-	bark()
+	onTimeout()
+}
+
+// KeepAliveReader returns a reader that resets the watchdog after each read, so that a long download does not time out.
+func (w *Watchdog) KeepAliveReader(source io.Reader) io.Reader { return keepAliveReader{source, w} }
+
+type keepAliveReader struct {
+	source   io.Reader
+	watchdog *Watchdog
+}
+
+func (r keepAliveReader) Read(into []byte) (int, error) {
+	defer r.watchdog.Reset(0)
+	return r.source.Read(into)
 }
