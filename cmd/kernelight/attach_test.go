@@ -10,14 +10,15 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/kernelight/kernelight/fixtures/reportjson"
 	"github.com/kernelight/kernelight/fixtures/testenv"
 	"github.com/kernelight/kernelight/trace"
 )
 
-// recording starts a long capture in a process group of its own, as a shell
-// would, and returns once kernels of both ranks are on disk.
+// startRecording starts a long capture in a process group of its own, as a shell would.
+// It returns once the trace on disk has more than ten steps.
 func (s server) recording() (client *process, path string) {
 	s.t.Helper()
 	path = filepath.Join(s.t.TempDir(), "run.trace")
@@ -25,45 +26,52 @@ func (s server) recording() (client *process, path string) {
 	command.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	client = startCommand(s.t, command)
 	eventually(s.t, "events are on disk", func() bool {
+		time.Sleep(100 * time.Millisecond) // The trace changes only once a second, and reading it is costly.
 		reader, err := trace.Open(path)
-		return err == nil && len(testenv.Events(s.t, reader, trace.Query{Kinds: []trace.Kind{trace.Step}})) > 10
+		if err != nil {
+			return false
+		}
+		defer reader.Close()
+		return len(testenv.Events(s.t, reader, trace.Query{Kinds: []trace.Kind{trace.Step}})) > 10
 	})
 	return client, path
 }
 
+// checkBothRanks wants a trace of our engine to hold the work of two ranks, with no event dropped.
+// The findings on what the trace lacks must be exactly the given ones. It returns the trace's report.
 func checkBothRanks(t *testing.T, path string, findings ...string) reportjson.Report {
 	t.Helper()
 	report := reportOf(t, path)
-	if len(report.Ranks) != 2 || report.Dropped != 0 || !slices.Equal(findingIDs(report), findings) {
-		t.Fatalf(
-			"%d ranks, %d dropped, findings %+v; want %v",
-			len(report.Ranks),
-			report.Dropped,
-			report.Findings,
-			findings,
-		)
+	if len(report.Ranks) != 2 {
+		t.Fatalf("got %d ranks, want 2; the findings are %+v", len(report.Ranks), report.Findings)
 	}
+	if !slices.Equal(findingIDs(report), findings) {
+		t.Fatalf("got the findings %+v, want %v", report.Findings, findings)
+	}
+	wantFigure(t, "dropped events", report.Dropped, 0)
 	for i, rank := range report.Ranks {
-		if rank.Rank != trace.Some(int64(i)) || *rank.DeviceType != "cpu" || rank.CollectiveKernelCount == 0 ||
-			rank.MemcpyBytes == 0 ||
-			rank.Breakdown.ComputeNS == 0 {
-			t.Errorf("rank %d = %+v", i, rank)
-		}
+		wantFigure(t, rank.Label+": rank", rank.Rank, trace.Some(int64(i)))
+		wantFigure(t, rank.Label+": device type", *rank.DeviceType, "cpu")
+		wantFigure(t, rank.Label+": has collectives", rank.CollectiveKernelCount > 0, true)
+		wantFigure(t, rank.Label+": has copies", rank.MemcpyBytes > 0, true)
+		wantFigure(t, rank.Label+": has compute time", rank.Breakdown.ComputeNS > 0, true)
 	}
 	return report
 }
 
+// wantRecordableAgain wants the engine to be unharmed: it serves, and a new capture of it is whole.
 func (s server) canBeRecordedAgain() {
 	s.t.Helper()
 	s.stillServes()
 	client, path := s.recording()
-	// A terminal sends Ctrl-C to the whole group.
+	// A terminal sends Ctrl-C to the whole process group.
 	testenv.Must(s.t, syscall.Kill(-client.Process.Pid, syscall.SIGINT))
 	client.exits(0, "Recording 2 worker")
 	checkBothRanks(s.t, path)
 }
 
 func TestPsListsEachRank(t *testing.T) {
+	t.Parallel()
 	s := serve(t, 2)
 	var listing struct {
 		Workers []struct {
@@ -74,60 +82,59 @@ func TestPsListsEachRank(t *testing.T) {
 		}
 	}
 	start(t, "ps", s.pid(), "--json").exits(0).decode(&listing)
-	want := []int{s.Process.Pid, children(s.Process.Pid)[0]}
-	for rank, w := range listing.Workers {
-		if w.PID != want[rank] || w.Ranks["tp"] != rank || w.Engine != "kernelight" ||
-			!slices.Equal(w.Attach, []string{"recorder"}) {
-			t.Errorf("worker %d = %+v", rank, w)
-		}
+	if len(listing.Workers) != 2 {
+		t.Fatalf("got %+v, want two workers", listing.Workers)
 	}
-	if table := start(
-		t,
-		"ps",
-	).exits(
-		0,
-	).stdout.String(); len(listing.Workers) != 2 ||
-		!strings.Contains(table, " "+strconv.Itoa(want[1])+" ") {
-		t.Errorf("listed %+v, and without a pid:\n%s", listing, table)
+	pids := []int{s.Process.Pid, children(s.Process.Pid)[0]}
+	for rank, worker := range listing.Workers {
+		wantFigure(t, "pid", worker.PID, pids[rank])
+		wantFigure(t, "tensor-parallel rank", worker.Ranks["tp"], rank)
+		wantFigure(t, "engine", worker.Engine, "kernelight")
+		wantFigure(t, "ways to attach", strings.Join(worker.Attach, ","), "recorder")
 	}
+	wantPhrases(t, "the table of all workers", printed(t, "ps"), " "+strconv.Itoa(pids[1])+" ")
 }
 
 func TestACaptureHoldsExactlyTheWorkDone(t *testing.T) {
+	t.Parallel()
 	s := serve(t, 2)
 	path := filepath.Join(t.TempDir(), "run.trace")
 	client := start(t, "attach", s.pid(), "-d", "1h", "-o", path)
-	eventually(t, "recording begins", func() bool { return strings.Contains(client.stderr.String(), "Recording") })
-	// Three steps: a prefill of five tokens, and two decodes.
+	client.waitFor("Recording")
+	// This request takes three steps: a prefill of five tokens, and two decodes.
+	const ranks, steps, countersPerStep = 2, 3, 4
 	s.complete(t.Context(), `{"prompt": "abcd", "max_tokens": 3}`)
 	eventually(t, "the last events are on disk", func() bool {
 		kinds := []trace.Kind{trace.Step, trace.Request, trace.Counter}
 		events := testenv.Events(t, testenv.Open(t, path), trace.Query{Kinds: kinds, Columns: trace.ColumnAttributes})
 		isSampled := func(e trace.Event) bool { return e.Kind == trace.Counter && e.Attributes != "" }
-		return len(slices.DeleteFunc(events, isSampled)) == 2*3+1+4*3
+		return len(slices.DeleteFunc(events, isSampled)) == ranks*steps+1+countersPerStep*steps
 	})
 	testenv.Must(t, client.Process.Signal(syscall.SIGTERM))
 	client.exits(0)
 
-	const layers, tokens, hidden = 4, 7, 192
-	if follower := checkBothRanks(t, path).Ranks[1]; follower.CollectiveKernelCount != 3*2*layers ||
-		follower.MemcpyBytes != tokens*layers*hidden*4 {
-		t.Errorf("rank 1 = %+v", follower)
-	}
+	const layers, tokens, hiddenSize, bytesPerValue = 4, 7, 192, 4
+	follower := checkBothRanks(t, path).Ranks[1]
+	wantFigure(t, "rank 1's collectives", follower.CollectiveKernelCount, steps*2*layers)
+	wantFigure(t, "rank 1's copied bytes", follower.MemcpyBytes, tokens*layers*hiddenSize*bytesPerValue)
+
 	var phases []string
-	for _, e := range testenv.Events(t, testenv.Open(t, path), trace.Query{Kinds: []trace.Kind{trace.Step}, Workers: []int32{1}, Columns: trace.AllColumns}) {
+	query := trace.Query{Kinds: []trace.Kind{trace.Step}, Workers: []int32{1}, Columns: trace.AllColumns}
+	for _, event := range testenv.Events(t, testenv.Open(t, path), query) {
 		var step struct{ Phase string }
-		testenv.Must(t, json.Unmarshal([]byte(e.Attributes), &step))
+		testenv.Must(t, json.Unmarshal([]byte(event.Attributes), &step))
 		phases = append(phases, step.Phase)
 	}
-	folded := start(t, "export", path, "--format", "folded").exits(0).stdout.String()
-	if !slices.Equal(phases, []string{"prefill", "decode", "decode"}) ||
-		!strings.Contains(folded, "rank 1;prefill;mlp;down_proj;gemm_down ") ||
-		strings.Contains(folded, "(no ") {
-		t.Errorf("phases %v, stacks:\n%s", phases, folded)
+	wantFigure(t, "phases", strings.Join(phases, " "), "prefill decode decode")
+	folded := printed(t, "export", path, "--format", "folded")
+	wantPhrases(t, "the folded stacks", folded, "rank 1;prefill;mlp;down_proj;gemm_down ")
+	if strings.Contains(folded, "(no ") {
+		t.Errorf("got these stacks, want every kernel under a step and an operator:\n%s", folded)
 	}
 }
 
 func TestTheWorkerOutlivesAKilledClient(t *testing.T) {
+	t.Parallel()
 	s := serve(t, 2).load()
 	client, path := s.recording()
 	agent := children(client.Process.Pid)[0]
@@ -138,6 +145,7 @@ func TestTheWorkerOutlivesAKilledClient(t *testing.T) {
 }
 
 func TestTheWorkerOutlivesAKilledAgent(t *testing.T) {
+	t.Parallel()
 	s := serve(t, 2).load()
 	client, path := s.recording()
 	testenv.Must(t, syscall.Kill(children(client.Process.Pid)[0], syscall.SIGKILL))
@@ -147,19 +155,18 @@ func TestTheWorkerOutlivesAKilledAgent(t *testing.T) {
 }
 
 func TestTheWorkerOutlivesAFullDisk(t *testing.T) {
+	t.Parallel()
 	s := serve(t, 2).load()
 	path := filepath.Join(t.TempDir(), "run.trace")
 	withSmallDisk(t, "attach", s.pid(), "-d", "1h", "-o", path).exits(1, "cannot write "+path)
-	if _, err := os.Stat(
-		path,
-	); err == nil &&
-		!slices.Equal(findingIDs(reportOf(t, path)), []string{"unfinished-capture"}) {
-		t.Error("the trace looks whole")
+	if _, err := os.Stat(path); err == nil { // The disk may have filled before any trace was there.
+		wantFigure(t, "findings", strings.Join(findingIDs(reportOf(t, path)), " "), "unfinished-capture")
 	}
 	s.canBeRecordedAgain()
 }
 
 func TestAWorkerThatDiesLeavesWhatItSent(t *testing.T) {
+	t.Parallel()
 	s := serve(t, 2).load()
 	client, path := s.recording()
 	victim := children(s.Process.Pid)[0]
@@ -169,6 +176,7 @@ func TestAWorkerThatDiesLeavesWhatItSent(t *testing.T) {
 }
 
 func TestAFrozenWorkerCannotHoldUpACapture(t *testing.T) {
+	t.Parallel()
 	s := serve(t, 2).load()
 	client, path := s.recording()
 	testenv.Must(t, syscall.Kill(children(s.Process.Pid)[0], syscall.SIGSTOP))
@@ -177,16 +185,19 @@ func TestAFrozenWorkerCannotHoldUpACapture(t *testing.T) {
 }
 
 func TestAttachingToNoWorkerSaysWhyAndKeepsTheOldTrace(t *testing.T) {
+	t.Parallel()
 	output := testenv.WriteFile(t, t.TempDir(), "run.trace", []byte("precious"))
 	bystander := startCommand(t, exec.Command("sleep", "600"))
 	start(t, "attach", bystander.pid(), "-o", output).exits(1, "--force")
 	start(t, "attach", bystander.pid(), "-o", output, "--force").exits(1, "process "+bystander.pid()+" is not a worker")
 	start(t, "attach", "2147483647", "-o", output, "--force").exits(1, "there is no process")
-	if content, _ := os.ReadFile(output); string(content) != "precious" || len(namesIn(t, filepath.Dir(output))) != 1 {
-		t.Errorf("the folder holds %v", namesIn(t, filepath.Dir(output)))
-	}
+	content, err := os.ReadFile(output)
+	testenv.Must(t, err)
+	wantFigure(t, "the old output", string(content), "precious")
+	wantFigure(t, "the directory's entries", strings.Join(namesIn(t, filepath.Dir(output)), " "), "run.trace")
 }
 
+// startAsUser starts kernelight as another user, which only root can do.
 func asUser(t *testing.T, uid uint32, args ...string) *process {
 	t.Helper()
 	command := exec.Command(binary, args...)
@@ -195,57 +206,31 @@ func asUser(t *testing.T, uid uint32, args ...string) *process {
 	return startCommand(t, command)
 }
 
-func TestOnlyTheWorkersUserOrRootMayAttach(t *testing.T) {
-	if os.Geteuid() != 0 {
-		testenv.Missing(t, "root, to run as other users")
-	}
-	const owner, stranger = 61001, 61002
-	folder := filepath.Join(filepath.Dir(binary), "open-to-all")
-	testenv.Must(t, os.MkdirAll(folder, 0o777))
-	testenv.Must(t, os.Chmod(folder, 0o777))
-	engine := asUser(t, owner, "serve", "--port", "0").ready()
-
-	for uid, status := range map[uint32]int{0: 0, owner: 0, stranger: 1} {
-		path := filepath.Join(folder, engine.pid()+"-"+strconv.Itoa(int(uid)))
-		client := asUser(t, uid, "attach", engine.pid(), "-d", "50ms", "-o", path).exits(status)
-		listing := asUser(t, uid, "ps", engine.pid()).exits(0)
-		for _, text := range []string{client.stderr.String(), listing.stdout.String()} {
-			if strings.Contains(text, "only its own user (uid 61001) or root") != (uid == stranger) {
-				t.Errorf("uid %d was told: %s", uid, text)
-			}
-		}
-	}
-}
-
 func TestTheDemo(t *testing.T) {
+	t.Parallel()
 	path := filepath.Join(t.TempDir(), "demo.trace")
 	demo := start(t, "demo", "-o", path).exits(0)
-	for _, want := range []string{"2 workers on CPU", "all_reduce", "Try next", "export " + path} {
-		if !strings.Contains(demo.stdout.String(), want) {
-			t.Errorf("the demo's output lacks %q:\n%s", want, &demo.stdout)
-		}
-	}
+	wantPhrases(t, "the demo's output", demo.stdout.String(),
+		"2 workers on CPU", "all_reduce", "Try next", "export "+path)
 	for _, rank := range checkBothRanks(t, path).Ranks {
 		if running(int(rank.PID.Or(0))) {
 			t.Errorf("%s outlived the demo", rank.Label)
 		}
 	}
-	if table := checkFlameGraphs(t, path); !strings.Contains(table, "gemm_gate_up") {
-		t.Errorf("pprof says:\n%s", table)
-	}
+	wantPhrases(t, "pprof's table", checkFlameGraphs(t, path), "gemm_gate_up")
 }
 
 func TestAKilledDemoLeavesNoProcess(t *testing.T) {
+	t.Parallel()
 	demo := start(t, "demo", "-d", "1h", "-o", filepath.Join(t.TempDir(), "demo.trace"))
-	eventually(t, "recording begins", func() bool { return strings.Contains(demo.stderr.String(), "Recording") })
+	demo.waitFor("Recording")
 	family := children(demo.Process.Pid)
 	for _, child := range family {
 		family = append(family, children(child)...)
 	}
+	if len(family) != 3 {
+		t.Fatalf("the demo started the processes %v, want an agent and two ranks", family)
+	}
 	testenv.Must(t, demo.Process.Kill())
-	eventually(
-		t,
-		"the agent and both ranks exit",
-		func() bool { return len(family) == 3 && !slices.ContainsFunc(family, running) },
-	)
+	eventually(t, "the agent and both ranks exit", func() bool { return !slices.ContainsFunc(family, running) })
 }

@@ -30,9 +30,10 @@ func TestBenchRecordsAFailureWithoutItsPrompt(t *testing.T) {
 		http.Error(w, fmt.Sprintf(`{"error": {"message": %q}}`, message), http.StatusBadRequest)
 	}))
 	t.Cleanup(server.Close)
-	folder, worker := t.TempDir(), serve(t, 1)
-	path := filepath.Join(folder, "run.trace")
-	prompts := testenv.WriteFile(t, folder, "p.jsonl", []byte(`"Dear Mr Kowalczyk"`))
+	directory := t.TempDir()
+	worker := serve(t, 1)
+	path := filepath.Join(directory, "run.trace")
+	prompts := testenv.WriteFile(t, directory, "p.jsonl", []byte(`"Dear Mr Kowalczyk"`))
 	client := start(t, "bench", server.URL+"?sig=Xq81hZp0", "--json", "--model", "m", "--prompts", prompts,
 		"--attach", "--pid", worker.pid(), "-o", path).exits(0)
 	events, details := requestsOf(t, path, true)
@@ -60,8 +61,9 @@ func TestBenchRecordsAFailureWithoutItsPrompt(t *testing.T) {
 
 func TestBenchNeverReplacesItsInputs(t *testing.T) {
 	t.Parallel()
-	folder := t.TempDir()
-	input, link := testenv.WriteFile(t, folder, "run.trace/p.jsonl", []byte(`"one"`)), filepath.Join(folder, "link")
+	directory := t.TempDir()
+	input := testenv.WriteFile(t, directory, "run.trace/p.jsonl", []byte(`"one"`))
+	link := filepath.Join(directory, "link")
 	testenv.Must(t, os.Symlink(input, link))
 	server := httptest.NewServer(http.NotFoundHandler())
 	t.Cleanup(server.Close)

@@ -1,23 +1,18 @@
 package main
 
 import (
-	"encoding/json"
-	"errors"
+	"debug/elf"
 	"fmt"
-	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"runtime"
 	"slices"
 	"strings"
 	"sync"
 	"syscall"
 	"testing"
-
-	"github.com/creack/pty"
-	"golang.org/x/sys/unix"
+	"time"
 
 	"github.com/kernelight/kernelight/collector"
 	"github.com/kernelight/kernelight/fixtures/lab"
@@ -25,75 +20,51 @@ import (
 	"github.com/kernelight/kernelight/trace"
 )
 
-// skewVariable sets the static binary's wall clock ahead, by as many seconds as
-// it has characters. Linux cannot give a namespace a wall clock of its own.
-const skewVariable = "LAB_CLOCK_SKEW"
+// These variables take effect only in the tests' build of kernelight. See rpc/internal/testhook.
+const (
+	// clockSkewVariable sets an agent's clock ahead by a duration.
+	clockSkewVariable = "LAB_CLOCK_SKEW"
+	// silenceLimitVariable sets how long a client or an agent waits before it gives the other up.
+	silenceLimitVariable = "LAB_SILENCE_LIMIT"
+)
 
-// staticBinary lies where the race detector's build, which needs a C library, finds it.
-var staticBinary = sync.OnceValues(func() (string, error) {
-	folder := filepath.Join(filepath.Dir(binary), "linux_"+runtime.GOARCH)
-	overlay, err := skewedClocks(folder)
+// prepareStaticBinary returns a kernelight that needs no C library, and so runs in any container. It is in the
+// directory where the client looks for such an agent. It is built only if the binary under test is not static itself.
+var prepareStaticBinary = sync.OnceValues(func() (string, error) {
+	path := filepath.Join(filepath.Dir(binary), "linux_"+runtime.GOARCH, "kernelight")
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return "", err
+	}
+	program, err := elf.Open(binary)
 	if err != nil {
 		return "", err
 	}
-	// These are the flags of `make build`, so that the two share their work.
-	command := exec.Command(
-		"go",
-		"build",
-		"-trimpath",
-		"-overlay",
-		overlay,
-		"-ldflags=-s -w",
-		"-o",
-		filepath.Join(folder, "kernelight"),
-		".",
-	)
-	command.Env = append(os.Environ(), "CGO_ENABLED=0", "GOFLAGS=")
-	_, err = lab.Output(command)
-	return filepath.Join(folder, "kernelight"), err
+	defer program.Close()
+	if program.Section(".interp") == nil {
+		return path, os.Link(binary, path)
+	}
+	build := testenv.GoCommand("build", "-race=false", linkerFlags, "-o", path, ".")
+	build.Env = append(build.Env, "CGO_ENABLED=0")
+	_, err = lab.Output(build)
+	return path, err
 })
 
-// skewedClocks writes an overlay that adds the skew wherever the far side turns its clock into a time of day.
-func skewedClocks(folder string) (overlay string, err error) {
-	replacements, reading := map[string]string{}, regexp.MustCompile(`\b(now|Now\(\)|wall|moment|began)\.UnixNano\(\)`)
-	replace := func(path, text string) {
-		replacements[path] = filepath.Join(folder, fmt.Sprint(len(replacements), ".txt"))
-		err = errors.Join(err, os.MkdirAll(folder, 0o755), os.WriteFile(replacements[path], []byte(text), 0o644))
-	}
-	for _, name := range []string{"collector", "collector/recorder", "rpc"} {
-		sources, _ := filepath.Glob(testenv.Fixture("../" + name + "/*.go"))
-		for _, path := range sources {
-			if source, _ := os.ReadFile(path); reading.Match(source) {
-				replace(path, reading.ReplaceAllString(string(source), "${1}.Add(labSkew).UnixNano()"))
-			}
-		}
-		replace(
-			testenv.Fixture("../"+name+"/labskew.go"),
-			fmt.Sprintf(
-				"package %s\nimport (\"os\"; \"time\")\nvar labSkew = time.Duration(len(os.Getenv(%q))) * time.Second\n",
-				filepath.Base(name),
-				skewVariable,
-			),
-		)
-	}
-	encoded, _ := json.Marshal(map[string]any{"Replace": replacements})
-	overlay = filepath.Join(folder, "overlay.json")
-	return overlay, errors.Join(err, os.WriteFile(overlay, encoded, 0o644))
-}
-
-// site is a lab that belongs to a test.
+// testLab is a lab of sshd and Docker servers, with helpers that fail the test on any error.
 type site struct {
 	*lab.Lab
-	t      *testing.T
+	t *testing.T
+	// staticBinary is the path of a kernelight that runs on the lab's hosts and in its containers.
 	static string
 }
 
+// newTestLab returns an empty lab that is closed when the test ends.
 func newSite(t *testing.T) site {
 	t.Helper()
+	testenv.RequireIntegrationTier(t, "sshd and Docker")
 	if lacks := lab.Lacks(); lacks != "" {
 		testenv.Missing(t, lacks)
 	}
-	static, err := staticBinary()
+	static, err := prepareStaticBinary()
 	testenv.Must(t, err)
 	l, err := lab.New()
 	testenv.Must(t, err)
@@ -101,9 +72,23 @@ func newSite(t *testing.T) site {
 	return site{l, t, static}
 }
 
-// within is the same lab in a subtest.
+// forSubtest returns the same lab, with failures going to a subtest.
 func (s site) within(t *testing.T) site { return site{s.Lab, t, s.static} }
 
+// run runs a subtest in the same lab.
+func (s site) run(name string, test func(*testing.T, site)) {
+	s.t.Run(name, func(t *testing.T) { test(t, s.within(t)) })
+}
+
+// runParallel runs a subtest in the same lab, at the same time as its other parallel subtests.
+func (s site) runParallel(name string, test func(*testing.T, site)) {
+	s.run(name, func(t *testing.T, s site) {
+		t.Parallel()
+		test(t, s)
+	})
+}
+
+// startHost starts an sshd that --ssh reaches by the name.
 func (s site) host(name string, options lab.HostOptions) lab.Host {
 	s.t.Helper()
 	host, err := s.StartHost(name, options)
@@ -111,7 +96,7 @@ func (s site) host(name string, options lab.HostOptions) lab.Host {
 	return host
 }
 
-// dockerHost starts Docker, and in front of it a host n41 that has no Podman.
+// startDockerHost starts Docker, and in front of it a host n41 that has no Podman.
 func (s site) dockerHost() {
 	s.t.Helper()
 	testenv.Must(s.t, s.StartDocker())
@@ -120,11 +105,22 @@ func (s site) dockerHost() {
 	s.host("n41", lab.HostOptions{SharesPIDs: true})
 }
 
+// startContainer starts an idle container that has kernelight on its PATH. The flags are for `docker run`.
 func (s site) container(name string, flags ...string) {
 	s.t.Helper()
-	testenv.Must(s.t, s.StartContainer(name, append(flags, "-v", s.static+":/bin/kernelight:ro")...))
+	testenv.Must(s.t, s.StartContainer(name, append(slices.Clip(flags), "-v", s.static+":/bin/kernelight:ro")...))
 }
 
+// startRelay starts a port that --ssh reaches by the name, and on which serve handles each connection.
+func (s site) startRelay(name string, serve lab.Handler) *lab.Relay {
+	s.t.Helper()
+	relay, err := s.StartRelay(serve)
+	testenv.Must(s.t, err)
+	testenv.Must(s.t, s.Alias(name, relay.Port))
+	return relay
+}
+
+// mustRun runs a command, and returns its output.
 func (s site) output(command *exec.Cmd) string {
 	s.t.Helper()
 	output, err := lab.Output(command)
@@ -132,13 +128,19 @@ func (s site) output(command *exec.Cmd) string {
 	return output
 }
 
-// busyEngine is a script that serves two ranks, with a client, until its input closes.
+// busyEngineScript returns a script that serves two ranks and keeps sending them requests, until its input closes.
 func busyEngine(program string, port int) string {
 	return fmt.Sprintf(`%s serve --tp 2 --port %d & engine=$!
-for i in $(seq 5000); do kill -0 $engine || break; busybox wget -qO /dev/null --post-data '{"prompt": "hi", "max_tokens": 4}' http://127.0.0.1:%[2]d/v1/completions 2>/dev/null; sleep 0.05; done &
+for i in $(seq 5000); do
+	kill -0 $engine || break
+	busybox wget -qO /dev/null --post-data '{"prompt": "hi", "max_tokens": 4}' \
+		http://127.0.0.1:%[2]d/v1/completions 2>/dev/null
+	sleep 0.1
+done &
 read -r _; kill $engine`, program, port)
 }
 
+// startEngine starts a command that serves until its input closes, and waits until it is ready.
 func (s site) startEngine(command *exec.Cmd) {
 	s.t.Helper()
 	input, err := command.StdinPipe()
@@ -148,46 +150,52 @@ func (s site) startEngine(command *exec.Cmd) {
 	engine.waitFor("engine ready")
 }
 
+// startEngineOn starts a busy engine of two ranks on a host.
 func (s site) engineOn(host string) {
 	s.t.Helper()
-	port, err := lab.FreePort()
-	testenv.Must(s.t, err)
-	s.startEngine(s.SSH(host, busyEngine(s.static, port)))
+	s.startEngine(s.SSH(host, busyEngine(s.static, unusedPort(s.t))))
 }
 
+// startEngineIn starts a busy engine of two ranks in a container.
 func (s site) engineIn(container string) {
 	s.t.Helper()
 	s.startEngine(s.Docker("exec", "-i", container, "sh", "-c", busyEngine("kernelight", 8000)))
 }
 
+// command returns a kernelight command that uses the lab's ssh configuration and Docker daemon, and has no terminal.
 func (s site) command(args ...string) *exec.Cmd {
 	if slices.Contains(args, "--ssh") {
-		args = append(args, "--ssh-config", s.SSHConfig())
+		args = append(slices.Clip(args), "--ssh-config", s.SSHConfig())
 	}
 	command := exec.Command(binary, args...)
-	command.Env = append(
-		os.Environ(),
-		s.DockerVariable(),
-		"PATH="+s.Path("bin")+":"+os.Getenv("PATH"),
-		"SSH_ASKPASS=",
-		"SSH_ASKPASS_REQUIRE=",
-	)
-	command.SysProcAttr = &syscall.SysProcAttr{Setsid: true} // away from the developer's terminal
+	path := "PATH=" + s.Path("bin") + ":" + os.Getenv("PATH")
+	command.Env = append(os.Environ(), s.DockerVariable(), path, "SSH_ASKPASS=", "SSH_ASKPASS_REQUIRE=")
+	command.SysProcAttr = &syscall.SysProcAttr{Setsid: true} // This takes it away from the developer's terminal.
 	return command
 }
 
+// start starts kernelight in the lab.
 func (s site) start(args ...string) *process {
 	s.t.Helper()
 	return startCommand(s.t, s.command(args...))
 }
 
+// startAttach starts a capture that lasts until it is interrupted, and returns it with the path of its trace.
 func (s site) attach(args ...string) (client *process, path string) {
 	s.t.Helper()
-	path = filepath.Join(s.t.TempDir(), "run.trace")
-	return s.start(append([]string{"attach", "-o", path, "-d", "1h"}, args...)...), path
+	return s.attachWithVariables(nil, args...)
 }
 
-// record returns a trace with kernels of so many workers.
+// attachWithVariables is startAttach with more variables in the client's environment.
+func (s site) attachWithVariables(variables []string, args ...string) (client *process, path string) {
+	s.t.Helper()
+	path = filepath.Join(s.t.TempDir(), "run.trace")
+	command := s.command(append([]string{"attach", "-o", path, "-d", "1h"}, args...)...)
+	command.Env = append(command.Env, variables...)
+	return startCommand(s.t, command), path
+}
+
+// record returns the path of a finished trace in which so many workers have run a step.
 func (s site) record(workers int, args ...string) string {
 	s.t.Helper()
 	client, path := s.attach(args...)
@@ -195,24 +203,28 @@ func (s site) record(workers int, args ...string) string {
 	return path
 }
 
+// waitForSteps waits until a capture's trace on disk has a step of so many workers.
 func (p *process) waitForKernels(path string, workers int) *process {
 	p.t.Helper()
 	p.waitFor("Recording")
 	eventually(p.t, "every worker has a step on disk", func() bool {
+		time.Sleep(100 * time.Millisecond) // The trace changes only once a second, and reading it is costly.
 		reader, err := trace.Open(path)
 		if err != nil {
 			return false
 		}
+		defer reader.Close()
 		seen := map[int32]bool{}
-		for _, e := range testenv.Events(p.t, reader, trace.Query{Kinds: []trace.Kind{trace.Step}}) {
-			seen[e.Worker] = true
+		for _, event := range testenv.Events(p.t, reader, trace.Query{Kinds: []trace.Kind{trace.Step}}) {
+			seen[event.Worker] = true
 		}
 		return len(seen) >= workers
 	})
 	return p
 }
 
-type listed struct {
+// psWorker is what the tests read of a worker in `ps --json`.
+type psWorker struct {
 	Host, Container, Replica, Image, Obstacle string
 	PID                                       int
 	HostPID                                   int `json:"host_pid"`
@@ -220,98 +232,60 @@ type listed struct {
 	Busy                                      bool
 }
 
-func (s site) ps(args ...string) []listed {
+// listWorkers runs ps with the arguments.
+func (s site) ps(args ...string) []psWorker {
 	s.t.Helper()
-	var listing struct{ Workers []listed }
+	var listing struct{ Workers []psWorker }
 	s.start(append([]string{"ps", "--json"}, args...)...).exits(0).decode(&listing)
 	return listing.Workers
 }
 
-// doctor returns the first place's checks, and the status that they call for.
+// doctor runs doctor, wants the exit status, and returns the first target's checks.
 func (s site) doctor(status int, args ...string) []collector.Check {
 	s.t.Helper()
-	var examination struct {
+	var report struct {
 		OK     bool
 		Places []struct{ Checks []collector.Check }
 	}
-	s.start(append([]string{"doctor", "--json"}, args...)...).exits(status).decode(&examination)
-	if examination.OK != (status == 0) {
-		s.t.Errorf("ok is %v with status %d", examination.OK, status)
+	s.start(append([]string{"doctor", "--json"}, args...)...).exits(status).decode(&report)
+	if want := status == 0; report.OK != want {
+		s.t.Errorf("with the exit status %d: got ok = %v, want %v", status, report.OK, want)
 	}
-	return examination.Places[0].Checks
+	return report.Places[0].Checks
 }
 
-// stopsAt wants doctor to fail at a step, and returns its explanation.
+// wantDoctorFailure wants doctor to fail at a step, with each phrase in its cause or fix. It returns that text.
 func (s site) stopsAt(step string, phrases []string, args ...string) string {
 	s.t.Helper()
 	checks := s.doctor(1, args...)
 	last := checks[len(checks)-1]
-	text := last.Detail + ". " + last.Fix
-	if last.Name != step || !last.Failed() ||
-		slices.ContainsFunc(phrases, func(phrase string) bool { return !strings.Contains(text, phrase) }) {
-		s.t.Errorf("%v: want a failure at %q that says %q; got %+v", args, step, phrases, checks)
+	if last.Name != step || !last.Failed() {
+		s.t.Errorf("%v: got the checks %+v, want a failure at %q", args, checks, step)
 	}
-	return strings.TrimSpace(text)
+	text := strings.TrimSpace(last.Detail + ". " + last.Fix)
+	wantPhrases(s.t, fmt.Sprint("doctor's explanation for ", args), text, phrases...)
+	return text
 }
 
-// failsAt also wants attach to say the same.
+// wantDoctorAndAttachFailure also wants attach to fail with doctor's words, and to leave no file behind.
 func (s site) failsAt(step string, phrases []string, args ...string) {
 	s.t.Helper()
 	text := s.stopsAt(step, phrases, args...)
 	client, path := s.attach(args...)
 	client.exits(1, strings.ReplaceAll(text, "\n", `\n`))
-	if len(namesIn(s.t, filepath.Dir(path))) > 0 {
-		s.t.Errorf("%v left %v", args, namesIn(s.t, filepath.Dir(path)))
+	if left := namesIn(s.t, filepath.Dir(path)); len(left) > 0 {
+		s.t.Errorf("%v left %v, want nothing", args, left)
 	}
 }
 
-// terminal is a user at a real one.
-type terminal struct {
-	*process
-	keyboard *os.File
-	screen   syncBuffer
-	answered int
-}
+// anyProcessMentions reports whether the text is in the command line of any process.
+func anyProcessMentions(text string) bool { return len(procFilesWith("cmdline", text)) > 0 }
 
-func (s site) atTerminal(args ...string) *terminal {
-	s.t.Helper()
-	keyboard, line, err := pty.Open()
-	testenv.Must(s.t, err)
-	s.t.Cleanup(func() { _, _ = keyboard.Close(), line.Close() })
-	command := s.command(args...)
-	command.Stdin, command.SysProcAttr.Setctty = line, true
-	user := &terminal{keyboard: keyboard, process: startCommand(s.t, command)}
-	go func() { _, _ = io.Copy(&user.screen, keyboard) }()
-	return user
-}
-
-func (u *terminal) echoes() bool {
-	settings, err := unix.IoctlGetTermios(int(u.keyboard.Fd()), unix.TCGETS)
-	testenv.Must(u.t, err)
-	return settings.Lflag&syscall.ECHO != 0
-}
-
-func (u *terminal) awaitQuestion(question string, secret bool) {
-	u.t.Helper()
-	eventually(u.t, "it asks "+question, func() bool {
-		select {
-		case <-u.exited:
-			u.t.Fatalf("it ended without asking %q:\n%s\n%s", question, &u.screen, &u.stderr)
-		default:
-		}
-		return strings.Contains(u.screen.String()[u.answered:], question) && u.echoes() != secret
+// procFilesWith returns the paths of the files /proc/PID/NAME that hold the text.
+func procFilesWith(name, text string) []string {
+	paths, _ := filepath.Glob("/proc/[0-9]*/" + name)
+	return slices.DeleteFunc(paths, func(path string) bool {
+		content, _ := os.ReadFile(path) // The process may have exited.
+		return !strings.Contains(string(content), text)
 	})
-	u.answered = len(u.screen.String())
-}
-
-func (u *terminal) press(keys string) {
-	u.t.Helper()
-	_, err := u.keyboard.WriteString(keys)
-	testenv.Must(u.t, err)
-}
-
-func (u *terminal) givePassword(question, password string) {
-	u.t.Helper()
-	u.awaitQuestion(question, true)
-	u.press(password + "\n")
 }

@@ -1,4 +1,4 @@
-//go:build engines
+//go:build integration && engines
 
 package main
 
@@ -16,7 +16,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/kernelight/kernelight/fixtures/lab"
 	"github.com/kernelight/kernelight/fixtures/reportjson"
 	"github.com/kernelight/kernelight/fixtures/testenv"
 )
@@ -35,20 +34,20 @@ type realServer struct {
 	engine, url, log string
 }
 
+// installedEngines returns the directory in which .ci/tools has installed vLLM, SGLang and their models.
 func installedEngines(t *testing.T) string {
 	t.Helper()
-	folder := os.Getenv("KERNELIGHT_TEST_ENGINES")
-	if folder == "" {
+	directory := os.Getenv("KERNELIGHT_TEST_ENGINES")
+	if directory == "" {
 		testenv.Missing(t, `vLLM and SGLang, which eval "$(.ci/tools)" installs`)
 	}
-	return folder
+	return directory
 }
 
+// freePort returns an unused port on loopback, as text for a command line.
 func freePort(t *testing.T) string {
 	t.Helper()
-	port, err := lab.FreePort()
-	testenv.Must(t, err)
-	return strconv.Itoa(port)
+	return strconv.Itoa(unusedPort(t))
 }
 
 // startRealServer launches a command under `kernelight run`, and returns when it is healthy.
@@ -57,14 +56,10 @@ func startRealServer(t *testing.T, engine string, variables []string, arguments 
 	port := freePort(t)
 	s := realServer{engine: engine, url: "http://127.0.0.1:" + port, log: filepath.Join(t.TempDir(), "server.log")}
 	redirected := []string{"-c", `exec "$@" >"$0" 2>&1`, s.log, binary, "run", "--"}
-	command := exec.Command(
-		"sh",
-		slices.Concat(redirected, arguments, []string{"--host", "127.0.0.1", "--port", port})...)
+	address := []string{"--host", "127.0.0.1", "--port", port}
+	command := exec.Command("sh", slices.Concat(redirected, arguments, address)...)
 	command.Env = slices.Concat(os.Environ(), variables, []string{
-		"HF_HOME=" + filepath.Join(
-			installedEngines(t),
-			"huggingface",
-		),
+		"HF_HOME=" + filepath.Join(installedEngines(t), "huggingface"),
 		"HF_HUB_OFFLINE=1",
 		"OMP_NUM_THREADS=1",
 		"GLOO_SOCKET_IFNAME=lo",
@@ -82,6 +77,7 @@ func startRealServer(t *testing.T, engine string, variables []string, arguments 
 	return s
 }
 
+// awaitHealth waits until the server is ready, and fails the test if it exits first.
 func (s realServer) awaitHealth() {
 	s.t.Helper()
 	const startTime = 10 * time.Minute // Python first compiles some thousand modules.
@@ -98,6 +94,7 @@ func (s realServer) awaitHealth() {
 	s.t.Fatalf("%s has not started", s.engine)
 }
 
+// isHealthy reports whether the server is ready for requests.
 func (s realServer) isHealthy() bool {
 	if s.engine == "sglang-router" {
 		return s.answers("/v1/models") // Its /health answers before it has a worker.
@@ -105,6 +102,7 @@ func (s realServer) isHealthy() bool {
 	return s.answers("/health")
 }
 
+// answers reports whether a GET of the route gives 200.
 func (s realServer) answers(route string) bool {
 	ctx, cancel := context.WithTimeout(s.t.Context(), time.Minute)
 	defer cancel()
@@ -118,7 +116,7 @@ func (s realServer) answers(route string) bool {
 	return response.StatusCode == http.StatusOK
 }
 
-// startVLLM uses the profiler's flags that docs/engine-url.md recommends.
+// startVLLM starts vLLM on the CPU, with the profiler's flags that docs/engine-url.md recommends.
 func startVLLM(t *testing.T, model string, flags ...string) realServer {
 	t.Helper()
 	variables := []string{
@@ -126,19 +124,12 @@ func startVLLM(t *testing.T, model string, flags ...string) realServer {
 		"VLLM_CPU_SIM_MULTI_NUMA=0", // Merely being set, this lets data-parallel ranks share a NUMA node.
 	}
 	return startRealServer(t, "vllm", variables, append([]string{
-		filepath.Join(installedEngines(t), "vllm/bin/vllm"),
-		"serve",
-		model,
-		"--api-key",
-		userKey,
-		"--dtype",
-		"float32",
-		"--kv-cache-memory-bytes",
-		"1G",
-		"--max-model-len",
-		"1024",
-		"--chat-template",
-		testenv.Fixture("engines/chat.jinja"),
+		filepath.Join(installedEngines(t), "vllm/bin/vllm"), "serve", model,
+		"--api-key", userKey,
+		"--dtype", "float32",
+		"--kv-cache-memory-bytes", "1G",
+		"--max-model-len", "1024",
+		"--chat-template", testenv.Fixture("engines/chat.jinja"),
 		"--profiler-config.profiler=torch",
 		"--profiler-config.torch_profiler_dir=" + t.TempDir(),
 		"--profiler-config.ignore_frontend=true",
@@ -147,57 +138,39 @@ func startVLLM(t *testing.T, model string, flags ...string) realServer {
 	}, flags...)...)
 }
 
+// startSGLang starts SGLang on the CPU, with its metrics on.
 func startSGLang(t *testing.T, model string, flags ...string) realServer {
 	t.Helper()
 	variables := []string{"SGLANG_USE_CPU_ENGINE=1", "SGLANG_HOST_IP=127.0.0.1", "SGLANG_CPU_OMP_THREADS_BIND=0|1"}
 	return startRealServer(t, "sglang", variables, append([]string{
-		filepath.Join(
-			installedEngines(t),
-			"sglang/bin/sglang",
-		),
-		"serve",
-		"--model-path",
-		model,
-		"--admin-api-key",
-		adminKey,
-		"--device",
-		"cpu",
-		"--attention-backend",
-		"torch_native",
+		filepath.Join(installedEngines(t), "sglang/bin/sglang"), "serve",
+		"--model-path", model,
+		"--admin-api-key", adminKey,
+		"--device", "cpu",
+		"--attention-backend", "torch_native",
 		"--disable-overlap-schedule",
 		"--enable-metrics",
-		"--dtype",
-		"float32",
-		"--max-total-tokens",
-		"8192",
-		"--chat-template",
-		testenv.Fixture("engines/chat.jinja"),
+		"--dtype", "float32",
+		"--max-total-tokens", "8192",
+		"--chat-template", testenv.Fixture("engines/chat.jinja"),
 	}, flags...)...)
 }
 
+// startRouter starts sglang-router in front of one server.
 func startRouter(t *testing.T, worker realServer) realServer {
 	t.Helper()
-	return startRealServer(
-		t,
-		"sglang-router",
-		nil,
-		filepath.Join(installedEngines(t), "sglang/bin/python"),
-		"-m",
-		"sglang_router.launch_router",
-		"--worker-urls",
-		worker.url,
-		"--prometheus-host",
-		"127.0.0.1",
-		"--prometheus-port",
-		freePort(t),
-	)
+	python := filepath.Join(installedEngines(t), "sglang/bin/python")
+	return startRealServer(t, "sglang-router", nil, python, "-m", "sglang_router.launch_router",
+		"--worker-urls", worker.url, "--prometheus-host", "127.0.0.1", "--prometheus-port", freePort(t))
 }
 
+// withKeys puts the servers' keys in a command's environment.
 func withKeys(command *exec.Cmd) *exec.Cmd {
 	command.Env = append(command.Environ(), "KERNELIGHT_API_KEY="+userKey, "KERNELIGHT_ADMIN_API_KEY="+adminKey)
 	return command
 }
 
+// startWithKeys starts kernelight with the servers' keys.
 func startWithKeys(t *testing.T, args ...string) *process {
 	t.Helper()
 	return startCommand(t, withKeys(exec.Command(binary, args...)))
@@ -206,14 +179,11 @@ func startWithKeys(t *testing.T, args ...string) *process {
 // bench loads the server with short requests.
 func (s realServer) bench(t *testing.T, flags ...string) *process {
 	t.Helper()
-	return startWithKeys(
-		t,
-		append(
-			[]string{"bench", s.url, "--input-tokens", "32", "--output-tokens", "16", "--fail-on", "error"},
-			flags...)...)
+	args := []string{"bench", s.url, "--input-tokens", "32", "--output-tokens", "16", "--fail-on", "error"}
+	return startWithKeys(t, append(args, flags...)...)
 }
 
-// load returns once requests are under way, and ends them with the test.
+// startLoad returns once requests are under way, and ends them with the test.
 func (s realServer) load(t *testing.T) {
 	t.Helper()
 	client := s.bench(t, "-c", "2", "-d", "4m")
@@ -224,19 +194,15 @@ func (s realServer) load(t *testing.T) {
 func (s realServer) startLongAnswer(t *testing.T) {
 	t.Helper()
 	body := fmt.Sprintf(`{"model": %q, "prompt": "Hello", "max_tokens": 900, "ignore_eos": true, "stream": true}`, gpt2)
-	request, err := http.NewRequestWithContext(
-		t.Context(),
-		http.MethodPost,
-		s.url+"/v1/completions",
-		strings.NewReader(body),
-	)
+	url := s.url + "/v1/completions"
+	request, err := http.NewRequestWithContext(t.Context(), http.MethodPost, url, strings.NewReader(body))
 	testenv.Must(t, err)
 	request.Header = http.Header{"Content-Type": {"application/json"}, "Authorization": {"Bearer " + userKey}}
 	response, err := http.DefaultClient.Do(request)
 	testenv.Must(t, err)
 	t.Cleanup(func() { _ = response.Body.Close() })
 	if response.StatusCode != http.StatusOK {
-		t.Fatalf("the long request got %s", response.Status)
+		t.Fatalf("the long request got %s, want 200", response.Status)
 	}
 }
 
@@ -248,6 +214,7 @@ func (s realServer) record(t *testing.T, flags ...string) (path string, report r
 	return path, verdictOf(t, path)
 }
 
+// realWorker is what the tests read of a worker in `ps --json`.
 type realWorker struct {
 	PID       int
 	Engine    string
@@ -257,6 +224,7 @@ type realWorker struct {
 	Versions  map[string]string
 }
 
+// workers returns the server's two workers, as ps lists them.
 func (s realServer) workers(t *testing.T) []realWorker {
 	t.Helper()
 	var listing struct{ Workers []realWorker }
