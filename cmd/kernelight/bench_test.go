@@ -164,7 +164,7 @@ func TestABenchThatIsInterruptedWhileAllHangFails(t *testing.T) {
 	var report load.Report
 	client.interrupt().exits(1, "before any request had ended, with 2 under way").decode(&report)
 	if report.Levels[0].Unfinished != 2 {
-		t.Errorf("got %+v, want an interrupted report with two unfinished requests", report)
+		t.Errorf("got %+v, want two unfinished requests", report)
 	}
 }
 
