@@ -13,6 +13,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/kernelight/kernelight/analyze"
 	"github.com/kernelight/kernelight/cmd/internal/console"
 	"github.com/kernelight/kernelight/fixtures/testenv"
 	"github.com/kernelight/kernelight/internal/finding"
@@ -82,8 +83,10 @@ var findingSections = []struct{ source, title, page string }{
 }
 
 func TestDocsFindingListIsCurrent(t *testing.T) {
+	logRules, err := analyze.LogRules()
+	testenv.Must(t, err)
 	rowsBySource := map[string]string{}
-	for _, definition := range finding.Definitions() {
+	for _, definition := range append(finding.Definitions(), logRules...) {
 		rowsBySource[definition.Source] += fmt.Sprintf("| `%s` | %s |\n", definition.ID, definition.Meaning)
 	}
 	var page strings.Builder
