@@ -118,7 +118,7 @@ func TestWatchSavesWhatFitsWhenItsOnlyDiskFills(t *testing.T) {
 	s := serve(t, 1).load()
 	w := disk.start(disk.mountPoint, watchArguments(t, s.pid(), "-o", disk.mountPoint)...).watching()
 	eventually(t, "watch has a few seconds of events on disk", func() bool {
-		segments, _ := filepath.Glob(filepath.Join(disk.pathForTest, "*/ring.trace/events/*"))
+		segments, _ := filepath.Glob(filepath.Join(disk.pathForTest, "*/events/*"))
 		return len(segments) >= 4
 	})
 	disk.fill(0)
