@@ -1,14 +1,14 @@
 GO ?= go
 PACKAGES ?= ./...
-# go-nvml calls what NVML has deprecated, and would fill the screen with that.
+# go-nvml calls functions that NVML has deprecated, and the warnings would fill the screen.
 export CGO_CFLAGS ?= -O2 -g -Wno-deprecated-declarations
 
 .PHONY: build kernelight nvml demo test test-race test-integration test-engines test-cluster test-collector fuzz docs release bench gpu-check screenshot lint clean
 
 build: kernelight nvml
 
-# Static, so that the same binary can be an agent in any container. It is sent
-# and hashed on every host, so it leaves out the debugger's tables.
+# The binary is static, so that it can be the agent in any container. It is sent to every host
+# and hashed there, so it leaves out the debugger's tables.
 kernelight:
 	CGO_ENABLED=0 $(GO) build -trimpath -ldflags=-w -o bin/kernelight ./cmd/kernelight
 
@@ -37,11 +37,11 @@ test:
 # The flags go in GOFLAGS so that the programs that tests build get them too.
 not_race_checked := compress/flate crypto/internal/fips140/sha256 modernc.org/sqlite/lib \
 	$(addprefix github.com/klauspost/compress/,flate fse huff0 zstd/...)
-GO_TEST_RACE = CGO_ENABLED=1 GOFLAGS='$(GOFLAGS) $(not_race_checked:%=-gcflags=%=-race=false)' $(GO) test -trimpath -race
+RACE_BUILD = CGO_ENABLED=1 GOFLAGS='$(GOFLAGS) -trimpath -race $(not_race_checked:%=-gcflags=%=-race=false)'
 
 # The same tests under the race detector. This build has cgo, so it also has the tests of the NVML reader.
 test-race:
-	$(GO_TEST_RACE) -timeout 30m -parallel $(PARALLEL) $(TESTFLAGS) $(PACKAGES)
+	$(RACE_BUILD) $(GO) test -timeout 30m -parallel $(PARALLEL) $(TESTFLAGS) $(PACKAGES)
 
 # The tests that need ../shared, root or outside programs. `eval "$(.ci/tools)"` installs the programs.
 test-integration:
@@ -52,16 +52,16 @@ test-integration:
 test-engines:
 	PYTHONDONTWRITEBYTECODE= $(GO_TEST) -tags integration,engines -run '^TestReal' -count=1 -timeout 40m $(TESTFLAGS) ./cmd/kernelight
 
-# Podman, Kubernetes and Slurm, each the real one. It needs root.
+# Captures through real Podman, Kubernetes and Slurm. It needs root.
 test-cluster:
 	fixtures/cluster/run $(TESTFLAGS)
 
-# A real OpenTelemetry collector takes the spans. Building it takes minutes.
+# Exports spans to a real OpenTelemetry collector. Building the collector takes minutes.
 test-collector:
 	$(GO) build -C fixtures/otelcol -o $(CURDIR)/bin/otelcol .
 	$(GO_TEST) -tags integration,collector -run TestARealCollector -count=1 ./cmd/kernelight
 
-# Each parser in turn. What fails is kept under testdata/, and is a test from then on.
+# Fuzzes each parser in turn. An input that fails is kept under testdata/, and is a test from then on.
 FUZZTIME ?= 5m
 fuzz:
 	git grep -o '^func Fuzz[A-Za-z]*' | sed -E 's|(.*)/[^/]*:func |./\1 |' | while read -r package name; do \
@@ -74,10 +74,11 @@ docs:
 release:
 	.ci/release
 
+# Measures the goals for speed and memory. ONLY is a regular expression that picks benchmarks by name.
 bench: build
 	$(GO) run ./fixtures/bench -only '$(ONLY)'
 
-# Copy the bundle to a GPU host, and run: python3 gpu-check.pyz OUT_FOLDER
+# Copy the bundle to a GPU host, and run: python3 gpu-check.pyz OUTPUT_DIRECTORY
 gpu-check: build
 	fixtures/gpucheck/pack bin/kernelight bin/gpu-check.pyz
 
@@ -85,11 +86,12 @@ gpu-check: build
 screenshot: kernelight
 	$(GO) run ./fixtures/screenshot -width 120 -height 33 -keys c 'bin/kernelight view ../shared/traces/dlrm-8rank'
 
+# The Go linters need cgo to see every file. They use the settings of test-race, to share its compiled packages.
 lint:
-	$(GO) vet -tags cluster,collector,engines,integration ./...
+	$(RACE_BUILD) $(GO) vet -tags cluster,collector,engines,integration ./...
 	GOOS=darwin $(GO) vet ./rpc/internal/shell ./rpc/internal/prompt
 	GOOS=windows $(GO) vet ./rpc/internal/shell ./rpc/internal/prompt
-	golangci-lint run
+	$(RACE_BUILD) golangci-lint run
 	golangci-lint fmt --diff
 	ruff check fixtures rpc
 	ruff format --check fixtures rpc

@@ -1,41 +1,42 @@
 # shellcheck shell=bash
-# How the scripts here install what they need. Only the results go to standard output.
+# Functions that install packages, for the other scripts here. They print only their result to standard output.
 
-# environment PACKAGE... prints the folder that holds them. It is named after the
-# list, so that a change to the list installs afresh.
+# environment PACKAGE... installs conda-forge packages, once, and prints the directory that holds them.
+# The directory is named after the list, so that a change to the list makes a new installation.
 environment() {
-	local folder
-	folder="${XDG_CACHE_HOME:-$HOME/.cache}/kernelight/tools-$(echo "$*" | cksum | cut -d' ' -f1)"
-	if [ ! -e "$folder/.installed" ]; then
+	local directory
+	directory="${XDG_CACHE_HOME:-$HOME/.cache}/kernelight/tools-$(echo "$*" | cksum | cut -d' ' -f1)"
+	if [ ! -e "$directory/.installed" ]; then
 		if ! command -v micromamba >/dev/null; then
 			echo "$0 needs micromamba" >&2
 			return 1
 		fi
-		rm -rf "$folder"
-		if ! micromamba create --yes --quiet --prefix "$folder" --channel conda-forge "$@" >&2; then
+		rm -rf "$directory"
+		if ! micromamba create --yes --quiet --prefix "$directory" --channel conda-forge "$@" >&2; then
 			echo "$0: micromamba cannot install $*" >&2
 			return 1
 		fi
-		touch "$folder/.installed"
+		touch "$directory/.installed"
 	fi
-	echo "$folder"
+	echo "$directory"
 }
 
-# wheels ENVIRONMENT REQUIREMENT... prints a virtual environment that holds them, made with that environment's Python.
+# wheels ENVIRONMENT REQUIREMENT... installs PyPI packages, once, in a virtual environment that uses
+# the given environment's Python. It prints the virtual environment's directory.
 wheels() {
-	local python=$1/bin/python folder
-	folder="$1-wheels-$(echo "$*" | cksum | cut -d' ' -f1)"
+	local python=$1/bin/python directory
+	directory="$1-wheels-$(echo "$*" | cksum | cut -d' ' -f1)"
 	shift
-	if [ ! -e "$folder/.installed" ]; then
-		"$python" -m venv --clear "$folder" >&2 || return
-		"$folder/bin/pip" install --quiet "$@" >&2 || return
-		touch "$folder/.installed"
+	if [ ! -e "$directory/.installed" ]; then
+		"$python" -m venv --clear "$directory" >&2 || return
+		"$directory/bin/pip" install --quiet "$@" >&2 || return
+		touch "$directory/.installed"
 	fi
-	echo "$folder"
+	echo "$directory"
 }
 
-# debian PACKAGE... installs those that are missing, if it can. It starts no
-# service: the tests run their own.
+# debian PACKAGE... installs the Debian packages that are missing, or lists them if it is not root.
+# It starts none of their services, because the tests run their own.
 debian() {
 	local package missing=() policy=/usr/sbin/policy-rc.d status=0
 	for package; do
