@@ -60,7 +60,8 @@ func TestALogsFindingIsGivenOnceAndFirst(t *testing.T) {
 	report := smallReport(t)
 	repeated := report.Findings[0]
 	failure := finding.Finding{ID: "gpu-oom", Severity: finding.Error, Summary: "out of memory"}
-	combined := report.WithDiagnosis(&analyze.Diagnosis{Status: "explained", Findings: []finding.Finding{failure, repeated}})
+	diagnosis := &analyze.Diagnosis{Status: "explained", Findings: []finding.Finding{failure, repeated}}
+	combined := report.WithDiagnosis(diagnosis)
 
 	ids := stats.Map(combined.Findings, func(f finding.Finding) string { return f.ID })
 	analyzertest.Equal(t, "the findings", ids, []string{"gpu-oom", repeated.ID})
@@ -97,7 +98,8 @@ func TestTooManyWorkersAreRefused(t *testing.T) {
 		for id := range int32(workers) {
 			events = append(events, trace.Event{Kind: trace.Collective, Name: "allreduce", Worker: id, Duration: 10})
 		}
-		_, err := analyze.Summarize(t.Context(), testenv.Trace(t, analyzertest.Ranks(workers), events), analyze.Options{})
+		_, err := analyze.Summarize(t.Context(), testenv.Trace(t, analyzertest.Ranks(workers), events),
+			analyze.Options{})
 		analyzertest.Says(t, fmt.Sprint(err), want)
 	}
 }

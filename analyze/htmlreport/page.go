@@ -135,7 +135,8 @@ func (b *builder) sections() ([]pageSection, error) {
 	}
 	if !b.Flame.Empty() {
 		var svg strings.Builder
-		if err := b.Flame.WriteSVG(&svg, analyze.SVGOptions{Title: cmp.Or(b.Part, "All "+b.Flame.Measure())}); err != nil {
+		title := cmp.Or(b.Part, "All "+b.Flame.Measure())
+		if err := b.Flame.WriteSVG(&svg, analyze.SVGOptions{Title: title}); err != nil {
 			return nil, err
 		}
 		sections = append(sections, pageSection{
@@ -151,7 +152,10 @@ func (b *builder) sections() ([]pageSection, error) {
 		if err := b.Diagnosis.WriteText(&text); err != nil {
 			return nil, err
 		}
-		sections = append(sections, pageSection{Section: format.Section{ID: "logs", Title: "Logs"}, Preformatted: text.String()})
+		sections = append(sections, pageSection{
+			Section:      format.Section{ID: "logs", Title: "Logs"},
+			Preformatted: text.String(),
+		})
 	}
 	return sections, nil
 }

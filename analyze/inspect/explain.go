@@ -30,7 +30,9 @@ type Explanation struct {
 }
 
 // Explain describes one event, which must have all its columns. It reads only the events around it.
-func Explain(ctx context.Context, reader *trace.Reader, e trace.Event, options analyze.KernelOptions) (*Explanation, error) {
+func Explain(
+	ctx context.Context, reader *trace.Reader, e trace.Event, options analyze.KernelOptions,
+) (*Explanation, error) {
 	c := eventContext{reader: reader, event: e}
 	for _, process := range layout.Processes(reader.Workers()) {
 		if slices.Contains(process, e.Worker) {

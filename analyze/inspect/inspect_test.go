@@ -37,7 +37,8 @@ func TestStepsThatARangeCutsKeepTheirFullDuration(t *testing.T) {
 		all := inspectTrace(t, reader, inspect.Options{}).Steps(0)
 		want := all[5+random.IntN(20):][:analyzertest.OneOf(random, 1, 2, 7)]
 		first, last := want[0], want[len(want)-1]
-		excerpt, err := inspect.Excerpt(t.Context(), reader, first.StartNS+first.DurationNS()/3, last.EndNS-last.DurationNS()/3)
+		excerpt, err := inspect.Excerpt(t.Context(), reader, first.StartNS+first.DurationNS()/3,
+			last.EndNS-last.DurationNS()/3)
 		testenv.Must(t, err)
 
 		got := inspectTrace(t, excerpt, inspect.Options{Outline: outlineOf(t, reader)})

@@ -106,7 +106,9 @@ func (o *Outline) Select(ctx context.Context, only analyze.Selection) (selected 
 // and for the host events of the processes that launch their work.
 func queriesForWorkers(workers []trace.Worker, only analyze.Selection) []trace.Query {
 	allEvents := trace.Query{Workers: slices.Clone(only.Workers)}
-	hostEvents := trace.Query{Workers: []int32{}, Kinds: append([]trace.Kind{trace.Request, trace.Overhead}, stackKinds...)}
+	hostEvents := trace.Query{
+		Workers: []int32{}, Kinds: append([]trace.Kind{trace.Request, trace.Overhead}, stackKinds...),
+	}
 	selectedHosts := map[string]bool{}
 	for _, w := range workers {
 		if only.HasWorker(w.ID) {
@@ -139,6 +141,8 @@ func (o *Outline) phaseFilter(only analyze.Selection) func(*trace.Batch, int) bo
 		case kind.OnDevice() || kind == trace.Sync:
 			return o.indexes[worker].InPhase(b, row, only.Phase)
 		}
-		return slices.ContainsFunc(indexesByProcess[worker], func(x *steps.Index) bool { return x.InPhase(b, row, only.Phase) })
+		return slices.ContainsFunc(indexesByProcess[worker], func(x *steps.Index) bool {
+			return x.InPhase(b, row, only.Phase)
+		})
 	}
 }

@@ -124,7 +124,8 @@ func TestPiecesGiveTheSameResultAsTheWhole(t *testing.T) {
 			analyzertest.Equal(t, "the stacks", stacksOf(t, reader, analyze.Selection{}), wantStacks)
 			got := outlineOf(t, reader)
 			analyzertest.Equal(t, "the steps", got.Steps(1), want.Steps(1))
-			analyzertest.Equal(t, "the time by step", deviceTimeByStep(t, reader, got), deviceTimeByStep(t, reader, want))
+			analyzertest.Equal(t, "the time by step", deviceTimeByStep(t, reader, got),
+				deviceTimeByStep(t, reader, want))
 		})
 	}
 }
@@ -137,7 +138,8 @@ func TestClocksAreShiftedOnlyWhereTheyDisagree(t *testing.T) {
 		reader, _ := analyzertest.Plant(t, c)
 		outline := outlineOf(t, reader)
 		shiftedLastEnd := func(worker int32) int64 {
-			events := testenv.Events(t, reader, trace.Query{Workers: []int32{worker}, Kinds: []trace.Kind{trace.Collective}})
+			events := testenv.Events(t, reader,
+				trace.Query{Workers: []int32{worker}, Kinds: []trace.Kind{trace.Collective}})
 			last := events[len(events)-1]
 			return last.Start + last.Duration + outline.ClockShift(worker)
 		}

@@ -38,7 +38,9 @@ func SummarizeRails(ctx context.Context, reader *trace.Reader) (*RailReport, err
 // Rails returns every host's rails.
 func (r *RailReport) Rails() []Rail {
 	return stats.Map(r.full.Rails, func(rail *counters.Rail) Rail {
-		return Rail{Host: format.Or(rail.Host, ""), Engine: format.Or(rail.Engine, ""), Name: rail.Name, Ratio: rail.Ratio}
+		return Rail{
+			Host: format.Or(rail.Host, ""), Engine: format.Or(rail.Engine, ""), Name: rail.Name, Ratio: rail.Ratio,
+		}
 	})
 }
 

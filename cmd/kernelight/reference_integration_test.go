@@ -127,8 +127,9 @@ func TestPyarrowAndPolarsReadATrace(t *testing.T) {
 		Pyarrow, Polars map[string]int64
 	}
 	startCommand(t, exec.Command(python, testenv.Fixture("readers/read_trace.py"), path)).exits(0).decode(&got)
+	wantTotals := map[string]int64{"kernel": 43_500, "collective": 30_000, "memcpy": 12_000, "memset": 1000}
 	for library, totals := range map[string]map[string]int64{"pyarrow": got.Pyarrow, "polars": got.Polars} {
-		for kind, want := range map[string]int64{"kernel": 43_500, "collective": 30_000, "memcpy": 12_000, "memset": 1000} {
+		for kind, want := range wantTotals {
 			if totals[kind] != want {
 				t.Errorf("%s sums %s to %d ns, want %d", library, kind, totals[kind], want)
 			}

@@ -30,10 +30,10 @@ type scenarioRun struct {
 }
 
 // runScenario runs one scenario of the demo, and checks that it prints both reports.
-func runScenario(t *testing.T, scenario string) scenarioRun {
+func runScenario(t *testing.T, scenario string, flags ...string) scenarioRun {
 	t.Helper()
 	run := scenarioRun{t: t, path: filepath.Join(t.TempDir(), "demo.trace")}
-	text := printed(t, "demo", "--scenario", scenario, "-o", run.path)
+	text := printed(t, append([]string{"demo", "--scenario", scenario, "-o", run.path}, flags...)...)
 	run.wantPhrases(text, "Top kernels", "What the client saw")
 	var report load.Report
 	decodeExactly(t, run.readFile("bench.json"), &report)
@@ -119,7 +119,8 @@ func (r scenarioRun) wantRootCause(cause string) {
 // wantRank1ToWaitLonger fails the test unless rank 1 spent at least as long in collectives as rank 0.
 func (r scenarioRun) wantRank1ToWaitLonger(all []reportjson.Rank) {
 	r.t.Helper()
-	r.wantBetween("rank 1's time in collectives", float64(all[1].CollectiveNS), float64(all[0].CollectiveNS), math.Inf(1))
+	r.wantBetween("rank 1's time in collectives", float64(all[1].CollectiveNS), float64(all[0].CollectiveNS),
+		math.Inf(1))
 }
 
 func TestTheHealthyScenarioHasNoFault(t *testing.T) {
@@ -151,18 +152,18 @@ func TestAnUnevenPipelineIdlesItsLastStage(t *testing.T) {
 	run.wantFirstWarning("stage-imbalance", "Stage 0 of the pipeline is the bottleneck", "instead of 6,2")
 }
 
-// runSkewedRails returns a run with enough requests for the skew to last through the window. In a run that the machine
-// all but stalled, the few transfers rightly count as a burst, so such a run is repeated. It fails if none has enough.
+// runSkewedRails returns a run with enough requests for the skew to last through the window. On a busy machine a short
+// run has few transfers, which rightly count as a burst, so it is repeated for longer. It fails if none has enough.
 func runSkewedRails(t *testing.T) (run scenarioRun) {
 	t.Helper()
-	const minRequests, maxAttempts = 13, 3
-	for range maxAttempts {
-		run = runScenario(t, "skewed-rails")
+	const minRequests = 13
+	for _, duration := range []string{"3s", "15s", "60s"} {
+		run = runScenario(t, "skewed-rails", "--duration", duration)
 		if run.client.Requests >= minRequests {
 			return run
 		}
 	}
-	t.Fatalf("the last of %d runs had %d requests, want at least %d", maxAttempts, run.client.Requests, minRequests)
+	t.Fatalf("the longest run had %d requests, want at least %d", run.client.Requests, minRequests)
 	return run
 }
 

@@ -87,7 +87,10 @@ func TestATimeoutDescribesBothQueuedAndRunningRequests(t *testing.T) {
 	lines := fmt.Sprintf(line+line+line+line, 489, "0s", 489, "3ms", 0, "4.004s", 0, "4.004s")
 	log := testenv.WriteFile(t, t.TempDir(), "server.log", []byte(lines))
 	text := strings.Join(strings.Fields(printed(t, "diagnose", log)), " ")
-	for _, want := range []string{"spent 4.004s of its 4.004s in the queue", "ran at once had 489 tokens after 4.004s"} {
+	for _, want := range []string{
+		"spent 4.004s of its 4.004s in the queue",
+		"ran at once had 489 tokens after 4.004s",
+	} {
 		if !strings.Contains(text, want) {
 			t.Errorf("the diagnosis lacks %q: %s", want, text)
 		}

@@ -38,7 +38,8 @@ func exampleSection() Section {
 			{Name: "power"},
 		},
 	}
-	table.AddChartRow([]Bar{{Class: ComputeBar, Share: 0.5}, {Class: IdleBar, Share: 0.5}}, "a|b\x1b", "50%", "n1", Unknown)
+	table.AddChartRow([]Bar{{Class: ComputeBar, Share: 0.5}, {Class: IdleBar, Share: 0.5}}, "a|b\x1b", "50%", "n1",
+		Unknown)
 	table.DropUnknownColumns()
 	section := Section{Title: "Time"}
 	section.AddTable(table)

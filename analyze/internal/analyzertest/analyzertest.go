@@ -206,7 +206,9 @@ func (r *Result) Warnings() (ids []string) {
 
 // Verdicts lists each finding's severity and id, as in "warning rail-skew, info gpu-without-rail".
 func (r *Result) Verdicts() string {
-	return strings.Join(stats.Map(r.Findings, func(f finding.Finding) string { return fmt.Sprint(f.Severity, " ", f.ID) }), ", ")
+	return strings.Join(stats.Map(r.Findings, func(f finding.Finding) string {
+		return fmt.Sprint(f.Severity, " ", f.ID)
+	}), ", ")
 }
 
 // Finding returns the first finding with the id, and all its sentences as one text. The test ends if there is none.

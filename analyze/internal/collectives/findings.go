@@ -6,10 +6,10 @@ import (
 	"strings"
 
 	"github.com/kernelight/kernelight/analyze/internal/analyzer"
-	"github.com/kernelight/kernelight/internal/kernelclass"
 	"github.com/kernelight/kernelight/analyze/internal/layout"
 	"github.com/kernelight/kernelight/internal/finding"
 	"github.com/kernelight/kernelight/internal/format"
+	"github.com/kernelight/kernelight/internal/kernelclass"
 	"github.com/kernelight/kernelight/internal/stats"
 )
 

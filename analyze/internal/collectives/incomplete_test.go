@@ -37,14 +37,19 @@ func TestBlameOnPartOfAGroupSaysSo(t *testing.T) {
 			analyzertest.MissingWorker{ID: 3, WorldSize: trace.Some(4)},
 			"the trace has 3 of 4 ranks, and lacks the collectives of rank 3",
 		},
-		"by a gap":           {analyzertest.MissingWorker{ID: 2}, "the trace lacks the collectives of rank 2"},
-		"by an empty worker": {analyzertest.MissingWorker{ID: 3, Listed: true}, "the trace lacks the collectives of rank 3"},
-		"by a skipped file":  {analyzertest.MissingWorker{ID: 3, Warning: "unreadable-input"}, "a file or a worker was left out"},
+		"by a gap": {analyzertest.MissingWorker{ID: 2}, "the trace lacks the collectives of rank 2"},
+		"by an empty worker": {
+			analyzertest.MissingWorker{ID: 3, Listed: true}, "the trace lacks the collectives of rank 3",
+		},
+		"by a skipped file": {
+			analyzertest.MissingWorker{ID: 3, Warning: "unreadable-input"}, "a file or a worker was left out",
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			result := c.missing.Analyze(t, analyzertest.WithStraggler())
 			f, _ := result.Finding(t, "collective-wait")
-			analyzertest.Says(t, f.Summary, "Of the ranks in the trace, the others wait most for r0 rank 1, but "+c.want)
+			analyzertest.Says(t, f.Summary,
+				"Of the ranks in the trace, the others wait most for r0 rank 1, but "+c.want)
 			analyzertest.Equal(t, "straggler_rank", result.CollectiveGroups[0].StragglerRank, trace.Optional{})
 			analyzertest.Says(t, result.Text, "missing-ranks", "r0 rank 1, of the 3 in the trace")
 		})

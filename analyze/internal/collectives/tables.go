@@ -23,8 +23,12 @@ func (a *Analyzer) Sections(view *analyzer.View) []format.Section {
 	if len(groups) == 0 {
 		return nil
 	}
-	slices.SortStableFunc(groups, func(x, y *Group) int { return cmp.Compare(stats.Sum(y.WaitNS), stats.Sum(x.WaitNS)) })
-	section := format.Section{ID: "collectives", Title: "Collectives: " + format.CountOf(len(groups), "group", "groups")}
+	slices.SortStableFunc(groups, func(x, y *Group) int {
+		return cmp.Compare(stats.Sum(y.WaitNS), stats.Sum(x.WaitNS))
+	})
+	section := format.Section{
+		ID: "collectives", Title: "Collectives: " + format.CountOf(len(groups), "group", "groups"),
+	}
 	section.AddTable(a.groupTable(format.Limit(&view.Limiter, groups, maxBriefGroups)))
 	if view.Detail {
 		section.AddTable(a.workerWaitTable(view))

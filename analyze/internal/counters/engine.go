@@ -134,13 +134,14 @@ func (a *Analyzer) kvFindings() (findings []finding.Finding) {
 			ID:       kvSaturation,
 			Severity: finding.Warning,
 			Summary: fmt.Sprintf("The KV cache of the %s is %s full on average and %s at its peak: "+
-				"%s of headroom is left, and %s at the peak.", a.engineName(e), format.Percent(mean), format.Percent(peak),
+				"%s of headroom is left, and %s at the peak.",
+				a.engineName(e), format.Percent(mean), format.Percent(peak),
 				format.Percent(max(1-mean, 0)), format.Percent(max(1-peak, 0))),
 			Evidence: stats.Map(a.describeKVPressure(e), func(text string) finding.Evidence {
 				return analyzer.IntervalEvidence(e.Worker, whenFullest, text)
 			}),
-			Advice: "Memory limits the load, so faster kernels will admit no more requests. Give the cache more memory, " +
-				"store it in FP8, cap the requests that run at once, or add a replica.",
+			Advice: "Memory limits the load, so faster kernels will admit no more requests. " +
+				"Give the cache more memory, store it in FP8, cap the requests that run at once, or add a replica.",
 		})
 	}
 	return analyzer.MergeSimilar(findings)
@@ -152,8 +153,9 @@ func (a *Analyzer) describeKVPressure(e *Engine) (sentences []string) {
 		const minUsagePerRequest = 1e-6 // This avoids a division by zero.
 		usagePerRequest := *e.KVUsage / running
 		roomForMore := math.Floor(max(1-*e.PeakKVUsage, 0) / max(usagePerRequest, minUsagePerRequest))
-		sentences = append(sentences, fmt.Sprintf("It runs %.1f requests on average, each taking about %s of the cache; "+
-			"at the peak there is room for about %.0f more.", running, format.Percent(usagePerRequest), roomForMore))
+		sentences = append(sentences, fmt.Sprintf("It runs %.1f requests on average, "+
+			"each taking about %s of the cache; at the peak there is room for about %.0f more.",
+			running, format.Percent(usagePerRequest), roomForMore))
 	}
 	var effects []string
 	queued := e.PeakQueued.Or(0)

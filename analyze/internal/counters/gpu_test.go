@@ -32,7 +32,9 @@ func TestKVCacheHeadroom(t *testing.T) {
 		var events []trace.Event
 		for second, usage := range c.usage {
 			preemptions := 50 + c.preemptionsPerSecond*float64(second)
-			values := readings{counter.KVUsage: usage, counter.Running: 9, counter.Queued: 0, counter.Preemptions: preemptions}
+			values := readings{
+				counter.KVUsage: usage, counter.Running: 9, counter.Queued: 0, counter.Preemptions: preemptions,
+			}
 			for measure, value := range values {
 				events = append(events, sampleEvent(source, measure, 0, int64(second)*1e9, value))
 			}
@@ -58,7 +60,9 @@ func analyzeWithGPUs(t *testing.T, c synthetic.Cluster, change gpuChange) *analy
 			worker.DeviceUUID = fmt.Sprint("GPU-", i)
 			worker.Host = "n42"
 			w.SetWorker(worker)
-			gpu := counter.Source{GPU: worker.DeviceUUID, Index: trace.Some(int64(i)), Place: counter.Place{Socket: trace.Some(0)}}
+			gpu := counter.Source{
+				GPU: worker.DeviceUUID, Index: trace.Some(int64(i)), Place: counter.Place{Socket: trace.Some(0)},
+			}
 			values := readings{
 				counter.Utilization: 1, counter.SMClock: 1.8e9, counter.MaxSMClock: 1.98e9, counter.ThrottleReasons: 0,
 			}
@@ -91,7 +95,8 @@ func TestThrottlingExplainsAStragglerOnlyOnItsOwnGPU(t *testing.T) {
 		result := analyzeWithGPUs(t, c, overheat(hot))
 		throttling, text := result.Finding(t, "gpu-throttled")
 		analyzertest.Says(t, text,
-			fmt.Sprintf("GPU %d of n42 (r0 rank %[1]d) is throttled by heat for 100%%", hot), "50% under its peers' 1,800 MHz")
+			fmt.Sprintf("GPU %d of n42 (r0 rank %[1]d) is throttled by heat for 100%%", hot),
+			"50% under its peers' 1,800 MHz")
 		waiting, text := result.Finding(t, "collective-wait")
 		if hot == c.Late {
 			analyzertest.Says(t, text, "The late rank is the throttled one", "Fix the throttling")

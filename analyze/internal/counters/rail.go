@@ -112,7 +112,9 @@ func (r *Rail) isDown() bool { return r.Up != nil && !*r.Up }
 // linkFlapped reports whether the link was both up and down during the capture.
 func (r *Rail) linkFlapped() bool {
 	states := r.source.series[counter.Up]
-	return r.LinkDowns.Or(0) > 0 || slices.ContainsFunc(states, func(p sample) bool { return p.value != states.latest() })
+	return r.LinkDowns.Or(0) > 0 || slices.ContainsFunc(states, func(p sample) bool {
+		return p.value != states.latest()
+	})
 }
 
 // linkRateFell reports whether the link is up, at a lower rate than it had earlier in the capture.

@@ -55,7 +55,9 @@ func evenRails() rails {
 	all := make(rails, 8)
 	for i := range all {
 		source := counter.Source{Rail: fmt.Sprint("r", i), Place: counter.Place{NUMANode: trace.Some(int64(i / 4))}}
-		all[i] = simulatedRail{Source: source, gigabits: 400, lifetimeBytes: 1e13, bytesAt: steady(1e9), downFrom: math.MaxInt}
+		all[i] = simulatedRail{
+			Source: source, gigabits: 400, lifetimeBytes: 1e13, bytesAt: steady(1e9), downFrom: math.MaxInt,
+		}
 	}
 	return all
 }

@@ -43,7 +43,9 @@ func railFindings(fabrics []*fabric) (findings []finding.Finding) {
 
 // newFinding returns a list of one finding on the fabric. Its summary is the claim after the fabric's name,
 // and each fact becomes evidence that points to the fabric's window.
-func (f *fabric) newFinding(id string, severity finding.Severity, claim, advice string, facts ...string) []finding.Finding {
+func (f *fabric) newFinding(
+	id string, severity finding.Severity, claim, advice string, facts ...string,
+) []finding.Finding {
 	evidence := stats.Map(facts, func(text string) finding.Evidence {
 		return analyzer.IntervalEvidence(f.rails[0].source.worker.ID, f.window, text)
 	})
@@ -84,7 +86,8 @@ func (f *fabric) skewFindings() []finding.Finding {
 		facts = append(facts, f.describeSkewCost(busiest))
 	}
 	if rails := f.railsWhere(func(r *Rail) bool { return r.skew == unused }); len(rails) > 0 {
-		claims = append(claims, namesWithVerb(rails, "carries", "carry")+" next to nothing while the other rails are busy")
+		claims = append(claims,
+			namesWithVerb(rails, "carries", "carry")+" next to nothing while the other rails are busy")
 		facts = append(facts, fmt.Sprintf("%s is up, and moves %s through most of %s.",
 			rails[0].Name, format.Bandwidth(*rails[0].BytesPerSecond), duration))
 	}
@@ -116,7 +119,9 @@ func (f *fabric) skewAdvice() string {
 // describeSkewCost estimates what even rails would gain. It assumes that the busiest rail sets the pace,
 // as it does once it is full.
 func (f *fabric) describeSkewCost(busiest *Rail) string {
-	sameRate := f.railsWhere(func(r *Rail) bool { return r.Ratio != nil && r.LinkBitsPerSecond == busiest.LinkBitsPerSecond })
+	sameRate := f.railsWhere(func(r *Rail) bool {
+		return r.Ratio != nil && r.LinkBitsPerSecond == busiest.LinkBitsPerSecond
+	})
 	gain := *busiest.Ratio/stats.Mean(stats.Map(sameRate, windowRatio)) - 1
 	text := fmt.Sprintf("Even rails could carry about %s more before the first is full", format.Percent(gain))
 	if busiest.linkRate() > 0 {
@@ -193,7 +198,8 @@ func (f *fabric) congestionAndErrorFindings(r *Rail) (findings []finding.Finding
 	if count := r.Errors.Or(0); count >= minLinkErrors {
 		const advice = "Reseat or replace its cable or transceiver."
 		fact := "It counted " + format.Count(count) + " symbol and receive errors" + during + "."
-		findings = append(findings, f.newFinding(railErrors, finding.Warning, r.Name+"'s link has errors", advice, fact)...)
+		findings = append(findings,
+			f.newFinding(railErrors, finding.Warning, r.Name+"'s link has errors", advice, fact)...)
 	}
 	return findings
 }
@@ -220,5 +226,6 @@ func (f *fabric) gpuWithoutRailFindings() []finding.Finding {
 	})
 	const advice = "Their RDMA traffic crosses to another node, and shares its rails. " +
 		"Spread them over those rails, or move an adapter."
-	return f.newFinding(gpuWithoutRail, finding.Info, f.describeGPUsWithoutRail(), advice, strings.Join(placements, "; ")+".")
+	return f.newFinding(gpuWithoutRail, finding.Info, f.describeGPUsWithoutRail(), advice,
+		strings.Join(placements, "; ")+".")
 }

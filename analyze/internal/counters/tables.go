@@ -97,8 +97,12 @@ func (f *fabric) railTable() format.Table {
 		if r.isDown() {
 			link = "down"
 		}
-		traffic := format.Bar{Class: format.ComputeBar, Label: "traffic", Share: stats.Share(r.windowTraffic(), maxTraffic)}
-		lifetime := format.Bar{Class: format.ComputeBar, Label: "lifetime", Share: stats.Share(r.lifetimeTraffic(), maxLifetime)}
+		traffic := format.Bar{
+			Class: format.ComputeBar, Label: "traffic", Share: stats.Share(r.windowTraffic(), maxTraffic),
+		}
+		lifetime := format.Bar{
+			Class: format.ComputeBar, Label: "lifetime", Share: stats.Share(r.lifetimeTraffic(), maxLifetime),
+		}
 		if r.skew == overused || r.skew == unused {
 			traffic.Class = format.AlertBar
 			table.Legend = []format.Bar{{Class: format.AlertBar, Label: "skewed through most of the window"}}

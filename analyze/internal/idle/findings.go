@@ -74,7 +74,10 @@ var hostBoundCauses = []causeWording{
 		causeSync, hostSync, "after its host synchronized with it",
 		"Avoid reading results back mid-step, or overlap scheduling with the step.",
 	},
-	{causeCopy, copyWait, "while its host was in a copy", "Copy from pinned memory, without blocking, and ahead of need."},
+	{
+		causeCopy, copyWait, "while its host was in a copy",
+		"Copy from pinned memory, without blocking, and ahead of need.",
+	},
 }
 
 // informationalCauses are those that are no fault, or that the trace cannot explain.

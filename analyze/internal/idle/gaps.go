@@ -157,7 +157,8 @@ func newStall(g gap, length int64, cause Cause, thread trace.Optional) Stall {
 	stall := Stall{StartNS: g.Start, DurationNS: length, Cause: cause, BetweenSteps: g.isBetweenSteps()}
 	interval := length / stallSamples
 	for i := range int64(stallSamples) {
-		stall.samples = append(stall.samples, hostSample{atNS: g.End - length + interval*i + interval/2, thread: thread})
+		stall.samples = append(stall.samples,
+			hostSample{atNS: g.End - length + interval*i + interval/2, thread: thread})
 	}
 	return stall
 }
@@ -206,7 +207,9 @@ type gapClassifier struct {
 func newGapClassifier(t *timeline.Timeline, workerSteps steps.Found, serving []analyzer.Interval) *gapClassifier {
 	const maxSchedulingNS = int64(20 * time.Millisecond) // No scheduler should take longer between two steps.
 	c := &gapClassifier{calls: t.Calls, serving: serving, minPauseNS: math.MaxInt64}
-	runsAttention := slices.ContainsFunc(t.Names, func(n timeline.Name) bool { return n.Role == kernelclass.RoleAttention })
+	runsAttention := slices.ContainsFunc(t.Names, func(n timeline.Name) bool {
+		return n.Role == kernelclass.RoleAttention
+	})
 	if serving == nil && runsAttention {
 		medianStepNS := stats.Median(stats.Map(workerSteps.Whole(), (*steps.Step).Duration))
 		c.minPauseNS = max(maxSchedulingNS, medianStepNS)

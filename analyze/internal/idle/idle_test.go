@@ -24,7 +24,9 @@ func analyzeGaps(t *testing.T, gapBefore func(step int64) int64, host hostActivi
 		}
 		id := trace.Some(step + 1)
 		events = append(events,
-			trace.Event{Kind: trace.Step, Name: "step", Start: now - 6000, Duration: 5000, Attributes: `{"phase":"decode"}`},
+			trace.Event{
+				Kind: trace.Step, Name: "step", Start: now - 6000, Duration: 5000, Attributes: `{"phase":"decode"}`,
+			},
 			trace.Event{
 				Kind: trace.Launch, Name: "cudaLaunchKernel", Start: now - 5000, Duration: 3000,
 				Thread: trace.Some(1), Correlation: id,
@@ -40,7 +42,10 @@ func analyzeGaps(t *testing.T, gapBefore func(step int64) int64, host hostActivi
 func hostRange(kind trace.Kind, name string, earlyNS, marginNS int64) hostActivity {
 	return func(gapStart, gapNS int64) []trace.Event {
 		return []trace.Event{
-			{Kind: kind, Name: name, Start: gapStart - earlyNS, Duration: earlyNS + gapNS - marginNS, Thread: trace.Some(1)},
+			{
+				Kind: kind, Name: name, Thread: trace.Some(1),
+				Start: gapStart - earlyNS, Duration: earlyNS + gapNS - marginNS,
+			},
 		}
 	}
 }
@@ -102,7 +107,10 @@ func TestOneStallIsKeptOutOfTheSteadyState(t *testing.T) {
 		}
 		return 10_000
 	}
-	for frame, wantWarnings := range map[string][]string{"jit.py(1): compile": {"long-stall"}, "queue.py(171): get": nil} {
+	for frame, wantWarnings := range map[string][]string{
+		"jit.py(1): compile": {"long-stall"},
+		"queue.py(171): get": nil,
+	} {
 		result := analyzeGaps(t, gapBefore, hostRange(trace.PythonFrame, frame, 0, 6000))
 		f, text := result.Finding(t, "long-stall")
 		analyzertest.Says(t, text, "300 ms between steps", frame)

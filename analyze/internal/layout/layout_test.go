@@ -29,7 +29,8 @@ func TestWorkersOfTheSameRankGetDistinctLabels(t *testing.T) {
 func TestPipelinesWithTheSameRanksAreToldApartByHost(t *testing.T) {
 	var workers []trace.Worker
 	for id := range int32(4) {
-		workers = append(workers, trace.Worker{ID: id, Host: fmt.Sprint("n", id/2), Ranks: map[string]int{"pp": int(1 - id%2)}})
+		workers = append(workers,
+			trace.Worker{ID: id, Host: fmt.Sprint("n", id/2), Ranks: map[string]int{"pp": int(1 - id%2)}})
 	}
 	got := stats.Map(Pipelines(workers), func(p Pipeline) string {
 		return fmt.Sprint(p.Name, ": ", p.Stages[0][0].ID, " then ", p.Stages[1][0].ID)

@@ -46,14 +46,17 @@ type Piece struct {
 
 // Map cuts a trace into pieces, calls analyze on each, and returns the results in order of time.
 // A short trace is a single piece. Several calls may run at once.
-func Map[T any](ctx context.Context, reader *trace.Reader, analyze func(context.Context, Piece) (T, error)) ([]T, error) {
+func Map[T any](
+	ctx context.Context, reader *trace.Reader, analyze func(context.Context, Piece) (T, error),
+) ([]T, error) {
 	if err := analyzer.CheckTrace(ctx, reader); err != nil {
 		return nil, err
 	}
 	all := cut(reader)
 	maxOpenTimelines := analyzer.MaxOpenTimelines(reader, len(all))
 	perPiece := min(maxOpenTimelines, max(len(layout.Ranks(reader)), 1))
-	return parallel.MapAtMost(ctx, maxOpenTimelines/perPiece, all, func(ctx context.Context, p Piece) (result T, err error) {
+	piecesAtOnce := maxOpenTimelines / perPiece
+	return parallel.MapAtMost(ctx, piecesAtOnce, all, func(ctx context.Context, p Piece) (result T, err error) {
 		p.maxOpenTimelines = perPiece
 		p.Reader, err = p.narrow(ctx, reader)
 		if err != nil {

@@ -182,7 +182,8 @@ func (a *Analyzer) poolFindings() []finding.Finding {
 	idleWorkers := a.workersWithRole(idleRole)
 	remedy := fmt.Sprintf("move a replica from %s to %s", idleRole, busyRole)
 	if isOneReplica(idleWorkers) {
-		remedy = fmt.Sprintf("add a %s replica; the trace shows only one for %s, which cannot be spared", busyRole, idleRole)
+		remedy = fmt.Sprintf("add a %s replica; the trace shows only one for %s, which cannot be spared", busyRole,
+			idleRole)
 	}
 	sizes := fmt.Sprintf("The first has %s, and the second %d.",
 		format.CountOf(busyPool.Workers, "worker", "workers"), len(idleWorkers))
@@ -252,7 +253,9 @@ func (a *Analyzer) unknownStageFindings() []finding.Finding {
 		Severity: finding.Info,
 		Summary: fmt.Sprintf("%d workers send and receive like a pipeline's stages, "+
 			"but do not say which stage they are, so they were not compared.", len(unlabelled)),
-		Evidence: []finding.Evidence{analyzer.WorkerEvidence(unlabelled[0].ID, "The first is "+unlabelled[0].Label+".")},
-		Advice:   "Put the stage in each profiler file's name, as in pp0.json, or attach with --set PID:pp=0.",
+		Evidence: []finding.Evidence{
+			analyzer.WorkerEvidence(unlabelled[0].ID, "The first is "+unlabelled[0].Label+"."),
+		},
+		Advice: "Put the stage in each profiler file's name, as in pp0.json, or attach with --set PID:pp=0.",
 	}}
 }

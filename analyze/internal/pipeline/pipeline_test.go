@@ -54,7 +54,8 @@ func TestAProposedSplitGainsWhatWasPredicted(t *testing.T) {
 		c.Split = proposal.ProposedSplit
 		after, truthAfter := analyzertest.AnalyzeCluster(t, c)
 		trueSpeedup := truthBefore[0].PeriodNS / truthAfter[0].PeriodNS
-		analyzertest.Near(t, "the predicted speedup over the true", new((1+*proposal.PredictedGain)/trueSpeedup), 1, 0.05)
+		analyzertest.Near(t, "the predicted speedup over the true", new((1+*proposal.PredictedGain)/trueSpeedup), 1,
+			0.05)
 		analyzertest.Equal(t, "the split proposed after the change", after.Pipelines[0].ProposedSplit, nil)
 	})
 }
@@ -110,7 +111,8 @@ func TestOnlyAGapThatPersistsIsAWarning(t *testing.T) {
 			events := slices.Concat(dutyCycle(0, constant(0.9)), dutyCycle(1, c.secondStage))
 			result := analyzertest.AnalyzeEvents(t, stageWorkers(2), events)
 			analyzertest.Near(t, "gap", &result.Pipelines[0].Gap, 0.2, 0.01)
-			analyzertest.Equal(t, "whether it warns", slices.Contains(result.Warnings(), "stage-imbalance"), c.wantWarning)
+			analyzertest.Equal(t, "whether it warns", slices.Contains(result.Warnings(), "stage-imbalance"),
+				c.wantWarning)
 		})
 	}
 }

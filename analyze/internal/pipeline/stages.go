@@ -94,7 +94,9 @@ func compareStages(name string, stages [][]*workerLoad, mayLackStages bool) Pipe
 // strongestGap compares the stages by busy time and by compute time, and returns the gap that is stronger evidence.
 func strongestGap(stages [][]*workerLoad, aligned *alignment) (strongest loadGap) {
 	for _, kind := range []workKind{busyTime, computeTime} {
-		shares := stats.Map(stages, func(loads []*workerLoad) []float64 { return meanShares(loads, aligned.sharesOf(kind)) })
+		shares := stats.Map(stages, func(loads []*workerLoad) []float64 {
+			return meanShares(loads, aligned.sharesOf(kind))
+		})
 		gap := testGap(shares)
 		if aligned.batches != nil {
 			normalized := testGap(normalizeSlices(shares))

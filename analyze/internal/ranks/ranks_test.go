@@ -42,7 +42,9 @@ func TestTheBreakdownAgreesWithCountingEveryNanosecond(t *testing.T) {
 		var events []trace.Event
 		first, last := int64(len(kindAt)), int64(0)
 		for i := range int64(60) {
-			e := trace.Event{Kind: trace.Kind(1 + random.IntN(4)), Start: i*20 + random.Int64N(200), Duration: random.Int64N(40)}
+			e := trace.Event{
+				Kind: trace.Kind(1 + random.IntN(4)), Start: i*20 + random.Int64N(200), Duration: random.Int64N(40),
+			}
 			events = append(events, e)
 			first = min(first, e.Start)
 			last = max(last, e.Start+e.Duration)

@@ -89,7 +89,9 @@ func (a *Analyzer) Sections(view *analyzer.View) []format.Section {
 		section.Title = "Where each worker's time went"
 		idleLabel = "outside operators"
 	}
-	workers := slices.DeleteFunc(slices.Clone(a.run.Workers), func(w *analyzer.Worker) bool { return !view.Shows(w.ID) })
+	workers := slices.DeleteFunc(slices.Clone(a.run.Workers), func(w *analyzer.Worker) bool {
+		return !view.Shows(w.ID)
+	})
 	if view.Exceeds(len(workers), maxBriefWorkers) {
 		section.Title += fmt.Sprintf(": of %d, those that compute most and least", len(workers))
 		workers = a.busiestAndIdlest(workers)
@@ -144,7 +146,11 @@ func (a *Analyzer) addBreakdownRow(table *format.Table, w *analyzer.Worker) {
 // busiestAndIdlest returns the few workers with the largest share of compute, and the few with the smallest.
 // It reorders its argument.
 func (a *Analyzer) busiestAndIdlest(workers []*analyzer.Worker) []*analyzer.Worker {
-	computeShare := func(w *analyzer.Worker) float64 { return stats.Share(a.Totals(w).timeBreakdown().ComputeNS, w.SpanNS) }
-	slices.SortStableFunc(workers, func(x, y *analyzer.Worker) int { return cmp.Compare(computeShare(y), computeShare(x)) })
+	computeShare := func(w *analyzer.Worker) float64 {
+		return stats.Share(a.Totals(w).timeBreakdown().ComputeNS, w.SpanNS)
+	}
+	slices.SortStableFunc(workers, func(x, y *analyzer.Worker) int {
+		return cmp.Compare(computeShare(y), computeShare(x))
+	})
 	return slices.Delete(workers, extremeWorkers, len(workers)-extremeWorkers)
 }

@@ -128,8 +128,9 @@ func (a *Analyzer) handoffFindings() []finding.Finding {
 		Severity: finding.Warning,
 		Summary: fmt.Sprintf("The handoff from prefill to decode takes %s of the mean TTFT of %s.",
 			format.Duration(delayNS), format.Duration(meanNS)),
-		Evidence: append([]finding.Evidence{{Text: "On average: " + strings.Join(parts, ", ") + "."}}, a.handoffCauses...),
-		Advice:   advice,
+		Evidence: append([]finding.Evidence{{Text: "On average: " + strings.Join(parts, ", ") + "."}},
+			a.handoffCauses...),
+		Advice: advice,
 	}}
 }
 
@@ -147,12 +148,14 @@ func (a *Analyzer) Sections(*analyzer.View) []format.Section {
 		analyzer.DurationOrUnknown(ttft.P50NS), analyzer.DurationOrUnknown(ttft.P99NS),
 		analyzer.DurationOrUnknown(ttft.MeanNS), format.CountOf(ttft.Requests, "request", "requests"))
 	table := format.Table{
-		Columns: append([]format.Column{{Name: "part"}, format.ChartColumn(0)}, format.NumericColumns("mean", "share")...),
+		Columns: append([]format.Column{{Name: "part"}, format.ChartColumn(0)},
+			format.NumericColumns("mean", "share")...),
 	}
 	for _, part := range ttft.knownParts() {
 		share := stats.Share(part.meanNS.Or(0), ttft.MeanNS.Or(0))
 		bar := format.Bar{Class: format.ComputeBar, Label: part.name, Share: share}
-		table.AddChartRow([]format.Bar{bar}, part.name, format.Duration(part.meanNS.Or(0)), format.PrecisePercent(share))
+		table.AddChartRow([]format.Bar{bar}, part.name, format.Duration(part.meanNS.Or(0)),
+			format.PrecisePercent(share))
 	}
 	section.AddTable(table)
 	if ttft.WithoutToken > 0 {

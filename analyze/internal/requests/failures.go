@@ -74,7 +74,8 @@ func (s failureSummary) findings() []finding.Finding {
 	result := finding.Finding{
 		ID:       finding.RequestsFailed,
 		Severity: finding.Error,
-		Summary:  fmt.Sprintf("%s of %s failed.", format.Count(s.failed), format.CountOf(s.total, "request", "requests")),
+		Summary: fmt.Sprintf("%s of %s failed.", format.Count(s.failed),
+			format.CountOf(s.total, "request", "requests")),
 		Evidence: []finding.Evidence{analyzer.IntervalEvidence(s.earliest.worker, s.earliest.Interval, byOutcome)},
 		Advice:   "The server's log says why: pass it with --logs, or to `kernelight diagnose`.",
 	}

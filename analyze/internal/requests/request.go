@@ -97,7 +97,9 @@ func (all Requests) byParty(workers []trace.Worker) (parties requestsByParty) {
 
 // ServingByWorker returns, for each worker, the sorted and disjoint intervals in which its engine instance had
 // requests, or nil if that is unknown. If a lone instance recorded none, the requests of allWorkers stand in.
-func (all Requests) ServingByWorker(instances [][]trace.Worker, allWorkers []trace.Worker) map[int32][]analyzer.Interval {
+func (all Requests) ServingByWorker(
+	instances [][]trace.Worker, allWorkers []trace.Worker,
+) map[int32][]analyzer.Interval {
 	byWorker := map[int32][]analyzer.Interval{}
 	for _, instance := range instances {
 		intervals := all.activeIntervals(instance)

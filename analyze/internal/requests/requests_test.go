@@ -46,7 +46,9 @@ func TestRequestsWithNoTokenCountForTheirWait(t *testing.T) {
 		queue, unrecorded trace.Optional
 	}{
 		"the engine recorded them": {events: []trace.Event{queued, queued}, queue: trace.Some(2e9)},
-		"both sides recorded them": {events: []trace.Event{queued, queued, seenByClient, seenByClient}, queue: trace.Some(2e9)},
+		"both sides recorded them": {
+			events: []trace.Event{queued, queued, seenByClient, seenByClient}, queue: trace.Some(2e9),
+		},
 		"the engine still has them": {
 			events: []trace.Event{seenByClient, seenByClient}, queue: trace.Some(0), unrecorded: trace.Some(2e9),
 		},
@@ -105,7 +107,9 @@ func TestWhichOutcomesAreFailures(t *testing.T) {
 func TestTTFTIsBrokenDownAsFarAsTheRecordsAllow(t *testing.T) {
 	t.Parallel()
 	const prefill, decode, client = 0, 1, 2
-	workers := []trace.Worker{{ID: prefill, Role: "prefill"}, {ID: decode, Role: "decode"}, {ID: client, Role: trace.ClientRole}}
+	workers := []trace.Worker{
+		{ID: prefill, Role: "prefill"}, {ID: decode, Role: "decode"}, {ID: client, Role: trace.ClientRole},
+	}
 	attributes := map[int32]string{
 		prefill: `"queue_ns":200000000,"first_token_ns":1200000000`,
 		decode:  `"remote_prefill_ns":2700000000,"queue_ns":300000000,"first_token_ns":3050000000`,
@@ -135,7 +139,8 @@ func TestTTFTIsBrokenDownAsFarAsTheRecordsAllow(t *testing.T) {
 					events = append(events, e)
 				}
 				events = append(events, trace.Event{
-					Kind: trace.Memcpy, Name: "Memcpy of KV over rails", Worker: decode, Start: i*1e10 + 3e9, Duration: 4e7,
+					Kind: trace.Memcpy, Name: "Memcpy of KV over rails", Worker: decode,
+					Start: i*1e10 + 3e9, Duration: 4e7,
 				})
 			}
 			analyzertest.Says(t, analyzertest.AnalyzeEvents(t, workers, events).Text, c.want...)

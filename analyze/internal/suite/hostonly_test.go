@@ -37,7 +37,8 @@ func TestOnlyTheSlowedRankOfACPUEngineIsAStraggler(t *testing.T) {
 		analyzertest.Says(t, slowed.Text, "collective-wait Rank 1 is a straggler")
 
 		even := analyzertest.Analyze(t, cpuEngineTrace(t, engine, "even"))
-		analyzertest.Equal(t, "straggler_rank with even ranks", even.CollectiveGroups[0].StragglerRank, trace.Optional{})
+		analyzertest.Equal(t, "straggler_rank with even ranks", even.CollectiveGroups[0].StragglerRank,
+			trace.Optional{})
 		analyzertest.Equal(t, "the findings with even ranks", even.Verdicts(), "")
 	})
 }
@@ -48,7 +49,9 @@ func TestTheStepsAndCollectivesOfACPUEngineAreExact(t *testing.T) {
 	eachEngine(t, func(t *testing.T, engine string) {
 		reader := cpuEngineTrace(t, engine, "even")
 		result := analyzertest.Analyze(t, reader)
-		phases := stats.Map(result.Steps.ByPhase, func(p reportjson.Phase) string { return fmt.Sprint(p.Phase, " ", p.Count) })
+		phases := stats.Map(result.Steps.ByPhase, func(p reportjson.Phase) string {
+			return fmt.Sprint(p.Phase, " ", p.Count)
+		})
 		analyzertest.Equal(t, "the steps", phases, []string{"decode 9", "prefill 1"})
 		analyzertest.Equal(t, "matched", result.CollectiveGroups[0].Matched, 10*26)
 		analyzertest.Equal(t, "unmatched", result.CollectiveGroups[0].Unmatched, 0)
@@ -79,7 +82,8 @@ func TestSharedMemoryAllreducesAreCollectives(t *testing.T) {
 	var events []trace.Event
 	add := func(worker int, name string, start, end int64) {
 		events = append(events, trace.Event{
-			Kind: trace.Operator, Name: name, Worker: int32(worker), Start: start, Duration: end - start, Thread: trace.Some(1),
+			Kind: trace.Operator, Name: name, Worker: int32(worker),
+			Start: start, Duration: end - start, Thread: trace.Some(1),
 		})
 	}
 	var now int64

@@ -41,7 +41,9 @@ func TestManyGroupsAreAllMatchedAndTheCostliestExplained(t *testing.T) {
 	for _, g := range groups {
 		analyzertest.Equal(t, "slowest_rank of group "+*g.Name, g.SlowestRank, trace.Some(1))
 	}
-	costliest := slices.IndexFunc(groups, func(g *reportjson.CollectiveGroup) bool { return *g.Name == fmt.Sprint(count-1) })
+	costliest := slices.IndexFunc(groups, func(g *reportjson.CollectiveGroup) bool {
+		return *g.Name == fmt.Sprint(count-1)
+	})
 	if len(groups[costliest].Lateness) == 0 {
 		t.Error("the group with the most waiting has no lateness, want its causes")
 	}

@@ -30,7 +30,9 @@ type longestKernel struct {
 }
 
 func newLongestKernel(run *analyzer.Run) analyzer.Analyzer {
-	return &longestKernel{run: run, steps: analyzer.Get[*steps.Analyzer](run), longestNS: make([]int64, len(run.Workers))}
+	return &longestKernel{
+		run: run, steps: analyzer.Get[*steps.Analyzer](run), longestNS: make([]int64, len(run.Workers)),
+	}
 }
 
 func (a *longestKernel) ReadWorker(pass *analyzer.Pass) {

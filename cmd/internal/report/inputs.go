@@ -59,7 +59,8 @@ func (o Opener) Import(ctx context.Context, inputs []string, output string, repl
 	if err := outfile.SparesInputs(output, inputs); err != nil {
 		return err
 	}
-	if err := importer.Create(ctx, inputs, output, trace.WriteOptions{Replace: replace}, o.importOptions()); err != nil {
+	err := importer.Create(ctx, inputs, output, trace.WriteOptions{Replace: replace}, o.importOptions())
+	if err != nil {
 		return suggestDiagnose(err, inputs)
 	}
 	return nil
