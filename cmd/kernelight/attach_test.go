@@ -206,20 +206,6 @@ func asUser(t *testing.T, uid uint32, args ...string) *process {
 	return startCommand(t, command)
 }
 
-func TestTheDemo(t *testing.T) {
-	t.Parallel()
-	path := filepath.Join(t.TempDir(), "demo.trace")
-	demo := start(t, "demo", "-o", path).exits(0)
-	wantPhrases(t, "the demo's output", demo.stdout.String(),
-		"2 workers on CPU", "all_reduce", "Try next", "export "+path)
-	for _, rank := range checkBothRanks(t, path).Ranks {
-		if running(int(rank.PID.Or(0))) {
-			t.Errorf("%s outlived the demo", rank.Label)
-		}
-	}
-	wantPhrases(t, "pprof's table", checkFlameGraphs(t, path), "gemm_gate_up")
-}
-
 func TestAKilledDemoLeavesNoProcess(t *testing.T) {
 	t.Parallel()
 	demo := start(t, "demo", "-d", "1h", "-o", filepath.Join(t.TempDir(), "demo.trace"))

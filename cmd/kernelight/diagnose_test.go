@@ -13,7 +13,6 @@ import (
 
 	"github.com/kernelight/kernelight/analyze"
 	"github.com/kernelight/kernelight/engine/load"
-	"github.com/kernelight/kernelight/fixtures/lab"
 	"github.com/kernelight/kernelight/fixtures/testenv"
 	"github.com/kernelight/kernelight/internal/finding"
 	"github.com/kernelight/kernelight/trace"
@@ -141,21 +140,4 @@ func TestBenchDiagnosesItsFailedReplies(t *testing.T) {
 	if !slices.ContainsFunc(report.Findings, func(f finding.Finding) bool { return f.ID == "e2e-timeout" }) {
 		t.Errorf("got the findings %+v, want e2e-timeout\n%s", report.Findings, &p.stderr)
 	}
-}
-
-// readsTheLogOfAStoppedContainer checks diagnose --container, directly and through SSH.
-func (s site) readsTheLogOfAStoppedContainer() {
-	const script = `echo loading; sleep 0.1; echo "$0" >&2`
-	s.output(s.Docker("run", "--name", "crashed", "--network", "none", lab.Image, "sh", "-c", script, outOfMemory))
-	for _, hops := range [][]string{nil, {"--ssh", "n41"}} {
-		args := append([]string{"diagnose", "--json", "--container", "crashed"}, hops...)
-		line := s.start(args...).exits(0).blames("gpu-oom")
-		if !strings.HasSuffix(line.File, "crashed") || line.Line != 2 {
-			s.t.Errorf("got the cause at %s:%d, want crashed:2", line.File, line.Line)
-		}
-		if line.StartNS == nil {
-			s.t.Error("the line has no time, want the one that Docker adds")
-		}
-	}
-	s.start("diagnose", "--ssh", "n41", "--container", "absent").exits(1, "has none of that name")
 }

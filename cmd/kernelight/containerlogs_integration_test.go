@@ -1,7 +1,10 @@
+//go:build integration
+
 package main
 
 import (
 	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/kernelight/kernelight/fixtures/lab"
@@ -34,4 +37,21 @@ func (s site) watchesAContainerThroughItsRestart() {
 	eventually(s.t, "its log is followed again", isFollowed)
 	w.interrupt().exits(0)
 	eventually(s.t, "nothing follows its log", func() bool { return !isFollowed() })
+}
+
+// readsTheLogOfAStoppedContainer checks diagnose --container, directly and through SSH.
+func (s site) readsTheLogOfAStoppedContainer() {
+	const script = `echo loading; sleep 0.1; echo "$0" >&2`
+	s.output(s.Docker("run", "--name", "crashed", "--network", "none", lab.Image, "sh", "-c", script, outOfMemory))
+	for _, hops := range [][]string{nil, {"--ssh", "n41"}} {
+		args := append([]string{"diagnose", "--json", "--container", "crashed"}, hops...)
+		line := s.start(args...).exits(0).blames("gpu-oom")
+		if !strings.HasSuffix(line.File, "crashed") || line.Line != 2 {
+			s.t.Errorf("got the cause at %s:%d, want crashed:2", line.File, line.Line)
+		}
+		if line.StartNS == nil {
+			s.t.Error("the line has no time, want the one that Docker adds")
+		}
+	}
+	s.start("diagnose", "--ssh", "n41", "--container", "absent").exits(1, "has none of that name")
 }
