@@ -1,6 +1,8 @@
 package main
 
 import (
+	"archive/zip"
+	"bytes"
 	"errors"
 	"os"
 	"os/exec"
@@ -15,124 +17,136 @@ import (
 	"github.com/kernelight/kernelight/trace"
 )
 
+// modern is the path of a small PyTorch profile, with one kernel and one collective.
 var modern = testenv.Fixture("kineto/modern.json")
 
+// importModern imports that profile with the given flags, and returns the path of the trace.
+func importModern(t *testing.T, flags ...string) string {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), "run.trace")
+	start(t, append([]string{"import", modern, "-o", path}, flags...)...).exits(0)
+	return path
+}
+
+func wantEmptyDirectory(t *testing.T, directory string) {
+	t.Helper()
+	if left := namesIn(t, directory); left != nil {
+		t.Errorf("%s holds %v, want nothing left behind", directory, left)
+	}
+}
+
+// wantKernelsAndFinding analyzes a trace, and checks its first rank's number of kernels and its only finding.
+func wantKernelsAndFinding(t *testing.T, path string, kernels int, findingID string) {
+	t.Helper()
+	report := reportOf(t, path)
+	if got := int(report.Ranks[0].KernelCount); got != kernels {
+		t.Errorf("got %d kernels, want %d", got, kernels)
+	}
+	if got := findingIDs(report); !slices.Equal(got, []string{findingID}) {
+		t.Errorf("got the findings %v, want only %s", got, findingID)
+	}
+}
+
 func TestUnreadableInputGetsOneLineAndStatus1(t *testing.T) {
-	folder := t.TempDir()
-	file := func(name, content string) string { return testenv.WriteFile(t, folder, name, []byte(content)) }
+	t.Parallel()
+	directory := t.TempDir()
+	write := func(name, content string) string { return testenv.WriteFile(t, directory, name, []byte(content)) }
+	newerManifest := write("new.trace/manifest.json", `{"format": "kernelight-trace", "version": 99}`)
 	for input, cause := range map[string]string{
-		file("empty.json", ""):                   "empty",
-		file("two\nlines.txt", "hello"):          "unknown format",
-		file("stub.json.gz", "\x1f\x8b\x08"):     "gzip",
-		filepath.Join(folder, "absent.json"):     "no such file",
-		filepath.Dir(file("junk/a.txt", "text")): "no readable trace",
-		filepath.Dir(file("new.trace/manifest.json", `{"format": "kernelight-trace", "version": 99}`)): "version 99 is newer",
+		write("empty.json", ""):                   "empty",
+		write("two\nlines.txt", "hello"):          "unknown format",
+		write("stub.json.gz", "\x1f\x8b\x08"):     "gzip",
+		write("stub.zip", "PK\x03\x04"):           "zip archive is damaged or cut short",
+		filepath.Join(directory, "absent.json"):   "no such file",
+		filepath.Dir(write("junk/a.txt", "text")): "no readable trace",
+		filepath.Dir(newerManifest):               "version 99 is newer",
 	} {
 		output := filepath.Join(t.TempDir(), "out")
-		for _, command := range [][]string{{"analyze"}, {"import", "-o", output}, {"export", "--format", "pprof", "-o", output}} {
-			p := start(t, append(command, input)...).exits(1, cause, strings.ReplaceAll(input, "\n", `\n`))
-			if strings.Count(p.stderr.String(), "\n") != 1 || p.stdout.String() != "" ||
-				namesIn(t, filepath.Dir(output)) != nil {
-				t.Errorf(
-					"%v: stdout %q, stderr %q, left %v",
-					p.Args[1:],
-					&p.stdout,
-					&p.stderr,
-					namesIn(t, filepath.Dir(output)),
-				)
+		for _, command := range [][]string{
+			{"analyze", input}, {"import", input, "-o", output}, {"export", input, "--format", "pprof", "-o", output},
+		} {
+			p := start(t, command...).exits(1, cause, strings.ReplaceAll(input, "\n", `\n`))
+			if strings.Count(p.stderr.String(), "\n") != 1 {
+				t.Errorf("%q: got %q on standard error, want one line", command, p.stderr.String())
 			}
+			if p.stdout.String() != "" {
+				t.Errorf("%q: got %q on standard output, want nothing", command, p.stdout.String())
+			}
+			wantEmptyDirectory(t, filepath.Dir(output))
 		}
 	}
 }
 
 func TestWrongUsageGetsStatus2(t *testing.T) {
+	t.Parallel()
 	for _, line := range []string{
-		"frobnicate", "analyze", "analyze x --nope", "analyze x --top -1", "analyze x --collective (", "analyze x --fail-on loud",
+		"frobnicate",
+		"analyze", "analyze x --nope", "analyze x --top -1", "analyze x --collective (", "analyze x --fail-on loud",
 		"diff x", "diff x y z", "diff x y --min-change 0.05", "diff x y --min-change NaN",
-		"import x", "export x", "export x --format gif", "attach abc", "attach 1 -d 10", "attach 1 -d -1s", "serve --tp 5", "serve --port 70000", "demo extra",
-		"run", "run --print-env x", "attach 1 --level most", "attach 1 --set tp=x", "attach 1 --set colour=red", "attach 1 --engine-url 127.0.0.1:1", "attach 1 --profile-dir x",
+		"import x", "import x -o y --encoding klingon",
+		"export x", "export x --format gif",
+		"serve --tp 5", "serve --port 70000",
+		"demo extra",
+		"run", "run --print-env x",
+		"attach abc", "attach 1 -d 10", "attach 1 -d -1s", "attach 1 --level most", "attach 1 --set tp=x",
+		"attach 1 --set colour=red", "attach 1 --engine-url 127.0.0.1:1", "attach 1 --profile-dir x",
 	} {
 		start(t, strings.Fields(line)...).exits(2, "--help")
 	}
 }
 
-func TestACutFileWarnsNowAndInEveryLaterReport(t *testing.T) {
+func TestTruncatedFileWarnsNowAndInEveryLaterReport(t *testing.T) {
+	t.Parallel()
 	content, err := os.ReadFile(modern)
 	testenv.Must(t, err)
-	folder := t.TempDir()
-	cut := testenv.WriteFile(t, folder, "cut.json", content[:strings.Index(string(content), "ncclDevKernel")])
-	imported := filepath.Join(folder, "cut.trace")
-	start(t, "import", cut, "-o", imported).exits(0, "warning: "+cut+": it is cut short")
-	if report := reportOf(
-		t,
-		imported,
-	); report.Ranks[0].KernelCount != 1 ||
-		!slices.Equal(findingIDs(report), []string{"truncated-input"}) {
-		t.Errorf("report = %+v", report)
-	}
+	directory := t.TempDir()
+	truncated := testenv.WriteFile(t, directory, "cut.json", content[:bytes.Index(content, []byte("ncclDevKernel"))])
+	imported := filepath.Join(directory, "cut.trace")
+	start(t, "import", truncated, "-o", imported).exits(0, "warning: "+truncated+": it is cut short")
+	wantKernelsAndFinding(t, imported, 1, "truncated-input")
 	start(t, "export", imported, "--format", "folded").exits(0, "cut short")
 	start(t, "analyze", imported, "--fail-on", "warning").exits(3)
 	start(t, "analyze", imported, "--fail-on", "error").exits(0)
 }
 
-func TestDiffIsAGate(t *testing.T) {
-	paths := map[int64]string{100_000: "", 130_000: ""}
-	for expertsNS := range paths {
-		paths[expertsNS] = filepath.Join(t.TempDir(), "run.trace")
-		w, err := trace.Create(paths[expertsNS], trace.WriteOptions{})
-		testenv.Must(t, err)
-		_, err = synthetic.Cluster{
-			Replicas:   1,
-			Ranks:      2,
-			Steps:      24,
-			Split:      []int{4},
-			ExpertsNS:  expertsNS,
-			TransferNS: 20_000,
-			RandomNS:   5000,
-		}.Write(
-			w,
-		)
-		testenv.Must(t, errors.Join(err, w.Close()))
+// writeTraceWithExpertTime writes a simulated run whose experts take the given time, and returns its path.
+func writeTraceWithExpertTime(t *testing.T, expertsNS int64) string {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), "run.trace")
+	w, err := trace.Create(path, trace.WriteOptions{})
+	testenv.Must(t, err)
+	cluster := synthetic.Cluster{
+		Replicas: 1, Ranks: 2, Steps: 24, Split: []int{4}, ExpertsNS: expertsNS, TransferNS: 20_000, RandomNS: 5000,
 	}
-	quick, slow := paths[100_000], paths[130_000]
-	if text := start(
-		t,
-		"diff",
-		quick,
-		slow,
-		"--fail-on",
-		"error",
-	).exits(
-		3,
-	).stdout.String(); !strings.Contains(
-		text,
-		"+120 µs a step is fused_moe_kernel: slower calls",
-	) {
-		t.Error(text)
-	}
-	start(t, "diff", quick, slow, "--fail-on", "warning", "--min-change", "20%").exits(0)
-	start(t, "diff", slow, quick, "--fail-on", "warning", "--json").exits(0)
-	start(t, "diff", quick, "missing.trace").exits(1, "missing.trace")
+	_, err = cluster.Write(w)
+	testenv.Must(t, errors.Join(err, w.Close()))
+	return path
 }
 
-func TestDamageIsReportedEvenWhereTheReportWouldNotHaveLooked(t *testing.T) {
-	path := filepath.Join(t.TempDir(), "run.trace")
-	start(t, "import", modern, "-o", path).exits(0)
-	segments, _ := filepath.Glob(filepath.Join(path, "counters", "*"))
+func TestDiffFailsOnlyOnALargeEnoughSlowdown(t *testing.T) {
+	t.Parallel()
+	fast, slow := writeTraceWithExpertTime(t, 100_000), writeTraceWithExpertTime(t, 130_000)
+	report := start(t, "diff", fast, slow, "--fail-on", "error").exits(3).stdout.String()
+	wantPhrases(t, "the report", report, "+120 µs a step is fused_moe_kernel: slower calls")
+	start(t, "diff", fast, slow, "--fail-on", "warning", "--min-change", "20%").exits(0)
+	start(t, "diff", slow, fast, "--fail-on", "warning", "--json").exits(0)
+	start(t, "diff", fast, "missing.trace").exits(1, "missing.trace")
+}
+
+func TestDamageIsReportedEvenInSegmentsThatTheReportDoesNotNeed(t *testing.T) {
+	t.Parallel()
+	path := importModern(t)
+	segments, err := filepath.Glob(filepath.Join(path, "counters", "*"))
+	testenv.Must(t, err)
 	content, err := os.ReadFile(segments[0])
 	testenv.Must(t, err)
 	content[len(content)/2] ^= 1
 	testenv.Must(t, os.WriteFile(segments[0], content, 0o666))
-	if report := reportOf(
-		t,
-		path,
-	); report.Ranks[0].KernelCount != 2 ||
-		!slices.Equal(findingIDs(report), []string{"damaged-segment"}) {
-		t.Errorf("report = %+v", report)
-	}
+	wantKernelsAndFinding(t, path, 2, "damaged-segment")
 }
 
-func TestAnOutputIsReplacedOnlyWithForceAndNeverOverAnInput(t *testing.T) {
+func TestOutputIsReplacedOnlyWithForceAndNeverOverAnInput(t *testing.T) {
+	t.Parallel()
 	for _, command := range [][]string{{"import"}, {"export", "--format", "folded"}} {
 		output := testenv.WriteFile(t, t.TempDir(), "out", []byte("precious"))
 		start(t, append(command, modern, "-o", output)...).exits(1, output, "--force")
@@ -148,116 +162,105 @@ func TestAnOutputIsReplacedOnlyWithForceAndNeverOverAnInput(t *testing.T) {
 	}
 }
 
-func TestForceSparesWhatIsInsideAnInput(t *testing.T) {
-	folder := t.TempDir()
-	testenv.Must(t, os.CopyFS(folder, os.DirFS(testenv.Fixture("kineto"))))
-	stored := filepath.Join(folder, "run.trace")
-	for range 2 {
-		start(t, "import", folder, "-o", stored, "--force").exits(0)
+func TestForceDoesNotReplaceAFileInsideAnInput(t *testing.T) {
+	t.Parallel()
+	directory := t.TempDir()
+	testenv.Must(t, os.CopyFS(directory, os.DirFS(testenv.Fixture("kineto"))))
+	stored := filepath.Join(directory, "run.trace")
+	for range 2 { // An earlier import inside the directory is not an input, so it may be replaced.
+		start(t, "import", directory, "-o", stored, "--force").exits(0)
 	}
-	start(
-		t,
-		"import",
-		folder,
-		"-o",
-		filepath.Join(folder, "modern.json"),
-		"--force",
-	).exits(
-		1,
-		"would replace the input",
-	)
-	table := testenv.WriteFile(t, folder, "1_kernel_trace.csv", nil)
-	for _, output := range []string{table, table + "/", table + "/."} {
-		start(t, "import", folder, "-o", output, "--force").exits(1, "would replace the input")
+	table := testenv.WriteFile(t, directory, "1_kernel_trace.csv", nil)
+	for _, output := range []string{filepath.Join(directory, "modern.json"), table, table + "/", table + "/."} {
+		start(t, "import", directory, "-o", output, "--force").exits(1, "would replace the input")
 	}
-	start(
-		t,
-		"export",
-		stored,
-		"--format",
-		"folded",
-		"-o",
-		filepath.Join(stored, "manifest.json"),
-		"--force",
-	).exits(
-		1,
-		"would replace the input",
-	)
+	manifest := filepath.Join(stored, "manifest.json")
+	start(t, "export", stored, "--format", "folded", "-o", manifest, "--force").exits(1, "would replace the input")
 }
 
-func TestAStalledPipeCanBeInterrupted(t *testing.T) {
-	pipe, folder := filepath.Join(t.TempDir(), "pipe"), t.TempDir()
+func TestStalledPipeCanBeInterrupted(t *testing.T) {
+	t.Parallel()
+	pipe := filepath.Join(t.TempDir(), "pipe")
 	testenv.Must(t, syscall.Mkfifo(pipe, 0o600))
-	p := start(t, "import", pipe, "-o", filepath.Join(folder, "out"))
-	eventually(t, "the import begins", func() bool { return namesIn(t, folder) != nil })
+	outputDirectory := t.TempDir()
+	p := start(t, "import", pipe, "-o", filepath.Join(outputDirectory, "out"))
+	eventually(t, "the import begins", func() bool { return namesIn(t, outputDirectory) != nil })
 	testenv.Must(t, p.Process.Signal(syscall.SIGTERM))
 	p.exits(1, "interrupted")
-	if namesIn(t, folder) != nil {
-		t.Errorf("left behind: %v", namesIn(t, folder))
-	}
+	wantEmptyDirectory(t, outputDirectory)
 }
 
-func TestADashReadsStandardInput(t *testing.T) {
-	if p := startCommand(
-		t,
-		exec.Command("sh", "-c", `cat "$1" | "$0" analyze -`, binary, modern),
-	).exits(
-		0,
-	); !strings.Contains(
-		p.stdout.String(),
-		"2 kernels",
-	) {
-		t.Error(p.stdout.String())
-	}
+func TestDashReadsStandardInput(t *testing.T) {
+	t.Parallel()
+	p := startCommand(t, exec.Command("sh", "-c", `cat "$1" | "$0" analyze -`, binary, modern)).exits(0)
+	wantPhrases(t, "the report", p.stdout.String(), "2 kernels")
 }
 
-// withSmallDisk fails any write that takes a file past 4 KiB.
+func TestEveryCommandReadsAnArchiveInANamedEncoding(t *testing.T) {
+	t.Parallel()
+	const nameInGBK, name = "\xcf\xd4\xb4\xe6", "显存"
+	content, err := os.ReadFile(modern)
+	testenv.Must(t, err)
+	var zipped bytes.Buffer
+	writer := zip.NewWriter(&zipped)
+	member, err := writer.Create("run/rank3.json")
+	testenv.Must(t, err)
+	_, err = member.Write(bytes.ReplaceAll(content, []byte("blas::gemm"), []byte(nameInGBK)))
+	testenv.Must(t, errors.Join(err, writer.Close()))
+	archive := testenv.WriteFile(t, t.TempDir(), "run.zip", zipped.Bytes())
+
+	imported := filepath.Join(t.TempDir(), "run.trace")
+	start(t, "import", archive, "-o", imported, "--encoding", "gbk").exits(0)
+	wantPhrases(t, "the imported trace's kernels", printed(t, "kernels", imported), name)
+	for _, command := range [][]string{
+		{"analyze", "--json"}, {"kernels"}, {"export", "--format", "csv"}, {"diff", "--json", modern},
+	} {
+		wantPhrases(t, command[0]+"'s output", printed(t, append(command, archive, "--encoding", "gbk")...), name)
+	}
+	start(t, "analyze", archive).exits(0, archive+"/run/rank3.json", "--encoding")
+}
+
+// withSmallDisk starts the binary with a limit that fails any write which takes a file past 4 KiB.
 func withSmallDisk(t *testing.T, args ...string) *process {
 	t.Helper()
-	return startCommand(
-		t,
-		exec.Command("sh", append([]string{"-c", `ulimit -f 8; exec "$0" "$@"`, binary}, args...)...),
-	)
+	shellArgs := append([]string{"-c", `ulimit -f 8; exec "$0" "$@"`, binary}, args...)
+	return startCommand(t, exec.Command("sh", shellArgs...))
 }
 
-func TestAFailedWriteLeavesNothing(t *testing.T) {
+func TestFailedWriteLeavesNothing(t *testing.T) {
 	text, _ := synthetic.NewRun(1, 100).Kineto(0, synthetic.Styles[0])
 	input := testenv.WriteFile(t, t.TempDir(), "in.json", text)
-	stored, folder := filepath.Join(t.TempDir(), "in.trace"), t.TempDir()
+	stored := filepath.Join(t.TempDir(), "in.trace")
 	start(t, "import", input, "-o", stored).exits(0)
-	t.Setenv("TMPDIR", folder)
+	directory := t.TempDir()
+	t.Setenv("TMPDIR", directory)
 
-	output := filepath.Join(folder, "out")
+	output := filepath.Join(directory, "out")
 	withSmallDisk(t, "import", input, "-o", output).exits(1, "cannot write "+output, "too large")
 	withSmallDisk(t, "export", stored, "--format", "folded", "-o", output).exits(1, "cannot write "+output, "too large")
 	withSmallDisk(t, "analyze", input).exits(1, "cannot write a temporary trace")
 	start(t, "analyze", input).exits(0)
-	if left := namesIn(t, folder); left != nil {
-		t.Errorf("left behind: %v", left)
-	}
+	wantEmptyDirectory(t, directory)
 }
 
-func TestAUsersPatternIsStoredByImport(t *testing.T) {
-	path := filepath.Join(t.TempDir(), "run.trace")
-	start(t, "import", modern, "-o", path, "--collective", "BLAS::gemm<float, 64>").exits(0)
-	if rank := reportOf(t, path).Ranks[0]; rank.CollectiveKernelCount != 2 {
-		t.Errorf("rank = %+v", rank)
-	}
-}
-
-func TestEveryReportTakesAUsersPattern(t *testing.T) {
+func TestImportStoresWhatTheCollectiveFlagMatches(t *testing.T) {
 	t.Parallel()
-	path := filepath.Join(t.TempDir(), "run.trace")
-	start(t, "import", modern, "-o", path).exits(0)
-	for _, command := range [][]string{{"kernels", "--json"}, {"export", "--format", "csv"}, {"diff", "--json", path}} {
-		collectives := func(more ...string) int {
-			return strings.Count(
-				start(t, slices.Concat(command, []string{path}, more)...).exits(0).stdout.String(),
-				"collective",
-			)
-		}
-		if plain, with := collectives(), collectives("--collective", "BLAS::gemm"); with <= plain {
-			t.Errorf("%s: %d collectives with the pattern, and %d without", command[0], with, plain)
+	path := importModern(t, "--collective", "BLAS::gemm<float, 64>")
+	if got := reportOf(t, path).Ranks[0].CollectiveKernelCount; got != 2 {
+		t.Errorf("got %d collective kernels, want 2", got)
+	}
+}
+
+func TestEveryReportTakesTheCollectiveFlag(t *testing.T) {
+	t.Parallel()
+	path := importModern(t)
+	for _, command := range [][]string{
+		{"kernels", path, "--json"}, {"export", path, "--format", "csv"}, {"diff", path, path, "--json"},
+	} {
+		without := strings.Count(printed(t, command...), "collective")
+		with := strings.Count(printed(t, append(command, "--collective", "BLAS::gemm")...), "collective")
+		if with <= without {
+			t.Errorf("%s: got %d collectives with the flag, want more than the %d without", command[0], with, without)
 		}
 	}
 }

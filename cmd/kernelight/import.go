@@ -10,6 +10,7 @@ import (
 	"github.com/kernelight/kernelight/cmd/internal/report"
 )
 
+// importCommand returns `kernelight import`.
 func importCommand(out *console.Console) *cobra.Command {
 	var output string
 	var force bool
@@ -18,16 +19,19 @@ func importCommand(out *console.Console) *cobra.Command {
 	command := &cobra.Command{
 		Use:   "import FILE... -o TRACE",
 		Short: "Convert other profilers' files to a trace",
-		Long: `Convert files, gzipped or not, or folders of them, to one trace. They may be from the PyTorch
-profiler, Nsight Systems, Nsight Compute, Ascend's profilers, rocprofv3 or mcTracer, or be plain
-Chrome trace JSON.
+		Long: `Convert other profilers' files to one trace. The files may be from the PyTorch profiler,
+Nsight Systems, Nsight Compute, Ascend's profilers, rocprofv3 or mcTracer, or be plain Chrome trace JSON.
+
+Each FILE may also be a directory, or a zip or tar archive of one, and "-" is standard input. Files may
+be compressed with gzip, zstd, xz or bzip2.
 
 Other commands read those files too, but a trace is smaller and much faster to read again.`,
-		Example: "  kernelight import profiler_output/ -o run.trace",
-		Args:    inputArguments,
+		Example: `  kernelight import profiler_output/ -o run.trace
+  kernelight import profiles.tar.gz -o run.trace`,
+		Args: inputArguments,
 		PreRunE: func(*cobra.Command, []string) error {
 			if output == "" {
-				return errors.New("name the folder to write the trace to, with -o")
+				return errors.New("name the directory to write the trace to, with -o")
 			}
 			return nil
 		},
@@ -38,8 +42,9 @@ Other commands read those files too, but a trace is smaller and much faster to r
 			return style.PrintWritten(output, out)
 		}),
 	}
-	addTraceOutputFlags(command, &output, &force, "the trace to write: a folder, by convention NAME.trace")
+	addTraceOutputFlags(command, &output, &force, "The trace to write: a directory, by convention NAME.trace")
 	addJSONFlag(command, &style.JSON)
 	addCollectiveFlag(command, &opener.Collectives)
+	addEncodingFlag(command, &opener.Encoding)
 	return command
 }

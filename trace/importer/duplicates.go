@@ -7,205 +7,237 @@ import (
 	"maps"
 	"math"
 	"slices"
+	"strconv"
 
 	"github.com/kernelight/kernelight/trace"
 	"github.com/kernelight/kernelight/trace/internal/intake"
 )
 
-// A worker is a duplicate if no label tells it from a worker of another input, and that one has all of its kernels,
-// with the same names and times. A worker with no kernels is compared by its other events. So the name, packing and
-// format of a file do not matter, and neither does a copy's being cut short or an export's being of a part.
+// A worker is a duplicate if no label tells it from a worker of another input, and that other worker has all of its
+// kernels, with the same names and times. A worker with no kernels is compared by its other events. So a file's name,
+// compression and format do not matter, and a truncated copy or an export of a part is a duplicate too.
 
-// label is something in which two different workers may differ. It is "" where it is unknown.
-type label struct {
-	of func(*trace.Worker) string
-	// byFormat is set if two formats of one recording may disagree on it.
-	byFormat bool
+// workerLabel is a property in which two workers must agree to be duplicates.
+type workerLabel struct {
+	// value returns the property as text, or "" if it is unknown.
+	value func(*trace.Worker) string
+	// dependsOnFormat is set if two formats of one recording may disagree on it.
+	dependsOnFormat bool
 }
 
-var labels = []label{
-	{of: func(w *trace.Worker) string { return fmt.Sprint(w.Untimed) }},
-	{of: func(w *trace.Worker) string { return numberLabel(w.Rank) }},
-	{of: func(w *trace.Worker) string { return w.Host }},
-	{of: rankLabel("tp")}, {of: rankLabel("pp")}, {of: rankLabel("dp")}, {of: rankLabel("ep")},
-	{of: func(w *trace.Worker) string { return w.Role }},
-	{of: func(w *trace.Worker) string { return w.DeviceUUID }},
-	{of: func(w *trace.Worker) string { return numberLabel(w.PID) }, byFormat: true},
-	{of: func(w *trace.Worker) string { return numberLabel(w.Device) }, byFormat: true},
+var workerLabels = []workerLabel{
+	{value: func(w *trace.Worker) string { return strconv.FormatBool(w.Untimed) }},
+	{value: func(w *trace.Worker) string { return textOrEmpty(w.Rank) }},
+	{value: func(w *trace.Worker) string { return w.Host }},
+	parallelRankLabel("tp"),
+	parallelRankLabel("pp"),
+	parallelRankLabel("dp"),
+	parallelRankLabel("ep"),
+	{value: func(w *trace.Worker) string { return w.Role }},
+	{value: func(w *trace.Worker) string { return w.DeviceUUID }},
+	{value: func(w *trace.Worker) string { return textOrEmpty(w.PID) }, dependsOnFormat: true},
+	{value: func(w *trace.Worker) string { return textOrEmpty(w.Device) }, dependsOnFormat: true},
 }
 
-func numberLabel(number trace.Optional) string {
+// textOrEmpty returns a number as text, or "" if it is unknown.
+func textOrEmpty(number trace.Optional) string {
 	if !number.Known() {
 		return ""
 	}
 	return number.String()
 }
 
-func rankLabel(parallelism string) func(*trace.Worker) string {
-	return func(w *trace.Worker) string {
+// parallelRankLabel returns the label for a worker's rank in one kind of parallelism.
+func parallelRankLabel(parallelism string) workerLabel {
+	return workerLabel{value: func(w *trace.Worker) string {
 		if rank, known := w.Ranks[parallelism]; known {
-			return fmt.Sprint(rank)
+			return strconv.Itoa(rank)
 		}
 		return ""
-	}
+	}}
 }
 
-// candidate is a worker that may be a duplicate, or have one.
+// candidate is a worker that may be a duplicate, or may have one.
 type candidate struct {
 	*trace.Worker
 	source *input
-	labels []string
-	events int
-	// kernels and others are sorted. The others are read only if a worker of the group has no kernels.
-	kernels, others []eventKey
+	// labels holds the worker's value for each of workerLabels.
+	labels     []string
+	eventCount int
+	// kernelKeys and allKeys are sorted. allKeys is read only if some worker of the group has no kernels.
+	kernelKeys, allKeys []eventKey
 }
 
-func (c *candidate) differsFrom(other *candidate) bool {
-	for i, l := range labels {
-		a, b := c.labels[i], other.labels[i]
-		if a != b && a != "" && b != "" && (!l.byFormat || c.Format == other.Format) {
-			return true
+// mayDuplicate reports whether two candidates come from different inputs, and no known label tells them apart.
+func (c *candidate) mayDuplicate(other *candidate) bool {
+	for i, label := range workerLabels {
+		if label.dependsOnFormat && c.Format != other.Format {
+			continue
+		}
+		if a, b := c.labels[i], other.labels[i]; a != b && a != "" && b != "" {
+			return false
 		}
 	}
-	return c.source == other.source
+	return c.source != other.source
 }
 
 // possibleDuplicates returns the groups of workers that neither their labels nor their inputs' times tell apart.
-// The ranks of an ordinary folder leave none.
-func (j *job) possibleDuplicates(workers []trace.Worker) [][]*candidate {
-	if len(j.sources) < 2 {
+// For an ordinary directory of ranks there are none, and no events need to be compared.
+func (t *importTask) possibleDuplicates(workers []trace.Worker) [][]*candidate {
+	if len(t.sources) < 2 {
 		return nil
 	}
 	var all []*candidate
 	for i := range workers {
-		c := &candidate{Worker: &workers[i], source: j.sourceOf(workers[i].ID)}
-		for _, l := range labels {
-			c.labels = append(c.labels, l.of(c.Worker))
+		c := &candidate{Worker: &workers[i], source: t.sourceOf(workers[i].ID)}
+		for _, label := range workerLabels {
+			c.labels = append(c.labels, label.value(c.Worker))
 		}
 		all = append(all, c)
 	}
 	return slices.DeleteFunc(splitByLabels(all), func(group []*candidate) bool { return !mayShareEvents(group) })
 }
 
-// splitByLabels divides workers by each label that all of them have. It returns no group of one.
-func splitByLabels(group []*candidate) (groups [][]*candidate) {
+// splitByLabels divides a group by each label that is known for all of its workers. It returns no group of one.
+func splitByLabels(group []*candidate) [][]*candidate {
 	if len(group) < 2 {
 		return nil
 	}
-	mixed := slices.ContainsFunc(group, func(c *candidate) bool { return c.Format != group[0].Format })
-	for i, l := range labels {
-		parts := map[string][]*candidate{}
+	hasMixedFormats := slices.ContainsFunc(group, func(c *candidate) bool { return c.Format != group[0].Format })
+	for i, label := range workerLabels {
+		byValue := map[string][]*candidate{}
 		for _, c := range group {
-			parts[c.labels[i]] = append(parts[c.labels[i]], c)
+			byValue[c.labels[i]] = append(byValue[c.labels[i]], c)
 		}
-		if len(parts) == 1 || parts[""] != nil || l.byFormat && mixed {
+		isSometimesUnknown := byValue[""] != nil
+		if len(byValue) == 1 || isSometimesUnknown || label.dependsOnFormat && hasMixedFormats {
 			continue
 		}
-		for _, value := range slices.Sorted(maps.Keys(parts)) {
-			groups = append(groups, splitByLabels(parts[value])...)
+		var groups [][]*candidate
+		for _, value := range slices.Sorted(maps.Keys(byValue)) {
+			groups = append(groups, splitByLabels(byValue[value])...)
 		}
 		return groups
 	}
 	return [][]*candidate{group}
 }
 
-// mayShareEvents is false if the group's inputs were all recorded at different times.
+// mayShareEvents reports whether a group comes from several inputs, of which any two may cover the same time.
 func mayShareEvents(group []*candidate) bool {
-	inputs := map[*intake.Target]bool{}
+	targetSet := map[*intake.Target]bool{}
 	for _, c := range group {
-		inputs[c.source.target] = true
+		targetSet[c.source.target] = true
 	}
-	byStart := func(a, b *intake.Target) int { return cmp.Compare(a.First, b.First) }
-	targets := slices.SortedFunc(maps.Keys(inputs), byStart)
-	last := int64(math.MinInt64)
-	for _, t := range targets {
-		// A copy that is cut before its base time has the other's events at other times.
-		lacksBase := t.Base() != 0 && targets[0].Base() == 0
-		if t.Events == 0 || t.First <= last || lacksBase {
-			return len(targets) > 1
+	if len(targetSet) < 2 {
+		return false
+	}
+	byStart := func(a, b *intake.Target) int { return cmp.Compare(a.Start, b.Start) }
+	targets := slices.SortedFunc(maps.Keys(targetSet), byStart)
+	previousEnd := int64(math.MinInt64)
+	for _, target := range targets {
+		// A copy that was truncated before its base time has the same events as its original, at earlier times.
+		firstLacksBaseTime := target.BaseTime() != 0 && targets[0].BaseTime() == 0
+		if target.Events == 0 || target.Start <= previousEnd || firstLacksBaseTime {
+			return true
 		}
-		last = t.Last
+		previousEnd = target.End
 	}
 	return false
 }
 
-// maxKeys is how many events are compared at a time, unless one group has more. Each takes 16 bytes.
-const maxKeys = 1 << 22
+// maxKeysInMemory is how many events are compared at a time, unless one group has more. Each takes 16 bytes.
+const maxKeysInMemory = 1 << 22
 
-// findDuplicates returns, for each worker that is a duplicate, the worker that has its events.
-func (j *job) findDuplicates(ctx context.Context, staged *trace.Reader) (map[int32]int32, error) {
-	events := map[int32]int{}
+// findDuplicates compares the events in a staged trace. It maps the id of each duplicate worker to the id of the
+// worker that has its events.
+func (t *importTask) findDuplicates(ctx context.Context, staged *trace.Reader) (map[int32]int32, error) {
+	eventCounts := map[int32]int{}
 	for _, extent := range staged.Extents() {
-		events[extent.Worker] += extent.Events
+		eventCounts[extent.Worker] += extent.Events
 	}
-	originals := map[int32]int32{}
-	for groups := j.possibleDuplicates(staged.Workers()); len(groups) > 0; {
-		taken := 0
-		for keys := 0; taken < len(groups) && keys < maxKeys; taken++ {
-			for _, c := range groups[taken] {
-				c.events = events[c.ID]
-				keys += c.events
+	originalOf := map[int32]int32{}
+	remaining := t.possibleDuplicates(staged.Workers())
+	for len(remaining) > 0 {
+		groupCount := 0
+		for keys := 0; groupCount < len(remaining) && keys < maxKeysInMemory; groupCount++ {
+			for _, c := range remaining[groupCount] {
+				c.eventCount = eventCounts[c.ID]
+				keys += c.eventCount
 			}
 		}
-		if err := readKeys(ctx, staged, groups[:taken]); err != nil {
+		groups := remaining[:groupCount]
+		remaining = remaining[groupCount:]
+		if err := readEventKeys(ctx, staged, groups); err != nil {
 			return nil, err
 		}
-		for _, group := range groups[:taken] {
-			if err := matchGroup(ctx, group, originals); err != nil {
+		for _, group := range groups {
+			if err := findDuplicatesInGroup(ctx, group, originalOf); err != nil {
 				return nil, err
 			}
 		}
-		groups = groups[taken:]
 	}
-	return originals, nil
+	return originalOf, nil
 }
 
-// betterFirst orders the copies of a worker: the fullest, the profiler's own, the best labelled, the shortest name.
-func betterFirst(a, b *candidate) int {
-	count := func(c *candidate) (faults, labels int) {
-		if c.source.isExport || c.source.isTrace {
-			faults++
-		}
-		for _, value := range c.labels {
-			labels += min(len(value), 1)
-		}
-		return faults + len(c.source.target.Warnings()), labels
-	}
-	if order := cmp.Or(cmp.Compare(len(b.kernels), len(a.kernels)), cmp.Compare(b.events, a.events)); order != 0 {
+// byPreference orders the copies of a worker so that the one to keep comes first. That is the one with the most
+// events, then with the fewest defects, then with the most labels, and then with the shortest name.
+func byPreference(a, b *candidate) int {
+	order := cmp.Or(cmp.Compare(len(b.kernelKeys), len(a.kernelKeys)), cmp.Compare(b.eventCount, a.eventCount))
+	if order != 0 {
 		return order
 	}
-	aFaults, aLabels := count(a)
-	bFaults, bLabels := count(b)
-	return cmp.Or(cmp.Compare(aFaults, bFaults), cmp.Compare(bLabels, aLabels),
+	return cmp.Or(
+		cmp.Compare(a.countDefects(), b.countDefects()),
+		cmp.Compare(b.countKnownLabels(), a.countKnownLabels()),
 		cmp.Compare(len(a.source.Name), len(b.source.Name)),
-		cmp.Compare(a.source.target.FirstID, b.source.target.FirstID))
+		cmp.Compare(a.source.target.FirstID, b.source.target.FirstID),
+	)
 }
 
-// matchGroup adds the group's duplicates to originals, and lets go of its keys.
-func matchGroup(ctx context.Context, group []*candidate, originals map[int32]int32) error {
-	slices.SortStableFunc(group, betterFirst)
-	index := newKeyIndex(group)
-	byLabels := map[string]*candidate{}
+// countDefects counts the warnings of the candidate's input, and one more if that is not the profiler's own file.
+func (c *candidate) countDefects() int {
+	defects := len(c.source.target.Warnings())
+	if c.source.isFromKernelight() {
+		defects++
+	}
+	return defects
+}
+
+func (c *candidate) countKnownLabels() int {
+	count := 0
+	for _, value := range c.labels {
+		if value != "" {
+			count++
+		}
+	}
+	return count
+}
+
+// findDuplicatesInGroup adds the group's duplicates to originalOf, and then frees the group's event keys.
+func findDuplicatesInGroup(ctx context.Context, group []*candidate, originalOf map[int32]int32) error {
+	slices.SortStableFunc(group, byPreference)
+	index := newSampleIndex(group)
+	keptByLabels := map[string]*candidate{}
 	for _, c := range group {
 		if ctx.Err() != nil {
 			return ctx.Err()
 		}
-		identity := fmt.Sprintf("%q", c.labels)
+		labels := fmt.Sprintf("%q", c.labels)
 		var original *candidate
-		if c.events > 0 {
-			original = index.originalOf(c)
-		} else if same := byLabels[identity]; same != nil && same.source != c.source {
-			original = same // An export of a part lists the workers that did nothing in it too.
+		if c.eventCount > 0 {
+			original = index.findOriginal(c)
+		} else if kept := keptByLabels[labels]; kept != nil && kept.source != c.source {
+			original = kept // An export of a range of time also lists the workers that did nothing in it.
 		}
 		if original != nil {
-			originals[c.ID] = original.ID
+			originalOf[c.ID] = original.ID
 			continue
 		}
-		index.add(c)
-		byLabels[identity] = c
+		index.addKept(c)
+		keptByLabels[labels] = c
 	}
 	for _, c := range group {
-		c.kernels, c.others = nil, nil
+		c.kernelKeys, c.allKeys = nil, nil
 	}
 	return nil
 }

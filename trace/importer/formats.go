@@ -6,7 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"unicode/utf8"
 
+	"github.com/kernelight/kernelight/internal/textio"
 	"github.com/kernelight/kernelight/trace/internal/ascend"
 	"github.com/kernelight/kernelight/trace/internal/chrome"
 	"github.com/kernelight/kernelight/trace/internal/intake"
@@ -18,7 +20,7 @@ import (
 	"github.com/kernelight/kernelight/trace/internal/rocprof"
 )
 
-// formats are asked in this order. A new one is a package under internal, named here.
+// formats are tried in this order. A new format is a package under trace/internal, and one line here.
 var formats = []intake.Format{
 	perfetto.Format,
 	nsys.Format,
@@ -27,39 +29,57 @@ var formats = []intake.Format{
 	kineto.Format,
 	ascend.Format,
 	mctracer.Format,
-	chrome.Format,
+	chrome.Format, // It accepts any list of trace events, so it stays last.
 }
 
-var errOtherJSON = fmt.Errorf("%w: it is JSON, but with no list of trace events", intake.ErrUnknownFormat)
+var (
+	errOtherJSON = fmt.Errorf("%w: it is JSON, but with no list of trace events", intake.ErrUnknownFormat)
+	errOtherText = fmt.Errorf("%w: %w, nor a database or a table that a known profiler writes",
+		intake.ErrUnknownFormat, intake.ErrNotJSON)
+)
 
-func recognise(ctx context.Context, in *intake.Input) (intake.Source, error) {
-	const enough = 64 << 10
-	head, err := in.Head(enough)
-	if err := checkPacking(head); err != nil {
-		return nil, err
-	}
+// recognizeFormat returns the source of the first format that accepts the input. Otherwise its error says why none
+// does, and is textio.ErrArchive for an archive.
+func recognizeFormat(ctx context.Context, in *intake.Input) (intake.Source, error) {
+	const sniffBytes = 64 << 10
+	head, readErr := in.Head(sniffBytes)
 	head = bytes.TrimSpace(head)
-	switch {
-	case len(head) > 0:
-	case errors.Is(err, io.EOF):
+	if len(head) == 0 && errors.Is(readErr, io.EOF) {
 		return nil, intake.ErrEmpty
-	case err != nil:
-		return nil, err
+	}
+	if len(head) == 0 && errors.Is(readErr, io.ErrUnexpectedEOF) {
+		return nil, fmt.Errorf("it is cut short before its first event: %w", readErr)
+	}
+	if len(head) == 0 && readErr != nil {
+		return nil, readErr
 	}
 	for _, format := range formats {
 		if source, err := format.Recognise(ctx, in); source != nil || err != nil {
 			return source, err
 		}
 	}
-	switch {
-	case intake.IsDamage(err):
-		return nil, fmt.Errorf("it is damaged before its first event: %w", err)
-	case bytes.HasPrefix(head, []byte("{")) || bytes.HasPrefix(head, []byte("[")):
-		return nil, errOtherJSON
+	if intake.IsDamage(readErr) {
+		return nil, fmt.Errorf("it is damaged before its first event: %w", readErr)
 	}
-	return nil, fmt.Errorf(
-		"%w: %w, nor a database or a table that a known profiler writes",
-		intake.ErrUnknownFormat,
-		intake.ErrNotJSON,
-	)
+	err := errOtherText
+	if bytes.HasPrefix(head, []byte("{")) || bytes.HasPrefix(head, []byte("[")) {
+		err = errOtherJSON
+	}
+	if !isUTF8Text(head) {
+		err = fmt.Errorf("%w. It is not UTF-8 text; if it is text, %s", err, textio.EncodingAdvice)
+	}
+	return nil, err
+}
+
+// isUTF8Text reports whether the start of a file is valid UTF-8 with no zero bytes, which UTF-16 is full of.
+func isUTF8Text(head []byte) bool {
+	if bytes.IndexByte(head, 0) >= 0 {
+		return false
+	}
+	for dropped := range min(utf8.UTFMax, len(head)+1) { // The last character may be incomplete.
+		if utf8.Valid(head[:len(head)-dropped]) {
+			return true
+		}
+	}
+	return false
 }

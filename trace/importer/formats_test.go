@@ -3,10 +3,11 @@ package importer_test
 import (
 	"math/rand/v2"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/klauspost/compress/zstd"
 
 	"github.com/kernelight/kernelight/fixtures/importtest"
 	"github.com/kernelight/kernelight/fixtures/testenv"
@@ -15,117 +16,132 @@ import (
 	"github.com/kernelight/kernelight/trace/importer"
 )
 
-const kernels = 60
-
-func inEachFormat(t *testing.T, check func(t *testing.T, format vendors.Format, text string)) {
-	for _, format := range vendors.Formats {
-		t.Run(format.Name, func(t *testing.T) {
-			path := filepath.Join(t.TempDir(), "input")
-			testenv.Must(t, format.Write(path, kernels))
-			text, err := os.ReadFile(path)
-			testenv.Must(t, err)
-			check(t, format, string(text))
-		})
-	}
-}
-
-func kernelsOf(t *testing.T, reader *trace.Reader) (found []vendors.Kernel) {
-	for i, e := range testenv.Events(t, reader, trace.Query{Kinds: []trace.Kind{trace.Kernel}, Columns: trace.ColumnName}) {
-		if reader.Workers()[0].Untimed {
-			e.Start = vendors.Nth(int64(i + 1)).Start
+// wantFirstKernels checks that the events are the first kernels of the vendors' run. An untimed format has no starts.
+func wantFirstKernels(t *testing.T, events []trace.Event, untimed bool) {
+	t.Helper()
+	for i, e := range events {
+		got, want := vendors.Kernel{Name: e.Name, Start: e.Start, Duration: e.Duration}, vendors.Nth(int64(i+1))
+		if untimed {
+			got.Start = want.Start
 		}
-		found = append(found, vendors.Kernel{Name: e.Name, Start: e.Start, Duration: e.Duration})
+		if got != want {
+			t.Fatalf("kernel %d is %+v, want %+v", i+1, got, want)
+		}
 	}
-	return found
 }
 
-func firstKernels(count int) (want []vendors.Kernel) {
-	for n := range int64(count) {
-		want = append(want, vendors.Nth(n+1))
-	}
-	return want
+func kernelEvents(t *testing.T, reader *trace.Reader) []trace.Event {
+	t.Helper()
+	return testenv.Events(t, reader, trace.Query{Kinds: []trace.Kind{trace.Kernel}, Columns: trace.ColumnName})
 }
 
-func TestEachFormatIsKnownByItsContentAndLeavesNothingBehind(t *testing.T) {
-	inEachFormat(t, func(t *testing.T, format vendors.Format, text string) {
-		for _, content := range []string{text, importtest.Gzipped(t, text)} {
-			folder, scratch := importtest.Folder(t, map[string]string{"odd #name?.txt": content}), t.TempDir()
-			t.Setenv("TMPDIR", scratch)
-			got := importtest.Import(t, folder)
-			if w := got.Workers(); len(w) != 1 || w[0].Format != format.Name ||
-				got.Len() != kernels*format.EventsPerKernel {
-				t.Errorf("%d events of %+v", got.Len(), w)
+func wantEntryCount(t *testing.T, dir string, want int) {
+	t.Helper()
+	entries, err := os.ReadDir(dir)
+	testenv.Must(t, err)
+	if len(entries) != want {
+		t.Errorf("%s holds %v, want %d entries", dir, entries, want)
+	}
+}
+
+func compressZstd(content string) string { return string(zstd.EncodeTo(nil, []byte(content))) }
+
+func TestEachFormatIsRecognizedByContentAndLeavesNoFiles(t *testing.T) {
+	const name = "odd #name?.txt"
+	forEachVendorFormat(t, func(t *testing.T, format vendors.Format, content string) {
+		for _, path := range []string{
+			importtest.Directory(t, map[string]string{name: content}),
+			importtest.Directory(t, map[string]string{name: importtest.Gzip(t, content)}),
+			importtest.Directory(t, map[string]string{name: compressZstd(content)}),
+			importtest.Directory(t, map[string]string{"a.zip": zipOf(t, map[string]string{name: content})}),
+		} {
+			tempDir := t.TempDir()
+			t.Setenv("TMPDIR", tempDir)
+			got := importtest.Import(t, path)
+			wantWorkersAndKernels(t, got, 1, kernelsPerVendorFile)
+			worker := got.Workers()[0]
+			if worker.Format != format.Name {
+				t.Errorf("got the format %s, want %s", worker.Format, format.Name)
 			}
-			if found := kernelsOf(t, got.Reader); !slices.Equal(found, firstKernels(kernels)) {
-				t.Errorf("kernels = %v", found)
+			if want := kernelsPerVendorFile * format.EventsPerKernel; got.Len() != want {
+				t.Errorf("got %d events, want %d", got.Len(), want)
 			}
-			beside, _ := os.ReadDir(folder)
-			if temporary, _ := os.ReadDir(
-				scratch,
-			); len(beside) != 1 ||
-				len(temporary) != 1 { // the input, and the open trace
-				t.Errorf("left %v and %v", beside, temporary)
-			}
+			wantFirstKernels(t, kernelEvents(t, got.Reader), worker.Untimed)
+			wantEntryCount(t, path, 1)    // It is the input.
+			wantEntryCount(t, tempDir, 1) // It is the trace, which is still open.
 		}
 	})
 }
 
-func TestACutFileGivesOnlyTrueKernelsOrAnError(t *testing.T) {
+func TestNamedEncodingLeavesEveryASCIIFormatAndDatabaseAlone(t *testing.T) {
+	t.Parallel()
+	forEachVendorFormat(t, func(t *testing.T, _ vendors.Format, content string) {
+		path := importtest.File(t, importtest.Gzip(t, content))
+		got := importtest.ImportWith(t, importer.Options{Encoding: "gbk"}, []string{path})
+		wantSameEvents(t, got, importtest.Import(t, path))
+	})
+}
+
+func TestTruncatedFileGivesOnlyTrueKernelsOrAnError(t *testing.T) {
+	t.Parallel()
 	random := rand.New(rand.NewPCG(1, 0))
-	inEachFormat(t, func(t *testing.T, format vendors.Format, text string) {
-		kept := 0
-		for _, content := range []string{text, text, text, text, importtest.Gzipped(t, text)} {
-			cut := content[:len(content)/2+random.IntN(len(content)/2-4)]
-			reader, err := importer.Open(t.Context(), []string{importtest.File(t, cut)}, importer.Options{})
-			if err != nil {
-				if !strings.Contains(err.Error(), "cut short") {
-					t.Error(err)
-				}
-				continue
-			}
-			found := kernelsOf(t, reader)
-			mayEndThere := strings.ContainsAny(cut[len(cut)-1:], "},\n\r")
-			if format.IsTable && reader.Warnings() == nil && strings.ContainsAny(cut[len(cut)-1:], "0123456789") {
-				found, mayEndThere = found[:len(found)-1], true // a cut in the last cell cannot be seen
-			}
-			kept += len(found)
-			if !slices.Equal(found, firstKernels(len(found))) || reader.Warnings() == nil && !mayEndThere {
-				t.Errorf("cut after %q: %v, and %v", cut[len(cut)-30:], reader.Warnings(), found)
-			}
-			testenv.Must(t, reader.Close())
+	forEachVendorFormat(t, func(t *testing.T, format vendors.Format, content string) {
+		keptKernels := 0
+		for _, whole := range append(slices.Repeat([]string{content}, 4), importtest.Gzip(t, content)) {
+			truncated := whole[:len(whole)/2+random.IntN(len(whole)/2-4)]
+			keptKernels += checkTruncatedImport(t, format, truncated)
 		}
-		if kept == 0 && !strings.HasPrefix(text, "SQLite") {
-			t.Error("nothing was kept")
+		if keptKernels == 0 && !format.IsSQLite() {
+			t.Error("no truncated copy gave any kernel")
 		}
 	})
 }
 
-func TestASpreadsheetChangesNoTable(t *testing.T) {
-	inEachFormat(t, func(t *testing.T, format vendors.Format, text string) {
+// checkTruncatedImport checks that a truncated file is refused, or gives true kernels and a warning. It returns the
+// number of those kernels.
+func checkTruncatedImport(t *testing.T, format vendors.Format, truncated string) int {
+	t.Helper()
+	reader, err := importer.Open(t.Context(), []string{importtest.File(t, truncated)}, importer.Options{})
+	if err != nil {
+		if !strings.Contains(err.Error(), "cut short") {
+			t.Errorf("got the error %v, want one that says that the file is cut short", err)
+		}
+		return 0
+	}
+	defer reader.Close()
+	kernels := kernelEvents(t, reader)
+	if reader.Warnings() == nil {
+		switch {
+		case format.IsTable && endsInAnyOf(truncated, "0123456789"): // A cut in the last cell cannot be seen.
+			kernels = kernels[:len(kernels)-1]
+		case !endsInAnyOf(truncated, "},\n\r"):
+			t.Errorf("got no warning for a file that ends in %q", truncated[len(truncated)-30:])
+		}
+	}
+	wantFirstKernels(t, kernels, reader.Workers()[0].Untimed)
+	return len(kernels)
+}
+
+func TestSpreadsheetChangesNoTable(t *testing.T) {
+	t.Parallel()
+	forEachVendorFormat(t, func(t *testing.T, format vendors.Format, content string) {
 		if !format.IsTable {
 			return
 		}
-		want := testenv.AllEvents(t, importtest.Import(t, importtest.File(t, text)).Reader)
+		want := importtest.Import(t, importtest.File(t, content))
 		for seed := range uint64(12) {
-			saved := importtest.Resave(t, text, rand.New(rand.NewPCG(seed, 0)))
-			testenv.SameEvents(t, testenv.AllEvents(t, importtest.Import(t, importtest.File(t, saved)).Reader), want)
+			saved := importtest.ResaveAsSpreadsheet(t, content, rand.New(rand.NewPCG(seed, 0)))
+			wantSameEvents(t, importtest.Import(t, importtest.File(t, saved)), want)
 		}
 	})
 }
 
-func TestAnEndlessRowIsRefused(t *testing.T) {
-	for _, format := range vendors.Formats {
-		if !format.IsTable {
-			continue
+func TestEndlessRowIsRefused(t *testing.T) {
+	t.Parallel()
+	unclosedQuote := `"` + strings.Repeat(strings.Repeat("a", 4095)+"\n", 1100)
+	forEachVendorFormat(t, func(t *testing.T, format vendors.Format, content string) {
+		if format.IsTable {
+			importtest.Refused(t, importtest.File(t, content+unclosedQuote), "over the limit of 4 MiB")
 		}
-		path := filepath.Join(t.TempDir(), "table")
-		testenv.Must(t, format.Write(path, 3))
-		text, err := os.ReadFile(path)
-		testenv.Must(t, err)
-		importtest.Refused(
-			t,
-			importtest.File(t, string(text)+`"`+strings.Repeat(strings.Repeat("a", 4095)+"\n", 1100)),
-			"over the limit of 4 MiB",
-		)
-	}
+	})
 }

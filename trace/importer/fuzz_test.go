@@ -2,9 +2,9 @@ package importer_test
 
 import (
 	"encoding/json"
+	"io"
 	"os"
 	"path/filepath"
-	"strings"
 	"testing"
 
 	"github.com/kernelight/kernelight/analyze"
@@ -13,30 +13,28 @@ import (
 	"github.com/kernelight/kernelight/trace/importer"
 )
 
-// fuzzFiles wants whatever imports to give a report that can be printed.
-func fuzzFiles(f *testing.F, tables bool, fixtures ...string) {
-	folder := f.TempDir()
-	add := func(path string) {
+// fuzzImport checks that any file which imports gives a report that can be printed. Its seeds are the given fixtures,
+// and either the vendors' CSV files or their JSON files.
+func fuzzImport(f *testing.F, seedTables bool, fixtures ...string) {
+	dir := f.TempDir()
+	addSeed := func(path string) {
 		content, err := os.ReadFile(path)
 		testenv.Must(f, err)
 		f.Add(content)
 	}
 	for _, format := range vendors.Formats {
-		if format.IsTable == tables && !strings.HasSuffix(format.Name, "db") &&
-			!strings.HasSuffix(format.Name, "sqlite") {
-			testenv.Must(f, format.Write(filepath.Join(folder, format.Name), 3))
-			add(filepath.Join(folder, format.Name))
+		if format.IsTable == seedTables && !format.IsSQLite() {
+			path := filepath.Join(dir, format.Name)
+			testenv.Must(f, format.Write(path, 3))
+			addSeed(path)
 		}
 	}
 	for _, name := range fixtures {
-		add(testenv.Fixture(name))
+		addSeed(testenv.Fixture(name))
 	}
 	f.Fuzz(func(t *testing.T, content []byte) {
-		reader, err := importer.Open(
-			t.Context(),
-			[]string{testenv.WriteFile(t, folder, "input", content)},
-			importer.Options{},
-		)
+		path := testenv.WriteFile(t, dir, "input", content)
+		reader, err := importer.Open(t.Context(), []string{path}, importer.Options{})
 		if err != nil {
 			return
 		}
@@ -45,10 +43,10 @@ func fuzzFiles(f *testing.F, tables bool, fixtures ...string) {
 		testenv.Must(t, err)
 		_, err = json.Marshal(report)
 		testenv.Must(t, err)
-		testenv.Must(t, report.WriteText(new(strings.Builder)))
+		testenv.Must(t, report.WriteText(io.Discard))
 	})
 }
 
-func FuzzJSON(f *testing.F) { fuzzFiles(f, false, "kineto/modern.json", "kineto/schema-2021.json") }
+func FuzzJSON(f *testing.F) { fuzzImport(f, false, "kineto/modern.json", "kineto/schema-2021.json") }
 
-func FuzzCSV(f *testing.F) { fuzzFiles(f, true, "ncu/details.csv", "ncu/raw.csv") }
+func FuzzCSV(f *testing.F) { fuzzImport(f, true, "ncu/details.csv", "ncu/raw.csv") }

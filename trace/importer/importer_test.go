@@ -1,12 +1,11 @@
 package importer_test
 
 import (
-	"bytes"
-	"compress/gzip"
 	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
 	"golang.org/x/text/encoding/unicode"
@@ -18,117 +17,132 @@ import (
 	"github.com/kernelight/kernelight/trace/importer"
 )
 
-func open(t *testing.T, options importer.Options, paths ...string) *trace.Reader {
-	t.Helper()
-	reader, err := importer.Open(t.Context(), paths, options)
-	testenv.Must(t, err)
-	t.Cleanup(func() { testenv.Must(t, reader.Close()) })
-	return reader
-}
-
-func rankFile(rank int) []byte {
+// syntheticProfile returns a rank's PyTorch profile, which holds the events of synthetic.NewRun(rank, 2).
+func syntheticProfile(rank int) string {
 	text, _ := synthetic.NewRun(uint64(rank), 2).Kineto(rank, synthetic.Styles[rank%len(synthetic.Styles)])
-	return text
+	return string(text)
 }
 
-func TestAFileAsPeopleSaveItGivesTheSameEvents(t *testing.T) {
-	clean := rankFile(1)
-	gzipped := func(content []byte) []byte {
-		var packed bytes.Buffer
-		writer := gzip.NewWriter(&packed)
-		_, _ = writer.Write(content)
-		testenv.Must(t, writer.Close())
-		return packed.Bytes()
-	}
-	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().Bytes(clean)
+func encodeUTF16(t *testing.T, text string, mark unicode.BOMPolicy) string {
+	t.Helper()
+	encoded, err := unicode.UTF16(unicode.LittleEndian, mark).NewEncoder().String(text)
 	testenv.Must(t, err)
+	return encoded
+}
+
+func TestFileGivesTheSameEventsHoweverItIsSaved(t *testing.T) {
+	t.Parallel()
+	clean := syntheticProfile(1)
+	gzipped := importtest.Gzip(t, clean)
 	want := testenv.Sorted(synthetic.NewRun(1, 2).Events)
-	for name, content := range map[string][]byte{
-		"bom.json":          append([]byte("\xef\xbb\xbf"), clean...),
-		"utf16.json":        utf16,
+	for name, content := range map[string]string{
+		"bom.json":          "\ufeff" + clean,
+		"utf16.json":        encodeUTF16(t, clean, unicode.UseBOM),
 		"unpacked.json.gz":  clean,
-		"packed.json":       gzipped(clean),
-		"twice.json.gz":     gzipped(gzipped(clean)),
-		"in-members.gz":     slices.Concat(gzipped(clean[:500]), gzipped(clean[500:])),
-		"padded.json.gz":    append(gzipped(clean), make([]byte, 512)...),
-		"padded-short.gz":   append(gzipped(clean), '\n'),
-		"with-blanks.trace": slices.Concat([]byte("\n\n "), clean, []byte("\r\n\r\n")),
+		"packed.json":       gzipped,
+		"twice.json.gz":     importtest.Gzip(t, gzipped),
+		"in-members.gz":     importtest.Gzip(t, clean[:500]) + importtest.Gzip(t, clean[500:]),
+		"padded.json.gz":    gzipped + strings.Repeat("\x00", 512),
+		"padded-short.gz":   gzipped + "\n",
+		"with-garbage.gz":   gzipped + "trailing garbage",
+		"padded.json.zst":   compressZstd(clean) + strings.Repeat("\x00", 512),
+		"with-blanks.trace": "\n\n " + clean + "\r\n\r\n",
 	} {
 		t.Run(name, func(t *testing.T) {
-			reader := open(t, importer.Options{}, testenv.WriteFile(t, t.TempDir(), name, content))
-			testenv.SameEvents(t, testenv.AllEvents(t, reader), want)
-			if len(reader.Warnings()) > 0 {
-				t.Error(reader.Warnings())
+			got := importtest.Import(t, testenv.WriteFile(t, t.TempDir(), name, []byte(content)))
+			testenv.SameEvents(t, testenv.AllEvents(t, got.Reader), want)
+			if warnings := got.Warnings(); len(warnings) > 0 {
+				t.Errorf("got the warnings %v, want none", warnings)
 			}
 		})
 	}
 }
 
-func TestAFolderOfRanks(t *testing.T) {
-	folder := t.TempDir()
-	for _, rank := range []int{10, 2, 1} {
-		testenv.WriteFile(t, folder, fmt.Sprintf("host/rank%d.json", rank), rankFile(rank))
-	}
-	testenv.WriteFile(t, folder, "._rank1.json", []byte("\x00\x05\x16\x07"))
-	testenv.WriteFile(t, folder, "a_summary.txt", []byte("Name  Self CPU"))
-	testenv.WriteFile(t, folder, "host/rank3.json", nil)
-	testenv.WriteFile(t, folder, "host/rank4.json.gz", make([]byte, 5000))
-	testenv.Must(t, os.Symlink(folder, filepath.Join(folder, "host/circle")))
-	testenv.Must(t, os.CopyFS(filepath.Join(folder, "earlier.trace"), os.DirFS(testenv.Fixture("traces/v1.trace"))))
+func TestTextThatIsNotUTF8NeedsItsEncodingNamed(t *testing.T) {
+	t.Parallel()
+	const text = `{"traceEvents":[{"ph":"X","cat":"cpu_op","name":"显存","tid":1,"ts":1,"dur":1}]}`
+	const events = "w0 operator 显存 1000+1000 thread=1"
+	inGBK := importtest.File(t, strings.Replace(text, "显存", "\xcf\xd4\xb4\xe6", 1))
+	inUTF16 := importtest.File(t, encodeUTF16(t, text, unicode.IgnoreBOM))
 
-	paths := []string{folder, filepath.Join(folder, "host/rank2.json")}
-	reader := importtest.ImportAll(t, paths, "unreadable-input", "unreadable-input")
+	importtest.Import(t, inGBK).WantNote("--encoding")
+	importtest.Refused(t, inUTF16, "--encoding")
+	for path, encoding := range map[string]string{importtest.File(t, text): "", inGBK: "gbk", inUTF16: "utf-16le"} {
+		got := importtest.ImportWith(t, importer.Options{Encoding: encoding}, []string{path})
+		got.WantEvents(events)
+		if len(got.Notes) > 0 {
+			t.Errorf("encoding %q: got the notes %q, want none", encoding, got.Notes)
+		}
+	}
+}
+
+func TestDirectoryOfRanksIsReadInNaturalOrder(t *testing.T) {
+	t.Parallel()
+	dir := importtest.Directory(t, map[string]string{
+		"host/rank10.json":   syntheticProfile(10),
+		"host/rank2.json":    syntheticProfile(2),
+		"host/rank1.json":    syntheticProfile(1),
+		"host/rank3.json":    "",
+		"host/rank4.json.gz": strings.Repeat("\x00", 5000),
+		"._rank1.json":       "\x00\x05\x16\x07",
+		"a_summary.txt":      "Name  Self CPU",
+	})
+	testenv.Must(t, os.Symlink(dir, filepath.Join(dir, "host/circle")))
+	testenv.Must(t, os.CopyFS(filepath.Join(dir, "earlier.trace"), os.DirFS(testenv.Fixture("traces/v1.trace"))))
+
+	paths := []string{dir, filepath.Join(dir, "host/rank2.json")}
+	result := importtest.ImportAll(t, paths, "unreadable-input", "unreadable-input")
 	var got []string
-	for _, w := range reader.Workers() {
+	for _, w := range result.Workers() {
 		got = append(got, fmt.Sprintf("%d:%s:%s", w.ID, w.Rank, w.File))
 	}
-	if want := []string{
-		"0:1:host/rank1.json",
-		"1:2:host/rank2.json",
-		"2:10:host/rank10.json",
-	}; !slices.Equal(
-		got,
-		want,
-	) {
-		t.Errorf("workers = %v, want %v", got, want)
+	want := []string{"0:1:host/rank1.json", "1:2:host/rank2.json", "2:10:host/rank10.json"}
+	if !slices.Equal(got, want) {
+		t.Errorf("got the workers %v, want %v", got, want)
 	}
-	reader.HasWarning("skipped-input", "earlier.trace (a Kernelight trace)")
-	reader.HasWarning("duplicate-input", "rank2.json is given twice")
-	reader.HasWarning("unreadable-input", "rank3.json: the file is empty")
-	reader.HasWarning("unreadable-input", "rank4.json.gz")
+	result.WantWarning("skipped-input", "earlier.trace (a Kernelight trace)")
+	result.WantWarning("duplicate-input", "rank2.json is given twice")
+	result.WantWarning("unreadable-input", "rank3.json: the file is empty")
+	result.WantWarning("unreadable-input", "rank4.json.gz")
 }
 
-func TestALinkedFolderIsFollowed(t *testing.T) {
-	folder, elsewhere := t.TempDir(), t.TempDir()
-	testenv.WriteFile(t, folder, "a.json", []byte(rankAt(0, 1)))
-	testenv.WriteFile(t, elsewhere, "b.json", []byte(rankAt(1, 1)))
-	testenv.Must(t, os.Symlink(elsewhere, filepath.Join(folder, "link")))
-	importtest.Import(t, folder).HasWorkers("w0 kineto-json rank=0 device=0\nw1 kineto-json rank=1 device=0")
+func TestLinkToADirectoryIsFollowed(t *testing.T) {
+	t.Parallel()
+	dir := importtest.Directory(t, map[string]string{"a.json": oneSecondProfile(0, 1)})
+	linked := importtest.Directory(t, map[string]string{"b.json": oneSecondProfile(1, 1)})
+	testenv.Must(t, os.Symlink(linked, filepath.Join(dir, "link")))
+	importtest.Import(t, dir).WantWorkers("w0 kineto-json rank=0 device=0\nw1 kineto-json rank=1 device=0")
 }
 
-func TestATraceAndAFileTogether(t *testing.T) {
+func TestTraceIsMergedWithAFile(t *testing.T) {
+	t.Parallel()
 	stored := testenv.Fixture("traces/v1.trace")
-	reader := open(t, importer.Options{}, testenv.WriteFile(t, t.TempDir(), "rank0.json", rankFile(0)), stored)
+	got := importtest.ImportAll(t, []string{importtest.File(t, syntheticProfile(0)), stored})
 	want := testenv.AllEvents(t, testenv.Open(t, stored))
 	for i := range want {
 		want[i].Worker = 1
 	}
-	testenv.SameEvents(t, testenv.Events(t, reader, trace.Query{Columns: trace.AllColumns, Workers: []int32{1}}), want)
-	if workers := reader.Workers(); len(workers) != 2 || workers[1].Host != "n41" {
-		t.Errorf("workers = %+v", workers)
+	secondWorker := trace.Query{Columns: trace.AllColumns, Workers: []int32{1}}
+	testenv.SameEvents(t, testenv.Events(t, got.Reader, secondWorker), want)
+	workers := got.Workers()
+	if len(workers) != 2 {
+		t.Fatalf("got %d workers, want 2", len(workers))
+	}
+	if workers[1].Host != "n41" {
+		t.Errorf("got the host %q, want n41", workers[1].Host)
 	}
 }
 
-// The stored trace was written by the release that introduced its format, and is never remade.
-func TestATraceOfFormatVersion1OpensWhole(t *testing.T) {
-	stored := testenv.Open(t, testenv.Fixture("traces/v1.trace"))
-	testenv.SameEvents(
-		t,
-		testenv.AllEvents(t, stored),
-		testenv.AllEvents(t, open(t, importer.Options{}, testenv.Fixture("kineto/modern.json"))),
-	)
-	if w := stored.Workers(); stored.Len() != 17 || len(stored.Warnings()) > 0 || w[0].Rank != trace.Some(3) ||
-		w[0].DeviceName != "Example GPU" {
-		t.Errorf("%d events, workers %+v, warnings %v", stored.Len(), w, stored.Warnings())
+// The stored trace was written by the release that introduced its format, and is never written again.
+func TestTraceOfFormatVersion1OpensWhole(t *testing.T) {
+	t.Parallel()
+	stored := importtest.Import(t, testenv.Fixture("traces/v1.trace"))
+	wantSameEvents(t, stored, importtest.Import(t, testenv.Fixture("kineto/modern.json")))
+	stored.WantWorkers("w0 kineto-json host=n41 pid=500 rank=3 device=0 model=Example GPU")
+	if stored.Len() != 17 {
+		t.Errorf("got %d events, want 17", stored.Len())
+	}
+	if warnings := stored.Warnings(); len(warnings) > 0 {
+		t.Errorf("got the warnings %v, want none", warnings)
 	}
 }

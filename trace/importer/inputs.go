@@ -15,159 +15,56 @@ import (
 	"github.com/kernelight/kernelight/trace/internal/intake"
 )
 
-// input is one file, or one trace, and what becomes of it. Its Name is no more of the path than tells inputs apart.
+// input is one file or one Kernelight trace, with what becomes of it. Its Name is its path within the directory that
+// the user gave, or its base name if the user gave the input itself.
 type input struct {
-	*intake.Found
-	folder string // the folder that the user gave, if the input was found in one
-	// An input is a Kernelight trace, a Perfetto export of one, a folder that cannot be listed, or any other file.
-	isTrace, isExport, isFolder bool
+	*intake.File
+	// givenDir is the directory or archive that the user gave, if the input was found in one.
+	givenDir string
 
-	target *intake.Target     // set if it is read
-	times  *intake.TimeFilter // set if some of its events have false times
-	end    trace.Optional     // set if its events after that time are no part of the profile
-	// partlyRepeats names an input that has some of this one's workers.
-	partlyRepeats string
-	// standsForFolder is set on one input of a folder that has given nothing.
-	standsForFolder bool
+	isTrace       bool // It is a Kernelight trace.
+	isExport      bool // It is a Perfetto export of a Kernelight trace.
+	isUnlistedDir bool // It is a directory that could not be listed.
+
+	// target is set once the input is being read.
+	target *intake.Target
+	// timeFilter is set if some of the input's events have false times.
+	timeFilter *intake.TimeFilter
+	// cutoff is set if the events that end after that time are no part of the profile.
+	cutoff trace.Optional
+	// partlyDuplicateOf is the path of another input that holds some of this one's workers.
+	partlyDuplicateOf string
+	// explainsEmptyDir is set on the one input whose error is reported for a given directory that gave no events.
+	explainsEmptyDir bool
 }
 
-func newInput(path, name, folder string) *input {
-	return &input{Found: &intake.Found{Input: &intake.Input{Path: path, Name: filepath.ToSlash(name)}}, folder: folder}
+func newInput(path, name, givenDir string) *input {
+	file := &intake.File{Input: &intake.Input{Path: path, Name: filepath.ToSlash(name)}}
+	return &input{File: file, givenDir: givenDir}
 }
 
-// isRead reports whether the trace has the input's events. It is false for a file that only goes with another.
-func (in *input) isRead() bool { return in.Err == nil && (in.target != nil || in.Repeats != "") }
+// wasGiven reports whether the user named the input itself, and not a directory that holds it.
+func (in *input) wasGiven() bool { return in.givenDir == "" }
 
-// failure returns the input's error, with its path.
-func (in *input) failure() error {
-	if in.isTrace && !errors.Is(in.Err, errTraceInFolder) { // A trace's own errors name it.
+// isFromKernelight reports whether the input is a Kernelight trace or an export of one.
+func (in *input) isFromKernelight() bool { return in.isTrace || in.isExport }
+
+// isImported reports whether the trace has the input's events, either from it or from the input that it duplicates.
+// It is false for a file that another file's source covers.
+func (in *input) isImported() bool {
+	return in.Err == nil && (in.target != nil || in.DuplicateOf != "")
+}
+
+// errWithPath returns the input's error, with its path.
+func (in *input) errWithPath() error {
+	if in.isTrace && !errors.Is(in.Err, errTraceInDir) { // The errors of package trace have the path already.
 		return in.Err
 	}
-	return named(in.Path, in.Err)
+	return prefixPath(in.Path, in.Err)
 }
 
-// listInputs expands folders, and marks a path that is given twice.
-func listInputs(ctx context.Context, paths []string) ([]*input, error) {
-	var inputs []*input
-	for _, path := range paths {
-		info, err := os.Stat(path)
-		if err != nil {
-			return nil, named(path, err)
-		}
-		if !info.IsDir() || trace.IsTrace(path) {
-			in := newInput(path, filepath.Base(path), "")
-			in.isTrace = info.IsDir()
-			inputs = append(inputs, in)
-			continue
-		}
-		found, err := listFolder(ctx, path)
-		if err != nil {
-			return nil, err
-		}
-		if len(found) == 0 {
-			return nil, fmt.Errorf("%s: the folder holds no files to import", path)
-		}
-		inputs = append(inputs, found...)
-	}
-	return inputs, markRepeatedPaths(ctx, inputs)
-}
-
-// markRepeatedPaths keeps the first path to each file. What is read only by name is kept where it is named.
-func markRepeatedPaths(ctx context.Context, inputs []*input) error {
-	first := map[string]*input{}
-	for _, in := range inputs {
-		if ctx.Err() != nil {
-			return ctx.Err()
-		}
-		key := canonical(in.Path)
-		switch other := first[key]; {
-		case other == nil:
-			first[key] = in
-		case in.folder == "" && other.folder != "" && (in.isTrace || other.Err != nil):
-			other.SetAside(in.Found)
-			first[key] = in
-		default:
-			in.SetAside(other.Found)
-		}
-	}
-	return nil
-}
-
-// lister walks a folder that the user gave.
-type lister struct {
-	folder  string
-	visited map[string]bool // links can lead in a circle
-	found   []*input
-}
-
-func listFolder(ctx context.Context, folder string) ([]*input, error) {
-	l := &lister{folder: folder, visited: map[string]bool{}}
-	if err := l.list(ctx, "", canonical(folder)); err != nil {
-		return nil, named(folder, err)
-	}
-	keys := map[*input]string{}
-	for _, in := range l.found {
-		keys[in] = naturalKey(in.Name)
-	}
-	slices.SortStableFunc(l.found, func(a, b *input) int { return strings.Compare(keys[a], keys[b]) })
-	return l.found, ctx.Err()
-}
-
-// list adds what is in a subfolder, whose canonical path is resolved.
-func (l *lister) list(ctx context.Context, subfolder, resolved string) error {
-	if l.visited[resolved] {
-		return nil
-	}
-	l.visited[resolved] = true
-	entries, err := os.ReadDir(filepath.Join(l.folder, subfolder))
-	for _, entry := range entries {
-		if ctx.Err() != nil {
-			return ctx.Err()
-		}
-		name := filepath.Join(subfolder, entry.Name())
-		in := newInput(filepath.Join(l.folder, name), name, l.folder)
-		hidden := strings.HasPrefix(entry.Name(), ".")
-		switch info, err := os.Stat(in.Path); {
-		case hidden && (entry.IsDir() || hiddenCopyOf(in.Path) == ""):
-			continue
-		case hidden:
-			in.Err = errHidden
-		case err != nil || info.Mode().IsRegular(): // opening it will give the error
-		case !info.IsDir():
-			in.Err = errNotRegular
-		case trace.IsTrace(in.Path):
-			in.isTrace = true
-		case entry.IsDir():
-			in.isFolder, in.Err = true, l.list(ctx, name, filepath.Join(resolved, entry.Name()))
-		default:
-			in.isFolder, in.Err = true, l.list(ctx, name, canonical(in.Path))
-		}
-		if !in.isFolder || in.Err != nil {
-			l.found = append(l.found, in)
-		}
-	}
-	return err
-}
-
-var digits = regexp.MustCompile(`\d+`)
-
-// naturalKey sorts rank2 before rank10.
-func naturalKey(name string) string {
-	return digits.ReplaceAllStringFunc(name, func(number string) string { return fmt.Sprintf("%024s", number) })
-}
-
-func canonical(path string) string {
-	if resolved, err := filepath.EvalSymlinks(path); err == nil {
-		path = resolved
-	}
-	if absolute, err := filepath.Abs(path); err == nil {
-		return absolute
-	}
-	return path
-}
-
-// named puts an input's path, once, in front of its error.
-func named(path string, err error) error {
+// prefixPath puts an input's path, once, in front of its error. It leaves alone a failure to write the output.
+func prefixPath(path string, err error) error {
 	if err == nil || errors.Is(err, trace.ErrWrite) {
 		return err
 	}
@@ -175,4 +72,141 @@ func named(path string, err error) error {
 		err = pathErr.Err
 	}
 	return fmt.Errorf("%s: %w", path, err)
+}
+
+// listInputs returns an input for each file and trace at the given paths, with directories searched recursively.
+func listInputs(ctx context.Context, paths []string) ([]*input, error) {
+	var inputs []*input
+	for _, path := range paths {
+		info, err := os.Stat(path)
+		if err != nil {
+			return nil, prefixPath(path, err)
+		}
+		if !info.IsDir() || trace.IsTrace(path) {
+			in := newInput(path, filepath.Base(path), "")
+			in.isTrace = info.IsDir()
+			inputs = append(inputs, in)
+			continue
+		}
+		found, err := listDirectory(ctx, path)
+		if err != nil {
+			return nil, prefixPath(path, err)
+		}
+		if len(found) == 0 {
+			return nil, fmt.Errorf("%s: the directory holds no files to import", path)
+		}
+		inputs = append(inputs, found...)
+	}
+	return inputs, markRepeatedPaths(ctx, inputs)
+}
+
+// markRepeatedPaths marks as duplicates all but the first of the inputs that are the same file. The exception is
+// something that is skipped in a directory, such as a trace, but that the user has also named. That one is kept.
+func markRepeatedPaths(ctx context.Context, inputs []*input) error {
+	keptByPath := map[string]*input{}
+	for _, in := range inputs {
+		if ctx.Err() != nil {
+			return ctx.Err()
+		}
+		path := canonicalPath(in.Path)
+		kept := keptByPath[path]
+		switch {
+		case kept == nil:
+			keptByPath[path] = in
+		case in.wasGiven() && !kept.wasGiven() && (in.isTrace || kept.Err != nil):
+			kept.MarkDuplicateOf(in.File)
+			keptByPath[path] = in
+		default:
+			in.MarkDuplicateOf(kept.File)
+		}
+	}
+	return nil
+}
+
+// directoryWalker lists the files under a directory, and follows links.
+type directoryWalker struct {
+	top string
+	// visited holds the canonical paths of the directories so far, since links can lead in a circle.
+	visited map[string]bool
+	found   []*input
+}
+
+// listDirectory returns an input for each file and trace under a directory, in the natural order of their names.
+func listDirectory(ctx context.Context, dir string) ([]*input, error) {
+	walker := &directoryWalker{top: dir, visited: map[string]bool{}}
+	if err := walker.walk(ctx, "", canonicalPath(dir)); err != nil {
+		return nil, err
+	}
+	sortKeys := map[*input]string{}
+	for _, in := range walker.found {
+		sortKeys[in] = naturalSortKey(in.Name)
+	}
+	slices.SortStableFunc(walker.found, func(a, b *input) int { return strings.Compare(sortKeys[a], sortKeys[b]) })
+	return walker.found, ctx.Err()
+}
+
+// walk adds everything in a subdirectory, which is given both relative to the top and by its canonical path.
+func (w *directoryWalker) walk(ctx context.Context, subdir, canonicalDir string) error {
+	if w.visited[canonicalDir] {
+		return nil
+	}
+	w.visited[canonicalDir] = true
+	entries, err := os.ReadDir(filepath.Join(w.top, subdir))
+	for _, entry := range entries {
+		if ctx.Err() != nil {
+			return ctx.Err()
+		}
+		w.addEntry(ctx, entry, subdir, canonicalDir)
+	}
+	return err
+}
+
+// addEntry adds an input for one entry of a subdirectory, or walks the entry if it is a directory itself. It ignores
+// a hidden entry, unless that is a profile that is still being copied.
+func (w *directoryWalker) addEntry(ctx context.Context, entry fs.DirEntry, subdir, canonicalDir string) {
+	name := filepath.Join(subdir, entry.Name())
+	in := newInput(filepath.Join(w.top, name), name, w.top)
+	isHidden := strings.HasPrefix(entry.Name(), ".")
+	if isHidden && (entry.IsDir() || finalNameOfHiddenCopy(in.Path) == "") {
+		return
+	}
+	info, err := os.Stat(in.Path)
+	switch {
+	case isHidden:
+		in.Err = errHidden
+	case err != nil || info.Mode().IsRegular(): // If there is an error, opening the file reports it.
+	case !info.IsDir():
+		in.Err = errNotRegular
+	case trace.IsTrace(in.Path):
+		in.isTrace = true
+	default:
+		canonical := filepath.Join(canonicalDir, entry.Name())
+		if isLink := !entry.IsDir(); isLink {
+			canonical = canonicalPath(in.Path)
+		}
+		in.Err = w.walk(ctx, name, canonical)
+		if in.Err == nil {
+			return
+		}
+		in.isUnlistedDir = true
+	}
+	w.found = append(w.found, in)
+}
+
+var digits = regexp.MustCompile(`\d+`)
+
+// naturalSortKey pads the numbers in a name with zeros, so that rank2 sorts before rank10.
+func naturalSortKey(name string) string {
+	return digits.ReplaceAllStringFunc(name, func(number string) string { return fmt.Sprintf("%024s", number) })
+}
+
+// canonicalPath returns an absolute path with its links resolved, as far as that is possible.
+func canonicalPath(path string) string {
+	if resolved, err := filepath.EvalSymlinks(path); err == nil {
+		path = resolved
+	}
+	if absolute, err := filepath.Abs(path); err == nil {
+		return absolute
+	}
+	return path
 }

@@ -8,99 +8,105 @@ import (
 	"github.com/kernelight/kernelight/trace"
 )
 
-// checkRanks warns of ranks that are there twice, that have no events, or that seem to be missing.
-func (j *job) checkRanks(w *trace.Writer) {
-	j.warnOfRepeatedRanks(w)
-	ranks := slices.DeleteFunc(w.Workers(), func(worker trace.Worker) bool {
-		in := j.sourceOf(worker.ID)
-		return !worker.Rank.Known() || in.isTrace || in.isExport // Our own were checked when they were made.
+// checkRanks warns of ranks that appear twice, that have no events, or that seem to be missing.
+func (t *importTask) checkRanks(w *trace.Writer) {
+	t.warnOfRepeatedRanks(w)
+	// Kernelight's own traces were checked when they were made.
+	ranked := slices.DeleteFunc(w.Workers(), func(worker trace.Worker) bool {
+		return !worker.Rank.Known() || t.sourceOf(worker.ID).isFromKernelight()
 	})
-	j.warnOfEmptyRanks(w, ranks)
-	warnOfGaps(w, ranks)
+	t.warnOfEmptyRanks(w, ranked)
+	t.warnOfMissingRanks(w, ranked)
 }
 
-// warnOfRepeatedRanks takes two processes with one rank to be two replicas. Otherwise their events may overlap.
-func (j *job) warnOfRepeatedRanks(w *trace.Writer) {
+// warnOfRepeatedRanks warns if two inputs hold the same rank, since their events may overlap. If their pids differ
+// they are taken to be two replicas, which gets only a note.
+func (t *importTask) warnOfRepeatedRanks(w *trace.Writer) {
 	var replicas, repeats []string
-	first := map[string]trace.Worker{}
+	firstByKey := map[string]trace.Worker{}
 	for _, worker := range w.Workers() {
-		name := "rank " + worker.Rank.String()
-		if !worker.Rank.Known() {
-			if !worker.PID.Known() || !j.sourceOf(worker.ID).isExport { // Two exports may be of ranges that overlap.
-				continue
-			}
+		in := t.sourceOf(worker.ID)
+		var name string
+		switch {
+		case worker.Rank.Known():
+			name = "rank " + worker.Rank.String()
+		case worker.PID.Known() && in.isExport: // Two exports of one trace may cover ranges of time that overlap.
 			name = "process " + worker.PID.String()
-		}
-		key := fmt.Sprintln(worker.Host, worker.Role, worker.Replica, name, worker.Ranks, worker.Device)
-		other, repeated := first[key]
-		if !repeated {
-			first[key] = worker
+		default:
 			continue
 		}
-		in, otherIn := j.sourceOf(worker.ID), j.sourceOf(other.ID)
-		text := fmt.Sprintf("%s and %s are both %s", otherIn.Name, in.Name, name)
+		key := fmt.Sprintln(worker.Host, worker.Role, worker.Replica, name, worker.Ranks, worker.Device)
+		first, isRepeated := firstByKey[key]
+		if !isRepeated {
+			firstByKey[key] = worker
+			continue
+		}
+		firstInput := t.sourceOf(first.ID)
+		description := fmt.Sprintf("%s and %s are both %s", firstInput.Name, in.Name, name)
 		switch {
-		case in == otherIn:
-		case worker.PID.Known() && other.PID.Known() && worker.PID != other.PID:
-			replicas = append(replicas, text)
+		case in == firstInput:
+		case worker.PID.Known() && first.PID.Known() && worker.PID != first.PID:
+			replicas = append(replicas, description)
 		default:
-			repeats = append(repeats, text)
+			repeats = append(repeats, description)
 		}
 	}
 	if len(replicas) > 0 {
-		j.Note("note: " + someOf(replicas, "; ") + "; they are different processes, and count as different workers")
+		t.note("note: " + listSome(replicas, "; ") + "; they are different processes, and count as different workers")
 	}
 	if len(repeats) > 0 {
-		w.Warn(trace.Warning{
-			ID:      "repeated-rank",
-			Message: someOf(repeats, "; ") + "; their events differ, so they count as different workers",
+		t.warn(w, trace.Warning{
+			ID:      repeatedRank,
+			Message: listSome(repeats, "; ") + "; their events differ, so they count as different workers",
 			Advice: "If they are two replicas, the totals are right. " +
 				"If they are two profiles of one process, give only one.",
 		})
 	}
 }
 
-func (j *job) warnOfEmptyRanks(w *trace.Writer, ranks []trace.Worker) {
-	isEmpty := func(worker trace.Worker) bool { return j.sourceOf(worker.ID).target.Events == 0 }
-	var files []string
-	for _, worker := range ranks {
-		if isEmpty(worker) {
-			files = append(files, fmt.Sprintf("%s (rank %s)", j.sourceOf(worker.ID).Path, worker.Rank))
+// warnOfEmptyRanks warns if the files of some ranks have no events, while those of others do.
+func (t *importTask) warnOfEmptyRanks(w *trace.Writer, ranked []trace.Worker) {
+	var empty []string
+	for _, worker := range ranked {
+		if in := t.sourceOf(worker.ID); in.target.Events == 0 {
+			empty = append(empty, fmt.Sprintf("%s (rank %s)", in.Path, worker.Rank))
 		}
 	}
-	if len(files) > 0 && len(files) < len(ranks) {
-		w.Warn(trace.Warning{
-			ID:      "unreadable-input",
-			Message: "there are no events in " + someOf(files, ", ") + ", though other ranks have some",
+	if len(empty) > 0 && len(empty) < len(ranked) {
+		t.warn(w, trace.Warning{
+			ID:      unreadableInput,
+			Message: "there are no events in " + listSome(empty, ", ") + ", though other ranks have some",
 			Advice:  "Unless that rank was idle, the totals lack it and another may be blamed for it. Record it again.",
 		})
 	}
 }
 
-// warnOfGaps speaks for formats that give no world size. People also choose to profile only some ranks.
-func warnOfGaps(w *trace.Writer, ranks []trace.Worker) {
-	byReplica := map[string][]int64{}
-	for _, worker := range ranks {
+// warnOfMissingRanks reports the gaps between the ranks of formats that give no world size. The warning is a harmless
+// one, because people also choose to profile only some ranks.
+func (t *importTask) warnOfMissingRanks(w *trace.Writer, ranked []trace.Worker) {
+	ranksByReplica := map[string][]int64{}
+	for _, worker := range ranked {
 		if !worker.WorldSize.Known() {
-			byReplica[worker.Replica] = append(byReplica[worker.Replica], worker.Rank.Or(0))
+			ranksByReplica[worker.Replica] = append(ranksByReplica[worker.Replica], worker.Rank.Or(0))
 		}
 	}
 	var gaps []string
-	for _, replica := range slices.Sorted(maps.Keys(byReplica)) {
-		present := slices.Sorted(slices.Values(byReplica[replica]))
+	for _, replica := range slices.Sorted(maps.Keys(ranksByReplica)) {
+		present := ranksByReplica[replica]
+		slices.Sort(present)
 		for i := 1; i < len(present); i++ {
-			first, last := present[i-1]+1, present[i]-1
-			if first == last {
-				gaps = append(gaps, fmt.Sprint(first))
-			} else if first < last {
-				gaps = append(gaps, fmt.Sprintf("%d to %d", first, last))
+			firstMissing, lastMissing := present[i-1]+1, present[i]-1
+			if firstMissing == lastMissing {
+				gaps = append(gaps, fmt.Sprint(firstMissing))
+			} else if firstMissing < lastMissing {
+				gaps = append(gaps, fmt.Sprintf("%d to %d", firstMissing, lastMissing))
 			}
 		}
 	}
 	if len(gaps) > 0 {
-		w.Warn(trace.Warning{
+		t.warn(w, trace.Warning{
 			ID:      trace.SkippedInput,
-			Message: "no input holds rank " + someOf(gaps, ", ") + ", between those that were read",
+			Message: "no input holds rank " + listSome(gaps, ", ") + ", between those that were read",
 			Advice:  "Add the files of all ranks to find a straggler.",
 		})
 	}

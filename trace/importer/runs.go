@@ -12,159 +12,178 @@ import (
 	"github.com/kernelight/kernelight/trace/internal/intake"
 )
 
-// recording is the workers of files whose times overlap.
-type recording struct {
-	workers     []*trace.Worker
-	first, last int64
-	// bySeat finds the workers of a run by their ranks, and by their devices.
-	bySeat map[string]*trace.Worker
+// A directory may hold the profiles of several runs, whose collectives must not be matched with each other. But files
+// whose times do not overlap may also be of one run, on hosts whose clocks differ. This file tells the two apart.
+
+// maxUsualClockSkew is the largest gap between the ranks of one run that is not worth a warning.
+const maxUsualClockSkew = time.Minute
+
+// timeGroup is the workers of inputs whose times overlap.
+type timeGroup struct {
+	workers    []*trace.Worker
+	start, end int64
 }
 
-// recordingsOf leaves out Kernelight's own traces, whose labels stand, and kernels that were measured apart from any run.
-func recordingsOf(targets []*intake.Target, workers []trace.Worker) (joined []recording) {
-	byInput := map[int32][]*trace.Worker{}
-	for i, w := range workers {
-		if len(targets) > 0 && !w.Untimed {
-			byInput[w.ID%targets[0].IDStride] = append(byInput[w.ID%targets[0].IDStride], &workers[i])
-		}
-	}
-	for _, t := range slices.SortedStableFunc(slices.Values(targets), func(a, b *intake.Target) int { return cmp.Compare(a.First, b.First) }) {
-		switch own, last := byInput[t.FirstID], len(joined)-1; {
-		case t.Events == 0 || own == nil:
-		case last >= 0 && t.First <= joined[last].last:
-			joined[last].workers, joined[last].last = append(
-				joined[last].workers,
-				own...), max(
-				joined[last].last,
-				t.Last,
-			)
-		default:
-			joined = append(joined, recording{workers: own, first: t.First, last: t.Last})
-		}
-	}
-	return joined
+// run is the workers that were recorded together. It is made of one or more timeGroups.
+type run struct {
+	timeGroup
+	// workerByKey finds a worker by its ranks or by its device. lookupKeys returns the keys.
+	workerByKey map[string]*trace.Worker
 }
 
-// partRuns begins a new run wherever a gap in time cannot be put down to the hosts' clocks.
-// It describes the other gaps.
-func partRuns(recordings []recording) (runs []recording, gaps []string) {
-	const usualSkew = time.Minute
-	for _, next := range recordings {
-		if len(runs) == 0 || runs[len(runs)-1].excludes(next) {
-			runs = append(runs, recording{first: next.first, last: next.first, bySeat: map[string]*trace.Worker{}})
-		}
-		run := &runs[len(runs)-1]
-		if gap := time.Duration(next.first - run.last); gap > usualSkew {
-			gaps = append(gaps, fmt.Sprintf("%s begins %s after %s ends",
-				next.workers[0].File, gap.Round(time.Second), run.workers[len(run.workers)-1].File))
-		}
-		run.workers, run.last = append(run.workers, next.workers...), next.last
-		for _, w := range next.workers {
-			for _, seat := range seatsOf(w) {
-				run.bySeat[seat] = w
+// labelRuns splits the workers into runs, lets the formats infer ranks within each, and makes each run a replica
+// if there are several.
+func (t *importTask) labelRuns(w *trace.Writer) {
+	runs, gaps := splitIntoRuns(t.groupByTime(w.Workers()))
+	var descriptions []string
+	for i, r := range runs {
+		for _, format := range formats {
+			if format.InferRanks != nil {
+				format.InferRanks(r.workers)
 			}
 		}
+		name := fmt.Sprint("run ", i+1)
+		for _, worker := range r.workers {
+			if len(runs) > 1 {
+				worker.Replica = strings.TrimSpace(name + " " + worker.Replica)
+			}
+			w.SetWorker(*worker)
+		}
+		descriptions = append(descriptions, name+" is "+r.listFiles())
+	}
+	if len(runs) > 1 {
+		t.warn(w, trace.Warning{
+			ID: severalRuns,
+			Message: fmt.Sprintf("the inputs are %d runs, recorded at different times: %s",
+				len(runs), listSome(descriptions, "; ")),
+			Advice: "They are kept apart as replicas, but totals add them up. " +
+				"Give one run at a time, or compare two with `kernelight diff`.",
+		})
+	}
+	if len(gaps) > 0 {
+		id := clockGap
+		if runs[0].start < intake.EpochFloor { // Clocks that count from each host's boot always differ.
+			id = trace.SkippedInput
+		}
+		t.warn(w, trace.Warning{
+			ID:      id,
+			Message: listSome(gaps, "; ") + "; they count as ranks of one run whose clocks differ",
+			Advice:  "If they are two runs, give them one at a time.",
+		})
+	}
+}
+
+// groupByTime groups the workers of sources whose times overlap, and returns the groups in time order. It leaves out
+// Kernelight's own traces, which keep their labels, and untimed workers, which were measured apart from any run.
+func (t *importTask) groupByTime(workers []trace.Worker) []timeGroup {
+	workersOfSource := map[*input][]*trace.Worker{}
+	for i, worker := range workers {
+		if in := t.sourceOf(worker.ID); !worker.Untimed && !in.isTrace {
+			workersOfSource[in] = append(workersOfSource[in], &workers[i])
+		}
+	}
+	byStart := func(a, b *input) int { return cmp.Compare(a.target.Start, b.target.Start) }
+	var groups []timeGroup
+	for _, in := range slices.SortedStableFunc(slices.Values(t.sources), byStart) {
+		own := workersOfSource[in]
+		if in.target.Events == 0 || own == nil {
+			continue
+		}
+		if len(groups) == 0 || in.target.Start > groups[len(groups)-1].end {
+			groups = append(groups, timeGroup{start: in.target.Start, end: in.target.End})
+		}
+		group := &groups[len(groups)-1]
+		group.workers = append(group.workers, own...)
+		group.end = max(group.end, in.target.End)
+	}
+	return groups
+}
+
+// splitIntoRuns starts a new run at each gap between groups that the hosts' clocks cannot explain. It also returns
+// a description of each unusually long gap that it has put down to the clocks.
+func splitIntoRuns(groups []timeGroup) (runs []*run, gaps []string) {
+	var current *run
+	for _, group := range groups {
+		if current == nil || current.conflictsWith(group) {
+			current = &run{timeGroup: timeGroup{start: group.start}, workerByKey: map[string]*trace.Worker{}}
+			runs = append(runs, current)
+		} else if gap := time.Duration(group.start - current.end); gap > maxUsualClockSkew {
+			earlier, later := current.workers[len(current.workers)-1], group.workers[0]
+			gaps = append(gaps, fmt.Sprintf("%s begins %s after %s ends", later.File, gap.Round(time.Second), earlier.File))
+		}
+		current.add(group)
 	}
 	return runs, gaps
 }
 
-func seatsOf(w *trace.Worker) []string {
+// add appends a later group to the run.
+func (r *run) add(group timeGroup) {
+	r.workers = append(r.workers, group.workers...)
+	r.end = group.end
+	for _, worker := range group.workers {
+		for _, key := range lookupKeys(worker) {
+			r.workerByKey[key] = worker
+		}
+	}
+}
+
+// lookupKeys returns one key for a worker's ranks and one for its device.
+func lookupKeys(w *trace.Worker) []string {
 	return []string{fmt.Sprintln("rank", w.Rank, w.Ranks), fmt.Sprintln("device", w.Host, w.Device, w.Rank.Known())}
 }
 
-// excludes compares each later worker with those that have its rank or its device, and with a sample of the others.
-func (r recording) excludes(later recording) bool {
+// conflictsWith reports whether a later group must belong to another run. To bound the work, each of its workers is
+// compared only with those that have its ranks or its device, and with a sample of the others.
+func (r *run) conflictsWith(later timeGroup) bool {
 	const sampleSize = 64
-	for _, b := range later.workers {
-		for _, seat := range seatsOf(b) {
-			if a := r.bySeat[seat]; a != nil && ofTwoRuns(a, b) {
+	sample := r.workers[:min(sampleSize, len(r.workers))]
+	for _, worker := range later.workers {
+		conflicts := func(earlier *trace.Worker) bool { return earlier != nil && areOfDifferentRuns(earlier, worker) }
+		for _, key := range lookupKeys(worker) {
+			if conflicts(r.workerByKey[key]) {
 				return true
 			}
 		}
-		sample := r.workers[:min(sampleSize, len(r.workers))]
-		if slices.ContainsFunc(sample, func(a *trace.Worker) bool { return ofTwoRuns(a, b) }) {
+		if slices.ContainsFunc(sample, conflicts) {
 			return true
 		}
 	}
 	return false
 }
 
-// ofTwoRuns judges two workers whose times do not overlap.
-func ofTwoRuns(a, b *trace.Worker) bool {
-	profiler := func(w *trace.Worker) string { name, _, _ := strings.Cut(w.Format, "-"); return name }
-	isRank := func(w *trace.Worker) bool { return w.Rank.Known() || w.Ranks != nil }
+// areOfDifferentRuns reports whether two workers whose times do not overlap were recorded in different runs, as
+// opposed to one run with different clocks.
+func areOfDifferentRuns(a, b *trace.Worker) bool {
+	worldSizesDiffer := a.WorldSize.Known() && b.WorldSize.Known() && a.WorldSize != b.WorldSize
+	hostsDiffer := a.Host != "" && b.Host != "" && a.Host != b.Host
 	switch {
-	case profiler(a) != profiler(b), a.WorldSize.Known() && b.WorldSize.Known() && a.WorldSize != b.WorldSize:
+	case profilerOf(a) != profilerOf(b), worldSizesDiffer:
 		return true
-	case a.Host != "" && b.Host != "" && a.Host != b.Host && a.Rank != b.Rank:
+	case hostsDiffer && a.Rank != b.Rank:
 		return false
-	case isRank(a) && isRank(b):
+	case hasAnyRank(a) && hasAnyRank(b):
 		return a.Rank == b.Rank && maps.Equal(a.Ranks, b.Ranks)
-	case isRank(a) && b.DeviceType == "", isRank(b) && a.DeviceType == "": // an engine's frontend
-		return false
+	case hasAnyRank(a) && b.DeviceType == "", hasAnyRank(b) && a.DeviceType == "":
+		return false // The one with no device is an engine's frontend.
 	}
-	return a.Host != "" && a.Host == b.Host || a.Device == b.Device || !a.Device.Known() || !b.Device.Known()
+	shareHost := a.Host != "" && a.Host == b.Host
+	devicesDiffer := a.Device.Known() && b.Device.Known() && a.Device != b.Device
+	return shareHost || !devicesDiffer
 }
 
-// placeWorkers labels what only shows when the inputs are seen together.
-func (j *job) placeWorkers(w *trace.Writer) {
-	var targets []*intake.Target
-	for _, in := range j.sources {
-		if !in.isTrace {
-			targets = append(targets, in.target)
-		}
-	}
-	runs, gaps := partRuns(recordingsOf(targets, w.Workers()))
-	var described []string
-	for i, run := range runs {
-		for _, format := range formats {
-			if format.Place != nil {
-				format.Place(run.workers)
-			}
-		}
-		name := fmt.Sprint("run ", i+1)
-		for _, worker := range run.workers {
-			if len(runs) > 1 {
-				worker.Replica = strings.TrimSpace(name + " " + worker.Replica)
-			}
-			w.SetWorker(*worker)
-		}
-		described = append(described, name+" is "+run.files())
-	}
-	if len(runs) > 1 {
-		w.Warn(trace.Warning{
-			ID: "several-runs",
-			Message: fmt.Sprintf("the inputs are %d runs, recorded at different times: %s",
-				len(runs), someOf(described, "; ")),
-			Advice: "They are kept apart as replicas, but totals add them up. " +
-				"Give one run at a time, or compare two with `kernelight diff`.",
-		})
-	}
-	if len(gaps) == 0 {
-		return
-	}
-	warning := trace.Warning{
-		ID: "clock-gap", Message: someOf(gaps, "; ") + "; they count as ranks of one run whose clocks differ",
-		Advice: "If they are two runs, give them one at a time.",
-	}
-	if runs[0].first < intake.EpochFloor { // Clocks that count from each host's boot always differ.
-		warning.ID = trace.SkippedInput
-	}
-	w.Warn(warning)
+// profilerOf returns the first word of a worker's format, such as "nsys".
+func profilerOf(w *trace.Worker) string {
+	profiler, _, _ := strings.Cut(w.Format, "-")
+	return profiler
 }
 
-func (r recording) files() string {
+func hasAnyRank(w *trace.Worker) bool { return w.Rank.Known() || w.Ranks != nil }
+
+// listFiles names the first few of the run's files, for a message.
+func (r *run) listFiles() string {
 	var files []string
-	for _, w := range r.workers {
-		files = append(files, w.File)
+	for _, worker := range r.workers {
+		files = append(files, worker.File)
 	}
-	return someOf(slices.Compact(files), ", ")
-}
-
-func someOf(texts []string, separator string) string {
-	const most = 4
-	if len(texts) > most {
-		return fmt.Sprintf("%s and %d more", strings.Join(texts[:most-1], separator), len(texts)-most+1)
-	}
-	return strings.Join(texts, separator)
+	return listSome(slices.Compact(files), ", ")
 }

@@ -1,7 +1,6 @@
 package importer
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"path/filepath"
@@ -12,125 +11,156 @@ import (
 	"github.com/kernelight/kernelight/trace/internal/intake"
 )
 
-// These say why something in a folder was not opened.
+// This file decides how much to say about a file in a directory that was not read. If it may be a rank's profile,
+// that is a warning, because a missing rank can make another look like the straggler. Only its name is left to go by.
+
+// These say why something in a directory was not opened.
 var (
-	errTraceInFolder = errors.New("a Kernelight trace is read only when it is named")
-	errNotRegular    = fmt.Errorf("%w: it is not a regular file", intake.ErrUnknownFormat)
-	errHidden        = fmt.Errorf("%w: it is hidden, as a copy in progress is", intake.ErrUnknownFormat)
+	errTraceInDir = errors.New("a Kernelight trace is read only when it is named")
+	errNotRegular = fmt.Errorf("%w: it is not a regular file", intake.ErrUnknownFormat)
+	errHidden     = fmt.Errorf("%w: it is hidden, as a copy in progress is", intake.ErrUnknownFormat)
 )
 
 var (
-	// wrapping is what packing or a download adds to a name.
-	wrapping = regexp.MustCompile(`(?i)(\.(gz|zstd?|xz|bz2|lz4|br|zip|7z|tmp|part|partial|crdownload|bak|old))+$`)
-	// extension includes what profilers put before .json, so that a file and its other forms have one stem.
-	extension = regexp.MustCompile(`(?i)(\.pt)?(\.trace|\.xplane)?\.[a-z-]+$`)
-	copyMark  = regexp.MustCompile(`(?i)( ?\(\d+\)|[ -]+copy( \d+)?)`)
-	// documentName is that of a file which no profiler writes its events to.
+	// addedSuffixes matches what packing, downloading or backing up adds to a name.
+	addedSuffixes = regexp.MustCompile(
+		`(?i)(\.(gz|zstd?|xz|bz2|lz4|br|zip|7z|tmp|part|partial|crdownload|bak|old))+$`)
+	// fullExtension matches an extension together with what profilers put before it, as in .pt.trace.json.
+	fullExtension = regexp.MustCompile(`(?i)(\.pt)?(\.trace|\.xplane)?\.[a-z-]+$`)
+	// copyMarker matches what a file manager adds to the name of a copy.
+	copyMarker = regexp.MustCompile(`(?i)( ?\(\d+\)|[ -]+copy( \d+)?)`)
+	// rocprofSuffix matches what follows the prefix that the files of one rocprofv3 process share.
+	rocprofSuffix = regexp.MustCompile(`_(results|kernel_trace)$`)
+
+	// documentName matches the name of a file that no profiler writes its events to.
 	documentName = regexp.MustCompile(`(?i)(\.(txt|md|rst|log|out|err|ya?ml|toml|ini|cfg|py|sh|ipynb|html?|svg|png|` +
 		`jpe?g|pdf|docx?|lock|pid|done)([.-][\d-]+)?|^(readme|license|notes?|lost\+found))$`)
-	profileName = regexp.MustCompile(`(?i)(\.trace\.json|trace_view\.json|_results\.(json|db)|` +
+	// profilerFileName matches the names that profilers give to their files.
+	profilerFileName = regexp.MustCompile(`(?i)(\.trace\.json|trace_view\.json|_results\.(json|db)|` +
 		`kernel_(trace|details)\.csv|op_summary.*\.csv|` +
 		`\.(nsys-rep|qdrep|qdstrm|ncu-rep|sqlite|rpd|pftrace|xplane\.pb))$|^ascend_.*profiler.*\.db$`)
-	rankName = regexp.MustCompile(`(?i)(rank|worker|-TP)[_-]?\d+.*\.(json|csv|db)$`)
-	// processFile is what follows the prefix that all of one rocprofv3 process's files share.
-	processFile = regexp.MustCompile(`_(results|kernel_trace)$`)
+	// rankFileName matches the name of a data file that has a rank in it.
+	rankFileName = regexp.MustCompile(`(?i)(rank|worker|-TP)[_-]?\d+.*\.(json|csv|db)$`)
 )
 
-func unwrapped(path string) string { return wrapping.ReplaceAllString(filepath.Base(path), "") }
+func isNamedLikeProfile(name string) bool {
+	return profilerFileName.MatchString(name) || rankFileName.MatchString(name)
+}
 
-// stemOf returns the path that the forms and copies of one file share.
+// plainName returns a file's base name without any addedSuffixes.
+func plainName(path string) string { return addedSuffixes.ReplaceAllString(filepath.Base(path), "") }
+
+// stemOf returns the path that a file shares with its copies and with its other formats.
 func stemOf(path string) string {
-	name := extension.ReplaceAllString(unwrapped(copyMark.ReplaceAllString(filepath.Base(path), "")), "")
-	return filepath.Join(filepath.Dir(path), processFile.ReplaceAllString(name, ""))
+	name := copyMarker.ReplaceAllString(filepath.Base(path), "")
+	name = fullExtension.ReplaceAllString(plainName(name), "")
+	name = rocprofSuffix.ReplaceAllString(name, "")
+	return filepath.Join(filepath.Dir(path), name)
 }
 
-// patternOf returns the name that the files of all ranks share.
-func patternOf(path string) string { return digits.ReplaceAllString(unwrapped(path), "0") }
+// namePatternOf returns a file's plain name with each number replaced, which is what the files of all ranks share.
+func namePatternOf(path string) string { return digits.ReplaceAllString(plainName(path), "0") }
 
-// isUnknown reports whether a file could be opened, and was of no known format.
-func isUnknown(err error) bool {
-	return errors.Is(err, intake.ErrUnknownFormat) || errors.Is(err, intake.ErrEmpty)
-}
-
-// readFiles describes the files that were read, by which the others are judged.
-type readFiles struct {
-	stems, patterns map[string]bool
-	// endings holds each one's path, and each ending of it that begins at a folder or at its name.
-	endings map[string]bool
-}
-
-func (r readFiles) addEndings(file string) {
-	parts := strings.Split(filepath.ToSlash(filepath.Join(filepath.Dir(file), unwrapped(file))), "/")
-	for i := range parts {
-		r.endings[strings.Join(parts[i:], "/")] = true
-	}
-}
-
-// mayBeProfile reports whether a file that was not read may hold a worker that the trace lacks.
-func (r readFiles) mayBeProfile(ctx context.Context, in *input) bool {
-	name := unwrapped(in.Path)
-	switch {
-	case in.standsForFolder, in.folder == "":
-		return true
-	case errors.Is(in.Err, errTraceInFolder), r.stems[stemOf(in.Path)] && !in.isFolder:
-		return false
-	case errors.Is(in.Err, errHidden):
-		return !r.endings[filepath.ToSlash(filepath.Join(filepath.Dir(in.Path), hiddenCopyOf(in.Path)))]
-	case r.patterns[patternOf(in.Path)] && (!documentName.MatchString(name) || !isUnknown(in.Err)):
-		return true
-	case documentName.MatchString(name):
-		return false
-	case errors.Is(in.Err, errPacked):
-		return r.mayHoldProfile(ctx, in.Path)
-	case !isUnknown(in.Err):
-		return true
-	case errors.Is(in.Err, intake.ErrEmpty), errors.Is(in.Err, intake.ErrNotJSON):
-		return profileName.MatchString(name) || strings.EqualFold(filepath.Ext(name), ".json")
-	}
-	// A benchmark's results are often named like rocprofv3's.
-	return profileName.MatchString(name) && !strings.HasSuffix(name, "_results.json")
-}
-
-// hiddenCopyOf returns the name of the profile that a hidden file is on its way to become, or "".
-// While rsync copies NAME, it calls it .NAME.XXXXXX.
-func hiddenCopyOf(path string) string {
+// finalNameOfHiddenCopy returns the name of the profile that a hidden file will become, or "" if it is no such file.
+// While rsync copies NAME, for example, it calls it .NAME.XXXXXX.
+func finalNameOfHiddenCopy(path string) string {
 	name := strings.TrimPrefix(filepath.Base(path), ".")
-	for _, name := range []string{unwrapped(name), unwrapped(strings.TrimSuffix(name, filepath.Ext(name)))} {
-		if !strings.HasPrefix(name, "_") && (profileName.MatchString(name) || rankName.MatchString(name)) {
-			return name
+	withoutRandomSuffix := strings.TrimSuffix(name, filepath.Ext(name))
+	for _, candidate := range []string{plainName(name), plainName(withoutRandomSuffix)} {
+		isMacMetadata := strings.HasPrefix(candidate, "_") // macOS keeps the attributes of NAME in ._NAME.
+		if !isMacMetadata && isNamedLikeProfile(candidate) {
+			return candidate
 		}
 	}
 	return ""
 }
 
-// isDocument reports whether a file is plainly text or settings, of which a report need say nothing.
-func isDocument(in *input) bool {
-	name := unwrapped(in.Path)
-	return documentName.MatchString(name) || errors.Is(in.Err, errOtherJSON) && !rankName.MatchString(name)
+// isUnknownFormat reports whether an error says that a file could be opened, but is empty or of no known format.
+func isUnknownFormat(err error) bool {
+	return errors.Is(err, intake.ErrUnknownFormat) || errors.Is(err, intake.ErrEmpty)
 }
 
-// warnOfSkipped stores a warning for each file that may be a rank's, and one finding for the others but documents.
-func (j *job) warnOfSkipped(ctx context.Context, w *trace.Writer) {
-	read := readFiles{map[string]bool{}, map[string]bool{}, map[string]bool{}}
-	for _, in := range j.inputs {
+// fileIndex holds the names of the files that were read, by which the other files are judged.
+type fileIndex struct {
+	stems, namePatterns map[string]bool
+	// pathEndings holds each file's path, and each ending of it that starts at a directory or at the file's name.
+	pathEndings map[string]bool
+}
+
+func newFileIndex() fileIndex {
+	return fileIndex{stems: map[string]bool{}, namePatterns: map[string]bool{}, pathEndings: map[string]bool{}}
+}
+
+func (x fileIndex) addImported(path string) {
+	x.stems[stemOf(path)] = true
+	x.namePatterns[namePatternOf(path)] = true
+}
+
+func (x fileIndex) addPathEndings(path string) {
+	plainPath := filepath.Join(filepath.Dir(path), plainName(path))
+	parts := strings.Split(filepath.ToSlash(plainPath), "/")
+	for i := range parts {
+		x.pathEndings[strings.Join(parts[i:], "/")] = true
+	}
+}
+
+// mayBeMissingProfile reports whether a file that was not read may hold a worker that the trace lacks.
+func (x fileIndex) mayBeMissingProfile(in *input) bool {
+	name := plainName(in.Path)
+	isDocumentName := documentName.MatchString(name)
+	isCopyOfImported := x.stems[stemOf(in.Path)] && !in.isUnlistedDir
+	isNamedLikeImported := x.namePatterns[namePatternOf(in.Path)]
+	switch {
+	case in.explainsEmptyDir, in.wasGiven():
+		return true
+	case errors.Is(in.Err, errTraceInDir), errors.Is(in.Err, errArchiveAddsNothing), isCopyOfImported:
+		return false
+	case errors.Is(in.Err, errHidden):
+		finalPath := filepath.Join(filepath.Dir(in.Path), finalNameOfHiddenCopy(in.Path))
+		return !x.pathEndings[filepath.ToSlash(finalPath)]
+	case isNamedLikeImported && (!isDocumentName || !isUnknownFormat(in.Err)):
+		return true
+	case isDocumentName:
+		return false
+	case !isUnknownFormat(in.Err):
+		return true
+	case errors.Is(in.Err, intake.ErrEmpty), errors.Is(in.Err, intake.ErrNotJSON):
+		return profilerFileName.MatchString(name) || strings.EqualFold(filepath.Ext(name), ".json")
+	}
+	// A benchmark's results are often named like rocprofv3's.
+	return profilerFileName.MatchString(name) && !strings.HasSuffix(name, "_results.json")
+}
+
+// isDocument reports whether a file that was not read is plainly text or settings, of which a report says nothing.
+func isDocument(in *input) bool {
+	name := plainName(in.Path)
+	return documentName.MatchString(name) || errors.Is(in.Err, errOtherJSON) && !rankFileName.MatchString(name)
+}
+
+// warnOfSkippedFiles reports the files that were not read. Each that may be a rank's profile gets a warning, the
+// documents share a note, and the rest share one harmless warning.
+func (t *importTask) warnOfSkippedFiles(w *trace.Writer) {
+	index := newFileIndex()
+	for _, in := range t.inputs {
 		if in.Err == nil {
-			read.addEndings(in.Path)
+			index.addPathEndings(in.Path)
 		}
-		if in.isRead() {
-			read.stems[stemOf(in.Path)], read.patterns[patternOf(in.Path)] = true, true
+		if in.isImported() {
+			index.addImported(in.Path)
 		}
 	}
 	var harmless, documents []string
-	for _, in := range j.inputs {
+	for _, in := range t.inputs {
 		switch {
-		case in.Err == nil || ctx.Err() != nil:
-		case read.mayBeProfile(ctx, in):
-			w.Warn(trace.Warning{
-				ID: "unreadable-input", Message: in.failure().Error() + "; it is left out",
+		case in.Err == nil:
+		case index.mayBeMissingProfile(in):
+			t.warn(w, trace.Warning{
+				ID:      unreadableInput,
+				Message: in.errWithPath().Error() + "; it is left out",
 				Advice: "If it is a rank's profile, the totals lack that rank and another may be blamed for it. " +
-					"Mend it and import again, or move it out of the folder.",
+					"Repair it and import again, or move it out of the directory.",
 			})
-		case errors.Is(in.Err, errTraceInFolder):
+		case errors.Is(in.Err, errTraceInDir):
 			harmless = append(harmless, in.Path+" (a Kernelight trace)")
 		case isDocument(in):
 			documents = append(documents, in.Path)
@@ -139,12 +169,12 @@ func (j *job) warnOfSkipped(ctx context.Context, w *trace.Writer) {
 		}
 	}
 	if len(documents) > 0 {
-		j.Note(fmt.Sprintf("skipped %d file(s) that are no profile: %s", len(documents), someOf(documents, ", ")))
+		t.note(fmt.Sprintf("skipped %d file(s) that are not profiles: %s", len(documents), listSome(documents, ", ")))
 	}
 	if len(harmless) > 0 {
-		w.Warn(trace.Warning{
+		t.warn(w, trace.Warning{
 			ID:      trace.SkippedInput,
-			Message: fmt.Sprintf("skipped %d file(s) that add no worker: %s", len(harmless), someOf(harmless, ", ")),
+			Message: fmt.Sprintf("skipped %d file(s) that add no worker: %s", len(harmless), listSome(harmless, ", ")),
 			Advice:  "To read one of them, or to see why it cannot be read, name it as an input.",
 		})
 	}

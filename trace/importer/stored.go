@@ -8,39 +8,48 @@ import (
 	"github.com/kernelight/kernelight/trace/internal/intake"
 )
 
-// storedTrace is the path of one of our own traces, given together with other inputs.
-type storedTrace string
+// traceSource is a Kernelight trace that must be copied, because it is merged with other inputs, comes from an
+// archive, or has more of its kernels marked as collectives.
+type traceSource struct{ path string }
 
-// Import copies the trace, with new worker ids.
-func (s storedTrace) Import(ctx context.Context, target *intake.Target) error {
-	reader, err := trace.Open(string(s))
+// Import copies the trace's workers, events and warnings. The workers get new ids, unless it is the only source.
+func (s traceSource) Import(ctx context.Context, target *intake.Target) error {
+	reader, err := trace.Open(s.path)
 	if err != nil {
 		return err
 	}
 	defer reader.Close()
 	target.TrustTimes = true
 	workers := reader.Workers()
-	newID := map[int32]int32{}
+	newIDs := map[int32]int32{}
 	for n, worker := range workers {
-		newID[worker.ID] = target.WorkerID(n)
+		newIDs[worker.ID] = target.WorkerID(n)
+		if isOnlySource := target.IDStride == 1; isOnlySource {
+			newIDs[worker.ID] = worker.ID
+		}
 	}
 	for _, worker := range workers {
-		worker.ID = newID[worker.ID]
+		worker.ID = newIDs[worker.ID]
 		if worker.SharesProcessWith.Known() {
-			worker.SharesProcessWith = trace.Some(int64(newID[int32(worker.SharesProcessWith.Or(0))]))
+			sibling := int32(worker.SharesProcessWith.Or(0))
+			worker.SharesProcessWith = trace.Some(int64(newIDs[sibling]))
 		}
 		worker.Arguments = redact.Arguments(worker.Arguments) // Older traces kept more of a command line.
 		target.SetWorker(worker)
 	}
 	err = reader.Scan(ctx, trace.Query{Columns: trace.AllColumns}, func(batch *trace.Batch) error {
-		id := newID[batch.Worker[0]]
-		for row := range batch.Worker {
-			batch.Worker[row] = id
-		}
+		setWorkerID(batch, newIDs[batch.Worker[0]])
 		return target.Write(batch)
 	})
 	for _, warning := range reader.Warnings() {
 		target.Warn(warning)
 	}
 	return err
+}
+
+// setWorkerID gives all events of a batch to one worker. A scan's batches each hold only one worker's events.
+func setWorkerID(batch *trace.Batch, id int32) {
+	for row := range batch.Worker {
+		batch.Worker[row] = id
+	}
 }

@@ -6,18 +6,21 @@ import (
 	"testing"
 
 	"github.com/kernelight/kernelight/fixtures/importtest"
-	"github.com/kernelight/kernelight/fixtures/testenv"
 	"github.com/kernelight/kernelight/fixtures/vendors"
 )
 
-// Lengths of time in microseconds.
-const second, hour = 1_000_000, 3_600_000_000
+// These lengths of time are in microseconds.
+const (
+	second = 1_000_000
+	hour   = 3600 * second
+)
 
 func TestEventsWithFalseTimesAreLeftOutAndCounted(t *testing.T) {
-	want := testenv.AllEvents(t, importtest.Import(t, importtest.File(t, rankProfile(0).String())).Reader)
+	t.Parallel()
+	want := importtest.Import(t, importtest.File(t, profileOfRank(0).String()))
 	for name, events := range map[string]string{
 		"start 0":            kernelAt(0, 50),
-		"most kernels at 0":  strings.Repeat(kernelAt(0, 0), 3*profileKernels),
+		"most kernels at 0":  strings.Repeat(kernelAt(0, 0), 3*kernelsPerProfile),
 		"from 0 to its end":  kernelAt(0, usualStart+50),
 		"negative":           kernelAt(-70, 50),
 		"since the epoch":    kernelAt(1790000000*second, 50),
@@ -28,62 +31,70 @@ func TestEventsWithFalseTimesAreLeftOutAndCounted(t *testing.T) {
 		"the last, for days": kernelAt(usualStart+9000, 100*hour),
 	} {
 		t.Run(name, func(t *testing.T) {
-			damaged := rankProfile(0)
-			damaged.extra = events
+			damaged := profileOfRank(0)
+			damaged.extraEvents = events
 			file := importtest.File(t, damaged.String())
-			for _, path := range []string{file, create(t, filepath.Join(t.TempDir(), "out.trace"), file)} {
-				testenv.SameEvents(t, testenv.AllEvents(t, importtest.Import(t, path, "invalid-times").Reader), want)
+			for _, path := range []string{file, createTrace(t, filepath.Join(t.TempDir(), "out.trace"), file)} {
+				wantSameEvents(t, importtest.Import(t, path, "invalid-times"), want)
 			}
 		})
 	}
 }
 
-func TestUnusualButRealTimesStay(t *testing.T) {
+func TestUnusualButRealTimesAreKept(t *testing.T) {
+	t.Parallel()
 	const nextDay = usualStart + 24*hour
 	for name, p := range map[string]profile{
-		"the clock starts at 0": {start: 10, extra: kernelAt(0, 3)},
-		"idle after 0":          {start: 100 * second, extra: launchAt(0, 0) + kernelAt(0, 3)},
-		"idle for a day":        {start: usualStart, extra: launchAt(0, nextDay) + kernelAt(nextDay+5, 3)},
-		"a hung collective":     {start: usualStart, extra: kernelAt(usualStart+9000, hour/2)},
+		"the clock starts at 0": {start: 10, extraEvents: kernelAt(0, 3)},
+		"idle after 0":          {start: 100 * second, extraEvents: launchAt(0, 0) + kernelAt(0, 3)},
+		"idle for a day":        {start: usualStart, extraEvents: launchAt(0, nextDay) + kernelAt(nextDay+5, 3)},
+		"a hung collective":     {start: usualStart, extraEvents: kernelAt(usualStart+9000, hour/2)},
 	} {
 		t.Run(name, func(t *testing.T) {
-			hasKernels(t, importtest.Import(t, importtest.File(t, p.String())), 1, profileKernels+1)
+			wantWorkersAndKernels(t, importtest.Import(t, importtest.File(t, p.String())), 1, kernelsPerProfile+1)
 		})
 	}
 }
 
-func TestAKernelAtZeroThatNothingLaunchedIsLeftOut(t *testing.T) {
-	p := profile{start: 50 * second, extra: kernelAt(0, 3)}
-	hasKernels(t, importtest.Import(t, importtest.File(t, p.String()), "invalid-times"), 1, profileKernels)
-}
-
-func TestAKernelThatEndsBeforeItBeginsIsCounted(t *testing.T) {
-	p := profile{start: usualStart, extra: kernelAt(usualStart+9000, -usualStart)}
+func TestKernelAtZeroThatNothingLaunchedIsLeftOut(t *testing.T) {
+	t.Parallel()
+	p := profile{start: 50 * second, extraEvents: kernelAt(0, 3)}
 	got := importtest.Import(t, importtest.File(t, p.String()), "invalid-times")
-	got.HasWarning("invalid-times", "1 kernel(s) or copies end before")
+	wantWorkersAndKernels(t, got, 1, kernelsPerProfile)
 }
 
-func TestAFalseTimeIsLeftOutOfEachTextFormat(t *testing.T) {
-	inEachFormat(t, func(t *testing.T, format vendors.Format, text string) {
-		// The 20th kernel begins 200,140 ns after the origin.
-		damaged := strings.NewReplacer("1790000000000200140", "0", "1790000000000200.140", "0").Replace(text)
-		if damaged == text || strings.HasPrefix(text, "SQLite") {
+func TestKernelThatEndsBeforeItBeginsIsCounted(t *testing.T) {
+	t.Parallel()
+	p := profile{start: usualStart, extraEvents: kernelAt(usualStart+9000, -usualStart)}
+	got := importtest.Import(t, importtest.File(t, p.String()), "invalid-times")
+	got.WantWarning("invalid-times", "1 kernel(s) or copies end before")
+}
+
+func TestFalseTimeIsLeftOutOfEachTextFormat(t *testing.T) {
+	t.Parallel()
+	// This is the start of the 20th kernel, in nanoseconds and in microseconds.
+	zeroOneStart := strings.NewReplacer("1790000000000200140", "0", "1790000000000200.140", "0")
+	forEachVendorFormat(t, func(t *testing.T, format vendors.Format, content string) {
+		if format.IsSQLite() || format.Name == "ncu-csv-raw" { // Neither has its starts as text.
 			return
 		}
-		if strings.HasPrefix(format.Name, "rocprofv3") { // These give the end, which is then too far.
-			hasKernels(t, importtest.Import(t, importtest.File(t, damaged), "malformed-events"), 1, kernels-1)
-			return
+		warningID := "invalid-times"
+		if strings.HasPrefix(format.Name, "rocprofv3") { // These give the end, so the duration becomes impossible.
+			warningID = "malformed-events"
 		}
-		hasKernels(t, importtest.Import(t, importtest.File(t, damaged), "invalid-times"), 1, kernels-1)
+		got := importtest.Import(t, importtest.File(t, zeroOneStart.Replace(content)), warningID)
+		wantWorkersAndKernels(t, got, 1, kernelsPerVendorFile-1)
 	})
 }
 
 func TestSGLangsLaterStagesEndWithTheFirst(t *testing.T) {
-	later := rankProfile(1)
-	later.extra = kernelAt(usualStart+9000, 20*second)
-	got := importtest.Import(t, importtest.Folder(t, map[string]string{
-		"17.5-TP-0-PP-0.trace.json": rankProfile(0).String(), "17.5-TP-0-PP-1.trace.json": later.String(),
+	t.Parallel()
+	laterStage := profileOfRank(1)
+	laterStage.extraEvents = kernelAt(usualStart+9000, 20*second)
+	got := importtest.Import(t, importtest.Directory(t, map[string]string{
+		"17.5-TP-0-PP-0.trace.json": profileOfRank(0).String(),
+		"17.5-TP-0-PP-1.trace.json": laterStage.String(),
 	}))
-	hasKernels(t, got, 2, 2*profileKernels)
-	got.HasWarning("skipped-input", "waited for the first stage to export")
+	wantWorkersAndKernels(t, got, 2, 2*kernelsPerProfile)
+	got.WantWarning("skipped-input", "waited for the first stage to export")
 }

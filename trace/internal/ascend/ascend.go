@@ -1,4 +1,5 @@
-// Package ascend imports what Huawei's Ascend profilers write: timelines, kernel tables and databases.
+// Package ascend imports what Huawei's Ascend profilers, torch_npu's and msprof, write. Each writes one recording in
+// several forms: a JSON timeline, an SQLite database and a CSV table of kernels. Only the fullest form is read.
 package ascend
 
 import (
@@ -7,7 +8,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"regexp"
-	"slices"
 	"strings"
 
 	"github.com/kernelight/kernelight/trace"
@@ -15,136 +15,183 @@ import (
 	"github.com/kernelight/kernelight/trace/internal/jsonscan"
 )
 
-// Format is that of torch_npu's profiler and of msprof.
-var Format = intake.Format{Recognise: recognise, Gather: gather, Place: placeStages}
+// Format imports the output of torch_npu's profiler and of msprof.
+var Format = intake.Format{Recognise: recognize, GroupFiles: groupFiles, InferRanks: inferPipelineStages}
 
-// form is one of the ways in which a recording is written out.
-type form interface {
+// These are the values of a worker's Format.
+const (
+	formatTimeline      = "ascend-trace-view"
+	formatDatabase      = "ascend-db"
+	formatKernelDetails = "ascend-kernel-details"
+	formatOpSummary     = "ascend-op-summary"
+)
+
+// memcpyTask is the name of every task that copies memory.
+const memcpyTask = "MEMCPY_ASYNC"
+
+// profileFile is a timeline, a database or a table.
+type profileFile interface {
+	input() *intake.Input
+	// format returns one of the values of a worker's Format.
 	format() string
+	// read adds the file's events to the recording.
 	read(ctx context.Context, into *recording) error
 }
 
-type part struct {
-	form
-	input *intake.Input
-}
-
-// source is the files of one process's recording. Several are slices of it, or its devices.
+// source is the files of one process's recording. If there are several, each holds a slice of its time or one
+// of its devices.
 type source struct {
-	parts  []part
-	worker trace.Worker // what the first file's name and neighbours say
+	files []profileFile
+	// worker holds what the first file's path and the files beside it say of the process.
+	worker trace.Worker
 }
 
-func recognise(ctx context.Context, in *intake.Input) (intake.Source, error) {
-	for _, find := range []func(context.Context, *intake.Input) (form, error){findDatabase, findTable, findTimeline} {
-		if f, err := find(ctx, in); err != nil {
-			return nil, err
-		} else if f != nil {
-			return &source{parts: []part{{f, in}}}, nil
-		}
+// recognize accepts a database, a table or a timeline.
+func recognize(ctx context.Context, in *intake.Input) (intake.Source, error) {
+	file, err := recognizeDatabase(ctx, in)
+	if file == nil && err == nil {
+		file, err = recognizeTable(in)
 	}
-	return nil, nil
+	if file == nil && err == nil {
+		file = recognizeTimeline(in)
+	}
+	if file == nil {
+		return nil, err
+	}
+	return &source{files: []profileFile{file}}, nil
 }
 
 // recording is the state of one source's import.
 type recording struct {
-	*intake.Sink
-	worker    trace.Worker // what its workers have in common
-	ranks     map[trace.Optional]trace.Optional
-	models    map[trace.Optional]string // both by device
-	passes    map[string]int            // sends and receives, by group
-	attention int
-	tracks    *tracks // shared by the slices of a timeline
+	sink *intake.Sink
+	// worker holds what the workers of all of the process's devices have in common.
+	worker       trace.Worker
+	rankOfDevice map[trace.Optional]trace.Optional
+	nameOfDevice map[trace.Optional]string
+	// timelineIndex is shared by the slices of a timeline.
+	timelineIndex *timelineIndex
+
+	// transfersByGroup counts the point-to-point sends and receives in each communication group.
+	transfersByGroup map[string]int
+	attentionKernels int
 }
 
-// Import writes a worker for each device.
+// Import writes the events of all the source's files, and a worker for each device.
 func (s *source) Import(ctx context.Context, target *intake.Target) error {
-	r := &recording{
-		Sink: intake.NewSink(ctx, target), worker: s.worker,
-		ranks: map[trace.Optional]trace.Optional{}, models: map[trace.Optional]string{}, passes: map[string]int{},
-	}
-	if err := r.surveyTimelines(ctx, s.parts); err != nil {
+	index, err := indexTimelines(ctx, s.files)
+	if err != nil {
 		return err
 	}
-	for _, p := range s.parts {
-		if err := target.Within(p.input, func() error { return p.read(ctx, r) }); err != nil {
+	r := &recording{
+		sink:             intake.NewSink(ctx, target),
+		worker:           s.worker,
+		rankOfDevice:     map[trace.Optional]trace.Optional{},
+		nameOfDevice:     map[trace.Optional]string{},
+		timelineIndex:    index,
+		transfersByGroup: map[string]int{},
+	}
+	for _, file := range s.files {
+		if err := target.ReadMergedFile(file.input(), func() error { return file.read(ctx, r) }); err != nil {
 			return err
 		}
 	}
-	return r.Finish(s.parts[0].format(), func(_ int64, w *trace.Worker) {
-		w.Host, w.PID, w.Engine, w.Versions = r.worker.Host, r.worker.PID, r.worker.Engine, r.worker.Versions
-		w.Rank, w.WorldSize, w.Ranks = cmp.Or(r.ranks[w.Device], r.worker.Rank), r.worker.WorldSize, r.worker.Ranks
-		w.DeviceName = r.models[w.Device]
-		if groups := r.pipelineGroups(); groups != nil {
-			text, _ := json.Marshal(groups) // strings always encode
-			w.Details = map[string]json.RawMessage{pipelineGroupsKey: text}
-		}
-	})
+	return r.sink.Finish(s.files[0].format(), r.describeWorker)
 }
 
-// noID is what the profiler writes where a task has no model, stream or connection.
-const noID = 1<<32 - 1
+// describeWorker fills in what is known of the process and of the worker's device.
+func (r *recording) describeWorker(_ int64, w *trace.Worker) {
+	w.Host = r.worker.Host
+	w.PID = r.worker.PID
+	w.Engine = r.worker.Engine
+	w.Versions = r.worker.Versions
+	w.Rank = cmp.Or(r.rankOfDevice[w.Device], r.worker.Rank)
+	w.WorldSize = r.worker.WorldSize
+	w.Ranks = r.worker.Ranks
+	w.DeviceName = r.nameOfDevice[w.Device]
+	if groups := r.pipelineGroups(); groups != nil {
+		encoded, _ := json.Marshal(groups) // Strings always encode.
+		w.Details = map[string]json.RawMessage{pipelineGroupsKey: encoded}
+	}
+}
 
-func idOf(number trace.Optional) trace.Optional {
-	if n := number.Or(noID); n < 0 || n == noID {
+// addEvent passes an event to the sink. A recording has only one process.
+func (r *recording) addEvent(e *trace.Event) { r.sink.Add(0, e) }
+
+// validID returns an id, or unknown for the values that the profiler writes where a task has no model, stream
+// or connection.
+func validID(id trace.Optional) trace.Optional {
+	const noID = 1<<32 - 1
+	if n := id.Or(noID); n < 0 || n == noID {
 		return trace.Optional{}
 	}
-	return number
+	return id
 }
 
-// carrier matches the device's side of a collective, which is listed in its own right too.
-var carrier = regexp.MustCompile(`^(AivKernel|\w+AicpuKernel)$`)
+var collectiveTaskName = regexp.MustCompile(`^(AivKernel|\w+AicpuKernel)$`)
 
-func isCarrier(name string) bool {
-	return strings.HasSuffix(name, "Kernel") && carrier.MatchString(name)
+// isCollectiveTask reports whether a kernel only carries out a collective that the profiler lists separately.
+func isCollectiveTask(name string) bool {
+	return strings.HasSuffix(name, "Kernel") && collectiveTaskName.MatchString(name)
 }
 
-func isCollective(name string) bool { return strings.HasPrefix(name, "hcom_") }
+// collectivePrefix starts the name of every collective.
+const collectivePrefix = "hcom_"
 
-// addKernel takes a kernel with the number of its blocks, and of the graph that ran it.
-func (r *recording) addKernel(e *trace.Event, launches intake.Launches, blocks, model trace.Optional) {
+func isCollective(name string) bool { return strings.HasPrefix(name, collectivePrefix) }
+
+// addKernel adds an event as a kernel, given its number of blocks and its model, which is Ascend's word for a graph.
+func (r *recording) addKernel(e *trace.Event, launches intake.LaunchCache, blocks, modelID trace.Optional) {
 	launch := intake.Launch{Grid: [3]int64{blocks.Or(0), 1, 1}, Registers: -1, SharedBytes: -1}
-	if idOf(model).Known() {
-		launch.Graph = model.Or(0) + 1 // models count from 0
+	if validID(modelID).Known() {
+		launch.Graph = modelID.Or(0) + 1 // Models count from 0, and graphs from 1.
 	}
-	e.Kind, e.Attributes = trace.Kernel, launches.Attributes(launch)
+	e.Kind = trace.Kernel
+	e.Attributes = launches.Attributes(launch)
 	if strings.Contains(e.Name, "Attention") {
-		r.attention++
+		r.attentionKernels++
 	}
-	r.Add(0, e)
+	r.addEvent(e)
 }
 
-// collectiveName is as in hcom_allReduce__612_4_1: the operation, the end of the group's hash, and the count in that group.
+// collectiveName matches a name such as hcom_allReduce__612_4_1, and captures the operation, the end of the group's
+// hash, and the sequence number in that group.
 var collectiveName = regexp.MustCompile(`^hcom_([A-Za-z]+)_[A-Za-z]*_(\d+)_(\d+)`)
 
+// addCollective adds an event as a collective, with the operation, group and sequence number that its name gives.
 func (r *recording) addCollective(e *trace.Event) {
 	e.Kind = trace.Collective
 	if match := collectiveName.FindStringSubmatch(e.Name); match != nil {
 		operation, group := strings.ToLower(match[1]), match[2]
 		e.Attributes = fmt.Sprintf(`{"collective":"%s","group":"%s"}`, operation, group)
-		e.Sequence = jsonscan.Optional([]byte(match[3]))
-		if slices.Contains([]string{"send", "receive", "batchsendrecv"}, operation) {
-			r.passes[strings.Clone(group)]++
+		e.Sequence = jsonscan.OptionalInt([]byte(match[3]))
+		switch operation {
+		case "send", "receive", "batchsendrecv":
+			r.transfersByGroup[strings.Clone(group)]++
 		}
 	}
-	r.Add(0, e)
+	r.addEvent(e)
 }
 
-var elementSizes = map[string]int64{
-	"INT8": 1, "UINT8": 1, "HIF8": 1, "FP8E4M3": 1, "FP8E5M2": 1, "INT16": 2, "UINT16": 2, "FP16": 2, "BFP16": 2,
-	"INT32": 4, "UINT32": 4, "FP32": 4, "INT64": 8, "UINT64": 8, "FP64": 8, "INT128": 16,
+// elementBytes has the size of each of HCCL's data types.
+var elementBytes = map[string]int64{
+	"INT8": 1, "UINT8": 1, "HIF8": 1, "FP8E4M3": 1, "FP8E5M2": 1,
+	"INT16": 2, "UINT16": 2, "FP16": 2, "BFP16": 2,
+	"INT32": 4, "UINT32": 4, "FP32": 4,
+	"INT64": 8, "UINT64": 8, "FP64": 8,
+	"INT128": 16,
 }
 
-// messageSize is known only where count covers the whole message. For a gather or a scatter it is one rank's part.
-func messageSize(name, dtype string, count trace.Optional) trace.Optional {
-	const mostElements = 1 << 50
-	lower := strings.ToLower(name)
-	if n, size := count.Or(0), elementSizes[dtype]; n > 0 && n < mostElements && size > 0 &&
-		!strings.Contains(
-			lower,
-			"gather",
-		) && !strings.Contains(lower, "scatter") && !strings.Contains(lower, "alltoall") {
-		return trace.Some(n * size)
+// messageBytes returns the size of a collective's message. It is unknown for a gather, a scatter or an all-to-all,
+// where the count covers only one rank's part.
+func messageBytes(name, dtype string, count trace.Optional) trace.Optional {
+	const maxElements = 1 << 50 // It keeps the product from overflowing.
+	name = strings.ToLower(name)
+	if strings.Contains(name, "gather") || strings.Contains(name, "scatter") || strings.Contains(name, "alltoall") {
+		return trace.Optional{}
 	}
-	return trace.Optional{}
+	elements, size := count.Or(0), elementBytes[dtype]
+	if elements <= 0 || elements >= maxElements || size == 0 {
+		return trace.Optional{}
+	}
+	return trace.Some(elements * size)
 }

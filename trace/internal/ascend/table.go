@@ -5,116 +5,135 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/kernelight/kernelight/trace"
+	"github.com/kernelight/kernelight/trace/internal/csvtable"
 	"github.com/kernelight/kernelight/trace/internal/intake"
-	"github.com/kernelight/kernelight/trace/internal/sheet"
 )
 
-// table is kernel_details.csv, or the op_summary that it is made from.
-type table struct {
-	*sheet.Table
-	input                 *intake.Input
-	name, start, duration sheet.Column
-	startPower            int
-	hasCollectives        bool
+// These are the units of a table's times, as the power of ten that converts them to nanoseconds.
+const (
+	nanoseconds  = 0
+	microseconds = 3
+)
+
+// tableFile is kernel_details.csv, or the op_summary file that it is made from.
+type tableFile struct {
+	in    *intake.Input
+	table *csvtable.Table
+
+	nameColumn, startColumn, durationColumn csvtable.Column
+	startUnit                               int
+	listsCollectives                        bool
 }
 
-var plainUnits = strings.NewReplacer(" (", "(", "µ", "u", "μ", "u")
+// normalizeUnits gives the units in column names one spelling, as in "duration(us)".
+var normalizeUnits = strings.NewReplacer(" (", "(", "µ", "u", "μ", "u")
 
-func findTable(_ context.Context, in *intake.Input) (form, error) {
-	found := sheet.Find(in, "name", func(columns []string) bool {
-		return sheet.Has(columns, "name", "accelerator core") || sheet.Has(columns, "op name", "task type")
-	})
-	if found == nil {
+func isTableHeader(columns []string) bool {
+	return csvtable.HasColumns(columns, "name", "accelerator core") ||
+		csvtable.HasColumns(columns, "op name", "task type")
+}
+
+// recognizeTable returns nil unless the input is one of Ascend's tables of kernels. It fails if that has no times.
+func recognizeTable(in *intake.Input) (profileFile, error) {
+	table := csvtable.Find(in, "name", isTableHeader)
+	if table == nil {
 		return nil, nil
 	}
-	for i, column := range found.Columns {
-		found.Columns[i] = plainUnits.Replace(column)
+	for i, column := range table.Columns {
+		table.Columns[i] = normalizeUnits.Replace(column)
 	}
-	head, _ := in.Head(sheet.MaxPreamble) // a failure comes back when the rows are read
-	t := &table{
-		Table:    found,
-		input:    in,
-		name:     found.Column("name", "op name"),
-		duration: found.Column("duration(us)", "task duration(us)"),
-		start: found.Column(
-			"start time(us)",
-			"task start time(us)",
-		),
-		startPower:     3,
-		hasCollectives: bytes.Contains(head, []byte("hcom_")),
+	head, _ := in.Head(csvtable.HeadBytes)
+	f := &tableFile{
+		in:               in,
+		table:            table,
+		nameColumn:       table.Column("name", "op name"),
+		startColumn:      table.Column("start time(us)", "task start time(us)"),
+		durationColumn:   table.Column("duration(us)", "task duration(us)"),
+		startUnit:        microseconds,
+		listsCollectives: bytes.Contains(head, []byte(collectivePrefix)),
 	}
-	if t.start < 0 {
-		t.start, t.startPower = found.Column("task start time(ns)", "task start time"), 0
+	if f.startColumn < 0 {
+		f.startColumn = table.Column("task start time(ns)", "task start time")
+		f.startUnit = nanoseconds
 	}
-	if t.start < 0 || t.duration < 0 {
-		return nil, fmt.Errorf(
-			"%w: it is an Ascend table, but lacks Start Time(us) or Duration(us)",
-			intake.ErrUnknownFormat,
-		)
+	if f.startColumn < 0 || f.durationColumn < 0 {
+		return nil, fmt.Errorf("%w: it is an Ascend table, but lacks Start Time(us) or Duration(us)",
+			intake.ErrUnknownFormat)
 	}
-	return t, nil
+	table.LabelColumns = []csvtable.Column{
+		f.nameColumn, table.Column("type", "op type"), table.Column("accelerator core", "task type"),
+	}
+	return f, nil
 }
 
-func (t *table) format() string {
-	if slices.Contains(t.Columns, "op name") {
-		return "ascend-op-summary"
+func (f *tableFile) input() *intake.Input { return f.in }
+
+func (f *tableFile) format() string {
+	if csvtable.HasColumns(f.table.Columns, "op name") {
+		return formatOpSummary
 	}
-	return "ascend-kernel-details"
+	return formatKernelDetails
 }
 
-func (t *table) read(_ context.Context, into *recording) error {
-	device, stream, step := t.Column("device_id", "device id"), t.Column("stream id"), t.Column("step id")
-	blocks, model := t.Column("block dim", "block num"), t.Column("model id")
-	launches, steps, before := intake.Launches{}, map[trace.Optional]*trace.Event{}, into.Len()
-	t.Labels = []sheet.Column{t.name, t.Column("type", "op type"), t.Column("accelerator core", "task type")}
-	err := t.Each(into.Sink, []sheet.Column{t.start, t.duration}, func(r *sheet.Row) bool {
-		name := r.Text(t.name)
-		start, duration := r.Nanoseconds(t.start, t.startPower), r.Nanoseconds(t.duration, 3)
+// read adds a kernel or a collective for each row, and a step for each step id.
+func (f *tableFile) read(_ context.Context, into *recording) error {
+	deviceColumn := f.table.Column("device_id", "device id")
+	streamColumn := f.table.Column("stream id")
+	stepColumn := f.table.Column("step id")
+	blocksColumn := f.table.Column("block dim", "block num")
+	modelColumn := f.table.Column("model id")
+	timeColumns := []csvtable.Column{f.startColumn, f.durationColumn}
+
+	launches := intake.LaunchCache{}
+	steps := stepRanges{}
+	eventsBefore := into.sink.Len()
+	err := f.table.EachEventRow(into.sink, timeColumns, func(row *csvtable.Row) bool {
+		start := row.Nanoseconds(f.startColumn, f.startUnit)
+		duration := row.Nanoseconds(f.durationColumn, microseconds)
 		if !start.Known() || !duration.Known() {
 			return false
 		}
 		e := trace.Event{
-			Name:     name,
+			Name:     row.Text(f.nameColumn),
 			Start:    start.Or(0),
 			Duration: duration.Or(0),
-			Device:   r.Whole(device),
-			Stream:   idOf(r.Whole(stream)),
+			Device:   row.Int(deviceColumn),
+			Stream:   validID(row.Int(streamColumn)),
 		}
 		switch {
-		case isCollective(name):
+		case isCollective(e.Name):
 			into.addCollective(&e)
-		case !t.hasCollectives || !isCarrier(name):
-			into.addKernel(&e, launches, r.Whole(blocks), r.Whole(model))
+		case !f.listsCollectives || !isCollectiveTask(e.Name):
+			into.addKernel(&e, launches, row.Int(blocksColumn), row.Int(modelColumn))
 		}
-		if number := idOf(r.Whole(step)); number.Known() && (e.Start > 0 || e.Duration > 0) {
-			widen(steps, number, &e)
+		isTimed := e.Start > 0 || e.Duration > 0
+		if stepID := validID(row.Int(stepColumn)); stepID.Known() && isTimed {
+			steps.extend(stepID, &e)
 		}
 		return true
 	})
-	if err == nil && into.Len() == before {
+	if err == nil && into.sink.Len() == eventsBefore {
 		return errors.New("it is an Ascend table with no row that has a kernel's times")
 	}
-	for _, e := range steps {
-		into.Add(0, e)
+	for _, step := range steps {
+		into.addEvent(step)
 	}
 	return err
 }
 
-// widen makes a step span its kernels, which is all that a table tells of it.
-func widen(steps map[trace.Optional]*trace.Event, number trace.Optional, kernel *trace.Event) {
-	step := steps[number]
+// stepRanges holds an event for each step id. A table says only which kernels are in a step, so a step spans those.
+type stepRanges map[trace.Optional]*trace.Event
+
+// extend makes a step's range include a kernel.
+func (steps stepRanges) extend(stepID trace.Optional, kernel *trace.Event) {
+	step := steps[stepID]
 	if step == nil {
-		step = &trace.Event{
-			Kind:     trace.Step,
-			Name:     "ProfilerStep#" + number.String(),
-			Start:    kernel.Start,
-			Sequence: number,
-		}
-		steps[number] = step
+		name := "ProfilerStep#" + stepID.String()
+		step = &trace.Event{Kind: trace.Step, Name: name, Start: kernel.Start, Sequence: stepID}
+		steps[stepID] = step
 	}
 	end := max(step.Start+step.Duration, kernel.Start+kernel.Duration)
 	step.Start = min(step.Start, kernel.Start)

@@ -6,273 +6,239 @@ import (
 	"context"
 	"io"
 	"os"
-	"regexp"
 	"strings"
 
 	"github.com/kernelight/kernelight/trace"
 	"github.com/kernelight/kernelight/trace/internal/intake"
-	"github.com/kernelight/kernelight/trace/internal/jsonscan"
 	"github.com/kernelight/kernelight/trace/internal/traceevent"
 )
 
-// The args that we keep.
+// These are the args of an event that the importer reads.
 const (
-	label = traceevent.FirstArgument + iota
-	taskType
-	modelID
-	connection
-	level
-	elementType
-	elementCount
-	byteCount
-	forwardThread
-	externalID
-	shapes
-	types
-	callStack
+	argName = traceevent.FirstArgument + iota
+	argTaskType
+	argModelID
+	argConnection
+	argLevel
+	argDtype
+	argCount
+	argBytes
+	argForwardThread
+	argExternalID
+	argShapes
+	argInputTypes
+	argCallStack
 )
 
-var fields = map[string]traceevent.Field{
-	"name":          label,
-	"labels":        label,
-	"Task Type":     taskType,
-	"Model Id":      modelID,
-	"connection_id": connection,
-	"level":         level,
-	"data_type":     elementType,
-	"count":         elementCount,
-	"size(B)":       byteCount,
-	"Fwd thread id": forwardThread,
-	"External id":   externalID,
-	"Input Dims":    shapes,
-	"Input type":    types,
-	"Call stack":    callStack,
+var argumentFields = map[string]traceevent.Field{
+	"name":          argName,
+	"labels":        argName,
+	"Task Type":     argTaskType,
+	"Model Id":      argModelID,
+	"connection_id": argConnection,
+	"level":         argLevel,
+	"data_type":     argDtype,
+	"count":         argCount,
+	"size(B)":       argBytes,
+	"Fwd thread id": argForwardThread,
+	"External id":   argExternalID,
+	"Input Dims":    argShapes,
+	"Input type":    argInputTypes,
+	"Call stack":    argCallStack,
 }
 
-func argumentField(key []byte) traceevent.Field { return fields[string(key)] }
+// argumentField returns the field for a key of an event's args, or 0 if the importer ignores that key.
+func argumentField(key []byte) traceevent.Field { return argumentFields[string(key)] }
 
-// timeline is trace_view.json, or msprof's own.
-type timeline struct {
-	input *intake.Input
-	list  *traceevent.List
+// A timeline has a named pid for each layer of the system. These layers hold the tasks, and the runtime's calls.
+const (
+	hardwareLayer = "Ascend Hardware"
+	runtimeLayer  = "CANN"
+)
+
+// operatorFlowCategory is the category of the flow from an operator to a task that it queued.
+const operatorFlowCategory = "async_npu"
+
+// timelineFile is trace_view.json, or msprof's own timeline.
+type timelineFile struct {
+	in   *intake.Input
+	list *traceevent.List
 }
 
-func findTimeline(_ context.Context, in *intake.Input) (form, error) {
-	list, _ := traceevent.Find(in, nil) // a later format says what is wrong with it
+// recognizeTimeline returns nil unless the input is a list of trace events that starts with Ascend's, and with
+// none of Kineto's.
+func recognizeTimeline(in *intake.Input) profileFile {
+	list, _ := traceevent.Find(in, nil) // A later format says what is wrong with the file.
 	if list == nil {
-		return nil, nil
+		return nil
 	}
-	ours, kineto := false, false
+	var sawAscend, sawKineto bool
 	list.Sample(argumentField, func(r *traceevent.Record) {
-		kineto = kineto || r.Raw(externalID) != nil
-		switch category, name := r.Text(traceevent.Category), r.Text(label); {
-		case r.Phase() == 'M':
-			ours = ours || name == hardwareTrack || name == "CANN"
-		case r.Raw(taskType) != nil,
-			r.Raw(connection) != nil && r.Raw(level) != nil,
-			category == "async_npu",
-			category == "async_task_queue":
-			ours = true
-		case category == "cpu_op" && list.Bare: // the device's events come after all of the host's
-			ours = ours || r.Raw(forwardThread) != nil || strings.HasPrefix(string(r.Raw(traceevent.Timestamp)), `"`)
-		}
+		sawAscend = sawAscend || isAscendRecord(r, list.IsBareArray)
+		sawKineto = sawKineto || r.Has(argExternalID)
 	})
-	if !ours || kineto {
-		return nil, nil
+	if !sawAscend || sawKineto {
+		return nil
 	}
-	return timeline{in, list}, nil
+	return timelineFile{in: in, list: list}
 }
 
-func (timeline) format() string { return "ascend-trace-view" }
+// isAscendRecord reports whether a record has something that only Ascend's profilers write.
+func isAscendRecord(r *traceevent.Record, inBareArray bool) bool {
+	category := r.Text(traceevent.Category)
+	switch {
+	case r.Phase() == traceevent.PhaseMetadata:
+		return r.Text(argName) == hardwareLayer || r.Text(argName) == runtimeLayer
+	case r.Has(argTaskType), r.Has(argConnection) && r.Has(argLevel):
+		return true
+	case category == operatorFlowCategory, category == "async_task_queue":
+		return true
+	case category == "cpu_op" && inBareArray:
+		// The device's events come after all of the host's, so a sample may hold nothing but operators.
+		hasQuotedTime := bytes.HasPrefix(r.Raw(traceevent.Timestamp), []byte(`"`))
+		return r.Has(argForwardThread) || hasQuotedTime
+	}
+	return false
+}
 
-// isKernel leaves out a collective's sub-tasks, and the tasks that only order streams.
+func (f timelineFile) input() *intake.Input { return f.in }
+func (timelineFile) format() string         { return formatTimeline }
+
+// kernelTaskPrefixes start the types of the tasks that compute.
+var kernelTaskPrefixes = []string{"AI_", "MIX_", "DSA", "KERNEL_"}
+
+// isKernel reports whether a task computes. The others copy memory, order streams, or are steps of a collective.
 func isKernel(r *traceevent.Record) bool {
-	task := r.Text(taskType)
-	return r.Text(traceevent.Name) != copyTask &&
-		(task == "Other" || strings.HasPrefix(task, "AI_") || strings.HasPrefix(task, "MIX_") || strings.HasPrefix(task, "DSA") || strings.HasPrefix(task, "KERNEL_"))
-}
-
-func (t timeline) hasKernels(ctx context.Context) (found bool) {
-	if t.input.WillRead(ctx, 3) != nil {
+	if r.Text(traceevent.Name) == memcpyTask {
 		return false
 	}
-	look := func(r *traceevent.Record) bool {
-		found = found || r.Phase() == 'X' && isKernel(r)
+	taskType := r.Text(argTaskType)
+	for _, prefix := range kernelTaskPrefixes {
+		if strings.HasPrefix(taskType, prefix) {
+			return true
+		}
+	}
+	return taskType == "Other"
+}
+
+// hasKernels reads the whole timeline, and reports whether it holds a kernel.
+func (f timelineFile) hasKernels(ctx context.Context) bool {
+	const passes = 3 // The import makes two more.
+	if f.in.PlanPasses(ctx, passes) != nil {
+		return false
+	}
+	defer f.in.Release()
+	found := false
+	check := func(r *traceevent.Record) bool {
+		found = found || r.Phase() == traceevent.PhaseComplete && isKernel(r)
 		return true
 	}
-	_, _ = t.list.Read(ctx, traceevent.Each(argumentField, look, nil)) // importing it reports any failure
-	t.input.Rest()
+	_, _ = f.list.Read(ctx, traceevent.Each(argumentField, check, nil)) // Importing the file reports any failure.
 	return found
 }
 
-// seemsClosed looks at the end of a plain file. It takes a packed one to be whole.
-func (t timeline) seemsClosed() bool {
-	file, err := os.Open(t.input.Path)
+// seemsComplete reports whether a timeline ends in its closing bracket. It looks only at a plain file that starts
+// with the opening one, and takes any other, such as a compressed file, to be complete.
+func (f timelineFile) seemsComplete() bool {
+	file, err := os.Open(f.in.Path)
 	if err != nil {
 		return false
 	}
 	defer file.Close()
 	var first, last [2]byte
-	size, _ := file.Seek(0, io.SeekEnd) // importing it reports any failure
+	size, _ := file.Seek(0, io.SeekEnd) // Importing the file reports any failure.
 	_, _ = file.ReadAt(first[:], 0)
-	_, _ = file.ReadAt(last[:], size-2)
+	_, _ = file.ReadAt(last[:], size-int64(len(last)))
 	return first[0] != '[' || bytes.Contains(last[:], []byte("]"))
 }
 
-const (
-	hardwareTrack = "Ascend Hardware"
-	copyTask      = "MEMCPY_ASYNC"
-)
-
-// tracks is what a first reading shows, since names and flows come after the events that they describe.
-type tracks struct {
-	names          map[string]string // by pid
-	devices        map[string]trace.Optional
-	operators      intake.Links // by the start of the work that they queued, which is a flow's id
-	cannProcesses  map[int64]bool
-	hasCollectives bool
+// timelineReader is the state of the second pass over one timeline, which converts its events.
+type timelineReader struct {
+	*recording
+	launches  intake.LaunchCache
+	operators operatorCache
 }
 
-var deviceLabel = regexp.MustCompile(`^NPU ?(\d+)$`)
-
-func (r *recording) surveyTimelines(ctx context.Context, parts []part) error {
-	r.tracks = &tracks{
-		names:         map[string]string{},
-		devices:       map[string]trace.Optional{},
-		cannProcesses: map[int64]bool{},
+func (f timelineFile) read(ctx context.Context, into *recording) error {
+	reader := timelineReader{recording: into, launches: intake.LaunchCache{}, operators: operatorCache{}}
+	result, err := f.list.Read(ctx, traceevent.Each(argumentField, reader.addRecord, into.sink.Err))
+	if err != nil {
+		return err
 	}
-	survey := traceevent.Each(argumentField, r.tracks.observe, nil)
-	survey.Flows = true
-	for _, p := range parts {
-		if t, ok := p.form.(timeline); ok {
-			if err := t.input.WillRead(ctx, 2); err != nil {
-				return err
-			}
-			if _, err := t.list.Read(ctx, survey); err != nil {
-				return err
-			}
-		}
-	}
+	result.Warn(into.sink.Target, into.sink.Len())
 	return nil
 }
 
-func (t *tracks) observe(r *traceevent.Record) bool {
-	switch pid, name := r.Text(traceevent.Process), r.Text(traceevent.Name); {
-	case r.Phase() == 's' && r.Text(traceevent.Category) == "async_npu":
-		if start, ok := r.Time(traceevent.Microseconds); ok {
-			t.operators.Add(r.Number(traceevent.Key).Or(0), start)
-		}
-	case r.Phase() == 'X':
-		t.hasCollectives = t.hasCollectives ||
-			isCollective(name) && r.Raw(taskType) == nil && r.Raw(level) == nil && r.Raw(traceevent.Category) == nil
-	case r.Phase() != 'M' || len(t.names) > intake.MaxWorkers*32:
-	case name == "process_name":
-		t.names[strings.Clone(pid)] = strings.Clone(r.Text(label))
-		if r.Text(label) == "CANN" {
-			t.cannProcesses[r.Number(traceevent.Process).Or(0)>>processShift] = true
-		}
-	case name == "process_labels":
-		if match := deviceLabel.FindStringSubmatch(r.Text(label)); match != nil {
-			t.devices[strings.Clone(pid)] = jsonscan.Optional([]byte(match[1]))
-		}
-	}
-	return true
-}
-
-// Since 2024 a pid has the process above its low ten bits.
-const processShift, deviceMask = 10, 31
-
-// deviceOf falls back on the pid, whose low five bits hold the device, or before 2024 its last two digits.
-func (t *tracks) deviceOf(r *traceevent.Record) trace.Optional {
-	device, known := t.devices[r.Text(traceevent.Process)]
-	if pid := r.Number(traceevent.Process); !known && pid.Known() {
-		device = trace.Some(pid.Or(0) % 100)
-		if process := pid.Or(0) >> processShift; process > 0 && t.cannProcesses[process] {
-			device = trace.Some(pid.Or(0) & deviceMask)
-		}
-		t.devices[strings.Clone(r.Text(traceevent.Process))] = device
-	}
-	return device
-}
-
-type timelineReader struct {
-	*recording
-	launches intake.Launches
-	inputs   inputs
-}
-
-func (t timeline) read(ctx context.Context, into *recording) error {
-	reader := timelineReader{into, intake.Launches{}, inputs{}}
-	ending, err := t.list.Read(ctx, traceevent.Each(argumentField, reader.add, into.Err))
-	if err == nil {
-		ending.Warn(into.Target, into.Len())
-	}
-	return err
-}
-
-func (t timelineReader) add(r *traceevent.Record) bool {
-	track := t.tracks.names[r.Text(traceevent.Process)]
-	if r.Phase() == 'C' &&
-		(track == "NPU MEM" || track == "AI Core Freq") { // the other counters are of single units, by the thousand
-		return r.Samples(func(e *trace.Event) {
-			e.Device = t.tracks.deviceOf(r)
-			t.Add(0, e)
+// addRecord converts a range or a counter according to its layer. It returns false if the times cannot be read.
+func (t timelineReader) addRecord(r *traceevent.Record) bool {
+	layer := t.timelineIndex.layerOfPID[r.Text(traceevent.Process)]
+	// The other layers' counters describe single units of the chip, and there are thousands of them.
+	if r.Phase() == traceevent.PhaseCounter && (layer == "NPU MEM" || layer == "AI Core Freq") {
+		return r.EachCounterSample(func(e *trace.Event) {
+			e.Device = t.timelineIndex.deviceOf(r)
+			t.addEvent(e)
 		})
 	}
-	if r.Phase() != 'X' {
+	if r.Phase() != traceevent.PhaseComplete {
 		return true
 	}
-	e := trace.Event{Name: r.Text(traceevent.Name), Correlation: idOf(r.Number(connection))}
+	e := trace.Event{Name: r.Text(traceevent.Name), Correlation: validID(r.Number(argConnection))}
 	if !r.Span(&e, traceevent.Microseconds) {
 		return false
 	}
 	switch {
-	case track == hardwareTrack || r.Raw(taskType) != nil:
-		t.addTask(r, &e)
-	case track == "HCCL" || track == "Communication":
-		if isCollective(e.Name) {
-			e.Device, e.Operator = t.tracks.deviceOf(r), t.tracks.operators.Of(trace.Some(e.Start))
-			e.Bytes = messageSize(e.Name, r.Text(elementType), r.Number(elementCount))
-			t.addCollective(&e)
-		}
-	default:
-		t.addHostEvent(r, &e, track)
+	case layer == hardwareLayer || r.Has(argTaskType):
+		t.addTask(&e, r)
+	case layer != "HCCL" && layer != "Communication":
+		t.addHostEvent(&e, r, layer)
+	case isCollective(e.Name): // The other events of these layers are the steps of collectives.
+		t.setDeviceAndOperator(&e, r)
+		e.Bytes = messageBytes(e.Name, r.Text(argDtype), r.Number(argCount))
+		t.addCollective(&e)
 	}
 	return true
 }
 
-func (t timelineReader) addTask(r *traceevent.Record, e *trace.Event) {
-	e.Device, e.Stream, e.Operator = t.tracks.deviceOf(
-		r,
-	), r.Number(
-		traceevent.Thread,
-	), t.tracks.operators.Of(
-		trace.Some(e.Start),
-	)
+func (t timelineReader) setDeviceAndOperator(e *trace.Event, r *traceevent.Record) {
+	e.Device = t.timelineIndex.deviceOf(r)
+	e.Operator = t.timelineIndex.operatorOfTaskStart.Get(trace.Some(e.Start))
+}
+
+// addTask adds a device task if it is a copy or a kernel, unless it repeats a collective that is listed separately.
+func (t timelineReader) addTask(e *trace.Event, r *traceevent.Record) {
+	t.setDeviceAndOperator(e, r)
+	e.Stream = r.Number(traceevent.Thread)
 	switch {
-	case e.Name == copyTask:
-		e.Kind, e.Bytes = trace.Memcpy, r.Number(byteCount)
-		t.Add(0, e)
-	case isKernel(r) && (!t.tracks.hasCollectives || !isCarrier(e.Name) && !isCollective(e.Name)):
-		t.addKernel(e, t.launches, trace.Optional{}, r.Number(modelID))
+	case e.Name == memcpyTask:
+		e.Kind = trace.Memcpy
+		e.Bytes = r.Number(argBytes)
+		t.addEvent(e)
+	case !isKernel(r):
+	case t.timelineIndex.listsCollectives && (isCollectiveTask(e.Name) || isCollective(e.Name)):
+	default:
+		t.addKernel(e, t.launches, trace.Optional{}, r.Number(argModelID))
 	}
 }
 
-func (t timelineReader) addHostEvent(r *traceevent.Record, e *trace.Event, track string) {
-	switch category := r.Text(traceevent.Category); {
+// addHostEvent adds an operator, a Python call, a runtime call or an annotation. It drops the other host events,
+// which describe the queue between two threads, or are figures that the profiler has derived.
+func (t timelineReader) addHostEvent(e *trace.Event, r *traceevent.Record, layer string) {
+	category := r.Text(traceevent.Category)
+	switch {
 	case category == "cpu_op":
-		t.inputs.completeOperator(e, r.Text(shapes), r.Text(types))
-		e.Stack, t.worker.PID = traceevent.Stack(r.Text(callStack)), cmp.Or(t.worker.PID, r.Number(traceevent.Process))
+		t.operators.setOperatorFields(e, r.Text(argShapes), r.Text(argInputTypes))
+		e.Stack = traceevent.ConvertCallStack(r.Text(argCallStack))
+		t.worker.PID = cmp.Or(t.worker.PID, r.Number(traceevent.Process))
 	case category == "python_function":
 		e.Kind = trace.PythonFrame
-	case track == "CANN" || r.Raw(level) != nil:
+	case layer == runtimeLayer || r.Has(argLevel):
 		e.Kind = trace.Launch
-	case category == "user_annotation", category == "GC", strings.HasPrefix(strings.ToLower(track), "msproftx"):
+	case category == "user_annotation", category == "GC", strings.HasPrefix(strings.ToLower(layer), "msproftx"):
 		e.Kind = trace.Annotation
 		e.MarkIfStep()
-	default: // the queue between threads, and figures that the profiler derived
+	default:
 		return
 	}
 	e.Thread = r.Number(traceevent.Thread)
-	t.Add(0, e)
+	t.addEvent(e)
 }

@@ -1,8 +1,8 @@
 package chrome
 
 import (
+	"fmt"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -10,101 +10,123 @@ import (
 	"github.com/kernelight/kernelight/trace/internal/traceevent"
 )
 
-// process is a pid, which may be a number or any text.
-type process struct {
-	label  string // its name, or else its pid
-	pid    trace.Optional
-	rank   trace.Optional
-	tracks map[string]*track
-
-	hasDeviceWork, hasHostWork bool
-	// owner numbers the real process. Some tools give each device a pid of its own.
-	owner int64
-}
-
-// track is a tid.
-type track struct {
-	*process
-	name   string
-	number int64 // the tid, or one made up for a tid that is text
-
-	hasDeviceCategory, hasHostCategory, hasNoCategory bool
-
-	// Its events are device work, or else a summary of such work, unless their category says otherwise.
-	isDevice, isSummary bool
-	device, stream      trace.Optional
-	open                []trace.Event // begun, and not yet ended
-}
-
-// layout is what a first reading shows, since a track can be named after its events.
-type layout struct {
-	processes []*process
-	byPID     map[string]*process
-	tracks    int
-}
-
+// maxTracks bounds the memory for a file in which every event has a new tid.
 const maxTracks = 1 << 18
 
-// trackOf returns nil for a new track past the limit.
-func (l *layout) trackOf(r *traceevent.Record) *track {
-	p := l.byPID[r.Text(traceevent.Process)]
+// process holds the tracks with one pid, which in the file may be a number or any text.
+type process struct {
+	name       string // It is the pid as text, unless metadata gives a name.
+	pid        trace.Optional
+	rank       trace.Optional
+	trackByTID map[string]*track
+
+	hasDeviceWork, hasHostWork bool
+	// ownerIndex is the index of the real process that this one belongs to. It differs from its own index where
+	// a tool has given each device a pid of its own.
+	ownerIndex int64
+}
+
+// track describes the events with one pid and tid, which a viewer draws as one row.
+type track struct {
+	process *process
+	name    string // It is the tid as text, unless metadata gives a name.
+	number  int64  // It is the tid, or a negative number that stands for a tid that is text.
+
+	// These say whether any of its ranges has a category of device work, one of host work, or no known category.
+	hasDeviceCategory, hasHostCategory, hasUnknownCategory bool
+
+	// These say what its ranges with no known category are: device work, ranges that only span such work, or,
+	// if neither is set, host work.
+	holdsDeviceWork, summarizesDeviceWork bool
+	device, stream                        trace.Optional
+
+	openRanges []trace.Event // They have begun and not yet ended, and the innermost is last.
+}
+
+// trackIndex holds a file's processes and tracks, which the first pass over the file finds.
+type trackIndex struct {
+	processes    []*process
+	processByPID map[string]*process
+	trackCount   int
+}
+
+// trackOf returns the track of a record, and adds it if it is new. It returns nil for a new track past the limit.
+func (x *trackIndex) trackOf(r *traceevent.Record) *track {
+	pid, tid := r.Text(traceevent.Process), r.Text(traceevent.Thread)
+	p := x.processByPID[pid]
 	if p != nil {
-		if t := p.tracks[r.Text(traceevent.Thread)]; t != nil {
+		if t := p.trackByTID[tid]; t != nil {
 			return t
 		}
 	}
-	l.tracks++
-	if l.tracks > maxTracks {
+	x.trackCount++
+	if x.trackCount > maxTracks {
 		return nil
 	}
 	if p == nil {
-		p = &process{
-			label:  strings.Clone(r.Text(traceevent.Process)),
-			pid:    r.Number(traceevent.Process),
-			tracks: map[string]*track{},
-		}
-		l.byPID[p.label], l.processes = p, append(l.processes, p)
+		p = &process{name: strings.Clone(pid), pid: r.Number(traceevent.Process), trackByTID: map[string]*track{}}
+		x.processByPID[p.name] = p
+		x.processes = append(x.processes, p)
 	}
-	t := &track{
-		process: p,
-		name:    strings.Clone(r.Text(traceevent.Thread)),
-		number:  r.Number(traceevent.Thread).Or(int64(-l.tracks)),
-	}
-	p.tracks[t.name] = t
+	t := &track{process: p, name: strings.Clone(tid), number: r.Number(traceevent.Thread).Or(int64(-x.trackCount))}
+	p.trackByTID[t.name] = t
 	return t
 }
 
-func (l *layout) observe(r *traceevent.Record) bool {
+func (x *trackIndex) checkLimit() error {
+	if x.trackCount > maxTracks {
+		return fmt.Errorf("it has more tracks than the limit of %d", maxTracks)
+	}
+	return nil
+}
+
+// observe notes a record's track, with the category or the name that the record gives it. It always returns true.
+func (x *trackIndex) observe(r *traceevent.Record) bool {
 	phase := r.Phase()
-	if !strings.ContainsRune("MXBbC", rune(phase)) {
+	if !startsRange(phase) && phase != traceevent.PhaseMetadata && phase != traceevent.PhaseCounter {
 		return true
 	}
-	t := l.trackOf(r)
-	switch kind := kindOf(r.Text(traceevent.Category)); {
-	case t == nil, phase == 'C':
-	case phase != 'M':
-		t.hasDeviceCategory = t.hasDeviceCategory || kind.OnDevice()
-		t.hasHostCategory = t.hasHostCategory || kind != 0 && !kind.OnDevice()
-		t.hasNoCategory = t.hasNoCategory || kind == 0
+	t := x.trackOf(r)
+	switch {
+	case t == nil, phase == traceevent.PhaseCounter:
+	case startsRange(phase):
+		t.noteKind(kindOfCategories(r.Text(traceevent.Category)))
 	case r.Text(traceevent.Name) == "process_name":
-		t.label, t.rank = strings.Clone(r.Text(label)), r.Number(rank)
+		t.process.name = strings.Clone(r.Text(argName))
+		t.process.rank = r.Number(argRank)
 	case r.Text(traceevent.Name) == "thread_name":
-		t.name = strings.Clone(r.Text(label))
+		t.name = strings.Clone(r.Text(argName))
 	}
 	return true
 }
 
+func (t *track) noteKind(kind trace.Kind) {
+	switch {
+	case kind == 0:
+		t.hasUnknownCategory = true
+	case kind.OnDevice():
+		t.hasDeviceCategory = true
+	default:
+		t.hasHostCategory = true
+	}
+}
+
 var (
-	// A bare "GPU Process", as a browser has, runs on the host.
-	deviceLabel = regexp.MustCompile(
-		`(?i)(?:^|[^a-z])(?:[gnxt]pu|cuda|device)[ :#_-]{0,2}(\d+)|^(?:gpu|cuda functions)$`,
-	)
-	streamLabel = regexp.MustCompile(`(?i)(?:^|[^a-z])stream[ :#_-]{0,2}(\d+)`)
-	rankLabel   = regexp.MustCompile(`(?i)(?:^|[^a-z])rank[ :#_=-]?(\d+)`)
-	hostLabel   = regexp.MustCompile(`(?i)(^|[^a-z])(cpu|host|python)|stream:all`)
+	// deviceInName needs a number or an exact name, because a browser's "GPU Process" runs on the host.
+	deviceInName = regexp.MustCompile(
+		`(?i)(?:^|[^a-z])(?:[gnxt]pu|cuda|device)[ :#_-]{0,2}(\d+)|^(?:gpu|cuda functions)$`)
+	streamInName = regexp.MustCompile(`(?i)(?:^|[^a-z])stream[ :#_-]{0,2}(\d+)`)
+	rankInName   = regexp.MustCompile(`(?i)(?:^|[^a-z])rank[ :#_=-]?(\d+)`)
+	hostInName   = regexp.MustCompile(`(?i)(^|[^a-z])(cpu|host|python)|stream:all`)
 )
 
-func numberIn(pattern *regexp.Regexp, text string) trace.Optional {
+// namesADevice reports whether the name of a process or a track is that of a device.
+func namesADevice(name string) bool {
+	return deviceInName.MatchString(name) && !hostInName.MatchString(name)
+}
+
+// matchedNumber returns the number that the pattern's first group matches in the text.
+func matchedNumber(pattern *regexp.Regexp, text string) trace.Optional {
 	if match := pattern.FindStringSubmatch(text); match != nil {
 		if n, err := strconv.ParseInt(match[1], 10, 64); err == nil {
 			return trace.Some(n)
@@ -113,40 +135,64 @@ func numberIn(pattern *regexp.Regexp, text string) trace.Optional {
 	return trace.Optional{}
 }
 
-// settle decides what each track is, and which processes are one.
-func (l *layout) settle() {
-	var hosts []*process
-	mixed := false
-	for i, p := range l.processes {
-		p.owner = int64(i)
+// classify decides, after the first pass, what each track holds and which pids are really one process.
+func (x *trackIndex) classify() {
+	for i, p := range x.processes {
+		p.ownerIndex = int64(i)
 		if !p.rank.Known() {
-			p.rank = numberIn(rankLabel, p.label)
+			p.rank = matchedNumber(rankInName, p.name)
 		}
-		p.settleTracks()
-		if p.hasHostWork {
-			hosts, mixed = append(hosts, p), mixed || p.hasDeviceWork
-		}
+		p.classifyTracks()
 	}
-	if len(hosts) == 1 && !mixed &&
-		!slices.ContainsFunc(l.processes, func(p *process) bool { return p.rank.Known() && p.rank != hosts[0].rank }) {
-		for _, p := range l.processes {
-			p.owner = hosts[0].owner
+	if host := x.soleHostProcess(); host != nil {
+		for _, p := range x.processes {
+			p.ownerIndex = host.ownerIndex
 		}
 	}
 }
 
-func (p *process) settleTracks() {
-	onDevice, labelled, hasStreams := deviceLabel.MatchString(p.label) && !hostLabel.MatchString(p.label), false, false
-	for _, t := range p.tracks {
-		t.stream, t.device = numberIn(streamLabel, t.name), numberIn(deviceLabel, t.name+" "+p.label)
-		labelled, hasStreams = labelled || t.hasDeviceCategory, hasStreams || t.stream.Known()
+// soleHostProcess returns the process that all others are devices of, or nil. That is the only process with host
+// work, provided that it has no device work itself, and that no other process has a different rank.
+func (x *trackIndex) soleHostProcess() *process {
+	var host *process
+	for _, p := range x.processes {
+		if !p.hasHostWork {
+			continue
+		}
+		if host != nil || p.hasDeviceWork {
+			return nil
+		}
+		host = p
 	}
-	for _, t := range p.tracks {
+	for _, p := range x.processes {
+		if host != nil && p.rank.Known() && p.rank != host.rank {
+			return nil
+		}
+	}
+	return host
+}
+
+// classifyTracks decides from their names which of a process's tracks hold device work. If categories mark any of
+// the process's work as device work, names do not count.
+func (p *process) classifyTracks() {
+	isDevice := namesADevice(p.name)
+	var hasDeviceCategory, hasStreams bool
+	for _, t := range p.trackByTID {
+		t.stream = matchedNumber(streamInName, t.name)
+		t.device = matchedNumber(deviceInName, t.name+" "+p.name)
+		hasDeviceCategory = hasDeviceCategory || t.hasDeviceCategory
+		hasStreams = hasStreams || t.stream.Known()
+	}
+	for _, t := range p.trackByTID {
 		// XLA repeats a device's kernels as operators and modules, on tracks beside its streams.
-		t.isDevice = !labelled &&
-			(onDevice && (t.stream.Known() || !hasStreams) || deviceLabel.MatchString(t.name) && !hostLabel.MatchString(t.name))
-		t.isSummary = onDevice && !t.isDevice && !t.hasHostCategory
-		p.hasDeviceWork = p.hasDeviceWork || t.hasDeviceCategory || t.hasNoCategory && t.isDevice
-		p.hasHostWork = p.hasHostWork || t.hasHostCategory || t.hasNoCategory && !t.isDevice && !t.isSummary
+		isStreamOfDevice := isDevice && (t.stream.Known() || !hasStreams)
+		t.holdsDeviceWork = !hasDeviceCategory && (isStreamOfDevice || namesADevice(t.name))
+		t.summarizesDeviceWork = isDevice && !t.holdsDeviceWork && !t.hasHostCategory
+		if t.hasDeviceCategory || t.hasUnknownCategory && t.holdsDeviceWork {
+			p.hasDeviceWork = true
+		}
+		if t.hasHostCategory || t.hasUnknownCategory && !t.holdsDeviceWork && !t.summarizesDeviceWork {
+			p.hasHostWork = true
+		}
 	}
 }

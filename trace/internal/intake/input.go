@@ -8,62 +8,113 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"slices"
 
 	"github.com/kernelight/kernelight/internal/scratch"
+	"github.com/kernelight/kernelight/internal/textio"
 )
 
-// Input is one file. Its text is what remains after gzip and a byte order mark.
+// Input is one file to import. Its text is its content after textio has decompressed and decoded it. The file is
+// opened when it is first read, and the start of its text is buffered, so that every format can look at it even
+// if it is a pipe.
 type Input struct {
-	// Path is the file as messages name it, and Name as the trace stores it.
+	// Path is where the file lies on disk. Name is the shorter form that the trace stores.
 	Path, Name string
-	// Progress, if set, is told of more bytes of the file that have been read.
+	// Encoding is the name of the text's encoding, or empty for UTF-8.
+	Encoding string
+	// Progress, if set, is called with each number of bytes that have been read from the file.
 	Progress func(bytes int64)
 
-	file    *os.File
-	isPipe  bool
-	rest    io.Reader // what follows head; nil if the file must be opened first
-	head    []byte
-	headErr error
+	file      *os.File
+	fileBytes *progressReader
+	content   *textio.Content
+	isPipe    bool
+	// pipedArchive is the whole of a pipe that turned out to hold an archive.
+	pipedArchive io.Reader
 
-	copyFolder *scratch.Folder
-	copyPath   string // of the text, on disk
-	copyErr    error  // why the copy ends
+	head    []byte    // This is the start of the text.
+	headErr error     // It says why head could not grow further.
+	rest    io.Reader // It gives the text after head, and is nil if the file must be opened first.
 
-	readings int64
-	ctx      context.Context // if set, its end stops every read of the file
+	copyDir  *scratch.Folder
+	copyPath string // It is the path of a temporary copy of the text, or empty.
+	copyErr  error  // It says why the copy ends: io.EOF if the copy is complete.
+	copiedPipe bool // It is set if the copy is of a pipe.
+
+	passes    int64 // It is how often the text will be read, and 0 while the format is being recognized.
+	validator *utf8Validator
+	ctx       context.Context // If it is set, reading stops when it ends.
 }
 
+// binarySignatures start the binary files that profilers write: SQLite, and the reports of Nsight Systems and
+// Nsight Compute. Those are never decoded, whatever encoding is named for the text files beside them.
+var binarySignatures = []string{"SQLite format 3\x00", "NVIDIA Tegra Profiler Report", "NVR\x00"}
+
+// open prepares in.rest, unless that has been done. It fails with textio.ErrArchive for an archive.
 func (in *Input) open() error {
 	if in.rest != nil {
 		return nil
 	}
-	in.Rest()
-	path := in.Path
+	in.Release()
 	if in.copyPath != "" {
-		path = in.copyPath
+		return in.openCopy()
 	}
-	file, err := os.Open(path)
+	file, err := os.Open(in.Path)
 	if err != nil {
 		return err
 	}
 	info, err := file.Stat()
-	in.file, in.isPipe = file, err != nil || !info.Mode().IsRegular()
-	if in.copyPath != "" {
-		in.rest = io.MultiReader(file, failing{in.copyErr})
-		return nil
+	in.file = file
+	in.isPipe = err != nil || !info.Mode().IsRegular()
+	in.fileBytes = &progressReader{input: in, file: file}
+
+	var source io.Reader = in.fileBytes
+	if in.isPipe {
+		var isArchive bool
+		source, isArchive = textio.PeekArchive(source)
+		if isArchive {
+			in.pipedArchive = source
+			return textio.ErrArchive
+		}
 	}
-	in.rest, err = Text(counting{file, in})
+	in.content, err = textio.Decompress(source)
+	if err != nil {
+		return err
+	}
+	in.rest = ignoreTrailingData{in.content}
+	if !in.isBinary() {
+		in.rest, err = textio.Decode(in.rest, in.Encoding)
+	}
 	return err
 }
 
-// Head returns the first size bytes of the text, or fewer and the reason, which is io.EOF at a clean end.
+func (in *Input) openCopy() error {
+	file, err := os.Open(in.copyPath)
+	if err != nil {
+		return err
+	}
+	in.file = file
+	in.isPipe = false
+	in.rest = io.MultiReader(file, errorReader{in.copyErr})
+	return nil
+}
+
+func (in *Input) isBinary() bool {
+	for _, signature := range binarySignatures {
+		if start, _ := in.content.Peek(len(signature)); string(start) == signature {
+			return true
+		}
+	}
+	return false
+}
+
+// Head returns the first size bytes of the text. If there are fewer, it also returns the reason, which is io.EOF
+// at a clean end. A caller may ignore the error, because it comes back when the whole text is read.
 func (in *Input) Head(size int) ([]byte, error) {
 	if err := in.open(); err != nil {
 		return nil, err
 	}
 	if len(in.head) < size && in.headErr == nil {
-		in.head, in.headErr = ReadMore(in.head, in.rest, size-len(in.head))
+		in.head, in.headErr = AppendFrom(in.head, in.rest, size-len(in.head))
 	}
 	if len(in.head) >= size {
 		return in.head[:size], nil
@@ -71,37 +122,56 @@ func (in *Input) Head(size int) ([]byte, error) {
 	return in.head, in.headErr
 }
 
-// StartsWith reports whether the text begins so.
-func (in *Input) StartsWith(prefix string) bool {
-	head, _ := in.Head(len(prefix)) // a failure comes back when the text is read
+// HasPrefix reports whether the text starts with the prefix.
+func (in *Input) HasPrefix(prefix string) bool {
+	head, _ := in.Head(len(prefix))
 	return string(head) == prefix
 }
 
-// Text returns the text from its start. To call it again, call WillRead first.
+// Text returns the whole text, from its start. A caller that needs it more than once calls PlanPasses first.
 func (in *Input) Text() (io.Reader, error) {
+	text, err := in.takeContent()
+	if err != nil {
+		return nil, err
+	}
+	in.validator = &utf8Validator{source: text}
+	return in.validator, nil
+}
+
+// takeContent returns the head followed by the rest, and leaves the input to be opened again for the next reader.
+func (in *Input) takeContent() (io.Reader, error) {
 	if err := in.open(); err != nil {
 		return nil, err
 	}
 	rest := in.rest
-	in.rest, in.readings = nil, max(in.readings, 1)
+	in.rest = nil
+	in.passes = max(in.passes, 1)
 	if in.headErr != nil {
-		rest = failing{in.headErr}
+		rest = errorReader{in.headErr}
 	}
 	return io.MultiReader(bytes.NewReader(in.head), rest), nil
 }
 
-// WillRead prepares for reading the text several times, which costs a pipe a copy on disk.
-func (in *Input) WillRead(ctx context.Context, times int) error {
-	in.readings = int64(times)
+// HasInvalidUTF8 reports whether the last reader that Text returned has met bytes that are not valid UTF-8.
+func (in *Input) HasInvalidUTF8() bool { return in.validator != nil && in.validator.foundInvalid.Load() }
+
+// PlanPasses says how many times the text will be read, so that progress is counted correctly. It copies a pipe
+// to disk, so that the pipe can be read again.
+func (in *Input) PlanPasses(ctx context.Context, passes int) error {
+	in.passes = int64(passes)
 	if !in.isPipe {
 		return nil
 	}
 	return in.copyToDisk(ctx)
 }
 
-// File returns the path of a file that holds the text, for what cannot read a stream.
-func (in *Input) File(ctx context.Context) (string, error) {
-	if in.copyPath == "" && !in.isPipe && !in.isPacked() {
+// PlainFile returns the path of an uncompressed regular file with the input's content, for SQLite and other readers
+// that cannot take a stream. That is a temporary copy if the input is compressed or is a pipe.
+func (in *Input) PlainFile(ctx context.Context) (string, error) {
+	if err := in.open(); err != nil {
+		return "", err
+	}
+	if in.copyPath == "" && !in.isPipe && !in.content.Compressed {
 		return in.Path, nil
 	}
 	if err := in.copyToDisk(ctx); err != nil {
@@ -113,76 +183,82 @@ func (in *Input) File(ctx context.Context) (string, error) {
 	return in.copyPath, nil
 }
 
-// IsPipe reports whether the input, once it has been opened, is one that can be read only once.
-func (in *Input) IsPipe() bool { return in.isPipe }
+// IsPipe reports whether the input can be read only once. It is known after the input has been opened.
+func (in *Input) IsPipe() bool { return in.isPipe || in.copiedPipe }
 
-// TextSize reads the whole file to measure its text. Of two copies of a file, one that is cut short has less.
-func (in *Input) TextSize(ctx context.Context) (size int64) {
+// PipedArchive returns the whole stream of a pipe for which Head has failed with textio.ErrArchive.
+// It returns nil for any other input.
+func (in *Input) PipedArchive() io.Reader { return in.pipedArchive }
+
+// measureText reads the whole file once more, and returns the size of its text. It returns 0 for a pipe.
+func (in *Input) measureText(ctx context.Context) int64 {
 	if in.isPipe {
 		return 0
 	}
-	again := &Input{Path: in.Path}
+	again := &Input{Path: in.Path, Encoding: in.Encoding}
 	defer again.Close()
 	again.CancelWith(ctx)
-	if text, err := again.Text(); err == nil {
-		size, _ = io.Copy(io.Discard, text) // Importing the file reports any failure.
+	text, err := again.takeContent()
+	if err != nil {
+		return 0
 	}
+	size, _ := io.Copy(io.Discard, text) // Importing the file reports any failure.
 	return size
 }
 
-func (in *Input) isPacked() bool {
-	file, err := os.Open(in.Path)
-	if err != nil {
-		return false
-	}
-	defer file.Close()
-	magic, _ := ReadMore(nil, file, len(gzipMagic))
-	return string(magic) == gzipMagic
-}
-
+// copyToDisk writes the text to a temporary file, from which it is read afterwards. A failure to read the text is
+// kept in copyErr, so that a reader of the copy meets it at the same place.
 func (in *Input) copyToDisk(ctx context.Context) error {
 	if in.copyPath != "" {
 		return nil
 	}
-	text, err := in.Text()
+	text, err := in.takeContent()
 	if err != nil {
 		return err
 	}
-	in.copyFolder, err = scratch.Temp("input")
+	in.copyDir, err = scratch.Temp("input")
 	if err != nil {
-		return cannotCopy(err)
+		return textio.TempDirError(err)
 	}
-	file, err := os.Create(filepath.Join(in.copyFolder.Path, "input"))
+	file, err := os.Create(filepath.Join(in.copyDir.Path, "input"))
 	if err != nil {
-		return cannotCopy(err)
+		return textio.TempDirError(err)
 	}
 	defer file.Close()
 	in.copyPath = file.Name()
-	for block := []byte(nil); in.copyErr == nil && ctx.Err() == nil; {
-		block, in.copyErr = ReadMore(block[:0], text, 1<<20)
+	in.copiedPipe = in.isPipe
+
+	const blockBytes = 1 << 20
+	var block []byte
+	var copiedBytes int64
+	for in.copyErr == nil && ctx.Err() == nil {
+		block, in.copyErr = AppendFrom(block[:0], text, blockBytes)
+		copiedBytes += int64(len(block))
+		if err := textio.CheckDiskUse(in.fileBytes.total, copiedBytes); err != nil {
+			return err
+		}
 		if _, err := file.Write(block); err != nil {
-			return cannotCopy(err)
+			return textio.TempDirError(err)
 		}
 	}
 	return ctx.Err()
 }
 
-func cannotCopy(err error) error {
-	return fmt.Errorf("cannot unpack it into %s (set TMPDIR to a folder with room): %s", os.TempDir(), err.Error())
-}
-
-// Rest lets go of what can be had again, since a folder may hold thousands of files.
-func (in *Input) Rest() {
+// Release closes the file and frees its buffers, since a directory may hold thousands of files. The next read opens
+// it again. It does nothing for a pipe that has no copy on disk.
+func (in *Input) Release() {
 	if in.isPipe && in.copyPath == "" {
 		return
 	}
 	if in.file != nil {
-		_ = in.file.Close() // it was only read
+		_ = in.file.Close() // It was only read.
 	}
-	in.file, in.rest, in.head, in.headErr = nil, nil, nil, nil
+	// The content is left to the garbage collector, because a parser that was cancelled may still be reading it.
+	in.file, in.fileBytes, in.content = nil, nil, nil
+	in.head, in.headErr, in.rest = nil, nil, nil
 }
 
-// CancelWith has the context's end stop the reading, even that of a pipe that has stalled.
+// CancelWith makes reading stop when the context ends, even if it is blocked on a pipe that has stalled.
 func (in *Input) CancelWith(ctx context.Context) {
 	in.ctx = ctx
 	if pipe := in.file; in.isPipe {
@@ -190,59 +266,12 @@ func (in *Input) CancelWith(ctx context.Context) {
 	}
 }
 
-// Close removes any copy.
+// Close closes the file, and removes any temporary copy.
 func (in *Input) Close() {
 	in.isPipe = false
-	in.Rest()
-	if in.copyFolder != nil {
-		_ = in.copyFolder.Remove() // A later run removes what stays.
-		in.copyFolder, in.copyPath, in.copyErr = nil, "", nil
+	in.Release()
+	if in.copyDir != nil {
+		_ = in.copyDir.Remove() // A later run removes whatever stays.
+		in.copyDir, in.copyPath, in.copyErr = nil, "", nil
 	}
-}
-
-type counting struct {
-	io.Reader
-	input *Input
-}
-
-// Read counts nothing while the format is still being recognised.
-func (c counting) Read(into []byte) (int, error) {
-	if ctx := c.input.ctx; ctx != nil && ctx.Err() != nil {
-		return 0, ctx.Err()
-	}
-	n, err := c.Reader.Read(into)
-	if in := c.input; in.readings > 0 && in.Progress != nil {
-		in.Progress(int64(n) / in.readings)
-	}
-	return n, err
-}
-
-type failing struct{ err error }
-
-func (f failing) Read([]byte) (int, error) { return 0, f.err }
-
-// ReadMore appends size bytes, or fewer and an error. Unlike io.ReadFull, it
-// keeps a clean end apart from a gzip stream that was cut short.
-func ReadMore(to []byte, from io.Reader, size int) ([]byte, error) {
-	// Memory is asked for in two steps, since many files are far smaller than the most that is wanted of them.
-	const firstStep = 16 << 10
-	goal := len(to) + size
-	for len(to) < goal {
-		if len(to) == cap(to) && len(to) < firstStep {
-			to = slices.Grow(to, min(firstStep, goal-len(to)))
-		} else if len(to) == cap(to) {
-			to = slices.Grow(to, goal-len(to)+size/16)
-		}
-		n, err := from.Read(to[len(to):min(goal, cap(to))])
-		to = to[:len(to)+n]
-		if err != nil {
-			return to, err
-		}
-	}
-	return to, nil
-}
-
-// IsDamage tells a failed read from a text that merely ends, early or not.
-func IsDamage(err error) bool {
-	return err != nil && !errors.Is(err, io.EOF) && !errors.Is(err, io.ErrUnexpectedEOF)
 }

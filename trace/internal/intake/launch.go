@@ -2,49 +2,63 @@ package intake
 
 import "strconv"
 
-// Launch is the shape of a kernel's launch. Registers and SharedBytes are -1 if they are unknown.
+// Launch is the launch configuration of a kernel.
 type Launch struct {
-	Grid, Block            [3]int64
+	// Grid and Block are unknown if their first size is 0.
+	Grid, Block [3]int64
+	// Registers and SharedBytes are -1 if they are unknown.
 	Registers, SharedBytes int64
-	Graph                  int64 // 0 if no graph ran it
+	// Graph is the id of the graph that ran the kernel, or 0 if none did.
+	Graph int64
 }
 
-// Launches remembers the attributes of launches, of which few are distinct.
-type Launches map[Launch]string
+// LaunchCache holds the attributes of the launch configurations seen so far, of which a profile has few.
+type LaunchCache map[Launch]string
 
-// Attributes returns a launch as a kernel's attributes.
-func (known Launches) Attributes(l Launch) string {
-	const maxKnown = 1 << 16
-	if text, ok := known[l]; ok {
-		return text
+// Attributes returns the known parts of a launch configuration as the JSON of a kernel's attributes, or "".
+func (cache LaunchCache) Attributes(launch Launch) string {
+	const maxEntries = 1 << 16 // It bounds the memory for a file in which every launch differs.
+	if attributes, cached := cache[launch]; cached {
+		return attributes
 	}
-	var text []byte
-	member := func(wanted bool, key string, values ...int64) {
-		if !wanted {
-			return
-		}
-		text = append(text, `,"`+key+`":`...)
-		if len(values) == 1 {
-			text = strconv.AppendInt(text, values[0], 10)
-			return
-		}
-		for i, value := range values {
-			text = strconv.AppendInt(append(text, "[,,"[i]), value, 10)
-		}
-		text = append(text, ']')
+	if len(cache) == maxEntries {
+		clear(cache)
 	}
-	member(l.Grid[0] > 0, "grid", l.Grid[:]...)
-	member(l.Block[0] > 0, "block", l.Block[:]...)
-	member(l.Registers >= 0, "registers", l.Registers)
-	member(l.SharedBytes >= 0, "shared_bytes", l.SharedBytes)
-	member(l.Graph > 0, "graph", l.Graph)
-	if len(text) > 0 {
-		text[0] = '{'
-		text = append(text, '}')
+	attributes := launch.encode()
+	cache[launch] = attributes
+	return attributes
+}
+
+func (l Launch) encode() string {
+	var members []byte // Each starts with a comma.
+	if l.Grid[0] > 0 {
+		members = appendDimensions(members, "grid", l.Grid)
 	}
-	if len(known) == maxKnown {
-		clear(known)
+	if l.Block[0] > 0 {
+		members = appendDimensions(members, "block", l.Block)
 	}
-	known[l] = string(text)
-	return known[l]
+	if l.Registers >= 0 {
+		members = appendInteger(members, `,"registers":`, l.Registers)
+	}
+	if l.SharedBytes >= 0 {
+		members = appendInteger(members, `,"shared_bytes":`, l.SharedBytes)
+	}
+	if l.Graph > 0 {
+		members = appendInteger(members, `,"graph":`, l.Graph)
+	}
+	if len(members) == 0 {
+		return ""
+	}
+	return "{" + string(members[1:]) + "}"
+}
+
+func appendDimensions(text []byte, key string, sizes [3]int64) []byte {
+	text = appendInteger(text, `,"`+key+`":[`, sizes[0])
+	text = appendInteger(text, ",", sizes[1])
+	text = appendInteger(text, ",", sizes[2])
+	return append(text, ']')
+}
+
+func appendInteger(text []byte, prefix string, value int64) []byte {
+	return strconv.AppendInt(append(text, prefix...), value, 10)
 }

@@ -1,6 +1,5 @@
-// Package jsonscan walks JSON in place, without allocating. It forgives what
-// profilers are known to write: stray commas, missing values, bare words such
-// as inf, bad escapes and control characters in strings.
+// Package jsonscan parses JSON in place, without allocating. It accepts the mistakes that profilers are known to
+// make: stray commas, missing values, bare words such as inf, and bad escapes or control characters in strings.
 package jsonscan
 
 import (
@@ -10,55 +9,69 @@ import (
 	"math/bits"
 )
 
-// The ways in which a Cursor stops.
+// These are the errors with which a Cursor stops.
 var (
 	ErrIncomplete = errors.New("the JSON is cut short")
 	ErrSyntax     = errors.New("the JSON is malformed")
 )
 
-// Cursor is a position in JSON text. Once Err is set, its results mean nothing.
+// maxDepth is how deeply objects and arrays may be nested. Anything deeper counts as malformed.
+const maxDepth = 64
+
+// Cursor is a position in JSON text that is held in memory. Once Err is set, its methods' results mean nothing.
 type Cursor struct {
 	Data []byte
 	Pos  int
 	Err  error
 }
 
+// These bits classify the bytes of JSON text.
 const (
-	space      = 1 << iota
-	comma      // skipped like space between members
-	closer     // } or ]
-	structural // cannot be part of a number or a word
+	classSpace     = 1 << iota
+	classComma     // A comma between members is skipped like white space.
+	classCloser    // The byte is } or ].
+	classDelimiter // The byte cannot be part of a number or a bare word.
 )
 
-var classes = [256]uint8{
-	' ': space | structural, '\n': space | structural, '\r': space | structural, '\t': space | structural,
-	',': comma | structural, '}': closer | structural, ']': closer | structural,
-	'{': structural, '[': structural, '"': structural, ':': structural,
+var byteClasses = [256]uint8{
+	' ':  classSpace | classDelimiter,
+	'\n': classSpace | classDelimiter,
+	'\r': classSpace | classDelimiter,
+	'\t': classSpace | classDelimiter,
+	',':  classComma | classDelimiter,
+	'}':  classCloser | classDelimiter,
+	']':  classCloser | classDelimiter,
+	'{':  classDelimiter,
+	'[':  classDelimiter,
+	'"':  classDelimiter,
+	':':  classDelimiter,
 }
 
-// IsSpace reports whether c is JSON whitespace.
-func IsSpace(c byte) bool { return classes[c]&space != 0 }
+func isSpace(c byte) bool { return byteClasses[c]&classSpace != 0 }
 
-func skip(data []byte, i int, class uint8) int {
-	for i < len(data) && classes[data[i]]&class != 0 {
+// skipClasses returns the first index from i on whose byte is in none of the given classes, or the end of the data.
+func skipClasses(data []byte, i int, classes uint8) int {
+	for i < len(data) && byteClasses[data[i]]&classes != 0 {
 		i++
 	}
 	return i
 }
 
-func (c *Cursor) fail(at int) {
+// fail records the cursor's first error: ErrIncomplete if the index is past the data, and otherwise ErrSyntax.
+func (c *Cursor) fail(index int) {
 	if c.Err != nil {
 		return
 	}
-	c.Err, c.Pos = ErrSyntax, min(at, len(c.Data))
-	if at >= len(c.Data) {
+	c.Pos = min(index, len(c.Data))
+	c.Err = ErrSyntax
+	if index >= len(c.Data) {
 		c.Err = ErrIncomplete
 	}
 }
 
-// Peek moves past whitespace and commas, and returns the next byte.
+// Peek moves past white space and commas, and returns the next byte without consuming it.
 func (c *Cursor) Peek() byte {
-	c.Pos = skip(c.Data, c.Pos, space|comma)
+	c.Pos = skipClasses(c.Data, c.Pos, classSpace|classComma)
 	if c.Pos >= len(c.Data) {
 		c.fail(c.Pos)
 		return 0
@@ -66,7 +79,7 @@ func (c *Cursor) Peek() byte {
 	return c.Data[c.Pos]
 }
 
-// Enter steps into an object or array, if the next byte is the given bracket.
+// Enter steps into an object or array if the next byte is the given opening bracket, and reports whether it did.
 func (c *Cursor) Enter(bracket byte) bool {
 	if c.Err != nil || c.Pos >= len(c.Data) || c.Data[c.Pos] != bracket {
 		return false
@@ -75,11 +88,11 @@ func (c *Cursor) Enter(bracket byte) bool {
 	return true
 }
 
-// Key returns an object's next key, still escaped, and stops at its value.
-// It returns false after the closing brace, or on an error.
+// Key returns an object's next key, still escaped, and leaves the cursor at that key's value.
+// It returns false after the closing brace, and on an error.
 func (c *Cursor) Key() ([]byte, bool) {
 	data := c.Data
-	i := skip(data, c.Pos, space|comma)
+	i := skipClasses(data, c.Pos, classSpace|classComma)
 	if c.Err != nil || i >= len(data) || data[i] != '"' {
 		if c.Err == nil && i < len(data) && data[i] == '}' {
 			c.Pos = i + 1
@@ -89,12 +102,12 @@ func (c *Cursor) Key() ([]byte, bool) {
 		return nil, false
 	}
 	end := closingQuote(data, i+1)
-	colon := skip(data, end+1, space)
+	colon := skipClasses(data, end+1, classSpace)
 	if colon >= len(data) || data[colon] != ':' {
 		c.fail(colon)
 		return nil, false
 	}
-	c.Pos = skip(data, colon+1, space)
+	c.Pos = skipClasses(data, colon+1, classSpace)
 	return data[i+1 : end], true
 }
 
@@ -107,14 +120,14 @@ func (c *Cursor) Value() []byte {
 		case '"':
 			end = closingQuote(data, start+1) + 1
 		case '{', '[':
-			end = c.endOfNested(start)
+			end = c.endOfContainer(start)
 		default:
-			for end < len(data) && classes[data[end]]&structural == 0 {
+			for end < len(data) && byteClasses[data[end]]&classDelimiter == 0 {
 				end++
 			}
 		}
 	}
-	if end >= len(data) { // a value inside an object is always followed by something
+	if end >= len(data) { // A value inside an object or array is always followed by something.
 		c.fail(end)
 		return nil
 	}
@@ -124,21 +137,28 @@ func (c *Cursor) Value() []byte {
 	return data[start:end]
 }
 
-// SkipFlat moves past the rest of an object and returns true, if a glance shows
-// that nothing nested or escaped could hide its end.
-func (c *Cursor) SkipFlat() bool {
-	rest := c.Data[c.Pos:]
-	rest = rest[:max(bytes.IndexByte(rest, '}'), 0)]
-	if len(rest) == 0 || bytes.IndexByte(rest, '{') >= 0 || bytes.IndexByte(rest, '\\') >= 0 ||
-		bytes.Count(rest, []byte{'"'})%2 != 0 {
+// SkipFlatObject moves past the rest of the current object without parsing it, and reports whether it did.
+// It does so only if the next } is surely the object's end, because nothing before it is nested or escaped.
+func (c *Cursor) SkipFlatObject() bool {
+	length := bytes.IndexByte(c.Data[c.Pos:], '}')
+	if length <= 0 {
 		return false
 	}
-	c.Pos += len(rest) + 1
+	rest := c.Data[c.Pos : c.Pos+length]
+	if bytes.IndexByte(rest, '{') >= 0 || bytes.IndexByte(rest, '\\') >= 0 {
+		return false
+	}
+	if endsInString := bytes.Count(rest, []byte{'"'})%2 != 0; endsInString {
+		return false
+	}
+	c.Pos += length + 1
 	return true
 }
 
-func (c *Cursor) endOfNested(i int) int {
-	const maxDepth = 64
+// endOfContainer returns the index after the object or array that starts at index i, or the end of the data if it
+// is incomplete. It fails the cursor if the container is malformed.
+func (c *Cursor) endOfContainer(i int) int {
+	const openerToCloser = '}' - '{' // In ASCII, ] is as far from [.
 	var closers [maxDepth]byte
 	data := c.Data
 	for depth := 0; i < len(data); i++ {
@@ -148,7 +168,7 @@ func (c *Cursor) endOfNested(i int) int {
 				c.fail(i)
 				return i
 			}
-			closers[depth] = bracket + ('}' - '{') // as far as ] is from [
+			closers[depth] = bracket + openerToCloser
 			depth++
 		case '}', ']':
 			depth--
@@ -161,13 +181,9 @@ func (c *Cursor) endOfNested(i int) int {
 			}
 		case '"':
 			i = closingQuote(data, i+1)
-			// A stray quote would otherwise turn the rest of the file inside out.
-			if next := skip(
-				data,
-				i+1,
-				space,
-			); next < len(data) && data[next] != ':' &&
-				classes[data[next]]&(comma|closer) == 0 {
+			// Without this check, one unescaped quote would swap strings and structure in the rest of the file.
+			next := skipClasses(data, i+1, classSpace)
+			if next < len(data) && !mayFollowString(data[next]) {
 				c.fail(next)
 				return next
 			}
@@ -176,24 +192,28 @@ func (c *Cursor) endOfNested(i int) int {
 	return len(data)
 }
 
-// closingQuote returns the end of the string whose text begins at i, or
-// len(data). It tests eight bytes at a time: most strings here are too short
-// for bytes.IndexByte to repay its call.
+func mayFollowString(c byte) bool { return c == ':' || byteClasses[c]&(classComma|classCloser) != 0 }
+
+// closingQuote returns the index of the quote that ends the string whose text starts at index i, or len(data).
+// It tests eight bytes at a time, because most strings here are too short to repay a call to bytes.IndexByte.
 func closingQuote(data []byte, i int) int {
-	const ones, highs = 0x0101010101010101, 0x8080808080808080
+	const lowBits, highBits = 0x0101010101010101, 0x8080808080808080
 	for i+8 <= len(data) {
 		word := binary.LittleEndian.Uint64(data[i:])
-		quotes, slashes := word^(ones*'"'), word^(ones*'\\')
-		found := ((quotes-ones)&^quotes | (slashes-ones)&^slashes) & highs
-		if found == 0 {
+		// Each of these has a zero byte where the word has that character.
+		quotes := word ^ (lowBits * '"')
+		backslashes := word ^ (lowBits * '\\')
+		// The lowest bit that is set here lies in the first zero byte of either.
+		matches := ((quotes-lowBits)&^quotes | (backslashes-lowBits)&^backslashes) & highBits
+		if matches == 0 {
 			i += 8
 			continue
 		}
-		i += bits.TrailingZeros64(found) / 8
+		i += bits.TrailingZeros64(matches) / 8
 		if data[i] == '"' {
 			return i
 		}
-		i += 2
+		i += 2 // This skips the backslash and the character that it escapes.
 	}
 	for ; i < len(data); i++ {
 		if data[i] == '"' {

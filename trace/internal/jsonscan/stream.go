@@ -6,67 +6,72 @@ import (
 	"io"
 )
 
-// Stream walks JSON that is too large to hold. Once Err is set, it gives nothing more.
+// Stream parses JSON that is too large to hold in memory. Once Err is set, it gives nothing more.
 type Stream struct {
 	// Err wraps ErrIncomplete or ErrSyntax, or is the reader's own error.
 	Err error
 
-	reader  io.Reader
-	cursor  Cursor
-	offset  int64 // of the cursor's data
-	readErr error
-	depth   int
+	reader    io.Reader
+	readErr   error
+	cursor    Cursor
+	offset    int64 // It is the offset in the text of the cursor's data.
+	skipDepth int
 }
 
-// NewStream returns a stream at the start of the text.
+// NewStream returns a stream that is at the start of the text.
 func NewStream(text io.Reader) *Stream { return &Stream{reader: text} }
 
-// attempt repeats a step with more text, for as long as that is what it lacks.
-func (s *Stream) attempt(step func(*Cursor)) {
-	const maxValueSize = 16 << 20
+// parse runs one step of parsing. While the step fails for lack of text, it reads more and runs the step again.
+func (s *Stream) parse(step func(*Cursor)) {
+	const maxValueBytes = 16 << 20 // A value that has not ended by then counts as malformed.
 	for s.Err == nil {
 		c := &s.cursor
-		from := c.Pos
+		start := c.Pos
 		step(c)
 		switch {
 		case c.Err == nil:
 			return
-		case !errors.Is(c.Err, ErrIncomplete) || len(c.Data)-from > maxValueSize:
+		case !errors.Is(c.Err, ErrIncomplete) || len(c.Data)-start > maxValueBytes:
 			s.Err = fmt.Errorf("%w at byte %d", ErrSyntax, s.offset+int64(c.Pos))
 		case errors.Is(s.readErr, io.EOF), errors.Is(s.readErr, io.ErrUnexpectedEOF):
 			s.Err = ErrIncomplete
 		case s.readErr != nil:
 			s.Err = s.readErr
 		default:
-			s.refill(from)
+			s.refill(start)
 		}
 	}
 }
 
-func (s *Stream) refill(from int) {
-	const leastSize = 1 << 20
-	kept, buffer := s.cursor.Data[from:], s.cursor.Data[:cap(s.cursor.Data)]
-	if size := max(2*len(kept), leastSize); len(buffer) < size {
+// refill drops the buffered text before an index, reads more after the rest, and puts the cursor at that index.
+func (s *Stream) refill(keepFrom int) {
+	const minBufferBytes = 1 << 20
+	kept := s.cursor.Data[keepFrom:]
+	buffer := s.cursor.Data[:cap(s.cursor.Data)]
+	if size := max(2*len(kept), minBufferBytes); len(buffer) < size {
 		buffer = make([]byte, size)
 	}
-	n := copy(buffer, kept)
-	for n < len(buffer) && s.readErr == nil {
-		var more int
-		more, s.readErr = s.reader.Read(buffer[n:])
-		n += more
+	filled := copy(buffer, kept)
+	for filled < len(buffer) && s.readErr == nil {
+		var n int
+		n, s.readErr = s.reader.Read(buffer[filled:])
+		filled += n
 	}
-	s.cursor, s.offset = Cursor{Data: buffer[:n]}, s.offset+int64(from)
+	s.cursor = Cursor{Data: buffer[:filled]}
+	s.offset += int64(keepFrom)
 }
 
-// Peek returns the first byte of what comes next, or 0.
-func (s *Stream) Peek() (next byte) {
-	s.attempt(func(c *Cursor) { next = c.Peek() })
+// Peek returns the first byte of the next token without consuming it, or 0 on an error.
+func (s *Stream) Peek() byte {
+	var next byte
+	s.parse(func(c *Cursor) { next = c.Peek() })
 	return next
 }
 
-// Value returns the next value whole. It is valid until the stream moves on.
-func (s *Stream) Value() (value []byte) {
-	s.attempt(func(c *Cursor) {
+// Value returns the text of the next value, or nil on an error. It is valid until the stream's next call.
+func (s *Stream) Value() []byte {
+	var value []byte
+	s.parse(func(c *Cursor) {
 		c.Peek()
 		value = c.Value()
 		if c.Err == nil && len(value) == 0 {
@@ -79,8 +84,9 @@ func (s *Stream) Value() (value []byte) {
 	return value
 }
 
-// Object calls visit at each value of an object, which visit must move past. It skips any other value.
-func (s *Stream) Object(visit func(key string)) {
+// WalkObject calls visit with each key of the next object, and visit must consume that key's value.
+// If the next value is not an object, it is skipped.
+func (s *Stream) WalkObject(visit func(key string)) {
 	if s.Peek() != '{' {
 		s.Skip()
 		return
@@ -88,52 +94,54 @@ func (s *Stream) Object(visit func(key string)) {
 	s.cursor.Pos++
 	for {
 		var key []byte
-		var more bool
-		s.attempt(func(c *Cursor) { key, more = c.Key() })
-		if s.Err != nil || !more {
+		var found bool
+		s.parse(func(c *Cursor) { key, found = c.Key() })
+		if s.Err != nil || !found {
 			return
 		}
 		visit(string(key))
 	}
 }
 
-// Array is like Object.
-func (s *Stream) Array(visit func()) {
+// WalkArray calls visit at each element of the next array, and visit must consume that element.
+// If the next value is not an array, it is skipped.
+func (s *Stream) WalkArray(visit func()) {
 	if s.Peek() != '[' {
 		s.Skip()
 		return
 	}
-	for s.cursor.Pos++; s.Peek() != ']' && s.Err == nil; {
+	s.cursor.Pos++
+	for s.Peek() != ']' && s.Err == nil {
 		visit()
 	}
 	s.cursor.Pos++
 }
 
-// Elements gives each whole element of an array.
-func (s *Stream) Elements(visit func(element []byte)) {
-	s.Array(func() {
+// EachElement calls visit with the text of each complete element of the next array.
+func (s *Stream) EachElement(visit func(element []byte)) {
+	s.WalkArray(func() {
 		if element := s.Value(); element != nil {
 			visit(element)
 		}
 	})
 }
 
-// Skip moves past a value of any size, provided that no element of an array in it is huge.
+// Skip moves past the next value. The value may be of any size, but each element of an array in it must fit in memory.
 func (s *Stream) Skip() {
-	const maxDepth = 64
-	s.depth++
-	switch next := s.Peek(); {
-	case next == '{' && s.depth < maxDepth:
-		s.Object(func(string) { s.Skip() })
+	s.skipDepth++
+	next := s.Peek()
+	switch {
+	case next == '{' && s.skipDepth < maxDepth:
+		s.WalkObject(func(string) { s.Skip() })
 	case next == '[':
-		s.Elements(func([]byte) {})
+		s.EachElement(func([]byte) {})
 	default:
 		s.Value()
 	}
-	s.depth--
+	s.skipDepth--
 }
 
-// Drain reads what follows the JSON, so that a reader which checks itself at the end gets to.
+// Drain reads whatever follows the JSON, so that a decompressor reaches its checksum. It sets Err if that fails.
 func (s *Stream) Drain() {
 	if s.readErr == nil {
 		_, s.readErr = io.Copy(io.Discard, s.reader)

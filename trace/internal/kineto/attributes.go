@@ -7,45 +7,62 @@ import (
 	"github.com/kernelight/kernelight/trace/internal/traceevent"
 )
 
+// attributeKeys has the key in an event's attributes for each field that becomes one.
 var attributeKeys = [fieldCount]string{
-	grid: "grid", block: "block", registers: "registers", sharedBytes: "shared_bytes",
-	shapes: "shapes", inputTypes: "dtypes",
-	collective: "collective", dtype: "dtype", group: "group", groupSize: "group_size", groupRanks: "group_ranks",
+	argGrid:        "grid",
+	argBlock:       "block",
+	argRegisters:   "registers",
+	argSharedBytes: "shared_bytes",
+	argShapes:      "shapes",
+	argInputTypes:  "dtypes",
+	argCollective:  "collective",
+	argDtype:       "dtype",
+	argGroup:       "group",
+	argGroupSize:   "group_size",
+	argGroupRanks:  "group_ranks",
 }
 
-// attributeBuilder renames a record's details to the trace's own keys.
-type attributeBuilder struct {
-	text      []byte
-	valid     map[string]bool // few are distinct, and checking one costs more than parsing its event
-	validSize int
+// attributeEncoder copies a record's args to a JSON object with the trace's own keys.
+type attributeEncoder struct {
+	text []byte
+	// validated holds the objects known to be valid JSON. Few are distinct, and validating one costs more than
+	// parsing its event.
+	validated      map[string]bool
+	validatedBytes int
 }
 
-// of returns a JSON object that is valid until the next call, or "".
-func (a *attributeBuilder) of(r *traceevent.Record) string {
-	if !r.HasAnyFrom(grid) {
+// encode returns a record's attributes, or "" if it has none. It leaves out any value that is not valid JSON.
+// The result is valid until the next call.
+func (a *attributeEncoder) encode(r *traceevent.Record) string {
+	if !r.HasAnyFrom(firstAttribute) {
 		return ""
 	}
-	a.build(r, func(value []byte) bool { return len(value) > 0 })
-	if !a.valid[string(a.text)] {
+	a.build(r, isNotEmpty)
+	if !a.validated[string(a.text)] {
 		a.build(r, json.Valid)
-		a.remember()
+		a.markValidated()
 	}
-	return jsonscan.View(a.text)
+	return jsonscan.UnsafeString(a.text)
 }
 
-func (a *attributeBuilder) build(r *traceevent.Record, usable func(value []byte) bool) {
+func isNotEmpty(value []byte) bool { return len(value) > 0 }
+
+// build sets a.text to an object with those of the record's values that keep accepts.
+func (a *attributeEncoder) build(r *traceevent.Record, keep func(value []byte) bool) {
 	a.text = a.text[:0]
 	separator := byte('{')
-	for f := grid; f < fieldCount; f++ {
-		value := r.Raw(f)
-		if value == nil || !usable(value) {
+	for field := firstAttribute; field < fieldCount; field++ {
+		value := r.Raw(field)
+		if value == nil || !keep(value) {
 			continue
 		}
-		if f == groupRanks && value[0] == '"' && json.Valid([]byte(r.Text(f))) {
-			value = []byte(r.Text(f)) // a list inside a string, unless Kineto shortened it with "..."
+		// Kineto writes the ranks as a list inside a string. One that it has shortened with "..." stays a string.
+		if field == argGroupRanks && value[0] == '"' && json.Valid([]byte(r.Text(field))) {
+			value = []byte(r.Text(field))
 		}
 		a.text = append(a.text, separator, '"')
-		a.text = append(append(a.text, attributeKeys[f]...), '"', ':')
+		a.text = append(a.text, attributeKeys[field]...)
+		a.text = append(a.text, '"', ':')
 		a.text = jsonscan.AppendCompact(a.text, value)
 		separator = ','
 	}
@@ -54,11 +71,13 @@ func (a *attributeBuilder) build(r *traceevent.Record, usable func(value []byte)
 	}
 }
 
-func (a *attributeBuilder) remember() {
-	const maxSize = 4 << 20
-	if a.valid == nil || a.validSize > maxSize {
-		a.valid, a.validSize = map[string]bool{}, 0
+// markValidated remembers that a.text is valid JSON. It first forgets the others if they take too much memory.
+func (a *attributeEncoder) markValidated() {
+	const maxValidatedBytes = 4 << 20
+	if a.validated == nil || a.validatedBytes > maxValidatedBytes {
+		a.validated = map[string]bool{}
+		a.validatedBytes = 0
 	}
-	a.valid[string(a.text)] = true
-	a.validSize += len(a.text)
+	a.validated[string(a.text)] = true
+	a.validatedBytes += len(a.text)
 }

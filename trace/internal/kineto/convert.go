@@ -10,8 +10,12 @@ import (
 	"github.com/kernelight/kernelight/trace/internal/traceevent"
 )
 
-// kindOf maps a category, of the 2021 schema too, to a kind, or to 0.
-func kindOf(category string) trace.Kind {
+// wholeProfileCategory is the category of the one range that spans the whole profile.
+const wholeProfileCategory = "Trace"
+
+// kindOfCategory returns the kind of event for a category, or 0 if there is none. The names with a capital letter
+// are those of the 2021 schema.
+func kindOfCategory(category string) trace.Kind {
 	switch category {
 	case "kernel", "Kernel":
 		return trace.Kernel
@@ -28,7 +32,7 @@ func kindOf(category string) trace.Kind {
 	case "overhead":
 		return trace.Overhead
 	}
-	// Other vendors' builds put their own name first: xpu_runtime, musa_sync.
+	// Each vendor's build puts its own name first, as in cuda_runtime, xpu_runtime and musa_sync.
 	switch {
 	case category == "Runtime", strings.HasSuffix(category, "_runtime"), strings.HasSuffix(category, "_driver"):
 		return trace.Launch
@@ -38,146 +42,163 @@ func kindOf(category string) trace.Kind {
 	return 0
 }
 
-// converter turns a stretch of records into events.
+// converter is the traceevent.ChunkHandler that converts one chunk's records to events. Several run concurrently.
 type converter struct {
-	*traceevent.Record
-	run        *run
-	attributes attributeBuilder
-	batch      trace.Batch
-	pid        trace.Optional
+	writer     *eventWriter
+	attributes attributeEncoder
 
-	unknownRanges   int
-	unknownCategory string
+	batch                trace.Batch
+	pid                  trace.Optional
+	unknownRanges        int
+	firstUnknownCategory string
 }
 
+// Reset forgets the previous chunk.
 func (c *converter) Reset() {
 	c.batch.Reset()
-	c.pid, c.unknownRanges, c.unknownCategory = trace.Optional{}, 0, ""
+	c.pid = trace.Optional{}
+	c.unknownRanges = 0
+	c.firstUnknownCategory = ""
 }
 
+// Add converts a range, a memory event or a counter. Flows only repeat what correlation ids say, and the other
+// records only label a viewer's tracks.
 func (c *converter) Add(r *traceevent.Record) bool {
-	c.Record = r
 	switch r.Phase() {
-	case 'X':
-		return c.appendSpan()
-	case 'i', 'I':
-		if c.Text(traceevent.Name) == "[memory]" {
-			return c.appendMemory()
+	case traceevent.PhaseComplete:
+		return c.addRange(r)
+	case traceevent.PhaseInstant, traceevent.PhaseOldInstant:
+		if r.Text(traceevent.Name) == "[memory]" {
+			return c.addMemorySample(r)
 		}
-	case 'C':
-		return r.Samples(c.batch.Append)
+	case traceevent.PhaseCounter:
+		return r.EachCounterSample(c.batch.Append)
 	}
-	return true // flows repeat what correlations say, and the rest only label a viewer's tracks
+	return true
 }
 
-func (c *converter) Keep() error {
-	if !c.run.pid.Known() {
-		c.run.pid = c.pid
+// Commit passes the chunk's events and counts to the file's writer.
+func (c *converter) Commit() error {
+	w := c.writer
+	if !w.pid.Known() {
+		w.pid = c.pid
 	}
-	c.run.unknownRanges += c.unknownRanges
-	c.run.unknownCategory = cmp.Or(c.run.unknownCategory, c.unknownCategory)
-	return c.run.write(&c.batch)
+	w.unknownRanges += c.unknownRanges
+	w.firstUnknownCategory = cmp.Or(w.firstUnknownCategory, c.firstUnknownCategory)
+	return w.write(&c.batch)
 }
 
-func (c *converter) appendSpan() bool {
-	category := c.Text(traceevent.Category)
-	e := trace.Event{Kind: kindOf(category), Name: c.Text(traceevent.Name)}
+// addRange converts a record with a duration. It returns false if the record's times cannot be read.
+func (c *converter) addRange(r *traceevent.Record) bool {
+	category := r.Text(traceevent.Category)
+	e := trace.Event{Kind: kindOfCategory(category), Name: r.Text(traceevent.Name)}
 	if e.Kind == 0 {
-		c.countUnknown(category)
+		c.countUnknownCategory(category)
 		return true
 	}
-	if !c.Span(&e, traceevent.Microseconds) {
+	if !r.Span(&e, traceevent.Microseconds) {
 		return false
 	}
-	e.Correlation, e.Bytes, e.Sequence = c.ID(correlation), c.Number(byteCount), c.Number(sequence)
-	// From 2022 to 2023, launches and kernels repeated their correlation here.
-	if id := c.ID(externalID); id != e.Correlation {
+	e.Correlation = r.NonZero(argCorrelation)
+	e.Bytes = r.Number(argBytes)
+	e.Sequence = r.Number(argSequence)
+	// The external id is that of the operator, but from 2022 to 2023 launches and kernels had their correlation there.
+	if id := r.NonZero(argExternalID); id != e.Correlation {
 		e.Operator = id
 	}
-	e.Attributes = c.attributes.of(c.Record)
+	e.Attributes = c.attributes.encode(r)
 
 	switch {
 	case e.Kind.OnDevice() || e.Kind == trace.Sync || category == "gpu_user_annotation":
-		c.placeOnDevice(&e)
+		setDeviceFields(&e, r)
 	case e.Kind != trace.Overhead:
-		c.placeOnHost(&e)
+		setHostFields(&e, r)
 		if !c.pid.Known() {
-			c.pid = c.ID(traceevent.Process)
+			c.pid = r.NonZero(traceevent.Process)
 		}
 	}
-	if !e.Bytes.Known() && c.Raw(inElements) != nil {
-		e.Bytes = c.messageSize()
+	if !e.Bytes.Known() && r.Has(argInElements) {
+		e.Bytes = messageBytes(r)
 	}
 	c.batch.Append(&e)
 	return true
 }
 
-func (c *converter) countUnknown(category string) {
-	if category == "Trace" { // This range only spans the whole profile.
+func (c *converter) countUnknownCategory(category string) {
+	if category == wholeProfileCategory {
 		return
 	}
 	if c.unknownRanges == 0 {
-		c.unknownCategory = strings.Clone(category)
+		c.firstUnknownCategory = strings.Clone(category)
 	}
 	c.unknownRanges++
 }
 
-func (c *converter) placeOnDevice(e *trace.Event) {
-	e.Device = c.Number(device)
+// setDeviceFields sets an event's device and stream from the record's args, or else from its pid and tid.
+func setDeviceFields(e *trace.Event, r *traceevent.Record) {
+	e.Device = r.Number(argDevice)
 	if !e.Device.Known() {
-		e.Device = c.Number(traceevent.Process)
+		e.Device = r.Number(traceevent.Process)
 	}
-	e.Stream = c.Number(stream)
+	e.Stream = r.Number(argStream)
 	if !e.Stream.Known() {
-		e.Stream = jsonscan.Optional([]byte(strings.TrimPrefix(c.Text(traceevent.Thread), "stream ")))
+		e.Stream = jsonscan.OptionalInt([]byte(strings.TrimPrefix(r.Text(traceevent.Thread), "stream ")))
 	}
 }
 
-func (c *converter) placeOnHost(e *trace.Event) {
-	e.Thread = c.Number(traceevent.Thread)
+// setHostFields sets an event's thread. An operator or annotation also gets its call stack, and may become a step.
+func setHostFields(e *trace.Event, r *traceevent.Record) {
+	e.Thread = r.Number(traceevent.Thread)
 	if e.Kind != trace.Operator && e.Kind != trace.Annotation {
 		return
 	}
 	e.MarkIfStep()
-	e.Stack = traceevent.Stack(c.Text(callStack))
+	e.Stack = traceevent.ConvertCallStack(r.Text(argCallStack))
 }
 
-// messageSize is the larger of a collective's input and output, as in nccl-tests.
-func (c *converter) messageSize() trace.Optional {
-	elements := max(c.Number(inElements).Or(-1), c.Number(outElements).Or(-1))
-	var size int64
-	switch dtype := c.Text(dtype); {
-	case dtype == "Byte", dtype == "Char", dtype == "Bool", strings.HasPrefix(dtype, "Float8_"):
-		size = 1
-	case dtype == "Half", dtype == "BFloat16", dtype == "Short":
-		size = 2
-	case dtype == "Float", dtype == "Int":
-		size = 4
-	case dtype == "Double", dtype == "Long":
-		size = 8
-	}
+// messageBytes returns the size of a collective's message, which is the larger of its input and its output,
+// as in nccl-tests.
+func messageBytes(r *traceevent.Record) trace.Optional {
+	elements := max(r.Number(argInElements).Or(-1), r.Number(argOutElements).Or(-1))
+	size := elementBytes(r.Text(argDtype))
 	if size == 0 || elements < 0 || elements > math.MaxInt64/size {
 		return trace.Optional{}
 	}
 	return trace.Some(elements * size)
 }
 
-// appendMemory keeps the allocator's running total, which the 2021 schema lacks.
-func (c *converter) appendMemory() bool {
-	total := c.Number(totalAllocated)
-	start, ok := c.Time(traceevent.Microseconds)
-	if !ok || !total.Known() {
-		return ok
+// elementBytes returns the size of one of PyTorch's scalar types, or 0 if the type is not known.
+func elementBytes(dtype string) int64 {
+	switch dtype {
+	case "Byte", "Char", "Bool":
+		return 1
+	case "Half", "BFloat16", "Short":
+		return 2
+	case "Float", "Int":
+		return 4
+	case "Double", "Long":
+		return 8
 	}
-	e := trace.Event{
-		Kind:  trace.Counter,
-		Name:  "host_memory_allocated_bytes",
-		Start: start,
-		Value: float64(total.Or(0)),
+	if strings.HasPrefix(dtype, "Float8_") {
+		return 1
 	}
-	const cpu = 0 // in c10::DeviceType
-	if c.Number(deviceType).Or(cpu) != cpu {
-		e.Name, e.Device = "device_memory_allocated_bytes", c.Number(deviceID)
+	return 0
+}
+
+// addMemorySample converts a memory event to a sample of the allocator's running total, which the 2021 schema lacks.
+// It returns false if the record's time cannot be read.
+func (c *converter) addMemorySample(r *traceevent.Record) bool {
+	const cpuDeviceType = 0 // It is c10::DeviceType::CPU.
+	start, hasTime := r.Time(traceevent.Microseconds)
+	total := r.Number(argTotalAllocated)
+	if !hasTime || !total.Known() {
+		return hasTime
+	}
+	e := trace.Event{Kind: trace.Counter, Name: "host_memory_allocated_bytes", Start: start}
+	e.Value = float64(total.Or(0))
+	if r.Number(argDeviceType).Or(cpuDeviceType) != cpuDeviceType {
+		e.Name = "device_memory_allocated_bytes"
+		e.Device = r.Number(argDeviceID)
 	}
 	c.batch.Append(&e)
 	return true

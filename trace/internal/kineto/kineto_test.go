@@ -22,18 +22,20 @@ import (
 
 const defaultChunkSize = 1 << 20
 
-func read(t *testing.T, content []byte, chunkSize int) (*trace.Reader, error) {
+// importInChunks imports a file with this format alone, parsing chunkSize bytes at a time. It drops the warnings
+// about skipped input.
+func importInChunks(t *testing.T, content []byte, chunkSize int) (*trace.Reader, error) {
 	t.Helper()
 	reader, err := trace.Temporary(func(w *trace.Writer) error {
 		in := &intake.Input{Path: testenv.WriteFile(t, t.TempDir(), "in.json", content)}
 		defer in.Close()
-		source, err := recognise(t.Context(), in)
-		if source == nil || err != nil {
+		recognized, err := recognize(t.Context(), in)
+		if recognized == nil || err != nil {
 			return cmp.Or(err, intake.ErrUnknownFormat)
 		}
-		source.(*file).list.ChunkSize = chunkSize
+		recognized.(*source).list.ChunkSize = chunkSize
 		target := &intake.Target{Writer: w, Classifier: kernelclass.NewClassifier(), Path: "in.json", IDStride: 1}
-		err = source.Import(t.Context(), target)
+		err = recognized.Import(t.Context(), target)
 		for _, warning := range target.Warnings() {
 			if warning.ID != trace.SkippedInput {
 				w.Warn(warning)
@@ -47,226 +49,179 @@ func read(t *testing.T, content []byte, chunkSize int) (*trace.Reader, error) {
 	return reader, err
 }
 
-func mustRead(t *testing.T, content []byte, chunkSize int, warnings ...string) *trace.Reader {
+// mustImport is importInChunks for a file that must import with exactly the given warnings.
+func mustImport(t *testing.T, content []byte, chunkSize int, warningIDs ...string) *trace.Reader {
 	t.Helper()
-	reader, err := read(t, content, chunkSize)
+	reader, err := importInChunks(t, content, chunkSize)
 	testenv.Must(t, err)
-	if !slices.Equal(testenv.WarningIDs(reader), warnings) {
-		t.Fatalf("chunks of %d: warnings = %v, want %v", chunkSize, reader.Warnings(), warnings)
+	if !slices.Equal(testenv.WarningIDs(reader), warningIDs) {
+		t.Fatalf("in chunks of %d: got the warnings %v, want %v", chunkSize, reader.Warnings(), warningIDs)
 	}
 	return reader
 }
 
-func fixture(t *testing.T, name string) []byte {
+func wantEvents(t *testing.T, reader *trace.Reader, want []trace.Event) {
 	t.Helper()
-	content, err := os.ReadFile(testenv.Fixture("kineto/" + name))
+	testenv.SameEvents(t, testenv.AllEvents(t, reader), testenv.Sorted(slices.Clone(want)))
+}
+
+func wantEqual[T comparable](t *testing.T, what string, got, want T) {
+	t.Helper()
+	if got != want {
+		t.Errorf("%s: got %v, want %v", what, got, want)
+	}
+}
+
+func readModernFixture(t *testing.T) []byte {
+	t.Helper()
+	content, err := os.ReadFile(testenv.Fixture("kineto/modern.json"))
 	testenv.Must(t, err)
 	return content
 }
 
-func gzipped(t *testing.T, content []byte, level int) []byte {
+func compressGzip(t *testing.T, content []byte, level int) []byte {
 	t.Helper()
-	var packed bytes.Buffer
-	writer, err := gzip.NewWriterLevel(&packed, level)
+	var compressed bytes.Buffer
+	writer, err := gzip.NewWriterLevel(&compressed, level)
 	testenv.Must(t, err)
 	_, err = writer.Write(content)
 	testenv.Must(t, err)
 	testenv.Must(t, writer.Close())
-	return packed.Bytes()
+	return compressed.Bytes()
 }
 
-func TestEveryFieldOfAModernFile(t *testing.T) {
-	reader := mustRead(t, fixture(t, "modern.json"), defaultChunkSize)
+func TestEveryFieldOfAModernFileIsRead(t *testing.T) {
+	t.Parallel()
 	const base = 1767189312000000000
-	some, thread := trace.Some, trace.Some(500)
-	testenv.SameEvents(t, testenv.AllEvents(t, reader), testenv.Sorted([]trace.Event{
+	some := trace.Some
+	thread, device := some(500), some(0)
+	reader := mustImport(t, readModernFixture(t), defaultChunkSize)
+	wantEvents(t, reader, []trace.Event{
 		{Kind: trace.Overhead, Name: "Activity Buffer Request", Start: base + 5000, Duration: 2000},
 		{
-			Kind:     trace.Step,
-			Name:     "ProfilerStep#7",
-			Start:    base + 10_000,
-			Duration: 190_000,
-			Thread:   thread,
-			Operator: some(1),
-			Sequence: some(7),
+			Kind: trace.Step, Name: "ProfilerStep#7", Start: base + 10_000, Duration: 190_000,
+			Thread: thread, Operator: some(1), Sequence: some(7),
 		},
 		{
-			Kind:       trace.Step,
-			Name:       "step[DECODE bs=4]",
-			Start:      base + 20_000,
-			Duration:   100_000,
-			Thread:     thread,
-			Operator:   some(2),
-			Attributes: `{"phase":"decode"}`,
+			Kind: trace.Step, Name: "step[DECODE bs=4]", Start: base + 20_000, Duration: 100_000,
+			Thread: thread, Operator: some(2), Attributes: `{"phase":"decode"}`,
 		},
 		{
-			Kind:     trace.PythonFrame,
-			Name:     "model.py(12): forward",
-			Start:    base + 21_000,
-			Duration: 90_000,
-			Thread:   thread,
+			Kind: trace.PythonFrame, Name: "model.py(12): forward", Start: base + 21_000, Duration: 90_000,
+			Thread: thread,
 		},
 		{
-			Kind:       trace.Operator,
-			Name:       "aten::mm",
-			Start:      base + 30_000,
-			Duration:   20_000,
-			Thread:     thread,
-			Operator:   some(3),
-			Attributes: `{"shapes":[[4,64],[64,64]],"dtypes":["float","float"]}`,
+			Kind: trace.Operator, Name: "aten::mm", Start: base + 30_000, Duration: 20_000,
+			Thread: thread, Operator: some(3), Attributes: `{"shapes":[[4,64],[64,64]],"dtypes":["float","float"]}`,
 		},
-		{
-			Kind:   trace.Counter,
-			Name:   "device_memory_allocated_bytes",
-			Start:  base + 31_000,
-			Device: some(0),
-			Value:  2048,
-		},
+		{Kind: trace.Counter, Name: "device_memory_allocated_bytes", Start: base + 31_000, Device: device, Value: 2048},
 		{Kind: trace.Counter, Name: "power watts", Start: base + 32_000, Value: 310.5},
 		{
-			Kind:        trace.Launch,
-			Name:        "cudaLaunchKernel",
-			Start:       base + 35_000,
-			Duration:    5000,
-			Thread:      thread,
-			Operator:    some(3),
-			Correlation: some(101),
+			Kind: trace.Launch, Name: "cudaLaunchKernel", Start: base + 35_000, Duration: 5000,
+			Thread: thread, Operator: some(3), Correlation: some(101),
 		},
 		{
-			Kind:     trace.Operator,
-			Name:     "record_param_comms",
-			Start:    base + 60_000,
-			Duration: 20_000,
-			Thread:   thread,
-			Operator: some(4),
+			Kind: trace.Operator, Name: "record_param_comms", Start: base + 60_000, Duration: 20_000,
+			Thread: thread, Operator: some(4),
 		},
 		{
-			Kind:        trace.Launch,
-			Name:        "cuLaunchKernelEx",
-			Start:       base + 65_000,
-			Duration:    5000,
-			Thread:      thread,
-			Operator:    some(4),
-			Correlation: some(102),
+			Kind: trace.Launch, Name: "cuLaunchKernelEx", Start: base + 65_000, Duration: 5000,
+			Thread: thread, Operator: some(4), Correlation: some(102),
 		},
 		{
-			Kind:     trace.Operator,
-			Name:     "aten::copy_",
-			Start:    base + 130_000,
-			Duration: 20_000,
-			Thread:   thread,
-			Operator: some(5),
+			Kind: trace.Operator, Name: "aten::copy_", Start: base + 130_000, Duration: 20_000,
+			Thread: thread, Operator: some(5),
 		},
 		{
-			Kind:     trace.Annotation,
-			Name:     "step[DECODE bs=4]",
-			Start:    base + 300_000,
-			Duration: 60_000,
-			Device:   some(0),
-			Stream:   some(7),
-			Operator: some(2),
+			Kind: trace.Annotation, Name: "step[DECODE bs=4]", Start: base + 300_000, Duration: 60_000,
+			Device: device, Stream: some(7), Operator: some(2),
 		},
 		{
-			Kind:        trace.Kernel,
-			Name:        "void blas::gemm<float, 64>(float const*, float*)",
-			Start:       base + 300_001,
-			Duration:    40_500,
-			Device:      some(0),
-			Stream:      some(7),
-			Correlation: some(101),
-			Operator:    some(3),
-			Attributes:  `{"grid":[2,1,1],"block":[128,1,1],"registers":64,"shared_bytes":1024}`,
+			Kind: trace.Kernel, Name: "void blas::gemm<float, 64>(float const*, float*)",
+			Start: base + 300_001, Duration: 40_500,
+			Device: device, Stream: some(7), Correlation: some(101), Operator: some(3),
+			Attributes: `{"grid":[2,1,1],"block":[128,1,1],"registers":64,"shared_bytes":1024}`,
 		},
 		{
-			Kind:     trace.Collective,
-			Name:     "ncclDevKernel_AllReduce_Sum_bf16_RING_LL(ncclDevKernelArgsStorage<4096ul>)",
-			Start:    base + 330_000,
-			Duration: 30_000,
-			Device: some(
-				0,
-			),
-			Stream:      some(20),
-			Correlation: some(102),
-			Operator:    some(4),
-			Bytes:       some(512),
-			Sequence:    some(9),
-			Attributes:  `{"collective":"allreduce","dtype":"BFloat16","group":"2","group_size":4,"group_ranks":[0,1,2,3]}`,
+			Kind: trace.Collective, Name: "ncclDevKernel_AllReduce_Sum_bf16_RING_LL(ncclDevKernelArgsStorage<4096ul>)",
+			Start: base + 330_000, Duration: 30_000,
+			Device: device, Stream: some(20), Correlation: some(102), Operator: some(4),
+			Bytes: some(512), Sequence: some(9),
+			Attributes: `{"collective":"allreduce","dtype":"BFloat16","group":"2","group_size":4,` +
+				`"group_ranks":[0,1,2,3]}`,
 		},
 		{
 			Kind: trace.Memcpy, Name: "Memcpy DtoH (Device -> Pinned)", Start: base + 355_000, Duration: 10_000,
-			Device: some(0), Stream: some(7), Correlation: some(103), Operator: some(5), Bytes: some(32),
+			Device: device, Stream: some(7), Correlation: some(103), Operator: some(5), Bytes: some(32),
 		},
 		{
-			Kind:        trace.Memset,
-			Name:        "Memset (Device)",
-			Start:       base + 399_000,
-			Duration:    1000,
-			Device:      some(0),
-			Stream:      some(7),
-			Correlation: some(104),
+			Kind: trace.Memset, Name: "Memset (Device)", Start: base + 399_000, Duration: 1000,
+			Device: device, Stream: some(7), Correlation: some(104),
 		},
 		{
-			Kind:        trace.Sync,
-			Name:        "Stream Sync",
-			Start:       base + 400_000,
-			Duration:    80_000,
-			Device:      some(0),
-			Stream:      some(7),
-			Correlation: some(105),
+			Kind: trace.Sync, Name: "Stream Sync", Start: base + 400_000, Duration: 80_000,
+			Device: device, Stream: some(7), Correlation: some(105),
 		},
-	}))
+	})
 	w := reader.Workers()[0]
-	got := fmt.Sprint(w.Host, " ", w.PID, w.Rank, w.WorldSize, w.Device, " ", w.DeviceName, " ", w.Versions)
-	if want := "n41 500 3 4 0 Example GPU map[cuda_runtime:12090 nccl:2.27.3]"; got != want {
-		t.Errorf("worker = %s, want %s", got, want)
-	}
+	wantEqual(t, "host", w.Host, "n41")
+	wantEqual(t, "pid", w.PID, some(500))
+	wantEqual(t, "rank", w.Rank, some(3))
+	wantEqual(t, "world size", w.WorldSize, some(4))
+	wantEqual(t, "device", w.Device, device)
+	wantEqual(t, "device name", w.DeviceName, "Example GPU")
+	wantEqual(t, "versions", fmt.Sprint(w.Versions), "map[cuda_runtime:12090 nccl:2.27.3]")
 }
 
-func TestAnyLayoutAndAnyChunkingGiveTheSameEvents(t *testing.T) {
+func TestAnyLayoutAndAnyChunkSizeGiveTheSameEvents(t *testing.T) {
+	t.Parallel()
 	for seed := range uint64(4) {
 		run := synthetic.NewRun(seed, 6)
 		for _, style := range synthetic.Styles {
 			text, _ := run.Kineto(0, style)
 			for _, chunkSize := range []int{7, 190, 1500, defaultChunkSize} {
-				testenv.SameEvents(
-					t,
-					testenv.AllEvents(t, mustRead(t, text, chunkSize)),
-					testenv.Sorted(slices.Clone(run.Events)),
-				)
+				wantEvents(t, mustImport(t, text, chunkSize), run.Events)
 			}
 		}
 	}
 }
 
-func TestACutKeepsExactlyTheWholeEventsBeforeIt(t *testing.T) {
+func TestTruncatedFileKeepsExactlyTheWholeEventsBeforeTheCut(t *testing.T) {
+	t.Parallel()
 	run := synthetic.NewRun(5, 3)
-	text, ends := run.Kineto(0, synthetic.Styles[2])
-	// Stored without compression, a cut in the gzip stream falls at a known place in the text.
-	packed := gzipped(t, text, gzip.NoCompression)
-	packedStart := bytes.Index(packed, text[:20])
+	text, eventEnds := run.Kineto(0, synthetic.Styles[2])
+	// When gzip stores the text without compressing it, a cut falls at a known place in the text.
+	gzipped := compressGzip(t, text, gzip.NoCompression)
+	gzipHeaderBytes := bytes.Index(gzipped, text[:20])
 	random := rand.New(rand.NewPCG(1, 0))
-	cuts := []int{ends[0] - 1, ends[0], ends[0] + 1, ends[len(ends)-1], len(text) - 1}
+	firstEnd, lastEnd := eventEnds[0], eventEnds[len(eventEnds)-1]
+	cuts := []int{firstEnd - 1, firstEnd, firstEnd + 1, lastEnd, len(text) - 1}
 	for range 60 {
-		cuts = append(cuts, ends[0]+random.IntN(len(text)-ends[0]))
+		cuts = append(cuts, firstEnd+random.IntN(len(text)-firstEnd))
 	}
 	for _, cut := range cuts {
-		whole, _ := slices.BinarySearch(ends, cut+1)
-		for _, content := range [][]byte{text[:cut], packed[:packedStart+cut]} {
-			reader := mustRead(t, content, 50+random.IntN(2000), "truncated-input")
-			testenv.SameEvents(t, testenv.AllEvents(t, reader), testenv.Sorted(slices.Clone(run.Events[:whole])))
+		wholeEvents, _ := slices.BinarySearch(eventEnds, cut+1)
+		for _, content := range [][]byte{text[:cut], gzipped[:gzipHeaderBytes+cut]} {
+			wantEvents(t, mustImport(t, content, 50+random.IntN(2000), "truncated-input"), run.Events[:wholeEvents])
 		}
 	}
 }
 
-func TestAWrongGzipChecksumIsReported(t *testing.T) {
-	packed := gzipped(t, fixture(t, "modern.json"), gzip.BestSpeed)
-	packed[len(packed)-6] ^= 1
-	mustRead(t, packed, defaultChunkSize, "damaged-input")
+func TestWrongGzipChecksumIsReported(t *testing.T) {
+	t.Parallel()
+	gzipped := compressGzip(t, readModernFixture(t), gzip.BestSpeed)
+	gzipped[len(gzipped)-6] ^= 1
+	mustImport(t, gzipped, defaultChunkSize, "damaged-input")
 }
 
 func TestInvalidJSONThatPyTorchWritesCostsAtMostItsEvent(t *testing.T) {
-	const kernel = `{"ph": "X", "cat": "kernel", "name": "k", "ts": 1, "dur": 2}`
-	for odd, kept := range map[string]bool{
+	t.Parallel()
+	const (
+		kernel = `{"ph": "X", "cat": "kernel", "name": "k", "ts": 1, "dur": 2}`
+		file   = `{"traceEvents": [%[1]s, {"ph": "X", "cat": "python_function", "ts": 1, "dur": 1, %[2]s}, ` +
+			`%[1]s, %[1]s], "schemaVersion": 1}`
+	)
+	for member, isEventKept := range map[string]bool{
 		`"name": "torch\cuda\__init__.py(219): init"`:              true,
 		"\"name\": \"config.py(0): \x01\xff\n\"":                   true,
 		`"args": {"Process Group Description": , "grid": [inf],},`: true,
@@ -277,132 +232,144 @@ func TestInvalidJSONThatPyTorchWritesCostsAtMostItsEvent(t *testing.T) {
 		`"dur": null`:                                              false,
 		`"ts": 1e300`:                                              false,
 	} {
-		text := fmt.Sprintf(
-			`{"traceEvents": [%[1]s, {"ph": "X", "cat": "python_function", "ts": 1, "dur": 1, %[2]s}, %[1]s, %[1]s], "schemaVersion": 1}`,
-			kernel,
-			odd,
-		)
-		want, warnings := int64(4), []string(nil)
-		if !kept {
-			want, warnings = 3, []string{"malformed-events"}
+		var wantCount int64 = 4
+		var warningIDs []string
+		if !isEventKept {
+			wantCount = 3
+			warningIDs = []string{"malformed-events"}
 		}
 		for _, chunkSize := range []int{5, 90, defaultChunkSize} {
-			if got := mustRead(t, []byte(text), chunkSize, warnings...).Len(); got != want {
-				t.Errorf("%s: %d events, want %d", odd, got, want)
-			}
+			reader := mustImport(t, fmt.Appendf(nil, file, kernel, member), chunkSize, warningIDs...)
+			wantEqual(t, "events with "+member, reader.Len(), wantCount)
 		}
 	}
 }
 
-func TestAHoleOfZerosCostsOnlyTheEventsThatItTouches(t *testing.T) {
+func TestHoleOfZerosCostsOnlyTheEventsThatItTouches(t *testing.T) {
+	t.Parallel()
 	run := synthetic.NewRun(6, 4)
-	text, ends := run.Kineto(0, synthetic.Styles[1])
+	text, eventEnds := run.Kineto(0, synthetic.Styles[1])
 	random := rand.New(rand.NewPCG(2, 0))
 	for range 60 {
-		from := ends[0] + random.IntN(len(text)/2)
-		to := from + 1 + random.IntN(1500)
-		holed := slices.Concat(text[:from], make([]byte, to-from), text[to:])
-		got := testenv.AllEvents(t, mustRead(t, holed, 50+random.IntN(3000), "malformed-events"))
+		holeStart := eventEnds[0] + random.IntN(len(text)/2)
+		holeEnd := holeStart + 1 + random.IntN(1500)
+		damaged := slices.Concat(text[:holeStart], make([]byte, holeEnd-holeStart), text[holeEnd:])
+		got := testenv.AllEvents(t, mustImport(t, damaged, 50+random.IntN(3000), "malformed-events"))
 		for i, e := range run.Events {
-			touched, spared := ends[i] > from && ends[max(i-1, 0)] < to-2, ends[i] <= from || ends[max(i-1, 0)] > to
-			if kept := slices.Contains(got, e); touched && kept || spared && !kept {
-				t.Fatalf("hole %d-%d: event %d, which ends at %d: kept = %v", from, to, i, ends[i], kept)
+			previousEnd, end := eventEnds[max(i-1, 0)], eventEnds[i]
+			// An event may go either way if the hole ends in the separator before it.
+			isTouched := end > holeStart && previousEnd < holeEnd-2
+			isSpared := end <= holeStart || previousEnd > holeEnd
+			isKept := slices.Contains(got, e)
+			if isTouched && isKept {
+				t.Fatalf("event %d was kept, though the hole from %d to %d touches it", i, holeStart, holeEnd)
+			}
+			if isSpared && !isKept {
+				t.Fatalf("event %d was lost, though the hole from %d to %d spares it", i, holeStart, holeEnd)
 			}
 		}
 	}
 }
 
-func TestAnEventThatNeverEndsCostsOnlyItself(t *testing.T) {
-	const kernel = `{"ph": "X", "cat": "kernel", "ts": 1, "dur": 2}`
-	head, tail := `{"traceEvents": [`+kernel+`, {"name": "`, `"}, `+kernel+`], "distributedInfo": {"rank": 5}}`
-	if reader := mustRead(
-		t,
-		[]byte(head+strings.Repeat("x", 25<<20)+tail),
-		6<<20,
-		"malformed-events",
-	); reader.Len() != 2 {
-		t.Errorf("kept %d events around a huge one", reader.Len())
-	}
-	if reader := mustRead(t, append([]byte(head), make([]byte, 25<<20)...), 6<<20, "damaged-input"); reader.Len() != 1 {
-		t.Errorf("kept %d events before a tail of zeros", reader.Len())
-	}
-	lastIsBad := head + `a"b", "args": {"list": [{}]}}], "distributedInfo": {"rank": 5}}`
-	if rank := mustRead(t, []byte(lastIsBad), defaultChunkSize, "malformed-events").Workers()[0].Rank; rank != trace.Some(
-		5,
-	) {
-		t.Errorf("rank = %v after a malformed last event", rank)
-	}
+func TestEventThatNeverEndsCostsOnlyItself(t *testing.T) {
+	t.Parallel()
+	const (
+		kernel     = `{"ph": "X", "cat": "kernel", "ts": 1, "dur": 2}`
+		beforeName = `{"traceEvents": [` + kernel + `, {"name": "`
+		trailer    = `], "distributedInfo": {"rank": 5}}`
+		hugeBytes  = 25 << 20
+		chunkSize  = 6 << 20
+	)
+	hugeName := beforeName + strings.Repeat("x", hugeBytes) + `"}, ` + kernel + trailer
+	reader := mustImport(t, []byte(hugeName), chunkSize, "malformed-events")
+	wantEqual(t, "events around a huge one", reader.Len(), 2)
+
+	reader = mustImport(t, append([]byte(beforeName), make([]byte, hugeBytes)...), chunkSize, "damaged-input")
+	wantEqual(t, "events before a tail of zeros", reader.Len(), 1)
+
+	lastIsMalformed := beforeName + `a"b", "args": {"list": [{}]}}` + trailer
+	reader = mustImport(t, []byte(lastIsMalformed), defaultChunkSize, "malformed-events")
+	wantEqual(t, "rank after a malformed last event", reader.Workers()[0].Rank, trace.Some(5))
 }
 
-func TestAFlowIsSkippedWholeWhateverItHolds(t *testing.T) {
-	for _, rest := range []string{`"id": 1`, `"name": "}"`, `"name": "\"}"`, `"args": {"a": {}}, "id": 1`} {
-		text := `{"traceEvents": [{"ph": "s", ` + rest + `}, {"ph": "X", "cat": "kernel", "ts": 1, "dur": 2}]}`
-		if got := mustRead(t, []byte(text), defaultChunkSize).Len(); got != 1 {
-			t.Errorf("%s: %d events", rest, got)
-		}
+func TestFlowIsSkippedWholeWhateverItHolds(t *testing.T) {
+	t.Parallel()
+	for _, members := range []string{`"id": 1`, `"name": "}"`, `"name": "\"}"`, `"args": {"a": {}}, "id": 1`} {
+		text := `{"traceEvents": [{"ph": "s", ` + members + `}, {"ph": "X", "cat": "kernel", "ts": 1, "dur": 2}]}`
+		wantEqual(t, "events after a flow with "+members, mustImport(t, []byte(text), defaultChunkSize).Len(), 1)
 	}
 }
 
 func TestEachDeviceOfAProcessIsAWorker(t *testing.T) {
-	reader := mustRead(t, []byte(`{"traceEvents": [
+	t.Parallel()
+	const text = `{"traceEvents": [
 		{"ph": "X", "cat": "kernel", "name": "a", "ts": 1, "dur": 1, "args": {"device": 5}},
 		{"ph": "X", "cat": "kernel", "name": "b", "ts": 2, "dur": 1, "args": {"device": 2}},
-		{"ph": "X", "cat": "cpu_op", "name": "c", "ts": 3, "dur": 1}], "baseTimeNanoseconds": 7}`), defaultChunkSize)
-	workers, events := reader.Workers(), testenv.AllEvents(t, reader)
-	if len(workers) != 2 || workers[0].Device != trace.Some(5) || workers[1].Device != trace.Some(2) ||
-		workers[1].SharesProcessWith != trace.Some(0) {
-		t.Errorf("workers = %+v", workers)
+		{"ph": "X", "cat": "cpu_op", "name": "c", "ts": 3, "dur": 1}], "baseTimeNanoseconds": 7}`
+	reader := mustImport(t, []byte(text), defaultChunkSize)
+	workers := reader.Workers()
+	if len(workers) != 2 {
+		t.Fatalf("got %d workers, want 2", len(workers))
 	}
-	if events[0].Worker != 0 || events[1].Worker != 1 || events[2].Worker != 0 || events[1].Start != 2007 {
-		t.Errorf("events = %+v", events)
+	wantEqual(t, "first worker's device", workers[0].Device, trace.Some(5))
+	wantEqual(t, "second worker's device", workers[1].Device, trace.Some(2))
+	wantEqual(t, "second worker's process", workers[1].SharesProcessWith, trace.Some(0))
+	events := testenv.AllEvents(t, reader)
+	for i, want := range []int32{0, 1, 0} {
+		wantEqual(t, "worker of "+events[i].Name, events[i].Worker, want)
 	}
+	wantEqual(t, "start of b", events[1].Start, 2007)
 }
 
-func TestNumbersInTheHeaderMayBeRespelt(t *testing.T) {
-	w := mustRead(t, []byte(`{"distributedInfo": {"rank": 3.0, "world_size": "4"}, "deviceProperties": [{"id": "0", "name": "a"}, {"id": 1.0, "name": "b"}],
-		"traceEvents": [{"ph": "X", "cat": "kernel", "ts": 1, "dur": 1, "args": {"device": "1"}}]}`), defaultChunkSize).Workers()[0]
-	if w.Rank != trace.Some(3) || w.WorldSize != trace.Some(4) || w.DeviceName != "b" {
-		t.Errorf("worker = %+v", w)
-	}
+func TestNumbersInTheHeaderMayBeFloatsOrStrings(t *testing.T) {
+	t.Parallel()
+	const text = `{"distributedInfo": {"rank": 3.0, "world_size": "4"},
+		"deviceProperties": [{"id": "0", "name": "a"}, {"id": 1.0, "name": "b"}],
+		"traceEvents": [{"ph": "X", "cat": "kernel", "ts": 1, "dur": 1, "args": {"device": "1"}}]}`
+	w := mustImport(t, []byte(text), defaultChunkSize).Workers()[0]
+	wantEqual(t, "rank", w.Rank, trace.Some(3))
+	wantEqual(t, "world size", w.WorldSize, trace.Some(4))
+	wantEqual(t, "device name", w.DeviceName, "b")
 }
 
-func TestRefusals(t *testing.T) {
-	for text, cause := range map[string]string{
-		"name,duration\n":                "unknown format",
-		`{"ranks": []}`:                  "unknown format",
-		`[{"ph": "X", "cat": "cpu_op"}]`: "unknown format",
-		`{"traceEvents": [{"ph": "X", "cat": "0", "ts": 1, "dur": 1}]}`: "unknown format",
-		`{"schemaVersion": 2, "traceEvents": []}`:                       "version 2 is newer",
-		`{"traceEvents": [], "schemaVersion": 2}`:                       "version 2 is newer",
-		`{"schemaVersion": 1, "deviceProp`:                              "cut short before its first event",
-		`{"schemaVersion": 2, "layers": []}`:                            "unknown format",
+func TestOtherFilesAreRefusedWithTheirCause(t *testing.T) {
+	t.Parallel()
+	for _, c := range []struct{ text, cause string }{
+		{"name,duration\n", "unknown format"},
+		{`{"ranks": []}`, "unknown format"},
+		{`[{"ph": "X", "cat": "cpu_op"}]`, "unknown format"},
+		{`{"traceEvents": [{"ph": "X", "cat": "0", "ts": 1, "dur": 1}]}`, "unknown format"},
+		{`{"schemaVersion": 2, "traceEvents": []}`, "version 2 is newer"},
+		{`{"traceEvents": [], "schemaVersion": 2}`, "version 2 is newer"},
+		{`{"schemaVersion": 1, "deviceProp`, "cut short before its first event"},
+		{`{"schemaVersion": 2, "layers": []}`, "unknown format"},
 	} {
-		if _, err := read(t, []byte(text), defaultChunkSize); err == nil || !strings.Contains(err.Error(), cause) {
-			t.Errorf("%.60s: got %v, want %q", text, err, cause)
+		_, err := importInChunks(t, []byte(c.text), defaultChunkSize)
+		if err == nil || !strings.Contains(err.Error(), c.cause) {
+			t.Errorf("%s: got the error %v, want one with %q", c.text, err, c.cause)
 		}
 	}
 }
 
-func TestASecondTraceInTheFileIsNotSilentlyIgnored(t *testing.T) {
-	mustRead(t, bytes.Repeat(fixture(t, "modern.json"), 2), defaultChunkSize, "damaged-input")
+func TestSecondTraceInTheFileIsReported(t *testing.T) {
+	t.Parallel()
+	mustImport(t, bytes.Repeat(readModernFixture(t), 2), defaultChunkSize, "damaged-input")
 }
 
+// FuzzParseEvents checks that any list of events gives attributes that are valid JSON.
 func FuzzParseEvents(f *testing.F) {
 	text, _ := synthetic.NewRun(1, 1).Kineto(0, synthetic.Styles[0])
 	f.Add(text[bytes.IndexByte(text, '[')+1:])
-	f.Add(
-		[]byte(
-			`{"ph":"C","ts":1,"args":{"a":1}},{"ph":"X","cat":"kernel","ts":1,"dur":1,"args":{"Process Group Ranks":"[0, ...]","grid":[1,]}}]`,
-		),
-	)
-	f.Fuzz(func(t *testing.T, text []byte) {
-		reader, err := read(t, append([]byte(`{"schemaVersion": 1, "traceEvents": [`), text...), 64)
+	f.Add([]byte(`{"ph":"C","ts":1,"args":{"a":1}},` +
+		`{"ph":"X","cat":"kernel","ts":1,"dur":1,"args":{"Process Group Ranks":"[0, ...]","grid":[1,]}}]`))
+	f.Fuzz(func(t *testing.T, events []byte) {
+		reader, err := importInChunks(t, append([]byte(`{"schemaVersion": 1, "traceEvents": [`), events...), 64)
 		if err != nil {
 			return
 		}
 		for _, e := range testenv.AllEvents(t, reader) {
 			if e.Attributes != "" && !json.Valid([]byte(e.Attributes)) {
-				t.Fatalf("attributes are not JSON: %s", e.Attributes)
+				t.Fatalf("the attributes are not JSON: %s", e.Attributes)
 			}
 		}
 	})

@@ -12,118 +12,149 @@ import (
 	"github.com/kernelight/kernelight/trace/internal/traceevent"
 )
 
-// Format is mcTracer's.
-var Format = intake.Format{Recognise: recognise}
+// Format imports mcTracer's JSON.
+var Format = intake.Format{Recognise: recognize}
 
-// The args that we keep.
+// These are the args of an event that the importer reads.
 const (
-	correlation = traceevent.FirstArgument + iota
-	label
-	processID
-	threadID
-	deviceID
-	queueID
-	grid
-	block
-	memory
-	byteCount
+	argCorrelation = traceevent.FirstArgument + iota
+	argName
+	argProcessID
+	argThreadID
+	argDeviceID
+	argQueueID
+	argGrid
+	argBlock
+	argMemory
+	argBytes
 )
 
-var fields = map[string]traceevent.Field{
-	"co_id": correlation, "name": label, "process_id": processID, "thread_id": threadID, "device_id": deviceID,
-	"queue_id": queueID, "grid": grid, "block": block, "mem": memory, "bytes": byteCount, "size": byteCount,
+var argumentFields = map[string]traceevent.Field{
+	"co_id":      argCorrelation,
+	"name":       argName,
+	"process_id": argProcessID,
+	"thread_id":  argThreadID,
+	"device_id":  argDeviceID,
+	"queue_id":   argQueueID,
+	"grid":       argGrid,
+	"block":      argBlock,
+	"mem":        argMemory,
+	"bytes":      argBytes,
+	"size":       argBytes,
 }
 
-func argumentField(key []byte) traceevent.Field { return fields[string(key)] }
+// argumentField returns the field for a key of an event's args, or 0 if the importer ignores that key.
+func argumentField(key []byte) traceevent.Field { return argumentFields[string(key)] }
 
-// hostTrack is the pid of the calls, whatever the real process's is.
-const hostTrack = 1
+// hostPID is the pid under which mcTracer lists the host's calls, whatever the real process's pid is.
+const hostPID = 1
 
-type file struct {
-	list     *traceevent.List
-	sink     *intake.Sink
-	launches intake.Launches
-	pid      trace.Optional
-	model    string
+// source is one of mcTracer's files, which holds one process.
+type source struct {
+	list       *traceevent.List
+	sink       *intake.Sink
+	launches   intake.LaunchCache
+	pid        trace.Optional
+	deviceName string
 }
 
-func recognise(_ context.Context, in *intake.Input) (intake.Source, error) {
-	list, _ := traceevent.Find(in, nil) // a later format says what is wrong with it
-	ours := false
-	if list != nil {
-		list.Sample(
-			argumentField,
-			func(r *traceevent.Record) { ours = ours || r.Phase() == 'X' && r.Raw(correlation) != nil },
-		)
-	}
-	if !ours {
+// recognize accepts a list of trace events in which a range has mcTracer's correlation id.
+func recognize(_ context.Context, in *intake.Input) (intake.Source, error) {
+	list, _ := traceevent.Find(in, nil) // A later format says what is wrong with the file.
+	if list == nil {
 		return nil, nil
 	}
-	return &file{list: list, launches: intake.Launches{}}, nil
+	isMcTracer := false
+	list.Sample(argumentField, func(r *traceevent.Record) {
+		if r.Phase() == traceevent.PhaseComplete && r.Has(argCorrelation) {
+			isMcTracer = true
+		}
+	})
+	if !isMcTracer {
+		return nil, nil
+	}
+	return &source{list: list, launches: intake.LaunchCache{}}, nil
 }
 
-// Import writes the file's one process.
-func (f *file) Import(ctx context.Context, target *intake.Target) error {
-	f.sink = intake.NewSink(ctx, target)
-	ending, err := f.list.Read(ctx, traceevent.Each(argumentField, f.add, f.sink.Err))
+// Import writes the file's events, and a worker for each device that its process used.
+func (s *source) Import(ctx context.Context, target *intake.Target) error {
+	s.sink = intake.NewSink(ctx, target)
+	result, err := s.list.Read(ctx, traceevent.Each(argumentField, s.addRecord, s.sink.Err))
 	if err != nil {
 		return err
 	}
-	if ending.AllowOpen() {
+	if result.AcceptUnclosed() {
 		target.Warnf(trace.SkippedInput, "If it is a copy, compare its size with the original's.",
-			"it is unterminated, as mcTracer often leaves a file; all its %d events are whole", f.sink.Len())
+			"it is unterminated, as mcTracer often leaves a file; all its %d events are whole", s.sink.Len())
 	}
-	ending.Warn(target, f.sink.Len())
-	return f.sink.Finish("mctracer-json", func(_ int64, w *trace.Worker) {
-		w.PID = f.pid
+	result.Warn(target, s.sink.Len())
+	return s.sink.Finish("mctracer-json", func(_ int64, w *trace.Worker) {
+		w.PID = s.pid
 		if w.DeviceType != "" {
-			w.DeviceName = f.model
+			w.DeviceName = s.deviceName
 		}
 	})
 }
 
-func (f *file) add(r *traceevent.Record) bool {
-	onHost := r.Number(traceevent.Process) == trace.Some(hostTrack) || r.Raw(processID) != nil && r.Raw(deviceID) == nil
-	if r.Phase() == 'M' && !onHost && r.Text(traceevent.Name) == "process_name" {
-		f.model = strings.Clone(r.Text(label))
+// addRecord converts a range to an event, or takes the device's name from metadata. It returns false if the times
+// of a range cannot be read.
+func (s *source) addRecord(r *traceevent.Record) bool {
+	onHost := r.Number(traceevent.Process) == trace.Some(hostPID) || r.Has(argProcessID) && !r.Has(argDeviceID)
+	if r.Phase() == traceevent.PhaseMetadata && !onHost && r.Text(traceevent.Name) == "process_name" {
+		s.deviceName = strings.Clone(r.Text(argName))
 	}
-	if r.Phase() != 'X' {
+	if r.Phase() != traceevent.PhaseComplete {
 		return true
 	}
-	e := trace.Event{Kind: trace.Annotation, Name: r.Text(traceevent.Name), Correlation: r.Number(correlation)}
+	e := trace.Event{Kind: trace.Annotation, Name: r.Text(traceevent.Name), Correlation: r.Number(argCorrelation)}
 	if !r.Span(&e, traceevent.Nanoseconds) {
 		return false
 	}
-	if onHost && r.Raw(grid) == nil {
-		f.pid, e.Thread = cmp.Or(f.pid, r.Number(processID)), cmp.Or(r.Number(threadID), r.Number(traceevent.Thread))
-		if strings.HasPrefix(e.Name, "mc") {
-			e.Kind = trace.Launch
-		} else {
-			e.MarkIfStep()
-		}
+	if onHost && !r.Has(argGrid) {
+		s.setHostFields(&e, r)
 	} else {
-		f.placeOnDevice(r, &e)
+		s.setDeviceFields(&e, r)
 	}
-	f.sink.Add(0, &e)
+	s.sink.Add(0, &e)
 	return true
 }
 
-func (f *file) placeOnDevice(r *traceevent.Record, e *trace.Event) {
-	e.Device, e.Stream = r.Number(deviceID), cmp.Or(r.Number(queueID), r.Number(traceevent.Thread))
+// setHostFields sets an event's thread, and makes it a launch if it is a call of MetaX's runtime.
+func (s *source) setHostFields(e *trace.Event, r *traceevent.Record) {
+	s.pid = cmp.Or(s.pid, r.Number(argProcessID))
+	e.Thread = cmp.Or(r.Number(argThreadID), r.Number(traceevent.Thread))
+	if strings.HasPrefix(e.Name, "mc") {
+		e.Kind = trace.Launch
+	} else {
+		e.MarkIfStep()
+	}
+}
+
+// setDeviceFields sets an event's device, stream and kind. A kernel has a grid, and a memcpy or memset is known
+// by its name.
+func (s *source) setDeviceFields(e *trace.Event, r *traceevent.Record) {
+	e.Device = r.Number(argDeviceID)
+	e.Stream = cmp.Or(r.Number(argQueueID), r.Number(traceevent.Thread))
 	switch {
-	case r.Raw(grid) != nil:
-		usage := func(key string) int64 { return jsonscan.Optional(jsonscan.Member(r.Raw(memory), key)).Or(-1) }
-		e.Kind, e.Attributes = trace.Kernel, f.launches.Attributes(intake.Launch{
-			Grid:  jsonscan.XYZ(r.Raw(grid)),
-			Block: jsonscan.XYZ(r.Raw(block)),
-			Registers: usage(
-				"registers_per_thread",
-			),
-			SharedBytes: usage("static_shared") + max(usage("dynamic_shared"), 0),
-		})
+	case r.Has(argGrid):
+		e.Kind = trace.Kernel
+		e.Attributes = s.launches.Attributes(launchOf(r))
 	case strings.Contains(strings.ToLower(e.Name), "memcpy"):
-		e.Kind, e.Bytes = trace.Memcpy, r.Number(byteCount)
+		e.Kind = trace.Memcpy
+		e.Bytes = r.Number(argBytes)
 	case strings.Contains(strings.ToLower(e.Name), "memset"):
-		e.Kind, e.Bytes = trace.Memset, r.Number(byteCount)
+		e.Kind = trace.Memset
+		e.Bytes = r.Number(argBytes)
+	}
+}
+
+// launchOf returns the launch configuration in a kernel's record.
+func launchOf(r *traceevent.Record) intake.Launch {
+	memory := func(key string) int64 { return jsonscan.OptionalInt(jsonscan.Member(r.Raw(argMemory), key)).Or(-1) }
+	return intake.Launch{
+		Grid:        jsonscan.Dimensions(r.Raw(argGrid)),
+		Block:       jsonscan.Dimensions(r.Raw(argBlock)),
+		Registers:   memory("registers_per_thread"),
+		SharedBytes: memory("static_shared") + max(memory("dynamic_shared"), 0),
 	}
 }

@@ -1,150 +1,171 @@
-// Package nsys imports the SQLite export of Nsight Systems, and its reports through nsys itself.
+// Package nsys imports the SQLite export of NVIDIA Nsight Systems. It imports a report (.nsys-rep) by having the
+// nsys program export it first.
 package nsys
 
 import (
 	"context"
-	"fmt"
 	"regexp"
 	"strings"
 
+	"github.com/kernelight/kernelight/internal/finding"
 	"github.com/kernelight/kernelight/trace"
-	"github.com/kernelight/kernelight/trace/internal/database"
 	"github.com/kernelight/kernelight/trace/internal/intake"
+	"github.com/kernelight/kernelight/trace/internal/sqlitefile"
 )
 
-// Format is that of Nsight Systems.
-var Format = intake.Format{Recognise: recognise, Gather: preferExports}
+// Format imports the exports and reports of Nsight Systems.
+var Format = intake.Format{Recognise: recognize, GroupFiles: preferExports}
+
+var (
+	incompleteProfile = finding.Register("incomplete-profile", "import",
+		"Nsight Systems says that it lost some of its CUDA records.")
+	graphsNotOpened = finding.Register("graphs-not-opened", "import",
+		"Nsight Systems recorded launches of CUDA graphs without their kernels, so that time counts as idle.")
+)
 
 const (
 	kernelTable = "CUPTI_ACTIVITY_KIND_KERNEL"
-	copyTable   = "CUPTI_ACTIVITY_KIND_MEMCPY"
-	fillTable   = "CUPTI_ACTIVITY_KIND_MEMSET"
+	memcpyTable = "CUPTI_ACTIVITY_KIND_MEMCPY"
+	memsetTable = "CUPTI_ACTIVITY_KIND_MEMSET"
 	graphTable  = "CUPTI_ACTIVITY_KIND_GRAPH_TRACE"
+	syncTable   = "CUPTI_ACTIVITY_KIND_SYNCHRONIZATION"
 	callTable   = "CUPTI_ACTIVITY_KIND_RUNTIME"
 )
 
-type export struct{ input *intake.Input }
+// exportSource is an SQLite export.
+type exportSource struct{ input *intake.Input }
 
-func recognise(ctx context.Context, in *intake.Input) (intake.Source, error) {
-	if in.StartsWith(reportMagic) {
-		return report{in}, nil
+// recognize accepts a report by its first bytes, and an SQLite file by its tables.
+func recognize(ctx context.Context, in *intake.Input) (intake.Source, error) {
+	if in.HasPrefix(reportMagic) {
+		return reportSource{in}, nil
 	}
-	if ours, err := database.HasTable(ctx, in, "StringIds", "META_DATA_EXPORT", "EXPORT_META_DATA"); !ours {
+	isExport, err := sqlitefile.HasTableWithPrefix(ctx, in, "StringIds", "META_DATA_EXPORT", "EXPORT_META_DATA")
+	if !isExport {
 		return nil, err
 	}
-	return export{in}, nil
+	return exportSource{in}, nil
 }
 
-// session is the state of one file's import.
-type session struct {
-	*database.DB
+// exportReader is the state of one export's import.
+type exportReader struct {
+	db      *sqlitefile.DB
 	sink    *intake.Sink
-	strings *database.Strings
-	origin  int64 // what times count from
-	hasGPU  bool
-	unended int // NVTX ranges
+	strings *sqlitefile.StringTable
+
+	sessionStart  int64 // The file's times count from it.
+	hasGPUWork    bool
+	unendedRanges int // It counts the NVTX ranges that have no end.
 }
 
-// Import writes a worker for each process on each GPU.
-func (x export) Import(ctx context.Context, target *intake.Target) error {
-	db, err := database.Open(ctx, x.input)
+// Import writes the export's events, and a worker for each process on each GPU.
+func (s exportSource) Import(ctx context.Context, target *intake.Target) error {
+	db, err := sqlitefile.Open(ctx, s.input)
 	if err != nil {
 		return err
 	}
 	defer db.Close()
-	s := &session{DB: db, sink: intake.NewSink(ctx, target), strings: db.Strings("StringIds")}
-	s.Each("TARGET_INFO_SESSION_START_TIME", "utcEpochNs", func(r database.Row) { s.origin = r.Int(0) })
-	target.Origin = s.origin
-	describe := s.describer(s.reserveWorkers())
-	for _, read := range []func(){s.readKernels, s.readCopies, s.readGraphs, s.readCalls, s.readRanges, s.readWaits} {
-		read()
-	}
-	s.passOnDiagnostics()
-	if s.sink.Err() != nil {
-		return s.sink.Err()
-	}
-	if err := db.Settle(s.sink); err != nil {
+	r := &exportReader{db: db, sink: intake.NewSink(ctx, target), strings: db.LoadStringTable("StringIds")}
+	db.EachRow("TARGET_INFO_SESSION_START_TIME", "utcEpochNs", func(row sqlitefile.Row) { r.sessionStart = row.Int(0) })
+	target.Origin = r.sessionStart
+	workerCount := r.reserveWorkers()
+	r.hasGPUWork = workerCount > 0
+	system := readSystemInfo(db, workerCount)
+
+	r.readKernels()
+	r.readMemcpys()
+	r.readMemsets()
+	r.readGraphLaunches()
+	r.readAPICalls()
+	r.readNVTXRanges()
+	r.readSynchronizations()
+	r.forwardDiagnostics()
+	r.warnOfMissingEvents()
+	if err := r.sink.Err(); err != nil {
 		return err
 	}
-	return s.sink.Finish("nsys-sqlite", describe)
-}
-
-// reserveWorkers orders the workers by device, and counts them.
-func (s *session) reserveWorkers() (workers int) {
-	var parts []string
-	for _, table := range []string{kernelTable, copyTable, fillTable, graphTable} {
-		parts = append(parts, "SELECT DISTINCT * FROM ("+s.Select(table, "deviceId globalPid")+")")
+	if err := db.ReportFailure(r.sink); err != nil {
+		return err
 	}
-	s.Query(strings.Join(parts, " UNION ")+" ORDER BY 1, 2", func(r database.Row) {
-		s.sink.Reserve(processOf(r.Int(1)), r.Number(0))
-		workers++
-	})
-	s.hasGPU = workers > 0
-	return workers
+	return r.sink.Finish("nsys-sqlite", system.describeWorker)
 }
 
-// A global id has the thread in its lowest 24 bits, the pid in the next 24, and the machine above.
-const idBits, idMask = 24, 1<<24 - 1
+// reserveWorkers makes a worker for each process on each GPU, ordered by device, and returns their number.
+func (r *exportReader) reserveWorkers() int {
+	var queries []string
+	for _, table := range []string{kernelTable, memcpyTable, memsetTable, graphTable} {
+		queries = append(queries, "SELECT DISTINCT * FROM ("+r.db.SelectSQL(table, "deviceId globalPid")+")")
+	}
+	count := 0
+	r.db.Query(strings.Join(queries, " UNION ")+" ORDER BY 1, 2", func(row sqlitefile.Row) {
+		device, globalID := row.Number(0), row.Int(1)
+		r.sink.ReserveWorker(processOf(globalID), device)
+		count++
+	})
+	return count
+}
 
+// A global id has the thread in its lowest 24 bits, the pid in the next 24, and the machine above those.
+const (
+	idBits = 24
+	idMask = 1<<idBits - 1
+)
+
+// processOf returns the part of a global id that identifies a process: its machine and its pid.
 func processOf(globalID int64) int64 { return globalID >> idBits }
 
-func (s *session) add(globalID int64, e *trace.Event) {
-	if e.Start < intake.EpochFloor { // an export with --ts-normalize counts from the epoch already
-		e.Start += s.origin
+func threadOf(globalID int64) trace.Optional { return trace.Some(globalID & idMask) }
+
+// addEvent makes an event's time absolute, and passes it to the sink. It drops the events of processes that never
+// use a GPU, such as launchers and data loaders, unless no process uses one.
+func (r *exportReader) addEvent(globalID int64, e *trace.Event) {
+	if e.Start < intake.EpochFloor { // An export with --ts-normalize counts from the epoch already.
+		e.Start += r.sessionStart
 	}
-	// Launchers and loaders that never use a GPU are no workers.
-	if process := processOf(globalID); !s.hasGPU || s.sink.Has(process) {
-		s.sink.Add(process, e)
+	if process := processOf(globalID); !r.hasGPUWork || r.sink.HasProcess(process) {
+		r.sink.Add(process, e)
 	}
-	if s.Err == nil {
-		s.Err = s.sink.Err()
+	if r.db.Err == nil {
+		r.db.Err = r.sink.Err() // This stops the query.
 	}
 }
 
-// lostRecords matches what Nsight Systems says of a loss that is certain. Its "Not all CUDA events might have been
-// collected" names none.
+// lostRecords matches the diagnostics about a loss that is certain. It does not match "Not all CUDA events might
+// have been collected".
 var lostRecords = regexp.MustCompile(`(?i)\b(dropped|lost|overflow|incomplete)`)
 
-// passOnDiagnostics stores what the profiler said of records that it lost.
-func (s *session) passOnDiagnostics() {
-	said := map[string]bool{}
-	s.Each("DIAGNOSTIC_EVENT", "severity text", func(r database.Row) {
-		const warning, failure, most = 2, 3, 6
-		text := strings.Join(strings.Fields(r.Text(1)), " ")
-		aboutGPU := strings.Contains(text, "CUDA") || strings.Contains(text, "CUPTI")
-		if r.Int(0) != warning && r.Int(0) != failure || !aboutGPU || said[text] || len(said) == most {
+// forwardDiagnostics turns the profiler's own warnings about lost CUDA records into warnings of the trace.
+// If the file has no GPU work, its other warnings about CUDA are forwarded too, since they may say why.
+func (r *exportReader) forwardDiagnostics() {
+	const (
+		severityWarning = 2
+		severityError   = 3
+		maxForwarded    = 6
+	)
+	forwarded := map[string]bool{}
+	r.db.EachRow("DIAGNOSTIC_EVENT", "severity text", func(row sqlitefile.Row) {
+		isProblem := row.Int(0) == severityWarning || row.Int(0) == severityError
+		text := strings.Join(strings.Fields(row.Text(1)), " ")
+		isAboutCUDA := strings.Contains(text, "CUDA") || strings.Contains(text, "CUPTI")
+		if !isProblem || !isAboutCUDA || forwarded[text] || len(forwarded) == maxForwarded {
 			return
 		}
 		id := trace.SkippedInput
 		if lostRecords.MatchString(text) {
-			id = "incomplete-profile"
-		} else if s.hasGPU && !strings.Contains(text, "Not all") {
+			id = incompleteProfile
+		} else if r.hasGPUWork && !strings.Contains(text, "Not all") {
 			return
 		}
-		said[text] = true
-		s.sink.Warnf(id, "See the report's Diagnostics Summary in Nsight Systems.", "Nsight Systems said: %.300q", text)
+		forwarded[text] = true
+		r.sink.Warnf(id, "See the report's Diagnostics Summary in Nsight Systems.", "Nsight Systems said: %.300q", text)
 	})
-	if !s.hasGPU {
-		s.sink.Warnf(trace.SkippedInput, "", "it holds no GPU work; record with nsys profile --trace=cuda,nvtx")
-	}
-	if s.unended > 0 {
-		s.sink.Warnf(trace.SkippedInput, "", "left out %d NVTX range(s) that never end", s.unended)
-	}
 }
 
-func (s *session) readGraphs() {
-	var count, nanoseconds int64
-	s.eachOnDevice(graphTable, "graphId", func(e *trace.Event, r database.Row) {
-		e.Kind, e.Name = trace.Annotation, fmt.Sprint("CUDA graph ", r.Int(0))
-		count, nanoseconds = count+1, nanoseconds+e.Duration
-	})
-	if count > 0 {
-		s.sink.Warnf(
-			"graphs-not-opened",
-			"Record again with nsys profile --cuda-graph-trace=node.",
-			"%d launch(es) of CUDA graphs, %.1f ms in all, were recorded without their kernels, so that time counts as idle",
-			count,
-			float64(nanoseconds)/1e6,
-		)
+func (r *exportReader) warnOfMissingEvents() {
+	if !r.hasGPUWork {
+		r.sink.Warnf(trace.SkippedInput, "", "it holds no GPU work; record with nsys profile --trace=cuda,nvtx")
+	}
+	if r.unendedRanges > 0 {
+		r.sink.Warnf(trace.SkippedInput, "", "left out %d NVTX range(s) that never end", r.unendedRanges)
 	}
 }

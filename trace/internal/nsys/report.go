@@ -12,82 +12,98 @@ import (
 	"time"
 
 	"github.com/kernelight/kernelight/internal/scratch"
+	"github.com/kernelight/kernelight/internal/textio"
 	"github.com/kernelight/kernelight/trace/internal/intake"
 )
 
-// reportMagic begins an .nsys-rep, and the .qdrep before it.
+// reportMagic starts an .nsys-rep file, and the .qdrep file of older releases.
 const reportMagic = "NVIDIA Tegra Profiler Report"
 
-// report is in a closed format, which only nsys can read.
-type report struct{ input *intake.Input }
+// reportSource is a report. Its format is closed, and only nsys can read it.
+type reportSource struct{ input *intake.Input }
 
-// Import has nsys export the report to a temporary folder.
-func (r report) Import(ctx context.Context, target *intake.Target) error {
+// Import has nsys export the report to a temporary directory, and imports that export.
+func (s reportSource) Import(ctx context.Context, target *intake.Target) error {
 	program, err := exec.LookPath("nsys")
 	if err != nil {
-		return errors.New("it is an Nsight Systems report, and nsys is not on PATH; " +
-			"install Nsight Systems, or run `nsys export --type sqlite REPORT` where it is and import the result")
+		return errors.New("it is an Nsight Systems report, and nsys is not on PATH; install Nsight Systems, " +
+			"or run `nsys export --type sqlite REPORT` where it is installed and import the result")
 	}
-	folder, err := scratch.Temp("nsys")
+	dir, err := scratch.Temp("nsys")
 	if err != nil {
-		return fmt.Errorf("cannot make a folder for its export (set TMPDIR to a writable one): %s", err.Error())
+		return fmt.Errorf("cannot make a directory for its export (set TMPDIR to a writable one): %s", err.Error())
 	}
-	defer func() { _ = folder.Remove() }() // A later run removes what stays.
-	path, err := r.pathForNsys(ctx, folder.Path)
+	defer func() { _ = dir.Remove() }() // A later run removes whatever stays.
+	reportPath, err := s.pathForNsys(ctx, dir.Path)
 	if err != nil {
 		return err
 	}
-	exported := &intake.Input{Path: filepath.Join(folder.Path, "export.sqlite")}
+	exported := &intake.Input{Path: filepath.Join(dir.Path, "export.sqlite")}
 	defer exported.Close()
-	command := exec.CommandContext(ctx, program, "export", "--type", "sqlite", "--output", exported.Path, path)
-	command.WaitDelay = time.Second
-	said, err := command.CombinedOutput()
-	if _, missing := os.Stat(exported.Path); err == nil && missing != nil {
-		err = errors.New("it wrote nothing")
+	if err := runExport(ctx, program, reportPath, exported.Path); err != nil {
+		return err
 	}
-	if err != nil {
-		const most = 400
-		said = bytes.Join(bytes.Fields(said), []byte(" "))
-		return fmt.Errorf(
-			"nsys could not export it (%w): %q; nsys must be no older than the one that recorded it",
-			err,
-			said[max(len(said)-most, 0):],
-		)
-	}
-	return export{exported}.Import(ctx, target)
+	return exportSource{exported}.Import(ctx, target)
 }
 
-// pathForNsys returns a path that nsys will not take for a flag, with the extension by which it knows a report.
-func (r report) pathForNsys(ctx context.Context, folder string) (string, error) {
-	path, err := r.input.File(ctx)
+// runExport runs `nsys export`. If that fails, the error quotes the end of its output.
+func runExport(ctx context.Context, program, reportPath, exportPath string) error {
+	command := exec.CommandContext(ctx, program, "export", "--type", "sqlite", "--output", exportPath, reportPath)
+	command.WaitDelay = time.Second
+	output, err := command.CombinedOutput()
 	if err == nil {
-		path, err = filepath.Abs(path)
+		if _, statErr := os.Stat(exportPath); statErr == nil {
+			return nil
+		}
+		err = errors.New("it wrote nothing")
 	}
-	if extension := filepath.Ext(path); err != nil || extension == ".nsys-rep" || extension == ".qdrep" {
-		return path, err
+	const maxQuotedBytes = 400
+	output = bytes.Join(bytes.Fields(output), []byte(" "))
+	return fmt.Errorf("nsys could not export it (%w): %q; nsys must be no older than the one that recorded it",
+		err, output[max(len(output)-maxQuotedBytes, 0):])
+}
+
+// pathForNsys returns a path to the report that is absolute, so that nsys cannot take it for a flag, and has the
+// extension by which nsys recognizes a report. If necessary, that is a link in the given directory.
+func (s reportSource) pathForNsys(ctx context.Context, dir string) (string, error) {
+	path, err := s.input.PlainFile(ctx)
+	if err != nil {
+		return "", err
 	}
-	link := filepath.Join(folder, "report.nsys-rep")
+	path, err = filepath.Abs(path)
+	if err != nil {
+		return "", err
+	}
+	if extension := filepath.Ext(path); extension == ".nsys-rep" || extension == ".qdrep" {
+		return path, nil
+	}
+	link := filepath.Join(dir, "report.nsys-rep")
 	if os.Link(path, link) != nil {
 		err = os.Symlink(path, link)
 	}
 	return link, err
 }
 
-// preferExports sets aside a report whose export lies beside it, as nsys stats leaves one.
-func preferExports(_ context.Context, all []*intake.Found) {
-	stem := func(f *intake.Found) string {
-		path := strings.TrimSuffix(filepath.Clean(f.Path), ".gz")
-		return strings.TrimSuffix(path, filepath.Ext(path))
-	}
-	exports := map[string]*intake.Found{}
-	for _, f := range all {
-		if _, ok := f.Source.(export); ok {
-			exports[stem(f)] = f
+// preferExports marks a report as a duplicate if its export lies beside it, where `nsys stats` leaves one.
+func preferExports(_ context.Context, all []*intake.File) {
+	exportByStem := map[string]*intake.File{}
+	for _, file := range all {
+		if _, isExport := file.Source.(exportSource); isExport {
+			exportByStem[withoutExtension(file.Path)] = file
 		}
 	}
-	for _, f := range all {
-		if _, ok := f.Source.(report); ok && exports[stem(f)] != nil {
-			f.SetAside(exports[stem(f)])
+	for _, file := range all {
+		if _, isReport := file.Source.(reportSource); !isReport {
+			continue
+		}
+		if export := exportByStem[withoutExtension(file.Path)]; export != nil {
+			file.MarkDuplicateOf(export)
 		}
 	}
+}
+
+// withoutExtension returns a path without its extension and any compression suffix.
+func withoutExtension(path string) string {
+	path = textio.TrimCompressionSuffix(filepath.Clean(path))
+	return strings.TrimSuffix(path, filepath.Ext(path))
 }

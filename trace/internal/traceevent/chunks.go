@@ -9,80 +9,93 @@ import (
 	"github.com/kernelight/kernelight/trace/internal/intake"
 )
 
-// Parsing in parallel, whatever the whitespace.
+// This file parses a list of events in parallel, whatever its white space.
 //
-// Only a parser that starts at the top can know where an event begins, but a
-// guess is nearly always right. So one goroutine cuts the text into chunks
-// where an event seems to begin, and several parse those. The chunks are then
-// taken in order. If a chunk's parse ends exactly at its end, that proves the
-// guess for the next one. If not, the next parse is thrown away and done again
-// from the last whole event. A wrong guess costs time, never an event.
+// Only a parser that starts at the top can know where an event begins, but a guess is nearly always right. So one
+// goroutine cuts the text into chunks where an event seems to begin, and several others parse those chunks. The
+// chunks are then taken in order. If a chunk's parse ends exactly at its end, that proves the guess for the next
+// chunk. If not, the next chunk's parse is discarded, and done again from the last whole event. A wrong guess costs
+// time, but never an event.
 
-const defaultChunkSize = 1 << 20
+const (
+	defaultChunkSize = 1 << 20
+	// maxParsers is as many parsers as one gzip stream or one disk can keep busy.
+	maxParsers = 6
+)
 
+// chunk is a piece of the text, with the result of parsing it on the guess that it starts at an event.
 type chunk struct {
-	text   []byte
-	parsed chan struct{}
-	parse
-	err error // why reading stopped after this chunk: io.EOF at a clean end
+	text    []byte
+	parsed  chan struct{} // It receives a value when result is ready.
+	result  parseResult
+	readErr error // It says why reading stopped after this chunk, and is io.EOF at a clean end.
 }
 
-// splitter yields a text's chunks in order, each with its guessed parse.
-type splitter struct {
+// chunkPipeline reads and parses a text's chunks in the background, and yields them in order.
+type chunkPipeline struct {
 	ordered chan *chunk
-	spares  sync.Pool
+	free    sync.Pool
 	stop    func()
 }
 
-func split(ctx context.Context, text io.Reader, chunkSize int, d Dialect) *splitter {
-	// More parsers than this cannot be fed by one gzip stream or one disk.
-	parsers := min(runtime.GOMAXPROCS(0), 6)
+// startChunkPipeline starts the goroutines that read and parse the text. The caller must call stop.
+func startChunkPipeline(ctx context.Context, text io.Reader, chunkSize int, dialect Dialect) *chunkPipeline {
+	parsers := min(runtime.GOMAXPROCS(0), maxParsers)
 	ctx, cancel := context.WithCancel(ctx)
-	s := &splitter{ordered: make(chan *chunk, 2*parsers), stop: cancel}
-	s.spares.New = func() any { return &chunk{parsed: make(chan struct{}, 1), parse: parse{stretch: d.NewStretch()}} }
-	unparsed := make(chan *chunk, cap(s.ordered)+2)
-	for range parsers {
-		go func() {
-			reader := newRecordReader(d)
-			for next := range unparsed {
-				if !d.InOrder {
-					reader.parseEvents(next.text, &next.parse)
-				}
-				next.parsed <- struct{}{}
-			}
-		}()
+	p := &chunkPipeline{ordered: make(chan *chunk, 2*parsers), stop: cancel}
+	p.free.New = func() any {
+		return &chunk{parsed: make(chan struct{}, 1), result: parseResult{handler: dialect.NewHandler()}}
 	}
-	go s.cut(ctx, text, chunkSize, unparsed)
-	return s
+	unparsed := make(chan *chunk, cap(p.ordered)+2)
+	for range parsers {
+		go parseChunks(unparsed, dialect)
+	}
+	go p.readChunks(ctx, text, chunkSize, unparsed)
+	return p
 }
 
-func (s *splitter) cut(ctx context.Context, text io.Reader, chunkSize int, unparsed chan<- *chunk) {
+// parseChunks parses chunks until the channel is closed. For a dialect that needs its records in order it only
+// passes them on, and List.Read parses them.
+func parseChunks(unparsed <-chan *chunk, dialect Dialect) {
+	parser := newParser(dialect)
+	for c := range unparsed {
+		if !dialect.InOrder {
+			parser.parseEvents(c.text, &c.result)
+		}
+		c.parsed <- struct{}{}
+	}
+}
+
+// readChunks cuts the text where events seem to begin, and sends each chunk both to the parsers and to next.
+func (p *chunkPipeline) readChunks(ctx context.Context, text io.Reader, chunkSize int, unparsed chan<- *chunk) {
 	defer close(unparsed)
-	var rest []byte
+	var carried []byte // This text follows the last cut, and starts the next chunk.
 	for {
-		c := s.spares.Get().(*chunk)
-		c.text, c.err = intake.ReadMore(append(c.text[:0], rest...), text, chunkSize)
-		last := c.err != nil
-		rest = rest[:0]
-		if at := lastEvent(c.text); at > 0 && !last {
-			c.text, rest = c.text[:at], append(rest, c.text[at:]...)
+		c := p.free.Get().(*chunk)
+		c.text = append(c.text[:0], carried...)
+		c.text, c.readErr = intake.AppendFrom(c.text, text, chunkSize)
+		isLast := c.readErr != nil
+		carried = carried[:0]
+		if cut := lastLikelyEventStart(c.text); cut > 0 && !isLast {
+			carried = append(carried, c.text[cut:]...)
+			c.text = c.text[:cut]
 		}
 		unparsed <- c
 		select {
-		case s.ordered <- c:
+		case p.ordered <- c:
 		case <-ctx.Done():
 			return
 		}
-		if last {
+		if isLast {
 			return
 		}
 	}
 }
 
-// next must not be called again after a chunk with an error.
-func (s *splitter) next(ctx context.Context) (*chunk, error) {
+// next waits for the next chunk to be parsed, and returns it. It must not be called after a chunk with a readErr.
+func (p *chunkPipeline) next(ctx context.Context) (*chunk, error) {
 	select {
-	case c := <-s.ordered:
+	case c := <-p.ordered:
 		<-c.parsed
 		return c, nil
 	case <-ctx.Done():

@@ -1,5 +1,5 @@
-// Package traceevent reads Chrome's trace event format, in which several
-// profilers write, each giving it a meaning of its own.
+// Package traceevent parses Chrome's trace event format. Several profilers write that format, and each gives it a
+// meaning of its own, which a Dialect describes.
 package traceevent
 
 import (
@@ -11,40 +11,45 @@ import (
 	"github.com/kernelight/kernelight/trace/internal/jsonscan"
 )
 
+// These limits bound the memory that a damaged file can take.
 const (
-	maxHeaderSize = 64 << 20 // on each side of traceEvents
-	maxEventSize  = 16 << 20
+	// maxHeaderBytes is the most JSON that a file may have on each side of traceEvents.
+	maxHeaderBytes = 64 << 20
+	maxEventBytes  = 16 << 20
 )
+
+// ErrCutShort is returned by Find for JSON that ends too early to tell what it is.
+var ErrCutShort = errors.New("it is cut short before its first event")
 
 // List is the array of events in a file.
 type List struct {
-	// Bare is set if the file is nothing but the array.
-	Bare bool
-	// ChunkSize is how much is parsed at a time.
+	// IsBareArray is set if the file is nothing but the array, and not an object with the member traceEvents.
+	IsBareArray bool
+	// ChunkSize is the number of bytes that are parsed at a time.
 	ChunkSize int
 
 	input  *intake.Input
-	offset int // of the first event, in the text
+	offset int // It is the offset of the first event in the text.
 }
 
-// Find reads up to the first event, and shows the members before it to member,
-// if that is set. With no list, its error says why; it is nil for a file that
-// is not JSON, or is whole and has none.
-func Find(in *intake.Input, member func(key string, value []byte)) (*List, error) {
-	for size := 64 << 10; ; size = min(2*size, maxHeaderSize) {
+// Find reads an input up to its first event, and calls visitMember, if it is not nil, with each member before
+// traceEvents. If there is no list, it returns nil, with an error unless the file is not JSON or is complete JSON.
+func Find(in *intake.Input, visitMember func(key string, value []byte)) (*List, error) {
+	const firstHeadBytes = 64 << 10
+	for size := firstHeadBytes; ; size = min(2*size, maxHeaderBytes) {
 		head, readErr := in.Head(size)
 		cursor := jsonscan.Cursor{Data: head}
-		bare := cursor.Peek() == '['
-		if bare || cursor.Enter('{') && readMembers(&cursor, member) {
+		isBareArray := cursor.Peek() == '['
+		if isBareArray || cursor.Enter('{') && seekTraceEvents(&cursor, visitMember) {
 			cursor.Peek()
 			if cursor.Enter('[') {
-				return &List{Bare: bare, ChunkSize: defaultChunkSize, input: in, offset: cursor.Pos}, nil
+				return &List{IsBareArray: isBareArray, ChunkSize: defaultChunkSize, input: in, offset: cursor.Pos}, nil
 			}
 		}
-		switch incomplete := errors.Is(cursor.Err, jsonscan.ErrIncomplete); {
+		switch {
 		case cursor.Err == nil:
 			return nil, nil
-		case !incomplete:
+		case !errors.Is(cursor.Err, jsonscan.ErrIncomplete):
 			return nil, fmt.Errorf("its JSON is malformed at byte %d, before its first event", cursor.Pos)
 		case intake.IsDamage(readErr):
 			return nil, fmt.Errorf("it is damaged before its first event: %w", readErr)
@@ -52,32 +57,36 @@ func Find(in *intake.Input, member func(key string, value []byte)) (*List, error
 			return nil, intake.ErrEmpty
 		case readErr != nil:
 			return nil, ErrCutShort
-		case size == maxHeaderSize:
-			return nil, fmt.Errorf("its header is over the limit of %d MiB", maxHeaderSize>>20)
+		case size == maxHeaderBytes:
+			return nil, fmt.Errorf("its header is over the limit of %d MiB", maxHeaderBytes>>20)
 		}
 	}
 }
 
-// ErrCutShort is what Find returns for JSON that ends too soon to tell what it is.
-var ErrCutShort = errors.New("it is cut short before its first event")
-
-// readMembers stops at the value of traceEvents, and reports whether it did.
-func readMembers(c *jsonscan.Cursor, member func(key string, value []byte)) bool {
+// seekTraceEvents moves through an object's members to the value of traceEvents, and reports whether it found that.
+// It calls visitMember, if it is not nil, with each member that it passes.
+func seekTraceEvents(c *jsonscan.Cursor, visitMember func(key string, value []byte)) bool {
 	for {
-		key, ok := c.Key()
-		if !ok || string(key) == "traceEvents" {
-			return ok
+		key, found := c.Key()
+		if !found || string(key) == "traceEvents" {
+			return found
 		}
-		if value := c.Value(); c.Err == nil && member != nil {
-			member(string(key), value)
+		value := c.Value()
+		if c.Err == nil && visitMember != nil {
+			visitMember(string(key), value)
 		}
 	}
 }
 
-// Sample shows the first events, by which a dialect is recognised.
-func (l *List) Sample(arguments func(key []byte) Field, visit func(*Record)) {
-	const size = 512 << 10
-	head, _ := l.input.Head(l.offset + size) // a failure comes back when the list is read
-	d := Each(arguments, func(r *Record) bool { visit(r); return true }, nil)
-	newRecordReader(d).parseEvents(head[min(l.offset, len(head)):], &parse{stretch: d.NewStretch()})
+// Sample calls visit with the first events of the list, so that a format can tell whether the file is its own.
+// argumentField is as in Dialect.
+func (l *List) Sample(argumentField func(key []byte) Field, visit func(*Record)) {
+	const sampleBytes = 512 << 10
+	head, _ := l.input.Head(l.offset + sampleBytes)
+	add := func(r *Record) bool {
+		visit(r)
+		return true
+	}
+	dialect := Each(argumentField, add, nil)
+	newParser(dialect).parseEvents(head[min(l.offset, len(head)):], &parseResult{handler: dialect.NewHandler()})
 }

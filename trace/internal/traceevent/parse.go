@@ -7,125 +7,183 @@ import (
 	"github.com/kernelight/kernelight/trace/internal/jsonscan"
 )
 
-// parse is the result of reading a stretch of the traceEvents array.
-type parse struct {
-	stretch Stretch
-
-	consumed int  // bytes up to the end of the last whole element
-	closed   bool // the array ended there
-	stuck    bool // what follows is malformed, and no later event is in sight
-
-	losses
+// parser parses events. It holds the latest one as its Record.
+type parser struct {
+	Record
+	memberKeys, argumentKeys *jsonscan.KeyReader[Field]
+	wantsFlows               bool
 }
 
-// losses describes the text that had to be passed over.
-type losses struct {
-	places, bytes int64
-	first         int64 // the offset of the first place
-}
-
-func (l *losses) add(other losses, offset int64) {
-	if l.bytes == 0 {
-		l.first = offset + other.first
+func newParser(dialect Dialect) *parser {
+	return &parser{
+		memberKeys:   jsonscan.NewKeyReader(memberField),
+		argumentKeys: jsonscan.NewKeyReader(dialect.ArgumentField),
+		wantsFlows:   dialect.WantsFlows,
 	}
-	l.places, l.bytes = l.places+other.places, l.bytes+other.bytes
 }
 
-// parseEvents reads text that begins between two elements of the array.
-func (c *recordReader) parseEvents(text []byte, p *parse) {
-	p.stretch.Reset()
-	*p = parse{stretch: p.stretch}
-	cursor := upToZero(text, 0)
+// parseRecord parses the event whose opening brace the cursor has just passed.
+func (p *parser) parseRecord(cursor *jsonscan.Cursor) {
+	p.text = cursor.Data
+	p.present = 0
+	p.parseFields(cursor, p.memberKeys)
+}
+
+// parseFields notes where each field of an event, or of its args, lies in the text.
+func (p *parser) parseFields(cursor *jsonscan.Cursor, keys *jsonscan.KeyReader[Field]) {
+	keys.BeginObject()
+	for {
+		field, found := keys.Next(cursor)
+		if !found {
+			return
+		}
+		start := cursor.Pos
+		if field == Args && cursor.Enter('{') {
+			p.parseFields(cursor, p.argumentKeys)
+		} else {
+			cursor.Value()
+		}
+		p.ranges[field%maxFields] = byteRange{int32(start), int32(cursor.Pos)} // The remainder saves a bounds check.
+		p.present |= 1 << field
+		// A third of all events are flow arrows, which most dialects have no use for.
+		if field == Phase && !p.wantsFlows && cursor.Err == nil && isFlowPhase(cursor.Data[start:cursor.Pos]) {
+			if cursor.SkipFlatObject() {
+				return
+			}
+		}
+	}
+}
+
+func isFlowPhase(phase []byte) bool { return string(phase) == `"s"` || string(phase) == `"f"` }
+
+// parseResult is the result of parsing one piece of the list.
+type parseResult struct {
+	handler ChunkHandler // It has been given the records.
+
+	consumed int  // It is the number of bytes up to the end of the last whole event.
+	closed   bool // The list ended there.
+	stuck    bool // What follows is malformed, and no later event was found.
+	skipped  skippedText
+}
+
+// skippedText counts the malformed text that had to be passed over.
+type skippedText struct {
+	places, bytes int64
+	firstOffset   int64
+}
+
+// addPlace counts the text between two offsets.
+func (s *skippedText) addPlace(start, end int64) {
+	s.merge(skippedText{places: 1, bytes: end - start}, start)
+}
+
+// merge adds the counts of a piece of text that starts at the given offset.
+func (s *skippedText) merge(other skippedText, offset int64) {
+	if s.bytes == 0 {
+		s.firstOffset = offset + other.firstOffset
+	}
+	s.places += other.places
+	s.bytes += other.bytes
+}
+
+// parseEvents parses text that starts between two events, and adds each record to the result's handler.
+// After a malformed event it resumes at the next whole one.
+func (p *parser) parseEvents(text []byte, result *parseResult) {
+	result.handler.Reset()
+	*result = parseResult{handler: result.handler}
+	cursor := cursorUpToZeroByte(text, 0)
 	for {
 		next := cursor.Peek()
 		start := cursor.Pos
-		p.consumed = start
+		result.consumed = start
 		switch {
 		case cursor.Err != nil:
 		case next == ']':
-			p.consumed, p.closed = start+1, true
+			result.consumed++
+			result.closed = true
 			return
 		case cursor.Enter('{'):
-			c.read(&cursor)
+			p.parseRecord(&cursor)
 		default:
 			cursor.Err = jsonscan.ErrSyntax
 		}
 
 		switch {
 		case cursor.Err == nil:
-			if !p.stretch.Add(&c.Record) {
-				p.add(losses{1, int64(cursor.Pos - start), 0}, int64(start))
+			if !result.handler.Add(&p.Record) {
+				result.skipped.addPlace(int64(start), int64(cursor.Pos))
 			}
 		case errors.Is(cursor.Err, jsonscan.ErrIncomplete) && len(cursor.Data) == len(text):
-			return
+			return // The rest of this event is in the next chunk.
 		default:
-			resume := c.nextEvent(text, start+1)
+			resume := p.nextWholeEvent(text, start+1)
 			if resume < 0 {
-				p.stuck = true
+				result.stuck = true
 				return
 			}
-			p.add(losses{1, int64(resume - start), 0}, int64(start))
-			cursor.Err, cursor.Pos = nil, resume
+			result.skipped.addPlace(int64(start), int64(resume))
+			cursor.Err = nil
+			cursor.Pos = resume
 			if resume >= len(cursor.Data) {
-				cursor = upToZero(text, resume)
+				cursor = cursorUpToZeroByte(text, resume)
 			}
 		}
 	}
 }
 
-// upToZero returns a cursor that stops at the next zero byte. A crash or a
-// broken download leaves runs of them, and one that began and ended inside
-// strings would pass for a long name.
-func upToZero(text []byte, from int) jsonscan.Cursor {
-	if zero := bytes.IndexByte(text[from:], 0); zero >= 0 {
-		text = text[:from+zero]
+// cursorUpToZeroByte returns a cursor at an index, whose data ends at the next zero byte. A crash or a broken
+// download leaves runs of zeros, and a run that began and ended inside strings would otherwise pass for a long name.
+func cursorUpToZeroByte(text []byte, start int) jsonscan.Cursor {
+	if zero := bytes.IndexByte(text[start:], 0); zero >= 0 {
+		text = text[:start+zero]
 	}
-	return jsonscan.Cursor{Data: text, Pos: from}
+	return jsonscan.Cursor{Data: text, Pos: start}
 }
 
-// nextEvent returns where the first whole event from the given place begins, or -1.
-func (c *recordReader) nextEvent(text []byte, from int) int {
-	for ; ; from++ {
-		i := bytes.IndexByte(text[from:], '{')
-		if i < 0 {
+// nextWholeEvent returns the index of the first well-formed event from the given index on, or -1.
+func (p *parser) nextWholeEvent(text []byte, index int) int {
+	for ; ; index++ {
+		distance := bytes.IndexByte(text[index:], '{')
+		if distance < 0 {
 			return -1
 		}
-		from += i
-		if !seemsToBeginEvent(text, from) {
+		index += distance
+		if !isLikelyEventStart(text, index) {
 			continue
 		}
-		cursor := jsonscan.Cursor{Data: text, Pos: from + 1}
-		c.read(&cursor)
+		cursor := jsonscan.Cursor{Data: text, Pos: index + 1}
+		p.parseRecord(&cursor)
 		if errors.Is(cursor.Err, jsonscan.ErrIncomplete) {
 			return -1
 		}
-		if cursor.Err == nil && c.Raw(Phase) != nil {
-			return from
+		if cursor.Err == nil && p.Has(Phase) {
+			return index
 		}
 	}
 }
 
-// lastEvent returns the last place where an event seems to begin, or -1.
-func lastEvent(text []byte) int {
-	i := len(text)
+// lastLikelyEventStart returns the last index at which an event seems to start, or -1.
+func lastLikelyEventStart(text []byte) int {
+	index := len(text)
 	for {
-		i = bytes.LastIndexByte(text[:i], '{')
-		if i < 0 || seemsToBeginEvent(text, i) {
-			return i
+		index = bytes.LastIndexByte(text[:index], '{')
+		if index < 0 || isLikelyEventStart(text, index) {
+			return index
 		}
 	}
 }
 
-// seemsToBeginEvent looks for `},{"key":` around a brace. Text inside a string
-// or a nested array can fool it.
-func seemsToBeginEvent(text []byte, brace int) bool {
-	const whitespace = " \t\r\n"
-	before, ok := bytes.CutSuffix(bytes.TrimRight(text[:brace], whitespace), []byte(","))
-	if !ok || !bytes.HasSuffix(bytes.TrimRight(before, whitespace), []byte("}")) {
+// isLikelyEventStart reports whether the brace at an index is the one in `},{"key":`, with a key that events have.
+// Text inside a string or a nested array can look the same.
+func isLikelyEventStart(text []byte, brace int) bool {
+	const whiteSpace = " \t\r\n"
+	before, hasComma := bytes.CutSuffix(bytes.TrimRight(text[:brace], whiteSpace), []byte(","))
+	if !hasComma || !bytes.HasSuffix(bytes.TrimRight(before, whiteSpace), []byte("}")) {
 		return false
 	}
-	const reach = 256 // keeps a run of braces from costing quadratic time
-	cursor := jsonscan.Cursor{Data: text[:min(brace+reach, len(text))], Pos: brace + 1}
-	key, ok := cursor.Key()
-	return ok && (memberField(key) != ignored || string(key) == "bp")
+	const maxLookahead = 256 // It keeps a long run of braces from costing quadratic time.
+	cursor := jsonscan.Cursor{Data: text[:min(brace+maxLookahead, len(text))], Pos: brace + 1}
+	key, found := cursor.Key()
+	// A flow event may start with its binding point, "bp".
+	return found && (memberField(key) != ignored || string(key) == "bp")
 }

@@ -11,10 +11,10 @@ import (
 	"github.com/kernelight/kernelight/trace/internal/jsonscan"
 )
 
-// Field numbers the members of an event, and those of its args that a dialect keeps.
+// Field identifies a member of an event, or one of the args that a dialect keeps.
 type Field uint8
 
-// The members of an event.
+// These are the members of an event.
 const (
 	ignored Field = iota
 	Phase
@@ -24,24 +24,40 @@ const (
 	Thread
 	Timestamp
 	Duration
-	Key // id, which joins the ends of a flow or of an asynchronous range
+	ID // It joins the ends of a flow or of an asynchronous range.
 	Args
 
-	// FirstArgument is where a dialect's own fields begin.
+	// FirstArgument is the first of the fields that a dialect defines for itself.
 	FirstArgument
 
+	// maxFields is the number of bits in Record.present.
 	maxFields = 64
 )
 
-// Unit is that of a file's times, as the power of ten that makes nanoseconds of them.
+// These are the phases, which say what sort of event a record is.
+const (
+	PhaseComplete   = 'X' // It is a range with a duration.
+	PhaseBegin      = 'B'
+	PhaseEnd        = 'E'
+	PhaseAsyncBegin = 'b'
+	PhaseAsyncEnd   = 'e'
+	PhaseInstant    = 'i'
+	PhaseOldInstant = 'I'
+	PhaseCounter    = 'C'
+	PhaseFlowStart  = 's'
+	PhaseMetadata   = 'M' // It names a process or a thread.
+)
+
+// Unit is the unit of a file's times, as the power of ten that converts them to nanoseconds.
 type Unit int
 
-// The units.
+// These are the units that profilers use.
 const (
 	Nanoseconds  Unit = 0
 	Microseconds Unit = 3
 )
 
+// memberField returns the Field for a key of an event.
 func memberField(key []byte) Field {
 	switch string(key) {
 	case "ph":
@@ -59,95 +75,57 @@ func memberField(key []byte) Field {
 	case "dur":
 		return Duration
 	case "id", "id2":
-		return Key
+		return ID
 	case "args":
 		return Args
 	}
 	return ignored
 }
 
-// Record is one event, as positions in its text. It is valid only during the call that gives it.
+// Record is one event of the file, as the positions of its fields in the text. It and the strings that it returns
+// are valid only during the call that it is passed to.
 type Record struct {
 	text    []byte
-	present uint64 // a bit for each field
-	spans   [maxFields]struct{ from, to int32 }
+	present uint64 // It has a bit for each field that the event has.
+	ranges  [maxFields]byteRange
 }
 
-// recordReader holds the latest record.
-type recordReader struct {
-	Record
-	members, arguments *jsonscan.Keys[Field]
-	flows              bool
-}
+type byteRange struct{ start, end int32 }
 
-func newRecordReader(d Dialect) *recordReader {
-	return &recordReader{
-		members:   jsonscan.NewKeys(memberField),
-		arguments: jsonscan.NewKeys(d.Arguments),
-		flows:     d.Flows,
-	}
-}
+// Has reports whether the record has a field.
+func (r *Record) Has(f Field) bool { return r.present&(1<<f) != 0 }
 
-// read parses the object that the cursor has just entered.
-func (c *recordReader) read(cursor *jsonscan.Cursor) {
-	c.text, c.present = cursor.Data, 0
-	c.readObject(cursor, c.members)
-}
-
-func (c *recordReader) readObject(cursor *jsonscan.Cursor, keys *jsonscan.Keys[Field]) {
-	for keys.Begin(); ; {
-		f, ok := keys.Next(cursor)
-		if !ok {
-			return
-		}
-		from := cursor.Pos
-		if f == Args && cursor.Enter('{') {
-			c.readObject(cursor, c.arguments)
-		} else {
-			cursor.Value()
-		}
-		c.spans[f%maxFields].from, c.spans[f%maxFields].to = int32(from), int32(cursor.Pos)
-		c.present |= 1 << f
-		// A third of all events are flow arrows, which most dialects have no use for.
-		if f == Phase && !c.flows && cursor.Err == nil && isFlow(cursor.Data[from:cursor.Pos]) && cursor.SkipFlat() {
-			return
-		}
-	}
-}
-
-func isFlow(phase []byte) bool { return string(phase) == `"s"` || string(phase) == `"f"` }
-
-// Raw returns a field's JSON text, or nil.
-func (r *Record) Raw(f Field) []byte {
-	if r.present&(1<<f) == 0 {
-		return nil
-	}
-	return r.text[r.spans[f].from:r.spans[f].to]
-}
-
-// HasAnyFrom reports whether the record has this field or a later one.
+// HasAnyFrom reports whether the record has the given field, or one with a higher number.
 func (r *Record) HasAnyFrom(f Field) bool { return r.present>>f != 0 }
 
-// Text returns a field as a string, which is valid only as long as the record.
-func (r *Record) Text(f Field) string { return jsonscan.Text(r.Raw(f)) }
-
-// Number reads a field, quoted or not.
-func (r *Record) Number(f Field) trace.Optional {
-	if r.present&(1<<f) == 0 {
-		return trace.Optional{}
+// Raw returns a field's JSON text, or nil if the record lacks it.
+func (r *Record) Raw(f Field) []byte {
+	if !r.Has(f) {
+		return nil
 	}
-	return jsonscan.Optional(r.Raw(f))
+	return r.text[r.ranges[f].start:r.ranges[f].end]
 }
 
-// ID reads a number for which 0 means none.
-func (r *Record) ID(f Field) trace.Optional {
-	if id := r.Number(f); id.Or(0) != 0 {
-		return id
+// Text returns a field as a string, or "" if the record lacks it.
+func (r *Record) Text(f Field) string { return jsonscan.Text(r.Raw(f)) }
+
+// Number returns a field as an integer, whether it is quoted or not.
+func (r *Record) Number(f Field) trace.Optional {
+	if !r.Has(f) {
+		return trace.Optional{}
+	}
+	return jsonscan.OptionalInt(r.Raw(f))
+}
+
+// NonZero is Number for a field in which 0 means that there is no value.
+func (r *Record) NonZero(f Field) trace.Optional {
+	if number := r.Number(f); number.Or(0) != 0 {
+		return number
 	}
 	return trace.Optional{}
 }
 
-// Phase returns the letter that says what sort of event it is, or 0.
+// Phase returns the letter that says what sort of event the record is, or 0 if it has none.
 func (r *Record) Phase() byte {
 	if phase := r.Raw(Phase); len(phase) == len(`"X"`) && phase[0] == '"' {
 		return phase[1]
@@ -155,38 +133,45 @@ func (r *Record) Phase() byte {
 	return 0
 }
 
-// Time returns the timestamp in nanoseconds, if it is readable.
+// Time returns the record's timestamp in nanoseconds, and reports whether it is a number within range.
 func (r *Record) Time(unit Unit) (int64, bool) {
-	start, ok := jsonscan.Scaled(r.Raw(Timestamp), int(unit))
+	start, ok := jsonscan.ScaledInt(r.Raw(Timestamp), int(unit))
 	return start, ok && start > -intake.MaxTime && start < intake.MaxTime
 }
 
-// Span sets an event's start and duration, and reports whether they were readable.
+// ReadTimes sets an event's start and duration from the record, and reports whether both are numbers within range.
 func (r *Record) Span(e *trace.Event, unit Unit) bool {
 	start, startOK := r.Time(unit)
-	duration, durationOK := jsonscan.Scaled(r.Raw(Duration), int(unit))
+	duration, durationOK := jsonscan.ScaledInt(r.Raw(Duration), int(unit))
 	e.Start, e.Duration = start, duration
 	return startOK && durationOK && duration <= intake.MaxDuration
 }
 
-// Samples gives one for each series of a counter event, and reports whether its time was readable.
-func (r *Record) Samples(add func(*trace.Event)) bool {
+// EachCounterSample calls add with an event for each numeric series in the args of a counter record.
+// It reports whether the record's time could be read.
+func (r *Record) EachCounterSample(add func(*trace.Event)) bool {
 	start, ok := r.Time(Microseconds)
-	for key, text := range jsonscan.Members(r.Raw(Args)) {
-		if value, err := strconv.ParseFloat(jsonscan.Text(text), 64); ok && err == nil {
-			label := strings.TrimSpace(r.Text(Name) + " " + string(key))
-			add(&trace.Event{Kind: trace.Counter, Name: cmp.Or(label, "counter"), Start: start, Value: value})
-		}
+	if !ok {
+		return false
 	}
-	return ok
+	for key, text := range jsonscan.Members(r.Raw(Args)) {
+		value, err := strconv.ParseFloat(jsonscan.Text(text), 64)
+		if err != nil {
+			continue
+		}
+		name := strings.TrimSpace(r.Text(Name) + " " + string(key))
+		add(&trace.Event{Kind: trace.Counter, Name: cmp.Or(name, "counter"), Start: start, Value: value})
+	}
+	return true
 }
 
-// Stack turns PyTorch's "Call stack", innermost frame first, into an event's.
-func Stack(calls string) string {
-	if calls == "" {
+// ConvertCallStack converts PyTorch's "Call stack", which has semicolons between its frames and the innermost first,
+// to an event's Stack, which has one frame on each line and the outermost first.
+func ConvertCallStack(callStack string) string {
+	if callStack == "" {
 		return ""
 	}
-	frames := strings.Split(strings.TrimRight(calls, ";\r\n"), ";")
+	frames := strings.Split(strings.TrimRight(callStack, ";\r\n"), ";")
 	for i, frame := range frames {
 		frames[i] = strings.TrimLeft(frame, "\r\n")
 	}
