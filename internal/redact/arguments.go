@@ -21,7 +21,7 @@ func Arguments(arguments []string) []string {
 	return safe
 }
 
-// maskProgram allows for a process that has written a title, or its whole command line, over its first argument.
+// maskProgram masks the first argument. A process may have written a title, or its whole command line, over that.
 func maskProgram(program string) string {
 	words := shellWord.FindAllString(program, 2)
 	if len(words) < 2 {
@@ -32,31 +32,36 @@ func maskProgram(program string) string {
 	return maskText(words[0]) + m.maskScript(rest)
 }
 
-// argumentMasker reads a command line one argument at a time.
+// argumentMasker masks a command line one argument at a time. It remembers enough of the earlier arguments to know what
+// each is.
 type argumentMasker struct {
-	program  string // the base name of the latest program
-	previous string
-	// flag is the latest flag, until something that is no value of it comes.
-	flag     *setting
-	values   int // how many the flag has had
+	// program is the base name of the latest program, and previous is the previous argument.
+	program, previous string
+	// flag is the latest flag, until an argument comes that is not one of its values.
+	flag *setting
+	// values is how many values the flag has had.
+	values int
+	// inScript is set while the arguments are the words of a shell script.
 	inScript bool
 }
 
 var (
 	// goFlag is a long flag with one dash, as Go programs take. One that begins with -p may be a password.
-	goFlag   = regexp.MustCompile(`^-[a-oq-z][a-z]*(?:[-_.][a-z]+)+(?:=|$)`)
-	variable = regexp.MustCompile(`^([A-Z_][A-Z0-9_]*|[a-z]+(?:[_.][a-z]+)+)=([^=].*)$`)
-	python   = regexp.MustCompile(`^python[\d.]*$`)
+	goFlag             = regexp.MustCompile(`^-[a-oq-z][a-z]*(?:[-_.][a-z]+)+(?:=|$)`)
+	variableAssignment = regexp.MustCompile(`^([A-Z_][A-Z0-9_]*|[a-z]+(?:[_.][a-z]+)+)=([^=].*)$`)
+	python             = regexp.MustCompile(`^python[\d.]*$`)
 	// commandFlag is a shell's -c, alone or after other letters.
 	commandFlag = regexp.MustCompile(`^-[eilux]*c$`)
 )
 
+// next returns the masked form of the next argument.
 func (m *argumentMasker) next(argument string) string {
 	safe := m.mask(argument)
 	m.previous = argument
 	return safe
 }
 
+// mask decides whether an argument is a script, a flag, a flag's value or positional, and masks it as such.
 func (m *argumentMasker) mask(argument string) string {
 	switch {
 	case argument == "": // A title leaves empty arguments after it.
@@ -81,7 +86,7 @@ func (m *argumentMasker) mask(argument string) string {
 	return m.maskPositional(argument)
 }
 
-// isFlag tells a flag from a value that begins with a dash.
+// isFlag reports whether an argument is a flag, and not a negative number or a secret that begins with a dash.
 func (m *argumentMasker) isFlag(argument string) bool {
 	if len(argument) < 2 || argument[0] != '-' || isDigit(argument[1]) || argument[1] == '.' {
 		return false
@@ -93,13 +98,16 @@ func (m *argumentMasker) isFlag(argument string) bool {
 	return isKnownFlag(name) || m.flag.mayTakeNoValue() && strings.HasPrefix(argument, "--")
 }
 
-// switchVerbs begin the name of a flag that takes no value, such as --trust-remote-code.
-var switchVerbs = setOf(`enable disable no use allow trust skip require`)
+// booleanFlagVerbs begin the name of a flag that takes no value, such as --trust-remote-code.
+var booleanFlagVerbs = setOf(`enable disable no use allow trust skip require`)
 
+// mayTakeNoValue reports whether a flag with a secret-sounding name may stand alone, so that the next argument may be
+// another flag.
 func (s setting) mayTakeNoValue() bool {
-	return len(s.words) == 0 || switchVerbs[s.words[0]] || s.name() == "hf-token" || s.name() == "auth"
+	return len(s.words) == 0 || booleanFlagVerbs[s.words[0]] || s.name() == "hf-token" || s.name() == "auth"
 }
 
+// isKnownFlag reports whether a name, without its dashes, is in any of our lists of flags.
 func isKnownFlag(name string) bool {
 	group, _, _ := strings.Cut(name, ".")
 	return shortFlags[group] || textSettings[name] || secretAtEnd[name] || alwaysSecret[name] || commonFlags[name]
@@ -108,16 +116,18 @@ func isKnownFlag(name string) bool {
 // commonFlags have one word, which could otherwise be a password that begins with a dash.
 var commonFlags = setOf(`port seed nnodes layers experts rails headless verbose debug help password secret`)
 
+// maskFlag masks an argument of the form --name or --name=value, and makes it the current flag.
 func (m *argumentMasker) maskFlag(argument string) string {
 	flag, value, hasValue := strings.Cut(argument, "=")
 	name := strings.TrimLeft(flag, "-")
 	s := settingNamed(name)
-	m.flag, m.values = &s, 0
+	m.flag = &s
+	m.values = 0
 	isShort := flag[1:] == name
 	if isShort && !isKnownFlag(name) {
 		if len(name) > 1 && !goFlag.MatchString(argument) { // The value is joined to it, as in -pVALUE.
 			m.flag = nil
-			return maskJoined(argument)
+			return maskJoinedValue(argument)
 		}
 		// One letter does not say what its value is, and -p is as often a password as a port.
 		s.secret = s.secret || len(name) == 1
@@ -136,13 +146,15 @@ func (m *argumentMasker) maskFlag(argument string) string {
 	return flag + "=" + s.mask(value)
 }
 
-func maskJoined(argument string) string {
+// maskJoinedValue masks a one-letter flag with its value joined to it: -pVALUE becomes -p***.
+func maskJoinedValue(argument string) string {
 	if !isAlphanumeric(argument[1]) {
 		return "-" + Masked
 	}
 	return argument[:2] + Masked
 }
 
+// maskFirstValue masks the argument that directly follows the current flag.
 func (m *argumentMasker) maskFirstValue(argument string) string {
 	safe := m.flag.mask(argument)
 	if safe != Masked || m.flag.secret {
@@ -152,21 +164,21 @@ func (m *argumentMasker) maskFirstValue(argument string) string {
 	return m.maskPositional(argument)
 }
 
+// continuesList reports whether an argument is a further value of the current flag.
 func (m *argumentMasker) continuesList(argument string) bool {
-	return listSettings[m.flag.name()] || numbers.MatchString(m.previous) && numbers.MatchString(argument)
+	return listSettings[m.flag.name()] || numericValue.MatchString(m.previous) && numericValue.MatchString(argument)
 }
 
-// maskPositional keeps the words that say what runs: programs, a script or module, and the model.
+// maskPositional masks an argument that belongs to no flag. It keeps only those that say what runs: programs, a script
+// or module, the model, and the names of environment variables.
 func (m *argumentMasker) maskPositional(argument string) string {
 	name := path.Base(argument)
 	isLauncher := python.MatchString(m.program) || m.program == "torchrun"
-	isModel := m.previous == "serve" && (m.program == "vllm" || m.program == "sglang" || m.program == "trtllm-serve") ||
-		m.previous == "trtllm-serve" && argument != "serve" || m.previous == "-m" && m.program == "llama-server"
-	if found := variable.FindStringSubmatch(argument); found != nil && isSafeName(found[1]) {
-		return found[1] + "=" + settingNamed(found[1]).mask(found[2])
+	if groups := variableAssignment.FindStringSubmatch(argument); groups != nil && isSafeName(groups[1]) {
+		return groups[1] + "=" + settingNamed(groups[1]).mask(groups[2])
 	}
 	switch {
-	case isModel, argument == "serve":
+	case m.isModelArgument(argument), argument == "serve":
 	case programs[name] || shells[name] || python.MatchString(name):
 		m.program = name
 	case isLauncher && m.previous == "-m":
@@ -179,10 +191,23 @@ func (m *argumentMasker) maskPositional(argument string) string {
 	return maskText(argument)
 }
 
+// isModelArgument reports whether a positional argument stands where an engine takes its model.
+func (m *argumentMasker) isModelArgument(argument string) bool {
+	switch m.previous {
+	case "serve":
+		return m.program == "vllm" || m.program == "sglang" || m.program == "trtllm-serve"
+	case "trtllm-serve":
+		return argument != "serve"
+	case "-m":
+		return m.program == "llama-server"
+	}
+	return false
+}
+
 // shellWord matches a word of a script with its quotes, or an operator.
 var shellWord = regexp.MustCompile(`(?s)(?:[^\s"'\\;&|]|\\[^\n]|"(?:[^"\\]|\\.)*"?|'[^']*'?)+|[;&|]+|\\?\n`)
 
-// maskScript masks the commands in one argument, as after sh -c.
+// maskScript masks the commands in a shell script, such as the argument after sh -c.
 func (m *argumentMasker) maskScript(script string) string {
 	return shellWord.ReplaceAllStringFunc(script, func(word string) string {
 		switch {
@@ -192,7 +217,7 @@ func (m *argumentMasker) maskScript(script string) string {
 			*m = argumentMasker{inScript: true}
 			return word
 		}
-		plain := unquoted(word)
+		plain := removeShellQuotes(word)
 		safe := m.next(plain)
 		switch {
 		case safe == plain:
@@ -206,7 +231,8 @@ func (m *argumentMasker) maskScript(script string) string {
 
 var quotedPart = regexp.MustCompile(`(?s)"(?:[^"\\]|\\.)*"|'[^']*'`)
 
-func unquoted(word string) string {
+// removeShellQuotes returns a word of a script as the shell would pass it to a program.
+func removeShellQuotes(word string) string {
 	return quotedPart.ReplaceAllStringFunc(word, func(part string) string {
 		return strings.ReplaceAll(part[1:len(part)-1], `\"`, `"`)
 	})

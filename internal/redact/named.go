@@ -10,30 +10,35 @@ import (
 type nameKind int
 
 const (
+	// ordinaryName has a value that stays readable.
 	ordinaryName nameKind = iota
 	// ambiguousName is one such as "token" or "key", which logs use for other things too.
 	ambiguousName
+	// secretName is one such as "password" or "api_key".
 	secretName
 	// headerName has a value of several words, all of them secret.
 	headerName
 )
 
 var (
-	secretEndings = strings.Fields(`secret secrets password passwords passwd passphrase passcode credential credentials
+	// secretSuffixes make a name secret even as the end of a longer word, as in PGPASSWORD.
+	secretSuffixes = strings.Fields(`secret secrets password passwords passwd passphrase passcode credential credentials
 		apikey apikeys accesskey secretkey privatekey accountkey authtoken accesstoken apitoken sessionid sessid`)
+	// secretWords make a name secret only as a whole word.
 	secretWords = setOf(`pw creds psk totp otp jwt bearer`)
-	// These are secret after a qualifier or at the end of a longer name, and ambiguous alone.
+	// ambiguousWords are secret after one of the qualifiers, and ambiguous alone.
 	ambiguousWords = setOf(`key keys token tokens pass pwd sig signature auth session sid pin salt`)
 	qualifiers     = setOf(`api access secret private auth admin master license licence account subscription signing
 		encryption client app hf hub bearer refresh session security github modelscope watermark csrf xsrf`)
-	// These make a token or a key one of the engine's, as in eos_token and cache_key.
+	// engineWords make a token or a key the engine's own, and no secret, as in eos_token and cache_key.
 	engineWords = setOf(`eos bos pad unk sep cls mask stop special image video audio first last next new cached per
 		max num cache routing sort primary public state dict missing unexpected forward backward second`)
 )
 
-// kindOf judges a name. The word before it may qualify it, as in "API key".
-func kindOf(name, before string) nameKind {
-	words := wordsOf(strings.TrimRight(name, "0123456789"))
+// classifyName says whether the value after a name is secret. The word before the name may qualify it, as in "API key".
+func classifyName(name, before string) nameKind {
+	words := splitWords(strings.TrimRight(name, "0123456789"))
+	// In secret_value and access_key_id, it is the word before the last that counts.
 	if n := len(words); n > 1 && (words[n-1] == "value" || words[n-1] == "id" && words[n-2] != "token") {
 		if words[n-2] == "session" {
 			return ambiguousName
@@ -43,14 +48,15 @@ func kindOf(name, before string) nameKind {
 	if len(words) == 0 {
 		return ordinaryName
 	}
-	last, qualifier := words[len(words)-1], strings.ToLower(before)
+	last := words[len(words)-1]
+	qualifier := strings.ToLower(before)
 	if len(words) > 1 {
 		qualifier = words[len(words)-2]
 	}
 	switch {
 	case last == "authorization" || last == "cookie" || last == "cookies":
 		return headerName
-	case secretWords[last] || hasAnySuffix(last, secretEndings):
+	case secretWords[last] || hasAnySuffix(last, secretSuffixes):
 		return secretName
 	case !ambiguousWords[last] || engineWords[qualifier]:
 		return ordinaryName
@@ -83,7 +89,7 @@ func findNamed(line string) (secrets []Span) {
 			continue
 		}
 		name := line[start:end]
-		if kind := kindOf(name, before); kind != ordinaryName {
+		if kind := classifyName(name, before); kind != ordinaryName {
 			value := valueAfter(line, Span{start, end}, kind)
 			if value.End == value.Start {
 				value = valueAfterRemark(line, end, kind)
@@ -93,65 +99,85 @@ func findNamed(line string) (secrets []Span) {
 				end = value.End
 			}
 		}
-		before, start = name, end
+		before = name
+		start = end
 	}
 	return secrets
 }
 
 var (
-	// connector is what may stand between a name and its value. Its groups are the words, and the sign.
+	// connector matches what may stand between a name and its value. Its groups are words such as "is set to", and a
+	// separator such as = or :.
 	connector = regexp.MustCompile(`^(?i)(?:\\*["'])?\]?` +
 		`((?: (?:(?:is|was|provided|given|supplied|used|received|found|value|header|set|to)\b|for [\w@.-]+))*)` +
 		`\s*(=>|:=|[=:>,]|：|%3D|%20)?\s*(?:\w+\()?(?:[bur]\\*["'])?`)
-	// nextField ends a value that has no quotes.
+	// nextField matches the start of another field, which ends a value that has no quotes.
 	nextField = regexp.MustCompile(`[,;&][\w.-]+=[^=]`)
-	// headerEnd is where a line goes on after a header that has no quotes. Cookies are parted by semicolons.
-	headerEnd     = regexp.MustCompile(`\\[rn]|['"](?:\s|$)| #|, [\w-]+: `)
-	scheme        = regexp.MustCompile(`^(?i:bearer|basic|token|api-?key|negotiate) +[^\s"',\\]+`)
-	furtherValues = regexp.MustCompile(`^(?:,? +[^\s#-][^\s,]*)*`)
-	measurement   = regexp.MustCompile(`^-?[\d.,]{1,11}[a-zA-Z%/]{0,2}$`)
+	// headerEnd matches where a line goes on after an HTTP header that has no quotes. A semicolon does not end one,
+	// since it separates cookies.
+	headerEnd = regexp.MustCompile(`\\[rn]|['"](?:\s|$)| #|, [\w-]+: `)
+	// scheme matches an authorization scheme with its credentials, such as "Bearer abc".
+	scheme = regexp.MustCompile(`^(?i:bearer|basic|token|api-?key|negotiate) +[^\s"',\\]+`)
+	// moreValues matches the words up to the next flag or comment.
+	moreValues = regexp.MustCompile(`^(?:,? +[^\s#-][^\s,]*)*`)
+	// measurement matches a number with an optional unit.
+	measurement = regexp.MustCompile(`^-?[\d.,]{1,11}[a-zA-Z%/]{0,2}$`)
 
-	noValues = setOf(`none null nil true false <nil> *** required missing invalid incorrect expired not empty unset
+	// nonSecretValues are the words that say something about a secret, and are not the secret itself.
+	nonSecretValues = setOf(`none null nil true false <nil> *** required missing invalid incorrect expired not empty unset
 		wrong too expected being no set provided valid disabled enabled needed deprecated failed`)
 )
 
-// valueAfter returns the secret that follows a name, or an empty span.
+// valueAfter returns the secret that directly follows a name in a line, or an empty span.
 func valueAfter(line string, name Span, kind nameKind) Span {
-	found := connector.FindStringSubmatch(line[name.End:min(name.End+maxConnector, len(line))])
-	start := name.End + len(strings.TrimRight(found[0], `\"'`))
-	if found[1]+found[2] == "" && !strings.ContainsAny(found[0], " \t") || start == len(line) {
+	groups := connector.FindStringSubmatch(line[name.End:min(name.End+maxConnectorSize, len(line))])
+	between, words, separator := groups[0], groups[1], groups[2]
+	start := name.End + len(strings.TrimRight(between, `\"'`))
+	isSeparated := words != "" || separator != "" || strings.ContainsAny(between, " \t")
+	if !isSeparated || start == len(line) {
 		return Span{}
 	}
-	isFlag, isQuotedName := line[name.Start] == '-', strings.ContainsAny(line[name.End:name.End+1], `\"'`)
-	if found[2] == "," && !isQuotedName || found[2] == ">" && !strings.HasSuffix(line[:name.Start], "<") {
+	// A comma separates a name from its value only in a tuple, and > only in XML.
+	isQuotedName := strings.ContainsAny(line[name.End:name.End+1], `\"'`)
+	if separator == "," && !isQuotedName || separator == ">" && !strings.HasSuffix(line[:name.Start], "<") {
 		return Span{}
 	}
-	value, isEnclosed := enclosed(line, start)
+	value, isEnclosed := enclosedValue(line, start)
 	if !isEnclosed {
-		value = bareValue(line, start, kind, found[2] == ">")
+		value = unquotedValue(line, start, kind, separator == ">")
 	}
-	text := line[value.Start:value.End]
-	isAssigned := found[2] != "" || isFlag || isEnclosed || strings.HasSuffix(found[1], " is") ||
-		kind != ambiguousName && strings.Contains(found[0], "\t")
+	nameText, text := line[name.Start:name.End], line[value.Start:value.End]
+	isFlag := nameText[0] == '-'
+	isTableCell := kind != ambiguousName && strings.Contains(between, "\t")
+	isAssigned := separator != "" || isFlag || isEnclosed || strings.HasSuffix(words, " is") || isTableCell
 	switch {
-	case noValues[strings.ToLower(text)], isFlag && strings.HasPrefix(text, "--"):
+	case nonSecretValues[strings.ToLower(text)], isFlag && strings.HasPrefix(text, "--"):
 		return Span{}
-	case strings.EqualFold(line[name.Start:name.End], "bearer") && !isAmbiguousName(text):
+	case strings.EqualFold(nameText, "bearer") && !isAmbiguousName(text):
 		return value
 	case !isAssigned && !looksLikeAKey(firstWord(text)):
 		return Span{}
-	case kind == ambiguousName && !isAmbiguousValueSecret(line[name.Start:name.End], text):
+	case kind == ambiguousName && !isAmbiguousValueSecret(nameText, text):
 		return Span{}
 	}
-	takesSeveral := strings.HasSuffix(line[:name.End], "keys") || isFlag && strings.HasSuffix(line[:name.End], "key")
-	if takesSeveral && !isEnclosed {
-		value.End += len(furtherValues.FindString(line[value.End:]))
-	}
-	mayHaveSpaces := hasAnySuffix(strings.ToLower(line[name.Start:name.End]), passphraseNames)
-	if mayHaveSpaces && !isEnclosed && found[2] == ":" && strings.HasPrefix(line[value.End:], " ") {
-		value.End += len(cutAt(line[value.End:], passphraseEnd))
+	if !isEnclosed {
+		value.End = endOfLongValue(line, nameText, separator, value.End)
 	}
 	return value
+}
+
+// endOfLongValue returns where an unquoted secret ends, given the end of its first word. A list of keys or
+// a passphrase goes on after that.
+func endOfLongValue(line, name, separator string, end int) int {
+	takesSeveralValues := strings.HasSuffix(name, "keys") || name[0] == '-' && strings.HasSuffix(name, "key")
+	if takesSeveralValues {
+		end += len(moreValues.FindString(line[end:]))
+	}
+	mayHaveSpaces := hasAnySuffix(strings.ToLower(name), passphraseNames)
+	if mayHaveSpaces && separator == ":" && strings.HasPrefix(line[end:], " ") {
+		end += len(cutAt(line[end:], passphraseEnd))
+	}
+	return end
 }
 
 var (
@@ -168,28 +194,28 @@ var (
 // valueAfterRemark returns the secret that follows a name and a remark, or an empty span.
 // A reason may stand there too, so the value must look like a key, or be quoted, or be the line's last word.
 func valueAfterRemark(line string, nameEnd int, kind nameKind) Span {
-	start := nameEnd + len(remark.FindString(line[nameEnd:min(nameEnd+maxConnector, len(line))]))
+	start := nameEnd + len(remark.FindString(line[nameEnd:min(nameEnd+maxConnectorSize, len(line))]))
 	if start == nameEnd || start == len(line) {
 		return Span{}
 	}
-	value, isEnclosed := enclosed(line, start)
+	value, isEnclosed := enclosedValue(line, start)
 	if !isEnclosed {
-		value = bareValue(line, start, secretName, false)
+		value = unquotedValue(line, start, secretName, false)
 	}
 	text := line[value.Start:value.End]
 	if kind == ambiguousName && (!looksLikeAKey(text) || strings.Contains(text, ".")) {
 		return Span{}
 	}
 	standsAlone := isEnclosed || value.End == len(line)
-	if looksLikeAKey(text) || standsAlone && !noValues[strings.ToLower(text)] && !isPath(text) {
+	if looksLikeAKey(text) || standsAlone && !nonSecretValues[strings.ToLower(text)] && !isPath(text) {
 		return value
 	}
 	return Span{}
 }
 
 const (
-	// maxConnector is more than any wording between a name and its value takes.
-	maxConnector = 80
+	// maxConnectorSize is more than any wording between a name and its value takes.
+	maxConnectorSize = 80
 	// minKeySize tells a key from a short word or code, where its name does not.
 	minKeySize = 6
 )
@@ -204,7 +230,8 @@ func firstWord(text string) string {
 	return word
 }
 
-// looksLikeAKey is for a word that nothing but its nearness to a name marks as a secret.
+// looksLikeAKey reports whether a word could be a key: it is long enough, has a digit, and is not a measurement, a path
+// or an expression. It decides for a word that only its nearness to a name marks as a secret.
 func looksLikeAKey(word string) bool {
 	return len(word) >= minKeySize && strings.ContainsAny(word, "0123456789") && !measurement.MatchString(word) &&
 		!strings.ContainsAny(word, ":=[(") && !isPath(word) && word[0] < utf8.RuneSelf
@@ -212,7 +239,8 @@ func looksLikeAKey(word string) bool {
 
 func isPath(text string) bool { return strings.HasPrefix(text, "/") || strings.HasPrefix(text, "~/") }
 
-// isAmbiguousValueSecret leaves counts, paths, special tokens and the names of tensors readable.
+// isAmbiguousValueSecret reports whether to mask the value of a name such as "token" or "key". Counts, paths, special
+// tokens and the names of tensors stay readable.
 func isAmbiguousValueSecret(name, value string) bool {
 	name = strings.ToLower(name)
 	switch {
@@ -226,17 +254,21 @@ func isAmbiguousValueSecret(name, value string) bool {
 	return true
 }
 
-// enclosed returns what is inside the quotes or brackets that open at an offset.
-func enclosed(line string, start int) (inside Span, ok bool) {
+// closers gives the character that closes each quote and bracket.
+var closers = map[byte]byte{'"': '"', '\'': '\'', '`': '`', '[': ']', '{': '}', '(': ')'}
+
+// enclosedValue returns what is inside the quotes or brackets that open at an offset, if any do. If they never close,
+// that is the rest of the line.
+func enclosedValue(line string, start int) (inside Span, ok bool) {
 	opener := start + len(line[start:]) - len(strings.TrimLeft(line[start:], `\`))
 	if opener == len(line) {
 		return Span{}, false
 	}
-	kind := strings.IndexByte("\"'`[{(", line[opener])
-	if kind < 0 {
+	closer, isOpener := closers[line[opener]]
+	if !isOpener {
 		return Span{}, false
 	}
-	closer, escapes := "\"'`]})"[kind], opener-start
+	escapes := opener - start
 	depth, backslashes := 0, 0
 	for i := opener + 1; i < len(line); i++ {
 		switch c := line[i]; {
@@ -255,8 +287,9 @@ func enclosed(line string, start int) (inside Span, ok bool) {
 	return Span{opener + 1, len(line)}, true
 }
 
-// bareValue returns the value without quotes that begins at an offset.
-func bareValue(line string, start int, kind nameKind, inXML bool) Span {
+// unquotedValue returns the value that begins at an offset: one word, the text of an XML element, or the rest of a
+// header.
+func unquotedValue(line string, start int, kind nameKind, inXML bool) Span {
 	value := line[start:]
 	if kind == headerName {
 		if credentials := scheme.FindString(value); credentials != "" {
@@ -274,6 +307,7 @@ func bareValue(line string, start int, kind nameKind, inXML bool) Span {
 	return Span{start, start + len(strings.TrimRight(cutAt(value, nextField), `,;.)]}"'\`))}
 }
 
+// cutAt returns a text up to the first match of a pattern, or all of it.
 func cutAt(text string, end *regexp.Regexp) string {
 	if at := end.FindStringIndex(text); at != nil {
 		return text[:at[0]]

@@ -17,13 +17,14 @@ var (
 		memberBreak + nameMember)
 )
 
-// findPaired returns the values whose secret name is in the member beside them.
-func findPaired(line string) (secrets []Span) {
-	if !strings.Contains(line, "alue") {
+// findNameValuePairs returns the secret values whose name is in a separate member, as in {"name": "HF_TOKEN", "value":
+// "…"}.
+func findNameValuePairs(line string) (secrets []Span) {
+	if !strings.Contains(line, "alue") { // This matches both value and Value.
 		return nil
 	}
-	take := func(name string, valueKey Span) {
-		kind := kindOf(name, "")
+	addIfSecret := func(name string, valueKey Span) {
+		kind := classifyName(name, "")
 		if kind == ordinaryName {
 			return
 		}
@@ -32,10 +33,10 @@ func findPaired(line string) (secrets []Span) {
 		}
 	}
 	for _, at := range nameThenValue.FindAllStringSubmatchIndex(line, -1) {
-		take(line[at[2]:at[3]], Span{at[4], at[5]})
+		addIfSecret(line[at[2]:at[3]], Span{at[4], at[5]})
 	}
 	for _, at := range valueThenName.FindAllStringSubmatchIndex(line, -1) {
-		take(line[at[4]:at[5]], Span{at[2], at[3]})
+		addIfSecret(line[at[4]:at[5]], Span{at[2], at[3]})
 	}
 	return secrets
 }

@@ -8,26 +8,27 @@ import (
 const (
 	// minRandomSize is the fewest letters and digits in a row that can be told from a name.
 	minRandomSize = 16
-	// maxMeanPiece parts random text from names. In base64 a piece, which is a run of digits or a word in camel case,
-	// has about 1.9 characters. In a name such as Qwen3MoeForCausalLM it has more.
-	maxMeanPiece = 2.5
-	// minWordShare is how much of a terse name, such as NPUMXFP4W4A8OfflineLinear, is in whole words.
-	minWordShare = 0.45
-	// minOfEachCase leaves out shapes such as 128x128x64, and hexadecimal.
+	// maxMeanSegmentSize tells random text from names. A segment is a run of digits, or one word of camel case. In
+	// base64 it has about 1.9 characters, and in a name such as Qwen3MoeForCausalLM it has more.
+	maxMeanSegmentSize = 2.5
+	// minWholeWordShare is how much of even a terse name, such as NPUMXFP4W4A8OfflineLinear, is in whole words.
+	minWholeWordShare = 0.45
+	// minOfEachCase is how many capitals and lower-case letters a key has at least. It leaves out shapes such as
+	// 128x128x64, and hexadecimal.
 	minOfEachCase = 3
-	// maxLabel is how far back the label of an id or a kernel is looked for.
-	maxLabel = 32
+	// maxLabelSize is how far back the label of an id or a kernel is looked for.
+	maxLabelSize = 32
 )
 
 var (
-	// idLabel ends where the random part of a request's id begins.
+	// idLabel matches the text just before the random part of a request's id.
 	idLabel = regexp.MustCompile(`(?i)(?:(?:\b|_|request|trace|req|\br)id["']?[=: ]+["']?(?:[a-z]+[_-])?|\brequest |` +
 		`\b(?:(?:chat)?cmpl|req|resp|msg|call|toolu)[_-])$`)
-	// generatedName begins a mangled C++ symbol, or a kernel of Tensile or of Ascend's.
+	// generatedName matches the start of a mangled C++ symbol, or of a kernel of Tensile or Ascend.
 	generatedName = regexp.MustCompile(`(?:^|[/+-])_*(?:_Z[NLK\d]|Cijk_|aclnn)`)
 )
 
-var base64Signs = strings.NewReplacer("+", "", "/", "")
+var base64Symbols = strings.NewReplacer("+", "", "/", "")
 
 func isBase64(c byte) bool { return isAlphanumeric(c) || c == '+' || c == '/' || c == '_' || c == '-' }
 
@@ -40,8 +41,8 @@ func findRandom(line string) (secrets []Span) {
 			end++
 		}
 		if end-start >= minRandomSize {
-			random := randomPart(line[start:end])
-			if random.End > 0 && !isID(line[:start+random.Start]) && !generatedName.MatchString(line[start:end]) {
+			random := randomSpan(line[start:end])
+			if random.End > 0 && !endsWithIDLabel(line[:start+random.Start]) && !generatedName.MatchString(line[start:end]) {
 				secrets = append(secrets, Span{start + random.Start, start + random.End})
 			}
 		}
@@ -50,12 +51,16 @@ func findRandom(line string) (secrets []Span) {
 	return secrets
 }
 
-func isID(before string) bool { return idLabel.MatchString(before[max(len(before)-maxLabel, 0):]) }
+// endsWithIDLabel reports whether the random word that follows a text is a request's id, and so no secret.
+func endsWithIDLabel(before string) bool {
+	return idLabel.MatchString(before[max(len(before)-maxLabelSize, 0):])
+}
 
-// randomPart returns a word from its first random run to its end, or an empty span. Plain words in lower case at
+// randomSpan returns a word from its first random run to its end, or an empty span. Plain words in lower case at
 // either end, such as a key's prefix or a path's directories, are left out.
-func randomPart(word string) Span {
-	part, isRandom := Span{-1, 0}, false
+func randomSpan(word string) Span {
+	span := Span{Start: -1}
+	isRandom := false
 	for start := 0; start < len(word); start++ {
 		end := start
 		for end < len(word) && isAlphanumeric(word[end]) {
@@ -63,46 +68,47 @@ func randomPart(word string) Span {
 		}
 		run := word[start:end]
 		if strings.Trim(run, "abcdefghijklmnopqrstuvwxyz") != "" {
-			if part.Start < 0 {
-				part.Start = start
+			if span.Start < 0 {
+				span.Start = start
 			}
-			part.End = end
+			span.End = end
 			isRandom = isRandom || looksRandom(run)
 		}
 		start = end
 	}
-	if part.Start < 0 {
+	if span.Start < 0 {
 		return Span{}
 	}
 	// In standard base64, + and / are digits like any other.
-	whole := word[part.Start:part.End]
-	if !isRandom && (pathSign.MatchString(whole) || !looksRandom(base64Signs.Replace(whole))) {
+	whole := word[span.Start:span.End]
+	if !isRandom && (pathHint.MatchString(whole) || !looksRandom(base64Symbols.Replace(whole))) {
 		return Span{}
 	}
-	return part
+	return span
 }
 
-// looksRandom judges a run of letters and digits by how often it changes between capitals, small letters and digits.
+// looksRandom reports whether a run of letters and digits changes between capitals, lower case and digits as often as
+// random text does, and holds few words.
 func looksRandom(run string) bool {
 	if len(run) < minRandomSize {
 		return false
 	}
-	pieces, capitals, small := 0, 0, 0
+	segments, capitals, lowercase := 0, 0, 0
 	for i := range len(run) {
 		switch c := run[i]; {
 		case isUpper(c):
 			capitals++
-			pieces++
+			segments++
 		case isLower(c):
-			small++
+			lowercase++
 			if i == 0 || isDigit(run[i-1]) {
-				pieces++
+				segments++
 			}
 		case i == 0 || !isDigit(run[i-1]):
-			pieces++
+			segments++
 		}
 	}
-	if min(capitals, small) < minOfEachCase || float64(len(run)) > maxMeanPiece*float64(pieces) {
+	if min(capitals, lowercase) < minOfEachCase || float64(len(run)) > maxMeanSegmentSize*float64(segments) {
 		return false
 	}
 	inWords := 0
@@ -111,14 +117,14 @@ func looksRandom(run string) bool {
 			inWords += len(word)
 		}
 	}
-	return float64(inWords) < minWordShare*float64(len(run)) && !classWord.MatchString(run)
+	return float64(inWords) < minWholeWordShare*float64(len(run)) && !classWord.MatchString(run)
 }
 
 var (
 	camelWord = regexp.MustCompile(`[A-Z][a-z]{3,}`)
-	// classWord is in the names of models, layers and kernels that are otherwise all abbreviations.
+	// classWord matches a word in the names of models, layers and kernels that are otherwise all abbreviations.
 	classWord = regexp.MustCompile(`Causal|Model|Method|MoE|Moe|Kernel|Backend|Attn|Gemm|GEMM|Quant|Token|Pool|Layer|` +
 		`Linear|Sparse|Norm|Expert|Static|Dynamic|Device|Impl`)
-	// pathSign shows that slashes part the names of directories.
-	pathSign = regexp.MustCompile(`[_-]|/[a-z]{4,}/|[0-9a-f]{12}`)
+	// pathHint matches what shows that the slashes in a word separate directories.
+	pathHint = regexp.MustCompile(`[_-]|/[a-z]{4,}/|[0-9a-f]{12}`)
 )

@@ -9,16 +9,18 @@ import (
 	"github.com/tidwall/gjson"
 )
 
-// setting is a flag, a variable, or a member of a group of settings.
+// setting is the name of a flag, an environment variable, or a member of a group of settings such as
+// --speculative-config.
 type setting struct {
-	words []string // of its own name, without its group's
+	// words holds the words of its own name, without those of its group.
+	words []string
 	// inGroup is set for a member of one of the engines' groups of settings.
 	inGroup bool
 	// secret is set if its name, or its group's, suggests a secret.
 	secret bool
 }
 
-// settingNamed takes a name without dashes in front. vLLM writes a group's member as group.member.
+// settingNamed parses a name, given without its leading dashes. vLLM writes a group's member as group.member.
 func settingNamed(name string) setting {
 	parts := strings.Split(name, ".")
 	s := setting{}.member(parts[0])
@@ -28,8 +30,9 @@ func settingNamed(name string) setting {
 	return s
 }
 
+// member returns the setting with a name inside this one.
 func (s setting) member(name string) setting {
-	words := wordsOf(name)
+	words := splitWords(name)
 	return setting{
 		words:   words,
 		inGroup: s.isGroup(),
@@ -37,22 +40,26 @@ func (s setting) member(name string) setting {
 	}
 }
 
+// name returns the setting's name in the form that knownsettings.go uses.
 func (s setting) name() string { return strings.Join(s.words, "-") }
 
+// isGroup reports whether the setting's value holds further settings, as JSON or as name=value pairs.
 func (s setting) isGroup() bool { return !s.secret && (s.inGroup || isGroupSetting(s.words)) }
 
-func (s setting) takesText() bool {
+// takesSafeText reports whether the setting is known to take text that is no secret, such as a name or a path.
+func (s setting) takesSafeText() bool {
 	return !s.secret && (isTextSetting(s.words) || s.inGroup && memberSettings[s.name()])
 }
 
 var (
-	// numbers matches counts, sizes, durations, and lists and ranges of them. A longer run of digits may be a key.
-	numbers = regexp.MustCompile(`^[-+\[]?(?:(?:\d{1,9}(?:\.\d{1,17})?|\.\d{1,17})(?:[eE][-+]?\d{1,2})?` +
+	// numericValue matches counts, sizes and durations, and lists and ranges of them. A longer run of digits may be a
+	// key.
+	numericValue = regexp.MustCompile(`^[-+\[]?(?:(?:\d{1,9}(?:\.\d{1,17})?|\.\d{1,17})(?:[eE][-+]?\d{1,2})?` +
 		`(?:[kKmMgGtT](?:i?B)?|[num]?s|h|%|m\d{1,2}s)?(?:, ?|\]?$))+$|^\d{1,3}-\d{1,3}(?:,\d{1,3}(?:-\d{1,3})?)*$`)
 	longNumber = regexp.MustCompile(`^\d{1,20}$`)
-	// quantities are the words in the name of a setting whose number may be long.
-	quantities = setOf(`bytes size memory seed timeout len length tokens max`)
-	constants  = setOf(`true false none null auto on off yes no inf`)
+	// quantityWords are the words in the name of a setting whose number may be long.
+	quantityWords = setOf(`bytes size memory seed timeout len length tokens max`)
+	keywordValues = setOf(`true false none null auto on off yes no inf`)
 
 	plainText = regexp.MustCompile(`^[\pL\pN_./:,+~*%\[\]-]*$`)
 	plainName = regexp.MustCompile(`^[A-Za-z_][\w.+-]{0,79}$`)
@@ -61,16 +68,19 @@ var (
 	urlScheme   = regexp.MustCompile(`^[a-z][a-z0-9+]*://`)
 )
 
-func (s setting) keepsNumber(value string) bool {
-	isQuantity := slices.ContainsFunc(s.words, func(word string) bool { return quantities[word] })
-	return !s.secret && (numbers.MatchString(value) || isQuantity && longNumber.MatchString(value))
+// isSafeNumber reports whether a value is a number that may be shown for this setting.
+func (s setting) isSafeNumber(value string) bool {
+	isQuantity := slices.ContainsFunc(s.words, func(word string) bool { return quantityWords[word] })
+	return !s.secret && (numericValue.MatchString(value) || isQuantity && longNumber.MatchString(value))
 }
 
 // mask returns as much of the setting's value as is known to be safe.
 func (s setting) mask(value string) string {
 	lower := strings.ToLower(value)
 	switch {
-	case value == "", lower == "true", lower == "false", constants[lower] && !s.secret, s.keepsNumber(value):
+	case value == "", lower == "true", lower == "false":
+		return value
+	case keywordValues[lower] && !s.secret, s.isSafeNumber(value):
 		return value
 	case !s.secret && tuningVariables[s.name()] && tuningValue.MatchString(value):
 		return Mask(value, 0, len(value))
@@ -78,17 +88,18 @@ func (s setting) mask(value string) string {
 		return s.maskJSON(gjson.Parse(value), 0)
 	case s.isGroup() && strings.Contains(value, "=") && !strings.ContainsAny(value, "{?"):
 		return s.maskPairs(value)
-	case s.takesText(), s.isGroup() && !s.inGroup && isFileName(value):
+	case s.takesSafeText(), s.isGroup() && !s.inGroup && isFileName(value):
 		return maskText(value)
 	}
 	return Masked
 }
 
+// isFileName reports whether a value names a file of settings.
 func isFileName(value string) bool {
 	return hasAnySuffix(value, []string{".json", ".yaml", ".yml", ".toml"})
 }
 
-// maskPairs is for a value such as image=4,video=1, or an adapter's name=path.
+// maskPairs masks each value in a list of pairs, such as image=4,video=1 or an adapter's name=path.
 func (s setting) maskPairs(value string) string {
 	pairs := strings.Split(value, ",")
 	for i, pair := range pairs {
@@ -96,7 +107,7 @@ func (s setting) maskPairs(value string) string {
 		switch {
 		case !isPair || !isSafeName(name):
 			pairs[i] = Masked
-		case s.takesText() && !s.member(name).secret:
+		case s.takesSafeText() && !s.member(name).secret:
 			pairs[i] = name + "=" + maskText(value)
 		default:
 			pairs[i] = name + "=" + s.member(name).mask(value)
@@ -105,11 +116,12 @@ func (s setting) maskPairs(value string) string {
 	return strings.Join(pairs, ",")
 }
 
-// maskJSON keeps the names of an object's members, and judges each value by its name.
+// maskJSON returns a JSON value with the names of its members kept, and each value masked or kept according to its
+// name.
 func (s setting) maskJSON(value gjson.Result, depth int) string {
 	const maxDepth = 16 // The engines' settings go 4 deep, and each level reads its text again.
 	switch {
-	case value.IsBool() || value.Type == gjson.Null || value.Type == gjson.Number && s.keepsNumber(value.Raw):
+	case value.IsBool() || value.Type == gjson.Null || value.Type == gjson.Number && s.isSafeNumber(value.Raw):
 		return value.Raw
 	case value.Type == gjson.String:
 		return strconv.Quote(s.mask(value.Str))
@@ -133,21 +145,27 @@ func (s setting) maskJSON(value gjson.Result, depth int) string {
 	return "{" + strings.Join(parts, ",") + "}"
 }
 
-// isSafeName reports whether text in the place of a name is one, and not a key.
-func isSafeName(name string) bool { return plainName.MatchString(name) && len(findShaped(name)) == 0 }
+// isSafeName reports whether a text that stands where a name should is really a name, and not a key.
+func isSafeName(name string) bool {
+	return plainName.MatchString(name) && len(findByPattern(name)) == 0
+}
 
-// maskText keeps a name, a path or an address, without the user, password and query that an address may have.
+// maskText keeps a name, a path or an address, but masks the user, the password and the query that an address may have.
+// It masks all of any other text.
 func maskText(value string) string {
 	scheme := urlScheme.FindString(value)
-	rest, user, query := value[len(scheme):], "", ""
+	rest := value[len(scheme):]
+	var user, query string
 	if at := strings.LastIndexByte(rest, '@'); at >= 0 {
 		if strings.ContainsAny(rest[:at], "?#") { // The @ is in either a password or a query.
 			return scheme + Masked
 		}
-		user, rest = Masked+"@", rest[at+1:]
+		user = Masked + "@"
+		rest = rest[at+1:]
 	}
 	if at := strings.IndexAny(rest, "?#;"); at >= 0 {
-		rest, query = rest[:at], rest[at:at+1]+Masked
+		query = rest[at:at+1] + Masked
+		rest = rest[:at]
 	}
 	if !plainText.MatchString(rest) {
 		return Masked
@@ -167,13 +185,13 @@ var (
 
 // maskURLPath keeps only the known parts of the path after a host, since a webhook or a collector has its key there.
 func maskURLPath(scheme, address string) string {
-	const maxShortPart = 2 // This keeps a version such as v1, and a database's number.
+	const maxShortSegmentSize = 2 // This keeps a version such as v1, and a database's number.
 	parts := strings.Split(address, "/")
 	if fileSchemes[scheme] || modelHubs[parts[0]] || scheme == "" && !hostAndPort.MatchString(parts[0]) {
 		return address
 	}
 	for i, part := range parts[1:] {
-		if len(part) > maxShortPart && !routeWords[part] {
+		if len(part) > maxShortSegmentSize && !routeWords[part] {
 			parts[i+1] = Masked
 		}
 	}

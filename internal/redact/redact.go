@@ -1,7 +1,7 @@
 // Package redact hides keys and passwords in command lines and logs, since traces and reports get shared.
 //
 // A command line has a structure, so Arguments keeps only what is known to be safe. A line of a log has none, so
-// Find looks for secrets by the names beside them and by their shapes.
+// Find looks for secrets by the names beside them and by their form.
 package redact
 
 import (
@@ -17,13 +17,14 @@ type Span struct{ Start, End int }
 
 // Find returns where the secrets in a line are. The spans are in no order, and may overlap.
 func Find(line string) []Span {
-	return slices.Concat(findNamed(line), findPaired(line), findShaped(line))
+	return slices.Concat(findNamed(line), findNameValuePairs(line), findByPattern(line))
 }
 
-// Mask returns text[from:to] with *** for each secret. The rest of the text is there to show where one began.
+// Mask returns text[from:to] with *** in place of each secret. The rest of the text is only read to see where a secret
+// began.
 func Mask(text string, from, to int) string { return MaskSpans(text, from, to, Find(text)) }
 
-// Hide is Mask for the secrets that are given.
+// MaskSpans returns text[from:to] with *** in place of the given spans of the whole text.
 func MaskSpans(text string, from, to int, secrets []Span) string {
 	if len(secrets) == 0 {
 		return text[from:to]
@@ -48,6 +49,7 @@ func MaskSpans(text string, from, to int, secrets []Span) string {
 
 type wordSet map[string]bool
 
+// setOf returns the set of the words in a text.
 func setOf(words string) wordSet {
 	set := wordSet{}
 	for word := range strings.FieldsSeq(words) {
@@ -61,8 +63,8 @@ func isUpper(c byte) bool        { return c >= 'A' && c <= 'Z' }
 func isLower(c byte) bool        { return c >= 'a' && c <= 'z' }
 func isAlphanumeric(c byte) bool { return isDigit(c) || isUpper(c) || isLower(c) }
 
-// wordsOf splits a name such as HF_TOKEN, x-api-key or accessToken into words in lower case.
-func wordsOf(name string) (words []string) {
+// splitWords splits a name such as HF_TOKEN, x-api-key or accessToken into words in lower case.
+func splitWords(name string) (words []string) {
 	start := 0
 	for i := 0; i <= len(name); i++ {
 		isSeparator := i == len(name) || !isAlphanumeric(name[i])

@@ -123,6 +123,7 @@ var spellings = []string{
 }
 
 func TestASecretIsMaskedInEverySpelling(t *testing.T) {
+	t.Parallel()
 	for _, secret := range []string{"hunter2hunter2", "0123456789abcdef0123456789abcdef"} {
 		for _, spelling := range spellings {
 			line := "ERROR 03-02 09:00:00 refused " + strings.ReplaceAll(spelling, "§", secret)
@@ -138,9 +139,11 @@ func TestASecretIsMaskedInEverySpelling(t *testing.T) {
 }
 
 func TestRandomKeysAreMaskedWithNoName(t *testing.T) {
+	t.Parallel()
 	const alphabet = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789"
-	const keys, mostMissed = 2000, 20
-	random, missed := rand.New(rand.NewPCG(1, 1)), 0
+	const keys, maxMissed = 2000, 20
+	random := rand.New(rand.NewPCG(1, 1))
+	missed := 0
 	for range keys {
 		key := make([]byte, 32)
 		for i := range key {
@@ -151,12 +154,13 @@ func TestRandomKeysAreMaskedWithNoName(t *testing.T) {
 		}
 	}
 	t.Logf("%d of %d keys were missed", missed, keys)
-	if missed > mostMissed {
-		t.Errorf("want at most %d", mostMissed)
+	if missed > maxMissed {
+		t.Errorf("got %d missed keys, want at most %d", missed, maxMissed)
 	}
 }
 
 func TestWhatAReaderNeedsIsLeft(t *testing.T) {
+	t.Parallel()
 	for _, line := range []string{
 		"Added request chatcmpl-975729fae923d5a4fd12aabfe228f219, rid='e9cb0eb53f16947ccf25ec84d8dbc742'",
 		"chatcmpl-B9MHDbslfkBeAs8l4bebGdFOJ6PeG failed, request_id=Zx8Qm2LpV7nRt4KwY1bC",

@@ -103,16 +103,18 @@ func isTextSetting(words []string) bool {
 	return textSettings[name] || choiceSettings[name]
 }
 
+// isGroupSetting reports whether a setting, given as the words of its name, takes a group of further settings.
 func isGroupSetting(words []string) bool {
-	return groupSettings[strings.Join(words, "-")] || slices.Index(words, "config") == len(words)-1 && len(words) > 0 &&
-		!suggestsSecret(words)
+	endsInConfig := len(words) > 0 && slices.Index(words, "config") == len(words)-1
+	return groupSettings[strings.Join(words, "-")] || endsInConfig && !suggestsSecret(words)
 }
 
 var (
-	// These suggest a secret anywhere in a name.
+	// alwaysSecret holds the words that suggest a secret anywhere in a name.
 	alwaysSecret = setOf(`key keys auth authorization cookie pin otp totp pw pwd psk salt sig signature bearer jwt
 		creds license licence private`)
-	// These suggest one at its end only: not in --token-threshold, --code-revision or pass_config.
+	// secretAtEnd holds the words that suggest a secret only at the end of a name, and not in --token-threshold,
+	// --code-revision or pass_config.
 	secretAtEnd = setOf(`token pass code session account user login prompt`)
 )
 
@@ -123,7 +125,7 @@ func suggestsSecret(words []string) bool {
 		isCount := i > 0 && (words[i-1] == "per" || words[i-1] == "first")
 		isLast := i == len(words)-1
 		switch {
-		case alwaysSecret[word], hasAnySuffix(word, secretEndings):
+		case alwaysSecret[word], hasAnySuffix(word, secretSuffixes):
 			return true
 		case isLast && !isCount && (secretAtEnd[word] || strings.HasSuffix(word, "token")):
 			return true

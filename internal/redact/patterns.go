@@ -5,11 +5,12 @@ import (
 	"strings"
 )
 
+// anyValue is a pattern with one group, for a quoted text or one word.
 const anyValue = `("[^"]*"?|'[^']*'?|\S+)`
 
-// shapes each hold a secret in their only group. A pattern is tried only on a line that has its clue.
-var shapes = []struct {
-	clue    string
+// secretPatterns each have a secret as their only group. A pattern is tried only on a line that has its keyword.
+var secretPatterns = []struct {
+	keyword string
 	pattern *regexp.Regexp
 }{
 	// A URL's password may hold any character, so it runs to the last @.
@@ -43,14 +44,14 @@ var shapes = []struct {
 // notAPassword matches an image's tag before its digest, and Mooncake's port before an RDMA device.
 var notAPassword = regexp.MustCompile(`^(?:[\w.:/-]+@sha256:|\d{1,5}@[a-z]+\d*_\w)`)
 
-// findShaped returns the secrets that their own form gives away.
-func findShaped(line string) []Span {
+// findByPattern returns the secrets that their own form gives away, whatever name is beside them.
+func findByPattern(line string) []Span {
 	secrets := append(findInQueries(line), findRandom(line)...)
-	for _, shape := range shapes {
-		if !strings.Contains(line, shape.clue) {
+	for _, candidate := range secretPatterns {
+		if !strings.Contains(line, candidate.keyword) {
 			continue
 		}
-		for _, at := range shape.pattern.FindAllStringSubmatchIndex(line, -1) {
+		for _, at := range candidate.pattern.FindAllStringSubmatchIndex(line, -1) {
 			if !notAPassword.MatchString(line[at[2]:]) {
 				secrets = append(secrets, Span{at[2], at[3]})
 			}
@@ -60,8 +61,8 @@ func findShaped(line string) []Span {
 }
 
 var (
-	query          = regexp.MustCompile(`\?[\w.%-]+=[^\s"']*`)
-	parameter      = regexp.MustCompile(`([\w.%-]+)=([^&]+)`)
+	queryString    = regexp.MustCompile(`\?[\w.%-]+=[^\s"']*`)
+	queryParameter = regexp.MustCompile(`([\w.%-]+)=([^&]+)`)
 	safeParameters = setOf(`model id rid request_id api-version revision format stream timeout db limit recursive`)
 )
 
@@ -70,9 +71,9 @@ func findInQueries(line string) (secrets []Span) {
 	if !strings.Contains(line, "?") {
 		return nil
 	}
-	for _, whole := range query.FindAllStringIndex(line, -1) {
+	for _, whole := range queryString.FindAllStringIndex(line, -1) {
 		text := line[whole[0]:whole[1]]
-		for _, at := range parameter.FindAllStringSubmatchIndex(text, -1) {
+		for _, at := range queryParameter.FindAllStringSubmatchIndex(text, -1) {
 			if at[5]-at[4] >= minKeySize && !safeParameters[text[at[2]:at[3]]] {
 				secrets = append(secrets, Span{whole[0] + at[4], whole[0] + at[5]})
 			}
