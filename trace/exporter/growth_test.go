@@ -10,6 +10,7 @@ import (
 	"github.com/kernelight/kernelight/trace/exporter"
 )
 
+// perfettoOf returns the Perfetto export of a trace with the given events and number of workers.
 func perfettoOf(t *testing.T, workers int, events []trace.Event) string {
 	t.Helper()
 	reader, err := trace.Temporary(func(w *trace.Writer) error {
@@ -30,6 +31,7 @@ func perfettoOf(t *testing.T, workers int, events []trace.Event) string {
 }
 
 func TestMoreWorkersThanAreReadAtOnceAreAllExported(t *testing.T) {
+	t.Parallel()
 	const workers = 1100
 	var events []trace.Event
 	for id := range int32(workers) {
@@ -40,6 +42,7 @@ func TestMoreWorkersThanAreReadAtOnceAreAllExported(t *testing.T) {
 }
 
 func TestHundredsOfOverlappingRequestsReuseTheirLanes(t *testing.T) {
+	t.Parallel()
 	const concurrent = 300
 	var events []trace.Event
 	for start := range int64(5 * concurrent) {

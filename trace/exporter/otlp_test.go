@@ -23,14 +23,14 @@ import (
 	"github.com/kernelight/kernelight/trace/exporter"
 )
 
-// receiver keeps what it is sent over HTTP or gRPC.
+// receiver stands in for a collector. It keeps the spans that it is sent over HTTP or gRPC.
 type receiver struct {
 	service.UnimplementedTraceServiceServer
 	mu      sync.Mutex
 	batches []*spans.ResourceSpans
 	header  http.Header
-	// verdict answers all but the first batch.
-	verdict *service.ExportTracePartialSuccess
+	// partialSuccess is the reply to every batch but the first.
+	partialSuccess *service.ExportTracePartialSuccess
 }
 
 func (r *receiver) Export(
@@ -41,25 +41,24 @@ func (r *receiver) Export(
 	defer r.mu.Unlock()
 	reply := &service.ExportTraceServiceResponse{}
 	if len(r.batches) > 0 {
-		reply.PartialSuccess = r.verdict
+		reply.PartialSuccess = r.partialSuccess
 	}
 	r.batches = append(r.batches, request.ResourceSpans...)
 	return reply, nil
 }
 
-func (r *receiver) overHTTP(t *testing.T) string {
+// serveHTTP starts an HTTP server, and returns its URL.
+func (r *receiver) serveHTTP(t *testing.T) string {
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
 		var export service.ExportTraceServiceRequest
-		if body, _ := io.ReadAll(
-			request.Body,
-		); request.URL.Path != "/v1/traces" ||
-			proto.Unmarshal(body, &export) != nil {
+		body, _ := io.ReadAll(request.Body)
+		if request.URL.Path != "/v1/traces" || proto.Unmarshal(body, &export) != nil {
 			http.NotFound(w, request)
 			return
 		}
 		r.header = request.Header
 		reply, _ := r.Export(request.Context(), &export)
-		body, _ := proto.Marshal(reply)
+		body, _ = proto.Marshal(reply)
 		w.Header().Set("Content-Type", "application/x-protobuf")
 		_, _ = w.Write(body)
 	}))
@@ -67,7 +66,8 @@ func (r *receiver) overHTTP(t *testing.T) string {
 	return server.URL
 }
 
-func (r *receiver) overGRPC(t *testing.T) string {
+// serveGRPC starts a gRPC server, and returns its URL.
+func (r *receiver) serveGRPC(t *testing.T) string {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	testenv.Must(t, err)
 	server := grpc.NewServer()
@@ -77,8 +77,8 @@ func (r *receiver) overGRPC(t *testing.T) string {
 	return "http://" + listener.Addr().String()
 }
 
-// described lists each span as its parent, name, times, events and failure.
-func (r *receiver) described() (lines []string) {
+// spanDescriptions returns a sorted line for each span: "parent/name start-end", its events and its error.
+func (r *receiver) spanDescriptions() (lines []string) {
 	names := map[string]string{}
 	for _, batch := range r.batches {
 		for _, s := range batch.ScopeSpans[0].Spans {
@@ -99,8 +99,8 @@ func (r *receiver) described() (lines []string) {
 	return slices.Sorted(slices.Values(lines))
 }
 
-// served is a request, a marked step on one device of a process, and an inferred step on another.
-func served(t *testing.T) exporter.Source {
+// servedRequest returns a request, a marked step on one device of a process, and an inferred step on another.
+func servedRequest(t *testing.T) exporter.Source {
 	const base = synthetic.Base
 	return exporter.Source{
 		Reader: testenv.Trace(t, someWorkers, []trace.Event{
@@ -115,8 +115,11 @@ func served(t *testing.T) exporter.Source {
 			{Kind: trace.Memcpy, Name: "copy", Start: base + 41, Duration: 2, Worker: 1},
 		}),
 		Workers: map[int32]exporter.Worker{
-			0: {Steps: []exporter.Step{{MarkNS: trace.Some(base + 3)}}},
-			1: {Steps: []exporter.Step{{StartNS: base + 41, EndNS: base + 43, Phase: "decode"}, {Omitted: true}}},
+			0: {Steps: []exporter.Step{{StepSpan: trace.StepSpan{MarkNS: trace.Some(base + 3)}}}},
+			1: {Steps: []exporter.Step{
+				{StepSpan: trace.StepSpan{StartNS: base + 41, EndNS: base + 43, Phase: "decode"}},
+				{Omitted: true},
+			}},
 		},
 		StepOf: func(*trace.Batch, int) int { return 0 },
 	}
@@ -128,11 +131,12 @@ func TestSpansKeepTheirTimesOverHTTPAndGRPC(t *testing.T) {
 	for _, protocol := range []string{"http/protobuf", "grpc"} {
 		var r receiver
 		t.Setenv("OTEL_EXPORTER_OTLP_PROTOCOL", protocol)
-		t.Setenv(
-			"OTEL_EXPORTER_OTLP_ENDPOINT",
-			map[bool]func(*testing.T) string{false: r.overHTTP, true: r.overGRPC}[protocol == "grpc"](t),
-		)
-		result, err := exporter.OTLP(t.Context(), served(t), exporter.OTLPOptions{Kernels: true})
+		serve := r.serveHTTP
+		if protocol == "grpc" {
+			serve = r.serveGRPC
+		}
+		t.Setenv("OTEL_EXPORTER_OTLP_ENDPOINT", serve(t))
+		result, err := exporter.OTLP(t.Context(), servedRequest(t), exporter.OTLPOptions{Kernels: true})
 		testenv.Must(t, err)
 		want := []string{
 			"/decode 41-43",
@@ -141,27 +145,39 @@ func TestSpansKeepTheirTimesOverHTTPAndGRPC(t *testing.T) {
 			"decode/copy 41-43",
 			"prefill/gemm 11-17",
 		}
-		if got := r.described(); !slices.Equal(got, want) || result.Spans != 5 || result.Notes != nil {
-			t.Errorf("%s: %+v, %q", protocol, result, got)
+		if got := r.spanDescriptions(); !slices.Equal(got, want) {
+			t.Errorf("%s: got the spans %q, want %q", protocol, got, want)
 		}
-		if all := fmt.Sprint(
-			r.batches,
-		); !strings.Contains(all, `"mine"`) || !strings.Contains(all, "gen_ai.usage.input_tokens") ||
-			protocol != "grpc" && r.header.Get("x-team") != "serving" {
-			t.Errorf("%s: %s with %v", protocol, all, r.header)
+		if result.Spans != 5 || result.Notes != nil {
+			t.Errorf("%s: got %+v, want 5 spans and no notes", protocol, result)
+		}
+		for _, want := range []string{`"mine"`, "gen_ai.usage.input_tokens"} {
+			if got := fmt.Sprint(r.batches); !strings.Contains(got, want) {
+				t.Errorf("%s: got %s, want %s in it", protocol, got, want)
+			}
+		}
+		if got := r.header.Get("x-team"); protocol != "grpc" && got != "serving" {
+			t.Errorf("%s: got the header x-team %q, want serving", protocol, got)
 		}
 	}
 }
 
 func TestNoSpanIsLostSilently(t *testing.T) {
 	t.Setenv("OTEL_BSP_MAX_EXPORT_BATCH_SIZE", "1")
-	for _, c := range []struct {
+	for _, test := range []struct {
 		variable, value, path string
-		verdict               *service.ExportTracePartialSuccess
-		want                  string
+		partialSuccess        *service.ExportTracePartialSuccess
+		// want is part of the result and the error, as fmt.Sprint writes them.
+		want string
 	}{
-		{verdict: &service.ExportTracePartialSuccess{RejectedSpans: 1, ErrorMessage: "too old"}, want: "stopped after 1 spans were delivered: traces export: OTLP partial success: too old"},
-		{verdict: &service.ExportTracePartialSuccess{ErrorMessage: "slow down"}, want: "{3 [traces export: OTLP partial success: slow down (0 spans rejected)]} <nil>"},
+		{
+			partialSuccess: &service.ExportTracePartialSuccess{RejectedSpans: 1, ErrorMessage: "too old"},
+			want:           "stopped after 1 spans were delivered: traces export: OTLP partial success: too old",
+		},
+		{
+			partialSuccess: &service.ExportTracePartialSuccess{ErrorMessage: "slow down"},
+			want:           "{3 [traces export: OTLP partial success: slow down (0 spans rejected)]} <nil>",
+		},
 		{path: "/elsewhere", want: "404 Not Found"},
 		{variable: "OTEL_TRACES_SAMPLER", value: "always_off", want: "{0 [3 span(s) were left out"},
 		{variable: "OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT", value: "1", want: "{3 [3 span(s) lost attributes"},
@@ -169,18 +185,15 @@ func TestNoSpanIsLostSilently(t *testing.T) {
 		{variable: "OTEL_EXPORTER_OTLP_PROTOCOL", value: "udp", want: "choose grpc"},
 		{variable: "OTEL_RESOURCE_ATTRIBUTES", value: "oops", want: "must be a list"},
 	} {
-		t.Run(c.want, func(t *testing.T) {
-			if c.variable != "" {
-				t.Setenv(c.variable, c.value)
+		t.Run(test.want, func(t *testing.T) {
+			if test.variable != "" {
+				t.Setenv(test.variable, test.value)
 			}
-			r := receiver{verdict: c.verdict}
-			if got := fmt.Sprint(
-				exporter.OTLP(t.Context(), served(t), exporter.OTLPOptions{Endpoint: r.overHTTP(t) + c.path}),
-			); !strings.Contains(
-				got,
-				c.want,
-			) {
-				t.Error(got)
+			r := receiver{partialSuccess: test.partialSuccess}
+			options := exporter.OTLPOptions{Endpoint: r.serveHTTP(t) + test.path}
+			result, err := exporter.OTLP(t.Context(), servedRequest(t), options)
+			if got := fmt.Sprint(result, err); !strings.Contains(got, test.want) {
+				t.Errorf("got %s, want %q in it", got, test.want)
 			}
 		})
 	}
@@ -192,7 +205,7 @@ func TestAKeyThatTheCollectorQuotesIsMasked(t *testing.T) {
 		http.Error(w, "refused "+request.Header.Get("Authorization"), http.StatusUnauthorized)
 	}))
 	defer server.Close()
-	_, err := exporter.OTLP(t.Context(), served(t), exporter.OTLPOptions{Endpoint: server.URL})
+	_, err := exporter.OTLP(t.Context(), servedRequest(t), exporter.OTLPOptions{Endpoint: server.URL})
 	if want := "refused Bearer ***"; !strings.Contains(fmt.Sprint(err), want) {
 		t.Errorf("got %v, want %q", err, want)
 	}

@@ -35,49 +35,53 @@ var someWorkers = []trace.Worker{
 	{ID: 2, Host: "n2", Role: trace.HostRole},
 }
 
-// tangle makes events of every kind, which overlap, touch and coincide.
-func tangle(random *rand.Rand, count int) (events []trace.Event) {
-	maybe := func(most int64) (value trace.Optional) {
+// overlappingEvents returns random events of every kind, which overlap, touch and coincide.
+func overlappingEvents(random *rand.Rand, count int) (events []trace.Event) {
+	maybeBelow := func(limit int64) (value trace.Optional) {
 		if random.IntN(3) > 0 {
-			value = trace.Some(random.Int64N(most))
+			value = trace.Some(random.Int64N(limit))
 		}
 		return value
 	}
+	oneOf := func(texts ...string) string { return texts[random.IntN(len(texts))] }
 	for range count {
 		e := trace.Event{
-			Kind: trace.Kind(
-				1 + random.IntN(int(trace.Counter)),
-			),
-			Name:   awkwardNames[random.IntN(len(awkwardNames))],
-			Worker: random.Int32N(3),
-			Start: synthetic.Base + 1001*random.Int64N(
-				300,
-			),
-			Device:     maybe(2),
-			Attributes: []string{"", `{"a":[1,"<"]}`, "no JSON"}[random.IntN(3)],
+			Kind:       trace.Kind(1 + random.IntN(int(trace.Counter))),
+			Name:       oneOf(awkwardNames...),
+			Worker:     random.Int32N(3),
+			Start:      synthetic.Base + 1001*random.Int64N(300),
+			Device:     maybeBelow(2),
+			Attributes: oneOf("", `{"a":[1,"<"]}`, "no JSON"),
 		}
 		if e.Kind == trace.Counter {
 			e.Value = random.NormFloat64() * 1e12
 		} else {
-			e.Duration, e.Stream, e.Thread, e.Bytes = 1001*random.Int64N(30), maybe(2), maybe(2), maybe(1<<62)
-			e.Operator, e.Sequence, e.Stack = maybe(9), maybe(9), []string{"", "a.py\nb.py"}[random.IntN(2)]
+			e.Duration = 1001 * random.Int64N(30)
+			e.Stream = maybeBelow(2)
+			e.Thread = maybeBelow(2)
+			e.Bytes = maybeBelow(1 << 62)
+			e.Operator = maybeBelow(9)
+			e.Sequence = maybeBelow(9)
+			e.Stack = oneOf("", "a.py\nb.py")
 		}
 		events = append(events, e)
 	}
 	return events
 }
 
+// timelineEvent is one entry of an exported file's traceEvents.
 type timelineEvent struct {
 	Ph, Cat, Name string
 	PID, TID, ID  int
 	TS, Dur       float64
 }
 
-// asPerfettoReads converts times as its older releases do.
-func (e timelineEvent) asPerfettoReads() (start, end int64) {
+// timesAsPerfettoReadsThem converts the times to nanoseconds as older releases of Perfetto do, rounding down.
+func (e timelineEvent) timesAsPerfettoReadsThem() (start, end int64) {
 	return int64(e.TS * 1000), int64(e.TS*1000) + int64(e.Dur*1000)
 }
 
+// timelineOf returns a source's Perfetto export, as text and decoded.
 func timelineOf(t *testing.T, s exporter.Source) (text string, events []timelineEvent) {
 	t.Helper()
 	var out bytes.Buffer
@@ -90,19 +94,18 @@ func timelineOf(t *testing.T, s exporter.Source) (text string, events []timeline
 func TestAnyEventsNestOnTheirTracksAndImportBack(t *testing.T) {
 	t.Parallel()
 	for seed := range uint64(8) {
-		events := tangle(rand.New(rand.NewPCG(seed, 1)), 400)
+		events := overlappingEvents(rand.New(rand.NewPCG(seed, 1)), 400)
 		reader := testenv.Trace(t, someWorkers, events)
-		text, timeline := timelineOf(
-			t,
-			exporter.Source{Reader: reader, Workers: map[int32]exporter.Worker{2: {ShiftNS: -1e12}}},
-		)
+		shifts := map[int32]exporter.Worker{2: {ShiftNS: -1e12}}
+		text, timeline := timelineOf(t, exporter.Source{Reader: reader, Workers: shifts})
 
 		open := map[int][]int64{}
 		slices.SortStableFunc(timeline, func(a, b timelineEvent) int { return cmp.Compare(a.TS, b.TS) })
 		for _, e := range slices.DeleteFunc(timeline, func(e timelineEvent) bool { return e.Ph != "X" }) {
-			start, end := e.asPerfettoReads()
+			start, end := e.timesAsPerfettoReadsThem()
 			ends := slices.DeleteFunc(open[e.TID], func(other int64) bool { return other <= start })
-			if start < 0 || len(ends) > 0 && (end > ends[len(ends)-1] || e.Cat == "kernel") {
+			isMisplaced := len(ends) > 0 && (end > ends[len(ends)-1] || e.Cat == "kernel")
+			if start < 0 || isMisplaced {
 				t.Fatalf("seed %d: Perfetto would drop or hide %+v", seed, e)
 			}
 			open[e.TID] = append(ends, end)
@@ -111,7 +114,7 @@ func TestAnyEventsNestOnTheirTracksAndImportBack(t *testing.T) {
 		back := importtest.Import(t, importtest.File(t, text))
 		testenv.SameEvents(t, testenv.AllEvents(t, back.Reader), testenv.Sorted(events))
 		if !reflect.DeepEqual(back.Workers(), someWorkers) {
-			t.Fatalf("got %+v", back.Workers())
+			t.Fatalf("got the workers %+v, want %+v", back.Workers(), someWorkers)
 		}
 	}
 }
@@ -151,15 +154,17 @@ func TestFlowsJoinLaunchesToTheirFirstWork(t *testing.T) {
 			ends = append(ends, fmt.Sprint(e.Ph, e.ID, " ", timeline[bound].Name))
 		}
 	}
-	if !slices.Equal(ends, []string{"s1 graph", "f1 first"}) || !strings.Contains(text, "stream 1 (overlap 1)") ||
-		!strings.Contains(text, `_per_second","pid":3,"ts":0,"args":{"value":3e+06}`) {
-		t.Errorf("flows %q in %s", ends, text)
+	if want := []string{"s1 graph", "f1 first"}; !slices.Equal(ends, want) {
+		t.Errorf("got the flow ends %q, want %q", ends, want)
+	}
+	for _, want := range []string{"stream 1 (overlap 1)", `_per_second","pid":3,"ts":0,"args":{"value":3e+06}`} {
+		if !strings.Contains(text, want) {
+			t.Errorf("got %s, want %s in it", text, want)
+		}
 	}
 	importtest.Import(t, importtest.File(t, text[:len(text)-40]), "truncated-input")
-	importtest.Import(
-		t,
-		importtest.File(t, strings.Replace(text, `"first","pid":2`, `"first","pid":9`, 1)),
-		"malformed-events",
-	)
-	importtest.Refused(t, importtest.File(t, strings.Replace(text, `"version":1`, `"version":2`, 1)), "upgrade")
+	unknownProcess := strings.Replace(text, `"first","pid":2`, `"first","pid":9`, 1)
+	importtest.Import(t, importtest.File(t, unknownProcess), "malformed-events")
+	laterVersion := strings.Replace(text, `"version":1`, `"version":2`, 1)
+	importtest.Refused(t, importtest.File(t, laterVersion), "upgrade")
 }

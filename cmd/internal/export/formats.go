@@ -11,164 +11,165 @@ import (
 
 	"github.com/kernelight/kernelight/analyze"
 	"github.com/kernelight/kernelight/internal/format"
+	"github.com/kernelight/kernelight/internal/stats"
 	"github.com/kernelight/kernelight/trace/exporter"
 )
 
+// outputFormat is one value of --format.
 type outputFormat struct {
 	name, extension string
-	write           func(*job, context.Context) error
+	write           func(*traceExport, context.Context) error
 }
 
 var formats = []outputFormat{
-	{"svg", ".svg", (*job).writeSVG},
-	{"html", ".html", (*job).writeHTML},
-	{"pprof", ".pprof", ofFlame((*analyze.Flame).WritePprof)},
-	{"folded", ".folded", ofFlame((*analyze.Flame).WriteFolded)},
-	{"perfetto", ".json", (*job).writePerfetto},
-	{"otlp", ".jsonl", (*job).writeOTLP},
-	{"parquet", ".parquet", (*job).writeParquet},
-	{"csv", ".csv", (*job).writeCSV},
+	{"svg", ".svg", (*traceExport).writeSVG},
+	{"html", ".html", (*traceExport).writeHTML},
+	{"pprof", ".pprof", (*traceExport).writePprof},
+	{"folded", ".folded", (*traceExport).writeFolded},
+	{"perfetto", ".json", (*traceExport).writePerfetto},
+	{"otlp", ".jsonl", (*traceExport).writeOTLP},
+	{"parquet", ".parquet", (*traceExport).writeParquet},
+	{"csv", ".csv", (*traceExport).writeCSV},
 }
 
+// formatNamed returns the format with a name, or nil.
 func formatNamed(name string) *outputFormat {
-	if at := slices.IndexFunc(formats, func(f outputFormat) bool { return f.name == name }); at >= 0 {
-		return &formats[at]
+	if i := slices.IndexFunc(formats, func(f outputFormat) bool { return f.name == name }); i >= 0 {
+		return &formats[i]
 	}
 	return nil
 }
 
-// formatOf goes by a file's extension, under a .gz too. It returns "" if that names none.
-func formatOf(path string) string {
+// formatForPath returns the name of the format with a file's extension, which .gz may follow.
+// It returns "" if there is none, and for a URL.
+func formatForPath(path string) string {
 	extension := filepath.Ext(strings.TrimSuffix(strings.ToLower(path), ".gz"))
-	if at := slices.IndexFunc(
-		formats,
-		func(f outputFormat) bool { return f.extension == extension },
-	); at >= 0 &&
-		!urlScheme.MatchString(path) {
-		return formats[at].name
+	i := slices.IndexFunc(formats, func(f outputFormat) bool { return f.extension == extension })
+	if i < 0 || urlScheme.MatchString(path) {
+		return ""
 	}
-	return ""
+	return formats[i].name
 }
 
-// FormatNames lists them.
-func FormatNames() (names []string) {
-	for _, f := range formats {
-		names = append(names, f.name)
-	}
-	return names
+// FormatNames returns the values that --format takes.
+func FormatNames() []string { return stats.Map(formats, func(f outputFormat) string { return f.name }) }
+
+// Extensions returns the file extensions from which a format can be chosen.
+func Extensions() []string {
+	return stats.Map(formats, func(f outputFormat) string { return f.extension })
 }
 
-// Extensions lists those that Reader knows.
-func Extensions() (extensions []string) {
-	for _, f := range formats {
-		extensions = append(extensions, f.extension)
+func joinWithOr(choices []string) string { return english.WordSeries(choices, "or") }
+
+// buildFlame returns the flame graph of the selection. If that is empty, it tells the user why.
+func (e *traceExport) buildFlame(ctx context.Context) (*analyze.Flame, error) {
+	options := analyze.FlameOptions{FullNames: e.FullNames, Layers: e.Layers, Only: e.selection}
+	graph, err := analyze.BuildFlame(ctx, e.reader, options)
+	if err != nil || !graph.Empty() {
+		return graph, err
 	}
-	return extensions
+	if e.Filter.isEmpty() {
+		e.out.Say("The trace has no device time, so the flame graph is empty.")
+		return graph, nil
+	}
+	if _, err := e.selectedSource(ctx); err != nil { // This fails for a phase that the trace lacks.
+		return nil, err
+	}
+	e.out.Say("The chosen part has no device time, so the flame graph is empty.")
+	return graph, nil
 }
 
-func oneOf(choices []string) string { return english.WordSeries(choices, "or") }
-
-func (j *job) flame(ctx context.Context) (*analyze.Flame, error) {
-	flame, err := analyze.BuildFlame(
-		ctx,
-		j.reader,
-		analyze.FlameOptions{FullNames: j.FullNames, Layers: j.Layers, Only: j.only},
-	)
-	if err != nil || !flame.Empty() {
-		return flame, err
-	}
-	if j.Part.String() == "" {
-		j.out.Say("The trace has no device time, so the flame graph is empty.")
-	} else if _, err = j.source(ctx); err == nil { // it names a phase that is not there
-		j.out.Say("The chosen part has no device time, so the flame graph is empty.")
-	}
-	return flame, err
-}
-
-func ofFlame(write func(*analyze.Flame, io.Writer) error) func(*job, context.Context) error {
-	return func(j *job, ctx context.Context) error {
-		flame, err := j.flame(ctx)
-		if err != nil {
-			return err
-		}
-		return j.emit(func(w io.Writer) error { return write(flame, w) })
-	}
-}
-
-func (j *job) writeSVG(ctx context.Context) error {
-	options := analyze.SVGOptions{Title: j.Name, Baseline: j.baseline}
-	if j.baseline != nil {
-		options.Title += " against " + NameOf([]string{j.Baseline})
-	}
-	if part := j.Part.String(); part != "" {
-		options.Title += ": " + part
-	}
-	return ofFlame(func(flame *analyze.Flame, w io.Writer) error { return flame.WriteSVG(w, options) })(j, ctx)
-}
-
-func (j *job) writeCSV(ctx context.Context) error {
-	source, err := j.source(ctx)
+// writeFlame builds the flame graph, and writes it to the output with the given function.
+func (e *traceExport) writeFlame(ctx context.Context, write func(*analyze.Flame, io.Writer) error) error {
+	graph, err := e.buildFlame(ctx)
 	if err != nil {
 		return err
 	}
-	return j.emit(func(w io.Writer) error { return exporter.CSV(ctx, w, source) })
+	return e.writeOutput(func(w io.Writer) error { return write(graph, w) })
 }
 
-func (j *job) writePerfetto(ctx context.Context) error {
-	source, err := j.source(ctx)
+func (e *traceExport) writePprof(ctx context.Context) error {
+	return e.writeFlame(ctx, (*analyze.Flame).WritePprof)
+}
+
+func (e *traceExport) writeFolded(ctx context.Context) error {
+	return e.writeFlame(ctx, (*analyze.Flame).WriteFolded)
+}
+
+// writeSVG writes the flame graph, with a title that names the trace, the baseline and the filter.
+func (e *traceExport) writeSVG(ctx context.Context) error {
+	options := analyze.SVGOptions{Title: e.Name, Baseline: e.baselineFlame}
+	if e.baselineFlame != nil {
+		options.Title += " against " + traceName([]string{e.Baseline})
+	}
+	if !e.Filter.isEmpty() {
+		options.Title += ": " + e.Filter.String()
+	}
+	return e.writeFlame(ctx, func(graph *analyze.Flame, w io.Writer) error { return graph.WriteSVG(w, options) })
+}
+
+func (e *traceExport) writeCSV(ctx context.Context) error {
+	source, err := e.selectedSource(ctx)
 	if err != nil {
 		return err
 	}
-	var moved, most int64
+	return e.writeOutput(func(w io.Writer) error { return exporter.CSV(ctx, w, source) })
+}
+
+// maxBrowserEvents is about 1 GB of JSON, past which Perfetto in a web browser may run out of memory.
+const maxBrowserEvents = 5_000_000
+
+// writePerfetto writes the timeline, and tells the user if clocks were aligned or the file may be too large to open.
+func (e *traceExport) writePerfetto(ctx context.Context) error {
+	source, err := e.selectedSource(ctx)
+	if err != nil {
+		return err
+	}
+	var shiftedWorkers, maxShift int64
 	for _, w := range source.Workers {
 		if w.ShiftNS != 0 {
-			moved, most = moved+1, max(most, w.ShiftNS, -w.ShiftNS)
+			shiftedWorkers++
+			maxShift = max(maxShift, stats.Abs(w.ShiftNS))
 		}
 	}
-	if moved > 0 {
-		j.out.Say(
-			"note: the clocks disagree, so %d worker(s) are moved by up to %s to make their collectives end with their peers'",
-			moved,
-			format.Scaled(float64(most), "ns", "µs", "ms", "s"),
-		)
+	if shiftedWorkers > 0 {
+		e.out.Say("note: the clocks disagree, so %d worker(s) are moved by up to %s "+
+			"to make their collectives end with their peers'", shiftedWorkers, format.Duration(maxShift))
 	}
-	const manyEvents = 5_000_000
-	if j.Part.String() == "" && source.Reader.Len() > manyEvents {
-		j.out.Say("note: a browser may not hold %d events; --from, --to and --rank choose fewer", source.Reader.Len())
+	if e.Filter.isEmpty() && source.Reader.Len() > maxBrowserEvents {
+		e.out.Say("note: a browser may not hold %d events; --from, --to and --rank choose fewer", source.Reader.Len())
 	}
-	return j.emit(func(w io.Writer) error { return exporter.Perfetto(ctx, w, source) })
+	return e.writeOutput(func(w io.Writer) error { return exporter.Perfetto(ctx, w, source) })
 }
 
-func (j *job) writeOTLP(ctx context.Context) error {
-	source, err := j.source(ctx)
+// writeOTLP sends spans to a collector or writes them to the output, and reports how many there were.
+func (e *traceExport) writeOTLP(ctx context.Context) error {
+	source, err := e.selectedSource(ctx)
 	if err != nil {
 		return err
 	}
 	var result exporter.OTLPResult
-	send := func(file io.Writer) (err error) {
-		result, err = exporter.OTLP(
-			ctx,
-			source,
-			exporter.OTLPOptions{Kernels: j.Kernels, File: file, Endpoint: j.Output},
-		)
+	exportTo := func(file io.Writer) (err error) {
+		options := exporter.OTLPOptions{Kernels: e.Kernels, File: file, Endpoint: e.Output}
+		result, err = exporter.OTLP(ctx, source, options)
 		return err
 	}
-	verb := "Wrote"
-	if j.toCollector() {
-		verb = "The collector took"
-		err = send(nil)
+	outcome := "Wrote"
+	if e.sendsToCollector() {
+		outcome = "The collector took"
+		err = exportTo(nil)
 	} else {
-		err = j.emit(send)
+		err = e.writeOutput(exportTo)
 	}
 	if err != nil {
 		return err
 	}
 	for _, note := range result.Notes {
-		j.out.Say("warning: %s", note)
+		e.out.Say("warning: %s", note)
 	}
-	j.out.Say("%s %d span(s).", verb, result.Spans)
-	if result.Spans == 0 && len(result.Notes) == 0 && !j.Kernels {
-		j.out.Say("There are no requests and no steps. --kernels makes spans of device work.")
+	e.out.Say("%s %d span(s).", outcome, result.Spans)
+	if result.Spans == 0 && len(result.Notes) == 0 && !e.Kernels {
+		e.out.Say("There are no requests and no steps. --kernels makes spans of device work.")
 	}
 	return nil
 }

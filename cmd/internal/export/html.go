@@ -1,101 +1,127 @@
 package export
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"os"
+	"path/filepath"
 	"slices"
 
 	"github.com/kernelight/kernelight/analyze"
 	"github.com/kernelight/kernelight/analyze/htmlreport"
 	"github.com/kernelight/kernelight/analyze/inspect"
 	"github.com/kernelight/kernelight/engine/load"
+	"github.com/kernelight/kernelight/internal/textio"
+	"github.com/kernelight/kernelight/trace"
 )
 
-func (j *job) writeHTML(ctx context.Context) (err error) {
-	content := htmlreport.Content{Name: j.Name, Part: j.Part.String(), OriginNS: j.origin, Only: j.only}
-	if err := j.addBenchAndLogs(ctx, &content); err != nil {
+// FindBeside adds to the page the logs and the benchmark report that are saved inside a trace,
+// unless the user has named others.
+func (o *Options) FindBeside(inputs []string) (err error) {
+	o.Logs, o.logsAreOptional, err = o.Logs.OrOwn(inputs)
+	if err != nil || o.Bench != "" || len(inputs) != 1 || !trace.IsTrace(inputs[0]) {
 		return err
 	}
-	chosen, ranged := j.reader, j.reader
-	var options inspect.Options
-	if content.Part != "" {
-		source, err := j.source(ctx)
-		if err != nil {
-			return err
-		}
-		chosen = source.Reader
+	bench := filepath.Join(inputs[0], "bench.json")
+	if _, err := os.Stat(bench); err == nil {
+		o.Bench = bench
+		o.BenchEncoding = "" // Kernelight saved it, in UTF-8.
+		o.benchIsOptional = true
 	}
-	// Waiting and idleness show only with all ranks and phases in view.
-	if j.only.From.Known() || j.only.To.Known() {
-		options.Outline, err = j.wholeOutline(ctx)
-		if err != nil {
-			return err
-		}
-		ranged, err = inspect.Excerpt(ctx, j.reader, j.only.From.Or(j.origin), j.only.To.Or(1<<63-1))
-		if err != nil {
-			return err
-		}
-	}
-	content.Inspection, err = inspect.Inspect(ctx, ranged, options)
-	if err != nil {
-		return err
-	}
-	kernels, err := analyze.Kernels(ctx, chosen, analyze.KernelOptions{})
-	if err != nil {
-		return err
-	}
-	content.Kernels = kernels.Rows()
-	content.Flame, err = j.flame(ctx)
-	if err != nil {
-		return err
-	}
-	return j.emit(func(w io.Writer) error { return htmlreport.Write(w, content) })
+	return nil
 }
 
-func (j *job) addBenchAndLogs(ctx context.Context, content *htmlreport.Content) (err error) {
-	forgive := func(err error, found bool) error {
-		if err != nil && found && ctx.Err() == nil {
-			j.out.Say("warning: the page goes without a part: %v", err)
+// writeHTML writes the page with the report, the kernels, the flame graph, and any benchmark and logs.
+func (e *traceExport) writeHTML(ctx context.Context) (err error) {
+	content := htmlreport.Content{Name: e.Name, Part: e.Filter.String(), OriginNS: e.originNS, Only: e.selection}
+	if err := e.addBenchAndLogs(ctx, &content); err != nil {
+		return err
+	}
+	selected := e.reader
+	if !e.Filter.isEmpty() {
+		source, err := e.selectedSource(ctx)
+		if err != nil {
+			return err
+		}
+		selected = source.Reader
+	}
+	content.Inspection, err = e.inspectTimeRange(ctx)
+	if err != nil {
+		return err
+	}
+	kernelReport, err := analyze.Kernels(ctx, selected, analyze.KernelOptions{})
+	if err != nil {
+		return err
+	}
+	content.Kernels = kernelReport.Rows()
+	content.Flame, err = e.buildFlame(ctx)
+	if err != nil {
+		return err
+	}
+	return e.writeOutput(func(w io.Writer) error { return htmlreport.Write(w, content) })
+}
+
+// inspectTimeRange analyzes the selected time range. It keeps all ranks and phases, because waiting and idle time show
+// only by comparing them.
+func (e *traceExport) inspectTimeRange(ctx context.Context) (*inspect.Inspection, error) {
+	from, to := e.selection.From, e.selection.To
+	if !from.Known() && !to.Known() {
+		return inspect.Inspect(ctx, e.reader, inspect.Options{})
+	}
+	outline, err := e.wholeTraceOutline(ctx)
+	if err != nil {
+		return nil, err
+	}
+	excerpt, err := inspect.Excerpt(ctx, e.reader, from.Or(e.originNS), to.Or(math.MaxInt64))
+	if err != nil {
+		return nil, err
+	}
+	return inspect.Inspect(ctx, excerpt, inspect.Options{Outline: outline})
+}
+
+// addBenchAndLogs adds the benchmark's report and the diagnosis of the logs to a page, if there are any.
+func (e *traceExport) addBenchAndLogs(ctx context.Context, content *htmlreport.Content) (err error) {
+	warnIfOptional := func(err error, isOptional bool) error {
+		if err != nil && isOptional && ctx.Err() == nil {
+			e.out.Say("warning: a section is left out of the page: %v", err)
 			return nil
 		}
 		return err
 	}
-	if j.Bench != "" {
-		content.Bench, err = readBench(j.Bench)
-		if forgive(err, j.benchFound) != nil {
+	if e.Bench != "" {
+		content.Bench, err = readBenchReport(e.Bench, e.BenchEncoding)
+		if warnIfOptional(err, e.benchIsOptional) != nil {
 			return err
 		}
 	}
-	read := j.Diagnose
-	if read == nil {
-		read = j.Logs.Reader(j.out)
+	diagnoseLogs := e.Diagnose
+	if diagnoseLogs == nil {
+		diagnoseLogs = e.Logs.Reader(e.out)
 	}
-	if read == nil {
+	if diagnoseLogs == nil {
 		return nil
 	}
-	content.Diagnosis, err = read(ctx, j.reader)
-	return forgive(err, j.logsFound || j.Diagnose != nil)
+	content.Diagnosis, err = diagnoseLogs(ctx, e.reader)
+	return warnIfOptional(err, e.logsAreOptional || e.Diagnose != nil)
 }
 
-func readBench(path string) (*htmlreport.Benchmark, error) {
-	const mostBytes = 64 << 20
-	file, err := os.Open(path)
+// maxBenchReportBytes is far more than any report of bench. It stops a trace that is given to --bench by mistake.
+const maxBenchReportBytes = 64 << 20
+
+// readBenchReport reads a file that `kernelight bench --json` printed.
+func readBenchReport(path, encoding string) (*htmlreport.Benchmark, error) {
+	text, err := textio.ReadFile(path, encoding, maxBenchReportBytes)
 	if err != nil {
 		return nil, err
 	}
-	defer file.Close()
-	text, err := io.ReadAll(io.LimitReader(file, mostBytes))
 	var report load.Report
-	if err == nil {
-		err = json.Unmarshal(bytes.TrimPrefix(text, []byte("\ufeff")), &report)
-	}
-	if err == nil &&
-		(report.Levels == nil || slices.ContainsFunc(report.Levels, func(l load.LevelReport) bool { return l.Concurrency == nil && l.Rate == nil })) {
+	err = json.Unmarshal(text, &report)
+	lacksLoad := func(level load.LevelReport) bool { return level.Concurrency == nil && level.Rate == nil }
+	if err == nil && (report.Levels == nil || slices.ContainsFunc(report.Levels, lacksLoad)) {
 		err = errors.New("it has no levels of load")
 	}
 	if err != nil {

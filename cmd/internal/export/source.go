@@ -8,73 +8,70 @@ import (
 	"slices"
 
 	"github.com/kernelight/kernelight/analyze/inspect"
-	"github.com/kernelight/kernelight/internal/kernelclass"
 	"github.com/kernelight/kernelight/trace"
 	"github.com/kernelight/kernelight/trace/exporter"
 )
 
-// wholeOutline finds the steps of the whole trace, once.
-func (j *job) wholeOutline(ctx context.Context) (_ *inspect.Outline, err error) {
-	if j.outline == nil {
-		j.outline, err = inspect.BuildOutline(ctx, j.reader)
+// wholeTraceOutline returns the steps of the whole trace, which it finds on first use.
+func (e *traceExport) wholeTraceOutline(ctx context.Context) (_ *inspect.Outline, err error) {
+	if e.outline == nil {
+		e.outline, err = inspect.BuildOutline(ctx, e.reader)
 	}
-	return j.outline, err
+	return e.outline, err
 }
 
-// source returns the chosen events, with the steps that the whole trace shows.
-func (j *job) source(ctx context.Context) (s exporter.Source, err error) {
-	outline, err := j.wholeOutline(ctx)
+// selectedSource returns the selected events, with the steps that the whole trace shows.
+// It fails if no step has the selected phase.
+func (e *traceExport) selectedSource(ctx context.Context) (exporter.Source, error) {
+	outline, err := e.wholeTraceOutline(ctx)
 	if err != nil {
-		return s, err
+		return exporter.Source{}, err
 	}
-	s = exporter.Source{
-		Name:     j.Name,
-		OriginNS: trace.Some(j.origin),
+	selected, err := outline.Select(ctx, e.selection)
+	if err != nil {
+		return exporter.Source{}, err
+	}
+	source := exporter.Source{
+		Reader:   selected,
+		Name:     e.Name,
+		OriginNS: trace.Some(e.originNS),
 		Workers:  map[int32]exporter.Worker{},
 		StepOf:   outline.StepOf,
-		FamilyOf: func(kind trace.Kind, name string) string { return kernelclass.FamilyOf(kind.String(), name).String() },
 	}
-	s.Reader, err = outline.Select(ctx, j.only)
-	if err != nil {
-		return s, err
-	}
-	labels, phases := inspect.WorkerLabels(j.reader), map[string]bool{}
-	for _, w := range s.Reader.Workers() {
-		found := exporter.Worker{
+	labels := inspect.WorkerLabels(e.reader)
+	phases := map[string]bool{}
+	for _, w := range selected.Workers() {
+		worker := exporter.Worker{
 			Label:    labels[w.ID],
 			ShiftNS:  outline.ClockShift(w.ID),
-			CutSteps: outline.CutSteps(w, j.only),
+			CutSteps: outline.CutSteps(w, e.selection),
 		}
 		for _, step := range outline.Steps(w.ID) {
 			phases[step.Phase] = true
-			found.Steps = append(found.Steps, exporter.Step{
-				StartNS:  step.StartNS,
-				EndNS:    step.EndNS,
-				MarkNS:   step.MarkNS,
-				Phase:    step.Phase,
-				Requests: step.Requests,
-				Tokens:   step.Tokens,
-				Partial:  step.Partial,
-				Omitted:  !j.chooses(w.ID, step),
-			})
+			worker.Steps = append(worker.Steps, exporter.Step{StepSpan: step, Omitted: !e.selectsStep(w.ID, step)})
 		}
-		s.Workers[w.ID] = found
+		source.Workers[w.ID] = worker
 	}
 	delete(phases, "")
-	switch {
-	case j.only.Phase == "" || phases[j.only.Phase]:
-		return s, nil
-	case len(phases) == 0:
-		return s, fmt.Errorf(
-			"no step has the phase %q, nor any other: the trace does not show its steps' phases",
-			j.only.Phase,
-		)
-	}
-	return s, fmt.Errorf("no step has the phase %q; choose %s", j.only.Phase, oneOf(slices.Sorted(maps.Keys(phases))))
+	return source, checkPhaseExists(e.selection.Phase, phases)
 }
 
-func (j *job) chooses(worker int32, step trace.StepSpan) bool {
-	return (j.only.Workers == nil || slices.Contains(j.only.Workers, worker)) && (j.only.Phase == "" || j.only.Phase == step.Phase) &&
-		step.EndNS > j.only.From.Or(math.MinInt64) &&
-		step.StartNS < j.only.To.Or(math.MaxInt64)
+// checkPhaseExists returns an error, with the choices, if a phase is given that is not among a trace's phases.
+func checkPhaseExists(phase string, phases map[string]bool) error {
+	switch {
+	case phase == "" || phases[phase]:
+		return nil
+	case len(phases) == 0:
+		return fmt.Errorf("no step has the phase %q, nor any other: the trace does not show its steps' phases", phase)
+	}
+	return fmt.Errorf("no step has the phase %q; choose %s", phase, joinWithOr(slices.Sorted(maps.Keys(phases))))
+}
+
+// selectsStep reports whether a worker's step is of a selected worker and phase, and overlaps the selected time.
+func (e *traceExport) selectsStep(worker int32, step trace.StepSpan) bool {
+	s := e.selection
+	hasWorker := s.Workers == nil || slices.Contains(s.Workers, worker)
+	hasPhase := s.Phase == "" || s.Phase == step.Phase
+	overlaps := step.EndNS > s.From.Or(math.MinInt64) && step.StartNS < s.To.Or(math.MaxInt64)
+	return hasWorker && hasPhase && overlaps
 }

@@ -1,4 +1,6 @@
 // Package csv exports a trace as one table, whose text stays text in a spreadsheet.
+//
+// It does not use encoding/csv, because it escapes each distinct text only once, and quotes more separators.
 package csv
 
 import (
@@ -11,59 +13,42 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/kernelight/kernelight/trace/internal/outlet"
+	"github.com/kernelight/kernelight/trace/internal/exportsource"
 )
 
+const bufferSize = 1 << 20
+
 // Write writes a header, and a row for each event.
-func Write(ctx context.Context, w io.Writer, s outlet.Source) error {
-	out, columns := bufio.NewWriterSize(w, 1<<20), outlet.Columns(s)
-	nameCell, otherCell := outlet.Cached(
-		func(text string) string { return cell(text, true) },
-	), outlet.Cached(
-		func(text string) string { return cell(text, false) },
-	)
-	cells, lastTexts, lastCells := make(
-		[]func(string) string,
-		len(columns),
-	), make(
-		[]string,
-		len(columns),
-	), make(
-		[]string,
-		len(columns),
-	)
-	var line []byte
-	for i, c := range columns {
-		line, cells[i] = append(append(line, c.Name...), ','), otherCell
+func Write(ctx context.Context, w io.Writer, source *exportsource.Source) error {
+	out := bufio.NewWriterSize(w, bufferSize)
+	escapeName := exportsource.Memoize(func(text string) string { return escapeCell(text, true) })
+	escapeOther := exportsource.Memoize(func(text string) string { return escapeCell(text, false) })
+	var columns []column
+	var names []string
+	for _, c := range source.Columns() {
+		escape := escapeOther
 		if c.Name == "name" || c.Name == "short_name" {
-			cells[i] = nameCell
+			escape = escapeName
 		}
+		columns = append(columns, column{Column: c, escape: escape})
+		names = append(names, c.Name)
 	}
-	flush := func() error {
-		line[len(line)-1] = '\n'
-		_, err := out.Write(line)
-		line = line[:0]
+	if _, err := out.WriteString(strings.Join(names, ",") + "\n"); err != nil {
 		return err
 	}
-	if err := flush(); err != nil {
-		return err
-	}
-	err := outlet.ScanRows(ctx, s, nil, func(r *outlet.Rows) (err error) {
-		for row := 0; row < r.Len() && err == nil; row++ {
+	var line []byte
+	err := source.ScanRows(ctx, nil, func(rows *exportsource.Rows) error {
+		for row := range rows.Len() {
+			line = line[:0]
 			for i := range columns {
-				if c := &columns[i]; c.Text == nil {
-					line = appendNumber(line, c, r, row)
-				} else {
-					if text := c.Text(r, row); text != lastTexts[i] {
-						lastTexts[i], lastCells[i] = text, cells[i](text)
-					}
-					line = append(line, lastCells[i]...)
-				}
-				line = append(line, ',')
+				line = append(columns[i].appendCell(line, rows, row), ',')
 			}
-			err = flush()
+			line[len(line)-1] = '\n'
+			if _, err := out.Write(line); err != nil {
+				return err
+			}
 		}
-		return err
+		return nil
 	})
 	if err != nil {
 		return err
@@ -71,27 +56,47 @@ func Write(ctx context.Context, w io.Writer, s outlet.Source) error {
 	return out.Flush()
 }
 
-func appendNumber(line []byte, c *outlet.Column, r *outlet.Rows, row int) []byte {
-	if c.Integer != nil {
-		if number := c.Integer(r, row); number.Known() {
+// column writes the cells of one column.
+type column struct {
+	exportsource.Column
+	escape func(text string) string
+	// lastCell is lastText escaped. Most columns repeat the text of the row above.
+	lastText, lastCell string
+}
+
+// appendCell appends a row's value in this column. It appends nothing for null, infinity or NaN.
+func (c *column) appendCell(line []byte, rows *exportsource.Rows, row int) []byte {
+	switch {
+	case c.Text != nil:
+		if text := c.Text(rows, row); text != c.lastText {
+			c.lastText = text
+			c.lastCell = c.escape(text)
+		}
+		return append(line, c.lastCell...)
+	case c.Integer != nil:
+		if number := c.Integer(rows, row); number.Known() {
 			return strconv.AppendInt(line, number.Or(0), 10)
 		}
-	} else if number, known := c.Real(r, row); known && !math.IsInf(number, 0) && !math.IsNaN(number) {
-		return strconv.AppendFloat(line, number, 'f', -1, 64)
+	default:
+		if number, known := c.Float(rows, row); known && !math.IsInf(number, 0) && !math.IsNaN(number) {
+			return strconv.AppendFloat(line, number, 'f', -1, 64)
+		}
 	}
 	return line
 }
 
 var (
-	// The apostrophe is here so that dropping one always restores the text.
-	formula = regexp.MustCompile(`^[\t\n']|^[\s\p{Z}]*[=+@＝＋－＠-]`)
-	// A spreadsheet would turn these into a number, a date, a truth value or an error.
-	value = regexp.MustCompile(
-		`(?i)^\s*([$(.]?\d[\d\s.,:/e%)+-]*|(\d+[ /-]?)?(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[ /-]?\d+|true|false|#[a-z/0]+[!?]?)\s*$`,
-	)
+	// formulaStart matches text that a spreadsheet would evaluate. It also matches a leading apostrophe,
+	// so that removing one apostrophe always restores the text.
+	formulaStart = regexp.MustCompile(`^[\t\n']|^[\s\p{Z}]*[=+@＝＋－＠-]`)
+	// convertibleText matches text that a spreadsheet would turn into a number, a date, a boolean or an error.
+	convertibleText = regexp.MustCompile(`(?i)^\s*([$(.]?\d[\d\s.,:/e%)+-]*|` +
+		`(\d+[ /-]?)?(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[ /-]?\d+|true|false|#[a-z/0]+[!?]?)\s*$`)
 )
 
-func cell(text string, isName bool) string {
+// escapeCell returns a text as a CSV cell that a spreadsheet shows as it is. An apostrophe goes before a formula, and
+// before the name of an event that would be taken for a value. Control characters but \n and \t become escapes.
+func escapeCell(text string, isEventName bool) string {
 	var escaped strings.Builder
 	for _, r := range text {
 		if r != '\n' && r != '\t' && unicode.IsControl(r) || unicode.Is(unicode.Bidi_Control, r) {
@@ -101,7 +106,7 @@ func cell(text string, isName bool) string {
 		}
 	}
 	text = escaped.String()
-	if formula.MatchString(text) || isName && value.MatchString(text) {
+	if formulaStart.MatchString(text) || isEventName && convertibleText.MatchString(text) {
 		text = "'" + text
 	}
 	// Many spreadsheets split at semicolons and tabs too.

@@ -19,21 +19,20 @@ import (
 	"google.golang.org/protobuf/encoding/protojson"
 )
 
-// variable returns an exporter's setting, of which the one for traces comes first.
-func variable(name string) string {
-	return strings.TrimSpace(
-		cmp.Or(os.Getenv("OTEL_EXPORTER_OTLP_TRACES_"+name), os.Getenv("OTEL_EXPORTER_OTLP_"+name)),
-	)
+// exporterSetting returns the environment variable OTEL_EXPORTER_OTLP_TRACES_name, or else OTEL_EXPORTER_OTLP_name.
+func exporterSetting(name string) string {
+	value := cmp.Or(os.Getenv("OTEL_EXPORTER_OTLP_TRACES_"+name), os.Getenv("OTEL_EXPORTER_OTLP_"+name))
+	return strings.TrimSpace(value)
 }
 
-// withoutHeaders masks the request's header values in a collector's reply, which may quote a key that it refuses.
-func withoutHeaders(reply string) string {
-	const shortestSecret = 8 // Shorter words, such as Bearer, are left for the reply to make sense.
-	for header := range strings.SplitSeq(variable("HEADERS"), ",") {
+// maskHeaderValues masks the request's header values in a collector's reply, which may quote a key that it refuses.
+func maskHeaderValues(reply string) string {
+	const minSecretSize = 8 // Shorter words, such as Bearer, are left for the reply to make sense.
+	for header := range strings.SplitSeq(exporterSetting("HEADERS"), ",") {
 		_, value, _ := strings.Cut(header, "=")
 		decoded, _ := url.PathUnescape(value) // The SDK does not send a value that cannot be decoded.
 		for word := range strings.FieldsSeq(decoded) {
-			if len(word) >= shortestSecret {
+			if len(word) >= minSecretSize {
 				reply = strings.ReplaceAll(reply, word, "***")
 			}
 		}
@@ -41,19 +40,23 @@ func withoutHeaders(reply string) string {
 	return reply
 }
 
+// grpcPort is the port that OTLP reserves for gRPC.
+const grpcPort = "4317"
+
+// newClient returns a client that writes to a file, or that sends to a collector over gRPC or HTTP.
 func newClient(options Options) (otlptrace.Client, error) {
 	if options.File != nil {
 		return &fileClient{out: options.File}, nil
 	}
-	// The SDK would pass over a bad address, and send to localhost.
-	address, err := url.Parse(cmp.Or(options.Endpoint, variable("ENDPOINT")))
+	// The SDK would ignore a bad address, and send to localhost.
+	address, err := url.Parse(cmp.Or(options.Endpoint, exporterSetting("ENDPOINT")))
 	if err != nil || address.Host == "" || address.Scheme != "http" && address.Scheme != "https" {
 		return nil, errors.New(
 			"the collector's address, from -o or OTEL_EXPORTER_OTLP_ENDPOINT, must be a URL such as http://HOST:4318",
 		)
 	}
-	switch protocol := strings.ToLower(variable("PROTOCOL")); {
-	case protocol == "grpc", protocol == "" && address.Port() == "4317":
+	switch protocol := strings.ToLower(exporterSetting("PROTOCOL")); {
+	case protocol == "grpc", protocol == "" && address.Port() == grpcPort:
 		if options.Endpoint == "" {
 			return otlptracegrpc.NewClient(), nil
 		}
@@ -68,7 +71,7 @@ func newClient(options Options) (otlptrace.Client, error) {
 	return otlptracehttp.NewClient(otlptracehttp.WithEndpointURL(address.String())), nil
 }
 
-// fileClient writes what a collector's file exporter does: a line of OTLP JSON for each batch.
+// fileClient writes one line of OTLP JSON for each batch, as a collector's file exporter does.
 type fileClient struct {
 	out  io.Writer
 	line []byte
@@ -77,32 +80,28 @@ type fileClient struct {
 func (*fileClient) Start(context.Context) error { return nil }
 func (*fileClient) Stop(context.Context) error  { return nil }
 
+// UploadTraces writes one batch. It overwrites the ids in the batch.
 func (c *fileClient) UploadTraces(_ context.Context, batch []*spans.ResourceSpans) (err error) {
 	for _, resource := range batch {
 		for _, scope := range resource.ScopeSpans {
 			for _, s := range scope.Spans {
-				s.TraceId, s.SpanId, s.ParentSpanId = speltInHex(
-					s.TraceId,
-				), speltInHex(
-					s.SpanId,
-				), speltInHex(
-					s.ParentSpanId,
-				)
+				s.TraceId = hexThroughBase64(s.TraceId)
+				s.SpanId = hexThroughBase64(s.SpanId)
+				s.ParentSpanId = hexThroughBase64(s.ParentSpanId)
 			}
 		}
 	}
-	c.line, err = (protojson.MarshalOptions{UseEnumNumbers: true}).MarshalAppend(
-		c.line[:0],
-		&spans.TracesData{ResourceSpans: batch},
-	)
+	options := protojson.MarshalOptions{UseEnumNumbers: true}
+	c.line, err = options.MarshalAppend(c.line[:0], &spans.TracesData{ResourceSpans: batch})
 	if err == nil {
 		_, err = c.out.Write(append(c.line, '\n'))
 	}
 	return err
 }
 
-// speltInHex returns the bytes whose base64, which protojson writes, is an id's hex, which OTLP asks for.
-func speltInHex(id []byte) []byte {
-	spelt, _ := base64.StdEncoding.DecodeString(hex.EncodeToString(id)) // 16 or 32 hex digits are valid base64
-	return spelt
+// hexThroughBase64 returns the bytes whose base64 form is an id's hexadecimal form. OTLP's JSON needs ids in
+// hexadecimal, and protojson can only write bytes in base64.
+func hexThroughBase64(id []byte) []byte {
+	decoded, _ := base64.StdEncoding.DecodeString(hex.EncodeToString(id)) // 16 or 32 hex digits are valid base64.
+	return decoded
 }

@@ -1,65 +1,54 @@
 package perfetto
 
 import (
-	"bufio"
 	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
 	"io"
-	"maps"
 	"math"
 	"slices"
 
+	"github.com/kernelight/kernelight/internal/stats"
+	"github.com/kernelight/kernelight/internal/timeorder"
 	"github.com/kernelight/kernelight/trace"
-	"github.com/kernelight/kernelight/trace/internal/outlet"
+	"github.com/kernelight/kernelight/trace/internal/exportsource"
 )
 
-type writer struct {
-	list
-	source  outlet.Source
-	lastTID int64
-	flows   int64
+// fileWriter holds what all the workers of one file share.
+type fileWriter struct {
+	*eventEncoder
+	source *exportsource.Source
+	// lastTID and lastFlowID give ids that are unique in the file.
+	lastTID, lastFlowID int64
 }
 
-// Write writes every worker as a process, on one timeline.
-func Write(ctx context.Context, to io.Writer, s outlet.Source) error {
-	if err := s.Reader.Verify(ctx); err != nil { // so that the header has all warnings
+// Write writes every worker as a Perfetto process, all on one timeline.
+func Write(ctx context.Context, to io.Writer, source *exportsource.Source) error {
+	if err := source.Reader.Verify(ctx); err != nil { // This finds all warnings before the header is written.
 		return err
 	}
-	h := newHeader(s)
+	h := newHeader(source)
 	encoded, err := json.Marshal(h)
 	if err != nil {
 		return err
 	}
-	w := &writer{
-		list: list{
-			out:    bufio.NewWriterSize(to, 1<<20),
-			quoted: outlet.Cached(quoted),
-			object: outlet.Cached(object),
-		},
-		source:  s,
-		lastTID: int64(len(h.Workers)),
-	}
+	w := &fileWriter{eventEncoder: newEventEncoder(to), source: source, lastTID: int64(len(h.Workers))}
 	fmt.Fprintf(w.out, "{%q:%s,\n\"displayTimeUnit\":\"ns\",\"traceEvents\":[\n", headerKey, encoded)
 
-	var holders []int32
-	byHolder := map[int32]map[int32]*process{}
+	writers := map[int32]*workerWriter{}
 	for i, worker := range h.Workers {
-		holder := outlet.Holder(worker.Worker)
-		if byHolder[holder] == nil {
-			byHolder[holder], holders = map[int32]*process{}, append(holders, holder)
-		}
-		byHolder[holder][worker.ID] = w.newProcess(i+1, worker.Worker, worker.ShiftNS-h.OriginNS)
+		writers[worker.ID] = w.beginWorker(i+1, worker.Worker, worker.ShiftNS-h.OriginNS)
 	}
-	var order [][]int32
-	for _, holder := range holders {
-		order = append(order, slices.Sorted(maps.Keys(byHolder[holder])))
+	// The workers of one process are read together, because one of them holds the launches of all.
+	var processes [][]int32
+	hostWorker := func(worker shiftedWorker) int32 { return exportsource.HostWorker(worker.Worker) }
+	for _, workers := range stats.GroupBy(h.Workers, hostWorker) {
+		processes = append(processes, stats.Map(workers, func(worker shiftedWorker) int32 { return worker.ID }))
 	}
-	scanner := outlet.NewScanner(s.Reader, order, nil)
-	for i, holder := range holders {
-		scan := func(visit func(*trace.Batch) error) error { return scanner.Scan(ctx, i, visit) }
-		if err := w.writeEvents(ctx, byHolder[holder], scan); err != nil {
+	scanner := exportsource.NewGroupScanner(source.Reader, processes, nil)
+	for process := range processes {
+		if err := w.writeProcessEvents(ctx, scanner, process, writers); err != nil {
 			return err
 		}
 	}
@@ -67,18 +56,25 @@ func Write(ctx context.Context, to io.Writer, s outlet.Source) error {
 	return w.out.Flush()
 }
 
-func newHeader(s outlet.Source) header {
-	h := header{Version: version, OriginNS: math.MaxInt64, Workers: []placed{}, Warnings: s.Reader.Warnings()}
-	for _, w := range outlet.Workers(s) {
-		h.Workers = append(h.Workers, placed{w, s.Workers[w.ID].ShiftNS})
-		for _, step := range s.Workers[w.ID].Steps {
+// newHeader lists the workers, and takes as the origin the earliest time of any event or step, once shifted.
+func newHeader(source *exportsource.Source) header {
+	h := header{
+		Version:  formatVersion,
+		OriginNS: math.MaxInt64,
+		Workers:  []shiftedWorker{},
+		Warnings: source.Reader.Warnings(),
+	}
+	for _, w := range source.ExportedWorkers() {
+		shift := source.Workers[w.ID].ShiftNS
+		h.Workers = append(h.Workers, shiftedWorker{w, shift})
+		for _, step := range source.Workers[w.ID].Steps {
 			if !step.Omitted {
-				h.OriginNS = min(h.OriginNS, step.StartNS+s.Workers[w.ID].ShiftNS)
+				h.OriginNS = min(h.OriginNS, step.StartNS+shift)
 			}
 		}
 	}
-	for _, extent := range s.Reader.Extents() {
-		h.OriginNS = min(h.OriginNS, extent.Start+s.Workers[extent.Worker].ShiftNS)
+	for _, extent := range source.Reader.Extents() {
+		h.OriginNS = min(h.OriginNS, extent.Start+source.Workers[extent.Worker].ShiftNS)
 	}
 	if h.OriginNS == math.MaxInt64 {
 		h.OriginNS = 0
@@ -86,123 +82,146 @@ func newHeader(s outlet.Source) header {
 	return h
 }
 
-// process is one worker as Perfetto shows it.
-type process struct {
-	*list
-	pid     int
-	shift   int64
-	lastTID *int64 // no two lanes in the file have the same
-	lanes   map[track]*lanes
-	series  map[seriesKey]*series
-	taken   map[string]bool // counters' track names
+// writeProcessEvents writes the events of one of a scanner's groups in order of time, which choosing their lanes needs.
+func (w *fileWriter) writeProcessEvents(
+	ctx context.Context, scanner *exportsource.GroupScanner, group int, writers map[int32]*workerWriter,
+) error {
+	var launches pendingLaunches
+	var unused []*trace.Event // Events are large, so the queue holds pointers, and their memory is reused.
+	queue := timeorder.New(func(e *trace.Event) int64 { return e.Start }, enclosingFirst, func(e *trace.Event) {
+		if w.err == nil && ctx.Err() == nil {
+			writers[e.Worker].writeEvent(e, &launches)
+		}
+		unused = append(unused, e)
+	})
+	err := scanner.Scan(ctx, group, func(b *trace.Batch) error {
+		queue.Advance(b.Horizon)
+		for row := range b.Len() {
+			if len(unused) == 0 {
+				unused = append(unused, new(trace.Event))
+			}
+			e := unused[len(unused)-1]
+			unused = unused[:len(unused)-1]
+			*e = b.Event(row)
+			queue.Add(e)
+		}
+		return w.err
+	})
+	if err != nil {
+		return err
+	}
+	queue.Finish()
+	return cmp.Or(w.err, ctx.Err())
 }
 
-func (w *writer) newProcess(pid int, worker trace.Worker, shift int64) *process {
-	p := &process{
-		list: &w.list, pid: pid, shift: shift, lastTID: &w.lastTID,
-		lanes: map[track]*lanes{}, series: map[seriesKey]*series{}, taken: map[string]bool{},
+// enclosingFirst orders events by start, and puts an event before those that it encloses.
+// Where the times are equal, a launch or device work lies inside any other event.
+func enclosingFirst(a, b *trace.Event) int {
+	if a.Start != b.Start {
+		return cmp.Compare(a.Start, b.Start)
 	}
-	label := outlet.Label(w.source, worker.ID)
+	depth := func(e *trace.Event) int {
+		if e.Kind == trace.Launch || e.Kind.OnDevice() {
+			return 1
+		}
+		return 0
+	}
+	return cmp.Or(cmp.Compare(b.Duration, a.Duration), cmp.Compare(depth(a), depth(b)))
+}
+
+// workerWriter writes one worker's events, as one Perfetto process.
+type workerWriter struct {
+	*fileWriter
+	pid int
+	// shiftNS is added to each time of the trace to give the time in the file.
+	shiftNS int64
+	lanes   map[track]*laneSet
+	series  map[seriesKey]*series
+	// counterTracks holds the names that the tracks of counters have taken.
+	counterTracks map[string]bool
+}
+
+// beginWorker writes a worker's name and its steps, and returns the writer for its events.
+func (w *fileWriter) beginWorker(pid int, worker trace.Worker, shiftNS int64) *workerWriter {
+	writer := &workerWriter{
+		fileWriter:    w,
+		pid:           pid,
+		shiftNS:       shiftNS,
+		lanes:         map[track]*laneSet{},
+		series:        map[seriesKey]*series{},
+		counterTracks: map[string]bool{},
+	}
+	label := w.source.Label(worker.ID)
 	if worker.Untimed {
 		label += " (kernels measured one by one)"
 	}
-	p.begin('M', "", "process_name", pid).args().text("name", label).end("}}")
-	p.begin('M', "", "process_sort_index", pid).args().integer("sort_index", trace.Some(int64(pid))).end("}}")
+	w.writeLabel("process", pid, trace.Optional{}, label, int64(pid))
+	writer.writeSteps(w.source.Workers[worker.ID].Steps)
+	return writer
+}
 
-	steps := slices.DeleteFunc(
-		slices.Clone(w.source.Workers[worker.ID].Steps),
-		func(s outlet.Step) bool { return s.Omitted },
-	)
-	slices.SortStableFunc(steps, func(a, b outlet.Step) int { return cmp.Compare(a.StartNS, b.StartNS) })
+// writeSteps writes a slice for the device work of each step that is not omitted.
+func (w *workerWriter) writeSteps(steps []exportsource.Step) {
+	steps = slices.DeleteFunc(slices.Clone(steps), func(s exportsource.Step) bool { return s.Omitted })
+	slices.SortStableFunc(steps, func(a, b exportsource.Step) int { return cmp.Compare(a.StartNS, b.StartNS) })
 	for _, step := range steps {
 		name := cmp.Or(step.Phase, "step")
 		if !step.MarkNS.Known() {
 			name += " (inferred)"
 		}
-		p.beginSlice(track{class: stepClass}, derived, name, step.StartNS, step.EndNS-step.StartNS)
-		p.integer("requests", step.Requests).integer("tokens", step.Tokens).end("}}")
+		w.beginSlice(track{kind: stepTrack}, derivedCategory, name, step.StartNS, step.DurationNS())
+		w.addInteger("requests", step.Requests)
+		w.addInteger("tokens", step.Tokens)
+		w.endEvent()
 	}
-	return p
 }
 
-// beginSlice writes up to the slice's arguments, and returns its lane's tid.
-func (p *process) beginSlice(t track, category, name string, start, duration int64) trace.Optional {
-	if p.lanes[t] == nil {
-		p.lanes[t] = &lanes{}
+// beginSlice puts a slice in a lane of a track, and writes it up to its args. It returns the lane's thread id.
+func (w *workerWriter) beginSlice(t track, category, name string, start, duration int64) trace.Optional {
+	lanes := w.lanes[t]
+	if lanes == nil {
+		lanes = &laneSet{}
+		w.lanes[t] = lanes
 	}
-	taken := p.lanes[t].take(start, start+duration, t.nests())
-	if at := taken.number; taken.tid == 0 {
-		*p.lastTID++
-		taken.tid = *p.lastTID
-		tid, order := trace.Some(*p.lastTID), int64(t.class)*1e8+max(t.number.Or(0), 0)%1e6*100+int64(min(at, 99))
-		p.begin('M', "", "thread_name", p.pid).integer("tid", tid).args().text("name", t.name(at)).end("}}")
-		p.begin(
-			'M',
-			"",
-			"thread_sort_index",
-			p.pid,
-		).integer(
-			"tid",
-			tid,
-		).args().integer(
-			"sort_index",
-			trace.Some(order),
-		).end(
-			"}}",
-		)
+	lane := lanes.add(start, start+duration, t.allowsNesting())
+	if lane.tid == 0 {
+		w.lastTID++
+		lane.tid = w.lastTID
+		w.writeLabel("thread", w.pid, trace.Some(lane.tid), t.laneName(lane.number), t.laneSortIndex(lane.number))
 	}
-	tid := trace.Some(taken.tid)
-	p.begin('X', category, name, p.pid).integer("tid", tid).time("ts", start+p.shift).time("dur", duration).args()
+	tid := trace.Some(lane.tid)
+	w.beginEvent(phaseSlice, category, name, w.pid)
+	w.addInteger("tid", tid)
+	w.addMicroseconds("ts", start+w.shiftNS)
+	w.addMicroseconds("dur", duration)
+	w.beginArgs()
 	return tid
 }
 
-// writeEvents writes those of the workers of one real process, which share their launches.
-func (w *writer) writeEvents(ctx context.Context, processes map[int32]*process, scan scanFunc) error {
-	var waiting launches
-	return inOrder(ctx, scan, func(e *trace.Event) error {
-		p := processes[e.Worker]
-		if e.Kind == trace.Counter {
-			p.writeSample(e)
-			return w.err
+// writeEvent writes an event with all its columns, and an arrow to it if it is the first work of a launch.
+func (w *workerWriter) writeEvent(e *trace.Event, launches *pendingLaunches) {
+	if e.Kind == trace.Counter {
+		w.writeSample(e)
+		return
+	}
+	tid := w.beginSlice(trackOf(e), e.Kind.String(), e.Name, e.Start, e.Duration)
+	w.addInteger("device", e.Device)
+	w.addInteger("stream", e.Stream)
+	w.addInteger("thread", e.Thread)
+	w.addInteger("correlation", e.Correlation)
+	w.addInteger("operator", e.Operator)
+	w.addInteger("bytes", e.Bytes)
+	w.addInteger("sequence", e.Sequence)
+	w.addAttributes(e.Attributes)
+	w.addText("stack", e.Stack)
+	w.endEvent()
+
+	here := flowEnd{pid: w.pid, tid: tid, timeNS: e.Start + w.shiftNS}
+	if e.Kind == trace.Launch && e.Correlation.Known() {
+		launches.add(e.Correlation, here)
+	} else if e.Kind.OnDevice() && !e.Thread.Known() {
+		if launch, found := launches.take(e.Correlation); found {
+			w.writeFlow(launch, here)
 		}
-		here := anchor{p.pid, p.beginSlice(trackOf(e), e.Kind.String(), e.Name, e.Start, e.Duration), e.Start + p.shift}
-		p.integer(
-			"device",
-			e.Device,
-		).integer(
-			"stream",
-			e.Stream,
-		).integer(
-			"thread",
-			e.Thread,
-		).integer(
-			"correlation",
-			e.Correlation,
-		).
-			integer(
-				"operator",
-				e.Operator,
-			).integer(
-			"bytes",
-			e.Bytes,
-		).integer(
-			"sequence",
-			e.Sequence,
-		).attributes(
-			e.Attributes,
-		).text(
-			"stack",
-			e.Stack,
-		).end(
-			"}}",
-		)
-		if e.Kind == trace.Launch && e.Correlation.Known() {
-			waiting.add(e.Correlation, here)
-		} else if e.Kind.OnDevice() && !e.Thread.Known() {
-			if launch, found := waiting.take(e.Correlation); found {
-				w.writeFlow(launch, here)
-			}
-		}
-		return w.err
-	})
+	}
 }

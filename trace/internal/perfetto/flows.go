@@ -2,72 +2,56 @@ package perfetto
 
 import "github.com/kernelight/kernelight/trace"
 
-// anchor is the start of a slice.
-type anchor struct {
-	pid  int
-	tid  trace.Optional
-	time int64
+// flowEnd is the start of a slice, at which an arrow begins or ends.
+type flowEnd struct {
+	pid    int
+	tid    trace.Optional
+	timeNS int64
 }
 
-// launches holds those whose work has not begun. Many calls start none, so the oldest are forgotten.
-type launches struct{ recent, older map[trace.Optional]anchor }
+// launchesPerGeneration is far more launches than a host can be ahead of its device.
+const launchesPerGeneration = 1 << 17
 
-func (l *launches) add(correlation trace.Optional, at anchor) {
-	const generation = 1 << 17
-	if l.recent == nil || len(l.recent) == generation {
-		l.recent, l.older = map[trace.Optional]anchor{}, l.recent
+// pendingLaunches holds the launches whose device work has not begun, by their correlation id. Many calls start no
+// work at all, so it keeps only two generations of them, and forgets the older ones.
+type pendingLaunches struct{ recent, older map[trace.Optional]flowEnd }
+
+// add remembers a launch, unless a recent one has the same id.
+func (p *pendingLaunches) add(correlation trace.Optional, launch flowEnd) {
+	if p.recent == nil || len(p.recent) == launchesPerGeneration {
+		p.older = p.recent
+		p.recent = map[trace.Optional]flowEnd{}
 	}
-	if _, seen := l.recent[correlation]; !seen {
-		l.recent[correlation] = at
+	if _, isKnown := p.recent[correlation]; !isKnown {
+		p.recent[correlation] = launch
 	}
 }
 
-// take succeeds once for a launch, so a graph has one arrow and not hundreds.
-func (l *launches) take(correlation trace.Optional) (at anchor, found bool) {
-	at, found = l.recent[correlation]
-	if found {
-		delete(l.recent, correlation)
-	} else if at, found = l.older[correlation]; found {
-		delete(l.older, correlation)
+// take returns a launch and forgets it, so that a CUDA graph gets one arrow and not hundreds.
+func (p *pendingLaunches) take(correlation trace.Optional) (launch flowEnd, found bool) {
+	for _, generation := range [...]map[trace.Optional]flowEnd{p.recent, p.older} {
+		if launch, found := generation[correlation]; found {
+			delete(generation, correlation)
+			return launch, true
+		}
 	}
-	return at, found
+	return flowEnd{}, false
 }
 
-// writeFlow must follow both slices, since Perfetto binds each end to the slice that is open on its track.
-func (w *writer) writeFlow(from, to anchor) {
-	w.flows++
-	w.begin(
-		's',
-		"flow",
-		"launch",
-		from.pid,
-	).integer(
-		"tid",
-		from.tid,
-	).time(
-		"ts",
-		from.time,
-	).integer(
-		"id",
-		trace.Some(w.flows),
-	).end(
-		"}",
-	)
-	w.begin(
-		'f',
-		"flow",
-		"launch",
-		to.pid,
-	).integer(
-		"tid",
-		to.tid,
-	).time(
-		"ts",
-		to.time,
-	).integer(
-		"id",
-		trace.Some(w.flows),
-	).end(
-		`,"bp":"e"}`,
-	)
+// writeFlow writes an arrow from a launch to its work. It must come after both slices, because Perfetto binds each end
+// to the slice that is open on its track.
+func (w *fileWriter) writeFlow(from, to flowEnd) {
+	w.lastFlowID++
+	w.beginFlowEvent(phaseFlowStart, from)
+	w.endEvent()
+	w.beginFlowEvent(phaseFlowEnd, to)
+	w.addText("bp", "e") // This binds the arrow to the enclosing slice, and not to the next one.
+	w.endEvent()
+}
+
+func (w *fileWriter) beginFlowEvent(phase byte, at flowEnd) {
+	w.beginEvent(phase, "flow", "launch", at.pid)
+	w.addInteger("tid", at.tid)
+	w.addMicroseconds("ts", at.timeNS)
+	w.addInteger("id", trace.Some(w.lastFlowID))
 }

@@ -8,81 +8,91 @@ import (
 	"strings"
 
 	"github.com/kernelight/kernelight/trace"
+	"github.com/kernelight/kernelight/trace/internal/exportsource"
 	"github.com/kernelight/kernelight/trace/internal/intake"
-	"github.com/kernelight/kernelight/trace/internal/outlet"
 	"github.com/kernelight/kernelight/trace/internal/traceevent"
 )
 
 // Format is what Write writes. It must come before the formats that take other lists of trace events.
 var Format = intake.Format{Recognise: recognise}
 
+// These are the members of an event's args that an import reads.
 const (
-	device = traceevent.FirstArgument + iota
-	stream
-	thread
-	correlation
-	operator
-	byteCount
-	sequence
-	attributes
-	stack
-	value
-	trackName
-	counterName
+	fieldDevice = traceevent.FirstArgument + iota
+	fieldStream
+	fieldThread
+	fieldCorrelation
+	fieldOperator
+	fieldBytes
+	fieldSequence
+	fieldAttributes
+	fieldStack
+	fieldValue
+	fieldTrack
+	fieldCounter
 )
 
-var fields = map[string]traceevent.Field{
-	"device":      device,
-	"stream":      stream,
-	"thread":      thread,
-	"correlation": correlation,
-	"operator":    operator,
-	"bytes":       byteCount,
-	"sequence":    sequence,
-	"attributes":  attributes,
-	"stack":       stack,
-	"value":       value,
-	"track":       trackName,
-	"counter":     counterName,
+var fieldsByName = map[string]traceevent.Field{
+	"device":      fieldDevice,
+	"stream":      fieldStream,
+	"thread":      fieldThread,
+	"correlation": fieldCorrelation,
+	"operator":    fieldOperator,
+	"bytes":       fieldBytes,
+	"sequence":    fieldSequence,
+	"attributes":  fieldAttributes,
+	"stack":       fieldStack,
+	"value":       fieldValue,
+	"track":       fieldTrack,
+	"counter":     fieldCounter,
 }
 
-var kinds = func() map[string]trace.Kind {
+// kindsByName finds an event's kind from its category.
+var kindsByName = func() map[string]trace.Kind {
 	byName := map[string]trace.Kind{}
-	for kind := trace.Kernel; kind.String() != "unknown"; kind++ {
+	for _, kind := range exportsource.AllKinds() {
 		byName[kind.String()] = kind
 	}
 	return byName
 }()
 
-type file struct {
+// exportedFile is a file that Write wrote, as a source to import.
+type exportedFile struct {
 	header
 	list   *traceevent.List
 	target *intake.Target
+	// series holds, for each counter's track, an event with all of the counter's fields but its time and value.
 	series map[counterTrack]trace.Event
 	batch  trace.Batch
-	err    error
+	// err is the first failure to write to the target.
+	err error
 }
 
+// counterTrack identifies a counter's track by the index of its worker in the header, and by its name.
 type counterTrack struct {
 	worker int
 	name   string
 }
 
+// recognise returns a source for an input that has our header, and nil for any other.
 func recognise(_ context.Context, in *intake.Input) (intake.Source, error) {
-	f, ours, malformed := &file{series: map[counterTrack]trace.Event{}}, false, error(nil)
+	f := &exportedFile{series: map[counterTrack]trace.Event{}}
+	hasHeader := false
+	var headerErr error
 	list, err := traceevent.Find(in, func(key string, text []byte) {
 		if key == headerKey {
-			ours, malformed = true, json.Unmarshal(text, &f.header)
+			hasHeader = true
+			headerErr = json.Unmarshal(text, &f.header)
 		}
 	})
 	f.list = list
 	switch {
-	case !ours:
+	case !hasHeader:
 		return nil, nil
-	case f.Version > version:
+	case f.Version > formatVersion:
 		return nil, fmt.Errorf("it was exported by a later Kernelight, in version %d of the format; upgrade", f.Version)
-	case malformed != nil:
-		return nil, fmt.Errorf("its list of workers is malformed: %w", malformed)
+	case headerErr != nil:
+		return nil, fmt.Errorf("its list of workers is malformed: %w", headerErr)
 	case list == nil:
 		return nil, err
 	}
@@ -91,21 +101,17 @@ func recognise(_ context.Context, in *intake.Input) (intake.Source, error) {
 
 // IsExport reports whether a source is a file that Write wrote.
 func IsExport(source intake.Source) bool {
-	_, ours := source.(*file)
-	return ours
+	_, isExport := source.(*exportedFile)
+	return isExport
 }
 
-// Import restores the workers, and each event's original time.
-func (f *file) Import(ctx context.Context, target *intake.Target) error {
-	f.target, target.TrustTimes = target, true
-	ending, err := f.list.Read(
-		ctx,
-		traceevent.Each(
-			func(key []byte) traceevent.Field { return fields[string(key)] },
-			f.add,
-			func() error { return f.err },
-		),
-	)
+// Import restores the events with their original times, the warnings and the workers.
+func (f *exportedFile) Import(ctx context.Context, target *intake.Target) error {
+	f.target = target
+	target.TrustTimes = true
+	fieldOf := func(key []byte) traceevent.Field { return fieldsByName[string(key)] }
+	writeError := func() error { return f.err }
+	ending, err := f.list.Read(ctx, traceevent.Each(fieldOf, f.addRecord, writeError))
 	if err != nil {
 		return err
 	}
@@ -114,67 +120,54 @@ func (f *file) Import(ctx context.Context, target *intake.Target) error {
 	for _, warning := range f.Warnings {
 		target.Warn(warning)
 	}
-	places := map[int32]int{}
-	for n, w := range f.Workers {
-		places[w.ID] = n
-	}
-	for n, w := range f.Workers {
-		holder, found := places[outlet.Holder(w.Worker)]
-		w.ID, w.SharesProcessWith = target.WorkerID(n), trace.Optional{}
-		if found && holder != n {
-			w.SharesProcessWith = trace.Some(int64(target.WorkerID(holder)))
-		}
-		target.SetWorker(w.Worker)
-	}
+	f.setWorkers()
 	return f.err
 }
 
-func (f *file) add(r *traceevent.Record) (readable bool) {
-	kind, phase := kinds[r.Text(traceevent.Category)], r.Phase()
-	declares := phase == 'M' && r.Text(traceevent.Name) == seriesEvent
-	if !declares && (kind == 0 || phase != 'X' && phase != 'C') {
+// setWorkers gives the target the header's workers, with the ids that they have in the new trace.
+func (f *exportedFile) setWorkers() {
+	indexByOldID := map[int32]int{}
+	for index, w := range f.Workers {
+		indexByOldID[w.ID] = index
+	}
+	for index, w := range f.Workers {
+		hostIndex, found := indexByOldID[exportsource.HostWorker(w.Worker)]
+		w.ID = f.target.WorkerID(index)
+		w.SharesProcessWith = trace.Optional{}
+		if found && hostIndex != index {
+			w.SharesProcessWith = trace.Some(int64(f.target.WorkerID(hostIndex)))
+		}
+		f.target.SetWorker(w.Worker)
+	}
+}
+
+// addRecord imports one entry of the file's list, or skips it if it is only there to be looked at.
+// It reports false for an entry that is malformed.
+func (f *exportedFile) addRecord(r *traceevent.Record) (isValid bool) {
+	kind := kindsByName[r.Text(traceevent.Category)]
+	phase := r.Phase()
+	declaresSeries := phase == phaseMetadata && r.Text(traceevent.Name) == seriesMetadata
+	isEvent := kind != 0 && (phase == phaseSlice || phase == phaseCounter)
+	if !declaresSeries && !isEvent {
 		return true
 	}
-	n := int(r.Number(traceevent.Process).Or(0)) - 1
-	if n < 0 || n >= len(f.Workers) {
+	worker := int(r.Number(traceevent.Process).Or(0)) - 1
+	if worker < 0 || worker >= len(f.Workers) {
 		return false
 	}
-	e := trace.Event{
-		Kind:        kind,
-		Name:        r.Text(traceevent.Name),
-		Device:      r.Number(device),
-		Stream:      r.Number(stream),
-		Thread:      r.Number(thread),
-		Correlation: r.Number(correlation),
-		Operator: r.Number(
-			operator,
-		),
-		Bytes:      r.Number(byteCount),
-		Sequence:   r.Number(sequence),
-		Attributes: r.Text(attributes),
-		Stack:      r.Text(stack),
-	}
+	var e trace.Event
 	switch {
-	case declares:
-		f.series[counterTrack{n, strings.Clone(r.Text(trackName))}] = trace.Event{
-			Kind:       trace.Counter,
-			Name:       strings.Clone(r.Text(counterName)),
-			Device:     e.Device,
-			Attributes: strings.Clone(e.Attributes),
-		}
+	case declaresSeries:
+		f.addSeries(r, worker)
 		return true
-	case phase == 'C':
-		var timed bool
-		var err error
-		e, readable = f.series[counterTrack{n, e.Name}]
-		e.Start, timed = r.Time(traceevent.Microseconds)
-		e.Value, err = strconv.ParseFloat(r.Text(value), 64)
-		readable = readable && timed && err == nil
+	case phase == phaseCounter:
+		e, isValid = f.parseSample(r, worker)
 	default:
-		readable = r.Span(&e, traceevent.Microseconds)
+		e, isValid = parseSlice(r, kind)
 	}
-	e.Start, e.Worker = e.Start+f.OriginNS-f.Workers[n].ShiftNS, f.target.WorkerID(n)
-	if !readable || e.Start <= -intake.MaxTime || e.Start >= intake.MaxTime {
+	e.Start += f.OriginNS - f.Workers[worker].ShiftNS
+	e.Worker = f.target.WorkerID(worker)
+	if !isValid || e.Start <= -intake.MaxTime || e.Start >= intake.MaxTime {
 		return false
 	}
 	const batchRows = 8192
@@ -185,7 +178,47 @@ func (f *file) add(r *traceevent.Record) (readable bool) {
 	return true
 }
 
-func (f *file) flush() {
+// addSeries remembers which counter a track shows. It copies the texts, since the record's memory is reused.
+func (f *exportedFile) addSeries(r *traceevent.Record, worker int) {
+	f.series[counterTrack{worker, strings.Clone(r.Text(fieldTrack))}] = trace.Event{
+		Kind:       trace.Counter,
+		Name:       strings.Clone(r.Text(fieldCounter)),
+		Device:     r.Number(fieldDevice),
+		Attributes: strings.Clone(r.Text(fieldAttributes)),
+	}
+}
+
+// parseSample returns a counter's sample, with the time that it has in the file.
+func (f *exportedFile) parseSample(r *traceevent.Record, worker int) (e trace.Event, isValid bool) {
+	e, isDeclared := f.series[counterTrack{worker, r.Text(traceevent.Name)}]
+	start, hasTime := r.Time(traceevent.Microseconds)
+	value, err := strconv.ParseFloat(r.Text(fieldValue), 64)
+	e.Start = start
+	e.Value = value
+	return e, isDeclared && hasTime && err == nil
+}
+
+// parseSlice returns the event that a slice stands for, with the time that it has in the file.
+func parseSlice(r *traceevent.Record, kind trace.Kind) (e trace.Event, isValid bool) {
+	e = trace.Event{
+		Kind:        kind,
+		Name:        r.Text(traceevent.Name),
+		Device:      r.Number(fieldDevice),
+		Stream:      r.Number(fieldStream),
+		Thread:      r.Number(fieldThread),
+		Correlation: r.Number(fieldCorrelation),
+		Operator:    r.Number(fieldOperator),
+		Bytes:       r.Number(fieldBytes),
+		Sequence:    r.Number(fieldSequence),
+		Attributes:  r.Text(fieldAttributes),
+		Stack:       r.Text(fieldStack),
+	}
+	isValid = r.Span(&e, traceevent.Microseconds)
+	return e, isValid
+}
+
+// flush writes the batch to the target, unless an earlier write has failed, and empties it.
+func (f *exportedFile) flush() {
 	if f.err == nil && f.batch.Len() > 0 {
 		f.err = f.target.Write(&f.batch)
 	}

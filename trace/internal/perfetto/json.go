@@ -3,109 +3,172 @@ package perfetto
 import (
 	"bufio"
 	"encoding/json"
+	"io"
 	"math"
 	"strconv"
 	"strings"
 
 	"github.com/kernelight/kernelight/trace"
+	"github.com/kernelight/kernelight/trace/internal/exportsource"
 )
 
-// list writes events by hand, since encoding/json would take most of the time.
-type list struct {
-	out  *bufio.Writer
-	line []byte
-	more bool
-	err  error
+// These are the phases of the Trace Event Format that we use. A phase is the type of an event.
+const (
+	phaseSlice     = 'X'
+	phaseCounter   = 'C'
+	phaseMetadata  = 'M'
+	phaseFlowStart = 's'
+	phaseFlowEnd   = 'f'
+)
 
-	quoted, object func(string) string
+// eventEncoder writes the JSON list of trace events, one field at a time. It does not use encoding/json,
+// which would take most of an export's time.
+type eventEncoder struct {
+	out *bufio.Writer
+	// err is the first failure to write.
+	err error
+
+	line      []byte // It holds the current event.
+	hasEvents bool
+	inArgs    bool
+
+	// These are quoteJSON and objectOrString, with their results remembered.
+	quote, encodeAttributes func(string) string
 }
 
-func quoted(text string) string {
+func newEventEncoder(w io.Writer) *eventEncoder {
+	const bufferSize = 1 << 20
+	return &eventEncoder{
+		out:              bufio.NewWriterSize(w, bufferSize),
+		quote:            exportsource.Memoize(quoteJSON),
+		encodeAttributes: exportsource.Memoize(objectOrString),
+	}
+}
+
+// quoteJSON returns a text as a JSON string. It leaves < and > alone, which fill the names of kernels.
+func quoteJSON(text string) string {
 	var out strings.Builder
 	encoder := json.NewEncoder(&out)
 	encoder.SetEscapeHTML(false)
-	_ = encoder.Encode(text) // a string cannot fail
+	_ = encoder.Encode(text) // A string cannot fail.
 	return strings.TrimSuffix(out.String(), "\n")
 }
 
-// object passes on an event's attributes, and quotes any that would break the file.
-func object(text string) string {
+// objectOrString returns an event's attributes as they are if they are a JSON object, and otherwise as a JSON string.
+func objectOrString(text string) string {
 	if strings.HasPrefix(text, "{") && json.Valid([]byte(text)) {
 		return text
 	}
-	return quoted(text)
+	return quoteJSON(text)
 }
 
-func (l *list) begin(phase byte, category, name string, pid int) *list {
-	l.line = l.line[:0]
-	if l.more {
-		l.raw(",\n")
+// beginEvent starts a new event. Add its other fields, and then call endEvent.
+func (e *eventEncoder) beginEvent(phase byte, category, name string, pid int) {
+	e.line = e.line[:0]
+	if e.hasEvents {
+		e.addRaw(",\n")
 	}
-	l.line, l.more = append(append(l.line, `{"ph":"`...), phase, '"'), true
-	return l.text("cat", category).key("name").raw(l.quoted(name)).integer("pid", trace.Some(int64(pid)))
+	e.hasEvents = true
+	e.addRaw(`{"ph":"`)
+	e.line = append(e.line, phase, '"')
+	e.addText("cat", category)
+	e.addKey("name")
+	e.addRaw(e.quote(name))
+	e.addInteger("pid", trace.Some(int64(pid)))
 }
 
-func (l *list) raw(text string) *list {
-	l.line = append(l.line, text...)
-	return l
+// beginArgs makes the fields that follow members of the event's args.
+func (e *eventEncoder) beginArgs() {
+	e.addKey("args")
+	e.addRaw("{")
+	e.inArgs = true
 }
 
-func (l *list) key(key string) *list {
-	if l.line[len(l.line)-1] != '{' {
-		l.raw(",")
+// endEvent closes the event and writes it.
+func (e *eventEncoder) endEvent() {
+	if e.inArgs {
+		e.addRaw("}")
+		e.inArgs = false
 	}
-	return l.raw(`"`).raw(key).raw(`":`)
+	e.addRaw("}")
+	_, e.err = e.out.Write(e.line)
 }
 
-// text and the like leave out what is unknown.
-func (l *list) text(key, value string) *list {
+func (e *eventEncoder) addRaw(text string) { e.line = append(e.line, text...) }
+
+// addKey begins a field, with a comma unless it is the first of its object.
+func (e *eventEncoder) addKey(key string) {
+	if e.line[len(e.line)-1] != '{' {
+		e.addRaw(",")
+	}
+	e.addRaw(`"`)
+	e.addRaw(key)
+	e.addRaw(`":`)
+}
+
+// addText adds a string field, unless it is empty.
+func (e *eventEncoder) addText(key, value string) {
 	if value != "" {
-		l.key(key).raw(l.quoted(value))
+		e.addKey(key)
+		e.addRaw(e.quote(value))
 	}
-	return l
 }
 
-func (l *list) attributes(value string) *list {
+// addAttributes adds an event's attributes as one field, unless there are none.
+func (e *eventEncoder) addAttributes(value string) {
 	if value != "" {
-		l.key("attributes").raw(l.object(value))
+		e.addKey("attributes")
+		e.addRaw(e.encodeAttributes(value))
 	}
-	return l
 }
 
-func (l *list) integer(key string, value trace.Optional) *list {
+// addInteger adds an integer field, unless it is unknown.
+func (e *eventEncoder) addInteger(key string, value trace.Optional) {
 	if value.Known() {
-		l.line = strconv.AppendInt(l.key(key).line, value.Or(0), 10)
+		e.addKey(key)
+		e.line = strconv.AppendInt(e.line, value.Or(0), 10)
 	}
-	return l
 }
 
-func (l *list) real(key string, value float64) *list {
+// addFloat adds a number. JSON has none for infinity or NaN, so those become strings.
+func (e *eventEncoder) addFloat(key string, value float64) {
 	if math.IsInf(value, 0) || math.IsNaN(value) {
-		return l.text(key, strconv.FormatFloat(value, 'g', -1, 64))
+		e.addText(key, strconv.FormatFloat(value, 'g', -1, 64))
+		return
 	}
-	l.line = strconv.AppendFloat(l.key(key).line, value, 'g', -1, 64)
-	return l
+	e.addKey(key)
+	e.line = strconv.AppendFloat(e.line, value, 'g', -1, 64)
 }
 
-// time writes microseconds.
-func (l *list) time(key string, nanoseconds int64) *list {
-	l.key(key)
+// addMicroseconds adds a time in the format's unit, with decimals that keep every nanosecond.
+func (e *eventEncoder) addMicroseconds(key string, nanoseconds int64) {
+	e.addKey(key)
 	if nanoseconds < 0 {
-		l.raw("-")
+		e.addRaw("-")
 		nanoseconds = -nanoseconds
 	}
-	l.line = strconv.AppendInt(l.line, nanoseconds/1000, 10)
+	e.line = strconv.AppendInt(e.line, nanoseconds/1000, 10)
 	if rest := nanoseconds % 1000; rest != 0 {
-		l.line = append(l.line, '.', byte('0'+rest/100), byte('0'+rest/10%10), byte('0'+rest%10))
-		// Some releases of Perfetto round down. A nanosecond lost would make slices that touch overlap.
+		e.line = append(e.line, '.', byte('0'+rest/100), byte('0'+rest/10%10), byte('0'+rest%10))
+		// Some releases of Perfetto round down, and a lost nanosecond would make slices that touch overlap.
+		// One more decimal prevents that.
 		if int64(float64(float64(nanoseconds)/1000)*1000) < nanoseconds {
-			l.raw("1")
+			e.addRaw("1")
 		}
 	}
-	return l
 }
 
-func (l *list) args() *list { return l.key("args").raw("{") }
+// writeLabel writes the two metadata events that name a "process" or a "thread", and set its position in the viewer.
+func (e *eventEncoder) writeLabel(scope string, pid int, tid trace.Optional, name string, sortIndex int64) {
+	e.beginEvent(phaseMetadata, "", scope+"_name", pid)
+	e.addInteger("tid", tid)
+	e.beginArgs()
+	e.addText("name", name)
+	e.endEvent()
 
-// end closes the event with the given brackets.
-func (l *list) end(brackets string) { _, l.err = l.out.Write(l.raw(brackets).line) }
+	e.beginEvent(phaseMetadata, "", scope+"_sort_index", pid)
+	e.addInteger("tid", tid)
+	e.beginArgs()
+	e.addInteger("sort_index", trace.Some(sortIndex))
+	e.endEvent()
+}

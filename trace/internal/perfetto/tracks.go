@@ -7,89 +7,120 @@ import (
 	"github.com/kernelight/kernelight/trace"
 )
 
-// class is a sort of track, in the order in which they are shown.
-type class int
+// trackKind says what a track shows. The kinds are in the order in which the viewer shows them.
+type trackKind int
 
 const (
-	stepClass class = iota
-	streamClass
-	inlineClass // device work that ran on a host thread
-	rangeClass  // what spans a stream's work
-	threadClass
-	requestClass
+	stepTrack trackKind = iota
+	streamTrack
+	// hostKernelTrack holds device work that ran on a host thread, as on a CPU back end.
+	hostKernelTrack
+	// streamRangeTrack holds the annotations and waits that span a stream's work.
+	streamRangeTrack
+	threadTrack
+	requestTrack
 )
 
-// track is where events belong. It has as many lanes as their overlaps need.
+// trackNameFormats has a %s where the number of the stream or thread goes.
+var trackNameFormats = [...]string{
+	stepTrack:        "steps%s, on the device",
+	streamTrack:      "stream%s",
+	hostKernelTrack:  "thread%s: kernels",
+	streamRangeTrack: "stream%s: ranges",
+	threadTrack:      "thread%s",
+	requestTrack:     "requests%s",
+}
+
+// track is one stream, thread or other row of a worker. It has as many lanes as its overlapping events need,
+// and each lane is a thread in the file.
 type track struct {
-	class  class
+	kind trackKind
+	// number is the id of the stream or thread.
 	number trace.Optional
 }
 
+// trackOf returns the track on which an event is shown.
 func trackOf(e *trace.Event) track {
+	isOnlyOnStream := e.Stream.Known() && !e.Thread.Known() && e.Kind != trace.Launch
 	switch {
 	case e.Kind == trace.Request:
-		return track{class: requestClass}
+		return track{kind: requestTrack}
 	case e.Kind.OnDevice() && e.Thread.Known():
-		return track{inlineClass, e.Thread}
+		return track{hostKernelTrack, e.Thread}
 	case e.Kind.OnDevice():
-		return track{streamClass, e.Stream}
-	case e.Kind == trace.Sync || e.Stream.Known() && !e.Thread.Known() && e.Kind != trace.Launch:
-		return track{rangeClass, e.Stream}
+		return track{streamTrack, e.Stream}
+	case e.Kind == trace.Sync || isOnlyOnStream:
+		return track{streamRangeTrack, e.Stream}
 	}
-	return track{threadClass, e.Thread}
+	return track{threadTrack, e.Thread}
 }
 
-func (t track) name(lane int) string {
-	format := []string{"steps%s, on the device", "stream%s", "thread%s: kernels", "stream%s: ranges", "thread%s", "requests%s"}[t.class]
-	name := fmt.Sprintf(format, "")
+// laneName returns a name such as "stream 7" for lane 0, and "stream 7 (overlap 1)" for lane 1.
+func (t track) laneName(lane int) string {
+	number := ""
 	if t.number.Known() {
-		name = fmt.Sprintf(format, " "+t.number.String())
+		number = " " + t.number.String()
 	}
+	name := fmt.Sprintf(trackNameFormats[t.kind], number)
 	if lane > 0 {
 		name += fmt.Sprintf(" (overlap %d)", lane)
 	}
 	return name
 }
 
-// nests is false where one event inside another is no part of it.
-func (t track) nests() bool { return t.class == threadClass || t.class == rangeClass }
-
-// searchedLanes is how many of a track's lanes are tried in turn. Of the others, only the first to be free is tried.
-const searchedLanes = 128
-
-// lanes are those of one track.
-type lanes struct {
-	first []*lane
-	rest  laneHeap
+// laneSortIndex returns a number that orders lanes by the track's kind, then by its number, and then by lane.
+// It fits in the 32 bits that the viewer keeps.
+func (t track) laneSortIndex(lane int) int64 {
+	const maxNumbers, maxLanes = 1_000_000, 100
+	number := max(t.number.Or(0), 0) % maxNumbers
+	return (int64(t.kind)*maxNumbers+number)*maxLanes + int64(min(lane, maxLanes-1))
 }
 
-// take adds a slice to a lane in which it fits. A lane that is new has no tid yet.
-func (all *lanes) take(start, end int64, nests bool) *lane {
-	for _, l := range all.first {
-		if l.take(start, end, nests) {
+// allowsNesting reports whether an event inside another is a part of it, as an operator is of its caller.
+// A kernel or a request that lies inside another only runs at the same time.
+func (t track) allowsNesting() bool { return t.kind == threadTrack || t.kind == streamRangeTrack }
+
+const (
+	// maxSearchedLanes is how many of a track's lanes are tried in turn. It bounds the work for each slice.
+	maxSearchedLanes = 128
+	// maxDepth is within the 255 levels that older releases of Perfetto accept.
+	maxDepth = 250
+)
+
+// laneSet holds the lanes of one track.
+type laneSet struct {
+	searched []*lane
+	// overflow holds the lanes past maxSearchedLanes. Slices do not nest in them, and only the first to be free is tried.
+	overflow laneHeap
+}
+
+// add puts a slice in a lane in which it fits, and returns that lane. A new lane has no tid yet.
+func (s *laneSet) add(start, end int64, allowsNesting bool) *lane {
+	for _, l := range s.searched {
+		if l.tryAdd(start, end, allowsNesting) {
 			return l
 		}
 	}
-	if len(all.rest) > 0 && all.rest[0].ends[0] <= start {
-		free := all.rest[0]
-		free.ends[0] = end
-		heap.Fix(&all.rest, 0)
+	if len(s.overflow) > 0 && s.overflow[0].openEnds[0] <= start {
+		free := s.overflow[0]
+		free.openEnds[0] = end
+		heap.Fix(&s.overflow, 0)
 		return free
 	}
-	added := &lane{number: len(all.first) + len(all.rest), ends: []int64{end}}
-	if len(all.first) < searchedLanes {
-		all.first = append(all.first, added)
+	added := &lane{number: len(s.searched) + len(s.overflow), openEnds: []int64{end}}
+	if len(s.searched) < maxSearchedLanes {
+		s.searched = append(s.searched, added)
 	} else {
-		heap.Push(&all.rest, added)
+		heap.Push(&s.overflow, added)
 	}
 	return added
 }
 
-// laneHeap has the lane whose one slice ends first at its top.
+// laneHeap implements heap.Interface. At its top is the lane whose one slice ends first.
 type laneHeap []*lane
 
 func (h laneHeap) Len() int           { return len(h) }
-func (h laneHeap) Less(i, j int) bool { return h[i].ends[0] < h[j].ends[0] }
+func (h laneHeap) Less(i, j int) bool { return h[i].openEnds[0] < h[j].openEnds[0] }
 func (h laneHeap) Swap(i, j int)      { h[i], h[j] = h[j], h[i] }
 func (h *laneHeap) Push(l any)        { *h = append(*h, l.(*lane)) }
 
@@ -99,21 +130,24 @@ func (h *laneHeap) Pop() any {
 	return last
 }
 
+// lane is one row of a track, in which slices never overlap without nesting.
 type lane struct {
-	number int // on its track
+	// number counts from 0 on each track.
+	number int
 	tid    int64
-	ends   []int64 // of its open slices, outermost first
+	// openEnds holds the ends of the slices that are open, the outermost first.
+	openEnds []int64
 }
 
-// take adds a slice if it fits. Slices must come in order of start, and the longer first.
-func (l *lane) take(start, end int64, nests bool) bool {
-	for len(l.ends) > 0 && l.ends[len(l.ends)-1] <= start {
-		l.ends = l.ends[:len(l.ends)-1]
+// tryAdd adds a slice if it fits in the lane, and reports whether it did.
+// Slices must come in order of start, and the longer first.
+func (l *lane) tryAdd(start, end int64, allowsNesting bool) bool {
+	for len(l.openEnds) > 0 && l.openEnds[len(l.openEnds)-1] <= start {
+		l.openEnds = l.openEnds[:len(l.openEnds)-1]
 	}
-	const deepest = 250 // older releases of Perfetto take no more than 255
-	if depth := len(l.ends); depth > 0 && (!nests || end > l.ends[depth-1] || depth == deepest) {
+	if depth := len(l.openEnds); depth > 0 && (!allowsNesting || end > l.openEnds[depth-1] || depth == maxDepth) {
 		return false
 	}
-	l.ends = append(l.ends, end)
+	l.openEnds = append(l.openEnds, end)
 	return true
 }

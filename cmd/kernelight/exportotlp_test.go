@@ -1,4 +1,4 @@
-//go:build collector
+//go:build integration && collector
 
 package main
 
@@ -26,7 +26,9 @@ service:
   pipelines: {traces: {receivers: [otlp], exporters: [file]}}
 `
 
+// unusedAddress returns a loopback address on which nothing listens.
 func unusedAddress(t *testing.T) string {
+	t.Helper()
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	testenv.Must(t, err)
 	defer listener.Close()
@@ -35,22 +37,18 @@ func unusedAddress(t *testing.T) string {
 
 func TestARealCollectorAgreesWithOurTotals(t *testing.T) {
 	t.Parallel()
-	input, folder, grpcAddress, httpAddress := toExport(t, 100_000), t.TempDir(), unusedAddress(t), unusedAddress(t)
-	received := filepath.Join(folder, "received.jsonl")
-	settings := testenv.WriteFile(
-		t,
-		folder,
-		"settings.yaml",
-		fmt.Appendf(nil, collectorSettings, grpcAddress, httpAddress, received),
-	)
+	input := toExport(t, 100_000)
+	directory := t.TempDir()
+	grpcAddress, httpAddress := unusedAddress(t), unusedAddress(t)
+	received := filepath.Join(directory, "received.jsonl")
+	settingsText := fmt.Appendf(nil, collectorSettings, grpcAddress, httpAddress, received)
+	settings := testenv.WriteFile(t, directory, "settings.yaml", settingsText)
 	collector := startCommand(t, exec.Command(testenv.Fixture("../bin/otelcol"), "--config", settings))
-	eventually(
-		t,
-		"the collector is ready",
-		func() bool { return strings.Contains(collector.stderr.String(), "Everything is ready") },
-	)
+	collector.waitFor("Everything is ready")
 
-	for protocol, address := range map[string]string{"grpc": grpcAddress, "http/protobuf": httpAddress, "http/json": httpAddress} {
+	for protocol, address := range map[string]string{
+		"grpc": grpcAddress, "http/protobuf": httpAddress, "http/json": httpAddress,
+	} {
 		command := exec.Command(binary, "export", input, "--format", "otlp", "--kernels", "-o", "http://"+address)
 		command.Env = append(
 			os.Environ(),
@@ -60,7 +58,7 @@ func TestARealCollectorAgreesWithOurTotals(t *testing.T) {
 		)
 		startCommand(t, command).exits(0, "The collector took")
 	}
-	for line := range strings.Lines(start(t, "export", input, "--format", "otlp", "--kernels").exits(0).stdout.String()) {
+	for line := range strings.Lines(printed(t, "export", input, "--format", "otlp", "--kernels")) {
 		reply, err := http.Post("http://"+httpAddress+"/v1/traces", "application/json", strings.NewReader(line))
 		testenv.Must(t, err)
 		reply.Body.Close()
@@ -85,12 +83,9 @@ func TestARealCollectorAgreesWithOurTotals(t *testing.T) {
 		for _, resource := range gjson.Get(line, "resourceSpans").Array() {
 			service := resource.Get(`resource.attributes.#(key=="service.name").value.stringValue`).String()
 			for _, span := range resource.Get("scopeSpans.0.spans").Array() {
-				sum, begins := byService[service], span.Get("startTimeUnixNano").Int()
-				byService[service] = totals{
-					sum.spans + 1,
-					sum.starts + begins,
-					sum.durations + span.Get("endTimeUnixNano").Int() - begins,
-				}
+				startNS, endNS := span.Get("startTimeUnixNano").Int(), span.Get("endTimeUnixNano").Int()
+				sum := byService[service]
+				byService[service] = totals{sum.spans + 1, sum.starts + startNS, sum.durations + endNS - startNS}
 			}
 		}
 	}
