@@ -3,7 +3,8 @@ PACKAGES ?= ./...
 # go-nvml calls functions that NVML has deprecated, and the warnings would fill the screen.
 export CGO_CFLAGS ?= -O2 -g -Wno-deprecated-declarations
 
-.PHONY: build kernelight nvml demo test test-race test-integration test-engines test-cluster test-collector fuzz docs release bench gpu-check screenshot lint clean
+.PHONY: build kernelight nvml demo test test-race test-integration test-engines test-cluster test-collector
+.PHONY: fuzz docs release bench gpu-check screenshot lint clean
 
 build: kernelight nvml
 
@@ -15,7 +16,8 @@ kernelight:
 # GPUs' counters come from a second program, since NVML needs cgo. The rest works without it.
 nvml:
 ifeq ($(shell uname),Linux)
-	CGO_ENABLED=1 CGO_CFLAGS='-O0 -w' $(GO) build -trimpath -ldflags='-s -w -extldflags=-Wl,-z,lazy' -o bin/kernelight-nvml ./cmd/kernelight-nvml \
+	CGO_ENABLED=1 CGO_CFLAGS='-O0 -w' $(GO) build -trimpath -ldflags='-s -w -extldflags=-Wl,-z,lazy' \
+		-o bin/kernelight-nvml ./cmd/kernelight-nvml \
 		|| echo 'Without kernelight-nvml, captures will have no GPU counters.' >&2
 endif
 
@@ -50,7 +52,8 @@ test-integration:
 # Real vLLM and SGLang servers on the CPU. `eval "$(.ci/tools)"` installs them.
 # Python must be free to cache byte-code, or each of the servers' processes compiles thousands of modules again.
 test-engines:
-	PYTHONDONTWRITEBYTECODE= $(GO_TEST) -tags integration,engines -run '^TestReal' -count=1 -timeout 40m $(TESTFLAGS) ./cmd/kernelight
+	PYTHONDONTWRITEBYTECODE= $(GO_TEST) -tags integration,engines -run '^TestReal' -count=1 -timeout 40m \
+		$(TESTFLAGS) ./cmd/kernelight
 
 # Captures through real Podman, Kubernetes and Slurm. It needs root.
 test-cluster:

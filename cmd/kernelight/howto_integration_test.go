@@ -55,7 +55,8 @@ func TestTheCommandsInTheHowTosWork(t *testing.T) {
 }
 
 // smallAgentWorkload replaces the load in the page slow-cluster with one that the built-in engine can serve.
-const smallAgentWorkload = "-c 1,2 -d 1s --input-tokens 40 --turn-tokens 8 --output-tokens 4 --max-context 99 " +
+// It counts requests, not seconds, so that conversations reach their later turns on a busy machine too.
+const smallAgentWorkload = "-c 1,2 -n 6 --input-tokens 40 --turn-tokens 8 --output-tokens 4 --max-context 99 " +
 	"--pause 10ms --drain-timeout 1s"
 
 // runHowTo runs a page's script in the lab, and returns when it has finished. The script gets the given variables.
