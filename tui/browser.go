@@ -2,267 +2,206 @@ package tui
 
 import (
 	"context"
-	"fmt"
-	"slices"
 	"sync/atomic"
 	"time"
 
+	"github.com/kernelight/kernelight/internal/finding"
+	"github.com/kernelight/kernelight/trace"
 	"github.com/kernelight/kernelight/tui/internal/canvas"
+	"github.com/kernelight/kernelight/tui/internal/jobs"
 	"github.com/kernelight/kernelight/tui/internal/lanes"
+	"github.com/kernelight/kernelight/tui/internal/model"
+	"github.com/kernelight/kernelight/tui/internal/tabs"
+	"github.com/kernelight/kernelight/tui/internal/timeline"
+	"github.com/kernelight/kernelight/tui/internal/ui"
 )
 
-// tab is one of the browser's screens.
-type tab interface {
-	name() string
-	// plan starts the jobs that the tab needs, while it is shown.
-	plan()
-	draw(canvas.Area)
-	// press reports whether the key meant anything.
-	press(key string) bool
-	point(pointer)
-	hints() []hint
+// chromeLines counts the lines that no tab draws: the tab bar and the status line.
+const chromeLines = 2
+
+// browser owns the state of the terminal browser. It implements tabs.Host and tabs.Navigator.
+type browser struct {
+	options Options
+	// state is what the tabs may know. Its Marked field is filled in from the timeline when they ask.
+	state   model.State
+	jobs    *jobs.Runner
+	palette canvas.Palette
+
+	tabs       []tabs.Tab
+	currentTab tabs.Tab
+	timeline   *timeline.Timeline
+	// prompt and pager are nil unless they are open.
+	prompt *ui.Prompt
+	pager  *ui.Pager
+	// message replaces the hints on the status line until the next key.
+	message statusMessage
+	// queuedKeys were typed while the effect of an earlier key was still to come.
+	queuedKeys []string
+
+	// analysedData is the dataset whose analysis is running or done. afterAnalysis, if set, waits for that analysis.
+	analysedData  *model.Dataset
+	afterAnalysis func()
+	logsReadAt    time.Time
+	// overviewSpans is the number of spans that the overviews of all workers share.
+	overviewSpans int
+	live          liveState
+
+	// Background jobs update these counts, for the progress that is shown.
+	bytesOpened, bytesToOpen, overviewEventsRead atomic.Int64
+	// ticks turns the spinner.
+	ticks      int
+	isQuitting bool
+	fatalErr   error
 }
 
-type gesture int
-
-const (
-	pressed gesture = iota + 1
-	dragged
-	released
-	wheelUp
-	wheelDown
-	wheelLeft
-	wheelRight
-)
-
-type pointer struct {
-	x, y    int
-	gesture gesture
-	other   bool // the right button, or a modifier key
-}
-
-// mostTypedAhead keeps a key that is held down from running on.
-const mostTypedAhead = 64
-
-type notice struct {
+// statusMessage is a message on the status line.
+type statusMessage struct {
 	text    string
 	isError bool
 }
 
-type browser struct {
-	options       Options
-	jobs          jobs
-	run           *run
-	logs          logs
-	namer         lanes.Namer
-	width, height int
-	palette       canvas.Palette
-	// letters names dense regions' families, for when colours cannot.
-	letters bool
-	// origin is the moment that is shown as 0.
-	origin int64
-	spans  int // for all overviews
-
-	timeline *timeline
-	tabs     []tab
-	shown    tab
-	study    study
-	live     live
-	prompt   *prompt
-	pager    *pager
-	notice   notice
-
-	typedAhead []string
-
-	opened, toOpen atomic.Int64 // bytes
-	read           atomic.Int64 // events, for the overviews
-	ticks          int
-	leaving        bool
-	fatal          error
-}
-
+// newBrowser returns a browser of 80×24 that has begun to open its trace or to follow its feed.
 func newBrowser(ctx context.Context, options Options) *browser {
-	b := &browser{
-		options: options,
-		run:     &run{period: period{0, 1}, users: 1},
-		width:   80,
-		height:  24,
-		spans:   overviewSpans,
+	b := &browser{options: options, overviewSpans: defaultOverviewSpans}
+	b.state = model.State{
+		Width:         80,
+		Height:        24 - chromeLines,
+		Data:          model.EmptyDataset(),
+		Labels:        new(lanes.LabelCache),
+		AnalysisLimit: defaultAnalysisLimit,
+		Logs:          model.Logs{Exist: options.Diagnose != nil},
+		IsLive:        options.Live != nil,
+		IsFollowing:   options.Live != nil,
 	}
-	b.jobs.ctx, b.jobs.stop = context.WithCancel(ctx)
-	b.jobs.current, b.jobs.ready = map[slot]*job{}, make(chan struct{}, 1)
-	b.study.limit = usualAllowance
-	b.timeline = newTimeline(b)
-	b.tabs = []tab{
-		b.timeline,
-		&findingsTab{browser: b},
-		&kernelsTab{browser: b},
-		&flameTab{browser: b},
-		&heatTab{browser: b},
-		&findingsTab{browser: b, ofLogs: true},
-	}
-	b.shown = b.timeline
-	if options.Live != nil {
-		b.live.following = true
-		b.refresh()
-		return b
-	}
-	b.start("open", func(ctx context.Context) (func(), error) {
-		reader, err := options.Open(ctx, func(done, total int64) { b.opened.Store(done); b.toOpen.Store(total) })
-		if err != nil {
-			return func() { b.fail(err) }, err
-		}
-		r := newRun(reader)
-		return func() {
-			b.run, b.origin = r, r.from
-			b.timeline.showAll()
-		}, nil
+	b.jobs = jobs.NewRunner(ctx, jobs.Hooks{
+		Retain: func() (release func()) {
+			b.state.Data.Retain()
+			return b.state.Data.Release
+		},
+		OnError: func(err error) { b.showError(err.Error()) },
+		OnPanic: b.quitWithError,
 	})
+	b.timeline = timeline.New(b)
+	b.tabs = []tabs.Tab{
+		b.timeline,
+		tabs.NewFindings(b, b),
+		tabs.NewKernels(b, b),
+		tabs.NewFlame(b, b),
+		tabs.NewHeatMap(b, b),
+		tabs.NewLogs(b, b),
+		tabs.NewReport(b),
+	}
+	b.currentTab = b.timeline
+	if b.state.IsLive {
+		b.startRefresh()
+	} else {
+		b.startOpening()
+	}
 	return b
 }
 
-// fail ends the browser. What fails because the user has left is no error.
-func (b *browser) fail(err error) {
-	if !b.leaving {
-		b.fatal, b.leaving = err, true
+// close ends every job, and then closes the trace.
+func (b *browser) close() {
+	b.jobs.Close()
+	b.state.Data.Release()
+}
+
+// isOpen reports whether there is a trace to show yet.
+func (b *browser) isOpen() bool { return b.state.Data.Reader != nil }
+
+// quitWithError ends the browser with an error. A failure after the user has quit is only a result of quitting.
+func (b *browser) quitWithError(err error) {
+	if !b.isQuitting {
+		b.fatalErr = err
+		b.isQuitting = true
 	}
 }
 
-func (b *browser) say(format string, args ...any) {
-	b.notice = notice{text: fmt.Sprintf(format, args...)}
+// showError shows an error on the status line until the next key.
+func (b *browser) showError(text string) { b.message = statusMessage{text: text, isError: true} }
+
+// setColorDepth changes the number of colours. Without any, it turns on the families' letters.
+func (b *browser) setColorDepth(depth canvas.ColorDepth) {
+	b.palette = canvas.Palette{Depth: depth, Light: b.palette.Light}
+	b.state.ShowLetters = depth == canvas.NoColor
 }
 
-func (b *browser) complain(format string, args ...any) {
-	b.notice = notice{fmt.Sprintf(format, args...), true}
+// setLightBackground chooses the colours for a light or a dark background.
+func (b *browser) setLightBackground(isLight bool) {
+	b.palette = canvas.Palette{Depth: b.palette.Depth, Light: isLight}
 }
 
-func (b *browser) setDepth(depth canvas.Depth) {
-	b.palette, b.letters = canvas.Palette{Depth: depth, Light: b.palette.Light}, depth == canvas.None
-}
-
+// resize adapts to a new size of the terminal, and keeps the same period on the timeline.
 func (b *browser) resize(width, height int) {
-	t := b.timeline
-	shown, whole := t.visible(), t.showsAll()
-	b.width, b.height, t.stale = width, height, true
-	t.show(shown)
-	if whole && b.options.Live == nil {
-		t.showAll()
+	visible := b.timeline.Visible()
+	showedAll := b.timeline.ShowsAll()
+	b.state.Width = width
+	b.state.Height = height - chromeLines
+	b.timeline.Invalidate()
+	if showedAll && !b.state.IsLive {
+		b.timeline.ShowAll()
+	} else {
+		b.timeline.Show(visible)
 	}
 }
 
+// tick does what depends on time: it turns the spinner, refreshes a live view, and shows what overviews have read.
 func (b *browser) tick(now time.Time) {
 	b.ticks++
-	if b.live.following && !b.jobs.has("refresh") && now.After(b.live.due) {
-		b.refresh()
+	if b.state.IsFollowing && !b.jobs.Has(jobs.Refresh) && now.After(b.live.nextRefresh) {
+		b.startRefresh()
 	}
-	if b.jobs.has("overview") {
-		b.timeline.stale = true
+	if b.jobs.Has(jobs.Overview) {
+		b.timeline.Invalidate()
 	}
 }
 
-// plan starts whatever the screen still lacks. It follows every change.
-func (b *browser) plan() {
-	if b.run.reader == nil {
+// prepare starts the jobs for whatever the screen still lacks. It is called after every change.
+func (b *browser) prepare() {
+	if !b.isOpen() {
 		return
 	}
-	b.timeline.arrange()
-	b.replay()
-	b.planOverviews()
-	b.planStudy()
-	b.planDiagnosis()
-	b.shown.plan()
+	b.timeline.UpdateLines()
+	b.handleQueuedKeys()
+	b.ensureOverviews()
+	b.ensureAnalysis()
+	b.ensureDiagnosis()
+	b.currentTab.Prepare()
 }
 
-func (b *browser) press(key string) {
-	b.notice = notice{}
-	switch {
-	case key == "ctrl+c":
-		b.leave()
-	case b.awaitsAnswer() && key != "esc" && (key != "q" || slices.Contains(b.typedAhead, "/") || slices.Contains(b.typedAhead, "e")):
-		b.typedAhead = append(b.typedAhead, key)[:min(len(b.typedAhead)+1, mostTypedAhead)]
-	case b.prompt != nil:
-		b.pressInPrompt(key)
-	case b.pager != nil:
-		b.pressInPager(key)
-	case key == "q" || key == "esc" && b.run.reader == nil:
-		b.leave()
-	case key == "?":
-		b.pager = &pager{title: "Keys", facts: helpFacts()}
-	case b.run.reader == nil:
-	case b.options.Live != nil && (key == "space" || key == "p"):
-		b.togglePause()
-	case !b.shown.press(key):
-		b.pressAnywhere(key)
-	}
+// State returns a copy of the state, with the range that is marked on the timeline.
+func (b *browser) State() model.State {
+	state := b.state
+	state.Marked = b.timeline.Marked()
+	return state
 }
 
-// awaitsAnswer reports whether a key's effect is still to come. Keys typed meanwhile wait their turn.
-func (b *browser) awaitsAnswer() bool { return b.jobs.has("seek") || b.study.then != nil }
+// Jobs returns the runner of background jobs.
+func (b *browser) Jobs() *jobs.Runner { return b.jobs }
 
-func (b *browser) replay() {
-	for len(b.typedAhead) > 0 && !b.awaitsAnswer() {
-		key := b.typedAhead[0]
-		b.typedAhead = b.typedAhead[1:]
-		b.press(key)
-	}
+// Notify shows a message on the status line until the next key.
+func (b *browser) Notify(message string) { b.message = statusMessage{text: message} }
+
+// OpenPrompt gives the keyboard to a prompt until it is answered.
+func (b *browser) OpenPrompt(prompt *ui.Prompt) { b.prompt = prompt }
+
+// OpenPager shows facts in place of the current tab, until a key closes them.
+func (b *browser) OpenPager(title string, facts ui.Facts) { b.pager = &ui.Pager{Title: title, Facts: facts} }
+
+// ShowEvidence switches to the timeline, and goes to a finding's evidence.
+func (b *browser) ShowEvidence(findingID string, evidence *finding.Evidence) {
+	b.currentTab = b.timeline
+	b.timeline.ShowEvidence(findingID, evidence)
 }
 
-// leave asks twice if that would cut an export short.
-func (b *browser) leave() {
-	if b.jobs.has("export") && b.prompt == nil {
-		b.prompt = &prompt{
-			question: "An export is under way. Leave anyway? (y/n)",
-			single:   true,
-			accept:   func(key string) { b.leaving = key == "y" || key == "q" },
-		}
-		return
-	}
-	b.leaving = true
+// ShowStep switches to the timeline, and selects a worker's step.
+func (b *browser) ShowStep(worker int32, index int) {
+	b.currentTab = b.timeline
+	b.timeline.ShowStep(worker, index)
 }
 
-func (b *browser) pressAnywhere(key string) {
-	at := 0
-	for i, t := range b.tabs {
-		if t == b.shown {
-			at = i
-		}
-	}
-	switch {
-	case len(key) == 1 && key[0] >= '1' && int(key[0]-'1') < len(b.tabs):
-		b.shown = b.tabs[key[0]-'1']
-	case key == "tab":
-		b.shown = b.tabs[(at+1)%len(b.tabs)]
-	case key == "shift+tab":
-		b.shown = b.tabs[(at+len(b.tabs)-1)%len(b.tabs)]
-	case key == "esc":
-		b.shown = b.timeline
-	case key == "e" || key == "ctrl+s":
-		b.askToExport()
-	case key == "t":
-		b.letters = !b.letters
-	}
+// FindEvent switches to the timeline, and selects the first matching event.
+func (b *browser) FindEvent(searchText string, from int64, matches func(trace.Kind, string) bool) {
+	b.currentTab = b.timeline
+	b.timeline.FindEvent(searchText, from, matches)
 }
-
-func (b *browser) point(p pointer) {
-	switch {
-	case b.run.reader == nil || b.prompt != nil:
-	case b.pager != nil:
-		b.pager.top += p.scrolls()
-	case p.y == 0 && p.gesture == pressed:
-		for i, edge := range b.tabEdges() {
-			if p.x < edge {
-				b.shown = b.tabs[i]
-				break
-			}
-		}
-	default:
-		p.y--
-		if p.gesture == pressed {
-			b.notice = notice{}
-		}
-		b.shown.point(p)
-	}
-}
-
-// scrolls returns by how many lines a wheel moves a list.
-func (p pointer) scrolls() int { return map[gesture]int{wheelUp: -3, wheelDown: 3}[p.gesture] }

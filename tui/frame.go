@@ -4,152 +4,153 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/kernelight/kernelight/internal/format"
 	"github.com/kernelight/kernelight/tui/internal/canvas"
+	"github.com/kernelight/kernelight/tui/internal/jobs"
+	"github.com/kernelight/kernelight/tui/internal/ui"
 )
 
-const leastWidth, leastHeight = 60, 14
+const (
+	// The tabs cannot be laid out on a terminal smaller than this.
+	minWidth, minHeight = 60, 14
+	// minTitleWidth is the least room in which a title that must be cut is still worth showing.
+	minTitleWidth = 12
+	// maxActivitiesShown leaves room on the status line for the hints.
+	maxActivitiesShown = 2
+	spinnerFrames      = `|/-\`
+)
 
-// hint is a key, and what it does.
-type hint struct{ key, does string }
+// activities names the jobs that the user may be waiting for, most important first.
+var activities = []struct {
+	kind jobs.Kind
+	verb string
+}{
+	{jobs.Export, "writing"},
+	{jobs.Seek, "searching"},
+	{jobs.Analysis, "analysing"},
+	{jobs.Measure, "measuring"},
+	{jobs.Detail, "zooming"},
+}
 
+// frame draws the whole screen, and returns it with its escape sequences.
 func (b *browser) frame() string {
-	screen := canvas.New(b.width, b.height)
-	body := screen.Part(0, 1, b.width, b.height-2)
-	if b.width < leastWidth || b.height < leastHeight {
-		drawMessage(
-			screen,
-			fmt.Sprintf(
-				"The browser needs at least %d×%d, and this terminal is %d×%d. q leaves.",
-				leastWidth,
-				leastHeight,
-				b.width,
-				b.height,
-			),
-		)
+	width := b.state.Width
+	height := b.state.Height + chromeLines
+	screen := canvas.New(width, height)
+	if width < minWidth || height < minHeight {
+		ui.DrawMessage(screen, fmt.Sprintf("The browser needs at least %d×%d, and this terminal is %d×%d. q quits.",
+			minWidth, minHeight, width, height))
 		return screen.Render(&b.palette)
 	}
-	b.drawTabs(screen.Line(0))
+	b.drawTabBar(screen.Line(0))
+	body := screen.Rect(0, 1, width, b.state.Height)
 	switch {
 	case b.pager != nil:
-		b.pager.draw(body)
-	case b.run.reader == nil:
-		b.drawOpening(body)
+		b.pager.Draw(body)
+	case !b.isOpen():
+		b.drawOpeningProgress(body)
 	default:
-		b.shown.draw(body)
+		b.currentTab.Draw(body)
 	}
-	b.drawStatus(screen.Line(b.height - 1))
+	b.drawStatusLine(screen.Line(height - 1))
 	return screen.Render(&b.palette)
 }
 
-func (b *browser) tabEdges() (edges []int) {
-	x := 0
-	for _, t := range b.tabs {
-		x += len(t.name()) + len(" 1  ")
-		edges = append(edges, x)
+// tabLabels returns each tab's text in the tab bar, such as " 1 Timeline ". It leaves out the spaces after the names
+// if the title would otherwise have too little room.
+func (b *browser) tabLabels() []string {
+	labels := make([]string, len(b.tabs))
+	width := 0
+	for i, tab := range b.tabs {
+		labels[i] = fmt.Sprint(" ", i+1, " ", tab.Title())
+		width += len(labels[i]) + 1
 	}
-	return edges
-}
-
-func (b *browser) drawTabs(line canvas.Area) {
-	x := 0
-	for i, t := range b.tabs {
-		number, name := accent, muted
-		if t == b.shown {
-			number, name = chosen, chosen
+	if width+minTitleWidth < b.state.Width {
+		for i := range labels {
+			labels[i] += " "
 		}
-		x = line.Write(line.Write(x, fmt.Sprint(" ", i+1, " "), number), t.name()+" ", name)
 	}
-	if rest := line.Right(x + 1); canvas.Width(b.options.Title) < rest.Width {
-		rest.WriteRight(b.options.Title+" ", bold)
-	} else if rest.Width > 12 {
-		rest.Write(0, b.options.Title, bold)
+	return labels
+}
+
+// drawTabBar draws the tabs' numbers and names, and the title at the right if there is room.
+func (b *browser) drawTabBar(line canvas.Area) {
+	x := 0
+	for i, label := range b.tabLabels() {
+		if b.tabs[i] == b.currentTab {
+			x = line.Write(x, label, ui.Highlight)
+			continue
+		}
+		numberEnd := len(" 1 ")
+		x = line.Write(x, label[:numberEnd], ui.Accent)
+		x = line.Write(x, label[numberEnd:], ui.Muted)
+	}
+	if rest := line.FromColumn(x + 1); canvas.Width(b.options.Title) < rest.Width {
+		rest.WriteRight(b.options.Title+" ", ui.Bold)
+	} else if rest.Width >= minTitleWidth {
+		rest.Write(0, b.options.Title, ui.Bold)
 	}
 }
 
-func (b *browser) drawOpening(body canvas.Area) {
-	done, total := b.opened.Load(), b.toOpen.Load()
+// drawOpeningProgress shows how much of the input has been read, with a bar once its size is known.
+func (b *browser) drawOpeningProgress(body canvas.Area) {
+	done := b.bytesOpened.Load()
+	total := b.bytesToOpen.Load()
 	if total == 0 {
-		drawMessage(body, "Opening "+b.options.Title+"…")
+		ui.DrawMessage(body, "Opening "+b.options.Title+"…")
 		return
 	}
-	drawMessage(body, fmt.Sprintf("Reading %s: %s of %s", b.options.Title, size(done), size(max(done, total))))
-	bar := body.Part(body.Width/4, body.Height/2+1, body.Width/2, 1)
-	bar.Fill('─', faint)
-	bar.Part(0, 0, int(int64(bar.Width)*done/total), 1).Fill('━', accent)
+	progress := format.Bytes(done) + " of " + format.Bytes(max(done, total))
+	ui.DrawMessage(body, "Reading "+b.options.Title+": "+progress)
+	bar := body.Rect(body.Width/4, body.Height/2+1, body.Width/2, 1)
+	bar.Fill('─', ui.Faint)
+	bar.Rect(0, 0, int(int64(bar.Width)*done/total), 1).Fill('━', ui.Accent)
 }
 
-// drawMessage fills an area that has nothing else to show.
-func drawMessage(area canvas.Area, text string) {
-	lines := canvas.Wrap(text, max(min(area.Width-2, 76), 1))
-	for i, line := range lines {
-		area.Line(max((area.Height-len(lines)-1)/2, 0)+i).Write(max(area.Width-canvas.Width(line), 0)/2, line, plain)
-	}
-}
-
-func (b *browser) drawStatus(line canvas.Area) {
+// drawStatusLine draws the prompt if one is open. Otherwise it draws the message or the hints, and at the right the
+// running jobs and the state of the recording.
+func (b *browser) drawStatusLine(line canvas.Area) {
 	if b.prompt != nil {
-		b.prompt.draw(line)
+		b.prompt.Draw(line)
 		return
 	}
 	end := line.Width
-	if state, style := b.liveState(); state != "" {
-		end = line.Part(0, 0, end-1, 1).WriteRight(" "+state+" ", style)
+	if badge, style := b.recordingBadge(); badge != "" {
+		end = line.Rect(0, 0, end-1, 1).WriteRight(" "+badge+" ", style)
 	}
-	if doing := b.doing(); doing != "" && b.notice.text == "" {
-		const spinner = `|/-\`
-		end = line.Part(0, 0, end, 1).WriteRight(fmt.Sprintf("%c %s ", spinner[b.ticks%len(spinner)], doing), muted)
+	if activity := b.describeActivity(); activity != "" && b.message.text == "" {
+		spinner := spinnerFrames[b.ticks%len(spinnerFrames)]
+		end = line.Rect(0, 0, end, 1).WriteRight(fmt.Sprintf("%c %s ", spinner, activity), ui.Muted)
 	}
-	line = line.Part(0, 0, end-1, 1)
+	line = line.Rect(0, 0, end-1, 1)
 	switch {
-	case b.notice.isError:
-		line.Write(1, "error: "+b.notice.text, canvas.Style{Ink: canvas.Red, Bold: true})
-	case b.notice.text != "":
-		line.Write(1, b.notice.text, bold)
+	case b.message.isError:
+		line.Write(1, "error: "+b.message.text, ui.Alert)
+	case b.message.text != "":
+		line.Write(1, b.message.text, ui.Bold)
 	case b.pager != nil:
-		drawHints(line, []hint{{"↑↓", "scroll"}}, hint{"esc", "close"})
-	case b.run.reader == nil:
-		drawHints(line, nil, hint{"q", "cancel"})
+		ui.DrawHints(line, ui.Hints("↑↓", "scroll"), ui.Hints("esc", "close")...)
+	case !b.isOpen():
+		ui.DrawHints(line, nil, ui.Hints("q", "cancel")...)
 	default:
-		drawHints(line, append(b.liveHints(), b.shown.hints()...), hint{"?", "keys"}, hint{"q", "quit"})
+		ui.DrawHints(line, append(b.liveHints(), b.currentTab.Hints()...), ui.Hints("?", "keys", "q", "quit")...)
 	}
 }
 
-// drawHints draws as many of the first as leave room for the last.
-func drawHints(line canvas.Area, hints []hint, last ...hint) {
-	width := func(h hint) int { return canvas.Width(h.key) + canvas.Width(h.does) + 3 }
-	room, x := line.Width+1, 1
-	for _, h := range last {
-		room -= width(h)
+// describeActivity says which background jobs the user may be waiting for. It is empty if there are none.
+func (b *browser) describeActivity() string {
+	var verbs []string
+	if b.jobs.Has(jobs.Overview) {
+		total := b.state.Data.EventCount
+		verbs = append(verbs, "reading "+ui.PercentOf(min(b.overviewEventsRead.Load(), total), total))
 	}
-	for i, h := range append(hints, last...) {
-		room -= width(h)
-		if room >= 0 || i >= len(hints) {
-			x = line.Write(line.Write(x, h.key, accent)+1, h.does, muted) + 2
+	for _, activity := range activities {
+		if b.jobs.Has(activity.kind) && len(verbs) < maxActivitiesShown {
+			verbs = append(verbs, activity.verb)
 		}
 	}
-}
-
-// doing says what the user may be waiting for.
-func (b *browser) doing() string {
-	var tasks []string
-	if b.jobs.has("overview") {
-		tasks = append(tasks, "reading "+percent(min(share(b.read.Load(), b.run.events), 1)))
-	}
-	for _, task := range [][2]string{{"export", "writing"}, {"seek", "searching"}, {"study", "analysing"}, {"measure", "measuring"}, {"detail", "zooming"}} {
-		if b.jobs.has(task[0]) && len(tasks) < 2 {
-			tasks = append(tasks, task[1])
-		}
-	}
-	if len(tasks) == 0 && !b.live.following && len(b.jobs.current) > 0 {
+	if len(verbs) == 0 && !b.state.IsFollowing && b.jobs.HasAny() {
 		return "working"
 	}
-	return strings.Join(tasks, ", ")
-}
-
-// drawRule draws a line across, with a title in it.
-func drawRule(line canvas.Area, title string, style canvas.Style) {
-	line.Fill('─', faint)
-	if title != "" {
-		line.Write(1, " "+title+" ", style)
-	}
+	return strings.Join(verbs, ", ")
 }

@@ -12,50 +12,56 @@ import (
 	"github.com/kernelight/kernelight/trace"
 )
 
-type shortFeed struct {
+// fakeFeed is a rolling trace that the test writes to, and whose state the test sets.
+type fakeFeed struct {
 	*trace.Rolling
-	ended error
+	hasWorkers bool
+	endReason  error
 }
 
-func (f *shortFeed) HasWorkers() bool { return true }
-func (f *shortFeed) Err() error       { return f.ended }
+func (f *fakeFeed) HasWorkers() bool { return f.hasWorkers }
+func (f *fakeFeed) Err() error       { return f.endReason }
 
 func TestLiveFollowsPausesAndStaysBounded(t *testing.T) {
-	dir := t.TempDir()
-	t.Setenv("TMPDIR", dir)
-	writer, err := trace.NewRolling(trace.RollingOptions{MaxAge: time.Hour, MaxEvents: 5})
+	const keptEvents = 5
+	tempDir := t.TempDir()
+	t.Setenv("TMPDIR", tempDir)
+	recent, err := trace.NewRolling(trace.RollingOptions{MaxAge: time.Hour, MaxEvents: keptEvents})
 	testenv.Must(t, err)
-	feed, second := &shortFeed{Rolling: writer}, int64(0)
-	s := browse(t, 80, 24, Options{Live: feed}).shows("Waiting for events", "LIVE")
-	pass := func(seconds int) *session {
+	t.Cleanup(recent.Close)
+	feed := &fakeFeed{Rolling: recent}
+	s := browse(t, 80, 24, Options{Live: feed}).shows("Waiting for workers", "WAITING FOR WORKERS")
+	refresh := func() *session {
+		s.tick(time.Now().Add(time.Hour))
+		return s.finishJobs()
+	}
+	feed.hasWorkers = true
+	refresh().shows("Waiting for events", "LIVE")
+
+	var second int64
+	recordSeconds := func(seconds int) *session {
 		for range seconds {
 			second++
-			testenv.Must(
-				t,
-				writer.Write(
-					testenv.Batch(
-						trace.Event{
-							Kind:     trace.Kernel,
-							Name:     fmt.Sprintf("kernel_%02d", second),
-							Start:    synthetic.Base + second*1e9,
-							Duration: 1e9,
-						},
-					),
-				),
-			)
-			testenv.Must(t, writer.Snapshot().Close())
-			s.tick(time.Now().Add(time.Hour))
-			s.settle()
+			kernel := trace.Event{Kind: trace.Kernel, Start: synthetic.Base + second*1e9, Duration: 1e9}
+			kernel.Name = fmt.Sprintf("kernel_%02d", second)
+			testenv.Must(t, recent.Write(testenv.Batch(kernel)))
+			testenv.Must(t, recent.Snapshot().Close()) // This stores the kernel and expires old ones, even when paused.
+			refresh()
 		}
 		return s
 	}
-	pass(3).shows("kernel_03")
-	pass(5).shows("kernel_08", "5.00 s").keys("A A").shows("kernel_06", "PAUSED")
-	pass(9).shows("kernel_06").keys(".").shows("1 s, at ").keys("space")
-	pass(1).shows("kernel_18", "LIVE")
-	if files, _ := filepath.Glob(filepath.Join(dir, "*/events/*")); len(files) != 5 {
-		t.Errorf("it keeps %d segments", len(files))
+	recordSeconds(3).shows("kernel_03")
+	recordSeconds(5).shows("kernel_08", "5.00 s")
+	s.keys("A A").shows("kernel_06", "PAUSED")
+	recordSeconds(9).shows("kernel_06")
+	s.keys(".").shows("1 s, at ")
+	s.keys("space")
+	recordSeconds(1).shows("kernel_18", "LIVE")
+	if files, _ := filepath.Glob(filepath.Join(tempDir, "*/events/*")); len(files) != keptEvents {
+		t.Errorf("it keeps %d segments, want %d", len(files), keptEvents)
 	}
-	feed.ended = errors.New("the workers have exited")
-	pass(1).shows("ENDED", "the workers have exited", "kernel_19").keys("0").shows("kernel_15")
+
+	feed.endReason = errors.New("its time is up")
+	recordSeconds(1).shows("ENDED", "its time is up", "kernel_19")
+	s.keys("0").shows("kernel_15")
 }

@@ -1,14 +1,13 @@
 package canvas
 
 import (
-	"fmt"
-	"strings"
+	"github.com/charmbracelet/x/ansi"
 )
 
-// Color is a role, which a palette turns into what the terminal can show.
+// Color is a named colour. A Palette turns it into one that suits the terminal and its background.
 type Color uint8
 
-// The colours.
+// These are the colours.
 const (
 	Default Color = iota
 	Muted         // text that matters less
@@ -32,27 +31,27 @@ const (
 	colorCount
 )
 
-// Style is how a cell looks. Its zero value is the terminal's own.
+// Style is how a cell looks. Its zero value is the terminal's default.
 type Style struct {
-	Ink, Paper               Color
+	Foreground, Background   Color
 	Bold, Reverse, Underline bool
 }
 
-// Ink returns plain text in a colour.
-func Ink(color Color) Style { return Style{Ink: color} }
+// Colored returns the style of plain text in a colour.
+func Colored(color Color) Style { return Style{Foreground: color} }
 
-// Depth is how many colours a terminal has.
-type Depth uint8
+// ColorDepth is how many colours a terminal can show.
+type ColorDepth uint8
 
-// The depths.
+// These are the colour depths. Terminals with more than 256 colours use Colors256.
 const (
-	Full Depth = iota // 256 or more
-	Sixteen
-	None
+	Colors256 ColorDepth = iota
+	Colors16
+	NoColor
 )
 
-// shades gives each colour's number: of 256 on a dark and on a light background, and likewise of 16.
-var shades = [colorCount][4]uint8{
+// colorNumbers gives each colour's number among 256 colours and among 16, for a dark and for a light background.
+var colorNumbers = [colorCount]struct{ dark256, light256, dark16, light16 uint8 }{
 	Muted: {246, 242, 7, 8}, Faint: {239, 251, 8, 7}, Accent: {81, 25, 14, 4}, Dark: {16, 16, 0, 0},
 	Gray: {248, 246, 7, 7}, Red: {203, 203, 9, 9}, Orange: {215, 208, 3, 3}, Yellow: {221, 178, 11, 3},
 	Green: {114, 71, 2, 2}, Teal: {80, 37, 6, 6}, Blue: {75, 69, 12, 12}, Purple: {141, 135, 5, 5},
@@ -60,56 +59,65 @@ var shades = [colorCount][4]uint8{
 	Sky: {153, 110, 14, 14}, Mint: {151, 151, 10, 10},
 }
 
-// Palette writes styles for one terminal.
+// Palette turns styles into escape sequences for one terminal. It caches them, so make a new one to change a field.
 type Palette struct {
-	Depth Depth
+	Depth ColorDepth
+	// Light is set if the terminal's background is light.
 	Light bool
-	codes map[Style]string
+	cache map[Style]string
 }
 
-func (p *Palette) code(s Style) string {
-	code, known := p.codes[s]
-	if !known {
-		if p.codes == nil {
-			p.codes = map[Style]string{}
+// escapeSequence returns the sequence that switches the terminal from any style to the given one.
+func (p *Palette) escapeSequence(style Style) string {
+	sequence, isCached := p.cache[style]
+	if !isCached {
+		if p.cache == nil {
+			p.cache = map[Style]string{}
 		}
-		code = p.spell(s)
-		p.codes[s] = code
+		sequence = p.ansiStyle(style).String()
+		p.cache[style] = sequence
 	}
-	return code
+	return sequence
 }
 
-func (p *Palette) spell(s Style) string {
-	parts := []string{"\x1b[0"}
-	add := func(code string, wanted bool) {
-		if wanted {
-			parts = append(parts, code)
+// ansiStyle returns a reset followed by the style's attributes. Without colours, a background becomes reverse video,
+// so that a bar is still a bar.
+func (p *Palette) ansiStyle(style Style) ansi.Style {
+	attributes := ansi.Style{}.Reset()
+	if style.Bold {
+		attributes = attributes.Bold()
+	}
+	if style.Underline {
+		attributes = attributes.Underline(true)
+	}
+	if p.Depth == NoColor {
+		if !style.Bold && (style.Foreground == Faint || style.Background == Faint) {
+			attributes = attributes.Faint()
 		}
+		style = Style{Reverse: style.Reverse || style.Background != Default}
 	}
-	add("1", s.Bold)
-	add("4", s.Underline)
-	if p.Depth == None { // a bar must still be a bar
-		add("2", !s.Bold && (s.Ink == Faint || s.Paper == Faint))
-		add("7", s.Reverse || s.Paper != Default)
-	} else {
-		add("7", s.Reverse)
-		add(p.color(s.Ink, 30), s.Ink != Default)
-		add(p.color(s.Paper, 40), s.Paper != Default)
+	if style.Reverse {
+		attributes = attributes.Reverse(true)
 	}
-	return strings.Join(parts, ";") + "m"
+	if style.Foreground != Default {
+		attributes = attributes.ForegroundColor(p.ansiColor(style.Foreground))
+	}
+	if style.Background != Default {
+		attributes = attributes.BackgroundColor(p.ansiColor(style.Background))
+	}
+	return attributes
 }
 
-func (p *Palette) color(c Color, base int) string {
-	variant := 2 * int(p.Depth)
-	if p.Light {
-		variant++
+// ansiColor returns the terminal's colour for a named one.
+func (p *Palette) ansiColor(color Color) ansi.Color {
+	numbers := colorNumbers[color]
+	switch {
+	case p.Depth == Colors256 && p.Light:
+		return ansi.IndexedColor(numbers.light256)
+	case p.Depth == Colors256:
+		return ansi.IndexedColor(numbers.dark256)
+	case p.Light:
+		return ansi.BasicColor(numbers.light16)
 	}
-	switch number := int(shades[c][variant]); {
-	case p.Depth == Full:
-		return fmt.Sprintf("%d;5;%d", base+8, number)
-	case number >= 8:
-		return fmt.Sprint(base + 60 + number - 8)
-	default:
-		return fmt.Sprint(base + number)
-	}
+	return ansi.BasicColor(numbers.dark16)
 }

@@ -1,78 +1,89 @@
 package canvas
 
 import (
-	"iter"
 	"strings"
 	"unicode"
 
+	"github.com/charmbracelet/x/ansi"
 	"github.com/mattn/go-runewidth"
 	"golang.org/x/text/unicode/norm"
 
 	"github.com/kernelight/kernelight/internal/format"
 )
 
-const firstWide = 0x1100
+// firstWideRune is the lowest rune that takes two columns.
+const firstWideRune = 0x1100
 
-// widths ignores the locale: terminals draw block glyphs narrow, whatever it says.
-var widths = &runewidth.Condition{StrictEmojiNeutral: true}
+// runeWidths measures single runes for the grid of cells, which x/ansi cannot do. It has the same settings as x/ansi.
+// It ignores the locale, because terminals draw block glyphs narrow whatever the locale says.
+var runeWidths = &runewidth.Condition{StrictEmojiNeutral: true}
 
+// isWide reports whether a glyph takes two columns. It is quick for the box and block glyphs that fill most of a frame.
 func isWide(glyph rune) bool {
-	const firstBox, lastBlock = 0x2500, 0x259f // most of a frame
-	return (glyph < firstBox || glyph > lastBlock) && widths.RuneWidth(glyph) == 2
+	const firstBox, lastBlock = 0x2500, 0x259f
+	return (glyph < firstBox || glyph > lastBlock) && runeWidths.RuneWidth(glyph) == 2
 }
 
-// joins reports whether terminals disagree on a rune's width, because some join it to its neighbour.
-func joins(r rune) bool {
-	const firstTone, lastTone = 0x1f3fb, 0x1f3ff
-	return r >= firstTone && r <= lastTone || unicode.In(r, unicode.M, unicode.Cf, unicode.Regional_Indicator)
-}
-
-// glyphs yields what is shown of a text, with each width. Control characters become escapes such as \x1b.
-func glyphs(text string) iter.Seq2[rune, int] {
-	return func(yield func(rune, int) bool) {
-		if strings.ContainsFunc(text, func(r rune) bool { return r < ' ' || r > '~' }) {
-			text = norm.NFC.String(format.Printable(text))
-		}
-		for _, r := range text {
-			width := 1
-			if r > '~' {
-				width = widths.RuneWidth(r)
-			}
-			if width > 0 && (r <= '~' || !joins(r)) && !yield(r, width) {
-				return
-			}
-		}
+// runeWidth returns the columns that a rune of sanitized text takes: 1 or 2.
+func runeWidth(glyph rune) int {
+	if glyph >= firstWideRune && isWide(glyph) {
+		return 2
 	}
+	return 1
 }
 
-// Width returns the columns that a text takes.
-func Width(text string) (columns int) {
-	for _, width := range glyphs(text) {
-		columns += width
+// hasUncertainWidth reports whether a rune takes no column, or some terminals join it to its neighbour.
+func hasUncertainWidth(r rune) bool {
+	const firstSkinTone, lastSkinTone = 0x1f3fb, 0x1f3ff
+	isSkinTone := r >= firstSkinTone && r <= lastSkinTone
+	return isSkinTone || unicode.In(r, unicode.M, unicode.Cf, unicode.Regional_Indicator) || runeWidths.RuneWidth(r) == 0
+}
+
+func isPrintableASCII(text string) bool {
+	return !strings.ContainsFunc(text, func(r rune) bool { return r < ' ' || r > '~' })
+}
+
+// sanitize returns text as it is drawn. Control characters become escapes such as \x1b, and runes on whose width
+// terminals disagree are dropped.
+func sanitize(text string) string {
+	if isPrintableASCII(text) {
+		return text
 	}
-	return columns
+	return strings.Map(func(r rune) rune {
+		if r > '~' && hasUncertainWidth(r) {
+			return -1
+		}
+		return r
+	}, norm.NFC.String(format.Printable(text)))
 }
 
-// Wrap breaks text into lines, between words where it can.
+// Width returns the number of columns that text takes when it is drawn.
+func Width(text string) int {
+	if isPrintableASCII(text) {
+		return len(text)
+	}
+	return ansi.StringWidthWc(sanitize(text))
+}
+
+// TruncateStart shortens text to at most width columns, by replacing its start with an ellipsis.
+func TruncateStart(text string, width int) string {
+	text = sanitize(text)
+	excess := Width(text) - width
+	if excess <= 0 {
+		return text
+	}
+	shortened := ansi.TruncateLeftWc(text, excess+1, "…")
+	if Width(shortened) > width { // The cut fell inside a wide glyph.
+		shortened = ansi.TruncateLeftWc(text, excess+2, "…")
+	}
+	return shortened
+}
+
+// Wrap breaks text into lines of at most width columns. It breaks between words, and inside a word only if that is
+// longer than a line.
 func Wrap(text string, width int) (lines []string) {
-	var line []rune
-	used, lastSpace := 0, 0
-	for glyph, size := range glyphs(text) {
-		if used+size > width && len(line) > 0 {
-			cut := len(line)
-			if glyph != ' ' && lastSpace > cut/2 {
-				cut = lastSpace
-			}
-			lines, line = append(lines, strings.TrimRight(string(line[:cut]), " ")), line[cut:]
-			used, lastSpace = Width(string(line)), 0
-			if glyph == ' ' {
-				continue
-			}
-		}
-		line, used = append(line, glyph), used+size
-		if glyph == ' ' {
-			lastSpace = len(line)
-		}
+	for _, line := range format.Wrap(sanitize(text), width, width) {
+		lines = append(lines, strings.Split(ansi.HardwrapWc(line, width, true), "\n")...)
 	}
-	return append(lines, string(line))
+	return lines
 }

@@ -6,12 +6,14 @@ import (
 	"testing"
 
 	"github.com/kernelight/kernelight/fixtures/testenv"
+	"github.com/kernelight/kernelight/internal/stats"
 	"github.com/kernelight/kernelight/trace"
+	"github.com/kernelight/kernelight/trace/counter"
 )
 
 const runLength = 100_000
 
-// overlapping returns kernels in no order, and how many run in each nanosecond.
+// overlapping returns kernels on two streams in random order, and how many of them run in each nanosecond.
 func overlapping(seed uint64) (events []trace.Event, running [runLength]int) {
 	random := rand.New(rand.NewPCG(seed, 0))
 	for range 3000 {
@@ -33,119 +35,134 @@ func overlapping(seed uint64) (events []trace.Event, running [runLength]int) {
 	return events, running
 }
 
-func load(t *testing.T, events []trace.Event, order Order) *Sheet {
-	sheet, err := Load(t.Context(), testenv.Trace(t, nil, events), new(Namer), order)
+// streamBusyNS returns each column's busy time summed over all the rows of all lanes, and the number of those rows.
+func streamBusyNS(layout *Layout, axis Axis, columnCount int) (busyNS []int64, rows int64) {
+	busyNS = make([]int64, columnCount)
+	for _, lane := range layout.Lanes {
+		for _, row := range lane {
+			columns := make([]Column, columnCount)
+			row.Sample(axis, columns, nil)
+			for x, c := range columns {
+				busyNS[x] += c.BusyNS
+			}
+			rows++
+		}
+	}
+	return busyNS, rows
+}
+
+func load(t *testing.T, events []trace.Event, options LoadOptions) *Layout {
+	layout, err := Load(t.Context(), testenv.Trace(t, nil, events), new(LabelCache), options)
 	testenv.Must(t, err)
-	return sheet
+	return layout
 }
 
 func TestColumnsAgreeWithCountingByHand(t *testing.T) {
 	events, running := overlapping(1)
-	for _, budget := range []int{1 << 20, 1500} {
-		sheet := load(t, events, Order{To: runLength, Budget: budget})
-		if (sheet.Grain == 0) != (budget > len(events)) {
-			t.Fatalf("a budget of %d gives a grain of %d", budget, sheet.Grain)
+	for maxSpans, wantMerging := range map[int]bool{1 << 20: false, 1500: true} {
+		layout := load(t, events, LoadOptions{To: runLength, MaxSpans: maxSpans})
+		if got := layout.Resolution > 0; got != wantMerging {
+			t.Fatalf("with %d spans, merging is %v, want %v", maxSpans, got, wantMerging)
 		}
-		for _, width := range []int64{1, 7, 900, 20_000} {
-			axis, device, streams := Axis{
-				From:  5,
-				Width: width,
-			}, make(
-				[]Column,
-				min(4000, runLength/width-1),
-			), make(
-				[]int64,
-				4000,
-			)
-			sheet.Device.Sample(axis, device, nil)
-			rows := int64(0)
-			for _, lane := range sheet.Lanes {
-				for _, row := range lane {
-					columns := make([]Column, len(device))
-					row.Sample(axis, columns, nil)
-					for x, c := range columns {
-						streams[x] += c.BusyNS
-					}
-					rows++
+		for _, columnNS := range []int64{1, 7, 900, 20_000} {
+			axis := Axis{From: 5, ColumnNS: columnNS}
+			device := make([]Column, min(4000, runLength/columnNS-1))
+			layout.Device.Sample(axis, device, nil)
+			streams, rows := streamBusyNS(layout, axis, len(device))
+			for x, column := range device {
+				var wantBusy, wantTotal int64
+				for _, count := range running[axis.TimeAt(x):axis.TimeAt(x+1)] {
+					wantBusy += int64(min(count, 1))
+					wantTotal += int64(count)
 				}
-			}
-			for x, c := range device {
-				var busy, total int64
-				for _, n := range running[axis.At(x):axis.At(x+1)] {
-					busy, total = busy+int64(min(n, 1)), total+int64(n)
+				looksIdle := wantBusy > 0 && column.BusyNS == 0
+				if stats.Abs(column.BusyNS-wantBusy) > layout.Resolution || looksIdle {
+					t.Fatalf("%d spans, column %d of %d ns: the device is busy for %d ns, want %d",
+						maxSpans, x, columnNS, column.BusyNS, wantBusy)
 				}
-				if slack := sheet.Grain; max(c.BusyNS-busy, busy-c.BusyNS) > slack ||
-					max(streams[x]-total, total-streams[x]) > rows*slack ||
-					busy > 0 && c.BusyNS == 0 {
-					t.Fatalf(
-						"budget %d, column %d of %d ns: busy %d and %d in all, want %d and %d",
-						budget,
-						x,
-						width,
-						c.BusyNS,
-						streams[x],
-						busy,
-						total,
-					)
+				if stats.Abs(streams[x]-wantTotal) > rows*layout.Resolution {
+					t.Fatalf("%d spans, column %d of %d ns: the streams are busy for %d ns, want %d",
+						maxSpans, x, columnNS, streams[x], wantTotal)
 				}
 			}
 		}
 	}
 }
 
-func TestACoarseSheetKeepsItsBudgetAndItsLongEvents(t *testing.T) {
+func TestACoarseLayoutKeepsItsLimitAndItsLongEvents(t *testing.T) {
 	events, _ := overlapping(2)
-	sheet, spans, long := load(t, events, Order{To: runLength, Budget: 1000}), 0, 0
-	for _, lane := range sheet.Lanes {
+	layout := load(t, events, LoadOptions{To: runLength, MaxSpans: 1000})
+	spans := len(layout.Device.spans)
+	var gotLong, wantLong int
+	for _, lane := range layout.Lanes {
 		for _, row := range lane {
+			spans += len(row.spans)
 			for _, s := range row.spans {
-				spans++
-				if sheet.Labels[s.Label].Name == "long" && s.End-s.Start == 2500 {
-					long++
+				if layout.Labels[s.Label].Name == "long" && s.End-s.Start == 2500 {
+					gotLong++
 				}
 			}
 		}
 	}
 	for _, e := range events {
 		if e.Name == "long" {
-			long--
+			wantLong++
 		}
 	}
-	if spans+len(sheet.Device.spans) > 1000 || long != 0 {
-		t.Errorf("%d spans, and %d long events too many", spans, long)
+	if spans > 1000 {
+		t.Errorf("got %d spans, want at most 1000", spans)
 	}
-	if fine := load(t, events, Order{To: runLength, Budget: 1000, Coarsest: 20}); fine.Grain != 20 {
-		t.Errorf("the grain is %d", fine.Grain)
+	if gotLong != wantLong {
+		t.Errorf("%d long events are exact, want all %d", gotLong, wantLong)
+	}
+	if got := load(t, events, LoadOptions{To: runLength, MaxSpans: 1000, MaxResolution: 20}).Resolution; got != 20 {
+		t.Errorf("got a resolution of %d, want its limit of 20", got)
 	}
 }
 
-func TestCountersKeepPeaksAndRatesWhenThinned(t *testing.T) {
+func TestCountersKeepPeaksAndRatesWhenDownsampled(t *testing.T) {
 	var events []trace.Event
-	for i := range int64(3 * mostPoints) {
+	for i := range int64(3 * maxPoints) {
 		gauge := trace.Event{Kind: trace.Counter, Name: "queued", Start: 1000 + i*1000, Value: 1}
 		if i == 777 {
 			gauge.Value = 50
 		}
-		events = append(
-			events,
-			gauge,
-			trace.Event{
-				Kind:  trace.Counter,
-				Name:  "rail_r0_sent_bytes",
-				Start: gauge.Start,
-				Value: float64(i % 5000 * 2000),
-			},
-		) // reset once
+		total := trace.Event{Kind: trace.Counter, Name: "rail_r0_sent_bytes", Start: gauge.Start}
+		total.Value = float64(i % 5000 * 2000) // It is reset once.
+		events = append(events, gauge, total)
 	}
-	sheet := load(t, events, Order{To: 1e9, Budget: 1000})
-	gauge, total := sheet.Counter("queued"), sheet.Counter("rail_r0_sent_bytes")
-	if len(gauge.points) > mostPoints || gauge.Over(700e3, 800e3) != 50 || gauge.Over(900e3, 901e3) != 1 ||
-		!math.IsNaN(gauge.Over(0, 1000)) {
-		t.Errorf("%d points, with %v and %v", len(gauge.points), gauge.Over(700e3, 800e3), gauge.Over(900e3, 901e3))
+	layout := load(t, events, LoadOptions{To: 1e9, MaxSpans: 1000})
+	gauge := layout.Counter("queued")
+	if len(gauge.points) > maxPoints {
+		t.Errorf("got %d points, want at most %d", len(gauge.points), maxPoints)
 	}
-	for _, p := range [][2]int64{{100_100, 100_200}, {2e6, 6e6}} {
-		if rate := total.Over(p[0], p[1]); math.Abs(rate/2e9-1) > 0.01 || total.Rail() != "r0" {
-			t.Errorf("%s carries %g in %v", total.Rail(), rate, p)
+	if got := gauge.ValueIn(700e3, 800e3); got != 50 {
+		t.Errorf("got %v around the peak, want 50", got)
+	}
+	if got := gauge.ValueIn(900e3, 901e3); got != 1 {
+		t.Errorf("got %v after the peak, want 1", got)
+	}
+	if got := gauge.ValueIn(0, 1000); !math.IsNaN(got) {
+		t.Errorf("got %v before the first sample, want NaN", got)
+	}
+	total := layout.Counter("rail_r0_sent_bytes")
+	if got := total.Rail(); got != "r0" {
+		t.Errorf("got the rail %q, want r0", got)
+	}
+	for _, period := range [][2]int64{{100_100, 100_200}, {2e6, 6e6}} {
+		if got := total.ValueIn(period[0], period[1]); math.Abs(got/2e9-1) > 0.01 {
+			t.Errorf("got %g bytes a second in %v, want 2e9", got, period)
 		}
+	}
+}
+
+func TestAnUnknownCounterIsShownWithItsOwnUnitAndKind(t *testing.T) {
+	sample := counter.Source{}.DefinedEvent(counter.Definition{Measure: "swapped", Unit: counter.Bytes, Kind: counter.Total})
+	later := sample
+	later.Start = 1e9
+	later.Value = 5e6
+	series := load(t, []trace.Event{sample, later}, LoadOptions{To: 2e9, MaxSpans: 1000}).Counter("swapped")
+	if got := series.Format(series.ValueIn(0, 1e9)); got != "5.00 MB/s" {
+		t.Errorf("got %q, want 5.00 MB/s", got)
 	}
 }

@@ -4,59 +4,58 @@ import (
 	"cmp"
 	"context"
 	"maps"
-	"math"
 	"slices"
 
+	"github.com/kernelight/kernelight/internal/stats"
 	"github.com/kernelight/kernelight/trace"
 )
 
-// Measures is the device work within a range. An event that crosses an edge counts with its part inside.
-type Measures struct {
-	Count    int64
-	Bytes    int64 // of the copies that record a size
+// RangeStats sums the device work within a range of time. An event that crosses an edge counts with its part inside.
+type RangeStats struct {
+	Count int64
+	// Bytes is the size of the copies that record one.
+	Bytes int64
+	// BusyNS holds, by worker ID, the time in which the device ran anything. It lacks idle workers.
 	BusyNS   map[int32]int64
 	FamilyNS [FamilyCount]int64
-	Kernels  []Total // most time first
+	// Kernels is sorted by time, with the most first.
+	Kernels []KernelTotal
 }
 
-// Total sums the events of one short name.
-type Total struct {
+// KernelTotal is the number and the total time of the events that have one short name.
+type KernelTotal struct {
 	Label
 	Count, NS int64
 }
 
-// Measure streams through [from, to), one worker at a time.
-func Measure(ctx context.Context, reader *trace.Reader, namer *Namer, from, to int64) (*Measures, error) {
-	m, labels := &Measures{BusyNS: map[int32]int64{}}, newLabeller(namer)
-	var totals []Total
+// Measure sums the device work in [from, to). It reads one worker at a time, in bounded memory.
+func Measure(ctx context.Context, reader *trace.Reader, cache *LabelCache, from, to int64) (*RangeStats, error) {
+	result := &RangeStats{BusyNS: map[int32]int64{}}
+	labels := newLabelTable(cache)
+	var totals []KernelTotal // It is indexed by label id.
 	for _, worker := range reader.Workers() {
-		var busy int64
-		reached := from
-		q := queue{
-			release: func(e queued) { busy, reached = busy+max(e.end-max(e.start, reached), 0), max(reached, e.end) },
-		}
+		var busy stats.Union
+		queue := newEventQueue(func(e pendingEvent) { busy.Add(max(e.start, from), e.end) })
 		query := trace.Query{
-			Workers: []int32{
-				worker.ID,
-			},
+			Workers: []int32{worker.ID},
 			Kinds:   Stream.Kinds(),
 			Columns: trace.ColumnName | trace.ColumnBytes,
 			From:    trace.Some(from),
 			To:      trace.Some(to),
 		}
 		err := reader.Scan(ctx, query, func(b *trace.Batch) error {
-			q.advance(b.Horizon, false)
+			queue.Advance(b.Horizon)
 			labels.nextBatch()
 			for row, start := range b.Start {
-				e := queued{start: start, end: min(start+b.Duration[row], to), label: labels.of(b, row)}
+				e := pendingEvent{start: start, end: min(start+b.Duration[row], to), label: labels.idForRow(b, row)}
 				for len(totals) <= int(e.label) {
-					totals = append(totals, Total{Label: labels.all[len(totals)]})
+					totals = append(totals, KernelTotal{Label: labels.all[len(totals)]})
 				}
 				totals[e.label].Count++
 				totals[e.label].NS += e.end - max(start, from)
-				q.add(e)
+				queue.Add(e)
 				if b.Kind[row] == trace.Memcpy {
-					m.Bytes += b.Bytes[row].Or(0)
+					result.Bytes += b.Bytes[row].Or(0)
 				}
 			}
 			return nil
@@ -64,25 +63,29 @@ func Measure(ctx context.Context, reader *trace.Reader, namer *Namer, from, to i
 		if err != nil {
 			return nil, err
 		}
-		q.advance(math.MaxInt64, true)
-		if busy > 0 {
-			m.BusyNS[worker.ID] = busy
+		queue.Finish()
+		if busy.Length > 0 {
+			result.BusyNS[worker.ID] = busy.Length
 		}
 	}
-	m.sum(totals)
-	return m, nil
+	result.addTotals(totals)
+	return result, nil
 }
 
-func (m *Measures) sum(totals []Total) {
-	byShort := map[string]Total{}
-	for _, t := range totals {
-		if t.Count > 0 {
-			m.Count, m.FamilyNS[t.Class] = m.Count+t.Count, m.FamilyNS[t.Class]+t.NS
-			byShort[t.Short] = Total{t.Label, byShort[t.Short].Count + t.Count, byShort[t.Short].NS + t.NS}
+// addTotals fills in Count, FamilyNS and Kernels from the totals of each full name.
+func (s *RangeStats) addTotals(totals []KernelTotal) {
+	byShortName := map[string]KernelTotal{}
+	for _, total := range totals {
+		if total.Count == 0 {
+			continue
 		}
+		s.Count += total.Count
+		s.FamilyNS[total.Class] += total.NS
+		total.Count += byShortName[total.Short].Count
+		total.NS += byShortName[total.Short].NS
+		byShortName[total.Short] = total
 	}
-	m.Kernels = slices.SortedFunc(
-		maps.Values(byShort),
-		func(a, b Total) int { return cmp.Or(cmp.Compare(b.NS, a.NS), cmp.Compare(a.Short, b.Short)) },
-	)
+	s.Kernels = slices.SortedFunc(maps.Values(byShortName), func(a, b KernelTotal) int {
+		return cmp.Or(cmp.Compare(b.NS, a.NS), cmp.Compare(a.Short, b.Short))
+	})
 }

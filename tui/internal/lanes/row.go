@@ -1,49 +1,62 @@
 package lanes
 
-import "math"
+import (
+	"math"
+	"slices"
+)
 
-// Span is an event, or a run of events too short to tell apart. It holds no pointer, so the collector never scans it.
+// Span is one event, or several short ones that have been merged. It holds no pointer, so the garbage collector never
+// scans it.
 type Span struct {
 	Start, End int64
-	Label      int32  // in Sheet.Labels; 0 for a run
-	idle       uint16 // the part of a run that lies between its events, of wholly
-	Class      Class
-	IsRun      bool
+	// Label is an index into Layout.Labels. It is 0 for a merged span.
+	Label int32
+	// idleShare is the part of a merged span that lies between its events, in units of 1/idleScale.
+	idleShare uint16
+	Class     Class
+	IsMerged  bool
 }
 
-const wholly = math.MaxUint16
+const idleScale = math.MaxUint16
 
-func (s *Span) busy() int64 { return s.busyOf(s.End - s.Start) }
+// busyNS returns the time in the span during which an event ran.
+func (s *Span) busyNS() int64 { return s.busyWithin(s.End - s.Start) }
 
-func (s *Span) busyOf(length int64) int64 {
-	if s.idle == 0 {
+// busyWithin estimates the busy time in a piece of the span that has the given length.
+func (s *Span) busyWithin(length int64) int64 {
+	if s.idleShare == 0 {
 		return length
 	}
-	return max(length-int64(float64(length)*float64(s.idle)/wholly), 1)
+	return max(length-int64(float64(length)*float64(s.idleShare)/idleScale), 1)
 }
 
-type byClass [classCount]int64
+// timeByClass holds nanoseconds for each class.
+type timeByClass [classCount]int64
 
-func (t *byClass) sum() (total int64, most Class) {
+// sum returns the total time, and the class that has the most.
+func (t *timeByClass) sum() (total int64, busiest Class) {
 	for class, nanoseconds := range t {
 		total += nanoseconds
-		if nanoseconds > t[most] {
-			most = Class(class)
+		if nanoseconds > t[busiest] {
+			busiest = Class(class)
 		}
 	}
-	return total, most
+	return total, busiest
 }
 
-// stride is the most spans that a sum has to visit at either end.
-const stride = 16
+// prefixSumStride is the number of spans between two prefix sums. Summing any range of spans then visits fewer than
+// this many at either end.
+const prefixSumStride = 16
 
-// Row is spans that do not overlap, in order.
+// Row is a sequence of spans that do not overlap, in time order.
 type Row struct {
-	spans  []Span
-	before []byClass // the busy time ahead of every stride-th span
+	spans []Span
+	// prefixSums[i] is the busy time of the first i*prefixSumStride spans. It is nil for a short row.
+	prefixSums []timeByClass
 }
 
-// NewRow takes spans in order of their starts, and cuts short any that the next overlaps.
+// NewRow makes a row from spans that are in order of their starts. It shortens any span that the next one overlaps.
+// It takes over the slice.
 func NewRow(spans []Span) *Row {
 	kept := spans[:0]
 	for i, s := range spans {
@@ -56,21 +69,22 @@ func NewRow(spans []Span) *Row {
 		}
 	}
 	r := &Row{spans: kept}
-	var total byClass
-	if len(kept) > 2*stride {
-		r.before = make([]byClass, len(kept)/stride+1)
-		for i := range len(kept) / stride * stride {
-			total[kept[i].Class] += kept[i].busy()
-			if i%stride == stride-1 {
-				r.before[i/stride+1] = total
+	var total timeByClass
+	if len(kept) > 2*prefixSumStride {
+		r.prefixSums = make([]timeByClass, len(kept)/prefixSumStride+1)
+		for i := range len(kept) / prefixSumStride * prefixSumStride {
+			total[kept[i].Class] += kept[i].busyNS()
+			if i%prefixSumStride == prefixSumStride-1 {
+				r.prefixSums[i/prefixSumStride+1] = total
 			}
 		}
 	}
 	return r
 }
 
-// after returns the first span from the given one on that ends after a moment. It gallops, since the answer is mostly near.
-func (r *Row) after(moment int64, from int) int {
+// firstEndingAfter returns the index of the first span, from the given index on, that ends after a moment.
+// It searches in growing steps, because the answer is usually near.
+func (r *Row) firstEndingAfter(moment int64, from int) int {
 	low, high := from, from
 	for step := 1; high < len(r.spans) && r.spans[high].End <= moment; step *= 2 {
 		low, high = high+1, high+step
@@ -87,116 +101,129 @@ func (r *Row) after(moment int64, from int) int {
 
 // First returns the first span that overlaps [from, to), or nil.
 func (r *Row) First(from, to int64) *Span {
-	if i := r.after(from, 0); i < len(r.spans) && r.spans[i].Start < to {
+	if i := r.firstEndingAfter(from, 0); i < len(r.spans) && r.spans[i].Start < to {
 		return &r.spans[i]
 	}
 	return nil
 }
 
-// Column is what a row holds in one column of the screen.
+// Column summarizes what a row holds in one column of the screen.
 type Column struct {
 	BusyNS int64
-	Class  Class // that takes most of that time
-	// Bar is the event that fills the column, if one is that long.
+	// Class is the class of Bar, or else the class that takes most of the busy time.
+	Class Class
+	// Bar is the event that covers the column's middle, if that event is at least a column long.
 	Bar *Span
-	// IsFringe is set if it holds only the end of a bar in the next column.
-	IsFringe bool
-	// Unwanted is set if the column is known to hold none of the labels that were asked for.
-	Unwanted bool
+	// IsBarEdge is set if the column holds only the edge of a bar that is drawn in the next column.
+	IsBarEdge bool
+	// HasNoMatch is set if the column is known to hold none of the labels that are being searched for.
+	HasNoMatch bool
 }
 
-// Axis divides time into columns.
-type Axis struct{ From, Width int64 }
+// Axis maps the screen's columns to time. Column 0 begins at From, and each column lasts ColumnNS.
+type Axis struct{ From, ColumnNS int64 }
 
-// At returns when a column begins. Beside a run of decades, that may be beyond what can be counted.
-func (a Axis) At(column int) int64 {
+// TimeAt returns the time at which a column begins. It saturates, because next to a trace that spans decades the time
+// could overflow.
+func (a Axis) TimeAt(column int) int64 {
 	const end = 1<<62 + 1<<61
-	if rough := float64(a.From) + float64(column)*float64(a.Width); rough >= end || rough <= -end {
+	if rough := float64(a.From) + float64(column)*float64(a.ColumnNS); rough >= end || rough <= -end {
 		return int64(math.Copysign(end, rough))
 	}
-	return a.From + int64(column)*a.Width
+	return a.From + int64(column)*a.ColumnNS
 }
 
-// Column returns where a moment falls, which may be far off the screen.
-func (a Axis) Column(moment int64) int {
-	const far = 1 << 30
+// ColumnAt returns the column in which a moment falls. That may be negative, or far beyond the screen.
+func (a Axis) ColumnAt(moment int64) int {
+	const maxColumn = 1 << 30
 	offset := moment - a.From
 	if offset < 0 {
-		offset -= a.Width - 1
+		offset -= a.ColumnNS - 1
 	}
-	return int(min(max(offset/a.Width, -far), far))
+	return int(min(max(offset/a.ColumnNS, -maxColumn), maxColumn))
 }
 
-// Sample fills those columns that are still empty. Its cost follows their number,
-// and only the logarithm of the row's length. wanted, if not nil, marks labels.
-func (r *Row) Sample(axis Axis, columns []Column, wanted []bool) {
+// Sample summarizes the row into those columns that are still empty. Its cost depends on the number of columns, and
+// only on the logarithm of the row's length. matches, if it is not nil, marks the labels that are being searched for.
+func (r *Row) Sample(axis Axis, columns []Column, matches []bool) {
 	first := 0
 	for x := 0; x < len(columns); x++ {
 		if columns[x].BusyNS > 0 {
 			continue
 		}
-		from, to := axis.At(x), axis.At(x+1)
-		first = r.after(from, first)
+		from, to := axis.TimeAt(x), axis.TimeAt(x+1)
+		first = r.firstEndingAfter(from, first)
 		if first == len(r.spans) {
 			return
 		}
 		if start := r.spans[first].Start; start >= to {
-			x = axis.Column(start) - 1
+			x = axis.ColumnAt(start) - 1
 			continue
 		}
-		last := r.after(to-1, first)
+		last := r.firstEndingAfter(to-1, first)
 		if last == len(r.spans) || r.spans[last].Start >= to {
 			last--
 		}
-		columns[x], first = r.column(first, last, from, to, wanted), last
+		columns[x] = r.summarize(first, last, from, to, matches)
+		first = last
 	}
 }
 
-func (r *Row) column(first, last int, from, to int64, wanted []bool) (c Column) {
-	var times byClass
-	for _, i := range []int{first, last}[:min(last-first+1, 2)] {
-		s := &r.spans[i]
-		times[s.Class] += s.busyOf(min(s.End, to) - max(s.Start, from))
-		if middle := from + (to-from)/2; !s.IsRun && s.End-s.Start >= to-from && s.Start <= middle && middle < s.End {
+// summarize returns the column for the time [from, to), which overlaps the spans from index first to index last.
+func (r *Row) summarize(first, last int, from, to int64, matches []bool) (c Column) {
+	var times timeByClass
+	width := to - from
+	middle := from + width/2
+	addEdgeSpan := func(s *Span) {
+		times[s.Class] += s.busyWithin(min(s.End, to) - max(s.Start, from))
+		if !s.IsMerged && s.End-s.Start >= width && s.Start <= middle && middle < s.End {
 			c.Bar = s
 		}
 	}
-	c.IsFringe = c.Bar == nil && first == last && !r.spans[first].IsRun &&
-		r.spans[first].End-r.spans[first].Start >= 2*(to-from)
-	r.addBetween(&times, first+1, last)
+	firstSpan := &r.spans[first]
+	addEdgeSpan(firstSpan)
+	if last > first {
+		addEdgeSpan(&r.spans[last])
+		r.addTimes(&times, first+1, last)
+	} else {
+		c.IsBarEdge = c.Bar == nil && !firstSpan.IsMerged && firstSpan.End-firstSpan.Start >= 2*width
+	}
 	c.BusyNS, c.Class = times.sum()
 	if c.Bar != nil {
 		c.Class = c.Bar.Class
 	}
-	const mostSearched = 4 * stride
-	c.Unwanted = wanted != nil && last-first < mostSearched
-	for i := first; c.Unwanted && i <= last; i++ {
-		c.Unwanted = !r.spans[i].IsRun && !wanted[r.spans[i].Label]
+	const maxSpansSearched = 4 * prefixSumStride // Searching more would make a frame's cost depend on the events.
+	if matches != nil && last-first < maxSpansSearched {
+		mayMatch := func(s Span) bool { return s.IsMerged || matches[s.Label] }
+		c.HasNoMatch = !slices.ContainsFunc(r.spans[first:last+1], mayMatch)
 	}
 	return c
 }
 
-func (r *Row) addBetween(times *byClass, from, to int) {
+// addTimes adds the busy times of the spans with indexes in [from, to), using the prefix sums where it can.
+func (r *Row) addTimes(times *timeByClass, from, to int) {
 	add := func(from, to int) {
 		for i := from; i < to; i++ {
-			times[r.spans[i].Class] += r.spans[i].busy()
+			times[r.spans[i].Class] += r.spans[i].busyNS()
 		}
 	}
-	low, high := (from+stride-1)/stride, to/stride
-	if r.before == nil || low >= high {
+	low := (from + prefixSumStride - 1) / prefixSumStride
+	high := to / prefixSumStride
+	if r.prefixSums == nil || low >= high {
 		add(from, to)
 		return
 	}
-	add(from, low*stride)
-	add(high*stride, to)
+	add(from, low*prefixSumStride)
+	add(high*prefixSumStride, to)
 	for class := range times {
-		times[class] += r.before[high][class] - r.before[low][class]
+		times[class] += r.prefixSums[high][class] - r.prefixSums[low][class]
 	}
 }
 
-// Blend fills columns with the mean of several rows, each in the class of the busiest.
-func Blend(rows []*Row, axis Axis, columns []Column) {
-	one, times := make([]Column, len(columns)), make([]byClass, len(columns))
+// SampleMean fills columns with the mean busy time of several rows. Each column gets the class that is busiest overall.
+func SampleMean(rows []*Row, axis Axis, columns []Column) {
+	one := make([]Column, len(columns))
+	times := make([]timeByClass, len(columns))
 	for _, row := range rows {
 		clear(one)
 		row.Sample(axis, one, nil)

@@ -6,130 +6,146 @@ import (
 	"errors"
 	"math"
 	"strings"
+	"time"
 
 	"github.com/kernelight/kernelight/trace"
 )
 
-// Search chooses events for Seek. Its zero fields mean any.
+// Search says which events Seek may return. A field with its zero value allows any event.
 type Search struct {
-	Workers []int32
-	Kinds   []trace.Kind
-	Lane    Key
-	Name    func(kind trace.Kind, name string) bool
-	// Times, if set, chooses by start and end.
-	Times func(start, end int64) bool
-	// From and To bound the events' starts, and must be set.
+	Workers    []int32
+	Kinds      []trace.Kind
+	Lane       Key
+	MatchName  func(kind trace.Kind, name string) bool
+	MatchTimes func(start, end int64) bool
+	// From and To bound the events' starts. They must be set.
 	From, To int64
-	// Beyond, if set, is the event to go on from.
-	Beyond   *trace.Event
+	// After, if set, is the event from which to continue, in the search's direction.
+	After    *trace.Event
 	Backward bool
 }
 
-var errSettled = errors.New("no later batch can hold an earlier event")
+// errFound stops a forward scan once no later batch can hold an earlier match.
+var errFound = errors.New("no later batch can hold an earlier event")
 
-// inOrder is the order in which Seek steps through events.
-func inOrder(a, b *trace.Event) int {
+// compareEvents defines the order in which Seek steps through events: by start, and then an enclosing event first.
+func compareEvents(a, b *trace.Event) int {
 	return cmp.Or(
-		cmp.Compare(
-			a.Start,
-			b.Start,
-		),
+		cmp.Compare(a.Start, b.Start),
 		cmp.Compare(b.Duration, a.Duration),
 		cmp.Compare(a.Worker, b.Worker),
 		cmp.Compare(b.Kind, a.Kind),
-		cmp.Compare(
-			a.Stream.Or(-1),
-			b.Stream.Or(-1),
-		),
+		cmp.Compare(a.Stream.Or(-1), b.Stream.Or(-1)),
 		cmp.Compare(a.Thread.Or(-1), b.Thread.Or(-1)),
 		strings.Compare(a.Name, b.Name),
 	)
 }
 
-// Seek returns the first chosen event with all its columns, or the last if Backward. It is nil if there is none.
-// It reads the trace and not a sheet, so it finds what a run hides.
+// searchColumns are the columns that matching and ordering events need.
+const searchColumns = trace.ColumnName | trace.ColumnStream | trace.ColumnThread
+
+// Seek returns the first matching event with all its columns, or the last one if Backward is set. It returns nil if
+// there is none. It reads the trace and not a layout, so it also finds events that have been merged.
 func Seek(ctx context.Context, reader *trace.Reader, s Search) (found *trace.Event, err error) {
 	if s.Kinds == nil {
 		s.Kinds = eventKinds
 	}
-	if s.Beyond != nil && s.Backward {
-		s.To = min(s.To, s.Beyond.Start+1)
-	} else if s.Beyond != nil {
-		s.From = max(s.From, s.Beyond.Start)
-	}
-	if !s.Backward {
-		found, err = s.scan(ctx, reader, trace.ColumnName|trace.ColumnStream|trace.ColumnThread)
-	}
-	// A scan only goes forward, so going back takes ever longer stretches.
-	for first, reach := s.From, int64(1e6); s.Backward && s.To > first && found == nil && err == nil; reach = min(reach, math.MaxInt64/16) * 16 {
-		s.From = s.To - min(reach, s.To-first)
-		found, err = s.scan(ctx, reader, trace.ColumnName|trace.ColumnStream|trace.ColumnThread)
-		s.To = s.From
+	if s.Backward {
+		if s.After != nil {
+			s.To = min(s.To, s.After.Start+1)
+		}
+		found, err = s.findLast(ctx, reader)
+	} else {
+		if s.After != nil {
+			s.From = max(s.From, s.After.Start)
+		}
+		found, err = s.findNearest(ctx, reader, searchColumns)
 	}
 	if found == nil || err != nil {
 		return nil, err
 	}
-	s.Workers, s.Kinds, s.From, s.To = []int32{found.Worker}, []trace.Kind{found.Kind}, found.Start, found.Start+1
-	return s.scan(ctx, reader, trace.AllColumns)
+	// Read that one event again, with all its columns.
+	s.Workers = []int32{found.Worker}
+	s.Kinds = []trace.Kind{found.Kind}
+	s.From, s.To = found.Start, found.Start+1
+	return s.findNearest(ctx, reader, trace.AllColumns)
 }
 
-func (s *Search) scan(
-	ctx context.Context,
-	reader *trace.Reader,
-	columns trace.Columns,
-) (found *trace.Event, err error) {
+// findLast returns the last matching event, or nil. A scan only goes forward, so it scans ever longer ranges back
+// from the end.
+func (s *Search) findLast(ctx context.Context, reader *trace.Reader) (found *trace.Event, err error) {
+	const growthFactor = 16
+	part := *s
+	length := int64(time.Millisecond)
+	for part.To > s.From && found == nil && err == nil {
+		part.From = part.To - min(length, part.To-s.From)
+		found, err = part.findNearest(ctx, reader, searchColumns)
+		part.To = part.From
+		length = min(length, math.MaxInt64/growthFactor) * growthFactor
+	}
+	return found, err
+}
+
+// findNearest scans [From, To) once, and returns the matching event that comes first in the search's direction.
+func (s *Search) findNearest(ctx context.Context, reader *trace.Reader, columns trace.Columns) (*trace.Event, error) {
 	direction := 1
 	if s.Backward {
 		direction = -1
 	}
 	query := trace.Query{
-		Workers: s.Workers,
-		Kinds:   s.Kinds,
-		Columns: columns,
-		From:    trace.Some(s.From),
-		To:      trace.Some(s.To),
+		Workers: s.Workers, Kinds: s.Kinds, Columns: columns, From: trace.Some(s.From), To: trace.Some(s.To),
 	}
-	err = reader.Scan(ctx, query, func(b *trace.Batch) error {
-		if found != nil && !s.Backward && b.Horizon > found.Start {
-			return errSettled
+	var nearest trace.Event
+	found := false
+	err := reader.Scan(ctx, query, func(b *trace.Batch) error {
+		if found && !s.Backward && b.Horizon > nearest.Start {
+			return errFound
 		}
-		named := map[[2]int32]bool{}
+		nameMatches := map[nameInBatch]bool{}
 		for row, start := range b.Start {
-			if start < s.From || found != nil && direction*cmp.Compare(start, found.Start) > 0 ||
-				!s.chooses(b, row, named) {
+			isFarther := found && direction*cmp.Compare(start, nearest.Start) > 0
+			if start < s.From || isFarther || !s.matchesRow(b, row, nameMatches) {
 				continue
 			}
 			e := b.Event(row)
-			if (s.Beyond == nil || direction*inOrder(&e, s.Beyond) > 0) &&
-				(found == nil || direction*inOrder(&e, found) < 0) {
-				if found == nil {
-					found = new(trace.Event)
-				}
-				*found = e
+			isAhead := s.After == nil || direction*compareEvents(&e, s.After) > 0
+			if isAhead && (!found || direction*compareEvents(&e, &nearest) < 0) {
+				nearest = e
+				found = true
 			}
 		}
 		return nil
 	})
-	if errors.Is(err, errSettled) {
+	if errors.Is(err, errFound) {
 		err = nil
 	}
-	return found, err
+	if !found {
+		return nil, err
+	}
+	return &nearest, err
 }
 
-func (s *Search) chooses(b *trace.Batch, row int, named map[[2]int32]bool) bool {
+// nameInBatch identifies a kind and a name by the name's position in one batch's dictionary.
+type nameInBatch struct {
+	kind trace.Kind
+	id   int32
+}
+
+// matchesRow reports whether an event has the wanted lane, times and name. nameMatches caches the result for each name.
+func (s *Search) matchesRow(b *trace.Batch, row int, nameMatches map[nameInBatch]bool) bool {
 	switch {
 	case s.Lane != Key{} && KeyOf(b.Kind[row], b.Stream[row], b.Thread[row]) != s.Lane:
 		return false
-	case s.Times != nil && !s.Times(b.Start[row], b.Start[row]+max(b.Duration[row], 1)):
+	case s.MatchTimes != nil && !s.MatchTimes(b.Start[row], b.Start[row]+max(b.Duration[row], 1)):
 		return false
-	case s.Name == nil:
+	case s.MatchName == nil:
 		return true
 	}
-	key := [2]int32{int32(b.Kind[row]), b.Name.IDs[row]}
-	chosen, known := named[key]
+	key := nameInBatch{b.Kind[row], b.Name.IDs[row]}
+	matches, known := nameMatches[key]
 	if !known {
-		chosen = s.Name(b.Kind[row], b.Name.At(row))
-		named[key] = chosen
+		matches = s.MatchName(b.Kind[row], b.Name.At(row))
+		nameMatches[key] = matches
 	}
-	return chosen
+	return matches
 }
