@@ -53,7 +53,12 @@ func encodeSegment(batch *Batch, dir string, index segmentIndex, codec ipc.Optio
 	builder := newRecordBuilder(batch, stored, &metadata)
 
 	var out appendOnlyFile
-	writer, err := ipc.NewFileWriter(&out, ipc.WithSchema(builder.schema), ipc.WithAllocator(arrowfile.PooledAllocator), codec)
+	writer, err := ipc.NewFileWriter(
+		&out,
+		ipc.WithSchema(builder.schema),
+		ipc.WithAllocator(arrowfile.PooledAllocator),
+		codec,
+	)
 	if err != nil {
 		return nil, index, err
 	}

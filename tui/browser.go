@@ -186,7 +186,9 @@ func (b *browser) Notify(message string) { b.message = statusMessage{text: messa
 func (b *browser) OpenPrompt(prompt *ui.Prompt) { b.prompt = prompt }
 
 // OpenPager shows facts in place of the current tab, until a key closes them.
-func (b *browser) OpenPager(title string, facts ui.Facts) { b.pager = &ui.Pager{Title: title, Facts: facts} }
+func (b *browser) OpenPager(title string, facts ui.Facts) {
+	b.pager = &ui.Pager{Title: title, Facts: facts}
+}
 
 // ShowEvidence switches to the timeline, and goes to a finding's evidence.
 func (b *browser) ShowEvidence(findingID string, evidence *finding.Evidence) {

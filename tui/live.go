@@ -138,7 +138,12 @@ func (r *refresh) loadDetails(ctx context.Context) error {
 // the view is paused.
 func (r *refresh) loadRoughOverviews(ctx context.Context) error {
 	for _, worker := range r.data.Workers {
-		options := lanes.LoadOptions{Worker: worker.ID, From: model.AllTime.From, To: r.data.To, MaxSpans: roughOverviewSpans}
+		options := lanes.LoadOptions{
+			Worker:   worker.ID,
+			From:     model.AllTime.From,
+			To:       r.data.To,
+			MaxSpans: roughOverviewSpans,
+		}
 		layout, err := lanes.Load(ctx, r.data.Reader, r.labels, options)
 		if err != nil {
 			return err

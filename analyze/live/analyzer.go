@@ -208,15 +208,15 @@ func (a *RollingAnalyzer) countSteps(now time.Time, inspection *inspect.Inspecti
 			if step.Partial || step.StartNS < rank.countedUntilNS {
 				continue
 			}
-			span := trace.StepSpan{StartNS: step.StartNS, EndNS: step.EndNS, Tokens: step.Tokens}
 			baseline := rank.baselineFor(step.Phase)
-			if usualNS, isSlow := baseline.isSlow(span, worker.DeviceType, a.options.SlowStepFactor); isSlow {
+			usualNS, isSlow := baseline.isSlow(step.StepSpan, worker.DeviceType, a.options.SlowStepFactor)
+			if isSlow {
 				slow := &slowStep{StepTime: step, worker: worker.ID, workerLabel: summary.Label, usualNS: usualNS}
 				if slowest == nil || slow.ownTimeNS() > slowest.ownTimeNS() {
 					slowest = slow
 				}
 			}
-			baseline.add(span)
+			baseline.add(step.StepSpan)
 			rank.addToTotals(step)
 		}
 	}
@@ -260,7 +260,7 @@ func (r *rankState) baselineFor(phase string) *stepBaseline {
 func (r *rankState) addToTotals(step inspect.StepTime) {
 	phase := r.Phases[step.Phase]
 	phase.Steps++
-	phase.LengthNS += step.EndNS - step.StartNS
+	phase.LengthNS += step.DurationNS()
 	r.Phases[step.Phase] = phase
 	r.ComputeNS += step.ComputeNS
 	r.WaitNS += step.WaitNS

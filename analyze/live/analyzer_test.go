@@ -100,7 +100,10 @@ func TestASlowStepIsReportedOnce(t *testing.T) {
 			length = int64(200 * time.Millisecond)
 		}
 		for _, kind := range []trace.Kind{trace.Step, trace.Kernel} {
-			events = append(events, trace.Event{Kind: kind, Name: "k", Start: start, Duration: length, Thread: trace.Some(1)})
+			events = append(
+				events,
+				trace.Event{Kind: kind, Name: "k", Start: start, Duration: length, Thread: trace.Some(1)},
+			)
 		}
 		start += length + 1000
 	}

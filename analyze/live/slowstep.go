@@ -69,7 +69,7 @@ type slowStep struct {
 }
 
 // ownTimeNS returns the step's length without its waiting for other ranks. It is greatest on the straggler.
-func (s *slowStep) ownTimeNS() int64 { return s.EndNS - s.StartNS - s.WaitNS }
+func (s *slowStep) ownTimeNS() int64 { return s.DurationNS() - s.WaitNS }
 
 // alert describes the slow step for the user.
 func (s *slowStep) alert() Alert {
@@ -78,7 +78,7 @@ func (s *slowStep) alert() Alert {
 		Severity: finding.Warning,
 		Summary: fmt.Sprintf("A %s of %s took %s, while 90%% of such steps take under %s.",
 			strings.TrimSpace(s.Phase+" step"), s.workerLabel,
-			format.Duration(s.EndNS-s.StartNS), format.Duration(s.usualNS)),
+			format.Duration(s.DurationNS()), format.Duration(s.usualNS)),
 		Evidence: []finding.Evidence{{
 			Text: fmt.Sprintf("It computed for %s, and waited %s for other ranks.",
 				format.Duration(s.ComputeNS), format.Duration(s.WaitNS)),

@@ -30,12 +30,17 @@ func watchCommand(out *console.Console) *cobra.Command {
 		Use:   "watch [PID...]",
 		Short: "Stay attached: serve metrics, and save a trace when something goes wrong",
 		Long: `Stay attached to the workers, and to any that start later. Serve the metrics of each rail,
+
 pipeline stage and rank to Prometheus. Keep the last seconds, and save them as a trace when a
+
 rule of diagnose matches a log, a step is far slower than usual, an engine hangs, a worker is
+
 lost, or you ask. By default, a CUDA worker's kernels are recorded only for 3 s after such an
+
 alarm; see --kernels.
 
 It follows the logs of containers and pods, and whatever a worker prints to a file.
+
 --logs adds files on this machine, such as a client's.`,
 		Example: `  kernelight watch -o incidents/
   kernelight watch --ssh 'n[41-54]' --container sglang --kernels 5s --logs client.log`,
@@ -88,6 +93,7 @@ func addWatchRecordingFlags(command *cobra.Command, options *watch.Options) {
 	}}, "kernels", "When to record kernels: auto (CUDA workers for 3 s after an alarm), always, never, "+
 		"5s (in each minute) or 5s/10m")
 	flags.StringArrayVar(&options.Logs, "logs", nil, "Also follow each `LOG...`: a file, a directory, or -")
+	addEncodingFlag(command, &options.Encoding)
 	addRulesFlag(command, &options.Rules)
 	parseDuration := durationFlag(&options.Duration, 0).parse
 	flags.VarP(&parsedFlag{kind: "duration", parse: parseDuration}, "duration", "d", "Stop after this long")
@@ -109,7 +115,11 @@ func addWatchSavingFlags(command *cobra.Command, options *watch.Options) {
 		}
 		return nil
 	}}, "slow-step", "Save when a step takes N times as long as usual")
-	flags.Var(durationFlag(&options.Cooldown, 5*time.Minute), "cooldown", "Save for the same finding at most this often")
+	flags.Var(
+		durationFlag(&options.Cooldown, 5*time.Minute),
+		"cooldown",
+		"Save for the same finding at most this often",
+	)
 	options.MaxDiskBytes = 2e9
 	flags.Var(&parsedFlag{kind: "SIZE", text: "2GB", parse: func(text string) error {
 		bytes, err := humanize.ParseBytes(text)

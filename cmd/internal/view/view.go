@@ -33,7 +33,7 @@ type Options struct {
 	Keep time.Duration
 	// Collectives matches the names of kernels to treat as collectives, besides the known ones.
 	Collectives []*regexp.Regexp
-	// Encoding names the character encoding of input files that are not UTF-8.
+	// Encoding names the character encoding of input files and logs that are not UTF-8.
 	Encoding string
 	// Logs names the logs that go with the trace.
 	Logs diagnose.Options
@@ -82,6 +82,7 @@ func (o Options) browse(ctx context.Context, out *console.Console, browser tui.O
 	if os.Getenv("GOMEMLIMIT") == "" {
 		debug.SetMemoryLimit(softMemoryLimit)
 	}
+	o.Logs.Encoding = o.Encoding
 	logs, _, err := o.Logs.OrOwn(o.inputs)
 	if err != nil {
 		return err

@@ -47,7 +47,8 @@ func socketOwner(from, to netip.AddrPort) (uid int, found bool) {
 		overIPv6, _ := proc.NetTCP6() //nolint:staticcheck // See above.
 		for _, socket := range slices.Concat(overIPv4, overIPv6) {
 			isOpen := socket.Inode != 0 // A socket that its process has closed is listed as root's.
-			if isOpen && isEndpoint(from, socket.LocalAddr, socket.LocalPort) && isEndpoint(to, socket.RemAddr, socket.RemPort) {
+			if isOpen && isEndpoint(from, socket.LocalAddr, socket.LocalPort) &&
+				isEndpoint(to, socket.RemAddr, socket.RemPort) {
 				return int(socket.UID), true
 			}
 		}

@@ -20,6 +20,7 @@ import (
 	"github.com/kernelight/kernelight/cmd/internal/diagnose"
 	"github.com/kernelight/kernelight/collector"
 	"github.com/kernelight/kernelight/internal/finding"
+	"github.com/kernelight/kernelight/internal/textio"
 )
 
 // These limits bound the memory for logs, and the time that the rules take on them.
@@ -44,6 +45,7 @@ type logWatcher struct {
 	ctx context.Context
 	// paths lists the local files and directories to follow.
 	paths     []string
+	encoding  string
 	files     collector.Tail
 	diagnoser *analyze.Diagnoser
 
@@ -57,14 +59,18 @@ type logWatcher struct {
 }
 
 // newLogWatcher starts following files, directories, pipes and "-" from their current ends.
-// rules lists files of extra rules.
-func newLogWatcher(ctx context.Context, paths, rules []string) (*logWatcher, error) {
+// rules lists files of extra rules, and encoding names the logs' encoding if it is not UTF-8.
+func newLogWatcher(ctx context.Context, paths, rules []string, encoding string) (*logWatcher, error) {
+	if err := textio.CheckEncoding(encoding); err != nil {
+		return nil, err
+	}
 	diagnoser, err := analyze.NewDiagnoser(ctx, rules...)
 	if err != nil {
 		return nil, err
 	}
 	w := &logWatcher{
 		ctx:        context.WithoutCancel(ctx),
+		encoding:   encoding,
 		diagnoser:  diagnoser,
 		tails:      map[string]*logTail{},
 		localFiles: map[string]bool{},
@@ -167,7 +173,7 @@ func (w *logWatcher) append(name string, text []byte) {
 		if len(w.tails) == maxLogs {
 			return
 		}
-		tail = &logTail{}
+		tail, _ = newLogTail(w.encoding) // newLogWatcher has checked the encoding.
 		w.tails[name] = tail
 	}
 	tail.grewAt = time.Now()
@@ -231,7 +237,7 @@ func (w *logWatcher) copyTailsIfChanged(cutoff time.Time) map[string]logTail {
 
 // isKnownCause reports whether a finding comes from a rule, and does not just say that a log was not understood.
 func isKnownCause(f finding.Finding) bool {
-	return f.ID != "unknown-cause" && f.ID != analyze.LogNotRead && f.ID != analyze.MaskedError
+	return f.ID != analyze.UnknownCause && f.ID != analyze.LogNotRead && f.ID != analyze.MaskedError
 }
 
 // diagnoserFor returns the watcher's diagnoser after it has read the given logs and no others.

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 	"time"
+	"unicode/utf16"
 
 	"github.com/kernelight/kernelight/fixtures/testenv"
 )
@@ -25,7 +26,7 @@ func TestSavedLogsHoldNoPromptHoweverTheyArrive(t *testing.T) {
 		"begun in reported lines": {failure + head + "hello\n", private + "\n"},
 		"all at once":             {head + "'" + strings.Repeat(private, copies) + "'\n" + failure},
 	} {
-		watcher, err := newLogWatcher(t.Context(), nil, nil)
+		watcher, err := newLogWatcher(t.Context(), nil, nil, "")
 		testenv.Must(t, err)
 		var causes []string
 		for _, piece := range pieces {
@@ -55,7 +56,7 @@ func TestALogRaisesEachCauseOnceThroughRotationAndFloods(t *testing.T) {
 	)
 	dir := t.TempDir()
 	path := testenv.WriteFile(t, dir, "server.log", []byte(portInUse))
-	watcher, err := newLogWatcher(t.Context(), []string{dir}, nil)
+	watcher, err := newLogWatcher(t.Context(), []string{dir}, nil, "")
 	testenv.Must(t, err)
 	defer watcher.close()
 	now := time.Now()
@@ -108,5 +109,22 @@ func TestAnyNameOfALogStaysInTheLogsDirectory(t *testing.T) {
 		if got := logPathInTrace(name, map[string][]byte{"logs/taken.log": {}}); got != want {
 			t.Errorf("%s: got %s, want %s", name, got, want)
 		}
+	}
+}
+
+func TestALogInAnotherEncodingIsDecodedHoweverItArrives(t *testing.T) {
+	t.Parallel()
+	const line = "ERROR 错误 OSError: [Errno 98] Address already in use\n"
+	watcher, err := newLogWatcher(t.Context(), nil, nil, "utf-16le")
+	testenv.Must(t, err)
+	for _, unit := range utf16.Encode([]rune(line)) {
+		watcher.append("server.log", []byte{byte(unit)})
+		watcher.append("server.log", []byte{byte(unit >> 8)})
+	}
+	if got := watcher.check(time.Now(), time.Hour, true); len(got) != 1 || got[0].ID != "port-in-use" {
+		t.Errorf("got the alarms %+v, want port-in-use", got)
+	}
+	if got := string(watcher.maskedLogs()["logs/server.log"]); got != line {
+		t.Errorf("got the saved log %q, want %q", got, line)
 	}
 }

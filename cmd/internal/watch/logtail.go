@@ -2,15 +2,20 @@ package watch
 
 import (
 	"bytes"
+	"io"
 	"time"
 
 	"github.com/kernelight/kernelight/analyze"
+	"github.com/kernelight/kernelight/internal/textio"
 )
 
 var newline = []byte("\n")
 
 // logTail holds the latest lines of one log.
 type logTail struct {
+	// decoder writes the log's bytes to decoded as UTF-8. It holds back a character that is not complete yet.
+	decoder io.Writer
+	decoded *bytes.Buffer
 	// text is only ever appended to or replaced, so a copy of the slice stays valid.
 	text []byte
 	// reportedLines is how many lines at the start of text were there when an alarm was last raised.
@@ -23,8 +28,18 @@ type logTail struct {
 	grewAt         time.Time
 }
 
-// append adds text, and drops the oldest lines if the tail then exceeds maxBytes.
-func (t *logTail) append(text []byte, maxBytes int) {
+// newLogTail returns an empty tail of a log in the named encoding, which is UTF-8 if the name is empty.
+func newLogTail(encoding string) (*logTail, error) {
+	decoded := new(bytes.Buffer)
+	decoder, err := textio.NewDecodingWriter(decoded, encoding)
+	return &logTail{decoder: decoder, decoded: decoded}, err
+}
+
+// append decodes and adds the next bytes of the log. It drops the oldest lines if the tail then exceeds maxBytes.
+func (t *logTail) append(raw []byte, maxBytes int) {
+	_, _ = t.decoder.Write(raw) // A decoder replaces invalid bytes, and writing to a buffer cannot fail.
+	text := t.decoded.Bytes()
+	defer func() { *t.decoded = bytes.Buffer{} }() // Reusing the buffer would keep its largest size in memory.
 	if t.isSkippingLine {
 		lineEnd := bytes.IndexByte(text, '\n')
 		if lineEnd < 0 {

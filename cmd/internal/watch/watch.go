@@ -41,6 +41,8 @@ type Options struct {
 	Listen string
 	// Logs lists files and directories on this machine to follow, or "-" for standard input.
 	Logs []string
+	// Encoding names the character encoding of logs that are not UTF-8.
+	Encoding string
 	// Rules lists files of extra log rules.
 	Rules []string
 	// Keep is how much of the time before a fault a saved trace holds.
@@ -105,7 +107,7 @@ func newSession(ctx context.Context, options Options, out *console.Console) (s *
 	if err != nil {
 		return nil, err
 	}
-	s.logs, err = newLogWatcher(ctx, s.Logs, s.Rules)
+	s.logs, err = newLogWatcher(ctx, s.Logs, s.Rules, s.Encoding)
 	if err != nil {
 		return nil, err
 	}

@@ -54,7 +54,12 @@ func writeCounter(t *testing.T, s *session, name string, value float64) {
 // runSteps gives the session so many steps of one kernel, each as soon as it has ended.
 func runSteps(t *testing.T, s *session, count int, length time.Duration) {
 	for range count {
-		step := trace.Event{Kind: trace.Step, Start: time.Now().UnixNano(), Duration: int64(length), Thread: trace.Some(1)}
+		step := trace.Event{
+			Kind:     trace.Step,
+			Start:    time.Now().UnixNano(),
+			Duration: int64(length),
+			Thread:   trace.Some(1),
+		}
 		kernel := step
 		kernel.Kind = trace.Kernel
 		time.Sleep(length + time.Microsecond)

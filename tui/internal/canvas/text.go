@@ -36,7 +36,8 @@ func runeWidth(glyph rune) int {
 func hasUncertainWidth(r rune) bool {
 	const firstSkinTone, lastSkinTone = 0x1f3fb, 0x1f3ff
 	isSkinTone := r >= firstSkinTone && r <= lastSkinTone
-	return isSkinTone || unicode.In(r, unicode.M, unicode.Cf, unicode.Regional_Indicator) || runeWidths.RuneWidth(r) == 0
+	return isSkinTone || unicode.In(r, unicode.M, unicode.Cf, unicode.Regional_Indicator) ||
+		runeWidths.RuneWidth(r) == 0
 }
 
 func isPrintableASCII(text string) bool {

@@ -8,6 +8,7 @@ import (
 	"context"
 	"fmt"
 	"runtime/debug"
+	"slices"
 	"sync"
 )
 
@@ -57,7 +58,7 @@ type Runner struct {
 	active map[Key]*job
 	// unfinished also counts the jobs that were cancelled and have not ended yet.
 	unfinished int
-	running sync.WaitGroup
+	running    sync.WaitGroup
 	ready      chan struct{}
 
 	mu       sync.Mutex

@@ -94,7 +94,7 @@ func (c *LabelCache) Label(kind trace.Kind, name string) Label {
 			c.labels = map[labelKey]Label{}
 		}
 		name = strings.Clone(name)
-		label = Label{name, name, ClassOfFamily(string(kernelclass.FamilyOf(kind.String(), name)))}
+		label = Label{name, name, ClassOfFamily(kernelclass.FamilyOf(kind.String(), name).String())}
 		if kind == trace.Kernel || kind == trace.Collective {
 			label.Short = kernelclass.Short(name)
 		}

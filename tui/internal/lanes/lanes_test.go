@@ -157,7 +157,9 @@ func TestCountersKeepPeaksAndRatesWhenDownsampled(t *testing.T) {
 }
 
 func TestAnUnknownCounterIsShownWithItsOwnUnitAndKind(t *testing.T) {
-	sample := counter.Source{}.DefinedEvent(counter.Definition{Measure: "swapped", Unit: counter.Bytes, Kind: counter.Total})
+	sample := counter.Source{}.DefinedEvent(
+		counter.Definition{Measure: "swapped", Unit: counter.Bytes, Kind: counter.Total},
+	)
 	later := sample
 	later.Start = 1e9
 	later.Value = 5e6

@@ -236,7 +236,13 @@ func (b *layoutBuilder) flattenUntil(moment int64) {
 
 // layout returns what has been built so far, as a layout that ends at the given time.
 func (b *layoutBuilder) layout(to int64) *Layout {
-	layout := &Layout{From: b.From, To: to, Resolution: b.resolution, Lanes: map[Key][]*Row{}, Labels: slices.Clip(b.labels.all)}
+	layout := &Layout{
+		From:       b.From,
+		To:         to,
+		Resolution: b.resolution,
+		Lanes:      map[Key][]*Row{},
+		Labels:     slices.Clip(b.labels.all),
+	}
 	for key, lane := range b.lanes {
 		for _, row := range lane.rows {
 			layout.Lanes[key] = append(layout.Lanes[key], row.finish())

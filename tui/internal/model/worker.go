@@ -85,7 +85,13 @@ func (w Window) IsEnoughFor(axis lanes.Axis, columns int) bool {
 
 // LoadOptions returns the options that load one worker's layout of the window.
 func (w Window) LoadOptions(worker int32) lanes.LoadOptions {
-	return lanes.LoadOptions{Worker: worker, From: w.From, To: w.To, MaxSpans: detailSpans, MaxResolution: w.MinColumnNS}
+	return lanes.LoadOptions{
+		Worker:        worker,
+		From:          w.From,
+		To:            w.To,
+		MaxSpans:      detailSpans,
+		MaxResolution: w.MinColumnNS,
+	}
 }
 
 // StepsLayout returns a layout with one row of steps, under the zero lanes.Key. It returns nil if there are no steps.

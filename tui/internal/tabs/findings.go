@@ -76,7 +76,7 @@ func traceFindings(state model.State) findingsContent {
 	}
 	content := findingsContent{findings: state.Findings()}
 	if scope := state.DescribeScope(state.AnalysisPeriod); scope != "" {
-		content.notes = []string{"These findings cover " + scope + "."}
+		content.notes = []string{"These cover " + scope + "."}
 	}
 	switch {
 	case !state.Data.HasWork():
@@ -158,7 +158,10 @@ func findingParagraphs(f *finding.Finding) []paragraph {
 		paragraphs = append(paragraphs, paragraph{label: "check", labelStyle: ui.Muted, text: check})
 	}
 	if f.Advice != "" {
-		paragraphs = append(paragraphs, paragraph{label: "try", labelStyle: canvas.Colored(canvas.Green), text: f.Advice})
+		paragraphs = append(
+			paragraphs,
+			paragraph{label: "try", labelStyle: canvas.Colored(canvas.Green), text: f.Advice},
+		)
 	}
 	return append(paragraphs, paragraph{})
 }

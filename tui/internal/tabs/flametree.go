@@ -54,7 +54,11 @@ func buildFlameTree(graph *analyze.Flame, options flameTreeOptions, labels *lane
 			}
 			child := children[edge{node, frame}]
 			if child == nil {
-				child = &flameNode{Label: frameLabel(frame, i, kernelIndex, labels), depth: node.depth + 1, parent: node}
+				child = &flameNode{
+					Label:  frameLabel(frame, i, kernelIndex, labels),
+					depth:  node.depth + 1,
+					parent: node,
+				}
 				children[edge{node, frame}] = child
 				node.children = append(node.children, child)
 			}

@@ -127,7 +127,10 @@ func (m *heatMap) addRanks(data *model.Dataset, analysis *inspect.Inspection, me
 		}
 	}
 	workers := slices.Clone(data.Workers)
-	slices.SortStableFunc(workers, func(a, b *model.Worker) int { return cmp.Compare(stageOrder[a.ID], stageOrder[b.ID]) })
+	slices.SortStableFunc(
+		workers,
+		func(a, b *model.Worker) int { return cmp.Compare(stageOrder[a.ID], stageOrder[b.ID]) },
+	)
 	firstColumns := alignSteps(analysis)
 	groupOf := data.Grouping()
 	lastHeading := ""
@@ -144,7 +147,13 @@ func (m *heatMap) addRanks(data *model.Dataset, analysis *inspect.Inspection, me
 			m.rows = append(m.rows, heatRow{kind: headingRow, label: heading})
 			lastHeading = heading
 		}
-		row := heatRow{kind: rankRow, label: worker.Label, worker: worker, steps: steps, firstColumn: firstColumns[worker.ID]}
+		row := heatRow{
+			kind:        rankRow,
+			label:       worker.Label,
+			worker:      worker,
+			steps:       steps,
+			firstColumn: firstColumns[worker.ID],
+		}
 		for i := range steps {
 			row.values = append(row.values, float64(measure.valueNS(&steps[i])))
 		}

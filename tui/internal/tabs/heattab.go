@@ -62,7 +62,9 @@ type heatInputs struct {
 }
 
 // NewHeatMap returns the tab that compares ranks step by step.
-func NewHeatMap(host Host, navigator Navigator) Tab { return &heatTab{host: host, navigator: navigator} }
+func NewHeatMap(host Host, navigator Navigator) Tab {
+	return &heatTab{host: host, navigator: navigator}
+}
 
 func (t *heatTab) Title() string { return "Heat map" }
 
@@ -87,10 +89,14 @@ func (t *heatTab) Prepare() {
 func (t *heatTab) gutterWidth() int { return ui.GutterWidth(t.host.State().Width) }
 
 // plotWidth returns the width that is left for the cells.
-func (t *heatTab) plotWidth() int { return max(t.host.State().Width-t.gutterWidth()-meanColumnWidth, 1) }
+func (t *heatTab) plotWidth() int {
+	return max(t.host.State().Width-t.gutterWidth()-meanColumnWidth, 1)
+}
 
 // visibleRows returns how many rows fit between the header and the panel.
-func (t *heatTab) visibleRows() int { return max(t.host.State().Height-heatHeaderLines-heatPanelLines, 1) }
+func (t *heatTab) visibleRows() int {
+	return max(t.host.State().Height-heatHeaderLines-heatPanelLines, 1)
+}
 
 // cellSize returns the number of steps in a cell, and a cell's width on the screen.
 func (t *heatTab) cellSize() (steps, width int) {

@@ -54,7 +54,9 @@ type kernelColumn struct {
 }
 
 // NewKernels returns the tab that shows the time and the figures of each kernel.
-func NewKernels(host Host, navigator Navigator) Tab { return &kernelsTab{host: host, navigator: navigator} }
+func NewKernels(host Host, navigator Navigator) Tab {
+	return &kernelsTab{host: host, navigator: navigator}
+}
 
 func (t *kernelsTab) Title() string { return "Kernels" }
 
@@ -180,7 +182,11 @@ func (t *kernelsTab) Draw(area canvas.Area) {
 	columns := t.columns()
 	x := 0
 	for i, column := range columns {
-		t.drawColumn(area.Rect(x, 1, cmp.Or(column.width, area.Width), height+1), column, i == t.sortColumn%len(columns))
+		t.drawColumn(
+			area.Rect(x, 1, cmp.Or(column.width, area.Width), height+1),
+			column,
+			i == t.sortColumn%len(columns),
+		)
 		x += column.width
 	}
 	if len(t.rows) > 0 {
@@ -290,7 +296,11 @@ func (t *kernelsTab) currentRow() *analyze.KernelRow {
 func (t *kernelsTab) findOnTimeline() {
 	if row := t.currentRow(); row != nil {
 		wanted := row.Name
-		t.navigator.FindEvent(row.ShortName, t.scope.From, func(_ trace.Kind, name string) bool { return name == wanted })
+		t.navigator.FindEvent(
+			row.ShortName,
+			t.scope.From,
+			func(_ trace.Kind, name string) bool { return name == wanted },
+		)
 	}
 }
 

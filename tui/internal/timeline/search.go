@@ -52,7 +52,9 @@ func (t *Timeline) seekEvent(notFound string, onFound func(*trace.Event), search
 }
 
 // searchAllTime returns a search that matches every event.
-func searchAllTime() lanes.Search { return lanes.Search{From: model.AllTime.From, To: model.AllTime.To} }
+func searchAllTime() lanes.Search {
+	return lanes.Search{From: model.AllTime.From, To: model.AllTime.To}
+}
 
 // searchInLine returns a search that matches all the events that a line shows.
 func searchInLine(l *line) lanes.Search {

@@ -108,7 +108,9 @@ func (t *Timeline) Visible() model.Period {
 }
 
 // columnNSToFit returns the shortest column with which a period fits the screen.
-func (t *Timeline) columnNSToFit(p model.Period) int64 { return (max(p.Length(), 1)-1)/int64(t.Columns()) + 1 }
+func (t *Timeline) columnNSToFit(p model.Period) int64 {
+	return (max(p.Length(), 1)-1)/int64(t.Columns()) + 1
+}
 
 // ShowsAll reports whether the whole trace is on the screen.
 func (t *Timeline) ShowsAll() bool { return t.axis.ColumnNS >= t.columnNSToFit(t.data().Period) }

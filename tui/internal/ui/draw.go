@@ -1,6 +1,10 @@
 package ui
 
-import "github.com/kernelight/kernelight/tui/internal/canvas"
+import (
+	"slices"
+
+	"github.com/kernelight/kernelight/tui/internal/canvas"
+)
 
 const (
 	// maxMessageWidth keeps a message readable on a wide screen.

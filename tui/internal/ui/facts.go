@@ -2,6 +2,7 @@ package ui
 
 import (
 	"slices"
+	"unicode/utf8"
 
 	"github.com/kernelight/kernelight/internal/format"
 	"github.com/kernelight/kernelight/tui/internal/canvas"
