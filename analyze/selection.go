@@ -4,30 +4,27 @@ import (
 	"math"
 	"slices"
 
-	"github.com/kernelight/kernelight/analyze/internal/steps"
-	"github.com/kernelight/kernelight/analyze/internal/timeline"
 	"github.com/kernelight/kernelight/trace"
 )
 
-// Selection is a part of a trace. Its zero value is all of it.
+// Selection chooses a part of a trace, by time, by worker and by phase. The zero value chooses all of it.
 type Selection struct {
-	// From and To keep, whole, the events that overlap [From, To).
+	// From and To choose the events that overlap the time from From until just before To. The events stay whole.
 	From, To trace.Optional
-	Workers  []int32 // nil for all
-	// Phase keeps the steps of one phase, as a Report counts them.
+	// Workers is nil to choose all workers.
+	Workers []int32
+	// Phase, if set, chooses the steps of one phase, as a Report counts them.
 	Phase string
 }
 
-func (s Selection) hasWorker(id int32) bool {
+// HasWorker reports whether the selection includes a worker.
+func (s Selection) HasWorker(id int32) bool {
 	return s.Workers == nil || slices.Contains(s.Workers, id)
 }
 
-func (s Selection) hasTimes(start, end int64) bool {
+// Overlaps reports whether the selection's time range overlaps an interval.
+// An interval of no length counts if it is inside the range.
+func (s Selection) Overlaps(start, end int64) bool {
 	from := s.From.Or(math.MinInt64)
 	return start < s.To.Or(math.MaxInt64) && (end > from || start >= from)
-}
-
-func (s Selection) hasEvent(e *timeline.Event, found steps.Found) bool {
-	return s.hasTimes(e.Start, e.End) &&
-		(s.Phase == "" || e.Step != timeline.None && found.Steps[e.Step].Phase == s.Phase)
 }

@@ -7,7 +7,7 @@ import (
 	"regexp"
 	"strings"
 
-	"github.com/kernelight/kernelight/analyze"
+	"github.com/kernelight/kernelight/analyze/flame"
 	"github.com/kernelight/kernelight/analyze/htmlreport"
 	"github.com/kernelight/kernelight/analyze/inspect"
 	"github.com/kernelight/kernelight/trace"
@@ -26,7 +26,7 @@ func ExampleWrite() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	content.Flame, err = analyze.BuildFlame(ctx, reader, analyze.FlameOptions{})
+	content.Flame, err = flame.Build(ctx, reader, flame.Options{})
 	if err != nil {
 		log.Fatal(err)
 	}

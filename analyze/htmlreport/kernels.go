@@ -1,14 +1,13 @@
 package htmlreport
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"strings"
 
-	"github.com/kernelight/kernelight/analyze"
 	"github.com/kernelight/kernelight/analyze/internal/analyzer"
 	"github.com/kernelight/kernelight/analyze/internal/ranks"
+	"github.com/kernelight/kernelight/analyze/kernels"
 	"github.com/kernelight/kernelight/internal/format"
 	"github.com/kernelight/kernelight/internal/kernelclass"
 	"github.com/kernelight/kernelight/internal/stats"
@@ -22,7 +21,7 @@ const (
 )
 
 // kernelSection returns a sortable table of kernels, which must be ordered with the most time first.
-func kernelSection(rows []analyze.KernelRow) format.Section {
+func kernelSection(rows []*kernels.Row) format.Section {
 	table := format.Table{
 		Sortable: true,
 		Help:     "A row is one kernel with one shape. Point at its name for details.",
@@ -60,7 +59,7 @@ func kernelSection(rows []analyze.KernelRow) format.Section {
 			{Text: format.Count(k.Count), SortKey: float64(k.Count)},
 			durationCell(k.P50NS),
 			durationCell(k.P99NS),
-			{Text: cmp.Or(k.Bound, format.Unknown)},
+			{Text: format.Or(k.Bound, format.Unknown)},
 		})
 	}
 	table.DropUnknownColumns()

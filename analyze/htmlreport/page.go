@@ -15,9 +15,11 @@ import (
 	"time"
 
 	"github.com/kernelight/kernelight/analyze"
+	"github.com/kernelight/kernelight/analyze/flame"
 	"github.com/kernelight/kernelight/analyze/inspect"
 	"github.com/kernelight/kernelight/analyze/internal/ranks"
 	"github.com/kernelight/kernelight/analyze/internal/steps"
+	"github.com/kernelight/kernelight/analyze/kernels"
 	"github.com/kernelight/kernelight/internal/finding"
 	"github.com/kernelight/kernelight/internal/format"
 	"github.com/kernelight/kernelight/internal/stats"
@@ -35,8 +37,8 @@ type Content struct {
 
 	// Inspection covers all ranks and phases in the selected time range. Kernels and Flame cover only the selection.
 	Inspection *inspect.Inspection
-	Kernels    []analyze.KernelRow
-	Flame      *analyze.Flame
+	Kernels    []*kernels.Row
+	Flame      *flame.Graph
 
 	// Diagnosis and Bench may be nil.
 	Diagnosis *analyze.Diagnosis
@@ -136,7 +138,7 @@ func (b *builder) sections() ([]pageSection, error) {
 	if !b.Flame.Empty() {
 		var svg strings.Builder
 		title := cmp.Or(b.Part, "All "+b.Flame.Measure())
-		if err := b.Flame.WriteSVG(&svg, analyze.SVGOptions{Title: title}); err != nil {
+		if err := b.Flame.WriteSVG(&svg, flame.SVGOptions{Title: title}); err != nil {
 			return nil, err
 		}
 		sections = append(sections, pageSection{

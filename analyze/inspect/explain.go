@@ -6,11 +6,11 @@ import (
 	"slices"
 	"time"
 
-	"github.com/kernelight/kernelight/analyze"
-	"github.com/kernelight/kernelight/analyze/internal/kernels"
+	"github.com/kernelight/kernelight/analyze/flame"
 	"github.com/kernelight/kernelight/analyze/internal/layout"
 	"github.com/kernelight/kernelight/analyze/internal/pieces"
 	"github.com/kernelight/kernelight/analyze/internal/timeline"
+	"github.com/kernelight/kernelight/analyze/kernels"
 	"github.com/kernelight/kernelight/internal/format"
 	"github.com/kernelight/kernelight/internal/stats"
 	"github.com/kernelight/kernelight/trace"
@@ -31,7 +31,7 @@ type Explanation struct {
 
 // Explain describes one event, which must have all its columns. It reads only the events around it.
 func Explain(
-	ctx context.Context, reader *trace.Reader, e trace.Event, options analyze.KernelOptions,
+	ctx context.Context, reader *trace.Reader, e trace.Event, options kernels.Options,
 ) (*Explanation, error) {
 	c := eventContext{reader: reader, event: e}
 	for _, process := range layout.Processes(reader.Workers()) {
@@ -125,7 +125,7 @@ func (c eventContext) findCounterpart(ctx context.Context) (*trace.Event, error)
 func (c eventContext) findStack(ctx context.Context, launchedAt int64) (stack []string, err error) {
 	e := c.event
 	surroundings := c.narrow(timeRange{e.Start, e.Start}, timeRange{launchedAt, launchedAt})
-	graph, err := analyze.BuildFlame(ctx, surroundings, analyze.FlameOptions{FullNames: true})
+	graph, err := flame.Build(ctx, surroundings, flame.Options{FullNames: true})
 	if err != nil {
 		return nil, err
 	}
@@ -166,28 +166,28 @@ func (c eventContext) narrowToSiblings(ctx context.Context, launchedAt int64) (*
 // describeKernel returns what `kernelight kernels` says about the event's kernel.
 // If that kernel ran with several shapes, it picks the shape whose durations fit the event best.
 func (c eventContext) describeKernel(
-	ctx context.Context, launchedAt int64, options analyze.KernelOptions,
-) (facts []format.Fact, err error) {
+	ctx context.Context, launchedAt int64, options kernels.Options,
+) ([]format.Fact, error) {
 	siblings, err := c.narrowToSiblings(ctx, launchedAt)
 	if err != nil {
 		return nil, err
 	}
 	options.Top = 0
 	options.Name = nil
-	report, err := analyze.Kernels(ctx, siblings, options)
+	report, err := kernels.Analyze(ctx, siblings, options)
 	if err != nil {
 		return nil, err
 	}
-	rows := slices.DeleteFunc(report.InternalRows(), func(r *kernels.Row) bool { return r.Name != c.event.Name })
+	rows := slices.DeleteFunc(report.Kernels, func(r *kernels.Row) bool { return r.Name != c.event.Name })
 	if len(rows) == 0 {
 		return nil, nil
 	}
 	duration := c.event.Duration
 	distanceFromRange := func(r *kernels.Row) int64 {
-		if r.MinNS == nil {
+		if !r.MinNS.Known() {
 			return 0
 		}
-		return max(*r.MinNS-duration, duration-*r.MaxNS, 0)
+		return max(r.MinNS.Or(0)-duration, duration-r.MaxNS.Or(0), 0)
 	}
 	distanceFromMean := func(r *kernels.Row) int64 { return stats.Abs(r.TotalNS/r.Count - duration) }
 	closest := slices.MinFunc(rows, func(a, b *kernels.Row) int {
@@ -196,6 +196,5 @@ func (c eventContext) describeKernel(
 			cmp.Compare(distanceFromMean(a), distanceFromMean(b)),
 		)
 	})
-	closest.DescribeWork(func(label, text string) { facts = append(facts, format.Fact{Label: label, Text: text}) })
-	return facts, nil
+	return closest.LaunchFacts(), nil
 }

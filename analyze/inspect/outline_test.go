@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/kernelight/kernelight/analyze"
+	"github.com/kernelight/kernelight/analyze/flame"
 	"github.com/kernelight/kernelight/analyze/inspect"
 	"github.com/kernelight/kernelight/analyze/internal/analyzertest"
 	"github.com/kernelight/kernelight/analyze/internal/pieces"
@@ -28,7 +29,7 @@ func outlineOf(t *testing.T, reader *trace.Reader) *inspect.Outline {
 // stacksOf returns the nanoseconds of each stack in the flame graph of a selection.
 func stacksOf(t *testing.T, reader *trace.Reader, only analyze.Selection) map[string]int64 {
 	t.Helper()
-	graph, err := analyze.BuildFlame(t.Context(), reader, analyze.FlameOptions{Only: only})
+	graph, err := flame.Build(t.Context(), reader, flame.Options{Only: only})
 	testenv.Must(t, err)
 	weights := map[string]int64{}
 	for frames, nanoseconds := range graph.Stacks() {

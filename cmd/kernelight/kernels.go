@@ -12,17 +12,26 @@ import (
 	"github.com/kernelight/kernelight/cmd/internal/report"
 )
 
+// defaultKernelRows is about as many rows as fit a screen.
+const defaultKernelRows = 10
+
+// kernelFlags holds the flags of `kernelight kernels`.
 type kernelFlags struct{ report.Kernels }
 
+// kernelsCommand returns the command `kernelight kernels`.
 func kernelsCommand(out *console.Console) *cobra.Command {
 	var f kernelFlags
 	f.Opener.Out = out
 	command := &cobra.Command{
 		Use:   "kernels INPUT...",
-		Short: "Report what each kernel spends its time on",
-		Long: `Report each kernel and shape: its times, its occupancy, and an estimate of whether data
-movement or arithmetic binds it. INPUT is a trace, another profiler's file, Nsight Compute's
-CSV, or a folder of them. Given beside a trace, the CSV's measured figures replace estimates.`,
+		Short: "Report each kernel's time, occupancy and place on the roofline",
+		Long: `Report each kernel and shape: its times, its occupancy, and its place on the device's roofline.
+The arithmetic intensity of a kernel (FLOPs per byte) tells whether it is compute-bound or
+memory-bound. The report then gives its MFU or its MBU: the share of peak FLOP/s or of peak
+memory bandwidth that it reaches.
+
+INPUT is a trace, another profiler's file, a CSV from Nsight Compute, or a directory of them.
+If the CSV is given beside a trace, its measured figures replace the estimates.`,
 		Example: `  kernelight kernels run.trace --model-config Qwen3-8B/config.json
   kernelight kernels run.trace ncu.csv --name attention`,
 		Args: inputArguments,
@@ -30,69 +39,65 @@ CSV, or a folder of them. Given beside a trace, the CSV's measured figures repla
 			if f.Style.JSON && !command.Flags().Changed("top") {
 				f.Top = 0
 			}
-			switch {
-			case f.TensorRanks != 0 && f.ConfigPath == "":
-				return errors.New("--tp needs --model-config")
-			case f.Tokens != 0 && f.ConfigPath == "" && f.EagerPath == "":
-				return errors.New("--tokens needs --model-config or --shapes-from")
-			}
-			return f.Validate()
+			return f.check()
 		},
 		RunE: interruptible(f.Print),
 	}
-	flags := command.Flags()
-	flags.IntVar(&f.Top, "top", 10, "how many rows to list; 0, or --json alone, lists all")
-	flags.Var(
-		patternFlag(func(name *regexp.Regexp) { f.Name = name }),
-		"name",
-		"show in full the kernels whose name or operator matches (any case)",
-	)
-	addJSONFlag(command, &f.Style.JSON)
-	addCollectiveFlag(command, &f.Opener.Collectives)
-	flags.StringVar(
-		&f.EagerPath,
-		"shapes-from",
-		"",
-		"an eager `TRACE` of the same model, to size kernels that have no shapes",
-	)
-	flags.StringVar(
-		&f.ConfigPath,
-		"model-config",
-		"",
-		"the `PATH` of the model's Hugging Face config.json, or of its folder, to size them too",
-	)
-	flags.IntVar(&f.TensorRanks, "tp", 0, "the ranks that share each layer of --model-config (default: from the trace)")
-	flags.IntVar(&f.Tokens, "tokens", 0, "the tokens in a step, where the trace does not say")
-	flags.IntVar(
-		&f.SequenceLength,
-		"sequence-length",
-		0,
-		"the mean length of a decoding request, where the trace does not say",
-	)
-	flags.StringVar(&f.Device, "device", "", "the `MODEL` whose peaks to use, such as MI300X (default: from the trace)")
-	flags.Var(
-		&parsedFlag{kind: "RATES", parse: f.parseRates},
-		"peak-tflops",
-		"dense TFLOP/s: one number, or by precision as in bf16=989,fp32=67",
-	)
-	flags.Float64Var(&f.PeakBandwidth, "peak-bandwidth", 0, "the memory's bandwidth in GB/s")
+	f.addTo(command)
 	return command
 }
 
-func (f *kernelFlags) parseRates(text string) error {
+// addTo defines the flags on a command.
+func (f *kernelFlags) addTo(command *cobra.Command) {
+	flags := command.Flags()
+	flags.IntVar(&f.Top, "top", defaultKernelRows, "Number of rows to list; 0 lists all, as does --json without this flag")
+	flags.Var(patternFlag(func(name *regexp.Regexp) { f.Name = name }), "name",
+		"Show in full the kernels whose name or operator matches, ignoring case")
+	flags.StringVar(&f.EagerPath, "shapes-from", "",
+		"An eager `TRACE` of the same model, which gives shapes to the kernels in CUDA graphs")
+	flags.StringVar(&f.ConfigPath, "model-config", "",
+		"The `PATH` of the model's Hugging Face config.json or its directory, which also gives shapes")
+	flags.IntVar(&f.TensorRanks, "tp", 0, "Tensor-parallel size to use with --model-config (default: from the trace)")
+	flags.IntVar(&f.Tokens, "tokens", 0, "Number of tokens in a step, where the trace does not say")
+	flags.IntVar(&f.SequenceLength, "sequence-length", 0,
+		"Mean length of a decoding request in tokens, where the trace does not say")
+	flags.StringVar(&f.Device, "device", "",
+		"The GPU `MODEL` whose roofline to use, such as MI300X (default: from the trace)")
+	flags.Var(&parsedFlag{kind: "RATES", parse: f.parsePeakRates}, "peak-tflops",
+		"Dense peak TFLOP/s, in place of the model's: one number, or by precision as in bf16=989,fp32=67")
+	flags.Float64Var(&f.PeakBandwidth, "peak-bandwidth", 0, "Peak memory bandwidth in GB/s, in place of the model's")
+	addJSONFlag(command, &f.Style.JSON)
+	addCollectiveFlag(command, &f.Opener.Collectives)
+	addEncodingFlag(command, &f.Opener.Encoding)
+}
+
+// check returns an error if a flag has a wrong value, or needs another flag that was not given.
+func (f *kernelFlags) check() error {
+	switch {
+	case f.TensorRanks != 0 && f.ConfigPath == "":
+		return errors.New("--tp needs --model-config")
+	case f.Tokens != 0 && f.ConfigPath == "" && f.EagerPath == "":
+		return errors.New("--tokens needs --model-config or --shapes-from")
+	}
+	return f.Validate()
+}
+
+// parsePeakRates reads a value of --peak-tflops into PeakTFLOPS.
+func (f *kernelFlags) parsePeakRates(text string) error {
 	if f.PeakTFLOPS == nil {
 		f.PeakTFLOPS = map[string]float64{}
 	}
 	for entry := range strings.SplitSeq(strings.ToLower(text), ",") {
-		precision, number, named := strings.Cut(strings.TrimSpace(entry), "=")
-		if !named {
-			precision, number = "", precision
+		entry = strings.TrimSpace(entry)
+		precision, number, hasPrecision := strings.Cut(entry, "=")
+		if !hasPrecision {
+			precision = ""
+			number = entry
 		}
 		rate, err := strconv.ParseFloat(number, 64)
-		if _, repeated := f.PeakTFLOPS[precision]; err != nil || rate <= 0 || repeated {
-			return errors.New(
-				"give one positive number, without commas, or one for each precision as in bf16=989,fp32=67",
-			)
+		_, isRepeated := f.PeakTFLOPS[precision]
+		if err != nil || rate <= 0 || isRepeated {
+			return errors.New("give one positive number, without commas, or one for each precision as in bf16=989,fp32=67")
 		}
 		f.PeakTFLOPS[precision] = rate
 	}

@@ -5,20 +5,19 @@ import (
 	"slices"
 )
 
-// Arrival is one worker's kernel in a matched collective. It waited first, and the rest is transfer.
+// Arrival is one worker's kernel in a matched collective. The kernel first waits for WaitNS, and the rest is transfer.
 type Arrival struct {
 	Worker                 int32
 	StartNS, EndNS, WaitNS int64
 }
 
-// Arrivals yields each matched collective, in a slice that it reuses.
+// Arrivals yields the members' kernels for each matched collective. It reuses the slice.
 func (g *Group) Arrivals() iter.Seq[[]Arrival] {
 	return func(yield func([]Arrival) bool) {
-		var arrivals []Arrival
+		buffer := make([]Arrival, len(g.Workers))
 		for _, m := range g.matches {
-			for k := range m.rows[0] {
-				arrivals = m.arrivals(k, arrivals[:0])
-				if !yield(arrivals) {
+			for k := range m.count() {
+				if !yield(m.arrivals(k, buffer)) {
 					return
 				}
 			}
@@ -26,31 +25,49 @@ func (g *Group) Arrivals() iter.Seq[[]Arrival] {
 	}
 }
 
-// Partners returns the matched collective of which one worker's kernel is a part, or nil.
+// Partners returns the members' kernels in the matched collective that has a worker's kernel with these times.
+// It returns nil if the group has no such collective.
 func (g *Group) Partners(worker int32, start, end int64) []Arrival {
+	member := slices.Index(g.Workers, worker)
+	if member < 0 {
+		return nil
+	}
 	for _, m := range g.matches {
-		for i, l := range m.lanes {
-			if l.worker.ID != worker {
-				continue
-			}
-			for row, _ := slices.BinarySearch(l.ends, end); row < len(l.ends) && l.ends[row] == end; row++ {
-				if k := slices.Index(m.rows[i], int32(row)); k >= 0 && l.durations[row] == end-start {
-					return m.arrivals(k, nil)
-				}
+		series := m.series[member]
+		first, _ := slices.BinarySearch(series.ends, end)
+		for row := first; row < len(series.ends) && series.ends[row] == end; row++ {
+			if k := slices.Index(m.rows[member], int32(row)); k >= 0 && series.durations[row] == end-start {
+				return m.arrivals(k, make([]Arrival, len(g.Workers)))
 			}
 		}
 	}
 	return nil
 }
 
-func (m match) arrivals(k int, into []Arrival) []Arrival {
-	transfer := m.lanes[0].durations[m.rows[0][k]]
-	for i, l := range m.lanes {
-		end, duration := l.ends[m.rows[i][k]], l.durations[m.rows[i][k]]
-		into, transfer = append(into, Arrival{l.worker.ID, end - duration, end, duration}), min(transfer, duration)
+// EachWait calls visit with how long each worker waited in each matched collective.
+// It gives the collective as an index in the Collectives of that worker's timeline.
+func (g *Group) EachWait(visit func(worker, collective int32, waitNS int64)) {
+	durations := make([]int64, len(g.Workers))
+	for _, m := range g.matches {
+		for k := range m.count() {
+			transfer := slices.Min(m.durations(k, durations))
+			for i, series := range m.series {
+				visit(series.worker.ID, series.timelineIndexes[m.rows[i][k]], durations[i]-transfer)
+			}
+		}
 	}
-	for i := range into {
-		into[i].WaitNS -= transfer
+}
+
+// arrivals fills buffer with each series' kernel in the k-th collective, and returns it.
+func (m match) arrivals(k int, buffer []Arrival) []Arrival {
+	transfer := m.series[0].durations[m.rows[0][k]]
+	for i, series := range m.series {
+		transfer = min(transfer, series.durations[m.rows[i][k]])
 	}
-	return into
+	for i, series := range m.series {
+		end := m.end(i, k)
+		duration := series.durations[m.rows[i][k]]
+		buffer[i] = Arrival{Worker: series.worker.ID, StartNS: end - duration, EndNS: end, WaitNS: duration - transfer}
+	}
+	return buffer
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"math"
 	"slices"
 
 	"github.com/kernelight/kernelight/analyze/internal/layout"
@@ -11,7 +12,8 @@ import (
 	"github.com/kernelight/kernelight/trace"
 )
 
-// Group is the workers that run collectives together. docs/analyze.md defines its fields.
+// Group is the workers that run collectives together, and how long they wait for each other.
+// docs/analyze.md defines its fields. A member is an index in Workers.
 type Group struct {
 	Name      *string  `json:"name"`
 	Workers   []int32  `json:"workers"`
@@ -21,242 +23,235 @@ type Group struct {
 	// Incomplete is set if the group may have members that are not among Workers.
 	Incomplete bool `json:"incomplete"`
 
-	WaitShare  *float64 `json:"wait_share"`
+	// WaitShare is the share of the matched collectives' time that is waiting.
+	WaitShare *float64 `json:"wait_share"`
+	// PersistentShare is the share of the waiting that recurs in every step, and that rebalancing could remove.
 	FixedShare *float64 `json:"fixed_share"`
-	// ScaledFixedShare lets the fixed part grow with a step's length, as it does between decode and prefill.
-	ScaledFixedShare *float64       `json:"scaled_fixed_share"`
-	SlowestWorker    trace.Optional `json:"slowest_worker"`
-	SlowestRank      trace.Optional `json:"slowest_rank"`
+	// ScaledPersistentShare lets the persistent part grow with a step's length, as it does from decode to prefill.
+	ScaledFixedShare *float64 `json:"scaled_fixed_share"`
+	// The slowest worker is the one that waited least.
+	SlowestWorker trace.Optional `json:"slowest_worker"`
+	SlowestRank   trace.Optional `json:"slowest_rank"`
 	// The straggler is the slowest worker, if it is late more often than chance explains and that costs its peers time.
-	// An incomplete group has none, since its members may all be waiting for one that the trace lacks.
+	// An incomplete group has none, because its members may all be waiting for one that the trace lacks.
 	StragglerWorker trace.Optional `json:"straggler_worker"`
 	StragglerRank   trace.Optional `json:"straggler_rank"`
-	// SlowestShare is the part of all waiting that was for the slowest worker.
+	// SlowestShare is the share of all the waiting that was for the slowest worker.
 	SlowestShare *float64 `json:"slowest_share"`
-	// SteadyWaitShare is WaitShare in the median tenth of the capture.
+	// SteadyWaitShare is the median of WaitShare over the tenths of the capture, so one stall does not move it.
 	SteadyWaitShare *float64 `json:"steady_wait_share"`
-	WaitNS          []int64  `json:"wait_ns"` // for each of Workers
+	// WaitNS has the total waiting of each of Workers.
+	WaitNS []int64 `json:"wait_ns"`
 
-	StepShare      *float64       `json:"step_share"`
-	WaitNSPerStep  trace.Optional `json:"wait_ns_per_step"`
-	HiddenShare    *float64       `json:"hidden_share"`
-	BytesPerSecond *float64       `json:"bytes_per_second"`
-	// MinBytesPerSecond takes its place where nothing is matched, since the time then includes waiting.
+	// StepShare is the share of a step that the group's collectives take.
+	StepShare     *float64       `json:"step_share"`
+	WaitNSPerStep trace.Optional `json:"wait_ns_per_step"`
+	// OverlappedShare is the share of the collectives' time in which a compute kernel also ran. The rest is exposed.
+	HiddenShare *float64 `json:"hidden_share"`
+	// BytesPerSecond is the bytes of the matched collectives over their transfer time.
+	BytesPerSecond *float64 `json:"bytes_per_second"`
+	// MinBytesPerSecond takes its place where nothing is matched, because the time then includes waiting.
 	MinBytesPerSecond *float64 `json:"min_bytes_per_second"`
-	// Lateness says what the slowest worker did while the others waited.
+	// Lateness says what the slowest worker was doing while the others waited.
 	Lateness []Cause `json:"lateness"`
 
 	members []trace.Worker
-	matches []match
-	// steadilyLate is set if the slowest worker passes the test for a straggler among Workers.
-	steadilyLate bool
+	// In each match, the series are in the order of Workers.
+	matches                   []match
+	slowestIsConsistentlyLate bool
 }
 
-// SlowestIsSteadilyLate reports whether the slowest worker is a straggler among those that the trace has.
-func (g *Group) SlowestIsSteadilyLate() bool { return g.steadilyLate }
+// FindGroups matches the series of one engine instance, or of several that layout.Engines cannot tell apart,
+// and measures the waiting in each group. A worker whose peers are not in the trace gets a group with nothing matched.
+func Find(ctx context.Context, all []*Lane) ([]*Group, error) {
+	matches, err := matchSeries(ctx, all)
+	if err != nil {
+		return nil, err
+	}
+	groups := groupMatches(matches)
+	for _, group := range groups {
+		if ctx.Err() != nil {
+			return nil, ctx.Err()
+		}
+		group.measure()
+	}
+	slices.SortStableFunc(groups, func(a, b *Group) int {
+		return cmp.Or(cmp.Compare(a.Workers[0], b.Workers[0]), cmp.Compare(b.Matched, a.Matched))
+	})
+	withoutGroup := countUnmatchedSeries(groups, all)
+	stageAndName := func(series *Lane) string { return fmt.Sprint(layout.Stage(series.worker), series.key.group) }
+	for _, alike := range stats.GroupBy(withoutGroup, stageAndName) {
+		groups = append(groups, newUnmatchedGroup(alike))
+	}
+	return groups, nil
+}
 
-// RecordedSize returns how many members the profiler says that the group has, or 0.
+// groupMatches makes one group of the matches that have the same name and workers. Unnamed matches join the first
+// group of their workers, because a custom kernel often runs some collectives of a named group.
+func groupMatches(matches []match) (groups []*Group) {
+	for _, m := range matches {
+		m.sortByWorker()
+	}
+	// This order puts the unnamed matches last.
+	slices.SortStableFunc(matches, func(a, b match) int {
+		return cmp.Compare(b.series[0].key.group, a.series[0].key.group)
+	})
+	type groupKey struct{ name, workers string }
+	byKey := map[groupKey]*Group{}
+	for _, m := range matches {
+		workers := fmt.Sprint(stats.Map(m.series, func(series *Lane) int32 { return series.worker.ID }))
+		key := groupKey{m.series[0].key.group, workers}
+		group := byKey[key]
+		if group == nil {
+			group = newGroup(m.series)
+			groups = append(groups, group)
+			byKey[key] = group
+		}
+		if unnamed := (groupKey{workers: workers}); byKey[unnamed] == nil {
+			byKey[unnamed] = group
+		}
+		group.matches = append(group.matches, m)
+	}
+	return groups
+}
+
+// newGroup returns a group of the workers of some series, with the name that the series have and no figures yet.
+func newGroup(all []*Lane) *Group {
+	group := &Group{Kernels: []string{}, WaitNS: []int64{}, Lateness: []Cause{}}
+	if name := all[0].key.group; name != "" {
+		group.Name = &name
+	}
+	for _, sameWorker := range groupByWorker(all) {
+		group.Workers = append(group.Workers, sameWorker[0].worker.ID)
+		group.members = append(group.members, sameWorker[0].worker)
+	}
+	return group
+}
+
+// countUnmatchedSeries adds each unnamed series that matched nothing to the Unmatched of its worker's first group.
+// It returns the series that matched nothing and could not be counted so.
+func countUnmatchedSeries(groups []*Group, all []*Lane) (withoutGroup []*Lane) {
+	firstGroupOf := map[int32]*Group{}
+	for _, group := range slices.Backward(groups) {
+		for _, worker := range group.Workers {
+			firstGroupOf[worker] = group
+		}
+	}
+	for _, series := range all {
+		if slices.Contains(series.matched, true) {
+			continue
+		}
+		if group := firstGroupOf[series.worker.ID]; group != nil && series.key.group == "" {
+			group.Unmatched += len(series.ends)
+		} else {
+			withoutGroup = append(withoutGroup, series)
+		}
+	}
+	return withoutGroup
+}
+
+// newUnmatchedGroup returns a group for series that matched nothing. It has only the figures that need no peer.
+func newUnmatchedGroup(all []*Lane) *Group {
+	group := newGroup(all)
+	group.setPerRankFigures(stats.Map(all, func(series *Lane) seriesShare { return seriesShare{series, 1} }))
+	var bytes, nanoseconds float64
+	for _, series := range all {
+		group.Unmatched += len(series.ends)
+		for row, size := range series.bytes {
+			if size >= 0 {
+				bytes += float64(size)
+				nanoseconds += float64(series.durations[row])
+			}
+		}
+	}
+	group.MinBytesPerSecond = stats.KnownShare(1e9*bytes, nanoseconds)
+	return group
+}
+
+// seriesShare is a series, and the share of its time that belongs to one group.
+type seriesShare struct {
+	*Lane
+	share float64
+}
+
+// maxKernelNames bounds the length of Group.Kernels.
+const maxKernelNames = 16
+
+// setPerRankFigures sets the figures that need no matching: the kernels, the overlap, and the share of a step.
+func (g *Group) setPerRankFigures(all []seriesShare) {
+	var totalNS, overlappedNS, stepShares float64
+	workersWithSteps := map[int32]bool{}
+	for _, series := range all {
+		totalNS += series.share * float64(series.totalNS)
+		overlappedNS += series.share * float64(series.overlappedNS)
+		if series.stepShare != nil {
+			stepShares += series.share * (*series.stepShare)
+			workersWithSteps[series.worker.ID] = true
+		}
+		g.Kernels = append(g.Kernels, series.kernelNames...)
+	}
+	slices.Sort(g.Kernels)
+	g.Kernels = slices.Compact(g.Kernels)
+	g.Kernels = g.Kernels[:min(len(g.Kernels), maxKernelNames)]
+	g.HiddenShare = stats.KnownShare(overlappedNS, totalNS)
+	g.StepShare = stats.KnownShare(stepShares, float64(len(workersWithSteps)))
+}
+
+// SlowestIsConsistentlyLate reports whether the slowest worker is a straggler among the members that the trace has.
+// Unlike StragglerWorker, it can be true of an incomplete group.
+func (g *Group) SlowestIsSteadilyLate() bool { return g.slowestIsConsistentlyLate }
+
+// RecordedSize returns how many members the profiler says that the group has, or 0 if it does not say.
 func (g *Group) RecordedSize() (size int) {
 	for _, m := range g.matches {
-		for _, l := range m.lanes {
-			size = max(size, l.size)
+		for _, series := range m.series {
+			size = max(size, series.groupSize)
 		}
 	}
 	return size
 }
 
-// MarkIncomplete sets Incomplete, and withdraws the verdict on a straggler.
+// MarkIncomplete sets Incomplete, and withdraws the claim that a member is a straggler.
 func (g *Group) MarkIncomplete() {
 	g.Incomplete = true
 	g.StragglerWorker = trace.Optional{}
 	g.StragglerRank = trace.Optional{}
 }
 
-// Find matches the lanes of one part of layout.Engines. A worker whose peers are
-// not in the trace gets a group with nothing matched.
-func Find(ctx context.Context, lanes []*Lane) (groups []*Group, err error) {
-	matches, err := matchAll(ctx, lanes)
-	if err != nil {
-		return nil, err
+// MatchedTimeRange returns when the first rank arrived at the first matched collective, and when the last matched
+// collective ended. Both times are on the clock of the given member.
+func (g *Group) Window(member int) (from, to int64) {
+	from, to = math.MaxInt64, math.MinInt64
+	buffer := make([]int64, len(g.Workers))
+	for _, m := range g.matches {
+		from = min(from, m.end(member, 0)-slices.Max(m.durations(0, buffer)))
+		to = max(to, m.end(member, m.count()-1))
 	}
-	for _, m := range matches {
-		m.sortByWorker()
-	}
-	// A group's named collectives, and those that a custom kernel runs for it, are one.
-	slices.SortStableFunc(
-		matches,
-		func(a, b match) int { return cmp.Compare(b.lanes[0].key.group, a.lanes[0].key.group) },
-	)
-	type identity struct{ name, workers string }
-	known := map[identity]*Group{}
-	for _, m := range matches {
-		name := m.lanes[0].key.group
-		workers := fmt.Sprint(stats.Map(m.lanes, func(l *Lane) int32 { return l.worker.ID }))
-		g := known[identity{name, workers}]
-		if g == nil {
-			g = newGroup(name, m.lanes)
-			groups = append(groups, g)
-			known[identity{name, workers}] = g
-		}
-		if known[identity{"", workers}] == nil { // Unnamed collectives join the first group of these workers.
-			known[identity{"", workers}] = g
-		}
-		g.matches = append(g.matches, m)
-	}
-	for _, g := range groups {
-		if ctx.Err() != nil {
-			return nil, ctx.Err()
-		}
-		g.measure()
-	}
-	slices.SortStableFunc(groups, func(a, b *Group) int {
-		return cmp.Or(cmp.Compare(a.Workers[0], b.Workers[0]), cmp.Compare(b.Matched, a.Matched))
-	})
-	return append(groups, countStrays(groups, lanes, matches)...), nil
+	return from, to
 }
 
-func (m match) sortByWorker() {
-	rows := map[*Lane][]int32{}
-	for i, l := range m.lanes {
-		rows[l] = m.rows[i]
-	}
-	slices.SortFunc(m.lanes, func(a, b *Lane) int { return cmp.Compare(a.worker.ID, b.worker.ID) })
-	for i, l := range m.lanes {
-		m.rows[i] = rows[l]
-	}
-}
+// minMissedCollectives is how many collectives a member must lack in one gap. One or two may be mismatches.
+const minMissedCollectives = 3
 
-func newGroup(name string, lanes []*Lane) *Group {
-	g := &Group{Kernels: []string{}, WaitNS: []int64{}, Lateness: []Cause{}}
-	if name != "" {
-		g.Name = &name
-	}
-	for _, same := range stats.GroupBy(lanes, func(l *Lane) int32 { return l.worker.ID }) {
-		g.Workers, g.members = append(g.Workers, same[0].worker.ID), append(g.members, same[0].worker)
-	}
-	return g
-}
-
-// describe sets what each rank can tell by itself. parts says how much of each lane is the group's.
-func (g *Group) describe(lanes []*Lane, parts []float64) {
-	var total, hidden, stepShare float64
-	inSteps := map[int32]bool{}
-	for i, l := range lanes {
-		total, hidden = total+parts[i]*float64(l.totalNS), hidden+parts[i]*float64(l.hiddenNS)
-		if l.stepShare != nil {
-			stepShare, inSteps[l.worker.ID] = stepShare+parts[i]**l.stepShare, true
-		}
-		g.Kernels = append(g.Kernels, l.names...)
-	}
-	const mostNames = 16
-	g.Kernels = slices.Compact(slices.Sorted(slices.Values(g.Kernels)))
-	g.Kernels = g.Kernels[:min(len(g.Kernels), mostNames)]
-	g.HiddenShare, g.StepShare = stats.KnownShare(hidden, total), stats.KnownShare(stepShare, float64(len(inSteps)))
-}
-
-// countStrays counts the lanes that matched nothing: against their worker's group if it has one, or else in a new one.
-func countStrays(groups []*Group, lanes []*Lane, matches []match) (lone []*Group) {
-	matched := map[*Lane]bool{}
-	for _, m := range matches {
-		for _, l := range m.lanes {
-			matched[l] = true
-		}
-	}
-	firstGroupOf := map[int32]*Group{}
-	for _, g := range slices.Backward(groups) {
-		for _, worker := range g.Workers {
-			firstGroupOf[worker] = g
-		}
-	}
-	var homeless []*Lane
-	for _, l := range lanes {
-		if matched[l] {
-			continue
-		}
-		if g := firstGroupOf[l.worker.ID]; g != nil && l.key.group == "" {
-			g.Unmatched += len(l.ends)
-		} else {
-			homeless = append(homeless, l)
-		}
-	}
-	for _, same := range stats.GroupBy(homeless, func(l *Lane) string { return fmt.Sprint(layout.Stage(l.worker), l.key.group) }) {
-		g := newGroup(same[0].key.group, same)
-		g.describe(same, slices.Repeat([]float64{1}, len(same)))
-		var bytes, nanoseconds float64
-		for _, l := range same {
-			g.Unmatched += len(l.ends)
-			for row, size := range l.bytes {
-				if size >= 0 {
-					bytes, nanoseconds = bytes+float64(size), nanoseconds+float64(l.durations[row])
-				}
-			}
-		}
-		g.MinBytesPerSecond = stats.KnownShare(1e9*bytes, nanoseconds)
-		lone = append(lone, g)
-	}
-	return lone
-}
-
-// RanOnWithout reports whether a member's peers finished collectives that it lacks, in a gap of its work
-// that began at this moment. They cannot have done so without it, so the gap is in its records alone.
-func (g *Group) RanOnWithout(worker int32, moment int64) bool {
-	const leastLacked = 3
+// PeersContinuedWithout reports whether a worker's peers all finished collectives that it lacks, in a gap in its work
+// that began at the given time. They cannot have done so without it, so the gap is only in its records.
+func (g *Group) RanOnWithout(worker int32, gapStart int64) bool {
 	member := slices.Index(g.Workers, worker)
-	return member >= 0 && slices.ContainsFunc(g.matches, func(m match) bool {
-		k := slices.IndexFunc(m.rows[member], func(row int32) bool { return m.lanes[member].ends[row] > moment })
-		if k <= 0 {
+	if member < 0 {
+		return false
+	}
+	return slices.ContainsFunc(g.matches, func(m match) bool {
+		ends := m.series[member].ends
+		next := slices.IndexFunc(m.rows[member], func(row int32) bool { return ends[row] > gapStart })
+		if next <= 0 {
 			return false
 		}
-		passed := stats.Map(m.rows, func(rows []int32) int32 { return rows[k] - rows[k-1] })
-		return passed[member]+leastLacked <= slices.Min(slices.Delete(slices.Clone(passed), member, member+1))
+		rowsAcrossGap := stats.Map(m.rows, func(rows []int32) int32 { return rows[next] - rows[next-1] })
+		return rowsAcrossGap[member]+minMissedCollectives <= slices.Min(without(rowsAcrossGap, member))
 	})
 }
 
-// EachWait calls visit for each matched collective on each worker, with its index among the timeline's Exchanges.
-func (g *Group) EachWait(visit func(worker, exchange int32, wait int64)) {
-	durations := make([]int64, len(g.Workers))
-	for _, m := range g.matches {
-		for k := range m.rows[0] {
-			transfer := slices.Min(m.durations(k, durations))
-			for i, l := range m.lanes {
-				visit(l.worker.ID, l.exchanges[m.rows[i][k]], durations[i]-transfer)
-			}
-		}
-	}
-}
-
-func (m match) durations(k int, into []int64) []int64 {
-	for i, l := range m.lanes {
-		into[i] = l.durations[m.rows[i][k]]
-	}
-	return into
-}
-
-// unmatched counts the collectives that some of the lanes lack. One that several have counts once.
-func (m match) unmatched() (count int) {
-	type stray struct {
-		end  int64 // on the first lane's clock
-		lane int
-	}
-	var strays []stray
-	for i, l := range m.lanes {
-		k := 0
-		for row, taken := range l.taken {
-			for k+1 < len(m.rows[i]) && int(m.rows[i][k+1]) < row {
-				k++
-			}
-			if !taken {
-				strays = append(strays, stray{l.ends[row] - l.ends[m.rows[i][k]] + m.lanes[0].ends[m.rows[0][k]], i})
-			}
-		}
-	}
-	slices.SortFunc(strays, func(a, b stray) int { return cmp.Compare(a.end, b.end) })
-	apart, countedIn := min(newPattern(m.lanes[0].ends).spacing/4, 50*microsecond), make([]int, len(m.lanes))
-	for i, s := range strays {
-		if i == 0 || countedIn[s.lane] == count || s.end-strays[i-1].end > apart {
-			count++
-		}
-		countedIn[s.lane] = count
-	}
-	return count
+// without returns a copy of the values that lacks the one at the given index.
+func without[T any](values []T, index int) []T {
+	return slices.Concat(values[:index], values[index+1:])
 }

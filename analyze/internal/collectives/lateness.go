@@ -3,7 +3,7 @@ package collectives
 import (
 	"cmp"
 	"context"
-	"math"
+	"maps"
 	"slices"
 
 	"github.com/kernelight/kernelight/analyze/internal/parallel"
@@ -13,174 +13,201 @@ import (
 	"github.com/kernelight/kernelight/trace"
 )
 
-// Cause is something on which the slowest worker spent longer than a typical peer, over the same collectives.
+// LatenessCause is a kernel, or idle time, on which the slowest worker spent longer than a typical peer did
+// over the same collectives.
 type Cause struct {
-	// Kernel is nil for time in which the device had nothing to do.
+	// Kernel and Family are nil for time in which the device was idle.
 	Kernel *string `json:"kernel"`
 	Family *string `json:"family"`
 	NS     int64   `json:"ns"`
 	PeerNS int64   `json:"peer_ns"`
-	Share  float64 `json:"share"` // of all that it spent longer on
+	// Share is of all the extra time, over everything on which the slowest worker spent longer.
+	Share float64 `json:"share"`
 }
 
-// maxRereads is for how many groups one worker's kernels are read again. A real rank is in a handful
-// of groups, and without a bound the time would grow with the square of their number.
+// maxRereads is for how many groups one worker's kernels are read again. A real rank is in only a few groups,
+// and without a limit the time would grow with the square of their number.
 const maxRereads = 16
 
-// Explain sets the groups' Lateness. Where a worker is in too many, those with the most waiting come first.
+// ExplainLateness sets the Lateness of the groups, by reading two workers' kernels again for each.
+// If a worker is in too many groups, it explains those with the most waiting.
 func Explain(ctx context.Context, groups []*Group, source *timeline.Source) error {
-	byWaiting := slices.SortedStableFunc(slices.Values(groups), func(a, b *Group) int {
+	mostWaitingFirst := slices.SortedStableFunc(slices.Values(groups), func(a, b *Group) int {
 		return cmp.Compare(stats.Sum(b.WaitNS), stats.Sum(a.WaitNS))
 	})
 	rereads := map[int32]int{}
 	var chosen []*Group
-	for _, g := range byWaiting {
-		if !g.SlowestWorker.Known() {
+	for _, group := range mostWaitingFirst {
+		if !group.SlowestWorker.Known() {
 			continue
 		}
-		slowest, typical := g.slowestAndTypical()
-		late, peer := g.Workers[slowest], g.Workers[typical]
-		if max(rereads[late], rereads[peer]) < maxRereads {
-			rereads[late]++
-			rereads[peer]++
-			chosen = append(chosen, g)
+		slowest, typical := group.slowestAndTypicalMembers()
+		slowestWorker, typicalWorker := group.Workers[slowest], group.Workers[typical]
+		if max(rereads[slowestWorker], rereads[typicalWorker]) < maxRereads {
+			rereads[slowestWorker]++
+			rereads[typicalWorker]++
+			chosen = append(chosen, group)
 		}
 	}
-	_, err := parallel.Map(ctx, chosen, func(ctx context.Context, g *Group) (any, error) {
-		return nil, g.explain(ctx, source)
+	_, err := parallel.Map(ctx, chosen, func(ctx context.Context, group *Group) (any, error) {
+		return nil, group.setLateness(ctx, source)
 	})
 	return err
 }
 
-// slowestAndTypical returns the members that waited least, and as long as the median.
-func (g *Group) slowestAndTypical() (slowest, typical int) {
-	byWait := slices.Sorted(slices.Values(g.WaitNS))
+// slowestAndTypicalMembers returns the member that waited least, and the last member whose waiting is the median.
+func (g *Group) slowestAndTypicalMembers() (slowest, typical int) {
+	medianWait := slices.Sorted(slices.Values(g.WaitNS))[len(g.WaitNS)/2]
 	typical = len(g.WaitNS) - 1
-	for g.WaitNS[typical] != byWait[len(byWait)/2] {
+	for g.WaitNS[typical] != medianWait {
 		typical--
 	}
 	return slices.Index(g.Workers, int32(g.SlowestWorker.Or(0))), typical
 }
 
-// explain sets Lateness, by reading two workers' kernels again.
-func (g *Group) explain(ctx context.Context, source *timeline.Source) error {
-	slowest, typical := g.slowestAndTypical()
-	late, err := g.spending(ctx, source, slowest)
+// setLateness compares how the slowest member and a typical member spent their time, and keeps the main differences.
+func (g *Group) setLateness(ctx context.Context, source *timeline.Source) error {
+	slowest, typical := g.slowestAndTypicalMembers()
+	ofSlowest, err := g.timeByActivity(ctx, source, slowest)
 	if err != nil {
 		return err
 	}
-	peer, err := g.spending(ctx, source, typical)
+	ofPeer, err := g.timeByActivity(ctx, source, typical)
 	if err != nil {
 		return err
 	}
-	var excess int64
-	for name, nanoseconds := range late {
-		if nanoseconds <= peer[name] {
-			continue
-		}
-		cause := Cause{NS: nanoseconds, PeerNS: peer[name]}
-		if name != (spentOn{}) {
-			cause.Kernel, cause.Family = new(name.kernel), new(name.family.String())
-		}
-		g.Lateness, excess = append(g.Lateness, cause), excess+nanoseconds-peer[name]
-	}
-	for i, cause := range g.Lateness {
-		g.Lateness[i].Share = stats.Share(cause.NS-cause.PeerNS, excess)
-	}
-	const leastShare, mostNamed = 0.1, 3
-	slices.SortFunc(
-		g.Lateness,
-		func(a, b Cause) int { return cmp.Or(cmp.Compare(b.Share, a.Share), cmp.Compare(b.NS, a.NS)) },
-	)
-	named := slices.IndexFunc(append(g.Lateness, Cause{}), func(c Cause) bool { return c.Share < leastShare })
-	g.Lateness = g.Lateness[:min(max(named, 1), mostNamed, len(g.Lateness))]
+	g.Lateness = mainCauses(ofSlowest, ofPeer)
 	return nil
 }
 
-// spentOn is a kernel, or as its zero value idleness.
-type spentOn struct {
+// After the first, a cause is named only if it has minCauseShare of the extra time. At most maxCauses are named.
+const (
+	minCauseShare = 0.1
+	maxCauses     = 3
+)
+
+// mainCauses returns the activities on which the slowest member spent the most extra time, the largest first.
+func mainCauses(ofSlowest, ofPeer map[activity]int64) []Cause {
+	causes := []Cause{}
+	var extraNS int64
+	// The activities are sorted so that equal causes always come in the same order.
+	for _, activity := range slices.SortedFunc(maps.Keys(ofSlowest), compareActivities) {
+		cause := Cause{NS: ofSlowest[activity], PeerNS: ofPeer[activity]}
+		if cause.NS <= cause.PeerNS {
+			continue
+		}
+		if activity != idleActivity {
+			cause.Kernel = new(activity.kernel)
+			cause.Family = new(activity.family.String())
+		}
+		causes = append(causes, cause)
+		extraNS += cause.NS - cause.PeerNS
+	}
+	for i, cause := range causes {
+		causes[i].Share = stats.Share(cause.NS-cause.PeerNS, extraNS)
+	}
+	slices.SortStableFunc(causes, func(a, b Cause) int {
+		return cmp.Or(cmp.Compare(b.Share, a.Share), cmp.Compare(b.NS, a.NS))
+	})
+	named := min(len(causes), maxCauses)
+	for named > 1 && causes[named-1].Share < minCauseShare {
+		named--
+	}
+	return causes[:named]
+}
+
+// activity is something that a device spends time on: a kernel with its short name, or being idle.
+type activity struct {
 	kernel string
 	family kernelclass.Family
 }
 
-// Window returns, on one member's clock, when the first rank came to the first matched collective, and the end of the last.
-func (g *Group) Window(member int) (from, to int64) {
-	from, to = math.MaxInt64, math.MinInt64
-	for _, m := range g.matches {
-		ends, rows := m.lanes[member].ends, m.rows[member]
-		from = min(from, ends[rows[0]]-slices.Max(m.durations(0, make([]int64, len(m.lanes)))))
-		to = max(to, ends[rows[len(rows)-1]])
-	}
-	return from, to
+var idleActivity = activity{}
+
+// compareActivities orders activities by kernel name, and then by family.
+func compareActivities(a, b activity) int {
+	return cmp.Or(cmp.Compare(a.kernel, b.kernel), cmp.Compare(a.family, b.family))
 }
 
-func (g *Group) spending(ctx context.Context, source *timeline.Source, member int) (map[spentOn]int64, error) {
-	if source.HostOnly() {
-		return g.spendingOnHost(ctx, source, member)
-	}
+// timeByActivity returns how a member spent its time outside collectives, during the group's matched collectives.
+func (g *Group) timeByActivity(ctx context.Context, source *timeline.Source, member int) (map[activity]int64, error) {
 	from, to := g.Window(member)
-	spent := map[spentOn]int64{}
+	if source.HostOnly() {
+		return hostTimeByActivity(ctx, source, g.members[member], from, to)
+	}
+	return deviceTimeByActivity(ctx, source, g.Workers[member], from, to)
+}
+
+// deviceTimeByActivity returns a worker's idle time and its time in each kernel but collectives, in a time range.
+// It scans the trace, which is much cheaper than loading the worker's timeline.
+func deviceTimeByActivity(
+	ctx context.Context, source *timeline.Source, worker int32, from, to int64,
+) (map[activity]int64, error) {
+	spent := map[activity]int64{}
 	var starts, ends []int64
 	query := trace.Query{
-		Workers: g.Workers[member : member+1],
+		Workers: []int32{worker},
 		Kinds:   timeline.DeviceKinds,
 		Columns: trace.ColumnName,
 		From:    trace.Some(from),
 		To:      trace.Some(to),
 	}
-	err := source.Reader.Scan(ctx, query, func(b *trace.Batch) error {
+	err := source.Reader.Scan(ctx, query, func(batch *trace.Batch) error {
 		if source.Classifier != nil {
-			b.MarkCollectives(source.Classifier.IsCollective)
+			batch.MarkCollectives(source.Classifier.IsCollective)
 		}
-		byName, kinds := make([]int64, len(b.Name.Values)), make([]trace.Kind, len(b.Name.Values))
-		for row, kind := range b.Kind {
-			start, end := max(b.Start[row], from), min(b.Start[row]+b.Duration[row], to)
-			starts, ends = append(starts, start), append(ends, end)
+		timeByName := make([]int64, len(batch.Name.Values))
+		kindByName := make([]trace.Kind, len(batch.Name.Values))
+		for row, kind := range batch.Kind {
+			start, end := max(batch.Start[row], from), min(batch.Start[row]+batch.Duration[row], to)
+			starts = append(starts, start)
+			ends = append(ends, end)
 			if kind != trace.Collective {
-				byName[b.Name.IDs[row]] += end - start
-				kinds[b.Name.IDs[row]] = kind
+				timeByName[batch.Name.IDs[row]] += end - start
+				kindByName[batch.Name.IDs[row]] = kind
 			}
 		}
-		for id, nanoseconds := range byName {
+		for id, nanoseconds := range timeByName {
 			if nanoseconds > 0 {
-				name := source.Describe(kinds[id], b.Name.Values[id])
-				spent[spentOn{cmp.Or(name.Short, "(unnamed)"), name.Family}] += nanoseconds
+				name := source.Describe(kindByName[id], batch.Name.Values[id])
+				spent[activity{cmp.Or(name.Short, "(unnamed)"), name.Family}] += nanoseconds
 			}
 		}
 		return nil
 	})
-	// Sorted apart, starts and ends still cover the same time.
+	// When the starts and the ends are sorted apart, the pairs that they form still cover the same time.
 	slices.Sort(starts)
 	slices.Sort(ends)
 	var busy stats.Union
 	for i, start := range starts {
 		busy.Add(start, ends[i])
 	}
-	spent[spentOn{}] = to - from - busy.Length
+	spent[idleActivity] = to - from - busy.Length
 	return spent, err
 }
 
-// spendingOnHost is spending for a trace whose work is host operators.
-func (g *Group) spendingOnHost(ctx context.Context, source *timeline.Source, member int) (map[spentOn]int64, error) {
-	t, err := source.Load(ctx, g.members[member], nil)
+// hostTimeByActivity is deviceTimeByActivity for a trace whose work is host operators.
+func hostTimeByActivity(
+	ctx context.Context, source *timeline.Source, worker trace.Worker, from, to int64,
+) (map[activity]int64, error) {
+	t, err := source.Load(ctx, worker, nil)
 	if err != nil {
 		return nil, err
 	}
 	defer source.Release(t)
-	from, to := g.Window(member)
-	spent := map[spentOn]int64{}
+	spent := map[activity]int64{}
 	var busy stats.Union
 	for i := range t.Events {
-		e := &t.Events[i]
-		start, end := max(e.Start, from), min(e.End, to)
+		event := &t.Events[i]
+		start, end := max(event.Start, from), min(event.End, to)
 		if start >= end {
 			continue
 		}
 		busy.Add(start, end)
-		if name := t.NameOf(e); name.Kind != trace.Collective {
-			spent[spentOn{name.Short, name.Family}] += end - start
+		if name := t.NameOf(event); name.Kind != trace.Collective {
+			spent[activity{name.Short, name.Family}] += end - start
 		}
 	}
-	spent[spentOn{}] = to - from - busy.Length
+	spent[idleActivity] = to - from - busy.Length
 	return spent, nil
 }

@@ -6,58 +6,76 @@ import (
 	"github.com/kernelight/kernelight/internal/stats"
 )
 
-// pair gives each end of the seed its partner in a peer, or -1.
-func pair(seed *strand, p peer) []int32 {
-	if seed.sharesNumbers(p.strand) {
-		return pairByNumber(seed, p.strand)
+// noPartner marks a collective that the other rank does not have.
+const noPartner = -1
+
+// noPartners returns a list of partners for so many collectives, with none paired yet.
+func noPartners(count int) []int32 { return slices.Repeat([]int32{noPartner}, count) }
+
+// pairCollectives returns, for each of the seed's collectives, the index of the same collective in a peer,
+// or noPartner. It goes by sequence numbers if both have them, and otherwise by the nearest end.
+func pairCollectives(seed *candidate, p peer) []int32 {
+	if seed.canPairByNumber(p.candidate) {
+		return pairByNumber(seed, p.candidate)
 	}
-	partners := slices.Repeat([]int32{-1}, len(seed.rows))
-	claims := slices.Repeat([]int32{-1}, len(p.rows))
+	tolerance, isOneGroup := pairingTolerance(seed, p)
+	partners := noPartners(len(seed.rows))
+	// These have the seed's collective that is paired with each of the peer's, and the distance between their ends.
+	pairedWith := noPartners(len(p.rows))
 	distances := make([]int64, len(p.rows))
-	var residuals []int64
-	follow(
-		seed.pattern.ends,
-		p.pattern.ends,
-		p.fit,
-		judgedEnds,
-		seed.spacing/4,
-		func(_, _ int, residual int64) { residuals = append(residuals, stats.Abs(residual)) },
-	)
-	slices.Sort(residuals)
-	// The lower quartile holds even if most ends are another group's.
-	tolerance := min(16*stats.Percentile(residuals, 0.25)+10*microsecond, seed.spacing/2)
-	oneGroup := stats.Percentile(residuals, 0.75) <= 4*tolerance
-	follow(
-		seed.pattern.ends,
-		p.pattern.ends,
-		p.fit,
-		len(seed.rows),
-		max(tolerance, seed.spacing/4),
-		func(i, j int, residual int64) {
-			// No rank can leave before the last has come, so true ends differ by less than the shorter kernel.
-			distance, shorter := stats.Abs(residual), min(seed.durations[seed.rows[i]], p.durations[p.rows[j]])
-			if distance > tolerance && (!oneGroup || distance > shorter/2) ||
-				claims[j] >= 0 && distances[j] <= distance {
+
+	margin := max(tolerance, seed.margin())
+	seed.visitNearest(p.endTimes, p.alignment, len(seed.rows), margin, func(i, j int, residual int64) {
+		distance := stats.Abs(residual)
+		// No rank can leave before the last has arrived, so true ends differ by less than the shorter kernel.
+		isWithinKernel := distance <= min(seed.duration(i), p.duration(j))/2
+		isCloseEnough := distance <= tolerance || isOneGroup && isWithinKernel
+		if !isCloseEnough {
+			return
+		}
+		if rival := pairedWith[j]; rival != noPartner {
+			if distances[j] <= distance {
 				return
 			}
-			if claims[j] >= 0 {
-				partners[claims[j]] = -1
-			}
-			partners[i], claims[j], distances[j] = int32(j), int32(i), distance
-		},
-	)
-	if seed.onHost && oneGroup {
+			partners[rival] = noPartner
+		}
+		partners[i] = int32(j)
+		pairedWith[j] = int32(i)
+		distances[j] = distance
+	})
+	if seed.series.onHost && isOneGroup {
 		pairByOrderInGaps(partners)
 	}
 	return partners
 }
 
-// pairByOrderInGaps pairs what lies between two pairs, where both ranks have equally many collectives there.
-// A rank that loses its core in a collective leaves it later than its peers, so those ends do not agree.
+const (
+	// Two ends are paired if they are within toleranceInQuartiles times the lower quartile of all distances,
+	// plus minToleranceNS. The lower quartile is of true pairs even if most of the ends are another group's.
+	toleranceInQuartiles = 16
+	minToleranceNS       = 10 * microsecond
+	// All the seed's collectives are of one group if the upper quartile is within oneGroupTolerances tolerances.
+	oneGroupTolerances = 4
+)
+
+// pairingTolerance returns how far apart the ends of one collective may be on the seed and on a peer.
+// It also reports whether the peer has nearly all the seed's collectives, so that none is of another group.
+func pairingTolerance(seed *candidate, p peer) (tolerance int64, isOneGroup bool) {
+	var distances []int64
+	seed.visitNearest(p.endTimes, p.alignment, maxScoredEnds, seed.margin(), func(_, _ int, residual int64) {
+		distances = append(distances, stats.Abs(residual))
+	})
+	slices.Sort(distances)
+	tolerance = min(toleranceInQuartiles*stats.Percentile(distances, 0.25)+minToleranceNS, seed.spacing/2)
+	return tolerance, stats.Percentile(distances, 0.75) <= oneGroupTolerances*tolerance
+}
+
+// pairByOrderInGaps pairs the collectives between two pairs, where both ranks have equally many of them.
+// On CPUs, a rank that loses its core during a collective leaves it later than its peers, so those ends do not agree.
 func pairByOrderInGaps(partners []int32) {
 	previous := -1
 	for i, partner := range partners {
-		if partner < 0 {
+		if partner == noPartner {
 			continue
 		}
 		if previous >= 0 && int(partner-partners[previous]) == i-previous {
@@ -69,88 +87,125 @@ func pairByOrderInGaps(partners []int32) {
 	}
 }
 
-func pairByNumber(a, b *strand) []int32 {
-	partners, j := slices.Repeat([]int32{-1}, len(a.sequences)), 0
-	for i, number := range a.sequences {
-		for j < len(b.sequences) && b.sequences[j] < number {
+// pairByNumber returns, for each of a's collectives, the index of b's collective with the same sequence number,
+// or noPartner.
+func pairByNumber(a, b *candidate) []int32 {
+	numbersOfB := b.series.sequenceNumbers
+	partners := noPartners(len(a.series.sequenceNumbers))
+	j := 0
+	for i, number := range a.series.sequenceNumbers {
+		for j < len(numbersOfB) && numbersOfB[j] < number {
 			j++
 		}
-		if j < len(b.sequences) && b.sequences[j] == number {
+		if j < len(numbersOfB) && numbersOfB[j] == number {
 			partners[i] = int32(j)
 		}
 	}
 	return partners
 }
 
-// shared returns the first and last index that has a partner; first > last if none has.
-func shared(partners []int32) (first, last int) {
-	first, last = 0, len(partners)-1
-	for first <= last && partners[first] < 0 {
-		first++
+// pairedRange returns the range of indexes from the first collective that has a partner through the last.
+// The range is empty if none has one.
+func pairedRange(partners []int32) (from, to int) {
+	to = len(partners)
+	for from < to && partners[from] == noPartner {
+		from++
 	}
-	for last > first && partners[last] < 0 {
-		last--
+	for to > from && partners[to-1] == noPartner {
+		to--
 	}
-	return first, last
+	return from, to
 }
 
-// sameCollectives keeps the peers that share with the seed what the fullest peer does. The others are in another group of the seed's.
-func sameCollectives(peers []peer) []peer {
+// countPaired returns how many collectives have a partner.
+func countPaired(partners []int32) (count int) {
+	for _, partner := range partners {
+		if partner != noPartner {
+			count++
+		}
+	}
+	return count
+}
+
+// minSharedPercent is how much of a group's collectives a peer must have, in the time that it covers, to be a member.
+// It is over half, so that a peer in only one of two equally busy groups is not put in both.
+const minSharedPercent = 60
+
+// keepPeersOfOneGroup keeps the peers that have the same collectives of the seed as the peer with the most pairs.
+// The others are in another of the seed's groups.
+func keepPeersOfOneGroup(peers []peer) []peer {
 	if len(peers) == 0 {
 		return nil
 	}
-	counts := stats.Map(peers, func(p peer) (count int) {
-		for _, j := range p.partners {
-			count += min(int(j)+1, 1)
-		}
-		return count
-	})
-	fullest := peers[slices.Index(counts, slices.Max(counts))].partners
+	counts := stats.Map(peers, func(p peer) int { return countPaired(p.partners) })
+	reference := peers[slices.Index(counts, slices.Max(counts))].partners
 	return slices.DeleteFunc(peers, func(p peer) bool {
-		first, last := shared(p.partners)
-		var wanted, had int
-		for i := first; i <= last; i++ {
-			if fullest[i] >= 0 {
-				wanted, had = wanted+1, had+min(int(p.partners[i])+1, 1)
+		var inReference, inBoth int
+		from, to := pairedRange(p.partners)
+		for i := from; i < to; i++ {
+			if reference[i] == noPartner {
+				continue
+			}
+			inReference++
+			if p.partners[i] != noPartner {
+				inBoth++
 			}
 		}
-		return had == 0 || had*10 < wanted*6
+		return inBoth == 0 || inBoth*100 < inReference*minSharedPercent
 	})
 }
 
-// leftovers returns, for each strand of a match, the collectives amid it that no other strand had.
-func leftovers(seed *strand, peers []peer, lanes []*Lane) (rest []*strand) {
-	const leastEnds, deepest = 8, 3
-	add := func(s *strand, paired []int32) {
-		var rows []int32
-		first, last := shared(paired)
-		for i := first; i <= last; i++ {
-			if paired[i] < 0 {
-				rows = append(rows, s.rows[i])
-			}
+// leftoverCandidates returns a new candidate for each member of a match that has enough unpaired collectives
+// for them to be another group's. matched lists the series in the match.
+func leftoverCandidates(seed *candidate, peers []peer, matched []*Lane) (leftovers []*candidate) {
+	add := func(member *candidate, partners []int32) {
+		if leftover := member.leftover(partners, matched); leftover != nil {
+			leftovers = append(leftovers, leftover)
 		}
-		if len(rows) < leastEnds || s.depth == deepest || s.sequences != nil && s.key.group != "" {
-			return
-		}
-		rows = rows[:0]
-		for i, row := range s.rows {
-			if paired[i] < 0 {
-				rows = append(rows, row)
-			}
-		}
-		ends := stats.Map(rows, func(row int32) int64 { return s.Lane.ends[row] })
-		rest = append(rest, &strand{s.Lane, newPattern(ends), rows, slices.Concat(s.peers, lanes), s.depth + 1})
 	}
-	ofSeed := slices.Repeat([]int32{-1}, len(seed.rows))
+	partnersOfSeed := noPartners(len(seed.rows))
 	for _, p := range peers {
-		paired := slices.Repeat([]int32{-1}, len(p.rows))
+		partnersOfPeer := noPartners(len(p.rows))
 		for i, j := range p.partners {
-			if j >= 0 {
-				paired[j], ofSeed[i] = int32(i), j
+			if j != noPartner {
+				partnersOfPeer[j] = int32(i)
+				partnersOfSeed[i] = j
 			}
 		}
-		add(p.strand, paired)
+		add(p.candidate, partnersOfPeer)
 	}
-	add(seed, ofSeed)
-	return rest
+	add(seed, partnersOfSeed)
+	return leftovers
+}
+
+const (
+	// minLeftovers is how many unpaired collectives must lie among the paired ones. Fewer may be lost records.
+	minLeftovers = 8
+	// lastRound lets one series be in at most maxGroupsPerKernel groups.
+	lastRound = maxGroupsPerKernel - 1
+)
+
+// leftover returns the candidate of the collectives that have no partner, or nil if they cannot be another group's.
+func (c *candidate) leftover(partners []int32, matched []*Lane) *candidate {
+	from, to := pairedRange(partners)
+	unpairedInside := to - from - countPaired(partners)
+	isOneLabeledGroup := c.series.sequenceNumbers != nil && c.series.key.group != ""
+	if unpairedInside < minLeftovers || c.round == lastRound || isOneLabeledGroup {
+		return nil
+	}
+	var rows []int32
+	var ends []int64
+	for i, row := range c.rows {
+		if partners[i] == noPartner {
+			rows = append(rows, row)
+			ends = append(ends, c.ends[i])
+		}
+	}
+	return &candidate{
+		series:      c.series,
+		rows:        rows,
+		endTimes:    newEndTimes(ends),
+		matchedWith: slices.Concat(c.matchedWith, matched),
+		round:       c.round + 1,
+	}
 }

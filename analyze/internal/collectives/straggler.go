@@ -8,68 +8,70 @@ import (
 )
 
 const (
-	// The collectives are judged in blocks, since a rank that is late for one tends to be late for the next.
+	// The collectives are judged in stragglerBlocks runs of equal length, and not one by one,
+	// because a rank that is late for one collective tends to be late for the next.
 	stragglerBlocks = 20
-	// stragglerChance is how seldom equal ranks may give a straggler.
-	stragglerChance = 0.01
-	// A straggler must cost its peers this share of their time. Ranks on CPUs share their cores with the
-	// engine's other processes, which alone made one of them cost up to 6% in recordings of vLLM and SGLang.
-	leastStragglerCost      = 0.01
-	leastStragglerCostOnCPU = 0.12
+	// stragglerFalseAlarmRate is how often a group of equally fast ranks may be said to have a straggler.
+	stragglerFalseAlarmRate = 0.01
+	// A straggler must cost its peers this share of their time. Ranks on CPUs share their cores with the engine's
+	// other processes, which alone made one rank cost up to 6% in recordings of vLLM and SGLang.
+	minStragglerCost      = 0.01
+	minStragglerCostOnCPU = 0.12
 )
 
-// isStraggler reports whether a member is the one that waits least more often than chance explains, at a cost that matters.
+// isStraggler reports whether a member is the last to arrive more often than chance explains, at a cost that matters.
 func (g *Group) isStraggler(member int) bool {
-	leastCost := leastStragglerCost
+	minCost := minStragglerCost
 	if g.members[member].DeviceType != "gpu" {
-		leastCost = leastStragglerCostOnCPU
+		minCost = minStragglerCostOnCPU
 	}
-	peers := slices.Delete(slices.Clone(g.WaitNS), member, member+1)
+	extraWaitOfPeers := stats.Median(without(g.WaitNS, member)) - g.WaitNS[member]
 	from, to := g.Window(member)
-	if stats.Share(stats.Median(peers)-g.WaitNS[member], to-from) < leastCost {
+	if stats.Share(extraWaitOfPeers, to-from) < minCost {
 		return false
 	}
-	late, blocks := g.blocksLate(member)
+	late, blocks := g.countLateBlocks(member)
 	ranks := float64(len(g.Workers))
-	return ranks*binomialTail(late, blocks, 1/ranks) <= stragglerChance // Any of the ranks could have stood out.
+	// The chance is multiplied by the number of ranks, because any one of them could have stood out.
+	return ranks*binomialTail(late, blocks, 1/ranks) <= stragglerFalseAlarmRate
 }
 
-// blocksLate cuts the matched collectives into runs of equal length, and counts those in which the member waited least.
-func (g *Group) blocksLate(member int) (late, blocks int) {
-	durations := make([]int64, len(g.Workers))
-	var totals [stragglerBlocks][]int64
+// countLateBlocks divides the matched collectives into runs of equal length. It returns the number of runs in which
+// the member waited less than every other, and the number of all runs.
+func (g *Group) countLateBlocks(member int) (late, blocks int) {
+	buffer := make([]int64, len(g.Workers))
+	var timeByBlock [stragglerBlocks][]int64
 	for _, m := range g.matches {
-		count := len(m.rows[0])
-		for k := range count {
-			block := &totals[k*stragglerBlocks/count]
-			if *block == nil {
-				*block = make([]int64, len(g.Workers))
+		for k := range m.count() {
+			block := k * stragglerBlocks / m.count()
+			if timeByBlock[block] == nil {
+				timeByBlock[block] = make([]int64, len(g.Workers))
 			}
-			for i, duration := range m.durations(k, durations) {
-				(*block)[i] += duration
+			for i, duration := range m.durations(k, buffer) {
+				timeByBlock[block][i] += duration
 			}
 		}
 	}
-	for _, block := range totals {
-		if block == nil {
+	for _, timeByMember := range timeByBlock {
+		if timeByMember == nil {
 			continue
 		}
 		blocks++
-		if block[member] < slices.Min(slices.Delete(slices.Clone(block), member, member+1)) {
+		if timeByMember[member] < slices.Min(without(timeByMember, member)) {
 			late++
 		}
 	}
 	return late, blocks
 }
 
-// binomialTail returns the chance of at least so many successes in the trials.
-func binomialTail(successes, trials int, chance float64) (tail float64) {
-	term := math.Pow(1-chance, float64(trials)) // the chance of exactly k, from 0 up
+// binomialTail returns the probability of at least so many successes, in trials that each succeed with probability p.
+func binomialTail(successes, trials int, p float64) (tail float64) {
+	exactlyK := math.Pow(1-p, float64(trials))
 	for k := 0; k <= trials; k++ {
 		if k >= successes {
-			tail += term
+			tail += exactlyK
 		}
-		term *= float64(trials-k) / float64(k+1) * chance / (1 - chance)
+		exactlyK *= float64(trials-k) / float64(k+1) * p / (1 - p)
 	}
 	return tail
 }

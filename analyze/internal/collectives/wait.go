@@ -7,79 +7,105 @@ import (
 	"github.com/kernelight/kernelight/trace"
 )
 
-const tenths = 10
+const (
+	// waitBuckets is how many equal runs of collectives SteadyWaitShare is the median of.
+	waitBuckets = 10
+	// minMatchedForSteadyShare puts at least two collectives in each bucket.
+	minMatchedForSteadyShare = 2 * waitBuckets
+)
 
-func (g *Group) measure() {
-	g.WaitNS = make([]int64, len(g.Workers))
-	waitedFor, durations := make([]int64, len(g.Workers)), make([]int64, len(g.Workers))
-	var waits, totals [tenths]int64
-	var bytes, sizedNS, waitPerStep float64
-	var lanes []*Lane
-	var parts []float64
-	for _, m := range g.matches {
-		count, waitBefore := len(m.rows[0]), stats.Sum(waits[:])
-		for k := range count {
-			transfer, total := slices.Min(m.durations(k, durations)), stats.Sum(durations)
-			wait := total - transfer*int64(len(durations))
-			for i, d := range durations {
-				g.WaitNS[i] += d - transfer
-			}
-			waitedFor[slices.Index(durations, transfer)] += wait
-			waits[k*tenths/count] += wait
-			totals[k*tenths/count] += total
-			if sizes := m.lanes[0].bytes; sizes != nil && sizes[m.rows[0][k]] >= 0 {
-				bytes, sizedNS = bytes+float64(sizes[m.rows[0][k]]), sizedNS+float64(transfer)
-			}
+// waitTotals sums the waiting in a group's matched collectives.
+type waitTotals struct {
+	// waitedNS has how long each member waited, and causedNS how long the others waited for it.
+	waitedNS, causedNS []int64
+	// These have the waiting and the whole time of the collectives in each bucket, summed over all members.
+	bucketWaitNS, bucketTotalNS [waitBuckets]int64
+	// These sum the bytes and the transfer time of the collectives whose size is known.
+	bytes, transferNS float64
+}
+
+// add counts the collectives of one match, and returns the waiting in them summed over all members.
+func (w *waitTotals) add(m match) (matchWaitNS int64) {
+	durations := make([]int64, len(m.series))
+	sizes := m.series[0].bytes
+	for k := range m.count() {
+		m.durations(k, durations)
+		transfer := slices.Min(durations)
+		total := stats.Sum(durations)
+		wait := total - transfer*int64(len(durations))
+		for member, duration := range durations {
+			w.waitedNS[member] += duration - transfer
 		}
-		for i, l := range m.lanes {
-			part := m.partOf(i)
-			lanes, parts = append(lanes, l), append(parts, part)
-			waitPerStep += part * l.perStep * stats.Share(
-				stats.Sum(waits[:])-waitBefore,
-				int64(count*len(m.lanes)*len(m.lanes)),
-			)
-		}
-		g.Matched += count
-		if m.first {
-			g.Unmatched += m.unmatched()
+		lastToArrive := slices.Index(durations, transfer)
+		w.causedNS[lastToArrive] += wait
+		bucket := k * waitBuckets / m.count()
+		w.bucketWaitNS[bucket] += wait
+		w.bucketTotalNS[bucket] += total
+		matchWaitNS += wait
+		if sizes != nil && sizes[m.rows[0][k]] >= 0 {
+			w.bytes += float64(sizes[m.rows[0][k]])
+			w.transferNS += float64(transfer)
 		}
 	}
-	g.describe(lanes, parts)
-	wait := stats.Sum(waits[:])
-	g.WaitShare, g.BytesPerSecond = stats.KnownShare(wait, stats.Sum(totals[:])), stats.KnownShare(1e9*bytes, sizedNS)
+	return matchWaitNS
+}
+
+// medianWaitShare returns the median, over the buckets, of the share of the collectives' time that is waiting.
+func (w *waitTotals) medianWaitShare() float64 {
+	var shares []float64
+	for bucket, total := range w.bucketTotalNS {
+		shares = append(shares, stats.Share(w.bucketWaitNS[bucket], total))
+	}
+	return stats.Median(shares)
+}
+
+// measure sets all the group's figures from its matches, but for Lateness.
+func (g *Group) measure() {
+	members := len(g.Workers)
+	totals := waitTotals{waitedNS: make([]int64, members), causedNS: make([]int64, members)}
+	var shares []seriesShare
+	var waitPerStep float64
+	for _, m := range g.matches {
+		// This is one member's mean wait in a collective, divided by the members, since each of them adds to the sum.
+		meanWaitPerMember := stats.Share(totals.add(m), int64(m.count()*members*members))
+		for i, series := range m.series {
+			share := m.shareOfSeries(i)
+			shares = append(shares, seriesShare{series, share})
+			waitPerStep += share * series.countPerStep * meanWaitPerMember
+		}
+		g.Matched += m.count()
+		if m.isFirst {
+			g.Unmatched += m.countUnmatched()
+		}
+	}
+	g.setPerRankFigures(shares)
+
+	waitNS := stats.Sum(totals.bucketWaitNS[:])
+	g.WaitNS = totals.waitedNS
+	g.WaitShare = stats.KnownShare(waitNS, stats.Sum(totals.bucketTotalNS[:]))
+	g.BytesPerSecond = stats.KnownShare(1e9*totals.bytes, totals.transferNS)
+	g.FixedShare = g.persistentShare(false)
+	g.ScaledFixedShare = g.persistentShare(true)
 	if g.StepShare != nil {
 		g.WaitNSPerStep = trace.Some(int64(waitPerStep))
 	}
-	g.FixedShare, g.ScaledFixedShare = g.fixedShare(false), g.fixedShare(true)
-	if wait > 0 {
-		slowest := slices.Index(g.WaitNS, slices.Min(g.WaitNS))
-		g.SlowestWorker, g.SlowestRank = trace.Some(int64(g.Workers[slowest])), g.members[slowest].Rank
-		g.SlowestShare = stats.KnownShare(waitedFor[slowest], wait)
-		g.steadilyLate = g.isStraggler(slowest)
-		if g.steadilyLate {
-			g.StragglerWorker, g.StragglerRank = g.SlowestWorker, g.SlowestRank
-		}
+	if g.Matched >= minMatchedForSteadyShare {
+		g.SteadyWaitShare = new(totals.medianWaitShare())
 	}
-	if g.Matched >= 2*tenths {
-		var shares []float64
-		for i, total := range totals {
-			shares = append(shares, stats.Share(waits[i], total))
-		}
-		g.SteadyWaitShare = new(stats.Median(shares))
+	if waitNS > 0 {
+		slowest := slices.Index(g.WaitNS, slices.Min(g.WaitNS))
+		g.SlowestShare = stats.KnownShare(totals.causedNS[slowest], waitNS)
+		g.setSlowest(slowest)
 	}
 }
 
-// partOf is the share of a lane's matched time that is this match's. It is 1 unless the lane serves several groups.
-func (m match) partOf(lane int) float64 {
-	l := m.lanes[lane]
-	var own, all int64
-	for _, row := range m.rows[lane] {
-		own += l.durations[row]
+// setSlowest names a member as the slowest, and also as the straggler if it passes the test for one.
+func (g *Group) setSlowest(member int) {
+	g.SlowestWorker = trace.Some(int64(g.Workers[member]))
+	g.SlowestRank = g.members[member].Rank
+	g.slowestIsConsistentlyLate = g.isStraggler(member)
+	if g.slowestIsConsistentlyLate {
+		g.StragglerWorker = g.SlowestWorker
+		g.StragglerRank = g.SlowestRank
 	}
-	for row, taken := range l.taken {
-		if taken {
-			all += l.durations[row]
-		}
-	}
-	return stats.Share(own, all)
 }

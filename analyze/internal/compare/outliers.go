@@ -7,61 +7,64 @@ import (
 	"github.com/kernelight/kernelight/internal/stats"
 )
 
-// Outliers describes the steps, or the gaps before them, that are far longer than the rest.
-type Outliers struct {
-	// The shares are of all steps.
-	BeforeShare, AfterShare float64
-	// AfterNS is their mean length in the second trace.
-	AfterNS int64
-	// Kernel is the one whose time in slow steps grew most. It is "" if their idle time grew more.
-	Kernel string
+// outliers describes the steps, or the gaps before them, that are far longer than the rest.
+type outliers struct {
+	// These are the shares of all steps that have an outlier, in each trace.
+	beforeShare, afterShare float64
+	// afterMeanNS is the mean length of the outliers in the second trace.
+	afterMeanNS int64
+	// grownKernel is the kernel whose time in slow steps grew most. It is idleKey if their idle time grew more.
+	grownKernel string
 }
 
-// outliers takes the length of each step's outlier, which is 0 if it has none.
-func outliers(a, b side, length func(sample) int64) Outliers {
-	lengthsOf := func(s side) (lengths []int64, share float64) {
-		all := 0
-		for _, k := range s.kinds {
-			all += len(k.samples)
-			lengths = append(lengths, stats.Map(k.samples, length)...)
+// describeOutliers counts and measures outliers. lengthOf returns the length of a step's outlier, or 0 if it has none.
+func describeOutliers(before, after weightedSteps, lengthOf func(stepSample) int64) outliers {
+	collect := func(side weightedSteps) (lengths []int64, share float64) {
+		steps := 0
+		for _, class := range side.classes {
+			steps += len(class.samples)
+			lengths = append(lengths, stats.Map(class.samples, lengthOf)...)
 		}
-		lengths = slices.DeleteFunc(lengths, func(ns int64) bool { return ns == 0 })
-		return lengths, stats.Share(len(lengths), all)
+		lengths = slices.DeleteFunc(lengths, func(length int64) bool { return length == 0 })
+		return lengths, stats.Share(len(lengths), steps)
 	}
-	_, beforeShare := lengthsOf(a)
-	lengths, afterShare := lengthsOf(b)
-	return Outliers{BeforeShare: beforeShare, AfterShare: afterShare, AfterNS: int64(stats.Mean(lengths))}
+	_, beforeShare := collect(before)
+	afterLengths, afterShare := collect(after)
+	return outliers{beforeShare: beforeShare, afterShare: afterShare, afterMeanNS: int64(stats.Mean(afterLengths))}
 }
 
-func slowSteps(a, b side) Outliers {
-	found := outliers(a, b, func(s sample) int64 {
-		if s.slow {
-			return s.duration
+// describeSlowSteps describes the very slow steps, and names the kernel whose time in them grew most.
+func describeSlowSteps(before, after weightedSteps) outliers {
+	slow := describeOutliers(before, after, func(sample stepSample) int64 {
+		if sample.isSlow {
+			return sample.durationNS
 		}
 		return 0
 	})
-	growth := map[string]float64{}
-	for i, weight := range a.weights {
-		for name, nanoseconds := range b.kinds[i].inSlowSteps {
-			growth[name] += weight * nanoseconds / float64(len(b.kinds[i].samples))
-		}
-		for name, nanoseconds := range a.kinds[i].inSlowSteps {
-			growth[name] -= weight * nanoseconds / float64(len(a.kinds[i].samples))
+	growthPerStep := map[string]float64{}
+	add := func(class *classSums, weight float64) {
+		for name, nanoseconds := range class.timeInSlowSteps {
+			growthPerStep[name] += weight * nanoseconds / float64(len(class.samples))
 		}
 	}
-	for _, name := range slices.Sorted(maps.Keys(growth)) {
-		if growth[name] > growth[found.Kernel] {
-			found.Kernel = name
+	for i, weight := range before.weights {
+		add(after.classes[i], weight)
+		add(before.classes[i], -weight)
+	}
+	for _, name := range slices.Sorted(maps.Keys(growthPerStep)) {
+		if growthPerStep[name] > growthPerStep[slow.grownKernel] {
+			slow.grownKernel = name
 		}
 	}
-	return found
+	return slow
 }
 
-// pauses counts only those of half a step or more, since the usual gap may be next to nothing.
-func pauses(a, b side) Outliers {
-	return outliers(a, b, func(s sample) int64 {
-		if 2*s.pause >= s.duration {
-			return s.gap + s.pause
+// describePauses describes the host's pauses between steps. It counts only those of half a step or more,
+// because the ordinary gap may be almost nothing, and then twice that gap is no pause.
+func describePauses(before, after weightedSteps) outliers {
+	return describeOutliers(before, after, func(sample stepSample) int64 {
+		if 2*sample.pauseNS >= sample.durationNS {
+			return sample.gapNS + sample.pauseNS
 		}
 		return 0
 	})

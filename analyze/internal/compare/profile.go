@@ -1,33 +1,33 @@
-// Package compare tells what changed, step for step, between two traces.
 package compare
 
 import (
-	"math"
+	"cmp"
+	"maps"
 	"slices"
 
-	"github.com/kernelight/kernelight/analyze/internal/idle"
-	"github.com/kernelight/kernelight/analyze/internal/steps"
-	"github.com/kernelight/kernelight/analyze/internal/timeline"
 	"github.com/kernelight/kernelight/internal/kernelclass"
 	"github.com/kernelight/kernelight/internal/stats"
-	"github.com/kernelight/kernelight/trace"
 )
 
-// blocks is how many stretches a run is cut into. Neighbouring steps are alike, and so
-// are the ranks of one step; only whole stretches vary independently enough to show noise.
-const blocks = 12
+// blockCount is how many blocks of consecutive steps a run is divided into. Neighboring steps are alike, and so are
+// the ranks of one step. Only whole blocks vary independently enough to show the noise.
+const blockCount = 12
 
-// series sums something over each stretch.
-type series [blocks]float64
+// blockSums holds the sum of some value over the steps of each block.
+type blockSums [blockCount]float64
 
-func (s *series) add(other *series) {
-	for i, value := range other {
-		s[i] += value
+// add adds another set of sums to this one, block by block.
+func (s *blockSums) add(other *blockSums) {
+	for block, value := range other {
+		s[block] += value
 	}
 }
 
-// used counts the stretches that hold anything.
-func (s *series) used() (count float64) {
+// total returns the sum over all blocks.
+func (s *blockSums) total() float64 { return stats.Sum(s[:]) }
+
+// nonEmptyBlocks returns how many blocks have a sum above 0.
+func (s *blockSums) nonEmptyBlocks() (count float64) {
 	for _, value := range s {
 		if value > 0 {
 			count++
@@ -36,242 +36,180 @@ func (s *series) used() (count float64) {
 	return count
 }
 
-// kind is steps that can be compared with each other.
-type kind struct {
+// stepClass is what steps must have in common to be compared with each other.
+type stepClass struct {
 	role, phase string
-	measure     string // what size counts; "" if nothing does
-	size        int    // in quarters of a doubling
+	// sizeMeasure says what the batch size counts, such as "tokens". It is empty if the size is unknown.
+	sizeMeasure string
+	// sizeBucket is the batch size on a logarithmic scale, with sizeBucketsPerDoubling.
+	sizeBucket int
 }
 
-type kernelUse struct {
+// withoutSize returns the class of all steps that have the same role and phase.
+func (c stepClass) withoutSize() stepClass { return stepClass{role: c.role, phase: c.phase} }
+
+// kernelSums holds the calls and the time of one kernel in each block.
+type kernelSums struct {
 	family             kernelclass.Family
-	calls, nanoseconds series
+	calls, nanoseconds blockSums
 }
 
-// sums is of all steps of one kind. The series and the kernels leave out the slow ones.
-type sums struct {
-	steps, idle, size series
-	perWorker         int // the most steps of one worker
-	kernels           map[string]*kernelUse
-	sequence          []string // one step's kernels
-	samples           []sample
-	// inSlowSteps is the time of each kernel in the slow steps, and under "" their idle time.
-	inSlowSteps map[string]float64
+// idleKey stands for idle time among the kernels' names in classSums.timeInSlowSteps.
+const idleKey = ""
+
+// classSums describes the steps of one class. Its block sums and kernels leave out the very slow steps.
+type classSums struct {
+	steps, idleNS, batchSize blockSums
+	// kernels is by short name.
+	kernels map[string]*kernelSums
+	// kernelOrder has the short names of the kernels in one step, in launch order.
+	kernelOrder []string
+
+	// stepsPerWorker is the most steps that any one worker has.
+	stepsPerWorker int
+	// samples has every step, including the very slow ones.
+	samples []stepSample
+	// timeInSlowSteps is the time of each kernel in the very slow steps, and their idle time.
+	timeInSlowSteps map[string]float64
 }
 
-func (s *sums) add(other *sums) {
+// kernel returns the sums of the kernel with this short name, and creates them if it is new.
+func (s *classSums) kernel(name string, family kernelclass.Family) *kernelSums {
+	if s.kernels[name] == nil {
+		s.kernels[name] = &kernelSums{family: family}
+	}
+	return s.kernels[name]
+}
+
+// add merges the steps of another worker or class into these. The caller sets stepsPerWorker.
+func (s *classSums) add(other *classSums) {
 	s.steps.add(&other.steps)
-	s.idle.add(&other.idle)
-	s.size.add(&other.size)
+	s.idleNS.add(&other.idleNS)
+	s.batchSize.add(&other.batchSize)
 	s.samples = append(s.samples, other.samples...)
-	for name, nanoseconds := range other.inSlowSteps {
-		s.inSlowSteps[name] += nanoseconds
+	for name, nanoseconds := range other.timeInSlowSteps {
+		s.timeInSlowSteps[name] += nanoseconds
 	}
-	for name, k := range other.kernels {
-		if s.kernels[name] == nil {
-			s.kernels[name] = &kernelUse{family: k.family}
-		}
-		s.kernels[name].calls.add(&k.calls)
-		s.kernels[name].nanoseconds.add(&k.nanoseconds)
+	for name, theirs := range other.kernels {
+		ours := s.kernel(name, theirs.family)
+		ours.calls.add(&theirs.calls)
+		ours.nanoseconds.add(&theirs.nanoseconds)
 	}
-	if s.sequence == nil {
-		s.sequence = other.sequence
+	if s.kernelOrder == nil {
+		s.kernelOrder = other.kernelOrder
 	}
 }
 
-// Profile is a trace's steps, or one worker's.
-type Profile struct {
-	kinds    map[kind]*sums
+// profile is all that a comparison needs of one trace, or of one worker.
+type profile struct {
+	classes map[stepClass]*classSums
+	// totals is by short name, over the whole capture.
+	totals map[string]kernelCount
+
+	// inferred is set if the steps were inferred from the kernels.
 	inferred bool
-	leftOut  int
-	totals   map[string]total // by short name
+	// hasKernels is set if a kernel or a collective ran, or an operator in a host-only trace.
+	hasKernels bool
 	// hasRequests is set if the trace says when the server had requests.
 	hasRequests bool
-	// waitedNS is the longest that a worker was idle between steps for lack of requests.
-	waitedNS int64
-	// doubtful is the gaps of the worker with the most that may as well be host pauses.
-	doubtful   doubtfulGaps
-	hasKernels bool
+
+	// Each of these is of the worker that has the most: the very slow steps, the time between steps that was put down
+	// to a lack of requests, and the gaps that may just as well be host pauses.
+	slowSteps     int
+	waitedNS      int64
+	ambiguousGaps ambiguousGaps
 }
 
-// HasKernels reports whether a kernel or collective ran, or in a host-only trace an operator.
-func (p *Profile) HasKernels() bool { return p.hasKernels }
-
-func (p *Profile) of(k kind) *sums {
-	if p.kinds == nil {
-		p.kinds = map[kind]*sums{}
+// sumsOf returns the sums of a class, and creates them if the class is new.
+func (p *profile) sumsOf(class stepClass) *classSums {
+	if p.classes == nil {
+		p.classes = map[stepClass]*classSums{}
 	}
-	if p.kinds[k] == nil {
-		p.kinds[k] = &sums{kernels: map[string]*kernelUse{}, inSlowSteps: map[string]float64{}}
+	if p.classes[class] == nil {
+		p.classes[class] = &classSums{kernels: map[string]*kernelSums{}, timeInSlowSteps: map[string]float64{}}
 	}
-	return p.kinds[k]
+	return p.classes[class]
 }
 
-// Pool joins workers' profiles.
-func Pool(workers []*Profile) *Profile {
-	all := &Profile{totals: map[string]total{}}
-	for _, p := range workers {
-		for name, t := range p.totals {
-			all.totals[name] = all.totals[name].plus(t)
+// poolProfiles merges the profiles of a trace's workers.
+func poolProfiles(workers []*profile) *profile {
+	pooled := &profile{totals: map[string]kernelCount{}}
+	for _, worker := range workers {
+		for name, count := range worker.totals {
+			pooled.totals[name] = pooled.totals[name].plus(count)
 		}
-		all.inferred, all.leftOut = all.inferred || p.inferred, max(all.leftOut, p.leftOut)
-		all.hasRequests, all.hasKernels = all.hasRequests || p.hasRequests, all.hasKernels || p.hasKernels
-		all.waitedNS = max(all.waitedNS, p.waitedNS)
-		if p.doubtful.gapsNS >= all.doubtful.gapsNS && p.doubtful.stepsNS > 0 {
-			all.doubtful = p.doubtful
+		pooled.inferred = pooled.inferred || worker.inferred
+		pooled.hasKernels = pooled.hasKernels || worker.hasKernels
+		pooled.hasRequests = pooled.hasRequests || worker.hasRequests
+		pooled.slowSteps = max(pooled.slowSteps, worker.slowSteps)
+		pooled.waitedNS = max(pooled.waitedNS, worker.waitedNS)
+		if gaps := worker.ambiguousGaps; gaps.stepsNS > 0 && gaps.gapsNS >= pooled.ambiguousGaps.gapsNS {
+			pooled.ambiguousGaps = gaps
 		}
-		for k, s := range p.kinds {
-			all.of(k).add(s)
-			all.of(k).perWorker = max(all.of(k).perWorker, s.perWorker)
-		}
-	}
-	return all
-}
-
-// coarsen joins the kinds that are the same once a change is made to each.
-func (p *Profile) coarsen(change func(kind) kind) *Profile {
-	coarse := &Profile{inferred: p.inferred, leftOut: p.leftOut, hasRequests: p.hasRequests}
-	for _, k := range p.sorted() {
-		coarse.of(change(k)).add(p.kinds[k])
-		coarse.of(change(k)).perWorker += p.kinds[k].perWorker
-	}
-	return coarse
-}
-
-type sized struct {
-	*steps.Step
-	kind kind
-	size int64
-	// gap is the time since the step before, or -1.
-	gap   int64
-	cause gapCause
-	// place is as in a sample.
-	place float64
-}
-
-// Of profiles one worker. serving is when its engine had requests, disjoint and in order, or nil if that is unknown.
-func Of(t *timeline.Timeline, found steps.Found, serving []idle.Interval) *Profile {
-	isKernel := func(e timeline.Event) bool {
-		return t.HostOnly || t.NameOf(&e).Kind == trace.Kernel || t.NameOf(&e).Kind == trace.Collective
-	}
-	p := &Profile{inferred: found.Inferred, totals: totalsOf(t), hasRequests: serving != nil}
-	p.hasKernels = slices.ContainsFunc(t.Events, isKernel)
-	if len(t.Events) == 0 || len(found.Steps) == 0 {
-		return p
-	}
-	all := sizedSteps(t, found)
-	explainGaps(all, serving)
-	for _, step := range all {
-		p.doubtful.stepsNS += step.Duration()
-		if step.mayHaveWaited() {
-			p.waitedNS += step.gap
-		}
-		if step.cause == perhapsNoRequests {
-			p.doubtful.gapsNS += step.gap
+		for class, theirs := range worker.classes {
+			sums := pooled.sumsOf(class)
+			sums.add(theirs)
+			sums.stepsPerWorker = max(sums.stepsPerWorker, theirs.stepsPerWorker)
 		}
 	}
-	for _, alike := range stats.GroupBy(all, func(s sized) kind { return s.kind }) {
-		p.leftOut += p.of(alike[0].kind).sum(t, alike)
-	}
-	return p
+	return pooled
 }
 
-// sizedSteps returns a worker's whole steps, in order.
-func sizedSteps(t *timeline.Timeline, found steps.Found) []sized {
-	gaps := map[*steps.Step]int64{&found.Steps[0]: -1}
-	for i := 1; i < len(found.Steps); i++ {
-		gaps[&found.Steps[i]] = max(found.Steps[i].Start-found.Steps[i-1].End, 0)
-	}
-	inPhase := map[string]float64{}
-	all := stats.Map(found.Whole(), func(s *steps.Step) sized {
-		measure, size := sizeOf(t, s)
-		quarters := int(math.Round(4 * math.Log2(float64(max(size, 1)))))
-		step := sized{Step: s, kind: kind{t.Worker.Role, s.Phase, measure, quarters}, size: size, gap: gaps[s]}
-		step.place = inPhase[s.Phase]
-		inPhase[s.Phase]++
-		return step
+// sortedClasses returns the profile's classes in a fixed order, so that sums of floats over them are repeatable.
+func (p *profile) sortedClasses() []stepClass {
+	return slices.SortedFunc(maps.Keys(p.classes), func(a, b stepClass) int {
+		return cmp.Or(
+			cmp.Compare(a.role, b.role),
+			cmp.Compare(a.phase, b.phase),
+			cmp.Compare(a.sizeMeasure, b.sizeMeasure),
+			cmp.Compare(a.sizeBucket, b.sizeBucket),
+		)
 	})
-	for i := range all {
-		all[i].place /= inPhase[all[i].Phase]
-	}
-	return all
 }
 
-// sizeOf falls back on the first norm's grid, which has a block for each token or few.
-func sizeOf(t *timeline.Timeline, s *steps.Step) (measure string, size int64) {
-	switch {
-	case s.Tokens.Known():
-		return "tokens", s.Tokens.Or(0)
-	case s.Requests.Known():
-		return "requests", s.Requests.Or(0)
-	}
-	for _, i := range s.Events {
-		if e := &t.Events[i]; t.NameOf(e).Family == kernelclass.Norm && e.Blocks > 0 {
-			return "blocks of " + t.NameOf(e).Short, int64(e.Blocks)
-		}
-	}
-	return "", 0
+// hasClass reports whether any of the profile's classes passes a test.
+func (p *profile) hasClass(test func(stepClass) bool) bool {
+	return slices.ContainsFunc(p.sortedClasses(), test)
 }
 
-// slowLimit is the duration past which the few slowest steps would hide a change in all the others.
-func slowLimit(alike []sized) int64 {
-	durations := stats.Map(alike, func(s sized) int64 { return s.Duration() })
-	slices.Sort(durations)
-	return max(2*stats.Percentile(durations, 0.75), stats.Percentile(durations, 0.95))
+// hasRoleAndPhase reports whether the profile has steps of any size with the role and phase of a class.
+func (p *profile) hasRoleAndPhase(class stepClass) bool {
+	return p.hasClass(func(own stepClass) bool { return own.withoutSize() == class.withoutSize() })
 }
 
-// sum takes in one worker's steps of a kind, and returns how many are slow.
-func (s *sums) sum(t *timeline.Timeline, alike []sized) (slow int) {
-	usual, gapLimit := usualGap(alike)
-	limit := slowLimit(alike)
-	var typical []sized
-	for n, step := range alike {
-		one := sample{place: step.place, duration: step.Duration(), gap: usual, block: int8(n * blocks / len(alike))}
-		switch {
-		case !step.hasHostGap():
-		case step.gap > gapLimit:
-			one.pause = step.gap - usual
-		default:
-			one.gap = step.gap
-		}
-		one.slow = one.duration > limit
-		s.samples = append(s.samples, one)
-		if one.slow {
-			s.sumSlow(t, step)
-		} else {
-			typical = append(typical, step)
-		}
+// mergeClasses returns the profile's steps with each class replaced by a coarser one.
+func (p *profile) mergeClasses(coarser func(stepClass) stepClass) *profile {
+	merged := &profile{hasRequests: p.hasRequests}
+	for _, class := range p.sortedClasses() {
+		sums := merged.sumsOf(coarser(class))
+		sums.add(p.classes[class])
+		sums.stepsPerWorker += p.classes[class].stepsPerWorker
 	}
-	s.perWorker = len(alike)
-	s.sumTypical(t, typical)
-	return len(alike) - len(typical)
+	return merged
 }
 
-func (s *sums) sumSlow(t *timeline.Timeline, step sized) {
-	s.inSlowSteps[""] += float64(steps.Idle(t, step.Step))
-	for _, i := range step.Events {
-		s.inSlowSteps[t.NameOf(&t.Events[i]).Short] += float64(t.Events[i].Duration())
-	}
+// onlyRoleAndPhase returns the profile's steps of all sizes that have the role and phase of a class.
+func (p *profile) onlyRoleAndPhase(class stepClass) *profile {
+	kept := &profile{classes: maps.Clone(p.classes), hasRequests: p.hasRequests}
+	maps.DeleteFunc(kept.classes, func(own stepClass, _ *classSums) bool {
+		return own.withoutSize() != class.withoutSize()
+	})
+	return kept
 }
 
-func (s *sums) sumTypical(t *timeline.Timeline, alike []sized) {
-	byName := make([]*kernelUse, len(t.Names))
-	for n, step := range alike {
-		block := n * blocks / len(alike)
-		s.steps[block]++
-		s.size[block] += float64(step.size)
-		s.idle[block] += float64(steps.Idle(t, step.Step))
-		for _, i := range step.Events {
-			e := &t.Events[i]
-			if name := t.NameOf(e); byName[e.Name] == nil {
-				if s.kernels[name.Short] == nil {
-					s.kernels[name.Short] = &kernelUse{family: name.Family}
-				}
-				byName[e.Name] = s.kernels[name.Short]
-			}
-			byName[e.Name].calls[block]++
-			byName[e.Name].nanoseconds[block] += float64(e.Duration())
-		}
+// stepCount returns the number of steps over all classes and workers, without the very slow ones.
+func (p *profile) stepCount() (count float64) {
+	for _, class := range p.sortedClasses() {
+		count += p.classes[class].steps.total()
 	}
-	s.sequence = stats.Map(alike[len(alike)/2].Events, func(i int32) string { return t.NameOf(&t.Events[i]).Short })
+	return count
+}
+
+// meanBatchSize returns the mean size of the steps that stepCount counts.
+func (p *profile) meanBatchSize() float64 {
+	var sum float64
+	for _, class := range p.sortedClasses() {
+		sum += p.classes[class].batchSize.total()
+	}
+	return sum / p.stepCount()
 }

@@ -8,8 +8,8 @@ import (
 	"github.com/kernelight/kernelight/internal/kernelclass"
 )
 
-// Total is a kernel that both traces have, over all their workers and steps.
-type Total struct {
+// KernelTotal is the calls and the time of a kernel that both traces have, over all their workers and steps.
+type KernelTotal struct {
 	Name        string `json:"name"`
 	Family      string `json:"family"`
 	BeforeCalls int64  `json:"before_calls"`
@@ -18,40 +18,47 @@ type Total struct {
 	AfterNS     int64  `json:"after_ns"`
 }
 
-type total struct {
+// kernelCount is the calls and the time of a kernel in one trace.
+type kernelCount struct {
 	family             kernelclass.Family
 	calls, nanoseconds int64
 }
 
-func (t total) plus(other total) total {
-	return total{other.family, t.calls + other.calls, t.nanoseconds + other.nanoseconds}
+// plus returns the sum of two counts of one kernel. The receiver may be the zero value.
+func (c kernelCount) plus(other kernelCount) kernelCount {
+	return kernelCount{other.family, c.calls + other.calls, c.nanoseconds + other.nanoseconds}
 }
 
-func totalsOf(t *timeline.Timeline) map[string]total {
-	byName := make([]total, len(t.Names))
+// countKernels returns the calls and the time of each kernel in a timeline, by short name.
+func countKernels(t *timeline.Timeline) map[string]kernelCount {
+	byIndex := make([]kernelCount, len(t.Names))
 	for i := range t.Events {
-		e := &t.Events[i]
-		byName[e.Name].calls++
-		byName[e.Name].nanoseconds += e.Duration()
+		event := &t.Events[i]
+		byIndex[event.Name].calls++
+		byIndex[event.Name].nanoseconds += event.Duration()
 	}
-	totals := map[string]total{}
+	byShortName := map[string]kernelCount{}
 	for i, name := range t.Names {
-		byName[i].family = name.Family
-		totals[name.Short] = totals[name.Short].plus(byName[i])
+		byIndex[i].family = name.Family
+		byShortName[name.Short] = byShortName[name.Short].plus(byIndex[i])
 	}
-	return totals
+	return byShortName
 }
 
-func compareTotals(before, after *Profile) []Total {
-	totals := []Total{}
+// compareTotals lists the kernels that ran in both traces, the one with the most time in the first trace first.
+func compareTotals(before, after *profile) []KernelTotal {
+	totals := []KernelTotal{}
 	for name, a := range before.totals {
 		if b := after.totals[name]; a.calls > 0 && b.calls > 0 {
-			totals = append(totals, Total{name, a.family.String(), a.calls, b.calls, a.nanoseconds, b.nanoseconds})
+			totals = append(totals, KernelTotal{
+				Name: name, Family: a.family.String(),
+				BeforeCalls: a.calls, AfterCalls: b.calls,
+				BeforeNS: a.nanoseconds, AfterNS: b.nanoseconds,
+			})
 		}
 	}
-	slices.SortFunc(
-		totals,
-		func(a, b Total) int { return cmp.Or(cmp.Compare(b.BeforeNS, a.BeforeNS), cmp.Compare(a.Name, b.Name)) },
-	)
+	slices.SortFunc(totals, func(a, b KernelTotal) int {
+		return cmp.Or(cmp.Compare(b.BeforeNS, a.BeforeNS), cmp.Compare(a.Name, b.Name))
+	})
 	return totals
 }

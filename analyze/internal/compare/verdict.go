@@ -5,159 +5,211 @@ import (
 	"slices"
 )
 
-// The verdicts on a kind of step, and on a whole comparison.
+// Verdict is the conclusion about one figure, about the steps of one role and phase, or about a whole comparison.
+type Verdict string
+
+// These are the verdicts, from the most serious to the least.
 const (
-	Slower       = "slower"
-	Inconclusive = "inconclusive"
-	Faster       = "faster"
-	Same         = "same"
-	NotJudged    = "not_judged"
+	Slower       Verdict = "slower"
+	Inconclusive Verdict = "inconclusive"
+	Faster       Verdict = "faster"
+	Same         Verdict = "same"
+	NotJudged    Verdict = "not_judged"
 )
 
-// The figures that a verdict can rest on, by their names in the JSON.
+// Figure names one of the changes in a StepComparison that a verdict can rest on, as its JSON does.
+type Figure string
+
+// These are the figures.
 const (
-	ByStep       = "step"
-	ByMean       = "mean"
-	ByTail       = "tail"
-	ByPeriod     = "period"
-	ByPeriodTail = "period_tail"
+	TypicalFigure    Figure = "step"
+	MeanFigure       Figure = "mean"
+	TailFigure       Figure = "tail"
+	PeriodFigure     Figure = "period"
+	PeriodTailFigure Figure = "period_tail"
 )
 
-// criticalAtLength is Student's t at 99.9% once both runs fill all their stretches.
-const criticalAtLength = 3.8
-
-// Figure returns the change that one of Reasons names.
-func (s Steps) Figure(name string) *Change {
-	return map[string]*Change{
-		ByStep: &s.Step, ByMean: &s.Mean, ByTail: s.Tail, ByPeriod: s.Period, ByPeriodTail: s.PeriodTail,
-	}[name]
+// change returns the change that a figure names, or nil if that was not compared.
+func (s *StepComparison) change(figure Figure) *Change {
+	switch figure {
+	case TypicalFigure:
+		return &s.Typical
+	case MeanFigure:
+		return &s.Mean
+	case TailFigure:
+		return s.Tail
+	case PeriodFigure:
+		return s.Period
+	default:
+		return s.PeriodTail
+	}
 }
 
-// judge gives each kind of step its verdict, and the whole its gravest.
-func (r *Result) judge(leastShare float64) {
-	var allNS int64
+// setVerdicts gives each comparison of steps its verdict, and gives the report the most serious of them.
+func (r *Report) setVerdicts() {
+	var totalNS int64
+	anyNoiseMeasured := false
 	for _, s := range r.Steps {
-		allNS += s.AfterTimeNS()
+		totalNS += s.afterTimeNS()
+		anyNoiseMeasured = anyNoiseMeasured || !s.NoiseAssumed && s.NotComparable == nil
 	}
-	anyMeasured := slices.ContainsFunc(r.Steps, func(s Steps) bool { return !s.NoiseAssumed && s.Unlike == nil })
 	for i := range r.Steps {
 		s := &r.Steps[i]
-		s.judge(leastShare)
-		// With only an assumed noise, a few steps prove nothing beside others that were measured.
-		stray := s.NoiseAssumed && anyMeasured
-		if stray && s.Verdict == Slower {
+		s.setOwnVerdict(r.minChange)
+		// With only an assumed noise, a few steps prove nothing beside others whose noise was measured.
+		areTooFew := s.NoiseAssumed && anyNoiseMeasured
+		if areTooFew && s.Verdict == Slower {
 			s.Verdict = Inconclusive
 		}
-		// Doubt about a minor kind of step counts only if it could slow the whole capture by the least share.
-		mayMatter := i == 0 && !stray || s.mostGrowthNS() >= leastShare*float64(allNS)
-		if s.Unlike != nil || s.Verdict == Inconclusive && !mayMatter || stray && s.Verdict != Inconclusive {
-			s.Verdict, s.Reasons = NotJudged, []string{}
-		}
-		if s.Verdict == Inconclusive {
-			s.StepsNeeded = new(s.stepsNeeded(leastShare))
-		}
-	}
-	r.Verdict = NotJudged
-	for _, verdict := range []string{Same, Faster, Inconclusive, Slower} {
-		if slices.ContainsFunc(r.Steps, func(s Steps) bool { return s.Verdict == verdict }) {
-			r.Verdict = verdict
+		// Doubt about a minor kind of step counts only if it could slow the whole capture by minChange.
+		isMainKind := i == 0 && !areTooFew
+		doubtMatters := isMainKind || s.maxPossibleGrowthNS() >= r.minChange*float64(totalNS)
+		switch {
+		case s.NotComparable == nil && s.Verdict == Inconclusive && doubtMatters:
+			s.StepsNeeded = new(s.estimateStepsNeeded(r.minChange))
+		case s.NotComparable != nil, s.Verdict == Inconclusive, areTooFew:
+			s.Verdict = NotJudged
+			s.Reasons = []Figure{}
 		}
 	}
-	if r.GapGrowth > 0 && r.Verdict != Slower {
-		r.Verdict = Inconclusive
-	}
+	r.Verdict = r.mostSeriousVerdict()
 }
 
-// mostGrowthNS is how much time the second trace's steps may have lost in all, by the figures in Reasons.
-func (s Steps) mostGrowthNS() (most float64) {
-	for _, name := range s.Reasons {
-		change := s.Figure(name)
-		most = max(most, (float64(change.ChangeNS)+change.margin)*float64(s.AfterCount))
+// mostSeriousVerdict returns the most serious of the steps' verdicts. If gaps of unknown cause have grown,
+// that is at least Inconclusive.
+func (r *Report) mostSeriousVerdict() Verdict {
+	for _, verdict := range []Verdict{Slower, Inconclusive, Faster, Same} {
+		fromGaps := verdict == Inconclusive && r.ambiguousGapGrowth > 0
+		if fromGaps || slices.ContainsFunc(r.Steps, func(s StepComparison) bool { return s.Verdict == verdict }) {
+			return verdict
+		}
 	}
-	return most
+	return NotJudged
 }
 
-func (s *Steps) judge(leastShare float64) {
-	s.Verdict, s.Reasons = Same, []string{}
+// maxPossibleGrowthNS returns how much time these steps may have lost in all, going by the figures in Reasons.
+func (s *StepComparison) maxPossibleGrowthNS() (growth float64) {
+	for _, figure := range s.Reasons {
+		change := s.change(figure)
+		growth = max(growth, (float64(change.ChangeNS)+change.margin)*float64(s.AfterCount))
+	}
+	return growth
+}
+
+// setOwnVerdict sets Verdict to the most serious verdict on any figure, and Reasons to the figures that have it.
+// It does not consider the steps of other roles and phases.
+func (s *StepComparison) setOwnVerdict(minChange float64) {
+	s.Verdict = Same
+	s.Reasons = []Figure{}
 	if s.identical {
 		return
 	}
-	verdicts := map[string]string{
-		ByStep: typicalVerdict(s.Step, leastShare), ByMean: meanVerdict(&s.Mean, leastShare),
-		ByTail: tailVerdict(s.Tail, s.suspectTail), ByPeriod: meanVerdict(s.Period, leastShare),
-		ByPeriodTail: tailVerdict(s.PeriodTail, s.suspectPeriodTail),
-	}
-	if s.typicalPeriod != nil { // Time that only moved from between the steps into them is no loss.
-		verdicts[ByMean], verdicts[ByTail] = Same, Same
-		withGap := typicalVerdict(*s.typicalPeriod, leastShare)
-		if verdicts[ByStep] != Faster && (withGap == Same || withGap == Faster) {
-			verdicts[ByStep] = Same
-		}
-	}
-	for _, verdict := range []string{Slower, Inconclusive, Faster} {
-		for _, name := range []string{ByStep, ByMean, ByPeriod, ByTail, ByPeriodTail} {
-			if verdicts[name] == verdict {
-				s.Verdict, s.Reasons = verdict, append(s.Reasons, name)
+	byFigure := s.verdictsByFigure(minChange)
+	for _, verdict := range []Verdict{Slower, Inconclusive, Faster} {
+		for _, figure := range []Figure{TypicalFigure, MeanFigure, PeriodFigure, TailFigure, PeriodTailFigure} {
+			if byFigure[figure] == verdict {
+				s.Reasons = append(s.Reasons, figure)
 			}
 		}
-		if s.Verdict == verdict {
+		if len(s.Reasons) > 0 {
+			s.Verdict = verdict
 			return
 		}
 	}
 }
 
-// typicalVerdict also doubts a small change, if the noise is too large to rule out one of the least share.
-func typicalVerdict(c Change, leastShare float64) string {
-	least := leastShare * float64(c.BeforeNS)
-	if !c.Changed && c.margin > least && float64(c.ChangeNS)+c.margin > least {
-		return Inconclusive
+// verdictsByFigure judges each figure on its own.
+func (s *StepComparison) verdictsByFigure(minChange float64) map[Figure]Verdict {
+	verdicts := map[Figure]Verdict{
+		TypicalFigure:    typicalStepVerdict(s.Typical, minChange),
+		MeanFigure:       meanVerdict(&s.Mean, minChange),
+		TailFigure:       tailVerdict(s.Tail, s.tailSuspected),
+		PeriodFigure:     meanVerdict(s.Period, minChange),
+		PeriodTailFigure: tailVerdict(s.PeriodTail, s.periodTailSuspected),
 	}
-	return meanVerdict(&c, leastShare)
+	if s.typicalPeriod == nil {
+		return verdicts
+	}
+	// Time that has only moved from between the steps into them is no loss.
+	verdicts[MeanFigure] = Same
+	verdicts[TailFigure] = Same
+	withGap := typicalStepVerdict(*s.typicalPeriod, minChange)
+	if verdicts[TypicalFigure] != Faster && (withGap == Same || withGap == Faster) {
+		verdicts[TypicalFigure] = Same
+	}
+	return verdicts
 }
 
-// meanVerdict doubts only a mean that did grow, since one hiccup in either trace makes its noise large.
-func meanVerdict(c *Change, leastShare float64) string {
+// typicalStepVerdict is like meanVerdict. But it also finds a small change inconclusive, if the noise is too large
+// to rule out a growth of minChange.
+func typicalStepVerdict(change Change, minChange float64) Verdict {
+	minChangeNS := minChange * float64(change.BeforeNS)
+	couldHideGrowth := change.margin > minChangeNS && float64(change.ChangeNS)+change.margin > minChangeNS
+	if !change.Changed && couldHideGrowth {
+		return Inconclusive
+	}
+	return meanVerdict(&change, minChange)
+}
+
+// meanVerdict judges the change in a mean, which may be nil. The verdict is Inconclusive only if the mean did grow
+// by minChange, because a single stall in either trace makes the noise large.
+func meanVerdict(change *Change, minChange float64) Verdict {
 	switch {
-	case c == nil:
+	case change == nil:
 		return Same
-	case c.Changed && c.ChangeNS > 0:
-		return Slower
-	case c.Changed:
-		return Faster
-	case c.ChangeNS > 0 && float64(c.ChangeNS) >= leastShare*float64(c.BeforeNS):
+	case change.Changed:
+		return change.direction()
+	case change.ChangeNS > 0 && float64(change.ChangeNS) >= minChange*float64(change.BeforeNS):
 		return Inconclusive
 	}
 	return Same
 }
 
-func tailVerdict(c *Change, suspect bool) string {
+// tailVerdict judges the change in a tail, which may be nil.
+func tailVerdict(change *Change, suspected bool) Verdict {
 	switch {
-	case suspect:
+	case suspected:
 		return Inconclusive
-	case c == nil || !c.Changed:
-		return Same
-	case c.ChangeNS > 0:
+	case change != nil && change.Changed:
+		return change.direction()
+	}
+	return Same
+}
+
+// direction returns Slower if the time grew, and otherwise Faster.
+func (c Change) direction() Verdict {
+	if c.ChangeNS > 0 {
 		return Slower
 	}
 	return Faster
 }
 
-// stepsNeeded estimates how many steps bring the noise down to the least share, since it falls with their square
-// root. The estimate is at least twice the steps that there are, and is rounded up to two digits.
-func (s Steps) stepsNeeded(leastShare float64) int {
-	const mostSteps = 1e9
-	count := 2 / (1/float64(s.BeforeCount) + 1/float64(s.AfterCount))
-	needed := max(2*float64(min(s.BeforeCount, s.AfterCount)), blocks)
-	for _, name := range s.Reasons {
-		change := s.Figure(name)
-		// A large change needs only to stand out from the noise, with room to spare.
-		resolution := max(leastShare*float64(change.BeforeNS), float64(change.ChangeNS)/2, 1)
-		if name == ByStep {
-			resolution = max(leastShare*float64(change.BeforeNS), 1)
+const (
+	// criticalTWithAllBlocks is about what criticalT999 gives once both runs fill all their blocks.
+	criticalTWithAllBlocks = 3.8
+	// maxStepsNeeded keeps the estimate finite.
+	maxStepsNeeded = 1e9
+)
+
+// estimateStepsNeeded returns how many steps on each side would bring the noise down to minChange. The noise falls with
+// the square root of their number. The estimate is at least twice the steps that there are, and has two digits.
+func (s *StepComparison) estimateStepsNeeded(minChange float64) int {
+	harmonicMeanCount := 2 / (1/float64(s.BeforeCount) + 1/float64(s.AfterCount))
+	needed := max(2*float64(min(s.BeforeCount, s.AfterCount)), blockCount)
+	for _, figure := range s.Reasons {
+		change := s.change(figure)
+		targetNoise := max(minChange*float64(change.BeforeNS), 1)
+		if figure != TypicalFigure {
+			// A large change needs only to stand out from the noise, with room to spare.
+			targetNoise = max(targetNoise, float64(change.ChangeNS)/2)
 		}
-		needed = max(needed, count*square(criticalAtLength*change.standardError/resolution))
+		needed = max(needed, harmonicMeanCount*square(criticalTWithAllBlocks*change.standardError/targetNoise))
 	}
-	needed = min(needed, mostSteps)
-	unit := math.Pow(10, math.Floor(math.Log10(needed))-1)
-	return int(math.Ceil(needed/unit) * unit)
+	return roundUpToTwoDigits(min(needed, maxStepsNeeded))
+}
+
+// roundUpToTwoDigits rounds a number of 10 or more up, so that it has two significant digits.
+func roundUpToTwoDigits(value float64) int {
+	unit := math.Pow(10, math.Floor(math.Log10(value))-1)
+	return int(math.Ceil(value/unit) * unit)
 }

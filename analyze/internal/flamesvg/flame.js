@@ -1,132 +1,231 @@
-// Redraws the frames from the data, at the window's width. Names only ever become text nodes.
+// This script redraws the flame graph from the data in the file, at the width of the window, and lets the reader zoom
+// and search. A frame's name only ever becomes a text node, so it cannot inject markup.
 (svg => {
   "use strict";
   const data = JSON.parse(svg.querySelector("metadata").textContent);
-  const [margin, top, row, letter, leastLetters] = data.layout;
-  const picture = svg.querySelector(".frames"), detail = svg.querySelector(".detail");
+  const [margin, headerHeight, rowHeight, letterWidth, minLabelLetters] = data.layout;
+  const picture = svg.querySelector(".frames");
+  const statusLine = svg.querySelector(".detail");
 
-  const path = [];
-  for (const [depth, name, fill, after, before] of data.frames) {
-    path[depth] = {depth, name, fill, after, before, parent: path[depth - 1], children: []};
-    path[depth].parent?.children.push(path[depth]);
+  // These are in pixels.
+  const toolbarWidth = 600;
+  const labelPadding = 3;
+  const minVisibleWidth = 0.5;
+  // A frame narrower than this is highlighted for a match below it, which would be too small to see.
+  const narrowFrameWidth = 4;
+
+  // buildTree links the frames, which the data lists in depth-first order, and returns the root.
+  function buildTree() {
+    const ancestors = [];
+    for (const [depth, name, fill, current, baseline] of data.frames) {
+      const frame = {depth, name, fill, current, baseline, parent: ancestors[depth - 1], children: []};
+      frame.parent?.children.push(frame);
+      ancestors[depth] = frame;
+    }
+    return ancestors[0];
   }
-  const root = path[0], frameOf = new WeakMap();
-  let focus = root, side = "after", found = null;
 
-  function add(parent, tag, attributes = {}, text = "", namespace = svg.namespaceURI) {
+  const root = buildTree();
+  const frameOfElement = new WeakMap();
+  let zoomedFrame = root;
+  // widthField is "current" or "baseline". It says which of a frame's two times sets its width.
+  let widthField = "current";
+  // nameMatches has a boolean for each name during a search, and is null otherwise.
+  let nameMatches = null;
+
+  // addElement appends an SVG element with attributes and text to a parent, and returns it.
+  function addElement(parent, tag, attributes = {}, text = "", namespace = svg.namespaceURI) {
     const element = parent.appendChild(document.createElementNS(namespace, tag));
     for (const [key, value] of Object.entries(attributes)) element.setAttribute(key, value);
     element.textContent = text;
     return element;
   }
-  const addHTML = (parent, tag, attributes, text) => add(parent, tag, attributes, text, "http://www.w3.org/1999/xhtml");
-  const toolbar = add(svg, "foreignObject", {y: 6, width: 600, height: 32});
+
+  // addHTML is addElement for an HTML element.
+  function addHTML(parent, tag, attributes, text) {
+    return addElement(parent, tag, attributes, text, "http://www.w3.org/1999/xhtml");
+  }
+
+  const toolbar = addElement(svg, "foreignObject", {y: 6, width: toolbarWidth, height: 32});
   const controls = addHTML(toolbar, "div", {class: "controls"});
-  const matched = addHTML(controls, "span", {class: "matched", role: "status"});
-  const search = addHTML(controls, "input", {type: "search", placeholder: "Search: text or /regexp/", "aria-label": "Search"});
-  const swap = data.differential ? addHTML(controls, "button", {class: "swap"}) : {};
-  const reset = addHTML(controls, "button", {class: "reset"}, "Reset");
+  const matchSummary = addHTML(controls, "span", {class: "matched", role: "status"});
+  const searchBox = addHTML(controls, "input", {
+    type: "search", placeholder: "Search: text or /regexp/", "aria-label": "Search",
+  });
+  const swapButton = data.differential ? addHTML(controls, "button", {class: "swap"}) : null;
+  const resetButton = addHTML(controls, "button", {class: "reset"}, "Reset");
 
-  function duration(value) {
+  // formatDuration writes nanoseconds with three significant digits, as the reports do.
+  function formatDuration(value) {
+    const units = ["ns", "µs", "ms", "s"];
     let unit = 0;
-    for (; value >= 999.5 && unit < 3; unit++) value /= 1000;
-    return value.toFixed(unit && value < 9.995 ? 2 : unit && value < 99.95 ? 1 : 0) + " " + ["ns", "µs", "ms", "s"][unit];
+    while (value >= 999.5 && unit < units.length - 1) {
+      value /= 1000;
+      unit++;
+    }
+    let decimals = 0;
+    if (unit > 0 && value < 99.95) decimals = value < 9.995 ? 2 : 1;
+    return `${value.toFixed(decimals)} ${units[unit]}`;
   }
-  const share = value => (100 * value / (root[side] || 1)).toFixed(1) + "%";
-  function figures({after, before}) {
-    if (!data.differential) return `${duration(after)}, ${share(after)}`;
-    const change = !before ? "new" : !after ? "gone" : (after < before ? "−" : "+") + Math.abs(100 * (after / before - 1)).toFixed(1) + "%";
-    return `${duration(before)} → ${duration(after)} (${change})`;
-  }
-  function abridged(text, room) {
-    const letters = [...text], tail = /\): |^nn\.Module: /.test(text) ? room - 1 : Math.floor(room / 4); // Python's frames differ at the end
-    return letters.length <= room ? text : letters.slice(0, room - tail - 1).join("") + "…" + letters.slice(letters.length - tail).join("");
-  }
-  const isFound = frame => found?.[frame.name] && frame !== root;
 
+  // formatChange writes how a time has changed since the baseline.
+  function formatChange(current, baseline) {
+    if (!baseline) return "new";
+    if (!current) return "gone";
+    const sign = current < baseline ? "−" : "+";
+    return `${sign}${Math.abs(100 * (current / baseline - 1)).toFixed(1)}%`;
+  }
+
+  // describeTime writes a frame's time with its share of the whole, or with its change in a differential graph.
+  function describeTime({current, baseline}) {
+    if (data.differential) {
+      return `${formatDuration(baseline)} → ${formatDuration(current)} (${formatChange(current, baseline)})`;
+    }
+    const percent = 100 * current / (root.current || 1);
+    return `${formatDuration(current)}, ${percent.toFixed(1)}%`;
+  }
+
+  // truncate shortens a name to so many letters. It keeps the end of a Python frame, where such frames differ,
+  // and both ends of any other name.
+  function truncate(name, maxLetters) {
+    const letters = [...name];
+    if (letters.length <= maxLetters) return name;
+    const isPythonFrame = /\): |^nn\.Module: /.test(name);
+    const tail = isPythonFrame ? maxLetters - 1 : Math.floor(maxLetters / 4);
+    return letters.slice(0, maxLetters - tail - 1).join("") + "…" + letters.slice(letters.length - tail).join("");
+  }
+
+  const isMatch = frame => nameMatches?.[frame.name] && frame !== root;
+
+  // classOf returns the CSS class that highlights a match, or that dims the ancestors of the zoomed frame.
+  function classOf(frame, width) {
+    if (isMatch(frame) || frame.containsMatch && width < narrowFrameWidth) return "found";
+    return frame.depth < zoomedFrame.depth ? "above" : "";
+  }
+
+  // drawFrame adds one frame's box, with its tooltip and as much of its label as fits.
   function drawFrame(frame, x, width) {
-    const name = data.names[frame.name], room = Math.floor((width - 6) / letter);
-    const lit = isFound(frame) || frame.holdsFound && width < 4;
-    const g = add(picture, "g", {transform: `translate(${x} ${top + frame.depth * row})`, class: lit ? "found" : frame.depth < focus.depth ? "above" : ""});
-    add(g, "title", {}, `${name}\n${figures(frame)}`);
-    add(g, "rect", {width, height: row - 1, fill: data.fills[frame.fill]});
-    const withFigures = `${name}  ${figures(frame)}`;
-    if (room >= Math.min(name.length, leastLetters)) add(g, "text", {x: 3, y: 12.5}, withFigures.length <= room ? withFigures : abridged(name, room));
-    frameOf.set(g, frame);
+    const name = data.names[frame.name];
+    const y = headerHeight + frame.depth * rowHeight;
+    const group = addElement(picture, "g", {transform: `translate(${x} ${y})`, class: classOf(frame, width)});
+    addElement(group, "title", {}, `${name}\n${describeTime(frame)}`);
+    addElement(group, "rect", {width, height: rowHeight - 1, fill: data.fills[frame.fill]});
+    const maxLetters = Math.floor((width - 2 * labelPadding) / letterWidth);
+    if (maxLetters >= Math.min(name.length, minLabelLetters)) {
+      const fullLabel = `${name}  ${describeTime(frame)}`;
+      const label = fullLabel.length <= maxLetters ? fullLabel : truncate(name, maxLetters);
+      addElement(group, "text", {x: labelPadding, y: 12.5}, label);
+    }
+    frameOfElement.set(group, frame);
   }
 
-  function draw() {
-    const whole = svg.getBoundingClientRect().width - 2 * margin, scale = whole / (focus[side] || 1);
-    let deepest = focus.depth;
+  // redraw draws the zoomed frame and its ancestors at full width, and its descendants to scale.
+  function redraw() {
+    const fullWidth = svg.getBoundingClientRect().width - 2 * margin;
+    const scale = fullWidth / (zoomedFrame[widthField] || 1);
     picture.replaceChildren();
-    for (let frame = focus.parent; frame; frame = frame.parent) drawFrame(frame, margin, whole);
-    for (const pending = [[focus, margin]]; pending.length;) {
+    for (let frame = zoomedFrame.parent; frame; frame = frame.parent) drawFrame(frame, margin, fullWidth);
+
+    let maxDepth = zoomedFrame.depth;
+    const pending = [[zoomedFrame, margin]];
+    while (pending.length > 0) {
       let [frame, x] = pending.pop();
-      drawFrame(frame, x, frame === focus ? whole : Math.max(frame[side] * scale, 1));
-      deepest = Math.max(deepest, frame.depth);
+      drawFrame(frame, x, frame === zoomedFrame ? fullWidth : Math.max(frame[widthField] * scale, 1));
+      maxDepth = Math.max(maxDepth, frame.depth);
       for (const child of frame.children) {
-        if (child[side] * scale >= 0.5) pending.push([child, x]);
-        x += child[side] * scale;
+        const width = child[widthField] * scale;
+        if (width >= minVisibleWidth) pending.push([child, x]);
+        x += width;
       }
     }
-    picture.classList.toggle("searching", found !== null);
-    svg.setAttribute("height", top + (deepest + 1) * row + margin);
-    toolbar.setAttribute("x", whole + margin - 598);
-    swap.textContent = side === "after" ? "Widths: after" : "Widths: baseline";
+    picture.classList.toggle("searching", nameMatches !== null);
+    svg.setAttribute("height", headerHeight + (maxDepth + 1) * rowHeight + margin);
+    toolbar.setAttribute("x", margin + fullWidth - toolbarWidth + 2);
+    if (swapButton) swapButton.textContent = widthField === "current" ? "Widths: after" : "Widths: baseline";
   }
 
+  // markMatches sets containsMatch on a frame and its descendants, and returns the time under the matches among them.
   // Time under several matching frames counts once.
-  function mark(frame) {
-    const sums = {after: 0, before: 0};
-    frame.holdsFound = isFound(frame);
+  function markMatches(frame) {
+    const matched = {current: 0, baseline: 0};
+    frame.containsMatch = isMatch(frame);
     for (const child of frame.children) {
-      const below = mark(child);
-      sums.after += below.after;
-      sums.before += below.before;
-      frame.holdsFound ||= child.holdsFound;
+      const inChild = markMatches(child);
+      matched.current += inChild.current;
+      matched.baseline += inChild.baseline;
+      frame.containsMatch ||= child.containsMatch;
     }
-    return isFound(frame) ? frame : sums;
+    return isMatch(frame) ? frame : matched;
   }
 
-  function find() {
-    const text = search.value, pattern = /^\/(.+)\/$/.exec(text);
-    let matches = name => name.toLowerCase().includes(text.toLowerCase()), failure = "";
+  // matcherFor returns a test of names for a query: a /regexp/, or else plain text. Both ignore case.
+  // It throws if the regular expression is not valid.
+  function matcherFor(query) {
+    const source = /^\/(.+)\/$/.exec(query)?.[1];
+    if (!source) return name => name.toLowerCase().includes(query.toLowerCase());
+    const pattern = new RegExp(source, "i");
+    return name => pattern.test(name);
+  }
+
+  // search highlights the frames that match the search box, and shows their total time.
+  function search() {
+    nameMatches = null;
+    matchSummary.textContent = "";
     try {
-      if (pattern) matches = RegExp.prototype.test.bind(new RegExp(pattern[1], "i"));
+      if (searchBox.value) nameMatches = data.names.map(matcherFor(searchBox.value));
     } catch {
-      failure = "Not a regular expression";
+      matchSummary.textContent = "Not a regular expression";
     }
-    found = text && !failure ? data.names.map(matches) : null;
-    const sums = mark(root);
-    matched.textContent = !found ? failure : root.holdsFound ? figures(sums) : "No match";
-    draw();
+    const matched = markMatches(root);
+    if (nameMatches) matchSummary.textContent = root.containsMatch ? describeTime(matched) : "No match";
+    redraw();
   }
 
-  const hint = () => detail.textContent = "Click a frame to zoom in, and one above it to zoom out." +
-    (data.differential ? " Frames that are gone show with the baseline's widths." : "");
-  const target = event => frameOf.get(event.target.parentNode);
-  picture.addEventListener("click", event => { focus = target(event) ?? focus; draw(); });
+  // swapWidths switches between the current widths and the baseline's, and zooms out of a frame that then has none.
+  function swapWidths() {
+    widthField = widthField === "current" ? "baseline" : "current";
+    while (zoomedFrame.parent && !zoomedFrame[widthField]) zoomedFrame = zoomedFrame.parent;
+    redraw();
+  }
+
+  // reset zooms out fully and ends the search.
+  function reset() {
+    zoomedFrame = root;
+    searchBox.value = "";
+    search();
+  }
+
+  // showHint puts the instructions on the status line.
+  function showHint() {
+    statusLine.textContent = "Click a frame to zoom in, and one above it to zoom out.";
+    if (data.differential) statusLine.textContent += " Frames that are gone show with the baseline's widths.";
+  }
+
+  const frameUnder = event => frameOfElement.get(event.target.parentNode);
+  picture.addEventListener("click", event => {
+    zoomedFrame = frameUnder(event) ?? zoomedFrame;
+    redraw();
+  });
   picture.addEventListener("mouseover", event => {
-    const frame = target(event);
-    if (frame) detail.textContent = `${figures(frame)}: ${data.names[frame.name]}`;
+    const frame = frameUnder(event);
+    if (frame) statusLine.textContent = `${describeTime(frame)}: ${data.names[frame.name]}`;
   });
-  picture.addEventListener("mouseleave", hint);
-  search.oninput = find;
-  swap.onclick = () => {
-    side = side === "after" ? "before" : "after";
-    while (focus.parent && !focus[side]) focus = focus.parent;
-    draw();
-  };
-  reset.onclick = () => { focus = root; search.value = ""; find(); };
+  picture.addEventListener("mouseleave", showHint);
+  searchBox.addEventListener("input", search);
+  swapButton?.addEventListener("click", swapWidths);
+  resetButton.addEventListener("click", reset);
   addEventListener("keydown", event => {
-    const typing = event.target.tagName?.toLowerCase() === "input";
-    if (event.key === "Escape" && (!typing || event.target === search)) reset.onclick();
-    if (event.key === "/" && !typing) { event.preventDefault(); search.focus(); }
+    const isTyping = event.target.tagName?.toLowerCase() === "input";
+    if (event.key === "Escape" && (!isTyping || event.target === searchBox)) reset();
+    if (event.key === "/" && !isTyping) {
+      event.preventDefault();
+      searchBox.focus();
+    }
   });
-  addEventListener("resize", draw);
+  addEventListener("resize", redraw);
 
   svg.removeAttribute("viewBox");
   svg.setAttribute("width", "100%");
-  hint();
-  draw();
+  showHint();
+  redraw();
 })(document.currentScript.parentNode);

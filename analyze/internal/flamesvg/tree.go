@@ -1,10 +1,9 @@
-// Package flamesvg draws a flame graph as one SVG file. The file holds a picture of the frames that are
-// wide enough to see, which needs no script, and the tree as data, from which its script zooms and searches.
+// Package flamesvg draws a flame graph as one SVG file. The file holds a static picture of the frames that are wide
+// enough to see, which needs no script. It also holds the whole tree as data, from which its script zooms and searches.
 package flamesvg
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 	"strings"
 
@@ -12,101 +11,110 @@ import (
 	"github.com/kernelight/kernelight/internal/format"
 )
 
-// Tree is stacks merged by their common beginnings. Its zero value is empty.
+// Tree is a set of stacks, merged where they begin with the same frames. The zero value is an empty tree.
 type Tree struct {
-	root  frame
-	index map[link]*frame
-	all   []*frame
+	root    frame
+	byChild map[childKey]*frame
+	// frames has every frame but the root.
+	frames []*frame
 }
 
-type link struct {
+// childKey identifies a frame by its parent and its name.
+type childKey struct {
 	parent *frame
 	name   string
 }
 
+// frame is one node of a Tree.
 type frame struct {
-	name, role    string
-	after, before int64 // with its children's
-	children      []*frame
+	name, category string
+	// These include the time of the children. baselineNS is 0 unless the graph is differential.
+	currentNS, baselineNS int64
+	children              []*frame
 }
 
-func (f *frame) weight() int64 { return max(f.after, f.before) }
+// weight returns how much the frame matters, which is the larger of its two times.
+func (f *frame) weight() int64 { return max(f.currentNS, f.baselineNS) }
 
-// Add counts a stack's time in the graph, and in the baseline of a differential one.
-func (t *Tree) Add(s stacks.Stack, after, before int64) {
-	if t.index == nil {
-		t.index = map[link]*frame{}
+// addTime adds to both of the frame's times.
+func (f *frame) addTime(currentNS, baselineNS int64) {
+	f.currentNS += currentNS
+	f.baselineNS += baselineNS
+}
+
+// Add counts a stack's time in the graph, and its time in the baseline of a differential graph.
+func (t *Tree) Add(stack stacks.Stack, currentNS, baselineNS int64) {
+	if t.byChild == nil {
+		t.byChild = map[childKey]*frame{}
 	}
-	f := &t.root
-	f.after, f.before = f.after+after, f.before+before
-	for depth, name := range s.Frames {
-		child := t.index[link{f, name}]
+	parent := &t.root
+	parent.addTime(currentNS, baselineNS)
+	for depth, name := range stack.Frames {
+		child := t.byChild[childKey{parent, name}]
 		if child == nil {
-			child = &frame{name: name, role: roleOf(s, depth)}
-			t.index[link{f, name}], f.children, t.all = child, append(f.children, child), append(t.all, child)
+			child = &frame{name: name, category: categoryAt(stack, depth)}
+			t.byChild[childKey{parent, name}] = child
+			t.frames = append(t.frames, child)
+			parent.children = append(parent.children, child)
 		}
-		f = child
-		f.after, f.before = f.after+after, f.before+before
+		child.addTime(currentNS, baselineNS)
+		parent = child
 	}
 }
 
-func roleOf(s stacks.Stack, depth int) string {
-	kernel := len(s.Frames) - 1
-	if s.Waiting {
-		kernel--
+// categoryAt returns what the frame at a depth of a stack stands for, which decides its color.
+func categoryAt(stack stacks.Stack, depth int) string {
+	kernelDepth := len(stack.Frames) - 1
+	if stack.Waiting {
+		kernelDepth--
 	}
 	switch {
-	case depth > kernel:
-		return "waiting"
-	case depth == kernel:
-		return s.Family.String()
-	case depth < 2:
-		return "scope"
-	case depth < 2+s.Python:
-		return "python"
+	case depth > kernelDepth:
+		return waitingCategory
+	case depth == kernelDepth:
+		return stack.Family.String()
+	case depth < stacks.ScopeFrames:
+		return scopeCategory
+	case depth < stacks.ScopeFrames+stack.PythonFrames:
+		return pythonCategory
 	}
-	return "operator"
+	return operatorCategory
 }
 
-// threshold returns a weight that at most so many frames exceed.
-func (t *Tree) threshold(frames int) int64 {
-	if len(t.all) <= frames {
+// weightThreshold returns a weight that at most maxFrames frames exceed.
+func (t *Tree) weightThreshold(maxFrames int) int64 {
+	if len(t.frames) <= maxFrames {
 		return -1
 	}
-	slices.SortFunc(t.all, func(a, b *frame) int { return cmp.Compare(b.weight(), a.weight()) })
-	return t.all[frames].weight()
+	slices.SortFunc(t.frames, func(a, b *frame) int { return cmp.Compare(b.weight(), a.weight()) })
+	return t.frames[maxFrames].weight()
 }
 
-// shown returns the children that exceed the threshold, and then one frame for all the others.
-func (f *frame) shown(threshold int64) (children []*frame) {
-	rest := &frame{role: "other"}
+// childrenAbove returns the children whose weight exceeds the threshold, sorted by name.
+// If there are others, one more frame stands for them all.
+func (f *frame) childrenAbove(threshold int64) (children []*frame) {
+	others := &frame{category: otherCategory}
 	for _, child := range f.children {
 		if child.weight() > threshold {
 			children = append(children, child)
 		} else {
-			rest.after, rest.before = rest.after+child.after, rest.before+child.before
+			others.addTime(child.currentNS, child.baselineNS)
 		}
 	}
-	slices.SortFunc(children, func(a, b *frame) int { return compareNames(a.name, b.name) })
+	slices.SortFunc(children, func(a, b *frame) int { return compareWithTrailingNumber(a.name, b.name) })
 	if count := len(f.children) - len(children); count > 0 {
-		rest.name = fmt.Sprintf("(%s)", format.CountOf(int64(count), "small frame", "small frames"))
-		children = append(children, rest)
+		others.name = "(" + format.CountOf(count, "small frame", "small frames") + ")"
+		children = append(children, others)
 	}
 	return children
 }
 
-// compareNames puts rank 2 before rank 10.
-func compareNames(a, b string) int {
-	stemA, stemB := strings.TrimRight(a, "0123456789"), strings.TrimRight(b, "0123456789")
-	return cmp.Or(cmp.Compare(stemA, stemB), cmp.Compare(len(a), len(b)), cmp.Compare(a, b))
-}
-
-// XML has no way to write these.
-var nonCharacters = strings.NewReplacer("\ufffe", `\ufffe`, "\uffff", `\uffff`)
-
-// spelt is a name as the file holds it.
-func spelt(name string) string {
-	const longest = 1000
-	name = nonCharacters.Replace(format.Printable(format.TruncateMiddle(name, longest)))
-	return cmp.Or(name, "(unnamed)")
+// compareWithTrailingNumber orders names as text, but a number at the end by its value, so "rank 2" precedes "rank 10".
+func compareWithTrailingNumber(a, b string) int {
+	const digits = "0123456789"
+	return cmp.Or(
+		cmp.Compare(strings.TrimRight(a, digits), strings.TrimRight(b, digits)),
+		cmp.Compare(len(a), len(b)),
+		cmp.Compare(a, b),
+	)
 }

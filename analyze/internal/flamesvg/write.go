@@ -2,155 +2,203 @@ package flamesvg
 
 import (
 	"bytes"
-	_ "embed" // for the file's frame and script
+	"cmp"
+	_ "embed" // The template and the script are embedded.
 	"encoding/json"
 	"html"
 	"io"
-	"slices"
+	"strings"
 	"text/template"
 
 	"github.com/kernelight/kernelight/internal/format"
 	"github.com/kernelight/kernelight/internal/stats"
 )
 
-// The layout, in pixels. The script takes it from the data.
+// These are the layout, in pixels. The script reads them from the file's data.
 const (
-	width, margin = 1200, 12
-	top, row      = 100, 18
-	letter        = 6.7 // of the frames' font
+	imageWidth   = 1200
+	margin       = 12
+	headerHeight = 100
+	rowHeight    = 18
+	// letterWidth is that of the frames' monospaced font.
+	letterWidth = 6.7
+	// labelPadding is the space on both sides of a label together.
+	labelPadding = 6
 )
 
-// leastLetters of a name say anything.
-const leastLetters = 6
+// minLabelLetters is the fewest letters of a name that are worth showing.
+const minLabelLetters = 6
 
-// mostBytes leaves room under 5 MB.
-const mostBytes = 4_500_000
+const (
+	// maxFileBytes leaves some room under 5 MB.
+	maxFileBytes = 4_500_000
+	// initialMaxFrames is about as many frames with short names as fit in maxFileBytes.
+	initialMaxFrames = 100_000
+)
 
 var (
 	//go:embed flame.svg.tmpl
-	fileText string
+	templateText string
 	//go:embed flame.js
 	script string
 
-	file = template.Must(template.New("").Funcs(template.FuncMap{"text": html.EscapeString}).Parse(fileText))
+	fileTemplate = template.Must(template.New("").Funcs(template.FuncMap{"escape": html.EscapeString}).Parse(templateText))
 )
 
-// Heading is what stands above the graph.
+// Heading is the text above the graph, and the kind of legend that goes with it.
 type Heading struct {
 	Title, Subtitle string
-	Differential    bool
+	// Differential colors the frames by their change from the baseline, and not by their category.
+	Differential bool
 }
 
-// drawing is what the template takes.
+// Write draws the tree as an SVG file. If that would exceed maxFileBytes, it merges the smallest frames until it fits.
+func (t *Tree) Write(w io.Writer, heading Heading) error {
+	var file bytes.Buffer
+	for maxFrames := initialMaxFrames; ; maxFrames = min(maxFrames, len(t.frames)) * 2 / 3 {
+		file.Reset()
+		if err := fileTemplate.Execute(&file, t.draw(heading, maxFrames)); err != nil {
+			return err
+		}
+		if file.Len() <= maxFileBytes || maxFrames == 0 {
+			_, err := file.WriteTo(w)
+			return err
+		}
+	}
+}
+
+// drawing is the input of the template, and the state that is needed to build it.
 type drawing struct {
 	Heading
-	Height       int
-	Key          []role
-	Boxes        []box
+	Height int
+	Legend []swatch
+	// Boxes are the static picture.
+	Boxes []box
+	// Data is a scriptData as JSON.
 	Data, Script string
 
-	palette   []role
-	used      []bool // of the palette
-	threshold int64
-	scale     float64 // pixels for a nanosecond
-	nameIDs   map[string]int
-	data      data
+	palette []swatch
+	// isUsed has an entry for each swatch of the palette.
+	isUsed              []bool
+	weightThreshold     int64
+	pixelsPerNanosecond float64
+	nameIndexes         map[string]int
+	scriptData          scriptData
 }
 
-type data struct {
+// scriptData is the whole tree, in the form that flame.js reads.
+type scriptData struct {
 	Names []string `json:"names"`
-	// Frames are in depth-first order: depth, name, fill, nanoseconds, and those of the baseline.
+	// Frames are in depth-first order. Each has its depth, the indexes of its name and fill, its nanoseconds,
+	// and its nanoseconds in the baseline.
 	Frames       [][5]int64 `json:"frames"`
 	Fills        []string   `json:"fills"`
 	Differential bool       `json:"differential"`
 	Layout       [5]float64 `json:"layout"`
 }
 
+// box is one frame of the static picture.
 type box struct {
-	X, Width   float64
-	Y          int
-	Fill       string
-	Label, Tip string
+	X, Width       float64
+	Y              int
+	Fill           string
+	Label, Tooltip string
 }
 
-// Write draws the tree. If it has too many frames for mostBytes, the smallest are merged.
-func (t *Tree) Write(w io.Writer, heading Heading) error {
-	var text bytes.Buffer
-	for frames := 100_000; ; frames = min(frames, len(t.all)) * 2 / 3 {
-		text.Reset()
-		if err := file.Execute(&text, t.draw(heading, frames)); err != nil {
-			return err
-		}
-		if text.Len() <= mostBytes || frames == 0 {
-			_, err := text.WriteTo(w)
-			return err
-		}
-	}
-}
-
-func (t *Tree) draw(heading Heading, frames int) *drawing {
-	heading.Title, heading.Subtitle = spelt(heading.Title), spelt(heading.Subtitle)
-	d := &drawing{
-		Heading:   heading,
-		Script:    script,
-		palette:   roles,
-		threshold: t.threshold(frames),
-		nameIDs:   map[string]int{},
-	}
+// draw lays out at most maxFrames of the tree's frames, and merges the rest.
+func (t *Tree) draw(heading Heading, maxFrames int) *drawing {
+	heading.Title = xmlSafeText(heading.Title)
+	heading.Subtitle = xmlSafeText(heading.Subtitle)
+	palette := categoryPalette
 	if heading.Differential {
-		d.palette = changes
+		palette = changePalette
 	}
-	d.used, d.scale = make([]bool, len(d.palette)), (width-2*margin)/float64(max(t.root.after, 1))
-	d.data = data{
-		Fills:        stats.Map(d.palette, func(r role) string { return r.Fill }),
-		Differential: heading.Differential,
-		Layout:       [5]float64{margin, top, row, letter, leastLetters},
+	d := &drawing{
+		Heading:             heading,
+		Script:              script,
+		palette:             palette,
+		isUsed:              make([]bool, len(palette)),
+		weightThreshold:     t.weightThreshold(maxFrames),
+		pixelsPerNanosecond: (imageWidth - 2*margin) / float64(max(t.root.currentNS, 1)),
+		nameIndexes:         map[string]int{},
+		scriptData: scriptData{
+			Fills:        stats.Map(palette, func(s swatch) string { return s.Fill }),
+			Differential: heading.Differential,
+			Layout:       [5]float64{margin, headerHeight, rowHeight, letterWidth, minLabelLetters},
+		},
 	}
-	t.root.name, t.root.role = "all", "scope"
-	d.add(&t.root, 0, 0)
-	for i, r := range d.palette {
-		if heading.Differential || d.used[i] && r.Name != "scope" {
-			d.Key = append(d.Key, r)
+	t.root.name = "all"
+	t.root.category = scopeCategory
+	d.addSubtree(&t.root, 0, 0)
+	for i, color := range palette {
+		if heading.Differential || d.isUsed[i] && color.Name != scopeCategory {
+			d.Legend = append(d.Legend, color)
 		}
 	}
-	encoded, _ := json.Marshal(d.data) // it escapes <, > and &, and cannot fail on these types
+	encoded, _ := json.Marshal(d.scriptData) // It cannot fail on these types, and it escapes <, > and &.
 	d.Data = string(encoded)
 	return d
 }
 
-func (d *drawing) add(f *frame, depth int, offset int64) {
-	fill := changeOf(f)
-	if !d.Differential {
-		fill = slices.IndexFunc(roles, func(r role) bool { return r.Name == f.role })
+// addSubtree adds a frame and its descendants to the script's data and to the static picture.
+// offsetNS is the time of all the frames to the left of it.
+func (d *drawing) addSubtree(f *frame, depth int, offsetNS int64) {
+	color := categoryIndex(f)
+	if d.Differential {
+		color = changeIndex(f)
 	}
-	id, named := d.nameIDs[f.name]
-	if !named {
-		id, d.data.Names = len(d.data.Names), append(d.data.Names, spelt(f.name))
-		d.nameIDs[f.name] = id
+	d.isUsed[color] = true
+	name, known := d.nameIndexes[f.name]
+	if !known {
+		name = len(d.scriptData.Names)
+		d.scriptData.Names = append(d.scriptData.Names, xmlSafeText(f.name))
+		d.nameIndexes[f.name] = name
 	}
-	d.used[fill], d.data.Frames = true, append(
-		d.data.Frames,
-		[5]int64{int64(depth), int64(id), int64(fill), f.after, f.before},
-	)
+	entry := [5]int64{int64(depth), int64(name), int64(color), f.currentNS, f.baselineNS}
+	d.scriptData.Frames = append(d.scriptData.Frames, entry)
+	d.addBox(f, d.scriptData.Names[name], d.palette[color].Fill, depth, offsetNS)
 
-	// The picture is only for viewers that run no script, so it has a small share of the file.
-	const mostBoxes = 5000
-	if pixels := float64(f.after) * d.scale; pixels >= 2 && len(d.Boxes) < mostBoxes || depth == 0 {
-		name := d.data.Names[id]
-		b := box{
-			X:     margin + float64(offset)*d.scale,
-			Width: pixels,
-			Y:     top + depth*row,
-			Fill:  d.palette[fill].Fill,
-			Tip:   format.TruncateMiddle(name, 200) + ": " + format.Duration(f.after),
-		}
-		if room := int((pixels - 6) / letter); room >= min(len(name), leastLetters) && room > 0 {
-			b.Label = format.TruncateMiddle(name, room)
-		}
-		d.Boxes, d.Height = append(d.Boxes, b), max(d.Height, b.Y+row+margin)
+	for _, child := range f.childrenAbove(d.weightThreshold) {
+		d.addSubtree(child, depth+1, offsetNS)
+		offsetNS += child.currentNS
 	}
-	for _, child := range f.shown(d.threshold) {
-		d.add(child, depth+1, offset)
-		offset += child.after
+}
+
+// The static picture is only for viewers that run no script, so these limits keep it to a small share of the file.
+const (
+	maxBoxes          = 5000
+	minBoxWidth       = 2
+	maxTooltipLetters = 200
+)
+
+// addBox adds a frame to the static picture, if it is the root or is wide enough to see.
+func (d *drawing) addBox(f *frame, name, fill string, depth int, offsetNS int64) {
+	width := float64(f.currentNS) * d.pixelsPerNanosecond
+	if depth > 0 && (width < minBoxWidth || len(d.Boxes) >= maxBoxes) {
+		return
 	}
+	b := box{
+		X:       margin + float64(offsetNS)*d.pixelsPerNanosecond,
+		Width:   width,
+		Y:       headerHeight + depth*rowHeight,
+		Fill:    fill,
+		Tooltip: format.TruncateMiddle(name, maxTooltipLetters) + ": " + format.Duration(f.currentNS),
+	}
+	if letters := int((width - labelPadding) / letterWidth); letters > 0 && letters >= min(len(name), minLabelLetters) {
+		b.Label = format.TruncateMiddle(name, letters)
+	}
+	d.Boxes = append(d.Boxes, b)
+	d.Height = max(d.Height, b.Y+rowHeight+margin)
+}
+
+// maxNameLetters keeps one long C++ name from taking much of the file.
+const maxNameLetters = 1000
+
+// nonCharacterEscaper escapes the two code points that XML has no way to write.
+var nonCharacterEscaper = strings.NewReplacer("\ufffe", `\ufffe`, "\uffff", `\uffff`)
+
+// xmlSafeText returns a name of limited length that has only characters which XML allows. It does not escape markup.
+func xmlSafeText(name string) string {
+	printable := format.Printable(format.TruncateMiddle(name, maxNameLetters))
+	return cmp.Or(nonCharacterEscaper.Replace(printable), "(unnamed)")
 }

@@ -1,5 +1,5 @@
-// Package hardware knows what a device can do: its peak rates, and how many
-// blocks of a kernel fit on one of its multiprocessors.
+// Package hardware knows what a GPU can do: its peak FLOP/s and memory bandwidth, which make its roofline,
+// and the occupancy that a kernel launch can reach on it.
 package hardware
 
 import (
@@ -11,40 +11,47 @@ import (
 	"github.com/kernelight/kernelight/trace"
 )
 
-// Capability is a CUDA compute capability as in sm_90: ten times the major version, plus the minor.
+// Capability is a CUDA compute capability as in sm_90: ten times the major version, plus the minor version.
 type Capability int
 
-// Device is a model of device. Its zero fields mean unknown.
+// Device describes the GPU of a worker. Workers on the same model of GPU have equal Devices.
+// A zero field is unknown.
 type Device struct {
-	Name       string
-	NVIDIA     bool
-	Capability Capability // of NVIDIA's devices alone, since ROCm reuses the numbers
-	Processors int
-	Peaks      Peaks
+	Name   string
+	NVIDIA bool
+	// Capability is set only for NVIDIA's devices, because ROCm uses the same numbers for other hardware.
+	Capability Capability
+	// SMCount is the number of streaming multiprocessors (SMs).
+	SMCount int
+	Peaks   Peaks
 }
 
 var nvidiaName = regexp.MustCompile(`(?i)^(nvidia|tesla|quadro|geforce|grid) `)
 
-// Of describes a worker's device. If model is not nil, its peaks replace those that the device's name would give.
-func Of(worker trace.Worker, model *Model) Device {
+// DeviceOf describes a worker's device. If model is not nil, its peaks replace those that the device's name gives.
+func DeviceOf(worker trace.Worker, model *Model) Device {
 	var properties struct {
 		ComputeMajor, ComputeMinor, NumSms int
 		TotalGlobalMem                     float64
 	}
-	_ = json.Unmarshal(worker.Details["device"], &properties) // a live capture has none
-	d := Device{Name: worker.DeviceName, Processors: properties.NumSms}
-	d.NVIDIA = nvidiaName.MatchString(d.Name) || d.Name == "" && (worker.Untimed || worker.Versions["cupti"] != "")
-	if model == nil { // some names leave out the memory, which tells variants apart
-		model = Find(fmt.Sprintf("%s %.0fGB", d.Name, math.Ceil(properties.TotalGlobalMem/(1<<30))))
+	_ = json.Unmarshal(worker.Details["device"], &properties) // A live capture has no properties.
+	device := Device{Name: worker.DeviceName, SMCount: properties.NumSms}
+	fromNVIDIATool := worker.Untimed || worker.Versions["cupti"] != ""
+	device.NVIDIA = nvidiaName.MatchString(device.Name) || device.Name == "" && fromNVIDIATool
+	if model == nil {
+		// Some names leave out the memory size, which tells the variants of a model apart.
+		model = FindModel(fmt.Sprintf("%s %.0fGB", device.Name, math.Ceil(properties.TotalGlobalMem/(1<<30))))
 	}
 	if model != nil {
-		d.Peaks = model.Peaks
-		if d.NVIDIA || d.Name == "" && properties.ComputeMajor == 0 && worker.DeviceType != "cpu" {
-			d.NVIDIA, d.Capability = d.NVIDIA || model.capability != 0, model.capability
+		device.Peaks = model.Peaks
+		isUndescribedGPU := device.Name == "" && properties.ComputeMajor == 0 && worker.DeviceType != "cpu"
+		if device.NVIDIA || isUndescribedGPU {
+			device.NVIDIA = device.NVIDIA || model.capability != 0
+			device.Capability = model.capability
 		}
 	}
-	if d.NVIDIA && properties.ComputeMajor > 0 {
-		d.Capability = Capability(10*properties.ComputeMajor + properties.ComputeMinor)
+	if device.NVIDIA && properties.ComputeMajor > 0 {
+		device.Capability = Capability(10*properties.ComputeMajor + properties.ComputeMinor)
 	}
-	return d
+	return device
 }

@@ -4,173 +4,112 @@ import (
 	"cmp"
 	"context"
 	"slices"
-	"strings"
 
-	"github.com/kernelight/kernelight/internal/kernelclass"
 	"github.com/kernelight/kernelight/internal/timeorder"
 	"github.com/kernelight/kernelight/trace"
 )
 
-// Label is an event's name together with its attributes. 0 means no event.
-type Label Name
-
-// Label returns the texts that a label stands for.
-func (t *Tree) Label(label Label) (name, attributes string) {
-	attributes, name, _ = strings.Cut(t.Text(Name(label)), "\x00") // JSON holds no zero byte
-	return name, attributes
-}
-
-// labeller returns a function that gives the label of each row of a batch.
-func (t *Tree) labeller(b *trace.Batch) func(row int) Label {
-	byIDs := map[[2]int32]Label{}
-	return func(row int) Label {
-		ids := [2]int32{b.Name.IDs[row], b.Attributes.IDs[row]}
-		label, ok := byIDs[ids]
-		if !ok {
-			label = Label(t.name(b.Attributes.At(row) + "\x00" + kernelclass.TrimCallNumbers(b.Name.At(row))))
-			byIDs[ids] = label
-		}
-		return label
-	}
-}
-
-// Call is what the host said of a kernel as it launched it.
-type Call struct {
-	Launch   Label
-	Operator Label    // the innermost that has attributes
-	Steps    [2]Label // the innermost first; an engine can mark a step twice
+// LaunchContext is the host's side of a kernel: the call that launched it, and what enclosed that call.
+type LaunchContext struct {
+	Launch Label
+	// Operator is the innermost operator that has attributes, such as shapes.
+	Operator Label
+	// Steps has the two innermost steps, the inner one first. An engine and a profiler may both mark a step.
+	Steps [2]Label
 }
 
 // Kernel is one run of a kernel or a collective.
 type Kernel struct {
-	Call
+	LaunchContext
 	Start, Duration int64
 	Label           Label
 	Worker          int32
 	Kind            trace.Kind
 }
 
-// numbered is a value that device work refers to by number.
-type numbered[T any] struct {
-	id    int64
-	value T
-}
-
-type index[T any] struct {
-	entries []numbered[T]
-	next    int // where the last search ended, since kernels mostly run in the order of their numbers
-}
-
-func (x *index[T]) add(id trace.Optional, value T) {
-	if id.Known() {
-		x.entries = append(x.entries, numbered[T]{id.Or(0), value})
-	}
-}
-
-func (x *index[T]) sort() {
-	slices.SortStableFunc(x.entries, func(a, b numbered[T]) int { return cmp.Compare(a.id, b.id) })
-}
-
-func (x *index[T]) find(id trace.Optional) (value T) {
-	if !id.Known() {
-		return value
-	}
-	const nearby = 8
-	from, to := max(x.next-1, 0), min(x.next+nearby, len(x.entries))
-	if from >= to || x.entries[from].id >= id.Or(0) || x.entries[to-1].id < id.Or(0) {
-		from, to = 0, len(x.entries)
-	}
-	i, found := slices.BinarySearchFunc(
-		x.entries[from:to],
-		id.Or(0),
-		func(n numbered[T], wanted int64) int { return cmp.Compare(n.id, wanted) },
-	)
-	x.next = from + i
-	if found {
-		value = x.entries[x.next].value
-	}
-	return value
-}
-
-// callSweep is the sweep that kernels need: no Python frames, and only operators with shapes.
-type callSweep struct {
-	visit     func(Kernel)
-	lanes     map[trace.Optional]*nest
-	steps     nest
-	launches  index[Call]
-	operators index[Label]
-	calls     map[Label]int64
-}
-
 var kernelKinds = []trace.Kind{trace.Kernel, trace.Collective}
 
-const callColumns = trace.ColumnName | trace.ColumnAttributes | trace.ColumnThread | trace.ColumnCorrelation | trace.ColumnOperator
+const kernelColumns = trace.ColumnName | trace.ColumnAttributes | trace.ColumnThread | trace.ColumnCorrelation |
+	trace.ColumnOperator
 
-// Kernels visits each kernel of one process's workers, in order of time if
-// asked, and returns how often each operator was called.
-func Kernels(
-	ctx context.Context,
-	reader *trace.Reader,
-	workers []int32,
-	tree *Tree,
-	inOrder bool,
-	visit func(Kernel),
-) (map[Label]int64, error) {
-	s := &callSweep{visit: visit, lanes: map[trace.Optional]*nest{}, calls: map[Label]int64{}}
-	if err := s.run(ctx, reader, workers, tree); err != nil {
+// ScanKernels calls visit with each kernel of one process's workers, and returns how often each operator was called.
+// With inTimeOrder, the kernels come in the order of their starts. Unlike Find it needs no timeline,
+// so its memory grows only with the launches and operators.
+func ScanKernels(
+	ctx context.Context, reader *trace.Reader, workers []int32, tree *Tree, inTimeOrder bool, visit func(Kernel),
+) (operatorCalls map[Label]int64, err error) {
+	host := &launchScan{
+		visitThreadKernel: visit,
+		openOperators:     map[trace.Optional]*spanStack{},
+		operatorCalls:     map[Label]int64{},
+	}
+	if err := host.run(ctx, reader, workers, tree); err != nil {
 		return nil, err
 	}
 	queue := timeorder.New(
-		func(k Kernel) int64 { return k.Start },
+		func(kernel Kernel) int64 { return kernel.Start },
 		func(a, b Kernel) int { return cmp.Compare(a.Start, b.Start) },
 		visit,
 	)
-	if inOrder {
+	if inTimeOrder {
 		visit = queue.Add
 	}
-	err := reader.Scan(
-		ctx,
-		trace.Query{Workers: workers, Kinds: kernelKinds, Columns: callColumns},
-		func(b *trace.Batch) error {
-			queue.Advance(b.Horizon)
-			label := tree.labeller(b)
-			for row, thread := range b.Thread {
-				if thread.Known() {
-					continue
-				}
-				call := s.launches.find(b.Correlation[row])
-				if call.Operator == 0 { // the launch is missing, or has another sort of thread id
-					call.Operator = s.operators.find(b.Operator[row])
-				}
-				visit(Kernel{call, b.Start[row], b.Duration[row], label(row), b.Worker[row], b.Kind[row]})
+	query := trace.Query{Workers: workers, Kinds: kernelKinds, Columns: kernelColumns}
+	err = reader.Scan(ctx, query, func(batch *trace.Batch) error {
+		queue.Advance(batch.Horizon)
+		labelOf := tree.labelInterner(batch)
+		for row, thread := range batch.Thread {
+			if thread.Known() {
+				continue // The scan of the host events has visited it.
 			}
-			return nil
-		},
-	)
+			launch := host.launches.find(batch.Correlation[row])
+			if launch.Operator == 0 {
+				// The launch is missing, or it has another kind of thread id than the operators have.
+				launch.Operator = host.operators.find(batch.Operator[row])
+			}
+			visit(Kernel{launch, batch.Start[row], batch.Duration[row], labelOf(row), batch.Worker[row], batch.Kind[row]})
+		}
+		return nil
+	})
 	queue.Finish()
-	return s.calls, err
+	return host.operatorCalls, err
 }
 
-func (s *callSweep) run(ctx context.Context, reader *trace.Reader, workers []int32, tree *Tree) error {
-	queue := timeorder.New(func(e span) int64 { return e.start }, outerFirst, s.enter)
+// launchScan reads the host events that ScanKernels needs. It skips Python frames, and operators without attributes.
+type launchScan struct {
+	// visitThreadKernel is called with each kernel that ran on a host thread, since that has no launch.
+	visitThreadKernel func(Kernel)
+	// openOperators is by thread.
+	openOperators map[trace.Optional]*spanStack
+	openSteps     spanStack
+
+	// launches is by correlation id, and operators is by operator id.
+	launches      idIndex[LaunchContext]
+	operators     idIndex[Label]
+	operatorCalls map[Label]int64
+}
+
+// run reads the workers' host events in time order, and fills the indexes.
+func (s *launchScan) run(ctx context.Context, reader *trace.Reader, workers []int32, tree *Tree) error {
+	queue := newSpanQueue(s.record)
 	query := trace.Query{
 		Workers: workers,
 		Kinds:   append([]trace.Kind{trace.Launch, trace.Operator, trace.Step}, kernelKinds...),
-		Columns: callColumns,
+		Columns: kernelColumns,
 	}
-	var order int64
-	err := reader.Scan(ctx, query, func(b *trace.Batch) error {
-		queue.Advance(b.Horizon)
-		label := tree.labeller(b)
-		for row, kind := range b.Kind {
-			if kind.OnDevice() && !b.Thread[row].Known() || kind == trace.Operator && b.Attributes.At(row) == "" {
+	var position int64
+	err := reader.Scan(ctx, query, func(batch *trace.Batch) error {
+		queue.Advance(batch.Horizon)
+		labelOf := tree.labelInterner(batch)
+		for row, kind := range batch.Kind {
+			ranOnDevice := kind.OnDevice() && !batch.Thread[row].Known()
+			if ranOnDevice || kind == trace.Operator && batch.Attributes.At(row) == "" {
 				continue
 			}
-			order++
-			queue.Add(span{
-				start: b.Start[row], duration: b.Duration[row], thread: b.Thread[row], correlation: b.Correlation[row],
-				operator: b.Operator[row], order: order, name: Name(label(row)), worker: b.Worker[row], kind: kind,
-			})
+			position++
+			span := newHostSpan(batch, row, position)
+			span.name = Name(labelOf(row))
+			queue.Add(span)
 		}
 		return nil
 	})
@@ -180,35 +119,84 @@ func (s *callSweep) run(ctx context.Context, reader *trace.Reader, workers []int
 	return err
 }
 
-func (s *callSweep) enter(e span) {
-	operators := s.lanes[e.thread]
+// record takes the next span in time order. It opens a step or an operator, indexes a launch, or visits a kernel.
+func (s *launchScan) record(span hostSpan) {
+	operators := s.openOperators[span.thread]
 	if operators == nil {
-		operators = &nest{}
-		s.lanes[e.thread] = operators
+		operators = &spanStack{}
+		s.openOperators[span.thread] = operators
 	}
-	switch e.kind {
+	label := Label(span.name)
+	switch span.kind {
 	case trace.Step:
-		s.steps.push(e, 0)
+		s.openSteps.push(span, 0)
 	case trace.Operator:
-		operators.push(e, 0)
-		s.calls[Label(e.name)]++
-		s.operators.add(e.operator, Label(e.name))
+		operators.push(span, 0)
+		s.operatorCalls[label]++
+		s.operators.add(span.operator, label)
 	case trace.Launch:
-		s.launches.add(e.correlation, s.callAt(e.start, operators, Label(e.name)))
-	default: // it ran on the thread itself
-		s.visit(Kernel{s.callAt(e.start, operators, 0), e.start, e.duration, Label(e.name), e.worker, e.kind})
+		s.launches.add(span.correlation, s.contextAt(span.start, operators, label))
+	default:
+		launch := s.contextAt(span.start, operators, 0)
+		s.visitThreadKernel(Kernel{launch, span.start, span.duration, label, span.worker, span.kind})
 	}
 }
 
-func (s *callSweep) callAt(now int64, operators *nest, launch Label) Call {
-	steps := s.steps.at(now)
-	return Call{launch, operators.at(now).label(0), [2]Label{steps.label(0), steps.label(1)}}
+// contextAt returns the context of a launch at the given time, on the thread that has these operators.
+func (s *launchScan) contextAt(now int64, operators *spanStack, launch Label) LaunchContext {
+	steps := s.openSteps.advanceTo(now)
+	return LaunchContext{
+		Launch:   launch,
+		Operator: operators.advanceTo(now).labelFromTop(0),
+		Steps:    [2]Label{steps.labelFromTop(0), steps.labelFromTop(1)},
+	}
 }
 
-// label returns that of the span so many levels out from the innermost, or 0.
-func (n nest) label(levels int) Label {
-	if levels >= len(n) {
-		return 0
+// idIndex finds a value by the id with which device work refers to it. It takes less memory than a map.
+type idIndex[T any] struct {
+	entries []idEntry[T]
+	// cursor is where the previous search ended. Kernels mostly run in the order of their ids.
+	cursor int
+}
+
+// idEntry is one value of an idIndex.
+type idEntry[T any] struct {
+	id    int64
+	value T
+}
+
+// add stores a value, unless its id is unknown.
+func (x *idIndex[T]) add(id trace.Optional, value T) {
+	if id.Known() {
+		x.entries = append(x.entries, idEntry[T]{id.Or(0), value})
 	}
-	return Label(n[len(n)-1-levels].name)
+}
+
+// sort must be called after the last add and before the first find.
+func (x *idIndex[T]) sort() {
+	slices.SortStableFunc(x.entries, func(a, b idEntry[T]) int { return cmp.Compare(a.id, b.id) })
+}
+
+// cursorLookahead is how many entries after the cursor a search tries before it searches them all.
+const cursorLookahead = 8
+
+// find returns the first value that was added with the id, or the zero value if there is none.
+func (x *idIndex[T]) find(id trace.Optional) (value T) {
+	if !id.Known() {
+		return value
+	}
+	wanted := id.Or(0)
+	from, to := max(x.cursor-1, 0), min(x.cursor+cursorLookahead, len(x.entries))
+	isNearCursor := from < to && x.entries[from].id < wanted && wanted <= x.entries[to-1].id
+	if !isNearCursor {
+		from, to = 0, len(x.entries)
+	}
+	offset, found := slices.BinarySearchFunc(x.entries[from:to], wanted, func(entry idEntry[T], id int64) int {
+		return cmp.Compare(entry.id, id)
+	})
+	x.cursor = from + offset
+	if found {
+		value = x.entries[x.cursor].value
+	}
+	return value
 }

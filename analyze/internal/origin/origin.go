@@ -1,8 +1,8 @@
-// Package origin traces device work back to the host code that started it.
+// Package origin traces device work back to the host code that launched it.
 //
-// Work is joined to its launch by correlation, never by time: a GPU can run
-// wholly after the step that fed it has ended. The launch's place on its thread
-// then gives the operators, the Python stack and the step.
+// Device work is joined to its launch by its correlation id and never by time, because a GPU can run a step's work
+// entirely after the host has left that step. The spans that enclose the launch on its thread then give the
+// operators, the Python stack and the step.
 package origin
 
 import (
@@ -15,113 +15,128 @@ import (
 	"github.com/kernelight/kernelight/trace"
 )
 
-// Origin is where on the host a piece of device work came from.
+// Origin is what the host was doing when it launched a piece of device work.
 type Origin struct {
-	Known             bool // false if the trace lacks the launch
-	InStep            bool
-	Phase             Name // 0 if the step does not say
+	// Known is false if the trace lacks the launch.
+	Known bool
+	// InStep is set if the launch was inside a step that the program marked.
+	InStep bool
+	// Phase is that step's phase, or 0 if the step does not give one.
+	Phase Name
+	// Python is the stack of Python frames, and Operators is the stack of operators and annotations.
 	Python, Operators Path
 }
 
-type launch struct {
+// Origins holds the origin of each event of a timeline.
+type Origins struct {
+	// Distinct has each origin once. The first is the unknown origin.
+	Distinct []Origin
+	// OfEvent has an index in Distinct for each of the timeline's events.
+	OfEvent []int32
+
+	indexes map[Origin]int32
+}
+
+// intern returns the index of an origin in Distinct, and adds the origin if it is new.
+func (o *Origins) intern(origin Origin) int32 {
+	index, known := o.indexes[origin]
+	if !known {
+		index = int32(len(o.Distinct))
+		o.Distinct = append(o.Distinct, origin)
+		o.indexes[origin] = index
+	}
+	return index
+}
+
+// launchOrigin is the correlation id of a launch, and the index of its origin.
+type launchOrigin struct {
 	correlation int64
 	origin      int32
 }
 
-// Origins is where each event of a timeline came from.
-type Origins struct {
-	Distinct []Origin
-	OfEvent  []int32 // in Distinct
-	ids      map[Origin]int32
-}
-
-func (o *Origins) number(origin Origin) int32 {
-	id, seen := o.ids[origin]
-	if !seen {
-		id, o.Distinct = int32(len(o.Distinct)), append(o.Distinct, origin)
-		o.ids[origin] = id
+// Find returns the origins of all the device work in a timeline. Their names and stacks are added to the tree.
+func Find(ctx context.Context, reader *trace.Reader, t *timeline.Timeline, tree *Tree) (*Origins, error) {
+	origins := &Origins{
+		Distinct: []Origin{{}},
+		OfEvent:  make([]int32, len(t.Events)),
+		indexes:  map[Origin]int32{{}: 0},
 	}
-	return id
-}
-
-// Of finds the origins of a worker's device work.
-func Of(ctx context.Context, reader *trace.Reader, t *timeline.Timeline, tree *Tree) (*Origins, error) {
-	o := &Origins{Distinct: []Origin{{}}, OfEvent: make([]int32, len(t.Events)), ids: map[Origin]int32{{}: 0}}
 	if len(t.Events) == 0 {
-		return o, nil
+		return origins, nil
 	}
-	var launches []launch
-	err := sweepHost(ctx, reader, t, tree, func(s *sweep, e span) {
-		if e.kind.OnDevice() && e.worker == t.Worker.ID { // it ran on the thread itself
-			o.placeOnThread(t, e, o.number(s.origin(e)))
-		} else if e.kind == trace.Launch && e.correlation.Known() {
-			launches = append(launches, launch{e.correlation.Or(0), o.number(s.origin(e))})
+	var launches []launchOrigin
+	err := scanHost(ctx, reader, t, tree, func(scan *hostScan, span hostSpan) {
+		ranOnThread := span.kind.OnDevice() && span.worker == t.Worker.ID
+		if ranOnThread {
+			origins.setForThreadWork(t, span, origins.intern(scan.originOf(span)))
+		} else if span.kind == trace.Launch && span.correlation.Known() {
+			launches = append(launches, launchOrigin{span.correlation.Or(0), origins.intern(scan.originOf(span))})
 		}
 	})
 	if err != nil {
 		return nil, err
 	}
-	slices.SortStableFunc(launches, func(a, b launch) int { return cmp.Compare(a.correlation, b.correlation) })
-
-	unplaced := map[trace.Optional]int32{}
-	for i := range t.Events {
-		e := &t.Events[i]
-		switch {
-		case e.OnThread:
-			continue
-		case e.Launch == timeline.None:
-		case i > 0 && t.Events[i-1].Launch == e.Launch:
-			o.OfEvent[i] = o.OfEvent[i-1]
-		default:
-			if at, found := slices.BinarySearchFunc(
-				launches,
-				e.Correlation.Or(0),
-				func(l launch, wanted int64) int { return cmp.Compare(l.correlation, wanted) },
-			); found {
-				o.OfEvent[i] = launches[at].origin
-			}
-		}
-		if o.lacksOperator(t, i) {
-			unplaced[e.Operator] = 0
-		}
-	}
-	if len(unplaced) > 0 {
-		err = o.placeByOperatorID(ctx, reader, t, tree, unplaced)
-	}
-	return o, err
+	origins.setFromLaunches(t, launches)
+	return origins, origins.setFromOperatorIDs(ctx, reader, t, tree)
 }
 
-func (o *Origins) placeOnThread(t *timeline.Timeline, e span, origin int32) {
-	for i := sort.Search(len(t.Events), func(i int) bool { return t.Events[i].Start >= e.start }); i < len(t.Events) && t.Events[i].Start == e.start; i++ {
-		if t.Events[i].OnThread && t.Events[i].Duration() == e.duration && o.OfEvent[i] == 0 {
+// setForThreadWork sets the origin of the timeline's event for a span of work that ran on the host thread itself.
+func (o *Origins) setForThreadWork(t *timeline.Timeline, span hostSpan, origin int32) {
+	first := sort.Search(len(t.Events), func(i int) bool { return t.Events[i].Start >= span.start })
+	for i := first; i < len(t.Events) && t.Events[i].Start == span.start; i++ {
+		if t.Events[i].OnThread && t.Events[i].Duration() == span.duration && o.OfEvent[i] == 0 {
 			o.OfEvent[i] = origin
 			return
 		}
 	}
 }
 
-// lacksOperator is true of work that no operator enclosed, though it carries an operator's id.
+// setFromLaunches gives each event the origin of the first launch that has its correlation id.
+func (o *Origins) setFromLaunches(t *timeline.Timeline, launches []launchOrigin) {
+	slices.SortStableFunc(launches, func(a, b launchOrigin) int { return cmp.Compare(a.correlation, b.correlation) })
+	compareToID := func(launch launchOrigin, id int64) int { return cmp.Compare(launch.correlation, id) }
+	for i := range t.Events {
+		event := &t.Events[i]
+		if event.OnThread || event.Launch == timeline.None {
+			continue
+		}
+		// All the kernels of a graph have one launch, so they need only one search.
+		if i > 0 && t.Events[i-1].Launch == event.Launch {
+			o.OfEvent[i] = o.OfEvent[i-1]
+		} else if index, found := slices.BinarySearchFunc(launches, event.Correlation.Or(0), compareToID); found {
+			o.OfEvent[i] = launches[index].origin
+		}
+	}
+}
+
+// lacksOperator reports whether the i-th event carries an operator's id, although its origin has no operator.
 func (o *Origins) lacksOperator(t *timeline.Timeline, i int) bool {
 	return t.Events[i].Operator.Known() && !t.Events[i].OnThread && o.Distinct[o.OfEvent[i]].Operators == 0
 }
 
-// placeByOperatorID serves when the launch is missing, or has a thread id of
-// another sort than the operators have. It is rare, so it may sweep again.
-func (o *Origins) placeByOperatorID(
-	ctx context.Context,
-	reader *trace.Reader,
-	t *timeline.Timeline,
-	tree *Tree,
-	origins map[trace.Optional]int32,
+// setFromOperatorIDs gives each event that lacks an operator the origin of the operator whose id it carries.
+// That is needed when the launch is missing, or has another kind of thread id than the operators have.
+// This is rare, so a second scan of the host events is acceptable.
+func (o *Origins) setFromOperatorIDs(
+	ctx context.Context, reader *trace.Reader, t *timeline.Timeline, tree *Tree,
 ) error {
-	err := sweepHost(ctx, reader, t, tree, func(s *sweep, e span) {
-		if origin, wanted := origins[e.operator]; wanted && origin == 0 && e.encloses() {
-			origins[e.operator] = o.number(s.origin(e))
+	byOperator := map[trace.Optional]int32{}
+	for i := range t.Events {
+		if o.lacksOperator(t, i) {
+			byOperator[t.Events[i].Operator] = 0
+		}
+	}
+	if len(byOperator) == 0 {
+		return nil
+	}
+	err := scanHost(ctx, reader, t, tree, func(scan *hostScan, span hostSpan) {
+		if origin, wanted := byOperator[span.operator]; wanted && origin == 0 && span.canEnclose() {
+			byOperator[span.operator] = o.intern(scan.originOf(span))
 		}
 	})
 	for i := range t.Events {
 		if o.lacksOperator(t, i) {
-			o.OfEvent[i] = cmp.Or(origins[t.Events[i].Operator], o.OfEvent[i])
+			o.OfEvent[i] = cmp.Or(byOperator[t.Events[i].Operator], o.OfEvent[i])
 		}
 	}
 	return err

@@ -7,118 +7,135 @@ import (
 	"github.com/kernelight/kernelight/analyze/internal/hardware"
 )
 
-// Product multiplies an M×K matrix by a K×N one, Batch times.
-type Product struct {
-	Batch, M, K, N      float64
-	Input, Weight, Into Element
-	Addend              float64 // bytes
+// GEMM multiplies an M×K input by a K×N matrix of weights. A batched GEMM does that BatchCount times.
+type GEMM struct {
+	BatchCount, M, K, N   float64
+	Input, Weight, Output DType
+	// BiasBytes is the size of the tensor that is added to the result, or 0.
+	BiasBytes float64
 }
 
-// Work counts a multiplication and an addition for each term.
-func (p Product) Work(Load) (Work, bool) {
-	return Work{
-		FLOPs: 2 * p.Batch * p.M * p.K * p.N,
-		Bytes: p.Batch*(p.M*p.K*p.Input.Size+p.K*p.N*p.Weight.Size+p.M*p.N*p.Into.Size) + p.Addend,
-	}, true
+// Cost counts one multiplication and one addition for each term, and each of the three matrices once.
+func (g GEMM) Cost(Batch) (Cost, bool) {
+	matrixBytes := g.M*g.K*g.Input.Size + g.K*g.N*g.Weight.Size + g.M*g.N*g.Output.Size
+	return Cost{FLOPs: 2 * g.BatchCount * g.M * g.K * g.N, Bytes: g.BatchCount*matrixBytes + g.BiasBytes}, true
 }
 
-// Precision is the input's, since narrower weights are widened to it.
-func (p Product) Precision() hardware.Precision { return p.Input.Arithmetic }
+// Precision returns the precision of the input, because narrower weights are widened to it.
+func (g GEMM) Precision() hardware.Precision { return g.Input.Arithmetic }
 
-func (p Product) String() string {
-	text := fmt.Sprintf("%s by %s %s", joinSizes(p.M, p.K), joinSizes(p.K, p.N), p.Weight.Name)
-	if p.Batch != 1 {
-		return fmt.Sprintf("%.0f × %s", p.Batch, text)
+// String describes the sizes as in "2×3 by 3×5 bf16".
+func (g GEMM) String() string {
+	text := fmt.Sprintf("%s by %s %s", formatShape(g.M, g.K), formatShape(g.K, g.N), g.Weight.Name)
+	if g.BatchCount != 1 {
+		return fmt.Sprintf("%.0f × %s", g.BatchCount, text)
 	}
 	return text
 }
 
-// Experts sends each of a product's rows through Chosen of Count experts' weights.
-type Experts struct {
-	Product
-	Count, Chosen float64
+// ExpertGEMM is a GEMM in a mixture of experts. Each of its M tokens goes through the weights of several experts.
+type ExpertGEMM struct {
+	GEMM
+	Experts, ExpertsPerToken float64
 }
 
-// Work assumes even routing, which decides how many experts' weights are read.
-func (e Experts) Work(load Load) (Work, bool) {
-	reached := e.Count * (1 - math.Pow(1-e.Chosen/e.Count, e.M))
-	each := e.Product
-	each.Batch, each.M = reached, e.M*e.Chosen/reached
-	return each.Work(load)
+// Cost assumes that tokens are routed uniformly at random, which decides how many experts' weights are read.
+func (e ExpertGEMM) Cost(batch Batch) (Cost, bool) {
+	activeExperts := e.Experts * (1 - math.Pow(1-e.ExpertsPerToken/e.Experts, e.M))
+	batched := e.GEMM
+	batched.BatchCount = activeExperts
+	batched.M = e.M * e.ExpertsPerToken / activeExperts
+	return batched.Cost(batch)
 }
 
-func (e Experts) String() string {
-	return fmt.Sprintf("%s, %.0f of %.0f experts", e.Product, e.Chosen, e.Count)
+// String describes the sizes as in "2×3 by 3×5 bf16, 2 of 8 experts".
+func (e ExpertGEMM) String() string {
+	return fmt.Sprintf("%s, %.0f of %.0f experts", e.GEMM, e.ExpertsPerToken, e.Experts)
 }
 
 // Attention is scaled dot-product attention.
 type Attention struct {
-	Heads, KVHeads, Width, ValueWidth float64
-	Query, Cache                      Element
-	// Lengths is what the shapes give. With a paged cache that is only Tokens, and the step must give the rest.
-	Lengths  Load
-	Window   float64 // the most keys that a query sees, or 0
+	Heads, KVHeads, HeadDim, ValueHeadDim float64
+	Query, KVCache                        DType
+	// Batch is what the operator's shapes give. With a paged KV cache that is only Tokens,
+	// and the step must give the rest.
+	Batch Batch
+	// SlidingWindow is the most keys that one query sees, or 0 if there is no limit.
+	SlidingWindow float64
+	// Backward is set for the backward pass of training.
 	Backward bool
 }
 
-// Work counts the two products, of queries with keys and of scores with values.
-func (a Attention) Work(load Load) (Work, bool) {
-	if a.Lengths.Pairs > 0 {
-		load = a.Lengths
+// The backward pass of attention has five GEMMs where the forward pass has two, and a gradient for each tensor.
+const (
+	backwardFLOPsRatio = 2.5
+	backwardBytesRatio = 2
+)
+
+// Cost counts the two GEMMs of attention: queries with keys, and scores with values.
+// It returns false if neither the shapes nor the step's batch give the lengths of the sequences.
+func (a Attention) Cost(batch Batch) (Cost, bool) {
+	if a.Batch.QueryKeyPairs > 0 {
+		batch = a.Batch
 	}
-	load = load.Or(a.Lengths).withLengths()
-	if load.Pairs == 0 {
-		return Work{}, false
+	batch = batch.Or(a.Batch).withEstimatedKeys()
+	if batch.QueryKeyPairs == 0 {
+		return Cost{}, false
 	}
-	if a.Window > 0 {
-		load.Pairs, load.Keys = min(
-			load.Pairs,
-			load.Tokens*a.Window,
-		), min(
-			load.Keys,
-			load.Tokens+load.Requests*(a.Window-1),
-		)
+	if a.SlidingWindow > 0 {
+		batch.QueryKeyPairs = min(batch.QueryKeyPairs, batch.Tokens*a.SlidingWindow)
+		batch.Keys = min(batch.Keys, batch.Tokens+batch.Requests*(a.SlidingWindow-1))
 	}
-	widths := a.Width + a.ValueWidth
-	work := Work{
-		FLOPs: 2 * load.Pairs * a.Heads * widths,
-		Bytes: load.Tokens*a.Heads*widths*a.Query.Size + load.Keys*a.KVHeads*widths*a.Cache.Size,
+	bothDims := a.HeadDim + a.ValueHeadDim
+	cost := Cost{
+		FLOPs: 2 * batch.QueryKeyPairs * a.Heads * bothDims,
+		Bytes: batch.Tokens*a.Heads*bothDims*a.Query.Size + batch.Keys*a.KVHeads*bothDims*a.KVCache.Size,
 	}
-	if a.Backward { // five products for two, and a gradient for each tensor
-		work = Work{2.5 * work.FLOPs, 2 * work.Bytes}
+	if a.Backward {
+		cost.FLOPs *= backwardFLOPsRatio
+		cost.Bytes *= backwardBytesRatio
 	}
-	return work, true
+	return cost, true
 }
 
-// Precision is the queries'.
+// Precision returns the precision of the queries.
 func (a Attention) Precision() hardware.Precision { return a.Query.Arithmetic }
 
+// String describes the sizes as in "2×16 tokens, 32:8 heads of 128 bf16".
 func (a Attention) String() string {
-	text := fmt.Sprintf("%.0f:%.0f heads of %.0f %s", a.Heads, a.KVHeads, a.Width, a.Cache.Name)
-	if l := a.Lengths; l.Pairs > 0 {
-		text = fmt.Sprintf("%s tokens, %s", joinSizes(l.Requests, l.Tokens/l.Requests), text)
-	} else if l.Tokens > 0 {
-		text = fmt.Sprintf("%.0f tokens, %s", l.Tokens, text)
+	text := fmt.Sprintf("%.0f:%.0f heads of %.0f %s", a.Heads, a.KVHeads, a.HeadDim, a.KVCache.Name)
+	if a.Batch.QueryKeyPairs > 0 {
+		text = fmt.Sprintf("%s tokens, %s", formatShape(a.Batch.Requests, a.Batch.Tokens/a.Batch.Requests), text)
+	} else if a.Batch.Tokens > 0 {
+		text = fmt.Sprintf("%.0f tokens, %s", a.Batch.Tokens, text)
 	}
-	if a.Window > 0 {
-		text += fmt.Sprintf(", window %.0f", a.Window)
+	if a.SlidingWindow > 0 {
+		text += fmt.Sprintf(", window %.0f", a.SlidingWindow)
 	}
 	return text
 }
 
-// Pass reads and writes whole tensors on the vector units: a normalisation, or an elementwise operator.
-type Pass struct {
-	Rows, Columns float64 // of its largest tensor
-	Element       Element
-	PerRow        Work
+// VectorOp reads and writes whole tensors and does not use the matrix units.
+// It is a normalization, a reduction, a copy or an elementwise operator.
+type VectorOp struct {
+	// Rows, Columns and DType describe its largest tensor.
+	Rows, Columns float64
+	DType         DType
+	PerRow        Cost
 }
 
-// Work is in proportion to the rows.
-func (p Pass) Work(Load) (Work, bool) {
-	return Work{p.Rows * p.PerRow.FLOPs, p.Rows * p.PerRow.Bytes}, true
+// Cost is proportional to the number of rows.
+func (v VectorOp) Cost(Batch) (Cost, bool) {
+	return Cost{FLOPs: v.Rows * v.PerRow.FLOPs, Bytes: v.Rows * v.PerRow.Bytes}, true
 }
 
-// Precision is FP32 for all narrower types, which these kernels widen.
-func (p Pass) Precision() hardware.Precision { return min(p.Element.Arithmetic, hardware.FP32) }
+// Precision returns FP64 for that type, and FP32 for all narrower ones, because these kernels widen their input.
+func (v VectorOp) Precision() hardware.Precision {
+	if v.DType.Arithmetic == hardware.FP64 {
+		return hardware.FP64
+	}
+	return hardware.FP32
+}
 
-func (p Pass) String() string { return joinSizes(p.Rows, p.Columns) + " " + p.Element.Name }
+// String describes the sizes as in "2×8 bf16".
+func (v VectorOp) String() string { return formatShape(v.Rows, v.Columns) + " " + v.DType.Name }

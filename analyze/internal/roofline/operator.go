@@ -9,137 +9,159 @@ import (
 	"github.com/kernelight/kernelight/trace"
 )
 
-var productOperator = regexp.MustCompile(
+var gemmOperator = regexp.MustCompile(
 	`(?i)mm(_activation)?$|gemm|matmul|linear|_proj$|wvsplitk|^aten::(addmv|mv|dot)_?$|^aten::\w*mm_$|^triton_tem`,
 )
 
-// OfOperator returns what a kernel did for the operator that launched it, or
-// nil if there is no formula. The attributes hold the operator's shapes and dtypes.
-func OfOperator(operator, attributes, kernel string, class kernelclass.Class) Operation {
-	f := class.Family
-	tensors := tensorsOf(attributes, listElement(operator, kernel))
-	if len(tensors) == 0 {
+// FromOperator returns the operation that a kernel ran for the PyTorch operator that launched it, or nil if there is
+// no formula for the pair. The attributes are the operator's, and hold the shapes and dtypes of its inputs.
+func FromOperator(operator, attributes, kernel string, class kernelclass.Class) Operation {
+	tensors := parseTensors(attributes, concatenatedDType(operator, kernel))
+	if len(tensors) == 0 || class.LayerOp == kernelclass.OpHelper {
 		return nil
 	}
-	switch role := class.LayerOp; {
-	case role == kernelclass.OpHelper:
-		return nil
-	case (role == kernelclass.OpGEMM || role == kernelclass.OpExpertGEMM || f == kernelclass.Other) && productOperator.MatchString(operator):
-		return productOf(operator, tensors)
-	case role == kernelclass.OpAttention:
+	mayBeGEMM := class.LayerOp == kernelclass.OpGEMM || class.LayerOp == kernelclass.OpExpertGEMM ||
+		class.Family == kernelclass.Other
+	switch {
+	case mayBeGEMM && gemmOperator.MatchString(operator):
+		return gemmOf(operator, tensors)
+	case class.LayerOp == kernelclass.OpAttention:
 		return attentionOf(operator, tensors)
-	case role == kernelclass.OpRopeOrCacheWrite && kernelclass.IsRopeOrCacheWrite(operator):
-		return positioning(operator, tensors)
-	case role == kernelclass.OpNorm && namedAfter(operator, f):
-		return normalisation(operator, tensors)
+	case class.LayerOp == kernelclass.OpRopeOrCacheWrite && kernelclass.IsRopeOrCacheWrite(operator):
+		return ropeOrCacheWriteOf(operator, tensors)
+	case class.LayerOp == kernelclass.OpNorm && isOfFamily(operator, class.Family):
+		return normOf(operator, tensors)
 	case reductionOperator.MatchString(operator) && reductionKernel.MatchString(kernel):
-		return reduction(operator, tensors[0])
-	case f != kernelclass.Elementwise && f != kernelclass.Copy:
+		return reductionOf(operator, tensors[0])
+	case class.Family != kernelclass.Elementwise && class.Family != kernelclass.Copy:
 		return nil
 	case strings.HasPrefix(operator, "aten::"):
-		return elementwise(operator, tensors)
-	case namedAfter(operator, f): // a custom operator takes its outputs as arguments
-		return passOver(largest(tensors), 1, totalBytes(tensors))
+		return elementwiseOf(operator, tensors)
+	case isOfFamily(operator, class.Family):
+		// A custom operator takes its outputs as arguments, so its tensors are all its traffic.
+		return newVectorOp(largestTensor(tensors), 1, totalBytes(tensors))
 	}
 	return nil
 }
 
-func productOf(operator string, tensors []tensor) Operation {
+// isOfFamily reports whether a custom operator's name puts it in the family. If not, the operator
+// wraps several kinds of work, and its shapes do not describe any one kernel.
+func isOfFamily(operator string, family kernelclass.Family) bool {
+	return kernelclass.FamilyOf(trace.Kernel.String(), operator) == family
+}
+
+// gemmOf returns the GEMM that an operator runs on these tensors, or nil if their shapes do not give one.
+func gemmOf(operator string, tensors []tensor) Operation {
 	if strings.HasPrefix(operator, "aten::") {
-		return torchProduct(operator, tensors)
+		return atenGEMMOf(operator, tensors)
 	}
-	// Packed weights have sizes that say nothing of the product's.
-	tensors = slices.DeleteFunc(tensors, func(t tensor) bool { return t.rank() < 2 })
-	if len(tensors) < 2 ||
-		slices.ContainsFunc(tensors[:2], func(t tensor) bool { return !t.isFloat() && t.Element != int8s }) {
+	matrices := slices.DeleteFunc(tensors, func(t tensor) bool { return t.rank() < 2 })
+	// The shape of packed weights says nothing about the sizes of the GEMM.
+	isPacked := func(t tensor) bool { return !t.isFloat() && t.DType != int8Type }
+	if len(matrices) < 2 || slices.ContainsFunc(matrices[:2], isPacked) {
 		return nil
 	}
-	if len(tensors) >= 3 { // the output may come first
-		out := tensors[0]
-		if p, ok := linear(tensors[1], tensors[2]); ok && p.N == out.last(1) && p.M*p.N == out.elements() {
-			p.Into = out.Element
-			return p
+	if len(matrices) >= 3 {
+		output := matrices[0] // A custom operator may take its output as its first argument.
+		gemm, fits := linearGEMM(matrices[1], matrices[2])
+		if fits && gemm.N == output.sizeFromEnd(1) && gemm.M*gemm.N == output.elements() {
+			gemm.Output = output.DType
+			return gemm
 		}
 	}
-	if p, ok := linear(tensors[0], tensors[1]); ok {
-		return p
+	if gemm, fits := linearGEMM(matrices[0], matrices[1]); fits {
+		return gemm
 	}
 	return nil
 }
 
-// linear multiplies rows by one matrix of weights, which may be stored transposed.
-func linear(input, weight tensor) (Product, bool) {
-	k := input.last(1)
-	p := Product{
-		Batch: 1, M: input.elements() / k, K: k, N: weight.elements() / k,
-		Input: input.Element, Weight: weight.Element, Into: input.Element,
+// linearGEMM returns the GEMM of an input with one matrix of weights, which may be stored transposed.
+// It returns false if their shapes do not fit together.
+func linearGEMM(input, weight tensor) (GEMM, bool) {
+	k := input.sizeFromEnd(1)
+	gemm := GEMM{
+		BatchCount: 1, M: input.elements() / k, K: k, N: weight.elements() / k,
+		Input: input.DType, Weight: weight.DType, Output: input.DType,
 	}
-	if p.Into.Size < 2 {
-		p.Into = bfloat16 // nothing accumulates in eight bits
+	if gemm.Output.Size < bfloat16Type.Size {
+		gemm.Output = bfloat16Type // No GEMM accumulates in eight bits.
 	}
-	return p, weight.rank() <= 2 && slices.Contains(weight.sizes, k)
+	return gemm, weight.rank() <= 2 && slices.Contains(weight.shape, k)
 }
 
-func torchProduct(operator string, tensors []tensor) Operation {
-	var addend float64
+// atenGEMMOf is gemmOf for PyTorch's own operators, such as mm, addmm and bmm.
+func atenGEMMOf(operator string, tensors []tensor) Operation {
+	var biasBytes float64
 	if strings.Contains(operator, "add") && len(tensors) > 2 {
-		addend, tensors = tensors[0].bytes(), tensors[1:]
+		biasBytes = tensors[0].bytes()
+		tensors = tensors[1:]
 	}
 	if len(tensors) < 2 {
 		return nil
 	}
-	left, right, batch := tensors[0], tensors[1], 1.0
-	if left.rank() == 3 && right.rank() == 3 && left.sizes[0] == right.sizes[0] {
-		batch, left.sizes, right.sizes = left.sizes[0], left.sizes[1:], right.sizes[1:]
+	left, right := tensors[0], tensors[1]
+	batchCount := 1.0
+	if left.rank() == 3 && right.rank() == 3 && left.shape[0] == right.shape[0] {
+		batchCount = left.shape[0]
+		left.shape = left.shape[1:]
+		right.shape = right.shape[1:]
 	}
-	p, ok := linear(left, right)
-	if !ok {
+	gemm, fits := linearGEMM(left, right)
+	if !fits {
 		return nil
 	}
-	p.Batch, p.Addend = batch, addend
-	return p
+	gemm.BatchCount = batchCount
+	gemm.BiasBytes = biasBytes
+	return gemm
 }
 
-var headsBeforeTokens = regexp.MustCompile(`scaled_dot_product|cudnn_attention`)
+// headsFirstOperator matches the operators whose tensors are [batch, heads, tokens, dim].
+// Those of the other attention operators are [batch, tokens, heads, dim] or [tokens, heads, dim].
+var headsFirstOperator = regexp.MustCompile(`scaled_dot_product|cudnn_attention`)
 
-// attentionOf takes queries, keys and values from the first three tensors.
+// attentionOf returns the attention whose queries, keys and values are the first three tensors,
+// or nil if they cannot be.
 func attentionOf(operator string, tensors []tensor) Operation {
 	backward := strings.Contains(strings.ToLower(operator), "backward")
 	if backward {
-		tensors = tensors[1:] // the output's gradient
+		tensors = tensors[1:] // The gradient of the output comes first.
 	}
 	if len(tensors) < 3 {
 		return nil
 	}
-	q, k, v := tensors[0], tensors[1], tensors[2]
-	if q.rank() < 3 || q.rank() > k.rank() || k.rank() > 4 || k.rank() != v.rank() || q.last(1) != k.last(1) {
+	query, key, value := tensors[0], tensors[1], tensors[2]
+	ranksFit := query.rank() >= 3 && query.rank() <= key.rank() && key.rank() <= 4 && key.rank() == value.rank()
+	if !ranksFit || query.sizeFromEnd(1) != key.sizeFromEnd(1) {
 		return nil
 	}
-	heads, tokens := 2, 3 // counted from the end
-	if q.rank() == 4 && headsBeforeTokens.MatchString(operator) {
-		heads, tokens = 3, 2
+	hasBatchAxis := query.rank() == 4
+	headAxis, tokenAxis := 2, 3 // These count from the end.
+	if hasBatchAxis && headsFirstOperator.MatchString(operator) {
+		headAxis, tokenAxis = 3, 2
 	}
-	a := Attention{
-		Heads: q.last(heads), KVHeads: k.last(heads), Width: q.last(1), ValueWidth: v.last(1),
-		Query: q.Element, Cache: k.Element, Backward: backward,
+	attention := Attention{
+		Heads:        query.sizeFromEnd(headAxis),
+		KVHeads:      key.sizeFromEnd(headAxis),
+		HeadDim:      query.sizeFromEnd(1),
+		ValueHeadDim: value.sizeFromEnd(1),
+		Query:        query.DType,
+		KVCache:      key.DType,
+		Backward:     backward,
 	}
-	if q.Size < k.Size { // queries are quantised only to match the cache
-		a.Cache = q.Element
+	if attention.KVHeads > attention.Heads {
+		return nil
 	}
-	a.Lengths.Tokens = q.elements() / a.Heads / a.Width
-	if q.rank() == 4 && !strings.Contains(operator, "kvcache") {
-		queries, keys := q.last(tokens), k.last(tokens)
-		a.Lengths = causal(q.sizes[0], queries, keys)
+	if query.Size < key.Size {
+		attention.KVCache = query.DType // Queries are quantized only to match the KV cache.
+	}
+	attention.Batch.Tokens = query.elements() / attention.Heads / attention.HeadDim
+	if hasBatchAxis && !strings.Contains(operator, "kvcache") {
+		requests := query.shape[0]
+		queries, keys := query.sizeFromEnd(tokenAxis), key.sizeFromEnd(tokenAxis)
+		attention.Batch = causalBatch(requests, queries, keys)
 		if queries != keys {
-			a.Lengths.Pairs = q.sizes[0] * queries * keys
+			attention.Batch.QueryKeyPairs = requests * queries * keys
 		}
 	}
-	if a.KVHeads > a.Heads {
-		return nil
-	}
-	return a
-}
-
-func namedAfter(operator string, f kernelclass.Family) bool {
-	return kernelclass.FamilyOf(trace.Kernel.String(), operator) == f
+	return attention
 }

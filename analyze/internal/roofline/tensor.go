@@ -1,37 +1,41 @@
 package roofline
 
 import (
+	"cmp"
 	"encoding/json"
 	"slices"
 )
 
-// maxElements is more than any device holds, and keeps products of sizes finite.
+// maxElements is more than any device holds. It keeps the products of sizes finite.
 const maxElements = 1 << 50
 
+// tensor is the shape and type of one of an operator's inputs.
 type tensor struct {
-	sizes []float64
-	Element
+	shape []float64
+	DType
 }
 
-func (t tensor) rank() int { return len(t.sizes) }
+// rank returns the number of axes.
+func (t tensor) rank() int { return len(t.shape) }
 
-// last returns a size counted from the end: 1 is the last.
-func (t tensor) last(n int) float64 { return t.sizes[t.rank()-n] }
+// sizeFromEnd returns the size of the n-th axis from the end. The last axis is 1.
+func (t tensor) sizeFromEnd(n int) float64 { return t.shape[t.rank()-n] }
 
-func (t tensor) elements() float64 { return product(t.sizes) }
-func (t tensor) bytes() float64    { return t.elements() * t.Size }
-
-func product(sizes []float64) float64 {
-	result := 1.0
-	for _, size := range sizes {
-		result *= size
+// elements returns the number of elements.
+func (t tensor) elements() float64 {
+	count := 1.0
+	for _, size := range t.shape {
+		count *= size
 	}
-	return result
+	return count
 }
 
-// tensorsOf returns an operator's inputs, less scalars, empty tensors and
-// those of unknown type. The members of a list have no recorded type, so they take the given one.
-func tensorsOf(attributes string, listed Element) (tensors []tensor) {
+// bytes returns the size of the tensor in memory.
+func (t tensor) bytes() float64 { return t.elements() * t.Size }
+
+// parseTensors returns the inputs that an operator's attributes list, without scalars, empty tensors and tensors of
+// unknown type. The profiler records no type for the members of a list of tensors, so they get listType.
+func parseTensors(attributes string, listType DType) (tensors []tensor) {
 	var inputs struct {
 		Shapes []json.RawMessage
 		Dtypes []string
@@ -39,39 +43,41 @@ func tensorsOf(attributes string, listed Element) (tensors []tensor) {
 	if json.Unmarshal([]byte(attributes), &inputs) != nil || len(inputs.Shapes) != len(inputs.Dtypes) {
 		return nil
 	}
-	for i, shape := range inputs.Shapes {
-		var sizes []float64
+	for i, encoded := range inputs.Shapes {
+		var shape []float64
 		var list [][]float64
-		if element, known := elementNamed(inputs.Dtypes[i]); known && json.Unmarshal(shape, &sizes) == nil {
-			tensors = append(tensors, tensor{sizes, element})
-		} else if listed.Size > 0 && json.Unmarshal(shape, &list) == nil {
-			for _, sizes := range list {
-				tensors = append(tensors, tensor{sizes, listed})
+		if dtype, known := parseDType(inputs.Dtypes[i]); known && json.Unmarshal(encoded, &shape) == nil {
+			tensors = append(tensors, tensor{shape, dtype})
+		} else if listType.Size > 0 && json.Unmarshal(encoded, &list) == nil {
+			for _, shape := range list {
+				tensors = append(tensors, tensor{shape, listType})
 			}
 		}
 	}
 	return slices.DeleteFunc(tensors, func(t tensor) bool {
-		return t.rank() == 0 || slices.Min(t.sizes) < 1 || t.elements() > maxElements
+		return t.rank() == 0 || slices.Min(t.shape) < 1 || t.elements() > maxElements
 	})
 }
 
-// broadcast returns the sizes of an elementwise result, or nil if the tensors do not fit together.
-func broadcast(tensors []tensor) (sizes []float64) {
+// broadcastShape returns the shape of an elementwise result, or nil if the tensors cannot be broadcast together.
+func broadcastShape(tensors []tensor) (shape []float64) {
 	for _, t := range tensors {
-		for len(sizes) < t.rank() {
-			sizes = slices.Insert(sizes, 0, 1)
+		for len(shape) < t.rank() {
+			shape = slices.Insert(shape, 0, 1)
 		}
 		for n := 1; n <= t.rank(); n++ {
-			size := &sizes[len(sizes)-n]
-			if *size != 1 && t.last(n) != 1 && *size != t.last(n) {
+			axis := len(shape) - n
+			size := t.sizeFromEnd(n)
+			if shape[axis] != 1 && size != 1 && shape[axis] != size {
 				return nil
 			}
-			*size = max(*size, t.last(n))
+			shape[axis] = max(shape[axis], size)
 		}
 	}
-	return sizes
+	return shape
 }
 
+// totalBytes returns the size of all the tensors in memory.
 func totalBytes(tensors []tensor) (bytes float64) {
 	for _, t := range tensors {
 		bytes += t.bytes()
@@ -79,12 +85,7 @@ func totalBytes(tensors []tensor) (bytes float64) {
 	return bytes
 }
 
-func largest(tensors []tensor) tensor {
-	best := tensors[0]
-	for _, t := range tensors {
-		if t.elements() > best.elements() {
-			best = t
-		}
-	}
-	return best
+// largestTensor returns the first of the tensors that have the most elements.
+func largestTensor(tensors []tensor) tensor {
+	return slices.MaxFunc(tensors, func(a, b tensor) int { return cmp.Compare(a.elements(), b.elements()) })
 }

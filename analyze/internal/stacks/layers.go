@@ -9,66 +9,88 @@ import (
 	"github.com/kernelight/kernelight/internal/kernelclass"
 )
 
-// A layer is numbered from 1, so that 0 can be none.
-const outsideLayers = -1
+// Layers are numbered from 1 here, which leaves these two values free.
+const (
+	// noLayer is for an event in no step, or in a step whose layers cannot be recognized.
+	noLayer = 0
+	// outsideLayers is for an event before a step's first layer or after its last, such as the embedding.
+	outsideLayers = -1
+)
 
+// layerFrame returns the name of a layer's frame. It counts from 0 as models do, and pads the number so that it sorts.
 func layerFrame(layer int32) string {
 	if layer == outsideLayers {
 		return "(outside the layers)"
 	}
-	return fmt.Sprintf("layer %03d", layer-1) // so that they sort
+	return fmt.Sprintf("layer %03d", layer-1)
 }
 
-// layersOf gives each event's layer. One begins at the norm before its attention, and the last is as long as one before it.
-func layersOf(t *timeline.Timeline, found steps.Found) []int32 {
-	layers := make([]int32, len(t.Events))
-	var starts []int
-	for _, s := range found.Steps {
-		earliest := 0
-		starts = starts[:0]
-		t.Layers(s.Events, func(attention int) {
-			starts, earliest = append(starts, startOfLayer(t, s.Events[earliest:attention])+earliest), attention+1
-		})
+// assignLayers returns the layer of each event in a timeline.
+func assignLayers(t *timeline.Timeline, list steps.Found) []int32 {
+	layerOf := make([]int32, len(t.Events))
+	for _, step := range list.Steps {
+		starts := layerStarts(t, step.Events)
 		if len(starts) == 0 {
 			continue
 		}
-		end := len(s.Events)
-		if last := len(starts) - 1; last > 2 { // two sorts of layer may alternate
-			end = starts[last] + starts[last-1] - starts[last-2]
-		} else if last > 0 {
-			end = 2*starts[last] - starts[last-1]
-		}
-		begun := 0
-		for place, i := range s.Events {
-			for begun < len(starts) && starts[begun] <= place {
-				begun++
+		end := endOfLastLayer(starts, len(step.Events))
+		layer := 0
+		for position, i := range step.Events {
+			for layer < len(starts) && starts[layer] <= position {
+				layer++
 			}
-			layers[i] = int32(begun)
-			if begun == 0 || place >= end {
-				layers[i] = outsideLayers
+			layerOf[i] = int32(layer)
+			if layer == 0 || position >= end {
+				layerOf[i] = outsideLayers
 			}
 		}
 	}
-	return layers
+	return layerOf
 }
 
-// startOfLayer takes what was launched between two attentions.
-func startOfLayer(t *timeline.Timeline, before []int32) int {
-	projection := len(before)
-	for place, i := range slices.Backward(before) {
+// layerStarts returns the position among a step's events at which each of its layers begins.
+func layerStarts(t *timeline.Timeline, events []int32) (starts []int) {
+	afterPreviousAttention := 0
+	t.Layers(events, func(attention int) {
+		offset := startBeforeAttention(t, events[afterPreviousAttention:attention])
+		starts = append(starts, afterPreviousAttention+offset)
+		afterPreviousAttention = attention + 1
+	})
+	return starts
+}
+
+// endOfLastLayer returns the position at which a step's last layer ends, by assuming that it is as long as an earlier
+// layer. Where it can, it goes by the layer two before, because two kinds of layer may alternate.
+func endOfLastLayer(starts []int, eventCount int) int {
+	last := len(starts) - 1
+	switch {
+	case last > 2:
+		return starts[last] + starts[last-1] - starts[last-2]
+	case last > 0:
+		return starts[last] + starts[last] - starts[last-1]
+	}
+	return eventCount
+}
+
+// startBeforeAttention takes the events between two attentions, and returns the position at which the later layer
+// begins. That is the norm before the GEMMs that compute its queries, keys and values, or else the first of those GEMMs.
+func startBeforeAttention(t *timeline.Timeline, events []int32) int {
+	firstGEMM := len(events)
+	for position, i := range slices.Backward(events) {
+		sawGEMM := firstGEMM < len(events)
 		switch t.NameOf(&t.Events[i]).Family {
 		case kernelclass.Norm:
-			if projection < len(before) {
-				return place
+			if sawGEMM {
+				return position
 			}
 		case kernelclass.GEMM:
-			if projection > place+1 && projection < len(before) { // the last layer's
-				return projection
+			if sawGEMM && firstGEMM > position+1 {
+				return firstGEMM // Something ran between the two GEMMs, so this one is the previous layer's.
 			}
-			projection = place
+			firstGEMM = position
 		case kernelclass.MoE, kernelclass.Collective:
-			return projection
+			return firstGEMM
 		}
 	}
-	return projection
+	return firstGEMM
 }

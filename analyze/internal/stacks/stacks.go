@@ -1,4 +1,4 @@
-// Package stacks sums a worker's device time by the stack that a flame graph shows.
+// Package stacks sums one worker's device time by the call stacks that a flame graph shows.
 package stacks
 
 import (
@@ -12,176 +12,217 @@ import (
 	"github.com/kernelight/kernelight/trace"
 )
 
-var inferredPhases = []string{steps.Unknown, "prefill", "decode", "mixed"}
-
-// stack has no padding, which makes it quick to hash.
-type stack struct {
-	origin, name, layer int32
-	stream, phase       uint16 // in the Tally's
-	inferred, inGraph   int16
-}
-
-type total struct {
-	stack
-	nanoseconds, waiting int64
-}
-
-// Tally is one worker's stacks.
-type Tally struct {
-	tree       *origin.Tree
-	origins    []origin.Origin
-	names      []timeline.Name
-	streams    []trace.Optional
-	phases     []string
-	totals     []total
-	ofExchange []int32 // in totals, or timeline.None
-	hostOnly   bool
-}
+// ScopeFrames is the number of frames at the root of every stack: the worker and the phase.
+const ScopeFrames = 2
 
 // Stack is the time under one sequence of frames, on one stream and in one phase.
 type Stack struct {
-	Frames []string // outermost first: the worker, the phase, and then Python's
-	Python int      // how many are Python's
+	// Frames has the worker, the phase, the Python frames, the operators and the kernel, in that order.
+	Frames []string
+	// PythonFrames is how many of the frames are Python's.
+	PythonFrames int
+	// Family is the kernel's.
 	Family kernelclass.Family
-	// Waiting is set if the last frame follows a collective's.
-	Waiting     bool
-	Stream      trace.Optional
-	Phase       string // of its step, or steps.Unknown
+	// Waiting is set if the kernel is a collective, and one more frame after it stands for its waiting.
+	Waiting      bool
+	Rank, Stream trace.Optional
+	// Phase is that of the kernel's step, or steps.UnknownPhase.
+	Phase       string
 	Nanoseconds int64
 }
 
-// Of sums the events of a timeline that keep chooses, or all if it is nil.
-func Of(
-	ctx context.Context,
-	reader *trace.Reader,
-	t *timeline.Timeline,
-	found steps.Found,
-	withLayers bool,
-	keep func(*timeline.Event) bool,
-) (*Tally, error) {
+// inferredPhases are the phases that an inferred step can have.
+var inferredPhases = []string{steps.Unknown, "prefill", "decode", "mixed"}
+
+// stackKey identifies a stack by indexes. Its fields are sized to leave no padding, which makes it fast to hash.
+type stackKey struct {
+	origin, name, layer int32
+	stream, phase       uint16
+	// inferredPhase is an index in inferredPhases. It is 0 unless the step was inferred and its phase is known.
+	inferredPhase int16
+	// inGraph is 1 for a kernel in a CUDA graph, and otherwise 0.
+	inGraph int16
+}
+
+// stackTime is the time of one stack, and the part of it that is waiting in collectives.
+type stackTime struct {
+	stackKey
+	totalNS, waitingNS int64
+}
+
+// Totals is one worker's time by stack. It does not refer to the events of the worker's timeline.
+type Totals struct {
+	times []stackTime
+	// timeOfCollective has an index in times for each of the timeline's collectives, or timeline.None.
+	timeOfCollective []int32
+
+	// A stackKey's indexes refer to these.
+	tree    *origin.Tree
+	origins []origin.Origin
+	names   []timeline.Name
+	streams []trace.Optional
+	phases  []string
+
+	rank     trace.Optional
+	hostOnly bool
+}
+
+// Sum adds up, by stack, the events of a timeline that keep chooses.
+// With byLayer, the kernels in a CUDA graph are also divided by the model's layers.
+func Sum(
+	ctx context.Context, reader *trace.Reader, t *timeline.Timeline, list steps.Found,
+	byLayer bool, keep func(*timeline.Event) bool,
+) (*Totals, error) {
 	tree := origin.NewTree()
-	origins, err := origin.Of(ctx, reader, t, tree)
+	origins, err := origin.Find(ctx, reader, t, tree)
 	if err != nil {
 		return nil, err
 	}
-	tally := &Tally{
-		tree:       tree,
-		origins:    origins.Distinct,
-		names:      t.Names,
-		streams:    t.Streams,
-		phases:     []string{steps.Unknown},
-		ofExchange: make([]int32, len(t.Exchanges)),
+	totals := &Totals{
+		timeOfCollective: slices.Repeat([]int32{timeline.None}, len(t.Exchanges)),
+		tree:             tree,
+		origins:          origins.Distinct,
+		names:            t.Names,
+		streams:          t.Streams,
+		phases:           []string{steps.Unknown},
+		rank:             t.Worker.Rank,
+		hostOnly:         t.HostOnly,
 	}
-	tally.hostOnly = t.HostOnly
-	var layers []int32
-	if withLayers {
-		layers = layersOf(t, found)
+	var layerOf []int32
+	if byLayer {
+		layerOf = assignLayers(t, list)
 	}
-	ofStep := make([]stack, len(found.Steps))
-	for i, step := range found.Steps {
-		ofStep[i].phase = tally.phase(step.Phase)
-		if found.Inferred {
-			ofStep[i].inferred = int16(max(slices.Index(inferredPhases, step.Phase), 0))
-		}
-	}
-	indexes := map[stack]int32{}
+	keyOfStep := totals.phaseKeys(list)
+	indexes := map[stackKey]int32{}
 	for i := range t.Events {
-		e := &t.Events[i]
-		if keep != nil && !keep(e) {
-			if e.Exchange != timeline.None {
-				tally.ofExchange[e.Exchange] = timeline.None
-			}
+		event := &t.Events[i]
+		if !keep(event) {
 			continue
 		}
-		s := stack{origin: origins.OfEvent[i], name: e.Name, stream: e.Stream}
-		if e.Step != timeline.None {
-			s.phase, s.inferred = ofStep[e.Step].phase, ofStep[e.Step].inferred
+		var key stackKey
+		if event.Step != timeline.None {
+			key = keyOfStep[event.Step]
 		}
-		if e.InGraph {
-			s.inGraph = 1
-			if withLayers {
-				s.layer = layers[i]
-			}
+		key.origin = origins.OfEvent[i]
+		key.name = event.Name
+		key.stream = event.Stream
+		if event.InGraph {
+			key.inGraph = 1
 		}
-		index, seen := indexes[s]
-		if !seen {
-			index, tally.totals = int32(len(tally.totals)), append(tally.totals, total{stack: s})
-			indexes[s] = index
+		if event.InGraph && byLayer {
+			key.layer = layerOf[i]
 		}
-		tally.totals[index].nanoseconds += e.Duration()
-		if e.Exchange != timeline.None {
-			tally.ofExchange[e.Exchange] = index
+		index, known := indexes[key]
+		if !known {
+			index = int32(len(totals.times))
+			totals.times = append(totals.times, stackTime{stackKey: key})
+			indexes[key] = index
+		}
+		totals.times[index].totalNS += event.Duration()
+		if event.Exchange != timeline.None {
+			totals.timeOfCollective[event.Exchange] = index
 		}
 	}
-	return tally, nil
+	return totals, nil
 }
 
-func (t *Tally) phase(name string) uint16 {
-	const most = 1000
-	at := slices.Index(t.phases, name)
-	if at < 0 && len(t.phases) < most {
-		at, t.phases = len(t.phases), append(t.phases, name)
+// phaseKeys returns a key for each step, with only the fields for its phase set.
+func (t *Totals) phaseKeys(list steps.Found) []stackKey {
+	keys := make([]stackKey, len(list.Steps))
+	for i, step := range list.Steps {
+		keys[i].phase = t.phaseIndex(step.Phase)
+		if list.Inferred {
+			keys[i].inferredPhase = int16(max(slices.Index(inferredPhases, step.Phase), 0))
+		}
 	}
-	return uint16(max(at, 0))
+	return keys
 }
 
-// SetWaiting says how much of a collective was waiting.
-func (t *Tally) SetWaiting(exchange int32, nanoseconds int64) {
-	if at := t.ofExchange[exchange]; at != timeline.None {
-		t.totals[at].waiting += nanoseconds
+// maxPhases keeps the search for a phase short, even if a program gives every step a phase of its own.
+const maxPhases = 1000
+
+// phaseIndex returns the index of a phase in phases, and adds it if it is new. Beyond maxPhases it counts as unknown.
+func (t *Totals) phaseIndex(phase string) uint16 {
+	if index := slices.Index(t.phases, phase); index >= 0 {
+		return uint16(index)
 	}
+	if len(t.phases) == maxPhases {
+		return 0
+	}
+	t.phases = append(t.phases, phase)
+	return uint16(len(t.phases) - 1)
 }
 
-// Each calls visit with each stack that has any time. Some may be equal.
-func (t *Tally) Each(worker string, fullNames bool, visit func(Stack)) {
-	for _, sum := range t.totals {
-		from, name := t.origins[sum.origin], &t.names[sum.name]
-		frames := t.tree.AppendFrames([]string{worker, t.phaseFrame(from, sum.inferred)}, from.Python)
-		s := Stack{
-			Python: len(frames) - 2,
-			Family: name.Family,
-			Stream: t.streams[sum.stream],
-			Phase:  t.phases[sum.phase],
-		}
-		frames = t.tree.AppendFrames(frames, from.Operators)
-		if t.hostOnly && len(frames) > 2+s.Python &&
-			frames[len(frames)-1] == name.Text { // An operator's self time needs no frame of its own.
-			frames = frames[:len(frames)-1]
-		}
-		if sum.inGraph != 0 {
-			frames = append(frames, "(graph replay)")
-			if sum.layer != 0 {
-				frames = append(frames, layerFrame(sum.layer))
-			}
-			frames = append(frames, "["+name.Family.String()+"]")
-		}
-		frames = slices.Clip(append(frames, name.Short))
-		if fullNames {
-			frames[len(frames)-1] = name.Text
-		}
-		if sum.nanoseconds > sum.waiting {
-			s.Frames, s.Nanoseconds = frames, sum.nanoseconds-sum.waiting
-			visit(s)
-		}
-		if sum.waiting > 0 {
-			s.Frames, s.Nanoseconds, s.Waiting = slices.Concat(
-				frames,
-				[]string{"(waiting for other ranks)"},
-			), sum.waiting, true
-			visit(s)
-		}
+// AddWaiting records that so much of one of the timeline's collectives was spent waiting for other ranks.
+func (t *Totals) AddWaiting(collective int32, nanoseconds int64) {
+	if index := t.timeOfCollective[collective]; index != timeline.None {
+		t.times[index].waitingNS += nanoseconds
 	}
 }
 
-func (t *Tally) phaseFrame(from origin.Origin, inferred int16) string {
+// AppendStacks appends each stack that has any time. A collective's waiting is a stack of its own.
+// Several of the stacks may have the same frames.
+func (t *Totals) AppendStacks(all []Stack, workerLabel string, fullNames bool) []Stack {
+	for _, time := range t.times {
+		stack := t.stackOf(time.stackKey, workerLabel, fullNames)
+		if time.totalNS > time.waitingNS {
+			stack.Nanoseconds = time.totalNS - time.waitingNS
+			all = append(all, stack)
+		}
+		if time.waitingNS > 0 {
+			stack.Frames = slices.Concat(stack.Frames, []string{"(waiting for other ranks)"})
+			stack.Nanoseconds = time.waitingNS
+			stack.Waiting = true
+			all = append(all, stack)
+		}
+	}
+	return all
+}
+
+// stackOf returns the stack that a key stands for, with no time.
+func (t *Totals) stackOf(key stackKey, workerLabel string, fullNames bool) Stack {
+	launchedFrom := t.origins[key.origin]
+	name := &t.names[key.name]
+
+	frames := []string{workerLabel, t.phaseFrame(launchedFrom, key.inferredPhase)}
+	frames = t.tree.AppendFrames(frames, launchedFrom.Python)
+	pythonFrames := len(frames) - ScopeFrames
+	frames = t.tree.AppendFrames(frames, launchedFrom.Operators)
+	hasOperators := len(frames) > ScopeFrames+pythonFrames
+	if t.hostOnly && hasOperators && frames[len(frames)-1] == name.Text {
+		frames = frames[:len(frames)-1] // The event is this operator's self time, so one frame is enough.
+	}
+	if key.inGraph != 0 {
+		frames = append(frames, "(graph replay)")
+		if key.layer != noLayer {
+			frames = append(frames, layerFrame(key.layer))
+		}
+		frames = append(frames, "["+name.Family.String()+"]")
+	}
+	kernel := name.Short
+	if fullNames {
+		kernel = name.Text
+	}
+	return Stack{
+		Frames:       append(frames, kernel),
+		PythonFrames: pythonFrames,
+		Family:       name.Family,
+		Rank:         t.rank,
+		Stream:       t.streams[key.stream],
+		Phase:        t.phases[key.phase],
+	}
+}
+
+// phaseFrame returns the name of the frame for a kernel's phase. If the phase is unknown, the name says why.
+func (t *Totals) phaseFrame(launchedFrom origin.Origin, inferredPhase int16) string {
 	switch {
-	case from.InStep && from.Phase != 0:
-		return t.tree.Text(from.Phase)
-	case inferred != 0:
-		return inferredPhases[inferred] + " (inferred)"
-	case from.InStep:
+	case launchedFrom.InStep && launchedFrom.Phase != 0:
+		return t.tree.Text(launchedFrom.Phase)
+	case inferredPhase != 0:
+		return inferredPhases[inferredPhase] + " (inferred)"
+	case launchedFrom.InStep:
 		return "step"
-	case !from.Known:
+	case !launchedFrom.Known:
 		return "(no launch recorded)"
 	}
 	return "(no step)"

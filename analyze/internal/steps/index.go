@@ -10,22 +10,32 @@ import (
 	"github.com/kernelight/kernelight/trace"
 )
 
-// Index tells which step an event of one worker belongs to, in memory that grows only with the steps.
+// IndexColumns are the columns that a batch must have for an Index to look up its events.
+const Columns = trace.ColumnCorrelation | trace.ColumnThread | trace.ColumnStream
+
+// Index tells which step an event of one worker belongs to. Its memory grows with the steps and not with the events.
+// Build it with AddTimeline, Append the indexes of any later intervals, and then call Finish.
 type Index struct {
+	// Steps lists the worker's steps in order.
 	Places []trace.StepSpan
 
-	runs         []run  // in the timeline's order
-	host, device []span // by step, until Finish sorts them by start
-	from         int64
+	// transitions is in the order of the timeline's events.
+	transitions []stepTransition
+	// hostRanges has one entry for each step until Finish. After that, both lists are sorted by start.
+	hostRanges, deviceRanges []stepRange
+	// from is the start of the interval that AddTimeline was given.
+	from int64
 }
 
-// run is where the timeline's events pass from one step to another.
-type run struct {
+// stepTransition is a device event whose step differs from that of the event before it.
+// Its times and correlation id are the key by which a timeline sorts events.
+type stepTransition struct {
 	start, end, correlation int64
 	step                    int32
 }
 
-type span struct {
+// stepRange is the time that a step took on the host or on the device.
+type stepRange struct {
 	start, end int64
 	step       int32
 }
@@ -33,158 +43,209 @@ type span struct {
 // Interval is the times from From until just before To.
 type Interval struct{ From, To int64 }
 
-// Has reports whether a time is one of them.
+// Contains reports whether a time is in the interval.
 func (i Interval) Has(time int64) bool { return i.From <= time && time < i.To }
 
-// Fill takes in the events that start within an interval, and their steps.
-func (x *Index) Fill(t *timeline.Timeline, found Found, owned Interval) {
-	x.from = owned.From
-	numbers := make([]int32, len(found.Steps))
-	for i := range found.Steps {
-		s := &found.Steps[i]
-		if !owned.Has(s.Start) &&
-			!slices.ContainsFunc(s.Events, func(e int32) bool { return owned.Has(t.Events[e].Start) }) {
+// AddTimeline indexes the events of a timeline that start within an interval, and the steps that they belong to.
+func (x *Index) Fill(t *timeline.Timeline, list Found, interval Interval) {
+	x.from = interval.From
+	startsInInterval := func(i int32) bool { return interval.Has(t.Events[i].Start) }
+	newIndexes := make([]int32, len(list.Steps))
+	for i := range list.Steps {
+		step := &list.Steps[i]
+		if !interval.Has(step.Start) && !slices.ContainsFunc(step.Events, startsInInterval) {
 			continue
 		}
-		place, host := trace.StepSpan{
-			StartNS:  s.Start,
-			EndNS:    s.End,
-			Requests: s.Requests,
-			Tokens:   s.Tokens,
-		}, span{
-			start: math.MaxInt64,
-			end:   math.MinInt64,
-		}
-		place.Partial = s.Partial
-		if s.Phase != Unknown {
-			place.Phase = s.Phase
-		}
-		if !found.Inferred {
-			place.MarkNS, host.start, host.end = trace.Some(s.MarkStart), s.MarkStart, s.MarkEnd
-		}
-		numbers[i], x.Places, x.host = int32(
-			len(x.Places),
-		), append(
-			x.Places,
-			place,
-		), append(
-			x.host,
-			host.overLaunches(t, s),
-		)
+		newIndexes[i] = int32(len(x.Places))
+		x.Places = append(x.Places, list.spanAsCaptured(step))
+		x.hostRanges = append(x.hostRanges, hostRangeOf(t, step, list.Inferred))
 	}
 	for i := range t.Events {
-		e, step := &t.Events[i], int32(timeline.None)
-		if e.Step != timeline.None {
-			step = numbers[e.Step]
+		event := &t.Events[i]
+		if !interval.Has(event.Start) {
+			continue
 		}
-		if last := len(x.runs) - 1; owned.Has(e.Start) && (last < 0 || x.runs[last].step != step) {
-			x.runs = append(x.runs, run{e.Start, e.End, e.Correlation.Or(0), step})
+		step := int32(timeline.None)
+		if event.Step != timeline.None {
+			step = newIndexes[event.Step]
+		}
+		if last := len(x.transitions) - 1; last < 0 || x.transitions[last].step != step {
+			x.transitions = append(x.transitions, stepTransition{event.Start, event.End, event.Correlation.Or(0), step})
 		}
 	}
 }
 
-// Append adds the index of the next interval. A step that crosses from one to the other stays one.
-func (x *Index) Append(next *Index) {
-	numbers, before := make([]int32, len(next.Places)), len(x.Places)
-	for i, place := range next.Places {
-		same := before - 1
-		for same > 0 && beginningOf(x.Places[same]) > beginningOf(place) {
-			same--
-		}
-		if place.StartNS >= next.from || same < 0 || x.Places[same].MarkNS != place.MarkNS {
-			same, x.Places, x.host = len(x.Places), append(x.Places, place), append(x.host, next.host[i])
-		}
-		x.Places[same].Partial = x.Places[same].Partial && place.Partial // A piece may cut what the next has whole.
-		numbers[i], x.Places[same].EndNS, x.host[same].end = int32(
-			same,
-		), max(
-			x.Places[same].EndNS,
-			place.EndNS,
-		), max(
-			x.host[same].end,
-			next.host[i].end,
-		)
+// hostRangeOf returns the host time that covers a step's mark and all its launches.
+// If the step has neither, the range's start is after its end.
+func hostRangeOf(t *timeline.Timeline, step *Step, inferred bool) stepRange {
+	start, end := step.MarkStart, step.MarkEnd
+	if inferred {
+		start, end = math.MaxInt64, math.MinInt64
 	}
-	for _, r := range next.runs {
-		if r.step != timeline.None {
-			r.step = numbers[r.step]
-		}
-		x.runs = append(x.runs, r)
-	}
-}
-
-func beginningOf(p trace.StepSpan) int64 { return p.MarkNS.Or(p.StartNS) }
-
-// Finish makes the index ready for use.
-func (x *Index) Finish() {
-	for i, place := range x.Places {
-		x.host[i].step, x.device = int32(i), append(x.device, span{place.StartNS, place.EndNS, int32(i)})
-	}
-	x.host = slices.DeleteFunc(x.host, func(s span) bool { return s.start > s.end })
-	for _, spans := range [][]span{x.host, x.device} {
-		slices.SortStableFunc(spans, func(a, b span) int { return cmp.Compare(a.start, b.start) })
-	}
-}
-
-func (s span) overLaunches(t *timeline.Timeline, step *Step) span {
 	for _, i := range step.Events {
-		if e := &t.Events[i]; e.Launch != timeline.None {
-			s.start, s.end = min(s.start, t.Calls[e.Launch].Start), max(s.end, t.Calls[e.Launch].End)
-		} else if e.OnThread {
-			s.start, s.end = min(s.start, e.Start), max(s.end, e.End)
+		event := &t.Events[i]
+		if event.Launch != timeline.None {
+			start = min(start, t.Calls[event.Launch].Start)
+			end = max(end, t.Calls[event.Launch].End)
+		} else if event.OnThread {
+			start = min(start, event.Start)
+			end = max(end, event.End)
 		}
 	}
-	return s
+	return stepRange{start: start, end: end}
 }
 
-// Columns are those that an Index needs of a batch.
-const Columns = trace.ColumnCorrelation | trace.ColumnThread | trace.ColumnStream
-
-// over returns the steps that an event other than device work overlaps.
-func (x *Index) over(b *trace.Batch, row int) []span {
-	kind, start, spans := b.Kind[row], b.Start[row], x.host
-	switch {
-	case kind == trace.Request || kind == trace.Counter:
-		return nil
-	case kind == trace.Sync || kind != trace.Launch && kind != trace.Step && b.Stream[row].Known() && !b.Thread[row].Known():
-		spans = x.device
-	}
-	end := start + max(b.Duration[row], 1)
-	spans = spans[:sort.Search(len(spans), func(i int) bool { return spans[i].start >= end })]
-	first := max(sort.Search(len(spans), func(i int) bool { return spans[i].start > start })-1, 0)
-	if first < len(spans) && spans[first].end <= start {
-		first++
-	}
-	return spans[first:]
-}
-
-// Of returns an event's step, or timeline.None. A range that spans several steps has none.
-func (x *Index) Of(b *trace.Batch, row int) int32 {
-	if !b.Kind[row].OnDevice() {
-		if spans := x.over(b, row); len(spans) == 1 {
-			return spans[0].step
+// Append adds the index of the next interval. A step that crosses from one interval into the other stays one step.
+func (x *Index) Append(next *Index) {
+	earlierSteps := x.Places
+	newIndexes := make([]int32, len(next.Places))
+	for i, step := range next.Places {
+		index := timeline.None
+		if step.StartNS < next.from {
+			index = findSameStep(earlierSteps, step)
 		}
-		return timeline.None
+		if index == timeline.None {
+			index = len(x.Places)
+			x.Places = append(x.Places, step)
+			x.hostRanges = append(x.hostRanges, next.hostRanges[i])
+		}
+		merged := &x.Places[index]
+		merged.Partial = merged.Partial && step.Partial // One interval may cut a step that the next has in full.
+		merged.EndNS = max(merged.EndNS, step.EndNS)
+		x.hostRanges[index].end = max(x.hostRanges[index].end, next.hostRanges[i].end)
+		newIndexes[i] = int32(index)
 	}
-	return x.ofDeviceWork(b.Start[row], b.Start[row]+b.Duration[row], b.Correlation[row].Or(0))
+	for _, transition := range next.transitions {
+		if transition.step != timeline.None {
+			transition.step = newIndexes[transition.step]
+		}
+		x.transitions = append(x.transitions, transition)
+	}
 }
 
-func (x *Index) ofDeviceWork(start, end, correlation int64) int32 {
-	after := sort.Search(len(x.runs), func(i int) bool {
-		r := &x.runs[i]
-		return r.start > start || r.start == start && (r.end > end || r.end == end && r.correlation > correlation)
-	})
-	if after == 0 {
+// findSameStep returns the index of the earlier step that a step from the next interval continues, or timeline.None.
+// That is the last one that began no later, if it has the same mark.
+func findSameStep(earlierSteps []trace.StepSpan, step trace.StepSpan) int {
+	beginningOf := func(span trace.StepSpan) int64 { return span.MarkNS.Or(span.StartNS) }
+	index := len(earlierSteps) - 1
+	for index > 0 && beginningOf(earlierSteps[index]) > beginningOf(step) {
+		index--
+	}
+	if index < 0 || earlierSteps[index].MarkNS != step.MarkNS {
 		return timeline.None
 	}
-	return x.runs[after-1].step
+	return index
 }
 
-// InPhase reports whether an event is a part of a step of the phase, or spans one.
-func (x *Index) InPhase(b *trace.Batch, row int, phase string) bool {
-	if b.Kind[row].OnDevice() {
-		step := x.Of(b, row)
+// Finish makes the index ready for look-ups. Nothing may be added to it afterwards.
+func (x *Index) Finish() {
+	for i, step := range x.Places {
+		x.hostRanges[i].step = int32(i)
+		x.deviceRanges = append(x.deviceRanges, stepRange{step.StartNS, step.EndNS, int32(i)})
+	}
+	x.hostRanges = slices.DeleteFunc(x.hostRanges, func(r stepRange) bool { return r.start > r.end })
+	byStart := func(a, b stepRange) int { return cmp.Compare(a.start, b.start) }
+	slices.SortStableFunc(x.hostRanges, byStart)
+	slices.SortStableFunc(x.deviceRanges, byStart)
+}
+
+// StepOf returns the index of the step that an event belongs to, or timeline.None.
+// A host range that overlaps several steps belongs to none.
+func (x *Index) Of(batch *trace.Batch, row int) int32 {
+	if batch.Kind[row].OnDevice() {
+		start := batch.Start[row]
+		return x.stepOfDeviceWork(start, start+batch.Duration[row], batch.Correlation[row].Or(0))
+	}
+	if ranges := x.overlappedSteps(batch, row); len(ranges) == 1 {
+		return ranges[0].step
+	}
+	return timeline.None
+}
+
+// InPhase reports whether an event belongs to a step of the given phase, or overlaps such a step.
+func (x *Index) InPhase(batch *trace.Batch, row int, phase string) bool {
+	if batch.Kind[row].OnDevice() {
+		step := x.Of(batch, row)
 		return step != timeline.None && x.Places[step].Phase == phase
 	}
-	return slices.ContainsFunc(x.over(b, row), func(s span) bool { return x.Places[s.step].Phase == phase })
+	hasPhase := func(r stepRange) bool { return x.Places[r.step].Phase == phase }
+	return slices.ContainsFunc(x.overlappedSteps(batch, row), hasPhase)
+}
+
+// stepOfDeviceWork returns the step of the device event with these times and correlation id, or timeline.None.
+func (x *Index) stepOfDeviceWork(start, end, correlation int64) int32 {
+	next := sort.Search(len(x.transitions), func(i int) bool {
+		transition := &x.transitions[i]
+		if transition.start != start {
+			return transition.start > start
+		}
+		if transition.end != end {
+			return transition.end > end
+		}
+		return transition.correlation > correlation
+	})
+	if next == 0 {
+		return timeline.None
+	}
+	return x.transitions[next-1].step
+}
+
+// overlappedSteps returns the steps that an event overlaps in time. The event must not be device work.
+// It compares a wait or a range on a stream with the steps' device time, and any other event with their host time.
+func (x *Index) overlappedSteps(batch *trace.Batch, row int) []stepRange {
+	kind := batch.Kind[row]
+	if kind == trace.Request || kind == trace.Counter {
+		return nil
+	}
+	ranges := x.hostRanges
+	isOnStream := kind != trace.Launch && kind != trace.Step && batch.Stream[row].Known() && !batch.Thread[row].Known()
+	if kind == trace.Sync || isOnStream {
+		ranges = x.deviceRanges
+	}
+	start := batch.Start[row]
+	end := start + max(batch.Duration[row], 1)
+	ranges = ranges[:sort.Search(len(ranges), func(i int) bool { return ranges[i].start >= end })]
+	firstLater := sort.Search(len(ranges), func(i int) bool { return ranges[i].start > start })
+	first := max(firstLater-1, 0)
+	if first < len(ranges) && ranges[first].end <= start {
+		first++
+	}
+	return ranges[first:]
+}
+
+// FindInExcerpt is like Find, for a timeline that holds only a time range of the trace that the index was built from.
+// It takes the steps from the index, because a range is often too short to infer them, and cuts those at its ends.
+func (x *Index) Within(t *timeline.Timeline) Found {
+	eventsByStep := make([][]int32, len(x.Places))
+	for _, i := range t.LaunchOrder() {
+		event := &t.Events[i]
+		if step := x.stepOfDeviceWork(event.Start, event.End, event.Correlation.Or(0)); step != timeline.None {
+			eventsByStep[step] = append(eventsByStep[step], i)
+		}
+	}
+	var list Found
+	var fullSpans []*trace.StepSpan
+	for i, events := range eventsByStep {
+		if len(events) == 0 {
+			continue
+		}
+		span := &x.Places[i]
+		fullSpans = append(fullSpans, span)
+		list.Inferred = !span.MarkNS.Known()
+		list.Steps = append(list.Steps, Step{
+			Events:   events,
+			Phase:    cmp.Or(span.Phase, Unknown),
+			Requests: span.Requests,
+			Tokens:   span.Tokens,
+			Partial:  span.Partial,
+		})
+	}
+	list.linkEvents(t)
+	for i, span := range fullSpans {
+		if step := &list.Steps[i]; step.Start > span.StartNS || step.End < span.EndNS {
+			step.Partial = true
+			step.Uncut = span
+		}
+	}
+	return list
 }

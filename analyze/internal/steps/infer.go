@@ -1,14 +1,15 @@
 package steps
 
-// Without annotations, steps are told from layers, which repeat too, in three ways:
+// When the program marks no steps, they are inferred. The difficulty is that layers repeat too. There are three
+// methods, which are tried in order:
 //
-//  1. A forward pass of an LLM lies between kernels that only open or close one:
-//     embedding, sampling, a pipeline's send and receive.
-//  2. Failing that, something recurs once a step: a kernel, a graph, a pause.
-//     The finest such rhythm whose beats hold many layers is the step.
-//  3. If layers cannot be seen, it is the coarsest rhythm that is strictly regular.
+//  1. A forward pass of an LLM lies between boundary kernels, which only begin or end a pass:
+//     the embedding, the sampling, and a pipeline's receive and send.
+//  2. Find kernels, graph launches or idle gaps that repeat. The shortest period that spans at least seven layers
+//     is one step.
+//  3. If layers cannot be recognized, the longest period that is strictly regular is one step.
 //
-// With no rhythm at all, the capture is one step.
+// If nothing repeats, the whole capture is one step. This file has the first method, and period.go has the others.
 
 import (
 	"slices"
@@ -19,256 +20,212 @@ import (
 	"github.com/kernelight/kernelight/trace"
 )
 
-// sequence is a worker's events as they were launched. A place is an index into it,
-// and a cut is the place at which a step begins.
-type sequence struct {
-	*timeline.Timeline
-	order []int32
-	// Running totals, with one more entry than there are places.
-	weights, layers []int32
-}
-
-func (s *sequence) event(place int) *timeline.Event { return &s.Events[s.order[place]] }
-func (s *sequence) name(place int) *timeline.Name   { return s.NameOf(s.event(place)) }
-func (s *sequence) weight(from, to int) int         { return int(s.weights[to] - s.weights[from]) }
-func (s *sequence) layersIn(from, to int) int       { return int(s.layers[to] - s.layers[from]) }
-func (s *sequence) hasLayers() bool                 { return s.layers[len(s.order)] > 0 }
-
-// isInEveryPass is true of kernels that a pass has as many of, eager or as a graph, to prefill or to decode.
-func isInEveryPass(n *timeline.Name) bool {
-	switch n.Family {
-	case kernelclass.GEMM, kernelclass.MoE, kernelclass.Norm, kernelclass.Collective:
-		return n.Role == kernelclass.RoleNone
-	default:
-		return false
-	}
-}
-
-func newSequence(t *timeline.Timeline) *sequence {
-	s := &sequence{Timeline: t, order: t.LaunchOrder()}
-	s.weights, s.layers = make([]int32, len(s.order)+1), make([]int32, len(s.order)+1)
-	for _, counts := range []func(*timeline.Name) bool{isInEveryPass, func(n *timeline.Name) bool { return n.Kind == trace.Kernel && !isBoundary(n) }} {
-		for place := range s.order {
-			s.weights[place+1] = s.weights[place]
-			if counts(s.name(place)) {
-				s.weights[place+1]++
-			}
-		}
-		if s.weight(0, len(s.order)) > len(s.order)/20 {
-			break
-		}
-	}
-	t.Layers(s.order, func(place int) { s.layers[place+1] = 1 })
-	for place := range s.order {
-		s.layers[place+1] += s.layers[place]
-	}
-	return s
-}
-
-// inferred also reports whether the steps were found the first way.
-func inferred(t *timeline.Timeline) (steps []Step, byBoundaries bool) {
-	if !slices.ContainsFunc(
-		t.Names,
-		func(n timeline.Name) bool { return n.Kind == trace.Kernel || n.Kind == trace.Collective },
-	) {
+// inferSteps returns the steps that a timeline's kernels show, and whether boundary kernels gave them.
+// It returns none if the timeline has only copies.
+func inferSteps(t *timeline.Timeline) (steps []Step, byBoundaryKernels bool) {
+	isKernel := func(name timeline.Name) bool { return name.Kind == trace.Kernel || name.Kind == trace.Collective }
+	if !slices.ContainsFunc(t.Names, isKernel) {
 		return nil, false
 	}
-	s := newSequence(t)
-	if cuts := s.cutsAtBoundaries(); cuts != nil {
-		return s.steps(cuts), true
+	sequence := newLaunchSequence(t)
+	if cuts, found := sequence.cutsAtBoundaryKernels(); found {
+		return sequence.splitAt(cuts), true
 	}
-	return s.steps(s.cutsByRhythm()), false
+	return sequence.splitAt(sequence.cutsByPeriod()), false
 }
 
-func isBoundary(n *timeline.Name) bool {
-	return n.Role == kernelclass.RoleEmbedding || n.Role == kernelclass.RoleSampling || n.Role == kernelclass.RoleSend ||
-		n.Role == kernelclass.RoleReceive
-}
+// Boundary kernels are too rare to be in every step if the segments between them pass either of these limits.
+const (
+	// maxLayersInPass is more than any model has.
+	maxLayersInPass = 200
+	// maxWorkShareOfPass is of all the work in the capture.
+	maxWorkShareOfPass = 0.75
+)
 
-// cutsAtBoundaries is nil if there are none to go by.
-func (s *sequence) cutsAtBoundaries() (cuts []int) {
+// cutsAtBoundaryKernels returns the position at which each forward pass begins, going by the boundary kernels.
+// It returns false if there are none, or too few to be in every step.
+func (s *launchSequence) cutsAtBoundaryKernels() (cuts []int, found bool) {
 	var boundaries []int
-	for place := range s.order {
-		if isBoundary(s.name(place)) {
-			boundaries = append(boundaries, place)
+	for position := range s.order {
+		if isBoundaryKernel(s.nameAt(position)) {
+			boundaries = append(boundaries, position)
 		}
 	}
 	if len(boundaries) == 0 {
-		return nil
+		return nil, false
 	}
-	if s.hasLayers() { // a stretch with no layer is an output head
-		boundaries = s.collapse(boundaries, func(from, to int) bool { return s.layersIn(from, to) == 0 })
-	} else if boundaries = s.collapseBursts(boundaries); !s.covers(boundaries) {
-		return nil
+	if s.hasLayers() {
+		// A segment with no layer in it is only the output head.
+		boundaries = firstOfEachCluster(boundaries, func(from, to int) bool { return s.layersIn(from, to) == 0 })
+	} else {
+		boundaries = s.mergeBursts(boundaries)
+		if !s.spansCapture(boundaries) {
+			return nil, false
+		}
 	}
-	const mostLayers = 200
-	pieces := s.withEnds(boundaries)
-	if slices.Max(between(pieces, s.weight))*4 > s.weight(0, len(s.order))*3 ||
-		s.typical(pieces, s.layersIn) > mostLayers {
-		return nil // they are too rare to be in every step
+	edges := s.withEnds(boundaries)
+	largestWork := slices.Max(segmentSizes(edges, s.workIn))
+	if float64(largestWork) > maxWorkShareOfPass*float64(s.totalWork()) {
+		return nil, false
 	}
-	cuts = append([]int{}, s.foldDrafts(boundaries)...)
-	for i, place := range cuts {
-		cuts[i] = s.startOfPass(place)
+	if dominantSegmentSize(edges, s.layersIn) > maxLayersInPass {
+		return nil, false
 	}
+	cuts = stats.Map(s.dropCutsBeforeDrafts(boundaries), s.startOfPass)
 	slices.Sort(cuts)
-	return cuts
+	return cuts, true
 }
 
-// startOfPass returns the cut that belongs to a boundary kernel: after what closes
-// the last pass, at the longest pause before the next one's layers.
-func (s *sequence) startOfPass(boundary int) int {
-	first := boundary
-	for first > 0 && s.weight(first-1, first) == 0 && s.name(first-1).Role != kernelclass.RoleAttention {
-		first--
+// startOfPass returns the cut that belongs to the boundary kernel at a position. The cut comes after the kernels that
+// end the previous pass, and at the longest gap before the next pass's first kernel.
+func (s *launchSequence) startOfPass(boundary int) int {
+	earliest, latest := s.rangeBetweenPasses(boundary)
+	cut := min(earliest, latest)
+	if cut == 0 {
+		return 0
 	}
-	opening := timeline.None
-	for place := first; place < len(s.order) && (place <= boundary || s.isBetweenPasses(boundary, place)); place++ {
-		switch s.name(place).Role {
-		case kernelclass.RoleSampling, kernelclass.RoleSend:
-			first, opening = place+1, timeline.None
-		case kernelclass.RoleEmbedding, kernelclass.RoleReceive:
-			if opening == timeline.None {
-				opening = place
-			}
-		}
-	}
-	last := opening
-	if opening == timeline.None {
-		for last = first; last < len(s.order)-1 && s.weight(last, last+1) == 0 && s.name(last).Role != kernelclass.RoleAttention; {
-			last++
-		}
-	}
-	cut := min(first, last)
-	for place := cut + 1; cut > 0 && place <= last && place < len(s.order); place++ {
-		if s.pause(place) > s.pause(cut) {
-			cut = place
+	for position := cut + 1; position <= latest && position < s.length(); position++ {
+		if s.gapScore(position) > s.gapScore(cut) {
+			cut = position
 		}
 	}
 	return cut
 }
 
-// isBetweenPasses allows for an output head between two boundary kernels, but for no layer.
-func (s *sequence) isBetweenPasses(boundary, place int) bool {
-	const headWeight = 4
-	return s.layersIn(boundary, place+1) == 0 && s.weight(boundary, place+1) <= headWeight &&
-		(s.hasLayers() || s.weight(boundary, place+1) == 0)
-}
-
-// pause rates the time before an event. That on the host counts too, since a device with a queue shows none.
-func (s *sequence) pause(place int) int64 {
-	if place == 0 || place >= len(s.order) {
-		return 0
+// rangeBetweenPasses returns the earliest and the latest position at which a pass could begin, around a boundary
+// kernel. The earliest follows the last sampling or send. The latest is the first embedding or receive after that,
+// or else the first kernel of a layer.
+func (s *launchSequence) rangeBetweenPasses(boundary int) (earliest, latest int) {
+	earliest = boundary
+	for earliest > 0 && !s.isLayerKernel(earliest-1) {
+		earliest--
 	}
-	e, before := s.event(place), s.event(place-1)
-	if e.InGraph && before.InGraph && e.Correlation == before.Correlation && e.Correlation.Known() {
-		return -1 // a step does not begin within a graph
-	}
-	const deviceWeight = 8
-	onDevice := deviceWeight * gap(before.End, e.Start)
-	if e.Launch == timeline.None || before.Launch == timeline.None {
-		return onDevice
-	}
-	return onDevice + gap(s.Calls[before.Launch].End, s.Calls[e.Launch].Start)
-}
-
-// gap is capped, since a record with a time of 0 lies decades before the rest.
-func gap(from, to int64) int64 { return min(max(to-from, 0), 1<<48) }
-
-// collapse keeps the first of each run of places that are close.
-func (s *sequence) collapse(places []int, near func(from, to int) bool) (kept []int) {
-	for i, place := range places {
-		if i == 0 || !near(places[i-1], place) {
-			kept = append(kept, place)
+	latest = timeline.None
+	for position := earliest; position < s.length(); position++ {
+		if position > boundary && !s.isStillBetweenPasses(boundary, position) {
+			break
+		}
+		switch s.nameAt(position).Role {
+		case kernelclass.RoleSampling, kernelclass.RoleSend:
+			earliest = position + 1
+			latest = timeline.None
+		case kernelclass.RoleEmbedding, kernelclass.RoleReceive:
+			if latest == timeline.None {
+				latest = position
+			}
 		}
 	}
-	return kept
-}
-
-// collapseBursts treats as one the places with next to no work between them.
-func (s *sequence) collapseBursts(places []int) []int {
-	typical := s.typical(places, s.weight)
-	return s.collapse(places, func(from, to int) bool { return s.weight(from, to)*20 <= typical })
-}
-
-// between measures each stretch from one place to the next.
-func between(places []int, measure func(from, to int) int) []int {
-	sizes := make([]int, max(len(places)-1, 0))
-	for i := range sizes {
-		sizes[i] = measure(places[i], places[i+1])
-	}
-	return sizes
-}
-
-// typical is the size of stretch in which much of the work lies, however many small ones there are.
-func (s *sequence) typical(places []int, measure func(from, to int) int) int {
-	sizes := between(places, measure)
-	slices.Sort(sizes)
-	rest := stats.Sum(sizes) * 3 / 4
-	for _, size := range sizes {
-		rest -= size
-		if rest < 0 {
-			return size
+	if latest == timeline.None {
+		latest = earliest
+		for latest < s.length()-1 && !s.isLayerKernel(latest) {
+			latest++
 		}
 	}
-	return 0
+	return earliest, latest
 }
 
-func (s *sequence) withEnds(places []int) []int {
-	return slices.Compact(slices.Concat([]int{0}, places, []int{len(s.order)}))
+// isLayerKernel reports whether the event at a position is an attention, or counts as work.
+func (s *launchSequence) isLayerKernel(position int) bool {
+	return s.workIn(position, position+1) > 0 || s.nameAt(position).Role == kernelclass.RoleAttention
 }
 
-// foldDrafts drops the cuts before speculative drafts: passes with far fewer
-// layers than the model's own, of which the same few come with most of those.
-func (s *sequence) foldDrafts(cuts []int) []int {
-	const mostDrafts = 16
-	measure := s.weight
+// maxWorkInLMHead allows for the final norm, the GEMM of the logits, and the collectives that gather them.
+const maxWorkInLMHead = 4
+
+// isStillBetweenPasses reports whether no layer begins from a boundary kernel through a later position.
+// Where layers can be recognized, an output head may lie between them.
+func (s *launchSequence) isStillBetweenPasses(boundary, position int) bool {
+	work := s.workIn(boundary, position+1)
+	if !s.hasLayers() {
+		return work == 0
+	}
+	return s.layersIn(boundary, position+1) == 0 && work <= maxWorkInLMHead
+}
+
+const (
+	// maxDraftsPerStep is the most speculative draft passes that are expected for each pass of the full model.
+	maxDraftsPerStep = 16
+	// A pass with less than maxDraftPercent of a full pass's layers is a draft.
+	maxDraftPercent = 60
+)
+
+// dropCutsBeforeDrafts removes the cuts before speculative drafts, so that they join the step before them. Drafts are
+// passes with far fewer layers than the model has. It removes nothing unless most full passes are followed by the same
+// number of drafts.
+func (s *launchSequence) dropCutsBeforeDrafts(cuts []int) []int {
+	measure := s.workIn
 	if s.hasLayers() {
 		measure = s.layersIn
 	}
-	bounds := s.withEnds(cuts)
-	sizes := between(bounds, measure)
-	full := stats.Percentile(slices.Sorted(slices.Values(sizes)), 1-1.0/(mostDrafts+2))
-	var kept, runs []int
-	drafts, largestDraft, anyFull := 0, 0, false
+	edges := s.withEnds(cuts)
+	sizes := segmentSizes(edges, measure)
+	// This percentile is among the full passes, even with the most drafts.
+	fullSize := stats.Percentile(slices.Sorted(slices.Values(sizes)), 1-1.0/(maxDraftsPerStep+2))
+
+	var kept []int
+	var draftCounts []int // This has the number of drafts between each full pass and the next.
+	var drafts, largestDraft int
+	sawFullPass := false
 	for i, size := range sizes {
-		cutShort := i == len(sizes)-1 &&
-			(size == 0 || size > largestDraft || len(runs) > 0 && drafts >= stats.Mode(runs))
-		if size*10 < full*6 && !cutShort {
+		// The last segment may be a full pass that the capture cut short. It is one if it cannot be another draft.
+		isCutShort := false
+		if i == len(sizes)-1 {
+			hasAllDrafts := len(draftCounts) > 0 && drafts >= stats.Mode(draftCounts)
+			isCutShort = size == 0 || size > largestDraft || hasAllDrafts
+		}
+		if size*100 < fullSize*maxDraftPercent && !isCutShort {
 			drafts++
 			if i > 0 {
 				largestDraft = max(largestDraft, size)
 			}
 			continue
 		}
-		if anyFull && !cutShort {
-			runs = append(runs, drafts)
+		if sawFullPass && !isCutShort {
+			draftCounts = append(draftCounts, drafts)
 		}
-		drafts, anyFull = 0, true
-		if _, isCut := slices.BinarySearch(cuts, bounds[i]); isCut {
-			kept = append(kept, bounds[i])
+		drafts = 0
+		sawFullPass = true
+		if _, isCut := slices.BinarySearch(cuts, edges[i]); isCut {
+			kept = append(kept, edges[i])
 		}
 	}
-	usual := stats.Mode(runs)
-	regular := len(slices.DeleteFunc(slices.Clone(runs), func(run int) bool { return run != usual }))
-	if len(runs) > 0 && (usual == 0 || regular*2 < len(runs)) {
+	if len(draftCounts) > 0 && !hasRegularDrafts(draftCounts) {
 		return cuts
 	}
 	return kept
 }
 
-// steps cuts the sequence. A piece at either end counts if it is half a step or more.
-func (s *sequence) steps(cuts []int) (steps []Step) {
-	cuts = s.withEnds(cuts)
-	sizes := between(cuts, s.weight)
+// hasRegularDrafts reports whether at least half of the full passes have one number of drafts, and that is not 0.
+func hasRegularDrafts(draftCounts []int) bool {
+	usual := stats.Mode(draftCounts)
+	regular := countWhere(draftCounts, func(count int) bool { return count == usual })
+	return usual > 0 && regular*2 >= len(draftCounts)
+}
+
+// countWhere returns how many of the items pass a test.
+func countWhere[T any](items []T, test func(T) bool) (count int) {
+	for _, item := range items {
+		if test(item) {
+			count++
+		}
+	}
+	return count
+}
+
+// splitAt divides the sequence into steps at the cuts. The segment at either end is a step only if it has at least
+// half of a usual step's work. If both have exactly half, they are the halves of one step and only the first counts.
+func (s *launchSequence) splitAt(cuts []int) (steps []Step) {
+	edges := s.withEnds(cuts)
+	sizes := segmentSizes(edges, s.workIn)
 	usual := slices.Max(sizes)
 	if len(sizes) > 2 {
 		usual = stats.Median(sizes[1 : len(sizes)-1])
 	}
 	for i, size := range sizes {
-		atEnd := i == 0 || i == len(sizes)-1
-		if !atEnd || size*2 > usual || size*2 == usual && i == 0 {
-			steps = append(steps, Step{Events: s.order[cuts[i]:cuts[i+1]], Partial: atEnd && size < usual})
+		isAtEnd := i == 0 || i == len(sizes)-1
+		isLargeEnough := size*2 > usual || size*2 == usual && i == 0
+		if !isAtEnd || isLargeEnough {
+			steps = append(steps, Step{Events: s.order[edges[i]:edges[i+1]], Partial: isAtEnd && size < usual})
 		}
 	}
 	return steps

@@ -12,140 +12,160 @@ import (
 	"github.com/kernelight/kernelight/trace"
 )
 
-// marked returns the steps that the program named.
-func marked(t *timeline.Timeline) (steps []Step) {
-	marks := joinDrafts(outermost(t.Marks))
+// markedSteps returns the steps that the program marked, each with the events that it launched.
+// It leaves out the steps that launched nothing, unless the timeline has no events at all.
+func markedSteps(t *timeline.Timeline) []Step {
+	marks := mergeSpeculativeMarks(outermostMarks(t.Marks))
 	if len(marks) == 0 {
 		return nil
 	}
-	steps = make([]Step, len(marks))
-	for i, m := range marks {
+	steps := make([]Step, len(marks))
+	for i, mark := range marks {
 		steps[i] = Step{
-			Start:     m.Start,
-			End:       m.End,
-			MarkStart: m.Start,
-			MarkEnd:   m.End,
-			Phase:     m.Phase,
-			Requests:  m.Requests,
-			Tokens:    m.Tokens,
+			Start: mark.Start, End: mark.End, MarkStart: mark.Start, MarkEnd: mark.End,
+			Phase: mark.Phase, Requests: mark.Requests, Tokens: mark.Tokens,
 		}
-		if !m.Requests.Known() {
-			steps[i].Requests, steps[i].Tokens = loadNamedIn(m.Name)
+		if !mark.Requests.Known() {
+			steps[i].Requests, steps[i].Tokens = parseBatchSize(mark.Name)
 		}
 	}
 	if len(t.Events) == 0 {
 		return steps
 	}
 	order := t.LaunchOrder()
-	owners := ownersOf(t, marks, order)
-	adoptSampling(t, order, owners)
-	for place, owner := range owners {
-		if owner != timeline.None {
-			steps[owner].Events = append(steps[owner].Events, order[place])
+	stepAt := assignToMarks(t, marks, order)
+	extendOverSampling(t, order, stepAt)
+	for position, step := range stepAt {
+		if step != timeline.None {
+			steps[step].Events = append(steps[step].Events, order[position])
 		}
 	}
-	return slices.DeleteFunc(steps, func(s Step) bool { return len(s.Events) == 0 })
+	return slices.DeleteFunc(steps, func(step Step) bool { return len(step.Events) == 0 })
 }
 
-// outermost prefers an engine's own steps to the profiler's, which may hold many.
-func outermost(marks []timeline.Mark) (kept []timeline.Mark) {
-	phased := slices.ContainsFunc(marks, func(m timeline.Mark) bool { return m.Phase != "" })
-	for _, m := range marks {
-		if (m.Phase != "" || !phased) && (len(kept) == 0 || m.End > kept[len(kept)-1].End) {
-			kept = append(kept, m)
+// outermostMarks returns the marks that are not inside another. If any mark has a phase, it considers only those,
+// because they are the engine's own steps, and a step of the profiler may hold many of them.
+func outermostMarks(marks []timeline.Mark) (kept []timeline.Mark) {
+	anyHasPhase := slices.ContainsFunc(marks, func(mark timeline.Mark) bool { return mark.Phase != "" })
+	for _, mark := range marks {
+		if anyHasPhase && mark.Phase == "" {
+			continue
+		}
+		if len(kept) == 0 || mark.End > kept[len(kept)-1].End {
+			kept = append(kept, mark)
 		}
 	}
 	return kept
 }
 
-// joinDrafts makes one step of SGLang's speculative passes, which it names one
-// by one: DECODE for each draft, TARGET_VERIFY, then DRAFT_EXTEND. Later
-// releases say VERIFY, and DRAFT for both of the others, so those all join the pass before.
-func joinDrafts(marks []timeline.Mark) (joined []timeline.Mark) {
-	is := func(m timeline.Mark, mode string) bool { return strings.HasPrefix(m.Name, "step["+mode) }
-	speculates := slices.ContainsFunc(marks, func(m timeline.Mark) bool { return is(m, "TARGET_VERIFY") })
-	for i, m := range marks {
-		switch last := len(joined) - 1; {
-		case last >= 0 && is(m, "DRAFT"):
-			joined[last].End = m.End
-		case last >= 0 && speculates && is(marks[i-1], "DECODE") && (is(m, "DECODE") || is(m, "TARGET_VERIFY")):
-			m.Start = joined[last].Start
-			joined[last] = m
+// hasSGLangMode reports whether a mark is an SGLang step whose forward mode begins with the given text.
+func hasSGLangMode(mark timeline.Mark, mode string) bool {
+	return strings.HasPrefix(mark.Name, "step["+mode)
+}
+
+// mergeSpeculativeMarks makes one step of the passes of speculative decoding, which SGLang marks one by one:
+// DECODE for each draft, then TARGET_VERIFY, then DRAFT_EXTEND. Later releases say VERIFY for the verification
+// and DRAFT for both of the others, so every DRAFT joins the pass before it.
+func mergeSpeculativeMarks(marks []timeline.Mark) (merged []timeline.Mark) {
+	isVerify := func(mark timeline.Mark) bool { return hasSGLangMode(mark, "TARGET_VERIFY") }
+	decodesAreDrafts := slices.ContainsFunc(marks, isVerify)
+	for i, mark := range marks {
+		last := len(merged) - 1
+		followsDraft := i > 0 && decodesAreDrafts && hasSGLangMode(marks[i-1], "DECODE")
+		switch {
+		case i > 0 && hasSGLangMode(mark, "DRAFT"):
+			merged[last].End = mark.End
+		case followsDraft && (hasSGLangMode(mark, "DECODE") || isVerify(mark)):
+			mark.Start = merged[last].Start
+			merged[last] = mark
 		default:
-			joined = append(joined, m)
+			merged = append(merged, mark)
 		}
 	}
-	return joined
+	return merged
 }
 
 var (
-	sglangLoad = regexp.MustCompile(` bs=(\d+)(?: toks=(\d+))?`)
-	vllmLoad   = regexp.MustCompile(`context_(\d+)\((?:sq)?(\d+).*generation_(\d+)\((?:sq)?(\d+)`)
+	// sglangBatchSize captures the requests, and the tokens if the name has them.
+	sglangBatchSize = regexp.MustCompile(` bs=(\d+)(?: toks=(\d+))?`)
+	// vllmBatchSize captures the requests and tokens of prefill, and then those of decode.
+	vllmBatchSize = regexp.MustCompile(`context_(\d+)\((?:sq)?(\d+).*generation_(\d+)\((?:sq)?(\d+)`)
 )
 
-func loadNamedIn(name string) (requests, tokens trace.Optional) {
-	sum := func(texts ...string) trace.Optional {
-		var total int64
-		for _, text := range texts {
-			n, err := strconv.ParseInt(text, 10, 32)
-			if err != nil {
-				return trace.Optional{}
-			}
-			total += n
-		}
-		return trace.Some(total)
+// parseBatchSize returns the requests and tokens that the name of an SGLang or vLLM step gives.
+func parseBatchSize(name string) (requests, tokens trace.Optional) {
+	if match := sglangBatchSize.FindStringSubmatch(name); match != nil {
+		return parseSum(match[1]), parseSum(match[2])
 	}
-	if m := sglangLoad.FindStringSubmatch(name); m != nil {
-		return sum(m[1]), sum(m[2])
-	}
-	if m := vllmLoad.FindStringSubmatch(name); m != nil {
-		return sum(m[1], m[3]), sum(m[2], m[4])
+	if match := vllmBatchSize.FindStringSubmatch(name); match != nil {
+		return parseSum(match[1], match[3]), parseSum(match[2], match[4])
 	}
 	return requests, tokens
 }
 
-// ownersOf gives the mark within which each event was launched. Only where no
-// launch was recorded at all does the time on the device have to serve.
-func ownersOf(t *timeline.Timeline, marks []timeline.Mark, order []int32) []int32 {
-	linked := slices.ContainsFunc(t.Events, func(e timeline.Event) bool { return e.Launch != timeline.None })
-	owners, lastLinked, at := make([]int32, len(order)), timeline.None, 0
-	for place, i := range order {
-		e := &t.Events[i]
-		when, mustEnclose := e.Start, e.OnThread
-		if e.Launch != timeline.None {
-			when, mustEnclose = t.Calls[e.Launch].Start, true
-		} else if linked && !e.OnThread {
-			owners[place] = timeline.None
-			continue
+// parseSum adds up decimal numbers. The sum is unknown if any of them is empty or too large.
+func parseSum(numbers ...string) trace.Optional {
+	var sum int64
+	for _, digits := range numbers {
+		number, err := strconv.ParseInt(digits, 10, 32)
+		if err != nil {
+			return trace.Optional{}
 		}
-		if at < 0 || when < marks[at].Start || when >= marks[at].End {
-			at = sort.Search(len(marks), func(m int) bool { return marks[m].Start > when }) - 1
-		}
-		owners[place] = int32(at)
-		if at >= 0 && mustEnclose && when > marks[at].End {
-			owners[place] = timeline.None
-		}
-		if lastLinked >= 0 && owners[lastLinked] == owners[place] { // what lies between has lost its launch
-			for between := lastLinked + 1; between < place; between++ {
-				owners[between] = owners[place]
-			}
-		}
-		lastLinked = place
+		sum += number
 	}
-	return owners
+	return trace.Some(sum)
 }
 
-// adoptSampling extends each step over the sampling that follows it, which both engines leave outside their ranges.
-func adoptSampling(t *timeline.Timeline, order, owners []int32) {
-	lastOwned := timeline.None
-	for place, i := range order {
-		if owners[place] == timeline.None && lastOwned >= 0 && t.NameOf(&t.Events[i]).Role == kernelclass.RoleSampling {
-			for between := lastOwned + 1; between <= place; between++ {
-				owners[between] = owners[lastOwned]
+// assignToMarks returns, for each position in the launch order, the index of the mark in which that event was
+// launched, or timeline.None. It goes by an event's time on the device only if no launch at all was recorded.
+func assignToMarks(t *timeline.Timeline, marks []timeline.Mark, order []int32) []int32 {
+	hasLaunches := t.HasLaunches()
+	markAt := make([]int32, len(order))
+	previousPosition := timeline.None // This is the position of the latest event that had a time to go by.
+	current := 0
+	for position, i := range order {
+		event := &t.Events[i]
+		time := event.Start
+		isHostTime := event.OnThread
+		if event.Launch != timeline.None {
+			time = t.Calls[event.Launch].Start
+			isHostTime = true
+		} else if hasLaunches && !event.OnThread {
+			markAt[position] = timeline.None
+			continue
+		}
+		if current == timeline.None || time < marks[current].Start || time >= marks[current].End {
+			current = sort.Search(len(marks), func(m int) bool { return marks[m].Start > time }) - 1
+		}
+		markAt[position] = int32(current)
+		// Device work may run after its mark has ended, but a launch may not.
+		if current != timeline.None && isHostTime && time > marks[current].End {
+			markAt[position] = timeline.None
+		}
+		// The events between two of one mark have lost their launches, and belong to that mark too.
+		if previousPosition != timeline.None && markAt[previousPosition] == markAt[position] {
+			for between := previousPosition + 1; between < position; between++ {
+				markAt[between] = markAt[position]
 			}
 		}
-		if owners[place] != timeline.None {
-			lastOwned = place
+		previousPosition = position
+	}
+	return markAt
+}
+
+// extendOverSampling gives each step the events up to the sampling kernels that follow it.
+// Both vLLM and SGLang sample outside the range that they mark.
+func extendOverSampling(t *timeline.Timeline, order, stepAt []int32) {
+	lastInStep := timeline.None
+	for position, i := range order {
+		followsStep := stepAt[position] == timeline.None && lastInStep != timeline.None
+		if followsStep && t.NameOf(&t.Events[i]).Role == kernelclass.RoleSampling {
+			for between := lastInStep + 1; between <= position; between++ {
+				stepAt[between] = stepAt[lastInStep]
+			}
+		}
+		if stepAt[position] != timeline.None {
+			lastInStep = position
 		}
 	}
 }

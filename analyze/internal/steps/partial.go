@@ -9,43 +9,46 @@ import (
 	"github.com/kernelight/kernelight/trace"
 )
 
+// A complete step has at least these shares of the events of the smallest step that it is compared with.
 const (
-	// Steps of one phase differ by a few copies and sampling kernels.
+	// Steps of one phase differ only by a few copies and sampling kernels.
 	minShareOfSamePhase = 0.95
-	// Steps of different phases run the same layers, but only some have speculative drafts.
+	// Steps of different phases run the same layers, but only some of them have speculative drafts.
 	minShareOfOtherPhase = 0.75
 )
 
-// markPartialEnds finds whether a capture began within its first marked step, or ended within its last.
-// Such a step has fewer events than any step between them.
+// markPartialEnds sets Partial on the first marked step if the capture began during it, and on the last if the
+// capture ended during it. Such a step has fewer events than any step between the two.
 func markPartialEnds(t *timeline.Timeline, steps []Step) {
-	last := len(steps) - 1
-	if last < 1 {
+	if len(steps) < 2 {
 		return
 	}
-	for _, end := range []int{0, last} {
-		others := steps[1:last]
-		if len(others) == 0 {
-			others = steps[last-end:][:1]
-		}
-		steps[end].Partial = isSmallerThanAll(t, steps[end], others)
+	last := len(steps) - 1
+	peersOfFirst, peersOfLast := steps[1:last], steps[1:last]
+	if len(steps) == 2 {
+		peersOfFirst, peersOfLast = steps[1:], steps[:1]
 	}
+	steps[0].Partial = isSmallerThanAll(t, steps[0], peersOfFirst)
+	steps[last].Partial = isSmallerThanAll(t, steps[last], peersOfLast)
 }
 
+// isSmallerThanAll reports whether a step has clearly fewer events than all the others of its phase.
+// If there are none of its phase, it compares only the kernels that every forward pass has.
 func isSmallerThanAll(t *timeline.Timeline, step Step, others []Step) bool {
-	size := func(s Step) int { return len(s.Events) }
+	sizeOf := func(s Step) int { return len(s.Events) }
 	minShare := minShareOfSamePhase
-	peers := slices.DeleteFunc(slices.Clone(others), func(s Step) bool { return s.Phase != step.Phase })
+	peers := slices.DeleteFunc(slices.Clone(others), func(other Step) bool { return other.Phase != step.Phase })
 	if len(peers) == 0 {
-		size = func(s Step) int { return countInEveryPass(t, s) }
+		sizeOf = func(s Step) int { return countInEveryPass(t, s) }
 		minShare = minShareOfOtherPhase
 		peers = others
 	}
-	return float64(size(step)) < minShare*float64(slices.Min(stats.Map(peers, size)))
+	return float64(sizeOf(step)) < minShare*float64(slices.Min(stats.Map(peers, sizeOf)))
 }
 
-func countInEveryPass(t *timeline.Timeline, s Step) (count int) {
-	for _, i := range s.Events {
+// countInEveryPass counts the step's kernels of which isInEveryPass is true.
+func countInEveryPass(t *timeline.Timeline, step Step) (count int) {
+	for _, i := range step.Events {
 		if isInEveryPass(t.NameOf(&t.Events[i])) {
 			count++
 		}
@@ -53,62 +56,25 @@ func countInEveryPass(t *timeline.Timeline, s Step) (count int) {
 	return count
 }
 
-// markCut makes one partial step of all that were found within a step that the trace says it has cut.
-func (f *Found) markCut(t *timeline.Timeline, cut trace.CutStep) {
-	isPiece := func(s Step) bool { return s.Start >= cut.StartNS && s.Start < cut.EndNS }
-	first := slices.IndexFunc(f.Steps, isPiece)
+// mergeCutStep handles a step that the trace says was cut when a time range was saved.
+// It makes one partial step of all the steps that were found within that step's bounds.
+func (l *Found) mergeCutStep(t *timeline.Timeline, cut trace.CutStep) {
+	isFragment := func(step Step) bool { return step.Start >= cut.StartNS && step.Start < cut.EndNS }
+	first := slices.IndexFunc(l.Steps, isFragment)
 	if first < 0 {
 		return
 	}
-	joined := f.Steps[first]
-	joined.Events = nil
-	for _, s := range f.Steps {
-		if isPiece(s) {
-			joined.Events = append(joined.Events, s.Events...)
+	merged := l.Steps[first]
+	merged.Events = nil
+	for _, step := range l.Steps {
+		if isFragment(step) {
+			merged.Events = append(merged.Events, step.Events...)
 		}
 	}
-	joined.Partial = true
-	joined.Phase = cmp.Or(cut.Phase, joined.Phase)
-	joined.Uncut = &trace.StepSpan{StartNS: cut.StartNS, EndNS: cut.EndNS}
-	f.Steps = slices.Insert(slices.DeleteFunc(f.Steps, isPiece), first, joined)
-	f.claimEvents(t)
-}
-
-// Within is Find for a timeline that holds only a range of what the index was made from.
-// A range is often too short to infer steps from, and it cuts those at its ends.
-func (x *Index) Within(t *timeline.Timeline) Found {
-	eventsOf := make([][]int32, len(x.Places))
-	for _, i := range t.LaunchOrder() {
-		e := &t.Events[i]
-		step := x.ofDeviceWork(e.Start, e.End, e.Correlation.Or(0))
-		if step != timeline.None {
-			eventsOf[step] = append(eventsOf[step], i)
-		}
-	}
-	var found Found
-	var places []*trace.StepSpan
-	for i, events := range eventsOf {
-		if len(events) == 0 {
-			continue
-		}
-		place := &x.Places[i]
-		places = append(places, place)
-		found.Inferred = !place.MarkNS.Known()
-		found.Steps = append(found.Steps, Step{
-			Events:   events,
-			Phase:    cmp.Or(place.Phase, Unknown),
-			Requests: place.Requests,
-			Tokens:   place.Tokens,
-			Partial:  place.Partial,
-		})
-	}
-	found.claimEvents(t)
-	for i, place := range places {
-		s := &found.Steps[i]
-		if s.Start > place.StartNS || s.End < place.EndNS {
-			s.Partial = true
-			s.Uncut = place
-		}
-	}
-	return found
+	merged.Partial = true
+	merged.Phase = cmp.Or(cut.Phase, merged.Phase)
+	merged.Uncut = &trace.StepSpan{StartNS: cut.StartNS, EndNS: cut.EndNS}
+	l.Steps = slices.DeleteFunc(l.Steps, isFragment)
+	l.Steps = slices.Insert(l.Steps, first, merged)
+	l.linkEvents(t)
 }

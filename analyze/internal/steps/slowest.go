@@ -9,11 +9,12 @@ import (
 	"github.com/kernelight/kernelight/trace"
 )
 
-// Slowest compares one worker's slowest steps of a phase with its usual ones.
+// SlowestSteps compares one worker's slowest steps of a phase with its usual steps of that phase.
 type Slowest struct {
-	Worker  int32 `json:"worker"`
-	Count   int   `json:"count"`
-	StartNS int64 `json:"start_ns"` // of the very slowest
+	Worker int32 `json:"worker"`
+	Count  int   `json:"count"`
+	// StartNS is the start of the very slowest step.
+	StartNS int64 `json:"start_ns"`
 	MeanNS  int64 `json:"mean_ns"`
 	UsualNS int64 `json:"usual_ns"`
 
@@ -22,10 +23,11 @@ type Slowest struct {
 	ExtraIdleNS int64          `json:"extra_idle_ns"`
 	Kernels     []Difference   `json:"kernels"`
 
-	ownExcess int64 // not spent in collectives, where another rank is to blame
+	// ownExcessNS is the extra time outside collectives. Extra time in a collective is another rank's fault.
+	ownExcessNS int64
 }
 
-// Difference is how much more a slow step spends on one kernel.
+// KernelExcess is how much longer a slow step spends in one kernel than a usual step does.
 type Difference struct {
 	Name       string  `json:"name"`
 	ExtraNS    int64   `json:"extra_ns"`
@@ -33,83 +35,104 @@ type Difference struct {
 	UsualCalls float64 `json:"usual_calls"`
 }
 
-// slowestOf takes the slowest hundredth of steps, and the middle half as usual. It is nil if they hardly differ.
-func slowestOf(t *timeline.Timeline, steps []*Step) *Slowest {
-	const leastSteps, leastRatio, kernelsNamed = 5, 1.2, 3
-	if len(steps) < leastSteps || len(t.Events) == 0 {
+const (
+	// minStepsToCompare leaves a few steps to call usual.
+	minStepsToCompare = 5
+	// Slow steps are reported only if they take minSlowdownRatio times as long as usual ones.
+	minSlowdownRatio = 1.2
+	// A kernel is named if it explains a tenth of the extra time, and at most maxKernelsNamed are.
+	minExcessDivisor = 10
+	maxKernelsNamed  = 3
+)
+
+// compareSlowestSteps compares the slowest 1% of some steps with the middle half of them.
+// It returns nil if there are too few steps, or if the two groups hardly differ.
+func compareSlowestSteps(t *timeline.Timeline, steps []*Step) *Slowest {
+	count := len(steps)
+	if count < minStepsToCompare || len(t.Events) == 0 {
 		return nil
 	}
-	steps = slices.SortedFunc(
-		slices.Values(steps),
-		func(a, b *Step) int { return cmp.Compare(a.Duration(), b.Duration()) },
-	)
-	slow, usual := meanStep(
-		t,
-		steps[len(steps)-max(len(steps)/100, 1):],
-	), meanStep(
-		t,
-		steps[len(steps)/4:len(steps)*3/4],
-	)
-	if slow.duration < leastRatio*usual.duration || slow.duration == 0 {
+	steps = slices.SortedFunc(slices.Values(steps), func(a, b *Step) int {
+		return cmp.Compare(a.Duration(), b.Duration())
+	})
+	slowCount := max(count/100, 1)
+	slow := meanStepOf(t, steps[count-slowCount:])
+	usual := meanStepOf(t, steps[count/4:count*3/4])
+	if slow.durationNS < minSlowdownRatio*usual.durationNS || slow.durationNS == 0 {
 		return nil
 	}
-	s := &Slowest{
+	return &Slowest{
 		Worker:      t.Worker.ID,
-		Count:       max(len(steps)/100, 1),
-		StartNS:     steps[len(steps)-1].Start,
-		Kernels:     []Difference{},
-		MeanNS:      int64(slow.duration),
-		UsualNS:     int64(usual.duration),
+		Count:       slowCount,
+		StartNS:     steps[count-1].Start,
+		MeanNS:      int64(slow.durationNS),
+		UsualNS:     int64(usual.durationNS),
 		Tokens:      slow.tokens,
 		UsualTokens: usual.tokens,
-		ExtraIdleNS: int64(
-			slow.idle - usual.idle,
-		),
-		ownExcess: int64(slow.duration - usual.duration - (slow.collectives - usual.collectives)),
+		ExtraIdleNS: int64(slow.idleNS - usual.idleNS),
+		Kernels:     largestKernelExcesses(slow, usual),
+		ownExcessNS: int64(slow.durationNS - usual.durationNS - (slow.collectiveNS - usual.collectiveNS)),
 	}
-	for name, k := range slow.kernels {
-		if extra := k.nanoseconds - usual.kernels[name].nanoseconds; extra*10 >= slow.duration-usual.duration {
-			s.Kernels = append(s.Kernels, Difference{name, int64(extra), k.calls, usual.kernels[name].calls})
+}
+
+// largestKernelExcesses returns the kernels that explain the most of a slow step's extra time, the largest first.
+func largestKernelExcesses(slow, usual meanStep) []Difference {
+	excesses := []Difference{}
+	for name, inSlow := range slow.kernels {
+		inUsual := usual.kernels[name]
+		extraNS := inSlow.nanoseconds - inUsual.nanoseconds
+		if extraNS*minExcessDivisor >= slow.durationNS-usual.durationNS {
+			excesses = append(excesses, Difference{name, int64(extraNS), inSlow.calls, inUsual.calls})
 		}
 	}
-	slices.SortFunc(s.Kernels, func(a, b Difference) int {
+	slices.SortFunc(excesses, func(a, b Difference) int {
 		return cmp.Or(cmp.Compare(b.ExtraNS, a.ExtraNS), cmp.Compare(a.Name, b.Name))
 	})
-	s.Kernels = s.Kernels[:min(len(s.Kernels), kernelsNamed)]
-	return s
+	return excesses[:min(len(excesses), maxKernelsNamed)]
 }
 
-type use struct{ calls, nanoseconds float64 }
+// kernelUsage is how often a kernel ran, and for how long in all.
+type kernelUsage struct{ calls, nanoseconds float64 }
 
-type mean struct {
-	duration, idle, collectives float64
-	tokens                      trace.Optional
-	kernels                     map[string]use // by short name
+// meanStep is the mean of several steps.
+type meanStep struct {
+	durationNS, idleNS, collectiveNS float64
+	// tokens is the median. It is unknown unless every step gives its tokens.
+	tokens trace.Optional
+	// kernels is by short name.
+	kernels map[string]kernelUsage
 }
 
-func meanStep(t *timeline.Timeline, steps []*Step) mean {
-	m, n := mean{kernels: map[string]use{}}, float64(len(steps))
-	byName := make([]use, len(t.Names))
+// meanStepOf averages the duration, the idle time and the kernels of some steps.
+func meanStepOf(t *timeline.Timeline, steps []*Step) meanStep {
+	mean := meanStep{kernels: map[string]kernelUsage{}}
+	count := float64(len(steps))
+	totalByName := make([]kernelUsage, len(t.Names))
 	var tokens []int64
-	for _, s := range steps {
-		m.duration, m.idle = m.duration+float64(s.Duration())/n, m.idle+float64(Idle(t, s))/n
-		if s.Tokens.Known() {
-			tokens = append(tokens, s.Tokens.Or(0))
+	for _, step := range steps {
+		mean.durationNS += float64(step.Duration()) / count
+		mean.idleNS += float64(Idle(t, step)) / count
+		if step.Tokens.Known() {
+			tokens = append(tokens, step.Tokens.Or(0))
 		}
-		for _, i := range s.Events {
-			byName[t.Events[i].Name].calls++
-			byName[t.Events[i].Name].nanoseconds += float64(t.Events[i].Duration())
+		for _, i := range step.Events {
+			event := &t.Events[i]
+			totalByName[event.Name].calls++
+			totalByName[event.Name].nanoseconds += float64(event.Duration())
 		}
 	}
-	for id, u := range byName {
-		sum := m.kernels[t.Names[id].Short]
-		m.kernels[t.Names[id].Short] = use{sum.calls + u.calls/n, sum.nanoseconds + u.nanoseconds/n}
-		if t.Names[id].Kind == trace.Collective {
-			m.collectives += u.nanoseconds / n
+	for index, total := range totalByName {
+		name := &t.Names[index]
+		usage := mean.kernels[name.Short]
+		usage.calls += total.calls / count
+		usage.nanoseconds += total.nanoseconds / count
+		mean.kernels[name.Short] = usage
+		if name.Kind == trace.Collective {
+			mean.collectiveNS += total.nanoseconds / count
 		}
 	}
 	if len(tokens) == len(steps) {
-		m.tokens = trace.Some(stats.Median(tokens))
+		mean.tokens = trace.Some(stats.Median(tokens))
 	}
-	return m
+	return mean
 }

@@ -10,154 +10,184 @@ import (
 	"github.com/kernelight/kernelight/trace"
 )
 
-// Summary describes the steps of all workers.
+// Summary gives the latency of the steps of all workers. docs/analyze.md defines its fields.
 type Summary struct {
-	Count    int            `json:"count"` // the median over workers
+	// Count is the median number of steps over the workers that have any.
+	Count    int            `json:"count"`
 	Inferred bool           `json:"inferred"`
 	P50NS    trace.Optional `json:"p50_ns"`
 	P90NS    trace.Optional `json:"p90_ns"`
 	P99NS    trace.Optional `json:"p99_ns"`
-	ByPhase  []Phase        `json:"by_phase"`
+	// ByPhase has the phase with the most time first.
+	ByPhase []Phase `json:"by_phase"`
 }
 
-// Phase describes the steps of one phase.
+// PhaseSummary gives the latency of the steps of one phase, and where their time goes.
 type Phase struct {
-	Phase  string `json:"phase"`
-	Count  int    `json:"count"` // the median over the workers that have any
-	P50NS  int64  `json:"p50_ns"`
-	P90NS  int64  `json:"p90_ns"`
-	P99NS  int64  `json:"p99_ns"`
-	MeanNS int64  `json:"mean_ns"`
-	// Families is the make-up of a mean step, largest first.
+	Phase string `json:"phase"`
+	// Count is the median number of steps over the workers that have any of this phase.
+	Count  int   `json:"count"`
+	P50NS  int64 `json:"p50_ns"`
+	P90NS  int64 `json:"p90_ns"`
+	P99NS  int64 `json:"p99_ns"`
+	MeanNS int64 `json:"mean_ns"`
+	// Families divides a mean step by kernel family, the largest first.
 	Families []Part         `json:"families"`
 	IdleNS   trace.Optional `json:"idle_ns"`
 	Slowest  *Slowest       `json:"slowest"`
 }
 
-// Part is one family's time in a mean step.
+// FamilyTime is the time of one kernel family in a mean step.
 type Part struct {
-	Family string  `json:"family"`
-	NS     int64   `json:"ns"`
-	Share  float64 `json:"share"` // of the step's device work and idle time
+	Family string `json:"family"`
+	NS     int64  `json:"ns"`
+	// Share is of the step's device work and idle time together.
+	Share float64 `json:"share"`
 }
 
-// Digest is what a report needs of one worker's steps.
+// WorkerTotals is what Summarize needs of one worker's steps. It does not refer to the worker's timeline.
 type Digest struct {
 	Count    int
 	Inferred bool
-	MeanNS   int64
-	phases   map[string]*phaseDigest
+	// MeanNS is the mean duration of the complete steps.
+	MeanNS int64
+
+	byPhase map[string]*phaseTotals
 }
 
-type phaseDigest struct {
-	count     int
-	durations []int64 // of whole steps, and in full of those that a range cut
-	summed    int64   // how many steps the sums are of
-	families  [kernelclass.FamilyCount]int64
-	idle      int64
-	slowest   *Slowest
+// phaseTotals sums the steps of one phase.
+type phaseTotals struct {
+	// count includes the partial steps.
+	count int
+	// durations are those of the complete steps, and the full durations of the steps that a time range cut.
+	durations []int64
+	// familyNS and idleNS are sums over the complete steps, of which there are completeCount.
+	completeCount int64
+	familyNS      [kernelclass.FamilyCount]int64
+	idleNS        int64
+	slowest       *Slowest
 }
 
-// Digest lets go of the timeline.
-func (f Found) Digest(t *timeline.Timeline) Digest {
-	d := Digest{Count: len(f.Steps), Inferred: f.Inferred, phases: map[string]*phaseDigest{}}
-	whole := f.Whole()
-	d.MeanNS = int64(stats.Mean(stats.Map(whole, (*Step).Duration)))
-	for _, steps := range stats.GroupBy(whole, func(s *Step) string { return s.Phase }) {
-		p := &phaseDigest{
-			durations: stats.Map(steps, (*Step).Duration),
-			summed:    int64(len(steps)),
-			slowest:   slowestOf(t, steps),
-		}
-		for _, s := range steps {
-			for f, nanoseconds := range MakeUp(t, s) {
-				p.families[f] += nanoseconds
-			}
-			p.idle += Idle(t, s)
-		}
-		d.phases[steps[0].Phase] = p
+// Totals sums up the steps, so that their timeline can be released.
+func (l Found) Digest(t *timeline.Timeline) Digest {
+	complete := l.Whole()
+	totals := Digest{
+		Count:    len(l.Steps),
+		Inferred: l.Inferred,
+		MeanNS:   int64(stats.Mean(stats.Map(complete, (*Step).Duration))),
+		byPhase:  map[string]*phaseTotals{},
 	}
-	for _, s := range f.Steps {
-		if s.Uncut == nil || s.Uncut.Partial {
+	for _, samePhase := range stats.GroupBy(complete, func(step *Step) string { return step.Phase }) {
+		totals.byPhase[samePhase[0].Phase] = sumCompleteSteps(t, samePhase)
+	}
+	for _, step := range l.Steps {
+		if step.Uncut == nil || step.Uncut.Partial {
 			continue
 		}
-		p := cmp.Or(d.phases[s.Phase], &phaseDigest{})
-		p.durations = append(p.durations, s.Uncut.EndNS-s.Uncut.StartNS)
-		d.phases[s.Phase] = p
+		phase := cmp.Or(totals.byPhase[step.Phase], &phaseTotals{})
+		phase.durations = append(phase.durations, step.Uncut.DurationNS())
+		totals.byPhase[step.Phase] = phase
 	}
-	for _, s := range f.Steps {
-		if p := d.phases[s.Phase]; p != nil {
-			p.count++
+	for _, step := range l.Steps {
+		if phase := totals.byPhase[step.Phase]; phase != nil {
+			phase.count++
 		}
 	}
-	return d
+	return totals
 }
 
-// Summarize pools workers' steps.
-func Summarize(digests []Digest) Summary {
+// sumCompleteSteps returns the totals of one worker's complete steps of one phase, but for the count.
+func sumCompleteSteps(t *timeline.Timeline, steps []*Step) *phaseTotals {
+	totals := &phaseTotals{
+		durations:     stats.Map(steps, (*Step).Duration),
+		completeCount: int64(len(steps)),
+		slowest:       compareSlowestSteps(t, steps),
+	}
+	for _, step := range steps {
+		for family, nanoseconds := range MakeUp(t, step) {
+			totals.familyNS[family] += nanoseconds
+		}
+		totals.idleNS += Idle(t, step)
+	}
+	return totals
+}
+
+// Summarize pools the steps of all workers.
+func Summarize(workers []Digest) Summary {
 	summary := Summary{ByPhase: []Phase{}}
 	var counts []int
 	var durations []int64
-	byPhase := map[string][]*phaseDigest{}
-	for _, d := range digests {
-		if d.Count > 0 {
-			counts, summary.Inferred = append(counts, d.Count), summary.Inferred || d.Inferred
+	byPhase := map[string][]*phaseTotals{}
+	for _, worker := range workers {
+		if worker.Count > 0 {
+			counts = append(counts, worker.Count)
+			summary.Inferred = summary.Inferred || worker.Inferred
 		}
-		for name, p := range d.phases {
-			byPhase[name], durations = append(byPhase[name], p), append(durations, p.durations...)
+		for phase, totals := range worker.byPhase {
+			byPhase[phase] = append(byPhase[phase], totals)
+			durations = append(durations, totals.durations...)
 		}
 	}
 	if len(durations) == 0 {
 		return summary
 	}
 	slices.Sort(durations)
-	at := func(share float64) trace.Optional { return trace.Some(stats.Percentile(durations, share)) }
-	summary.Count, summary.P50NS, summary.P90NS, summary.P99NS = stats.Median(counts), at(0.5), at(0.9), at(0.99)
-	for name, workers := range byPhase {
-		summary.ByPhase = append(summary.ByPhase, poolPhase(name, workers))
+	summary.Count = stats.Median(counts)
+	summary.P50NS = trace.Some(stats.Percentile(durations, 0.5))
+	summary.P90NS = trace.Some(stats.Percentile(durations, 0.9))
+	summary.P99NS = trace.Some(stats.Percentile(durations, 0.99))
+	for phase, totals := range byPhase {
+		summary.ByPhase = append(summary.ByPhase, summarizePhase(phase, totals))
 	}
+	totalNS := func(phase Phase) int64 { return phase.MeanNS * int64(phase.Count) }
 	slices.SortFunc(summary.ByPhase, func(a, b Phase) int {
-		return cmp.Or(cmp.Compare(b.MeanNS*int64(b.Count), a.MeanNS*int64(a.Count)), cmp.Compare(a.Phase, b.Phase))
+		return cmp.Or(cmp.Compare(totalNS(b), totalNS(a)), cmp.Compare(a.Phase, b.Phase))
 	})
 	return summary
 }
 
-func poolPhase(name string, workers []*phaseDigest) Phase {
-	var all phaseDigest
-	for _, p := range workers {
-		all.durations, all.idle = append(all.durations, p.durations...), all.idle+p.idle
-		all.summed += p.summed
-		for f, nanoseconds := range p.families {
-			all.families[f] += nanoseconds
+// summarizePhase pools the workers' steps of one phase. Of their slowest steps, it keeps those of the worker
+// that lost the most time outside collectives.
+func summarizePhase(phase string, workers []*phaseTotals) Phase {
+	var all phaseTotals
+	for _, worker := range workers {
+		all.durations = append(all.durations, worker.durations...)
+		all.completeCount += worker.completeCount
+		all.idleNS += worker.idleNS
+		for family, nanoseconds := range worker.familyNS {
+			all.familyNS[family] += nanoseconds
 		}
-		if p.slowest != nil && (all.slowest == nil || p.slowest.ownExcess > all.slowest.ownExcess) {
-			all.slowest = p.slowest
+		if worker.slowest != nil && (all.slowest == nil || worker.slowest.ownExcessNS > all.slowest.ownExcessNS) {
+			all.slowest = worker.slowest
 		}
 	}
 	slices.Sort(all.durations)
-	steps, onDevice := all.summed, stats.Sum(all.families[:])
-	phase := Phase{
-		Phase: name,
-		Count: stats.Median(stats.Map(workers, func(p *phaseDigest) int { return p.count })),
-		P50NS: stats.Percentile(
-			all.durations,
-			0.5,
-		),
+	summary := Phase{
+		Phase:    phase,
+		Count:    stats.Median(stats.Map(workers, func(worker *phaseTotals) int { return worker.count })),
+		P50NS:    stats.Percentile(all.durations, 0.5),
 		P90NS:    stats.Percentile(all.durations, 0.9),
 		P99NS:    stats.Percentile(all.durations, 0.99),
 		MeanNS:   int64(stats.Mean(all.durations)),
-		Families: []Part{},
+		Families: all.familiesOfMeanStep(),
 		Slowest:  all.slowest,
 	}
-	for f, nanoseconds := range all.families {
+	if len(summary.Families) > 0 {
+		summary.IdleNS = trace.Some(all.idleNS / all.completeCount)
+	}
+	return summary
+}
+
+// familiesOfMeanStep returns the time of each family that has any in a mean step, the largest first.
+func (p *phaseTotals) familiesOfMeanStep() []Part {
+	totalNS := stats.Sum(p.familyNS[:]) + p.idleNS
+	families := []Part{}
+	for family, nanoseconds := range p.familyNS {
 		if nanoseconds > 0 {
-			phase.Families = append(
-				phase.Families,
-				Part{kernelclass.Family(f).String(), nanoseconds / steps, stats.Share(nanoseconds, onDevice+all.idle)},
-			)
-			phase.IdleNS = trace.Some(all.idle / steps)
+			name := kernelclass.Family(family).String()
+			families = append(families, Part{name, nanoseconds / p.completeCount, stats.Share(nanoseconds, totalNS)})
 		}
 	}
-	slices.SortStableFunc(phase.Families, func(a, b Part) int { return cmp.Compare(b.Share, a.Share) })
-	return phase
+	slices.SortStableFunc(families, func(a, b Part) int { return cmp.Compare(b.Share, a.Share) })
+	return families
 }

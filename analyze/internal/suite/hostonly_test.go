@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/kernelight/kernelight/analyze"
+	"github.com/kernelight/kernelight/analyze/flame"
 	"github.com/kernelight/kernelight/analyze/internal/analyzertest"
 	"github.com/kernelight/kernelight/fixtures/reportjson"
 	"github.com/kernelight/kernelight/fixtures/testenv"
@@ -59,7 +59,7 @@ func TestTheStepsAndCollectivesOfACPUEngineAreExact(t *testing.T) {
 		analyzertest.Equal(t, "gpu_busy_ns", result.Ranks[0].GPUBusyNS, 0)
 		analyzertest.Equal(t, "the number of top kernels", len(result.TopKernels), 0)
 
-		graph, err := analyze.BuildFlame(t.Context(), reader, analyze.FlameOptions{})
+		graph, err := flame.Build(t.Context(), reader, flame.Options{})
 		testenv.Must(t, err)
 		var totalNS int64
 		hasMatrixProduct := false

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/kernelight/kernelight/analyze"
+	"github.com/kernelight/kernelight/analyze/flame"
 	"github.com/kernelight/kernelight/analyze/internal/analyzertest"
 	"github.com/kernelight/kernelight/fixtures/reportjson"
 	"github.com/kernelight/kernelight/fixtures/synthetic"
@@ -18,7 +18,7 @@ func TestAStackPastTheDepthLimitKeepsItsTime(t *testing.T) {
 	t.Parallel()
 	const depth, maxDepth = 3000, 1024
 	reader := testenv.Trace(t, analyzertest.Ranks(1), synthetic.DeepStack(depth))
-	graph, err := analyze.BuildFlame(t.Context(), reader, analyze.FlameOptions{})
+	graph, err := flame.Build(t.Context(), reader, flame.Options{})
 	testenv.Must(t, err)
 	var totalNS, tooDeepNS int64
 	for frames, nanoseconds := range graph.Stacks() {

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/kernelight/kernelight/analyze"
+	"github.com/kernelight/kernelight/analyze/flame"
 	"github.com/kernelight/kernelight/analyze/htmlreport"
 	"github.com/kernelight/kernelight/analyze/inspect"
 	"github.com/kernelight/kernelight/analyze/internal/analyzer"
@@ -87,7 +88,7 @@ func TestOneLineInTheListPutsAnAnalyzerInEveryOutput(t *testing.T) {
 	content := htmlreport.Content{}
 	content.Inspection, err = inspect.Inspect(t.Context(), reader, inspect.Options{})
 	testenv.Must(t, err)
-	content.Flame, err = analyze.BuildFlame(t.Context(), reader, analyze.FlameOptions{})
+	content.Flame, err = flame.Build(t.Context(), reader, flame.Options{})
 	testenv.Must(t, err)
 
 	const summary = "The longest kernel of 2 steps is long"

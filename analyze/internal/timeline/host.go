@@ -11,51 +11,51 @@ import (
 	"github.com/kernelight/kernelight/trace"
 )
 
-// HostWorker returns the worker that holds this one's host events.
-func HostWorker(w trace.Worker) int32 { return int32(w.SharesProcessWith.Or(int64(w.ID))) }
+// HostWorker returns the id of the worker that holds the host events of this worker's process.
+// That is another worker if one process drives several devices.
+func HostWorker(worker trace.Worker) int32 {
+	return int32(worker.SharesProcessWith.Or(int64(worker.ID)))
+}
 
-func (t *Timeline) loadHost(ctx context.Context, reader *trace.Reader) error {
+// loadCallsAndMarks reads the runtime calls and the step marks of the worker's process.
+// It sorts both by start, with an enclosing one before those inside it.
+func (t *Timeline) loadCallsAndMarks(ctx context.Context, reader *trace.Reader) error {
 	query := trace.Query{
-		Workers: []int32{HostWorker(t.Worker)}, Kinds: []trace.Kind{trace.Launch, trace.Step},
+		Workers: []int32{HostWorker(t.Worker)},
+		Kinds:   []trace.Kind{trace.Launch, trace.Step},
 		Columns: trace.ColumnName | trace.ColumnCorrelation | trace.ColumnThread | trace.ColumnAttributes,
 	}
-	err := reader.Scan(ctx, query, func(b *trace.Batch) error {
-		kindOf, markOf, nameOf := memo(
-			&b.Name,
-			KindOfCall,
-		), memo(
-			&b.Attributes,
-			parseMark,
-		), memo(
-			&b.Name,
-			strings.Clone,
-		)
-		for row, kind := range b.Kind {
-			start, end := b.Start[row], b.Start[row]+b.Duration[row]
+	err := reader.Scan(ctx, query, func(batch *trace.Batch) error {
+		callKindOf := memoizeColumn(&batch.Name, KindOfCall)
+		markOf := memoizeColumn(&batch.Attributes, parseStepAttributes)
+		nameOf := memoizeColumn(&batch.Name, strings.Clone)
+		for row, kind := range batch.Kind {
+			start, end := batch.Start[row], batch.Start[row]+batch.Duration[row]
 			if kind == trace.Launch {
-				t.Calls = append(t.Calls, Call{start, end, b.Correlation[row], b.Thread[row], kindOf(row)})
+				t.Calls = append(t.Calls, Call{start, end, batch.Correlation[row], batch.Thread[row], callKindOf(row)})
 				continue
 			}
 			mark := markOf(row)
-			mark.Start, mark.End, mark.Name = start, end, nameOf(row)
+			mark.Start, mark.End = start, end
+			mark.Name = nameOf(row)
 			t.Marks = append(t.Marks, mark)
 		}
 		return nil
 	})
-	slices.SortFunc(t.Calls, func(a, b Call) int {
-		if a.Start != b.Start {
-			return cmp.Compare(a.Start, b.Start)
-		}
-		return cmp.Compare(b.End, a.End)
-	})
-	slices.SortFunc(
-		t.Marks,
-		func(a, b Mark) int { return cmp.Or(cmp.Compare(a.Start, b.Start), cmp.Compare(b.End, a.End)) },
-	)
+	slices.SortFunc(t.Calls, func(a, b Call) int { return compareOuterFirst(a.Start, a.End, b.Start, b.End) })
+	slices.SortFunc(t.Marks, func(a, b Mark) int { return compareOuterFirst(a.Start, a.End, b.Start, b.End) })
 	return err
 }
 
-// KindOfCall reads the name of a call into CUDA, HIP or a runtime modelled on them.
+// compareOuterFirst orders two ranges by their starts. Of two that start together, the longer comes first.
+func compareOuterFirst(startA, endA, startB, endB int64) int {
+	if startA != startB {
+		return cmp.Compare(startA, startB)
+	}
+	return cmp.Compare(endB, endA)
+}
+
+// KindOfCall classifies a call into CUDA, HIP or a runtime that is modelled on them, by the function's name.
 func KindOfCall(name string) CallKind {
 	switch {
 	case strings.Contains(name, "GraphLaunch"):
@@ -68,46 +68,57 @@ func KindOfCall(name string) CallKind {
 	return PlainCall
 }
 
-func parseMark(attributes string) Mark {
+// parseStepAttributes returns a mark with the phase and the batch size that a step event's attributes give.
+func parseStepAttributes(attributes string) Mark {
 	var fields struct {
 		Phase    string         `json:"phase"`
 		Requests trace.Optional `json:"requests"`
 		Tokens   trace.Optional `json:"tokens"`
 	}
-	_ = json.Unmarshal([]byte(attributes), &fields) // a step need not have any
+	_ = json.Unmarshal([]byte(attributes), &fields) // A step need not have attributes.
 	return Mark{Phase: fields.Phase, Requests: fields.Requests, Tokens: fields.Tokens}
 }
 
-// joinLaunches gives each event the first call with its correlation.
+// maxTableSlotsPerCall bounds the memory of the table in joinLaunches when correlation ids are far apart.
+const maxTableSlotsPerCall = 16
+
+// joinLaunches sets each event's Launch to the first call that has its correlation id.
 func (t *Timeline) joinLaunches() {
-	least, most := int64(math.MaxInt64), int64(math.MinInt64)
+	minID, maxID := int64(math.MaxInt64), int64(math.MinInt64)
 	for _, call := range t.Calls {
 		if call.Correlation.Known() {
-			least, most = min(least, call.Correlation.Or(0)), max(most, call.Correlation.Or(0))
+			minID = min(minID, call.Correlation.Or(0))
+			maxID = max(maxID, call.Correlation.Or(0))
 		}
 	}
-	if least > most {
+	if minID > maxID {
 		return
 	}
-	// Correlations are mostly a counter, for which a table is several times as quick as a map.
-	table, sparse := make([]int32, min(uint64(most-least), uint64(16*len(t.Calls)))+1), map[int64]int32{}
+	// The ids usually come from a counter, and then a table is several times as fast as a map. Ids beyond the table
+	// go in the map. Both hold a call's index plus one, so that a missing entry gives None.
+	table := make([]int32, min(uint64(maxID-minID), uint64(maxTableSlotsPerCall*len(t.Calls)))+1)
+	beyondTable := map[int64]int32{}
 	for i, call := range slices.Backward(t.Calls) {
-		switch slot := uint64(call.Correlation.Or(0) - least); {
-		case !call.Correlation.Known():
-		case slot < uint64(len(table)):
+		if !call.Correlation.Known() {
+			continue
+		}
+		id := call.Correlation.Or(0)
+		if slot := uint64(id - minID); slot < uint64(len(table)) {
 			table[slot] = int32(i) + 1
-		default:
-			sparse[call.Correlation.Or(0)] = int32(i) + 1
+		} else {
+			beyondTable[id] = int32(i) + 1
 		}
 	}
 	for i := range t.Events {
-		e := &t.Events[i]
-		switch slot := uint64(e.Correlation.Or(0) - least); {
-		case !e.Correlation.Known() || e.OnThread:
-		case slot < uint64(len(table)):
-			e.Launch = table[slot] - 1
-		default:
-			e.Launch = sparse[e.Correlation.Or(0)] - 1
+		event := &t.Events[i]
+		if !event.Correlation.Known() || event.OnThread {
+			continue
+		}
+		id := event.Correlation.Or(0)
+		if slot := uint64(id - minID); slot < uint64(len(table)) {
+			event.Launch = table[slot] - 1
+		} else {
+			event.Launch = beyondTable[id] - 1
 		}
 	}
 }

@@ -8,237 +8,200 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 
 	"github.com/kernelight/kernelight/internal/kernelclass"
 	"github.com/kernelight/kernelight/trace"
 )
 
-// DeviceKinds are the kinds of event that keep a device busy.
-var DeviceKinds = []trace.Kind{trace.Kernel, trace.Collective, trace.Memcpy, trace.Memset}
-
-// Source reads timelines from a trace. It is safe for concurrent use.
-type Source struct {
-	Reader *trace.Reader
-	// Classifier, if set, marks more kernels as collectives than the trace does.
-	Classifier *kernelclass.Classifier
-
-	dictionary nameCache
-	spares     sync.Pool
-	counting   sync.Once
-	counts     map[int32]int
-	checking   sync.Once
-	hostOnly   bool
+// loader fills a timeline's events, and gives each distinct name, label and stream its index.
+type loader struct {
+	*Timeline
+	cache         *nameCache
+	nameIndexes   map[nameKey]int32
+	labelIndexes  map[Label]int32
+	streamIndexes map[trace.Optional]uint16
 }
 
-// Release lets a later Load reuse a timeline's memory.
-func (s *Source) Release(t *Timeline) { s.spares.Put(t) }
-
-func (s *Source) takeSpare() *Timeline {
-	spare, _ := s.spares.Get().(*Timeline)
-	return spare
+func newLoader(t *Timeline, cache *nameCache) *loader {
+	return &loader{
+		Timeline:      t,
+		cache:         cache,
+		nameIndexes:   map[nameKey]int32{},
+		labelIndexes:  map[Label]int32{{}: 0},
+		streamIndexes: map[trace.Optional]uint16{{}: 0},
+	}
 }
 
-// Load reads a worker's timeline. It shows each batch of device work to observe, if that is not nil.
-func (s *Source) Load(ctx context.Context, worker trace.Worker, observe func(*trace.Batch)) (*Timeline, error) {
-	t := &Timeline{Worker: worker, Labels: []Label{{}}, Streams: []trace.Optional{{}}}
-	if spare := s.takeSpare(); spare != nil {
-		t.Events, t.Exchanges, t.Calls = spare.Events[:0], spare.Exchanges[:0], spare.Calls[:0]
-	}
-	if expected := s.deviceEvents(
-		worker.ID,
-	); expected > cap(
-		t.Events,
-	) { // growing would copy it, and leave as much garbage
-		t.Events = nil                                    // which may be collected to make room
-		t.Events = make([]Event, 0, expected+expected/32) // with room for a peer, which has about as many
-	}
-	l := loader{
-		Timeline:   t,
-		dictionary: &s.dictionary,
-		nameIDs:    map[nameKey]int32{},
-		labelIDs:   map[Label]int32{{}: 0},
-		streamIDs:  map[trace.Optional]uint16{{}: 0},
-	}
-	if s.HostOnly() {
-		t.HostOnly = true
-		return t, cmp.Or(l.loadOperators(ctx, s.Reader), t.loadHost(ctx, s.Reader))
-	}
+// loadDeviceWork reads the worker's device events and sorts them by time.
+// If observe is not nil, it also calls that with each batch.
+func (l *loader) loadDeviceWork(ctx context.Context, source *Source, observe func(*trace.Batch)) error {
 	query := trace.Query{
-		Workers: []int32{worker.ID},
+		Workers: []int32{l.Worker.ID},
 		Kinds:   DeviceKinds,
-		Columns: trace.ColumnName | trace.ColumnBytes | trace.ColumnCorrelation | trace.ColumnThread | trace.ColumnStream |
-			trace.ColumnSequence | trace.ColumnOperator | trace.ColumnAttributes,
+		Columns: trace.ColumnName | trace.ColumnBytes | trace.ColumnCorrelation | trace.ColumnThread |
+			trace.ColumnStream | trace.ColumnSequence | trace.ColumnOperator | trace.ColumnAttributes,
 	}
-	err := s.Reader.Scan(ctx, query, func(batch *trace.Batch) error {
-		if s.Classifier != nil {
-			batch.MarkCollectives(s.Classifier.IsCollective)
+	err := source.Reader.Scan(ctx, query, func(batch *trace.Batch) error {
+		if source.Classifier != nil {
+			batch.MarkCollectives(source.Classifier.IsCollective)
 		}
 		if observe != nil {
 			observe(batch)
 		}
-		l.add(batch)
+		l.addBatch(batch)
 		return nil
 	})
 	if err != nil {
-		return nil, err
+		return err
 	}
-	slices.SortFunc(t.Events, func(a, b Event) int {
+	slices.SortFunc(l.Events, func(a, b Event) int {
 		if a.Start != b.Start {
 			return cmp.Compare(a.Start, b.Start)
 		}
 		return cmp.Or(cmp.Compare(a.End, b.End), cmp.Compare(a.Correlation.Or(0), b.Correlation.Or(0)))
 	})
-	if err := t.loadHost(ctx, s.Reader); err != nil {
-		return nil, err
-	}
-	t.joinLaunches()
-	t.findGraphs()
-	return t, nil
+	return nil
 }
 
-// deviceEvents may overstate.
-func (s *Source) deviceEvents(worker int32) int {
-	s.counting.Do(func() {
-		s.counts = map[int32]int{}
-		for _, extent := range s.Reader.Extents() {
-			if extent.OnDevice {
-				s.counts[extent.Worker] += extent.Events
-			}
-		}
-	})
-	return s.counts[worker]
-}
-
-type loader struct {
-	*Timeline
-	dictionary *nameCache
-	nameIDs    map[nameKey]int32
-	labelIDs   map[Label]int32
-	streamIDs  map[trace.Optional]uint16
-}
-
-// memo computes a value for each string of a column that is asked about.
-func memo[T any](column *trace.Texts, compute func(string) T) func(row int) T {
-	var values []T
-	var known []bool
+// memoizeColumn returns a function that gives compute's result for the string in a row of a column.
+// It calls compute at most once for each distinct string, and only for those that are asked about.
+func memoizeColumn[T any](column *trace.Texts, compute func(string) T) func(row int) T {
+	var results []T
+	var computed []bool
 	return func(row int) T {
-		if values == nil {
-			values, known = make([]T, len(column.Values)), make([]bool, len(column.Values))
+		if results == nil {
+			results = make([]T, len(column.Values))
+			computed = make([]bool, len(column.Values))
 		}
 		id := column.IDs[row]
-		if !known[id] {
-			values[id], known[id] = compute(column.Values[id]), true
+		if !computed[id] {
+			results[id] = compute(column.Values[id])
+			computed[id] = true
 		}
-		return values[id]
+		return results[id]
 	}
 }
 
-func (l *loader) add(b *trace.Batch) {
-	var nameOf [trace.Memset + 1]func(row int) int32
+// addBatch appends an event to the timeline for each row of a batch of device work.
+func (l *loader) addBatch(batch *trace.Batch) {
+	var nameByKind [trace.Memset + 1]func(row int) int32
 	for _, kind := range DeviceKinds {
-		nameOf[kind] = memo(&b.Name, func(text string) int32 { return l.name(nameKey{kind, kernelclass.TrimCallNumbers(text)}) })
+		nameByKind[kind] = memoizeColumn(&batch.Name, func(text string) int32 {
+			return l.nameIndex(nameKey{kind, kernelclass.TrimCallNumbers(text)})
+		})
 	}
-	inGraph := memo(&b.Attributes, func(text string) bool { return strings.Contains(text, `"graph":`) })
-	blocks := memo(&b.Attributes, firstOfGrid)
-	labelOf := memo(&b.Attributes, l.label)
-	if len(l.Events)+b.Len() > cap(l.Events) { // append's own growth would copy a long timeline many times
-		l.Events = slices.Grow(l.Events, max(b.Len(), len(l.Events)/2))
+	inGraph := memoizeColumn(&batch.Attributes, func(text string) bool { return strings.Contains(text, `"graph":`) })
+	blocksOf := memoizeColumn(&batch.Attributes, parseGridX)
+	labelOf := memoizeColumn(&batch.Attributes, l.labelIndex)
+	if len(l.Events)+batch.Len() > cap(l.Events) {
+		// append grows a large slice in small steps, which would copy a long timeline many times.
+		l.Events = slices.Grow(l.Events, max(batch.Len(), len(l.Events)/2))
 	}
 	var stream uint16
-	for row, kind := range b.Kind {
-		if b.Stream[row] != l.Streams[stream] {
-			stream = l.stream(b.Stream[row])
+	for row, kind := range batch.Kind {
+		if batch.Stream[row] != l.Streams[stream] {
+			stream = l.streamIndex(batch.Stream[row])
 		}
-		e := Event{
-			Start:       b.Start[row],
-			End:         b.Start[row] + b.Duration[row],
-			Correlation: b.Correlation[row],
-			Operator:    b.Operator[row],
-			Name:        nameOf[kind](row),
+		event := Event{
+			Start:       batch.Start[row],
+			End:         batch.Start[row] + batch.Duration[row],
+			Correlation: batch.Correlation[row],
+			Operator:    batch.Operator[row],
+			Name:        nameByKind[kind](row),
 			Launch:      None,
 			Exchange:    None,
 			Step:        None,
-			Blocks:      blocks(row),
+			Blocks:      blocksOf(row),
 			Stream:      stream,
 			InGraph:     inGraph(row),
-			OnThread:    b.Thread[row].Known(),
+			OnThread:    batch.Thread[row].Known(),
 		}
 		if kind == trace.Collective {
-			e.Exchange = int32(len(l.Exchanges))
-			l.Exchanges = append(l.Exchanges, Exchange{b.Bytes[row], b.Sequence[row], b.Stream[row], labelOf(row)})
+			info := Exchange{batch.Bytes[row], batch.Sequence[row], batch.Stream[row], labelOf(row)}
+			event.Exchange = int32(len(l.Exchanges))
+			l.Exchanges = append(l.Exchanges, info)
 		}
-		l.Events = append(l.Events, e)
+		l.Events = append(l.Events, event)
 	}
 }
 
-// stream numbers as many as fit an Event's spare bytes, and takes any more as unknown.
-func (l *loader) stream(stream trace.Optional) uint16 {
-	id, ok := l.streamIDs[stream]
-	if !ok && len(l.Streams) <= math.MaxUint16 {
-		id, l.Streams = uint16(len(l.Streams)), append(l.Streams, stream)
-		l.streamIDs[stream] = id
-	}
-	return id
-}
-
-func firstOfGrid(attributes string) int32 {
+// parseGridX returns the size of the grid's first axis from a kernel's attributes, or 0 if they have no grid.
+func parseGridX(attributes string) int32 {
 	_, grid, _ := strings.Cut(attributes, `"grid":[`)
-	first, _, _ := strings.Cut(grid, ",")
-	blocks, _ := strconv.ParseInt(first, 10, 32) // 0 if there is none
+	x, _, _ := strings.Cut(grid, ",")
+	blocks, _ := strconv.ParseInt(x, 10, 32)
 	return int32(blocks)
 }
 
-func (l *loader) name(key nameKey) int32 {
-	id, ok := l.nameIDs[key]
-	if !ok {
-		name := l.dictionary.classify(key)
-		id, l.Names = int32(len(l.Names)), append(l.Names, name)
-		l.nameIDs[nameKey{key.kind, name.Text}] = id
+// streamIndex returns a stream's index in Streams, and adds the stream if it is new.
+// Once the indexes that fit in an Event are used up, it treats new streams as unknown.
+func (l *loader) streamIndex(stream trace.Optional) uint16 {
+	index, known := l.streamIndexes[stream]
+	if !known && len(l.Streams) <= math.MaxUint16 {
+		index = uint16(len(l.Streams))
+		l.Streams = append(l.Streams, stream)
+		l.streamIndexes[stream] = index
 	}
-	return id
+	return index
 }
 
-func (l *loader) label(attributes string) int32 {
+// nameIndex returns a name's index in Names, and classifies and adds the name if it is new.
+func (l *loader) nameIndex(key nameKey) int32 {
+	index, known := l.nameIndexes[key]
+	if !known {
+		name := l.cache.classify(key)
+		index = int32(len(l.Names))
+		l.Names = append(l.Names, name)
+		l.nameIndexes[nameKey{key.kind, name.Text}] = index
+	}
+	return index
+}
+
+// labelIndex reads the label in a collective's attributes and returns its index in Labels, adding it if it is new.
+func (l *loader) labelIndex(attributes string) int32 {
 	var fields struct {
 		Operation string          `json:"collective"`
 		Group     json.RawMessage `json:"group"`
 		Members   json.RawMessage `json:"group_ranks"`
 		Size      int             `json:"group_size"`
 	}
-	_ = json.Unmarshal([]byte(attributes), &fields) // what is absent or of another type stays unknown
+	_ = json.Unmarshal([]byte(attributes), &fields) // A field that is absent or of another type stays unknown.
 	label := Label{
-		strings.ToLower(fields.Operation),
-		strings.Trim(string(fields.Group), `"`),
-		string(fields.Members),
-		fields.Size,
+		Operation: strings.ToLower(fields.Operation),
+		Group:     strings.Trim(string(fields.Group), `"`),
+		Members:   string(fields.Members),
+		Size:      fields.Size,
 	}
-	id, ok := l.labelIDs[label]
-	if !ok {
-		id, l.Labels = int32(len(l.Labels)), append(l.Labels, label)
-		l.labelIDs[label] = id
+	index, known := l.labelIndexes[label]
+	if !known {
+		index = int32(len(l.Labels))
+		l.Labels = append(l.Labels, label)
+		l.labelIndexes[label] = index
 	}
-	return id
+	return index
 }
 
-// findGraphs marks what a graph ran. Without its launch, a graph shows as many kernels with one correlation.
-func (t *Timeline) findGraphs() {
-	const leastKernels = 4
+// minGraphEvents is how many events in a row must share a correlation id to be taken for a graph, when their launch
+// was not recorded. An ordinary call can start two or three.
+const minGraphEvents = 4
+
+// markGraphEvents sets InGraph on the events that a CUDA graph ran. All those of one replay share a correlation id.
+func (t *Timeline) markGraphEvents() {
 	for first := 0; first < len(t.Events); {
-		e, end := &t.Events[first], first+1
-		for end < len(t.Events) && e.Correlation.Known() && t.Events[end].Correlation == e.Correlation {
+		event := &t.Events[first]
+		end := first + 1
+		for end < len(t.Events) && event.Correlation.Known() && t.Events[end].Correlation == event.Correlation {
 			end++
 		}
-		if e.Launch == None && end-first >= leastKernels || e.Launch != None && t.Calls[e.Launch].Kind == GraphCall {
+		isGraph := end-first >= minGraphEvents
+		if event.Launch != None {
+			isGraph = t.Calls[event.Launch].Kind == GraphCall
+		}
+		if isGraph {
 			for i := first; i < end; i++ {
 				t.Events[i].InGraph = true
 			}
 		}
 		first = end
 	}
-}
-
-// Describe says what a kernel's name tells.
-func (s *Source) Describe(kind trace.Kind, name string) Name {
-	return s.dictionary.classify(nameKey{kind, kernelclass.TrimCallNumbers(name)})
 }

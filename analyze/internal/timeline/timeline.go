@@ -1,5 +1,5 @@
-// Package timeline holds one worker's device work in memory, joined to its
-// launches. The analyzers each take what they need from it, and let it go.
+// Package timeline holds one worker's device work in memory, joined to the host calls that launched it.
+// A timeline is large, so each analyzer takes what it needs from it and does not keep it.
 package timeline
 
 import (
@@ -10,145 +10,178 @@ import (
 	"github.com/kernelight/kernelight/trace"
 )
 
-// None is the index of what is not there.
+// None is the value of an index that refers to nothing.
 const None = -1
 
-// Timeline is one worker's device work.
+// Timeline is one worker's device work. Its events refer to the other slices by index, so they hold no pointers.
 type Timeline struct {
-	Worker    trace.Worker
-	Events    []Event // by start
+	Worker trace.Worker
+	// Events, Calls and StepMarks are each sorted by start time.
+	Events    []Event
+	Calls     []Call
+	Marks     []Mark
 	Names     []Name
-	Calls     []Call // by start
-	Marks     []Mark // by start
 	Exchanges []Exchange
-	Labels    []Label
-	Streams   []trace.Optional // the first is unknown
+	// Labels and Streams both begin with the zero value, which means unknown.
+	Labels  []Label
+	Streams []trace.Optional
 
-	// HostOnly is set if the events are host operators, in a trace with no device work.
-	// Threads then has the thread of each event, and Invocations the calls of each name.
-	HostOnly    bool
-	Threads     []trace.Optional
+	// HostOnly is set if the trace has no device work, so that the events are host operators.
+	HostOnly bool
+	// Threads has the thread of each event. It is set only if HostOnly is.
+	Threads []trace.Optional
+	// OperatorCalls has the number of calls for each of Names. It is set only if HostOnly is.
 	Invocations []int64
 
-	order []int32
+	launchOrder []int32
 }
 
-// Event is a kernel, collective, copy or fill.
+// Event is one kernel, collective, memcpy or memset.
 type Event struct {
 	Start, End            int64
 	Correlation, Operator trace.Optional
-	Name                  int32  // in Names
-	Launch                int32  // in Calls, or None
-	Exchange              int32  // in Exchanges, or None
-	Step                  int32  // None until package steps says otherwise
-	Blocks                int32  // along its grid's first axis; 0 if unknown
-	Stream                uint16 // in Streams
-	InGraph               bool
-	OnThread              bool // it ran on a host thread, with no launch
+	// Name is an index in the timeline's Names.
+	Name int32
+	// Launch is an index in the timeline's Calls, or None if the launch was not recorded.
+	Launch int32
+	// Collective is an index in the timeline's Collectives, or None if the event is not a collective.
+	Exchange int32
+	// Step is the index of the event's step. It is None until package steps sets it.
+	Step int32
+	// Blocks is the size of the grid along its first axis, or 0 if that is unknown.
+	Blocks int32
+	// Stream is an index in the timeline's Streams.
+	Stream uint16
+	// InGraph is set if the event ran as part of a CUDA graph.
+	InGraph bool
+	// OnThread is set if the event ran on a host thread, and so has no launch.
+	OnThread bool
 }
 
-// Duration is in nanoseconds.
+// Duration returns the length of the event in nanoseconds.
 func (e *Event) Duration() int64 { return e.End - e.Start }
 
-// CallKind says what a host call does for the device.
+// CallKind says what a call into the device's runtime does.
 type CallKind uint8
 
-// The kinds of call.
+// These are the kinds of call.
 const (
+	// OtherCall is a kernel launch, or any call that is not of the kinds below.
 	PlainCall CallKind = iota
+	// GraphCall launches a CUDA graph.
 	GraphCall
+	// SyncCall waits for the device.
 	SyncCall
+	// CopyCall is a memcpy.
 	CopyCall
 )
 
-// Call is a host call into the device's runtime.
+// RuntimeCall is a call from the host into the device's runtime, such as cudaLaunchKernel.
 type Call struct {
 	Start, End          int64
 	Correlation, Thread trace.Optional
 	Kind                CallKind
 }
 
-// Mark is a range that the program called a step.
+// StepMark is a range of host time that the program marked as a step.
 type Mark struct {
 	Start, End       int64
 	Name, Phase      string
 	Requests, Tokens trace.Optional
 }
 
-// Exchange is what only a collective has.
+// CollectiveInfo holds the fields that only a collective has.
 type Exchange struct {
 	Bytes, Sequence, Stream trace.Optional
-	Label                   int32 // in Labels
+	// Label is an index in the timeline's Labels.
+	Label int32
 }
 
-// Label is what a collective's source said of it. Most say nothing.
+// CollectiveLabel is what the profiler recorded about a collective's operation and group. Most record nothing.
 type Label struct {
-	Operation string // in lower case
+	// Operation is in lower case.
+	Operation string
 	Group     string
-	Members   string // the group's ranks, as the source spelt them
-	Size      int
+	// Members lists the group's ranks as the profiler spelled them.
+	Members string
+	// Size is the number of ranks in the group.
+	Size int
 }
 
-// NameOf returns what is known of an event by its name.
-func (t *Timeline) NameOf(e *Event) *Name { return &t.Names[e.Name] }
+// NameOf returns an event's name, and what the name tells about it.
+func (t *Timeline) NameOf(event *Event) *Name { return &t.Names[event.Name] }
 
-// Span returns the first start and the last end, or zeros.
+// HasLaunches reports whether the launch of any event was recorded.
+func (t *Timeline) HasLaunches() bool {
+	return slices.ContainsFunc(t.Events, func(event Event) bool { return event.Launch != None })
+}
+
+// Span returns the start of the first event and the end of the last, or zeros if there are no events.
 func (t *Timeline) Span() (first, last int64) {
 	if len(t.Events) == 0 {
 		return 0, 0
 	}
-	first, last = t.Events[0].Start, t.Events[0].End
+	last = t.Events[0].End
 	for i := range t.Events {
 		last = max(last, t.Events[i].End)
 	}
-	return first, last
+	return t.Events[0].Start, last
 }
 
-// LaunchOrder lists the events as the host issued them, which unlike their
-// order in time is the same in every step, however many streams there are.
+// LaunchOrder returns the indexes of the events in the order in which the host launched them. Unlike their order
+// in time, that order is the same in every step, however many streams there are. The caller must not change it.
 func (t *Timeline) LaunchOrder() []int32 {
-	if t.order != nil {
-		return t.order
+	if t.launchOrder != nil {
+		return t.launchOrder
 	}
-	t.order = make([]int32, len(t.Events))
-	for i := range t.order {
-		t.order[i] = int32(i)
+	t.launchOrder = make([]int32, len(t.Events))
+	for i := range t.launchOrder {
+		t.launchOrder[i] = int32(i)
 	}
-	if t.correlationsRise() {
-		slices.SortFunc(t.order, func(a, b int32) int {
+	if t.correlationsGiveLaunchOrder() {
+		slices.SortFunc(t.launchOrder, func(a, b int32) int {
 			if order := cmp.Compare(t.Events[a].Correlation.Or(0), t.Events[b].Correlation.Or(0)); order != 0 {
 				return order
 			}
 			return cmp.Compare(a, b)
 		})
 	}
-	return t.order
+	return t.launchOrder
 }
 
-// correlationsRise holds for CUPTI's and ROCm's counters, but a format need not promise it.
-func (t *Timeline) correlationsRise() bool {
-	if slices.ContainsFunc(t.Events, func(e Event) bool { return !e.Correlation.Known() }) {
+// Correlation ids are compared at correlationSamples points in time. Work on several streams makes a few of those
+// comparisons fall even for a counter, but ids in random order would make half of them fall.
+const (
+	correlationSamples  = 16
+	maxCorrelationFalls = 3
+)
+
+// correlationsGiveLaunchOrder reports whether every event has a correlation id, and the ids rise over time.
+// That holds for the counters of CUPTI and ROCm, but a format need not promise it.
+func (t *Timeline) correlationsGiveLaunchOrder() bool {
+	if slices.ContainsFunc(t.Events, func(event Event) bool { return !event.Correlation.Known() }) {
 		return false
 	}
-	const samples = 16
-	stride, falls := max(len(t.Events)/samples, 1), 0
+	stride := max(len(t.Events)/correlationSamples, 1)
+	falls := 0
 	for i := stride; i < len(t.Events); i += stride {
 		if t.Events[i].Correlation.Or(0) < t.Events[i-stride].Correlation.Or(0) {
 			falls++
 		}
 	}
-	return falls < samples/4
+	return falls <= maxCorrelationFalls
 }
 
-// Layers calls visit with the place, in order, of each layer's first attention
-// kernel. An attention is often several kernels, with no matrix product between.
-func (t *Timeline) Layers(order []int32, visit func(place int)) {
+// VisitLayerStarts goes through the given events, and calls visit with the position of each layer's first attention
+// kernel. One attention is often several kernels, with no GEMM or collective between them.
+func (t *Timeline) Layers(events []int32, visit func(position int)) {
 	inAttention := false
-	for place, i := range order {
-		switch name := t.NameOf(&t.Events[i]); {
+	for position, i := range events {
+		name := t.NameOf(&t.Events[i])
+		switch {
 		case name.Role == kernelclass.RoleAttention:
 			if !inAttention {
-				visit(place)
+				visit(position)
 			}
 			inAttention = true
 		case name.Family == kernelclass.GEMM, name.Family == kernelclass.MoE, name.Family == kernelclass.Collective:

@@ -18,6 +18,7 @@ import (
 	"github.com/klauspost/compress/gzip"
 
 	"github.com/kernelight/kernelight/analyze"
+	"github.com/kernelight/kernelight/analyze/flame"
 	"github.com/kernelight/kernelight/analyze/inspect"
 	"github.com/kernelight/kernelight/cmd/internal/console"
 	"github.com/kernelight/kernelight/cmd/internal/outfile"
@@ -112,7 +113,7 @@ type traceExport struct {
 	originNS int64
 	// selection is Filter, resolved against the trace.
 	selection     analyze.Selection
-	baselineFlame *analyze.Flame
+	baselineFlame *flame.Graph
 	// outline is nil until it is needed.
 	outline *inspect.Outline
 }

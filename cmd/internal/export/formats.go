@@ -9,7 +9,7 @@ import (
 
 	"github.com/dustin/go-humanize/english"
 
-	"github.com/kernelight/kernelight/analyze"
+	"github.com/kernelight/kernelight/analyze/flame"
 	"github.com/kernelight/kernelight/internal/format"
 	"github.com/kernelight/kernelight/internal/stats"
 	"github.com/kernelight/kernelight/trace/exporter"
@@ -62,9 +62,9 @@ func Extensions() []string {
 func joinWithOr(choices []string) string { return english.WordSeries(choices, "or") }
 
 // buildFlame returns the flame graph of the selection. If that is empty, it tells the user why.
-func (e *traceExport) buildFlame(ctx context.Context) (*analyze.Flame, error) {
-	options := analyze.FlameOptions{FullNames: e.FullNames, Layers: e.Layers, Only: e.selection}
-	graph, err := analyze.BuildFlame(ctx, e.reader, options)
+func (e *traceExport) buildFlame(ctx context.Context) (*flame.Graph, error) {
+	options := flame.Options{FullNames: e.FullNames, Layers: e.Layers, Only: e.selection}
+	graph, err := flame.Build(ctx, e.reader, options)
 	if err != nil || !graph.Empty() {
 		return graph, err
 	}
@@ -80,7 +80,7 @@ func (e *traceExport) buildFlame(ctx context.Context) (*analyze.Flame, error) {
 }
 
 // writeFlame builds the flame graph, and writes it to the output with the given function.
-func (e *traceExport) writeFlame(ctx context.Context, write func(*analyze.Flame, io.Writer) error) error {
+func (e *traceExport) writeFlame(ctx context.Context, write func(*flame.Graph, io.Writer) error) error {
 	graph, err := e.buildFlame(ctx)
 	if err != nil {
 		return err
@@ -89,23 +89,23 @@ func (e *traceExport) writeFlame(ctx context.Context, write func(*analyze.Flame,
 }
 
 func (e *traceExport) writePprof(ctx context.Context) error {
-	return e.writeFlame(ctx, (*analyze.Flame).WritePprof)
+	return e.writeFlame(ctx, (*flame.Graph).WritePprof)
 }
 
 func (e *traceExport) writeFolded(ctx context.Context) error {
-	return e.writeFlame(ctx, (*analyze.Flame).WriteFolded)
+	return e.writeFlame(ctx, (*flame.Graph).WriteFolded)
 }
 
 // writeSVG writes the flame graph, with a title that names the trace, the baseline and the filter.
 func (e *traceExport) writeSVG(ctx context.Context) error {
-	options := analyze.SVGOptions{Title: e.Name, Baseline: e.baselineFlame}
+	options := flame.SVGOptions{Title: e.Name, Baseline: e.baselineFlame}
 	if e.baselineFlame != nil {
 		options.Title += " against " + traceName([]string{e.Baseline})
 	}
 	if !e.Filter.isEmpty() {
 		options.Title += ": " + e.Filter.String()
 	}
-	return e.writeFlame(ctx, func(graph *analyze.Flame, w io.Writer) error { return graph.WriteSVG(w, options) })
+	return e.writeFlame(ctx, func(graph *flame.Graph, w io.Writer) error { return graph.WriteSVG(w, options) })
 }
 
 func (e *traceExport) writeCSV(ctx context.Context) error {

@@ -11,9 +11,9 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/kernelight/kernelight/analyze"
 	"github.com/kernelight/kernelight/analyze/htmlreport"
 	"github.com/kernelight/kernelight/analyze/inspect"
+	"github.com/kernelight/kernelight/analyze/kernels"
 	"github.com/kernelight/kernelight/engine/load"
 	"github.com/kernelight/kernelight/internal/textio"
 	"github.com/kernelight/kernelight/trace"
@@ -53,11 +53,11 @@ func (e *traceExport) writeHTML(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	kernelReport, err := analyze.Kernels(ctx, selected, analyze.KernelOptions{})
+	kernelReport, err := kernels.Analyze(ctx, selected, kernels.Options{})
 	if err != nil {
 		return err
 	}
-	content.Kernels = kernelReport.Rows()
+	content.Kernels = kernelReport.Kernels
 	content.Flame, err = e.buildFlame(ctx)
 	if err != nil {
 		return err

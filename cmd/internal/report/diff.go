@@ -8,20 +8,20 @@ import (
 	"github.com/kernelight/kernelight/trace"
 )
 
-// Diff is the work of diff.
+// Diff holds the options of the diff command, and runs it.
 type Diff struct {
 	analyze.DiffOptions
 	Style  Style
 	Opener Opener
 }
 
-// Print compares two inputs.
-func (d Diff) Print(ctx context.Context, earlier, later string) error {
+// Print opens two inputs, and prints what changed from the first to the second.
+func (d Diff) Print(ctx context.Context, beforePath, afterPath string) error {
 	var comparison *analyze.Comparison
-	err := d.Opener.With(ctx, []string{earlier}, func(before *trace.Reader) error {
-		return d.Opener.With(ctx, []string{later}, func(after *trace.Reader) (err error) {
+	err := d.Opener.With(ctx, []string{beforePath}, func(before *trace.Reader) error {
+		return d.Opener.With(ctx, []string{afterPath}, func(after *trace.Reader) (err error) {
 			comparison, err = analyze.Diff(ctx, before, after, d.DiffOptions)
-			if d.Style.JSON {
+			if d.Style.JSON { // The text has these among its findings, where a person will see them.
 				d.Opener.Out.Warn(append(inspect.Losses(before), inspect.Losses(after)...))
 			}
 			return err

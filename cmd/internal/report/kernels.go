@@ -3,71 +3,69 @@ package report
 import (
 	"context"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
-
-	"github.com/kernelight/kernelight/analyze"
 	"github.com/kernelight/kernelight/analyze/inspect"
+	"github.com/kernelight/kernelight/analyze/kernels"
+	"github.com/kernelight/kernelight/internal/textio"
 	"github.com/kernelight/kernelight/trace"
 )
 
-// Kernels is the work of kernels.
+// Kernels holds the options of the kernels command, and runs it.
 type Kernels struct {
-	analyze.KernelOptions
+	kernels.Options
 	Style  Style
 	Opener Opener
-	// EagerPath and ConfigPath, if set, are read into ShapesFrom and ModelConfig.
+	// EagerPath, if set, is opened as ShapesFrom. ConfigPath, if set, is read into ModelConfig.
 	EagerPath, ConfigPath string
 }
 
-// Print reports on the inputs' kernels.
+// Print opens the inputs as one trace, and prints the report on its kernels.
 func (k *Kernels) Print(ctx context.Context, paths []string) error {
 	if k.ConfigPath != "" {
 		if err := k.readModelConfig(); err != nil {
-			return fmt.Errorf("--model-config %s: %w", k.ConfigPath, err)
+			return fmt.Errorf("--model-config: %w", err)
 		}
 	}
-	var report *analyze.KernelReport
-	summarize := func(eager *trace.Reader) error {
-		k.ShapesFrom = eager
-		return k.Opener.With(ctx, paths, func(reader *trace.Reader) (err error) {
-			report, err = analyze.Kernels(ctx, reader, k.KernelOptions)
-			k.Opener.Out.Warn(inspect.Losses(reader))
-			return err
-		})
-	}
-	var err error
 	if k.EagerPath == "" {
-		err = summarize(nil)
-	} else {
-		err = k.Opener.With(ctx, []string{k.EagerPath}, summarize)
+		return k.analyzeAndPrint(ctx, paths)
 	}
+	return k.Opener.With(ctx, []string{k.EagerPath}, func(eager *trace.Reader) error {
+		k.ShapesFrom = eager
+		return k.analyzeAndPrint(ctx, paths)
+	})
+}
+
+// analyzeAndPrint is Print once the model config and the eager trace are in the options.
+func (k *Kernels) analyzeAndPrint(ctx context.Context, paths []string) error {
+	var report *kernels.Report
+	err := k.Opener.With(ctx, paths, func(reader *trace.Reader) (err error) {
+		report, err = kernels.Analyze(ctx, reader, k.Options)
+		k.Opener.Out.Warn(inspect.Losses(reader))
+		return err
+	})
 	if err != nil {
 		return err
 	}
 	return k.Style.Print(report)
 }
 
-func (k *Kernels) readModelConfig() error {
-	const maxSize = 16 << 20 // a file of weights, given by mistake, could fill memory
+// maxModelConfigBytes keeps a file of weights, given by mistake, from filling memory.
+const maxModelConfigBytes = 16 << 20
+
+// readModelConfig reads and checks the file at ConfigPath, or the config.json in it if it is a directory.
+func (k *Kernels) readModelConfig() (err error) {
 	path := k.ConfigPath
 	if info, err := os.Stat(path); err == nil && info.IsDir() {
 		path = filepath.Join(path, "config.json")
 	}
-	file, err := os.Open(path)
+	k.ModelConfig, err = textio.ReadFile(path, k.Opener.Encoding, maxModelConfigBytes)
 	if err != nil {
 		return err
 	}
-	defer file.Close()
-	k.ModelConfig, err = io.ReadAll(
-		transform.NewReader(io.LimitReader(file, maxSize), unicode.BOMOverride(transform.Nop)),
-	)
-	if err != nil {
-		return err
+	if err := k.Validate(); err != nil {
+		return fmt.Errorf("%s: %w", path, err)
 	}
-	return k.Validate()
+	return nil
 }

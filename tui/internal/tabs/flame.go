@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/kernelight/kernelight/analyze"
+	"github.com/kernelight/kernelight/analyze/flame"
 	"github.com/kernelight/kernelight/internal/format"
 	"github.com/kernelight/kernelight/trace"
 	"github.com/kernelight/kernelight/tui/internal/canvas"
@@ -31,7 +31,7 @@ type flameTab struct {
 	scope     model.Scope
 	options   flameTreeOptions
 	// graph is nil until it has been computed. The nodes are valid only while it is not.
-	graph *analyze.Flame
+	graph *flame.Graph
 	// zoomed is the node that takes the whole width, and cursor is the selected one.
 	root, zoomed, cursor *flameNode
 	// topLevel is the first level under zoomed that is on the screen.
@@ -62,7 +62,7 @@ func (t *flameTab) Prepare() {
 		if err != nil {
 			return nil, err
 		}
-		graph, err := analyze.BuildFlame(ctx, reader, analyze.FlameOptions{})
+		graph, err := flame.Build(ctx, reader, flame.Options{})
 		if err != nil {
 			return nil, err
 		}

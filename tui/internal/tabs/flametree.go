@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/kernelight/kernelight/analyze"
+	"github.com/kernelight/kernelight/analyze/flame"
 	"github.com/kernelight/kernelight/internal/kernelclass"
 	"github.com/kernelight/kernelight/trace"
 	"github.com/kernelight/kernelight/tui/internal/lanes"
@@ -32,7 +32,7 @@ type flameTreeOptions struct {
 }
 
 // buildFlameTree merges a flame graph's stacks into a tree, and returns its root.
-func buildFlameTree(graph *analyze.Flame, options flameTreeOptions, labels *lanes.LabelCache) *flameNode {
+func buildFlameTree(graph *flame.Graph, options flameTreeOptions, labels *lanes.LabelCache) *flameNode {
 	type edge struct {
 		parent *flameNode
 		frame  string

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/kernelight/kernelight/analyze"
+	"github.com/kernelight/kernelight/analyze/kernels"
 	"github.com/kernelight/kernelight/internal/format"
 	"github.com/kernelight/kernelight/internal/kernelclass"
 	"github.com/kernelight/kernelight/trace"
@@ -33,7 +33,7 @@ type kernelsTab struct {
 	scope     model.Scope
 	isLoaded  bool
 	// rows holds those of allRows that match the filter, sorted.
-	allRows, rows []analyze.KernelRow
+	allRows, rows []*kernels.Row
 	totalNS       int64
 	filter        string // It is in lower case.
 	sortColumn    int
@@ -48,9 +48,9 @@ type kernelColumn struct {
 	width int
 	// minScreenWidth is the width of the narrowest screen that shows the column.
 	minScreenWidth int
-	text           func(*analyze.KernelRow) string
+	text           func(*kernels.Row) string
 	// sortKey is nil for a column of words, which sorts by its text.
-	sortKey func(*analyze.KernelRow) float64
+	sortKey func(*kernels.Row) float64
 }
 
 // NewKernels returns the tab that shows the time and the figures of each kernel.
@@ -61,17 +61,17 @@ func NewKernels(host Host, navigator Navigator) Tab {
 func (t *kernelsTab) Title() string { return "Kernels" }
 
 // durationColumn returns a column of times, which may be unknown.
-func durationColumn(title string, minScreenWidth int, value func(*analyze.KernelRow) trace.Optional) kernelColumn {
+func durationColumn(title string, minScreenWidth int, value func(*kernels.Row) trace.Optional) kernelColumn {
 	return kernelColumn{
 		title: title, width: 9, minScreenWidth: minScreenWidth,
-		text:    func(r *analyze.KernelRow) string { return format.OrUnknown(value(r).Pointer(), format.Duration) },
-		sortKey: func(r *analyze.KernelRow) float64 { return float64(value(r).Or(-1)) },
+		text:    func(r *kernels.Row) string { return format.OrUnknown(value(r).Pointer(), format.Duration) },
+		sortKey: func(r *kernels.Row) float64 { return float64(value(r).Or(-1)) },
 	}
 }
 
 // columns returns the columns that fit the screen. The table is sorted by the first until the user chooses another.
 func (t *kernelsTab) columns() []kernelColumn {
-	type row = analyze.KernelRow
+	type row = kernels.Row
 	all := []kernelColumn{
 		durationColumn("total", 0, func(r *row) trace.Optional { return trace.Some(r.TotalNS) }),
 		{
@@ -88,10 +88,10 @@ func (t *kernelsTab) columns() []kernelColumn {
 		durationColumn("p99", 100, func(r *row) trace.Optional { return r.P99NS }),
 		{
 			title: "roofline", width: 10, minScreenWidth: 120,
-			text:    func(r *row) string { return format.OrUnknown(r.PeakShare, ui.Percent) },
-			sortKey: func(r *row) float64 { return *cmp.Or(r.PeakShare, new(-1.0)) },
+			text:    func(r *row) string { return format.OrUnknown(r.PeakShare(), ui.Percent) },
+			sortKey: func(r *row) float64 { return *cmp.Or(r.PeakShare(), new(-1.0)) },
 		},
-		{title: "bound", width: 11, minScreenWidth: 110, text: func(r *row) string { return cmp.Or(r.Bound, "-") }},
+		{title: "bound", width: 11, minScreenWidth: 110, text: func(r *row) string { return format.Or(r.Bound, "-") }},
 		{title: "family", width: 15, text: func(r *row) string { return r.Family }},
 		{title: "kernel", text: func(r *row) string { return r.ShortName }},
 	}
@@ -113,16 +113,16 @@ func (t *kernelsTab) Prepare() {
 		if err != nil {
 			return nil, err
 		}
-		report, err := analyze.Kernels(ctx, reader, analyze.KernelOptions{})
+		report, err := kernels.Analyze(ctx, reader, kernels.Options{})
 		if err != nil {
 			return nil, err
 		}
-		return func() { t.setRows(report.Rows()) }, nil
+		return func() { t.setRows(report.Kernels) }, nil
 	})
 }
 
 // setRows replaces the table's content.
-func (t *kernelsTab) setRows(rows []analyze.KernelRow) {
+func (t *kernelsTab) setRows(rows []*kernels.Row) {
 	t.allRows = rows
 	t.isLoaded = true
 	t.totalNS = 0
@@ -134,19 +134,19 @@ func (t *kernelsTab) setRows(rows []analyze.KernelRow) {
 
 // filterAndSort makes rows from allRows. Numbers sort with the largest first, and words alphabetically.
 func (t *kernelsTab) filterAndSort() {
-	t.rows = slices.DeleteFunc(slices.Clone(t.allRows), func(r analyze.KernelRow) bool {
+	t.rows = slices.DeleteFunc(slices.Clone(t.allRows), func(r *kernels.Row) bool {
 		return r.Family != t.filter && !lanes.Label{Name: r.Name, Short: r.ShortName}.Contains(t.filter)
 	})
 	columns := t.columns()
 	column := columns[t.sortColumn%len(columns)]
-	slices.SortStableFunc(t.rows, func(a, b analyze.KernelRow) int {
+	slices.SortStableFunc(t.rows, func(a, b *kernels.Row) int {
 		if t.isReversed {
 			a, b = b, a
 		}
 		if column.sortKey == nil {
-			return cmp.Compare(strings.ToLower(column.text(&a)), strings.ToLower(column.text(&b)))
+			return cmp.Compare(strings.ToLower(column.text(a)), strings.ToLower(column.text(b)))
 		}
-		return cmp.Compare(column.sortKey(&b), column.sortKey(&a))
+		return cmp.Compare(column.sortKey(b), column.sortKey(a))
 	})
 }
 
@@ -190,7 +190,7 @@ func (t *kernelsTab) Draw(area canvas.Area) {
 		x += column.width
 	}
 	if len(t.rows) > 0 {
-		current := &t.rows[t.cursor.Index]
+		current := t.rows[t.cursor.Index]
 		area.Line(kernelHeaderLines + t.cursor.Index - t.cursor.Top).SetStyle(ui.Highlight)
 		ui.DrawPanel(area.FromLine(kernelHeaderLines+height), current.ShortName, kernelFacts(current))
 	}
@@ -211,7 +211,7 @@ func (t *kernelsTab) drawColumn(area canvas.Area, column kernelColumn, isSortCol
 	}
 	column.writeCell(area.Line(0), heading, style)
 	for y := range min(area.Height-1, len(t.rows)-t.cursor.Top) {
-		row := &t.rows[t.cursor.Top+y]
+		row := t.rows[t.cursor.Top+y]
 		cell := area.Line(y + 1)
 		if column.title == "family" {
 			cell.Put(2, '■', canvas.Colored(ui.StyleOf(lanes.ClassOfFamily(row.Family), 0).Color))
@@ -232,7 +232,7 @@ func (c kernelColumn) writeCell(cell canvas.Area, text string, style canvas.Styl
 }
 
 // kernelFacts returns a kernel's figures and its full name.
-func kernelFacts(row *analyze.KernelRow) ui.Facts {
+func kernelFacts(row *kernels.Row) ui.Facts {
 	return append(row.Facts(), format.Fact{Label: "name", Text: kernelclass.Demangle(row.Name)})
 }
 
@@ -285,11 +285,11 @@ func (t *kernelsTab) sortBy(column int) {
 }
 
 // currentRow returns the row under the cursor, or nil if the table is empty.
-func (t *kernelsTab) currentRow() *analyze.KernelRow {
+func (t *kernelsTab) currentRow() *kernels.Row {
 	if t.cursor.Index >= len(t.rows) {
 		return nil
 	}
-	return &t.rows[t.cursor.Index]
+	return t.rows[t.cursor.Index]
 }
 
 // findOnTimeline goes to the first launch, within the scope, of the kernel under the cursor.

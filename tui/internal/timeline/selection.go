@@ -5,8 +5,8 @@ import (
 	"context"
 	"slices"
 
-	"github.com/kernelight/kernelight/analyze"
 	"github.com/kernelight/kernelight/analyze/inspect"
+	"github.com/kernelight/kernelight/analyze/kernels"
 	"github.com/kernelight/kernelight/internal/format"
 	"github.com/kernelight/kernelight/internal/stats"
 	"github.com/kernelight/kernelight/trace"
@@ -112,7 +112,7 @@ func (t *Timeline) selectEvent(e *trace.Event) {
 	t.setSelection(s)
 	t.findArrivals()
 	t.host.Jobs().Start(jobs.Explain, func(ctx context.Context) (func(), error) {
-		explanation, err := inspect.Explain(ctx, state.Data.Reader, *e, analyze.KernelOptions{})
+		explanation, err := inspect.Explain(ctx, state.Data.Reader, *e, kernels.Options{})
 		return func() {
 			s.explanation = explanation
 			if s.wantsCounterpart {

@@ -1,0 +1,78 @@
+package collectives
+
+import (
+	"slices"
+
+	"github.com/kernelight/kernelight/analyze/internal/timeline"
+	"github.com/kernelight/kernelight/internal/stats"
+	"github.com/kernelight/kernelight/trace"
+)
+
+// busyIntervals is the disjoint intervals in which compute kernels ran. Communication is overlapped during them,
+// and exposed at all other times.
+type busyIntervals struct {
+	starts []int64
+	// busyBefore has the total length of the intervals before each one, and then that of all the intervals.
+	busyBefore []int64
+	// cursor is where the previous look-up ended. Look-ups come nearly in order.
+	cursor int
+}
+
+// computeIntervals returns the times in which any of a timeline's compute kernels ran.
+func computeIntervals(t *timeline.Timeline) busyIntervals {
+	// The intervals are counted first, because growing slices this long would double their memory.
+	count := 0
+	visitComputeIntervals(t, func(_, _ int64) { count++ })
+	intervals := busyIntervals{starts: make([]int64, 0, count), busyBefore: make([]int64, 0, count+1)}
+	total := visitComputeIntervals(t, func(start, busyBefore int64) {
+		intervals.starts = append(intervals.starts, start)
+		intervals.busyBefore = append(intervals.busyBefore, busyBefore)
+	})
+	intervals.busyBefore = append(intervals.busyBefore, total)
+	return intervals
+}
+
+// visitComputeIntervals calls visit with the start of each interval in which compute kernels ran without a break,
+// and with the total length of the intervals before it. It returns the total length of them all.
+func visitComputeIntervals(t *timeline.Timeline, visit func(start, busyBefore int64)) int64 {
+	var busy stats.Union
+	isFirst := true
+	for i := range t.Events {
+		event := &t.Events[i]
+		if t.NameOf(event).Kind != trace.Kernel {
+			continue
+		}
+		if isFirst || event.Start > busy.Last {
+			visit(event.Start, busy.Length)
+		}
+		isFirst = false
+		busy.Add(event.Start, event.End)
+	}
+	return busy.Length
+}
+
+// busyTimeIn returns how much of the time from start to end is in the intervals.
+func (b *busyIntervals) busyTimeIn(start, end int64) int64 {
+	return b.busyUntil(end) - b.busyUntil(start)
+}
+
+// cursorReach is how many intervals on each side of the cursor a look-up tries before it searches them all.
+const cursorReach = 4
+
+// busyUntil returns how much of all the time before a moment is in the intervals.
+func (b *busyIntervals) busyUntil(moment int64) int64 {
+	from, to := max(b.cursor-cursorReach, 0), min(b.cursor+cursorReach, len(b.starts))
+	isEarlier := from > 0 && b.starts[from] >= moment
+	isLater := to < len(b.starts) && b.starts[to] < moment
+	if isEarlier || isLater {
+		from, to = 0, len(b.starts)
+	}
+	offset, _ := slices.BinarySearch(b.starts[from:to], moment)
+	next := from + offset
+	if next == 0 {
+		return 0
+	}
+	b.cursor = next
+	sinceLatestStart := moment - b.starts[next-1]
+	return min(b.busyBefore[next-1]+sinceLatestStart, b.busyBefore[next])
+}

@@ -1,0 +1,106 @@
+package compare
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"github.com/kernelight/kernelight/internal/kernelclass"
+	"github.com/kernelight/kernelight/internal/stats"
+)
+
+// kernelSet is the short names of one trace's kernels, each with its family.
+type kernelSet map[string]kernelclass.Family
+
+// kernels returns the kernels that ran in any of the typical steps.
+func (w weightedSteps) kernels() kernelSet {
+	set := kernelSet{}
+	for _, class := range w.classes {
+		for name, sums := range class.kernels {
+			set[name] = sums.family
+		}
+	}
+	return set
+}
+
+func (s kernelSet) has(name string) bool {
+	_, found := s[name]
+	return found
+}
+
+// namesInFamily returns the sorted names of the kernels of one family.
+func (s kernelSet) namesInFamily(family kernelclass.Family) []string {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(s)), func(name string) bool { return s[name] != family })
+}
+
+// keepMembers returns those of the names that are in the set. It never returns nil.
+func (s kernelSet) keepMembers(names []string) []string {
+	return slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !s.has(name) })
+}
+
+// largestChangeFirst orders changes by their size, whether they are up or down.
+func largestChangeFirst(a, b Change) int {
+	return cmp.Compare(stats.Abs(b.ChangeNS), stats.Abs(a.ChangeNS))
+}
+
+// compareFamilies returns the change in each family of kernels that has any time, the largest change first.
+func compareFamilies(before, after weightedSteps, minChange float64) []FamilyChange {
+	kernelsBefore, kernelsAfter := before.kernels(), after.kernels()
+	changes := []FamilyChange{}
+	for family := range kernelclass.Family(kernelclass.FamilyCount) {
+		timeBefore := before.kernelTime(kernelsBefore.namesInFamily(family))
+		timeAfter := after.kernelTime(kernelsAfter.namesInFamily(family))
+		if change := compareMeans(timeBefore, timeAfter, minChange); change.BeforeNS+change.AfterNS > 0 {
+			changes = append(changes, FamilyChange{family.String(), change})
+		}
+	}
+	slices.SortStableFunc(changes, func(a, b FamilyChange) int { return largestChangeFirst(a.Change, b.Change) })
+	return changes
+}
+
+// compareKernels returns the change in each kernel, or in each set of kernels that replaced each other.
+// The largest change comes first.
+func compareKernels(before, after weightedSteps, minChange float64) []KernelChange {
+	changes := []KernelChange{}
+	for _, pair := range pairKernels(before, after) {
+		kernel := KernelChange{
+			BeforeNames: pair.before,
+			AfterNames:  pair.after,
+			BeforeCalls: before.kernelCalls(pair.before),
+			AfterCalls:  after.kernelCalls(pair.after),
+			Change:      compareMeans(before.kernelTime(pair.before), after.kernelTime(pair.after), minChange),
+		}
+		kernel.FromCallsNS = kernel.ChangeNS
+		if kernel.BeforeCalls > 0 {
+			kernel.FromCallsNS = int64(float64(kernel.BeforeNS) * (kernel.AfterCalls/kernel.BeforeCalls - 1))
+		}
+		kernel.FromSpeedNS = kernel.ChangeNS - kernel.FromCallsNS
+		changes = append(changes, kernel)
+	}
+	slices.SortStableFunc(changes, func(a, b KernelChange) int { return largestChangeFirst(a.Change, b.Change) })
+	return changes
+}
+
+const (
+	// Kernels with different names do the same job only if one runs at least minCallRatio as often as the other.
+	minCallRatio = 0.8
+	// Two runs of one model spend at least minCommonShare of their time in kernels that do the same job.
+	minCommonShare = 0.4
+)
+
+// seemDifferentModels reports whether too little of the time is in kernels that both traces have,
+// either by name or by position.
+func seemDifferentModels(kernels []KernelChange) bool {
+	var commonNS, totalNS int64
+	for _, kernel := range kernels {
+		totalNS += kernel.BeforeNS + kernel.AfterNS
+		runsAsOften := min(kernel.BeforeCalls, kernel.AfterCalls) >= minCallRatio*max(kernel.BeforeCalls, kernel.AfterCalls)
+		if runsAsOften || kernel.keepsItsName() {
+			commonNS += kernel.BeforeNS + kernel.AfterNS
+		}
+	}
+	return totalNS > 0 && stats.Share(commonNS, totalNS) < minCommonShare
+}
+
+// keepsItsName reports whether the kernel is in both traces under one name.
+func (k KernelChange) keepsItsName() bool { return slices.Equal(k.BeforeNames, k.AfterNames) }

@@ -1,8 +1,0 @@
-package idle
-
-import (
-	"github.com/kernelight/kernelight/analyze/internal/analyzer"
-)
-
-// Interval has moved to package analyzer.
-type Interval = analyzer.Interval

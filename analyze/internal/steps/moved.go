@@ -1,6 +1,0 @@
-package steps
-
-import "github.com/kernelight/kernelight/trace"
-
-// Place has moved to trace.StepSpan.
-type Place = trace.StepSpan
