@@ -27,7 +27,10 @@ func TestTheSVGAndThePageInABrowser(t *testing.T) {
 		t.Helper()
 		wantMatch(tooltips, regexp.QuoteMeta(markup))
 		b.Click(".frames g", "rank 1")
-		wantMatch(`all(".frames g:not(.above) title")[0].textContent + !/rank 0/.test(`+tooltips+`)`, `(?s)^r0 rank 1\n.*true$`)
+		wantMatch(
+			`all(".frames g:not(.above) title")[0].textContent + !/rank 0/.test(`+tooltips+`)`,
+			`(?s)^r0 rank 1\n.*true$`,
+		)
 		b.Click(".controls input", "")
 		b.Type("MOE_k")
 		wantMatch(`all(".found title").map(e => e.textContent.split("\n")[0])`, `^fused_moe_kernel,fused_moe_kernel$`)
@@ -53,7 +56,8 @@ func TestTheSVGAndThePageInABrowser(t *testing.T) {
 	log := "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB. " + markup + "\n"
 	testenv.WriteFile(t, input, "logs/server.log", []byte(log))
 	b.Open(exported(t, input, "html", "--full-names", "--name", markup))
-	wantMatch(`all("nav a").map(e => e.textContent)`, `^Findings,Ranks,Stages,Rails,Steps,Kernels,Flame graph,Load,Logs$`)
+	const sections = "^#findings,#steps,#collectives,#stages,#ttft,#ranks,#idle,#kernels,#rails,#flame,#bench,#logs$"
+	wantMatch(`all("nav a").map(e => e.hash)`, sections)
 	wantMatch(`all("article .id").map(e => e.textContent)`, `error · .*collective-wait`)
 	wantMatch(`all("#rails tr").find(e => e.querySelector(".hot")).innerText`, `r2\s.*40.0 GB/s\s+2.00`)
 	wantMatch(`all("#bench")[0].innerText`, `(?s)concurrency 4.*\s77\s`)

@@ -48,12 +48,13 @@ func toExport(t *testing.T, expertsNS int64) string {
 		{Kind: trace.Request, Start: synthetic.Base, Duration: 5e6, Attributes: `{"first_token_ns":2000000}`},
 		{Kind: trace.Kernel, Name: markup, Start: synthetic.Base, Duration: 2e6},
 	}
-	w.SetWorker(trace.Worker{ID: 9, Role: trace.HostRole, Host: markup})
+	const hostWorker = 4 // It follows the four ranks, so an import keeps its id.
+	w.SetWorker(trace.Worker{ID: hostWorker, Role: trace.HostRole, Host: markup})
 	for sample := range int64(11) {
 		for rail, bytesPerSample := range []float64{1e9, 1e9, 2e9} {
 			for _, measure := range []counter.Measure{counter.Sent, counter.Received} {
 				e := counter.Source{Rail: fmt.Sprint("r", rail)}.Event(measure)
-				e.Worker = 9
+				e.Worker = hostWorker
 				e.Start = synthetic.Base + sample*1e8
 				e.Value = float64(sample) * bytesPerSample
 				events = append(events, e)
@@ -78,7 +79,7 @@ func checkPerfettoRoundTrip(t *testing.T, input string) {
 	t.Helper()
 	imported := filepath.Join(t.TempDir(), "run.trace")
 	export := filepath.Join(t.TempDir(), "run.json.gz")
-	start(t, "import", input, "-o", imported).exits(0) // This numbers the workers as the next import will.
+	start(t, "import", input, "-o", imported).exits(0)
 	start(t, "export", imported, "--format", "perfetto", "-o", export).exits(0)
 	if got, want := printed(t, "analyze", "--json", export), printed(t, "analyze", "--json", imported); got != want {
 		t.Errorf("got the report\n%s\nwant\n%s", got, want)

@@ -124,8 +124,10 @@ var (
 	measurement = regexp.MustCompile(`^-?[\d.,]{1,11}[a-zA-Z%/]{0,2}$`)
 
 	// nonSecretValues are the words that say something about a secret, and are not the secret itself.
-	nonSecretValues = setOf(`none null nil true false <nil> *** required missing invalid incorrect expired not empty unset
-		wrong too expected being no set provided valid disabled enabled needed deprecated failed`)
+	nonSecretValues = setOf(
+		`none null nil true false <nil> *** required missing invalid incorrect expired not empty unset
+		wrong too expected being no set provided valid disabled enabled needed deprecated failed`,
+	)
 )
 
 // valueAfter returns the secret that directly follows a name in a line, or an empty span.

@@ -42,7 +42,8 @@ func findRandom(line string) (secrets []Span) {
 		}
 		if end-start >= minRandomSize {
 			random := randomSpan(line[start:end])
-			if random.End > 0 && !endsWithIDLabel(line[:start+random.Start]) && !generatedName.MatchString(line[start:end]) {
+			if random.End > 0 && !endsWithIDLabel(line[:start+random.Start]) &&
+				!generatedName.MatchString(line[start:end]) {
 				secrets = append(secrets, Span{start + random.Start, start + random.End})
 			}
 		}

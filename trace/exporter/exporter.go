@@ -57,7 +57,13 @@ func (s Source) internal() *exportsource.Source {
 		steps := stats.Map(w.Steps, func(step Step) exportsource.Step { return exportsource.Step(step) })
 		workers[id] = exportsource.Worker{Label: w.Label, ShiftNS: w.ShiftNS, Steps: steps, CutSteps: w.CutSteps}
 	}
-	return &exportsource.Source{Reader: s.Reader, Name: s.Name, OriginNS: s.OriginNS, Workers: workers, StepOf: s.StepOf}
+	return &exportsource.Source{
+		Reader:   s.Reader,
+		Name:     s.Name,
+		OriginNS: s.OriginNS,
+		Workers:  workers,
+		StepOf:   s.StepOf,
+	}
 }
 
 // CSV writes a header and a row for each event. Text that a spreadsheet would evaluate follows an apostrophe.

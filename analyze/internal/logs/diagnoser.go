@@ -204,13 +204,13 @@ func (d *Diagnosis) addLog(log *scan.Summary, isEncodingNamed bool) {
 	if log.Invalid.FirstLine == 0 {
 		return
 	}
-	problem := fmt.Sprintf("has bytes that are not valid UTF-8, first in line %d; if it is in another encoding, %s",
-		log.Invalid.FirstLine, textio.EncodingAdvice)
+	problem := fmt.Sprint("has bytes that are not valid UTF-8, first in line ", log.Invalid.FirstLine)
 	mayHideFailure := log.Invalid.HasUnreadableLine && !isEncodingNamed && d.Status == statusHealthy
 	if mayHideFailure && log.ReadError == nil {
-		d.Unread = append(d.Unread, OmittedFile{log.Name, problem + "; if it is not, pass --encoding utf-8"})
+		reason := problem + "; " + textio.EncodingAdvice + ", or pass --encoding utf-8 to ignore those bytes"
+		d.Unread = append(d.Unread, OmittedFile{log.Name, reason})
 	} else {
-		d.Caveats = append(d.Caveats, log.Name+" "+problem+".")
+		d.Caveats = append(d.Caveats, log.Name+" "+problem+"; if it is not UTF-8, "+textio.EncodingAdvice+".")
 	}
 }
 

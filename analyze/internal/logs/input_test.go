@@ -262,3 +262,14 @@ func TestACauseIsFoundOnceWhereverTheLogIsSplit(t *testing.T) {
 		})
 	}
 }
+
+func BenchmarkReadHealthyLog(b *testing.B) {
+	log := logtext.NewHealthy(1, time.Date(2026, 3, 2, 9, 0, 0, 0, time.UTC)).Append(nil, 200_000)
+	d, err := logs.NewDiagnoser(b.Context())
+	testenv.Must(b, err)
+	b.SetBytes(int64(len(log)))
+	for b.Loop() {
+		d.Reset()
+		testenv.Must(b, d.Read(b.Context(), "a.log", bytes.NewReader(log)))
+	}
+}

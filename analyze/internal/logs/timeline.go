@@ -35,7 +35,8 @@ func (d *Diagnoser) DiagnoseDuring(ctx context.Context, reader *trace.Reader) (*
 			}
 			anyTimed = true
 			at := time.Unix(0, *e.StartNS)
-			if at.After(recorded.Start.Add(-maxDistanceFromTrace)) && at.Before(recorded.End.Add(maxDistanceFromTrace)) {
+			if at.After(recorded.Start.Add(-maxDistanceFromTrace)) &&
+				at.Before(recorded.End.Add(maxDistanceFromTrace)) {
 				anyPlaced = true
 				e.TraceOffsetNS = new(int64(at.Sub(recorded.Start)))
 				e.Worker = onlyWorkerWithRank(trace.OptionalFrom(e.Rank), reader.Workers())

@@ -54,7 +54,8 @@ var urlScheme = regexp.MustCompile(`^[a-zA-Z][a-zA-Z0-9+]+://`)
 
 // sendsToCollector reports whether spans go to a URL, from -o or else from the environment.
 func (o *Options) sendsToCollector() bool {
-	hasEndpoint := os.Getenv("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT") != "" || os.Getenv("OTEL_EXPORTER_OTLP_ENDPOINT") != ""
+	hasEndpoint := os.Getenv("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT") != "" ||
+		os.Getenv("OTEL_EXPORTER_OTLP_ENDPOINT") != ""
 	return o.Format == "otlp" && (urlScheme.MatchString(o.Output) || o.Output == "" && hasEndpoint)
 }
 

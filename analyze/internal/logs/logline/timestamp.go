@@ -134,7 +134,11 @@ func parseTrailingDate(text string) Timestamp {
 			}
 			return ""
 		}
-		date := Timestamp{Year: intOrZero(group("year")), Month: intOrZero(group("month")), Day: intOrZero(group("day"))}
+		date := Timestamp{
+			Year:  intOrZero(group("year")),
+			Month: intOrZero(group("month")),
+			Day:   intOrZero(group("day")),
+		}
 		if at := strings.Index(monthNames, group("name")); group("name") != "" && at >= 0 {
 			date.Month = at/3 + 1
 		}

@@ -122,7 +122,10 @@ func (first messageStart) isProgramOutput(line []byte) bool {
 // isErrorLine reports whether a line has the form of an exception or of a tool's error message. Users paste such lines
 // into prompts too.
 func isErrorLine(line []byte) bool {
-	hasKeyword := slices.ContainsFunc(errorKeywords, func(keyword string) bool { return bytes.Contains(line, []byte(keyword)) })
+	hasKeyword := slices.ContainsFunc(
+		errorKeywords,
+		func(keyword string) bool { return bytes.Contains(line, []byte(keyword)) },
+	)
 	return hasKeyword && (logline.IsException(line) || errorLine.Match(line))
 }
 

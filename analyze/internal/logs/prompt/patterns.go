@@ -30,9 +30,11 @@ var (
 	aboutAPrompt = regexp.MustCompile(`(?i)\b(?:(?:prompt|input|query|message|text)s? (?:is |was )?too long|` +
 		`(?:prompt|query|message|text)s? (?:sent )?to (?:the )?(?:model|llm|engine|server|backend))$`)
 	// lengthDescription matches the token counts of a prompt that does not fit.
-	lengthDescription = regexp.MustCompile(`^(?i:\(?\d[\d,]*(?:$|\)| ?[>/(]| (?:input |prompt )?(?:tok|char|exceed|vs))|` +
-		`(?:the |your |this )?(?:max|limit|len|got|requested|exceed|context|model|prompt|input|total|tokens|num_)` +
-		`\D{0,60}\d{3})`)
+	lengthDescription = regexp.MustCompile(
+		`^(?i:\(?\d[\d,]*(?:$|\)| ?[>/(]| (?:input |prompt )?(?:tok|char|exceed|vs))|` +
+			`(?:the |your |this )?(?:max|limit|len|got|requested|exceed|context|model|prompt|input|total|tokens|num_)` +
+			`\D{0,60}\d{3})`,
+	)
 )
 
 // isParserException reports whether a parser's sentence goes on with an exception's message, and not an answer.

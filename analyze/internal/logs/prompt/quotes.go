@@ -78,7 +78,9 @@ func endsValue(rest []byte) bool {
 	return rest[0] == ' ' && (len(rest) == 1 || isNextField)
 }
 
-var isQuoteOrBracket = [256]bool{'(': true, '[': true, '{': true, ')': true, ']': true, '}': true, '"': true, '\'': true}
+var isQuoteOrBracket = [256]bool{
+	'(': true, '[': true, '{': true, ')': true, ']': true, '}': true, '"': true, '\'': true,
+}
 
 // bracketEnd returns the offset of the bracket that matches the one at an offset, or -1.
 func bracketEnd(line []byte, opener int) int {

@@ -68,7 +68,11 @@ var unlabelledPatterns = []unlabelledPattern{
 		except: regexp.MustCompile(`with prompt (?:[\d(*=]|(?:len|length|size|tokens?|ids?|of \d+|logprobs|embed\w+|` +
 			`cach\w+|lookup|adapter|template|longer|exceed\w+|too|failed)\b)`),
 	},
-	{keyword: "okeniz", pattern: regexp.MustCompile(`\b(?:[Dd]et|[Tt])okeniz(?:e|ing) ` + quotedText), isAlwaysPrivate: true},
+	{
+		keyword:         "okeniz",
+		pattern:         regexp.MustCompile(`\b(?:[Dd]et|[Tt])okeniz(?:e|ing) ` + quotedText),
+		isAlwaysPrivate: true,
+	},
 	{keyword: " parse ", pattern: regexp.MustCompile(`\b(?:to|not) parse ` + quotedText), isAlwaysPrivate: true},
 	{keyword: "to parse '", pattern: regexp.MustCompile(`\bto parse '(.+)' as \w+`), isAlwaysPrivate: true},
 	{keyword: "rguments", pattern: regexp.MustCompile(`\bArguments overlap mismatch\. (.+)`), isAlwaysPrivate: true},

@@ -23,7 +23,8 @@ type citations []citation
 
 // indexOf returns the position of the citation of a line, or -1.
 func (list citations) indexOf(line *scan.Line) int {
-	return slices.IndexFunc(list, func(c citation) bool { return c.line.Log == line.Log && c.line.Number == line.Number })
+	isSameLine := func(c citation) bool { return c.line.Log == line.Log && c.line.Number == line.Number }
+	return slices.IndexFunc(list, isSameLine)
 }
 
 // add appends a citation unless its line is already cited, and reports whether it did.

@@ -165,11 +165,12 @@ func (d *diagnoser) detectClientDeadline(c *candidate) {
 			if !areEnough || slices.Min(ages) < minDeadline || slices.Max(ages)-slices.Min(ages) > clockJitter {
 				continue
 			}
+			note := "each request was aborted " + formatSeconds(ages[0]) + " after it came, as by a client's deadline"
 			c.matches = append(c.matches, match{
 				lines:    aborts,
 				last:     aborts[len(aborts)-1],
 				count:    int64(len(aborts)),
-				note:     "each request was aborted " + formatSeconds(ages[0]) + " after it came, as by a client's deadline",
+				note:     note,
 				strength: inferred,
 			})
 		}

@@ -122,7 +122,10 @@ func (d *diagnoser) survivedLines() (list citations) {
 		}
 		for _, sign := range d.rules.Signs {
 			if o := log.Survived[sign]; o != nil {
-				list = append(list, citation{line: o.Lines[0], role: RoleFact, note: "progress followed", count: o.Count})
+				list = append(
+					list,
+					citation{line: o.Lines[0], role: RoleFact, note: "progress followed", count: o.Count},
+				)
 			}
 		}
 	}

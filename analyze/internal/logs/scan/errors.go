@@ -75,7 +75,10 @@ func (s *summarizer) addUnknownError(e *event) {
 		line = s.copyLine(e.match)
 	}
 	if isNew {
-		s.Errors = append(s.Errors, &UnknownError{Line: line, Count: 1, IsException: e.isException, templateHash: template})
+		s.Errors = append(
+			s.Errors,
+			&UnknownError{Line: line, Count: 1, IsException: e.isException, templateHash: template},
+		)
 	}
 	if isCrash {
 		s.crash = line

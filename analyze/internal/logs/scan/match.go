@@ -192,7 +192,8 @@ func (b *matchedBlock) classify(e *event) (keep bool) {
 		b.flags[row] |= rowErrorHandled
 		return true
 	case rules.RoleTraceback:
-		return !isIgnored && logline.ParseLevel(b.text.Row(row)) != logline.LevelBelowError && !b.isExcusedTraceback(row)
+		return !isIgnored && logline.ParseLevel(b.text.Row(row)) != logline.LevelBelowError &&
+			!b.isExcusedTraceback(row)
 	}
 	return !isIgnored || e.sign.Role == rules.RoleProgram || e.sign.Role == rules.RoleFact
 }
@@ -279,7 +280,8 @@ func (b *matchedBlock) isExcusedTraceback(header int) bool {
 		return true
 	}
 	above := b.text.Row(header - 1)
-	return flags&rowRetries != 0 && logline.ParseLevel(above) == logline.LevelBelowError && logline.MentionsFailure(above)
+	return flags&rowRetries != 0 && logline.ParseLevel(above) == logline.LevelBelowError &&
+		logline.MentionsFailure(above)
 }
 
 // isToolError reports whether a row is an error in the style of a command-line tool, which names no level.

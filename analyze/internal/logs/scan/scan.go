@@ -58,7 +58,12 @@ func Read(ctx context.Context, ruleSet *rules.Set, name string, source io.Reader
 
 // startMatching starts a goroutine that matches each block of a log, and sends the blocks to the queue in order.
 // It returns the error that ended the log, which is io.EOF for a whole one.
-func startMatching(ctx context.Context, splitter *block.Splitter, ruleSet *rules.Set, queue chan<- *matchedBlock) error {
+func startMatching(
+	ctx context.Context,
+	splitter *block.Splitter,
+	ruleSet *rules.Set,
+	queue chan<- *matchedBlock,
+) error {
 	// Each block hands its masked tail to the next, since a prompt may run on into that one.
 	previousTail := make(chan []byte, 1)
 	previousTail <- nil

@@ -11,7 +11,9 @@ signs:
 timing: [work-after-leaving]
 explains: [e2e-timeout/client, kv-cache-exhausted, requests-failed]
 advice:
-  all: They hold slots and KV cache that live requests need, and spoil the next run. Restart the server or let it drain, cap max_tokens, and make sure that every proxy passes a disconnect on.
+  all: >-
+    They hold slots and KV cache that live requests need, and spoil the next run. Restart the server or let it drain,
+    cap max_tokens, and make sure that every proxy passes a disconnect on.
   vllm: A middleware built on BaseHTTPMiddleware (--middleware) can hide disconnects.
   sglang: POST /abort_request ends one by its rid.
   mindie: maxIterTimes in config.json caps how long each can run.

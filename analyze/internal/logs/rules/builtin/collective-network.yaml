@@ -80,11 +80,17 @@ signs:
       - DistNetworkError * Failed to connect
 explains: [collective-timeout, watchdog-hang, e2e-timeout, keepalive-race, server-unreachable]
 advice:
-  all: Test the link between the two hosts without the engine (ib_write_bw, nccl-tests), and check that every rank was started with the same address and port, which no firewall blocks.
-  nccl: Name the interfaces with NCCL_SOCKET_IFNAME, GLOO_SOCKET_IFNAME and NCCL_IB_HCA. On RoCE check NCCL_IB_GID_INDEX, and in a container `ulimit -l`. NCCL_IB_DISABLE=1 tells whether RDMA is at fault.
+  all: >-
+    Test the link between the two hosts without the engine (ib_write_bw, nccl-tests), and check that every rank was
+    started with the same address and port, which no firewall blocks.
+  nccl: >-
+    Name the interfaces with NCCL_SOCKET_IFNAME, GLOO_SOCKET_IFNAME and NCCL_IB_HCA. On RoCE check NCCL_IB_GID_INDEX,
+    and in a container `ulimit -l`. NCCL_IB_DISABLE=1 tells whether RDMA is at fault.
   vllm: Set VLLM_HOST_IP on each host.
   sglang: Check --dist-init-addr, --nnodes and --node-rank.
-  ascend: Check HCCL_IF_IP, HCCL_SOCKET_IFNAME and the rank table, and each device with `hccn_tool -i N -net_health -g` and `-tls -g`. The limit is HCCL_CONNECT_TIMEOUT.
+  ascend: >-
+    Check HCCL_IF_IP, HCCL_SOCKET_IFNAME and the rank table, and each device with `hccn_tool -i N -net_health -g` and
+    `-tls -g`. The limit is HCCL_CONNECT_TIMEOUT.
 examples:
   - |
     gpu7:41:41 [0] misc/ibvwrap.cc:94 NCCL WARN Call to ibv_open_device failed

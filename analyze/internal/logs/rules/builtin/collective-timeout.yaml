@@ -32,8 +32,12 @@ facts:
     says: it was {op} number {n}, with a limit of {ms} ms
 explains: [watchdog-hang, collective-network, e2e-timeout, keepalive-race, server-unreachable, kv-transfer-failed]
 advice:
-  all: The ranks that report it are the ones that waited. Read the log of a rank that does not, and take its stack with `py-spy dump`. A longer limit helps only if that rank is merely slow, as in loading weights.
-  nccl: NCCL_DEBUG=INFO shows transport errors, and TORCH_NCCL_TRACE_BUFFER_SIZE=2000 with TORCH_NCCL_DUMP_ON_TIMEOUT=1 shows which rank never came.
+  all: >-
+    The ranks that report it are the ones that waited. Read the log of a rank that does not, and take its stack with
+    `py-spy dump`. A longer timeout helps only if that rank is merely slow, as in loading weights.
+  nccl: >-
+    NCCL_DEBUG=INFO shows transport errors, and TORCH_NCCL_TRACE_BUFFER_SIZE=2000 with TORCH_NCCL_DUMP_ON_TIMEOUT=1
+    shows which rank never came.
   sglang: The limit is --dist-timeout.
   ascend: The limit is HCCL_EXEC_TIMEOUT. Search every rank's plog for an earlier error.
 examples:

@@ -49,9 +49,12 @@ facts:
     says: it asked for {asked} tokens, and the limit is {limit}
 explains: [requests-failed, unreadable-reply, dataset-advice]
 advice:
-  all: The prompt, its chat template and max_tokens must fit together, and a benchmark's random prompts often come out longer than asked. Shorten one, or raise the limit.
+  all: >-
+    The prompt, its chat template and max_tokens must fit together, and a benchmark's random prompts often come out
+    longer than asked. Shorten one, or raise the limit.
   vllm: The limit is --max-model-len.
-  sglang: The limit is --context-length, or the KV cache's size if that is less. --allow-auto-truncate cuts long prompts.
+  sglang: >-
+    The limit is --context-length, or the KV cache's size if that is less. --allow-auto-truncate cuts long prompts.
   trtllm: The limits are max_seq_len and max_input_len, and max_num_tokens without chunked prefill.
   mindie: The limits are maxSeqLen, maxInputTokenLen and maxPrefillTokens in config.json.
   llamacpp: The limit is --ctx-size, which the --parallel slots share.

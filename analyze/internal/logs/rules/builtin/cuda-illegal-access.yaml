@@ -1,5 +1,5 @@
 id: cuda-illegal-access
-summary: a kernel touched an address that it may not
+summary: a kernel made an illegal memory access
 fatal: true
 ranked: true
 signs:
@@ -47,11 +47,15 @@ signs:
     any: [unspecified launch failure]
 explains: [graph-memory-advice]
 advice:
-  all: It is a bug in a kernel or its inputs, and the traceback shows only where it was noticed. Run again with CUDA_LAUNCH_BLOCKING=1 and without graphs to find the kernel, then change that backend or version. If it is always the same GPU, look for an Xid in dmesg.
+  all: >-
+    It is a bug in a kernel or its inputs, and the traceback shows only where it was noticed. Run again with
+    CUDA_LAUNCH_BLOCKING=1 and without graphs to find the kernel, then change that backend or version. If it is always
+    the same GPU, look for an Xid in dmesg.
   vllm: --enforce-eager turns graphs off. Also try without speculative decoding, or with another attention backend.
-  sglang: --disable-cuda-graph turns graphs off. Also try without speculative decoding, or with another --attention-backend.
-  ascend: The switch is ASCEND_LAUNCH_BLOCKING=1.
-  rocm: The switch is AMD_SERIALIZE_KERNEL=3.
+  sglang: >-
+    --disable-cuda-graph turns graphs off. Also try without speculative decoding, or with another --attention-backend.
+  ascend: Set ASCEND_LAUNCH_BLOCKING=1.
+  rocm: Set AMD_SERIALIZE_KERNEL=3.
 examples:
   - "torch.AcceleratorError: CUDA error: an illegal memory access was encountered"
   - "Memory access fault by GPU node-3 (Agent handle: 0x1) on address 0x2."

@@ -52,7 +52,10 @@ signs:
     pattern: 'lib(cudart|nvrtc|cublas(Lt)?)\.so\.\d+'
 explains: [kernel-image-missing, profiler-permission, graph-memory-advice]
 advice:
-  all: Compare the CUDA version in nvidia-smi with torch.version.cuda, and then update the driver or take a build for the older CUDA. For error 803 or 804, take /usr/local/cuda/compat out of the image's library path. After a driver update, reboot.
+  all: >-
+    Compare the CUDA version in nvidia-smi with torch.version.cuda, and then update the driver or install a build for
+    the older CUDA. For error 803 or 804, take /usr/local/cuda/compat out of the image's library path. After a driver
+    update, reboot.
 examples:
   - "RuntimeError: CUDA error: CUDA driver version is insufficient for CUDA runtime version"
   - "Failed to initialize NVML: Driver/library version mismatch"

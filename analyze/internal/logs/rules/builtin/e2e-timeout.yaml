@@ -134,9 +134,15 @@ facts:
     says: the client allows {seconds} s
 explains: [requests-failed, unreadable-reply, dataset-advice]
 advice:
-  all: Find where the time went before you raise the limit. Send one such request to the idle server, and then lower the concurrency or the output length.
-  mindie: e2eTimeout and tokenTimeout (seconds) are under ServerConfig in mindie-service/conf/config.json. Restart the service between runs.
-  vllm: The server has no deadline of its own. Raise the client's or the proxy's (timeout= in the OpenAI client, aiohttp's ClientTimeout, nginx's proxy_read_timeout), or stream the answer.
+  all: >-
+    Find where the time went before you raise the timeout. Send one such request to the idle server, and then lower the
+    concurrency or the output length.
+  mindie: >-
+    e2eTimeout and tokenTimeout (seconds) are under ServerConfig in mindie-service/conf/config.json. Restart the service
+    between runs.
+  vllm: >-
+    The server has no deadline of its own. Raise the client's or the proxy's (timeout= in the OpenAI client, aiohttp's
+    ClientTimeout, nginx's proxy_read_timeout), or stream the answer.
   sglang: The limits are SGLANG_REQ_WAITING_TIMEOUT, SGLANG_REQ_RUNNING_TIMEOUT and the router's --request-timeout-secs.
   kernelight: The limit is serve's --e2e-timeout, or bench's --timeout.
 checks:

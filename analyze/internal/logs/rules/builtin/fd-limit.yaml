@@ -24,7 +24,10 @@ explains:
   [server-unreachable, keepalive-race, e2e-timeout, collective-network, collective-timeout, kv-transfer-failed, watchdog-hang, shm-too-small, model-not-found,
    requests-failed, unreadable-reply, health-check-failed, engine-died, peer-lost, collective-aborted, dataset-advice]
 advice:
-  all: Each open request takes a descriptor, and two in a proxy. Raise the limit of the process that wrote the line (`ulimit -n 65535`, docker --ulimit nofile=65535:65535, systemd's LimitNOFILE), or lower the concurrency. If /proc/PID/fd grows under a steady load, it leaks.
+  all: >-
+    Each open request takes a descriptor, and two in a proxy. Raise the limit of the process that wrote the line
+    (`ulimit -n 65535`, docker --ulimit nofile=65535:65535, systemd's LimitNOFILE), or lower the concurrency. If
+    /proc/PID/fd grows under a steady load, it leaks.
 examples:
   - "OSError: [Errno 24] Too many open files"
 not_examples:

@@ -53,7 +53,9 @@ signs:
     any: [Invalid access of peer GPU memory over nvlink or a hardware error]
 explains: [cuda-illegal-access, gpu-oom, driver-mismatch, graph-memory-advice]
 advice:
-  all: No engine setting will help. Take the device out of service, keep the output of `dmesg -T` and `nvidia-smi -q`, then reset it or reboot. If it recurs, run `dcgmi diag -r 3` and have it replaced.
+  all: >-
+    No engine setting will help. Take the device out of service, keep the output of `dmesg -T` and `nvidia-smi -q`, then
+    reset it or reboot. If it recurs, run `dcgmi diag -r 3` and have it replaced.
   ascend: See `npu-smi info -t health -i N` and `-t ecc`.
   rocm: See `rocm-smi --showrasinfo`.
 examples:

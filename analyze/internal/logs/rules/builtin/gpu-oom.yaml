@@ -82,8 +82,12 @@ facts:
 explains: [kv-cache-too-small, kv-cache-exhausted, cuda-illegal-access]
 advice:
   all: Leave more room beside the KV cache, or run smaller batches, and see whether another process holds the device.
-  vllm: Lower --gpu-memory-utilization, --max-num-batched-tokens or --max-num-seqs. If the weights themselves do not fit, raise --tensor-parallel-size.
-  sglang: Lower --mem-fraction-static; also --chunked-prefill-size if it fails in prefill, or --cuda-graph-max-bs-decode (formerly --cuda-graph-max-bs) if in graph capture. If the weights themselves do not fit, raise --tp-size.
+  vllm: >-
+    Lower --gpu-memory-utilization, --max-num-batched-tokens or --max-num-seqs. If the weights themselves do not fit,
+    raise --tensor-parallel-size.
+  sglang: >-
+    Lower --mem-fraction-static; also --chunked-prefill-size if it fails in prefill, or --cuda-graph-max-bs-decode
+    (formerly --cuda-graph-max-bs) if in graph capture. If the weights themselves do not fit, raise --tp-size.
   trtllm: Lower kv_cache_config.free_gpu_memory_fraction, max_num_tokens or max_batch_size.
   mindie: Lower maxPrefillTokens, maxSeqLen, maxBatchSize or npuMemSize in config.json.
   ascend: PYTORCH_NPU_ALLOC_CONF=expandable_segments:True cuts fragmentation.

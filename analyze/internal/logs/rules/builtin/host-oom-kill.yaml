@@ -39,7 +39,9 @@ facts:
   - any: [CONSTRAINT_MEMCG]
     says: the limit was a container's or a job's, not the host's
 advice:
-  all: This is host memory, so device settings will not help. Raise the limit (docker --memory, the pod's limits.memory, Slurm's --mem), which also counts /dev/shm and pinned memory. `dmesg -T` on the host names the victim.
+  all: >-
+    This is host memory, so device settings will not help. Raise the limit (docker --memory, the pod's limits.memory,
+    Slurm's --mem), which also counts /dev/shm and pinned memory. `dmesg -T` on the host names the victim.
   vllm: Lower --cpu-offload-gb or --mm-processor-cache-gb, and MAX_JOBS if kernels compile at start-up.
   sglang: Each rank takes its own --hicache-size or --hicache-ratio.
   mindie: Lower cpuMemSize in config.json.

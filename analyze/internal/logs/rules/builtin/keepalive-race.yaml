@@ -54,10 +54,12 @@ facts:
     says: the server closes a connection that has been idle for {idle}
 explains: [requests-failed, unreadable-reply]
 advice:
-  all: Make the client or proxy drop idle connections sooner than the server does (aiohttp's keepalive_timeout, httpx's keepalive_expiry, Go's IdleConnTimeout, reqwest's pool_idle_timeout), or let it retry once when no reply has begun.
+  all: >-
+    Make the client or proxy drop idle connections sooner than the server does (aiohttp's keepalive_timeout, httpx's
+    keepalive_expiry, Go's IdleConnTimeout, reqwest's pool_idle_timeout), or let it retry once when no reply has begun.
   vllm: The server closes them after 5 s, unless VLLM_HTTP_TIMEOUT_KEEP_ALIVE is raised.
   sglang: The server closes them after 5 s, unless SGLANG_TIMEOUT_KEEP_ALIVE is raised.
-  kernelight: The server's side is serve's --keep-alive.
+  kernelight: The server's idle timeout is serve's --keep-alive.
 examples:
   - |
     2026-03-02 09:00:00,100 INFO HTTP Request: POST http://llm/v1/completions "HTTP/1.1 200 OK"

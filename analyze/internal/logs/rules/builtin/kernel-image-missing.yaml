@@ -35,10 +35,12 @@ signs:
     any: [Could not load any common_ops library]
 explains: [cuda-illegal-access, graph-memory-advice]
 advice:
-  all: Compare torch.cuda.get_device_capability() with torch.cuda.get_arch_list(). Take a build of the engine and of its kernel packages for this GPU, or build them with TORCH_CUDA_ARCH_LIST set to it. Memory settings will not help.
-  sglang: sgl-kernel and flashinfer are built apart from the engine.
+  all: >-
+    Compare torch.cuda.get_device_capability() with torch.cuda.get_arch_list(). Install a build of the engine and of its
+    kernel packages for this GPU, or build them with TORCH_CUDA_ARCH_LIST set to it. Memory settings will not help.
+  sglang: sgl-kernel and flashinfer are built separately from the engine.
   trtllm: Build the engine on the kind of GPU that will run it.
-  rocm: The list is PYTORCH_ROCM_ARCH.
+  rocm: Set PYTORCH_ROCM_ARCH instead.
 examples:
   - "RuntimeError: CUDA error: no kernel image is available for execution on the device"
   - "RuntimeError: HIP error: invalid device function"

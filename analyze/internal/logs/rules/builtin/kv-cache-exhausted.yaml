@@ -2,7 +2,7 @@ id: kv-cache-exhausted
 summary: the KV cache filled, so requests wait or are preempted and computed again
 severity: warning
 signs:
-  - says: requests were preempted for want of KV cache
+  - says: requests were preempted because the KV cache was full
     any:
       - KV cache pool is full
       - Decode out of memory happened
@@ -41,8 +41,12 @@ explains: [e2e-timeout, requests-failed, unreadable-reply, health-check-failed, 
 advice:
   all: Admit fewer or shorter requests at once, or make the cache larger.
   vllm: Lower --max-num-seqs, raise --gpu-memory-utilization or --tensor-parallel-size, or pass --kv-cache-dtype fp8.
-  sglang: Raise --schedule-conservativeness or --mem-fraction-static, lower --max-running-requests, or pass --kv-cache-dtype fp8_e4m3.
-  trtllm: Raise kv_cache_config.free_gpu_memory_fraction, lower max_batch_size, or use the scheduler policy GUARANTEED_NO_EVICT.
+  sglang: >-
+    Raise --schedule-conservativeness or --mem-fraction-static, lower --max-running-requests, or pass --kv-cache-dtype
+    fp8_e4m3.
+  trtllm: >-
+    Raise kv_cache_config.free_gpu_memory_fraction, lower max_batch_size, or use the scheduler policy
+    GUARANTEED_NO_EVICT.
   mindie: Lower maxBatchSize, or raise npuMemSize, in config.json.
   llamacpp: Raise --ctx-size, or lower --parallel.
   kernelight: Raise --kv-tokens, or lower --max-running.

@@ -35,8 +35,12 @@ facts:
     pattern: 'length is (?P<tokens>\d+)'
     says: the memory that is left holds {tokens} tokens
 advice:
-  all: See with nvidia-smi or npu-smi whether another process holds the device. Else allow a shorter context, use more devices, or quantize the weights.
-  vllm: Lower --max-model-len, or raise --gpu-memory-utilization (lower it if the device is shared) or --tensor-parallel-size.
+  all: >-
+    Check with nvidia-smi or npu-smi whether another process holds the device. If none does, allow a shorter context,
+    use more devices, or quantize the weights.
+  vllm: >-
+    Lower --max-model-len, or raise --gpu-memory-utilization (lower it if the device is shared) or
+    --tensor-parallel-size.
   sglang: Raise --mem-fraction-static or --tp-size.
   trtllm: Lower max_seq_len, or raise kv_cache_config.free_gpu_memory_fraction and max_tokens.
   mindie: Lower maxSeqLen and maxPrefillTokens, or raise npuMemSize or NPU_MEMORY_FRACTION.

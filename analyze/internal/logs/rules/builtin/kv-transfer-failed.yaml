@@ -99,8 +99,10 @@ explains:
   - dataset-advice
   - dead-peer-claim
 advice:
-  all: Check that both sides are alive and alike in version, and test RDMA between them with ib_write_bw.
-  sglang: Check --disaggregation-ib-device, and that decode can reach --disaggregation-bootstrap-port. The limits are SGLANG_DISAGGREGATION_BOOTSTRAP_TIMEOUT and SGLANG_DISAGGREGATION_WAITING_TIMEOUT.
+  all: Check that both sides are running and have the same version, and test RDMA between them with ib_write_bw.
+  sglang: >-
+    Check --disaggregation-ib-device, and that decode can reach --disaggregation-bootstrap-port. The limits are
+    SGLANG_DISAGGREGATION_BOOTSTRAP_TIMEOUT and SGLANG_DISAGGREGATION_WAITING_TIMEOUT.
   mooncake: On RoCE check MC_GID_INDEX. A session that has failed once can stay refused until a restart.
   vllm: Check VLLM_NIXL_SIDE_CHANNEL_HOST, VLLM_NIXL_SIDE_CHANNEL_PORT, UCX_NET_DEVICES and UCX_TLS.
   trtllm: Check the backend and kv_transfer_timeout_ms in cache_transceiver_config.

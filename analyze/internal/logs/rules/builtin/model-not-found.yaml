@@ -54,7 +54,9 @@ facts:
     says: the server's name for its model is {name}
 explains: [server-unreachable, requests-failed, unreadable-reply, engine-died, dataset-advice]
 advice:
-  all: A request must name the model exactly as `curl HOST:PORT/v1/models` lists it. A path must exist inside the container, on every host; one that does not is taken for a repository's name. A private repository needs HF_TOKEN.
+  all: >-
+    A request must name the model exactly as `curl HOST:PORT/v1/models` lists it. A path must exist inside the
+    container, on every host; one that does not is taken for a repository's name. A private repository needs HF_TOKEN.
   vllm: The name is --served-model-name, which a benchmark needs too.
   sglang: The settings are --model-path and --served-model-name.
   mindie: The settings are modelName and modelWeightPath in config.json.

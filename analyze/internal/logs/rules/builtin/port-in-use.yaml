@@ -42,7 +42,9 @@ signs:
       - Failed to start HTTP service * bind
     unless: [Cannot assign requested address, Permission denied]
 advice:
-  all: "`ss -ltnp` names the process that holds it, often a worker left from the last run. End that, or give each instance its own ports, outside the ephemeral range (32768 to 60999)."
+  all: >-
+    `ss -ltnp` names the process that holds it, often a worker left from the last run. Stop that process, or give each
+    instance its own ports, outside the ephemeral range (32768 to 60999).
   vllm: The ports are --port, VLLM_PORT, --data-parallel-rpc-port and VLLM_NIXL_SIDE_CHANNEL_PORT.
   sglang: The ports are --port, --nccl-port, --dist-init-addr and --disaggregation-bootstrap-port.
   mindie: The ports are port, managementPort and metricsPort in config.json.

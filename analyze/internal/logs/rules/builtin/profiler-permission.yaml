@@ -33,7 +33,10 @@ signs:
     any: [CUPTI initialization failed]
 explains: [nothing-profiled]
 advice:
-  all: For counters, run as root with --cap-add SYS_ADMIN, or load the nvidia module with NVreg_RestrictProfilingToAdminUsers=0. CUPTI serves one tool at a time, so do not nest nsys, ncu and PyTorch's profiler, and run `dcgmi profile --pause` first.
+  all: >-
+    For counters, run as root with --cap-add SYS_ADMIN, or load the nvidia module with
+    NVreg_RestrictProfilingToAdminUsers=0. CUPTI serves one tool at a time, so do not nest nsys, ncu and PyTorch's
+    profiler, and run `dcgmi profile --pause` first.
 examples:
   - "==ERROR== ERR_NVGPUCTRPERM"
   - "WARNING: cuptiSubscribe failed with error CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED (39)"

@@ -8,7 +8,10 @@ cleared_by:
   - any: [mctool client port]
 explains: [profiler-unreachable, server-unreachable]
 advice:
-  all: The profiled program writes mcRpcPort.ini when the MetaX tools library starts in it, so do not write it by hand. Check that mcProfiler itself starts the program, and looks for the file in the same container and the same user's home.
+  all: >-
+    The profiled program writes mcRpcPort.ini when the MetaX tools library starts in it, so do not write it by hand.
+    Check that mcProfiler itself starts the program, and looks for the file in the same container and the same user's
+    home.
 checks:
   all:
     - Whether the program ends, or is still loading, when the profiler stops retrying.

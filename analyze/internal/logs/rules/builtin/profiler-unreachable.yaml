@@ -18,7 +18,10 @@ facts:
     says: the profiler had learned the port, {port}
 explains: [server-unreachable]
 advice:
-  all: This is a second port, apart from SSH's, and new in each run, so a working login proves nothing of it. Try `nc -vz HOST PORT` from the profiler's machine during a run. Give the container --network host, and open the firewall. `kernelight attach --ssh` needs no such port.
+  all: >-
+    This port is not SSH's, and it changes in each run, so a working login does not show that it is open. Try `nc -vz
+    HOST PORT` from the profiler's machine during a run. Give the container --network host, and open the firewall.
+    `kernelight attach --ssh` needs no such port.
 examples:
   - |
     [info] mctool client port:41000

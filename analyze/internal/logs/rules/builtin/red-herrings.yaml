@@ -2,7 +2,8 @@
 
 id: dataset-advice
 kind: red-herring
-summary: the advice to check the dataset path or the arguments is a red herring; it is printed whenever every request fails
+summary: >-
+  the advice to check the dataset path or the arguments is a red herring; it is printed whenever every request fails
 signs:
   - any:
       - please check dataset path

@@ -68,7 +68,10 @@ signs:
     any: [APIConnectionError Connection error]
 explains: [e2e-timeout/client, keepalive-race, requests-failed, unreadable-reply, health-check-failed, dataset-advice]
 advice:
-  all: Add the server's own log, if it ever started. Else try `curl HOST:PORT/health` from the client's host, and check that the server has finished loading, listens on more than 127.0.0.1, has its port published, and is in no_proxy.
+  all: >-
+    Add the server's own log, if it ever started. Otherwise try `curl HOST:PORT/health` from the client's host, and
+    check that the server has finished loading, listens on more than 127.0.0.1, has its port published, and is in
+    no_proxy.
   sglang: It listens on 127.0.0.1:30000 unless --host and --port say otherwise.
   mindie: The address is ipAddress and port in config.json.
   dynamo: Check NATS_SERVER and ETCD_ENDPOINTS.

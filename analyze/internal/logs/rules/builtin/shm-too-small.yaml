@@ -36,7 +36,9 @@ signs:
     pattern: 'Bus error|SIGBUS'
     unless: [PCIe]
 advice:
-  all: Docker gives 64 MB. Pass --shm-size 16g or --ipc=host; in Kubernetes, mount an emptyDir with medium Memory on /dev/shm. `df -h /dev/shm` shows whether dead runs have left files there.
+  all: >-
+    Docker gives 64 MB. Pass --shm-size 16g or --ipc=host; in Kubernetes, mount an emptyDir with medium Memory on
+    /dev/shm. `df -h /dev/shm` shows whether dead runs have left files there.
 examples:
   - "gpu7:41:41 [0] misc/shmutils.cc:70 NCCL WARN Error: failed to extend /dev/shm/nccl-x to 9000000 bytes"
   - "RuntimeError: unable to write to file </torch_12_34>: No space left on device (28)"

@@ -29,7 +29,9 @@ facts:
       - Authenticated to * using password
 explains: [login-failed, server-unreachable, profiler-unreachable, profiler-port-missing]
 advice:
-  all: As the user who logs in, run `chmod go-w ~; chmod 700 ~/.ssh; chmod 600 ~/.ssh/authorized_keys`, and `chmod 600` on the private key. That user must own them all, which a folder mounted into a container often breaks.
+  all: >-
+    As the user who logs in, run `chmod go-w ~; chmod 700 ~/.ssh; chmod 600 ~/.ssh/authorized_keys`, and `chmod 600` on
+    the private key. That user must own them all, which a directory mounted into a container often breaks.
 examples:
   - "Mar  2 09:00:00 gpu7 sshd[41]: Authentication refused: bad ownership or modes for directory /home/ops"
   - "Permissions 0644 for '/home/ops/.ssh/id_ed25519' are too open."

@@ -131,7 +131,8 @@ signs:
       - instance of c10 DistBackendError
       - HCCL function error
       - ERR02200 DIST call hccl api failed
-advice: Run again with NCCL_DEBUG=WARN, which prints the failure behind it. On Ascend, add the plog files under ~/ascend/log.
+advice: >-
+  Run again with NCCL_DEBUG=WARN, which prints the failure behind it. On Ascend, add the plog files under ~/ascend/log.
 examples: ["RuntimeError: NCCL error: unhandled system error"]
 ---
 id: requests-failed
@@ -201,7 +202,7 @@ kind: symptom
 summary: the SSH login failed
 signs:
   - any: [Permission denied publickey, AuthenticationException Authentication failed]
-advice: Add sshd's log from the far side, or run `kernelight doctor --ssh HOST`.
+advice: Add sshd's log from the remote host, or run `kernelight doctor --ssh HOST`.
 examples: ["ops@gpu7: Permission denied (publickey,password)."]
 ---
 id: nothing-profiled

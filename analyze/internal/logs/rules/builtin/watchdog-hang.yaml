@@ -32,8 +32,12 @@ signs:
 timing: [stall]
 explains: [collective-timeout, e2e-timeout, keepalive-race, server-unreachable, kv-transfer-failed]
 advice:
-  all: Take each rank's stack with `py-spy dump --native` while it hangs; the one that differs is the culprit. A longer limit helps only if a step is merely slow, as when kernels compile.
-  vllm: The limits are VLLM_EXECUTE_MODEL_TIMEOUT_SECONDS, VLLM_ENGINE_ITERATION_TIMEOUT_S and, with Ray, RAY_CGRAPH_get_timeout. Try --enforce-eager and --disable-custom-all-reduce.
+  all: >-
+    Take each rank's stack with `py-spy dump --native` while it hangs; the one that differs is the culprit. A longer
+    timeout helps only if a step is merely slow, as when kernels compile.
+  vllm: >-
+    The limits are VLLM_EXECUTE_MODEL_TIMEOUT_SECONDS, VLLM_ENGINE_ITERATION_TIMEOUT_S and, with Ray,
+    RAY_CGRAPH_get_timeout. Try --enforce-eager and --disable-custom-all-reduce.
   sglang: The limit is --watchdog-timeout. Try --disable-cuda-graph and --disable-custom-all-reduce.
 examples:
   - "ERROR 03-02 09:00:00 [core.py:9] TimeoutError: RPC call to sample_tokens timed out."
