@@ -1,20 +1,24 @@
-// The pool is mapped once and for good, because CUPTI may hand a buffer back
-// long after the capture that lent it.
+// The pool of buffers that CUPTI fills. It is mapped once and never unmapped, because
+// CUPTI may hand a buffer back long after the capture that lent it.
 #include "probe.h"
 
 #include <sys/mman.h>
 
 enum { BUFFERS = 32, BUFFER_SIZE = 1 << 20, LARGEST_RECORD = 224 };
 
-static uint8_t *pool;                  // BUFFERS of them, and then the scratch buffer
-static _Atomic uint32_t lent, awaited; // a bit for each
-static _Atomic uint32_t lost;          // lent in an earlier capture, and perhaps never to return
+static uint8_t *pool; // BUFFERS of them, and then the scratch buffer
+
+// Each of these sets has one bit for each buffer.
+static _Atomic uint32_t lent;    // held by CUPTI
+static _Atomic uint32_t awaited; // held by CUPTI since the capture ended
+static _Atomic uint32_t lost;    // lent in an earlier capture, and perhaps never to return
 
 static uint8_t *buffer_at(int index) { return pool + (size_t)index * BUFFER_SIZE; }
 
 bool buffers_open(void) {
     if (!pool) {
-        void *memory = mmap(NULL, (size_t)(BUFFERS + 1) * BUFFER_SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        void *memory =
+            mmap(NULL, (size_t)(BUFFERS + 1) * BUFFER_SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
         pool = memory == MAP_FAILED ? NULL : memory;
     }
     awaited = 0;
@@ -22,15 +26,15 @@ bool buffers_open(void) {
     return pool != NULL;
 }
 
-// buffers_trim gives the system back the memory of the buffers that CUPTI does not hold.
-void buffers_trim(bool cupti_has_let_go) {
-    if (cupti_has_let_go) {
+void buffers_trim(bool cupti_is_finalized) {
+    if (cupti_is_finalized) {
         lent = 0;
         madvise(buffer_at(BUFFERS), BUFFER_SIZE, MADV_DONTNEED);
     }
     for (int i = 0; i < BUFFERS; i++) {
         uint32_t bit = UINT32_C(1) << i;
-        if (!(atomic_fetch_or(&lent, bit) & bit)) {
+        bool was_lent = atomic_fetch_or(&lent, bit) & bit; // This keeps it from being lent meanwhile.
+        if (!was_lent) {
             madvise(buffer_at(i), BUFFER_SIZE, MADV_DONTNEED);
             lent &= ~bit;
         }
@@ -60,11 +64,11 @@ void buffer_completed(void *context, uint32_t stream, uint8_t *buffer, size_t si
     if (!buffer) {
         return;
     }
-    if (index > BUFFERS) { // another profiler's, and not ours to free
+    if (index > BUFFERS) { // It is another profiler's, and not ours to free.
         tracing.foreign_buffers++;
         return;
     }
-    if (index == BUFFERS) { // others may be writing to it, so its records can only be estimated
+    if (index == BUFFERS) { // Others may be writing to the scratch buffer, so its count is an estimate.
         output_count_dropped((used + LARGEST_RECORD - 1) / LARGEST_RECORD);
         return;
     }
@@ -78,10 +82,9 @@ void buffer_completed(void *context, uint32_t stream, uint8_t *buffer, size_t si
     lent &= ~bit;
 }
 
-// buffers_await_those_lent notes which buffers hold what has been recorded so far.
-void buffers_await_those_lent(void) { awaited = lent & ~lost; }
+void buffers_mark_awaited(void) { awaited = lent & ~lost; }
 
-int buffers_awaited(void) {
-    awaited &= lent; // one may have come back while it was being noted
+int buffers_awaited_count(void) {
+    awaited &= lent; // One may have come back while it was being noted.
     return __builtin_popcount(awaited);
 }

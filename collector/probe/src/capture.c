@@ -1,3 +1,4 @@
+// Runs one agent's capture, from its Start frame to our Done frame.
 #include "probe.h"
 
 #include <inttypes.h>
@@ -5,32 +6,39 @@
 #include <pthread.h>
 #include <stdlib.h>
 
+// How often CUPTI is asked for its full buffers.
 #define FLUSH_INTERVAL (100 * MILLISECOND)
-#define AGENT_TIMEOUT (30 * SECOND) // an agent that takes nothing for this long has hung
+// An agent that reads nothing for this long has hung.
+#define AGENT_TIMEOUT (30 * SECOND)
+// How long the worker's exit is held up, so that its last records get out.
 #define EXIT_TIMEOUT (2 * SECOND)
 
 static atomic_bool capturing, exiting;
-static int agent;
+static int agent_socket;
 static bool agent_is_gone, stop_asked;
-static int64_t last_taken;
+static int64_t last_progress; // when the agent last read something, or had nothing to read
 
-// exchange sends what it can, and waits a moment for the agent or for others.
-static void exchange(void) {
-    int64_t taken = agent_is_gone ? 0 : output_send(agent);
+// service_sockets sends what the agent will take, and waits a moment for it or for other agents.
+static void service_sockets(void) {
+    enum { POLL_TIMEOUT_MS = 10 };
+    int64_t sent = agent_is_gone ? 0 : output_send(agent_socket);
     bool pending = output_pending();
-    if (taken > 0 || !pending) {
-        last_taken = monotonic_now();
+    if (sent > 0 || !pending) {
+        last_progress = monotonic_now();
     }
-    short happened = 0;
-    serve_others(agent_is_gone ? -1 : agent, (short)((stop_asked ? 0 : POLLIN) | (pending ? POLLOUT : 0)), 10, &happened);
-    stop_asked |= happened & POLLIN; // Stop is the only frame that an agent sends now
-    agent_is_gone |= taken < 0 || happened & (POLLHUP | POLLERR | POLLNVAL) || monotonic_now() - last_taken > AGENT_TIMEOUT;
+    short wanted = (short)((stop_asked ? 0 : POLLIN) | (pending ? POLLOUT : 0));
+    short happened = connections_poll(agent_is_gone ? -1 : agent_socket, wanted, POLL_TIMEOUT_MS);
+    stop_asked |= happened & POLLIN; // Stop is the only frame that an agent sends now.
+    bool disconnected = sent < 0 || happened & (POLLHUP | POLLERR | POLLNVAL);
+    bool hung = monotonic_now() - last_progress > AGENT_TIMEOUT;
+    agent_is_gone |= disconnected || hung;
 }
 
 // end_capture_at_exit gets the last records out before CUDA is torn down.
 static void end_capture_at_exit(void) {
     exiting = true;
-    for (int64_t deadline = monotonic_now() + EXIT_TIMEOUT; capturing && !inert && monotonic_now() < deadline;) {
+    int64_t deadline = monotonic_now() + EXIT_TIMEOUT;
+    while (capturing && !in_forked_child && monotonic_now() < deadline) {
         sleep_for(MILLISECOND);
     }
 }
@@ -38,21 +46,23 @@ static void end_capture_at_exit(void) {
 // Exit handlers run newest first, so this must follow the loading of CUPTI.
 static void register_exit_handler(void) { atexit(end_capture_at_exit); }
 
+// record_until_stopped sends records until the agent asks to stop or goes away, or the process exits. It then sends
+// what is left, and the Done frame.
 static void record_until_stopped(void) {
-    int64_t flushed = monotonic_now();
+    int64_t last_flush = monotonic_now();
     while (!stop_asked && !agent_is_gone && !exiting) {
-        exchange();
-        if (monotonic_now() - flushed >= FLUSH_INTERVAL) {
+        service_sockets();
+        if (monotonic_now() - last_flush >= FLUSH_INTERVAL) {
             tracing_flush();
             output_report_dropped();
-            flushed = monotonic_now();
+            last_flush = monotonic_now();
         }
     }
-    tracing_finish(exchange);
+    tracing_finish(service_sockets);
     output_report_dropped();
     output_frame(WIRE_DONE, "", 0);
     while (output_pending() && !agent_is_gone) {
-        exchange();
+        service_sockets();
     }
 }
 
@@ -68,12 +78,14 @@ void run_capture(int socket, uint32_t flags) {
         output_close();
     } else {
         pthread_once(&once, register_exit_handler);
-        text_add(&reply, "{\"versions\":{\"cupti\":\"%u\"},\"clock\":{\"realtime_ns\":%" PRId64 ",\"monotonic_ns\":%" PRId64 "},\"injected\":%s}",
+        text_add(&reply,
+                 "{\"versions\":{\"cupti\":\"%u\"},\"clock\":{\"realtime_ns\":%" PRId64 ",\"monotonic_ns\":%" PRId64
+                 "},\"injected\":%s}",
                  cupti.version, realtime_now(), monotonic_now(), injected ? "true" : "false");
         send_frame(socket, WIRE_STARTED, reply.bytes, reply.size);
-        agent = socket;
+        agent_socket = socket;
         agent_is_gone = stop_asked = false;
-        last_taken = monotonic_now();
+        last_progress = monotonic_now();
         record_until_stopped();
         tracing_release(exiting);
         output_close();

@@ -1,3 +1,4 @@
+// Clocks, in nanoseconds.
 #include "probe.h"
 
 #include <time.h>
@@ -8,7 +9,7 @@ static int64_t read_clock(clockid_t clock) {
     return now.tv_sec * SECOND + now.tv_nsec;
 }
 
-// This is CUPTI's clock too. A custom one zeroes kernel times from CUDA 12.6 to 13.0.
+// This is CUPTI's default clock too. Giving CUPTI another zeroes kernels' times from CUDA 12.6 to 13.0.
 int64_t realtime_now(void) { return read_clock(CLOCK_REALTIME); }
 
 int64_t monotonic_now(void) { return read_clock(CLOCK_MONOTONIC); }

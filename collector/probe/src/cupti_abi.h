@@ -1,6 +1,6 @@
-// The little of CUPTI's binary interface that the probe uses, so that it builds
+// The small part of CUPTI's binary interface that the probe uses, so that it builds
 // with no CUDA headers. These offsets are the same from CUDA 12.1 to 13.2, and
-// fixtures/cupti/check_abi.c holds them against NVIDIA's headers. Records grow
+// fixtures/cupti/check_abi.c checks them against NVIDIA's headers. Records grow
 // at their ends between versions, so only CUPTI's own iterator may step past one.
 #ifndef KERNELIGHT_CUPTI_ABI_H
 #define KERNELIGHT_CUPTI_ABI_H
@@ -32,7 +32,7 @@ struct kernel_record {
     uint32_t unused5[11], graph;
 };
 
-// A fill has its value where a copy has its first four bytes.
+// This serves a memcpy and a memset. A memset has its value in the four bytes after the kind.
 struct memory_record {
     uint32_t kind;
     uint8_t direction, source, destination, flags;
@@ -43,7 +43,8 @@ struct memory_record {
 struct peer_copy_record {
     uint32_t kind, unused0;
     uint64_t bytes, start, end;
-    uint32_t device, context, stream, source_device, unused1, destination_device, unused2, correlation, unused3[4], graph;
+    uint32_t device, context, stream, source_device, unused1, destination_device, unused2, correlation, unused3[4],
+        graph;
 };
 
 struct api_record {
@@ -56,6 +57,7 @@ typedef void buffer_request_fn(uint8_t **buffer, size_t *size, size_t *max_recor
 typedef void buffer_complete_fn(void *context, uint32_t stream, uint8_t *buffer, size_t size, size_t used);
 typedef void api_callback_fn(void *user, int domain, uint32_t callback, const int *site);
 
+// These are CUPTI's functions, as load_cupti finds them.
 struct cupti {
     uint32_t version;
     int (*get_version)(uint32_t *version);

@@ -1,3 +1,5 @@
+// Finds the libraries that the process has loaded, and searches for CUPTI.
+// accelerator.CheckCUPTI, in Go, repeats that search from outside.
 #include "probe.h"
 
 #include <dlfcn.h>
@@ -8,6 +10,7 @@
 #include <string.h>
 #include <unistd.h>
 
+// A search looks for the first loaded library whose path matches, and keeps a copy of that path.
 struct search {
     bool (*matches)(const char *path, const char *wanted);
     const char *wanted;
@@ -21,8 +24,8 @@ static bool file_name_begins(const char *path, const char *prefix) {
 
 static bool path_contains(const char *path, const char *part) { return strstr(path, part) != NULL; }
 
-// visit only copies a path: the loader's lock is held meanwhile.
-static int visit(struct dl_phdr_info *library, size_t size, void *data) {
+// match_library is dl_iterate_phdr's callback. It only copies a path, because the loader's lock is held meanwhile.
+static int match_library(struct dl_phdr_info *library, size_t size, void *data) {
     (void)size;
     struct search *search = data;
     if (!library->dlpi_name || !search->matches(library->dlpi_name, search->wanted)) {
@@ -34,11 +37,12 @@ static int visit(struct dl_phdr_info *library, size_t size, void *data) {
 
 void *loaded_library(const char *prefix) {
     struct search search = {.matches = file_name_begins, .wanted = prefix};
-    return dl_iterate_phdr(visit, &search) ? dlopen(search.path, RTLD_LAZY | RTLD_NOLOAD) : NULL;
+    return dl_iterate_phdr(match_library, &search) ? dlopen(search.path, RTLD_LAZY | RTLD_NOLOAD) : NULL;
 }
 
-// ask calls a function that gives one number, in a library that is loaded already.
-static bool ask(const char *library_prefix, const char *function, int *answer) {
+// query_library calls a function that gives one number, in a library that is loaded already. It returns false if
+// there is no such library or function, or if the call fails.
+static bool query_library(const char *library_prefix, const char *function, int *answer) {
     void *library = loaded_library(library_prefix);
     int (*get)(int *) = library ? (int (*)(int *))dlsym(library, function) : NULL;
     return get && get(answer) == 0;
@@ -46,12 +50,12 @@ static bool ask(const char *library_prefix, const char *function, int *answer) {
 
 int library_version(const char *library_prefix, const char *function) {
     int version;
-    return ask(library_prefix, function, &version) ? version : 0;
+    return query_library(library_prefix, function, &version) ? version : 0;
 }
 
 bool cuda_is_initialised(void) {
     int devices;
-    return ask("libcuda.so", "cuDeviceGetCount", &devices);
+    return query_library("libcuda.so", "cuDeviceGetCount", &devices);
 }
 
 int cuda_driver_version(void) { return library_version("libcuda.so", "cuDriverGetVersion"); }
@@ -61,11 +65,13 @@ int cuda_runtime_version(void) {
     return loaded_library("libcudart.so.11") ? 11000 : library_version("libcudart.so", "cudaRuntimeGetVersion");
 }
 
-// An opener returns NULL unless there is a library at the path.
+// An opener returns NULL unless there is a library at the path. The search for CUPTI takes one, so that it can
+// either load the library or only look for it.
 typedef void *(*opener)(const char *path);
 
-static void *load(const char *path) { return dlopen(path, RTLD_LAZY); }
+static void *load_library(const char *path) { return dlopen(path, RTLD_LAZY); }
 
+// in_loader_cache reports whether ldconfig has listed a library of that name.
 static bool in_loader_cache(const char *soname) {
     FILE *cache = fopen("/etc/ld.so.cache", "re");
     char *string = NULL;
@@ -81,12 +87,13 @@ static bool in_loader_cache(const char *soname) {
     return found;
 }
 
+// on_library_path reports whether a directory of LD_LIBRARY_PATH has a library of that name.
 static bool on_library_path(const char *soname) {
-    const char *folders = secure_getenv("LD_LIBRARY_PATH");
-    for (size_t size; folders && *folders; folders += size + (folders[size] != 0)) {
+    const char *directories = secure_getenv("LD_LIBRARY_PATH");
+    for (size_t size; directories && *directories; directories += size + (directories[size] != 0)) {
         char path[PATH_MAX];
-        size = strcspn(folders, ":;");
-        snprintf(path, sizeof path, "%.*s/%s", (int)size, folders, soname);
+        size = strcspn(directories, ":;");
+        snprintf(path, sizeof path, "%.*s/%s", (int)size, directories, soname);
         if (access(path, R_OK) == 0) {
             return true;
         }
@@ -94,28 +101,32 @@ static bool on_library_path(const char *soname) {
     return false;
 }
 
-// look stands in for load where the worker must stay untouched. Its result is no handle.
-static void *look(const char *path) {
+// check_library_exists is the opener for when the worker must stay untouched. Its result is not a handle.
+static void *check_library_exists(const char *path) {
     static char found;
-    return (strchr(path, '/') ? access(path, R_OK) == 0 : on_library_path(path) || in_loader_cache(path)) ? &found : NULL;
+    bool exists = strchr(path, '/') ? access(path, R_OK) == 0 : on_library_path(path) || in_loader_cache(path);
+    return exists ? &found : NULL;
 }
 
-static void *open_in(opener try, const char *folder, const char *subfolder, int major) {
+// open_cupti_in tries directory/subdirectory/libcupti.so.MAJOR. The directory may be NULL or empty.
+static void *open_cupti_in(opener open_library, const char *directory, const char *subdirectory, int major) {
     char path[2 * PATH_MAX];
-    if (!folder || !*folder) {
+    if (!directory || !*directory) {
         return NULL;
     }
-    snprintf(path, sizeof path, "%s/%s/libcupti.so.%d", folder, subfolder, major);
-    return try(path);
+    snprintf(path, sizeof path, "%s/%s/libcupti.so.%d", directory, subdirectory, major);
+    return open_library(path);
 }
 
-static void *open_installed_cupti(opener try, int major) {
+// open_installed_cupti tries each place where pip or a CUDA toolkit puts CUPTI of a major version, beginning with
+// those nearest to the process's own CUDA runtime.
+static void *open_installed_cupti(opener open_library, int major) {
     struct search runtime = {.matches = file_name_begins, .wanted = "libcudart.so"};
-    if (dl_iterate_phdr(visit, &runtime) && strrchr(runtime.path, '/')) {
+    if (dl_iterate_phdr(match_library, &runtime) && strrchr(runtime.path, '/')) {
         *strrchr(runtime.path, '/') = 0;
     }
     struct search python = {.matches = path_contains, .wanted = "-packages/"};
-    if (dl_iterate_phdr(visit, &python)) {
+    if (dl_iterate_phdr(match_library, &python)) {
         strstr(python.path, python.wanted)[strlen(python.wanted) - 1] = 0;
     }
     char wheel[32], soname[32];
@@ -123,53 +134,55 @@ static void *open_installed_cupti(opener try, int major) {
     snprintf(soname, sizeof soname, "libcupti.so.%d", major);
     const char *home = secure_getenv("CUDA_HOME");
     const char *const beside_cuda[][2] = {
-        {runtime.path, "."},
-        {runtime.path, "../../cuda_cupti/lib"},
-        {runtime.path, "../extras/CUPTI/lib64"},
-        {python.path, wheel},
-        {python.path, "nvidia/cuda_cupti/lib"},
-        {home, "lib64"},
+        {runtime.path, "."},          {runtime.path, "../../cuda_cupti/lib"}, {runtime.path, "../extras/CUPTI/lib64"},
+        {python.path, wheel},         {python.path, "nvidia/cuda_cupti/lib"}, {home, "lib64"},
         {home, "extras/CUPTI/lib64"},
     };
     void *library = NULL;
     for (size_t i = 0; !library && i < COUNT(beside_cuda); i++) {
-        library = open_in(try, beside_cuda[i][0], beside_cuda[i][1], major);
+        library = open_cupti_in(open_library, beside_cuda[i][0], beside_cuda[i][1], major);
     }
-    library = library ? library : try(soname);
-    library = library ? library : open_in(try, "/usr/local/cuda", "lib64", major);
-    return library ? library : open_in(try, "/usr/local/cuda", "extras/CUPTI/lib64", major);
+    library = library ? library : open_library(soname);
+    library = library ? library : open_cupti_in(open_library, "/usr/local/cuda", "lib64", major);
+    return library ? library : open_cupti_in(open_library, "/usr/local/cuda", "extras/CUPTI/lib64", major);
 }
 
-static void *find_cupti(opener try, struct text *why_not) {
+// find_cupti returns the CUPTI that is loaded already, or the one that KERNELIGHT_CUPTI names, or an installed one.
+// If there is none, it returns NULL and says what to install.
+static void *find_cupti(opener open_library, struct text *why_not) {
     // Two copies of CUPTI in one process would fight over the driver.
     void *library = loaded_library("libcupti.so");
-    library = library ? library : loaded_library("libcupti-"); // as some wheels rename it
+    library = library ? library : loaded_library("libcupti-"); // Some wheels rename it.
     if (library) {
         return library;
     }
     const char *chosen = secure_getenv("KERNELIGHT_CUPTI");
     if (chosen) {
-        if (!(library = try(chosen))) {
-            text_add(why_not, "cannot load KERNELIGHT_CUPTI: %s", try == load ? dlerror() : chosen);
+        library = open_library(chosen);
+        if (!library) {
+            text_add(why_not, "cannot load KERNELIGHT_CUPTI: %s", open_library == load_library ? dlerror() : chosen);
         }
         return library;
     }
     // With the runtime linked in statically, only the driver's version is known, and it runs older ones too.
-    int runtime = cuda_runtime_version() / 1000, major = runtime ? runtime : cuda_driver_version() / 1000;
+    int runtime = cuda_runtime_version() / 1000;
+    int major = runtime ? runtime : cuda_driver_version() / 1000;
     if (major < 12) {
         text_add(why_not, "it uses CUDA %d, and the probe needs 12.6 or later; try --engine-url", major);
         return NULL;
     }
     for (int tried = major; !library && tried >= (runtime ? runtime : 12); tried--) {
-        library = open_installed_cupti(try, tried);
+        library = open_installed_cupti(open_library, tried);
     }
     if (!library) {
-        text_add(why_not, "libcupti.so.%d is not installed; run `pip install '%s==%d.*'` in the worker's environment, then attach again",
+        text_add(why_not,
+                 "libcupti.so.%d is not installed; run `pip install '%s==%d.*'` in the worker's environment, then "
+                 "attach again",
                  major, major == 12 ? "nvidia-cuda-cupti-cu12" : "nvidia-cuda-cupti", major);
     }
     return library;
 }
 
-void *open_cupti(struct text *why_not) { return find_cupti(load, why_not); }
+void *open_cupti(struct text *why_not) { return find_cupti(load_library, why_not); }
 
-bool has_cupti(struct text *why_not) { return find_cupti(look, why_not) != NULL; }
+bool has_cupti(struct text *why_not) { return find_cupti(check_library_exists, why_not) != NULL; }

@@ -1,11 +1,13 @@
-// A name is looked up by its text, never by its address alone: once a module is
-// unloaded, the same address can hold another kernel's name.
+// Gives each distinct name an id. A name is looked up by its text, never by its address
+// alone: once a module is unloaded, the same address can hold another kernel's name.
 #include "probe.h"
 
 #include <string.h>
 #include <sys/mman.h>
 
-enum { SLOTS = 1 << 15, RECENT = 1 << 12, TEXT_SIZE = 3 << 20 };
+enum { SLOTS = 1 << 15, CACHE_SLOTS = 1 << 12, TEXT_SIZE = 3 << 20 };
+
+#define HASH_MULTIPLIER UINT64_C(0x9e3779b97f4a7c15) // 2^64 divided by the golden ratio
 
 struct entry {
     const char *text;
@@ -14,20 +16,20 @@ struct entry {
 
 struct table {
     struct entry by_text[SLOTS];
-    struct entry by_address[RECENT]; // spares hashing a long name
+    struct entry by_address[CACHE_SLOTS]; // a cache, which saves hashing a long name
     size_t entries, text_used;
     char text[TEXT_SIZE];
 };
 
 static struct table *table;
-static uint32_t issued;
-static size_t issued_size;
+static uint32_t next_id;
+static size_t total_name_size;
 
 bool names_open(void) {
     void *memory = mmap(NULL, sizeof *table, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     table = memory == MAP_FAILED ? NULL : memory;
-    issued = 0;
-    issued_size = 0;
+    next_id = 0;
+    total_name_size = 0;
     return table != NULL;
 }
 
@@ -38,18 +40,19 @@ void names_close(void) {
     table = NULL;
 }
 
-static struct entry *recent(const char *name) {
-    return &table->by_address[(uintptr_t)name * UINT64_C(0x9e3779b97f4a7c15) >> 52];
+// cache_entry returns the cache's entry for a name's address. That entry may hold another name.
+static struct entry *cache_entry(const char *name) {
+    return &table->by_address[(uintptr_t)name * HASH_MULTIPLIER >> 52];
 }
 
-// slot returns the name's entry, or the empty one where it belongs.
-static struct entry *slot(const char *name) {
+// table_entry returns the name's entry in the hash table, or the empty one where it belongs.
+static struct entry *table_entry(const char *name) {
     uint64_t hash = 0;
     for (size_t left = strlen(name), at = 0; left > 0;) {
         uint64_t word = 0;
         size_t size = left < sizeof word ? left : sizeof word;
         memcpy(&word, name + at, size);
-        hash = (hash ^ hash >> 29 ^ word) * UINT64_C(0x9e3779b97f4a7c15);
+        hash = (hash ^ hash >> 29 ^ word) * HASH_MULTIPLIER;
         at += size;
         left -= size;
     }
@@ -62,12 +65,12 @@ static struct entry *slot(const char *name) {
 }
 
 bool names_find(const char *name, uint32_t *id) {
-    struct entry *guess = recent(name);
-    if (!guess->text || strcmp(guess->text, name) != 0) {
-        *guess = *slot(name);
+    struct entry *cached = cache_entry(name);
+    if (!cached->text || strcmp(cached->text, name) != 0) {
+        *cached = *table_entry(name);
     }
-    *id = guess->id;
-    return guess->text != NULL;
+    *id = cached->id;
+    return cached->text != NULL;
 }
 
 // names_add forgets all names when the table is full. They then get new ids.
@@ -75,12 +78,15 @@ uint32_t names_add(const char *name, size_t size) {
     if (table->entries == SLOTS / 2 || table->text_used + size >= TEXT_SIZE) {
         memset(table, 0, offsetof(struct table, text));
     }
-    *slot(name) = (struct entry){.text = memcpy(table->text + table->text_used, name, size + 1), .id = issued};
+    const char *copy = memcpy(table->text + table->text_used, name, size + 1);
+    *table_entry(name) = (struct entry){.text = copy, .id = next_id};
     table->entries++;
     table->text_used += size + 1;
-    issued_size += size;
-    return issued++;
+    total_name_size += size;
+    return next_id++;
 }
 
 // names_exhausted leaves a margin under what the agent accepts.
-bool names_exhausted(void) { return issued >= WIRE_MAX_NAMES - 1 || issued_size >= WIRE_MAX_NAMES_SIZE - TEXT_SIZE; }
+bool names_exhausted(void) {
+    return next_id >= WIRE_MAX_NAMES - 1 || total_name_size >= WIRE_MAX_NAMES_SIZE - TEXT_SIZE;
+}

@@ -14,6 +14,7 @@
 
 enum { MAX_DEPTH = 32, MAX_OVERLAPPING = 256, NAME_SIZE = 232, REGISTERED_SIZE = 1 << 20 };
 
+// A range has been opened by the program, and has not been closed yet.
 struct range {
     uint64_t key; // a pushed range's domain, or a started range's id
     int64_t start;
@@ -21,7 +22,8 @@ struct range {
     char name[NAME_SIZE];
 };
 
-// A range that was pushed before the capture is popped when the stack is empty.
+// A stack holds one thread's pushed ranges. The pop of a range that was pushed before the capture finds the stack
+// empty, and is ignored.
 struct stack {
     unsigned capture, depth, too_deep;
     uint32_t thread;
@@ -29,10 +31,12 @@ struct stack {
 };
 static _Thread_local struct stack stack;
 
+// These are the ranges that were started and not pushed. They need not nest, and may end on another thread.
 static pthread_mutex_t overlapping_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct range overlapping[MAX_OVERLAPPING];
 
-static struct stack *own_stack(unsigned capture) {
+// thread_stack returns the calling thread's stack, emptied if it is left from an earlier capture.
+static struct stack *thread_stack(unsigned capture) {
     struct stack *own = &stack;
     if (own->capture != capture) {
         own->capture = capture;
@@ -42,6 +46,7 @@ static struct stack *own_stack(unsigned capture) {
     return own;
 }
 
+// open_range fills in a range that begins now. It copies the name, cut to NAME_SIZE.
 static void open_range(struct range *range, const struct stack *own, uint64_t key, const char *name) {
     size_t size = name ? strnlen(name, NAME_SIZE - 1) : 0;
     memcpy(range->name, name ? name : "", size);
@@ -52,7 +57,8 @@ static void open_range(struct range *range, const struct stack *own, uint64_t ke
     range->start = realtime_now();
 }
 
-static void emit(const struct range *range, bool on_one_thread) {
+// output_range sends a range that ends now. It names the thread only if the range began and ended on the same one.
+static void output_range(const struct range *range, bool on_one_thread) {
     int64_t duration = realtime_now() - range->start;
     struct event event;
     event.name = range->name;
@@ -66,16 +72,19 @@ static void emit(const struct range *range, bool on_one_thread) {
     output_events(&event, 1);
 }
 
-// A registered string's handle is its text.
-static const char *name_of(const struct nvtx_attributes *attributes) {
-    bool is_text = attributes && (attributes->message_type == MESSAGE_ASCII || attributes->message_type == MESSAGE_REGISTERED);
+// message_text returns a range's name, or NULL if it has none or a wide one. A registered string's handle is its
+// text.
+static const char *message_text(const struct nvtx_attributes *attributes) {
+    bool is_text =
+        attributes && (attributes->message_type == MESSAGE_ASCII || attributes->message_type == MESSAGE_REGISTERED);
     return is_text ? attributes->message : NULL;
 }
 
+// push opens a nested range in a domain, or in the default domain for NULL.
 static int push(const void *domain, const char *name) {
     unsigned capture = tracing.nvtx;
     if (capture) {
-        struct stack *own = own_stack(capture);
+        struct stack *own = thread_stack(capture);
         if (own->depth == MAX_DEPTH) {
             own->too_deep++;
             output_count_dropped(1);
@@ -86,23 +95,26 @@ static int push(const void *domain, const char *name) {
     return DEPTH_NOT_TRACKED;
 }
 
+// domain_pop closes the calling thread's innermost range in a domain.
 static int domain_pop(const void *domain) {
     unsigned capture = tracing.nvtx;
-    struct stack *own = capture ? own_stack(capture) : NULL;
+    struct stack *own = capture ? thread_stack(capture) : NULL;
     if (own && own->too_deep > 0) {
         own->too_deep--;
         return DEPTH_NOT_TRACKED;
     }
-    for (unsigned i = own ? own->depth : 0; i-- > 0;) { // each domain nests on its own
+    for (unsigned i = own ? own->depth : 0; i-- > 0;) { // Each domain nests on its own.
         if (own->ranges[i].key == (uintptr_t)domain) {
-            emit(&own->ranges[i], true);
-            memmove(&own->ranges[i], &own->ranges[i + 1], (--own->depth - i) * sizeof(struct range));
+            output_range(&own->ranges[i], true);
+            own->depth--;
+            memmove(&own->ranges[i], &own->ranges[i + 1], (own->depth - i) * sizeof(struct range));
             break;
         }
     }
     return DEPTH_NOT_TRACKED;
 }
 
+// start_named opens a range that need not nest, and returns its id, or 0 while nothing is recorded.
 static uint64_t start_named(const char *name) {
     static _Atomic uint64_t last_id;
     unsigned capture = tracing.nvtx;
@@ -110,44 +122,47 @@ static uint64_t start_named(const char *name) {
         return 0;
     }
     struct range range;
-    open_range(&range, own_stack(capture), ++last_id * MAX_OVERLAPPING, name);
+    open_range(&range, thread_stack(capture), ++last_id * MAX_OVERLAPPING, name);
     pthread_mutex_lock(&overlapping_lock);
-    size_t place = 0;
-    while (place < MAX_OVERLAPPING && overlapping[place].capture == capture) {
-        place++;
+    size_t slot = 0;
+    while (slot < MAX_OVERLAPPING && overlapping[slot].capture == capture) {
+        slot++;
     }
-    if (place < MAX_OVERLAPPING) {
-        range.key += place; // so that its id leads back here
-        overlapping[place] = range;
+    if (slot < MAX_OVERLAPPING) {
+        range.key += slot; // The id then gives the slot.
+        overlapping[slot] = range;
     }
     pthread_mutex_unlock(&overlapping_lock);
-    output_count_dropped(place == MAX_OVERLAPPING);
+    output_count_dropped(slot == MAX_OVERLAPPING);
     return range.key;
 }
 
-static void end(uint64_t id) {
+// end_range closes a range of start_named. It ignores one that began before this capture.
+static void end_range(uint64_t id) {
     unsigned capture = tracing.nvtx;
     if (!capture) {
         return;
     }
-    struct range *place = &overlapping[id % MAX_OVERLAPPING];
+    struct range *slot = &overlapping[id % MAX_OVERLAPPING];
     pthread_mutex_lock(&overlapping_lock);
-    struct range range = *place;
+    struct range range = *slot;
     if (range.key == id) {
-        place->capture = 0;
+        slot->capture = 0;
     }
     pthread_mutex_unlock(&overlapping_lock);
     if (range.key == id && range.capture == capture) {
-        emit(&range, range.thread == own_stack(capture)->thread);
+        output_range(&range, range.thread == thread_stack(capture)->thread);
     }
 }
 
-// register_string must work while dormant, and takes no lock so that it works after a fork.
+// register_string keeps a copy of a name for good, and returns the copy as its handle. It must work while nothing is
+// recorded, and takes no lock so that it works after a fork.
 static const char *register_string(const void *domain, const char *text) {
     static char texts[REGISTERED_SIZE];
     static atomic_size_t used;
     (void)domain;
-    size_t size = text ? strnlen(text, NAME_SIZE - 1) : 0, at = atomic_fetch_add(&used, size + 1);
+    size_t size = text ? strnlen(text, NAME_SIZE - 1) : 0;
+    size_t at = atomic_fetch_add(&used, size + 1);
     return at + size < sizeof texts ? memcpy(texts + at, text ? text : "", size) : "(name not kept)";
 }
 
@@ -160,16 +175,32 @@ static uintptr_t create_domain(const char *name) {
     return hash | (uintptr_t)1 << 63;
 }
 
+// These adapt the functions above to the signatures of NVTX's calls.
 static int push_named(const char *name) { return push(NULL, name); }
-static int push_described(const struct nvtx_attributes *attributes) { return push(NULL, name_of(attributes)); }
-static int domain_push(const void *domain, const struct nvtx_attributes *attributes) { return push(domain, name_of(attributes)); }
+static int push_with_attributes(const struct nvtx_attributes *attributes) {
+    return push(NULL, message_text(attributes));
+}
+static int domain_push(const void *domain, const struct nvtx_attributes *attributes) {
+    return push(domain, message_text(attributes));
+}
 static int pop(void) { return domain_pop(NULL); }
-static uint64_t start_described(const struct nvtx_attributes *attributes) { return start_named(name_of(attributes)); }
-static uint64_t domain_start(const void *domain, const struct nvtx_attributes *attributes) { return (void)domain, start_described(attributes); }
-static void domain_end(const void *domain, uint64_t id) { (void)domain, end(id); }
+static uint64_t start_with_attributes(const struct nvtx_attributes *attributes) {
+    return start_named(message_text(attributes));
+}
+static uint64_t domain_start(const void *domain, const struct nvtx_attributes *attributes) {
+    (void)domain;
+    return start_with_attributes(attributes);
+}
+static void domain_end(const void *domain, uint64_t id) {
+    (void)domain;
+    end_range(id);
+}
 
 // Wide names are not read, but their ranges must still pair up.
-static int push_wide(const void *name) { return (void)name, push(NULL, NULL); }
+static int push_wide(const void *name) {
+    (void)name;
+    return push(NULL, NULL);
+}
 
 // Each library has its own copy of NVTX, and calls this at its first use of it.
 EXPORTED int InitializeInjectionNvtx2(const struct nvtx_callbacks *(*export_table)(uint32_t id)) {
@@ -178,10 +209,10 @@ EXPORTED int InitializeInjectionNvtx2(const struct nvtx_callbacks *(*export_tabl
         unsigned id;
         nvtx_function function;
     } hooks[] = {
-        {MODULE_CORE, CORE_RANGE_START_EX, (nvtx_function)start_described},
+        {MODULE_CORE, CORE_RANGE_START_EX, (nvtx_function)start_with_attributes},
         {MODULE_CORE, CORE_RANGE_START_A, (nvtx_function)start_named},
-        {MODULE_CORE, CORE_RANGE_END, (nvtx_function)end},
-        {MODULE_CORE, CORE_RANGE_PUSH_EX, (nvtx_function)push_described},
+        {MODULE_CORE, CORE_RANGE_END, (nvtx_function)end_range},
+        {MODULE_CORE, CORE_RANGE_PUSH_EX, (nvtx_function)push_with_attributes},
         {MODULE_CORE, CORE_RANGE_PUSH_A, (nvtx_function)push_named},
         {MODULE_CORE, CORE_RANGE_PUSH_W, (nvtx_function)push_wide},
         {MODULE_CORE, CORE_RANGE_POP, (nvtx_function)pop},
@@ -217,10 +248,11 @@ void offer_nvtx(void) {
     while (old[count]) {
         count++;
     }
-    static char **longer; // kept reachable for good
-    if ((longer = calloc(count + 2, sizeof *longer))) {
-        memcpy(longer, old, count * sizeof *longer);
-        longer[count] = entry;
-        __atomic_compare_exchange_n(&environ, &old, longer, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
+    static char **extended_environ; // It stays reachable, so that leak checkers accept it.
+    extended_environ = calloc(count + 2, sizeof *extended_environ);
+    if (extended_environ) {
+        memcpy(extended_environ, old, count * sizeof *extended_environ);
+        extended_environ[count] = entry;
+        __atomic_compare_exchange_n(&environ, &old, extended_environ, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
     }
 }

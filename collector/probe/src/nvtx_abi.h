@@ -1,5 +1,5 @@
-// The little of NVTX's tool interface that the probe uses. fixtures/cupti/check_abi.c
-// holds it against NVIDIA's headers.
+// The small part of NVTX's tool interface that the probe uses. fixtures/cupti/check_abi.c
+// checks it against NVIDIA's headers.
 #ifndef KERNELIGHT_NVTX_ABI_H
 #define KERNELIGHT_NVTX_ABI_H
 

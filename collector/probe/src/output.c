@@ -1,3 +1,4 @@
+// A ring buffer of the frames that wait to be sent. Any thread may append to it.
 #include "probe.h"
 
 #include <errno.h>
@@ -15,8 +16,8 @@ enum {
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static uint8_t *ring; // NULL between captures
-static size_t written, sent;
+static uint8_t *ring;        // NULL between captures
+static size_t written, sent; // bytes since the capture began
 static _Atomic uint64_t dropped;
 static uint64_t dropped_reported;
 
@@ -46,9 +47,11 @@ void output_close(void) {
     names_close();
 }
 
-static bool fits(size_t size) { return ring && written - sent + size <= RING_SIZE; }
+// ring_has_room reports whether a capture is running, and the ring has room for size bytes. The caller holds the lock.
+static bool ring_has_room(size_t size) { return ring && written - sent + size <= RING_SIZE; }
 
-static inline void put(const void *bytes, size_t size) {
+// ring_append appends bytes to the ring. The caller holds the lock, and has checked that they fit.
+static inline void ring_append(const void *bytes, size_t size) {
     size_t at = written % RING_SIZE;
     if (size <= RING_SIZE - at) {
         memcpy(ring + at, bytes, size);
@@ -59,10 +62,12 @@ static inline void put(const void *bytes, size_t size) {
     written += size;
 }
 
-static inline void put_header(enum wire_type type, size_t size) {
-    put(&(struct wire_header){.type = type, .size = (uint32_t)size}, sizeof(struct wire_header));
+// ring_append_header appends the header of a frame whose payload has the given size.
+static inline void ring_append_header(enum wire_type type, size_t size) {
+    ring_append(&(struct wire_header){.type = type, .size = (uint32_t)size}, sizeof(struct wire_header));
 }
 
+// name_id returns a name's id, and first appends a Name frame if the agent does not know it yet.
 static uint32_t name_id(const char *name) {
     uint32_t id;
     if (names_find(name, &id)) {
@@ -77,29 +82,29 @@ static uint32_t name_id(const char *name) {
         }
     }
     id = names_add(name, size);
-    put_header(WIRE_NAME, sizeof id + size);
-    put(&id, sizeof id);
-    put(name, size);
+    ring_append_header(WIRE_NAME, sizeof id + size);
+    ring_append(&id, sizeof id);
+    ring_append(name, size);
     return id;
 }
 
 // A lock's release waits for the stores before it, so taking it once for a few
 // events, into memory that was fetched ahead, saves much of their cost.
 void output_events(struct event *events, size_t count) {
-    enum { AHEAD = 2048, LINE = 64 };
+    enum { PREFETCH_DISTANCE = 2048, CACHE_LINE = 64 };
     pthread_mutex_lock(&lock);
     for (struct event *e = events; e < events + count; e++) {
-        if (!fits(RESERVED + MAX_NAME_SIZE)) {
+        if (!ring_has_room(RESERVED + MAX_NAME_SIZE)) {
             dropped++;
             continue;
         }
         size_t size = sizeof e->record + e->record.attributes_size;
-        for (size_t offset = 0; offset <= size; offset += LINE) {
-            __builtin_prefetch(ring + (written + AHEAD + offset) % RING_SIZE, 1);
+        for (size_t offset = 0; offset <= size; offset += CACHE_LINE) {
+            __builtin_prefetch(ring + (written + PREFETCH_DISTANCE + offset) % RING_SIZE, 1);
         }
         e->record.name = name_id(e->name);
-        put_header(WIRE_RECORDS, size);
-        put(e, size);
+        ring_append_header(WIRE_RECORDS, size);
+        ring_append(e, size);
     }
     pthread_mutex_unlock(&lock);
 }
@@ -108,9 +113,9 @@ void output_count_dropped(uint64_t records) { dropped += records; }
 
 void output_frame(enum wire_type type, const void *payload, size_t size) {
     pthread_mutex_lock(&lock);
-    if (fits(sizeof(struct wire_header) + size)) {
-        put_header(type, size);
-        put(payload, size);
+    if (ring_has_room(sizeof(struct wire_header) + size)) {
+        ring_append_header(type, size);
+        ring_append(payload, size);
     }
     pthread_mutex_unlock(&lock);
 }
@@ -139,21 +144,24 @@ void output_report_dropped(void) {
     }
 }
 
-static size_t unsent(void) {
+// unsent_size returns the number of bytes in the ring.
+static size_t unsent_size(void) {
     pthread_mutex_lock(&lock);
     size_t size = written - sent;
     pthread_mutex_unlock(&lock);
     return size;
 }
 
-bool output_pending(void) { return unsent() > 0; }
+bool output_pending(void) { return unsent_size() > 0; }
 
 int64_t output_send(int socket) {
-    size_t at = sent % RING_SIZE, size = unsent();
+    size_t at = sent % RING_SIZE;
+    size_t size = unsent_size();
     if (size == 0) {
         return 0;
     }
-    ssize_t taken = send(socket, ring + at, size < RING_SIZE - at ? size : RING_SIZE - at, MSG_DONTWAIT | MSG_NOSIGNAL);
+    size_t contiguous = size < RING_SIZE - at ? size : RING_SIZE - at;
+    ssize_t taken = send(socket, ring + at, contiguous, MSG_DONTWAIT | MSG_NOSIGNAL);
     if (taken < 0) {
         return errno == EAGAIN || errno == EINTR ? 0 : -1;
     }

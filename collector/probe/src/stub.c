@@ -1,6 +1,6 @@
 // The code that `attach --inject` copies into a running worker, to load this
 // library there. It never runs from here. collector/internal/inject explains it,
-// and its type orders has the offsets below.
+// and its type stubArguments has the offsets below.
 //
 // It needs no debugger once it has begun: it saves and restores all that it changes.
 #include "probe.h"
@@ -9,14 +9,15 @@
 __asm__(
     ".set PAGE, 0; .set BLOCKED, 8\n"
     ".set CREATE, 16; .set DETACH, 24; .set ERRNO, 32; .set DLOPEN, 40; .set DLSYM, 48; .set DLERROR, 56\n"
-    ".set ENTRY, 64; .set PATH, 96; .set ORDERS_SIZE, 352\n"
-    ".set THREAD, 352; .set CREATE_ERROR, 360; .set RETURNED, 368; .set LOADED, 384; .set TEXT, 392; .set TEXT_SIZE, 1024\n"
-    ".set RED_ZONE, 128; .set ORDERS, 104\n" // from %rbp: past eleven registers, the flags and the way back
+    ".set ENTRY, 64; .set PATH, 96; .set ARGS_SIZE, 352\n"
+    ".set THREAD, 352; .set CREATE_ERROR, 360; .set RETURNED, 368; .set LOADED, 384\n"
+    ".set TEXT, 392; .set TEXT_SIZE, 1024\n"
+    ".set RED_ZONE, 128; .set ARGS, 104\n" // from %rbp: past eleven registers, the flags and the return address
     ".set VECTORS, 0x800ff\n"                // all that XSAVE knows but AMX's tiles and the protection keys
     ".pushsection .kernelight_stub, \"a\", @progbits\n"
 
     // The thread is sent to the third byte. To restart a system call the kernel
-    // steps back over two, and then so must the way back.
+    // steps back over two, and then so must the return address.
     "   jmp 1f\n"
     "   pushfq; jmp 2f\n"
     "1: pushfq; subq $2, 8(%rsp)\n"
@@ -26,12 +27,12 @@ __asm__(
     "   lea 512(%rsp), %rdi; xor %eax, %eax; mov $8, %ecx; rep stosq\n" // XSAVE's header
     "   mov $VECTORS, %eax; xor %edx, %edx; xsave64 (%rsp)\n"
     // rt_sigprocmask(SIG_BLOCK), which the new thread inherits
-    "   mov $14, %eax; xor %edi, %edi; lea ORDERS+BLOCKED(%rbp), %rsi; lea -8(%rbp), %rdx; mov $8, %r10d; syscall\n"
-    // mmap(MAP_PRIVATE | MAP_ANONYMOUS) a page for the orders and the outcome
-    "   mov $9, %eax; mov ORDERS+PAGE(%rbp), %rdi; mov $4096, %esi; mov $3, %edx; mov $0x22, %r10d\n"
+    "   mov $14, %eax; xor %edi, %edi; lea ARGS+BLOCKED(%rbp), %rsi; lea -8(%rbp), %rdx; mov $8, %r10d; syscall\n"
+    // mmap(MAP_PRIVATE | MAP_ANONYMOUS) a page for the arguments and the result
+    "   mov $9, %eax; mov ARGS+PAGE(%rbp), %rdi; mov $4096, %esi; mov $3, %edx; mov $0x22, %r10d\n"
     "   or $-1, %r8; xor %r9d, %r9d; syscall\n"
     "   cmp %rax, %rdi; jne 3f\n"
-    "   mov %rax, %rbx; lea ORDERS(%rbp), %rsi; mov $ORDERS_SIZE, %ecx; rep movsb\n"
+    "   mov %rax, %rbx; lea ARGS(%rbp), %rsi; mov $ARGS_SIZE, %ecx; rep movsb\n"
     "   call *ERRNO(%rbx); mov (%rax), %eax; mov %eax, -16(%rbp)\n"
     "   lea THREAD(%rbx), %rdi; xor %esi, %esi; lea 4f(%rip), %rdx; mov %rbx, %rcx; call *CREATE(%rbx)\n"
     "   mov %eax, CREATE_ERROR(%rbx)\n"
@@ -43,7 +44,7 @@ __asm__(
     "   mov $VECTORS, %eax; xor %edx, %edx; xrstor64 (%rsp)\n"
     "   mov %rbp, %rsp; pop %r11; pop %r10; pop %r9; pop %r8\n"
     "   pop %rdi; pop %rsi; pop %rbp; pop %rbx; pop %rdx; pop %rcx; pop %rax\n"
-    "   popfq; ret $ORDERS_SIZE+RED_ZONE\n"
+    "   popfq; ret $ARGS_SIZE+RED_ZONE\n"
 
     // The new thread: dlopen(RTLD_NOW), and call the entry. glibc has stored its id before it runs.
     "4: endbr64; push %rbx; mov %rdi, %rbx\n"

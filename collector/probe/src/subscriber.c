@@ -1,5 +1,5 @@
-// Subscribing claims CUPTI, and is also the way to take it out of the process
-// again, which otherwise stays slower. The order is Kineto's: ask for API
+// Subscribing claims CUPTI. It is also the way to finalize CUPTI after a capture,
+// without which the process stays slower. The order is Kineto's: ask for API
 // callbacks, force a flush, and then, as a runtime call returns, unsubscribe and
 // finalize. The call must also be a launch, so that finalizing never happens on
 // a second thread while the one that drives the GPU goes on launching.
@@ -15,9 +15,14 @@ static atomic_int state;
 static void *subscriber;
 static atomic_bool is_launch[MAX_CALLBACK_ID]; // by a runtime call's id
 
+// on_api_call is CUPTI's callback, on the worker's own threads. If finalizing is wanted, it does that as a launch
+// returns.
 static void on_api_call(void *user, int domain, uint32_t callback, const int *site) {
     (void)user;
-    if (inert || domain != DOMAIN_RUNTIME || *site != SITE_EXIT || callback >= MAX_CALLBACK_ID || !is_launch[callback]) {
+    if (in_forked_child || domain != DOMAIN_RUNTIME || *site != SITE_EXIT) {
+        return;
+    }
+    if (callback >= MAX_CALLBACK_ID || !is_launch[callback]) {
         return;
     }
     int wanted = FINALIZE_WANTED;
@@ -34,6 +39,7 @@ static void on_api_call(void *user, int domain, uint32_t callback, const int *si
     state = UNSUBSCRIBED;
 }
 
+// find_launches fills is_launch from the names of the runtime's calls.
 static void find_launches(void) {
     for (uint32_t callback = 1; callback < MAX_CALLBACK_ID; callback++) {
         const char *name = NULL;
@@ -44,12 +50,13 @@ static void find_launches(void) {
 }
 
 int subscribe(void) {
-    int found = FINALIZE_WANTED;
-    while (!atomic_compare_exchange_strong(&state, &found, SUBSCRIBED) && found == FINALIZING) {
-        found = FINALIZE_WANTED;
+    // This cancels a finalization that is still wanted, or waits for one that has begun.
+    int previous = FINALIZE_WANTED;
+    while (!atomic_compare_exchange_strong(&state, &previous, SUBSCRIBED) && previous == FINALIZING) {
+        previous = FINALIZE_WANTED;
         sleep_for(MILLISECOND);
     }
-    if (found == FINALIZE_WANTED) { // The worker has been idle since the last capture.
+    if (previous == FINALIZE_WANTED) { // The worker has been idle since the last capture.
         cupti.enable_domain(false, subscriber, DOMAIN_RUNTIME);
         return 0;
     }
@@ -66,7 +73,6 @@ void unsubscribe(void) {
 
 bool is_subscribed(void) { return state != UNSUBSCRIBED; }
 
-// After finalize_at_next_launch succeeds, any call into CUPTI could bring it back.
 bool finalize_at_next_launch(void) {
     find_launches();
     if (cupti.enable_domain(true, subscriber, DOMAIN_RUNTIME) != 0) {

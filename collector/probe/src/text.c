@@ -1,3 +1,4 @@
+// Builds strings of bounded size, with no allocation.
 #include "probe.h"
 
 #include <stdarg.h>
@@ -14,13 +15,13 @@ void text_add(struct text *text, const char *format, ...) {
     }
 }
 
-// text_add_json cuts a long string, so that the text around it stays whole.
 void text_add_json(struct text *text, const char *string) {
     enum { MAX_SIZE = 1000 };
     size_t limit = text->size + MAX_SIZE;
     text_add(text, "\"");
     for (const unsigned char *c = (const unsigned char *)string; *c && text->size < limit; c++) {
-        text_add(text, *c < ' ' || *c == '"' || *c == '\\' ? "\\u%04x" : "%c", *c);
+        bool needs_escape = *c < ' ' || *c == '"' || *c == '\\';
+        text_add(text, needs_escape ? "\\u%04x" : "%c", *c);
     }
     text_add(text, "\"");
 }
