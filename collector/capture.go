@@ -98,7 +98,13 @@ func startCapture(
 	if err != nil {
 		return nil, err
 	}
-	c := &captureState{CaptureOptions: options, ctx: ctx, interrupted: interrupted, sampler: sampler, workerSink: sampler}
+	c := &captureState{
+		CaptureOptions: options,
+		ctx:            ctx,
+		interrupted:    interrupted,
+		sampler:        sampler,
+		workerSink:     sampler,
+	}
 	if options.DeviceOnly {
 		c.workerSink = sink.DeviceOnly{Sink: sampler}
 	}

@@ -127,9 +127,9 @@ type injectionFixture struct {
 	library []byte
 }
 
-// startBusyWorker starts a worker with one self-checking thread for each of the habits in restless.c.
-func (f injectionFixture) startBusyWorker(t *testing.T, habits ...string) *targetProcess {
-	return startTarget(t, exec.Command(f.build.Restless(), habits...))
+// startBusyWorker starts a worker with one self-checking thread for each of the activities in busy_worker.c.
+func (f injectionFixture) startBusyWorker(t *testing.T, activities ...string) *targetProcess {
+	return startTarget(t, exec.Command(f.build.Restless(), activities...))
 }
 
 func TestInjection(t *testing.T) {
@@ -161,18 +161,18 @@ func (f injectionFixture) testManyBusyProcesses(t *testing.T) {
 	working := []string{"allocate", "load", "compute"}
 	waiting := []string{"sleep", "poll", "read", "condition", "epoll", "signal"}
 	random := rand.New(rand.NewPCG(11, 0))
-	pick := func(habits []string) string { return habits[random.IntN(len(habits))] }
+	pick := func(activities []string) string { return activities[random.IntN(len(activities))] }
 	var group errgroup.Group
 	group.SetLimit(2)
 	for i := range 200 {
-		habits := []string{pick(working), pick(working), "signal", pick(waiting)}
+		activities := []string{pick(working), pick(working), "signal", pick(waiting)}
 		if i%2 == 1 { // Injection prefers a waiting thread, so half of the processes have none.
-			habits = []string{habits[0], "compute"}
+			activities = []string{activities[0], "compute"}
 		}
-		w := f.startBusyWorker(t, habits...)
+		w := f.startBusyWorker(t, activities...)
 		group.Go(func() error {
 			if err := errors.Join(w.injectAndRecord(t.Context(), f.library, "launch 7", 7), w.end()); err != nil {
-				return fmt.Errorf("%v: %w", habits, err)
+				return fmt.Errorf("%v: %w", activities, err)
 			}
 			return nil
 		})
@@ -181,10 +181,10 @@ func (f injectionFixture) testManyBusyProcesses(t *testing.T) {
 }
 
 func (f injectionFixture) testEachKindOfThread(t *testing.T) {
-	for _, habit := range []string{"", "allocate", "sleep", "poll", "read", "condition", "epoll", "timed-epoll"} {
-		w := f.startBusyWorker(t, strings.Fields(habit)...)
+	for _, activity := range []string{"", "allocate", "sleep", "poll", "read", "condition", "epoll", "timed-epoll"} {
+		w := f.startBusyWorker(t, strings.Fields(activity)...)
 		if err := errors.Join(w.injectAndRecord(t.Context(), f.library, "launch 3", 3), w.end()); err != nil {
-			t.Errorf("%q: %v", habit, err)
+			t.Errorf("%q: %v", activity, err)
 		}
 	}
 }
@@ -236,11 +236,11 @@ func (f injectionFixture) testConcurrentInjections(t *testing.T) {
 func (f injectionFixture) testNoSafePoint(t *testing.T) {
 	options := discovery.InjectOptions{Library: f.library, SearchTimeout: time.Second}
 	const refusal = "no thread came to a safe point in 1s, so nothing was loaded: when one was stopped, most often "
-	for habit, reason := range map[string]string{
+	for activity, reason := range map[string]string{
 		"loader":  "it was in the C library",
 		"handler": "it was in a signal handler",
 	} {
-		w := f.startBusyWorker(t, habit)
+		w := f.startBusyWorker(t, activity)
 		w.wantRefusal(t, options, refusal+reason)
 		testenv.Must(t, w.end())
 	}

@@ -1,194 +1,283 @@
 package main
 
 import (
-	"encoding/json"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"reflect"
 	"slices"
 	"strings"
 	"syscall"
 	"testing"
 
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+	"github.com/tidwall/gjson"
+
 	"github.com/kernelight/kernelight/collector"
+	"github.com/kernelight/kernelight/fixtures/mockengine"
 	"github.com/kernelight/kernelight/fixtures/testenv"
+	"github.com/kernelight/kernelight/internal/engines"
+	"github.com/kernelight/kernelight/trace"
 )
 
-func TestSGLangsRanksAreCollectedWithTheirReferenceFigures(t *testing.T) {
-	set := testenv.Shared(t, "traces/dlrm-8rank")
-	sources, _ := filepath.Glob(filepath.Join(set, "*.gz"))
-	m := (&mockEngine{t: t, kind: "sglang", sources: sources, key: "hunter2"}).serve()
-	refused, _ := m.attach("10ms")
-	refused.exits(1, "401", "KERNELIGHT_API_KEY")
+// The tests of slow and faulty engines are in collector/internal/profiler, where the waits can be shortened.
 
-	t.Setenv("KERNELIGHT_API_KEY", m.key)
-	m.url += "/v1/"
-	client, path := m.attach("10ms", "--set", "role=decode")
-	if said := client.exits(
-		0,
-	).stderr.String(); !strings.HasPrefix(said, "warning: the engine pauses") ||
-		strings.Contains(said, m.key) {
-		t.Error(said)
-	}
-	var got referenceSet
-	analysis := start(t, "analyze", path, "--json").exits(0)
-	analysis.decode(&got)
-	if analysis.stderr.String() != "" {
-		t.Error(&analysis.stderr)
-	}
-	want := readReference(t, filepath.Join(set, "expected.json"))
-	for rank, fields := range want.Ranks {
-		number := json.Number(fmt.Sprint(rank))
-		fields["file"], fields["engine"], fields["role"] = fmt.Sprintf(
-			"1767.5-TP-%d-EP-%[1]d.trace.json.gz",
-			rank,
-		), "sglang", "decode"
-		fields["ranks"] = map[string]any{"tp": number, "ep": number}
-	}
-	compareRanks(t, got, want)
-	if state := m.state(); state != "1 1 false" || !strings.Contains(m.startBody, `"with_stack":false`) {
-		t.Errorf("state %s after %s", state, m.startBody)
-	}
-	if _, err := os.Stat(m.folder); err == nil {
-		t.Errorf("%s was left behind", m.folder)
+var (
+	profilerRunning     = mockengine.State{Starts: 1, Profiling: true}
+	profilerStoppedOnce = mockengine.State{Starts: 1, Stops: 1}
+)
+
+// wantFindingIDs checks the ids of the findings that say what a trace lacks.
+func wantFindingIDs(t *testing.T, path string, want ...string) {
+	t.Helper()
+	if got := findingIDs(reportOf(t, path)); !slices.Equal(got, want) {
+		t.Errorf("got the findings %v, want %v", got, want)
 	}
 }
 
-func TestVLLMsFolderIsFoundAndOnlyItsNewRankFilesTaken(t *testing.T) {
-	source := testenv.Shared(t, "traces/vllm-b200-tp8-rank0/eager_trace.json.gz")
-	m := (&mockEngine{t: t, kind: "vllm", sources: []string{source}, folder: t.TempDir()}).serve()
-	unfound, _ := m.attach("10ms")
-	unfound.exits(1, "--profile-dir", "--profiler-config.profiler=torch")
-
-	launcher := exec.Command("bash", "-c", "read", "--port", m.port(),
-		"--profiler-config", fmt.Sprintf(`{"profiler": "torch", "torch_profiler_dir": %q}`, filepath.Base(m.folder)))
-	launcher.Args[0], launcher.Dir = "vllm", filepath.Dir(m.folder)
-	startGPUWorker(t, launcher)
-	want := reportOf(t, source).Ranks[0]
-	for range 2 {
-		client, path := m.attach("10ms")
-		client.exits(0, "only 1 of the engine's 8 ranks")
-		if report := reportOf(
-			t,
-			path,
-		); len(report.Ranks) != 1 || report.Ranks[0].Breakdown != want.Breakdown ||
-			!reflect.DeepEqual(report.Ranks[0].TopKernels, want.TopKernels) {
-			t.Errorf("report = %+v", report)
-		}
-		if !strings.Contains(foldedOf(t, path), "rank 0;prefill;") {
-			t.Error("the stacks did not survive")
-		}
-	}
-	if state := m.state(); state != "2 2 false" || m.startBody != "" || len(namesIn(t, m.folder)) != 4 {
-		t.Errorf("state %s after %q, leaving %v", state, m.startBody, namesIn(t, m.folder))
-	}
+// wantTwoWholeRanks checks that a trace has two ranks, and lacks nothing.
+func wantTwoWholeRanks(t *testing.T, path string) {
+	t.Helper()
+	report := reportOf(t, path)
+	wantEqual(t, "ranks", len(report.Ranks), 2)
+	wantEqual(t, "findings", strings.Join(findingIDs(report), " "), "")
 }
 
-func TestAscendsFoldersAreCollectedAndParsedIfTheyAreRaw(t *testing.T) {
-	set := testenv.Shared(t, "traces/ascend-2rank")
-	m := &mockEngine{t: t, kind: "vllm", folder: t.TempDir()}
-	testenv.Must(
-		t,
-		os.CopyFS(filepath.Join(m.folder, "earlier_ascend_pt"), os.DirFS(filepath.Join(set, "rank1_ascend_pt"))),
-	)
-	m.folders = func(into string) {
-		testenv.WriteFile(t, into, "dp0_pp0_tp1_rank1_2026_ascend_pt/FRAMEWORK/torch.op_range", []byte("\x00raw"))
-		testenv.Must(
-			t,
-			os.CopyFS(
-				filepath.Join(into, "dp0_pp0_tp0_rank0_2026_ascend_pt"),
-				os.DirFS(filepath.Join(set, "rank0_ascend_pt")),
-			),
-		)
-	}
-	tools := t.TempDir()
-	python := fmt.Sprintf(
-		"#!/bin/sh\ncase $2 in *torch_npu*) cp -r --no-preserve=mode %q/. \"$3\";; esac",
-		filepath.Join(set, "rank1_ascend_pt"),
-	)
-	testenv.Must(t, os.WriteFile(filepath.Join(tools, "python3"), []byte(python), 0o777))
-	t.Setenv("PATH", tools+":"+os.Getenv("PATH"))
+// startTitled starts an idle process that shows a title, and has no launcher above it.
+func startTitled(t *testing.T, title string, arguments ...string) *process {
+	command := exec.Command("cat", arguments...)
+	command.Args[0] = title
+	_, err := command.StdinPipe()
+	testenv.Must(t, err)
+	return startCommand(t, command)
+}
 
-	client, path := m.serve().attach("10ms", "--profile-dir", m.folder)
+// This test is not parallel, because other tests would find its titled processes.
+func TestAWorkerThatRayStartedIsTheEngines(t *testing.T) {
+	host, err := os.Hostname()
+	testenv.Must(t, err)
+	worker := startTitled(t, "VLLM::Worker_TP0")
+	profile := fmt.Sprintf(`{"schemaVersion": 1, "host_name": %q, "traceEvents": [
+		{"ph": "X", "cat": "cpu_op", "name": "aten::mm", "pid": %s, "tid": 7, "ts": 2, "dur": 5}]}`, host, worker.pid())
+	file := testenv.WriteFile(t, t.TempDir(), "rank0.json", []byte(profile))
+	m := startProfilerMock(t, mockengine.Config{Engine: engines.VLLM, Profiles: []string{file}})
+	startTitled(t, "vllm", "--", "-", "--port", m.Port())
+	client, path := m.attach("10ms", "--profile-dir", m.Directory())
 	client.exits(0)
-	got, want := reportOf(t, path).Ranks, reportOf(t, set).Ranks
-	if len(got) != 2 || got[0].Breakdown != want[0].Breakdown || got[1].Breakdown != want[1].Breakdown ||
-		got[1].Rank != want[1].Rank ||
-		got[1].Ranks["tp"] != 1 {
-		t.Errorf("got %+v, want %+v", got, want)
+	workers := testenv.Open(t, path).Workers()
+	if !slices.ContainsFunc(workers, func(w trace.Worker) bool { return w.PID.String() == worker.pid() }) {
+		t.Errorf("the trace lacks pid %s, among %+v", worker.pid(), workers)
 	}
 }
 
-func TestAnEngineWithoutTheRoutesGetsItsFlags(t *testing.T) {
-	client, path := (&mockEngine{t: t, kind: "vllm", noRoute: true}).serve().attach(
-		"10ms",
-		"--profile-dir",
-		t.TempDir(),
-	)
-	client.exits(1, "--profiler-config.profiler=torch --profiler-config.torch_profiler_dir=", "VLLM_TORCH_PROFILER_DIR")
-	if left := namesIn(t, filepath.Dir(path)); left != nil {
-		t.Errorf("left behind: %v", left)
-	}
-}
-
-func TestAnotherServerIsNotTakenForVLLM(t *testing.T) {
+func TestAVLLMProfileEndsAtItsStepLimitWithAWholeTrace(t *testing.T) {
 	t.Parallel()
-	p := start(
-		t,
-		"attach",
-		"--engine-url",
-		serve(t, 1).url,
-		"-o",
-		filepath.Join(t.TempDir(), "run.trace"),
-	).exits(
-		1,
-		"does not say that it is vLLM or SGLang",
-	)
-	if strings.Contains(p.stderr.String(), "pauses serving") {
-		t.Error(&p.stderr)
-	}
+	m := startProfilerMock(t, mockengine.Recorded(t, engines.VLLM))
+	client, path := m.attach("1h", "--profile-dir", m.Directory(), "--max-profile-time", "0")
+	client.exits(0)
+	m.WantState(profilerStoppedOnce)
+	wantTwoWholeRanks(t, path)
 }
 
-func TestAStartWhoseAnswerIsLostIsStopped(t *testing.T) {
-	m := (&mockEngine{t: t, kind: "sglang", proxied: true}).serve()
-	client, _ := m.attach("1h")
-	client.exits(1, "504")
-	if m.state() != "1 1 false" {
-		t.Errorf("state = %s", m.state())
+func TestALongCaptureAnnouncesTheDefaultTimeLimit(t *testing.T) {
+	t.Parallel()
+	m := startProfilerMock(t, mockengine.Recorded(t, engines.SGLang))
+	client, path := m.attach("1h", "--max-steps", "0")
+	client.waitFor("for 10s (--max-profile-time)")
+	client.interrupt().exits(0)
+	if gjson.Get(m.StartBody(), "num_steps").Exists() {
+		t.Errorf("with no limit on steps, SGLang was sent %s", m.StartBody())
 	}
+	wantTwoWholeRanks(t, path)
+}
+
+func TestASecondCaptureIsRefusedHoweverItNamesTheEngine(t *testing.T) {
+	t.Parallel()
+	m := startProfilerMock(t, mockengine.Recorded(t, engines.SGLang))
+	first, _ := m.attach("1h", "--max-profile-time", "0")
+	first.waitFor("Recording through")
+	m.URL = "localhost:" + m.Port() + "/v1/"
+	second, _ := m.attachWithEnv([]string{"TMPDIR=" + t.TempDir()}, "10ms")
+	second.exits(1, "another `kernelight attach --engine-url`")
+	first.interrupt().exits(0)
+	wantEqual(t, "starts and stops that reached the engine", len(m.Clients()), 2)
+}
+
+func TestAProfilerThatAKilledCaptureLeftIsStoppedByTheNext(t *testing.T) {
+	t.Parallel()
+	m := startProfilerMock(t, mockengine.Recorded(t, engines.SGLang))
+	killed, _ := m.attach("1h", "--max-profile-time", "0")
+	killed.waitFor("Recording through")
+	agent := children(killed.Process.Pid)[0]
+	testenv.Must(t, killed.Process.Signal(syscall.SIGSTOP))
+	testenv.Must(t, syscall.Kill(agent, syscall.SIGKILL))
+	testenv.Must(t, killed.Process.Kill())
+	killed.exits(-1)
+	m.WantState(profilerRunning)
+
+	next, path := m.attach("10ms")
+	next.exits(0)
+	m.WantState(mockengine.State{Starts: 2, Stops: 2})
+	wantTwoWholeRanks(t, path)
 }
 
 func TestWhatWasStartedIsAlwaysStoppedAndNothingElse(t *testing.T) {
+	t.Parallel()
+	killAgent := func(client *process) error { return syscall.Kill(children(client.Process.Pid)[0], syscall.SIGKILL) }
 	for name, c := range map[string]struct {
 		end    func(client *process) error
 		status int
 	}{
 		"Ctrl-C":          {func(client *process) error { return client.Process.Signal(syscall.SIGINT) }, 0},
 		"a killed client": {func(client *process) error { return client.Process.Kill() }, -1},
-		"a killed agent":  {func(client *process) error { return syscall.Kill(children(client.Process.Pid)[0], syscall.SIGKILL) }, 1},
+		"a killed agent":  {killAgent, 1},
 	} {
 		t.Run(name, func(t *testing.T) {
-			m := (&mockEngine{t: t, kind: "sglang", sources: []string{modern}}).serve()
+			t.Parallel()
+			m := startProfilerMock(t, mockengine.Config{Engine: engines.SGLang, Profiles: []string{modern}})
 			client, path := m.attach("1h", "--max-profile-time", "0")
 			client.waitFor("Recording through")
 			second, _ := m.attach("10ms")
 			second.exits(1, "another `kernelight attach --engine-url`")
-			if m.state() != "1 0 true" {
-				t.Fatalf("a refused attach left the state %s", m.state())
-			}
+			m.WantState(profilerRunning)
+
 			testenv.Must(t, c.end(client))
 			client.exits(c.status)
-			eventually(t, "the profiler is stopped", func() bool { return m.state() == "1 1 false" })
-			testenv.Must(t, collector.Engine{URL: m.url}.StopProfile(t.Context())) // as a second agent would
-			if m.state() != "1 1 false" {
-				t.Errorf("it was stopped twice: %s", m.state())
-			}
-			if c.status == 0 &&
-				(!slices.Equal(findingIDs(reportOf(t, path)), []string{"missing-ranks"}) || len(namesIn(t, m.folder)) != 1) {
-				t.Errorf("report = %+v", reportOf(t, path))
+			eventually(t, "the profiler is stopped", func() bool { return m.State() == profilerStoppedOnce })
+			testenv.Must(t, collector.Engine{URL: m.URL}.StopProfile(t.Context())) // A second agent would do this.
+			m.WantState(profilerStoppedOnce)
+			if c.status == 0 {
+				wantFindingIDs(t, path, "missing-ranks")
+				wantEqual(t, "files kept of an incomplete profile", len(namesIn(t, m.Directory())), 1)
 			}
 		})
+	}
+}
+
+func TestSGLangWithBothKeysIsRecorded(t *testing.T) {
+	t.Parallel()
+	config := mockengine.Recorded(t, engines.SGLang)
+	config.APIKey = "for-users"
+	config.AdminKey = "for-admins"
+	m := startProfilerMock(t, config)
+	refused, _ := m.attachWithEnv([]string{"KERNELIGHT_API_KEY=for-users"}, "10ms")
+	refused.exits(1, "401", "KERNELIGHT_ADMIN_API_KEY")
+	for _, variables := range [][]string{
+		{"KERNELIGHT_API_KEY=for-users", "KERNELIGHT_ADMIN_API_KEY=for-admins"},
+		{"KERNELIGHT_API_KEY=for-admins"},
+		{"KERNELIGHT_ADMIN_API_KEY=for-admins"},
+	} {
+		client, path := m.attachWithEnv(variables, "10ms")
+		client.exits(0)
+		wantTwoWholeRanks(t, path)
+	}
+}
+
+// writeProfileWithoutKernels writes the profile of a rank on a GPU that has a step but no kernel.
+func writeProfileWithoutKernels(t *testing.T, rank int) string {
+	profile := fmt.Sprintf(`{"schemaVersion": 1, "deviceProperties": [{"id": 0, "name": "NVIDIA H100"}],
+	"distributedInfo": {"backend": "nccl", "rank": %d, "world_size": 1}, "traceEvents": [
+	{"ph": "X", "cat": "user_annotation", "name": "step[DECODE bs=1]", "pid": 7, "tid": 7, "ts": 1, "dur": 9},
+	{"ph": "X", "cat": "cpu_op", "name": "aten::mm", "pid": 7, "tid": 7, "ts": 2, "dur": 5}]}`, rank)
+	return testenv.WriteFile(t, t.TempDir(), fmt.Sprintf("rank%d.json", rank), []byte(profile))
+}
+
+func TestAGPUProfileWithoutKernelsIsAnError(t *testing.T) {
+	t.Parallel()
+	profile := writeProfileWithoutKernels(t, 0)
+	m := startProfilerMock(t, mockengine.Config{Engine: engines.SGLang, Profiles: []string{profile}})
+	client, path := m.attach("10ms")
+	client.exits(1, "has steps but no kernels", "held CUPTI")
+	if _, err := os.Stat(path); err == nil {
+		t.Error("a trace was written")
+	}
+	wantEqual(t, "the file's own findings", strings.Join(findingIDs(verdictOf(t, profile)), " "), "no-device-work")
+}
+
+func TestOneRankWithoutKernelsIsAnErrorThatKeepsTheTrace(t *testing.T) {
+	t.Parallel()
+	profiles := []string{modern, writeProfileWithoutKernels(t, 1)}
+	m := startProfilerMock(t, mockengine.Config{Engine: engines.SGLang, Profiles: profiles})
+	client, path := m.attach("10ms")
+	client.exits(1, "no kernels for 1 of 2 ranks")
+	ranks := reportOf(t, path).Ranks
+	wantEqual(t, "the other rank's kernels", ranks[0].KernelCount+ranks[1].KernelCount, 2)
+}
+
+func TestAnEngineWithoutTheRoutesGetsItsFlags(t *testing.T) {
+	t.Parallel()
+	m := startProfilerMock(t, mockengine.Config{Engine: engines.VLLM, NoProfilerRoutes: true})
+	client, path := m.attach("10ms", "--profile-dir", t.TempDir())
+	client.exits(1, "--profiler-config.profiler=torch --profiler-config.torch_profiler_dir=", "VLLM_TORCH_PROFILER_DIR")
+	if left := namesIn(t, filepath.Dir(path)); left != nil {
+		t.Errorf("it left %v behind", left)
+	}
+}
+
+func TestAnotherServerIsNotTakenForVLLM(t *testing.T) {
+	t.Parallel()
+	client := start(t, "attach", "--engine-url", serve(t, 1).url, "-o", newTracePath(t))
+	client.exits(1, "does not say that it is vLLM or SGLang")
+	if strings.Contains(client.stderr.String(), "pauses serving") {
+		t.Errorf("it warned of a pause that will not come:\n%s", &client.stderr)
+	}
+}
+
+func TestBenchRecordsThroughTheEngineAndKeepsThePauseOutOfItsFigures(t *testing.T) {
+	t.Parallel()
+	server := serve(t, 1)
+	m := startProfilerMock(t, mockengine.Recorded(t, engines.SGLang))
+	path := newTracePath(t)
+	client := start(t, "bench", server.url, "--json", "-d", "1s", "--input-tokens", "32", "--output-tokens", "4",
+		"-o", path, "--attach", "--engine-url", m.URL, "--max-profile-time", "100ms",
+		"--set", "role=decode", "--sysfs", t.TempDir())
+	client.exits(0, "runs again")
+	var report struct{ Levels []struct{ Requests int } }
+	client.decode(&report)
+	if len(report.Levels) != 1 {
+		t.Fatalf("got the levels %+v, want one", report.Levels)
+	}
+	var delayed, undelayed int
+	for _, e := range eventsOf(t, path) {
+		if gjson.Get(e.Attributes, "delayed_by_export").Bool() {
+			delayed++
+		} else if e.Name == "request" {
+			undelayed++
+		}
+	}
+	if delayed == 0 {
+		t.Error("no request in the trace is marked as delayed by the export")
+	}
+	if reported := report.Levels[0].Requests; reported > undelayed {
+		t.Errorf("the report counts %d requests, but only %d were not delayed", reported, undelayed)
+	}
+	ranks := reportOf(t, path).Ranks
+	wantEqual(t, "ranks", len(ranks), 2)
+	wantEqual(t, "role", *ranks[0].Role, "decode")
+}
+
+func TestBenchTakesEveryFlagOfAttach(t *testing.T) {
+	t.Parallel()
+	bench := benchCommand(nil).Flags()
+	attachCommand(nil).Flags().VisitAll(func(flag *pflag.Flag) {
+		if bench.Lookup(flag.Name) == nil {
+			t.Errorf("bench lacks --%s", flag.Name)
+		}
+	})
+	start(t, "bench", "127.0.0.1:1", "--inject").exits(2, "--inject", "--attach")
+}
+
+func TestMetricsURLsRepeatAndTakeRanges(t *testing.T) {
+	t.Parallel()
+	command := new(cobra.Command)
+	var urls []string
+	addMetricsURLFlag(command, &urls, "")
+	testenv.Must(t, command.ParseFlags([]string{
+		"--metrics-url=http://n[08-10]:30000", "--metrics-url=[::1]:8000", "--metrics-url=http://n09:30000",
+	}))
+	want := []string{"http://n08:30000", "http://n09:30000", "http://n10:30000", "[::1]:8000"}
+	if !slices.Equal(urls, want) {
+		t.Errorf("got %v, want %v", urls, want)
 	}
 }

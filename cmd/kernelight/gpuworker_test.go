@@ -6,28 +6,46 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strings"
+	"sync"
 	"testing"
 
 	"github.com/kernelight/kernelight/fixtures/standin"
 	"github.com/kernelight/kernelight/fixtures/testenv"
 )
 
-var standinBuilds = map[string]standin.Build{}
+// These are the indexes of the CUDA toolkits that the stand-ins are built against.
+const cuda12, cuda13 = 0, 1
 
-// standins builds against the oldest toolkit (0) or the newest (1), once.
+// These are the sanitizers that they are built with.
+const noSanitizer, addressSanitizer, threadSanitizer = "", "address,undefined", "thread"
+
+// standinBuilds maps a toolkit and a sanitizer to a function that builds those stand-ins once.
+var standinBuilds sync.Map
+
+// standins returns the stand-ins for one toolkit and sanitizer. The tests share each build.
 func standins(t *testing.T, toolkit int, sanitizer string) standin.Build {
 	t.Helper()
+	testenv.RequireIntegrationTier(t, "CUDA's headers")
 	toolkits := standin.Toolkits()
 	if len(toolkits) < 2 {
 		testenv.Missing(t, "a CUDA 12 and a CUDA 13 toolkit in "+standin.ToolkitsVariable)
 	}
-	key, name := fmt.Sprint(toolkit, sanitizer), fmt.Sprint("standin-", len(standinBuilds))
-	if standinBuilds[key] == "" {
-		build, err := standin.Make(toolkits[toolkit], sanitizer, filepath.Join(filepath.Dir(binary), name))
-		testenv.Must(t, err)
-		standinBuilds[key] = build
-	}
-	return standinBuilds[key]
+	// The name goes into the linker's flags, where a comma would split it.
+	name := fmt.Sprint("standin-", toolkit, strings.ReplaceAll(sanitizer, ",", "-"))
+	buildOnce, _ := standinBuilds.LoadOrStore(name, sync.OnceValues(func() (standin.Build, error) {
+		return standin.Make(toolkits[toolkit], sanitizer, filepath.Join(filepath.Dir(binary), name))
+	}))
+	build, err := buildOnce.(func() (standin.Build, error))()
+	testenv.Must(t, err)
+	return build
+}
+
+// plantedStacks returns the folded stacks of a number of the stand-in worker's steps.
+func plantedStacks(steps int) string {
+	return fmt.Sprintf("worker 0;decode;Memset (Device) %d\nworker 0;decode;attention;blas::gemm %d\n"+
+		"worker 0;decode;ncclDevKernel_AllReduce %d\nworker 0;decode;upload;Memcpy HtoD (Pinned -> Device) %d\n",
+		steps*1000, steps*40_000, steps*10_000, steps*3000)
 }
 
 // gpuWorker is a process on the stand-in driver.
@@ -36,6 +54,7 @@ type gpuWorker struct {
 	*standin.Conversation
 }
 
+// startGPUWorker starts a command that takes the stand-in worker's commands, with more variables in its environment.
 func startGPUWorker(t *testing.T, command *exec.Cmd, variables ...string) gpuWorker {
 	t.Helper()
 	// The stand-in leaks by design, and the workers end with threads running.
@@ -47,11 +66,11 @@ func startGPUWorker(t *testing.T, command *exec.Cmd, variables ...string) gpuWor
 	conversation, err := standin.Talk(command)
 	testenv.Must(t, err)
 	w := gpuWorker{startCommand(t, command), conversation}
-	t.Cleanup(func() { _ = w.Commands.Close() }) // ends a worker that is not our own child
+	t.Cleanup(func() { _ = w.Commands.Close() }) // This ends a worker that is not our own child.
 	return w
 }
 
-// prepared starts a worker with the one variable that a Dockerfile would set.
+// prepared starts a worker that has the probe, through the one variable that a Dockerfile would set.
 func prepared(t *testing.T, build standin.Build, variables ...string) gpuWorker {
 	t.Helper()
 	w := startGPUWorker(t, exec.Command(build.Worker()), append(variables, "CUDA_INJECTION64_PATH="+build.Probe())...)
@@ -59,29 +78,30 @@ func prepared(t *testing.T, build standin.Build, variables ...string) gpuWorker 
 	return w
 }
 
+// do runs the commands in order, and returns the answer to the last.
 func (w gpuWorker) do(commands ...string) (answer string) {
 	w.t.Helper()
 	for _, command := range commands {
 		var err error
 		answer, err = w.Do(command)
 		if err != nil {
-			<-w.exited
+			w.waitForExit()
 			w.t.Fatalf("%s: %v; the worker said:\n%s", command, w.ProcessState, &w.stderr)
 		}
 	}
 	return answer
 }
 
-// attach returns once the worker is being recorded.
+// attach starts a capture, and returns once the worker is being recorded.
 func (w gpuWorker) attach(flags ...string) (client *process, path string) {
 	w.t.Helper()
-	path = filepath.Join(w.t.TempDir(), "run.trace")
+	path = newTracePath(w.t)
 	client = start(w.t, append([]string{"attach", w.pid(), "-d", "1h", "-o", path}, flags...)...)
 	client.waitFor("Recording")
 	return client, path
 }
 
-// record returns the trace of the commands.
+// record runs the commands during a capture, and returns the path of its trace.
 func (w gpuWorker) record(commands ...string) string {
 	w.t.Helper()
 	client, path := w.attach()
@@ -90,7 +110,7 @@ func (w gpuWorker) record(commands ...string) string {
 	return path
 }
 
-// goesDormant works until CUPTI has been taken out of the worker so many times.
+// goesDormant runs steps until tracing is off, and CUPTI has been finalized the given number of times in all.
 func (w gpuWorker) goesDormant(times int) {
 	w.t.Helper()
 	eventually(w.t, "CUPTI is finalized", func() bool {
@@ -98,6 +118,7 @@ func (w gpuWorker) goesDormant(times int) {
 	})
 }
 
+// endsCleanly makes the worker exit, and checks that it had status 0 and printed no complaint.
 func (w gpuWorker) endsCleanly() {
 	w.t.Helper()
 	testenv.Must(w.t, w.Commands.Close())
@@ -105,4 +126,10 @@ func (w gpuWorker) endsCleanly() {
 	if w.stderr.String() != "" {
 		w.t.Errorf("the worker said:\n%s", &w.stderr)
 	}
+}
+
+// wantAttachError checks that attaching to the worker fails with each of the phrases.
+func (w gpuWorker) wantAttachError(phrases ...string) {
+	w.t.Helper()
+	start(w.t, "attach", w.pid(), "-o", newTracePath(w.t)).exits(1, phrases...)
 }

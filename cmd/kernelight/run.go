@@ -11,9 +11,10 @@ import (
 	"github.com/kernelight/kernelight/collector/probe"
 )
 
+// runCommand returns `kernelight run`, which launches a CUDA program with the probe loaded.
 func runCommand() *cobra.Command {
 	var printEnv bool
-	var folder string
+	var directory string
 	command := &cobra.Command{
 		Use:   "run -- COMMAND...",
 		Short: "Run a CUDA server with the probe loaded and dormant",
@@ -28,7 +29,7 @@ The probe does nothing until then. It is compiled on first use, with cc or $CC.`
 			return nil
 		},
 		RunE: work(func(ctx context.Context, args []string) error {
-			library, err := probe.Library(ctx, folder)
+			library, err := probe.Library(ctx, directory)
 			if err != nil {
 				return err
 			}
@@ -42,13 +43,10 @@ The probe does nothing until then. It is compiled on first use, with cc or $CC.`
 			return launch.Exec(library, args)
 		}),
 	}
-	command.Flags().SetInterspersed(false) // the command's own flags are not ours
-	command.Flags().BoolVar(
-		&printEnv,
-		"print-env",
-		false,
-		"print the one variable that loads the probe, and run nothing",
-	)
-	command.Flags().StringVar(&folder, "probe-dir", "", "the folder to keep the probe in (default: the user's cache)")
+	flags := command.Flags()
+	flags.SetInterspersed(false) // The flags after the command's name are its own.
+	flags.BoolVar(&printEnv, "print-env", false, "Print the environment variable that loads the probe, and run nothing")
+	flags.StringVar(&directory, "probe-dir", "",
+		"Directory in which to build and keep the probe (default: the user's cache)")
 	return command
 }

@@ -15,23 +15,38 @@ import (
 	"github.com/kernelight/kernelight/trace/counter"
 )
 
-const kibi, mebi = 1 << 10, 1 << 20
+// These convert NVML's units to ours.
+const kibi, mebi, mega, milli = 1 << 10, 1 << 20, 1e6, 1e-3
 
-type values map[counter.Measure]float64
+// readings holds the counters of one GPU at one moment.
+type readings map[counter.Measure]float64
 
+// setIfOK stores a value if the call that gave it succeeded.
+func (v readings) setIfOK(measure counter.Measure, value float64, result nvml.Return) {
+	if result == nvml.SUCCESS {
+		v[measure] = value
+	}
+}
+
+// device is one GPU, with the earlier readings from which its rates are worked out.
 type device struct {
 	nvml.Device
 	library nvml.Interface
 	source  counter.Source
-	reasons func() (uint64, nvml.Return) // nil if the driver has neither name
+	// throttleReasons is whichever of NVML's two functions for that the driver has, or nil.
+	throttleReasons func() (uint64, nvml.Return)
 
-	gpm      [2]nvml.GpmSample // the older first; nil without GPM
-	gpmBegun bool
-	nvlink   values // its totals at nvlinkAt
-	nvlinkAt time.Time
+	// gpmSamples holds two buffers for GPU Performance Monitoring, the older first. They are nil without GPM.
+	gpmSamples [2]nvml.GpmSample
+	// hasGPMSample is set if the newer buffer holds a sample.
+	hasGPMSample bool
+
+	nvlinkTotals readings
+	nvlinkReadAt time.Time
 }
 
-// newDevice returns nil for a GPU that has fallen off the bus, or that we may not open.
+// newDevice opens the GPU with an index, and finds out what its driver can tell. It returns nil for a GPU that has
+// fallen off the bus, or that we may not open.
 func newDevice(library nvml.Interface, index int) *device {
 	handle, result := library.DeviceGetHandleByIndex(index)
 	if result != nvml.SUCCESS {
@@ -42,7 +57,7 @@ func newDevice(library nvml.Interface, index int) *device {
 	if result != nvml.SUCCESS {
 		return nil
 	}
-	d.source.Model, _ = d.GetName() // it stays unknown
+	d.source.Model, _ = d.GetName() // It stays unknown on failure.
 	if pci, result := d.GetPciInfo(); result == nvml.SUCCESS {
 		d.source.PCI = fmt.Sprintf("%04x:%02x:%02x.0", pci.Domain, pci.Bus, pci.Device)
 	}
@@ -51,59 +66,64 @@ func newDevice(library nvml.Interface, index int) *device {
 		d.source.NVLink = result == nvml.SUCCESS && state == nvml.FEATURE_ENABLED
 	}
 	// Calling a function that this driver lacks would kill the process.
-	has := func(name string) bool { return library.Extensions().LookupSymbol(name) == nil }
-	if has("nvmlDeviceGetCurrentClocksEventReasons") {
-		d.reasons = d.GetCurrentClocksEventReasons
-	} else if has("nvmlDeviceGetCurrentClocksThrottleReasons") {
-		d.reasons = d.GetCurrentClocksThrottleReasons
+	driverHas := func(name string) bool { return library.Extensions().LookupSymbol(name) == nil }
+	if driverHas("nvmlDeviceGetCurrentClocksEventReasons") {
+		d.throttleReasons = d.GetCurrentClocksEventReasons
+	} else if driverHas("nvmlDeviceGetCurrentClocksThrottleReasons") {
+		d.throttleReasons = d.GetCurrentClocksThrottleReasons
 	}
-	if has("nvmlGpmQueryDeviceSupport") {
+	if driverHas("nvmlGpmQueryDeviceSupport") {
 		d.prepareGPM()
 	}
 	return d
 }
 
+// prepareGPM allocates the two sample buffers, if the GPU supports GPU Performance Monitoring.
 func (d *device) prepareGPM() {
 	if support, result := d.GpmQueryDeviceSupport(); result != nvml.SUCCESS || support.IsSupportedDevice == 0 {
 		return
 	}
 	older, olderResult := d.library.GpmSampleAlloc()
-	if newer, result := d.library.GpmSampleAlloc(); result == nvml.SUCCESS && olderResult == nvml.SUCCESS {
-		d.gpm = [2]nvml.GpmSample{older, newer}
+	newer, newerResult := d.library.GpmSampleAlloc()
+	if newerResult == nvml.SUCCESS && olderResult == nvml.SUCCESS {
+		d.gpmSamples = [2]nvml.GpmSample{older, newer}
 	}
 }
 
-// read leaves out whatever NVML does not give.
+// read takes one reading of the GPU's counters. It leaves out whatever NVML does not give.
 func (d *device) read() gpu.Message {
-	now, v := time.Now(), values{}
-	put := func(measure counter.Measure, unit float64) func(uint32, nvml.Return) {
-		return func(value uint32, result nvml.Return) {
-			if result == nvml.SUCCESS {
-				v[measure] = float64(value) * unit
-			}
-		}
-	}
+	now := time.Now()
+	v := readings{}
 	if rates, result := d.GetUtilizationRates(); result == nvml.SUCCESS {
 		v[counter.Utilization] = float64(rates.Gpu) / 100
 	}
 	if memory, result := d.GetMemoryInfo(); result == nvml.SUCCESS {
-		v[counter.MemoryUsed], v[counter.MemorySize] = float64(memory.Used), float64(memory.Total)
+		v[counter.MemoryUsed] = float64(memory.Used)
+		v[counter.MemorySize] = float64(memory.Total)
 	}
-	put(counter.SMClock, 1e6)(d.GetClockInfo(nvml.CLOCK_SM))
-	put(counter.MaxSMClock, 1e6)(d.GetMaxClockInfo(nvml.CLOCK_SM))
-	put(counter.MemoryClock, 1e6)(d.GetClockInfo(nvml.CLOCK_MEM))
-	put(counter.Power, 1e-3)(d.GetPowerUsage())
-	put(counter.PowerLimit, 1e-3)(d.GetEnforcedPowerLimit())
-	put(counter.Temperature, 1)(d.GetTemperature(nvml.TEMPERATURE_GPU))
-	if d.reasons != nil {
-		if mask, result := d.reasons(); result == nvml.SUCCESS {
+	clock, result := d.GetClockInfo(nvml.CLOCK_SM)
+	v.setIfOK(counter.SMClock, float64(clock)*mega, result)
+	clock, result = d.GetMaxClockInfo(nvml.CLOCK_SM)
+	v.setIfOK(counter.MaxSMClock, float64(clock)*mega, result)
+	clock, result = d.GetClockInfo(nvml.CLOCK_MEM)
+	v.setIfOK(counter.MemoryClock, float64(clock)*mega, result)
+	power, result := d.GetPowerUsage()
+	v.setIfOK(counter.Power, float64(power)*milli, result)
+	power, result = d.GetEnforcedPowerLimit()
+	v.setIfOK(counter.PowerLimit, float64(power)*milli, result)
+	celsius, result := d.GetTemperature(nvml.TEMPERATURE_GPU)
+	v.setIfOK(counter.Temperature, float64(celsius), result)
+	if d.throttleReasons != nil {
+		if mask, result := d.throttleReasons(); result == nvml.SUCCESS {
 			v[counter.ThrottleReasons] = float64(mask)
 		}
 	}
 	d.readGPM(v)
-	if _, known := v[counter.PCIeSent]; !known { // each of these counts for 20 ms
-		put(counter.PCIeSent, kibi)(d.GetPcieThroughput(nvml.PCIE_UTIL_TX_BYTES))
-		put(counter.PCIeReceived, kibi)(d.GetPcieThroughput(nvml.PCIE_UTIL_RX_BYTES))
+	if _, known := v[counter.PCIeSent]; !known { // These calls are the fallback, because each counts for 20 ms.
+		rate, result := d.GetPcieThroughput(nvml.PCIE_UTIL_TX_BYTES)
+		v.setIfOK(counter.PCIeSent, float64(rate)*kibi, result)
+		rate, result = d.GetPcieThroughput(nvml.PCIE_UTIL_RX_BYTES)
+		v.setIfOK(counter.PCIeReceived, float64(rate)*kibi, result)
 	}
 	if _, known := v[counter.NVLinkSent]; !known && d.source.NVLink {
 		d.readNVLink(v)
@@ -111,10 +131,11 @@ func (d *device) read() gpu.Message {
 	return gpu.Message{GPU: d.source, TimeNS: now.UnixNano(), Values: v}
 }
 
+// gpmMetrics lists the counters that come from GPM, each with the factor that converts it to our unit.
 var gpmMetrics = []struct {
 	id      nvml.GpmMetricId
 	measure counter.Measure
-	unit    float64
+	scale   float64
 }{
 	{nvml.GPM_METRIC_SM_UTIL, counter.SMActivity, 0.01},
 	{nvml.GPM_METRIC_ANY_TENSOR_UTIL, counter.TensorActivity, 0.01},
@@ -125,17 +146,22 @@ var gpmMetrics = []struct {
 	{nvml.GPM_METRIC_NVLINK_TOTAL_RX_PER_SEC, counter.NVLinkReceived, mebi},
 }
 
-func (d *device) readGPM(v values) {
-	if d.gpm[0] == nil {
+// readGPM takes a GPM sample, and adds to v the averages since the one before. The first call adds nothing.
+func (d *device) readGPM(v readings) {
+	if d.gpmSamples[0] == nil {
 		return
 	}
-	d.gpm[0], d.gpm[1] = d.gpm[1], d.gpm[0]
-	hasOlder := d.gpmBegun
-	d.gpmBegun = d.GpmSampleGet(d.gpm[1]) == nvml.SUCCESS
-	if !d.gpmBegun || !hasOlder {
+	d.gpmSamples[0], d.gpmSamples[1] = d.gpmSamples[1], d.gpmSamples[0]
+	hasOlder := d.hasGPMSample
+	d.hasGPMSample = d.GpmSampleGet(d.gpmSamples[1]) == nvml.SUCCESS
+	if !d.hasGPMSample || !hasOlder {
 		return
 	}
-	request := nvml.GpmMetricsGetType{NumMetrics: uint32(len(gpmMetrics)), Sample1: d.gpm[0], Sample2: d.gpm[1]}
+	request := nvml.GpmMetricsGetType{
+		NumMetrics: uint32(len(gpmMetrics)),
+		Sample1:    d.gpmSamples[0],
+		Sample2:    d.gpmSamples[1],
+	}
 	for i, metric := range gpmMetrics {
 		request.Metrics[i].MetricId = uint32(metric.id)
 	}
@@ -143,15 +169,15 @@ func (d *device) readGPM(v values) {
 		return
 	}
 	for i, metric := range gpmMetrics {
-		if got := request.Metrics[i]; nvml.Return(got.NvmlReturn) == nvml.SUCCESS && got.Value >= 0 &&
-			!math.IsInf(got.Value, 0) {
-			v[metric.measure] = got.Value * metric.unit
+		if got := request.Metrics[i]; got.Value >= 0 && !math.IsInf(got.Value, 0) {
+			v.setIfOK(metric.measure, got.Value*metric.scale, nvml.Return(got.NvmlReturn))
 		}
 	}
 }
 
-// readNVLink gives no rate for an interval in which a total fell.
-func (d *device) readNVLink(v values) {
+// readNVLink adds to v the NVLink rates since the last call, from the links' totals. It serves a GPU without GPM. It
+// gives no rate for an interval in which a total fell.
+func (d *device) readNVLink(v readings) {
 	const allLinks = math.MaxUint32
 	fields := []nvml.FieldValue{
 		{FieldId: nvml.FI_DEV_NVLINK_THROUGHPUT_DATA_TX, ScopeId: allLinks},
@@ -160,16 +186,18 @@ func (d *device) readNVLink(v values) {
 	if d.GetFieldValues(fields) != nvml.SUCCESS {
 		return
 	}
-	now, totals := time.Now(), values{}
+	now := time.Now()
+	totals := readings{}
 	for i, measure := range []counter.Measure{counter.NVLinkSent, counter.NVLinkReceived} {
 		if nvml.Return(fields[i].NvmlReturn) != nvml.SUCCESS ||
 			nvml.ValueType(fields[i].ValueType) != nvml.VALUE_TYPE_UNSIGNED_LONG_LONG {
 			continue
 		}
 		totals[measure] = kibi * float64(binary.NativeEndian.Uint64(fields[i].Value[:]))
-		if before, known := d.nvlink[measure]; known && totals[measure] >= before {
-			v[measure] = (totals[measure] - before) / now.Sub(d.nvlinkAt).Seconds()
+		if before, known := d.nvlinkTotals[measure]; known && totals[measure] >= before {
+			v[measure] = (totals[measure] - before) / now.Sub(d.nvlinkReadAt).Seconds()
 		}
 	}
-	d.nvlink, d.nvlinkAt = totals, now
+	d.nvlinkTotals = totals
+	d.nvlinkReadAt = now
 }

@@ -1,8 +1,8 @@
 //go:build linux && cgo
 
-// Package nvml reads GPUs' counters through NVIDIA's library. It is the only
-// package that needs cgo, and a broken driver can kill its process, so only the
-// program kernelight-nvml links it.
+// Package nvml reads GPUs' counters through the NVIDIA Management Library (NVML). It needs cgo, and a broken
+// driver can kill its process, so only the program kernelight-nvml links it. It is the entrance for that
+// program, and is not a stable API.
 package nvml
 
 import (
@@ -19,26 +19,28 @@ import (
 	"github.com/kernelight/kernelight/collector/internal/sampling/gpu"
 )
 
-// interval is over the 100 ms that GPM needs between two samples.
+// interval is longer than the 100 ms that GPU Performance Monitoring (GPM) needs between two samples.
 const interval = 250 * time.Millisecond
 
-// Serve writes each GPU's readings as lines of JSON until ctx ends, or else why it cannot.
+// Serve writes each GPU's readings to out as lines of JSON, until ctx ends. If NVML cannot be used, it writes one
+// line that says why, and returns that error.
 func Serve(ctx context.Context, out io.Writer) error { return serve(ctx, nvml.New(), out) }
 
+// serve is Serve with the given library, for which tests pass a mock.
 func serve(ctx context.Context, library nvml.Interface, out io.Writer) error {
 	encoder := json.NewEncoder(out)
-	devices, err := open(library)
+	devices, err := openDevices(library)
 	if err != nil {
 		return errors.Join(err, encoder.Encode(gpu.Message{Fault: err.Error()}))
 	}
 	var mu sync.Mutex
 	var group sync.WaitGroup
-	for _, d := range devices { // one that hangs holds up no other
+	for _, d := range devices { // Each has a goroutine, so that one that hangs holds up no other.
 		group.Go(func() {
 			for ticks := time.Tick(interval); ctx.Err() == nil; {
 				message := d.read()
 				mu.Lock()
-				_ = encoder.Encode(message) // with no reader left, SIGPIPE ends the process
+				_ = encoder.Encode(message) // With no reader left, SIGPIPE ends the process.
 				mu.Unlock()
 				select {
 				case <-ticks:
@@ -51,8 +53,9 @@ func serve(ctx context.Context, library nvml.Interface, out io.Writer) error {
 	return nil
 }
 
-// open calls nothing more once Init has failed: that would kill the process.
-func open(library nvml.Interface) (devices []*device, err error) {
+// openDevices starts NVML, and returns the GPUs that can be read. It calls nothing more once Init has failed,
+// because that would kill the process.
+func openDevices(library nvml.Interface) (devices []*device, err error) {
 	switch result := library.Init(); result {
 	case nvml.SUCCESS:
 	case nvml.ERROR_LIBRARY_NOT_FOUND:

@@ -7,6 +7,7 @@ import (
 	"context"
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"maps"
 	"strings"
 	"testing"
@@ -17,16 +18,18 @@ import (
 	"github.com/NVIDIA/go-nvml/pkg/nvml/mock/dgxh100"
 	"github.com/NVIDIA/go-nvml/pkg/nvml/mock/server"
 
+	"github.com/kernelight/kernelight/fixtures/testenv"
 	"github.com/kernelight/kernelight/trace/counter"
 )
 
-func gives(value uint32) func() (uint32, nvml.Return) {
+// returning returns a mock call that succeeds with the value.
+func returning(value uint32) func() (uint32, nvml.Return) {
 	return func() (uint32, nvml.Return) { return value, nvml.SUCCESS }
 }
 
-// h100 returns a server and its first GPU. The others cannot be opened. Like a
+// mockH100 returns a server and its first GPU. The others cannot be opened. Like a
 // driver that lacks a function, the mock panics at a call that it was not given.
-func h100() (*server.Server, *server.Device) {
+func mockH100() (*server.Server, *server.Device) {
 	s := dgxh100.New()
 	d := s.Devices[0].(*server.Device)
 	s.DeviceGetHandleByIndexFunc = func(index int) (nvml.Device, nvml.Return) {
@@ -40,18 +43,21 @@ func h100() (*server.Server, *server.Device) {
 	d.GetUtilizationRatesFunc = func() (nvml.Utilization, nvml.Return) { return nvml.Utilization{Gpu: 50}, nvml.SUCCESS }
 	d.GetMemoryInfoFunc = func() (nvml.Memory, nvml.Return) { return nvml.Memory{Total: 80, Used: 8}, nvml.SUCCESS }
 	d.GetClockInfoFunc = func(clock nvml.ClockType) (uint32, nvml.Return) {
-		return map[nvml.ClockType]uint32{nvml.CLOCK_SM: 1200, nvml.CLOCK_MEM: 2600}[clock], nvml.SUCCESS
+		megahertz := map[nvml.ClockType]uint32{nvml.CLOCK_SM: 1200, nvml.CLOCK_MEM: 2600}
+		return megahertz[clock], nvml.SUCCESS
 	}
 	d.GetMaxClockInfoFunc = func(nvml.ClockType) (uint32, nvml.Return) { return 1980, nvml.SUCCESS }
-	d.GetPowerUsageFunc, d.GetEnforcedPowerLimitFunc = gives(400_000), gives(700_000)
+	d.GetPowerUsageFunc = returning(400_000)
+	d.GetEnforcedPowerLimitFunc = returning(700_000)
 	d.GetTemperatureFunc = func(nvml.TemperatureSensors) (uint32, nvml.Return) { return 0, nvml.ERROR_NOT_SUPPORTED }
 	d.GetPcieThroughputFunc = func(way nvml.PcieUtilCounter) (uint32, nvml.Return) { return 1 + uint32(way), nvml.SUCCESS }
 	d.GetFieldValuesFunc = func([]nvml.FieldValue) nvml.Return { return nvml.ERROR_NOT_SUPPORTED }
 	return s, d
 }
 
-func basics(more values) values {
-	all := values{
+// baseReadingsWith returns what mockH100 gives without GPM, with more readings added.
+func baseReadingsWith(more readings) readings {
+	all := readings{
 		counter.Utilization:  0.5,
 		counter.MemoryUsed:   8,
 		counter.MemorySize:   80,
@@ -68,11 +74,14 @@ func basics(more values) values {
 }
 
 func TestAGPUWithGPM(t *testing.T) {
-	s, d := h100()
+	s, d := mockH100()
 	var taken []nvml.GpmSample
 	d.GetCurrentClocksEventReasonsFunc = func() (uint64, nvml.Return) { return nvml.ClocksEventReasonSwPowerCap, nvml.SUCCESS }
 	d.GpmQueryDeviceSupportFunc = func() (nvml.GpmSupport, nvml.Return) { return nvml.GpmSupport{IsSupportedDevice: 1}, nvml.SUCCESS }
-	d.GpmSampleGetFunc = func(sample nvml.GpmSample) nvml.Return { taken = append(taken, sample); return nvml.SUCCESS }
+	d.GpmSampleGetFunc = func(sample nvml.GpmSample) nvml.Return {
+		taken = append(taken, sample)
+		return nvml.SUCCESS
+	}
 	s.GpmSampleAllocFunc = func() (nvml.GpmSample, nvml.Return) { return new(mock.GpmSample), nvml.SUCCESS }
 	s.GpmMetricsGetFunc = func(request *nvml.GpmMetricsGetType) nvml.Return {
 		if request.Sample1 != taken[len(taken)-2] || request.Sample2 != taken[len(taken)-1] ||
@@ -88,12 +97,17 @@ func TestAGPUWithGPM(t *testing.T) {
 		}
 		return nvml.SUCCESS
 	}
-	devices, err := open(s)
-	if err != nil || len(devices) != 1 || devices[0].source.PCI != "0000:db:00.0" || !devices[0].source.NVLink ||
-		devices[0].source.GPU != d.UUID {
-		t.Fatalf("%v, %+v", err, devices)
+	devices, err := openDevices(s)
+	testenv.Must(t, err)
+	if len(devices) != 1 {
+		t.Fatalf("got %d GPUs, want 1", len(devices))
 	}
-	later := basics(values{
+	source := devices[0].source
+	got := fmt.Sprint(source.GPU, " at ", source.PCI, " with NVLink ", source.NVLink)
+	if want := d.UUID + " at 0000:db:00.0 with NVLink true"; got != want {
+		t.Errorf("got %s, want %s", got, want)
+	}
+	later := baseReadingsWith(readings{
 		counter.ThrottleReasons: 4,
 		counter.SMActivity:      0.02,
 		counter.DRAMActivity:    0.1,
@@ -102,7 +116,7 @@ func TestAGPUWithGPM(t *testing.T) {
 		counter.NVLinkReceived:  60 << 20,
 		counter.NVLinkSent:      61 << 20,
 	})
-	for i, want := range []values{basics(values{counter.ThrottleReasons: 4}), later, later} {
+	for i, want := range []readings{baseReadingsWith(readings{counter.ThrottleReasons: 4}), later, later} {
 		if got := devices[0].read().Values; !maps.Equal(got, want) {
 			t.Errorf("reading %d is %v, want %v", i, got, want)
 		}
@@ -110,53 +124,47 @@ func TestAGPUWithGPM(t *testing.T) {
 }
 
 func TestAnOldDriverIsAskedOnlyForWhatItHas(t *testing.T) {
-	s, d := h100()
+	s, d := mockH100()
 	s.LookupSymbolFunc = func(string) error { return errors.New("undefined symbol") }
 	var kibibytes uint64
 	d.GetFieldValuesFunc = func(fields []nvml.FieldValue) nvml.Return {
-		fields[0].ValueType, fields[1].NvmlReturn = uint32(
-			nvml.VALUE_TYPE_UNSIGNED_LONG_LONG,
-		), uint32(
-			nvml.ERROR_UNKNOWN,
-		)
+		fields[0].ValueType = uint32(nvml.VALUE_TYPE_UNSIGNED_LONG_LONG)
+		fields[1].NvmlReturn = uint32(nvml.ERROR_UNKNOWN)
 		binary.NativeEndian.PutUint64(fields[0].Value[:], kibibytes)
 		return nvml.SUCCESS
 	}
-	devices, _ := open(s)
-	for _, kibibytes = range []uint64{9000, 1000} { // neither the first reading nor a reset gives a rate
-		if got := devices[0].read().Values; !maps.Equal(got, basics(nil)) {
-			t.Errorf("%v", got)
+	devices, _ := openDevices(s)
+	for _, kibibytes = range []uint64{9000, 1000} { // neither the first reading nor a reset returning a rate
+		if got := devices[0].read().Values; !maps.Equal(got, baseReadingsWith(nil)) {
+			t.Errorf("got %v, want %v", got, baseReadingsWith(nil))
 		}
 	}
-	kibibytes, devices[0].nvlinkAt = 3601000, time.Now().Add(-time.Hour)
+	kibibytes = 3601000
+	devices[0].nvlinkReadAt = time.Now().Add(-time.Hour)
 	if got := devices[0].read().Values[counter.NVLinkSent]; got > 1024000 || got < 1000000 {
-		t.Errorf("NVLink sent %v bytes a second", got)
+		t.Errorf("NVLink sent %v bytes a second, want just under 1024000", got)
+	}
+}
+
+// wantFault checks that serve fails with the library, and writes the text.
+func wantFault(t *testing.T, library nvml.Interface, text string) {
+	t.Helper()
+	var out bytes.Buffer
+	ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+	defer cancel()
+	if serve(ctx, library, &out) == nil {
+		t.Error("got no error")
+	}
+	if !strings.Contains(out.String(), text) {
+		t.Errorf("got %s, want %s", &out, text)
 	}
 }
 
 func TestADriverThatDoesNotStartIsCalledNoFurther(t *testing.T) {
-	var out bytes.Buffer
 	library := &mock.Interface{InitFunc: func() nvml.Return { return nvml.ERROR_LIB_RM_VERSION_MISMATCH }}
-	if err := serve(
-		t.Context(),
-		library,
-		&out,
-	); err == nil ||
-		!strings.Contains(out.String(), `{"fault":"NVML does not start: ERROR_LIB_RM_VERSION_MISMATCH"}`) {
-		t.Errorf("%v: %s", err, &out)
-	}
+	wantFault(t, library, `{"fault":"NVML does not start: ERROR_LIB_RM_VERSION_MISMATCH"}`)
 }
 
-func TestWithNoDriverAtAll(t *testing.T) {
-	var out bytes.Buffer
-	ctx, cancel := context.WithTimeout(t.Context(), time.Second)
-	defer cancel()
-	if err := serve(
-		ctx,
-		nvml.New(nvml.WithLibraryPath("libnvidia-ml-absent.so.1")),
-		&out,
-	); err == nil ||
-		!strings.Contains(out.String(), "there is no libnvidia-ml.so.1") {
-		t.Errorf("%v: %s", err, &out)
-	}
+func TestAMissingDriverIsNamed(t *testing.T) {
+	wantFault(t, nvml.New(nvml.WithLibraryPath("libnvidia-ml-absent.so.1")), "there is no libnvidia-ml.so.1")
 }

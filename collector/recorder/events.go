@@ -10,7 +10,7 @@ import (
 // clockBase lets events read the monotonic clock alone, at half the cost of time.Now.
 var clockBase = time.Now()
 
-// Mark is the start of some work. It is zero if nobody was recording then.
+// Mark is the start time of some work, as Begin returns it. It is zero if nobody was recording then.
 type Mark int64
 
 // Details says more about an event. Zero fields mean unknown.
@@ -33,7 +33,7 @@ type Details struct {
 // building details that nobody would read.
 func (r *Recorder) Recording() bool { return r.recording.Load() }
 
-// Begin marks the start of some work.
+// Begin returns a mark for the start of some work, to be passed to End or EndWith.
 func (r *Recorder) Begin() Mark {
 	if r.recording.Load() {
 		return now()
@@ -41,17 +41,17 @@ func (r *Recorder) Begin() Mark {
 	return 0
 }
 
-// End records the work that began at the mark.
+// End records the work that began at the mark and ends now. It does nothing if the work began before the capture.
 func (r *Recorder) End(began Mark, label Label) {
 	if began != 0 {
-		r.end(began, label, &Details{})
+		r.endSpan(began, label, &Details{})
 	}
 }
 
 // EndWith is End with details.
 func (r *Recorder) EndWith(began Mark, label Label, details Details) {
 	if began != 0 {
-		r.end(began, label, &details)
+		r.endSpan(began, label, &details)
 	}
 }
 
@@ -59,36 +59,33 @@ func (r *Recorder) EndWith(began Mark, label Label, details Details) {
 // arrived before the capture began.
 func (r *Recorder) Record(label Label, start time.Time, duration time.Duration, details Details) {
 	if r.recording.Load() {
-		r.span(label, int64(start.Sub(clockBase)), int64(duration), &details)
+		r.addSpan(label, int64(start.Sub(clockBase)), int64(duration), &details)
 	}
 }
 
 // Sample records a counter's present value.
 func (r *Recorder) Sample(label Label, value float64) {
 	if r.recording.Load() {
-		r.add(
-			&wire.Record{
-				Kind:   wire.Counter,
-				Name:   label.name,
-				Start:  int64(now()),
-				Fields: wire.HasAmount,
-				Amount: math.Float64bits(value),
-			},
-			nil,
-		)
+		record := wire.Record{
+			Kind: wire.Counter, Name: label.name, Start: int64(now()),
+			Fields: wire.HasAmount, Amount: math.Float64bits(value),
+		}
+		r.appendRecord(&record, nil)
 	}
 }
 
-// now is kept out of line so that Begin stays small enough to be inlined.
+// now returns the time since clockBase. It is kept out of line so that Begin stays small enough to be inlined.
 //
 //go:noinline
 func now() Mark { return Mark(time.Since(clockBase)) }
 
-func (r *Recorder) end(began Mark, label Label, d *Details) {
-	r.span(label, int64(began), int64(time.Since(clockBase))-int64(began), d)
+// endSpan records an event that lasts from the mark until now.
+func (r *Recorder) endSpan(began Mark, label Label, d *Details) {
+	r.addSpan(label, int64(began), int64(time.Since(clockBase))-int64(began), d)
 }
 
-func (r *Recorder) span(label Label, start, duration int64, d *Details) {
+// addSpan builds the record of an event with a duration, and appends it. start counts from clockBase.
+func (r *Recorder) addSpan(label Label, start, duration int64, d *Details) {
 	var fields wire.Fields
 	onDevice := label.kind <= wire.Memset
 	if onDevice {
@@ -106,24 +103,32 @@ func (r *Recorder) span(label Label, start, duration int64, d *Details) {
 	if d.Sequence != 0 {
 		fields |= wire.HasSequence
 	}
-	// Field by field: a literal is built aside and then copied, which stalls the processor.
+	// The fields are set one by one, because a literal is built aside and then copied, which stalls the processor.
 	var record wire.Record
-	record.Kind, record.Fields, record.Name = label.kind, fields, label.name
-	record.Start, record.Duration = start, max(duration, 0)
-	record.Correlation, record.Amount, record.Sequence = d.Correlation, uint64(d.Bytes), d.Sequence
-	record.Thread, record.Stream = d.Thread, d.Stream
-	r.add(&record, d.Attributes)
+	record.Kind = label.kind
+	record.Fields = fields
+	record.Name = label.name
+	record.Start = start
+	record.Duration = max(duration, 0)
+	record.Correlation = d.Correlation
+	record.Amount = uint64(d.Bytes)
+	record.Sequence = d.Sequence
+	record.Thread = d.Thread
+	record.Stream = d.Stream
+	r.appendRecord(&record, d.Attributes)
 }
 
-// add takes a record whose Start counts from clockBase.
-func (r *Recorder) add(record *wire.Record, attributes []byte) {
+// appendRecord copies a record into the pending buffer, or counts it as dropped if that is full. It converts the
+// record's Start, which counts from clockBase, to the wall clock. It leaves out attributes that are too long.
+func (r *Recorder) appendRecord(record *wire.Record, attributes []byte) {
 	if len(attributes) > wire.MaxAttributesSize {
 		attributes = nil
 	}
 	record.AttributesSize = uint16(len(attributes))
 	r.mu.Lock()
-	if at, end := len(r.pending), len(r.pending)+wire.RecordSize+len(attributes); end <= cap(r.pending) {
-		record.Start += r.epoch
+	at := len(r.pending)
+	if end := at + wire.RecordSize + len(attributes); end <= cap(r.pending) {
+		record.Start += r.clockBaseUnixNS
 		r.pending = r.pending[:end]
 		record.Put((*[wire.RecordSize]byte)(r.pending[at:]))
 		if len(attributes) > 0 {

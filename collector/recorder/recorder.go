@@ -35,18 +35,19 @@ type Worker struct {
 type Recorder struct {
 	recording atomic.Bool
 
-	mu       sync.Mutex
-	pending  []byte // records; nil while dormant
-	dropped  uint64
-	epoch    int64 // the wall clock at clockBase, as of this capture's start
-	names    []string
-	nameIDs  map[string]uint32
-	worker   Worker
-	listener *net.UnixListener
+	mu      sync.Mutex
+	pending []byte // encoded records that wait to be sent; nil while dormant
+	dropped uint64
+	// clockBaseUnixNS is the wall clock's time at clockBase, as of this capture's start.
+	clockBaseUnixNS int64
+	names           []string
+	nameIDs         map[string]uint32
+	worker          Worker
+	listener        *net.UnixListener
 
-	slot    chan struct{} // held by the one capture that may run
-	closing chan struct{}
-	closed  sync.Once
+	captureLock chan struct{} // It holds a value while a capture runs.
+	closing     chan struct{}
+	closeOnce   sync.Once
 }
 
 // Start makes the process visible to `kernelight ps`. It works only on Linux.
@@ -61,9 +62,9 @@ func Start(worker Worker) (*Recorder, error) {
 	}
 	r := &Recorder{
 		worker: worker, listener: listener,
-		slot: make(chan struct{}, 1), closing: make(chan struct{}),
+		captureLock: make(chan struct{}, 1), closing: make(chan struct{}),
 	}
-	go r.accept()
+	go r.acceptAgents()
 	return r, nil
 }
 
@@ -73,10 +74,10 @@ func (r *Recorder) Close() (err error) {
 	if r.listener == nil {
 		return nil
 	}
-	r.closed.Do(func() {
+	r.closeOnce.Do(func() {
 		close(r.closing)
 		err = r.listener.Close()
-		r.takeSlot()
+		r.lockCapture() // This waits for a running capture, and keeps any other from starting.
 	})
 	return err
 }
@@ -84,7 +85,7 @@ func (r *Recorder) Close() (err error) {
 // Kind says what a label's events are.
 type Kind uint8
 
-// The kinds of event.
+// These are the kinds of event.
 const (
 	Kernel     = Kind(wire.Kernel)     // computation
 	Collective = Kind(wire.Collective) // communication with other ranks
@@ -104,6 +105,7 @@ type Label struct {
 	name uint32
 }
 
+// These bound the memory that labels take.
 const (
 	maxNames    = 1 << 16
 	maxNameSize = 4 << 10
@@ -124,7 +126,8 @@ func (r *Recorder) Label(kind Kind, name string) Label {
 			r.nameIDs = map[string]uint32{}
 		}
 		id = uint32(len(r.names))
-		r.names, r.nameIDs[name] = append(r.names, name), id
+		r.names = append(r.names, name)
+		r.nameIDs[name] = id
 	}
 	return Label{wire.Kind(kind), id}
 }

@@ -10,13 +10,14 @@ import (
 	"syscall"
 )
 
-// Variable is the one setting that loads the probe: the CUDA driver reads it.
+// Variable is the environment variable that makes the CUDA driver load a library, such as the probe.
 const Variable = "CUDA_INJECTION64_PATH"
 
+// nvtxVariable names the tool to which NVTX sends a program's ranges.
 const nvtxVariable = "NVTX_INJECTION64_PATH"
 
-// Exec replaces this process with the command, which so keeps its pid, its
-// terminal and its signals, and gives its own exit status.
+// Exec replaces this process with the command, having set the variables that load the probe library. The command
+// therefore keeps this pid, terminal and signals, and gives its own exit status.
 func Exec(library string, command []string) error {
 	path, err := exec.LookPath(command[0])
 	if err != nil {
@@ -34,9 +35,11 @@ func Exec(library string, command []string) error {
 			return err
 		}
 	}
-	return fmt.Errorf("cannot run %s: %w", path, syscall.Exec(path, command, os.Environ()))
+	err = syscall.Exec(path, command, os.Environ()) // It returns only on failure.
+	return fmt.Errorf("cannot run %s: %w", path, err)
 }
 
+// isAnotherTool reports whether the value of one of the variables names a library that is not our probe.
 func isAnotherTool(library string) bool {
 	return library != "" && !strings.HasPrefix(filepath.Base(library), "libkernelight-probe-")
 }

@@ -19,10 +19,10 @@ func TestOnlyOldInjectedProbesAreRemoved(t *testing.T) {
 		{strings.Repeat("a", 26), time.Second, true},
 		{"amd64-0123456789ab", time.Hour, true},
 	} {
-		folder := t.TempDir()
-		file := testenv.WriteFile(t, folder, "tmp/"+ProbePrefix+c.name+".so", nil)
+		directory := t.TempDir()
+		file := testenv.WriteFile(t, directory, "tmp/"+ProbePrefix+c.name+".so", nil)
 		testenv.Must(t, os.Chtimes(file, time.Time{}, time.Now().Add(-c.age)))
-		root, err := os.OpenRoot(folder)
+		root, err := os.OpenRoot(directory)
 		testenv.Must(t, err)
 		removeAbandoned(root, "tmp")
 		testenv.Must(t, root.Close())

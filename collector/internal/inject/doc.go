@@ -1,13 +1,13 @@
 // Package inject loads the probe into a process that is already running.
 //
-// One thread is stopped, as by a debugger, and its stack is unwound to see that
-// it holds no lock that pthread_create needs. It is then pointed at a stub and
-// let go. The stub starts a thread that calls dlopen, puts back what it changed,
-// and returns to where the thread was. So the process is traced for microseconds,
-// and depends on us at no moment: one write of its registers commits everything.
+// One thread is stopped, as by a debugger, and its stack is unwound to check that it is at a safe point: that
+// it holds no lock that pthread_create needs. The thread is then diverted to a stub, a short piece of machine
+// code, and released. The stub starts a new thread that calls dlopen, restores what it has changed, and returns
+// to where the thread was. So the process is traced only for microseconds, and never depends on this process
+// staying alive: one write of the thread's registers commits everything.
 //
-// The stub lies in the unused end of a library's last page of code, since getting
-// fresh memory for it would take a call that only a live debugger could undo.
+// The stub is written to the unused end of a library's last page of code, because getting fresh memory for it
+// would take a call that only a live debugger could undo.
 package inject
 
 import "time"

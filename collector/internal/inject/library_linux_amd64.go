@@ -15,27 +15,25 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// chooseBuild returns the first build of the probe that the process could load, and the stub that it carries.
 func (p *Process) chooseBuild(builds iter.Seq2[[]byte, error]) (library, stub []byte, err error) {
 	var reasons []string
 	for library, err := range builds {
 		if err == nil {
-			stub, err = p.stubOf(library)
+			stub, err = p.extractStub(library)
 			if err == nil {
 				return library, stub, nil
 			}
 		}
 		reasons = append(reasons, err.Error())
 	}
-	return nil, nil, errors.New(
-		"there is no probe that it can load (a release archive has one for any glibc from 2.28): " + strings.Join(
-			reasons,
-			"; and ",
-		),
-	)
+	return nil, nil, fmt.Errorf("there is no probe that it can load "+
+		"(a release archive has one for any glibc from 2.28): %s", strings.Join(reasons, "; and "))
 }
 
-// stubOf fails for a build that the process could not load.
-func (p *Process) stubOf(library []byte) ([]byte, error) {
+// extractStub returns the stub's machine code from a build of the probe. It fails if the process could not load that
+// build, because it is for another processor or a newer glibc.
+func (p *Process) extractStub(library []byte) ([]byte, error) {
 	file, err := elf.NewFile(bytes.NewReader(library))
 	if err != nil || file.Machine != elf.EM_X86_64 || file.Section(stubSection) == nil {
 		return nil, errors.New("the one at hand is not for amd64")
@@ -46,7 +44,8 @@ func (p *Process) stubOf(library []byte) ([]byte, error) {
 	}
 	for _, need := range needs {
 		for _, version := range need.Needs {
-			if p.objectThat(func(o *object) bool { return o.isLibc() && o.mentions(version.Dep) }) == nil {
+			providesVersion := func(o *object) bool { return o.isLibc() && o.hasDynamicString(version.Dep) }
+			if p.findObject(providesVersion) == nil {
 				return nil, fmt.Errorf("the one at hand needs %s, which is newer than the worker's", version.Dep)
 			}
 		}
@@ -54,35 +53,39 @@ func (p *Process) stubOf(library []byte) ([]byte, error) {
 	return file.Section(stubSection).Data()
 }
 
-// place writes the library where the process can map it, and returns its path there.
-func (p *Process) place(library []byte, longestPath int) (name string, remove func(), err error) {
-	// Its links must not lead us out of its container.
+// installLibrary writes the library to a directory from which the process can map it, and returns its path as the
+// process sees it. Call remove once the library is loaded, since it then needs no name.
+func (p *Process) installLibrary(library []byte, maxPathLength int) (name string, remove func(), err error) {
+	// The process's symbolic links must not lead us out of its container.
 	root, err := os.OpenRoot(p.path("root"))
 	if err != nil {
-		return "", nil, p.explain(err)
+		return "", nil, p.explainError(err)
 	}
 	var reasons []string
-	for _, folder := range []string{"/tmp", "/var/tmp", "/dev/shm", "/run", p.Getenv("TMPDIR"), p.Getenv("HOME")} {
-		name = path.Join(folder, ProbePrefix+strings.ToLower(rand.Text())+".so")
-		if !path.IsAbs(folder) || len(name) > longestPath {
+	for _, directory := range []string{"/tmp", "/var/tmp", "/dev/shm", "/run", p.Getenv("TMPDIR"), p.Getenv("HOME")} {
+		name = path.Join(directory, ProbePrefix+strings.ToLower(rand.Text())+".so")
+		if !path.IsAbs(directory) || len(name) > maxPathLength {
 			continue
 		}
 		removeAbandoned(root, path.Dir(name[1:]))
-		err = p.write(root, name[1:], library)
+		err = p.writeLibrary(root, name[1:], library)
 		if err == nil {
-			return name, func() { _, _ = root.Remove(name[1:]), root.Close() }, nil // once mapped, it needs no name
+			return name, func() {
+				_ = root.Remove(name[1:])
+				_ = root.Close()
+			}, nil
 		}
-		reasons = append(reasons, fmt.Sprintf("%s: %v", folder, cmp.Or(errors.Unwrap(err), err)))
+		reasons = append(reasons, fmt.Sprintf("%s: %v", directory, cmp.Or(errors.Unwrap(err), err)))
 	}
 	_ = root.Close()
-	return "", nil, fmt.Errorf(
-		"there is no folder from which it could load the probe (%s); give it a writable /tmp that allows running code",
-		strings.Join(reasons, ", "),
-	)
+	return "", nil, fmt.Errorf("there is no directory from which it could load the probe (%s); "+
+		"give it a writable /tmp that allows running code", strings.Join(reasons, ", "))
 }
 
-func (p *Process) write(root *os.Root, name string, library []byte) error {
-	if err := p.mayEnter(root, path.Dir(name)); err != nil {
+// writeLibrary creates a file that anyone may read, below the process's root. It fails if the process could not
+// reach the file, or could not run code from it.
+func (p *Process) writeLibrary(root *os.Root, name string, library []byte) error {
+	if err := p.checkCanEnter(root, path.Dir(name)); err != nil {
 		return err
 	}
 	const readable = 0o444
@@ -98,19 +101,20 @@ func (p *Process) write(root *os.Root, name string, library []byte) error {
 	if err == nil {
 		_, err = file.Write(library)
 	}
-	err = cmp.Or(err, file.Chmod(readable), file.Close())
-	if err != nil { // whatever our umask
+	err = cmp.Or(err, file.Chmod(readable), file.Close()) // Chmod overrides our umask.
+	if err != nil {
 		_ = root.Remove(name)
 	}
 	return err
 }
 
-// mayEnter checks the process's own right, which is less than ours if we are root.
-func (p *Process) mayEnter(root *os.Root, folder string) error {
-	theirs := credentialsIn(statusOf(p.path("status")))
-	for ; folder != "."; folder = path.Dir(folder) {
+// checkCanEnter fails unless the process's user may enter a directory and each of its parents. That user may have
+// fewer rights than we do.
+func (p *Process) checkCanEnter(root *os.Root, directory string) error {
+	theirs := parseCredentials(readStatus(p.path("status")))
+	for ; directory != "."; directory = path.Dir(directory) {
 		var stat unix.Stat_t
-		file, err := root.OpenFile(folder, unix.O_PATH|unix.O_DIRECTORY, 0)
+		file, err := root.OpenFile(directory, unix.O_PATH|unix.O_DIRECTORY, 0)
 		if err != nil {
 			return err
 		}

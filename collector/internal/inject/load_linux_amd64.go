@@ -18,16 +18,21 @@ import (
 )
 
 const (
-	// loadTime allows for the new thread waiting behind another's dlopen.
-	loadTime = 30 * time.Second
-	turnTime = 10 * time.Second
+	// loadTimeout allows for the new thread waiting behind another's dlopen.
+	loadTimeout = 30 * time.Second
+	// lockTimeout bounds the wait for another injection, because any process in the namespace may hold that lock.
+	lockTimeout = 10 * time.Second
 )
 
-// Load loads the first of some builds of the probe that suits the process, and
-// starts it. The process is not touched until all else is ready. The pause is
-// the longest that any thread was kept from its work.
-func (p *Process) Load(ctx context.Context, builds iter.Seq2[[]byte, error], searchTimeout time.Duration) (pause time.Duration, err error) {
-	o, err := p.newOrders()
+// Load loads the first of the probe's builds that suits the process, and starts it. It looks for a thread at a safe
+// point for up to searchTimeout, and does not touch the process until everything else is ready. The pause is the
+// longest that any thread was kept from its work.
+func (p *Process) Load(
+	ctx context.Context,
+	builds iter.Seq2[[]byte, error],
+	searchTimeout time.Duration,
+) (pause time.Duration, err error) {
+	arguments, err := p.newStubArguments()
 	if err != nil {
 		return 0, err
 	}
@@ -35,40 +40,42 @@ func (p *Process) Load(ctx context.Context, builds iter.Seq2[[]byte, error], sea
 	if err != nil {
 		return 0, err
 	}
-	stubAddress, err := p.roomFor(len(stub))
+	stubAddress, err := p.findRoomForStub(len(stub))
 	if err != nil {
 		return 0, err
 	}
-	defer p.awaitTurn(ctx)()
-	if err := p.survey(); err != nil {
-		return 0, p.explain(err)
+	unlock := p.lockInjection(ctx)
+	defer unlock()
+	if err := p.refreshMappings(); err != nil {
+		return 0, p.explainError(err)
 	}
 	if slices.ContainsFunc(p.maps, func(m *procfs.ProcMap) bool { return strings.Contains(m.Pathname, ProbePrefix) }) {
-		return 0, nil // another injection came first
+		return 0, nil // Another injection came first.
 	}
-	path, remove, err := p.place(library, len(o.Path)-1)
+	path, remove, err := p.installLibrary(library, len(arguments.Path)-1)
 	if err != nil {
 		return 0, err
 	}
 	defer remove()
-	copy(o.Path[:], path)
+	copy(arguments.Path[:], path)
 
-	s := search{Process: p, timeout: searchTimeout, divert: func(tid int, at snapshot) error { return o.divert(tid, at, stub, stubAddress) }}
+	divert := func(tid int, at snapshot) error { return arguments.divert(tid, at, stub, stubAddress) }
+	s := threadSearch{Process: p, timeout: searchTimeout, divert: divert}
 	if err := s.run(ctx); err != nil {
-		return s.longest, err
+		return s.longestPause, err
 	}
-	r, err := p.awaitReport(o.Page + uint64(binary.Size(o)))
-	return max(s.longest, time.Unix(r.Returned.Unix()).Sub(s.diverted)), err
+	r, err := p.waitForResult(arguments.Page + uint64(binary.Size(arguments)))
+	return max(s.longestPause, time.Unix(r.Returned.Unix()).Sub(s.divertedAt)), err
 }
 
-// awaitTurn keeps two injections apart. A namespace's file is the same one from
-// the host and from inside, and anyone there may lock it, so the wait has an end.
-func (p *Process) awaitTurn(ctx context.Context) (done func()) {
+// lockInjection waits until no other injection into the same mount namespace is running, or for lockTimeout. It
+// locks the namespace's file, which is the same one from the host and from inside a container.
+func (p *Process) lockInjection(ctx context.Context) (unlock func()) {
 	lock, err := os.Open(p.path("ns", "mnt"))
 	if err != nil {
 		return func() {}
 	}
-	for began := time.Now(); time.Since(began) < turnTime && ctx.Err() == nil; time.Sleep(2 * time.Millisecond) {
+	for began := time.Now(); time.Since(began) < lockTimeout && ctx.Err() == nil; time.Sleep(2 * time.Millisecond) {
 		if !errors.Is(unix.Flock(int(lock.Fd()), unix.LOCK_EX|unix.LOCK_NB), unix.EWOULDBLOCK) {
 			break
 		}
@@ -76,27 +83,26 @@ func (p *Process) awaitTurn(ctx context.Context) (done func()) {
 	return func() { _ = lock.Close() }
 }
 
-// awaitReport takes no context: the library's file must stay until it has been opened.
-func (p *Process) awaitReport(address uint64) (r report, err error) {
+// waitForResult polls the stub's result in the process's memory, until the probe has loaded or failed to. It takes
+// no context, because the library's file must stay until it has been opened.
+func (p *Process) waitForResult(address uint64) (r stubResult, err error) {
 	content := make([]byte, binary.Size(r))
-	for began := time.Now(); time.Since(began) < loadTime; time.Sleep(time.Millisecond) {
-		if p.read(address, content) != nil { // the page is not there yet
-			if err := p.survey(); err != nil {
-				return r, p.explain(err)
+	for began := time.Now(); time.Since(began) < loadTimeout; time.Sleep(time.Millisecond) {
+		if p.read(address, content) != nil { // The stub has not mapped its page yet.
+			if err := p.refreshMappings(); err != nil {
+				return r, p.explainError(err)
 			}
 			continue
 		}
-		if _, err := binary.Decode(content, little, &r); err != nil {
+		if _, err := binary.Decode(content, littleEndian, &r); err != nil {
 			return r, err
 		}
 		problem, _, _ := bytes.Cut(r.Problem[:], []byte{0})
 		switch {
-		case r.Returned.Sec == 0:
+		case r.Returned.Sec == 0: // The diverted thread is still in the stub.
 		case r.CreateError != 0:
-			return r, fmt.Errorf(
-				"it could not start a thread for the probe: %w; it may be at its limit of threads or memory",
-				unix.Errno(r.CreateError),
-			)
+			return r, fmt.Errorf("it could not start a thread for the probe: %w; "+
+				"it may be at its limit of threads or memory", unix.Errno(r.CreateError))
 		case r.Loaded != 0 && len(problem) > 0:
 			return r, fmt.Errorf("it could not load the probe: %s", problem)
 		case r.Loaded != 0:
@@ -104,7 +110,7 @@ func (p *Process) awaitReport(address uint64) (r report, err error) {
 		}
 	}
 	return r, cmp.Or(
-		p.obstacle(),
-		fmt.Errorf("it had not loaded the probe after %v; another of its threads may be stuck in dlopen", loadTime),
+		p.checkInjectable(),
+		fmt.Errorf("it had not loaded the probe after %v; another of its threads may be stuck in dlopen", loadTimeout),
 	)
 }

@@ -17,14 +17,14 @@ var (
 	errNoStop     = errors.New("it was busy in the kernel")
 )
 
-// stopPatience is how long a thread may take to stop. It is not paused meanwhile.
-const stopPatience = time.Second
+// stopTimeout is how long a thread may take to stop. It is not paused meanwhile.
+const stopTimeout = time.Second
 
-// whileStopped stops one thread, calls work with its registers, and lets it go.
-// It returns when the stop was asked for.
-func whileStopped(ctx context.Context, tid int, work func(unix.PtraceRegs) error) (_ time.Time, err error) {
+// whileStopped stops one thread, calls work with its registers, and lets it go. It returns the time at which it
+// asked for the stop. If the thread does not stop within stopTimeout it returns errNoStop, and never calls work.
+func whileStopped(ctx context.Context, tid int, work func(unix.PtraceRegs) error) (stopBegan time.Time, err error) {
 	var mu sync.Mutex
-	abandoned, working := false, false
+	var abandoned, working bool
 	done := make(chan error, 1)
 	var began time.Time
 	// Only the thread that attached may detach, so it waits for as long as it takes.
@@ -32,7 +32,7 @@ func whileStopped(ctx context.Context, tid int, work func(unix.PtraceRegs) error
 		runtime.LockOSThread()
 		defer runtime.UnlockOSThread()
 		began = time.Now()
-		done <- trace(tid, func(registers unix.PtraceRegs) error {
+		done <- stopAndDetach(tid, func(registers unix.PtraceRegs) error {
 			mu.Lock()
 			working = !abandoned
 			mu.Unlock()
@@ -42,7 +42,7 @@ func whileStopped(ctx context.Context, tid int, work func(unix.PtraceRegs) error
 			return work(registers)
 		})
 	}()
-	ctx, cancel := context.WithTimeout(ctx, stopPatience)
+	ctx, cancel := context.WithTimeout(ctx, stopTimeout)
 	defer cancel()
 	select {
 	case err := <-done:
@@ -69,59 +69,51 @@ type childInfo struct {
 	_      [25]int32
 }
 
-func trace(tid int, work func(unix.PtraceRegs) error) error {
+// stopAndDetach makes the ptrace calls for whileStopped, with no timeout. It must run on one OS thread throughout.
+// It skips work if the thread stopped for a signal, and passes that signal on.
+func stopAndDetach(tid int, work func(unix.PtraceRegs) error) error {
 	const trapped = 4 // CLD_TRAPPED
 	// Seizing, unlike attaching, sends no SIGSTOP that could outlive us.
 	if err := unix.PtraceSeize(tid); err != nil {
 		return err
 	}
-	_ = unix.PtraceInterrupt(tid) // if it has just ended, the wait says so
+	_ = unix.PtraceInterrupt(tid) // If it has just ended, the wait says so.
 	// With WNOWAIT a signal that it stopped for stays its own, even if we are killed.
 	var info childInfo
 	var err error = unix.EINTR
 	for errors.Is(err, unix.EINTR) {
-		err = unix.Waitid(
-			unix.P_PID,
-			tid,
-			(*unix.Siginfo)(unsafe.Pointer(&info)),
-			unix.WSTOPPED|unix.WEXITED|unix.WALL|unix.WNOWAIT,
-			nil,
-		)
+		const options = unix.WSTOPPED | unix.WEXITED | unix.WALL | unix.WNOWAIT
+		err = unix.Waitid(unix.P_PID, tid, (*unix.Siginfo)(unsafe.Pointer(&info)), options, nil)
 	}
 	var registers unix.PtraceRegs
 	if err != nil || info.code != trapped || unix.PtraceGetRegs(tid, &registers) != nil {
 		return reap(tid)
 	}
 	// A few calls, such as epoll_wait, fail with EINTR after any stop. They are restarted like the rest.
-	if int64(registers.Orig_rax) >= 0 && registers.Orig_rax != unix.SYS_CLOSE &&
-		-int64(registers.Rax) == int64(unix.EINTR) {
+	inRestartableCall := int64(registers.Orig_rax) >= 0 && registers.Orig_rax != unix.SYS_CLOSE
+	if inRestartableCall && -int64(registers.Rax) == int64(unix.EINTR) {
 		registers.Rax = 1<<64 - restartUnlessHandled
-		_ = unix.PtraceSetRegs(tid, &registers) // fails only if it was killed
+		_ = unix.PtraceSetRegs(tid, &registers) // This fails only if it was killed.
 	}
-	var pending uintptr
+	var pendingSignal uintptr
 	switch signal := unix.Signal(info.status & 0xff); {
 	case info.status>>8 != unix.PTRACE_EVENT_STOP:
-		pending, err = uintptr(signal), errSignalled
+		pendingSignal = uintptr(signal)
+		err = errSignalled
 	case signal != unix.SIGTRAP:
 		err = errStopped
 	default:
 		err = work(registers)
 	}
-	if _, _, failure := unix.Syscall6(
-		unix.SYS_PTRACE,
-		unix.PTRACE_DETACH,
-		uintptr(tid),
-		0,
-		pending,
-		0,
-		0,
-	); failure != 0 {
+	// unix.PtraceDetach cannot pass a signal on.
+	_, _, errno := unix.Syscall6(unix.SYS_PTRACE, unix.PTRACE_DETACH, uintptr(tid), 0, pendingSignal, 0, 0)
+	if errno != 0 {
 		return reap(tid)
 	}
 	return err
 }
 
-// reap passes a thread that ended while we traced it on to its real parent.
+// reap hands a thread that ended while we traced it on to its real parent. It always returns errThreadGone.
 func reap(tid int) error {
 	for {
 		if _, err := unix.Wait4(tid, nil, unix.WALL, nil); !errors.Is(err, unix.EINTR) {

@@ -111,7 +111,10 @@ func (p *Port) findCounters(specs []counterSpec) (counters []*portCounter) {
 			}
 		}
 		c.totals = make([]monotonic.Total, len(c.paths))
-		hasMeasure := slices.ContainsFunc(counters, func(other *portCounter) bool { return other.measure == spec.measure })
+		hasMeasure := slices.ContainsFunc(
+			counters,
+			func(other *portCounter) bool { return other.measure == spec.measure },
+		)
 		if len(c.paths) > 0 && !hasMeasure {
 			counters = append(counters, c)
 		}

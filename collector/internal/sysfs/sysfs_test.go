@@ -62,7 +62,10 @@ func TestGPUsAreToldFromOtherCards(t *testing.T) {
 		host.Write(nvSwitch+"/vendor", "0x10de"),
 		host.Write(nvSwitch+"/class", "0x068000"),
 	))
-	want := []counter.Place{{PCI: "0000:3b:00.0", NUMANode: trace.Some(1), Socket: trace.Some(0)}, {PCI: "0000:9b:00.0"}}
+	want := []counter.Place{
+		{PCI: "0000:3b:00.0", NUMANode: trace.Some(1), Socket: trace.Some(0)},
+		{PCI: "0000:9b:00.0"},
+	}
 	if got, _ := Root(host).GPUs(); !slices.Equal(got, want) {
 		t.Errorf("got %+v, want %+v", got, want)
 	}

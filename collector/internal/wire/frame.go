@@ -1,5 +1,5 @@
-// Package wire is the protocol between a worker and an agent, as
-// docs/worker-protocol.md specifies it. Numbers here are only ever appended.
+// Package wire is the protocol between a worker and an agent, as docs/worker-protocol.md specifies it. Its numbers
+// never change, and new ones are only appended.
 package wire
 
 import (
@@ -18,7 +18,7 @@ const AddressPrefix = "@kernelight.worker."
 // Type says what a frame holds.
 type Type uint32
 
-// The types of frame. A reader skips those that it does not know.
+// These are the types of frame, each with its sender and its payload. A reader skips a type that it does not know.
 const (
 	Hello   Type = iota + 1 // worker: its version, and JSON that describes it
 	Refusal                 // worker: why not, as text; it then hangs up
@@ -27,7 +27,7 @@ const (
 	Name                    // worker: the next id, counted from 0, and its text
 	Records                 // worker: whole records
 	Dropped                 // worker: how many records this capture has lost in all
-	Stop                    // agent
+	Stop                    // agent: nothing
 	Done                    // worker: everything has been sent
 	Warning                 // worker: JSON that says what the capture lacks
 )
@@ -35,7 +35,7 @@ const (
 // StartDeviceOnly is the flag of Start that asks for device work alone.
 const StartDeviceOnly = 1
 
-// Limits on what a worker may send.
+// These limit what a worker may send.
 const (
 	MaxPayloadSize = 1 << 20 // of any frame but Records, which is read as a stream
 	MaxNames       = 1 << 20
@@ -46,7 +46,8 @@ const HeaderSize = 8
 
 // AppendHeader appends the start of a frame whose payload has the given size.
 func AppendHeader(to []byte, t Type, size int) []byte {
-	return binary.LittleEndian.AppendUint32(binary.LittleEndian.AppendUint32(to, uint32(t)), uint32(size))
+	to = binary.LittleEndian.AppendUint32(to, uint32(t))
+	return binary.LittleEndian.AppendUint32(to, uint32(size))
 }
 
 // WriteFrame writes one frame without copying its payload.
@@ -61,7 +62,7 @@ func Numbered(number uint32, text []byte) []byte {
 	return append(binary.LittleEndian.AppendUint32(nil, number), text...)
 }
 
-// SplitNumbered undoes Numbered.
+// SplitNumbered splits a payload that Numbered has built into its number and its text.
 func SplitNumbered(payload []byte) (number uint32, text []byte, err error) {
 	if len(payload) < 4 {
 		return 0, nil, fmt.Errorf("a frame of %d bytes is too short", len(payload))
@@ -69,6 +70,7 @@ func SplitNumbered(payload []byte) (number uint32, text []byte, err error) {
 	return binary.LittleEndian.Uint32(payload), payload[4:], nil
 }
 
+// readHeader reads a frame's type and the size of its payload.
 func readHeader(r io.Reader) (t Type, size int64, err error) {
 	var header [HeaderSize]byte
 	_, err = io.ReadFull(r, header[:])
@@ -76,12 +78,12 @@ func readHeader(r io.Reader) (t Type, size int64, err error) {
 	return t, size, err
 }
 
-// ParseHeader undoes AppendHeader.
+// ParseHeader returns the type and the payload's size from the first HeaderSize bytes of a frame.
 func ParseHeader(header []byte) (t Type, size int64) {
 	return Type(binary.LittleEndian.Uint32(header)), int64(binary.LittleEndian.Uint32(header[4:]))
 }
 
-// ReadPayload reads the rest of a frame.
+// ReadPayload reads the payload that follows a frame's header. It refuses one over MaxPayloadSize.
 func ReadPayload(r io.Reader, size int64) ([]byte, error) {
 	if size > MaxPayloadSize {
 		return nil, fmt.Errorf("a frame of %d bytes is over the limit of %d", size, MaxPayloadSize)
@@ -91,14 +93,15 @@ func ReadPayload(r io.Reader, size int64) ([]byte, error) {
 	return payload, err
 }
 
-// ReadFrame returns the next frame of a known type.
+// ReadFrame returns the next frame of a known type, and skips any others.
 func ReadFrame(r io.Reader) (Type, []byte, error) {
 	for {
 		t, size, err := readHeader(r)
 		if err != nil {
 			return 0, nil, err
 		}
-		if payload, err := ReadPayload(r, size); err != nil || t <= Warning {
+		payload, err := ReadPayload(r, size)
+		if isKnown := t <= Warning; isKnown || err != nil {
 			return t, payload, err
 		}
 	}

@@ -7,7 +7,7 @@ import (
 	"net"
 )
 
-// ErrUnsupported is nil where workers can be found and attached to.
+// ErrUnsupported says that workers cannot be found or attached to on this platform.
 var ErrUnsupported = errors.New("workers can be recorded only on Linux")
 
 // Peer fails: it needs Linux.

@@ -9,7 +9,7 @@ import (
 // Kind says what a record is.
 type Kind uint8
 
-// The kinds of record. A reader skips those that it does not know.
+// These are the kinds of record. A reader skips those that it does not know.
 const (
 	Kernel Kind = iota + 1
 	Collective
@@ -27,7 +27,7 @@ const (
 // Fields is the set of a record's optional fields that hold a value.
 type Fields uint8
 
-// The optional fields.
+// These are the optional fields.
 const (
 	HasCorrelation Fields = 1 << iota
 	HasAmount
@@ -38,7 +38,7 @@ const (
 	HasDetails // the attributes are numbers, for DetailsText, instead of JSON
 )
 
-// Sizes of a record's two parts.
+// These are the sizes of a record's fixed part, and at most of its attributes.
 const (
 	RecordSize        = 64
 	MaxAttributesSize = 1<<16 - 1
@@ -60,10 +60,11 @@ type Record struct {
 	Device         uint32
 }
 
-// Put writes the record's layout.
+// Put encodes the record as it goes on the wire.
 func (r *Record) Put(to *[RecordSize]byte) {
 	le := binary.LittleEndian
-	to[0], to[1] = byte(r.Kind), byte(r.Fields)
+	to[0] = byte(r.Kind)
+	to[1] = byte(r.Fields)
 	le.PutUint16(to[2:], r.AttributesSize)
 	le.PutUint32(to[4:], r.Name)
 	le.PutUint64(to[8:], uint64(r.Start))
@@ -77,7 +78,7 @@ func (r *Record) Put(to *[RecordSize]byte) {
 	le.PutUint32(to[60:], 0)
 }
 
-// ParseRecord undoes Put.
+// ParseRecord decodes a record that Put has encoded.
 func ParseRecord(from *[RecordSize]byte) Record {
 	le := binary.LittleEndian
 	return Record{
@@ -95,18 +96,20 @@ func ParseRecord(from *[RecordSize]byte) Record {
 	}
 }
 
-// DetailsText returns the JSON that a record's details stand for, or "".
+// DetailsText converts the details that the probe sends as 32-bit numbers into a JSON object, or "" if they say
+// nothing. The first number is a CUDA graph's id. A kernel's launch shape, or a peer copy's two devices, may follow.
 func DetailsText(details []byte) string {
 	var n []uint32
 	for ; len(details) >= 4; details = details[4:] {
 		n = append(n, binary.LittleEndian.Uint32(details))
 	}
+	const kernelWords, peerCopyWords = 9, 3
 	var members []string
 	switch {
-	case len(n) >= 9:
+	case len(n) >= kernelWords:
 		members = append(members, fmt.Sprintf(`"grid":[%d,%d,%d],"block":[%d,%d,%d],"registers":%d,"shared_bytes":%d`,
 			n[1], n[2], n[3], n[4], n[5], n[6], n[7], n[8]))
-	case len(n) >= 3:
+	case len(n) >= peerCopyWords:
 		members = append(members, fmt.Sprintf(`"from_device":%d,"to_device":%d`, n[1], n[2]))
 	}
 	if len(n) > 0 && n[0] != 0 {

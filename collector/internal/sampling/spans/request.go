@@ -90,9 +90,10 @@ func (h exportHandler) extractRequests(export *tracepb.TracesData) {
 
 // isRequest reports whether a span covers a whole request, and not a part of one or the engine's start-up.
 func isRequest(span *tracepb.Span) bool {
-	return span.GetName() == "llm_request" || slices.ContainsFunc(span.GetAttributes(), func(a *commonpb.KeyValue) bool {
-		return strings.HasPrefix(a.GetKey(), "gen_ai.usage.") || a.GetKey() == "gen_ai.latency.e2e"
-	})
+	return span.GetName() == "llm_request" ||
+		slices.ContainsFunc(span.GetAttributes(), func(a *commonpb.KeyValue) bool {
+			return strings.HasPrefix(a.GetKey(), "gen_ai.usage.") || a.GetKey() == "gen_ai.latency.e2e"
+		})
 }
 
 // requestEvent converts a request's span to an event. It returns false for any other span, or for invalid times.
@@ -116,7 +117,13 @@ func (h exportHandler) requestEvent(span *tracepb.Span) (trace.Event, bool) {
 	}
 	encoded, _ := json.Marshal(attributes) // They are all text and integers.
 	start, duration, valid := spanTimes(span)
-	event := trace.Event{Kind: trace.Request, Name: "request", Start: start, Duration: duration, Attributes: string(encoded)}
+	event := trace.Event{
+		Kind:       trace.Request,
+		Name:       "request",
+		Start:      start,
+		Duration:   duration,
+		Attributes: string(encoded),
+	}
 	return event, valid && start > 0
 }
 
