@@ -29,11 +29,13 @@ func (a *boundedAllocator) reserve(size int) {
 	a.used += size
 }
 
+// Allocate returns a new buffer, within the batch's allowance.
 func (a *boundedAllocator) Allocate(size int) []byte {
 	a.reserve(size)
 	return a.GoAllocator.Allocate(size)
 }
 
+// Reallocate resizes a buffer, and counts its whole new size against the allowance.
 func (a *boundedAllocator) Reallocate(size int, old []byte) []byte {
 	a.reserve(size)
 	return a.GoAllocator.Reallocate(size, old)

@@ -169,7 +169,9 @@ func (c *Client) sendNVML(ctx context.Context, sampling collector.Sampling) {
 }
 
 // openCapture starts a capture, and returns the reader of its batches once the agent has begun to record.
-func (c *Client) openCapture(ctx context.Context, ticket wire.Ticket, memory *boundedAllocator) (*flight.Reader, error) {
+func (c *Client) openCapture(
+	ctx context.Context, ticket wire.Ticket, memory *boundedAllocator,
+) (*flight.Reader, error) {
 	body, err := json.Marshal(ticket)
 	if err != nil {
 		return nil, err

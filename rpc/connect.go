@@ -76,6 +76,7 @@ func (l Link) Err() error {
 	return target{Target: hop.Target{Name: l.Name}}.wrapError(err)
 }
 
+// lastCheck returns the last step that was tried.
 func (l Link) lastCheck() collector.Check { return l.Checks[len(l.Checks)-1] }
 
 // Cluster holds the link to each target that a Where names.

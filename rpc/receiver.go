@@ -47,6 +47,7 @@ type receiver struct {
 	batch        trace.Batch
 }
 
+// newReceiver returns the receiver for one link. If the link failed, the receiver only reports that.
 func newReceiver(r *recording, link Link) *receiver {
 	return &receiver{
 		recording:     r,

@@ -36,6 +36,7 @@ func (w Where) IsLocal() bool {
 	return len(w.SSH) == 0 && w.SlurmJob == "" && !w.Sudo && !w.inKubernetes() && len(w.Containers) == 0
 }
 
+// inKubernetes reports whether the targets are pods.
 func (w Where) inKubernetes() bool { return len(w.Pods) > 0 || w.Selector != "" }
 
 // Validate returns an error, worded in terms of the command's flags, if a name is malformed or the hops do not fit.

@@ -100,7 +100,10 @@ func testUnsuitableAgents(_ *testing.T, s site) {
 		defer cluster.Close()
 		wantPhrases(t, "the link's error", fmt.Sprint(cluster[0].Err()), "needs a C library", "release archive")
 	})
-	for processor, want := range map[string]string{"aarch64": "needs the agent for linux/arm64", "riscv64": `"riscv64"`} {
+	for processor, want := range map[string]string{
+		"aarch64": "needs the agent for linux/arm64",
+		"riscv64": `"riscv64"`,
+	} {
 		s.run(processor, func(t *testing.T, s site) {
 			uname := testenv.WriteFile(t, t.TempDir(), "uname", []byte("#!/bin/sh\necho Linux "+processor+"\n"))
 			testenv.Must(t, os.Chmod(uname, 0o755))

@@ -52,7 +52,8 @@ been tried on a GPU, and a fault in it could crash the worker.`,
 	addDurationFlag(command, &flags.Duration, 10*time.Second)
 	addJSONFlag(command, &style.JSON)
 	addFailOnFlag(command, &style.FailOn)
-	addMetricsURLFlag(command, &flags.Sampling.MetricsURLs, "Read engines' metrics at this URL, instead of their own ports")
+	addMetricsURLFlag(command, &flags.Sampling.MetricsURLs,
+		"Read engines' metrics at this URL, instead of their own ports")
 	flags.add(command)
 	return command
 }

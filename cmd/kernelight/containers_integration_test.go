@@ -65,7 +65,8 @@ func testPIDsFromEitherSide(t *testing.T, s site) {
 		t.Fatalf("got %+v, want its pid to be the container's", follower)
 	}
 	innerPID, hostPID := strconv.Itoa(follower.PID), strconv.Itoa(follower.HostPID)
-	for _, args := range [][]string{{innerPID, "--container", "decode"}, {hostPID, "--container", "decode"}, {hostPID}} {
+	forms := [][]string{{innerPID, "--container", "decode"}, {hostPID, "--container", "decode"}, {hostPID}}
+	for _, args := range forms {
 		got := s.ps(append(args, "--ssh", "n41")...)
 		if len(got) != 1 || got[0].HostPID != follower.HostPID || got[0].ContainerPID != follower.PID {
 			t.Errorf("ps %v: got %+v, want only %+v", args, got, follower)

@@ -90,7 +90,8 @@ func (f *loadFlags) addServerFlags(command *cobra.Command) {
 		}
 		return nil
 	}}, "extra-body", "Add these fields to each request, such as temperature; null removes a field")
-	addMetricsURLFlag(command, &f.MetricsURLs, "Read the engines' metrics at this URL, instead of the server's /metrics")
+	addMetricsURLFlag(command, &f.MetricsURLs,
+		"Read the engines' metrics at this URL, instead of the server's /metrics")
 	completeWith(command, "workload", "fixed", "cold", "agent")
 	completeWith(command, "api", "chat", "completions")
 	command.MarkFlagsMutuallyExclusive("concurrency", "rate")

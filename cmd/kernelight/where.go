@@ -25,7 +25,8 @@ func addWhereFlags(command *cobra.Command, route *capture.Route) {
 		"Container runtime: docker or podman (default: whichever has the container)")
 	completeWith(command, "runtime", "docker", "podman")
 	set.Var(targetListFlag("NAMES", &route.Pods), "pod", "Enter these Kubernetes pods")
-	set.Var(targetNameFlag("LABELS", &route.Selector), "selector", "Enter the pods with these labels, such as app=sglang")
+	set.Var(targetNameFlag("LABELS", &route.Selector), "selector",
+		"Enter the pods with these labels, such as app=sglang")
 	set.Var(targetNameFlag("NAME", &route.Namespace), "namespace", "Kubernetes namespace of the pods")
 	set.Var(targetNameFlag("NAME", &route.Context), "context", "The kubectl context to use")
 	set.Var(targetNameFlag("ID", &route.SlurmJob), "slurm-job", "Connect to each node of this running Slurm job")

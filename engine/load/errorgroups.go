@@ -40,7 +40,8 @@ func countErrors(results []Result) []ErrorCount {
 		if failure == nil {
 			continue
 		}
-		key := groupKey{failure.cause(), numberOrID.ReplaceAllLiteralString(failure.Text, "#"), failure.ReusedConnection}
+		pattern := numberOrID.ReplaceAllLiteralString(failure.Text, "#")
+		key := groupKey{failure.cause(), pattern, failure.ReusedConnection}
 		if _, seen := indexOf[key]; !seen {
 			indexOf[key] = len(groups)
 			first := ErrorCount{Failure: *failure, StartNS: result.Due.UnixNano(), ElapsedNS: int64(result.Ended)}

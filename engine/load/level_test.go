@@ -74,7 +74,8 @@ func TestThroughputIsOverTheWholeLevelEvenIfItEndsIdle(t *testing.T) {
 			began := time.Now()
 			level := new(mockServer).run(t, c.options).Levels[0]
 			duration := time.Duration(level.DurationNS)
-			if maxDuration := max(c.minDuration, time.Since(began)); duration < c.minDuration || duration > maxDuration {
+			maxDuration := max(c.minDuration, time.Since(began))
+			if duration < c.minDuration || duration > maxDuration {
 				t.Errorf("got a duration of %v, want from %v to %v", duration, c.minDuration, maxDuration)
 			}
 			wantEqual(t, "requests", level.Requests, c.requests)
@@ -111,7 +112,7 @@ func TestAnOpenLoopKeepsItsScheduleWhileTheServerStalls(t *testing.T) {
 	}
 	wantEqual(t, "the last request's failure", last.Failure, nil)
 	if last.FirstToken <= last.Sent {
-		t.Errorf("got a TTFT of %v, want it to include the %v by which the request was late", last.FirstToken, last.Sent)
+		t.Errorf("got a TTFT of %v, want it to include the delay of %v in sending", last.FirstToken, last.Sent)
 	}
 }
 

@@ -47,11 +47,13 @@ func TestColdHitsAreFoundWhereverTheServerShowsThem(t *testing.T) {
 			if c.cachedTokens != "null" {
 				details = `{"cached_tokens": ` + c.cachedTokens + "}"
 			}
-			server := serverWithUsage(`"prompt_tokens": 100, "completion_tokens": 20, "prompt_tokens_details": ` + details)
+			const usage = `"prompt_tokens": 100, "completion_tokens": 20, "prompt_tokens_details": `
+			server := serverWithUsage(usage + details)
 			server.metrics = func(requests int) string { return "num_requests_running 0\n" + c.page(requests) }
 			report := server.run(t, Options{Requests: 2})
 			wantEqual(t, "hit rate", format.OrUnknown(report.Levels[0].CacheHitRate, format.PrecisePercent), c.rate)
-			wantEqual(t, "evidence", strings.TrimPrefix(report.evidence("cold-cache-hit"), "concurrency 1: "), c.evidence)
+			evidence := strings.TrimPrefix(report.evidence("cold-cache-hit"), "concurrency 1: ")
+			wantEqual(t, "evidence", evidence, c.evidence)
 			wantContains(t, "advice", report.finding("cold-cache-hit").Advice, c.advice)
 			wantEqual(t, "evidence of cache-unverified", report.evidence("cache-unverified"), "")
 		})

@@ -108,7 +108,8 @@ func (m *mockServer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-// run starts the server, and benchmarks it. By default that is one client, with prompts of 100 tokens and answers of 20.
+// run starts the server, and benchmarks it.
+// By default that is one client, with prompts of 100 tokens and answers of 20.
 func (m *mockServer) run(t *testing.T, options Options) *Report {
 	t.Helper()
 	return m.runUntil(t.Context(), t, options)

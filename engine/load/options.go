@@ -70,6 +70,7 @@ type Level struct {
 	Rate        float64
 }
 
+// String names the level, as in "concurrency 8" or "0.5/s".
 func (l Level) String() string {
 	if l.Concurrency > 0 {
 		return fmt.Sprint("concurrency ", l.Concurrency)

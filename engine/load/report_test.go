@@ -32,10 +32,11 @@ func TestPercentilesAreMeasuredTimesAndFailuresRankLast(t *testing.T) {
 func TestMisleadingUsageGivesAWarning(t *testing.T) {
 	t.Parallel()
 	for id, usage := range map[string]string{
-		"cold-cache-hit": `{"prompt_tokens": 100, "completion_tokens": 20, "prompt_tokens_details": {"cached_tokens": 5}}`,
-		"short-answers":  `{"prompt_tokens": 100, "completion_tokens": 19}`,
-		"prompt-size":    `{"prompt_tokens": 64, "completion_tokens": 20}`,
-		"usage-missing":  `null`,
+		"cold-cache-hit": `{"prompt_tokens": 100, "completion_tokens": 20,` +
+			`"prompt_tokens_details": {"cached_tokens": 5}}`,
+		"short-answers": `{"prompt_tokens": 100, "completion_tokens": 19}`,
+		"prompt-size":   `{"prompt_tokens": 64, "completion_tokens": 20}`,
+		"usage-missing": `null`,
 	} {
 		server := &mockServer{answer: func(w http.ResponseWriter, _ mockRequest, _ int) {
 			writeEvents(w, textChunk, textChunk, finishChunk, `{"usage": `+usage+`}`, "[DONE]")
@@ -101,7 +102,8 @@ func TestTheSectionOfASavedReportNamesItsLevelsAndLatencies(t *testing.T) {
 		"ttft_first_turn": {"count": 3, "p50_ns": 2000000}, "time_per_token": {"count": 3, "p50_ns": 1000000},
 		"errors": [{"kind": "timeout", "text": "late", "count": 1}]}]}`), &report))
 	section := report.Section()
-	for _, want := range []string{"| 2/s | TTFT | 2.00 ms | failed |", "|  | TPOT | 1.00 ms |", `| 2/s | timeout\: late | 1 |`} {
+	rows := []string{"| 2/s | TTFT | 2.00 ms | failed |", "|  | TPOT | 1.00 ms |", `| 2/s | timeout\: late | 1 |`}
+	for _, want := range rows {
 		wantContains(t, "the section", section.Markdown(), want)
 	}
 }

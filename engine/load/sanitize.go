@@ -47,6 +47,7 @@ var (
 		messages completion prompt timeout`))
 )
 
+// setOf returns a set of the words.
 func setOf(words []string) map[string]bool {
 	set := map[string]bool{}
 	for _, word := range words {
@@ -277,6 +278,7 @@ func beginsWith(words []textWord, phrase []string) bool {
 	return len(words) >= len(phrase) && slices.EqualFunc(words[:len(phrase)], phrase, isSame)
 }
 
+// dropAll marks each of the words as dropped.
 func dropAll(words []textWord) {
 	for i := range words {
 		words[i].dropped = true

@@ -117,7 +117,8 @@ func TestAProblemThatAffectsUnderFivePercentIsOnlyInfo(t *testing.T) {
 func TestAShortPromptMayMissItsSizeByAFewTokens(t *testing.T) {
 	t.Parallel()
 	workload := fixedWorkload(32, 20)
-	report := serverWithUsage(`"prompt_tokens": 38, "completion_tokens": 20`).run(t, Options{Requests: 2, Workload: workload})
+	server := serverWithUsage(`"prompt_tokens": 38, "completion_tokens": 20`)
+	report := server.run(t, Options{Requests: 2, Workload: workload})
 	if got := report.warnings(); got != nil {
 		t.Errorf("got %v, want no warning", got)
 	}

@@ -33,10 +33,12 @@ type Workload struct {
 // Length is one size of prompt, and its weight in the mix.
 type Length struct{ Tokens, Weight int }
 
+// isInvalid reports whether the size or the weight is out of range.
 func (l Length) isInvalid() bool {
 	return !isValidTokenCount(l.Tokens) || l.Weight < 1 || l.Weight > maxWeight
 }
 
+// isValidTokenCount reports whether a size is from 1 to maxPromptTokens.
 func isValidTokenCount(tokens int) bool { return tokens >= 1 && tokens <= maxPromptTokens }
 
 // validate returns an error if a size is out of range, or a conversation could not have its first turn.
@@ -48,7 +50,8 @@ func (w Workload) validate() error {
 		return nil
 	}
 	if len(w.Lengths) == 0 || slices.ContainsFunc(w.Lengths, Length.isInvalid) {
-		return fmt.Errorf("a prompt must have from 1 to %d tokens, and a weight from 1 to %d", maxPromptTokens, maxWeight)
+		return fmt.Errorf("a prompt must have from 1 to %d tokens, and a weight from 1 to %d",
+			maxPromptTokens, maxWeight)
 	}
 	if w.MaxContext == 0 {
 		return nil
@@ -64,6 +67,7 @@ func (w Workload) validate() error {
 // message is one message of a chat. It is a map, because the user's own messages may have any fields.
 type message = map[string]json.RawMessage
 
+// newMessage returns a chat message with a role and plain text.
 func newMessage(role, content string) message {
 	roleJSON, _ := json.Marshal(role) // A string always encodes.
 	contentJSON, _ := json.Marshal(content)
@@ -99,6 +103,7 @@ type requestGenerator struct {
 	promptsTaken   int
 }
 
+// newRequestGenerator returns the generator for one level. Its seed is fixed, so every level gets the same sizes.
 func newRequestGenerator(workload Workload, scale tokenScale, sentBefore int) *requestGenerator {
 	random := rand.New(rand.NewPCG(1, 0))
 	return &requestGenerator{Workload: workload, scale: scale, sentBefore: sentBefore, random: random}

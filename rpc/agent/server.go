@@ -134,6 +134,7 @@ func parseScope(body []byte) (collector.Scope, error) {
 	return scope, nil
 }
 
+// malformedRequest returns the gRPC error for an action whose body is not the JSON that it takes.
 func malformedRequest(err error) error {
 	return status.Errorf(codes.InvalidArgument, "malformed request: %v", err)
 }

@@ -114,6 +114,7 @@ func workersOf(ctx context.Context, link rpc.Link, pids []int) ([]collector.Proc
 // viaEngineURL is the entry in listedWorker.Attach for recording through the engine's built-in profiler.
 const viaEngineURL = "engine-url"
 
+// newListedWorker returns the row for a process that an agent found.
 func newListedWorker(process collector.Process) listedWorker {
 	ways := []string{}
 	if process.Via != "" {

@@ -58,10 +58,12 @@ type compressor struct{}
 
 func (compressor) Name() string { return Name }
 
+// Compress returns a writer for one message, which the caller must close.
 func (compressor) Compress(to io.Writer) (io.WriteCloser, error) {
 	return writer{to, bufferPool.Get().(*buffers)}, nil
 }
 
+// Decompress returns a reader of one message.
 func (compressor) Decompress(from io.Reader) (io.Reader, error) {
 	return &reader{from: from, buffers: bufferPool.Get().(*buffers)}, nil
 }

@@ -6,7 +6,7 @@ import (
 	"bytes"
 	"context"
 	"crypto/rand"
-	_ "embed" // for the scripts
+	_ "embed" // The scripts are embedded.
 	"errors"
 	"fmt"
 	"io"
@@ -87,8 +87,8 @@ func (d *Delivery) findOrUpload(ctx context.Context, name string) (directory, ho
 			return directory, "cached in ", err
 		}
 		directory, err = d.upload(ctx)
-		diskWasFull := directory == "" && err == nil && strings.Contains(strings.Join(d.rejections, ""), "No space left")
-		if !diskWasFull || try == maxTries {
+		diskWasFull := strings.Contains(strings.Join(d.rejections, ""), "No space left")
+		if directory != "" || err != nil || !diskWasFull || try == maxTries {
 			return directory, "sent to ", err
 		}
 		select {

@@ -119,10 +119,12 @@ func (a *attempt) showLoginLink(line string) (consumed bool) {
 	return false
 }
 
+// passedCheck returns the check for a step that worked, with a detail that is formatted as by fmt.Sprintf.
 func passedCheck(step, format string, args ...any) collector.Check {
 	return collector.Check{Name: step, Status: "ok", Detail: fmt.Sprintf(format, args...)}
 }
 
+// failedCheck returns the check for a step that failed, with its cause and its fix.
 func failedCheck(step, cause, fix string) collector.Check {
 	return collector.Check{Name: step, Status: "failed", Detail: cause, Fix: fix}
 }

@@ -136,7 +136,8 @@ func (a *attempt) socketAdvice(runtime string) string {
 	case a.host.Name == "":
 		return "Add yourself to the docker group, or pass --sudo."
 	}
-	return fmt.Sprintf("SSH works, as %s. Add %[1]s to the docker group on %s, or pass --sudo.", a.user, a.machineName())
+	return fmt.Sprintf("SSH works, as %s. Add %[1]s to the docker group on %s, or pass --sudo.",
+		a.user, a.machineName())
 }
 
 // suggestContainers returns the fix for a wrong container name, which lists the containers that are running.

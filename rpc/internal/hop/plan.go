@@ -144,7 +144,8 @@ func (c *Connector) ConnectHost(ctx context.Context, host hostlist.Host, skip fu
 	if len(destinations) == 0 {
 		return []Connection{first.finish(nil)}
 	}
-	destinations = slices.DeleteFunc(destinations, func(to destination) bool { return skip(c.newTarget(host, to).Name) })
+	isSkipped := func(to destination) bool { return skip(c.newTarget(host, to).Name) }
+	destinations = slices.DeleteFunc(destinations, isSkipped)
 	if len(destinations) == 0 {
 		// The skipped targets were connected before this login, so none of them shares it.
 		KillAll(first.finish(nil).Leftovers)

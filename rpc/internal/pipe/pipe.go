@@ -56,6 +56,7 @@ func (address) String() string  { return "stdio" }
 // one.
 func (c *Conn) Listener() net.Listener { return &singleConnListener{Conn: c} }
 
+// singleConnListener is the net.Listener that Conn.Listener returns.
 type singleConnListener struct {
 	*Conn
 	accepted bool

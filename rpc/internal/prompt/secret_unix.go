@@ -23,7 +23,8 @@ func readSecret(in *os.File) (string, error) {
 	if err := unix.IoctlSetTermios(descriptor, setTermios, &silent); err != nil {
 		return "", err
 	}
-	defer func() { _ = unix.IoctlSetTermios(descriptor, setTermios, before) }() // It fails only if the terminal is gone.
+	// Restoring the settings fails only if the terminal is gone.
+	defer func() { _ = unix.IoctlSetTermios(descriptor, setTermios, before) }()
 	line, err := bufio.NewReader(in).ReadString('\n')
 	return strings.TrimRight(line, "\r\n"), err
 }

@@ -56,7 +56,12 @@ func Start(command *exec.Cmd, hooks Hooks) (*Process, error) {
 	}
 	defer theirOut.Close()
 
-	p := &Process{command: command, output: bufio.NewReader(ourIn), exited: make(chan struct{}), keepAlive: hooks.KeepAlive}
+	p := &Process{
+		command:   command,
+		output:    bufio.NewReader(ourIn),
+		exited:    make(chan struct{}),
+		keepAlive: hooks.KeepAlive,
+	}
 	p.Conn = pipe.New(struct {
 		io.Reader
 		io.Closer

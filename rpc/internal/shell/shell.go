@@ -199,7 +199,8 @@ func (s *Shell) readUntilMarker(ctx context.Context, marker string) (before, res
 		lineStart = len(output)
 	}
 	s.Kill()
-	return "", "", &Error{Status: -1, Message: fmt.Sprintf("it printed more than the limit of %d MiB", maxOutputSize>>20)}
+	message := fmt.Sprintf("it printed more than the limit of %d MiB", maxOutputSize>>20)
+	return "", "", &Error{Status: -1, Message: message}
 }
 
 // killAndExplain ends a shell whose connection has broken, and returns the Error that says why. output is what it had

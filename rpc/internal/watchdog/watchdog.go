@@ -44,6 +44,7 @@ func (w *Watchdog) Run(ctx context.Context, limit time.Duration, onTimeout func(
 // KeepAliveReader returns a reader that resets the watchdog after each read, so that a long download does not time out.
 func (w *Watchdog) KeepAliveReader(source io.Reader) io.Reader { return keepAliveReader{source, w} }
 
+// keepAliveReader resets the watchdog after each read.
 type keepAliveReader struct {
 	source   io.Reader
 	watchdog *Watchdog
