@@ -24,7 +24,7 @@ endif
 demo: kernelight
 	bin/kernelight demo
 
-# Every tier but test-race compiles as `make build` does, so they all share one set of compiled packages.
+# The tree is compiled in only two ways: as `make build` does, and with the race detector.
 GO_TEST = CGO_ENABLED=0 $(GO) test -trimpath
 
 # Most tests that start processes spend their time waiting, so more of them run at once than there are cores.
@@ -39,15 +39,19 @@ test:
 # The flags go in GOFLAGS so that the programs that tests build get them too.
 not_race_checked := compress/flate crypto/internal/fips140/sha256 modernc.org/sqlite/lib \
 	$(addprefix github.com/klauspost/compress/,flate fse huff0 zstd/...)
-RACE_BUILD = CGO_ENABLED=1 GOFLAGS='$(GOFLAGS) -trimpath -race $(not_race_checked:%=-gcflags=%=-race=false)'
+race_goflags = $(GOFLAGS) -trimpath $(not_race_checked:%=-gcflags=%=-race=false)
+RACE_ENV = CGO_ENABLED=1 GOFLAGS='$(race_goflags)'
 
 # The same tests under the race detector. This build has cgo, so it also has the tests of the NVML reader.
 test-race:
-	$(RACE_BUILD) $(GO) test -timeout 30m -parallel $(PARALLEL) $(TESTFLAGS) $(PACKAGES)
+	$(RACE_ENV) $(GO) test -race -timeout 30m -parallel $(PARALLEL) $(TESTFLAGS) $(PACKAGES)
 
 # The tests that need ../shared, root or outside programs. `eval "$(.ci/tools)"` installs the programs.
+# The script says which of them run under the race detector. Each test runs once.
+integration_flags = -trimpath -timeout 30m -parallel $(PARALLEL) $(TESTFLAGS)
 test-integration:
-	$(GO_TEST) -tags integration -timeout 30m -parallel $(PARALLEL) $(TESTFLAGS) $$(.ci/integration-tests $(PACKAGES))
+	CGO_ENABLED=0 .ci/integration-tests plain '$(PACKAGES)' $(GO) test $(integration_flags)
+	$(RACE_ENV) .ci/integration-tests race '$(PACKAGES)' $(GO) test -race $(integration_flags)
 
 # Real vLLM and SGLang servers on the CPU. `eval "$(.ci/tools)"` installs them.
 # Python must be free to cache byte-code, or each of the servers' processes compiles thousands of modules again.
@@ -91,10 +95,10 @@ screenshot: kernelight
 
 # The Go linters need cgo to see every file. They use the settings of test-race, to share its compiled packages.
 lint:
-	$(RACE_BUILD) $(GO) vet -tags cluster,collector,engines,integration ./...
+	$(RACE_ENV) $(GO) vet -race -tags cluster,collector,engines,integration ./...
 	GOOS=darwin $(GO) vet ./rpc/internal/shell ./rpc/internal/prompt
 	GOOS=windows $(GO) vet ./rpc/internal/shell ./rpc/internal/prompt
-	$(RACE_BUILD) golangci-lint run
+	CGO_ENABLED=1 GOFLAGS='$(race_goflags) -race' golangci-lint run
 	golangci-lint fmt --diff
 	ruff check fixtures rpc
 	ruff format --check fixtures rpc
