@@ -182,9 +182,9 @@ func TestMembersAndLinksStayInsideTheArchive(t *testing.T) {
 func TestDamagedArchiveKeepsWhatCanBeRead(t *testing.T) {
 	t.Parallel()
 	entries := []entry{{name: "a", text: "whole"}, {name: "b", text: "0123456789"}}
-	tarred := tarOf(t, entries...)
+	truncatedTar, _, _ := strings.Cut(tarOf(t, entries...), "56789")
 	for content, wantB := range map[string]string{
-		tarred[:strings.Index(tarred, "56789")]:                    "01234",
+		truncatedTar: "01234",
 		strings.Replace(zipOf(t, entries...), "56789", "xxxxx", 1): "01234xxxxx",
 	} {
 		archive := unpackFile(t, newUnpacker(t), writeFile(t, "x", content))

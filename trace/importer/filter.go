@@ -94,9 +94,9 @@ func (t *importTask) copyWorkers(workers []trace.Worker, originalOf map[int32]in
 
 // dropDuplicateSources removes from t.sources those whose workers are all duplicates. It returns each input's workers
 // that are not duplicates.
-func (t *importTask) dropDuplicateSources(workers []trace.Worker, originalOf map[int32]int32) map[*input][]trace.Worker {
+func (t *importTask) dropDuplicateSources(all []trace.Worker, originalOf map[int32]int32) map[*input][]trace.Worker {
 	keptWorkers := map[*input][]trace.Worker{}
-	for _, worker := range workers {
+	for _, worker := range all {
 		in := t.sourceOf(worker.ID)
 		if original, isDuplicate := originalOf[worker.ID]; isDuplicate {
 			in.partlyDuplicateOf = t.sourceOf(original).Path

@@ -109,7 +109,8 @@ func splitIntoRuns(groups []timeGroup) (runs []*run, gaps []string) {
 			runs = append(runs, current)
 		} else if gap := time.Duration(group.start - current.end); gap > maxUsualClockSkew {
 			earlier, later := current.workers[len(current.workers)-1], group.workers[0]
-			gaps = append(gaps, fmt.Sprintf("%s begins %s after %s ends", later.File, gap.Round(time.Second), earlier.File))
+			gap = gap.Round(time.Second)
+			gaps = append(gaps, fmt.Sprintf("%s begins %s after %s ends", later.File, gap, earlier.File))
 		}
 		current.add(group)
 	}

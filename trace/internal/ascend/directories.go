@@ -85,8 +85,9 @@ func groupFiles(ctx context.Context, all []*intake.File) {
 			filesByDir[dir] = append(filesByDir[dir], file)
 		}
 	}
+	isUnrecognized := func(file *intake.File) bool { return profileFileOf(file) == nil }
 	for dir, files := range filesByDir {
-		recognized := slices.DeleteFunc(slices.Clone(files), func(f *intake.File) bool { return profileFileOf(f) == nil })
+		recognized := slices.DeleteFunc(slices.Clone(files), isUnrecognized)
 		if len(recognized) == 0 {
 			explainUnparsedProfile(dir, files)
 			continue

@@ -35,10 +35,10 @@ type Input struct {
 	headErr error     // It says why head could not grow further.
 	rest    io.Reader // It gives the text after head, and is nil if the file must be opened first.
 
-	copyDir  *scratch.Folder
-	copyPath string // It is the path of a temporary copy of the text, or empty.
-	copyErr  error  // It says why the copy ends: io.EOF if the copy is complete.
-	copiedPipe bool // It is set if the copy is of a pipe.
+	copyDir    *scratch.Folder
+	copyPath   string // It is the path of a temporary copy of the text, or empty.
+	copyErr    error  // It says why the copy ends: io.EOF if the copy is complete.
+	copiedPipe bool   // It is set if the copy is of a pipe.
 
 	passes    int64 // It is how often the text will be read, and 0 while the format is being recognized.
 	validator *utf8Validator
@@ -153,7 +153,9 @@ func (in *Input) takeContent() (io.Reader, error) {
 }
 
 // HasInvalidUTF8 reports whether the last reader that Text returned has met bytes that are not valid UTF-8.
-func (in *Input) HasInvalidUTF8() bool { return in.validator != nil && in.validator.foundInvalid.Load() }
+func (in *Input) HasInvalidUTF8() bool {
+	return in.validator != nil && in.validator.foundInvalid.Load()
+}
 
 // PlanPasses says how many times the text will be read, so that progress is counted correctly. It copies a pipe
 // to disk, so that the pipe can be read again.

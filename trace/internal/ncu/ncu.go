@@ -35,7 +35,9 @@ func recognize(_ context.Context, in *intake.Input) (intake.Source, error) {
 	return nil, nil
 }
 
-func isHeader(columns []string) bool { return csvtable.HasColumns(columns, "kernel name", "process id") }
+func isHeader(columns []string) bool {
+	return csvtable.HasColumns(columns, "kernel name", "process id")
+}
 
 // checkColumns returns an error if a table lacks what is needed to read single launches from it.
 func checkColumns(columns []string) error {
