@@ -1,3 +1,5 @@
+//go:build integration
+
 package main
 
 import (
@@ -60,7 +62,6 @@ type site struct {
 // newTestLab returns an empty lab that is closed when the test ends.
 func newSite(t *testing.T) site {
 	t.Helper()
-	testenv.RequireIntegrationTier(t, "sshd and Docker")
 	if lacks := lab.Lacks(); lacks != "" {
 		testenv.Missing(t, lacks)
 	}
