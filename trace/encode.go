@@ -53,12 +53,8 @@ func encodeSegment(batch *Batch, dir string, index segmentIndex, codec ipc.Optio
 	builder := newRecordBuilder(batch, stored, &metadata)
 
 	var out appendOnlyFile
-	writer, err := ipc.NewFileWriter(
-		&out,
-		ipc.WithSchema(builder.schema),
-		ipc.WithAllocator(arrowfile.PooledAllocator),
-		codec,
-	)
+	allocator := ipc.WithAllocator(arrowfile.PooledAllocator)
+	writer, err := ipc.NewFileWriter(&out, ipc.WithSchema(builder.schema), allocator, codec)
 	if err != nil {
 		return nil, index, err
 	}

@@ -241,10 +241,8 @@ func TestNoInputBreaksAFrame(t *testing.T) {
 	small.Steps = 4
 	small.Late = 1
 	small.OffsetNS = 1e7
-	keys := strings.Fields(
-		`1 1 1 2 3 4 5 6 7 tab w w w s a d A D j j k G g 0 f enter enter z . . , ] [ } { c C / n N ` +
-			`o i m H L esc esc t r y ? backspace space e`,
-	)
+	keys := strings.Fields(`1 1 1 2 3 4 5 6 7 tab w w w s a d A D j j k G g 0 f enter enter z . . , ] [ } { ` +
+		`c C / n N o i m H L esc esc t r y ? backspace space e`)
 	readers := []*trace.Reader{
 		oneWorker(t), traceOf(t, small), testenv.Trace(t, nil, extremeEvents), testenv.Trace(t, nil, nil),
 	}

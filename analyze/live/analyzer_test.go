@@ -100,10 +100,8 @@ func TestASlowStepIsReportedOnce(t *testing.T) {
 			length = int64(200 * time.Millisecond)
 		}
 		for _, kind := range []trace.Kind{trace.Step, trace.Kernel} {
-			events = append(
-				events,
-				trace.Event{Kind: kind, Name: "k", Start: start, Duration: length, Thread: trace.Some(1)},
-			)
+			event := trace.Event{Kind: kind, Name: "k", Start: start, Duration: length, Thread: trace.Some(1)}
+			events = append(events, event)
 		}
 		start += length + 1000
 	}

@@ -122,12 +122,8 @@ func (a *archive) store(draft string, at time.Time, findingID string, saved *Sav
 	defer a.scan()
 	for _, old := range evicted {
 		if err := trace.Remove(old.path); err != nil {
-			return fmt.Errorf(
-				"%s was saved, but %s cannot be removed to make room: %w",
-				name,
-				old.path,
-				systemCause(err),
-			)
+			return fmt.Errorf("%s was saved, but %s cannot be removed to make room: %w",
+				name, old.path, systemCause(err))
 		}
 		saved.Removed = append(saved.Removed, old.path)
 	}

@@ -55,13 +55,8 @@ func (c metricsCollector) Collect(out chan<- prometheus.Metric) {
 		if isUp {
 			value = 1
 		}
-		page.add(
-			"place_up",
-			"Whether a host, pod or container is being watched.",
-			value,
-			"place",
-			cmp.Or(name, "local"),
-		)
+		target := cmp.Or(name, "local")
+		page.add("place_up", "Whether a host, pod or container is being watched.", value, "place", target)
 	}
 	page.addSaves(c.session.alarms.saveCounts(), c.session.archive.usedBytes.Load())
 }
@@ -127,11 +122,8 @@ func (p *metricsPage) addSample(sample live.Sample, worker trace.Worker) {
 		p.add("engine_"+name, help, sample.Value, "host", worker.Host, "role", role, "replica", worker.Replica)
 	default:
 		labels := append(rankLabels(worker), "name", sample.Name, "unit", string(sample.Unit))
-		p.add(
-			"counter"+suffix,
-			"The latest sample of a counter that has no metric of its own.",
-			sample.Value,
-			labels...)
+		p.add("counter"+suffix, "The latest sample of a counter that has no metric of its own.",
+			sample.Value, labels...)
 	}
 }
 

@@ -157,9 +157,8 @@ func TestCountersKeepPeaksAndRatesWhenDownsampled(t *testing.T) {
 }
 
 func TestAnUnknownCounterIsShownWithItsOwnUnitAndKind(t *testing.T) {
-	sample := counter.Source{}.DefinedEvent(
-		counter.Definition{Measure: "swapped", Unit: counter.Bytes, Kind: counter.Total},
-	)
+	definition := counter.Definition{Measure: "swapped", Unit: counter.Bytes, Kind: counter.Total}
+	sample := counter.Source{}.DefinedEvent(definition)
 	later := sample
 	later.Start = 1e9
 	later.Value = 5e6

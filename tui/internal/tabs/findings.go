@@ -158,10 +158,8 @@ func findingParagraphs(f *finding.Finding) []paragraph {
 		paragraphs = append(paragraphs, paragraph{label: "check", labelStyle: ui.Muted, text: check})
 	}
 	if f.Advice != "" {
-		paragraphs = append(
-			paragraphs,
-			paragraph{label: "try", labelStyle: canvas.Colored(canvas.Green), text: f.Advice},
-		)
+		green := canvas.Colored(canvas.Green)
+		paragraphs = append(paragraphs, paragraph{label: "try", labelStyle: green, text: f.Advice})
 	}
 	return append(paragraphs, paragraph{})
 }

@@ -127,10 +127,9 @@ func (m *heatMap) addRanks(data *model.Dataset, analysis *inspect.Inspection, me
 		}
 	}
 	workers := slices.Clone(data.Workers)
-	slices.SortStableFunc(
-		workers,
-		func(a, b *model.Worker) int { return cmp.Compare(stageOrder[a.ID], stageOrder[b.ID]) },
-	)
+	slices.SortStableFunc(workers, func(a, b *model.Worker) int {
+		return cmp.Compare(stageOrder[a.ID], stageOrder[b.ID])
+	})
 	firstColumns := alignSteps(analysis)
 	groupOf := data.Grouping()
 	lastHeading := ""

@@ -182,11 +182,8 @@ func (t *kernelsTab) Draw(area canvas.Area) {
 	columns := t.columns()
 	x := 0
 	for i, column := range columns {
-		t.drawColumn(
-			area.Rect(x, 1, cmp.Or(column.width, area.Width), height+1),
-			column,
-			i == t.sortColumn%len(columns),
-		)
+		cells := area.Rect(x, 1, cmp.Or(column.width, area.Width), height+1)
+		t.drawColumn(cells, column, i == t.sortColumn%len(columns))
 		x += column.width
 	}
 	if len(t.rows) > 0 {
@@ -296,11 +293,8 @@ func (t *kernelsTab) currentRow() *kernels.Row {
 func (t *kernelsTab) findOnTimeline() {
 	if row := t.currentRow(); row != nil {
 		wanted := row.Name
-		t.navigator.FindEvent(
-			row.ShortName,
-			t.scope.From,
-			func(_ trace.Kind, name string) bool { return name == wanted },
-		)
+		isWanted := func(_ trace.Kind, name string) bool { return name == wanted }
+		t.navigator.FindEvent(row.ShortName, t.scope.From, isWanted)
 	}
 }
 

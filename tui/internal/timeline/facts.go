@@ -125,10 +125,9 @@ func sortByPriority(facts ui.Facts, isCollective bool) ui.Facts {
 		}
 		groups[len(groups)-1] = append(groups[len(groups)-1], fact)
 	}
-	groups = slices.DeleteFunc(
-		groups,
-		func(group ui.Facts) bool { return isCollective && group[0].Label == "estimate" },
-	)
+	if isCollective {
+		groups = slices.DeleteFunc(groups, func(group ui.Facts) bool { return group[0].Label == "estimate" })
+	}
 	priority := func(group ui.Facts) int {
 		if index := slices.Index(factPriority, group[0].Label); index >= 0 {
 			return index

@@ -105,40 +105,14 @@ func (t *Timeline) Hints() []ui.Hint {
 	case s != nil:
 		first = ui.Hints("[]", "step", "{}", "slowest", "m", "mark", "esc", "clear")
 	case !t.marked.IsEmpty():
-		first = ui.Hints(
-			"e",
-			"export",
-			"3",
-			"its kernels",
-			"4",
-			"its flame",
-			"esc",
-			"clear",
-			"HL",
-			"stretch",
-			"f",
-			"fit",
-		)
+		first = ui.Hints("e", "export", "3", "its kernels", "4", "its flame", "esc", "clear",
+			"HL", "stretch", "f", "fit")
 	default:
 		if analysis := t.host.State().Analysis; analysis != nil && len(analysis.LateArrivals()) > 0 {
 			first = ui.Hints("c", "straggler")
 		}
-		last := ui.Hints(
-			"↑↓",
-			"lane",
-			"enter",
-			"fold",
-			",.",
-			"event",
-			"[]",
-			"step",
-			"/",
-			"search",
-			"m",
-			"mark",
-			"0",
-			"all",
-		)
+		last := ui.Hints("↑↓", "lane", "enter", "fold", ",.", "event", "[]", "step",
+			"/", "search", "m", "mark", "0", "all")
 		return slices.Concat(first, zoomAndPan, last)
 	}
 	return append(first, zoomAndPan...)

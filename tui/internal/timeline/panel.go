@@ -86,11 +86,8 @@ func drawHeadline(line canvas.Area, state model.State) {
 		text = ui.JoinWithDots(text, "no device events")
 	}
 	if state.Analysis != nil {
-		text = ui.JoinWithDots(
-			text,
-			cmp.Or(state.Logs.Caveat(), "no warnings"),
-			state.DescribeScope(state.AnalysisPeriod),
-		)
+		status := cmp.Or(state.Logs.Caveat(), "no warnings")
+		text = ui.JoinWithDots(text, status, state.DescribeScope(state.AnalysisPeriod))
 	}
 	line.Write(1, text, ui.Muted)
 }
