@@ -150,6 +150,7 @@ func (p plainVector[T]) appendRows(from vector, rows []int32) {
 	*p.values = gather(*p.values, *from.(plainVector[T]).values, rows)
 }
 
+// encode copies the given rows into an Arrow buffer. There is no validity bitmap, because no row is null.
 func (p plainVector[T]) encode(rows []int32, mem memory.Allocator) (validity, values *memory.Buffer, nulls int) {
 	valueBytes := len(arrow.GetBytes(make([]T, 1)))
 	values = newBuffer(mem, len(rows)*valueBytes)
@@ -197,6 +198,7 @@ func (o optionalVector) appendRows(from vector, rows []int32) {
 	*o.values = gather(*o.values, *from.(optionalVector).values, rows)
 }
 
+// encode returns the given rows as Arrow's validity and value buffers, and the number of unknown values.
 func (o optionalVector) encode(rows []int32, mem memory.Allocator) (validity, values *memory.Buffer, nulls int) {
 	column := *o.values
 	validity, nulls = validityBitmap(column, rows, mem)
@@ -211,6 +213,7 @@ func (o optionalVector) encode(rows []int32, mem memory.Allocator) (validity, va
 	return validity, values, nulls
 }
 
+// decode replaces the column with Arrow's integers, in which a null becomes an unknown value.
 func (o optionalVector) decode(from arrowfile.Column) error {
 	column := slices.Grow((*o.values)[:0], from.Rows)[:from.Rows]
 	for row, value := range arrow.GetData[int64](from.Values)[:from.Rows] {
@@ -232,6 +235,7 @@ func (t textVector) appendRows(from vector, rows []int32) {
 	t.Texts.appendRows(from.(textVector).Texts, rows)
 }
 
+// dictionary returns the column's distinct strings, which always begin with the empty one.
 func (t textVector) dictionary() []string {
 	if len(t.Values) == 0 {
 		return []string{""}
@@ -239,6 +243,7 @@ func (t textVector) dictionary() []string {
 	return t.Values
 }
 
+// encode returns the ids of the given rows as Arrow's validity and value buffers, and the number of empty strings.
 func (t textVector) encode(rows []int32, mem memory.Allocator) (validity, values *memory.Buffer, nulls int) {
 	validity, nulls = validityBitmap(t.IDs, rows, mem)
 	_, values, _ = plainVector[int32]{&t.IDs}.encode(rows, mem)

@@ -22,6 +22,7 @@ type rollingFixture struct {
 	events  []trace.Event
 }
 
+// newRollingFixture starts a rolling trace in a temporary directory that holds nothing else.
 func newRollingFixture(t *testing.T, options trace.RollingOptions) *rollingFixture {
 	tempDir := t.TempDir()
 	t.Setenv("TMPDIR", tempDir)

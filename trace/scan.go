@@ -29,6 +29,7 @@ func (q Query) overlaps(start, end int64) bool {
 	return (!q.To.Known() || start < q.To.Or(0)) && (end > from || start >= from)
 }
 
+// wantsKind reports whether the query keeps events of a kind. It never keeps a kind that this release does not know.
 func (q Query) wantsKind(kind Kind) bool {
 	return kind.isKnown() && (q.Kinds == nil || slices.Contains(q.Kinds, kind))
 }
@@ -153,6 +154,7 @@ func (p *partReader) open(s *segment) (err error) {
 	return err
 }
 
+// close closes the current segment's file, if one is open.
 func (p *partReader) close() {
 	if p.file != nil {
 		_ = p.file.Close() // Nothing was written to it.

@@ -20,7 +20,7 @@ type Worker struct {
 	Host    string   `json:"host,omitempty"`
 	PID     Optional `json:"pid,omitzero"`
 	Engine  string   `json:"engine,omitempty"`
-	Role    string   `json:"role,omitempty"` // prefill, decode, ClientRole or HostRole
+	Role    string   `json:"role,omitempty"` // It is "prefill", "decode", ClientRole or HostRole.
 	Replica string   `json:"replica,omitempty"`
 	// Rank is only a label: every replica has a rank 0.
 	Rank      Optional `json:"rank,omitzero"`
@@ -29,7 +29,7 @@ type Worker struct {
 	Ranks map[string]int `json:"ranks,omitempty"`
 
 	Device     Optional `json:"device,omitzero"`
-	DeviceType string   `json:"device_type,omitempty"` // gpu or cpu
+	DeviceType string   `json:"device_type,omitempty"` // It is "gpu" or "cpu".
 	DeviceName string   `json:"device_name,omitempty"`
 	// DeviceUUID identifies a GPU. Its number depends on CUDA_VISIBLE_DEVICES.
 	DeviceUUID string `json:"device_uuid,omitempty"`

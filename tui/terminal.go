@@ -23,7 +23,9 @@ type teaModel struct {
 }
 
 type (
-	tickMsg         time.Time
+	// tickMsg comes every tickInterval while something on the screen is changing.
+	tickMsg time.Time
+	// jobsFinishedMsg says that the results of some jobs can be collected.
 	jobsFinishedMsg struct{}
 )
 
@@ -68,7 +70,8 @@ func (m *teaModel) Update(message tea.Msg) (tea.Model, tea.Cmd) {
 		if message.String() == "ctrl+z" {
 			return m, tea.Suspend
 		}
-		key, followsEscape := strings.CutPrefix(message.String(), "alt+") // Esc and a quick second key arrive so.
+		// Esc followed quickly by another key arrives as that key with Alt.
+		key, followsEscape := strings.CutPrefix(message.String(), "alt+")
 		if followsEscape {
 			b.handleKey("esc")
 		}

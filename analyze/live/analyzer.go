@@ -228,7 +228,8 @@ func (a *RollingAnalyzer) countSteps(now time.Time, inspection *inspect.Inspecti
 }
 
 // minBusySpanNS returns the least time over which a worker's busy share is measured, so that a moment of work does not
-// read as a busy device. It is 0 for a worker that is recorded in bursts, because a window may see only a burst's start.
+// read as a busy device. It is 0 for a worker that is recorded in bursts, because a window may see only the start of
+// a burst.
 func (a *RollingAnalyzer) minBusySpanNS(now time.Time, worker trace.Worker) int64 {
 	_, since := a.options.Schedule.At(now)
 	if !since.IsZero() || a.options.Schedule.IsOnDemand(worker) {

@@ -20,6 +20,7 @@ type Counters struct {
 	samples map[seriesKey]*Sample
 }
 
+// seriesKey identifies one counter of one worker.
 type seriesKey struct {
 	worker           int32
 	name, attributes string

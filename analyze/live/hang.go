@@ -26,6 +26,7 @@ type HangDetector struct {
 // engineKey identifies an engine by what all its workers have in common.
 type engineKey struct{ role, replica string }
 
+// engineOf returns the key of the engine to which a worker belongs.
 func engineOf(worker trace.ActiveWorker) engineKey { return engineKey{worker.Role, worker.Replica} }
 
 // NewHangDetector returns a detector of engines that stand still for the given limit.

@@ -23,8 +23,8 @@ import (
 type pane struct {
 	*tmux.Terminal
 	t *testing.T
-	// folder is both its working directory and its temporary directory.
-	folder string
+	// dir is both its working directory and its temporary directory.
+	dir string
 }
 
 // inTmux starts kernelight with the given arguments in a terminal of 100×30.
@@ -85,7 +85,7 @@ func (p pane) isLeftAsItWas(status int, files ...string) {
 	if got := p.expandFormat("#{alternate_on} #{mouse_any_flag} #{cursor_flag}"); got != "0 0 1" {
 		p.t.Errorf("the alternate screen, mouse and cursor modes are %s, want 0 0 1", got)
 	}
-	if got := namesIn(p.t, p.folder); !slices.Equal(got, files) {
+	if got := namesIn(p.t, p.dir); !slices.Equal(got, files) {
 		p.t.Errorf("it left the files %v, want %v", got, files)
 	}
 }
@@ -103,7 +103,7 @@ func TestTheBrowserInARealTerminal(t *testing.T) {
 	p.press("q").isLeftAsItWas(0, "part.trace")
 
 	wholeNS := verdictOf(t, input).DeviceNS
-	if got := verdictOf(t, filepath.Join(p.folder, "part.trace")).DeviceNS; got == 0 || got >= wholeNS {
+	if got := verdictOf(t, filepath.Join(p.dir, "part.trace")).DeviceNS; got == 0 || got >= wholeNS {
 		t.Errorf("the saved range has %d ns of device work, want a part of %d", got, wholeNS)
 	}
 }
@@ -128,7 +128,7 @@ func TestTheLiveDemoPausesAndSaves(t *testing.T) {
 	p.press("Space").shows("PAUSED")
 	p.press("e", "live.trace", "Enter").shows("Wrote")
 	p.press("q").isLeftAsItWas(0, "live.trace")
-	ranks := verdictOf(t, filepath.Join(p.folder, "live.trace")).Ranks
+	ranks := verdictOf(t, filepath.Join(p.dir, "live.trace")).Ranks
 	if len(ranks) != 2 {
 		t.Fatalf("the trace has %d ranks, want 2", len(ranks))
 	}
@@ -155,7 +155,7 @@ func TestALiveViewTakesUpARestartedEngineAndNoOther(t *testing.T) {
 		saved = append(saved, name)
 		p.press("e", name, "Enter").shows("Wrote " + name).press("Space").shows("LIVE")
 		pidsWithKernels = nil
-		reader := testenv.Open(t, filepath.Join(p.folder, name))
+		reader := testenv.Open(t, filepath.Join(p.dir, name))
 		for _, worker := range reader.Workers() {
 			kernels := trace.Query{Workers: []int32{worker.ID}, Kinds: []trace.Kind{trace.Kernel}}
 			if len(testenv.Events(t, reader, kernels)) > 0 {

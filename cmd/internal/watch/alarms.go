@@ -91,6 +91,7 @@ type saveCounts struct {
 	failed         int
 }
 
+// newAlarmQueue returns an empty queue, in which the same alarm can be raised only once within the cooldown.
 func newAlarmQueue(cooldown time.Duration) *alarmQueue {
 	return &alarmQueue{
 		cooldown:     cooldown,

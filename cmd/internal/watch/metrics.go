@@ -142,6 +142,7 @@ func rankLabels(worker trace.Worker) []string {
 	}
 }
 
+// seconds converts nanoseconds to seconds.
 func seconds(nanoseconds int64) float64 { return time.Duration(nanoseconds).Seconds() }
 
 // addRanks sends the rank_ metrics of each active worker.

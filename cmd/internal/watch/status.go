@@ -39,6 +39,7 @@ type targetStatus struct {
 	updatedAt time.Time
 }
 
+// newStatusReporter returns a reporter that holds its messages back until startPrinting is called.
 func newStatusReporter(out *console.Console) *statusReporter {
 	started := make(chan struct{})
 	return &statusReporter{

@@ -125,6 +125,7 @@ func newSession(ctx context.Context, options Options, out *console.Console) (s *
 	return s, nil
 }
 
+// close deletes the rolling trace, and stops following the logs.
 func (s *session) close() {
 	s.recent.Close()
 	s.logs.close()

@@ -67,6 +67,7 @@ func runSteps(t *testing.T, s *session, count int, length time.Duration) {
 	}
 }
 
+// checkReasons checks that traces were saved for exactly the given reasons, in that order.
 func checkReasons(t *testing.T, saved []Saved, want ...string) {
 	t.Helper()
 	var got []string

@@ -16,7 +16,7 @@ import (
 type Column struct {
 	Missing    bool
 	Rows       int
-	Validity   []byte // nil when no row is null
+	Validity   []byte // It is nil if no row is null.
 	Values     []byte
 	Dictionary []string
 }

@@ -28,7 +28,7 @@ const (
 	Operator
 	Python
 	Step
-	Prefill // a step that prefills
+	Prefill // This is a step that includes prefill.
 	Request
 	Wait
 
@@ -68,6 +68,7 @@ func (l Label) Contains(lowerCaseText string) bool {
 		strings.Contains(strings.ToLower(l.Name), lowerCaseText)
 }
 
+// labelKey is all that an event's label depends on.
 type labelKey struct {
 	kind trace.Kind
 	name string

@@ -31,7 +31,8 @@ func (l *labelTable) nextBatch() {
 
 // idForRow returns the id of the label of an event in the current batch.
 func (l *labelTable) idForRow(b *trace.Batch, row int) int32 {
-	kind, id := b.Kind[row], b.Name.IDs[row]
+	kind := b.Kind[row]
+	id := b.Name.IDs[row]
 	if len(l.batchIDs[kind]) == 0 {
 		l.batchIDs[kind] = append(l.batchIDs[kind], make([]int32, len(b.Name.Values))...)
 	}

@@ -55,6 +55,7 @@ type pendingEvent struct {
 	stream int32
 }
 
+// eventQueue puts the events of a scan in time order.
 type eventQueue = timeorder.Queue[pendingEvent]
 
 // newEventQueue returns a queue that visits events by start, and an enclosing event before those inside it.

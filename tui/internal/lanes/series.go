@@ -91,6 +91,7 @@ func (s *Series) Format(value float64) string {
 	return unit.Format(value)
 }
 
+// point is one sample of a counter: its time in nanoseconds, and its value.
 type point struct {
 	at    int64
 	value float64

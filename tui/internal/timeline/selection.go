@@ -92,6 +92,7 @@ func (t *Timeline) axisFor(worker *model.Worker) lanes.Axis {
 	return lanes.Axis{From: t.axis.From + t.selected.clockShift(worker.ID), ColumnNS: t.axis.ColumnNS}
 }
 
+// deselect drops the selection, and stops the search for its launch.
 func (t *Timeline) deselect() {
 	t.selected = nil
 	t.host.Jobs().Cancel(jobs.Key{Kind: jobs.Explain})

@@ -75,6 +75,7 @@ func (p *Prompt) Insert(text string) {
 	p.setText(p.Text + strings.Trim(text, "\r\n"))
 }
 
+// setText replaces the answer, and calls OnChange.
 func (p *Prompt) setText(text string) {
 	p.Text = text
 	if p.OnChange != nil {
