@@ -45,7 +45,9 @@ func TestTheLaterStageOfAnAscendPipelineIsSlowerBecauseOfItsOutputHead(t *testin
 		matched += group.Matched
 	}
 	analyzertest.Equal(t, "matched", matched, 8)
-	i := slices.IndexFunc(report.TopKernels, func(kernel reportjson.Kernel) bool { return kernel.Name == "hcom_allReduce" })
+	i := slices.IndexFunc(report.TopKernels, func(kernel reportjson.Kernel) bool {
+		return kernel.Name == "hcom_allReduce"
+	})
 	if i < 0 {
 		t.Fatalf("the top kernels are %+v, want hcom_allReduce among them", report.TopKernels)
 	}

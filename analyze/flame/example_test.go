@@ -2,7 +2,6 @@ package flame_test
 
 import (
 	"context"
-	"log"
 	"os"
 
 	"github.com/kernelight/kernelight/analyze/flame"
@@ -12,16 +11,16 @@ import (
 func ExampleBuild() {
 	reader, err := trace.Open("../../fixtures/traces/v1.trace")
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	defer reader.Close()
 
 	graph, err := flame.Build(context.Background(), reader, flame.Options{})
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	if err := graph.WriteFolded(os.Stdout); err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	// Output:
 	// rank 3;(no launch recorded);Memset (Device) 1000

@@ -2,7 +2,6 @@ package kernels
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 	"testing"
 
@@ -52,7 +51,7 @@ func (b *traceBuilder) kernel(name, attributes string, duration int64) {
 
 // operator adds an operator whose two bfloat16 inputs have the given shapes, around the kernels that inside adds.
 func (b *traceBuilder) operator(name, shapes string, inside func()) {
-	dtypes := strings.Join(slices.Repeat([]string{`"c10::BFloat16"`}, 2), ",")
+	const dtypes = `"c10::BFloat16","c10::BFloat16"`
 	b.hostRange(trace.Operator, name, fmt.Sprintf(`{"shapes":[%s],"dtypes":[%s]}`, shapes, dtypes), inside)
 }
 

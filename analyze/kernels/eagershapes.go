@@ -126,8 +126,9 @@ func (e *eagerShapes) learn(window *layerWindow) {
 		if call.source != FromOperator || stepIsUnclear {
 			continue
 		}
-		learned := learnedOperation{operation: call.operation, operator: call.operator, tokens: window.tokensOf(i, match, 0)}
-		forOneToken, scales := scaleToTokens(call.operation, learned.tokens, 1)
+		tokens := window.tokensOf(i, match, 0)
+		learned := learnedOperation{operation: call.operation, operator: call.operator, tokens: tokens}
+		forOneToken, scales := scaleToTokens(call.operation, tokens, 1)
 		for _, predecessor := range []*kernelName{window.kernelBefore(i), nil} {
 			if call.Grid[0] > 0 {
 				e.byLaunch.record(operationKey{call.kernelName, predecessor, call.Grid, call.Block}, learned)

@@ -3,7 +3,6 @@ package kernels_test
 import (
 	"context"
 	"fmt"
-	"log"
 
 	"github.com/kernelight/kernelight/analyze/kernels"
 	"github.com/kernelight/kernelight/trace"
@@ -12,13 +11,13 @@ import (
 func ExampleAnalyze() {
 	reader, err := trace.Open("../../fixtures/traces/v1.trace")
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	defer reader.Close()
 
 	report, err := kernels.Analyze(context.Background(), reader, kernels.Options{Top: 5})
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	for _, row := range report.Kernels {
 		fmt.Printf("%s (%s) took %d ns\n", row.ShortName, row.Family, row.TotalNS)

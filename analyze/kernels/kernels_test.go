@@ -145,7 +145,7 @@ func TestOtherTiesAreBrokenTheSameWayInEveryRun(t *testing.T) {
 	for m := range 8 {
 		tiedRows.matmul(1+m, 64, 64, func() { tiedRows.kernel("gemm", "{"+measuredLaunch+"}", 5000) })
 	}
-	withMeasurement := append(tiedRows.events, ncuEvent("gemm", measuredLaunch, 5000, 0.9, 0.1))
+	tiedRows.events = append(tiedRows.events, ncuEvent("gemm", measuredLaunch, 5000, 0.9, 0.1))
 
 	// Each worker of this eager trace gives the kernel a shape that is within the tolerance of the others.
 	eager := onEachWorker(t, 8, func(b *traceBuilder, worker int) {
@@ -160,7 +160,7 @@ func TestOtherTiesAreBrokenTheSameWayInEveryRun(t *testing.T) {
 		options Options
 		want    string
 	}{
-		"rows for a measured launch": {testenv.Trace(t, h100AndNCU, withMeasurement), Options{}, `"launches":1`},
+		"rows for a measured launch": {testenv.Trace(t, h100AndNCU, tiedRows.events), Options{}, `"launches":1`},
 		"shapes in an eager trace":   {graph.trace(t), Options{ShapesFrom: eager}, `"sizes":"4×1000 bf16"`},
 	} {
 		first := jsonOf(t, mustAnalyze(t, test.reader, test.options))
@@ -199,7 +199,8 @@ func TestMeasurementsJoinTheRowOfTheirKernel(t *testing.T) {
 		bounds = append(bounds, bound)
 		hasCommand = append(hasCommand, row.NCUCommand != nil)
 	}
-	analyzertest.Equal(t, "the bounds", bounds, []string{"estimate: compute", "measured: latency", "measured: memory", ""})
+	analyzertest.Equal(t, "the bounds", bounds,
+		[]string{"estimate: compute", "measured: latency", "measured: memory", ""})
 	analyzertest.Equal(t, "the rows with an ncu command", hasCommand, []bool{true, false, false, true})
 	analyzertest.Equal(t, "kernel_count", report.KernelCount, 4)
 	analyzertest.Equal(t, "unmatched_launches", report.UnmatchedLaunches, 1)
@@ -239,7 +240,8 @@ func TestShapesBeyondTheLimitShareARow(t *testing.T) {
 	oneCall := &callTotals{}
 	oneCall.add(durationNS)
 	for i := range int64(maxRows + extraShapes) {
-		rows.add(&callSite{kernelName: kernel, device: device, launchConfig: launchConfig{Grid: [3]int64{i + 1}}}, oneCall)
+		launch := launchConfig{Grid: [3]int64{i + 1}}
+		rows.add(&callSite{kernelName: kernel, device: device, launchConfig: launch}, oneCall)
 	}
 	analyzertest.Equal(t, "the count of rows", len(rows.keys), maxRows+1)
 	mixed := rows.totals[rowKey{kernelName: kernel, device: device, mixedShapes: true}]

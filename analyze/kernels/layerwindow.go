@@ -56,7 +56,7 @@ func (w *layerWindow) flush() {
 	w.onComplete(w)
 	for i := range w.calls {
 		call := &w.calls[i]
-		call.callSite.addCall(call)
+		call.addCall(call)
 	}
 	*w = layerWindow{
 		calls:              w.calls[:0],

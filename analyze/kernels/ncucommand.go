@@ -16,7 +16,8 @@ func ncuCommand(kernel *kernelName) string {
 	function := safePattern(kernel.functionName())
 	filter := fmt.Sprintf("--kernel-name 'regex:^%s$'", function)
 	if functor := kernel.functorName(); functor != "" {
-		filter = fmt.Sprintf("--kernel-name-base demangled --kernel-name 'regex:%s<.*%s'", function, safePattern(functor))
+		pattern := function + "<.*" + safePattern(functor)
+		filter = fmt.Sprintf("--kernel-name-base demangled --kernel-name 'regex:%s'", pattern)
 	}
 	return fmt.Sprintf("ncu %s %s COMMAND", filter, ncuOptions)
 }

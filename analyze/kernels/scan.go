@@ -63,7 +63,9 @@ func (s *traceScan) run(ctx context.Context) error {
 	previousAdded := make(chan struct{})
 	close(previousAdded)
 	for _, workers := range stats.GroupBy(s.reader.Workers(), timeline.HostWorker) {
-		process := &processScan{traceScan: s, workers: workers, previousAdded: previousAdded, added: make(chan struct{})}
+		process := &processScan{
+			traceScan: s, workers: workers, previousAdded: previousAdded, added: make(chan struct{}),
+		}
 		processes = append(processes, process)
 		previousAdded = process.added
 	}
@@ -148,7 +150,8 @@ func (s *traceScan) readCallSites(ctx context.Context, workers []trace.Worker) (
 	for _, window := range counter.windows {
 		window.flush()
 	}
-	for _, sites := range stats.GroupBy(counter.sites, func(site *callSite) origin.Label { return site.operatorLabel }) {
+	operatorOf := func(site *callSite) origin.Label { return site.operatorLabel }
+	for _, sites := range stats.GroupBy(counter.sites, operatorOf) {
 		attributeCostOnce(sites, operatorCalls[sites[0].operatorLabel])
 	}
 	return counter.sites, nil

@@ -38,7 +38,8 @@ func randomTransformer(random *rand.Rand) transformer {
 func (m transformer) config(layers int) []byte {
 	const text = `{"hidden_size": %d, "num_attention_heads": %d, "num_key_value_heads": %d, "head_dim": %d,
 		"intermediate_size": %d, "vocab_size": %d, "num_hidden_layers": %d}`
-	return fmt.Appendf(nil, text, m.hiddenSize, m.heads, m.kvHeads, m.headDim, m.intermediateSize, vocabularySize, layers)
+	return fmt.Appendf(nil, text,
+		m.hiddenSize, m.heads, m.kvHeads, m.headDim, m.intermediateSize, vocabularySize, layers)
 }
 
 // addDecodeStep adds one rank's decode step. Each GEMM's duration is its FLOPs, so a row shows whether its shape
@@ -152,7 +153,8 @@ func TestSlidingWindowsAndExpertsComeFromTheConfig(t *testing.T) {
 		"sliding_window": 10, "layer_types": ["sliding_attention", "full_attention", "full_attention"]}`
 	b := traceBuilder{inGraph: true}
 	addLayer := func(attention string) {
-		for _, name := range []string{"gemm_qkv", attention, "gemm_out", "gemm_gate", "fused_moe_up", "fused_moe_down"} {
+		layer := []string{"gemm_qkv", attention, "gemm_out", "gemm_gate", "fused_moe_up", "fused_moe_down"}
+		for _, name := range layer {
 			b.kernel(name, "", 1000)
 		}
 	}
@@ -205,8 +207,8 @@ func TestAnotherModelsConfigIsNoticed(t *testing.T) {
 	}
 	// These kernels come from outside any step and run in the middle of one. They must not be taken for its end.
 	for time := int64(150); time < b.now; time += 100 {
-		start := deviceTimeOf(time) + 5
-		b.events = append(b.events, trace.Event{Kind: trace.Kernel, Name: "elementwise_kernel", Start: start, Duration: 1})
+		event := trace.Event{Kind: trace.Kernel, Name: "elementwise_kernel", Start: deviceTimeOf(time) + 5, Duration: 1}
+		b.events = append(b.events, event)
 	}
 	reader := b.trace(t)
 	for layersInConfig, want := range map[int]int{0: 0, 12: 0, 7: 12, 20: 12} {

@@ -28,7 +28,8 @@ const (
 // it writes each of them in full in place of the table.
 func (r *Report) WriteText(w io.Writer) error {
 	if r.KernelCount == 0 {
-		_, err := fmt.Fprintln(w, "The trace has no kernels: nothing ran on a device, or the profiler did not record it.")
+		const text = "The trace has no kernels: nothing ran on a device, or the profiler did not record it."
+		_, err := fmt.Fprintln(w, text)
 		return err
 	}
 	var out bytes.Buffer

@@ -50,7 +50,8 @@ If the CSV is given beside a trace, its measured figures replace the estimates.`
 // addTo defines the flags on a command.
 func (f *kernelFlags) addTo(command *cobra.Command) {
 	flags := command.Flags()
-	flags.IntVar(&f.Top, "top", defaultKernelRows, "Number of rows to list; 0 lists all, as does --json without this flag")
+	flags.IntVar(&f.Top, "top", defaultKernelRows,
+		"Number of rows to list; 0 lists all, as does --json without this flag")
 	flags.Var(patternFlag(func(name *regexp.Regexp) { f.Name = name }), "name",
 		"Show in full the kernels whose name or operator matches, ignoring case")
 	flags.StringVar(&f.EagerPath, "shapes-from", "",
@@ -97,7 +98,8 @@ func (f *kernelFlags) parsePeakRates(text string) error {
 		rate, err := strconv.ParseFloat(number, 64)
 		_, isRepeated := f.PeakTFLOPS[precision]
 		if err != nil || rate <= 0 || isRepeated {
-			return errors.New("give one positive number, without commas, or one for each precision as in bf16=989,fp32=67")
+			return errors.New("give one positive number, without commas, " +
+				"or one for each precision as in bf16=989,fp32=67")
 		}
 		f.PeakTFLOPS[precision] = rate
 	}

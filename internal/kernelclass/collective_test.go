@@ -57,7 +57,8 @@ func TestLocalWorkIsNotACollective(t *testing.T) {
 		"void flashinfer::trtllm_allreduce::reduce_fusion::rms_norm_kernel<half, true>(Params)",
 		"void flashinfer::trtllm_allreduce::reduce_fusion::rms_pre_post_norm_kernel<half>(Params)",
 		"void flashinfer::trtllm_allreduce::reduce_fusion::lamport_initialize_kernel<half>(half*, unsigned long)",
-		"inkling_attn_prologue_kernel", "inkling_gate_gemv_kernel", "mega_moe_pre_dispatch_kernel", "gather_scatter_kernel",
+		"inkling_attn_prologue_kernel", "inkling_gate_gemv_kernel", "mega_moe_pre_dispatch_kernel",
+		"gather_scatter_kernel",
 	} {
 		if kindOf(classifier, trace.Kernel, name) != trace.Kernel {
 			t.Errorf("%s was taken for a collective", name)
@@ -70,7 +71,10 @@ func TestLocalWorkIsNotACollective(t *testing.T) {
 
 func TestAUsersPatternSeesTheDemangledName(t *testing.T) {
 	classifier := NewClassifier(regexp.MustCompile(`lib::norm<float>`))
-	for name, want := range map[string]trace.Kind{"_ZN3lib4normIfEEvPT_": trace.Collective, "lib::norm<int>": trace.Kernel} {
+	for name, want := range map[string]trace.Kind{
+		"_ZN3lib4normIfEEvPT_": trace.Collective,
+		"lib::norm<int>":       trace.Kernel,
+	} {
 		if got := kindOf(classifier, trace.Kernel, name); got != want {
 			t.Errorf("%s is a %s, want a %s", name, got, want)
 		}

@@ -48,7 +48,8 @@ func TestAKernelsFamilyFollowsFromItsName(t *testing.T) {
 		"sampling": {
 			"_topk_topp_kernel", "void flashinfer::sampling::RadixTopKMaskLogitsKernel_MultiCTA<1024u>(float*)",
 			"sample", "void flashinfer::sampling::TopPSamplingFromProbKernel<1024u>(float*)",
-			"void at::native::reduce_kernel<512, 1, at::native::ReduceOp<float, at::native::ArgMaxOps<float>, long> >(int)",
+			"void at::native::reduce_kernel<512, 1, " +
+				"at::native::ReduceOp<float, at::native::ArgMaxOps<float>, long> >(int)",
 		},
 		"elementwise": {
 			"silu_and_mul", "residual_add", "triton_poi_fused_constant_pad_nd_moe_forward_0",
@@ -60,7 +61,8 @@ func TestAKernelsFamilyFollowsFromItsName(t *testing.T) {
 		"copy": {
 			"__amd_rocclr_copyBuffer", "void fbgemm_gpu::permute_2D_data_kernel<int>(int)",
 			"aclnnMm_MatMulCommon_MemSet",
-			"void at::native::unrolled_elementwise_kernel<at::native::direct_copy_kernel_cuda(at::TensorIterator&)>(int)",
+			"void at::native::unrolled_elementwise_kernel<" +
+				"at::native::direct_copy_kernel_cuda(at::TensorIteratorBase&)>(int)",
 		},
 		"other": {
 			"", "embedding", "my_kernel", "properties_kernel", "void cub::DeviceScanKernel<int>(int)", "lpnorm_cleanup",
@@ -87,19 +89,19 @@ func TestTheKindOutranksTheName(t *testing.T) {
 
 func TestRolesAndLayerOperationsFollowFromNames(t *testing.T) {
 	for name, want := range map[string]Class{
-		"paged_attention_v2":         {Family: Attention, Role: RoleAttention, LayerOp: OpAttention, Phase: "decode"},
-		"flash_bwd_kernel":           {Family: Attention, Role: RoleAttention, LayerOp: OpAttention, Backward: true},
-		"selective_scan_fwd":         {Family: Attention, Role: RoleAttention},
-		"sliding_attention":          {Family: Attention, Role: RoleAttention, LayerOp: OpAttention, SlidingWindow: true},
-		"reshape_and_cache_kernel":   {Family: Attention, LayerOp: OpRopeOrCacheWrite, BlockPerToken: true},
-		"gemm_qkv":                   {Family: GEMM, LayerOp: OpGEMM},
-		"gemm_logits":                {Family: GEMM, Role: RoleSampling, LayerOp: OpGEMM},
-		"splitKreduce_kernel":        {Family: GEMM, LayerOp: OpHelper},
-		"fused_moe_kernel":           {Family: MoE, LayerOp: OpExpertGEMM},
-		"moe_topk_softmax_sampling":  {Family: MoE},
-		"silu_and_mul":               {Family: Elementwise, LayerOp: OpActivation},
-		"embedding_kernel":           {Family: Other, Role: RoleEmbedding},
-		"embedding_backward_feature": {Family: Other},
+		"paged_attention_v2":  {Family: Attention, Role: RoleAttention, LayerOp: OpAttention, Phase: "decode"},
+		"flash_bwd_kernel":    {Family: Attention, Role: RoleAttention, LayerOp: OpAttention, Backward: true},
+		"selective_scan_fwd":  {Family: Attention, Role: RoleAttention},
+		"sliding_attention":   {Family: Attention, Role: RoleAttention, LayerOp: OpAttention, SlidingWindow: true},
+		"reshape_and_cache":   {Family: Attention, LayerOp: OpRopeOrCacheWrite, BlockPerToken: true},
+		"gemm_qkv":            {Family: GEMM, LayerOp: OpGEMM},
+		"gemm_logits":         {Family: GEMM, Role: RoleSampling, LayerOp: OpGEMM},
+		"splitKreduce_kernel": {Family: GEMM, LayerOp: OpHelper},
+		"fused_moe_kernel":    {Family: MoE, LayerOp: OpExpertGEMM},
+		"moe_sampling":        {Family: MoE},
+		"silu_and_mul":        {Family: Elementwise, LayerOp: OpActivation},
+		"embedding_kernel":    {Family: Other, Role: RoleEmbedding},
+		"embedding_bwd":       {Family: Other},
 	} {
 		want.Short = name
 		if got := Classify(trace.Kernel.String(), name); got != want {

@@ -61,12 +61,12 @@ func (m match) clockLead(i int) int64 {
 		differences = append(differences, m.end(i, k)-m.end(0, k))
 	}
 	lead := stats.Median(differences)
-	deviation := stats.Median(stats.Map(differences, func(difference int64) int64 { return stats.Abs(difference - lead) }))
+	deviations := stats.Map(differences, func(difference int64) int64 { return stats.Abs(difference - lead) })
 	threshold := minLead
 	if shouldShareClock(m.series[0].worker, m.series[i].worker) {
 		threshold = minLeadOnSharedClock
 	}
-	if stats.Abs(lead) <= max(minLeadInDeviations*deviation, threshold.Nanoseconds()) {
+	if stats.Abs(lead) <= max(minLeadInDeviations*stats.Median(deviations), threshold.Nanoseconds()) {
 		return 0
 	}
 	return lead

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/kernelight/kernelight/analyze/internal/analyzertest"
@@ -104,7 +105,8 @@ func TestTheWaitingOfEightExpertParallelRanks(t *testing.T) {
 			analyzertest.Near(t, "fixed_share", got.FixedShare, want.FixedShare, 0.05)
 		})
 		_, text := report.Finding(t, "collective-wait")
-		analyzertest.Says(t, text, "of allreduce time is waiting", "ank 2", "is a straggler", "harding each expert", "Also:")
+		analyzertest.Says(t, strings.ToLower(text),
+			"of allreduce time is waiting", "rank 2", "is a straggler", "sharding each expert", "also:")
 	}
 }
 

@@ -53,7 +53,9 @@ func PointToPoint(t *timeline.Timeline, list steps.Found, inPipeline bool) []boo
 // a receive. It also lists the collectives that could be either: NCCL's SendRecv kernels, and the generic kernels.
 func classifyByLabelAndName(t *timeline.Timeline) (isPointToPoint []bool, sendRecvs, generics []int32) {
 	isPointToPoint = make([]bool, len(t.Exchanges))
-	isGeneric := stats.Map(t.Names, func(name timeline.Name) bool { return kernelclass.IsGenericCollective(name.Short) })
+	isGeneric := stats.Map(t.Names, func(name timeline.Name) bool {
+		return kernelclass.IsGenericCollective(name.Short)
+	})
 	roleOfLabel := stats.Map(t.Labels, func(label timeline.Label) kernelclass.Role {
 		return kernelclass.PointToPointRole(label.Operation)
 	})

@@ -145,7 +145,8 @@ func compareSteps(class stepClass, before, after *profile, minChange float64) St
 	s.Families = compareFamilies(a, b, minChange)
 	s.Kernels = compareKernels(a, b, minChange)
 	if s.NotComparable == nil && seemDifferentModels(s.Kernels) {
-		s.NotComparable = new("they have few kernels in common, even by position, so they seem to be of different models")
+		s.NotComparable = new("they have few kernels in common, even by position, " +
+			"so they seem to be of different models")
 	}
 	return s
 }

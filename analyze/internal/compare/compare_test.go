@@ -138,7 +138,10 @@ func TestDiffNamesTheKindOfChange(t *testing.T) {
 		{"gemm_b: more calls (8 → 16).", []kernel{norm, firstGEMM, attention, secondGEMM, secondGEMM}},
 		{"cast_kernel: new, 8 calls", []kernel{norm, firstGEMM, attention, secondGEMM, {"cast_kernel", 20_000}}},
 		{"step-improvement", []kernel{norm, firstGEMM, attention}},
-		{"flash_attention_v2 → triton_attn: slower calls", []kernel{norm, firstGEMM, {"triton_attn", 45_000}, secondGEMM}},
+		{
+			"flash_attention_v2 → triton_attn: slower calls",
+			[]kernel{norm, firstGEMM, {"triton_attn", 45_000}, secondGEMM},
+		},
 		{
 			"gemm_a → nvjet_1: slower calls",
 			[]kernel{norm, {"nvjet_1", 60_000}, {"triton_attn", 30_000}, {"nvjet_2", 25_000}},

@@ -146,7 +146,9 @@ func (r *Report) loadsDifferFindings() []finding.Finding {
 // kernelRegressionFindings reports a kernel that grew by minChange of a step, when the step's own time hides that.
 func (r *Report) kernelRegressionFindings(s *StepComparison) []finding.Finding {
 	matters := func(growthNS int64) bool { return stats.Share(growthNS, s.Typical.BeforeNS) >= r.minChange }
-	i := slices.IndexFunc(s.Kernels, func(kernel KernelChange) bool { return kernel.Changed && matters(kernel.ChangeNS) })
+	i := slices.IndexFunc(s.Kernels, func(kernel KernelChange) bool {
+		return kernel.Changed && matters(kernel.ChangeNS)
+	})
 	if i < 0 {
 		return nil
 	}
@@ -268,7 +270,8 @@ func (r *Report) regressionFinding(s *StepComparison) finding.Finding {
 	const sameSettings = "The traces record no difference in their settings. "
 	switch {
 	case len(r.Settings) > 0:
-		f.Advice = "Undo the differences in the settings one at a time. `kernelight kernels --name` shows a kernel in full."
+		f.Advice = "Undo the differences in the settings one at a time. " +
+			"`kernelight kernels --name` shows a kernel in full."
 	case isMostOfChange(hostNS), fromPauses && headline == PeriodTailFigure:
 		f.Advice = sameSettings + "The time is lost on the host; `kernelight analyze` says why the device is idle."
 	case fromSlowSteps:
@@ -299,7 +302,8 @@ func (s *StepComparison) addCauseEvidence(f *finding.Finding) (hostNS, fromCalls
 	for _, kernel := range s.Kernels {
 		fromCallsNS += kernel.FromCallsNS
 		if isNotable(kernel.Change) && len(f.Evidence) < maxCauseLines {
-			addEvidence(f, "%s a step is %s: %s.", signedDuration(kernel.ChangeNS), kernel.namesText(), kernel.causeText())
+			addEvidence(f, "%s a step is %s: %s.",
+				signedDuration(kernel.ChangeNS), kernel.namesText(), kernel.causeText())
 		}
 	}
 	for _, family := range s.Families {

@@ -152,8 +152,10 @@ func TestTheGateStopsSlowStepsAndHostPauses(t *testing.T) {
 		"a pause in each":   {serverRun{pause: every(1, 100*millisecond)}, "period", "between steps"},
 		"long pauses":       {serverRun{pause: every(5, 2000*millisecond)}, "period", "lost on the host"},
 		"pauses at random":  {serverRun{pause: atRandom(2, 0.04, 200*millisecond)}, "period_tail", "The host pauses"},
-		"under requests":    {serverRun{pause: every(25, 900*millisecond), requests: true}, "period", "The host pauses"},
-		"a decode worker":   {serverRun{pause: every(5, 100*millisecond), role: "decode"}, "period", "The host pauses"},
+		"under requests": {
+			serverRun{pause: every(25, 900*millisecond), requests: true}, "period", "The host pauses",
+		},
+		"a decode worker": {serverRun{pause: every(5, 100*millisecond), role: "decode"}, "period", "The host pauses"},
 	} {
 		withAndWithoutMarks(t, name, func(t *testing.T, inferred bool) {
 			after := test.after
@@ -256,7 +258,9 @@ func TestHealthyCapturesPassTheGate(t *testing.T) {
 func TestNoiseIsNeverARegression(t *testing.T) {
 	t.Parallel()
 	analyzertest.EachSeed(t, 8, func(t *testing.T, seed uint64, _ *rand.Rand) {
-		noisy := func(seed uint64) *trace.Reader { return serverRun{seed: seed, noise: 0.3, correlation: 0.7}.record(t) }
+		noisy := func(seed uint64) *trace.Reader {
+			return serverRun{seed: seed, noise: 0.3, correlation: 0.7}.record(t)
+		}
 		findings := diffOf(t, noisy(2*seed), noisy(2*seed+1)).findings()
 		if slices.Contains(findings, "error step-regression") {
 			t.Errorf("got the findings %v, want no regression", findings)
@@ -326,5 +330,7 @@ func TestLongGapsDoNotChangeHowStepsAreInferred(t *testing.T) {
 	busy := withGaps(nil)
 	got := diffOf(t, busy, withGaps(every(50, 2000*millisecond)))
 	analyzertest.Equal(t, "the verdict on the steps between long gaps", got.Steps[0].Verdict, compare.Same)
-	analyzertest.Says(t, diffOf(t, busy, withGaps(every(5, 100*millisecond))).text, "step-regression", "The host pauses")
+
+	got = diffOf(t, busy, withGaps(every(5, 100*millisecond)))
+	analyzertest.Says(t, got.text, "step-regression", "The host pauses")
 }

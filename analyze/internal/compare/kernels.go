@@ -94,7 +94,8 @@ func seemDifferentModels(kernels []KernelChange) bool {
 	var commonNS, totalNS int64
 	for _, kernel := range kernels {
 		totalNS += kernel.BeforeNS + kernel.AfterNS
-		runsAsOften := min(kernel.BeforeCalls, kernel.AfterCalls) >= minCallRatio*max(kernel.BeforeCalls, kernel.AfterCalls)
+		fewerCalls, moreCalls := min(kernel.BeforeCalls, kernel.AfterCalls), max(kernel.BeforeCalls, kernel.AfterCalls)
+		runsAsOften := fewerCalls >= minCallRatio*moreCalls
 		if runsAsOften || kernel.keepsItsName() {
 			commonNS += kernel.BeforeNS + kernel.AfterNS
 		}

@@ -53,9 +53,10 @@ func (p *kernelPairer) representative(name string) string {
 // position in the other trace. With withinFamily, positions are counted among the kernels of one family.
 func (p *kernelPairer) pairByPosition(withinFamily bool) {
 	counterparts := map[string][]string{}
-	for i, class := range p.before.classes {
-		oldKernels := p.unpairedByPosition(class.kernelOrder, p.kernelsBefore, p.kernelsAfter, withinFamily)
-		newKernels := p.unpairedByPosition(p.after.classes[i].kernelOrder, p.kernelsAfter, p.kernelsBefore, withinFamily)
+	for i := range p.before.classes {
+		oldOrder, newOrder := p.before.classes[i].kernelOrder, p.after.classes[i].kernelOrder
+		oldKernels := p.unpairedByPosition(oldOrder, p.kernelsBefore, p.kernelsAfter, withinFamily)
+		newKernels := p.unpairedByPosition(newOrder, p.kernelsAfter, p.kernelsBefore, withinFamily)
 		for position, oldNames := range oldKernels {
 			newNames := newKernels[position]
 			for n := range min(len(oldNames), len(newNames)) {

@@ -119,7 +119,10 @@ var figureNames = map[Figure]string{
 // that gave the verdict. With inFull it also has the other figures, and the parts of the typical step.
 func (s *StepComparison) section(limiter *format.Limiter, inFull bool, minChange float64) format.Section {
 	table := changeTable{minChange: minChange, isJudged: s.Verdict != NotJudged}
-	table.Columns = slices.Concat(format.NumericColumns("before", "after", "change", "noise", ""), format.TextColumns(""))
+	table.Columns = slices.Concat(
+		format.NumericColumns("before", "after", "change", "noise", ""),
+		format.TextColumns(""),
+	)
 	for _, figure := range []Figure{TypicalFigure, MeanFigure, TailFigure, PeriodFigure, PeriodTailFigure} {
 		change := s.change(figure)
 		isUsuallyShown := inFull && !s.NoiseAssumed && figure != PeriodTailFigure

@@ -39,7 +39,8 @@ func categoryIndex(f *frame) int {
 	return slices.IndexFunc(categoryPalette, func(s swatch) bool { return s.Name == f.category })
 }
 
-// changePalette colors a differential graph from blue to red, which people with red-green color blindness can tell apart.
+// changePalette colors a differential graph from blue to red.
+// People with red-green color blindness can tell those apart.
 var changePalette = []swatch{
 	{"−50% or more", "#6fa8e0"},
 	{"−20%", "#a3c8ee"},

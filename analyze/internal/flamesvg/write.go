@@ -42,7 +42,8 @@ var (
 	//go:embed flame.js
 	script string
 
-	fileTemplate = template.Must(template.New("").Funcs(template.FuncMap{"escape": html.EscapeString}).Parse(templateText))
+	templateFuncs = template.FuncMap{"escape": html.EscapeString}
+	fileTemplate  = template.Must(template.New("").Funcs(templateFuncs).Parse(templateText))
 )
 
 // Heading is the text above the graph, and the kind of legend that goes with it.

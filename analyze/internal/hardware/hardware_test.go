@@ -39,7 +39,8 @@ func TestADeviceGetsThePeaksOfItsModel(t *testing.T) {
 func TestAVariantOrASliceGetsNoPeaks(t *testing.T) {
 	for _, name := range []string{
 		"NVIDIA H100 NVL", "NVIDIA H200 NVL", "NVIDIA H800 PCIe", "NVIDIA GH200 480GB", "NVIDIA H20-3e", "NVIDIA L40",
-		"NVIDIA A10", "NVIDIA T400", "Tesla V100S-PCIE-32GB", "NVIDIA A100-SXM4-80GB MIG 3g.40gb", "NVIDIA L40S-24Q", "",
+		"NVIDIA A10", "NVIDIA T400", "Tesla V100S-PCIE-32GB", "NVIDIA A100-SXM4-80GB MIG 3g.40gb",
+		"NVIDIA L40S-24Q", "",
 	} {
 		if got := DeviceOf(workerOn(name, ""), nil).Peaks.Model; got != "" {
 			t.Errorf("%q has the peaks of %q, want none", name, got)

@@ -67,7 +67,10 @@ func ScanKernels(
 				// The launch is missing, or it has another kind of thread id than the operators have.
 				launch.Operator = host.operators.find(batch.Operator[row])
 			}
-			visit(Kernel{launch, batch.Start[row], batch.Duration[row], labelOf(row), batch.Worker[row], batch.Kind[row]})
+			visit(Kernel{
+				LaunchContext: launch, Start: batch.Start[row], Duration: batch.Duration[row],
+				Label: labelOf(row), Worker: batch.Worker[row], Kind: batch.Kind[row],
+			})
 		}
 		return nil
 	})

@@ -109,7 +109,10 @@ func (s Shard) Layers() []Layer {
 		output, mlpInput("gate_proj", innerSize), mlpInput("up_proj", innerSize), down,
 		attentionInput("q_proj", querySize), attentionInput("k_proj", kvSize), attentionInput("v_proj", kvSize),
 	}
-	return append(layers, Layer{Projections: fused, AttentionInputs: 1}, Layer{Projections: separate, AttentionInputs: 3})
+	return append(layers,
+		Layer{Projections: fused, AttentionInputs: 1},
+		Layer{Projections: separate, AttentionInputs: 3},
+	)
 }
 
 // expertLayers returns the sequences of projections in a layer with experts, or nil for a dense model.

@@ -73,7 +73,7 @@ func endOfLastLayer(starts []int, eventCount int) int {
 }
 
 // startBeforeAttention takes the events between two attentions, and returns the position at which the later layer
-// begins. That is the norm before the GEMMs that compute its queries, keys and values, or else the first of those GEMMs.
+// begins. That is the norm before the GEMMs that compute its queries, keys and values, or else the first such GEMM.
 func startBeforeAttention(t *timeline.Timeline, events []int32) int {
 	firstGEMM := len(events)
 	for position, i := range slices.Backward(events) {

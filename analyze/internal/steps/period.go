@@ -175,7 +175,9 @@ const (
 func (s *launchSequence) isStrictlyRegular(positions []int, patterns []pattern) bool {
 	sizes := segmentSizes(positions, s.workIn)
 	usual := stats.Median(sizes)
-	regular := countWhere(sizes, func(size int) bool { return stats.Abs(size-usual)*100 <= usual*regularTolerancePercent })
+	regular := countWhere(sizes, func(size int) bool {
+		return stats.Abs(size-usual)*100 <= usual*regularTolerancePercent
+	})
 	if regular*100 < len(sizes)*minRegularPercent {
 		return false
 	}

@@ -122,7 +122,9 @@ func (l *loader) isCollective(span operatorSpan) bool {
 // splitIntoSelfTime cuts one thread's operator calls into intervals of self time, and counts the calls.
 // A collective stays whole, and the operators inside it are left out.
 func (l *loader) splitIntoSelfTime(calls []operatorSpan) []operatorSpan {
-	slices.SortStableFunc(calls, func(a, b operatorSpan) int { return compareOuterFirst(a.start, a.end, b.start, b.end) })
+	slices.SortStableFunc(calls, func(a, b operatorSpan) int {
+		return compareOuterFirst(a.start, a.end, b.start, b.end)
+	})
 	var stack selfTimeStack
 	for _, call := range calls {
 		stack.closeEndedBy(call.start)
