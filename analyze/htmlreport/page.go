@@ -90,14 +90,6 @@ type pageSection struct {
 	FlameSVG     template.HTML
 }
 
-// LinkText returns the section's name in the navigation bar: its title up to the first colon or comma.
-func (s pageSection) LinkText() string {
-	if end := strings.IndexAny(s.Title, ":,"); end >= 0 {
-		return s.Title[:end]
-	}
-	return s.Title
-}
-
 // builder turns Content into a page.
 type builder struct {
 	Content

@@ -9,9 +9,11 @@ import (
 // Its strings are plain text, and each renderer escapes them.
 type Section struct {
 	// ID names the section in links, such as "steps". It does not change when the title does.
-	ID     string
-	Title  string
-	Tables []Table
+	ID    string
+	Title string
+	// ShortTitle names the section in a navigation bar. If it is empty, Title does.
+	ShortTitle string
+	Tables     []Table
 	// Notes are paragraphs that follow the tables.
 	Notes []string
 }

@@ -27,7 +27,9 @@ func (a *Analyzer) Sections(view *analyzer.View) []format.Section {
 		return cmp.Compare(stats.Sum(y.WaitNS), stats.Sum(x.WaitNS))
 	})
 	section := format.Section{
-		ID: "collectives", Title: "Collectives: " + format.CountOf(len(groups), "group", "groups"),
+		ID:         "collectives",
+		ShortTitle: "Collectives",
+		Title:      "Collectives: " + format.CountOf(len(groups), "group", "groups"),
 	}
 	section.AddTable(a.groupTable(format.Limit(&view.Limiter, groups, maxBriefGroups)))
 	if view.Detail {

@@ -57,7 +57,7 @@ func (f *fabric) largestSkew() (largest float64) {
 
 // railSection returns a table for each fabric, and notes on traffic that is too light or too brief to judge.
 func railSection(fabrics []*fabric) format.Section {
-	section := format.Section{ID: "rails", Title: "Rails"}
+	section := format.Section{ID: "rails", ShortTitle: "Rails", Title: "Rails"}
 	for _, f := range fabrics {
 		table := f.railTable()
 		title := fmt.Sprintf("Rails of %s, over %s", f.name, format.Duration(f.durationNS()))

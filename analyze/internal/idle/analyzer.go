@@ -104,7 +104,7 @@ func (a *Analyzer) Sections(view *analyzer.View) []format.Section {
 			table.AddRow(w.Label, format.Duration(stats.Sum(times)), describeCauses(times))
 		}
 	}
-	section := format.Section{ID: "idle", Title: "Why the devices were idle"}
+	section := format.Section{ID: "idle", ShortTitle: "Idle time", Title: "Why the devices were idle"}
 	section.AddTable(table)
 	if stats.Sum(total) > 0 {
 		section.AddNote("Of all idle time: %s.", describeCauses(total))

@@ -17,7 +17,7 @@ func (a *Analyzer) Sections(view *analyzer.View) []format.Section {
 		return cmp.Compare(y.Gap, x.Gap)
 	})
 	shown := format.Limit(&view.Limiter, mostUnevenFirst, 1)
-	stages := format.Section{ID: "stages", Title: "Stages"}
+	stages := format.Section{ID: "stages", ShortTitle: "Stages", Title: "Stages"}
 	for _, p := range shown {
 		table := stageTable(p)
 		if len(shown) == 1 {
@@ -79,7 +79,7 @@ func (a *Analyzer) poolTable(view *analyzer.View) format.Table {
 		Columns: slices.Concat(
 			[]format.Column{{Name: "role"}, format.ChartColumn(0)},
 			format.NumericColumns("workers", "busy", "compute"),
-			format.TextColumns("hosts, by compute"),
+			[]format.Column{{Name: "hosts, by compute", Style: format.Prose}},
 		),
 	}
 	for _, p := range a.pools {

@@ -83,7 +83,7 @@ func (a *Analyzer) Sections(view *analyzer.View) []format.Section {
 	if !a.run.HasTimedWork() {
 		return nil
 	}
-	section := format.Section{ID: "ranks", Title: "Where each device's time went"}
+	section := format.Section{ID: "ranks", ShortTitle: "Ranks", Title: "Where each device's time went"}
 	idleLabel := "idle"
 	if a.run.HostOnly() {
 		section.Title = "Where each worker's time went"

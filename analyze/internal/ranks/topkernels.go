@@ -110,10 +110,11 @@ func (a *topKernelsAnalyzer) Figures() any {
 
 // Sections returns the table of the top kernels or operators.
 func (a *topKernelsAnalyzer) Sections(*analyzer.View) []format.Section {
-	section := format.Section{ID: KernelSectionID, Title: "Top kernels, over all workers"}
+	section := format.Section{ID: KernelSectionID, ShortTitle: "Kernels", Title: "Top kernels, over all workers"}
 	noun := "kernel"
 	if a.run.HostOnly() {
 		section.Title = "Top operators by self time, over all workers"
+		section.ShortTitle = "Operators"
 		noun = "operator"
 	}
 	table := format.Table{Columns: append(format.NumericColumns("share", "total", "calls", "mean"),

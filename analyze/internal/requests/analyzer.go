@@ -137,7 +137,7 @@ func (a *Analyzer) handoffFindings() []finding.Finding {
 // Sections returns the TTFT's percentiles and a table of its parts, or says what the trace needs to show them.
 func (a *Analyzer) Sections(*analyzer.View) []format.Section {
 	ttft := a.ttft
-	section := format.Section{ID: "ttft", Title: "Time to first token (TTFT)"}
+	section := format.Section{ID: "ttft", ShortTitle: "TTFT", Title: "Time to first token (TTFT)"}
 	if ttft.Requests == 0 {
 		if a.run.HasTimedWork() {
 			section.AddNote("It is unknown, as the trace has no requests. `bench --attach` records them.")

@@ -25,7 +25,7 @@ func (a *Analyzer) Sections(view *analyzer.View) []format.Section {
 	phases := slices.DeleteFunc(slices.Clone(a.summary.ByPhase), func(p Phase) bool {
 		return view.Phase != "" && p.Phase != view.Phase
 	})
-	section := format.Section{ID: SectionID, Title: a.sectionTitle()}
+	section := format.Section{ID: SectionID, ShortTitle: "Steps", Title: a.sectionTitle()}
 	section.AddTable(a.phaseTable(view, phases))
 
 	withSlowSteps := slices.DeleteFunc(phases, func(p Phase) bool { return p.Slowest == nil })
@@ -59,7 +59,7 @@ func (a *Analyzer) phaseTable(view *analyzer.View, phases []Phase) format.Table 
 			{Name: "p50", Numeric: true},
 			{Name: "p90", Numeric: true, Extra: true},
 			{Name: "p99", Numeric: true},
-			{Name: "time by kernel family"},
+			{Name: "time by kernel family", Style: format.Prose},
 		},
 	}
 	for _, phase := range phases {
