@@ -3,7 +3,6 @@ package analyze_test
 import (
 	"context"
 	"fmt"
-	"log"
 
 	"github.com/kernelight/kernelight/analyze"
 	"github.com/kernelight/kernelight/trace"
@@ -12,13 +11,13 @@ import (
 func ExampleSummarize() {
 	reader, err := trace.Open("../fixtures/traces/v1.trace")
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	defer reader.Close()
 
 	report, err := analyze.Summarize(context.Background(), reader, analyze.Options{})
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	for _, section := range report.Sections() {
 		fmt.Println(section.ID)

@@ -3,7 +3,6 @@ package htmlreport_test
 import (
 	"context"
 	"fmt"
-	"log"
 	"regexp"
 	"strings"
 
@@ -17,22 +16,22 @@ func ExampleWrite() {
 	ctx := context.Background()
 	reader, err := trace.Open("../../fixtures/traces/v1.trace")
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	defer reader.Close()
 
 	content := htmlreport.Content{Name: "My run"}
 	content.Inspection, err = inspect.Inspect(ctx, reader, inspect.Options{})
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	content.Flame, err = flame.Build(ctx, reader, flame.Options{})
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	var page strings.Builder
 	if err := htmlreport.Write(&page, content); err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	fmt.Println(regexp.MustCompile("<h1>.*</h1>").FindString(page.String()))
 	// Output: <h1>My run</h1>

@@ -3,7 +3,6 @@ package inspect_test
 import (
 	"context"
 	"fmt"
-	"log"
 
 	"github.com/kernelight/kernelight/analyze/inspect"
 	"github.com/kernelight/kernelight/trace"
@@ -12,13 +11,13 @@ import (
 func ExampleInspect() {
 	reader, err := trace.Open("../../fixtures/traces/v1.trace")
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	defer reader.Close()
 
 	inspection, err := inspect.Inspect(context.Background(), reader, inspect.Options{})
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	for _, worker := range inspection.Workers() {
 		for _, step := range inspection.Steps(worker.ID) {

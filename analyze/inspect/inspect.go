@@ -157,6 +157,7 @@ func (r *stepRecorder) ReadWorker(pass *analyzer.Pass) {
 	r.byWorker[pass.Worker.Index] = times
 }
 
+// compareWaits orders arrivals by how long they waited, so that the last to arrive comes first.
 func compareWaits(a, b collectives.Arrival) int { return cmp.Compare(a.WaitNS, b.WaitNS) }
 
 // addWaitingToSteps adds each worker's waiting and lateness in one collective to the step that contains it.
@@ -179,6 +180,7 @@ type costliestCollectives struct {
 	thresholdNS int64
 }
 
+// costlyCollective is the last worker to arrive at a collective, and how long all the others waited for it.
 type costlyCollective struct {
 	lastArrival Arrival
 	totalWaitNS int64

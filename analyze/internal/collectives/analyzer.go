@@ -22,8 +22,8 @@ type Analyzer struct {
 	run   *analyzer.Run
 	steps *steps.Analyzer
 
-	lanesByWorker [][]*Lane
-	groups        []*Group
+	seriesByWorker [][]*Lane
+	groups         []*Group
 	// missingMembers says what each incomplete group lacks, as a clause.
 	missingMembers map[*Group]string
 	// costlyWaits are the groups whose waiting deserves a finding.
@@ -36,7 +36,7 @@ func NewAnalyzer(run *analyzer.Run) analyzer.Analyzer {
 	return &Analyzer{
 		run:            run,
 		steps:          analyzer.Get[*steps.Analyzer](run),
-		lanesByWorker:  make([][]*Lane, len(run.Workers)),
+		seriesByWorker: make([][]*Lane, len(run.Workers)),
 		groups:         []*Group{},
 		missingMembers: map[*Group]string{},
 	}
@@ -48,26 +48,26 @@ func (a *Analyzer) ReadWorker(pass *analyzer.Pass) {
 	if !pass.Worker.Untimed {
 		workerSteps := analyzer.Shared[steps.Found](pass)
 		flags = PointToPoint(pass.Timeline, workerSteps, pass.Worker.InPipeline)
-		a.lanesByWorker[pass.Worker.Index] = Lanes(pass.Timeline, workerSteps, flags)
+		a.seriesByWorker[pass.Worker.Index] = Lanes(pass.Timeline, workerSteps, flags)
 	}
 	pass.Share(flags)
 }
 
 // MatchEachEngine matches collectives within each engine instance of the run, and returns the groups of each.
-// The lanes are indexed by Worker.Index.
-func MatchEachEngine(ctx context.Context, run *analyzer.Run, lanesByWorker [][]*Lane) ([][]*Group, error) {
+// Its last argument holds the collectives of each worker, by Worker.Index.
+func MatchEachEngine(ctx context.Context, run *analyzer.Run, seriesByWorker [][]*Lane) ([][]*Group, error) {
 	return parallel.Map(ctx, run.Engines, func(ctx context.Context, engine []trace.Worker) ([]*Group, error) {
-		var engineLanes []*Lane
+		var ofEngine []*Lane
 		for _, w := range engine {
-			engineLanes = append(engineLanes, lanesByWorker[run.Worker(w.ID).Index]...)
+			ofEngine = append(ofEngine, seriesByWorker[run.Worker(w.ID).Index]...)
 		}
-		return Find(ctx, engineLanes)
+		return Find(ctx, ofEngine)
 	})
 }
 
 // Analyze matches the collectives, and works out why the last rank of each group is late.
 func (a *Analyzer) Analyze(ctx context.Context) error {
-	groupsByEngine, err := MatchEachEngine(ctx, a.run, a.lanesByWorker)
+	groupsByEngine, err := MatchEachEngine(ctx, a.run, a.seriesByWorker)
 	if err != nil {
 		return err
 	}

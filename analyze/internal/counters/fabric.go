@@ -75,6 +75,7 @@ func railsOf(fabrics []*fabric) []*Rail {
 	return rails
 }
 
+// durationNS and seconds return the length of the window in which the rails were sampled.
 func (f *fabric) durationNS() int64 { return f.window.End - f.window.Start }
 func (f *fabric) seconds() float64  { return float64(f.durationNS()) / 1e9 }
 

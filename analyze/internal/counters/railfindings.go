@@ -69,6 +69,7 @@ func ratioRange(rails []*Rail, ratio func(*Rail) float64) string {
 	return strings.Join(slices.Compact(ends), " to ")
 }
 
+// windowRatio and lifetimeRatio return a rail's traffic over the median rail's. The ratio must be known.
 func windowRatio(r *Rail) float64   { return *r.Ratio }
 func lifetimeRatio(r *Rail) float64 { return *r.LifetimeRatio }
 

@@ -37,8 +37,10 @@ func (s series) orNil(statistic func(series) float64) *float64 {
 	return new(statistic(s))
 }
 
+// latest returns the value of the last sample.
 func (s series) latest() float64 { return s[len(s)-1].value }
 
+// peak returns the highest value.
 func (s series) peak() float64 {
 	return slices.MaxFunc(s, func(a, b sample) int { return cmp.Compare(a.value, b.value) }).value
 }

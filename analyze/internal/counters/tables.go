@@ -25,6 +25,7 @@ const (
 // railBarWidth is the width of a rail's bars in a terminal.
 const railBarWidth = 12
 
+// These functions format one kind of quantity each, for tables and findings.
 func ratioText(ratio float64) string      { return fmt.Sprintf("%.2f", ratio) }
 func megahertz(hertz float64) string      { return format.Count(roundToInt(hertz/1e6)) + " MHz" }
 func watts(power float64) string          { return fmt.Sprintf("%.0f W", power) }

@@ -54,6 +54,7 @@ type frameInfo struct {
 // frameCache classifies each name only once, because one range can cover many samples.
 type frameCache map[frameKey]*frameInfo
 
+// frameKey is the name of a host range, and whether that range is a Python frame.
 type frameKey struct {
 	name     string
 	isPython bool

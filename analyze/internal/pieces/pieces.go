@@ -88,21 +88,21 @@ func (p Piece) Visit(
 	if err != nil {
 		return nil, nil, err
 	}
-	lanesByWorker := make([][]*collectives.Lane, len(run.Workers))
+	seriesByWorker := make([][]*collectives.Lane, len(run.Workers))
 	err = run.VisitTimelines(ctx, func(pass *analyzer.Pass) error {
 		w, t := pass.Worker, pass.Timeline
 		var workerSteps steps.Found
 		if !w.Untimed {
 			workerSteps = steps.Find(t)
 			pointToPoint := collectives.PointToPoint(t, workerSteps, w.InPipeline)
-			lanesByWorker[w.Index] = collectives.Lanes(t, workerSteps, pointToPoint)
+			seriesByWorker[w.Index] = collectives.Lanes(t, workerSteps, pointToPoint)
 		}
 		return visit(w, t, workerSteps)
 	})
 	if err != nil {
 		return nil, nil, err
 	}
-	groupsByEngine, err := collectives.MatchEachEngine(ctx, run, lanesByWorker)
+	groupsByEngine, err := collectives.MatchEachEngine(ctx, run, seriesByWorker)
 	return run.Workers, slices.Concat(groupsByEngine...), err
 }
 

@@ -53,6 +53,7 @@ type workTime struct {
 // workKind selects one of a load's kinds of work time.
 type workKind func(*workerLoad) workTime
 
+// busyTime and computeTime are the two values of workKind.
 func busyTime(l *workerLoad) workTime    { return l.busy }
 func computeTime(l *workerLoad) workTime { return l.compute }
 

@@ -15,6 +15,7 @@ type stageCost struct {
 	perLayer, outsideLayers float64
 }
 
+// total returns the compute of all the stage's layers, plus that outside them.
 func (c stageCost) total() float64 { return float64(c.layers)*c.perLayer + c.outsideLayers }
 
 // slowestStage returns the index and the total cost of the stage that costs most.
