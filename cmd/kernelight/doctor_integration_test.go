@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/kernelight/kernelight/fixtures/lab"
+	"github.com/kernelight/kernelight/fixtures/mockengine"
 	"github.com/kernelight/kernelight/fixtures/testenv"
 )
 
@@ -76,15 +77,16 @@ func TestAnEnginesProfilerIsDrivenThroughSSH(t *testing.T) {
 	s := newSite(t)
 	s.host("n41", lab.HostOptions{SharesPIDs: true})
 	sources, _ := filepath.Glob(filepath.Join(testenv.Shared(t, "traces/dlrm-8rank"), "*.gz"))
-	engine := (&mockEngine{t: t, kind: "sglang", sources: sources[:1], key: `"a-key-sent-over-ssh`}).serve()
+	const key = `"a-key-sent-over-ssh`
+	engine := mockengine.Start(t, mockengine.Config{Engine: "sglang", Profiles: sources[:1], APIKey: key})
 	attach := func() (*process, string) {
-		variables := []string{"KERNELIGHT_API_KEY=" + engine.key}
-		client, path := s.attachWithVariables(variables, "--ssh", "n41", "--engine-url", engine.url)
+		variables := []string{"KERNELIGHT_API_KEY=" + key}
+		client, path := s.attachWithVariables(variables, "--ssh", "n41", "--engine-url", engine.URL)
 		client.waitFor("Recording")
 		return client, path
 	}
 	client, path := attach()
-	if anyProcessMentions(engine.key) {
+	if anyProcessMentions(key) {
 		t.Error("the key is in a command line")
 	}
 	client.interrupt().exits(0)
@@ -95,11 +97,11 @@ func TestAnEnginesProfilerIsDrivenThroughSSH(t *testing.T) {
 	if got := *report.Ranks[0].Host; got != "n41" {
 		t.Errorf("got the host %q, want n41", got)
 	}
-	if got, want := engine.state(), "1 1 false"; got != want {
-		t.Errorf("the engine's starts, stops and whether it is profiling: got %s, want %s", got, want)
-	}
+	engine.WantState(mockengine.State{Starts: 1, Stops: 1})
 
 	client, _ = attach()
 	testenv.Must(t, client.Process.Kill())
-	eventually(t, "the remote agent stops the profiler", func() bool { return engine.state() == "2 2 false" })
+	eventually(t, "the remote agent stops the profiler", func() bool {
+		return engine.State() == mockengine.State{Starts: 2, Stops: 2}
+	})
 }
