@@ -136,7 +136,8 @@ func TestEveryCommandWithLogsTakesTheirEncoding(t *testing.T) {
 		{"export", modern, "--format", "html", "--logs", log},
 	} {
 		wantPhrases(t, args[0]+" with no encoding", printed(t, args...), "not valid UTF-8", "--encoding")
-		wantPhrases(t, args[0]+" in GBK", printed(t, append(args, "--encoding", "gbk")...), "e2e-timeout", "请求超时")
+		decoded := printed(t, append(args, "--encoding", "gbk")...)
+		wantPhrases(t, args[0]+" in GBK", decoded, "e2e-timeout", "请求超时")
 	}
 	start(t, "diagnose", log, "--encoding", "klingon").exits(2, "unknown encoding")
 }

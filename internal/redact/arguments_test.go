@@ -16,7 +16,8 @@ func TestArgumentsKeepWhatIsKnownToBeSafe(t *testing.T) {
 		"python|-u|-m|sglang.launch_server|--model-path|/models/DeepSeek-V3|--tp=8|--mem-fraction-static|0.85",
 		"vllm|serve|m|--max_model_len|32k|--kv-cache-dtype|fp8_e4m3|--attention-backend|FLASH_ATTN|--enforce-eager",
 		"vllm|serve|m|--served-model-name|one|two|--cudagraph-capture-sizes|1|2|4|--kv-cache-memory-bytes|21474836480",
-		"vllm|serve|m|--revision|0123456789abcdef0123456789abcdef01234567|--lora-modules|sql=/loras/sql|--hf-token|--port|80",
+		"vllm|serve|m|--revision|0123456789abcdef0123456789abcdef01234567|" +
+			"--lora-modules|sql=/loras/sql|--hf-token|--port|80",
 		`vllm|serve|m|--speculative-config|{"method":"eagle3","model":"org/draft","num_speculative_tokens":3}`,
 		`vllm|serve|m|-cc|{"cudagraph_mode":"FULL","pass_config":{"fuse":true},"compile_sizes":[1,8]}`,
 		"vllm|serve|m|--kv-transfer-config.kv_role=kv_producer|-cc.mode|3|--limit-mm-per-prompt|image=4,video=1",

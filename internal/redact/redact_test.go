@@ -168,7 +168,8 @@ func TestWhatAReaderNeedsIsLeft(t *testing.T) {
 		"pull vllm/vllm-openai:v0.36.0@sha256:0123456789abcdef0123456789abcdef",
 		"local_nic: mlx5_2, peer_nic: 192.0.2.32:16211@mlx5_0",
 		"ops@10.0.0.2:22 and http://[::1]:8000/v1/models?model=org/tiny-model and tcp://10.0.0.1:5000",
-		"_ZN7cutlass6KernelINS_4gemm6kernel13GemmUniversalILi128ELi64ELb1EEEvT_ ncclDevKernel_AllReduce_Sum_bf16_RING_LL",
+		"_ZN7cutlass6KernelINS_4gemm6kernel13GemmUniversalILi128ELi64ELb1EEEvT_ " +
+			"ncclDevKernel_AllReduce_Sum_bf16_RING_LL",
 		"Cijk_Alik_Bljk_BBS_BH_MT128x128x64_MI16x16x1 sm90_xmma_gemm_bf16bf16_tilesize128x128x64 aclnnFusedInferV3",
 		"Qwen3VLMoeForConditionalGeneration GPTNeoXForCausalLM Qwen/Qwen3-Coder-480B-A35B-Instruct-FP8 W8A8Fp8MoEMethod",
 		"#token: 123456, token usage: 0.97, #new-token: 8192, max_tokens=131072, time to first token: 120.55ms",

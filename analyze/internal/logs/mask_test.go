@@ -220,12 +220,16 @@ func TestAFailureBesideAPromptIsStillFound(t *testing.T) {
 
 func TestARequestKeepsItsIDAndSettings(t *testing.T) {
 	t.Parallel()
-	for line, want := range map[string]string{
-		"Receive: obj=GenerateReqInput(rid='a1', text='hello')":  "Receive: obj=GenerateReqInput(rid='a1', ***)",
-		"Received request cmpl-1: prompt: 'hello', max_tokens=5": "Received request cmpl-1: prompt: '***', max_tokens=5",
-		"Processed prompts:  50%| input: 12.5 toks/s, output: 9": "Processed prompts:  50%| input: 12.5 toks/s, output: 9",
+	const progressBar = "Processed prompts:  50%| input: 12.5 toks/s, output: 9"
+	for _, test := range []struct{ line, want string }{
+		{"Receive: obj=GenerateReqInput(rid='a1', text='hello')", "Receive: obj=GenerateReqInput(rid='a1', ***)"},
+		{
+			"Received request cmpl-1: prompt: 'hello', max_tokens=5",
+			"Received request cmpl-1: prompt: '***', max_tokens=5",
+		},
+		{progressBar, progressBar},
 	} {
-		if got := logs.MaskSecrets(line); got != want {
+		if got, want := logs.MaskSecrets(test.line), test.want; got != want {
 			t.Errorf("got  %s\nwant %s", got, want)
 		}
 	}

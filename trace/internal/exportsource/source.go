@@ -11,7 +11,7 @@ import (
 	"github.com/kernelight/kernelight/trace"
 )
 
-// Source is a trace, and what an analysis has found in it. exporter.Source is its public form, and describes the fields.
+// Source is a trace, and what an analysis has found in it. exporter.Source is its public, documented form.
 type Source struct {
 	Reader   *trace.Reader
 	Name     string

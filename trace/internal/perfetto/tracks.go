@@ -90,7 +90,8 @@ const (
 // laneSet holds the lanes of one track.
 type laneSet struct {
 	searched []*lane
-	// overflow holds the lanes past maxSearchedLanes. Slices do not nest in them, and only the first to be free is tried.
+	// overflow holds the lanes past maxSearchedLanes. Slices do not nest in them,
+	// and only the first to be free is tried.
 	overflow laneHeap
 }
 

@@ -37,9 +37,9 @@ func (b *Block) MaskPrompts(previousTail func() []byte) (tail []byte) {
 
 // replaceContextBefore replaces the text that comes before the block's body.
 func (b *Block) replaceContextBefore(context []byte) {
-	joined := append(b.spare[:0], context...)
-	joined = append(joined, b.Text[b.Start:]...)
-	b.Text, b.spare = joined, b.Text
+	b.spare = append(b.spare[:0], context...)
+	b.spare = append(b.spare, b.Text[b.Start:]...)
+	b.Text, b.spare = b.spare, b.Text
 	b.Start, b.End = len(context), len(context)+b.End-b.Start
 }
 

@@ -70,7 +70,7 @@ func (f *finder) envelopeOf(v field) envelope {
 	return f.envelopeOfEnclosingObject(v)
 }
 
-// envelopeOfEnclosingObject finds the JSON object of which a field is a member, and returns what kind of envelope it is.
+// envelopeOfEnclosingObject finds the JSON object of which a field is a member, and returns its kind of envelope.
 func (f *finder) envelopeOfEnclosingObject(v field) envelope {
 	before := f.text[:v.start]
 	if len(f.object.values) == maxMembers && f.object.start >= f.line.Start {

@@ -108,7 +108,8 @@ var suffixFilter = func() (table [1 << suffixHashBits]uint32) {
 // suffixHash hashes the last suffixSize bytes of a name, ignoring their case.
 func suffixHash(name []byte) uint32 {
 	const lowerCase, hashMultiplier = 0x20202020, 0x9e3779b1
-	return (binary.LittleEndian.Uint32(name[len(name)-suffixSize:]) | lowerCase) * hashMultiplier >> (32 - suffixHashBits)
+	suffix := binary.LittleEndian.Uint32(name[len(name)-suffixSize:]) | lowerCase
+	return suffix * hashMultiplier >> (32 - suffixHashBits)
 }
 
 func isLetter(c byte) bool { return (c|0x20)-'a' < 26 }
