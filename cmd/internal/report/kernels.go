@@ -28,27 +28,31 @@ func (k *Kernels) Print(ctx context.Context, paths []string) error {
 			return fmt.Errorf("--model-config: %w", err)
 		}
 	}
-	if k.EagerPath == "" {
-		return k.analyzeAndPrint(ctx, paths)
-	}
-	return k.Opener.With(ctx, []string{k.EagerPath}, func(eager *trace.Reader) error {
-		k.ShapesFrom = eager
-		return k.analyzeAndPrint(ctx, paths)
-	})
-}
-
-// analyzeAndPrint is Print once the model config and the eager trace are in the options.
-func (k *Kernels) analyzeAndPrint(ctx context.Context, paths []string) error {
-	var report *kernels.Report
-	err := k.Opener.With(ctx, paths, func(reader *trace.Reader) (err error) {
-		report, err = kernels.Analyze(ctx, reader, k.Options)
-		k.Opener.Out.Warn(inspect.Losses(reader))
-		return err
-	})
+	// The report is printed only after all inputs are closed. A broken pipe ends the process at once,
+	// and that would leave their temporary traces behind.
+	report, err := k.analyze(ctx, paths)
 	if err != nil {
 		return err
 	}
 	return k.Style.Print(report)
+}
+
+// analyze opens the inputs and any eager trace, reports on the inputs' kernels, and closes them all again.
+func (k *Kernels) analyze(ctx context.Context, paths []string) (report *kernels.Report, err error) {
+	analyzeWith := func(eager *trace.Reader) error {
+		k.ShapesFrom = eager
+		return k.Opener.With(ctx, paths, func(reader *trace.Reader) (err error) {
+			report, err = kernels.Analyze(ctx, reader, k.Options)
+			k.Opener.Out.Warn(inspect.Losses(reader))
+			return err
+		})
+	}
+	if k.EagerPath == "" {
+		err = analyzeWith(nil)
+	} else {
+		err = k.Opener.With(ctx, []string{k.EagerPath}, analyzeWith)
+	}
+	return report, err
 }
 
 // maxModelConfigBytes keeps a file of weights, given by mistake, from filling memory.
