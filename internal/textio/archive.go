@@ -39,6 +39,7 @@ func PeekArchive(stream io.Reader) (whole io.Reader, isArchive bool) {
 	return io.MultiReader(&examined, source), isArchive
 }
 
+// startsAsArchive reads the start of a stream, and reports whether it is a zip or tar archive once decompressed.
 func startsAsArchive(stream io.Reader) bool {
 	content, err := removeCompression(stream)
 	if err != nil {
@@ -183,6 +184,7 @@ func zipEntrySize(entry *zip.File) int64 {
 
 var errEncrypted = errors.New("it is encrypted; unpack the archive yourself")
 
+// zipMember describes an entry of a zip archive. If the entry is a symbolic link, it reads the link's target.
 func zipMember(entry *zip.File) member {
 	const (
 		encryptedFlag = 1

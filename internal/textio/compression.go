@@ -174,6 +174,7 @@ type gzipReader struct {
 	input  *bufio.Reader
 }
 
+// Read decompresses the current member. At its end, it skips any padding and moves to the next member.
 func (g gzipReader) Read(into []byte) (int, error) {
 	n, err := g.member.Read(into)
 	if !errors.Is(err, io.EOF) {
@@ -196,6 +197,7 @@ type errorTranslator struct {
 	input        *bufio.Reader
 }
 
+// Read reads from the decompressor, and replaces that library's errors with this package's.
 func (t errorTranslator) Read(into []byte) (int, error) {
 	n, err := t.decompressor.Read(into)
 	switch {

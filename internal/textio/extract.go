@@ -233,6 +233,7 @@ func (e *extractor) makeLinks() {
 	}
 }
 
+// makeLink makes a hard link, or a relative symbolic link, to another member.
 func (e *extractor) makeLink(link member) error {
 	if link.isHardLink {
 		if link.linkTarget == link.name { // tar writes this for a file that it is given twice.

@@ -54,6 +54,7 @@ func ReadFile(path, encodingName string, maxBytes int64) ([]byte, error) {
 	return text, err
 }
 
+// readAtMost is ReadFile, except that its errors may lack the path.
 func readAtMost(path, encodingName string, maxBytes int64) ([]byte, error) {
 	file, err := Open(path, encodingName)
 	if err != nil {

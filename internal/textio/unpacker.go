@@ -91,6 +91,7 @@ func (u *Unpacker) UnpackStream(ctx context.Context, name string, stream io.Read
 	return u.unpack(ctx, &Archive{displayPath: name, depth: 1}, stream)
 }
 
+// unpack extracts an archive from the source into a new subdirectory of the temporary directory, and remembers it.
 func (u *Unpacker) unpack(ctx context.Context, archive *Archive, source io.Reader) (*Archive, error) {
 	var err error
 	if u.temporary == nil {

@@ -43,6 +43,7 @@ type databaseReader struct {
 	hasStepRanges bool
 }
 
+// read adds the database's device and host events to the recording, with what it says of the worker.
 func (f databaseFile) read(ctx context.Context, into *recording) error {
 	db, err := sqlitefile.Open(ctx, f.in)
 	if err != nil {

@@ -159,6 +159,7 @@ type timelineReader struct {
 	operators operatorCache
 }
 
+// read makes the second pass over the timeline, and adds its events to the recording.
 func (f timelineFile) read(ctx context.Context, into *recording) error {
 	reader := timelineReader{recording: into, launches: intake.LaunchCache{}, operators: operatorCache{}}
 	result, err := f.list.Read(ctx, traceevent.Each(argumentField, reader.addRecord, into.sink.Err))

@@ -100,6 +100,7 @@ func (x *trackIndex) observe(r *traceevent.Record) bool {
 	return true
 }
 
+// noteKind records that the track has a range of the given kind, which is 0 for an unknown category.
 func (t *track) noteKind(kind trace.Kind) {
 	switch {
 	case kind == 0:

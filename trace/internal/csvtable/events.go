@@ -26,6 +26,7 @@ const (
 // and leaves the table ready to be read from its start.
 func (t *Table) EachHeadRow(visit func(*Row)) { t.eachHeadRow(&Row{table: t}, visit) }
 
+// eachHeadRow is EachHeadRow with a Row that the caller supplies, and that keeps what it learns between calls.
 func (t *Table) eachHeadRow(row *Row, visit func(*Row)) {
 	head, readErr := t.input.Head(HeadBytes)
 	head = head[min(t.headerOffset, len(head)):]

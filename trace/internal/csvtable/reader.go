@@ -45,6 +45,7 @@ type rowLimiter struct {
 
 func (l *rowLimiter) isRowTooLong() bool { return l.offset-l.rowStart > maxRowBytes }
 
+// Read passes text on unless the current row is too long, and notes the offset and the last byte.
 func (l *rowLimiter) Read(into []byte) (int, error) {
 	if l.isRowTooLong() {
 		return 0, errRowTooLong

@@ -87,6 +87,7 @@ func (in *Input) open() error {
 	return err
 }
 
+// openCopy makes in.rest read the temporary copy, and then fail as reading the original did.
 func (in *Input) openCopy() error {
 	file, err := os.Open(in.copyPath)
 	if err != nil {
@@ -98,6 +99,7 @@ func (in *Input) openCopy() error {
 	return nil
 }
 
+// isBinary reports whether the content starts with one of binarySignatures.
 func (in *Input) isBinary() bool {
 	for _, signature := range binarySignatures {
 		if start, _ := in.content.Peek(len(signature)); string(start) == signature {

@@ -29,6 +29,7 @@ func (cache LaunchCache) Attributes(launch Launch) string {
 	return attributes
 }
 
+// encode returns a JSON object with the known parts of the launch, or "" if none is known.
 func (l Launch) encode() string {
 	var members []byte // Each starts with a comma.
 	if l.Grid[0] > 0 {

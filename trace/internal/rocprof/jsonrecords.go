@@ -25,6 +25,7 @@ func parseHandle(value []byte) trace.Optional {
 	return cmp.Or(jsonscan.OptionalInt(jsonscan.Member(value, "handle")), jsonscan.OptionalInt(value))
 }
 
+// parseRecord picks the members that the importer needs from the JSON object of one record.
 func parseRecord(text []byte) (rec record) {
 	for key, value := range jsonscan.Members(text) {
 		switch string(key) {
