@@ -81,8 +81,8 @@ func (s *session) clickOn(phrase string) *session {
 }
 
 // dragBy drags the mouse to the right by so many columns.
-func (s *session) dragBy(x, y, columns int) *session {
-	return s.mouse(ui.Press, x, y).mouse(ui.Drag, x+columns, y).mouse(ui.Release, x+columns, y)
+func (s *session) dragBy(x, y, columns int) {
+	s.mouse(ui.Press, x, y).mouse(ui.Drag, x+columns, y).mouse(ui.Release, x+columns, y)
 }
 
 // text returns the screen without its colours. Any other escape sequence is kept, so that tests notice it.

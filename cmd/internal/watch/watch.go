@@ -273,7 +273,7 @@ func (s *session) saveAlarms(alarms []alarm) error {
 	if err != nil {
 		s.lastSaveError = err.Error()
 		s.out.Say("warning: nothing was saved for %s: %v", alarms[0].ID, err)
-		return nil //nolint:nilerr // failedSavesError reports it at the end.
+		return nil // failedSavesError reports it at the end.
 	}
 	return s.OnSave(saved)
 }

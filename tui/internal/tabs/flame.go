@@ -17,9 +17,10 @@ import (
 	"github.com/kernelight/kernelight/tui/internal/ui"
 )
 
+const flameJob jobs.Kind = "flame"
+
 const (
-	flameJob        jobs.Kind = "flame"
-	flamePanelLines           = 5
+	flamePanelLines = 5
 	// maxListedCallees is more than the panel has room for.
 	maxListedCallees = 20
 )
