@@ -47,7 +47,7 @@ func Processes(workers []trace.Worker) [][]int32 {
 	return slices.Collect(maps.Values(byProcess))
 }
 
-// Seat returns a worker's rank coordinates as a string that no other worker of the same engine instance has.
+// RankCoordinates returns all of a worker's ranks as a string that no other worker of the same engine instance has.
 // It returns "" if the worker has no rank of any kind.
 func Seat(w trace.Worker) string {
 	if !w.Rank.Known() && len(w.Ranks) == 0 {
@@ -76,7 +76,7 @@ func HasDuplicateRanks(workers []trace.Worker) bool {
 	})
 }
 
-// Engines groups the workers by engine instance, as far as their metadata allows.
+// EngineInstances groups the workers by engine instance, as far as their metadata allows.
 // A group may still hold several instances that cannot be told apart.
 func Engines(workers []trace.Worker) (instances [][]trace.Worker) {
 	for _, pool := range stats.GroupBy(workers, func(w trace.Worker) string { return w.Role }) {

@@ -95,7 +95,7 @@ func (all Requests) byParty(workers []trace.Worker) (parties requestsByParty) {
 	return parties
 }
 
-// ServingByWorker returns, for each worker, the sorted and disjoint intervals in which its engine instance had
+// ActiveIntervalsByWorker returns, for each worker, the sorted and disjoint intervals in which its engine instance had
 // requests, or nil if that is unknown. If a lone instance recorded none, the requests of allWorkers stand in.
 func (all Requests) ServingByWorker(
 	instances [][]trace.Worker, allWorkers []trace.Worker,

@@ -38,7 +38,7 @@ func (o Opener) importOptions() importer.Options {
 	}
 }
 
-// With opens the inputs as one trace, calls use with it, and closes it. Print results only after it returns:
+// WithTrace opens the inputs as one trace, calls use with it, and closes it. Print results only after it returns:
 // a broken pipe would end the process and leave the temporary trace behind.
 func (o Opener) With(ctx context.Context, paths []string, use func(*trace.Reader) error) error {
 	defer o.Out.EndProgress()

@@ -41,7 +41,7 @@ func (s Style) Print(result Result, findings ...finding.Finding) (err error) {
 	return s.Judge(findings)
 }
 
-// Judge returns ErrFinding if any of the findings is at or above the FailOn severity.
+// CheckFailOn returns ErrFinding if any of the findings is at or above the FailOn severity.
 func (s Style) Judge(findings []finding.Finding) error {
 	if s.FailOn != "" && finding.AnyAtLeast(findings, s.FailOn) {
 		return ErrFinding

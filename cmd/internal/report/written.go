@@ -12,7 +12,7 @@ import (
 	"github.com/kernelight/kernelight/trace"
 )
 
-// Written summarizes a trace that a command has just written.
+// TraceSummary describes a trace that a command has just written.
 type Written struct {
 	Trace           string            `json:"trace"`
 	Workers         int               `json:"workers"`
@@ -24,7 +24,7 @@ type Written struct {
 	counterSamples int64
 }
 
-// Describe summarizes the trace at path, and warns on the console of anything that it has lost.
+// SummarizeTrace describes the trace at path, and warns on the console of anything that it has lost.
 func Describe(path string, out *console.Console) (Written, error) {
 	reader, err := trace.Open(path)
 	if err != nil {
@@ -52,7 +52,7 @@ func Describe(path string, out *console.Console) (Written, error) {
 	return result, err
 }
 
-// PrintWritten prints the summary of the trace at path as the result of a command.
+// PrintTraceSummary prints the summary of the trace at path as the result of a command.
 func (s Style) PrintWritten(path string, out *console.Console) error {
 	result, err := Describe(path, out)
 	if err != nil {
