@@ -61,7 +61,7 @@ type Group struct {
 	slowestIsConsistentlyLate bool
 }
 
-// FindGroups matches the series of one engine instance, or of several that layout.Engines cannot tell apart,
+// FindGroups matches the series of one engine instance, or of several that their labels do not tell apart,
 // and measures the waiting in each group. A worker whose peers are not in the trace gets a group with nothing matched.
 func Find(ctx context.Context, all []*Lane) ([]*Group, error) {
 	matches, err := matchSeries(ctx, all)
