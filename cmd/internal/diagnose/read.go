@@ -195,6 +195,7 @@ type progressReader struct {
 	source io.Reader
 }
 
+// Read reads from the log, and updates the progress line.
 func (p progressReader) Read(into []byte) (int, error) {
 	const megabyte = 1e6
 	n, err := p.source.Read(into)

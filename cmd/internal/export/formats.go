@@ -108,6 +108,7 @@ func (e *traceExport) writeSVG(ctx context.Context) error {
 	return e.writeFlame(ctx, func(graph *flame.Graph, w io.Writer) error { return graph.WriteSVG(w, options) })
 }
 
+// writeCSV writes a row for each selected event.
 func (e *traceExport) writeCSV(ctx context.Context) error {
 	source, err := e.selectedSource(ctx)
 	if err != nil {

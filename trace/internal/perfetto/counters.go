@@ -61,6 +61,7 @@ func (w *workerWriter) beginSeries(e *trace.Event) *series {
 	return s
 }
 
+// writeCounterValue writes one point of a counter's track, at a time of the trace.
 func (w *workerWriter) writeCounterValue(category, track string, timeNS int64, value float64) {
 	w.beginEvent(phaseCounter, category, track, w.pid)
 	w.addMicroseconds("ts", timeNS+w.shiftNS)

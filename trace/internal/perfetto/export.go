@@ -87,21 +87,17 @@ func (w *fileWriter) writeProcessEvents(
 	ctx context.Context, scanner *exportsource.GroupScanner, group int, writers map[int32]*workerWriter,
 ) error {
 	var launches pendingLaunches
-	var unused []*trace.Event // Events are large, so the queue holds pointers, and their memory is reused.
+	var pool eventPool // Events are large, so the queue holds pointers to them.
 	queue := timeorder.New(func(e *trace.Event) int64 { return e.Start }, enclosingFirst, func(e *trace.Event) {
 		if w.err == nil && ctx.Err() == nil {
 			writers[e.Worker].writeEvent(e, &launches)
 		}
-		unused = append(unused, e)
+		pool.put(e)
 	})
 	err := scanner.Scan(ctx, group, func(b *trace.Batch) error {
 		queue.Advance(b.Horizon)
 		for row := range b.Len() {
-			if len(unused) == 0 {
-				unused = append(unused, new(trace.Event))
-			}
-			e := unused[len(unused)-1]
-			unused = unused[:len(unused)-1]
+			e := pool.get()
 			*e = b.Event(row)
 			queue.Add(e)
 		}
@@ -113,6 +109,27 @@ func (w *fileWriter) writeProcessEvents(
 	queue.Finish()
 	return cmp.Or(w.err, ctx.Err())
 }
+
+// eventPool holds events whose memory can be reused.
+type eventPool []*trace.Event
+
+// get returns an event for the caller to overwrite. It allocates many at a time, which keeps them close in memory.
+func (p *eventPool) get() *trace.Event {
+	if len(*p) == 0 {
+		const eventsPerAllocation = 256
+		events := make([]trace.Event, eventsPerAllocation)
+		for i := range events {
+			p.put(&events[i])
+		}
+	}
+	last := len(*p) - 1
+	e := (*p)[last]
+	*p = (*p)[:last]
+	return e
+}
+
+// put gives back an event that is no longer needed.
+func (p *eventPool) put(e *trace.Event) { *p = append(*p, e) }
 
 // enclosingFirst orders events by start, and puts an event before those that it encloses.
 // Where the times are equal, a launch or device work lies inside any other event.

@@ -45,10 +45,11 @@ func (w *fileWriter) writeFlow(from, to flowEnd) {
 	w.beginFlowEvent(phaseFlowStart, from)
 	w.endEvent()
 	w.beginFlowEvent(phaseFlowEnd, to)
-	w.addText("bp", "e") // This binds the arrow to the enclosing slice, and not to the next one.
+	w.addRaw(`,"bp":"e"`) // This binds the arrow to the enclosing slice, and not to the next one.
 	w.endEvent()
 }
 
+// beginFlowEvent starts the event for one end of the current arrow.
 func (w *fileWriter) beginFlowEvent(phase byte, at flowEnd) {
 	w.beginEvent(phase, "flow", "launch", at.pid)
 	w.addInteger("tid", at.tid)

@@ -36,6 +36,7 @@ type eventEncoder struct {
 	quote, encodeAttributes func(string) string
 }
 
+// newEventEncoder returns an encoder that buffers its output. The caller flushes its field out.
 func newEventEncoder(w io.Writer) *eventEncoder {
 	const bufferSize = 1 << 20
 	return &eventEncoder{
@@ -98,12 +99,14 @@ func (e *eventEncoder) addRaw(text string) { e.line = append(e.line, text...) }
 
 // addKey begins a field, with a comma unless it is the first of its object.
 func (e *eventEncoder) addKey(key string) {
-	if e.line[len(e.line)-1] != '{' {
-		e.addRaw(",")
+	line := e.line
+	if line[len(line)-1] != '{' {
+		line = append(line, ',')
 	}
-	e.addRaw(`"`)
-	e.addRaw(key)
-	e.addRaw(`":`)
+	line = append(line, '"')
+	line = append(line, key...)
+	line = append(line, '"', ':')
+	e.line = line
 }
 
 // addText adds a string field, unless it is empty.

@@ -112,7 +112,8 @@ func (d *diagnoser) detectLateOutput(c *candidate, log *scan.Summary) {
 	}
 }
 
-// lastClientExit returns the latest line with which a log other than the server's ends in giving up, or nil.
+// lastClientExit finds the clients whose logs end with a timeout, a disconnect or a stop. It returns the latest such
+// line, or nil.
 func (d *diagnoser) lastClientExit(server *scan.Summary) *scan.Line {
 	var lines []*scan.Line
 	for _, client := range d.logs {

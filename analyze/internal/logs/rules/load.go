@@ -63,6 +63,7 @@ func newSet(userFiles []string) (*Set, error) {
 	return s, nil
 }
 
+// addBuiltinRules parses the YAML files that are embedded in the program.
 func (s *Set) addBuiltinRules() error {
 	entries, err := builtinFiles.ReadDir("builtin")
 	if err != nil {

@@ -59,6 +59,7 @@ type summarizer struct {
 	trendState
 }
 
+// newSummarizer returns a summarizer for the log with a name, before its first block.
 func newSummarizer(name string) *summarizer {
 	return &summarizer{
 		Summary: &Summary{

@@ -46,6 +46,7 @@ func (r *Run) First() *Line { return r.first.line }
 // Last returns the last of the lines, or nil if there are none.
 func (r *Run) Last() *Line { return r.last.line }
 
+// add counts an event's line, and makes it the last of the run.
 func (r *Run) add(e *event) {
 	r.Count++
 	if r.Count == 1 {
