@@ -22,7 +22,7 @@ func newLabelTable(cache *LabelCache) *labelTable {
 	return &labelTable{cache: cache, all: []Label{{}}, ids: map[labelKey]int32{}}
 }
 
-// nextBatch must be called before the rows of each new batch are looked up.
+// nextBatch forgets the ids that were cached for the last batch. Call it before looking up the rows of a new one.
 func (l *labelTable) nextBatch() {
 	for kind := range l.batchIDs {
 		l.batchIDs[kind] = l.batchIDs[kind][:0]
