@@ -8,6 +8,7 @@ import (
 	"github.com/kernelight/kernelight/collector/internal/discovery"
 	"github.com/kernelight/kernelight/collector/internal/profiler"
 	"github.com/kernelight/kernelight/collector/internal/sampling"
+	"github.com/kernelight/kernelight/collector/internal/sampling/enginemetrics"
 	"github.com/kernelight/kernelight/collector/internal/sampling/rails"
 	"github.com/kernelight/kernelight/collector/internal/sampling/spans"
 	"github.com/kernelight/kernelight/collector/internal/sink"
@@ -36,7 +37,7 @@ type CaptureOptions struct {
 	Sampling Sampling
 	// DeviceOnly leaves out the workers' host-side events, and the counters of engines that were not named.
 	DeviceOnly bool
-	// RailsOnly samples the RDMA rails and records no worker.
+	// RailsOnly records no worker. It samples only the RDMA rails, and any engines that Sampling names.
 	RailsOnly bool
 	// Watch, if set, keeps the capture going while workers exit and start.
 	Watch *WatchOptions
@@ -70,7 +71,7 @@ type Capture func(window context.Context) error
 func StartCapture(ctx, interrupted context.Context, options CaptureOptions, out Sink) (Capture, error) {
 	sources := counterSources
 	if options.RailsOnly {
-		sources = []sampling.Source{rails.Source{}}
+		sources = []sampling.Source{rails.Source{}, enginemetrics.Source{}}
 	}
 	return startCapture(ctx, interrupted, options, out, sources)
 }

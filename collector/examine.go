@@ -27,6 +27,8 @@ type Check struct {
 // Failed reports whether this step blocks the way to the worker.
 func (c Check) Failed() bool { return c.Status == "failed" }
 
+// These build a Check of each status, and leave its name to the caller.
+
 func passedCheck(format string, args ...any) Check {
 	return Check{Status: "ok", Detail: fmt.Sprintf(format, args...)}
 }

@@ -226,7 +226,8 @@ func TestAWorkerThatCannotBeRecordedSaysWhyAndRunsOn(t *testing.T) {
 
 // This test is not parallel, because it moves a library out of the shared builds.
 func TestTheProbeFindsCUPTIOrSaysWhatToInstall(t *testing.T) {
-	for toolkit, wheel := range map[int]string{cuda12: "nvidia-cuda-cupti-cu12==12.*", cuda13: "nvidia-cuda-cupti==13.*"} {
+	wheels := map[int]string{cuda12: "nvidia-cuda-cupti-cu12==12.*", cuda13: "nvidia-cuda-cupti==13.*"}
+	for toolkit, wheel := range wheels {
 		build := standins(t, toolkit, noSanitizer)
 		installed := build.Cupti()
 		elsewhere := filepath.Join(t.TempDir(), filepath.Base(installed))

@@ -38,20 +38,36 @@ func mockH100() (*server.Server, *server.Device) {
 		}
 		return d, nvml.SUCCESS
 	}
-	d.GetPciInfoFunc = func() (nvml.PciInfo, nvml.Return) { return nvml.PciInfo{Bus: 0xDB}, nvml.SUCCESS }
-	d.GetNvLinkStateFunc = func(link int) (nvml.EnableState, nvml.Return) { return nvml.EnableState(min(link, 1)), nvml.SUCCESS }
-	d.GetUtilizationRatesFunc = func() (nvml.Utilization, nvml.Return) { return nvml.Utilization{Gpu: 50}, nvml.SUCCESS }
-	d.GetMemoryInfoFunc = func() (nvml.Memory, nvml.Return) { return nvml.Memory{Total: 80, Used: 8}, nvml.SUCCESS }
+	d.GetPciInfoFunc = func() (nvml.PciInfo, nvml.Return) {
+		return nvml.PciInfo{Bus: 0xDB}, nvml.SUCCESS
+	}
+	d.GetNvLinkStateFunc = func(link int) (nvml.EnableState, nvml.Return) {
+		return nvml.EnableState(min(link, 1)), nvml.SUCCESS
+	}
+	d.GetUtilizationRatesFunc = func() (nvml.Utilization, nvml.Return) {
+		return nvml.Utilization{Gpu: 50}, nvml.SUCCESS
+	}
+	d.GetMemoryInfoFunc = func() (nvml.Memory, nvml.Return) {
+		return nvml.Memory{Total: 80, Used: 8}, nvml.SUCCESS
+	}
 	d.GetClockInfoFunc = func(clock nvml.ClockType) (uint32, nvml.Return) {
 		megahertz := map[nvml.ClockType]uint32{nvml.CLOCK_SM: 1200, nvml.CLOCK_MEM: 2600}
 		return megahertz[clock], nvml.SUCCESS
 	}
-	d.GetMaxClockInfoFunc = func(nvml.ClockType) (uint32, nvml.Return) { return 1980, nvml.SUCCESS }
+	d.GetMaxClockInfoFunc = func(nvml.ClockType) (uint32, nvml.Return) {
+		return 1980, nvml.SUCCESS
+	}
 	d.GetPowerUsageFunc = returning(400_000)
 	d.GetEnforcedPowerLimitFunc = returning(700_000)
-	d.GetTemperatureFunc = func(nvml.TemperatureSensors) (uint32, nvml.Return) { return 0, nvml.ERROR_NOT_SUPPORTED }
-	d.GetPcieThroughputFunc = func(way nvml.PcieUtilCounter) (uint32, nvml.Return) { return 1 + uint32(way), nvml.SUCCESS }
-	d.GetFieldValuesFunc = func([]nvml.FieldValue) nvml.Return { return nvml.ERROR_NOT_SUPPORTED }
+	d.GetTemperatureFunc = func(nvml.TemperatureSensors) (uint32, nvml.Return) {
+		return 0, nvml.ERROR_NOT_SUPPORTED
+	}
+	d.GetPcieThroughputFunc = func(way nvml.PcieUtilCounter) (uint32, nvml.Return) {
+		return 1 + uint32(way), nvml.SUCCESS
+	}
+	d.GetFieldValuesFunc = func([]nvml.FieldValue) nvml.Return {
+		return nvml.ERROR_NOT_SUPPORTED
+	}
 	return s, d
 }
 
@@ -76,13 +92,19 @@ func baseReadingsWith(more readings) readings {
 func TestAGPUWithGPM(t *testing.T) {
 	s, d := mockH100()
 	var taken []nvml.GpmSample
-	d.GetCurrentClocksEventReasonsFunc = func() (uint64, nvml.Return) { return nvml.ClocksEventReasonSwPowerCap, nvml.SUCCESS }
-	d.GpmQueryDeviceSupportFunc = func() (nvml.GpmSupport, nvml.Return) { return nvml.GpmSupport{IsSupportedDevice: 1}, nvml.SUCCESS }
+	d.GetCurrentClocksEventReasonsFunc = func() (uint64, nvml.Return) {
+		return nvml.ClocksEventReasonSwPowerCap, nvml.SUCCESS
+	}
+	d.GpmQueryDeviceSupportFunc = func() (nvml.GpmSupport, nvml.Return) {
+		return nvml.GpmSupport{IsSupportedDevice: 1}, nvml.SUCCESS
+	}
 	d.GpmSampleGetFunc = func(sample nvml.GpmSample) nvml.Return {
 		taken = append(taken, sample)
 		return nvml.SUCCESS
 	}
-	s.GpmSampleAllocFunc = func() (nvml.GpmSample, nvml.Return) { return new(mock.GpmSample), nvml.SUCCESS }
+	s.GpmSampleAllocFunc = func() (nvml.GpmSample, nvml.Return) {
+		return new(mock.GpmSample), nvml.SUCCESS
+	}
 	s.GpmMetricsGetFunc = func(request *nvml.GpmMetricsGetType) nvml.Return {
 		if request.Sample1 != taken[len(taken)-2] || request.Sample2 != taken[len(taken)-1] ||
 			request.Sample1 == request.Sample2 {
@@ -125,7 +147,9 @@ func TestAGPUWithGPM(t *testing.T) {
 
 func TestAnOldDriverIsAskedOnlyForWhatItHas(t *testing.T) {
 	s, d := mockH100()
-	s.LookupSymbolFunc = func(string) error { return errors.New("undefined symbol") }
+	s.LookupSymbolFunc = func(string) error {
+		return errors.New("undefined symbol")
+	}
 	var kibibytes uint64
 	d.GetFieldValuesFunc = func(fields []nvml.FieldValue) nvml.Return {
 		fields[0].ValueType = uint32(nvml.VALUE_TYPE_UNSIGNED_LONG_LONG)
@@ -134,7 +158,7 @@ func TestAnOldDriverIsAskedOnlyForWhatItHas(t *testing.T) {
 		return nvml.SUCCESS
 	}
 	devices, _ := openDevices(s)
-	for _, kibibytes = range []uint64{9000, 1000} { // neither the first reading nor a reset returning a rate
+	for _, kibibytes = range []uint64{9000, 1000} { // Neither the first reading nor a reset gives a rate.
 		if got := devices[0].read().Values; !maps.Equal(got, baseReadingsWith(nil)) {
 			t.Errorf("got %v, want %v", got, baseReadingsWith(nil))
 		}

@@ -231,8 +231,8 @@ func indexPage(page []byte) *pageIndex {
 			continue
 		}
 		name := string(enginePrefix.ReplaceAll(line[:nameEnd], nil))
-		lines := append(index.lines[name], bytes.TrimSpace(line)...)
-		index.lines[name] = append(lines, '\n')
+		index.lines[name] = append(index.lines[name], bytes.TrimSpace(line)...)
+		index.lines[name] = append(index.lines[name], '\n')
 	}
 	return index
 }

@@ -20,6 +20,7 @@ type nameKey struct {
 	nameID uint32
 }
 
+// newNormalizer returns a normalizer with an empty cache, for one capture.
 func newNormalizer() *normalizer {
 	return &normalizer{classifier: kernelclass.NewClassifier(), cache: map[nameKey]*trace.Event{}}
 }

@@ -191,7 +191,8 @@ func (p *Process) applyCUPTIConflicts() {
 	p.Busy = p.Busy || p.Launcher.IsBeingProfiled()
 	if p.Launcher.HasMarker(launcher.ProfilerLacksCUPTI) {
 		p.EngineURL = ""
-		p.EngineObstacle = "its last profile had no kernels, as happens until a restart once another tool has held CUPTI"
+		p.EngineObstacle = "its last profile had no kernels, " +
+			"as happens until a restart once another tool has held CUPTI"
 	}
 	if p.Via != ViaProbe && !p.Injectable {
 		return

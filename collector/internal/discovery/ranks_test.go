@@ -14,11 +14,17 @@ func TestRoleAndRanksComeFromTheTitleAndTheLauncher(t *testing.T) {
 	for _, c := range []struct{ title, engine, arguments, want string }{
 		{"VLLM::Worker", vllm, "", "vllm/ 0 map[]"},
 		{"VLLM::Worker_TP3_EP3", vllm, "--kv-transfer-config.kv_role kv_producer", "vllm/prefill 3 map[ep:3 tp:3]"},
-		{"mine::Worker_DP1_PP1_TP2_DCP0", vllm, "-tp 4 --pipeline_parallel_size=2", "vllm/ 14 map[dcp:0 dp:1 pp:1 tp:2]"},
+		{
+			"mine::Worker_DP1_PP1_TP2_DCP0", vllm, "-tp 4 --pipeline_parallel_size=2",
+			"vllm/ 14 map[dcp:0 dp:1 pp:1 tp:2]",
+		},
 		{"VLLM::Worker_PP2", vllm, "", "vllm/ 2 map[pp:2]"},
 		{"VLLM::Worker_PP1_TP0", "", "", "vllm/ - map[pp:1 tp:0]"},
 		{"VLLM::EngineCore_DP1", vllm, "", "vllm/ - map[dp:1]"},
-		{"sglang::scheduler_DP1_ATTN_CP0_MOE_DP2_TP5", sglang, "--disaggregation-mode decode", "sglang/decode 5 map[attn_cp:0 dp:1 moe_dp:2 tp:5]"},
+		{
+			"sglang::scheduler_DP1_ATTN_CP0_MOE_DP2_TP5", sglang, "--disaggregation-mode decode",
+			"sglang/decode 5 map[attn_cp:0 dp:1 moe_dp:2 tp:5]",
+		},
 		{"sglang::scheduler_TP1_PP3", sglang, "--tp 2", "sglang/ 7 map[pp:3 tp:1]"},
 		{"sglang::detokenizer", sglang, "", "sglang/ - map[]"},
 		{"python train.py", "", "", "/ 9 map[]"},

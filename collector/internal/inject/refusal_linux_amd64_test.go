@@ -119,9 +119,11 @@ func TestAProbeForANewerGlibcIsPassedOver(t *testing.T) {
 	if _, err := p.extractStub(newer); err == nil || !strings.Contains(err.Error(), "needs GLIBC_2.99") {
 		t.Errorf("got the error %v, want one that names GLIBC_2.99", err)
 	}
-	chosen, _, err := p.chooseBuild(
-		func(yield func([]byte, error) bool) { _ = yield(newer, nil) && yield(suited, nil) },
-	)
+	chosen, _, err := p.chooseBuild(func(yield func([]byte, error) bool) {
+		if yield(newer, nil) {
+			yield(suited, nil)
+		}
+	})
 	if !bytes.Equal(chosen, suited) {
 		t.Error("it did not take the second build:", err)
 	}

@@ -169,10 +169,8 @@ func (s *threadSearch) timeoutError() error {
 	reason := "every thread stayed in a system call that a stop could cut short"
 	if len(s.unsafeReasons) > 0 {
 		byCount := func(a, b string) int { return s.unsafeReasons[a] - s.unsafeReasons[b] }
-		reason = "when one was stopped, most often " + slices.MaxFunc(
-			slices.Sorted(maps.Keys(s.unsafeReasons)),
-			byCount,
-		)
+		mostFrequent := slices.MaxFunc(slices.Sorted(maps.Keys(s.unsafeReasons)), byCount)
+		reason = "when one was stopped, most often " + mostFrequent
 	}
 	return fmt.Errorf("no thread came to a safe point in %v, so nothing was loaded: %s; try again, or use --engine-url",
 		s.timeout, reason)

@@ -24,7 +24,7 @@ func TestNoFallMakesASpike(t *testing.T) {
 		readings []uint64
 		want     []float64
 	}{
-		"a wrap at 32 bits":            {[]uint64{math.MaxUint32 - 149, math.MaxUint32 - 49, 50, 150}, []float64{100, 100, 100}},
+		"a wrap at 32 bits":            {[]uint64{1<<32 - 150, 1<<32 - 50, 50, 150}, []float64{100, 100, 100}},
 		"a reset":                      {[]uint64{5e12, 5e12 + 100, 40, 140}, []float64{100, 40, 100}},
 		"a reset just short of 2^32":   {[]uint64{4e9, 4e9 + 100, 40, 140}, []float64{100, 40, 100}},
 		"a reset before any growth":    {[]uint64{4e9, 40, 140}, []float64{0, 100}},

@@ -16,8 +16,9 @@ func ListeningAddresses(pid int) (addresses []netip.AddrPort) {
 	if err != nil {
 		return nil
 	}
-	ipv4, _ := network.NetTCP()
-	ipv6, _ := network.NetTCP6() // A kernel without IPv6 has no such table.
+	// procfs recommends netlink instead, but only root could use that in a container's namespace.
+	ipv4, _ := network.NetTCP()  //nolint:staticcheck // See above.
+	ipv6, _ := network.NetTCP6() //nolint:staticcheck // See above. A kernel without IPv6 has no such table.
 	listeners := map[string]netip.AddrPort{}
 	for _, socket := range append(ipv4, ipv6...) {
 		if address, ok := netip.AddrFromSlice(socket.LocalAddr); ok && socket.St == stateListen {

@@ -218,8 +218,8 @@ func (e *export) checkKernels(reader *trace.Reader, ranks []trace.Worker) (anyKe
 	if e.hasCUDAWorkers() && (anyKernels || ranksWithOnlySteps > 0) { // An idle engine proves nothing.
 		e.launcher.SetMarker(launcher.ProfilerLacksCUPTI, !anyKernels)
 	}
-	const cause = "PyTorch's profiler records none if the probe, Nsight or another tool held CUPTI when it first ran. " +
-		"Restart the engine, or record it with the probe"
+	const cause = "PyTorch's profiler records none if the probe, Nsight or another tool held CUPTI " +
+		"when it first ran. Restart the engine, or record it with the probe"
 	switch {
 	case ranksWithOnlySteps > 0:
 		return anyKernels, fmt.Errorf("the engine's profile in %s has steps but no kernels for %d of %d ranks. %s",

@@ -120,8 +120,10 @@ func TestASlowOrFaultyStopStillGivesEveryRank(t *testing.T) {
 			mockengine.Config{Engine: engines.VLLM, FrontendFailsAt: "/stop_profile", ExportDelay: slowExport},
 			[]string{"profiler-not-stopped"},
 		},
-		"a proxy loses two stops":             {config: mockengine.Config{Engine: engines.VLLM, LostStops: 2}},
-		"SGLang's second stage exports later": {config: mockengine.Config{Engine: engines.SGLang, ExportDelay: slowExport}},
+		"a proxy loses two stops": {config: mockengine.Config{Engine: engines.VLLM, LostStops: 2}},
+		"SGLang's second stage exports later": {
+			config: mockengine.Config{Engine: engines.SGLang, ExportDelay: slowExport},
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

@@ -111,11 +111,8 @@ func (p *Port) findCounters(specs []counterSpec) (counters []*portCounter) {
 			}
 		}
 		c.totals = make([]monotonic.Total, len(c.paths))
-		hasMeasure := slices.ContainsFunc(
-			counters,
-			func(other *portCounter) bool { return other.measure == spec.measure },
-		)
-		if len(c.paths) > 0 && !hasMeasure {
+		sameMeasure := func(other *portCounter) bool { return other.measure == spec.measure }
+		if len(c.paths) > 0 && !slices.ContainsFunc(counters, sameMeasure) {
 			counters = append(counters, c)
 		}
 	}

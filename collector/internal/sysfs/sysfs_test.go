@@ -84,12 +84,16 @@ func TestWhatCannotBeReadIsLeftOut(t *testing.T) {
 			want:  readings{counter.Up: 0},
 		},
 		"saturated": {
-			files: files{"rate": "2.5 Gb/sec (1X SDR)", "counters/port_xmit_data": 4294967295, "counters/port_rcv_data": 1},
-			want:  readings{counter.LinkRate: 2.5e9, counter.Received: 4},
+			files: files{
+				"rate": "2.5 Gb/sec (1X SDR)", "counters/port_xmit_data": 4294967295, "counters/port_rcv_data": 1,
+			},
+			want: readings{counter.LinkRate: 2.5e9, counter.Received: 4},
 		},
 		"narrow": {
-			files: files{"counters/symbol_error": 65535, "counters/link_downed": 255, "counters/port_xmit_discards": 255},
-			want:  readings{counter.Drops: 255},
+			files: files{
+				"counters/symbol_error": 65535, "counters/link_downed": 255, "counters/port_xmit_discards": 255,
+			},
+			want: readings{counter.Drops: 255},
 		},
 		"EFA": {
 			files:       files{"hw_counters/tx_bytes": 10, "hw_counters/rx_bytes": "20\r"},

@@ -63,8 +63,6 @@ func pidsRunning(command []string) []int {
 	if command == nil {
 		return nil
 	}
-	return slices.DeleteFunc(
-		proc.AllPIDs(),
-		func(pid int) bool { return !slices.Equal(proc.CommandLine(pid), command) },
-	)
+	runsAnother := func(pid int) bool { return !slices.Equal(proc.CommandLine(pid), command) }
+	return slices.DeleteFunc(proc.AllPIDs(), runsAnother)
 }

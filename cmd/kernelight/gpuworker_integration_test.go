@@ -1,3 +1,5 @@
+//go:build integration
+
 package main
 
 import (
@@ -26,7 +28,6 @@ var standinBuilds sync.Map
 // standins returns the stand-ins for one toolkit and sanitizer. The tests share each build.
 func standins(t *testing.T, toolkit int, sanitizer string) standin.Build {
 	t.Helper()
-	testenv.RequireIntegrationTier(t, "CUDA's headers")
 	toolkits := standin.Toolkits()
 	if len(toolkits) < 2 {
 		testenv.Missing(t, "a CUDA 12 and a CUDA 13 toolkit in "+standin.ToolkitsVariable)
