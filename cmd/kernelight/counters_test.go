@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"math"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"path/filepath"
@@ -13,7 +14,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/kernelight/kernelight/fixtures/lab"
 	"github.com/kernelight/kernelight/fixtures/rdma"
 	"github.com/kernelight/kernelight/fixtures/reportjson"
 	"github.com/kernelight/kernelight/fixtures/testenv"
@@ -117,8 +117,10 @@ func TestANamedEngineGivesItsCountersAndSpans(t *testing.T) {
 	})
 	page := httptest.NewServer(routes)
 	defer page.Close()
-	port, err := lab.FreePort()
+	reserved, err := net.Listen("tcp", "127.0.0.1:0") // This finds a free port for the agent.
 	testenv.Must(t, err)
+	port := reserved.Addr().(*net.TCPAddr).Port
+	testenv.Must(t, reserved.Close())
 	s := serve(t, 1)
 	attach := func(flags ...string) (client *process, path string) {
 		path = newTracePath(t)

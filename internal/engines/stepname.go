@@ -44,6 +44,7 @@ func ParseStepName(name string) (Step, bool) {
 	return Step{}, false
 }
 
+// vllmPhase names the phase of a step from whether its batch has requests in prefill, and requests in decode.
 func vllmPhase(prefills, decodes bool) string {
 	switch {
 	case prefills && decodes:
