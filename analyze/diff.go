@@ -17,7 +17,7 @@ const defaultMinChange = 0.03
 // DiffOptions adjusts Diff.
 type DiffOptions struct {
 	// MinChange is the share below which a difference counts as no change. With 0, it is 3%.
-	LeastChange float64
+	MinChange float64
 	// Detail makes the text list everything, and not only what fits a screen.
 	Detail bool
 }
@@ -34,7 +34,7 @@ type Comparison struct {
 // Diff compares the steps of two traces that have the same role, phase and batch size, and says which kernels
 // account for a change. It fails if either trace has no kernels, or if only one has device work.
 func Diff(ctx context.Context, before, after *trace.Reader, options DiffOptions) (*Comparison, error) {
-	report, err := compare.Traces(ctx, before, after, cmp.Or(options.LeastChange, defaultMinChange))
+	report, err := compare.Traces(ctx, before, after, cmp.Or(options.MinChange, defaultMinChange))
 	if err != nil {
 		return nil, err
 	}

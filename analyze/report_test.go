@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"github.com/kernelight/kernelight/analyze"
-	"github.com/kernelight/kernelight/analyze/internal/analyzertest"
+	"github.com/kernelight/kernelight/fixtures/analyzertest"
 	"github.com/kernelight/kernelight/fixtures/testenv"
 	"github.com/kernelight/kernelight/internal/finding"
 	"github.com/kernelight/kernelight/internal/stats"

@@ -205,7 +205,7 @@ func (c *captureState) attachToWorkers() (Capture, error) {
 		return nil, err
 	}
 	if len(processes) == 0 {
-		check := c.Scope.NoWorkers(c.ctx)
+		check := c.Scope.ExplainNoWorkers(c.ctx)
 		return nil, errors.New(check.Detail + ". " + check.Fix)
 	}
 	group, err := attach.StartAll(c.ctx, processes, c.DeviceOnly, c.workerSink)

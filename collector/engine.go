@@ -14,9 +14,9 @@ type Engine struct {
 	APIKey string `json:"api_key,omitempty"`
 	// AdminKey is SGLang's --admin-api-key. If it is empty, APIKey is sent instead.
 	AdminKey string `json:"admin_key,omitempty"`
-	// ProfileFolder is the directory where the engine writes profiles, as this machine sees it.
+	// ProfileDirectory is the directory where the engine writes profiles, as this machine sees it.
 	// It is needed only when it cannot be found from the engine's process.
-	ProfileFolder string `json:"profile_folder,omitempty"`
+	ProfileDirectory string `json:"profile_folder,omitempty"`
 	// MaxSteps and MaxTime end the profile before the capture's own time is up.
 	// Zero means the default, and a negative value means no limit.
 	MaxSteps int           `json:"max_steps,omitempty"`

@@ -62,7 +62,7 @@ func (s Scope) Examine(ctx context.Context) []Check {
 		workers = discovery.Scope(s).AcceleratorUsers()
 	}
 	if len(workers) == 0 {
-		return []Check{s.NoWorkers(ctx)}
+		return []Check{s.ExplainNoWorkers(ctx)}
 	}
 	e := examination{workers: workers}
 	for _, p := range workers {
@@ -96,8 +96,8 @@ func (s Scope) Examine(ctx context.Context) []Check {
 	return checks
 }
 
-// NoWorkers returns a failed check that explains why Discover found no workers, and says what to try.
-func (s Scope) NoWorkers(ctx context.Context) Check {
+// ExplainNoWorkers returns a failed check that explains why Discover found no workers, and says what to try.
+func (s Scope) ExplainNoWorkers(ctx context.Context) Check {
 	check := failedCheck("no workers found",
 		"Launch one with `kernelight run -- COMMAND`, or record through the engine with --engine-url.")
 	check.Name = "worker"

@@ -129,13 +129,13 @@ type injectionFixture struct {
 
 // startBusyWorker starts a worker with one self-checking thread for each of the activities in busy_worker.c.
 func (f injectionFixture) startBusyWorker(t *testing.T, activities ...string) *targetProcess {
-	return startTarget(t, exec.Command(f.build.Restless(), activities...))
+	return startTarget(t, exec.Command(f.build.BusyWorker(), activities...))
 }
 
 func TestInjection(t *testing.T) {
 	toolkits := standin.Toolkits()
 	if len(toolkits) == 0 {
-		testenv.Missing(t, "a CUDA toolkit in "+standin.ToolkitsVariable)
+		testenv.SkipWithout(t, "a CUDA toolkit in "+standin.ToolkitsVariable)
 	}
 	build, err := standin.Make(toolkits[0], "", t.TempDir())
 	testenv.Must(t, err)
@@ -248,13 +248,13 @@ func (f injectionFixture) testNoSafePoint(t *testing.T) {
 
 func (f injectionFixture) testRefusals(t *testing.T) {
 	options := discovery.InjectOptions{Library: f.library}
-	command := exec.Command(f.build.Restless(), "read")
+	command := exec.Command(f.build.BusyWorker(), "read")
 	command.Env = append(os.Environ(), "KERNELIGHT_CUPTI=/no/libcupti.so")
 	startTarget(t, command).wantRefusal(t, options, "its KERNELIGHT_CUPTI names /no/libcupti.so, which is not there")
 
 	withoutCUPTI := t.TempDir() // It gets only the driver and the runtime.
 	testenv.Must(t, os.CopyFS(withoutCUPTI, os.DirFS(filepath.Dir(f.build.Driver()))))
-	command = exec.Command(f.build.Restless(), "read")
+	command = exec.Command(f.build.BusyWorker(), "read")
 	command.Env = []string{"LD_LIBRARY_PATH=" + withoutCUPTI}
 	const advice = "libcupti.so.12 is not installed; run `pip install 'nvidia-cuda-cupti-cu12==12.*'`"
 	startTarget(t, command).wantRefusal(t, options, advice)

@@ -21,11 +21,11 @@ type Sampling struct {
 // NVMLProgram is the name of the program that reads GPUs' counters. It is installed beside kernelight.
 const NVMLProgram = gpu.ProgramName
 
-// SeesNVIDIA reports whether this machine has a GPU that NVMLProgram might read.
-func (s Sampling) SeesNVIDIA() bool {
+// HostHasNVIDIA reports whether this machine has a GPU that NVMLProgram might read.
+func (s Sampling) HostHasNVIDIA() bool {
 	return gpu.HostHasNVIDIA(sampling.Options{Sysfs: s.Sysfs}.SysfsRoot())
 }
 
-// HoldNVML keeps a copy of NVMLProgram in memory for the life of this process, and returns a path for
+// StoreNVMLInMemory keeps a copy of NVMLProgram in memory for the life of this process, and returns a path for
 // CaptureOptions.NVMLPath.
-func HoldNVML(program []byte) (string, error) { return gpu.StoreInMemory(program) }
+func StoreNVMLInMemory(program []byte) (string, error) { return gpu.StoreInMemory(program) }

@@ -34,7 +34,7 @@ func copyOver(t *testing.T, from, to string) {
 func checkTrace(t *testing.T, path string, events []trace.Event, warnings ...string) {
 	t.Helper()
 	reader := testenv.Open(t, path)
-	testenv.SameEvents(t, testenv.AllEvents(t, reader), testenv.Sorted(slices.Clone(events)))
+	testenv.WantSameEvents(t, testenv.AllEvents(t, reader), testenv.SortEvents(slices.Clone(events)))
 	if got := slices.Compact(testenv.WarningIDs(reader)); !slices.Equal(got, warnings) {
 		t.Errorf("got the warnings %v, want %v", reader.Warnings(), warnings)
 	}

@@ -67,7 +67,7 @@ func checkDestination(path string, replace bool) error {
 }
 
 // replacePath puts the finished trace in draft at path. What is there now is deleted only once the new trace is there.
-func replacePath(draft *scratch.Folder, path string, m manifest) error {
+func replacePath(draft *scratch.Dir, path string, m manifest) error {
 	if info, err := os.Lstat(path); err == nil && info.IsDir() {
 		return replaceInDir(draft.Path, path, m)
 	}

@@ -55,7 +55,7 @@ func TestADamagedSegmentCostsOnlyItsOwnEvents(t *testing.T) {
 	t.Parallel()
 	events := withoutCounters(randomEvents(8, 90))
 	_, path := writeFlushed(t, events, 30)
-	want := testenv.Sorted(slices.Concat(events[:30], events[60:]))
+	want := testenv.SortEvents(slices.Concat(events[:30], events[60:]))
 	victim := segmentFiles(t, path)[1]
 	whole, err := os.ReadFile(victim)
 	testenv.Must(t, err)
@@ -70,7 +70,7 @@ func TestADamagedSegmentCostsOnlyItsOwnEvents(t *testing.T) {
 		}
 		testenv.Must(t, os.WriteFile(victim, damaged, 0o666))
 		reader := testenv.Open(t, path)
-		testenv.SameEvents(t, testenv.AllEvents(t, reader), want)
+		testenv.WantSameEvents(t, testenv.AllEvents(t, reader), want)
 		if got := testenv.WarningIDs(reader); !slices.Equal(got, []string{"unfinished-capture", "damaged-segment"}) {
 			t.Fatalf("round %d: got the warnings %v, want one damaged segment", round, got)
 		}

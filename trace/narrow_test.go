@@ -25,13 +25,13 @@ func TestNarrowAgreesWithFilteringByHand(t *testing.T) {
 			matchesEither := e.Worker == worker || e.Kind == trace.Kernel
 			return !overlaps(e, from, to) || !matchesEither
 		})
-		testenv.SameEvents(t, testenv.AllEvents(t, narrow), testenv.Sorted(want))
+		testenv.WantSameEvents(t, testenv.AllEvents(t, narrow), testenv.SortEvents(want))
 		testenv.Must(t, narrow.Close())
 	}
 	if workers := reader.Narrow(trace.Query{Workers: []int32{2}}).Workers(); len(workers) != 1 || workers[0].ID != 2 {
 		t.Errorf("got the workers %+v, want only worker 2", workers)
 	}
-	testenv.SameEvents(t, testenv.AllEvents(t, reader), testenv.Sorted(events))
+	testenv.WantSameEvents(t, testenv.AllEvents(t, reader), testenv.SortEvents(events))
 }
 
 func TestExtentsHoldEveryEvent(t *testing.T) {

@@ -60,14 +60,14 @@ func TestRollingKeepsTheNewestEventsAndThoseBeingRead(t *testing.T) {
 	held := f.writeAndSnapshot()
 	for range 5 {
 		reader := f.writeAndSnapshot()
-		testenv.SameEvents(t, testenv.AllEvents(t, reader), f.events[max(len(f.events)-3, 0):])
+		testenv.WantSameEvents(t, testenv.AllEvents(t, reader), f.events[max(len(f.events)-3, 0):])
 		if got := reader.Warnings(); len(got) > 0 {
 			t.Errorf("got the warnings %v, want none", got)
 		}
 		testenv.Must(t, reader.Close())
 		testenv.Must(t, reader.Close())
 	}
-	testenv.SameEvents(t, testenv.AllEvents(t, held), f.events[:1])
+	testenv.WantSameEvents(t, testenv.AllEvents(t, held), f.events[:1])
 	testenv.Must(t, held.Close())
 	f.checkSegmentCount(3)
 }
@@ -129,7 +129,7 @@ func TestRollingMovesToItsFallbackWithoutLosingAnEvent(t *testing.T) {
 	testenv.Must(t, f.writeAndSnapshot().Close())
 	reader := f.writeAndSnapshot()
 	defer reader.Close()
-	testenv.SameEvents(t, testenv.AllEvents(t, reader), f.events)
+	testenv.WantSameEvents(t, testenv.AllEvents(t, reader), f.events)
 	if len(summaries) != 1 || !strings.Contains(summaries[0], "now kept in "+fallback) {
 		t.Errorf("got the messages %q, want one that names the fallback", summaries)
 	}

@@ -120,7 +120,7 @@ func TestQueriesAgreeWithFilteringByHand(t *testing.T) {
 			From:    trace.Some(from),
 			To:      trace.Some(to),
 		})
-		testenv.SameEvents(t, got, testenv.Sorted(want))
+		testenv.WantSameEvents(t, got, testenv.SortEvents(want))
 	}
 }
 
@@ -162,7 +162,7 @@ func TestShiftMovesOneWorker(t *testing.T) {
 	}
 	for _, reader := range []*trace.Reader{testenv.Open(t, path), temporary} {
 		got := testenv.Events(t, reader, trace.Query{Columns: trace.AllColumns, From: trace.Some(1e18)})
-		testenv.SameEvents(t, got, testenv.Sorted(want))
+		testenv.WantSameEvents(t, got, testenv.SortEvents(want))
 	}
 }
 
@@ -185,7 +185,7 @@ func TestRecordsRoundTrip(t *testing.T) {
 		for row := range batch.Len() {
 			got = append(got, batch.Event(row))
 		}
-		testenv.SameEvents(t, got, events)
+		testenv.WantSameEvents(t, got, events)
 	}
 }
 

@@ -34,7 +34,7 @@ type Writer struct {
 	options WriteOptions
 	store   *segmentStore
 	// draft is the directory that is being written. It is hidden until it is renamed to path.
-	draft *scratch.Folder
+	draft *scratch.Dir
 
 	mu sync.Mutex
 	// pending holds the events that are not in a segment yet, for each segment directory.
@@ -63,7 +63,7 @@ func Create(path string, options WriteOptions) (*Writer, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot write %s: %w", path, withoutPath(err))
 	}
-	if draft.HasRival(path) {
+	if draft.HasOtherWriter(path) {
 		_ = draft.Remove() // A later run removes what stays.
 		return nil, errBeingWritten(path)
 	}
@@ -96,7 +96,7 @@ func Temporary(fill func(*Writer) error) (*Reader, error) {
 }
 
 // newWriter returns a writer that stores its segments in dir. Errors call the trace by path.
-func newWriter(path string, dir *scratch.Folder, codec ipc.Option) *Writer {
+func newWriter(path string, dir *scratch.Dir, codec ipc.Option) *Writer {
 	spare := make(chan *Batch, min(max(runtime.GOMAXPROCS(0)/2, minEncoders), maxEncoders))
 	for range cap(spare) {
 		spare <- new(Batch)

@@ -47,8 +47,8 @@ func TestFrameOfStagesAndRails(t *testing.T) {
 	t.Parallel()
 	cluster := stragglerCluster()
 	cluster.Ranks = 2
-	cluster.Split = []int{3, 1}
-	cluster.Late = 1
+	cluster.LayerSplit = []int{3, 1}
+	cluster.StragglerRank = 1
 	var samples []trace.Event
 	for i := range int64(60) {
 		for rail, bytesPerNS := range []int64{2, 1} {

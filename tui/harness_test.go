@@ -135,9 +135,9 @@ func checkGolden(t testing.TB, name, got string) {
 // stragglerCluster has six ranks, of which rank 2 is late in every layer.
 func stragglerCluster() synthetic.Cluster {
 	return synthetic.Cluster{
-		Seed: 1, Replicas: 1, Ranks: 6, Split: []int{2}, Steps: 24, Launching: synthetic.Eager, PrefillEvery: 10,
-		Labelled: true, ExpertsNS: 100_000, HeadNS: 150_000, TransferNS: 25_000,
-		Late: 2, FixedNS: 120_000, RandomNS: 60_000, JitterNS: 1000, PauseNS: 100_000,
+		Seed: 1, Replicas: 1, Ranks: 6, LayerSplit: []int{2}, Steps: 24, LaunchMode: synthetic.Eager, PrefillEvery: 10,
+		HasMarkers: true, ExpertsNS: 100_000, HeadNS: 150_000, TransferNS: 25_000,
+		StragglerRank: 2, PersistentNS: 120_000, RandomNS: 60_000, JitterNS: 1000, PauseNS: 100_000,
 	}
 }
 

@@ -239,7 +239,7 @@ func TestNoInputBreaksAFrame(t *testing.T) {
 	small.Replicas = 2
 	small.Ranks = 2
 	small.Steps = 4
-	small.Late = 1
+	small.StragglerRank = 1
 	small.OffsetNS = 1e7
 	keys := strings.Fields(`1 1 1 2 3 4 5 6 7 tab w w w s a d A D j j k G g 0 f enter enter z . . , ] [ } { ` +
 		`c C / n N o i m H L esc esc t r y ? backspace space e`)

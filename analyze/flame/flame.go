@@ -68,16 +68,16 @@ func buildPiece(ctx context.Context, piece pieces.Piece, options Options) (*Grap
 	var mu sync.Mutex
 	totalsByWorker := map[int32]*stacks.Totals{}
 	stepsByWorker := map[int32]map[string]float64{}
-	sumWorker := func(worker *analyzer.Worker, t *timeline.Timeline, list steps.Found) error {
+	sumWorker := func(worker *analyzer.Worker, t *timeline.Timeline, list steps.List) error {
 		if !options.Only.HasWorker(worker.ID) {
 			return nil
 		}
 		owned := piece.Owned(worker.ID)
 		keep := func(event *timeline.Event) bool {
-			return owned.Has(event.Start) && isSelected(event, list, options.Only)
+			return owned.Contains(event.Start) && isSelected(event, list, options.Only)
 		}
 		totals, err := stacks.Sum(ctx, piece.Reader, t, list, options.Layers, keep)
-		stepCounts := list.Count(t, keep)
+		stepCounts := list.CountByPhase(t, keep)
 
 		mu.Lock()
 		defer mu.Unlock()
@@ -108,7 +108,7 @@ func buildPiece(ctx context.Context, piece pieces.Piece, options Options) (*Grap
 }
 
 // isSelected reports whether an event is in the selection's time range and phase.
-func isSelected(event *timeline.Event, list steps.Found, only analyze.Selection) bool {
+func isSelected(event *timeline.Event, list steps.List, only analyze.Selection) bool {
 	if !only.Overlaps(event.Start, event.End) {
 		return false
 	}

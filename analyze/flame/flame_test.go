@@ -12,7 +12,7 @@ import (
 	"github.com/google/pprof/profile"
 
 	"github.com/kernelight/kernelight/analyze/flame"
-	"github.com/kernelight/kernelight/analyze/internal/analyzertest"
+	"github.com/kernelight/kernelight/fixtures/analyzertest"
 	"github.com/kernelight/kernelight/fixtures/synthetic"
 	"github.com/kernelight/kernelight/fixtures/testenv"
 	"github.com/kernelight/kernelight/trace"
@@ -107,7 +107,7 @@ func TestPlantedStacksAreRecoveredInAnyOrderOfEvents(t *testing.T) {
 			want["worker 0;"+stack] = nanoseconds
 		}
 		wantStacks(t, traceInSegments(t, run.Events), want)
-		wantStacks(t, traceInSegments(t, testenv.Sorted(run.Events)), want)
+		wantStacks(t, traceInSegments(t, testenv.SortEvents(run.Events)), want)
 	}
 }
 
@@ -137,9 +137,9 @@ func TestAGraphReplayIsDividedAndWaitingIsItsOwnFrame(t *testing.T) {
 	cluster := analyzertest.Healthy(1)
 	cluster.Ranks = 2
 	cluster.Steps = 10
-	cluster.Launching = synthetic.WholeGraph
-	cluster.Late = 1
-	cluster.FixedNS = 50_000
+	cluster.LaunchMode = synthetic.WholeGraph
+	cluster.StragglerRank = 1
+	cluster.PersistentNS = 50_000
 	cluster.RandomNS = 0
 	cluster.JitterNS = 0
 	reader, _ := analyzertest.Plant(t, cluster)

@@ -50,7 +50,7 @@ func newSample(stack stacks.Stack) *profile.Sample {
 		NumLabel: map[string][]int64{},
 		NumUnit:  map[string][]string{},
 	}
-	if stack.Phase != steps.Unknown {
+	if stack.Phase != steps.UnknownPhase {
 		sample.Label["phase"] = []string{printableFrame(stack.Phase)}
 	}
 	// pprof's -tagfocus=rank=1 matches only a numeric label, and pprof drops a 0 unless it has a unit.

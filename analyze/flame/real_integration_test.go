@@ -10,8 +10,8 @@ import (
 	"testing"
 
 	"github.com/kernelight/kernelight/analyze/flame"
-	"github.com/kernelight/kernelight/analyze/internal/analyzertest"
 	"github.com/kernelight/kernelight/analyze/internal/timeline"
+	"github.com/kernelight/kernelight/fixtures/analyzertest"
 	"github.com/kernelight/kernelight/fixtures/testenv"
 	"github.com/kernelight/kernelight/trace"
 )

@@ -84,7 +84,7 @@ const minBaselineSteps = 0.5
 // stepRatio returns how many times as many steps of a phase the current graph has as the baseline.
 // It returns 0 if the phase is unknown, or if either graph has too few such steps.
 func stepRatio(baseline, current *Graph, phase string) float64 {
-	if phase == steps.Unknown || baseline.stepsByPhase[phase] < minBaselineSteps {
+	if phase == steps.UnknownPhase || baseline.stepsByPhase[phase] < minBaselineSteps {
 		return 0
 	}
 	return current.stepsByPhase[phase] / baseline.stepsByPhase[phase]

@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/kernelight/kernelight/analyze/flame"
-	"github.com/kernelight/kernelight/analyze/internal/analyzertest"
+	"github.com/kernelight/kernelight/fixtures/analyzertest"
 	"github.com/kernelight/kernelight/fixtures/testenv"
 	"github.com/kernelight/kernelight/trace"
 )
@@ -78,7 +78,7 @@ func TestADifferentialSVGComparesStepForStep(t *testing.T) {
 	t.Parallel()
 	cluster := analyzertest.Healthy(1)
 	cluster.RandomNS = 0
-	cluster.Labelled = true
+	cluster.HasMarkers = true
 	graphWith := func(ranks, steps, prefillEvery int) *flame.Graph {
 		cluster.Ranks = ranks
 		cluster.Steps = steps

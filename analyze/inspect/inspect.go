@@ -142,10 +142,10 @@ func newStepRecorder(run *analyzer.Run) analyzer.Analyzer {
 
 // ReadWorker keeps a worker's steps in order of time, each with its compute time.
 func (r *stepRecorder) ReadWorker(pass *analyzer.Pass) {
-	t, workerSteps := pass.TimedTimeline(), analyzer.Shared[steps.Found](pass)
+	t, workerSteps := pass.TimedTimeline(), analyzer.Shared[steps.List](pass)
 	compute := make([]stats.Union, len(workerSteps.Steps))
 	for i := range t.Events {
-		if e := &t.Events[i]; e.Step != timeline.None && e.Exchange == timeline.None {
+		if e := &t.Events[i]; e.Step != timeline.None && e.Collective == timeline.None {
 			compute[e.Step].Add(e.Start, e.End)
 		}
 	}

@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/kernelight/kernelight/analyze/inspect"
-	"github.com/kernelight/kernelight/analyze/internal/analyzertest"
+	"github.com/kernelight/kernelight/fixtures/analyzertest"
 	"github.com/kernelight/kernelight/fixtures/synthetic"
 	"github.com/kernelight/kernelight/fixtures/testenv"
 	"github.com/kernelight/kernelight/internal/stats"
@@ -31,8 +31,8 @@ func TestStepsThatARangeCutsKeepTheirFullDuration(t *testing.T) {
 		c := analyzertest.Healthy(seed)
 		c.Ranks = 1
 		c.PrefillEvery = 5
-		c.Labelled = seed%2 == 0
-		c.Launching = analyzertest.OneOf(random, synthetic.Eager, synthetic.WholeGraph, synthetic.NoLaunches)
+		c.HasMarkers = seed%2 == 0
+		c.LaunchMode = analyzertest.OneOf(random, synthetic.Eager, synthetic.WholeGraph, synthetic.NoLaunches)
 		reader, _ := analyzertest.Plant(t, c)
 		all := inspectTrace(t, reader, inspect.Options{}).Steps(0)
 		want := all[5+random.IntN(20):][:analyzertest.OneOf(random, 1, 2, 7)]
@@ -52,7 +52,7 @@ func TestAnAnnotatedStepThatTheTraceCutsIsPartial(t *testing.T) {
 	t.Parallel()
 	c := analyzertest.Healthy(1)
 	c.Ranks = 1
-	c.Labelled = true
+	c.HasMarkers = true
 	c.PrefillEvery = 10
 	reader, _ := analyzertest.Plant(t, c)
 	isPartial := func(s inspect.StepTime) bool { return s.Partial }

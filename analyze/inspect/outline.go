@@ -45,8 +45,8 @@ func outlinePiece(ctx context.Context, piece pieces.Piece) (*Outline, error) {
 	for _, w := range piece.Reader.Workers() {
 		indexes[w.ID] = &steps.Index{}
 	}
-	_, groups, err := piece.Visit(ctx, func(w *analyzer.Worker, t *timeline.Timeline, workerSteps steps.Found) error {
-		indexes[w.ID].Fill(t, workerSteps, piece.Owned(w.ID))
+	_, groups, err := piece.Visit(ctx, func(w *analyzer.Worker, t *timeline.Timeline, workerSteps steps.List) error {
+		indexes[w.ID].AddTimeline(t, workerSteps, piece.Owned(w.ID))
 		return nil
 	})
 	if err != nil {
@@ -56,7 +56,7 @@ func outlinePiece(ctx context.Context, piece pieces.Piece) (*Outline, error) {
 }
 
 // Steps returns a worker's steps in order. The caller must not change them.
-func (o *Outline) Steps(worker int32) []trace.StepSpan { return o.indexes[worker].Places }
+func (o *Outline) Steps(worker int32) []trace.StepSpan { return o.indexes[worker].Steps }
 
 // CutSteps returns the steps of a worker that the selection's time range cuts, with those that were cut already.
 // A stored copy of the selection records them, so that none is later taken for a whole step.
@@ -74,7 +74,7 @@ func (o *Outline) CutSteps(w trace.Worker, only analyze.Selection) []trace.CutSt
 // StepOf returns the index, among its worker's Steps, of the step that an event belongs to, or -1.
 // The batch must have the correlation, thread and stream columns.
 func (o *Outline) StepOf(b *trace.Batch, row int) int {
-	return int(o.indexes[b.Worker[row]].Of(b, row))
+	return int(o.indexes[b.Worker[row]].StepOf(b, row))
 }
 
 // ClockShift returns what to add to a worker's times so that its collectives end when its peers' do.
@@ -97,7 +97,7 @@ func (o *Outline) Select(ctx context.Context, only analyze.Selection) (selected 
 		selected = selected.Narrow(queriesForWorkers(o.reader.Workers(), only)...)
 	}
 	if only.Phase != "" {
-		selected = selected.Where(steps.Columns, o.phaseFilter(only))
+		selected = selected.Where(steps.IndexColumns, o.phaseFilter(only))
 	}
 	return selected, nil
 }

@@ -11,8 +11,8 @@ import (
 	"github.com/kernelight/kernelight/analyze"
 	"github.com/kernelight/kernelight/analyze/flame"
 	"github.com/kernelight/kernelight/analyze/inspect"
-	"github.com/kernelight/kernelight/analyze/internal/analyzertest"
 	"github.com/kernelight/kernelight/analyze/internal/pieces"
+	"github.com/kernelight/kernelight/fixtures/analyzertest"
 	"github.com/kernelight/kernelight/fixtures/synthetic"
 	"github.com/kernelight/kernelight/fixtures/testenv"
 	"github.com/kernelight/kernelight/internal/stats"
@@ -63,8 +63,8 @@ func TestASelectionHasTheSameWorkAsItsFlameGraph(t *testing.T) {
 		c.Ranks = 2
 		c.Steps = 16
 		c.PrefillEvery = 4
-		c.Labelled = seed%2 == 0
-		c.Launching = analyzertest.OneOf(random, synthetic.Eager, synthetic.WholeGraph)
+		c.HasMarkers = seed%2 == 0
+		c.LaunchMode = analyzertest.OneOf(random, synthetic.Eager, synthetic.WholeGraph)
 		reader, _ := analyzertest.Plant(t, c)
 		outline := outlineOf(t, reader)
 		from := trace.Some(outline.Steps(1)[2].StartNS + random.Int64N(1e6))
@@ -106,17 +106,17 @@ func usePiecesOf(t *testing.T, events int) {
 }
 
 func TestPiecesGiveTheSameResultAsTheWhole(t *testing.T) {
-	for i, launching := range []synthetic.Launching{synthetic.WholeGraph, synthetic.Eager} {
+	for i, launching := range []synthetic.LaunchMode{synthetic.WholeGraph, synthetic.Eager} {
 		t.Run(fmt.Sprint(i), func(t *testing.T) {
 			c := analyzertest.Healthy(uint64(i))
 			c.Ranks = 2
 			c.Steps = 500
-			c.Split = []int{2}
+			c.LayerSplit = []int{2}
 			c.PrefillEvery = 5
-			c.Launching = launching
-			c.Labelled = launching == synthetic.Eager
-			c.Late = 1
-			c.FixedNS = 50_000
+			c.LaunchMode = launching
+			c.HasMarkers = launching == synthetic.Eager
+			c.StragglerRank = 1
+			c.PersistentNS = 50_000
 			c.OffsetNS = int64(i) * 1e13
 			reader, _ := analyzertest.Plant(t, c)
 			wantStacks, want := stacksOf(t, reader, analyze.Selection{}), outlineOf(t, reader)

@@ -8,8 +8,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/kernelight/kernelight/analyze/internal/analyzertest"
 	"github.com/kernelight/kernelight/analyze/internal/hardware"
+	"github.com/kernelight/kernelight/fixtures/analyzertest"
 	"github.com/kernelight/kernelight/fixtures/promises"
 	"github.com/kernelight/kernelight/fixtures/testenv"
 	"github.com/kernelight/kernelight/trace"

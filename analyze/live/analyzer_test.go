@@ -59,9 +59,20 @@ func updateInWindows(t *testing.T, reader *trace.Reader, windows int64) (Figures
 
 func TestOverlappingWindowsCountEachInferredStepOnce(t *testing.T) {
 	cluster := synthetic.Cluster{
-		Seed: 1, Replicas: 1, Ranks: 2, Split: []int{8}, Steps: 200, Launching: synthetic.WholeGraph, Anonymous: true,
-		ExpertsNS: 100_000, HeadNS: 150_000, TransferNS: 25_000,
-		Late: 1, FixedNS: 90_000, JitterNS: 1000, PauseNS: 100_000,
+		Seed:          1,
+		Replicas:      1,
+		Ranks:         2,
+		LayerSplit:    []int{8},
+		Steps:         200,
+		LaunchMode:    synthetic.WholeGraph,
+		HideReplicas:  true,
+		ExpertsNS:     100_000,
+		HeadNS:        150_000,
+		TransferNS:    25_000,
+		StragglerRank: 1,
+		PersistentNS:  90_000,
+		JitterNS:      1000,
+		PauseNS:       100_000,
 	}
 	reader, err := trace.Temporary(func(w *trace.Writer) error {
 		_, err := cluster.Write(w)

@@ -38,8 +38,8 @@ With --listen, serve other Flight clients on a Unix socket that only this user c
 			}
 			return nil
 		},
-		RunE: work(func(ctx context.Context, _ []string) error {
-			outliveReaders() // An engine's profiler must be stopped even if the client is killed.
+		RunE: runAction(func(ctx context.Context, _ []string) error {
+			ignoreBrokenPipes() // An engine's profiler must be stopped even if the client is killed.
 			// The kernel repeats its SIGTERM as each thread of a killed client ends, and a second would cut that short.
 			signal.Notify(make(chan os.Signal, 1), syscall.SIGTERM)
 			switch {
@@ -48,7 +48,7 @@ With --listen, serve other Flight clients on a Unix socket that only this user c
 				fmt.Println(hash)
 				return err
 			case socket != "":
-				ready := func() { out.Say("Serving Arrow Flight on %s. Ctrl-C ends it.", socket) }
+				ready := func() { out.Printf("Serving Arrow Flight on %s. Ctrl-C ends it.", socket) }
 				return agent.ServeSocket(ctx, socket, ready)
 			case marker != "":
 				return agent.ServeRemote(ctx, os.Stdin, os.Stdout, marker)

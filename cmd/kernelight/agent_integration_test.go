@@ -17,7 +17,7 @@ func TestPyarrowRecordsThroughTheAgentsSocket(t *testing.T) {
 	testenv.UseTools(t, "KERNELIGHT_TEST_FLIGHT")
 	python := testenv.Python(t, "pyarrow.flight")
 	socket := filepath.Join(t.TempDir(), "s")
-	engine := serve(t, 2).load()
+	engine := serve(t, 2).startLoad()
 	agent := startListeningAgent(t, socket)
 	for range 2 {
 		var got struct {
@@ -25,7 +25,7 @@ func TestPyarrowRecordsThroughTheAgentsSocket(t *testing.T) {
 			Kinds            map[string]int
 		}
 		client := exec.Command(python, testenv.Fixture("readers/flight_client.py"), socket, engine.pid())
-		startCommand(t, client).exits(0).decode(&got)
+		startCommand(t, client).wantExit(0).decodeStdout(&got)
 		if got.Listed != 2 || got.Recorded != 2 {
 			t.Errorf("it listed %d workers and recorded %d, want 2 of each", got.Listed, got.Recorded)
 		}
@@ -38,7 +38,7 @@ func TestPyarrowRecordsThroughTheAgentsSocket(t *testing.T) {
 			t.Errorf("got %d collectives in %d steps, want about 8 in each", collectives, steps)
 		}
 	}
-	agent.interrupt().exits(0)
+	agent.interrupt().wantExit(0)
 	if _, err := os.Lstat(socket); err == nil {
 		t.Error("the socket was left behind")
 	}
@@ -51,12 +51,12 @@ func TestOnlyTheWorkersUserOrRootMayAttach(t *testing.T) {
 	directory := filepath.Join(filepath.Dir(binary), "open-to-all")
 	testenv.Must(t, os.MkdirAll(directory, 0o777))
 	testenv.Must(t, os.Chmod(directory, 0o777))
-	engine := asUser(t, owner, "serve", "--port", "0").ready()
+	engine := startAsUser(t, owner, "serve", "--port", "0").waitUntilServing()
 
 	for uid, status := range map[uint32]int{root: 0, owner: 0, stranger: 1} {
 		path := filepath.Join(directory, fmt.Sprintf("%s-%d", engine.pid(), uid))
-		client := asUser(t, uid, "attach", engine.pid(), "-d", "50ms", "-o", path).exits(status)
-		listing := asUser(t, uid, "ps", engine.pid()).exits(0)
+		client := startAsUser(t, uid, "attach", engine.pid(), "-d", "50ms", "-o", path).wantExit(status)
+		listing := startAsUser(t, uid, "ps", engine.pid()).wantExit(0)
 		for _, text := range []string{client.stderr.String(), listing.stdout.String()} {
 			refused := strings.Contains(text, "only its own user (uid 61001) or root")
 			if want := uid == stranger; refused != want {

@@ -14,7 +14,7 @@ import (
 func startListeningAgent(t *testing.T, socket string) *process {
 	t.Helper()
 	agent := startCommand(t, exec.Command("sh", "-c", `umask 0; exec "$0" agent --listen "$1"`, binary, socket))
-	agent.waitFor("Serving")
+	agent.waitForStderr("Serving")
 	return agent
 }
 
@@ -27,15 +27,15 @@ func TestTheAgentsSocketIsPrivateAndReplacesOnlyAStaleOne(t *testing.T) {
 	if want := fs.ModeSocket | 0o600; info.Mode() != want {
 		t.Errorf("got the mode %v, want %v", info.Mode(), want)
 	}
-	start(t, "agent", "--listen", socket).exits(1, "another program is listening")
+	start(t, "agent", "--listen", socket).wantExit(1, "another program is listening")
 	testenv.Must(t, first.Process.Kill())
 	first.waitForExit()
 	startListeningAgent(t, socket)
 
 	file := testenv.WriteFile(t, t.TempDir(), "notes", []byte("precious"))
-	start(t, "agent", "--listen", file).exits(1, "is not a socket")
-	start(t, "agent", "--listen", "127.0.0.1:9000").exits(2, "no TCP port")
-	start(t, "agent", "--listen", "@open").exits(1, "anyone could open")
+	start(t, "agent", "--listen", file).wantExit(1, "is not a socket")
+	start(t, "agent", "--listen", "127.0.0.1:9000").wantExit(2, "no TCP port")
+	start(t, "agent", "--listen", "@open").wantExit(1, "anyone could open")
 	if content, _ := os.ReadFile(file); string(content) != "precious" {
 		t.Errorf("the file now holds %q, want it unchanged", content)
 	}

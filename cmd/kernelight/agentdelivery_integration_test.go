@@ -24,7 +24,7 @@ var (
 )
 
 // agentLocation starts the agent in a container that has no worker, and returns what doctor says of where it is kept.
-func (s site) agentLocation(container string, flags ...string) string {
+func (s testLab) agentLocation(container string, flags ...string) string {
 	s.t.Helper()
 	checks := s.doctor(1, append(flags, "--container", container)...)
 	if len(checks) != 4 || checks[3].Name != "worker" {
@@ -33,7 +33,7 @@ func (s site) agentLocation(container string, flags ...string) string {
 	return checks[2].Detail
 }
 
-func testAgentDirectories(_ *testing.T, s site) {
+func testAgentDirectories(_ *testing.T, s testLab) {
 	const (
 		inHome = "/root/.cache/kernelight-agent-0"
 		// This makes the usual directories open to all, another user's, and a link.
@@ -52,19 +52,19 @@ func testAgentDirectories(_ *testing.T, s site) {
 		"spoilt":          {setup: spoilDirectories, want: "/run/kernelight-agent-0"},
 		"almost-no-tools": {flags: dashFlags, setup: "cd /bin; rm tar gzip sha256sum uname id find", want: inHome},
 	} {
-		s.run(name, func(t *testing.T, s site) {
-			s.container(name, c.flags...)
-			s.output(s.Docker("exec", name, "sh", "-ec", c.setup))
+		s.run(name, func(t *testing.T, s testLab) {
+			s.startContainer(name, c.flags...)
+			s.mustRun(s.Docker("exec", name, "sh", "-ec", c.setup))
 			wantPhrases(t, "the first agent check", s.agentLocation(name), "sent to "+c.want+";")
 			wantPhrases(t, "the second agent check", s.agentLocation(name), "cached in "+c.want+";")
 			const printModesAndCount = `stat -c %a "$0" "$0"/*; ls -A "$0" | wc -l`
-			if got := s.output(s.Docker("exec", name, "sh", "-c", printModesAndCount, c.want)); got != "700\n700\n1" {
+			if got := s.mustRun(s.Docker("exec", name, "sh", "-c", printModesAndCount, c.want)); got != "700\n700\n1" {
 				t.Errorf("got the modes and count %q, want a directory and one file, both of mode 700", got)
 			}
 		})
 	}
-	s.run("a changed agent is never run", func(t *testing.T, s site) {
-		s.output(s.Docker("exec", "plain", "sh", "-c", `printf '#!/bin/sh\ntouch /ran\n' >$(ls /root/.cache/*/*)`))
+	s.run("a changed agent is never run", func(t *testing.T, s testLab) {
+		s.mustRun(s.Docker("exec", "plain", "sh", "-c", `printf '#!/bin/sh\ntouch /ran\n' >$(ls /root/.cache/*/*)`))
 		wantPhrases(t, "the agent check", s.agentLocation("plain"), "sent to")
 		if s.Docker("exec", "plain", "test", "-e", "/ran").Run() == nil {
 			t.Error("the changed file was run")
@@ -72,27 +72,27 @@ func testAgentDirectories(_ *testing.T, s site) {
 	})
 }
 
-func testAgentWithNoDirectory(t *testing.T, s site) {
+func testAgentWithNoDirectory(t *testing.T, s testLab) {
 	flags := []string{"--user", "1234", "--tmpfs", "/odd name's:exec,mode=1777"}
-	s.container("nowhere", append(flags, readOnlyFlags...)...)
-	s.failsAt("agent", []string{"/tmp is mounted noexec", "/run is not writable", "--agent-dir"},
+	s.startContainer("nowhere", append(flags, readOnlyFlags...)...)
+	s.wantDoctorAndAttachFailure("agent", []string{"/tmp is mounted noexec", "/run is not writable", "--agent-dir"},
 		"--container", "nowhere")
 	location := s.agentLocation("nowhere", "--agent-dir", "/odd name's")
 	wantPhrases(t, "the agent check", location, "/odd name's/kernelight-agent-1234")
 }
 
-func testAgentFromMemory(t *testing.T, s site) {
-	prefix := s.output(exec.Command(testenv.Python(t, "ctypes"), "-c", "import sys; print(sys.base_prefix)"))
+func testAgentFromMemory(t *testing.T, s testLab) {
+	prefix := s.mustRun(exec.Command(testenv.Python(t, "ctypes"), "-c", "import sys; print(sys.base_prefix)"))
 	python := []string{"-v", prefix + ":/python:ro", "-e", "PATH=/bin:/python/bin", "-e", "LD_LIBRARY_PATH=/python/lib"}
-	s.container("python", slices.Concat(readOnlyFlags, lab.WithLibraries, python, []string{"--user", "1234"})...)
-	s.engineIn("python")
+	s.startContainer("python", slices.Concat(readOnlyFlags, lab.WithLibraries, python, []string{"--user", "1234"})...)
+	s.startEngineIn("python")
 	wantPhrases(t, "the agent check", s.doctor(0, "--container", "python")[2].Detail, "from memory")
 	checkBothRanks(t, s.record(2, "--container", "python"))
 }
 
-func testUnsuitableAgents(_ *testing.T, s site) {
-	s.run("a build that needs a C library points to the release", func(t *testing.T, s site) {
-		s.container("no-libc")
+func testUnsuitableAgents(_ *testing.T, s testLab) {
+	s.run("a build that needs a C library points to the release", func(t *testing.T, s testLab) {
+		s.startContainer("no-libc")
 		// Any dynamically linked program fails there as such a build does, before it reads its arguments.
 		where := rpc.Where{SSH: []string{"n41"}, SSHConfig: s.SSHConfig(), Containers: []string{"no-libc"}}
 		cluster, err := rpc.Connect(t.Context(), where, rpc.ConnectOptions{Program: "/usr/bin/dash"})
@@ -104,11 +104,11 @@ func testUnsuitableAgents(_ *testing.T, s site) {
 		"aarch64": "needs the agent for linux/arm64",
 		"riscv64": `"riscv64"`,
 	} {
-		s.run(processor, func(t *testing.T, s site) {
+		s.run(processor, func(t *testing.T, s testLab) {
 			uname := testenv.WriteFile(t, t.TempDir(), "uname", []byte("#!/bin/sh\necho Linux "+processor+"\n"))
 			testenv.Must(t, os.Chmod(uname, 0o755))
-			s.container(processor, append([]string{"-v", uname + ":/usr/bin/uname"}, dashFlags...)...)
-			s.failsAt("agent", []string{want}, "--container", processor)
+			s.startContainer(processor, append([]string{"-v", uname + ":/usr/bin/uname"}, dashFlags...)...)
+			s.wantDoctorAndAttachFailure("agent", []string{want}, "--container", processor)
 		})
 	}
 }

@@ -41,12 +41,12 @@ been tried on a GPU, and a fault in it could crash the worker.`,
   kernelight attach --engine-url http://127.0.0.1:30000 -d 3s --set role=decode`,
 		Args:    pidArguments(&flags.PIDs),
 		PreRunE: func(command *cobra.Command, _ []string) error { return flags.resolve(command) },
-		RunE: work(func(ctx context.Context, _ []string) error {
-			outliveReaders()
+		RunE: runAction(func(ctx context.Context, _ []string) error {
+			ignoreBrokenPipes()
 			if err := capture.Run(ctx, flags.Options, out); err != nil {
 				return err
 			}
-			return style.PrintWritten(flags.Output, out)
+			return style.PrintTraceSummary(flags.Output, out)
 		}),
 	}
 	addDurationFlag(command, &flags.Duration, 10*time.Second)

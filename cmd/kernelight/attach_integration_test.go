@@ -11,11 +11,11 @@ import (
 func TestTheDemo(t *testing.T) {
 	t.Parallel()
 	path := filepath.Join(t.TempDir(), "demo.trace")
-	demo := start(t, "demo", "-o", path).exits(0)
+	demo := start(t, "demo", "-o", path).wantExit(0)
 	wantPhrases(t, "the demo's output", demo.stdout.String(),
 		"2 workers on CPU", "all_reduce", "Try next", "export "+path)
 	for _, rank := range checkBothRanks(t, path).Ranks {
-		if running(int(rank.PID.Or(0))) {
+		if isRunning(int(rank.PID.Or(0))) {
 			t.Errorf("%s outlived the demo", rank.Label)
 		}
 	}

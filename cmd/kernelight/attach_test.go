@@ -19,13 +19,13 @@ import (
 
 // startRecording starts a long capture in a process group of its own, as a shell would.
 // It returns once the trace on disk has more than ten steps.
-func (s server) recording() (client *process, path string) {
+func (s server) startRecording() (client *process, path string) {
 	s.t.Helper()
 	path = filepath.Join(s.t.TempDir(), "run.trace")
 	command := exec.Command(binary, "attach", s.pid(), "-d", "1h", "-o", path)
 	command.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	client = startCommand(s.t, command)
-	eventually(s.t, "events are on disk", func() bool {
+	waitUntil(s.t, "events are on disk", func() bool {
 		time.Sleep(100 * time.Millisecond) // The trace changes only once a second, and reading it is costly.
 		reader, err := trace.Open(path)
 		if err != nil {
@@ -41,7 +41,7 @@ func (s server) recording() (client *process, path string) {
 // The findings on what the trace lacks must be exactly the given ones. It returns the trace's report.
 func checkBothRanks(t *testing.T, path string, findings ...string) reportjson.Report {
 	t.Helper()
-	report := reportOf(t, path)
+	report := analyzeCompleteness(t, path)
 	if len(report.Ranks) != 2 {
 		t.Fatalf("got %d ranks, want 2; the findings are %+v", len(report.Ranks), report.Findings)
 	}
@@ -60,13 +60,13 @@ func checkBothRanks(t *testing.T, path string, findings ...string) reportjson.Re
 }
 
 // wantRecordableAgain wants the engine to be unharmed: it serves, and a new capture of it is whole.
-func (s server) canBeRecordedAgain() {
+func (s server) wantRecordableAgain() {
 	s.t.Helper()
-	s.stillServes()
-	client, path := s.recording()
+	s.wantStillServing()
+	client, path := s.startRecording()
 	// A terminal sends Ctrl-C to the whole process group.
 	testenv.Must(s.t, syscall.Kill(-client.Process.Pid, syscall.SIGINT))
-	client.exits(0, "Recording 2 worker")
+	client.wantExit(0, "Recording 2 worker")
 	checkBothRanks(s.t, path)
 }
 
@@ -81,18 +81,18 @@ func TestPsListsEachRank(t *testing.T) {
 			Attach []string
 		}
 	}
-	start(t, "ps", s.pid(), "--json").exits(0).decode(&listing)
+	start(t, "ps", s.pid(), "--json").wantExit(0).decodeStdout(&listing)
 	if len(listing.Workers) != 2 {
 		t.Fatalf("got %+v, want two workers", listing.Workers)
 	}
-	pids := []int{s.Process.Pid, children(s.Process.Pid)[0]}
+	pids := []int{s.Process.Pid, childPIDs(s.Process.Pid)[0]}
 	for rank, worker := range listing.Workers {
 		wantFigure(t, "pid", worker.PID, pids[rank])
 		wantFigure(t, "tensor-parallel rank", worker.Ranks["tp"], rank)
 		wantFigure(t, "engine", worker.Engine, "kernelight")
 		wantFigure(t, "ways to attach", strings.Join(worker.Attach, ","), "recorder")
 	}
-	wantPhrases(t, "the table of all workers", printed(t, "ps"), " "+strconv.Itoa(pids[1])+" ")
+	wantPhrases(t, "the table of all workers", stdoutOf(t, "ps"), " "+strconv.Itoa(pids[1])+" ")
 }
 
 func TestACaptureHoldsExactlyTheWorkDone(t *testing.T) {
@@ -100,18 +100,18 @@ func TestACaptureHoldsExactlyTheWorkDone(t *testing.T) {
 	s := serve(t, 2)
 	path := filepath.Join(t.TempDir(), "run.trace")
 	client := start(t, "attach", s.pid(), "-d", "1h", "-o", path)
-	client.waitFor("Recording")
+	client.waitForStderr("Recording")
 	// This request takes three steps: a prefill of five tokens, and two decodes.
 	const ranks, steps, countersPerStep = 2, 3, 4
 	s.complete(t.Context(), `{"prompt": "abcd", "max_tokens": 3}`)
-	eventually(t, "the last events are on disk", func() bool {
+	waitUntil(t, "the last events are on disk", func() bool {
 		kinds := []trace.Kind{trace.Step, trace.Request, trace.Counter}
 		events := testenv.Events(t, testenv.Open(t, path), trace.Query{Kinds: kinds, Columns: trace.ColumnAttributes})
 		isSampled := func(e trace.Event) bool { return e.Kind == trace.Counter && e.Attributes != "" }
 		return len(slices.DeleteFunc(events, isSampled)) == ranks*steps+1+countersPerStep*steps
 	})
 	testenv.Must(t, client.Process.Signal(syscall.SIGTERM))
-	client.exits(0)
+	client.wantExit(0)
 
 	const layers, tokens, hiddenSize, bytesPerValue = 4, 7, 192, 4
 	follower := checkBothRanks(t, path).Ranks[1]
@@ -126,7 +126,7 @@ func TestACaptureHoldsExactlyTheWorkDone(t *testing.T) {
 		phases = append(phases, step.Phase)
 	}
 	wantFigure(t, "phases", strings.Join(phases, " "), "prefill decode decode")
-	folded := printed(t, "export", path, "--format", "folded")
+	folded := stdoutOf(t, "export", path, "--format", "folded")
 	wantPhrases(t, "the folded stacks", folded, "rank 1;prefill;mlp;down_proj;gemm_down ")
 	if strings.Contains(folded, "(no ") {
 		t.Errorf("got these stacks, want every kernel under a step and an operator:\n%s", folded)
@@ -135,52 +135,52 @@ func TestACaptureHoldsExactlyTheWorkDone(t *testing.T) {
 
 func TestTheWorkerOutlivesAKilledClient(t *testing.T) {
 	t.Parallel()
-	s := serve(t, 2).load()
-	client, path := s.recording()
-	agent := children(client.Process.Pid)[0]
+	s := serve(t, 2).startLoad()
+	client, path := s.startRecording()
+	agent := childPIDs(client.Process.Pid)[0]
 	testenv.Must(t, client.Process.Kill())
-	eventually(t, "the agent exits", func() bool { return !running(agent) })
+	waitUntil(t, "the agent exits", func() bool { return !isRunning(agent) })
 	checkBothRanks(t, path, "unfinished-capture")
-	s.canBeRecordedAgain()
+	s.wantRecordableAgain()
 }
 
 func TestTheWorkerOutlivesAKilledAgent(t *testing.T) {
 	t.Parallel()
-	s := serve(t, 2).load()
-	client, path := s.recording()
-	testenv.Must(t, syscall.Kill(children(client.Process.Pid)[0], syscall.SIGKILL))
-	client.exits(1, "lost the agent: it ended (signal: killed)", path)
+	s := serve(t, 2).startLoad()
+	client, path := s.startRecording()
+	testenv.Must(t, syscall.Kill(childPIDs(client.Process.Pid)[0], syscall.SIGKILL))
+	client.wantExit(1, "lost the agent: it ended (signal: killed)", path)
 	checkBothRanks(t, path, "capture-cut-short")
-	s.canBeRecordedAgain()
+	s.wantRecordableAgain()
 }
 
 func TestTheWorkerOutlivesAFullDisk(t *testing.T) {
 	t.Parallel()
-	s := serve(t, 2).load()
+	s := serve(t, 2).startLoad()
 	path := filepath.Join(t.TempDir(), "run.trace")
-	withSmallDisk(t, "attach", s.pid(), "-d", "1h", "-o", path).exits(1, "cannot write "+path)
+	withSmallDisk(t, "attach", s.pid(), "-d", "1h", "-o", path).wantExit(1, "cannot write "+path)
 	if _, err := os.Stat(path); err == nil { // The disk may have filled before any trace was there.
-		wantFigure(t, "findings", strings.Join(findingIDs(reportOf(t, path)), " "), "unfinished-capture")
+		wantFigure(t, "findings", strings.Join(findingIDs(analyzeCompleteness(t, path)), " "), "unfinished-capture")
 	}
-	s.canBeRecordedAgain()
+	s.wantRecordableAgain()
 }
 
 func TestAWorkerThatDiesLeavesWhatItSent(t *testing.T) {
 	t.Parallel()
-	s := serve(t, 2).load()
-	client, path := s.recording()
-	victim := children(s.Process.Pid)[0]
+	s := serve(t, 2).startLoad()
+	client, path := s.startRecording()
+	victim := childPIDs(s.Process.Pid)[0]
 	testenv.Must(t, syscall.Kill(victim, syscall.SIGKILL))
-	client.exits(0, "lost pid "+strconv.Itoa(victim)+" (rank 1)", "it died")
+	client.wantExit(0, "lost pid "+strconv.Itoa(victim)+" (rank 1)", "it died")
 	checkBothRanks(t, path, "worker-lost")
 }
 
 func TestAFrozenWorkerCannotHoldUpACapture(t *testing.T) {
 	t.Parallel()
-	s := serve(t, 2).load()
-	client, path := s.recording()
-	testenv.Must(t, syscall.Kill(children(s.Process.Pid)[0], syscall.SIGSTOP))
-	client.interrupt().exits(0, "does not answer")
+	s := serve(t, 2).startLoad()
+	client, path := s.startRecording()
+	testenv.Must(t, syscall.Kill(childPIDs(s.Process.Pid)[0], syscall.SIGSTOP))
+	client.interrupt().wantExit(0, "does not answer")
 	checkBothRanks(t, path, "worker-lost")
 }
 
@@ -188,17 +188,27 @@ func TestAttachingToNoWorkerSaysWhyAndKeepsTheOldTrace(t *testing.T) {
 	t.Parallel()
 	output := testenv.WriteFile(t, t.TempDir(), "run.trace", []byte("precious"))
 	bystander := startCommand(t, exec.Command("sleep", "600"))
-	start(t, "attach", bystander.pid(), "-o", output).exits(1, "--force")
-	start(t, "attach", bystander.pid(), "-o", output, "--force").exits(1, "process "+bystander.pid()+" is not a worker")
-	start(t, "attach", "2147483647", "-o", output, "--force").exits(1, "there is no process")
+	start(t, "attach", bystander.pid(), "-o", output).wantExit(1, "--force")
+	start(
+		t,
+		"attach",
+		bystander.pid(),
+		"-o",
+		output,
+		"--force",
+	).wantExit(
+		1,
+		"process "+bystander.pid()+" is not a worker",
+	)
+	start(t, "attach", "2147483647", "-o", output, "--force").wantExit(1, "there is no process")
 	content, err := os.ReadFile(output)
 	testenv.Must(t, err)
 	wantFigure(t, "the old output", string(content), "precious")
-	wantFigure(t, "the directory's entries", strings.Join(namesIn(t, filepath.Dir(output)), " "), "run.trace")
+	wantFigure(t, "the directory's entries", strings.Join(listDirectory(t, filepath.Dir(output)), " "), "run.trace")
 }
 
 // startAsUser starts kernelight as another user, which only root can do.
-func asUser(t *testing.T, uid uint32, args ...string) *process {
+func startAsUser(t *testing.T, uid uint32, args ...string) *process {
 	t.Helper()
 	command := exec.Command(binary, args...)
 	command.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: uid, Gid: uid}}
@@ -209,14 +219,14 @@ func asUser(t *testing.T, uid uint32, args ...string) *process {
 func TestAKilledDemoLeavesNoProcess(t *testing.T) {
 	t.Parallel()
 	demo := start(t, "demo", "-d", "1h", "-o", filepath.Join(t.TempDir(), "demo.trace"))
-	demo.waitFor("Recording")
-	family := children(demo.Process.Pid)
+	demo.waitForStderr("Recording")
+	family := childPIDs(demo.Process.Pid)
 	for _, child := range family {
-		family = append(family, children(child)...)
+		family = append(family, childPIDs(child)...)
 	}
 	if len(family) != 3 {
 		t.Fatalf("the demo started the processes %v, want an agent and two ranks", family)
 	}
 	testenv.Must(t, demo.Process.Kill())
-	eventually(t, "the agent and both ranks exit", func() bool { return !slices.ContainsFunc(family, running) })
+	waitUntil(t, "the agent and both ranks exit", func() bool { return !slices.ContainsFunc(family, isRunning) })
 }

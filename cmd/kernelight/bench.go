@@ -50,7 +50,7 @@ unless you pass --fail-on error.`,
 			return nil
 		},
 		PreRunE: func(command *cobra.Command, args []string) error { return flags.resolve(command, args[0]) },
-		RunE:    work(func(ctx context.Context, _ []string) error { return flags.Run(ctx, out) }),
+		RunE:    runAction(func(ctx context.Context, _ []string) error { return flags.Run(ctx, out) }),
 	}
 	flags.add(command)
 	set := command.Flags()

@@ -19,14 +19,14 @@ func startLlamaCpp(t *testing.T, key string) string {
 	testenv.UseTools(t, "KERNELIGHT_TEST_LLAMA")
 	program := testenv.Program(t, "llama-server")
 	model := filepath.Join(t.TempDir(), "tiny.gguf")
-	startCommand(t, exec.Command(testenv.Python(t, "gguf"), testenv.Fixture("llama/make_model.py"), model)).exits(0)
+	startCommand(t, exec.Command(testenv.Python(t, "gguf"), testenv.Fixture("llama/make_model.py"), model)).wantExit(0)
 	port := strconv.Itoa(unusedPort(t))
 	command := exec.Command(program, "-m", model, "--host", "127.0.0.1", "--port", port,
 		"--offline", "--metrics", "-t", "1", "-np", "2", "-c", "4096")
 	command.Env = append(os.Environ(), "LLAMA_API_KEY="+key)
 	llama := startCommand(t, command)
 	url := "http://127.0.0.1:" + port
-	eventually(t, "llama.cpp is ready", func() bool {
+	waitUntil(t, "llama.cpp is ready", func() bool {
 		if llama.hasExited() {
 			t.Fatalf("llama.cpp ended with %v:\n%s", llama.ProcessState, &llama.stderr)
 		}
@@ -43,7 +43,7 @@ func startLlamaCpp(t *testing.T, key string) string {
 func TestBenchAgainstLlamaCpp(t *testing.T) {
 	url := startLlamaCpp(t, "hunter2")
 	t.Setenv("OPENAI_API_KEY", "")
-	start(t, "bench", url).exits(1, "401", "no key was sent")
+	start(t, "bench", url).wantExit(1, "401", "no key was sent")
 	t.Setenv("KERNELIGHT_API_KEY", "hunter2")
 
 	for _, api := range []string{"chat", "completions"} {

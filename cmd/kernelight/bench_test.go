@@ -20,7 +20,7 @@ import (
 // runBench runs bench with flags that are separated by spaces, and returns its report.
 func runBench(t *testing.T, url, flags string) (report load.Report) {
 	t.Helper()
-	start(t, append([]string{"bench", url, "--json"}, strings.Fields(flags)...)...).exits(0).decode(&report)
+	start(t, append([]string{"bench", url, "--json"}, strings.Fields(flags)...)...).wantExit(0).decodeStdout(&report)
 	return report
 }
 
@@ -95,9 +95,9 @@ func TestBenchCountsExactlyWhatOurEngineDid(t *testing.T) {
 	wantFigure(t, "a conversation's later turns", report.Levels[0].LaterTurnTTFT.Count, 2)
 
 	tooLong := []string{"bench", s.url + "/v1/completions", "--mix", "20:1,5K:1", "-n", "2", "--output-tokens", "2"}
-	text := start(t, tooLong...).exits(0).stdout.String()
+	text := start(t, tooLong...).wantExit(0).stdout.String()
 	wantPhrases(t, "the text report", text, "1 × HTTP 400", "exceed the context", "on /v1/completions", "TTFT", "TPOT")
-	markdown := start(t, append(tooLong, "--markdown", "--fail-on", "error")...).exits(3).stdout.String()
+	markdown := start(t, append(tooLong, "--markdown", "--fail-on", "error")...).wantExit(3).stdout.String()
 	wantPhrases(t, "the Markdown report", markdown, "| concurrency 1 | 2 | 1 |")
 
 	prompts := testenv.WriteFile(t, t.TempDir(), "p.jsonl", []byte("\"one\"\n\"two\"\n"))
@@ -135,11 +135,11 @@ func TestAnInterruptedBenchReportsWhatWasDone(t *testing.T) {
 	s := serve(t, 1)
 	client := start(t, "bench", s.url, "--json", "-d", "1h", "--input-tokens", "30", "--output-tokens", "2",
 		"--attach", "--pid", s.pid(), "-o", filepath.Join(t.TempDir(), "run.trace"))
-	eventually(t, "four requests are done", func() bool {
+	waitUntil(t, "four requests are done", func() bool {
 		return strings.Count(s.stderr.String(), "output_tokens=2 ") >= 4
 	})
 	var report load.Report
-	client.interrupt().exits(0, "Wrote").decode(&report)
+	client.interrupt().wantExit(0, "Wrote").decodeStdout(&report)
 	wantFigure(t, "interrupted", report.Interrupted, true)
 	wantFigure(t, "failed requests", report.Levels[0].Failed, 0)
 	if got := report.Levels[0].Requests; got < 3 {
@@ -162,7 +162,7 @@ func TestABenchThatIsInterruptedWhileAllHangFails(t *testing.T) {
 	<-hung
 	<-hung
 	var report load.Report
-	client.interrupt().exits(1, "before any request had ended, with 2 under way").decode(&report)
+	client.interrupt().wantExit(1, "before any request had ended, with 2 under way").decodeStdout(&report)
 	if report.Levels[0].Unfinished != 2 {
 		t.Errorf("got %+v, want two unfinished requests", report)
 	}
@@ -181,15 +181,15 @@ func TestBenchSaysWhichKeyWasRefused(t *testing.T) {
 	} {
 		command := exec.Command(binary, "bench", server.URL)
 		command.Env = append(command.Environ(), "KERNELIGHT_API_KEY="+c.kernelightKey, "OPENAI_API_KEY="+c.openAIKey)
-		startCommand(t, command).exits(1, c.want)
+		startCommand(t, command).wantExit(1, c.want)
 	}
 }
 
 func TestBenchRefusesWhatCannotWork(t *testing.T) {
 	t.Parallel()
 	url := fmt.Sprint("127.0.0.1:", unusedPort(t))
-	start(t, "bench", url).exits(1, "connection refused", "finished starting")
-	start(t, "bench", "http://me:pw@"+url).exits(2, "KERNELIGHT_API_KEY")
+	start(t, "bench", url).wantExit(1, "connection refused", "finished starting")
+	start(t, "bench", "http://me:pw@"+url).wantExit(2, "KERNELIGHT_API_KEY")
 	for flags, phrase := range map[string]string{
 		"-c 0":                              "concurrency from 1",
 		"--rate NaN":                        "rate from",
@@ -205,6 +205,6 @@ func TestBenchRefusesWhatCannotWork(t *testing.T) {
 		"--extra-body []":                   "JSON object",
 		"--metrics-url ftp://" + url:        "metrics' URL must look like",
 	} {
-		start(t, append([]string{"bench", url}, strings.Fields(flags)...)...).exits(2, phrase)
+		start(t, append([]string{"bench", url}, strings.Fields(flags)...)...).wantExit(2, phrase)
 	}
 }

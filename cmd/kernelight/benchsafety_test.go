@@ -35,7 +35,7 @@ func TestBenchRecordsAFailureWithoutItsPrompt(t *testing.T) {
 	path := filepath.Join(directory, "run.trace")
 	prompts := testenv.WriteFile(t, directory, "p.jsonl", []byte(`"Dear Mr Kowalczyk"`))
 	client := start(t, "bench", server.URL+"?sig=Xq81hZp0", "--json", "--model", "m", "--prompts", prompts,
-		"--attach", "--pid", worker.pid(), "-o", path).exits(0)
+		"--attach", "--pid", worker.pid(), "-o", path).wantExit(0)
 	events, details := requestsOf(t, path, true)
 	if len(events) != 1 {
 		t.Fatalf("got %d requests, want 1", len(events))
@@ -76,7 +76,7 @@ func TestBenchNeverReplacesItsInputs(t *testing.T) {
 		{"--engine-url", server.URL, "--profile-dir", filepath.Dir(input), "-o", filepath.Dir(input)},
 	} {
 		arguments := append([]string{"bench", server.URL, "--attach", "--force"}, flags...)
-		start(t, arguments...).exits(1, "would replace the input")
+		start(t, arguments...).wantExit(1, "would replace the input")
 	}
 }
 
@@ -90,5 +90,5 @@ func TestBenchStopsWhileItWaitsForPrompts(t *testing.T) {
 	writer, err := os.OpenFile(pipe, os.O_WRONLY, 0) // This returns once bench has opened the other end.
 	testenv.Must(t, err)
 	defer writer.Close()
-	client.interrupt().exits(1, "interrupted")
+	client.interrupt().wantExit(1, "interrupted")
 }

@@ -30,7 +30,7 @@ func (f *captureFlags) add(command *cobra.Command) {
 	addCollectiveFlag(command, &f.Collectives)
 	set.StringVar(&f.engine.URL, "engine-url", "",
 		"Record through the built-in profiler of the vLLM or SGLang server at this `URL`")
-	set.StringVar(&f.engine.ProfileFolder, "profile-dir", "",
+	set.StringVar(&f.engine.ProfileDirectory, "profile-dir", "",
 		"With --engine-url: the `DIR` in which the engine writes its profiles")
 	maxStepsHelp := fmt.Sprintf("With --engine-url: end the profile after this many steps; 0 for no limit "+
 		"(default %d; %d if vLLM records Python stacks)",
@@ -94,10 +94,12 @@ func (f *captureFlags) resolveEngine() (err error) {
 		return errors.New("--inject and --engine-url are two ways to record; choose one")
 	case len(f.PIDs) > 0:
 		return errors.New("--engine-url records every rank of that engine, so it takes no PID")
-	case f.engine.ProfileFolder != "" && !f.Route.IsLocal() && !path.IsAbs(f.engine.ProfileFolder):
+	case f.engine.ProfileDirectory != "" && !f.Route.IsLocal() && !path.IsAbs(f.engine.ProfileDirectory):
 		return errors.New("--profile-dir is a remote directory, so it must begin with /")
-	case f.engine.ProfileFolder != "" && f.Route.IsLocal():
-		f.engine.ProfileFolder, err = filepath.Abs(f.engine.ProfileFolder) // The engine has its own working directory.
+	case f.engine.ProfileDirectory != "" && f.Route.IsLocal():
+		f.engine.ProfileDirectory, err = filepath.Abs(
+			f.engine.ProfileDirectory,
+		) // The engine has its own working directory.
 	}
 	f.engine.APIKey = strings.TrimSpace(os.Getenv("KERNELIGHT_API_KEY"))
 	f.engine.AdminKey = strings.TrimSpace(os.Getenv("KERNELIGHT_ADMIN_API_KEY"))

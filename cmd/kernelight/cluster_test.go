@@ -21,28 +21,31 @@ import (
 
 // newClusterLab returns a lab with one host, "login", whose kubectl, Slurm and Podman clients reach the servers
 // that fixtures/cluster/run has started.
-func newClusterLab(t *testing.T) site {
+func newClusterLab(t *testing.T) testLab {
 	t.Helper()
 	if os.Getenv("KERNELIGHT_TEST_CLUSTER") == "" {
 		t.Fatal("run this through `make test-cluster`")
 	}
-	s := newSite(t)
+	s := newTestLab(t)
 	testenv.Must(t, os.Mkdir(s.Path("bin"), 0o755))
 	testenv.Must(t, os.Symlink(testenv.Program(t, "kubectl"), s.Path("bin", "kubectl")))
 	var variables []string
 	for _, name := range []string{"KUBECONFIG", "SLURM_CONF", "CONTAINERS_CONF"} {
 		variables = append(variables, name+"="+os.Getenv(name))
 	}
-	s.host("login", lab.HostOptions{SharesPIDs: true, Variables: variables, Setup: "umount /run; mkdir -p /run/sshd"})
+	s.startHost(
+		"login",
+		lab.HostOptions{SharesPIDs: true, Variables: variables, Setup: "umount /run; mkdir -p /run/sshd"},
+	)
 	return s
 }
 
 // importPodmanImage gives Podman the lab's container image.
-func importPodmanImage(s site) {
+func importPodmanImage(s testLab) {
 	s.t.Helper()
 	image, err := s.ImageFile()
 	testenv.Must(s.t, err)
-	s.output(exec.Command("podman", "import", "--change", `CMD ["/bin/sleep", "3600"]`, image, lab.Image))
+	s.mustRun(exec.Command("podman", "import", "--change", `CMD ["/bin/sleep", "3600"]`, image, lab.Image))
 }
 
 // wantCompleteTraceOf checks that a trace lacks nothing, and has exactly the given workers.
@@ -57,7 +60,7 @@ func wantCompleteTraceOf(t *testing.T, path string, want ...string) {
 	if !slices.Equal(got, want) {
 		t.Errorf("the trace has the workers %q, want %q", got, want)
 	}
-	if findings := reportOf(t, path).Findings; len(findings) > 0 {
+	if findings := analyzeCompleteness(t, path).Findings; len(findings) > 0 {
 		t.Errorf("the trace has the findings %+v, want none", findings)
 	}
 }
@@ -65,25 +68,32 @@ func wantCompleteTraceOf(t *testing.T, path string, want ...string) {
 func TestClusterPodman(t *testing.T) {
 	s := newClusterLab(t)
 	importPodmanImage(s)
-	volume := s.static + ":/bin/kernelight:ro"
-	s.output(exec.Command("podman", "run", "-d", "--network", "none", "--name", "vllm", "-v", volume, lab.Image))
+	volume := s.staticBinary + ":/bin/kernelight:ro"
+	s.mustRun(exec.Command("podman", "run", "-d", "--network", "none", "--name", "vllm", "-v", volume, lab.Image))
 	t.Cleanup(func() { _ = exec.Command("podman", "rm", "-f", "-t", "0", "vllm").Run() })
-	s.startEngine(exec.Command("podman", "exec", "-i", "vllm", "sh", "-c", busyEngine("kernelight", 8000)))
+	s.startEngine(exec.Command("podman", "exec", "-i", "vllm", "sh", "-c", busyEngineScript("kernelight", 8000)))
 
 	checkBothRanks(t, s.record(2, "--container", "vllm", "--runtime", "podman"))
 	// The login host has Docker's client too, with no daemon, so the runtime must be detected.
 	path := s.record(2, "--ssh", "login", "--container", "vllm")
 	wantCompleteTraceOf(t, path, "login||vllm|"+lab.Image+"|0", "login||vllm|"+lab.Image+"|1")
 
-	rank1 := s.ps("--container", "vllm")[1]
+	rank1 := s.listWorkers("--container", "vllm")[1]
 	if rank1.PID == rank1.HostPID {
 		t.Errorf("rank 1 has the pid %d both in the container and on the host, want two different ones", rank1.PID)
 	}
-	byHostPID := s.ps("--container", "vllm", strconv.Itoa(rank1.HostPID))
+	byHostPID := s.listWorkers("--container", "vllm", strconv.Itoa(rank1.HostPID))
 	if len(byHostPID) != 1 || byHostPID[0].PID != rank1.PID {
 		t.Errorf("its pid on the host selects %+v, want only %+v", byHostPID, rank1)
 	}
-	s.failsAt("container", []string{"podman has none of that name", "vllm"}, "--ssh", "login", "--container", "$(x) y")
+	s.wantDoctorAndAttachFailure(
+		"container",
+		[]string{"podman has none of that name", "vllm"},
+		"--ssh",
+		"login",
+		"--container",
+		"$(x) y",
+	)
 }
 
 // adminContext is the kubectl context that may do anything. Its name would break a command line that is not quoted.
@@ -104,7 +114,7 @@ const podSecret = "hunter2"
 
 // createPod creates a pod with the label app=vllm and two idle containers, "sidecar" and "engine".
 // The cluster has no scheduler, so a pod with no node stays pending.
-func createPod(s site, name, node string) {
+func createPod(s testLab, name, node string) {
 	s.t.Helper()
 	type object = map[string]any
 	container := func(name string) object {
@@ -130,24 +140,24 @@ func createPod(s site, name, node string) {
 			"nodeName":    node,
 			"hostNetwork": true,
 			"containers":  []object{container("sidecar"), container("engine")},
-			"volumes":     []object{{"name": "program", "hostPath": object{"path": s.static}}},
+			"volumes":     []object{{"name": "program", "hostPath": object{"path": s.staticBinary}}},
 		},
 	})
 	testenv.Must(s.t, err)
-	s.output(kubectl("create", "-f", testenv.WriteFile(s.t, s.t.TempDir(), name+".json", manifest)))
+	s.mustRun(kubectl("create", "-f", testenv.WriteFile(s.t, s.t.TempDir(), name+".json", manifest)))
 }
 
 func TestClusterKubernetes(t *testing.T) {
 	s := newClusterLab(t)
 	importPodmanImage(s)
-	s.output(exec.Command("podman", "save", "-o", s.Path("oci.tar"), lab.Image))
-	s.output(exec.Command("ctr", "--namespace", "k8s.io", "images", "import", s.Path("oci.tar")))
-	s.output(kubectl("create", "namespace", "serving"))
+	s.mustRun(exec.Command("podman", "save", "-o", s.Path("oci.tar"), lab.Image))
+	s.mustRun(exec.Command("ctr", "--namespace", "k8s.io", "images", "import", s.Path("oci.tar")))
+	s.mustRun(kubectl("create", "namespace", "serving"))
 	t.Cleanup(func() { _ = kubectl("delete", "pods", "--all", "--grace-period=1", "--timeout=30s").Run() })
 	for i, name := range []string{"vllm-0", "vllm-1"} {
 		createPod(s, name, "localhost")
-		s.output(kubectl("wait", "--for=condition=Ready", "--timeout=2m", "pod/"+name))
-		s.startEngine(kubectl("exec", "-i", name, "--", "sh", "-c", busyEngine("/opt/kernelight", 8000+i)))
+		s.mustRun(kubectl("wait", "--for=condition=Ready", "--timeout=2m", "pod/"+name))
+		s.startEngine(kubectl("exec", "-i", name, "--", "sh", "-c", busyEngineScript("/opt/kernelight", 8000+i)))
 	}
 
 	checkPodsAreRecorded(t, s)
@@ -156,21 +166,21 @@ func TestClusterKubernetes(t *testing.T) {
 	checkCrashedPodIsDiagnosed(s)
 
 	createPod(s, "vllm-2", "")
-	client, path := s.attach(inServingNamespace("--pod", "vllm-0,vllm-2,vllm-9")...)
-	client.waitForKernels(path, 2).interrupt().exits(0, "vllm-2: the pod is Pending", "vllm-9: there is no pod")
+	client, path := s.startAttach(inServingNamespace("--pod", "vllm-0,vllm-2,vllm-9")...)
+	client.waitForSteps(path, 2).interrupt().wantExit(0, "vllm-2: the pod is Pending", "vllm-9: there is no pod")
 
-	client, path = s.attach(inServingNamespace("--pod", "vllm-0")...)
-	client.waitForKernels(path, 2)
+	client, path = s.startAttach(inServingNamespace("--pod", "vllm-0")...)
+	client.waitForSteps(path, 2)
 	agentIsRunning := func() bool { return anyProcessMentions("agent\x00--sent") }
 	if !agentIsRunning() {
 		t.Fatal("no process looks like the agent in the pod")
 	}
 	testenv.Must(t, client.Process.Kill())
-	eventually(t, "the agent in the pod exits", func() bool { return !agentIsRunning() })
+	waitUntil(t, "the agent in the pod exits", func() bool { return !agentIsRunning() })
 }
 
 // checkPodsAreRecorded records the two pods by label, by name through SSH, and by container.
-func checkPodsAreRecorded(t *testing.T, s site) {
+func checkPodsAreRecorded(t *testing.T, s testLab) {
 	var want []string
 	for _, pod := range []string{"vllm-0", "vllm-1"} {
 		for rank := range 2 {
@@ -193,7 +203,7 @@ func checkPodsAreRecorded(t *testing.T, s site) {
 }
 
 // checkUpgradeHowTo runs the commands in docs/howto/after-an-upgrade.md.
-func checkUpgradeHowTo(t *testing.T, s site) {
+func checkUpgradeHowTo(t *testing.T, s testLab) {
 	before := s.record(4, inServingNamespace("--selector", "app=vllm")...)
 	addContext := func(args []string) []string {
 		if slices.Contains(args, "--namespace") {
@@ -205,46 +215,58 @@ func checkUpgradeHowTo(t *testing.T, s site) {
 }
 
 // checkKubernetesErrors checks that doctor and attach explain a wrong container, pod, namespace or context.
-func checkKubernetesErrors(s site) {
-	s.failsAt("worker", []string{"in another container"},
+func checkKubernetesErrors(s testLab) {
+	s.wantDoctorAndAttachFailure("worker", []string{"in another container"},
 		inServingNamespace("--pod", "vllm-0", "--container", "sidecar")...)
-	s.failsAt("container", []string{`no container "-x $(y)"`, "sidecar, engine"},
+	s.wantDoctorAndAttachFailure("container", []string{`no container "-x $(y)"`, "sidecar, engine"},
 		inServingNamespace("--pod", "vllm-0", "--container=-x $(y)")...)
-	s.failsAt("container", []string{`no pod "vllm-9"`}, inServingNamespace("--pod", "vllm-9")...)
-	s.failsAt("container", []string{"no live pod", "the context's namespace"},
+	s.wantDoctorAndAttachFailure("container", []string{`no pod "vllm-9"`}, inServingNamespace("--pod", "vllm-9")...)
+	s.wantDoctorAndAttachFailure("container", []string{"no live pod", "the context's namespace"},
 		"--selector", "app=vllm", "--context", adminContext)
-	s.failsAt("runtime", []string{"forbids", "pods/exec"}, "--selector", "app=vllm")
-	s.failsAt("runtime", []string{`no context "nowhere"`}, "--selector", "app=vllm", "--context", "nowhere")
+	s.wantDoctorAndAttachFailure("runtime", []string{"forbids", "pods/exec"}, "--selector", "app=vllm")
+	s.wantDoctorAndAttachFailure(
+		"runtime",
+		[]string{`no context "nowhere"`},
+		"--selector",
+		"app=vllm",
+		"--context",
+		"nowhere",
+	)
 }
 
 // checkCrashedPodIsDiagnosed checks that diagnose finds the cause in the log of a pod that keeps restarting.
-func checkCrashedPodIsDiagnosed(s site) {
-	s.output(kubectl("run", "crashing", "--image", lab.Image, "--image-pull-policy=Never",
+func checkCrashedPodIsDiagnosed(s testLab) {
+	s.mustRun(kubectl("run", "crashing", "--image", lab.Image, "--image-pull-policy=Never",
 		`--overrides={"spec": {"nodeName": "localhost", "hostNetwork": true}}`,
 		"--command", "--", "sh", "-c", `echo "$0"; exit 1`, outOfMemory))
 	const restartedOnce = "--for=jsonpath={.status.containerStatuses[0].restartCount}=1"
-	s.output(kubectl("wait", restartedOnce, "--timeout=2m", "pod/crashing"))
+	s.mustRun(kubectl("wait", restartedOnce, "--timeout=2m", "pod/crashing"))
 	diagnose := s.start(inServingNamespace("diagnose", "--json", "--ssh", "login", "--pod", "crashing")...)
-	diagnose.exits(0).blames("gpu-oom")
+	diagnose.wantExit(0).wantRootCause("gpu-oom")
 }
 
 // submitSlurmJob starts a loaded engine on each of some nodes, waits until all are ready, and returns the job's id.
 // The nodes share one network, so their engines listen on firstPort and the ports after it.
-func submitSlurmJob(s site, nodes, firstPort int) string {
+func submitSlurmJob(s testLab, nodes, firstPort int) string {
 	t := s.t
 	t.Helper()
 	// A batch job has no input to wait on, and each node has a port of its own.
 	forBatch := strings.NewReplacer(
 		"read -r _", "sleep 600", "--port 1", "--port $port", "127.0.0.1:1", "127.0.0.1:$port")
-	text := fmt.Appendf(nil, "port=$((%d + SLURM_NODEID))\n%s", firstPort, forBatch.Replace(busyEngine(s.static, 1)))
+	text := fmt.Appendf(
+		nil,
+		"port=$((%d + SLURM_NODEID))\n%s",
+		firstPort,
+		forBatch.Replace(busyEngineScript(s.staticBinary, 1)),
+	)
 	script := testenv.WriteFile(t, s.Path(), fmt.Sprint("job", firstPort), text)
 	logPath := script + ".log"
 	batch := exec.Command("sbatch",
 		"--parsable", "--nodes", strconv.Itoa(nodes), "--output", logPath, "--wrap", "srun --unbuffered sh "+script)
 	batch.Env = append(os.Environ(), "HOME="+s.Path("home", "root"))
-	job := s.output(batch)
+	job := s.mustRun(batch)
 	t.Cleanup(func() { _ = exec.Command("scancel", job).Run() })
-	eventually(t, "the job's engines are ready", func() bool {
+	waitUntil(t, "the job's engines are ready", func() bool {
 		log, _ := os.ReadFile(logPath) // It does not exist until the job starts.
 		return strings.Count(string(log), "engine ready") == nodes
 	})
@@ -263,23 +285,30 @@ func TestClusterSlurm(t *testing.T) {
 	}
 	checkBothRanks(t, s.record(2, "--slurm-job", otherJob))
 	s.doctor(0, "--ssh", "login", "--slurm-job", job)
-	s.failsAt("job", []string{"no job 999"}, "--slurm-job", "999")
-	s.failsAt("node", []string{"only the job's owner"}, "--ssh", "guest@login", "--slurm-job", otherJob)
-	heldJob := s.output(exec.Command("sbatch", "--parsable", "--hold", "--output", "/dev/null", "--wrap", "true"))
-	s.failsAt("job", []string{"is PENDING"}, "--slurm-job", heldJob)
+	s.wantDoctorAndAttachFailure("job", []string{"no job 999"}, "--slurm-job", "999")
+	s.wantDoctorAndAttachFailure(
+		"node",
+		[]string{"only the job's owner"},
+		"--ssh",
+		"guest@login",
+		"--slurm-job",
+		otherJob,
+	)
+	heldJob := s.mustRun(exec.Command("sbatch", "--parsable", "--hold", "--output", "/dev/null", "--wrap", "true"))
+	s.wantDoctorAndAttachFailure("job", []string{"is PENDING"}, "--slurm-job", heldJob)
 
 	// Killing the client must end the job steps that it started, and leave the job running.
-	client, path := s.attach("--ssh", "login", "--slurm-job", job)
-	client.waitForKernels(path, 4)
+	client, path := s.startAttach("--ssh", "login", "--slurm-job", job)
+	client.waitForSteps(path, 4)
 	hasOurSteps := func() bool {
-		return strings.Contains(s.output(exec.Command("squeue", "--steps", "--format=%j")), "kernelight")
+		return strings.Contains(s.mustRun(exec.Command("squeue", "--steps", "--format=%j")), "kernelight")
 	}
 	if !hasOurSteps() {
 		t.Fatal("squeue lists no job step named kernelight")
 	}
 	testenv.Must(t, client.Process.Kill())
-	eventually(t, "our job steps end", func() bool { return !hasOurSteps() })
-	if state := s.output(exec.Command("squeue", "--noheader", "--format=%T", "--jobs", job)); state != "RUNNING" {
+	waitUntil(t, "our job steps end", func() bool { return !hasOurSteps() })
+	if state := s.mustRun(exec.Command("squeue", "--noheader", "--format=%T", "--jobs", job)); state != "RUNNING" {
 		t.Errorf("the job is %s, want RUNNING", state)
 	}
 }

@@ -12,40 +12,43 @@ import (
 
 // watchesAContainerThroughItsRestart checks that watch saves the log of a container that fails, and watches the
 // container again when it is started.
-func (s site) watchesAContainerThroughItsRestart() {
+func (s testLab) watchesAContainerThroughItsRestart() {
 	const script = `kernelight serve --port 8000 & until [ -e /tmp/fail ]; do sleep 0.1; done; ` +
 		`rm /tmp/fail; echo "$0" >&2; sleep 0.3`
-	s.output(s.Docker("run", "-d", "--name", "fragile", "--network", "none", "-v", s.static+":/bin/kernelight:ro",
-		lab.Image, "sh", "-c", script, outOfMemory))
-	w := s.start(watchArguments(s.t, "--ssh", "n41", "--container", "fragile", "--cooldown", "1s")...).watching()
+	s.mustRun(
+		s.Docker("run", "-d", "--name", "fragile", "--network", "none", "-v", s.staticBinary+":/bin/kernelight:ro",
+			lab.Image, "sh", "-c", script, outOfMemory),
+	)
+	w := s.start(
+		watchArguments(s.t, "--ssh", "n41", "--container", "fragile", "--cooldown", "1s")...).waitUntilWatching()
 	isFollowed := func() bool { return anyProcessMentions("logs\x00--follow\x00--tail=0") }
-	w.shows(`engine_kv_cache_usage\{host="n41"`)
-	eventually(s.t, "its log is followed", isFollowed)
+	w.waitForMetric(`engine_kv_cache_usage\{host="n41"`)
+	waitUntil(s.t, "its log is followed", isFollowed)
 	time.Sleep(time.Second) // Nothing shows when the Docker client has reached its daemon.
 
-	s.output(s.Docker("exec", "fragile", "touch", "/tmp/fail"))
-	saved := w.saves("gpu-oom").Trace
+	s.mustRun(s.Docker("exec", "fragile", "touch", "/tmp/fail"))
+	saved := w.waitForSave("gpu-oom").Trace
 	want := filepath.Join(saved, "logs", "n41-fragile.log")
 	if got := findingIn(s.t, saved, "gpu-oom").Evidence[0].File; got != want {
 		s.t.Errorf("the evidence is in %s, want %s", got, want)
 	}
-	w.shows(`place_up\{place="n41"\} 0`)
+	w.waitForMetric(`place_up\{place="n41"\} 0`)
 
-	s.output(s.Docker("start", "fragile"))
-	w.waitFor("Watching n41 again")
-	w.shows(`engine_kv_cache_usage\{host="n41"`)
-	eventually(s.t, "its log is followed again", isFollowed)
-	w.interrupt().exits(0)
-	eventually(s.t, "nothing follows its log", func() bool { return !isFollowed() })
+	s.mustRun(s.Docker("start", "fragile"))
+	w.waitForStderr("Watching n41 again")
+	w.waitForMetric(`engine_kv_cache_usage\{host="n41"`)
+	waitUntil(s.t, "its log is followed again", isFollowed)
+	w.interrupt().wantExit(0)
+	waitUntil(s.t, "nothing follows its log", func() bool { return !isFollowed() })
 }
 
 // readsTheLogOfAStoppedContainer checks diagnose --container, directly and through SSH.
-func (s site) readsTheLogOfAStoppedContainer() {
+func (s testLab) readsTheLogOfAStoppedContainer() {
 	const script = `echo loading; sleep 0.1; echo "$0" >&2`
-	s.output(s.Docker("run", "--name", "crashed", "--network", "none", lab.Image, "sh", "-c", script, outOfMemory))
+	s.mustRun(s.Docker("run", "--name", "crashed", "--network", "none", lab.Image, "sh", "-c", script, outOfMemory))
 	for _, hops := range [][]string{nil, {"--ssh", "n41"}} {
 		args := append([]string{"diagnose", "--json", "--container", "crashed"}, hops...)
-		line := s.start(args...).exits(0).blames("gpu-oom")
+		line := s.start(args...).wantExit(0).wantRootCause("gpu-oom")
 		if !strings.HasSuffix(line.File, "crashed") || line.Line != 2 {
 			s.t.Errorf("got the cause at %s:%d, want crashed:2", line.File, line.Line)
 		}
@@ -53,5 +56,5 @@ func (s site) readsTheLogOfAStoppedContainer() {
 			s.t.Error("the line has no time, want the one that Docker adds")
 		}
 	}
-	s.start("diagnose", "--ssh", "n41", "--container", "absent").exits(1, "has none of that name")
+	s.start("diagnose", "--ssh", "n41", "--container", "absent").wantExit(1, "has none of that name")
 }

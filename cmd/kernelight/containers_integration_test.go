@@ -22,40 +22,46 @@ import (
 // Some of them look at every process on the host, or want no ssh of the lab to be left.
 func TestContainers(t *testing.T) {
 	t.Parallel()
-	s := newSite(t)
-	s.dockerHost()
+	s := newTestLab(t)
+	s.startDockerHost()
 	for _, name := range []string{"prefill", "decode"} {
-		s.container(name)
-		s.engineIn(name)
+		s.startContainer(name)
+		s.startEngineIn(name)
 	}
-	s.run("from this machine", func(t *testing.T, s site) { checkBothRanks(t, s.record(2, "--container", "decode")) })
-	s.run("several on a host are kept apart", func(t *testing.T, s site) {
+	s.run(
+		"from this machine",
+		func(t *testing.T, s testLab) { checkBothRanks(t, s.record(2, "--container", "decode")) },
+	)
+	s.run("several on a host are kept apart", func(t *testing.T, s testLab) {
 		path := s.record(4, "--ssh", "n41", "--container", "prefill", "--container", "decode")
 		wantWorkerLabels(t, path, "n41/decode rank 0, n41/decode rank 1, n41/prefill rank 0, n41/prefill rank 1")
 	})
 	s.run("pids from either side", testPIDsFromEitherSide)
 	s.run("a pid that several containers have", testAmbiguousContainerPID)
 	s.run("a user on the host is told how to reach it", testUserOnTheHost)
-	s.run("one that shares another's pids records only its own", func(_ *testing.T, s site) {
-		s.container("sidecar", "--pid", "container:decode", "--cap-add", "SYS_ADMIN", "--cap-add", "SYS_PTRACE")
-		s.failsAt("worker", []string{"in another container"}, "--container", "sidecar")
+	s.run("one that shares another's pids records only its own", func(_ *testing.T, s testLab) {
+		s.startContainer("sidecar", "--pid", "container:decode", "--cap-add", "SYS_ADMIN", "--cap-add", "SYS_PTRACE")
+		s.wantDoctorAndAttachFailure("worker", []string{"in another container"}, "--container", "sidecar")
 	})
-	s.run("the log of one that has stopped", func(_ *testing.T, s site) { s.readsTheLogOfAStoppedContainer() })
-	s.run("watch goes back to one that restarts", func(_ *testing.T, s site) { s.watchesAContainerThroughItsRestart() })
+	s.run("the log of one that has stopped", func(_ *testing.T, s testLab) { s.readsTheLogOfAStoppedContainer() })
+	s.run(
+		"watch goes back to one that restarts",
+		func(_ *testing.T, s testLab) { s.watchesAContainerThroughItsRestart() },
+	)
 	s.run("failures", testContainerFailures)
-	s.run("a failed target does not take a shared connection with it", func(t *testing.T, s site) {
-		s.host("shared", lab.HostOptions{SharesPIDs: true})
+	s.run("a failed target does not take a shared connection with it", func(t *testing.T, s testLab) {
+		s.startHost("shared", lab.HostOptions{SharesPIDs: true})
 		testenv.Must(t, s.Configure("shared", "ControlMaster auto", "ControlPath "+s.Path("master")))
 		path := s.record(2, "--ssh", "shared", "--container", "absent", "--container", "decode")
 		checkBothRanks(t, path, "host-not-recorded")
-		eventually(t, "no ssh is left", func() bool { return !anyProcessMentions(s.SSHConfig()) })
+		waitUntil(t, "no ssh is left", func() bool { return !anyProcessMentions(s.SSHConfig()) })
 	})
 	s.run("names are never run as commands", testNamesAreNotRun)
 	s.run("sudo asks once, and the password goes nowhere else", testSudoPassword)
 }
 
-func testPIDsFromEitherSide(t *testing.T, s site) {
-	inside := s.ps("--ssh", "n41", "--container", "decode")
+func testPIDsFromEitherSide(t *testing.T, s testLab) {
+	inside := s.listWorkers("--ssh", "n41", "--container", "decode")
 	follower := inside[1]
 	command, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", follower.HostPID))
 	if !strings.Contains(string(command), "--follower-rank") {
@@ -67,49 +73,49 @@ func testPIDsFromEitherSide(t *testing.T, s site) {
 	innerPID, hostPID := strconv.Itoa(follower.PID), strconv.Itoa(follower.HostPID)
 	forms := [][]string{{innerPID, "--container", "decode"}, {hostPID, "--container", "decode"}, {hostPID}}
 	for _, args := range forms {
-		got := s.ps(append(args, "--ssh", "n41")...)
+		got := s.listWorkers(append(args, "--ssh", "n41")...)
 		if len(got) != 1 || got[0].HostPID != follower.HostPID || got[0].ContainerPID != follower.PID {
 			t.Errorf("ps %v: got %+v, want only %+v", args, got, follower)
 		}
 	}
 	checkBothRanks(t, s.record(2, "--ssh", "n41", strconv.Itoa(inside[0].HostPID)))
-	otherPID := strconv.Itoa(s.ps("--container", "prefill")[1].HostPID)
-	if got := s.ps("--container", "prefill", "--container", "decode", otherPID, hostPID); len(got) != 2 {
+	otherPID := strconv.Itoa(s.listWorkers("--container", "prefill")[1].HostPID)
+	if got := s.listWorkers("--container", "prefill", "--container", "decode", otherPID, hostPID); len(got) != 2 {
 		t.Errorf("with a pid from each container: got %+v, want two workers", got)
 	}
 }
 
-func testAmbiguousContainerPID(t *testing.T, s site) {
+func testAmbiguousContainerPID(t *testing.T, s testLab) {
 	startWorkerAsPID3001 := func(name string) {
 		const script = `until [ $(exec sh -c 'echo $$') -ge 3000 ]; do :; done; kernelight serve & read -r _; kill $!`
-		s.container(name)
+		s.startContainer(name)
 		s.startEngine(s.Docker("exec", "-i", name, "sh", "-c", script))
 	}
 	startWorkerAsPID3001("first")
-	hostPID := s.ps("--container", "first")[0].HostPID
-	if got := s.ps("--ssh", "n41", "3001"); len(got) != 1 || got[0].PID != hostPID {
+	hostPID := s.listWorkers("--container", "first")[0].HostPID
+	if got := s.listWorkers("--ssh", "n41", "3001"); len(got) != 1 || got[0].PID != hostPID {
 		t.Errorf("by its pid in the container: got %+v, want the host's pid %d", got, hostPID)
 	}
 	startWorkerAsPID3001("second")
 	client := s.start("ps", "--ssh", "n41", "3001")
-	client.exits(1, "several containers have a process 3001", strconv.Itoa(hostPID)+" in ")
+	client.wantExit(1, "several containers have a process 3001", strconv.Itoa(hostPID)+" in ")
 }
 
-func testUserOnTheHost(t *testing.T, s site) {
-	hostPID := strconv.Itoa(s.ps("--container", "decode")[0].HostPID)
-	id := s.output(s.Docker("inspect", "--format", "{{.Id}}", "decode"))[:12]
-	s.start("ps", "--ssh", "guest@n41", hostPID).exits(1, "pass --container "+id+", or --sudo")
-	workers := s.ps("--ssh", "guest@n41")
+func testUserOnTheHost(t *testing.T, s testLab) {
+	hostPID := strconv.Itoa(s.listWorkers("--container", "decode")[0].HostPID)
+	id := s.mustRun(s.Docker("inspect", "--format", "{{.Id}}", "decode"))[:12]
+	s.start("ps", "--ssh", "guest@n41", hostPID).wantExit(1, "pass --container "+id+", or --sudo")
+	workers := s.listWorkers("--ssh", "guest@n41")
 	needsSudo := func(w psWorker) bool { return w.Container == id && strings.Contains(w.Obstacle, "--sudo") }
 	if !slices.ContainsFunc(workers, needsSudo) {
 		t.Errorf("got %+v, want a worker in %s that needs --sudo", workers, id)
 	}
 }
 
-func testContainerFailures(_ *testing.T, s site) {
+func testContainerFailures(_ *testing.T, s testLab) {
 	wantFailure := func(step, where string, phrases ...string) {
 		s.t.Helper()
-		s.failsAt(step, phrases, strings.Fields(where)...)
+		s.wantDoctorAndAttachFailure(step, phrases, strings.Fields(where)...)
 	}
 	wantFailure("runtime", "--ssh ops@n41 --container decode",
 		`container "decode": docker says permission denied on its socket. `+
@@ -117,43 +123,43 @@ func testContainerFailures(_ *testing.T, s site) {
 	wantFailure("sudo", "--ssh ops@n41 --container decode --sudo", "no terminal")
 	wantFailure("container", "--ssh n41 --container sglang", "has none of that name", "prefill")
 
-	s.container("paused")
-	s.output(s.Docker("pause", "paused"))
+	s.startContainer("paused")
+	s.mustRun(s.Docker("pause", "paused"))
 	wantFailure("container", "--ssh n41 --container paused", "is paused")
 
-	s.container("bare")
+	s.startContainer("bare")
 	wantFailure("worker", "--ssh n41 --container bare", "no workers found", "sees no GPU")
-	s.output(s.Docker("exec", "bare", "rm", "/bin/sh"))
+	s.mustRun(s.Docker("exec", "bare", "rm", "/bin/sh"))
 	wantFailure("container", "--ssh n41 --container bare", "has no sh")
 
-	s.host("nodaemon", lab.HostOptions{Variables: []string{"DOCKER_HOST=unix://" + s.Path("absent.sock")}})
+	s.startHost("nodaemon", lab.HostOptions{Variables: []string{"DOCKER_HOST=unix://" + s.Path("absent.sock")}})
 	wantFailure("runtime", "--ssh nodaemon --container decode", "daemon does not answer")
 }
 
-func testNamesAreNotRun(t *testing.T, s site) {
+func testNamesAreNotRun(t *testing.T, s testLab) {
 	canary := s.Path("canary")
 	touch := "touch " + canary
 	names := []string{"$(" + touch + ")", "a'; " + touch + "; '", "`" + touch + "`", "a\n" + touch}
 	for _, name := range append(names, `a b"\`, "--help", "-H=x") {
 		want := fmt.Sprintf("container %q: docker has none", name)
-		s.start("ps", "--container="+name).exits(1, want)
-		s.start("ps", "--container="+name, "--ssh", "n41").exits(1, want)
-		s.start("ps", "--ssh="+name+"!").exits(2, "is not a host name")
+		s.start("ps", "--container="+name).wantExit(1, want)
+		s.start("ps", "--container="+name, "--ssh", "n41").wantExit(1, want)
+		s.start("ps", "--ssh="+name+"!").wantExit(2, "is not a host name")
 	}
-	s.start("ps", "--ssh=-oProxyCommand=x").exits(2, "is not a host name")
+	s.start("ps", "--ssh=-oProxyCommand=x").wantExit(2, "is not a host name")
 	if _, err := os.Stat(canary); err == nil {
 		t.Error("a name was run as a command")
 	}
 }
 
-func testSudoPassword(t *testing.T, s site) {
+func testSudoPassword(t *testing.T, s testLab) {
 	user, path := s.attachAtTerminal("--ssh", "ops@n41", "--container", "prefill", "--container", "decode", "--sudo")
 	user.givePassword("[sudo] password for ops on n41: ", "a typo")
 	user.givePassword("[sudo] password for ops on n41: ", lab.Password)
-	user.waitForKernels(path, 4)
+	user.waitForSteps(path, 4)
 	wantPasswordInNoProcess(t)
 	user.press("\x03")
-	user.exits(0)
+	user.wantExit(0)
 	manifest, err := os.ReadFile(filepath.Join(path, "manifest.json"))
 	testenv.Must(t, err)
 	written := user.screen.String() + user.stderr.String() + user.stdout.String() + string(manifest)
@@ -165,14 +171,14 @@ func testSudoPassword(t *testing.T, s site) {
 	}
 	guest := s.startAtTerminal("ps", "--ssh", "guest@n41", "--sudo")
 	guest.givePassword("[sudo] password for guest", lab.Password)
-	guest.exits(1, "sudo does not allow guest")
+	guest.wantExit(1, "sudo does not allow guest")
 }
 
 // TestDockerTargets shares one Docker daemon among parallel subtests, each of which has containers of its own.
 func TestDockerTargets(t *testing.T) {
 	t.Parallel()
-	s := newSite(t)
-	s.dockerHost()
+	s := newTestLab(t)
+	s.startDockerHost()
 	s.runParallel("the probe through a jump host", testProbeThroughAJumpHost)
 	s.runParallel("ssh that lands inside a container", testSSHIntoAContainer)
 	s.runParallel("other vendors' cards lead to the engine's profiler", testOtherVendorsCards)
@@ -182,14 +188,14 @@ func TestDockerTargets(t *testing.T) {
 	s.runParallel("the agent must suit the target", testUnsuitableAgents)
 }
 
-func testProbeThroughAJumpHost(t *testing.T, s site) {
-	build := standins(t, 1, "")
+func testProbeThroughAJumpHost(t *testing.T, s testLab) {
+	build := standinBuild(t, 1, "")
 	toolkit := standin.Toolkits()[1]
-	s.host("jump", lab.HostOptions{})
-	s.host("n42", lab.HostOptions{SharesPIDs: true})
+	s.startHost("jump", lab.HostOptions{})
+	s.startHost("n42", lab.HostOptions{SharesPIDs: true})
 	testenv.Must(t, s.Configure("n42", "ProxyJump jump", "RemoteCommand tmux attach"))
 	mounts := []string{"-v", string(build) + ":" + string(build), "-v", toolkit + ":" + toolkit}
-	s.container("sglang", append(mounts, lab.WithLibraries...)...)
+	s.startContainer("sglang", append(mounts, lab.WithLibraries...)...)
 	var ranks []gpuWorker
 	for rank := range 2 {
 		command := exec.Command("docker", "exec", "-i", "-e", fmt.Sprint("RANK=", rank), "-e", "WORLD_SIZE=2", "sglang",
@@ -215,17 +221,17 @@ func testProbeThroughAJumpHost(t *testing.T, s site) {
 		t.Errorf("after doctor the worker is %q, want untouched", got)
 	}
 
-	client, path := s.attach(where...)
-	client.waitFor("Recording 2 worker")
+	client, path := s.startAttach(where...)
+	client.waitForStderr("Recording 2 worker")
 	ranks[0].do("step 300")
 	ranks[1].do("step 500")
-	client.interrupt().exits(0)
-	want := strings.ReplaceAll(plantedStacks(300), "worker 0", "rank 0") +
-		strings.ReplaceAll(plantedStacks(500), "worker 0", "rank 1")
-	if got := foldedOf(t, path); got != want {
+	client.interrupt().wantExit(0)
+	want := strings.ReplaceAll(foldedStacksOfSteps(300), "worker 0", "rank 0") +
+		strings.ReplaceAll(foldedStacksOfSteps(500), "worker 0", "rank 1")
+	if got := foldedStacksOf(t, path); got != want {
 		t.Errorf("got the stacks\n%s\nwant\n%s", got, want)
 	}
-	report := reportOf(t, path)
+	report := analyzeCompleteness(t, path)
 	if len(report.Findings) > 0 {
 		t.Errorf("got the findings %+v, want none", report.Findings)
 	}
@@ -244,24 +250,29 @@ func testProbeThroughAJumpHost(t *testing.T, s site) {
 	if strings.Contains(client.stderr.String(), "Sending") {
 		t.Errorf("the agent was sent again after doctor had sent it:\n%s", &client.stderr)
 	}
-	ranks[0].goesDormant(1)
+	ranks[0].waitUntilFinalized(1)
 }
 
-func testSSHIntoAContainer(t *testing.T, s site) {
+func testSSHIntoAContainer(t *testing.T, s testLab) {
 	mounts := []string{"-v", "/usr/sbin/sshd:/usr/sbin/sshd:ro", "-v", s.Path() + ":/lab:ro"}
-	s.container("with-sshd", append(mounts, lab.WithLibraries...)...)
-	s.engineIn("with-sshd")
+	s.startContainer("with-sshd", append(mounts, lab.WithLibraries...)...)
+	s.startEngineIn("with-sshd")
 	port := strconv.Itoa(s.startRelay("box", s.IntoContainer("with-sshd", 22)).Port)
-	s.failsAt("TCP", []string{"no sshd behind it", "If port " + port + " is mapped into a container"}, "--ssh", "box")
+	s.wantDoctorAndAttachFailure(
+		"TCP",
+		[]string{"no sshd behind it", "If port " + port + " is mapped into a container"},
+		"--ssh",
+		"box",
+	)
 
 	const startSSHD = `mkdir /run/sshd /root/.ssh; cp /lab/key.pub /root/.ssh/authorized_keys
 		grep ^sshd /lab/etc/passwd >>/etc/passwd; grep ^root /lab/etc/shadow >/etc/shadow
 		/usr/sbin/sshd -f /dev/null -h /lab/host_key -o ListenAddress=127.0.0.1`
-	s.output(s.Docker("exec", "with-sshd", "sh", "-ec", startSSHD))
+	s.mustRun(s.Docker("exec", "with-sshd", "sh", "-ec", startSSHD))
 	checkBothRanks(t, s.record(2, "--ssh", "box"))
 	login := s.doctor(0, "--ssh", "box")[3]
 	wantPhrases(t, "the login check", login.Detail, "lands inside a container; port "+port+" is mapped to its 22")
-	s.failsAt("runtime", []string{"SSH already lands inside a container", "Leave out --container"},
+	s.wantDoctorAndAttachFailure("runtime", []string{"SSH already lands inside a container", "Leave out --container"},
 		"--ssh", "box", "--container", "with-sshd")
-	s.failsAt("login", []string{"as ops", "the container's, not the host's"}, "--ssh", "ops@box")
+	s.wantDoctorAndAttachFailure("login", []string{"as ops", "the container's, not the host's"}, "--ssh", "ops@box")
 }

@@ -68,18 +68,18 @@ func hasCounterNote(reader *trace.Reader, phrase string) bool {
 
 func TestAGPUsCountersLieBesideItsKernels(t *testing.T) {
 	t.Parallel()
-	w := prepared(t, standins(t, cuda13, noSanitizer))
+	w := startProbedWorker(t, standinBuild(t, cuda13, noSanitizer))
 	host := rdma.Host(t.TempDir())
-	testenv.Must(t, errors.Join(host.Lay(), host.GPU("0000:3b:00.0", 2)))
+	testenv.Must(t, errors.Join(host.WriteRails(), host.AddGPU("0000:3b:00.0", 2)))
 	path := newTracePath(t)
 	client := startWithNVML(t, "LD_BIND_NOW=1", "attach", w.pid(), "-d", "1h", "-o", path, "--sysfs", string(host))
 	waitForEvent(t, path, "gpu0_power_watts")
 	waitForEvent(t, path, "gpu1_power_watts")
 	w.do("step 1")
-	client.interrupt().exits(0)
+	client.interrupt().wantExit(0)
 	wantPhrases(t, "the output", client.stdout.String(), "1 worker,")
 
-	report := verdictOf(t, path)
+	report := analyzeTrace(t, path)
 	hot := report.GPUs[1]
 	wantEqual(t, "ranks", len(report.Ranks), 1)
 	wantEqual(t, "SM clock", *hot.SMClockHertz, 1.2e9)
@@ -98,8 +98,8 @@ func TestAGPUsCountersLieBesideItsKernels(t *testing.T) {
 func TestABrokenDriverCostsOnlyItsCounters(t *testing.T) {
 	t.Parallel()
 	s := serve(t, 1)
-	host := railsIn(t, t.TempDir(), rdma.Skewed(0)[:1])
-	testenv.Must(t, host.GPU("0000:3b:00.0", 0))
+	host := startRails(t, t.TempDir(), rdma.Skewed(0)[:1])
+	testenv.Must(t, host.AddGPU("0000:3b:00.0", 0))
 	notes := map[string]string{"STANDIN_NVML=crash": "GPU counters broke off: kernelight-nvml ended (signal: killed)"}
 	if _, err := os.Stat("/dev/nvidiactl"); err != nil { // A machine with a GPU would find the real library.
 		notes["LD_LIBRARY_PATH="] = "there is no libnvidia-ml.so.1"
@@ -108,11 +108,11 @@ func TestABrokenDriverCostsOnlyItsCounters(t *testing.T) {
 		path := newTracePath(t)
 		client := startWithNVML(t, variable,
 			"attach", s.pid(), "-d", "1h", "-o", path, "--sysfs", string(host), "--fail-on", "warning")
-		holds(t, path, note, func(reader *trace.Reader) bool { return hasCounterNote(reader, note) })
+		waitForTrace(t, path, note, func(reader *trace.Reader) bool { return hasCounterNote(reader, note) })
 		waitForEvent(t, path, "cached_tokens_total") // Only /metrics has that counter.
-		s.stillServes()
-		client.interrupt().exits(0, "note: ")
-		report := verdictOf(t, path)
+		s.wantStillServing()
+		client.interrupt().wantExit(0, "note: ")
+		report := analyzeTrace(t, path)
 		if report.Ranks[0].KernelCount == 0 {
 			t.Errorf("%s: the trace has no kernels", variable)
 		}
@@ -122,12 +122,25 @@ func TestABrokenDriverCostsOnlyItsCounters(t *testing.T) {
 }
 
 func TestCountersComeFromHostsBehindSSH(t *testing.T) {
-	s := newSite(t)
-	s.host("n41", lab.HostOptions{})
-	s.host("n42", lab.HostOptions{})
-	host := railsIn(t, s.Path("sys"), rdma.Skewed(0))
+	s := newTestLab(t)
+	s.startHost("n41", lab.HostOptions{})
+	s.startHost("n42", lab.HostOptions{})
+	host := startRails(t, s.Path("sys"), rdma.Skewed(0))
 	var report reportjson.RailReport
-	s.start("rails", "--ssh", "n[41-42]", "--sysfs", string(host), "-d", "1s", "--json").exits(0).decode(&report)
+	s.start(
+		"rails",
+		"--ssh",
+		"n[41-42]",
+		"--sysfs",
+		string(host),
+		"-d",
+		"1s",
+		"--json",
+	).wantExit(
+		0,
+	).decodeStdout(
+		&report,
+	)
 	if len(report.Rails) != 16 {
 		t.Fatalf("got %d rails, want 16", len(report.Rails))
 	}
@@ -137,17 +150,18 @@ func TestCountersComeFromHostsBehindSSH(t *testing.T) {
 
 	// Only kernelight-nvml can say what is wrong with the driver, so it must have been sent along with the agent.
 	directory, err := buildWithNVML()
-	testenv.Must(t, errors.Join(err, host.GPU("0000:3b:00.0", 0)))
-	besideClient := filepath.Join(filepath.Dir(s.static), "kernelight-nvml")
+	testenv.Must(t, errors.Join(err, host.AddGPU("0000:3b:00.0", 0)))
+	besideClient := filepath.Join(filepath.Dir(s.staticBinary), "kernelight-nvml")
 	testenv.Must(t, os.Link(filepath.Join(directory, "kernelight-nvml"), besideClient))
 	defer os.Remove(besideClient)
-	s.engineOn("n41")
+	s.startEngineOn("n41")
 	path := newTracePath(t)
 	client := s.start("attach", "--ssh", "n41", "--sysfs", string(host), "-d", "1h", "-o", path)
-	holds(t, path, "a reading or an error from NVML", func(reader *trace.Reader) bool {
-		return hasCounterNote(reader, "GPU counters") || len(reader.Workers()) > 0 && len(verdictOf(t, path).GPUs) > 0
+	waitForTrace(t, path, "a reading or an error from NVML", func(reader *trace.Reader) bool {
+		return hasCounterNote(reader, "GPU counters") ||
+			len(reader.Workers()) > 0 && len(analyzeTrace(t, path).GPUs) > 0
 	})
-	if stderr := client.interrupt().exits(0).stderr.String(); strings.Contains(stderr, "kernelight-nvml") {
+	if stderr := client.interrupt().wantExit(0).stderr.String(); strings.Contains(stderr, "kernelight-nvml") {
 		t.Errorf("kernelight-nvml did not run on the remote host:\n%s", stderr)
 	}
 }

@@ -20,10 +20,10 @@ import (
 	"github.com/kernelight/kernelight/trace"
 )
 
-// railsIn writes rails into a directory that stands in for /sys, and advances their counters until the test ends.
-func railsIn(t *testing.T, directory string, rails []rdma.Rail) rdma.Host {
+// startRails writes rails into a directory that stands in for /sys, and advances their counters until the test ends.
+func startRails(t *testing.T, directory string, rails []rdma.Rail) rdma.Host {
 	host := rdma.Host(directory)
-	testenv.Must(t, host.Lay(rails...))
+	testenv.Must(t, host.WriteRails(rails...))
 	var advancing sync.WaitGroup
 	t.Cleanup(advancing.Wait)
 	if rails[0].Step > 0 {
@@ -40,10 +40,10 @@ func railFindings(report reportjson.RailReport) (text string) {
 	return text
 }
 
-// holds waits until a trace that is being written passes a check. The description says what it must have.
-func holds(t *testing.T, path, description string, check func(*trace.Reader) bool) {
+// waitForTrace waits until a trace that is being written passes a check. The description says what it must have.
+func waitForTrace(t *testing.T, path, description string, check func(*trace.Reader) bool) {
 	t.Helper()
-	eventually(t, "the trace has "+description, func() bool {
+	waitUntil(t, "the trace has "+description, func() bool {
 		time.Sleep(100 * time.Millisecond) // Opening the trace more often would only take CPU from the capture.
 		reader, err := trace.Open(path)
 		return err == nil && check(reader)
@@ -54,7 +54,7 @@ func holds(t *testing.T, path, description string, check func(*trace.Reader) boo
 func waitForEvent(t *testing.T, path, name string) {
 	t.Helper()
 	query := trace.Query{Kinds: []trace.Kind{trace.Counter, trace.Request}, Columns: trace.ColumnName}
-	holds(t, path, name, func(reader *trace.Reader) bool {
+	waitForTrace(t, path, name, func(reader *trace.Reader) bool {
 		return slices.ContainsFunc(testenv.Events(t, reader, query), func(e trace.Event) bool { return e.Name == name })
 	})
 }
@@ -64,10 +64,10 @@ func TestRailsNamesTheTwoThatCarryMore(t *testing.T) {
 	const wordsPerTick, bytesPerTick, minTicks = 1e7, 8e7, 40
 	rails := append(rdma.Skewed(wordsPerTick), rdma.Rail{Name: "mgmt", Gigabits: 25, Words: 1e9, Step: 1e5})
 	rails[1].Words = math.MaxUint32 - 6e8 // It wraps during the test.
-	host := railsIn(t, t.TempDir(), rails)
+	host := startRails(t, t.TempDir(), rails)
 	var report reportjson.RailReport
-	eventually(t, "a window has enough ticks", func() bool {
-		start(t, "rails", "--sysfs", string(host), "--json", "-d", "3s").exits(0).decode(&report)
+	waitUntil(t, "a window has enough ticks", func() bool {
+		start(t, "rails", "--sysfs", string(host), "--json", "-d", "3s").wantExit(0).decodeStdout(&report)
 		return report.Rails[2].Bytes.Or(0) >= minTicks*bytesPerTick
 	})
 	wantEqual(t, "findings", len(report.Findings), 1)
@@ -85,15 +85,15 @@ func TestRailsNamesTheTwoThatCarryMore(t *testing.T) {
 
 func TestRailsThatStandStillShowTheirLifetimeSkew(t *testing.T) {
 	t.Parallel()
-	host := railsIn(t, t.TempDir(), rdma.Skewed(0)[:6])
-	testenv.Must(t, host.GPU("0000:3b:00.0", 0))
-	testenv.Must(t, host.GPU("0000:db:00.0", 3))
-	testenv.Must(t, host.Write(rdma.Port("r6\x1b[2J", "state"), "1: DOWN"))
-	text := printed(t, "rails", "--sysfs", string(host), "-d", "500ms", "--fail-on", "warning")
+	host := startRails(t, t.TempDir(), rdma.Skewed(0)[:6])
+	testenv.Must(t, host.AddGPU("0000:3b:00.0", 0))
+	testenv.Must(t, host.AddGPU("0000:db:00.0", 3))
+	testenv.Must(t, host.Write(rdma.PortFile("r6\x1b[2J", "state"), "1: DOWN"))
+	text := stdoutOf(t, "rails", "--sysfs", string(host), "-d", "500ms", "--fail-on", "warning")
 	wantPhrases(t, "the report", strings.Join(strings.Fields(text), " "),
 		"r0 and r5 have carried 1.35 times", "21.6 TB ████████████ 1.35", "too little traffic",
 		"NUMA node 3 has 1 GPU (0000:db:00.0) and no rail", `r6\x1b[2J down - - - - -`)
-	start(t, "rails", "--sysfs", filepath.Join(string(host), "absent")).exits(1, "there is no directory")
+	start(t, "rails", "--sysfs", filepath.Join(string(host), "absent")).wantExit(1, "there is no directory")
 }
 
 // postRequestSpan exports the span of a request that has just ended, with 500 ms in the queue and a TTFT of 750 ms.
@@ -131,17 +131,17 @@ func TestANamedEngineGivesItsCountersAndSpans(t *testing.T) {
 	waitForEvent(t, path, "kv_cache_usage")
 	postRequestSpan(t, port)
 	waitForEvent(t, path, "request")
-	client.interrupt().exits(0)
-	report := verdictOf(t, path)
+	client.interrupt().wantExit(0)
+	report := analyzeTrace(t, path)
 	wantEqual(t, "findings", strings.Join(findingIDs(report), " "), "kv-saturation")
 	wantEqual(t, "time in prefill", report.FirstToken.PrefillNS, trace.Some(25e7))
 
 	client, _ = attach("--otlp", page.Listener.Addr().String())
-	client.exits(1, "--otlp", "address already in use")
+	client.wantExit(1, "--otlp", "address already in use")
 
 	client, path = attach("--metrics-url", page.URL+"/wrong")
-	holds(t, path, "a warning", func(reader *trace.Reader) bool {
+	waitForTrace(t, path, "a warning", func(reader *trace.Reader) bool {
 		return slices.Contains(testenv.WarningIDs(reader), "engine-not-sampled")
 	})
-	client.interrupt().exits(0, "gives no counters: /metrics answered 404")
+	client.interrupt().wantExit(0, "gives no counters: /metrics answered 404")
 }

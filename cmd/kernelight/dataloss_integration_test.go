@@ -34,12 +34,12 @@ const smallDiskSize = 8 << 20
 func newSmallDisk(t *testing.T) smallDisk {
 	t.Helper()
 	if exec.Command("unshare", "-m", "true").Run() != nil {
-		testenv.Missing(t, "root, to mount a small disk")
+		testenv.SkipWithout(t, "root, to mount a small disk")
 	}
 	mountPoint := t.TempDir()
 	script := fmt.Sprintf(`mount -t tmpfs -o size=%d none "$0" && echo mounted >&2 && exec sleep 600`, smallDiskSize)
 	holder := startCommand(t, exec.Command("unshare", "-m", "sh", "-c", script, mountPoint))
-	holder.waitFor("mounted")
+	holder.waitForStderr("mounted")
 	return smallDisk{
 		namespaceHolder: holder,
 		mountPoint:      mountPoint,
@@ -67,21 +67,21 @@ func (d smallDisk) fill(freeBytes int64) {
 func TestForceOnANearlyFullDiskKeepsTheOldOutput(t *testing.T) {
 	t.Parallel()
 	disk := newSmallDisk(t)
-	s := serve(t, 1).load()
+	s := serve(t, 1).startLoad()
 	stored := filepath.Join(disk.mountPoint, "run.trace")
 	page := filepath.Join(disk.mountPoint, "run.html")
-	disk.start("", "import", modern, "-o", stored).exits(0)
+	disk.start("", "import", modern, "-o", stored).wantExit(0)
 	testenv.WriteFile(t, disk.pathForTest, "run.html", []byte("precious"))
 	want := eventsOf(t, filepath.Join(disk.pathForTest, "run.trace"))
 	disk.fill(12 << 10)
 
-	disk.start("", "attach", s.pid(), "-d", "1h", "-o", stored, "--force").exits(1, "no space left")
-	disk.start("", "export", stored, "-o", page, "--format", "html", "--force").exits(1, "no space left")
-	testenv.SameEvents(t, eventsOf(t, filepath.Join(disk.pathForTest, "run.trace")), want)
+	disk.start("", "attach", s.pid(), "-d", "1h", "-o", stored, "--force").wantExit(1, "no space left")
+	disk.start("", "export", stored, "-o", page, "--format", "html", "--force").wantExit(1, "no space left")
+	testenv.WantSameEvents(t, eventsOf(t, filepath.Join(disk.pathForTest, "run.trace")), want)
 	if got, _ := os.ReadFile(filepath.Join(disk.pathForTest, "run.html")); string(got) != "precious" {
 		t.Errorf("the page holds %.40q, want it unchanged", got)
 	}
-	if got := namesIn(t, disk.pathForTest); !slices.Equal(got, []string{"filler", "run.html", "run.trace"}) {
+	if got := listDirectory(t, disk.pathForTest); !slices.Equal(got, []string{"filler", "run.html", "run.trace"}) {
 		t.Errorf("the disk holds %v, want nothing new", got)
 	}
 }
@@ -90,12 +90,12 @@ func TestWatchLosesNothingWhenTMPDIRFills(t *testing.T) {
 	t.Parallel()
 	disk := newSmallDisk(t)
 	s := serve(t, 1)
-	w := disk.start(disk.mountPoint, watchArguments(t, s.pid())...).watching()
-	s.load()
-	w.shows("rank_steps_total")
+	w := disk.start(disk.mountPoint, watchArguments(t, s.pid())...).waitUntilWatching()
+	s.startLoad()
+	w.waitForMetric("rank_steps_total")
 	filledAt := time.Now()
 	disk.fill(0)
-	saved := w.saves("disk-full")
+	saved := w.waitForSave("disk-full")
 	steps := eventsOf(t, saved.Trace, trace.Step)
 	if len(steps) == 0 {
 		t.Fatal("the trace has no steps, want those from before and after the disk filled")
@@ -108,22 +108,22 @@ func TestWatchLosesNothingWhenTMPDIRFills(t *testing.T) {
 		t.Errorf("the trace has %d steps, want all %d from its first to its last", len(steps), want)
 	}
 	testenv.Must(t, w.Process.Signal(syscall.SIGUSR1))
-	w.saves("requested")
-	w.interrupt().exits(0)
+	w.waitForSave("requested")
+	w.interrupt().wantExit(0)
 }
 
 func TestWatchSavesWhatFitsWhenItsOnlyDiskFills(t *testing.T) {
 	t.Parallel()
 	disk := newSmallDisk(t)
-	s := serve(t, 1).load()
-	w := disk.start(disk.mountPoint, watchArguments(t, s.pid(), "-o", disk.mountPoint)...).watching()
-	eventually(t, "watch has a few seconds of events on disk", func() bool {
+	s := serve(t, 1).startLoad()
+	w := disk.start(disk.mountPoint, watchArguments(t, s.pid(), "-o", disk.mountPoint)...).waitUntilWatching()
+	waitUntil(t, "watch has a few seconds of events on disk", func() bool {
 		segments, _ := filepath.Glob(filepath.Join(disk.pathForTest, "*/events/*"))
 		return len(segments) >= 4
 	})
 	disk.fill(0)
-	w.exits(1, "no space left")
-	saved := filepath.Join(disk.pathForTest, filepath.Base(w.saves("disk-full").Trace))
+	w.wantExit(1, "no space left")
+	saved := filepath.Join(disk.pathForTest, filepath.Base(w.waitForSave("disk-full").Trace))
 	if len(eventsOf(t, saved, trace.Kernel)) == 0 {
 		t.Error("the trace has no kernels, want the most recent ones")
 	}
@@ -132,11 +132,11 @@ func TestWatchSavesWhatFitsWhenItsOnlyDiskFills(t *testing.T) {
 func TestWatchExitsWith1AfterAFailedSave(t *testing.T) {
 	t.Parallel()
 	disk := newSmallDisk(t)
-	w := disk.start("", watchArguments(t, serve(t, 1).pid(), "-o", disk.mountPoint)...).watching()
+	w := disk.start("", watchArguments(t, serve(t, 1).pid(), "-o", disk.mountPoint)...).waitUntilWatching()
 	disk.fill(0)
 	testenv.Must(t, w.Process.Signal(syscall.SIGUSR1))
-	w.waitFor("nothing was saved")
-	w.interrupt().exits(1, "1 trace could not be saved", "no space left")
+	w.waitForStderr("nothing was saved")
+	w.interrupt().wantExit(1, "1 trace could not be saved", "no space left")
 }
 
 func TestOnlyTheOwnerOrRootMayAskWatchToSave(t *testing.T) {
@@ -147,8 +147,8 @@ func TestOnlyTheOwnerOrRootMayAskWatchToSave(t *testing.T) {
 	log := testenv.WriteFile(t, directory, "private.log", nil)
 	testenv.Must(t, os.Chown(directory, owner, owner))
 	testenv.Must(t, os.Chmod(log, 0o644))
-	pid := asUser(t, owner, "serve", "--port", "0").ready().pid()
-	w := asUser(t, owner, watchArguments(t, pid, "-o", directory, "--logs", log)...).watching()
+	pid := startAsUser(t, owner, "serve", "--port", "0").waitUntilServing().pid()
+	w := startAsUser(t, owner, watchArguments(t, pid, "-o", directory, "--logs", log)...).waitUntilWatching()
 	testenv.WriteFile(t, directory, "private.log", []byte("INFO a line\n"))
 	for _, c := range []struct {
 		uid          uint32
@@ -167,8 +167,8 @@ func TestOnlyTheOwnerOrRootMayAskWatchToSave(t *testing.T) {
 			t.Errorf("uid %d with %q got %s (%v), want %s", c.uid, c.header, got, err, c.want)
 		}
 	}
-	saved := w.saves("requested").Trace
-	if got := namesIn(t, filepath.Join(saved, "logs")); !slices.Equal(got, []string{"private.log"}) {
+	saved := w.waitForSave("requested").Trace
+	if got := listDirectory(t, filepath.Join(saved, "logs")); !slices.Equal(got, []string{"private.log"}) {
 		t.Errorf("the trace's logs are %v, want private.log", got)
 	}
 	wantOwnerOnlyAccess(t, saved)
@@ -185,17 +185,17 @@ func TestTheDocumentedRecipeReadsOnlyTheTracesOwnSegments(t *testing.T) {
 	stored := filepath.Join(t.TempDir(), "run.trace")
 	imported := filepath.Join(t.TempDir(), "run.trace")
 	testenv.Must(t, os.CopyFS(stored, os.DirFS(testenv.Fixture("traces/v1.trace"))))
-	start(t, "import", modern, "-o", imported).exits(0)
+	start(t, "import", modern, "-o", imported).wantExit(0)
 	for _, path := range []string{stored, imported} {
 		events := eventsOf(t, path)
 		want := len(slices.DeleteFunc(events, func(e trace.Event) bool { return e.Kind == trace.Counter }))
-		firstSegment := namesIn(t, filepath.Join(path, "events"))[0]
+		firstSegment := listDirectory(t, filepath.Join(path, "events"))[0]
 		content, err := os.ReadFile(filepath.Join(path, "events", firstSegment))
 		testenv.Must(t, err)
 		testenv.WriteFile(t, path, "events/00000001 (1).arrow", content)
 		command := exec.Command(python, "-c", recipe+"print(events.num_rows)")
 		command.Dir = filepath.Dir(path)
-		if got := startCommand(t, command).exits(0).stdout.String(); got != fmt.Sprintln(want) {
+		if got := startCommand(t, command).wantExit(0).stdout.String(); got != fmt.Sprintln(want) {
 			t.Errorf("%s: the recipe read %s events, want %d", path, got, want)
 		}
 	}

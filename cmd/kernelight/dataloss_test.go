@@ -19,7 +19,7 @@ func TestForceKeepsAFilesMode(t *testing.T) {
 	t.Parallel()
 	output := testenv.WriteFile(t, t.TempDir(), "out.folded", nil)
 	testenv.Must(t, os.Chmod(output, 0o600))
-	start(t, "export", modern, "--format", "folded", "-o", output, "--force").exits(0)
+	start(t, "export", modern, "--format", "folded", "-o", output, "--force").wantExit(0)
 	wantOwnerOnlyAccess(t, output)
 }
 
@@ -37,12 +37,12 @@ func wantOwnerOnlyAccess(t *testing.T, root string) {
 
 func TestForceDoesNotReplaceARunningCapture(t *testing.T) {
 	t.Parallel()
-	client, path := serve(t, 1).load().recording()
-	start(t, "import", modern, "-o", path, "--force").exits(1, "still writing")
+	client, path := serve(t, 1).startLoad().startRecording()
+	start(t, "import", modern, "-o", path, "--force").wantExit(1, "still writing")
 	testenv.Must(t, client.Process.Kill())
 	client.waitForExit()
-	start(t, "import", modern, "-o", path, "--force").exits(0)
-	if got := namesIn(t, path); !slices.Equal(got, []string{"counters", "events", "manifest.json"}) {
+	start(t, "import", modern, "-o", path, "--force").wantExit(0)
+	if got := listDirectory(t, path); !slices.Equal(got, []string{"counters", "events", "manifest.json"}) {
 		t.Errorf("the trace holds %v, want nothing of the killed capture", got)
 	}
 }
@@ -76,17 +76,17 @@ func TestALaterRunRemovesWhatKilledOnesLeft(t *testing.T) {
 	tempDir := t.TempDir()
 	outputDir := t.TempDir()
 	enginePID := serve(t, 1).pid()
-	startWithTempDir(t, tempDir, watchArguments(t, enginePID, "--kernels", "never")...).watching()
-	liveWatchFiles := namesIn(t, tempDir)
+	startWithTempDir(t, tempDir, watchArguments(t, enginePID, "--kernels", "never")...).waitUntilWatching()
+	liveWatchFiles := listDirectory(t, tempDir)
 
 	// The export waits with its input in a temporary trace, and the import waits with a directory beside its output.
-	exportInput := exported(t, stepsOf(t, 10), "perfetto")
+	exportInput := exportToFile(t, stepsOf(t, 10), "perfetto")
 	victims := []*process{
 		startWithTempDir(t, tempDir, watchArguments(t, enginePID, "--kernels", "never")...),
 		startWithTempDir(t, tempDir, "export", exportInput, "--format", "csv", "-o", makeFIFO(t)),
 		startWithTempDir(t, tempDir, "import", makeFIFO(t), "-o", filepath.Join(outputDir, "killed.trace")),
 	}
-	eventually(t, "each process holds a scratch directory", func() bool {
+	waitUntil(t, "each process holds a scratch directory", func() bool {
 		return countScratchDirectories(t, tempDir) == 3 && countScratchDirectories(t, outputDir) == 1
 	})
 	for _, victim := range victims {
@@ -94,21 +94,21 @@ func TestALaterRunRemovesWhatKilledOnesLeft(t *testing.T) {
 		victim.waitForExit()
 	}
 
-	startWithTempDir(t, tempDir, "import", modern, "-o", filepath.Join(outputDir, "run.trace")).exits(0)
-	if got := namesIn(t, tempDir); !slices.Equal(got, liveWatchFiles) {
+	startWithTempDir(t, tempDir, "import", modern, "-o", filepath.Join(outputDir, "run.trace")).wantExit(0)
+	if got := listDirectory(t, tempDir); !slices.Equal(got, liveWatchFiles) {
 		t.Errorf("TMPDIR holds %v, want only the live watch's %v", got, liveWatchFiles)
 	}
-	if got := namesIn(t, outputDir); !slices.Equal(got, []string{"run.trace"}) {
+	if got := listDirectory(t, outputDir); !slices.Equal(got, []string{"run.trace"}) {
 		t.Errorf("the output's directory holds %v, want only run.trace", got)
 	}
 }
 
 func TestAnInterruptGivesUpOnAStalledAgentAndKeepsTheTrace(t *testing.T) {
 	t.Parallel()
-	client, path := serve(t, 2).load().recording()
-	agent := children(client.Process.Pid)[0]
+	client, path := serve(t, 2).startLoad().startRecording()
+	agent := childPIDs(client.Process.Pid)[0]
 	testenv.Must(t, syscall.Kill(agent, syscall.SIGSTOP))
-	client.interrupt().exits(1, "since the interrupt", path)
+	client.interrupt().wantExit(1, "since the interrupt", path)
 	checkBothRanks(t, path, "capture-cut-short")
-	eventually(t, "the client has killed the agent", func() bool { return !running(agent) })
+	waitUntil(t, "the client has killed the agent", func() bool { return !isRunning(agent) })
 }

@@ -45,7 +45,7 @@ workers, and print the report. It needs no GPU, network or root.
 --scenario reproduces an incident, and also prints what the client saw:` + scenarioHelp.String(),
 		Args:    noArguments("scenario"),
 		PreRunE: func(command *cobra.Command, _ []string) error { return flags.validate(command) },
-		RunE:    work(func(ctx context.Context, _ []string) error { return flags.run(ctx, out) }),
+		RunE:    runAction(func(ctx context.Context, _ []string) error { return flags.run(ctx, out) }),
 	}
 	chooseScenario := func(name string) { flags.scenario, flags.scenarioChosen = demo.Find(name) }
 	addChoiceFlag(command, "scenario", "NAME", "", "The incident to reproduce", names, chooseScenario)
@@ -107,7 +107,7 @@ func (f *demoFlags) printReport(ctx context.Context, out *console.Console) error
 	defer stopWatching()
 	err := f.analysis.Print(reporting, []string{f.capture.Output}, out)
 	if errors.Is(err, context.Canceled) {
-		out.Say("The trace is kept. For its report, run: kernelight analyze %s", console.QuotePath(f.capture.Output))
+		out.Printf("The trace is kept. For its report, run: kernelight analyze %s", console.QuotePath(f.capture.Output))
 	}
 	return err
 }

@@ -51,7 +51,11 @@ rest is still diagnosed, and the exit status is 1.`,
 				return err
 			}
 			diagnosis := diagnoser.Diagnose()
-			return cmp.Or(style.Print(diagnosis), diagnose.Incomplete(diagnosis), style.Judge(diagnosis.Findings))
+			return cmp.Or(
+				style.Print(diagnosis),
+				diagnose.UnreadError(diagnosis),
+				style.CheckFailOn(diagnosis.Findings),
+			)
 		}),
 	}
 	addRulesFlag(command, &options.Rules)

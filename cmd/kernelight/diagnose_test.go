@@ -29,11 +29,11 @@ examples: [ERROR licence has run out]
 `
 )
 
-// blames checks that the JSON of diagnose has the given root cause, and returns its first line of evidence.
-func (p *process) blames(cause string) finding.Evidence {
+// wantRootCause checks that the JSON of diagnose has the given root cause, and returns its first line of evidence.
+func (p *process) wantRootCause(cause string) finding.Evidence {
 	p.t.Helper()
 	var diagnosis analyze.Diagnosis
-	p.decode(&diagnosis)
+	p.decodeStdout(&diagnosis)
 	if diagnosis.RootCause == nil || diagnosis.RootCause.ID != cause {
 		p.t.Fatalf("got %s, want the root cause %s", &p.stdout, cause)
 	}
@@ -59,18 +59,18 @@ func TestDiagnoseReadsDirectoriesAndStandardInputTogether(t *testing.T) {
 
 	command := exec.Command(binary, "diagnose", "-", directory, "--json", "--fail-on", "error")
 	command.Stdin = strings.NewReader(lostPeer + "\n")
-	p := startCommand(t, command).exits(3)
-	if line := p.blames("gpu-oom"); line.File != causeLog || line.Line != 2 {
+	p := startCommand(t, command).wantExit(3)
+	if line := p.wantRootCause("gpu-oom"); line.File != causeLog || line.Line != 2 {
 		t.Errorf("got the cause at %s:%d, want %s:2", line.File, line.Line, causeLog)
 	}
 	wantPhrases(t, "the diagnosis", p.stdout.String(), `"stdin"`)
 	if strings.Contains(p.stdout.String(), "port-in-use") {
 		t.Errorf("got %s, want nothing from notes.md", &p.stdout)
 	}
-	start(t, "diagnose", core).exits(1, core, "binary")
-	start(t, "diagnose", filepath.Join(directory, "absent")).exits(1, "absent: no such file")
-	start(t, "diagnose", t.TempDir()).exits(1, "holds no log")
-	start(t, "diagnose").exits(2, "name at least one log")
+	start(t, "diagnose", core).wantExit(1, core, "binary")
+	start(t, "diagnose", filepath.Join(directory, "absent")).wantExit(1, "absent: no such file")
+	start(t, "diagnose", t.TempDir()).wantExit(1, "holds no log")
+	start(t, "diagnose").wantExit(2, "name at least one log")
 }
 
 func TestDiagnoseTakesAUsersRules(t *testing.T) {
@@ -78,9 +78,9 @@ func TestDiagnoseTakesAUsersRules(t *testing.T) {
 	directory := t.TempDir()
 	log := testenv.WriteFile(t, directory, "server.log", []byte("ERROR the licence has run out\n"))
 	rules := testenv.WriteFile(t, directory, "rules.yaml", []byte(licenceRule))
-	start(t, "diagnose", log, "--rules", rules, "--json").exits(0).blames("licence")
-	wantPhrases(t, "the diagnosis without the rule", printed(t, "diagnose", log), "unknown")
-	start(t, "diagnose", log, "--rules", log).exits(1, log)
+	start(t, "diagnose", log, "--rules", rules, "--json").wantExit(0).wantRootCause("licence")
+	wantPhrases(t, "the diagnosis without the rule", stdoutOf(t, "diagnose", log), "unknown")
+	start(t, "diagnose", log, "--rules", log).wantExit(1, log)
 }
 
 func TestAnalyzePutsALogsCauseOnTheTimeline(t *testing.T) {
@@ -98,7 +98,7 @@ func TestAnalyzePutsALogsCauseOnTheTimeline(t *testing.T) {
 	causeLog := testenv.WriteFile(t, directory, "b.log", []byte("2026-03-02T09:00:04.5Z "+outOfMemory+"\n"))
 
 	for _, args := range [][]string{{path, "--logs", peerLog, causeLog}, {"--logs", peerLog, causeLog, path}} {
-		first := verdictOf(t, args...).Findings[0]
+		first := analyzeTrace(t, args...).Findings[0]
 		if first.ID != "gpu-oom" {
 			t.Fatalf("%q: got the first finding %s, want gpu-oom", args, first.ID)
 		}
@@ -109,10 +109,10 @@ func TestAnalyzePutsALogsCauseOnTheTimeline(t *testing.T) {
 			t.Errorf("%q: got the worker %v, want 7", args, got)
 		}
 	}
-	if text := printed(t, "analyze", path, "--logs", causeLog); !strings.HasPrefix(text, "Root cause: gpu-oom") {
+	if text := stdoutOf(t, "analyze", path, "--logs", causeLog); !strings.HasPrefix(text, "Root cause: gpu-oom") {
 		t.Errorf("got\n%s\nwant it to begin with the root cause", text)
 	}
-	start(t, "analyze", causeLog).exits(1, "kernelight diagnose "+causeLog)
+	start(t, "analyze", causeLog).wantExit(1, "kernelight diagnose "+causeLog)
 }
 
 func TestAUsersRulesApplyToATracesOwnLogs(t *testing.T) {
@@ -120,23 +120,23 @@ func TestAUsersRulesApplyToATracesOwnLogs(t *testing.T) {
 	directory := t.TempDir()
 	path := filepath.Join(directory, "run.trace")
 	rules := testenv.WriteFile(t, directory, "rules.yaml", []byte(licenceRule))
-	start(t, "import", modern, "-o", path).exits(0)
+	start(t, "import", modern, "-o", path).wantExit(0)
 	for _, command := range [][]string{{"analyze", path, "--rules"}, {"export", path, "--format", "html", "--rules"}} {
 		testenv.Must(t, os.RemoveAll(filepath.Join(path, "logs")))
-		start(t, append(command, rules)...).exits(1, "--rules goes with --logs")
+		start(t, append(command, rules)...).wantExit(1, "--rules goes with --logs")
 		log := testenv.WriteFile(t, path, "logs/server.log", []byte("ERROR the licence has run out\n"))
-		wantPhrases(t, "the output of "+command[0], printed(t, append(command, rules)...), "Renew it.")
-		start(t, append(command, log)...).exits(1, log)
+		wantPhrases(t, "the output of "+command[0], stdoutOf(t, append(command, rules)...), "Renew it.")
+		start(t, append(command, log)...).wantExit(1, log)
 	}
 }
 
 func TestBenchDiagnosesItsFailedReplies(t *testing.T) {
 	t.Parallel()
-	s := start(t, "serve", "--port", "0", "--e2e-timeout", "50ms").ready()
+	s := start(t, "serve", "--port", "0", "--e2e-timeout", "50ms").waitUntilServing()
 	p := start(t, "bench", s.url, "--json", "-n", "2", "--input-tokens", "16", "--output-tokens", "2000")
 	p.waitForExit()
 	var report load.Report
-	p.decode(&report)
+	p.decodeStdout(&report)
 	if !slices.ContainsFunc(report.Findings, func(f finding.Finding) bool { return f.ID == "e2e-timeout" }) {
 		t.Errorf("got the findings %+v, want e2e-timeout\n%s", report.Findings, &p.stderr)
 	}

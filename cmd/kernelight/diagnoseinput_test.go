@@ -43,7 +43,7 @@ func TestDiagnoseReadsALogWhateverItsName(t *testing.T) {
 		directory := t.TempDir()
 		testenv.WriteFile(t, directory, "client.log", []byte(quietLine))
 		testenv.WriteFile(t, directory, name, []byte(log))
-		start(t, "diagnose", directory, "--json").exits(0).blames("gpu-oom")
+		start(t, "diagnose", directory, "--json").wantExit(0).wantRootCause("gpu-oom")
 	}
 }
 
@@ -58,7 +58,7 @@ func TestDiagnoseNamesWhatItSkips(t *testing.T) {
 	for name, content := range skipped {
 		testenv.WriteFile(t, directory, name, []byte(content))
 	}
-	text := start(t, "diagnose", directory).exits(0).stdout.String()
+	text := start(t, "diagnose", directory).wantExit(0).stdout.String()
 	for _, want := range []string{"Healthy", "config.json: ", "run.py: ", "core: a binary file", ".cache: "} {
 		if !strings.Contains(text, want) {
 			t.Errorf("got\n%s\nwant %q", text, want)
@@ -89,11 +89,11 @@ func TestDiagnoseIsNotHealthyWithAnUnreadLog(t *testing.T) {
 			testenv.WriteFile(t, directory, name, content)
 		}
 		var diagnosis analyze.Diagnosis
-		start(t, "diagnose", directory, "--json").exits(1, name).decode(&diagnosis)
+		start(t, "diagnose", directory, "--json").wantExit(1, name).decodeStdout(&diagnosis)
 		if diagnosis.Status != "incomplete" {
 			t.Errorf("%s: got the status %s, want incomplete", name, diagnosis.Status)
 		}
-		if text := start(t, "diagnose", directory).exits(1).stdout.String(); !strings.HasPrefix(text, "Incomplete") {
+		if text := start(t, "diagnose", directory).wantExit(1).stdout.String(); !strings.HasPrefix(text, "Incomplete") {
 			t.Errorf("%s: got\n%s\nwant it to begin with Incomplete", name, text)
 		}
 	}
@@ -109,7 +109,7 @@ func TestDiagnoseStopsWhileAPipeHasNoWriter(t *testing.T) {
 		testenv.Must(t, os.WriteFile(first, []byte(quietLine), 0o600)) // It returns once diagnose is at work.
 		time.Sleep(200 * time.Millisecond)                             // By then it waits to open the second.
 		testenv.Must(t, p.Process.Signal(signal))
-		p.exits(1, "interrupted")
+		p.wantExit(1, "interrupted")
 	}
 }
 
@@ -121,7 +121,7 @@ func TestDiagnoseFollowsLinksToDirectories(t *testing.T) {
 	testenv.Must(t, os.Symlink(elsewhere, filepath.Join(directory, "node2")))
 	testenv.Must(t, os.Symlink(directory, filepath.Join(elsewhere, "back")))
 	testenv.Must(t, os.Symlink("..", filepath.Join(directory, "up")))
-	line := start(t, "diagnose", directory, "--json").exits(0).blames("gpu-oom")
+	line := start(t, "diagnose", directory, "--json").wantExit(0).wantRootCause("gpu-oom")
 	if want := filepath.Join(directory, "node2", "server.log"); line.File != want {
 		t.Errorf("got the cause in %s, want %s", line.File, want)
 	}
@@ -135,11 +135,11 @@ func TestEveryCommandWithLogsTakesTheirEncoding(t *testing.T) {
 		{"analyze", modern, "--logs", log},
 		{"export", modern, "--format", "html", "--logs", log},
 	} {
-		wantPhrases(t, args[0]+" with no encoding", printed(t, args...), "not valid UTF-8", "--encoding")
-		decoded := printed(t, append(args, "--encoding", "gbk")...)
+		wantPhrases(t, args[0]+" with no encoding", stdoutOf(t, args...), "not valid UTF-8", "--encoding")
+		decoded := stdoutOf(t, append(args, "--encoding", "gbk")...)
 		wantPhrases(t, args[0]+" in GBK", decoded, "e2e-timeout", "请求超时")
 	}
-	start(t, "diagnose", log, "--encoding", "klingon").exits(2, "unknown encoding")
+	start(t, "diagnose", log, "--encoding", "klingon").wantExit(2, "unknown encoding")
 }
 
 // filesAsFS returns a file system that holds the given texts, by path.
@@ -179,8 +179,8 @@ func TestAnArchiveOfLogsGivesTheSameDiagnosisAsItsDirectory(t *testing.T) {
 	}
 	directory := t.TempDir()
 	testenv.Must(t, os.CopyFS(directory, filesAsFS(files)))
-	p := start(t, "diagnose", directory, "--json").exits(0)
-	p.blames("gpu-oom")
+	p := start(t, "diagnose", directory, "--json").wantExit(0)
+	p.wantRootCause("gpu-oom")
 	want := strings.ReplaceAll(p.stdout.String(), directory, "ROOT")
 	wantPhrases(t, "the diagnosis", want, "ROOT/n43.zip/server.log", "a binary file")
 
@@ -195,28 +195,28 @@ func TestAnArchiveOfLogsGivesTheSameDiagnosisAsItsDirectory(t *testing.T) {
 			command := exec.Command(binary, "diagnose", argument, "--json")
 			command.Stdin = bytes.NewReader(archive)
 			command.Env = append(os.Environ(), "TMPDIR="+temporary)
-			got := strings.ReplaceAll(startCommand(t, command).exits(0).stdout.String(), shownAs, "ROOT")
+			got := strings.ReplaceAll(startCommand(t, command).wantExit(0).stdout.String(), shownAs, "ROOT")
 			if got != want {
 				t.Errorf("%s as %s: got\n%s\nwant\n%s", name, argument, got, want)
 			}
-			if left := namesIn(t, temporary); left != nil {
+			if left := listDirectory(t, temporary); left != nil {
 				t.Errorf("%s as %s: it left %q in TMPDIR", name, argument, left)
 			}
 		}
 	}
 	noLogs := testenv.WriteFile(t, t.TempDir(), "a.zip", zipOfLogs(t, map[string]string{"notes.md": "Hello."}))
-	start(t, "diagnose", noLogs).exits(1, "a.zip: the archive holds no log")
+	start(t, "diagnose", noLogs).wantExit(1, "a.zip: the archive holds no log")
 }
 
 func TestTheLogsOfAnArchivedTraceAreDiagnosed(t *testing.T) {
 	t.Parallel()
 	directory := t.TempDir()
 	path := filepath.Join(directory, "run.trace")
-	start(t, "import", modern, "-o", path).exits(0)
+	start(t, "import", modern, "-o", path).wantExit(0)
 	testenv.WriteFile(t, path, "logs/server.log", []byte(outOfMemory+"\n"))
 	var archive bytes.Buffer
 	w := zip.NewWriter(&archive)
 	testenv.Must(t, errors.Join(w.AddFS(os.DirFS(directory)), w.Close()))
 	zipped := testenv.WriteFile(t, t.TempDir(), "run.zip", archive.Bytes())
-	wantPhrases(t, "the report", printed(t, "analyze", zipped), "Root cause: gpu-oom on rank 1, from 1 line in 1 log")
+	wantPhrases(t, "the report", stdoutOf(t, "analyze", zipped), "Root cause: gpu-oom on rank 1, from 1 line in 1 log")
 }

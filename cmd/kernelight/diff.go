@@ -38,7 +38,7 @@ are loads that cannot be compared.`,
 		}),
 	}
 	flags := command.Flags()
-	flags.Var(percentFlag(&diff.LeastChange, "3%"), "min-change", "Smallest difference that counts as a change")
+	flags.Var(percentFlag(&diff.MinChange, "3%"), "min-change", "Smallest difference that counts as a change")
 	flags.BoolVar(&diff.Detail, "detail", false, "List every kernel family and kernel, not only what fits a screen")
 	addJSONFlag(command, &diff.Style.JSON)
 	addCollectiveFlag(command, &diff.Opener.Collectives)

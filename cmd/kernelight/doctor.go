@@ -24,7 +24,7 @@ that fails, gives the cause and the fix, and exits 1. It records nothing.`,
 		Example: `  kernelight doctor --ssh ops@n41 --container sglang`,
 		Args:    pidArguments(&pids),
 		PreRunE: func(*cobra.Command, []string) error { return route.Validate() },
-		RunE: work(func(ctx context.Context, _ []string) error {
+		RunE: runAction(func(ctx context.Context, _ []string) error {
 			checks, err := capture.Doctor(ctx, route, pids, out)
 			if err == nil {
 				err = style.Print(checks)

@@ -25,11 +25,11 @@ func TestSGLangsRanksAreCollectedWithTheirReferenceFigures(t *testing.T) {
 	profiles, _ := filepath.Glob(filepath.Join(set, "*.gz"))
 	m := startProfilerMock(t, mockengine.Config{Engine: engines.SGLang, Profiles: profiles, APIKey: key})
 	refused, _ := m.attach("10ms")
-	refused.exits(1, "401", "KERNELIGHT_API_KEY")
+	refused.wantExit(1, "401", "KERNELIGHT_API_KEY")
 
 	m.URL += "/v1/"
 	client, path := m.attachWithEnv([]string{"KERNELIGHT_API_KEY=" + key}, "10ms", "--set", "role=decode")
-	stderr := client.exits(0).stderr.String()
+	stderr := client.wantExit(0).stderr.String()
 	if !strings.HasPrefix(stderr, "warning: the engine pauses") {
 		t.Errorf("it did not begin with a warning of the pause:\n%s", stderr)
 	}
@@ -37,8 +37,8 @@ func TestSGLangsRanksAreCollectedWithTheirReferenceFigures(t *testing.T) {
 		t.Errorf("it printed the key:\n%s", stderr)
 	}
 	var got referenceSet
-	analysis := start(t, "analyze", path, "--json").exits(0)
-	analysis.decode(&got)
+	analysis := start(t, "analyze", path, "--json").wantExit(0)
+	analysis.decodeStdout(&got)
 	wantEqual(t, "analyze's stderr", analysis.stderr.String(), "")
 	want := readReference(t, filepath.Join(set, "expected.json"))
 	for rank, fields := range want.Ranks {
@@ -61,30 +61,30 @@ func TestVLLMsDirectoryIsFoundAndOnlyItsNewRankFilesTaken(t *testing.T) {
 	profile := testenv.Shared(t, "traces/vllm-b200-tp8-rank0/eager_trace.json.gz")
 	m := startProfilerMock(t, mockengine.Config{Engine: engines.VLLM, Profiles: []string{profile}})
 	withoutLauncher, _ := m.attach("10ms")
-	withoutLauncher.exits(1, "--profile-dir", "--profiler-config.profiler=torch")
+	withoutLauncher.wantExit(1, "--profile-dir", "--profiler-config.profiler=torch")
 
 	config := fmt.Sprintf(`{"profiler": "torch", "torch_profiler_dir": %q}`, filepath.Base(m.Directory()))
 	launcher := exec.Command("bash", "-c", "read", "--port", m.Port(), "--profiler-config", config)
 	launcher.Args[0] = "vllm"
 	launcher.Dir = filepath.Dir(m.Directory())
 	startGPUWorker(t, launcher)
-	want := reportOf(t, profile).Ranks[0]
+	want := analyzeCompleteness(t, profile).Ranks[0]
 	for range 2 {
 		client, path := m.attach("10ms")
-		client.exits(0, "only 1 of the engine's 8 ranks")
-		ranks := reportOf(t, path).Ranks
+		client.wantExit(0, "only 1 of the engine's 8 ranks")
+		ranks := analyzeCompleteness(t, path).Ranks
 		wantEqual(t, "ranks", len(ranks), 1)
 		wantEqual(t, "breakdown", ranks[0].Breakdown, want.Breakdown)
 		if !reflect.DeepEqual(ranks[0].TopKernels, want.TopKernels) {
 			t.Errorf("got the top kernels %+v, want %+v", ranks[0].TopKernels, want.TopKernels)
 		}
-		if !strings.Contains(foldedOf(t, path), "rank 0;prefill;") {
+		if !strings.Contains(foldedStacksOf(t, path), "rank 0;prefill;") {
 			t.Error("the stacks did not survive")
 		}
 	}
 	m.WantState(mockengine.State{Starts: 2, Stops: 2})
 	wantEqual(t, "the start request", m.StartBody(), "")
-	wantEqual(t, "files left in vLLM's directory", len(namesIn(t, m.Directory())), 4)
+	wantEqual(t, "files left in vLLM's directory", len(listDirectory(t, m.Directory())), 4)
 }
 
 func TestAscendsDirectoriesAreCollectedAndParsedIfTheyAreRaw(t *testing.T) {
@@ -105,9 +105,9 @@ func TestAscendsDirectoriesAreCollectedAndParsedIfTheyAreRaw(t *testing.T) {
 
 	variables := []string{"PATH=" + tools + ":" + os.Getenv("PATH")}
 	client, path := m.attachWithEnv(variables, "10ms", "--profile-dir", m.Directory())
-	client.exits(0)
-	got := reportOf(t, path).Ranks
-	want := reportOf(t, set).Ranks
+	client.wantExit(0)
+	got := analyzeCompleteness(t, path).Ranks
+	want := analyzeCompleteness(t, set).Ranks
 	if len(got) != 2 {
 		t.Fatalf("got the ranks %+v, want two", got)
 	}
@@ -120,7 +120,7 @@ func TestAscendsDirectoriesAreCollectedAndParsedIfTheyAreRaw(t *testing.T) {
 // startProbedEngine starts a worker with the probe, under an SGLang launcher that names the port of a mock.
 // A test that uses it must not be parallel: while its probe records, no local SGLang can be profiled.
 func startProbedEngine(t *testing.T, profile string, variables ...string) (gpuWorker, profilerMock) {
-	build := standins(t, 1, "")
+	build := standinBuild(t, 1, "")
 	m := startProfilerMock(t, mockengine.Config{Engine: engines.SGLang, Profiles: []string{profile}})
 	launcher := exec.Command("bash", "-c", `"$0"; exit`, build.Worker(), "--port", m.Port())
 	launcher.Args[0] = "sglang"
@@ -139,7 +139,7 @@ func startProbedEngine(t *testing.T, profile string, variables ...string) (gpuWo
 func (w gpuWorker) wantAttachMethods(want ...string) {
 	w.t.Helper()
 	var listing struct{ Workers []struct{ Attach []string } }
-	start(w.t, "ps", "--json", w.pid()).exits(0).decode(&listing)
+	start(w.t, "ps", "--json", w.pid()).wantExit(0).decodeStdout(&listing)
 	if got := listing.Workers[0].Attach; !slices.Equal(got, want) {
 		w.t.Errorf("ps lists the methods %v, want %v", got, want)
 	}
@@ -151,17 +151,17 @@ func TestTheProbeAndTheEnginesProfilerNeverMeet(t *testing.T) {
 
 	recording, _ := w.attach()
 	refused, _ := m.attach("10ms")
-	refused.exits(1, "the probe is recording")
-	recording.interrupt().exits(0)
+	refused.wantExit(1, "the probe is recording")
+	recording.interrupt().wantExit(0)
 	refused, _ = m.attach("10ms")
-	refused.exits(1, "send the engine a request first")
+	refused.wantExit(1, "send the engine a request first")
 	m.WantState(mockengine.State{})
 
-	w.goesDormant(1)
+	w.waitUntilFinalized(1)
 	profiling, _ := m.attach("1h", "--max-profile-time", "0")
-	profiling.waitFor("Recording through")
-	wantPhrases(t, "ps during the profile", printed(t, "ps", w.pid()), "another capture")
-	profiling.interrupt().exits(0)
+	profiling.waitForStderr("Recording through")
+	wantPhrases(t, "ps during the profile", stdoutOf(t, "ps", w.pid()), "another capture")
+	profiling.interrupt().wantExit(0)
 	w.wantAttachMethods("engine-url")
 	w.wantAttachError("PyTorch's profiler has run", "--engine-url")
 }
@@ -169,7 +169,7 @@ func TestTheProbeAndTheEnginesProfilerNeverMeet(t *testing.T) {
 func TestPSLeavesOutTheMethodsThatAFailedCaptureRuledOut(t *testing.T) {
 	withoutKernels, m := startProbedEngine(t, writeProfileWithoutKernels(t, 0))
 	client, _ := m.attach("10ms")
-	client.exits(1, "no kernels")
+	client.wantExit(1, "no kernels")
 	withoutKernels.wantAttachMethods("probe")
 
 	underNsight, _ := startProbedEngine(t, modern, "STANDIN=under-nsys")

@@ -31,7 +31,7 @@ var (
 // wantFindingIDs checks the ids of the findings that say what a trace lacks.
 func wantFindingIDs(t *testing.T, path string, want ...string) {
 	t.Helper()
-	if got := findingIDs(reportOf(t, path)); !slices.Equal(got, want) {
+	if got := findingIDs(analyzeCompleteness(t, path)); !slices.Equal(got, want) {
 		t.Errorf("got the findings %v, want %v", got, want)
 	}
 }
@@ -39,7 +39,7 @@ func wantFindingIDs(t *testing.T, path string, want ...string) {
 // wantTwoWholeRanks checks that a trace has two ranks, and lacks nothing.
 func wantTwoWholeRanks(t *testing.T, path string) {
 	t.Helper()
-	report := reportOf(t, path)
+	report := analyzeCompleteness(t, path)
 	wantEqual(t, "ranks", len(report.Ranks), 2)
 	wantEqual(t, "findings", strings.Join(findingIDs(report), " "), "")
 }
@@ -64,7 +64,7 @@ func TestAWorkerThatRayStartedIsTheEngines(t *testing.T) {
 	m := startProfilerMock(t, mockengine.Config{Engine: engines.VLLM, Profiles: []string{file}})
 	startTitled(t, "vllm", "--", "-", "--port", m.Port())
 	client, path := m.attach("10ms", "--profile-dir", m.Directory())
-	client.exits(0)
+	client.wantExit(0)
 	workers := testenv.Open(t, path).Workers()
 	if !slices.ContainsFunc(workers, func(w trace.Worker) bool { return w.PID.String() == worker.pid() }) {
 		t.Errorf("the trace lacks pid %s, among %+v", worker.pid(), workers)
@@ -75,7 +75,7 @@ func TestAVLLMProfileEndsAtItsStepLimitWithAWholeTrace(t *testing.T) {
 	t.Parallel()
 	m := startProfilerMock(t, mockengine.Recorded(t, engines.VLLM))
 	client, path := m.attach("1h", "--profile-dir", m.Directory(), "--max-profile-time", "0")
-	client.exits(0)
+	client.wantExit(0)
 	m.WantState(profilerStoppedOnce)
 	wantTwoWholeRanks(t, path)
 }
@@ -84,8 +84,8 @@ func TestALongCaptureAnnouncesTheDefaultTimeLimit(t *testing.T) {
 	t.Parallel()
 	m := startProfilerMock(t, mockengine.Recorded(t, engines.SGLang))
 	client, path := m.attach("1h", "--max-steps", "0")
-	client.waitFor("for 10s (--max-profile-time)")
-	client.interrupt().exits(0)
+	client.waitForStderr("for 10s (--max-profile-time)")
+	client.interrupt().wantExit(0)
 	if gjson.Get(m.StartBody(), "num_steps").Exists() {
 		t.Errorf("with no limit on steps, SGLang was sent %s", m.StartBody())
 	}
@@ -96,11 +96,11 @@ func TestASecondCaptureIsRefusedHoweverItNamesTheEngine(t *testing.T) {
 	t.Parallel()
 	m := startProfilerMock(t, mockengine.Recorded(t, engines.SGLang))
 	first, _ := m.attach("1h", "--max-profile-time", "0")
-	first.waitFor("Recording through")
+	first.waitForStderr("Recording through")
 	m.URL = "localhost:" + m.Port() + "/v1/"
 	second, _ := m.attachWithEnv([]string{"TMPDIR=" + t.TempDir()}, "10ms")
-	second.exits(1, "another `kernelight attach --engine-url`")
-	first.interrupt().exits(0)
+	second.wantExit(1, "another `kernelight attach --engine-url`")
+	first.interrupt().wantExit(0)
 	wantEqual(t, "starts and stops that reached the engine", len(m.Clients()), 2)
 }
 
@@ -108,23 +108,23 @@ func TestAProfilerThatAKilledCaptureLeftIsStoppedByTheNext(t *testing.T) {
 	t.Parallel()
 	m := startProfilerMock(t, mockengine.Recorded(t, engines.SGLang))
 	killed, _ := m.attach("1h", "--max-profile-time", "0")
-	killed.waitFor("Recording through")
-	agent := children(killed.Process.Pid)[0]
+	killed.waitForStderr("Recording through")
+	agent := childPIDs(killed.Process.Pid)[0]
 	testenv.Must(t, killed.Process.Signal(syscall.SIGSTOP))
 	testenv.Must(t, syscall.Kill(agent, syscall.SIGKILL))
 	testenv.Must(t, killed.Process.Kill())
-	killed.exits(-1)
+	killed.wantExit(-1)
 	m.WantState(profilerRunning)
 
 	next, path := m.attach("10ms")
-	next.exits(0)
+	next.wantExit(0)
 	m.WantState(mockengine.State{Starts: 2, Stops: 2})
 	wantTwoWholeRanks(t, path)
 }
 
 func TestWhatWasStartedIsAlwaysStoppedAndNothingElse(t *testing.T) {
 	t.Parallel()
-	killAgent := func(client *process) error { return syscall.Kill(children(client.Process.Pid)[0], syscall.SIGKILL) }
+	killAgent := func(client *process) error { return syscall.Kill(childPIDs(client.Process.Pid)[0], syscall.SIGKILL) }
 	for name, c := range map[string]struct {
 		end    func(client *process) error
 		status int
@@ -137,19 +137,19 @@ func TestWhatWasStartedIsAlwaysStoppedAndNothingElse(t *testing.T) {
 			t.Parallel()
 			m := startProfilerMock(t, mockengine.Config{Engine: engines.SGLang, Profiles: []string{modern}})
 			client, path := m.attach("1h", "--max-profile-time", "0")
-			client.waitFor("Recording through")
+			client.waitForStderr("Recording through")
 			second, _ := m.attach("10ms")
-			second.exits(1, "another `kernelight attach --engine-url`")
+			second.wantExit(1, "another `kernelight attach --engine-url`")
 			m.WantState(profilerRunning)
 
 			testenv.Must(t, c.end(client))
-			client.exits(c.status)
-			eventually(t, "the profiler is stopped", func() bool { return m.State() == profilerStoppedOnce })
+			client.wantExit(c.status)
+			waitUntil(t, "the profiler is stopped", func() bool { return m.State() == profilerStoppedOnce })
 			testenv.Must(t, collector.Engine{URL: m.URL}.StopProfile(t.Context())) // A second agent would do this.
 			m.WantState(profilerStoppedOnce)
 			if c.status == 0 {
 				wantFindingIDs(t, path, "missing-ranks")
-				wantEqual(t, "files kept of an incomplete profile", len(namesIn(t, m.Directory())), 1)
+				wantEqual(t, "files kept of an incomplete profile", len(listDirectory(t, m.Directory())), 1)
 			}
 		})
 	}
@@ -162,14 +162,14 @@ func TestSGLangWithBothKeysIsRecorded(t *testing.T) {
 	config.AdminKey = "for-admins"
 	m := startProfilerMock(t, config)
 	refused, _ := m.attachWithEnv([]string{"KERNELIGHT_API_KEY=for-users"}, "10ms")
-	refused.exits(1, "401", "KERNELIGHT_ADMIN_API_KEY")
+	refused.wantExit(1, "401", "KERNELIGHT_ADMIN_API_KEY")
 	for _, variables := range [][]string{
 		{"KERNELIGHT_API_KEY=for-users", "KERNELIGHT_ADMIN_API_KEY=for-admins"},
 		{"KERNELIGHT_API_KEY=for-admins"},
 		{"KERNELIGHT_ADMIN_API_KEY=for-admins"},
 	} {
 		client, path := m.attachWithEnv(variables, "10ms")
-		client.exits(0)
+		client.wantExit(0)
 		wantTwoWholeRanks(t, path)
 	}
 }
@@ -188,11 +188,11 @@ func TestAGPUProfileWithoutKernelsIsAnError(t *testing.T) {
 	profile := writeProfileWithoutKernels(t, 0)
 	m := startProfilerMock(t, mockengine.Config{Engine: engines.SGLang, Profiles: []string{profile}})
 	client, path := m.attach("10ms")
-	client.exits(1, "has steps but no kernels", "held CUPTI")
+	client.wantExit(1, "has steps but no kernels", "held CUPTI")
 	if _, err := os.Stat(path); err == nil {
 		t.Error("a trace was written")
 	}
-	wantEqual(t, "the file's own findings", strings.Join(findingIDs(verdictOf(t, profile)), " "), "no-device-work")
+	wantEqual(t, "the file's own findings", strings.Join(findingIDs(analyzeTrace(t, profile)), " "), "no-device-work")
 }
 
 func TestOneRankWithoutKernelsIsAnErrorThatKeepsTheTrace(t *testing.T) {
@@ -200,8 +200,8 @@ func TestOneRankWithoutKernelsIsAnErrorThatKeepsTheTrace(t *testing.T) {
 	profiles := []string{modern, writeProfileWithoutKernels(t, 1)}
 	m := startProfilerMock(t, mockengine.Config{Engine: engines.SGLang, Profiles: profiles})
 	client, path := m.attach("10ms")
-	client.exits(1, "no kernels for 1 of 2 ranks")
-	ranks := reportOf(t, path).Ranks
+	client.wantExit(1, "no kernels for 1 of 2 ranks")
+	ranks := analyzeCompleteness(t, path).Ranks
 	wantEqual(t, "the other rank's kernels", ranks[0].KernelCount+ranks[1].KernelCount, 2)
 }
 
@@ -209,8 +209,12 @@ func TestAnEngineWithoutTheRoutesGetsItsFlags(t *testing.T) {
 	t.Parallel()
 	m := startProfilerMock(t, mockengine.Config{Engine: engines.VLLM, NoProfilerRoutes: true})
 	client, path := m.attach("10ms", "--profile-dir", t.TempDir())
-	client.exits(1, "--profiler-config.profiler=torch --profiler-config.torch_profiler_dir=", "VLLM_TORCH_PROFILER_DIR")
-	if left := namesIn(t, filepath.Dir(path)); left != nil {
+	client.wantExit(
+		1,
+		"--profiler-config.profiler=torch --profiler-config.torch_profiler_dir=",
+		"VLLM_TORCH_PROFILER_DIR",
+	)
+	if left := listDirectory(t, filepath.Dir(path)); left != nil {
 		t.Errorf("it left %v behind", left)
 	}
 }
@@ -218,7 +222,7 @@ func TestAnEngineWithoutTheRoutesGetsItsFlags(t *testing.T) {
 func TestAnotherServerIsNotTakenForVLLM(t *testing.T) {
 	t.Parallel()
 	client := start(t, "attach", "--engine-url", serve(t, 1).url, "-o", newTracePath(t))
-	client.exits(1, "does not say that it is vLLM or SGLang")
+	client.wantExit(1, "does not say that it is vLLM or SGLang")
 	if strings.Contains(client.stderr.String(), "pauses serving") {
 		t.Errorf("it warned of a pause that will not come:\n%s", &client.stderr)
 	}
@@ -232,9 +236,9 @@ func TestBenchRecordsThroughTheEngineAndKeepsThePauseOutOfItsFigures(t *testing.
 	client := start(t, "bench", server.url, "--json", "-d", "1s", "--input-tokens", "32", "--output-tokens", "4",
 		"-o", path, "--attach", "--engine-url", m.URL, "--max-profile-time", "100ms",
 		"--set", "role=decode", "--sysfs", t.TempDir())
-	client.exits(0, "runs again")
+	client.wantExit(0, "runs again")
 	var report struct{ Levels []struct{ Requests int } }
-	client.decode(&report)
+	client.decodeStdout(&report)
 	if len(report.Levels) != 1 {
 		t.Fatalf("got the levels %+v, want one", report.Levels)
 	}
@@ -252,7 +256,7 @@ func TestBenchRecordsThroughTheEngineAndKeepsThePauseOutOfItsFigures(t *testing.
 	if reported := report.Levels[0].Requests; reported > undelayed {
 		t.Errorf("the report counts %d requests, but only %d were not delayed", reported, undelayed)
 	}
-	ranks := reportOf(t, path).Ranks
+	ranks := analyzeCompleteness(t, path).Ranks
 	wantEqual(t, "ranks", len(ranks), 2)
 	wantEqual(t, "role", *ranks[0].Role, "decode")
 }
@@ -265,7 +269,7 @@ func TestBenchTakesEveryFlagOfAttach(t *testing.T) {
 			t.Errorf("bench lacks --%s", flag.Name)
 		}
 	})
-	start(t, "bench", "127.0.0.1:1", "--inject").exits(2, "--inject", "--attach")
+	start(t, "bench", "127.0.0.1:1", "--inject").wantExit(2, "--inject", "--attach")
 }
 
 func TestMetricsURLsRepeatAndTakeRanges(t *testing.T) {

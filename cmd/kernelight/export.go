@@ -39,11 +39,11 @@ operators and the kernel. Its weight is nanoseconds of device time.`,
 		PreRunE: func(*cobra.Command, []string) error { return options.Resolve() },
 		RunE: interruptible(func(ctx context.Context, args []string) error {
 			// A closed pipe must not kill the process while an import's temporary trace is still there to remove.
-			outliveReaders()
+			ignoreBrokenPipes()
 			inputs := takeLogs(args)
 			options.Logs.Encoding = opener.Encoding
 			options.BenchEncoding = opener.Encoding
-			return export.FromInputs(ctx, inputs, opener.With, options, out)
+			return export.FromInputs(ctx, inputs, opener.WithTrace, options, out)
 		}),
 	}
 	flags := command.Flags()

@@ -15,7 +15,7 @@ import (
 func TestTheSVGAndThePageInABrowser(t *testing.T) {
 	t.Parallel()
 	b := browser.Start(t)
-	input := toExport(t, 100_000)
+	input := writePipelineTrace(t, 100_000)
 	wantMatch := func(expression, want string) {
 		t.Helper()
 		if got := b.Text(expression); !regexp.MustCompile(want).MatchString(got) {
@@ -38,10 +38,12 @@ func TestTheSVGAndThePageInABrowser(t *testing.T) {
 		b.Click(".reset", "")
 		wantMatch(`all(".found, .above, img").length`, `^0$`)
 	}
-	b.Open(exported(t, input, "svg", "--full-names", "--name", markup))
+	b.Open(exportToFile(t, input, "svg", "--full-names", "--name", markup))
 	checkZoomAndSearch()
 
-	b.Open(exported(t, input, "svg", "--baseline", toExport(t, 50_000), "--rank", "0", "--phase", "decode"))
+	b.Open(
+		exportToFile(t, input, "svg", "--baseline", writePipelineTrace(t, 50_000), "--rank", "0", "--phase", "decode"),
+	)
 	wantMatch(tooltips, `fused_moe_kernel\n900 µs → 1.80 ms \(\+100.0%\)`)
 	const width = `all(".frames g").find(e => e.textContent.startsWith("fused")).getBBox().width`
 	wide := b.Text(width)
@@ -55,7 +57,7 @@ func TestTheSVGAndThePageInABrowser(t *testing.T) {
 	testenv.WriteFile(t, input, "bench.json", report)
 	log := "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB. " + markup + "\n"
 	testenv.WriteFile(t, input, "logs/server.log", []byte(log))
-	b.Open(exported(t, input, "html", "--full-names", "--name", markup))
+	b.Open(exportToFile(t, input, "html", "--full-names", "--name", markup))
 	const sections = "^#findings,#steps,#collectives,#stages,#ttft,#ranks,#idle,#kernels,#rails,#flame,#bench,#logs$"
 	wantMatch(`all("nav a").map(e => e.hash)`, sections)
 	wantMatch(`all("article .id").map(e => e.textContent)`, `error · .*collective-wait`)
@@ -75,14 +77,14 @@ func TestTheSVGAndThePageInABrowser(t *testing.T) {
 
 func TestPprofChoosesByLabelAsWeDoByFlag(t *testing.T) {
 	t.Parallel()
-	input := toExport(t, 100_000)
+	input := writePipelineTrace(t, 100_000)
 	totalNS := func(args ...string) string {
 		args = append([]string{"tool", "pprof", "-top", "-unit=ns", "-nodefraction=0"}, args...)
-		table := startCommand(t, exec.Command("go", args...)).exits(0).stdout.String()
+		table := startCommand(t, exec.Command("go", args...)).wantExit(0).stdout.String()
 		return regexp.MustCompile(`accounting for (\d+)ns`).FindStringSubmatch(table)[1]
 	}
-	byLabel := totalNS("-tagfocus=phase=decode", "-tagignore=rank=0", exported(t, input, "pprof"))
-	byFlag := totalNS(exported(t, input, "pprof", "--rank", "1-3", "--phase", "decode"))
+	byLabel := totalNS("-tagfocus=phase=decode", "-tagignore=rank=0", exportToFile(t, input, "pprof"))
+	byFlag := totalNS(exportToFile(t, input, "pprof", "--rank", "1-3", "--phase", "decode"))
 	if byLabel != byFlag {
 		t.Errorf("pprof's labels give %s ns, and our flags give %s", byLabel, byFlag)
 	}

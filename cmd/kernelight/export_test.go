@@ -21,27 +21,27 @@ import (
 // markup is a name that would run a script if an SVG or a page did not escape it.
 const markup = `</script></title>]]><img src=x onerror=alert(1)>"'&`
 
-// toExport writes a trace of a pipeline of two stages with two ranks each, and returns its path. The trace also has a
+// writePipelineTrace writes a trace of a pipeline of two stages with two ranks each, and returns its path. The trace also has a
 // request, a kernel and a host named with markup, and three rails, of which the last carries twice as much.
-func toExport(t *testing.T, expertsNS int64) string {
+func writePipelineTrace(t *testing.T, expertsNS int64) string {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "run.trace")
 	w, err := trace.Create(path, trace.WriteOptions{})
 	testenv.Must(t, err)
 	_, err = synthetic.Cluster{
-		Seed:         1,
-		Replicas:     1,
-		Ranks:        2,
-		Steps:        8,
-		Split:        []int{3, 1},
-		PrefillEvery: 4,
-		Labelled:     true,
-		Late:         1,
-		FixedNS:      60_000,
-		ExpertsNS:    expertsNS,
-		HeadNS:       150_000,
-		TransferNS:   25_000,
-		PauseNS:      100_000,
+		Seed:          1,
+		Replicas:      1,
+		Ranks:         2,
+		Steps:         8,
+		LayerSplit:    []int{3, 1},
+		PrefillEvery:  4,
+		HasMarkers:    true,
+		StragglerRank: 1,
+		PersistentNS:  60_000,
+		ExpertsNS:     expertsNS,
+		HeadNS:        150_000,
+		TransferNS:    25_000,
+		PauseNS:       100_000,
 	}.Write(w)
 	testenv.Must(t, err)
 	events := []trace.Event{
@@ -66,11 +66,11 @@ func toExport(t *testing.T, expertsNS int64) string {
 	return path
 }
 
-// exported exports an input to a new file, and returns its path.
-func exported(t *testing.T, input, format string, flags ...string) string {
+// exportToFile exports an input to a new file, and returns its path.
+func exportToFile(t *testing.T, input, format string, flags ...string) string {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "out."+format)
-	start(t, append([]string{"export", input, "--format", format, "-o", path}, flags...)...).exits(0)
+	start(t, append([]string{"export", input, "--format", format, "-o", path}, flags...)...).wantExit(0)
 	return path
 }
 
@@ -79,16 +79,16 @@ func checkPerfettoRoundTrip(t *testing.T, input string) {
 	t.Helper()
 	imported := filepath.Join(t.TempDir(), "run.trace")
 	export := filepath.Join(t.TempDir(), "run.json.gz")
-	start(t, "import", input, "-o", imported).exits(0)
-	start(t, "export", imported, "--format", "perfetto", "-o", export).exits(0)
-	if got, want := printed(t, "analyze", "--json", export), printed(t, "analyze", "--json", imported); got != want {
+	start(t, "import", input, "-o", imported).wantExit(0)
+	start(t, "export", imported, "--format", "perfetto", "-o", export).wantExit(0)
+	if got, want := stdoutOf(t, "analyze", "--json", export), stdoutOf(t, "analyze", "--json", imported); got != want {
 		t.Errorf("got the report\n%s\nwant\n%s", got, want)
 	}
 }
 
 func TestAPerfettoExportImportsBackToTheSameReport(t *testing.T) {
 	t.Parallel()
-	checkPerfettoRoundTrip(t, toExport(t, 100_000))
+	checkPerfettoRoundTrip(t, writePipelineTrace(t, 100_000))
 }
 
 func TestAClosedPipeLeavesNoTemporaryTrace(t *testing.T) {
@@ -101,15 +101,15 @@ func TestAClosedPipeLeavesNoTemporaryTrace(t *testing.T) {
 	command := exec.Command(binary, "export", modern, "--format", "csv")
 	command.Stdout = writer
 	command.Env = append(os.Environ(), "TMPDIR="+temporary)
-	startCommand(t, command).exits(0)
-	if left := namesIn(t, temporary); left != nil {
+	startCommand(t, command).wantExit(0)
+	if left := listDirectory(t, temporary); left != nil {
 		t.Errorf("it left %q in TMPDIR, want nothing", left)
 	}
 }
 
 func TestAnExportThatCannotBeMadeSaysWhyAndLeavesNothing(t *testing.T) {
 	t.Parallel()
-	input := toExport(t, 100_000)
+	input := writePipelineTrace(t, 100_000)
 	directory := t.TempDir()
 	exportAs := []string{"export", input, "-o", filepath.Join(directory, "out"), "--format"}
 	for _, test := range []struct {
@@ -128,10 +128,10 @@ func TestAnExportThatCannotBeMadeSaysWhyAndLeavesNothing(t *testing.T) {
 		{"otlp -o grpc://127.0.0.1:1", 1, "must be a URL"},
 		{"parquet -o " + input, 1, "also an input"},
 	} {
-		start(t, slices.Concat(exportAs, strings.Fields(test.flags))...).exits(test.status, test.cause)
+		start(t, slices.Concat(exportAs, strings.Fields(test.flags))...).wantExit(test.status, test.cause)
 	}
-	withSmallDisk(t, append(exportAs, "parquet")...).exits(1, "too large")
-	if left := namesIn(t, directory); left != nil {
+	withSmallDisk(t, append(exportAs, "parquet")...).wantExit(1, "too large")
+	if left := listDirectory(t, directory); left != nil {
 		t.Errorf("it left %q, want nothing", left)
 	}
 }
@@ -142,7 +142,7 @@ func TestAnOutputsNameGivesItsFormatAndItsCompression(t *testing.T) {
 		"a.SVG": "svg", "a.folded.gz": "folded", "a.csv.gz": "csv", "a.json": "perfetto",
 	} {
 		path := filepath.Join(t.TempDir(), name)
-		start(t, "export", modern, "-o", path).exits(0)
+		start(t, "export", modern, "-o", path).wantExit(0)
 		got, err := os.ReadFile(path)
 		testenv.Must(t, err)
 		if strings.HasSuffix(name, ".gz") {
@@ -151,7 +151,7 @@ func TestAnOutputsNameGivesItsFormatAndItsCompression(t *testing.T) {
 			got, err = io.ReadAll(decompressed)
 			testenv.Must(t, err)
 		}
-		if want := printed(t, "export", modern, "--format", format); string(got) != want {
+		if want := stdoutOf(t, "export", modern, "--format", format); string(got) != want {
 			t.Errorf("%s: got %.100q, want %.100q", name, got, want)
 		}
 	}

@@ -37,14 +37,14 @@ func unusedAddress(t *testing.T) string {
 
 func TestARealCollectorAgreesWithOurTotals(t *testing.T) {
 	t.Parallel()
-	input := toExport(t, 100_000)
+	input := writePipelineTrace(t, 100_000)
 	directory := t.TempDir()
 	grpcAddress, httpAddress := unusedAddress(t), unusedAddress(t)
 	received := filepath.Join(directory, "received.jsonl")
 	settingsText := fmt.Appendf(nil, collectorSettings, grpcAddress, httpAddress, received)
 	settings := testenv.WriteFile(t, directory, "settings.yaml", settingsText)
 	collector := startCommand(t, exec.Command(testenv.Fixture("../bin/otelcol"), "--config", settings))
-	collector.waitFor("Everything is ready")
+	collector.waitForStderr("Everything is ready")
 
 	for protocol, address := range map[string]string{
 		"grpc": grpcAddress, "http/protobuf": httpAddress, "http/json": httpAddress,
@@ -56,9 +56,9 @@ func TestARealCollectorAgreesWithOurTotals(t *testing.T) {
 			"OTEL_EXPORTER_OTLP_COMPRESSION=gzip",
 			"OTEL_SERVICE_NAME="+protocol,
 		)
-		startCommand(t, command).exits(0, "The collector took")
+		startCommand(t, command).wantExit(0, "The collector took")
 	}
-	for line := range strings.Lines(printed(t, "export", input, "--format", "otlp", "--kernels")) {
+	for line := range strings.Lines(stdoutOf(t, "export", input, "--format", "otlp", "--kernels")) {
 		reply, err := http.Post("http://"+httpAddress+"/v1/traces", "application/json", strings.NewReader(line))
 		testenv.Must(t, err)
 		reply.Body.Close()
@@ -67,7 +67,7 @@ func TestARealCollectorAgreesWithOurTotals(t *testing.T) {
 		}
 	}
 	testenv.Must(t, collector.Process.Signal(os.Interrupt))
-	collector.exits(0)
+	collector.wantExit(0)
 
 	type totals struct{ spans, starts, durations int64 }
 	var want totals

@@ -22,11 +22,11 @@ func clickHouse(t *testing.T, directory string, statements ...string) string {
 	t.Helper()
 	python := filepath.Join(os.Getenv("KERNELIGHT_TEST_CLICKHOUSE"), "python3")
 	if exec.Command(python, "-c", "import chdb").Run() != nil {
-		testenv.Missing(t, "python3 with chdb")
+		testenv.SkipWithout(t, "python3 with chdb")
 	}
 	command := exec.Command(python, append([]string{testenv.Fixture("readers/query_clickhouse.py")}, statements...)...)
 	command.Dir = directory
-	return strings.TrimSpace(startCommand(t, command).exits(0).stdout.String())
+	return strings.TrimSpace(startCommand(t, command).wantExit(0).stdout.String())
 }
 
 // normalizeRows sorts the rows of a query's result, and writes nulls and numbers in one way.
@@ -52,12 +52,12 @@ func duckDB(t *testing.T, directory, statements string) string {
 	t.Helper()
 	program, err := exec.LookPath(filepath.Join(os.Getenv("KERNELIGHT_TEST_DUCKDB"), "duckdb"))
 	if err != nil {
-		testenv.Missing(t, "duckdb")
+		testenv.SkipWithout(t, "duckdb")
 	}
 	command := exec.Command(program, "-no-init", "-list", "-noheader",
 		"-cmd", "SET autoinstall_known_extensions = false", "-c", statements)
 	command.Dir = directory
-	return strings.TrimSpace(startCommand(t, command).exits(0).stdout.String())
+	return strings.TrimSpace(startCommand(t, command).wantExit(0).stdout.String())
 }
 
 // documentedSQL returns the statements in docs/export.md. In each list, the first creates the view for the others.
@@ -86,14 +86,14 @@ func totalsByKind(t *testing.T, path string) string {
 
 func TestDuckDBAndPyarrowAgreeWithOurTotals(t *testing.T) {
 	t.Parallel()
-	input := toExport(t, 100_000)
+	input := writePipelineTrace(t, 100_000)
 	directory := t.TempDir()
 	fleet := filepath.Join(directory, "fleet")
-	start(t, "export", input, "--format", "parquet", "-o", fleet).exits(0)
-	start(t, "export", input, "--format", "parquet", "-o", fleet).exits(1, "--name", "--force")
+	start(t, "export", input, "--format", "parquet", "-o", fleet).wantExit(0)
+	start(t, "export", input, "--format", "parquet", "-o", fleet).wantExit(1, "--name", "--force")
 
 	want := totalsByKind(t, input)
-	for _, table := range []string{"'fleet/**/*.parquet'", "read_csv('" + exported(t, input, "csv") + "')"} {
+	for _, table := range []string{"'fleet/**/*.parquet'", "read_csv('" + exportToFile(t, input, "csv") + "')"} {
 		query := "SELECT kind, count(*), sum(duration_ns) FROM " + table + " GROUP BY ALL ORDER BY ALL"
 		if got := duckDB(t, directory, query); got != want {
 			t.Errorf("DuckDB finds in %s\n%s\nwant\n%s", table, got, want)
@@ -101,7 +101,7 @@ func TestDuckDBAndPyarrowAgreeWithOurTotals(t *testing.T) {
 	}
 	var rows [][]any
 	pyarrow := exec.Command(testenv.Python(t, "pyarrow"), testenv.Fixture("readers/read_parquet.py"), fleet)
-	startCommand(t, pyarrow).exits(0).decode(&rows)
+	startCommand(t, pyarrow).wantExit(0).decodeStdout(&rows)
 	var lines []string
 	for _, row := range rows {
 		lines = append(lines, fmt.Sprintf("%v|%v|%v", row...))
@@ -110,10 +110,14 @@ func TestDuckDBAndPyarrowAgreeWithOurTotals(t *testing.T) {
 		t.Errorf("pyarrow finds\n%s\nwant\n%s", got, want)
 	}
 
-	start(t, "export", modern, "--format", "parquet", "-o", fleet, "--name", "a/b").exits(0)
+	start(t, "export", modern, "--format", "parquet", "-o", fleet, "--name", "a/b").wantExit(0)
 	const deviceTimeByTrace = "SELECT trace, sum(duration_ns) FROM 'fleet/**/*.parquet' " +
 		"WHERE family IS NOT NULL GROUP BY ALL ORDER BY ALL"
-	want = fmt.Sprintf("a/b|%d\nrun|%d", reportOf(t, modern).DeviceNS, reportOf(t, input).DeviceNS)
+	want = fmt.Sprintf(
+		"a/b|%d\nrun|%d",
+		analyzeCompleteness(t, modern).DeviceNS,
+		analyzeCompleteness(t, input).DeviceNS,
+	)
 	if got := duckDB(t, directory, deviceTimeByTrace); got != want {
 		t.Errorf("got the device times %q, want %q", got, want)
 	}
@@ -129,7 +133,7 @@ func TestTheDocumentedQueriesGiveTheSameInClickHouseAsInDuckDB(t *testing.T) {
 	t.Parallel()
 	directory := t.TempDir()
 	fleet := filepath.Join(directory, "fleet")
-	start(t, "export", toExport(t, 100_000), "--format", "parquet", "-o", fleet, "--name", "a/b").exits(0)
+	start(t, "export", writePipelineTrace(t, 100_000), "--format", "parquet", "-o", fleet, "--name", "a/b").wantExit(0)
 	forDuckDB, forClickHouse := documentedSQL(t)
 	if len(forClickHouse) != len(forDuckDB) {
 		t.Fatalf("the manual has %d statements for ClickHouse, and %d for DuckDB", len(forClickHouse), len(forDuckDB))

@@ -24,13 +24,13 @@ var modern = testenv.Fixture("kineto/modern.json")
 func importModern(t *testing.T, flags ...string) string {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "run.trace")
-	start(t, append([]string{"import", modern, "-o", path}, flags...)...).exits(0)
+	start(t, append([]string{"import", modern, "-o", path}, flags...)...).wantExit(0)
 	return path
 }
 
 func wantEmptyDirectory(t *testing.T, directory string) {
 	t.Helper()
-	if left := namesIn(t, directory); left != nil {
+	if left := listDirectory(t, directory); left != nil {
 		t.Errorf("%s holds %v, want nothing left behind", directory, left)
 	}
 }
@@ -38,7 +38,7 @@ func wantEmptyDirectory(t *testing.T, directory string) {
 // wantKernelsAndFinding analyzes a trace, and checks its first rank's number of kernels and its only finding.
 func wantKernelsAndFinding(t *testing.T, path string, kernels int, findingID string) {
 	t.Helper()
-	report := reportOf(t, path)
+	report := analyzeCompleteness(t, path)
 	if got := int(report.Ranks[0].KernelCount); got != kernels {
 		t.Errorf("got %d kernels, want %d", got, kernels)
 	}
@@ -65,7 +65,7 @@ func TestUnreadableInputGetsOneLineAndStatus1(t *testing.T) {
 		for _, command := range [][]string{
 			{"analyze", input}, {"import", input, "-o", output}, {"export", input, "--format", "pprof", "-o", output},
 		} {
-			p := start(t, command...).exits(1, cause, strings.ReplaceAll(input, "\n", `\n`))
+			p := start(t, command...).wantExit(1, cause, strings.ReplaceAll(input, "\n", `\n`))
 			if strings.Count(p.stderr.String(), "\n") != 1 {
 				t.Errorf("%q: got %q on standard error, want one line", command, p.stderr.String())
 			}
@@ -91,7 +91,7 @@ func TestWrongUsageGetsStatus2(t *testing.T) {
 		"attach abc", "attach 1 -d 10", "attach 1 -d -1s", "attach 1 --level most", "attach 1 --set tp=x",
 		"attach 1 --set colour=red", "attach 1 --engine-url 127.0.0.1:1", "attach 1 --profile-dir x",
 	} {
-		start(t, strings.Fields(line)...).exits(2, "--help")
+		start(t, strings.Fields(line)...).wantExit(2, "--help")
 	}
 }
 
@@ -102,11 +102,11 @@ func TestTruncatedFileWarnsNowAndInEveryLaterReport(t *testing.T) {
 	directory := t.TempDir()
 	truncated := testenv.WriteFile(t, directory, "cut.json", content[:bytes.Index(content, []byte("ncclDevKernel"))])
 	imported := filepath.Join(directory, "cut.trace")
-	start(t, "import", truncated, "-o", imported).exits(0, "warning: "+truncated+": it is cut short")
+	start(t, "import", truncated, "-o", imported).wantExit(0, "warning: "+truncated+": it is cut short")
 	wantKernelsAndFinding(t, imported, 1, "truncated-input")
-	start(t, "export", imported, "--format", "folded").exits(0, "cut short")
-	start(t, "analyze", imported, "--fail-on", "warning").exits(3)
-	start(t, "analyze", imported, "--fail-on", "error").exits(0)
+	start(t, "export", imported, "--format", "folded").wantExit(0, "cut short")
+	start(t, "analyze", imported, "--fail-on", "warning").wantExit(3)
+	start(t, "analyze", imported, "--fail-on", "error").wantExit(0)
 }
 
 // writeTraceWithExpertTime writes a simulated run whose experts take the given time, and returns its path.
@@ -116,7 +116,13 @@ func writeTraceWithExpertTime(t *testing.T, expertsNS int64) string {
 	w, err := trace.Create(path, trace.WriteOptions{})
 	testenv.Must(t, err)
 	cluster := synthetic.Cluster{
-		Replicas: 1, Ranks: 2, Steps: 24, Split: []int{4}, ExpertsNS: expertsNS, TransferNS: 20_000, RandomNS: 5000,
+		Replicas:   1,
+		Ranks:      2,
+		Steps:      24,
+		LayerSplit: []int{4},
+		ExpertsNS:  expertsNS,
+		TransferNS: 20_000,
+		RandomNS:   5000,
 	}
 	_, err = cluster.Write(w)
 	testenv.Must(t, errors.Join(err, w.Close()))
@@ -126,11 +132,11 @@ func writeTraceWithExpertTime(t *testing.T, expertsNS int64) string {
 func TestDiffFailsOnlyOnALargeEnoughSlowdown(t *testing.T) {
 	t.Parallel()
 	fast, slow := writeTraceWithExpertTime(t, 100_000), writeTraceWithExpertTime(t, 130_000)
-	report := start(t, "diff", fast, slow, "--fail-on", "error").exits(3).stdout.String()
+	report := start(t, "diff", fast, slow, "--fail-on", "error").wantExit(3).stdout.String()
 	wantPhrases(t, "the report", report, "+120 µs a step is fused_moe_kernel: slower calls")
-	start(t, "diff", fast, slow, "--fail-on", "warning", "--min-change", "20%").exits(0)
-	start(t, "diff", slow, fast, "--fail-on", "warning", "--json").exits(0)
-	start(t, "diff", fast, "missing.trace").exits(1, "missing.trace")
+	start(t, "diff", fast, slow, "--fail-on", "warning", "--min-change", "20%").wantExit(0)
+	start(t, "diff", slow, fast, "--fail-on", "warning", "--json").wantExit(0)
+	start(t, "diff", fast, "missing.trace").wantExit(1, "missing.trace")
 }
 
 func TestDamageIsReportedEvenInSegmentsThatTheReportDoesNotNeed(t *testing.T) {
@@ -149,13 +155,13 @@ func TestOutputIsReplacedOnlyWithForceAndNeverOverAnInput(t *testing.T) {
 	t.Parallel()
 	for _, command := range [][]string{{"import"}, {"export", "--format", "folded"}} {
 		output := testenv.WriteFile(t, t.TempDir(), "out", []byte("precious"))
-		start(t, append(command, modern, "-o", output)...).exits(1, output, "--force")
-		start(t, append(command, output, "-o", output, "--force")...).exits(1, "would replace the input")
-		start(t, append(command, "absent.json", "-o", output, "--force")...).exits(1, "no such file")
+		start(t, append(command, modern, "-o", output)...).wantExit(1, output, "--force")
+		start(t, append(command, output, "-o", output, "--force")...).wantExit(1, "would replace the input")
+		start(t, append(command, "absent.json", "-o", output, "--force")...).wantExit(1, "no such file")
 		if content, _ := os.ReadFile(output); string(content) != "precious" {
 			t.Fatalf("%v overwrote its output with %q", command, content)
 		}
-		start(t, append(command, modern, "-o", output, "--force")...).exits(0)
+		start(t, append(command, modern, "-o", output, "--force")...).wantExit(0)
 		if content, _ := os.ReadFile(output); string(content) == "precious" {
 			t.Errorf("%v did not replace its output", command)
 		}
@@ -168,14 +174,14 @@ func TestForceDoesNotReplaceAFileInsideAnInput(t *testing.T) {
 	testenv.Must(t, os.CopyFS(directory, os.DirFS(testenv.Fixture("kineto"))))
 	stored := filepath.Join(directory, "run.trace")
 	for range 2 { // An earlier import inside the directory is not an input, so it may be replaced.
-		start(t, "import", directory, "-o", stored, "--force").exits(0)
+		start(t, "import", directory, "-o", stored, "--force").wantExit(0)
 	}
 	table := testenv.WriteFile(t, directory, "1_kernel_trace.csv", nil)
 	for _, output := range []string{filepath.Join(directory, "modern.json"), table, table + "/", table + "/."} {
-		start(t, "import", directory, "-o", output, "--force").exits(1, "would replace the input")
+		start(t, "import", directory, "-o", output, "--force").wantExit(1, "would replace the input")
 	}
 	manifest := filepath.Join(stored, "manifest.json")
-	start(t, "export", stored, "--format", "folded", "-o", manifest, "--force").exits(1, "would replace the input")
+	start(t, "export", stored, "--format", "folded", "-o", manifest, "--force").wantExit(1, "would replace the input")
 }
 
 func TestStalledPipeCanBeInterrupted(t *testing.T) {
@@ -184,15 +190,15 @@ func TestStalledPipeCanBeInterrupted(t *testing.T) {
 	testenv.Must(t, syscall.Mkfifo(pipe, 0o600))
 	outputDirectory := t.TempDir()
 	p := start(t, "import", pipe, "-o", filepath.Join(outputDirectory, "out"))
-	eventually(t, "the import begins", func() bool { return namesIn(t, outputDirectory) != nil })
+	waitUntil(t, "the import begins", func() bool { return listDirectory(t, outputDirectory) != nil })
 	testenv.Must(t, p.Process.Signal(syscall.SIGTERM))
-	p.exits(1, "interrupted")
+	p.wantExit(1, "interrupted")
 	wantEmptyDirectory(t, outputDirectory)
 }
 
 func TestDashReadsStandardInput(t *testing.T) {
 	t.Parallel()
-	p := startCommand(t, exec.Command("sh", "-c", `cat "$1" | "$0" analyze -`, binary, modern)).exits(0)
+	p := startCommand(t, exec.Command("sh", "-c", `cat "$1" | "$0" analyze -`, binary, modern)).wantExit(0)
 	wantPhrases(t, "the report", p.stdout.String(), "2 kernels")
 }
 
@@ -210,14 +216,14 @@ func TestEveryCommandReadsAnArchiveInANamedEncoding(t *testing.T) {
 	archive := testenv.WriteFile(t, t.TempDir(), "run.zip", zipped.Bytes())
 
 	imported := filepath.Join(t.TempDir(), "run.trace")
-	start(t, "import", archive, "-o", imported, "--encoding", "gbk").exits(0)
-	wantPhrases(t, "the imported trace's kernels", printed(t, "kernels", imported), name)
+	start(t, "import", archive, "-o", imported, "--encoding", "gbk").wantExit(0)
+	wantPhrases(t, "the imported trace's kernels", stdoutOf(t, "kernels", imported), name)
 	for _, command := range [][]string{
 		{"analyze", "--json"}, {"kernels"}, {"export", "--format", "csv"}, {"diff", "--json", modern},
 	} {
-		wantPhrases(t, command[0]+"'s output", printed(t, append(command, archive, "--encoding", "gbk")...), name)
+		wantPhrases(t, command[0]+"'s output", stdoutOf(t, append(command, archive, "--encoding", "gbk")...), name)
 	}
-	start(t, "analyze", archive).exits(0, archive+"/run/rank3.json", "--encoding")
+	start(t, "analyze", archive).wantExit(0, archive+"/run/rank3.json", "--encoding")
 }
 
 // withSmallDisk starts the binary with a limit that fails any write which takes a file past 4 KiB.
@@ -231,22 +237,34 @@ func TestFailedWriteLeavesNothing(t *testing.T) {
 	text, _ := synthetic.NewRun(1, 100).Kineto(0, synthetic.Styles[0])
 	input := testenv.WriteFile(t, t.TempDir(), "in.json", text)
 	stored := filepath.Join(t.TempDir(), "in.trace")
-	start(t, "import", input, "-o", stored).exits(0)
+	start(t, "import", input, "-o", stored).wantExit(0)
 	directory := t.TempDir()
 	t.Setenv("TMPDIR", directory)
 
 	output := filepath.Join(directory, "out")
-	withSmallDisk(t, "import", input, "-o", output).exits(1, "cannot write "+output, "too large")
-	withSmallDisk(t, "export", stored, "--format", "folded", "-o", output).exits(1, "cannot write "+output, "too large")
-	withSmallDisk(t, "analyze", input).exits(1, "cannot write a temporary trace")
-	start(t, "analyze", input).exits(0)
+	withSmallDisk(t, "import", input, "-o", output).wantExit(1, "cannot write "+output, "too large")
+	withSmallDisk(
+		t,
+		"export",
+		stored,
+		"--format",
+		"folded",
+		"-o",
+		output,
+	).wantExit(
+		1,
+		"cannot write "+output,
+		"too large",
+	)
+	withSmallDisk(t, "analyze", input).wantExit(1, "cannot write a temporary trace")
+	start(t, "analyze", input).wantExit(0)
 	wantEmptyDirectory(t, directory)
 }
 
 func TestImportStoresWhatTheCollectiveFlagMatches(t *testing.T) {
 	t.Parallel()
 	path := importModern(t, "--collective", "BLAS::gemm<float, 64>")
-	if got := reportOf(t, path).Ranks[0].CollectiveKernelCount; got != 2 {
+	if got := analyzeCompleteness(t, path).Ranks[0].CollectiveKernelCount; got != 2 {
 		t.Errorf("got %d collective kernels, want 2", got)
 	}
 }
@@ -257,8 +275,8 @@ func TestEveryReportTakesTheCollectiveFlag(t *testing.T) {
 	for _, command := range [][]string{
 		{"kernels", path, "--json"}, {"export", path, "--format", "csv"}, {"diff", path, path, "--json"},
 	} {
-		without := strings.Count(printed(t, command...), "collective")
-		with := strings.Count(printed(t, append(command, "--collective", "BLAS::gemm")...), "collective")
+		without := strings.Count(stdoutOf(t, command...), "collective")
+		with := strings.Count(stdoutOf(t, append(command, "--collective", "BLAS::gemm")...), "collective")
 		if with <= without {
 			t.Errorf("%s: got %d collectives with the flag, want more than the %d without", command[0], with, without)
 		}

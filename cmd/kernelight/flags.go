@@ -65,7 +65,7 @@ func durationFlag(duration *time.Duration, defaultValue time.Duration) *parsedFl
 }
 
 // outputDirectoryFlag returns a flag that stores the path of a directory to write. It refuses "-".
-func folderFlag(path *string, kind string) *parsedFlag {
+func outputDirectoryFlag(path *string, kind string) *parsedFlag {
 	parse := func(text string) error {
 		*path = text
 		if text == "-" {
@@ -147,7 +147,7 @@ func defaultTraceName(now time.Time) string { return now.Format("kernelight-2006
 
 // addTraceOutputFlags adds -o and --force to a command that writes a trace.
 func addTraceOutputFlags(command *cobra.Command, path *string, force *bool, help string) {
-	command.Flags().VarP(folderFlag(path, "TRACE"), "output", "o", help)
+	command.Flags().VarP(outputDirectoryFlag(path, "TRACE"), "output", "o", help)
 	addForceFlag(command, force)
 }
 

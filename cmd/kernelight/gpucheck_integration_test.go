@@ -19,9 +19,9 @@ import (
 func TestARehearsalOfTheGPUCheckRunsEveryCheckAndDoesNotPass(t *testing.T) {
 	t.Parallel()
 	python := testenv.Python(t, "torch, transformers")
-	build := standins(t, 1, "")
+	build := standinBuild(t, 1, "")
 	bundle := filepath.Join(t.TempDir(), "gpu-check.pyz")
-	startCommand(t, exec.Command(testenv.Fixture("gpucheck/pack"), binary, bundle)).exits(0)
+	startCommand(t, exec.Command(testenv.Fixture("gpucheck/pack"), binary, bundle)).wantExit(0)
 
 	output := t.TempDir()
 	command := exec.Command(python, bundle, output, "--seconds", "0")
@@ -56,7 +56,7 @@ func TestARehearsalOfTheGPUCheckRunsEveryCheckAndDoesNotPass(t *testing.T) {
 	wantPhrases(t, "the allreduce check's reason", report.Get("allreduce.reason").String(), "needs two GPUs")
 	wantPhrases(t, "the counters check's reason", report.Get("counters.reason").String(), "has no counters")
 	wantFiles := []string{"eager.cupti", "graph.cupti", "report.json", "traces.tar.gz"}
-	if got := namesIn(t, output); !slices.Equal(got, wantFiles) {
+	if got := listDirectory(t, output); !slices.Equal(got, wantFiles) {
 		t.Errorf("the output directory holds %v, want %v", got, wantFiles)
 	}
 	if t.Failed() {

@@ -25,12 +25,12 @@ const noSanitizer, addressSanitizer, threadSanitizer = "", "address,undefined", 
 // standinBuilds maps a toolkit and a sanitizer to a function that builds those stand-ins once.
 var standinBuilds sync.Map
 
-// standins returns the stand-ins for one toolkit and sanitizer. The tests share each build.
-func standins(t *testing.T, toolkit int, sanitizer string) standin.Build {
+// standinBuild returns the stand-ins for one toolkit and sanitizer. The tests share each build.
+func standinBuild(t *testing.T, toolkit int, sanitizer string) standin.Build {
 	t.Helper()
 	toolkits := standin.Toolkits()
 	if len(toolkits) < 2 {
-		testenv.Missing(t, "a CUDA 12 and a CUDA 13 toolkit in "+standin.ToolkitsVariable)
+		testenv.SkipWithout(t, "a CUDA 12 and a CUDA 13 toolkit in "+standin.ToolkitsVariable)
 	}
 	// The name goes into the linker's flags, where a comma would split it.
 	name := fmt.Sprint("standin-", toolkit, strings.ReplaceAll(sanitizer, ",", "-"))
@@ -42,8 +42,8 @@ func standins(t *testing.T, toolkit int, sanitizer string) standin.Build {
 	return build
 }
 
-// plantedStacks returns the folded stacks of a number of the stand-in worker's steps.
-func plantedStacks(steps int) string {
+// foldedStacksOfSteps returns the folded stacks of a number of the stand-in worker's steps.
+func foldedStacksOfSteps(steps int) string {
 	return fmt.Sprintf("worker 0;decode;Memset (Device) %d\nworker 0;decode;attention;blas::gemm %d\n"+
 		"worker 0;decode;ncclDevKernel_AllReduce %d\nworker 0;decode;upload;Memcpy HtoD (Pinned -> Device) %d\n",
 		steps*1000, steps*40_000, steps*10_000, steps*3000)
@@ -71,8 +71,8 @@ func startGPUWorker(t *testing.T, command *exec.Cmd, variables ...string) gpuWor
 	return w
 }
 
-// prepared starts a worker that has the probe, through the one variable that a Dockerfile would set.
-func prepared(t *testing.T, build standin.Build, variables ...string) gpuWorker {
+// startProbedWorker starts a worker that has the probe, through the one variable that a Dockerfile would set.
+func startProbedWorker(t *testing.T, build standin.Build, variables ...string) gpuWorker {
 	t.Helper()
 	w := startGPUWorker(t, exec.Command(build.Worker()), append(variables, "CUDA_INJECTION64_PATH="+build.Probe())...)
 	w.do("init", "nvtx")
@@ -98,7 +98,7 @@ func (w gpuWorker) attach(flags ...string) (client *process, path string) {
 	w.t.Helper()
 	path = newTracePath(w.t)
 	client = start(w.t, append([]string{"attach", w.pid(), "-d", "1h", "-o", path}, flags...)...)
-	client.waitFor("Recording")
+	client.waitForStderr("Recording")
 	return client, path
 }
 
@@ -107,23 +107,23 @@ func (w gpuWorker) record(commands ...string) string {
 	w.t.Helper()
 	client, path := w.attach()
 	w.do(commands...)
-	client.interrupt().exits(0)
+	client.interrupt().wantExit(0)
 	return path
 }
 
-// goesDormant runs steps until tracing is off, and CUPTI has been finalized the given number of times in all.
-func (w gpuWorker) goesDormant(times int) {
+// waitUntilFinalized runs steps until tracing is off, and CUPTI has been finalized the given number of times in all.
+func (w gpuWorker) waitUntilFinalized(times int) {
 	w.t.Helper()
-	eventually(w.t, "CUPTI is finalized", func() bool {
+	waitUntil(w.t, "CUPTI is finalized", func() bool {
 		return w.do("step", "state") == fmt.Sprint("attached=0 tracing=0 calls=0 finalized=", times)
 	})
 }
 
-// endsCleanly makes the worker exit, and checks that it had status 0 and printed no complaint.
-func (w gpuWorker) endsCleanly() {
+// wantCleanExit makes the worker exit, and checks that it had status 0 and printed no complaint.
+func (w gpuWorker) wantCleanExit() {
 	w.t.Helper()
 	testenv.Must(w.t, w.Commands.Close())
-	w.exits(0)
+	w.wantExit(0)
 	if w.stderr.String() != "" {
 		w.t.Errorf("the worker said:\n%s", &w.stderr)
 	}
@@ -132,5 +132,5 @@ func (w gpuWorker) endsCleanly() {
 // wantAttachError checks that attaching to the worker fails with each of the phrases.
 func (w gpuWorker) wantAttachError(phrases ...string) {
 	w.t.Helper()
-	start(w.t, "attach", w.pid(), "-o", newTracePath(w.t)).exits(1, phrases...)
+	start(w.t, "attach", w.pid(), "-o", newTracePath(w.t)).wantExit(1, phrases...)
 }

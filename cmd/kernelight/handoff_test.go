@@ -49,7 +49,7 @@ func TestAClientThatDisconnectsDuringPrefillCountsAsCancelled(t *testing.T) {
 	}()
 	decode.complete(ctx, shortRequest)
 	decode.waitForMetric(`requests_finished_total{outcome="cancelled"} 1`)
-	decode.waitFor("INFO client disconnected")
+	decode.waitForStderr("INFO client disconnected")
 	if strings.Contains(decode.stderr.String(), "ERROR") {
 		t.Errorf("want no error in the log, got:\n%s", &decode.stderr)
 	}

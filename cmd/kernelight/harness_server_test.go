@@ -34,13 +34,13 @@ func serve(t *testing.T, ranks int) server {
 // serveWith starts the engine on a free port with space-separated flags, and waits until it is ready.
 func serveWith(t *testing.T, flags string) server {
 	t.Helper()
-	return start(t, append([]string{"serve", "--port", "0"}, strings.Fields(flags)...)...).ready()
+	return start(t, append([]string{"serve", "--port", "0"}, strings.Fields(flags)...)...).waitUntilServing()
 }
 
 // waitUntilServing waits until a "kernelight serve" process has logged its address, and returns it as a server.
-func (p *process) ready() server {
+func (p *process) waitUntilServing() server {
 	p.t.Helper()
-	eventually(p.t, "the engine is ready", func() bool {
+	waitUntil(p.t, "the engine is ready", func() bool {
 		exited := p.hasExited()
 		ready := readyLine.MatchString(p.stderr.String())
 		if exited && !ready {
@@ -88,7 +88,7 @@ func (s server) call(method, path, body string) (status int, answer string) {
 // waitForMetric waits until /metrics has the given line, which is written without the prefix "kernelight:".
 func (s server) waitForMetric(line string) {
 	s.t.Helper()
-	eventually(s.t, "/metrics has "+line, func() bool {
+	waitUntil(s.t, "/metrics has "+line, func() bool {
 		_, page := s.call(http.MethodGet, "/metrics", "")
 		return strings.Contains(page, "\nkernelight:"+line+"\n")
 	})
@@ -99,7 +99,7 @@ func (s server) waitForMetric(line string) {
 const pauseBetweenRequests = 30 * time.Millisecond
 
 // startLoad sends short requests in the background, one after another, until the test ends or a request fails.
-func (s server) load() server {
+func (s server) startLoad() server {
 	ctx := s.t.Context()
 	var client sync.WaitGroup
 	s.t.Cleanup(client.Wait)
@@ -116,7 +116,7 @@ func (s server) load() server {
 }
 
 // wantStillServing fails the test unless the engine answers a request.
-func (s server) stillServes() {
+func (s server) wantStillServing() {
 	s.t.Helper()
 	status, answer := s.complete(s.t.Context(), `{"prompt": "", "max_tokens": 1}`)
 	if status != http.StatusOK {

@@ -114,22 +114,22 @@ func start(t *testing.T, args ...string) *process {
 }
 
 // stdoutOf runs kernelight, requires exit status 0, and returns what it wrote to stdout.
-func printed(t *testing.T, args ...string) string {
+func stdoutOf(t *testing.T, args ...string) string {
 	t.Helper()
-	return start(t, args...).exits(0).stdout.String()
+	return start(t, args...).wantExit(0).stdout.String()
 }
 
 // waitTimeout is the longest that a test waits for something that must happen. It is not a limit on speed:
 // it is several times the longest real wait under the race detector on a busy machine.
-const patience = 2 * time.Minute
+const waitTimeout = 2 * time.Minute
 
 // waitForExit waits until the process has exited, with any status.
 func (p *process) waitForExit() {
 	p.t.Helper()
 	select {
 	case <-p.exited:
-	case <-time.After(patience):
-		p.t.Fatalf("%v has not exited after %v; stderr:\n%s", p.Args[1:], patience, &p.stderr)
+	case <-time.After(waitTimeout):
+		p.t.Fatalf("%v has not exited after %v; stderr:\n%s", p.Args[1:], waitTimeout, &p.stderr)
 	}
 }
 
@@ -145,7 +145,7 @@ func (p *process) hasExited() bool {
 
 // wantExit waits until the process has exited. It fails the test unless the process has the given
 // exit status and wrote each phrase to stderr.
-func (p *process) exits(status int, phrases ...string) *process {
+func (p *process) wantExit(status int, phrases ...string) *process {
 	p.t.Helper()
 	p.waitForExit()
 	if p.ProcessState.ExitCode() != status {
@@ -161,16 +161,16 @@ func (p *process) exits(status int, phrases ...string) *process {
 
 // waitForStderr waits until the process has written the phrase to stderr. It fails the test at once
 // if the process exits with an error, or exits without writing the phrase.
-func (p *process) waitFor(phrase string) {
+func (p *process) waitForStderr(phrase string) {
 	p.t.Helper()
 	written := pollUntil(func() bool {
 		if p.hasExited() {
-			p.exits(0, phrase)
+			p.wantExit(0, phrase)
 		}
 		return strings.Contains(p.stderr.String(), phrase)
 	})
 	if !written {
-		p.t.Fatalf("%v: want %q in stderr within %v, got:\n%s", p.Args[1:], phrase, patience, &p.stderr)
+		p.t.Fatalf("%v: want %q in stderr within %v, got:\n%s", p.Args[1:], phrase, waitTimeout, &p.stderr)
 	}
 }
 
@@ -185,13 +185,13 @@ func (p *process) interrupt() *process {
 func (p *process) pid() string { return strconv.Itoa(p.Process.Pid) }
 
 // decodeStdout parses the JSON that the process wrote to stdout.
-func (p *process) decode(into any) {
+func (p *process) decodeStdout(into any) {
 	p.t.Helper()
-	decodeExactly(p.t, p.stdout.String(), into)
+	decodeJSON(p.t, p.stdout.String(), into)
 }
 
 // decodeJSON parses JSON, and keeps untyped numbers as json.Number, because float64 would round nanoseconds.
-func decodeExactly(t *testing.T, text string, into any) {
+func decodeJSON(t *testing.T, text string, into any) {
 	t.Helper()
 	decoder := json.NewDecoder(strings.NewReader(text))
 	decoder.UseNumber()
@@ -200,16 +200,16 @@ func decodeExactly(t *testing.T, text string, into any) {
 
 // waitUntil waits until the condition is true, and fails the test if that takes too long.
 // The description completes "gave up waiting until ...".
-func eventually(t *testing.T, description string, condition func() bool) {
+func waitUntil(t *testing.T, description string, condition func() bool) {
 	t.Helper()
 	if !pollUntil(condition) {
-		t.Fatalf("after %v, gave up waiting until %s", patience, description)
+		t.Fatalf("after %v, gave up waiting until %s", waitTimeout, description)
 	}
 }
 
 // pollUntil checks the condition every 10 ms, and reports whether it became true before the timeout.
 func pollUntil(condition func() bool) bool {
-	deadline := time.Now().Add(patience)
+	deadline := time.Now().Add(waitTimeout)
 	for !condition() {
 		if time.Now().After(deadline) {
 			return false
@@ -220,7 +220,7 @@ func pollUntil(condition func() bool) bool {
 }
 
 // childPIDs returns the ids of a process's child processes. A process that has exited has none.
-func children(pid int) (pids []int) {
+func childPIDs(pid int) (pids []int) {
 	// Linux lists children by the thread that started them. The procfs library does not read these files.
 	lists, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/children", pid))
 	for _, list := range lists {
@@ -234,13 +234,13 @@ func children(pid int) (pids []int) {
 }
 
 // isRunning reports whether a process exists and is not a zombie.
-func running(pid int) bool {
+func isRunning(pid int) bool {
 	commandLine, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid)) // A zombie's command line is empty.
 	return len(commandLine) > 0
 }
 
 // listDirectory returns the sorted names of a directory's entries, or nil if it is empty.
-func namesIn(t *testing.T, directory string) (names []string) {
+func listDirectory(t *testing.T, directory string) (names []string) {
 	t.Helper()
 	entries, err := os.ReadDir(directory)
 	testenv.Must(t, err)

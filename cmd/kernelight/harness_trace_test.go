@@ -13,17 +13,17 @@ import (
 )
 
 // analyzeTrace runs "analyze --json" with the given inputs and flags, and returns the whole report.
-func verdictOf(t *testing.T, args ...string) (report reportjson.Report) {
+func analyzeTrace(t *testing.T, args ...string) (report reportjson.Report) {
 	t.Helper()
-	start(t, append([]string{"analyze", "--json"}, args...)...).exits(0).decode(&report)
+	start(t, append([]string{"analyze", "--json"}, args...)...).wantExit(0).decodeStdout(&report)
 	return report
 }
 
 // analyzeCompleteness runs "analyze --json" and drops the findings about performance, which depend on how busy the
 // machine is. The findings that remain have no cost share, and say what the trace lacks.
-func reportOf(t *testing.T, args ...string) reportjson.Report {
+func analyzeCompleteness(t *testing.T, args ...string) reportjson.Report {
 	t.Helper()
-	report := verdictOf(t, args...)
+	report := analyzeTrace(t, args...)
 	report.Findings = slices.DeleteFunc(report.Findings, func(f finding.Finding) bool { return f.CostShare != nil })
 	return report
 }
@@ -43,7 +43,7 @@ func eventsOf(t *testing.T, path string, kinds ...trace.Kind) []trace.Event {
 }
 
 // foldedStacksOf returns a trace's flame graph in the folded-stacks format.
-func foldedOf(t *testing.T, path string) string {
+func foldedStacksOf(t *testing.T, path string) string {
 	t.Helper()
-	return printed(t, "export", path, "--format", "folded")
+	return stdoutOf(t, "export", path, "--format", "folded")
 }

@@ -38,7 +38,7 @@ func kernelEndsByHost(t *testing.T, path string) map[string]timeSpan {
 func wantWorkerLabels(t *testing.T, path, want string) {
 	t.Helper()
 	var labels []string
-	for _, rank := range reportOf(t, path).Ranks {
+	for _, rank := range analyzeCompleteness(t, path).Ranks {
 		labels = append(labels, rank.Label)
 	}
 	if got := strings.Join(labels, ", "); got != want {
@@ -49,7 +49,11 @@ func wantWorkerLabels(t *testing.T, path, want string) {
 // wantTwoFindings wants a trace to have exactly two findings on what it lacks, both with the id.
 func wantTwoFindings(t *testing.T, path, id string) {
 	t.Helper()
-	if report := reportOf(t, path); len(report.Findings) != 2 || !slices.Equal(findingIDs(report), []string{id}) {
+	if report := analyzeCompleteness(
+		t,
+		path,
+	); len(report.Findings) != 2 ||
+		!slices.Equal(findingIDs(report), []string{id}) {
 		t.Errorf("got the findings %+v, want two of %s", report.Findings, id)
 	}
 }
@@ -74,21 +78,21 @@ func wantMeasuredClock(t *testing.T, worker trace.Worker, trueOffset, maxError t
 
 func TestSeveralHostsRecordOneWindowOnOneClock(t *testing.T) {
 	t.Parallel()
-	s := newSite(t)
+	s := newTestLab(t)
 	const skew = 7 * time.Minute
 	skews := map[string]time.Duration{"n1": 0, "n2": skew, "n3": 0}
 	for name, hostSkew := range skews {
-		s.host(name, lab.HostOptions{Variables: []string{clockSkewVariable + "=" + hostSkew.String()}})
-		s.engineOn(name)
+		s.startHost(name, lab.HostOptions{Variables: []string{clockSkewVariable + "=" + hostSkew.String()}})
+		s.startEngineOn(name)
 	}
-	s.host("empty", lab.HostOptions{})
+	s.startHost("empty", lab.HostOptions{})
 	testenv.Must(t, s.Alias("down", unusedPort(t)))
 
 	before := time.Now().UnixNano()
-	client, path := s.attach(
+	client, path := s.startAttach(
 		"--ssh", "n[1-3],down", "--ssh", "empty", "--set", "n[2-3]:role=decode", "--fail-on", "warning")
-	client.waitForKernels(path, 6).interrupt()
-	client.exits(3, "6 workers on 3 of 5 targets", "down: port", "empty: no workers found")
+	client.waitForSteps(path, 6).interrupt()
+	client.wantExit(3, "6 workers on 3 of 5 targets", "down: port", "empty: no workers found")
 	after := time.Now().UnixNano()
 
 	wantWorkerLabels(t, path,
@@ -102,30 +106,30 @@ func TestSeveralHostsRecordOneWindowOnOneClock(t *testing.T) {
 		}
 	}
 
-	s.run("the window ends by itself", func(t *testing.T, s site) {
-		client, path := s.attach("--ssh", "n[1-3]", "-d", "2s")
-		client.exits(0)
+	s.run("the window ends by itself", func(t *testing.T, s testLab) {
+		client, path := s.startAttach("--ssh", "n[1-3]", "-d", "2s")
+		client.wantExit(0)
 		if got := kernelEndsByHost(t, path); len(got) != 3 {
 			t.Errorf("got kernels of %v, want three hosts:\n%s", got, &client.stderr)
 		}
-		if got := reportOf(t, path).Findings; len(got) > 0 {
+		if got := analyzeCompleteness(t, path).Findings; len(got) > 0 {
 			t.Errorf("got the findings %+v, want none", got)
 		}
 	})
-	s.run("ps keeps the order of the hosts", func(t *testing.T, s site) {
+	s.run("ps keeps the order of the hosts", func(t *testing.T, s testLab) {
 		var listing struct {
 			Workers  []psWorker
 			Failures []struct{ Place string }
 		}
-		s.start("ps", "--json", "--ssh", "n3,down,n1").exits(0, "warning: down: port").decode(&listing)
+		s.start("ps", "--json", "--ssh", "n3,down,n1").wantExit(0, "warning: down: port").decodeStdout(&listing)
 		got := fmt.Sprintf("%s %s %v", listing.Workers[0].Host, listing.Workers[3].Replica, listing.Failures)
 		if want := "n3 n1 [{down}]"; got != want {
 			t.Errorf("the first host, the last replica and the failures: got %s, want %s", got, want)
 		}
 	})
-	s.run("it fails if every host does", func(_ *testing.T, s site) {
-		client, _ := s.attach("--ssh", "down,empty")
-		client.exits(1, "kernelight: down: port", "kernelight: empty: no workers found")
+	s.run("it fails if every host does", func(_ *testing.T, s testLab) {
+		client, _ := s.startAttach("--ssh", "down,empty")
+		client.wantExit(1, "kernelight: down: port", "kernelight: empty: no workers found")
 	})
 }
 
@@ -133,15 +137,15 @@ func TestAHostThatIsLostCostsOnlyItsOwnData(t *testing.T) {
 	t.Parallel()
 	const silenceLimit = 5 * time.Second // It is short, but still allows for a busy machine.
 	variables := []string{silenceLimitVariable + "=" + silenceLimit.String()}
-	s := newSite(t)
+	s := newTestLab(t)
 	relays := map[string]*lab.Relay{}
 	for _, name := range []string{"fine", "cut", "frozen"} {
-		host := s.host("direct-"+name, lab.HostOptions{Variables: variables})
+		host := s.startHost("direct-"+name, lab.HostOptions{Variables: variables})
 		relays[name] = s.startRelay(name, lab.ToPort(host.Port))
-		s.engineOn("direct-" + name)
+		s.startEngineOn("direct-" + name)
 	}
 	client, path := s.attachWithVariables(variables, "--ssh", "fine,cut,frozen")
-	client.waitForKernels(path, 6)
+	client.waitForSteps(path, 6)
 	relays["cut"].Cut()
 	relays["frozen"].Freeze()
 	lostAt := time.Now()
@@ -149,12 +153,12 @@ func TestAHostThatIsLostCostsOnlyItsOwnData(t *testing.T) {
 	// The frozen link never closes, so its agent must notice by itself.
 	for _, name := range []string{"direct-cut", "direct-frozen"} {
 		const waitForAgentExit = `while grep -qsa -e '--sen[t]' /proc/[0-9]*/cmdline; do sleep 0.2; done`
-		startCommand(t, s.SSH(name, waitForAgentExit)).exits(0)
-		if got := s.ps("--ssh", name); len(got) != 2 || got[0].Busy || got[1].Busy {
+		startCommand(t, s.SSH(name, waitForAgentExit)).wantExit(0)
+		if got := s.listWorkers("--ssh", name); len(got) != 2 || got[0].Busy || got[1].Busy {
 			t.Errorf("%s: got %+v, want two workers that nothing records", name, got)
 		}
 	}
-	client.interrupt().exits(0, "cut: lost the agent", "frozen: lost the agent: it has not answered")
+	client.interrupt().wantExit(0, "cut: lost the agent", "frozen: lost the agent: it has not answered")
 	recorded := kernelEndsByHost(t, path)
 	if len(recorded) != 3 {
 		t.Errorf("got kernels of %v, want three hosts", recorded)
@@ -164,11 +168,11 @@ func TestAHostThatIsLostCostsOnlyItsOwnData(t *testing.T) {
 	}
 	wantTwoFindings(t, path, "capture-cut-short")
 
-	s.run("the only link", func(t *testing.T, s site) {
-		client, path := s.attach("--ssh", "fine")
-		client.waitForKernels(path, 2)
+	s.run("the only link", func(t *testing.T, s testLab) {
+		client, path := s.startAttach("--ssh", "fine")
+		client.waitForSteps(path, 2)
 		relays["fine"].Cut()
-		client.exits(1, "fine: lost the agent", path)
+		client.wantExit(1, "fine: lost the agent", path)
 		checkBothRanks(t, path, "capture-cut-short")
 	})
 }

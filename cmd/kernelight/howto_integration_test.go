@@ -27,18 +27,21 @@ func TestTheCommandsInTheHowTosWork(t *testing.T) {
 		"BENCHMARK_LOG": testenv.Shared(t, "incidents/mindie-benchmark.log"),
 		"PROFILER_LOG":  testenv.Shared(t, "incidents/mcprofiler-thread.txt"),
 	}
-	s := newSite(t)
-	s.dockerHost()
-	s.container("server")
-	s.engineIn("server")
+	s := newTestLab(t)
+	s.startDockerHost()
+	s.startContainer("server")
+	s.startEngineIn("server")
 
 	// The lab has one Docker daemon. On n42, a wrapper makes the name "server" mean a second container.
 	const dockerWrapper = "#!/bin/bash\nexec /usr/bin/docker \"${@/#server/server2}\"\n"
 	testenv.Must(t, os.MkdirAll(s.Path("n42"), 0o755))
 	testenv.Must(t, os.WriteFile(s.Path("n42", "docker"), []byte(dockerWrapper), 0o755))
-	s.host("n42", lab.HostOptions{SharesPIDs: true, Variables: []string{"PATH=" + s.Path("n42") + ":/usr/bin:/bin"}})
-	s.container("server2")
-	s.engineIn("server2")
+	s.startHost(
+		"n42",
+		lab.HostOptions{SharesPIDs: true, Variables: []string{"PATH=" + s.Path("n42") + ":/usr/bin:/bin"}},
+	)
+	s.startContainer("server2")
+	s.startEngineIn("server2")
 
 	router, err := s.StartRelay(s.IntoContainer("server", 8000))
 	testenv.Must(t, err)
@@ -62,7 +65,7 @@ const smallAgentWorkload = "-c 1,2 -n 6 --input-tokens 40 --turn-tokens 8 --outp
 // runHowTo runs a page's script in the lab, and returns when it has finished. The script gets the given variables.
 // Its command "next NAME [FLAGS...]" runs the page's next kernelight command, which must be the subcommand NAME,
 // after adapt has changed its arguments and the flags have been added. The script must run every command of the page.
-func runHowTo(t *testing.T, s site, page string, variables map[string]string, adapt func(args []string) []string) {
+func runHowTo(t *testing.T, s testLab, page string, variables map[string]string, adapt func(args []string) []string) {
 	remaining := commandsInHowTo(t, page)
 	next := func(script *testscript.TestScript, negated bool, args []string) {
 		if negated || len(args) == 0 {
@@ -84,7 +87,7 @@ func runHowTo(t *testing.T, s site, page string, variables map[string]string, ad
 		command.WaitDelay = 5 * time.Second // An ssh that it started may keep its pipes open.
 		script.Logf("%v", command.Args[1:])
 		script.Check(command.Start())
-		timeout := time.AfterFunc(patience, func() { _ = command.Process.Kill() })
+		timeout := time.AfterFunc(waitTimeout, func() { _ = command.Process.Kill() })
 		defer timeout.Stop()
 		script.Check(command.Wait())
 	}

@@ -39,7 +39,7 @@ Other commands read those files too, but a trace is smaller and much faster to r
 			if err := opener.Import(ctx, inputs, output, force); err != nil {
 				return err
 			}
-			return style.PrintWritten(output, out)
+			return style.PrintTraceSummary(output, out)
 		}),
 	}
 	addTraceOutputFlags(command, &output, &force, "The trace to write: a directory, by convention NAME.trace")

@@ -12,5 +12,5 @@ import (
 func TestBashLoadsTheCompletionScript(t *testing.T) {
 	t.Parallel()
 	const script = `source <("$0" completion bash); complete -p kernelight`
-	startCommand(t, exec.Command(testenv.Program(t, "bash"), "-ec", script, binary)).exits(0)
+	startCommand(t, exec.Command(testenv.Program(t, "bash"), "-ec", script, binary)).wantExit(0)
 }

@@ -17,15 +17,15 @@ func TestAnOutsideModuleEmbedsTheRecorderAndReadsItsTrace(t *testing.T) {
 	_, err := command.StdinPipe() // The program works until its input closes.
 	testenv.Must(t, err)
 	worker := startCommand(t, command)
-	worker.waitFor("working")
+	worker.waitForStderr("working")
 
 	path := filepath.Join(t.TempDir(), "run.trace")
 	client := start(t, "attach", worker.pid(), "-d", "1h", "-o", path)
 	waitForEventsOnDisk(t, path)
-	client.interrupt().exits(0)
+	client.interrupt().wantExit(0)
 
-	want := fmt.Sprintf("map[sha256:%d]\n", verdictOf(t, path).Ranks[0].KernelCount)
-	got := startCommand(t, exec.Command(program, path)).exits(0).stdout.String()
+	want := fmt.Sprintf("map[sha256:%d]\n", analyzeTrace(t, path).Ranks[0].KernelCount)
+	got := startCommand(t, exec.Command(program, path)).wantExit(0).stdout.String()
 	if got != want {
 		t.Errorf("the outside program counts %q, want %q as analyze does", got, want)
 	}

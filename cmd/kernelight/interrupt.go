@@ -15,7 +15,7 @@ const stopGrace = time.Second
 
 // interruptible adapts the body of a command that has nothing to save after a signal, and so may be abandoned.
 func interruptible(body func(ctx context.Context, args []string) error) func(*cobra.Command, []string) error {
-	return work(func(ctx context.Context, args []string) error {
+	return runAction(func(ctx context.Context, args []string) error {
 		return runUntilSignal(ctx, func() error { return body(ctx, args) })
 	})
 }

@@ -12,7 +12,7 @@ import (
 func TestASignalEndsAnExportThatNobodyReads(t *testing.T) {
 	t.Parallel()
 	// The input is not a trace, so the export keeps a temporary one. Its CSV is far more than a pipe holds.
-	input := exported(t, stepsOf(t, 5000, 5000), "perfetto")
+	input := exportToFile(t, stepsOf(t, 5000, 5000), "perfetto")
 	reader, writer, err := os.Pipe()
 	testenv.Must(t, err)
 	defer reader.Close()
@@ -24,13 +24,13 @@ func TestASignalEndsAnExportThatNobodyReads(t *testing.T) {
 	export := startCommand(t, command)
 	_, err = reader.Read(make([]byte, 1))
 	testenv.Must(t, err)
-	if namesIn(t, tempDir) == nil {
+	if listDirectory(t, tempDir) == nil {
 		t.Fatal("TMPDIR is empty, want the export's temporary trace")
 	}
 
 	testenv.Must(t, export.Process.Signal(syscall.SIGTERM))
-	export.exits(1, "interrupted")
-	if left := namesIn(t, tempDir); left != nil {
+	export.wantExit(1, "interrupted")
+	if left := listDirectory(t, tempDir); left != nil {
 		t.Errorf("TMPDIR holds %q, want nothing", left)
 	}
 }

@@ -16,14 +16,14 @@ import (
 // kernelReportOf runs `kernelight kernels --json` with the arguments, and returns its report.
 func kernelReportOf(t *testing.T, args ...string) (report kernels.Report) {
 	t.Helper()
-	start(t, append([]string{"kernels", "--json"}, args...)...).exits(0).decode(&report)
+	start(t, append([]string{"kernels", "--json"}, args...)...).wantExit(0).decodeStdout(&report)
 	return report
 }
 
 func TestARealCopyKernelIsMeasuredAsMemoryBound(t *testing.T) {
 	t.Parallel()
 	input := testenv.Shared(t, "traces/ncu-details-t4/copy_blocked.csv")
-	text := start(t, "kernels", input).exits(0).stdout.String()
+	text := start(t, "kernels", input).wantExit(0).stdout.String()
 	if want := "measured: memory-bound (memory 61.84%, compute 1.30%"; !strings.Contains(text, want) {
 		t.Errorf("want %q in\n%s", want, text)
 	}
@@ -117,8 +117,8 @@ func TestAConfigGivesShapesToARealGraphReplay(t *testing.T) {
 func TestTheKernelsOfEightRealRanksAreTheSameInEveryRun(t *testing.T) {
 	t.Parallel()
 	input := testenv.Shared(t, "traces/dlrm-8rank")
-	first := start(t, "kernels", "--json", input).exits(0).stdout.String()
-	if second := start(t, "kernels", "--json", input).exits(0).stdout.String(); second != first {
+	first := start(t, "kernels", "--json", input).wantExit(0).stdout.String()
+	if second := start(t, "kernels", "--json", input).wantExit(0).stdout.String(); second != first {
 		t.Errorf("two runs gave different reports, of %d and %d bytes", len(first), len(second))
 	}
 }

@@ -19,16 +19,16 @@ func TestKernelsNamesWhatIsWrongWithItsArguments(t *testing.T) {
 		"needs --model-config":     {"--tp", "2"},
 		"missing closing )":        {"--name", "("},
 	} {
-		start(t, append([]string{"kernels", input}, flags...)...).exits(2, phrase)
+		start(t, append([]string{"kernels", input}, flags...)...).wantExit(2, phrase)
 	}
-	start(t, "kernels", input, "--model-config", input).exits(1, "raw.csv: it is not JSON")
-	start(t, "kernels", input, "--model-config", filepath.Join(t.TempDir(), "absent")).exits(1, "no such file")
-	start(t, "kernels", input, "--shapes-from", input).exits(1, "record_shapes")
+	start(t, "kernels", input, "--model-config", input).wantExit(1, "raw.csv: it is not JSON")
+	start(t, "kernels", input, "--model-config", filepath.Join(t.TempDir(), "absent")).wantExit(1, "no such file")
+	start(t, "kernels", input, "--shapes-from", input).wantExit(1, "record_shapes")
 }
 
 func TestANameChoosesKernelsToShowInFull(t *testing.T) {
 	t.Parallel()
-	text := start(t, "kernels", testenv.Fixture("ncu/raw.csv"), "--name", "NORM").exits(0).stdout.String()
+	text := start(t, "kernels", testenv.Fixture("ncu/raw.csv"), "--name", "NORM").wantExit(0).stdout.String()
 	if want := "at most 75.0%, limited by registers"; !strings.Contains(text, want) {
 		t.Errorf("want %q in\n%s", want, text)
 	}

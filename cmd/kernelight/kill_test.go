@@ -63,7 +63,7 @@ func TestKillingTheClientAtAnyMoment(t *testing.T) {
 		wantStatus:  -1,
 		wantWarning: "unfinished-capture",
 	}.run(t)
-	engine().canBeRecordedAgain()
+	engine().wantRecordableAgain()
 }
 
 func TestKillingTheAgentAtAnyMoment(t *testing.T) {
@@ -76,14 +76,14 @@ func TestKillingTheAgentAtAnyMoment(t *testing.T) {
 		wantStatus:  1,
 		wantWarning: "capture-cut-short",
 	}.run(t)
-	engine().canBeRecordedAgain()
+	engine().wantRecordableAgain()
 }
 
 func TestKillingAWorkerAtAnyMoment(t *testing.T) {
 	t.Parallel()
 	killCase{
 		seed:        3,
-		engine:      func() server { return serve(t, 2).load() },
+		engine:      func() server { return serve(t, 2).startLoad() },
 		victim:      func(_ *process, engine server) int { return waitForChild(t, engine.process) },
 		wantStatus:  0,
 		wantWarning: "worker-lost",
@@ -125,7 +125,7 @@ func (c killCase) killOnce(t *testing.T, phase capturePhase, delay time.Duration
 	}
 
 	client.waitForExit()
-	eventually(t, "the agent exits", func() bool { return !running(agent) })
+	waitUntil(t, "the agent exits", func() bool { return !isRunning(agent) })
 	if strings.Contains(client.stderr.String(), "goroutine ") {
 		t.Fatalf("the client or the agent panicked:\n%s", &client.stderr)
 	}
@@ -134,7 +134,7 @@ func (c killCase) killOnce(t *testing.T, phase capturePhase, delay time.Duration
 	}
 	warnings := wantReadableTrace(t, path, eventsBefore)
 	if phase == phaseRecording {
-		client.exits(c.wantStatus)
+		client.wantExit(c.wantStatus)
 		if !slices.Contains(warnings, c.wantWarning) {
 			t.Errorf("the trace has the warnings %v, want %s", warnings, c.wantWarning)
 		}
@@ -146,8 +146,8 @@ func (c killCase) killOnce(t *testing.T, phase capturePhase, delay time.Duration
 func waitForChild(t *testing.T, parent *process) int {
 	t.Helper()
 	var child int
-	eventually(t, parent.Args[1]+" has started a child process", func() bool {
-		for _, child = range children(parent.Process.Pid) {
+	waitUntil(t, parent.Args[1]+" has started a child process", func() bool {
+		for _, child = range childPIDs(parent.Process.Pid) {
 			// Go's runtime also forks a short-lived copy of the parent, to test the kernel's features.
 			commandLine, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", child))
 			if len(commandLine) > 0 && string(commandLine) != strings.Join(parent.Args, "\x00")+"\x00" {
@@ -162,7 +162,7 @@ func waitForChild(t *testing.T, parent *process) int {
 // waitForEventsOnDisk waits until a trace that is being written has some events, and returns how many.
 func waitForEventsOnDisk(t *testing.T, path string) (count int64) {
 	t.Helper()
-	eventually(t, "events are on disk", func() bool {
+	waitUntil(t, "events are on disk", func() bool {
 		if reader, err := trace.Open(path); err == nil {
 			count = reader.Len()
 			testenv.Must(t, reader.Close())
@@ -194,7 +194,7 @@ func wantReadableTrace(t *testing.T, path string, minEvents int64) (warnings []s
 // startSurvivingEngine starts a loaded engine that must outlive every kill. The returned function checks that
 // the engine still gives its first answer, waits until no capture holds its workers, and returns the engine.
 func startSurvivingEngine(t *testing.T) func() server {
-	engine := serve(t, 2).load()
+	engine := serve(t, 2).startLoad()
 	const request = `{"prompt": "the same", "max_tokens": 6, "temperature": 0}`
 	want := engine.completeOK(t, request).Choices[0].Text
 	if want == "" {
@@ -204,9 +204,9 @@ func startSurvivingEngine(t *testing.T) func() server {
 		if got := engine.completeOK(t, request).Choices[0].Text; got != want {
 			t.Fatalf("the engine now answers %q, want %q as before", got, want)
 		}
-		eventually(t, "no capture holds the workers", func() bool {
+		waitUntil(t, "no capture holds the workers", func() bool {
 			var listing struct{ Workers []struct{ Busy bool } }
-			start(t, "ps", "--json", engine.pid()).exits(0).decode(&listing)
+			start(t, "ps", "--json", engine.pid()).wantExit(0).decodeStdout(&listing)
 			if len(listing.Workers) != 2 {
 				t.Fatalf("ps lists %d workers, want 2", len(listing.Workers))
 			}

@@ -52,45 +52,45 @@ var prepareStaticBinary = sync.OnceValues(func() (string, error) {
 })
 
 // testLab is a lab of sshd and Docker servers, with helpers that fail the test on any error.
-type site struct {
+type testLab struct {
 	*lab.Lab
 	t *testing.T
 	// staticBinary is the path of a kernelight that runs on the lab's hosts and in its containers.
-	static string
+	staticBinary string
 }
 
 // newTestLab returns an empty lab that is closed when the test ends.
-func newSite(t *testing.T) site {
+func newTestLab(t *testing.T) testLab {
 	t.Helper()
 	if lacks := lab.Lacks(); lacks != "" {
-		testenv.Missing(t, lacks)
+		testenv.SkipWithout(t, lacks)
 	}
 	static, err := prepareStaticBinary()
 	testenv.Must(t, err)
 	l, err := lab.New()
 	testenv.Must(t, err)
 	t.Cleanup(l.Close)
-	return site{l, t, static}
+	return testLab{l, t, static}
 }
 
 // forSubtest returns the same lab, with failures going to a subtest.
-func (s site) within(t *testing.T) site { return site{s.Lab, t, s.static} }
+func (s testLab) forSubtest(t *testing.T) testLab { return testLab{s.Lab, t, s.staticBinary} }
 
 // run runs a subtest in the same lab.
-func (s site) run(name string, test func(*testing.T, site)) {
-	s.t.Run(name, func(t *testing.T) { test(t, s.within(t)) })
+func (s testLab) run(name string, test func(*testing.T, testLab)) {
+	s.t.Run(name, func(t *testing.T) { test(t, s.forSubtest(t)) })
 }
 
 // runParallel runs a subtest in the same lab, at the same time as its other parallel subtests.
-func (s site) runParallel(name string, test func(*testing.T, site)) {
-	s.run(name, func(t *testing.T, s site) {
+func (s testLab) runParallel(name string, test func(*testing.T, testLab)) {
+	s.run(name, func(t *testing.T, s testLab) {
 		t.Parallel()
 		test(t, s)
 	})
 }
 
 // startHost starts an sshd that --ssh reaches by the name.
-func (s site) host(name string, options lab.HostOptions) lab.Host {
+func (s testLab) startHost(name string, options lab.HostOptions) lab.Host {
 	s.t.Helper()
 	host, err := s.StartHost(name, options)
 	testenv.Must(s.t, err)
@@ -98,22 +98,22 @@ func (s site) host(name string, options lab.HostOptions) lab.Host {
 }
 
 // startDockerHost starts Docker, and in front of it a host n41 that has no Podman.
-func (s site) dockerHost() {
+func (s testLab) startDockerHost() {
 	s.t.Helper()
 	testenv.Must(s.t, s.StartDocker())
 	testenv.Must(s.t, os.MkdirAll(s.Path("bin"), 0o755))
 	testenv.Must(s.t, os.WriteFile(s.Path("bin", "podman"), []byte("#!/bin/sh\nexit 127\n"), 0o755))
-	s.host("n41", lab.HostOptions{SharesPIDs: true})
+	s.startHost("n41", lab.HostOptions{SharesPIDs: true})
 }
 
 // startContainer starts an idle container that has kernelight on its PATH. The flags are for `docker run`.
-func (s site) container(name string, flags ...string) {
+func (s testLab) startContainer(name string, flags ...string) {
 	s.t.Helper()
-	testenv.Must(s.t, s.StartContainer(name, append(slices.Clip(flags), "-v", s.static+":/bin/kernelight:ro")...))
+	testenv.Must(s.t, s.StartContainer(name, append(slices.Clip(flags), "-v", s.staticBinary+":/bin/kernelight:ro")...))
 }
 
 // startRelay starts a port that --ssh reaches by the name, and on which serve handles each connection.
-func (s site) startRelay(name string, serve lab.Handler) *lab.Relay {
+func (s testLab) startRelay(name string, serve lab.Handler) *lab.Relay {
 	s.t.Helper()
 	relay, err := s.StartRelay(serve)
 	testenv.Must(s.t, err)
@@ -122,7 +122,7 @@ func (s site) startRelay(name string, serve lab.Handler) *lab.Relay {
 }
 
 // mustRun runs a command, and returns its output.
-func (s site) output(command *exec.Cmd) string {
+func (s testLab) mustRun(command *exec.Cmd) string {
 	s.t.Helper()
 	output, err := lab.Output(command)
 	testenv.Must(s.t, err)
@@ -130,7 +130,7 @@ func (s site) output(command *exec.Cmd) string {
 }
 
 // busyEngineScript returns a script that serves two ranks and keeps sending them requests, until its input closes.
-func busyEngine(program string, port int) string {
+func busyEngineScript(program string, port int) string {
 	return fmt.Sprintf(`%s serve --tp 2 --port %d & engine=$!
 for i in $(seq 5000); do
 	kill -0 $engine || break
@@ -142,29 +142,29 @@ read -r _; kill $engine`, program, port)
 }
 
 // startEngine starts a command that serves until its input closes, and waits until it is ready.
-func (s site) startEngine(command *exec.Cmd) {
+func (s testLab) startEngine(command *exec.Cmd) {
 	s.t.Helper()
 	input, err := command.StdinPipe()
 	testenv.Must(s.t, err)
 	engine := startCommand(s.t, command)
 	s.t.Cleanup(func() { _ = input.Close() })
-	engine.waitFor("engine ready")
+	engine.waitForStderr("engine ready")
 }
 
 // startEngineOn starts a busy engine of two ranks on a host.
-func (s site) engineOn(host string) {
+func (s testLab) startEngineOn(host string) {
 	s.t.Helper()
-	s.startEngine(s.SSH(host, busyEngine(s.static, unusedPort(s.t))))
+	s.startEngine(s.SSH(host, busyEngineScript(s.staticBinary, unusedPort(s.t))))
 }
 
 // startEngineIn starts a busy engine of two ranks in a container.
-func (s site) engineIn(container string) {
+func (s testLab) startEngineIn(container string) {
 	s.t.Helper()
-	s.startEngine(s.Docker("exec", "-i", container, "sh", "-c", busyEngine("kernelight", 8000)))
+	s.startEngine(s.Docker("exec", "-i", container, "sh", "-c", busyEngineScript("kernelight", 8000)))
 }
 
 // command returns a kernelight command that uses the lab's ssh configuration and Docker daemon, and has no terminal.
-func (s site) command(args ...string) *exec.Cmd {
+func (s testLab) command(args ...string) *exec.Cmd {
 	if slices.Contains(args, "--ssh") {
 		args = append(slices.Clip(args), "--ssh-config", s.SSHConfig())
 	}
@@ -176,19 +176,19 @@ func (s site) command(args ...string) *exec.Cmd {
 }
 
 // start starts kernelight in the lab.
-func (s site) start(args ...string) *process {
+func (s testLab) start(args ...string) *process {
 	s.t.Helper()
 	return startCommand(s.t, s.command(args...))
 }
 
 // startAttach starts a capture that lasts until it is interrupted, and returns it with the path of its trace.
-func (s site) attach(args ...string) (client *process, path string) {
+func (s testLab) startAttach(args ...string) (client *process, path string) {
 	s.t.Helper()
 	return s.attachWithVariables(nil, args...)
 }
 
 // attachWithVariables is startAttach with more variables in the client's environment.
-func (s site) attachWithVariables(variables []string, args ...string) (client *process, path string) {
+func (s testLab) attachWithVariables(variables []string, args ...string) (client *process, path string) {
 	s.t.Helper()
 	path = filepath.Join(s.t.TempDir(), "run.trace")
 	command := s.command(append([]string{"attach", "-o", path, "-d", "1h"}, args...)...)
@@ -197,18 +197,18 @@ func (s site) attachWithVariables(variables []string, args ...string) (client *p
 }
 
 // record returns the path of a finished trace in which so many workers have run a step.
-func (s site) record(workers int, args ...string) string {
+func (s testLab) record(workers int, args ...string) string {
 	s.t.Helper()
-	client, path := s.attach(args...)
-	client.waitForKernels(path, workers).interrupt().exits(0)
+	client, path := s.startAttach(args...)
+	client.waitForSteps(path, workers).interrupt().wantExit(0)
 	return path
 }
 
 // waitForSteps waits until a capture's trace on disk has a step of so many workers.
-func (p *process) waitForKernels(path string, workers int) *process {
+func (p *process) waitForSteps(path string, workers int) *process {
 	p.t.Helper()
-	p.waitFor("Recording")
-	eventually(p.t, "every worker has a step on disk", func() bool {
+	p.waitForStderr("Recording")
+	waitUntil(p.t, "every worker has a step on disk", func() bool {
 		time.Sleep(100 * time.Millisecond) // The trace changes only once a second, and reading it is costly.
 		reader, err := trace.Open(path)
 		if err != nil {
@@ -234,21 +234,21 @@ type psWorker struct {
 }
 
 // listWorkers runs ps with the arguments.
-func (s site) ps(args ...string) []psWorker {
+func (s testLab) listWorkers(args ...string) []psWorker {
 	s.t.Helper()
 	var listing struct{ Workers []psWorker }
-	s.start(append([]string{"ps", "--json"}, args...)...).exits(0).decode(&listing)
+	s.start(append([]string{"ps", "--json"}, args...)...).wantExit(0).decodeStdout(&listing)
 	return listing.Workers
 }
 
 // doctor runs doctor, wants the exit status, and returns the first target's checks.
-func (s site) doctor(status int, args ...string) []collector.Check {
+func (s testLab) doctor(status int, args ...string) []collector.Check {
 	s.t.Helper()
 	var report struct {
 		OK     bool
 		Places []struct{ Checks []collector.Check }
 	}
-	s.start(append([]string{"doctor", "--json"}, args...)...).exits(status).decode(&report)
+	s.start(append([]string{"doctor", "--json"}, args...)...).wantExit(status).decodeStdout(&report)
 	if want := status == 0; report.OK != want {
 		s.t.Errorf("with the exit status %d: got ok = %v, want %v", status, report.OK, want)
 	}
@@ -256,7 +256,7 @@ func (s site) doctor(status int, args ...string) []collector.Check {
 }
 
 // wantDoctorFailure wants doctor to fail at a step, with each phrase in its cause or fix. It returns that text.
-func (s site) stopsAt(step string, phrases []string, args ...string) string {
+func (s testLab) wantDoctorFailure(step string, phrases []string, args ...string) string {
 	s.t.Helper()
 	checks := s.doctor(1, args...)
 	last := checks[len(checks)-1]
@@ -269,12 +269,12 @@ func (s site) stopsAt(step string, phrases []string, args ...string) string {
 }
 
 // wantDoctorAndAttachFailure also wants attach to fail with doctor's words, and to leave no file behind.
-func (s site) failsAt(step string, phrases []string, args ...string) {
+func (s testLab) wantDoctorAndAttachFailure(step string, phrases []string, args ...string) {
 	s.t.Helper()
-	text := s.stopsAt(step, phrases, args...)
-	client, path := s.attach(args...)
-	client.exits(1, strings.ReplaceAll(text, "\n", `\n`))
-	if left := namesIn(s.t, filepath.Dir(path)); len(left) > 0 {
+	text := s.wantDoctorFailure(step, phrases, args...)
+	client, path := s.startAttach(args...)
+	client.wantExit(1, strings.ReplaceAll(text, "\n", `\n`))
+	if left := listDirectory(s.t, filepath.Dir(path)); len(left) > 0 {
 		s.t.Errorf("%v left %v, want nothing", args, left)
 	}
 }

@@ -62,19 +62,19 @@ func reportError(out *console.Console, command *cobra.Command, err error) int {
 	failed, isFailure := errors.AsType[failure](err)
 	switch {
 	case !isFailure:
-		out.Say("kernelight: %s", usageMessage(err))
-		out.Say("See '%s --help'.", command.CommandPath())
+		out.Printf("kernelight: %s", usageMessage(err))
+		out.Printf("See '%s --help'.", command.CommandPath())
 		return exitUsage
 	case errors.Is(failed.error, report.ErrFinding):
-		out.Say("kernelight: %v", err)
+		out.Printf("kernelight: %v", err)
 		return exitFinding
 	case errors.Is(failed.error, context.Canceled):
-		out.Say("kernelight: interrupted")
+		out.Printf("kernelight: interrupted")
 	case errors.Is(failed.error, fs.ErrExist):
-		out.Say("kernelight: %v; pass --force to replace it", err)
+		out.Printf("kernelight: %v; pass --force to replace it", err)
 	default:
 		for _, cause := range splitJoined(failed.error) {
-			out.Say("kernelight: %v", cause)
+			out.Printf("kernelight: %v", cause)
 		}
 	}
 	return exitFailed
@@ -131,12 +131,12 @@ Exit status: 0 done, 1 failed, 2 wrong usage, 3 a finding at or above --fail-on.
 	return root
 }
 
-// outliveReaders makes a write to a closed pipe return an error instead of killing the process. Commands call it
+// ignoreBrokenPipes makes a write to a closed pipe return an error instead of killing the process. Commands call it
 // when they must still save a recording after their reader has gone.
-func outliveReaders() { signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) }
+func ignoreBrokenPipes() { signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) }
 
-// work adapts a command's body for Cobra. The body's errors count as failures, and not as wrong usage.
-func work(body func(ctx context.Context, args []string) error) func(*cobra.Command, []string) error {
+// runAction adapts a command's body for Cobra. The body's errors count as failures, and not as wrong usage.
+func runAction(body func(ctx context.Context, args []string) error) func(*cobra.Command, []string) error {
 	return func(command *cobra.Command, args []string) error {
 		if err := body(command.Context(), args); err != nil {
 			return failure{err}

@@ -31,7 +31,7 @@ type terminalUser struct {
 }
 
 // startAtTerminal starts kernelight with a pseudo-terminal as its controlling terminal.
-func (s site) startAtTerminal(args ...string) *terminalUser {
+func (s testLab) startAtTerminal(args ...string) *terminalUser {
 	s.t.Helper()
 	keyboard, tty, err := pty.Open()
 	testenv.Must(s.t, err)
@@ -45,7 +45,7 @@ func (s site) startAtTerminal(args ...string) *terminalUser {
 }
 
 // attachAtTerminal starts a long capture at a terminal, and returns it with the path of its trace.
-func (s site) attachAtTerminal(args ...string) (user *terminalUser, path string) {
+func (s testLab) attachAtTerminal(args ...string) (user *terminalUser, path string) {
 	s.t.Helper()
 	path = filepath.Join(s.t.TempDir(), "run.trace")
 	return s.startAtTerminal(append([]string{"attach", "-d", "1h", "-o", path}, args...)...), path
@@ -61,7 +61,7 @@ func (u *terminalUser) echoes() bool {
 // waitForQuestion waits until the question is newly on the screen, with echo off if its answer is a secret.
 func (u *terminalUser) waitForQuestion(question string, isSecret bool) {
 	u.t.Helper()
-	eventually(u.t, "it asks "+question, func() bool {
+	waitUntil(u.t, "it asks "+question, func() bool {
 		if u.hasExited() {
 			u.t.Fatalf("it ended without asking %q:\n%s\n%s", question, &u.screen, &u.stderr)
 		}
@@ -94,11 +94,11 @@ func wantPasswordInNoProcess(t *testing.T) {
 
 func TestPasswordsAndHostKeysAreAskedAtTheTerminal(t *testing.T) {
 	t.Parallel()
-	s := newSite(t)
-	jump := s.host("jump", lab.HostOptions{Settings: []string{"PubkeyAuthentication no"}})
+	s := newTestLab(t)
+	jump := s.startHost("jump", lab.HostOptions{Settings: []string{"PubkeyAuthentication no"}})
 	for _, name := range []string{"n1", "n2", "n3"} {
-		s.host(name, lab.HostOptions{})
-		s.engineOn(name)
+		s.startHost(name, lab.HostOptions{})
+		s.startEngineOn(name)
 	}
 	testenv.Must(t, s.Configure("jump", "User ops"))
 	testenv.Must(t, s.Configure("n?", "ProxyJump jump"))
@@ -108,15 +108,15 @@ func TestPasswordsAndHostKeysAreAskedAtTheTerminal(t *testing.T) {
 		return string(log)
 	}
 
-	s.run("a jump host's password is asked once for all hosts", func(t *testing.T, s site) {
+	s.run("a jump host's password is asked once for all hosts", func(t *testing.T, s testLab) {
 		user, path := s.attachAtTerminal("--ssh", "n[1-3]")
 		user.givePassword("ops@127.0.0.1's password: ", "a typo")
 		user.givePassword("ops@127.0.0.1's password: ", lab.Password)
-		user.waitForKernels(path, 6)
+		user.waitForSteps(path, 6)
 		wantPasswordInNoProcess(t)
 		user.press("\x03") // The terminal sends this Ctrl-C to ssh too.
-		user.exits(0)
-		if got := reportOf(t, path).Findings; len(got) > 0 {
+		user.wantExit(0)
+		if got := analyzeCompleteness(t, path).Findings; len(got) > 0 {
 			t.Errorf("got the findings %+v, want none", got)
 		}
 		if got := strings.Count(jumpLog(), "Failed password"); got != 1 {
@@ -126,26 +126,26 @@ func TestPasswordsAndHostKeysAreAskedAtTheTerminal(t *testing.T) {
 			t.Errorf("the password is on the screen:\n%s", &user.screen)
 		}
 	})
-	s.run("a host that hangs with no question asked is given no extra time", func(_ *testing.T, s site) {
-		s.host("directory", lab.HostOptions{Settings: []string{
+	s.run("a host that hangs with no question asked is given no extra time", func(_ *testing.T, s testLab) {
+		s.startHost("directory", lab.HostOptions{Settings: []string{
 			"AuthorizedKeysFile none", "AuthorizedKeysCommand /usr/bin/sleep 100", "AuthorizedKeysCommandUser guest",
 		}})
-		s.startAtTerminal("ps", "--ssh", "directory", "--connect-timeout", "2s").exits(1, "stopped answering")
+		s.startAtTerminal("ps", "--ssh", "directory", "--connect-timeout", "2s").wantExit(1, "stopped answering")
 	})
-	s.run("SIGTERM to the whole group ends a capture cleanly", func(t *testing.T, s site) {
+	s.run("SIGTERM to the whole group ends a capture cleanly", func(t *testing.T, s testLab) {
 		user, path := s.attachAtTerminal("--ssh", "n3")
 		user.givePassword("password: ", lab.Password)
-		user.waitForKernels(path, 2)
+		user.waitForSteps(path, 2)
 		testenv.Must(t, syscall.Kill(-user.Process.Pid, syscall.SIGTERM))
-		user.exits(0)
+		user.wantExit(0)
 		checkBothRanks(t, path)
 	})
-	s.run("Ctrl-C at the question", func(t *testing.T, s site) {
+	s.run("Ctrl-C at the question", func(t *testing.T, s testLab) {
 		before := jumpLog()
 		user := s.startAtTerminal("ps", "--ssh", "n[1-3]")
 		user.waitForQuestion("password: ", true)
 		user.press("\x03")
-		user.exits(1, "interrupted")
+		user.wantExit(1, "interrupted")
 		if !user.echoes() {
 			t.Error("echo is still off")
 		}
@@ -153,24 +153,24 @@ func TestPasswordsAndHostKeysAreAskedAtTheTerminal(t *testing.T) {
 			t.Errorf("sshd saw a failed login, want none:\n%s", added)
 		}
 	})
-	s.run("a new host key, and a key file with bad modes", func(t *testing.T, s site) {
+	s.run("a new host key, and a key file with bad modes", func(t *testing.T, s testLab) {
 		testenv.Must(t, s.Configure("n1", "ProxyJump none", "UserKnownHostsFile "+s.Path("fresh")))
 		user := s.startAtTerminal("doctor", "--ssh", "loose@n1")
 		user.waitForQuestion("continue connecting (yes/no", false)
 		user.press("yes\n")
 		user.givePassword("loose@127.0.0.1's password: ", lab.Password)
-		user.exits(1, `n1 fails at "permissions"`)
+		user.wantExit(1, `n1 fails at "permissions"`)
 		wantPhrases(t, "doctor's output", user.stdout.String(), "as loose, by password",
 			"sshd ignored your key, because of bad ownership or modes for file", "chmod 600",
 			"only its own user (uid 0)", "--sudo")
 	})
-	s.run("the user's own askpass is left alone", func(t *testing.T, s site) {
+	s.run("the user's own askpass is left alone", func(t *testing.T, s testLab) {
 		script := "#!/bin/sh\ncat <<'END'\n" + lab.Password + "\nEND\n"
 		askpass := testenv.WriteFile(t, t.TempDir(), "askpass", []byte(script))
 		testenv.Must(t, os.Chmod(askpass, 0o700))
 		command := s.command("ps", "--ssh", "n2")
 		command.Env = append(command.Env, "SSH_ASKPASS="+askpass, "SSH_ASKPASS_REQUIRE=force")
-		if table := startCommand(t, command).exits(0).stdout.String(); strings.Count(table, "recorder") != 2 {
+		if table := startCommand(t, command).wantExit(0).stdout.String(); strings.Count(table, "recorder") != 2 {
 			t.Errorf("got this table, want two workers in it:\n%s", table)
 		}
 	})

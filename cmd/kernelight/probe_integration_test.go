@@ -24,7 +24,7 @@ func underEachBuild(t *testing.T, test func(*testing.T, standin.Build)) {
 	for toolkit, sanitizer := range map[int]string{cuda12: addressSanitizer, cuda13: threadSanitizer} {
 		t.Run(sanitizer, func(t *testing.T) {
 			t.Parallel()
-			test(t, standins(t, toolkit, sanitizer))
+			test(t, standinBuild(t, toolkit, sanitizer))
 		})
 	}
 }
@@ -32,13 +32,13 @@ func underEachBuild(t *testing.T, test func(*testing.T, standin.Build)) {
 // wantSteps checks that a trace's flame graph is exactly that of a number of the worker's steps.
 func wantSteps(t *testing.T, path string, steps int) {
 	t.Helper()
-	wantEqual(t, "folded stacks", foldedOf(t, path), plantedStacks(steps))
+	wantEqual(t, "folded stacks", foldedStacksOf(t, path), foldedStacksOfSteps(steps))
 }
 
 func TestTheProbeIsDormantThenRecordsTheWorkAgainAndAgain(t *testing.T) {
 	underEachBuild(t, func(t *testing.T, build standin.Build) {
-		w := prepared(t, build)
-		start(t, "ps", w.pid()).exits(0)
+		w := startProbedWorker(t, build)
+		start(t, "ps", w.pid()).wantExit(0)
 		mapped, err := os.ReadFile("/proc/" + w.pid() + "/maps")
 		testenv.Must(t, err)
 		if strings.Contains(string(mapped), "libcupti") {
@@ -49,20 +49,20 @@ func TestTheProbeIsDormantThenRecordsTheWorkAgainAndAgain(t *testing.T) {
 			const steps = 10 + 4*500
 			path := w.record("step 10", "threads 500")
 			wantSteps(t, path, steps)
-			report := reportOf(t, path)
+			report := analyzeCompleteness(t, path)
 			wantEqual(t, "findings", strings.Join(findingIDs(report), " "), "")
 			wantEqual(t, "collectives", report.Ranks[0].CollectiveKernelCount, steps)
 			wantEqual(t, "bytes copied", report.Ranks[0].MemcpyBytes, steps*4096)
-			w.goesDormant(round)
+			w.waitUntilFinalized(round)
 			w.do("step 5")
 		}
-		w.endsCleanly()
+		w.wantCleanExit()
 	})
 }
 
 func TestEveryDetailOfTheProbesRecords(t *testing.T) {
 	underEachBuild(t, func(t *testing.T, build standin.Build) {
-		w := prepared(t, build)
+		w := startProbedWorker(t, build)
 		path := w.record("step", "graph", "second-device", "reload 2")
 		var got []string
 		for _, e := range eventsOf(t, path, trace.Kernel, trace.Collective, trace.Memcpy, trace.Memset) {
@@ -111,26 +111,26 @@ func TestEveryDetailOfTheProbesRecords(t *testing.T) {
 		if workers[0].Versions["cupti"] == "" {
 			t.Error("CUPTI's version is missing")
 		}
-		wantPhrases(t, "the folded stacks", foldedOf(t, path), ";replay;(graph replay);[other];node_b 7000")
+		wantPhrases(t, "the folded stacks", foldedStacksOf(t, path), ";replay;(graph replay);[other];node_b 7000")
 		wantEveryLaunchRecorded(t, path)
-		w.endsCleanly()
+		w.wantCleanExit()
 	})
 }
 
 // wantEveryLaunchRecorded checks that all of a trace's device work is linked to the call that launched it.
 func wantEveryLaunchRecorded(t *testing.T, path string) {
 	t.Helper()
-	if folded := foldedOf(t, path); strings.Contains(folded, "no launch") {
+	if folded := foldedStacksOf(t, path); strings.Contains(folded, "no launch") {
 		t.Errorf("some device work has no launch:\n%s", folded)
 	}
 }
 
 func TestTheDeviceLevelRecordsDeviceWorkAlone(t *testing.T) {
 	t.Parallel()
-	w := prepared(t, standins(t, cuda13, noSanitizer))
+	w := startProbedWorker(t, standinBuild(t, cuda13, noSanitizer))
 	client, path := w.attach("--level", "device", "--collective", "gemm")
 	wantEqual(t, "CUPTI's state", w.do("step 3", "state"), "attached=1 tracing=1 calls=0 finalized=0")
-	client.interrupt().exits(0)
+	client.interrupt().wantExit(0)
 	wantEqual(t, "events", len(eventsOf(t, path)), 3*4)
 	wantEqual(t, "collectives", len(eventsOf(t, path, trace.Collective)), 3*2)
 }
@@ -161,9 +161,9 @@ func TestTheProbeSurvivesAndReportsWhatCUPTIGetsWrong(t *testing.T) {
 			if c.version != "" {
 				variables = append(variables, "STANDIN_VERSION="+c.version)
 			}
-			w := prepared(t, standins(t, cuda12, addressSanitizer), variables...)
+			w := startProbedWorker(t, standinBuild(t, cuda12, addressSanitizer), variables...)
 			path := w.record(strings.Split(c.commands, ",")...)
-			report := reportOf(t, path)
+			report := analyzeCompleteness(t, path)
 			if c.kernels != anyNumber {
 				wantEqual(t, "kernels", report.Ranks[0].KernelCount, c.kernels)
 			}
@@ -173,14 +173,14 @@ func TestTheProbeSurvivesAndReportsWhatCUPTIGetsWrong(t *testing.T) {
 			if c.finding == "" {
 				wantEveryLaunchRecorded(t, path)
 			}
-			eventually(t, "tracing is off", func() bool {
+			waitUntil(t, "tracing is off", func() bool {
 				return strings.Contains(w.do("step", "state"), "tracing=0 calls=0")
 			})
 			otherProfilerUsesCUPTI := c.finding == "capture-spoiled" && c.switches != "foreign-clock"
 			if otherProfilerUsesCUPTI && !strings.HasSuffix(w.do("state"), "finalized=0") {
 				t.Error("CUPTI was finalized under another profiler")
 			}
-			w.endsCleanly()
+			w.wantCleanExit()
 		})
 	}
 }
@@ -188,19 +188,24 @@ func TestTheProbeSurvivesAndReportsWhatCUPTIGetsWrong(t *testing.T) {
 func TestGraphNodesAreUnlinkedRatherThanWronglyLinked(t *testing.T) {
 	t.Parallel()
 	for _, toolkit := range []int{cuda12, cuda13} {
-		w := prepared(t, standins(t, toolkit, noSanitizer))
+		w := startProbedWorker(t, standinBuild(t, toolkit, noSanitizer))
 		for round := range 2 {
 			path := w.record("step", "graph")
 			if toolkit == cuda12 && round > 0 { // That CUPTI gives wrong correlations after a first capture.
 				wantPhrases(
 					t,
 					"the stacks",
-					foldedOf(t, path),
+					foldedStacksOf(t, path),
 					"(no launch recorded);(graph replay);[other];node_a 5000",
 				)
 				wantFindingIDs(t, path, "graph-launches-unlinked")
 			} else {
-				wantPhrases(t, "the stacks", foldedOf(t, path), "(no step);replay;(graph replay);[other];node_a 5000")
+				wantPhrases(
+					t,
+					"the stacks",
+					foldedStacksOf(t, path),
+					"(no step);replay;(graph replay);[other];node_a 5000",
+				)
 				wantFindingIDs(t, path)
 			}
 		}
@@ -216,11 +221,11 @@ func TestAWorkerThatCannotBeRecordedSaysWhyAndRunsOn(t *testing.T) {
 		"STANDIN_VERSION=22":    "older than CUDA 12.6",
 		"KERNELIGHT_CUPTI=/no":  "cannot load KERNELIGHT_CUPTI",
 	} {
-		w := prepared(t, standins(t, cuda12, addressSanitizer), variable)
+		w := startProbedWorker(t, standinBuild(t, cuda12, addressSanitizer), variable)
 		w.wantAttachError(cause)
 		w.wantAttachError(cause)
 		w.do("step")
-		w.endsCleanly()
+		w.wantCleanExit()
 	}
 }
 
@@ -228,19 +233,19 @@ func TestAWorkerThatCannotBeRecordedSaysWhyAndRunsOn(t *testing.T) {
 func TestTheProbeFindsCUPTIOrSaysWhatToInstall(t *testing.T) {
 	wheels := map[int]string{cuda12: "nvidia-cuda-cupti-cu12==12.*", cuda13: "nvidia-cuda-cupti==13.*"}
 	for toolkit, wheel := range wheels {
-		build := standins(t, toolkit, noSanitizer)
+		build := standinBuild(t, toolkit, noSanitizer)
 		installed := build.Cupti()
 		elsewhere := filepath.Join(t.TempDir(), filepath.Base(installed))
 		testenv.Must(t, os.Rename(installed, elsewhere))
 		restore := func() { _ = os.Rename(elsewhere, installed) }
 		t.Cleanup(restore)
 
-		alreadyLoaded := prepared(t, build, "LD_PRELOAD="+elsewhere)
+		alreadyLoaded := startProbedWorker(t, build, "LD_PRELOAD="+elsewhere)
 		wantSteps(t, alreadyLoaded.record("step"), 1)
 		if system, _ := filepath.Glob("/usr/local/cuda*"); system != nil {
 			continue // The probe would rightly find that one.
 		}
-		w := prepared(t, build, "CUDA_HOME=", "LD_LIBRARY_PATH=")
+		w := startProbedWorker(t, build, "CUDA_HOME=", "LD_LIBRARY_PATH=")
 		w.wantAttachError("pip install '" + wheel + "'")
 		restore()
 		wantSteps(t, w.record("step"), 1)
@@ -249,16 +254,16 @@ func TestTheProbeFindsCUPTIOrSaysWhatToInstall(t *testing.T) {
 
 func TestAStalledAgentCostsOnlyCountedRecords(t *testing.T) {
 	t.Parallel()
-	w := prepared(t, standins(t, cuda13, noSanitizer))
+	w := startProbedWorker(t, standinBuild(t, cuda13, noSanitizer))
 	client, path := w.attach("--level", "device")
-	agent := children(client.Process.Pid)[0]
+	agent := childPIDs(client.Process.Pid)[0]
 	testenv.Must(t, syscall.Kill(agent, syscall.SIGSTOP))
 	for range 20 {
 		w.do("flood 100", "flush")
 	}
 	testenv.Must(t, syscall.Kill(agent, syscall.SIGCONT))
-	client.interrupt().exits(0)
-	report := reportOf(t, path)
+	client.interrupt().wantExit(0)
+	report := analyzeCompleteness(t, path)
 	if report.Dropped == 0 {
 		t.Error("nothing was dropped, so the probe's memory is not bounded")
 	}
@@ -269,11 +274,16 @@ func TestAnEmptyBufferPoolCostsOnlyCountedRecords(t *testing.T) {
 	t.Parallel()
 	// The older version crashes if it gets no buffer, so there the probe can only estimate its loss.
 	for version, countIsExact := range map[string]bool{"26": false, "28": true} {
-		w := prepared(t, standins(t, cuda12, noSanitizer), "STANDIN=hoards-buffers", "STANDIN_VERSION="+version)
+		w := startProbedWorker(
+			t,
+			standinBuild(t, cuda12, noSanitizer),
+			"STANDIN=hoards-buffers",
+			"STANDIN_VERSION="+version,
+		)
 		client, path := w.attach("--level", "device")
 		w.do("flood 4000")
-		client.interrupt().exits(0)
-		report := reportOf(t, path)
+		client.interrupt().wantExit(0)
+		report := analyzeCompleteness(t, path)
 		kept := report.Ranks[0].KernelCount
 		if kept < 100_000 {
 			t.Errorf("version %s kept %d of 400,000 kernels, want at least 100,000", version, kept)
@@ -282,54 +292,54 @@ func TestAnEmptyBufferPoolCostsOnlyCountedRecords(t *testing.T) {
 			wantEqual(t, "kernels kept or dropped", kept+report.Dropped, 400_000)
 		}
 		wantEqual(t, "findings", strings.Join(findingIDs(report), " "), "dropped-records")
-		w.endsCleanly()
+		w.wantCleanExit()
 	}
 }
 
 func TestOneSpoiledCaptureDoesNotSpoilTheNext(t *testing.T) {
 	t.Parallel()
-	w := prepared(t, standins(t, cuda12, addressSanitizer), "STANDIN=hoards-buffers")
+	w := startProbedWorker(t, standinBuild(t, cuda12, addressSanitizer), "STANDIN=hoards-buffers")
 	w.record("step", "kineto")
 	path := w.record("step")
 	wantSteps(t, path, 1)
 	wantFindingIDs(t, path)
-	w.goesDormant(1)
+	w.waitUntilFinalized(1)
 }
 
 func TestOnlyARuntimeLaunchOfTheWorkersOwnFinalizes(t *testing.T) {
 	underEachBuild(t, func(t *testing.T, build standin.Build) {
-		w := prepared(t, build)
+		w := startProbedWorker(t, build)
 		for range 2 {
 			wantSteps(t, w.record("step"), 1)
-			start(t, "ps", w.pid()).exits(0)
+			start(t, "ps", w.pid()).wantExit(0)
 		}
 		wantPhrases(t, "the state before a runtime launch", w.do("no-runtime-launch 10", "state"), "finalized=0")
-		w.goesDormant(1)
+		w.waitUntilFinalized(1)
 	})
 }
 
 func TestTheProbeStopsWhenItsAgentVanishes(t *testing.T) {
 	underEachBuild(t, func(t *testing.T, build standin.Build) {
-		w := prepared(t, build)
+		w := startProbedWorker(t, build)
 		client, _ := w.attach()
-		wantPhrases(t, "ps", printed(t, "ps", w.pid()), "another capture")
+		wantPhrases(t, "ps", stdoutOf(t, "ps", w.pid()), "another capture")
 		w.wantAttachError("another capture")
-		testenv.Must(t, syscall.Kill(children(client.Process.Pid)[0], syscall.SIGKILL))
-		eventually(t, "CUPTI is finalized", func() bool {
+		testenv.Must(t, syscall.Kill(childPIDs(client.Process.Pid)[0], syscall.SIGKILL))
+		waitUntil(t, "CUPTI is finalized", func() bool {
 			return strings.HasSuffix(w.do("threads 20", "state"), "finalized=1")
 		})
 		wantSteps(t, w.record("step"), 1)
-		w.endsCleanly()
+		w.wantCleanExit()
 	})
 }
 
 func TestAWorkerThatExitsHandsOverItsLastRecords(t *testing.T) {
 	underEachBuild(t, func(t *testing.T, build standin.Build) {
-		w := prepared(t, build)
+		w := startProbedWorker(t, build)
 		client, path := w.attach()
 		w.do("step 4")
-		w.endsCleanly()
-		client.exits(0, "it shut down")
+		w.wantCleanExit()
+		client.wantExit(0, "it shut down")
 		wantSteps(t, path, 4)
 	})
 }

@@ -38,10 +38,10 @@ func TestPromisedCommandsAndFlags(t *testing.T) {
 
 // The fields of analyze, rails, kernels, diff and diagnose are checked beside the types that define them.
 func TestPromisedJSONFields(t *testing.T) {
-	promises.CheckJSON(t, "attach", report.Written{})
-	promises.CheckJSON(t, "ps", capture.Listing{})
-	promises.CheckJSON(t, "doctor", capture.Examination{})
-	promises.CheckJSON(t, "watch", watch.Saved{})
+	promises.CheckJSON(t, "attach", report.TraceSummary{})
+	promises.CheckJSON(t, "ps", capture.WorkerList{})
+	promises.CheckJSON(t, "doctor", capture.DoctorReport{})
+	promises.CheckJSON(t, "watch", watch.SavedTrace{})
 	promises.CheckJSON(t, "bench", load.Report{})
 	promises.CheckJSON(t, "version", version{})
 	promises.CheckJSON(t, "manifest.workers", trace.Worker{})

@@ -23,13 +23,13 @@ be recorded. With PIDs, list only those processes and their descendants.`,
 		Example: `  kernelight ps --ssh 'n[41-44]' --container sglang`,
 		Args:    pidArguments(&pids),
 		PreRunE: func(*cobra.Command, []string) error { return route.Validate() },
-		RunE: work(func(ctx context.Context, _ []string) error {
+		RunE: runAction(func(ctx context.Context, _ []string) error {
 			listing, err := capture.ListWorkers(ctx, route, pids, out)
 			if err != nil {
 				return err
 			}
 			if len(listing.Workers) == 0 && !style.JSON {
-				out.Say("No workers found. `kernelight doctor`, with the same flags, says what is missing. " +
+				out.Printf("No workers found. `kernelight doctor`, with the same flags, says what is missing. " +
 					"`kernelight serve` starts a worker to try.")
 				return nil
 			}

@@ -29,8 +29,8 @@ a GPU with no rail on its own NUMA node. It needs no worker, and no root.`,
 		PreRunE: func(*cobra.Command, []string) error {
 			return cmp.Or(route.Validate(), checkSysfs(&options.Sampling, route))
 		},
-		RunE: work(func(ctx context.Context, _ []string) error {
-			rails, err := capture.Rails(ctx, route, options, out)
+		RunE: runAction(func(ctx context.Context, _ []string) error {
+			rails, err := capture.SampleRails(ctx, route, options, out)
 			if err != nil {
 				return err
 			}

@@ -68,8 +68,8 @@ func (s realServer) testPSAndDoctor(t *testing.T) {
 		}
 	}
 	advice := "--engine-url " + s.url
-	wantPhrases(t, "doctor's output", printed(t, "doctor", s.pid()), advice)
-	start(t, "attach", s.pid(), "-o", filepath.Join(t.TempDir(), "run.trace")).exits(1, "uses no GPU", advice)
+	wantPhrases(t, "doctor's output", stdoutOf(t, "doctor", s.pid()), advice)
+	start(t, "attach", s.pid(), "-o", filepath.Join(t.TempDir(), "run.trace")).wantExit(1, "uses no GPU", advice)
 }
 
 // testRecordingUnderLoad records two requests of 16 tokens, and then analyzes, exports and views the trace.
@@ -78,15 +78,28 @@ func (s realServer) testRecordingUnderLoad(t *testing.T) {
 	wantHealthyCPUReport(t, report)
 	wantSpanForEachRequest(t, path)
 
-	folded := foldedOf(t, path)
+	folded := foldedStacksOf(t, path)
 	decodeMatmul := regexp.MustCompile(`rank 1;decode;.*aten::linear;aten::addmm `)
 	if !decodeMatmul.MatchString(folded) {
 		t.Errorf("the flame graph lacks the matrix products of decode:\n%.2000s", folded)
 	}
 	for _, format := range []string{"html", "svg", "pprof", "perfetto", "parquet", "csv"} {
-		start(t, "export", path, "--format", format, "-o", filepath.Join(t.TempDir(), "out")).exits(0)
+		start(t, "export", path, "--format", format, "-o", filepath.Join(t.TempDir(), "out")).wantExit(0)
 	}
-	inTmux(t, "view", path).shows("rank 1", "no warnings").press("4").shows("all operator time").press("q")
+	startInTmux(
+		t,
+		"view",
+		path,
+	).waitForScreen(
+		"rank 1",
+		"no warnings",
+	).press(
+		"4",
+	).waitForScreen(
+		"all operator time",
+	).press(
+		"q",
+	)
 }
 
 // wantHealthyCPUReport checks the report on two requests of 16 tokens, served by two equally fast ranks of GPT-2.
@@ -152,9 +165,9 @@ func wantSpanForEachRequest(t *testing.T, path string) {
 // testStraggler makes one rank share its core with a busy loop, records through sshd, and wants that rank named.
 // It also checks that a second recording of the same engine is refused.
 func (s realServer) testStraggler(t *testing.T) {
-	hosts := newSite(t)
-	hosts.host("n41", lab.HostOptions{SharesPIDs: true})
-	if workers := hosts.ps(s.pid(), "--ssh", "n41"); len(workers) != 2 {
+	hosts := newTestLab(t)
+	hosts.startHost("n41", lab.HostOptions{SharesPIDs: true})
+	if workers := hosts.listWorkers(s.pid(), "--ssh", "n41"); len(workers) != 2 {
 		t.Errorf("through sshd, ps lists %+v, want two workers", workers)
 	}
 	hosts.doctor(0, s.pid(), "--ssh", "n41")
@@ -163,20 +176,20 @@ func (s realServer) testStraggler(t *testing.T) {
 	for rank, w := range s.workers(t) {
 		pin(t, w.PID, strconv.Itoa(rank))
 	}
-	s.load(t)
+	s.startLoad(t)
 	startCommand(t, exec.Command("taskset", "--cpu-list", strconv.Itoa(slowRank), "sh", "-c", "while :; do :; done"))
 
 	path := filepath.Join(t.TempDir(), "run.trace")
 	attach := hosts.command("attach", "--ssh", "n41", "--engine-url", s.url, "--max-steps", "20", "-o", path)
 	first := startCommand(t, withKeys(attach))
-	first.waitFor("Recording through")
+	first.waitForStderr("Recording through")
 	second := startWithKeys(t, "attach", "--engine-url", s.url, "-o", path+"2")
-	second.exits(1, "another `kernelight attach --engine-url`")
-	first.exits(0)
+	second.wantExit(1, "another `kernelight attach --engine-url`")
+	first.wantExit(0)
 
-	report := verdictOf(t, path)
+	report := analyzeTrace(t, path)
 	if got := report.CollectiveGroups[0].StragglerRank; got != trace.Some(slowRank) {
-		t.Errorf("the straggler is %v, want rank %d, in\n%s", got, slowRank, printed(t, "analyze", path))
+		t.Errorf("the straggler is %v, want rank %d, in\n%s", got, slowRank, stdoutOf(t, "analyze", path))
 	}
 	if !slices.Contains(findingIDs(report), "collective-wait") {
 		t.Errorf("the findings are %v, want collective-wait", findingIDs(report))
@@ -185,13 +198,13 @@ func (s realServer) testStraggler(t *testing.T) {
 
 // testWatch checks that watch republishes the engine's metrics, saves a trace on request, and detects a hung rank.
 func (s realServer) testWatch(t *testing.T) {
-	w := start(t, watchArguments(t, s.pid(), "--stall", "3s")...).watching()
-	s.load(t)
-	w.shows(`engine_output_tokens_total\S* [1-9]`)
-	w.shows(`engine_prompt_tokens_total\S* [1-9]`)
-	w.shows(`engine_kv_cache_usage\S* 0`)
+	w := start(t, watchArguments(t, s.pid(), "--stall", "3s")...).waitUntilWatching()
+	s.startLoad(t)
+	w.waitForMetric(`engine_output_tokens_total\S* [1-9]`)
+	w.waitForMetric(`engine_prompt_tokens_total\S* [1-9]`)
+	w.waitForMetric(`engine_kv_cache_usage\S* 0`)
 	testenv.Must(t, w.Process.Signal(syscall.SIGUSR1))
-	saved := verdictOf(t, w.saves("requested").Trace)
+	saved := analyzeTrace(t, w.waitForSave("requested").Trace)
 	if len(saved.Engines) != 1 {
 		t.Errorf("the saved trace has the counters of %d engines, want 1", len(saved.Engines))
 	}
@@ -201,33 +214,33 @@ func (s realServer) testWatch(t *testing.T) {
 	hungRank := s.workers(t)[1].PID
 	// vLLM sets its gauges after a step, so a hang between two short requests would show no request running.
 	s.startLongAnswer(t)
-	w.shows(`engine_requests_running\S* 3`)
+	w.waitForMetric(`engine_requests_running\S* 3`)
 	testenv.Must(t, syscall.Kill(hungRank, syscall.SIGSTOP))
 	defer func() { testenv.Must(t, syscall.Kill(hungRank, syscall.SIGCONT)) }()
-	w.saves("steps-stopped")
+	w.waitForSave("steps-stopped")
 }
 
 // testDiagnose checks that the log is healthy after all the captures, and that a rejected prompt and a killed rank
 // are each explained. The server does not survive it.
 func (s realServer) testDiagnose(t *testing.T) {
 	var diagnosis analyze.Diagnosis
-	start(t, "diagnose", "--json", s.log).exits(0).decode(&diagnosis)
+	start(t, "diagnose", "--json", s.log).wantExit(0).decodeStdout(&diagnosis)
 	if diagnosis.Status != "healthy" {
-		t.Errorf("the status is %s, want healthy:\n%s", diagnosis.Status, printed(t, "diagnose", s.log))
+		t.Errorf("the status is %s, want healthy:\n%s", diagnosis.Status, stdoutOf(t, "diagnose", s.log))
 	}
-	tooLong := s.bench(t, "-n", "1", "--input-tokens", "2000").exits(3)
+	tooLong := s.bench(t, "-n", "1", "--input-tokens", "2000").wantExit(3)
 	wantPhrases(t, "bench's report on a prompt that is too long", tooLong.stdout.String(), "context-too-long")
 
 	logBefore, err := os.ReadFile(s.log)
 	testenv.Must(t, err)
-	s.load(t)
+	s.startLoad(t)
 	testenv.Must(t, syscall.Kill(s.workers(t)[1].PID, syscall.SIGKILL))
-	eventually(t, "the server has exited", func() bool { return !running(s.Process.Pid) })
+	waitUntil(t, "the server has exited", func() bool { return !isRunning(s.Process.Pid) })
 	logAfter, err := os.ReadFile(s.log)
 	testenv.Must(t, err)
 	newLines := testenv.WriteFile(t, t.TempDir(), "killed.log", logAfter[len(logBefore):])
-	start(t, "diagnose", "--json", newLines).exits(0).decode(&diagnosis)
-	text := printed(t, "diagnose", newLines)
+	start(t, "diagnose", "--json", newLines).wantExit(0).decodeStdout(&diagnosis)
+	text := stdoutOf(t, "diagnose", newLines)
 	// Neither engine always logs the signal, and without it the log does not show why the rank died.
 	if !strings.Contains(text, "host-oom-kill") && !strings.Contains(text, "the engine died") {
 		t.Errorf("want host-oom-kill or the engine's death for a killed rank, got:\n%s", text)

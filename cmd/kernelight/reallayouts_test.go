@@ -55,15 +55,15 @@ func TestRealLayoutSGLangDataParallelBehindItsRouter(t *testing.T) {
 	s := startSmallSGLang(t, "--dp-size", "2")
 	router := startRouter(t, s)
 	path := filepath.Join(t.TempDir(), "run.trace")
-	startWithKeys(t, "attach", "--engine-url", router.url, "-o", path).exits(1, "name one of its workers")
+	startWithKeys(t, "attach", "--engine-url", router.url, "-o", path).wantExit(1, "name one of its workers")
 
 	bench := router.bench(t,
 		"-c", "4", "-n", "4", "--metrics-url", s.url, "--attach", "--engine-url", s.url, "-o", path)
-	bench.exits(0)
+	bench.wantExit(0)
 	if strings.Contains(bench.stdout.String(), "drain-unknown") {
 		t.Errorf("bench did not read the worker's metrics:\n%s", &bench.stdout)
 	}
-	wantRanks0And1(t, verdictOf(t, path), "dp")
+	wantRanks0And1(t, analyzeTrace(t, path), "dp")
 }
 
 // wantRanks0And1 checks that the report has exactly ranks 0 and 1 in one dimension of parallelism, such as "dp".

@@ -39,7 +39,7 @@ func installedEngines(t *testing.T) string {
 	t.Helper()
 	directory := os.Getenv("KERNELIGHT_TEST_ENGINES")
 	if directory == "" {
-		testenv.Missing(t, `vLLM and SGLang, which eval "$(.ci/tools)" installs`)
+		testenv.SkipWithout(t, `vLLM and SGLang, which eval "$(.ci/tools)" installs`)
 	}
 	return directory
 }
@@ -184,10 +184,10 @@ func (s realServer) bench(t *testing.T, flags ...string) *process {
 }
 
 // startLoad returns once requests are under way, and ends them with the test.
-func (s realServer) load(t *testing.T) {
+func (s realServer) startLoad(t *testing.T) {
 	t.Helper()
 	client := s.bench(t, "-c", "2", "-d", "4m")
-	client.waitFor("under way")
+	client.waitForStderr("under way")
 }
 
 // startLongAnswer begins a request to GPT-2 that runs for some 900 steps, or until the test ends.
@@ -210,8 +210,8 @@ func (s realServer) startLongAnswer(t *testing.T) {
 func (s realServer) record(t *testing.T, flags ...string) (path string, report reportjson.Report) {
 	t.Helper()
 	path = filepath.Join(t.TempDir(), "run.trace")
-	s.bench(t, append([]string{"--attach", "--engine-url", s.url, "-o", path}, flags...)...).exits(0)
-	return path, verdictOf(t, path)
+	s.bench(t, append([]string{"--attach", "--engine-url", s.url, "-o", path}, flags...)...).wantExit(0)
+	return path, analyzeTrace(t, path)
 }
 
 // realWorker is what the tests read of a worker in `ps --json`.
@@ -228,7 +228,7 @@ type realWorker struct {
 func (s realServer) workers(t *testing.T) []realWorker {
 	t.Helper()
 	var listing struct{ Workers []realWorker }
-	start(t, "ps", "--json", s.pid()).exits(0).decode(&listing)
+	start(t, "ps", "--json", s.pid()).wantExit(0).decodeStdout(&listing)
 	if len(listing.Workers) != 2 {
 		t.Fatalf("ps lists %+v, want two workers", listing.Workers)
 	}
@@ -238,5 +238,5 @@ func (s realServer) workers(t *testing.T) []realWorker {
 // pin moves all threads of a process to some cores.
 func pin(t *testing.T, pid int, cores string) {
 	t.Helper()
-	startCommand(t, exec.Command("taskset", "--all-tasks", "--pid", "--cpu-list", cores, fmt.Sprint(pid))).exits(0)
+	startCommand(t, exec.Command("taskset", "--all-tasks", "--pid", "--cpu-list", cores, fmt.Sprint(pid))).wantExit(0)
 }

@@ -31,8 +31,8 @@ func isReadAsWholeSet(rank map[string]any) bool {
 func wantReferenceFigures(t *testing.T, input string, want referenceSet) {
 	t.Helper()
 	var got referenceSet
-	analysis := start(t, "analyze", input, "--json").exits(0)
-	analysis.decode(&got)
+	analysis := start(t, "analyze", input, "--json").wantExit(0)
+	analysis.decodeStdout(&got)
 	if stderr := analysis.stderr.String(); strings.Contains(stderr, "warning") {
 		t.Errorf("%s: want no warning, got %s", input, stderr)
 	}
@@ -51,7 +51,7 @@ func TestEveryKinetoAndNsightComputeSetGivesItsReferenceFigures(t *testing.T) {
 		directory := filepath.Dir(file)
 		t.Run(filepath.Base(directory), func(t *testing.T) {
 			imported := filepath.Join(t.TempDir(), "run.trace")
-			start(t, "import", directory, "-o", imported).exits(0)
+			start(t, "import", directory, "-o", imported).wantExit(0)
 			wantReferenceFigures(t, directory, want)
 			wantReferenceFigures(t, imported, want)
 		})
@@ -89,7 +89,7 @@ func TestTheBreakdownAgreesWithHolisticTraceAnalysis(t *testing.T) {
 	if len(reference) != 8 {
 		t.Fatalf("the reference has %d ranks, want 8", len(reference))
 	}
-	report := reportOf(t, directory)
+	report := analyzeCompleteness(t, directory)
 	for _, want := range reference {
 		got := report.Ranks[want.Rank].Breakdown
 		if got.ComputeNS != int64(1000*want.Compute) {
@@ -118,7 +118,7 @@ func TestPyarrowAndPolarsReadATrace(t *testing.T) {
 	t.Parallel()
 	python := testenv.Python(t, "pyarrow, polars")
 	path := filepath.Join(t.TempDir(), "run.trace")
-	start(t, "import", testenv.Fixture("kineto"), "-o", path).exits(0)
+	start(t, "import", testenv.Fixture("kineto"), "-o", path).wantExit(0)
 	var got struct {
 		Columns         []string
 		FirstStartNS    int64 `json:"first_start_ns"`
@@ -126,7 +126,7 @@ func TestPyarrowAndPolarsReadATrace(t *testing.T) {
 		Counters        int
 		Pyarrow, Polars map[string]int64
 	}
-	startCommand(t, exec.Command(python, testenv.Fixture("readers/read_trace.py"), path)).exits(0).decode(&got)
+	startCommand(t, exec.Command(python, testenv.Fixture("readers/read_trace.py"), path)).wantExit(0).decodeStdout(&got)
 	wantTotals := map[string]int64{"kernel": 43_500, "collective": 30_000, "memcpy": 12_000, "memset": 1000}
 	for library, totals := range map[string]map[string]int64{"pyarrow": got.Pyarrow, "polars": got.Polars} {
 		for kind, want := range wantTotals {

@@ -33,7 +33,7 @@ func readReference(t *testing.T, file string) (set referenceSet) {
 	t.Helper()
 	text, err := os.ReadFile(file)
 	testenv.Must(t, err)
-	decodeExactly(t, string(text), &set)
+	decodeJSON(t, string(text), &set)
 	return set
 }
 
@@ -62,12 +62,12 @@ func compareRanks(t *testing.T, got, want referenceSet) {
 // It reads the profile with `go tool pprof`, and returns that tool's table.
 func checkFlameGraphs(t *testing.T, input string) string {
 	t.Helper()
-	deviceNS := reportOf(t, input).DeviceNS
+	deviceNS := analyzeCompleteness(t, input).DeviceNS
 	if deviceNS == 0 {
 		t.Error("the trace has no device time, want some")
 	}
 	var foldedNS int64
-	for line := range strings.Lines(foldedOf(t, input)) {
+	for line := range strings.Lines(foldedStacksOf(t, input)) {
 		fields := strings.Fields(line)
 		weight, err := strconv.ParseInt(fields[len(fields)-1], 10, 64)
 		testenv.Must(t, err)
@@ -78,9 +78,9 @@ func checkFlameGraphs(t *testing.T, input string) string {
 	}
 
 	profile := filepath.Join(t.TempDir(), "out.pprof")
-	start(t, "export", input, "--format", "pprof", "-o", profile).exits(0)
+	start(t, "export", input, "--format", "pprof", "-o", profile).wantExit(0)
 	command := exec.Command("go", "tool", "pprof", "-top", "-unit", "ns", "-nodefraction", "0", profile)
-	pprof := startCommand(t, command).exits(0)
+	pprof := startCommand(t, command).wantExit(0)
 	table := pprof.stdout.String()
 	if want := fmt.Sprintf(" of %dns total", deviceNS); !strings.Contains(table, want) {
 		t.Errorf("want %q in pprof's table:\n%.400s", want, table)

@@ -28,7 +28,7 @@ The probe does nothing until then. It is compiled on first use, with cc or $CC.`
 			}
 			return nil
 		},
-		RunE: work(func(ctx context.Context, args []string) error {
+		RunE: runAction(func(ctx context.Context, args []string) error {
 			library, err := probe.Library(ctx, directory)
 			if err != nil {
 				return err

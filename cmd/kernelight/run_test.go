@@ -22,24 +22,24 @@ func TestRunCompilesTheProbeOnceAndBecomesTheCommand(t *testing.T) {
 		command.Stdin = strings.NewReader("typed\n")
 		return startCommand(t, command)
 	}
-	run(noCompiler, "true").exits(1, `no C compiler "no-such-compiler"`)
+	run(noCompiler, "true").wantExit(1, `no C compiler "no-such-compiler"`)
 
-	setting := run("CC=cc -Wall -Wextra -Werror", "--print-env").exits(0).stdout.String()
-	built := namesIn(t, filepath.Join(cache, "kernelight"))
+	setting := run("CC=cc -Wall -Wextra -Werror", "--print-env").wantExit(0).stdout.String()
+	built := listDirectory(t, filepath.Join(cache, "kernelight"))
 	if len(built) != 1 {
 		t.Fatalf("the cache holds %v, want only the probe", built)
 	}
 	wantEqual(t, "--print-env", setting, "CUDA_INJECTION64_PATH="+filepath.Join(cache, "kernelight", built[0])+"\n")
 
 	const script = `read line; echo "$line $$ $0"; env | grep ^CUDA_INJ; exit 42`
-	shell := run(noCompiler, "sh", "-c", script, "--print-env").exits(42)
+	shell := run(noCompiler, "sh", "-c", script, "--print-env").wantExit(42)
 	wantEqual(t, "the command's output", shell.stdout.String(), "typed "+shell.pid()+" --print-env\n"+setting)
 
 	trapping := run(noCompiler, "--", "sh", "-c", `trap 'exit 9' USR1; echo ready >&2; while sleep 0.05; do :; done`)
-	trapping.waitFor("ready")
+	trapping.waitForStderr("ready")
 	testenv.Must(t, trapping.Process.Signal(syscall.SIGUSR1))
-	trapping.exits(9)
+	trapping.wantExit(9)
 
-	run(noCompiler, "no-such-server").exits(1, "not found")
-	run("CUDA_INJECTION64_PATH=/opt/nsys/libToolsInjection64.so", "true").exits(1, "already names another tool")
+	run(noCompiler, "no-such-server").wantExit(1, "not found")
+	run("CUDA_INJECTION64_PATH=/opt/nsys/libToolsInjection64.so", "true").wantExit(1, "already names another tool")
 }

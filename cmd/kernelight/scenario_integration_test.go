@@ -33,10 +33,10 @@ type scenarioRun struct {
 func runScenario(t *testing.T, scenario string, flags ...string) scenarioRun {
 	t.Helper()
 	run := scenarioRun{t: t, path: filepath.Join(t.TempDir(), "demo.trace")}
-	text := printed(t, append([]string{"demo", "--scenario", scenario, "-o", run.path}, flags...)...)
+	text := stdoutOf(t, append([]string{"demo", "--scenario", scenario, "-o", run.path}, flags...)...)
 	run.wantPhrases(text, "Top kernels", "What the client saw")
 	var report load.Report
-	decodeExactly(t, run.readFile("bench.json"), &report)
+	decodeJSON(t, run.readFile("bench.json"), &report)
 	run.client = report.Levels[0]
 	return run
 }
@@ -103,7 +103,7 @@ func (r scenarioRun) wantEngineLogWithout(words ...string) {
 // wantFirstWarning fails the test unless the report's first finding is a warning with the id and the phrases.
 func (r scenarioRun) wantFirstWarning(id string, phrases ...string) {
 	r.t.Helper()
-	findings := verdictOf(r.t, r.path).Findings
+	findings := analyzeTrace(r.t, r.path).Findings
 	if len(findings) == 0 {
 		r.t.Fatalf("there are no findings, want %s", id)
 	}
@@ -113,7 +113,7 @@ func (r scenarioRun) wantFirstWarning(id string, phrases ...string) {
 // wantRootCause fails the test unless diagnose finds the cause in the scenario's logs.
 func (r scenarioRun) wantRootCause(cause string) {
 	r.t.Helper()
-	start(r.t, "diagnose", filepath.Join(r.path, "logs"), "--json").exits(0).blames(cause)
+	start(r.t, "diagnose", filepath.Join(r.path, "logs"), "--json").wantExit(0).wantRootCause(cause)
 }
 
 // wantRank1ToWaitLonger fails the test unless rank 1 spent at least as long in collectives as rank 0.
@@ -129,7 +129,7 @@ func TestTheHealthyScenarioHasNoFault(t *testing.T) {
 	run.wantBetween("the number of failed requests", float64(run.client.Failed), 0, 0)
 	run.wantBetween("the KV cache's peak", run.peak("kv_cache_usage"), 0, 0.1)
 	run.wantEngineLogWithout("WARN", "ERROR")
-	if findings := verdictOf(t, run.path).Findings; finding.AnyAtLeast(findings, finding.Warning) {
+	if findings := analyzeTrace(t, run.path).Findings; finding.AnyAtLeast(findings, finding.Warning) {
 		t.Errorf("the findings are %+v, want no warning", findings)
 	}
 }
@@ -137,13 +137,13 @@ func TestTheHealthyScenarioHasNoFault(t *testing.T) {
 func TestHotExpertsMakeAStraggler(t *testing.T) {
 	run := runScenario(t, "hot-experts")
 	run.wantBetween("the ratio of the ranks' time in experts", run.kernelTimeRatio("fused_moe"), 2, math.Inf(1))
-	run.wantRank1ToWaitLonger(reportOf(t, run.path).Ranks)
+	run.wantRank1ToWaitLonger(analyzeCompleteness(t, run.path).Ranks)
 	run.wantFirstWarning("collective-wait", "Rank 0 is a straggler", "in fused_moe_experts")
 }
 
 func TestAnUnevenPipelineIdlesItsLastStage(t *testing.T) {
 	run := runScenario(t, "uneven-pipeline")
-	all := reportOf(t, run.path).Ranks
+	all := analyzeCompleteness(t, run.path).Ranks
 	if stage := all[1].Ranks["pp"]; stage != 1 {
 		t.Errorf("rank 1 is stage %d, want 1", stage)
 	}
@@ -194,7 +194,7 @@ func TestSkewedRailsAreCountedOnBothSides(t *testing.T) {
 		name := fmt.Sprintf("rail%d_bytes", rail)
 		run.wantBetween(name, run.peak(name), bothWays, bothWays)
 	}
-	report := verdictOf(t, run.path)
+	report := analyzeTrace(t, run.path)
 	run.wantBetween("rail 0's ratio", *report.Rails[0].Ratio, 1.99, 2.01)
 	run.wantPhrases(fmt.Sprint(report.Findings), "rail0 carries 2.00 times")
 
@@ -218,7 +218,7 @@ func TestAFullKVCachePreempts(t *testing.T) {
 	run.wantBetween("the longest queue", run.peak("requests_queued"), 4, math.Inf(1))
 	run.wantBetween("the number of failed requests", float64(run.client.Failed), 0, 0)
 	run.wantPhrases(run.readFile("logs/engine.log"), "request preempted")
-	run.wantPhrases(fmt.Sprint(verdictOf(t, run.path).Findings), "kv-saturation warning", "100% at its peak")
+	run.wantPhrases(fmt.Sprint(analyzeTrace(t, run.path).Findings), "kv-saturation warning", "100% at its peak")
 	run.wantRootCause("kv-cache-exhausted")
 }
 

@@ -25,7 +25,7 @@ exists to be profiled, so its answers are nonsense.`,
   kernelight serve --role decode --tp 2 --prefill-url http://127.0.0.1:8001`,
 		Args:    noArguments("port"),
 		PreRunE: func(*cobra.Command, []string) error { return flags.Validate() },
-		RunE:    work(func(ctx context.Context, _ []string) error { return serving.Run(ctx, flags) }),
+		RunE:    runAction(func(ctx context.Context, _ []string) error { return serving.Run(ctx, flags) }),
 	}
 	command.Flags().SortFlags = false
 	addModelFlags(command.Flags(), &flags)

@@ -71,7 +71,7 @@ func (s server) completeOK(t *testing.T, request string) completionResponse {
 // wantRequestFails sends a request to /v1/completions, and checks the response's status and a phrase in its body.
 func (s server) wantRequestFails(request string, wantStatus int, phrase string) {
 	s.t.Helper()
-	ctx, cancel := context.WithTimeout(s.t.Context(), patience)
+	ctx, cancel := context.WithTimeout(s.t.Context(), waitTimeout)
 	defer cancel()
 	status, body := s.complete(ctx, request)
 	if status != wantStatus {
@@ -110,7 +110,7 @@ func TestStreamedAndWholeAnswersAgreeOnAnyNumberOfRanks(t *testing.T) {
 		t.Fatalf("the usage is %+v, want 7 prompt tokens and 19 in all", whole.Usage)
 	}
 
-	s := serve(t, 3).load()
+	s := serve(t, 3).startLoad()
 	_, stream := s.complete(t.Context(), "{"+fields+", "+streamWithUsage+"}")
 	events := strings.Split(strings.TrimSuffix(stream, streamEnd), "\n\n")
 	if len(events) != 13 {
@@ -136,13 +136,13 @@ func TestStreamedAndWholeAnswersAgreeOnAnyNumberOfRanks(t *testing.T) {
 		t.Errorf("the last event counts %d tokens, want 12", last.Usage.Completion)
 	}
 
-	otherRanks := children(s.Process.Pid)
+	otherRanks := childPIDs(s.Process.Pid)
 	if len(otherRanks) != 2 {
 		t.Fatalf("the engine has the child processes %v, want two", otherRanks)
 	}
 	testenv.Must(t, s.Process.Signal(syscall.SIGTERM))
-	s.exits(0)
-	if slices.ContainsFunc(otherRanks, running) {
+	s.wantExit(0)
+	if slices.ContainsFunc(otherRanks, isRunning) {
 		t.Errorf("one of the ranks %v outlived the engine", otherRanks)
 	}
 }
@@ -237,7 +237,7 @@ func TestBadRequestsAreRefusedWithTheirCause(t *testing.T) {
 		}
 		wantErrorObject(t, request, body, cause)
 	}
-	s.stillServes()
+	s.wantStillServing()
 }
 
 // abandonLongRequest starts a long stream, and disconnects as soon as it has begun.
@@ -262,7 +262,7 @@ func TestWithNoCancelARequestOutlivesItsClient(t *testing.T) {
 	t.Parallel()
 	s := serveWith(t, "--no-cancel")
 	s.abandonLongRequest()
-	s.waitFor("the request goes on")
+	s.waitForStderr("the request goes on")
 	s.waitForMetric("num_requests_running 1")
 }
 
@@ -270,20 +270,20 @@ func TestTheE2ETimeoutEndsALongRequest(t *testing.T) {
 	t.Parallel()
 	s := serveWith(t, "--e2e-timeout 50ms")
 	s.wantRequestFails(`{"prompt": "a", "max_tokens": 4000}`, http.StatusGatewayTimeout, "e2eTimeout of 50ms")
-	s.waitFor("request timed out")
+	s.waitForStderr("request timed out")
 }
 
 func TestTheE2ETimeoutFiresWhileARankIsStuck(t *testing.T) {
 	t.Parallel()
 	s := serveWith(t, "--tp 2 --e2e-timeout 200ms")
-	stuckRank := children(s.Process.Pid)[0]
+	stuckRank := childPIDs(s.Process.Pid)[0]
 	testenv.Must(t, syscall.Kill(stuckRank, syscall.SIGSTOP))
 	// The first request times out in the stuck step, and the second in the queue behind it.
 	for range 2 {
 		s.wantRequestFails(`{"prompt": "a", "max_tokens": 1}`, http.StatusGatewayTimeout, "e2e_timeout")
 	}
 	testenv.Must(t, syscall.Kill(stuckRank, syscall.SIGCONT))
-	s.waitFor("a rank may be stuck")
+	s.waitForStderr("a rank may be stuck")
 	s.waitForMetric(`requests_finished_total{outcome="timeout"} 2`)
 	s.waitForMetric("kv_cache_usage_perc 0")
 }
@@ -292,20 +292,20 @@ func TestOnlyADeadServersSocketIsTakenOver(t *testing.T) {
 	t.Parallel()
 	socket := filepath.Join(t.TempDir(), "s")
 	first := start(t, "serve", "--socket", socket)
-	first.waitFor("engine ready")
-	start(t, "serve", "--socket", socket).exits(1, "in use")
+	first.waitForStderr("engine ready")
+	start(t, "serve", "--socket", socket).wantExit(1, "in use")
 
 	testenv.Must(t, first.Process.Kill())
 	first.waitForExit()
-	start(t, "serve", "--socket", socket).waitFor("engine ready")
+	start(t, "serve", "--socket", socket).waitForStderr("engine ready")
 
 	plainFile := testenv.WriteFile(t, t.TempDir(), "f", nil)
-	start(t, "serve", "--socket", plainFile).exits(1, "in use")
+	start(t, "serve", "--socket", plainFile).wantExit(1, "in use")
 }
 
 func TestSIGHUPStaysIgnoredUnderNohup(t *testing.T) {
 	t.Parallel()
-	s := startCommand(t, exec.Command("nohup", binary, "serve", "--port", "0")).ready()
+	s := startCommand(t, exec.Command("nohup", binary, "serve", "--port", "0")).waitUntilServing()
 	status, err := os.ReadFile("/proc/" + s.pid() + "/status")
 	testenv.Must(t, err)
 	// SigIgn is a hexadecimal mask whose lowest bit is SIGHUP, so its last digit must be odd.
@@ -317,14 +317,14 @@ func TestSIGHUPStaysIgnoredUnderNohup(t *testing.T) {
 func TestWhenARankDiesRequestsFailAndTheEngineExits(t *testing.T) {
 	t.Parallel()
 	s := serve(t, 3)
-	otherRanks := children(s.Process.Pid)
+	otherRanks := childPIDs(s.Process.Pid)
 	response, err := s.post(t.Context(), longStreamRequest)
 	testenv.Must(t, err)
 	defer response.Body.Close()
 	testenv.Must(t, syscall.Kill(otherRanks[0], syscall.SIGKILL))
 	wantStreamSaysEngineStopped(t, response.Body)
-	s.exits(1, fmt.Sprintf("(pid %d) died: signal: killed", otherRanks[0]))
-	if running(otherRanks[1]) {
+	s.wantExit(1, fmt.Sprintf("(pid %d) died: signal: killed", otherRanks[0]))
+	if isRunning(otherRanks[1]) {
 		t.Error("a rank outlived the engine")
 	}
 }

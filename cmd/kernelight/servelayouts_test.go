@@ -92,7 +92,7 @@ func TestWhenAnyRankOfAPipelineDiesEveryProcessExits(t *testing.T) {
 	for victim := range rankCount {
 		s := serveWith(t, "--tp 2 --pp 2")
 		// Rank 0 is the server itself.
-		pids := append([]int{s.Process.Pid}, slices.Sorted(slices.Values(children(s.Process.Pid)))...)
+		pids := append([]int{s.Process.Pid}, slices.Sorted(slices.Values(childPIDs(s.Process.Pid)))...)
 		if len(pids) != rankCount {
 			t.Fatalf("the engine has the processes %v, want %d", pids, rankCount)
 		}
@@ -101,9 +101,9 @@ func TestWhenAnyRankOfAPipelineDiesEveryProcessExits(t *testing.T) {
 		testenv.Must(t, syscall.Kill(pids[victim], syscall.SIGKILL))
 		if victim > 0 {
 			wantStreamSaysEngineStopped(t, response.Body)
-			s.exits(1, "died")
+			s.wantExit(1, "died")
 		}
 		_ = response.Body.Close()
-		eventually(t, "every rank exits", func() bool { return !slices.ContainsFunc(pids, running) })
+		waitUntil(t, "every rank exits", func() bool { return !slices.ContainsFunc(pids, isRunning) })
 	}
 }

@@ -21,17 +21,17 @@ import (
 
 func TestDoctorNamesTheStepOfALoginThatFails(t *testing.T) {
 	t.Parallel()
-	s := newSite(t)
-	n41 := s.host("n41", lab.HostOptions{})
-	s.host("jump", lab.HostOptions{})
-	s.host("wall", lab.HostOptions{Settings: []string{"AllowTcpForwarding no"}})
-	s.host("stuck", lab.HostOptions{Settings: []string{"ForceCommand sleep 600"}})
+	s := newTestLab(t)
+	n41 := s.startHost("n41", lab.HostOptions{})
+	s.startHost("jump", lab.HostOptions{})
+	s.startHost("wall", lab.HostOptions{Settings: []string{"AllowTcpForwarding no"}})
+	s.startHost("stuck", lab.HostOptions{Settings: []string{"ForceCommand sleep 600"}})
 	s.startRelay("mute", func(ctx context.Context, _ io.ReadWriter) { <-ctx.Done() })
 	s.startRelay("web", func(_ context.Context, conn io.ReadWriter) {
 		_, _ = conn.Read(make([]byte, 100))
 		_, _ = io.WriteString(conn, "HTTP/1.1 400 Bad Request\r\n\r\n")
 	})
-	s.output(exec.Command("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", s.Path("other")))
+	s.mustRun(exec.Command("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", s.Path("other")))
 	otherKey, err := os.ReadFile(s.Path("other.pub"))
 	testenv.Must(t, err)
 	changedKeys := testenv.WriteFile(t, s.Path(), "changed", fmt.Appendf(nil, "[127.0.0.1]:%d %s", n41.Port, otherKey))
@@ -57,7 +57,7 @@ func TestDoctorNamesTheStepOfALoginThatFails(t *testing.T) {
 		if _, err := os.Stat(s.Path("none")); err == nil {
 			t.Error("an unknown host key was accepted")
 		}
-		eventually(t, "no ssh is left", func() bool { return !anyProcessMentions(s.SSHConfig()) })
+		waitUntil(t, "no ssh is left", func() bool { return !anyProcessMentions(s.SSHConfig()) })
 	})
 	for _, c := range []struct {
 		where, step string
@@ -78,21 +78,28 @@ func TestDoctorNamesTheStepOfALoginThatFails(t *testing.T) {
 		{"jump-down", "TCP", []string{"the jump host jump cannot be reached"}},
 		{"jump-mute --connect-timeout 1s", "TCP", []string{"no answer through the jump host mute"}},
 	} {
-		s.runParallel(c.where, func(_ *testing.T, s site) {
-			s.failsAt(c.step, c.phrases, strings.Fields("--ssh "+c.where)...)
+		s.runParallel(c.where, func(_ *testing.T, s testLab) {
+			s.wantDoctorAndAttachFailure(c.step, c.phrases, strings.Fields("--ssh "+c.where)...)
 		})
 	}
-	s.runParallel("stuck", func(_ *testing.T, s site) {
-		s.stopsAt("login", []string{"no shell started", "login script"}, "--ssh", "stuck", "--connect-timeout", "3s")
+	s.runParallel("stuck", func(_ *testing.T, s testLab) {
+		s.wantDoctorFailure(
+			"login",
+			[]string{"no shell started", "login script"},
+			"--ssh",
+			"stuck",
+			"--connect-timeout",
+			"3s",
+		)
 	})
-	start(t, "ps", "--ssh", "n41", "--ssh-config", s.Path("absent")).exits(1, "cannot use its configuration")
+	start(t, "ps", "--ssh", "n41", "--ssh-config", s.Path("absent")).wantExit(1, "cannot use its configuration")
 }
 
 func TestTheUsersSSHConfigurationIsHonouredButOpensNoPort(t *testing.T) {
 	t.Parallel()
-	s := newSite(t)
-	host := s.host("n41", lab.HostOptions{})
-	s.engineOn("n41")
+	s := newTestLab(t)
+	host := s.startHost("n41", lab.HostOptions{})
+	s.startEngineOn("n41")
 	// The forwarding would fail, since that port is taken.
 	forwarding := fmt.Sprintf("LocalForward 127.0.0.1:%d 127.0.0.1:1", host.Port)
 	testenv.Must(t, s.Configure("n41", "RequestTTY force", "LogLevel QUIET", "ExitOnForwardFailure yes", forwarding,
@@ -111,7 +118,7 @@ func TestTheUsersSSHConfigurationIsHonouredButOpensNoPort(t *testing.T) {
 func TestConnectionAttemptsAreBounded(t *testing.T) {
 	t.Parallel()
 	const hosts, parallel, triesEach = 7, 3, 3
-	s := newSite(t)
+	s := newTestLab(t)
 	var mu sync.Mutex
 	var open, maxOpen, total int
 	s.startRelay("n*", func(context.Context, io.ReadWriter) {
@@ -125,7 +132,7 @@ func TestConnectionAttemptsAreBounded(t *testing.T) {
 		open--
 		mu.Unlock()
 	})
-	s.start("ps", "--ssh", "n[1-7]", "--parallel", "3").exits(1, "n1: port", "n7: port")
+	s.start("ps", "--ssh", "n[1-7]", "--parallel", "3").wantExit(1, "n1: port", "n7: port")
 	mu.Lock()
 	defer mu.Unlock()
 	if maxOpen > parallel {
@@ -138,13 +145,13 @@ func TestConnectionAttemptsAreBounded(t *testing.T) {
 
 func TestADroppedConnectionIsTriedAgain(t *testing.T) {
 	t.Parallel()
-	s := newSite(t)
-	forward := lab.ToPort(s.host("direct", lab.HostOptions{}).Port)
+	s := newTestLab(t)
+	forward := lab.ToPort(s.startHost("direct", lab.HostOptions{}).Port)
 	var tries atomic.Int32
 	s.startRelay("busy", func(ctx context.Context, conn io.ReadWriter) {
 		if tries.Add(1) > 2 {
 			forward(ctx, conn)
 		}
 	})
-	s.start("ps", "--ssh", "busy").exits(0, "No workers found")
+	s.start("ps", "--ssh", "busy").wantExit(0, "No workers found")
 }

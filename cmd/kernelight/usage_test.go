@@ -58,7 +58,7 @@ func TestHelpFitsATerminalAndNamesNoGoType(t *testing.T) {
 	goType := regexp.MustCompile(`--[\w-]+ [a-z]\w*  `)
 	for _, command := range rootCommand(console.New(io.Discard)).Commands() {
 		name := command.Name()
-		help := printed(t, "help", name)
+		help := stdoutOf(t, "help", name)
 		wantPhrases(t, "the help for "+name, help, "kernelight "+name)
 		for line := range strings.SplitSeq(help, "\n") {
 			if utf8.RuneCountInString(line) > maxColumns {

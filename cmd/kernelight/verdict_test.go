@@ -39,15 +39,15 @@ func stepsOf(t *testing.T, kernels ...int64) string {
 func TestAStepThatARangeCutsKeepsItsLength(t *testing.T) {
 	t.Parallel()
 	input := stepsOf(t, 10, 10, 250, 10, 10)
-	page := printed(t, "export", input, "--format", "html", "--from", "10ms", "--to", "49ms")
+	page := stdoutOf(t, "export", input, "--format", "html", "--from", "10ms", "--to", "49ms")
 	if want := "<b>250 ms</b><span>step, p99</span>"; !strings.Contains(page, want) {
 		t.Errorf("the page lacks %s", want)
 	}
-	readBack := verdictOf(t, exported(t, input, "perfetto", "--from", "100ms", "--to", "129ms"))
+	readBack := analyzeTrace(t, exportToFile(t, input, "perfetto", "--from", "100ms", "--to", "129ms"))
 	if readBack.Steps.P50NS != trace.Some(250e6) {
 		t.Errorf("read back from Perfetto's format, the step takes %v ns, want 250 ms", readBack.Steps.P50NS)
 	}
-	table := printed(t, "export", input, "--format", "csv", "--from", "20ms", "--to", "49ms")
+	table := stdoutOf(t, "export", input, "--format", "csv", "--from", "20ms", "--to", "49ms")
 	if rows := strings.Count(table, ",250000000\n"); rows != 29+1 {
 		t.Errorf("%d rows have the step's length, want its 29 kernels and its mark:\n%s", rows, table)
 	}
@@ -61,16 +61,16 @@ func TestAReportDoesNotClaimNoFaultBesideAFailure(t *testing.T) {
 		"findings": [{"id": "requests-failed", "severity": "error", "summary": "requests failed"}]}`))
 	const inText, onPage = "No fault shows", "nothing here stands out"
 
-	if !strings.Contains(printed(t, "analyze", input), inText) {
+	if !strings.Contains(stdoutOf(t, "analyze", input), inText) {
 		t.Error("the report of a healthy trace does not call it so")
 	}
-	if !strings.Contains(printed(t, "export", input, "--format", "html"), onPage) {
+	if !strings.Contains(stdoutOf(t, "export", input, "--format", "html"), onPage) {
 		t.Error("the page of a healthy trace does not call it so")
 	}
-	if text := printed(t, "analyze", input, "--logs", log); strings.Contains(text, inText) {
+	if text := stdoutOf(t, "analyze", input, "--logs", log); strings.Contains(text, inText) {
 		t.Errorf("the report denies a fault beside a failed log:\n%s", text)
 	}
-	page := printed(t, "export", input, "--format", "html", "--bench", bench)
+	page := stdoutOf(t, "export", input, "--format", "html", "--bench", bench)
 	if strings.Contains(page, onPage) {
 		t.Error("the page denies a fault beside a failed benchmark")
 	}
@@ -86,7 +86,7 @@ func TestATimeoutDescribesBothQueuedAndRunningRequests(t *testing.T) {
 		"cached_tokens=0 output_tokens=%d queued=%s elapsed=4.004s abandoned=false\n"
 	lines := fmt.Sprintf(line+line+line+line, 489, "0s", 489, "3ms", 0, "4.004s", 0, "4.004s")
 	log := testenv.WriteFile(t, t.TempDir(), "server.log", []byte(lines))
-	text := strings.Join(strings.Fields(printed(t, "diagnose", log)), " ")
+	text := strings.Join(strings.Fields(stdoutOf(t, "diagnose", log)), " ")
 	for _, want := range []string{
 		"spent 4.004s of its 4.004s in the queue",
 		"ran at once had 489 tokens after 4.004s",
@@ -108,12 +108,12 @@ func TestAStoredCommandLineIsMaskedInWhatIsMadeFromIt(t *testing.T) {
 	kernel := trace.Event{Kind: trace.Kernel, Name: "gemm", Start: synthetic.Base, Duration: 9}
 	testenv.Must(t, w.Write(testenv.Batch(kernel)))
 	testenv.Must(t, w.Close())
-	start(t, "import", old, "-o", copied).exits(0)
-	tables, _ := filepath.Glob(exported(t, old, "parquet") + "/*/*/events.parquet")
+	start(t, "import", old, "-o", copied).wantExit(0)
+	tables, _ := filepath.Glob(exportToFile(t, old, "parquet") + "/*/*/events.parquet")
 	if len(tables) != 1 {
 		t.Fatalf("the Parquet files are %q, want one", tables)
 	}
-	for _, path := range []string{exported(t, old, "perfetto"), tables[0], filepath.Join(copied, "manifest.json")} {
+	for _, path := range []string{exportToFile(t, old, "perfetto"), tables[0], filepath.Join(copied, "manifest.json")} {
 		content, err := os.ReadFile(path)
 		testenv.Must(t, err)
 		if !strings.Contains(string(content), "--licence") {
@@ -128,16 +128,16 @@ func TestAStoredCommandLineIsMaskedInWhatIsMadeFromIt(t *testing.T) {
 func TestAnalyzePrintsMarkdown(t *testing.T) {
 	t.Parallel()
 	input := stepsOf(t, 10, 10, 10)
-	text := printed(t, "analyze", input, "--markdown")
+	text := stdoutOf(t, "analyze", input, "--markdown")
 	for _, want := range []string{"# Kernelight report", "No fault shows", "| decode | 3 | 10.0 ms |"} {
 		if !strings.Contains(text, want) {
 			t.Errorf("want %q in\n%s", want, text)
 		}
 	}
-	start(t, "analyze", input, "--markdown", "--json").exits(2)
+	start(t, "analyze", input, "--markdown", "--json").wantExit(2)
 
 	log := testenv.WriteFile(t, t.TempDir(), "server.log", []byte("torch.OutOfMemoryError: CUDA out of memory.\n"))
-	text = start(t, "analyze", input, "--markdown", "--fail-on", "error", "--logs", log).exits(3).stdout.String()
+	text = start(t, "analyze", input, "--markdown", "--fail-on", "error", "--logs", log).wantExit(3).stdout.String()
 	if want := "- **error** `gpu-oom`"; !strings.Contains(text, want) {
 		t.Errorf("want %q in\n%s", want, text)
 	}

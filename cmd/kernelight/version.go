@@ -44,7 +44,7 @@ func versionCommand() *cobra.Command {
 		Use:   "version",
 		Short: "Print the version",
 		Args:  noArguments(""),
-		RunE:  work(func(context.Context, []string) error { return style.Print(currentVersion()) }),
+		RunE:  runAction(func(context.Context, []string) error { return style.Print(currentVersion()) }),
 	}
 	addJSONFlag(command, &style.JSON)
 	return command

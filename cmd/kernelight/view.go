@@ -40,7 +40,7 @@ In the browser, ? lists the keys, c shows the straggler, and q quits.`,
 			}
 			return inputArguments(command, args)
 		},
-		RunE: work(func(ctx context.Context, args []string) error {
+		RunE: runAction(func(ctx context.Context, args []string) error {
 			options.Title = "live"
 			if live {
 				return view.Live(ctx, recording, options, out)

@@ -19,16 +19,16 @@ import (
 	"github.com/kernelight/kernelight/trace"
 )
 
-// pane is the real program running in tmux, under a shell that reports afterwards how it left the terminal.
-type pane struct {
+// tmuxPane is the real program running in tmux, under a shell that reports afterwards how it left the terminal.
+type tmuxPane struct {
 	*tmux.Terminal
 	t *testing.T
 	// dir is both its working directory and its temporary directory.
 	dir string
 }
 
-// inTmux starts kernelight with the given arguments in a terminal of 100×30.
-func inTmux(t *testing.T, args ...string) pane {
+// startInTmux starts kernelight with the given arguments in a terminal of 100×30.
+func startInTmux(t *testing.T, args ...string) tmuxPane {
 	t.Helper()
 	testenv.Program(t, "tmux")
 	dir := t.TempDir()
@@ -41,28 +41,28 @@ func inTmux(t *testing.T, args ...string) pane {
 	terminal, err := tmux.Start(100, 30, script)
 	testenv.Must(t, err)
 	t.Cleanup(terminal.Close)
-	return pane{terminal, t, dir}
+	return tmuxPane{terminal, t, dir}
 }
 
-// shows waits until the screen holds all the phrases.
-func (p pane) shows(phrases ...string) pane {
+// waitForScreen waits until the screen holds all the phrases.
+func (p tmuxPane) waitForScreen(phrases ...string) tmuxPane {
 	p.t.Helper()
-	ctx, cancel := context.WithTimeout(p.t.Context(), patience)
+	ctx, cancel := context.WithTimeout(p.t.Context(), waitTimeout)
 	defer cancel()
-	_, err := p.Await(ctx, tmux.Shows(phrases...))
+	_, err := p.Await(ctx, tmux.ContainsAll(phrases...))
 	testenv.Must(p.t, err)
 	return p
 }
 
 // press sends keys, named as for tmux's send-keys.
-func (p pane) press(keys ...string) pane {
+func (p tmuxPane) press(keys ...string) tmuxPane {
 	p.t.Helper()
 	testenv.Must(p.t, p.Press(keys...))
 	return p
 }
 
 // resize sets the terminal's size.
-func (p pane) resize(width, height int) pane {
+func (p tmuxPane) resize(width, height int) tmuxPane {
 	p.t.Helper()
 	_, err := p.Tmux("resize-window", "-x", strconv.Itoa(width), "-y", strconv.Itoa(height))
 	testenv.Must(p.t, err)
@@ -70,22 +70,22 @@ func (p pane) resize(width, height int) pane {
 }
 
 // expandFormat returns the value of a tmux format, such as #{pane_pid}.
-func (p pane) expandFormat(format string) string {
+func (p tmuxPane) expandFormat(format string) string {
 	p.t.Helper()
 	answer, err := p.Tmux("display-message", "-p", format)
 	testenv.Must(p.t, err)
 	return strings.TrimSpace(answer)
 }
 
-// isLeftAsItWas waits for the program to exit with a status. It checks that the terminal's modes were restored, and
+// wantCleanExit waits for the program to exit with a status. It checks that the terminal's modes were restored, and
 // that only the given files remain.
-func (p pane) isLeftAsItWas(status int, files ...string) {
+func (p tmuxPane) wantCleanExit(status int, files ...string) {
 	p.t.Helper()
-	p.shows("restored", fmt.Sprint("status ", status))
+	p.waitForScreen("restored", fmt.Sprint("status ", status))
 	if got := p.expandFormat("#{alternate_on} #{mouse_any_flag} #{cursor_flag}"); got != "0 0 1" {
 		p.t.Errorf("the alternate screen, mouse and cursor modes are %s, want 0 0 1", got)
 	}
-	if got := namesIn(p.t, p.dir); !slices.Equal(got, files) {
+	if got := listDirectory(p.t, p.dir); !slices.Equal(got, files) {
 		p.t.Errorf("it left the files %v, want %v", got, files)
 	}
 }
@@ -94,16 +94,16 @@ func TestTheBrowserInARealTerminal(t *testing.T) {
 	t.Parallel()
 	const clickOnSecondTab = "\x1b[<0;16;1M\x1b[<0;16;1m"
 	input := testenv.Shared(t, "traces/dlrm-8rank")
-	p := inTmux(t, "view", input).shows("rank 7")
-	p.press("c").shows("arrives last of 8", "LATE")
-	p.resize(50, 10).shows("needs at least")
-	p.resize(80, 24).shows("LATE")
-	p.press("-l", clickOnSecondTab).shows("collective-wait")
-	p.press("1", "m", "e", "part.trace", "Enter").shows("Wrote")
-	p.press("q").isLeftAsItWas(0, "part.trace")
+	p := startInTmux(t, "view", input).waitForScreen("rank 7")
+	p.press("c").waitForScreen("arrives last of 8", "LATE")
+	p.resize(50, 10).waitForScreen("needs at least")
+	p.resize(80, 24).waitForScreen("LATE")
+	p.press("-l", clickOnSecondTab).waitForScreen("collective-wait")
+	p.press("1", "m", "e", "part.trace", "Enter").waitForScreen("Wrote")
+	p.press("q").wantCleanExit(0, "part.trace")
 
-	wholeNS := verdictOf(t, input).DeviceNS
-	if got := verdictOf(t, filepath.Join(p.dir, "part.trace")).DeviceNS; got == 0 || got >= wholeNS {
+	wholeNS := analyzeTrace(t, input).DeviceNS
+	if got := analyzeTrace(t, filepath.Join(p.dir, "part.trace")).DeviceNS; got == 0 || got >= wholeNS {
 		t.Errorf("the saved range has %d ns of device work, want a part of %d", got, wholeNS)
 	}
 }
@@ -111,24 +111,24 @@ func TestTheBrowserInARealTerminal(t *testing.T) {
 func TestTheBrowserRestoresTheTerminalOnEveryWayOut(t *testing.T) {
 	t.Parallel()
 	path := testenv.Fixture("traces/v1.trace")
-	inTmux(t, "view", path).shows("q quit").press("C-c").isLeftAsItWas(0)
-	inTmux(t, "view", "absent.trace").shows("no such file").isLeftAsItWas(1)
+	startInTmux(t, "view", path).waitForScreen("q quit").press("C-c").wantCleanExit(0)
+	startInTmux(t, "view", "absent.trace").waitForScreen("no such file").wantCleanExit(1)
 	for _, signal := range []syscall.Signal{syscall.SIGTERM, syscall.SIGHUP} {
-		p := inTmux(t, "view", path).shows("q quit")
+		p := startInTmux(t, "view", path).waitForScreen("q quit")
 		shell, err := strconv.Atoi(p.expandFormat("#{pane_pid}"))
 		testenv.Must(t, err)
-		testenv.Must(t, syscall.Kill(children(shell)[0], signal))
-		p.isLeftAsItWas(1)
+		testenv.Must(t, syscall.Kill(childPIDs(shell)[0], signal))
+		p.wantCleanExit(1)
 	}
 }
 
 func TestTheLiveDemoPausesAndSaves(t *testing.T) {
 	t.Parallel()
-	p := inTmux(t, "demo", "--view").shows("LIVE", "rank 1", "gemm")
-	p.press("Space").shows("PAUSED")
-	p.press("e", "live.trace", "Enter").shows("Wrote")
-	p.press("q").isLeftAsItWas(0, "live.trace")
-	ranks := verdictOf(t, filepath.Join(p.dir, "live.trace")).Ranks
+	p := startInTmux(t, "demo", "--view").waitForScreen("LIVE", "rank 1", "gemm")
+	p.press("Space").waitForScreen("PAUSED")
+	p.press("e", "live.trace", "Enter").waitForScreen("Wrote")
+	p.press("q").wantCleanExit(0, "live.trace")
+	ranks := analyzeTrace(t, filepath.Join(p.dir, "live.trace")).Ranks
 	if len(ranks) != 2 {
 		t.Fatalf("the trace has %d ranks, want 2", len(ranks))
 	}
@@ -140,20 +140,20 @@ func TestTheLiveDemoPausesAndSaves(t *testing.T) {
 func TestALiveViewTakesUpARestartedEngineAndNoOther(t *testing.T) {
 	t.Parallel()
 	arguments := []string{"serve", "--port", "0", "--e2e-timeout", "78m"} // No other test's engine has this timeout.
-	first := start(t, arguments...).ready().load()
-	start(t, arguments...).ready() // This one has the same command line, but was there all along.
-	p := inTmux(t, "view", "--live", first.pid()).shows("LIVE", "pid "+first.pid(), "gemm")
+	first := start(t, arguments...).waitUntilServing().startLoad()
+	start(t, arguments...).waitUntilServing() // This one has the same command line, but was there all along.
+	p := startInTmux(t, "view", "--live", first.pid()).waitForScreen("LIVE", "pid "+first.pid(), "gemm")
 	testenv.Must(t, first.Process.Kill())
-	p.shows("WAITING FOR WORKERS", "gemm")
+	p.waitForScreen("WAITING FOR WORKERS", "gemm")
 
-	second := start(t, arguments...).ready().load()
-	p.resize(100, 60).shows("LIVE", "pid "+second.pid())
+	second := start(t, arguments...).waitUntilServing().startLoad()
+	p.resize(100, 60).waitForScreen("LIVE", "pid "+second.pid())
 	var pidsWithKernels []string
 	var saved []string
-	eventually(t, "the new worker's kernels arrive", func() bool {
+	waitUntil(t, "the new worker's kernels arrive", func() bool {
 		name := fmt.Sprintf("live%03d.trace", len(saved))
 		saved = append(saved, name)
-		p.press("e", name, "Enter").shows("Wrote " + name).press("Space").shows("LIVE")
+		p.press("e", name, "Enter").waitForScreen("Wrote " + name).press("Space").waitForScreen("LIVE")
 		pidsWithKernels = nil
 		reader := testenv.Open(t, filepath.Join(p.dir, name))
 		for _, worker := range reader.Workers() {
@@ -169,7 +169,7 @@ func TestALiveViewTakesUpARestartedEngineAndNoOther(t *testing.T) {
 	if want := []string{first.pid(), second.pid()}; !slices.Equal(pidsWithKernels, want) {
 		t.Errorf("got kernels of the pids %v, want %v", pidsWithKernels, want)
 	}
-	p.press("q").isLeftAsItWas(0, saved...)
+	p.press("q").wantCleanExit(0, saved...)
 }
 
 func TestALiveViewTakesUpAWorkerThatStartsLater(t *testing.T) {
@@ -186,18 +186,18 @@ func TestALiveViewTakesUpAWorkerThatStartsLater(t *testing.T) {
 		_ = shell.Wait() // Its status is that of the engines, which it has killed.
 	})
 	engineAfterCount := func(count int) string {
-		eventually(t, "an engine starts", func() bool { return len(children(shell.Process.Pid)) > count })
-		return strconv.Itoa(children(shell.Process.Pid)[count])
+		waitUntil(t, "an engine starts", func() bool { return len(childPIDs(shell.Process.Pid)) > count })
+		return strconv.Itoa(childPIDs(shell.Process.Pid)[count])
 	}
 	first := engineAfterCount(0)
-	p := inTmux(t, "view", "--live", strconv.Itoa(shell.Process.Pid)).resize(100, 60).shows("pid " + first)
+	p := startInTmux(t, "view", "--live", strconv.Itoa(shell.Process.Pid)).resize(100, 60).waitForScreen("pid " + first)
 	_, err = fmt.Fprintln(input)
 	testenv.Must(t, err)
-	p.shows("pid "+first, "pid "+engineAfterCount(1))
-	p.press("q").isLeftAsItWas(0)
+	p.waitForScreen("pid "+first, "pid "+engineAfterCount(1))
+	p.press("q").wantCleanExit(0)
 }
 
 func TestALiveViewOfAMissingProcessFails(t *testing.T) {
 	t.Parallel()
-	inTmux(t, "view", "--live", "4194304").shows("there is no process 4194304").isLeftAsItWas(1)
+	startInTmux(t, "view", "--live", "4194304").waitForScreen("there is no process 4194304").wantCleanExit(1)
 }

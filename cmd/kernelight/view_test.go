@@ -8,5 +8,5 @@ import (
 
 func TestViewWithoutATerminalSuggestsAnalyze(t *testing.T) {
 	t.Parallel()
-	start(t, "view", testenv.Fixture("traces/v1.trace")).exits(1, "needs a terminal", "kernelight analyze")
+	start(t, "view", testenv.Fixture("traces/v1.trace")).wantExit(1, "needs a terminal", "kernelight analyze")
 }

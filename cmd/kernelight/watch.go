@@ -51,9 +51,9 @@ It follows the logs of containers and pods, and whatever a worker prints to a fi
 			}
 			return cmp.Or(options.Route.Validate(), checkSysfs(&options.Sampling, options.Route))
 		},
-		RunE: work(func(ctx context.Context, _ []string) error {
-			outliveReaders()
-			options.OnSave = func(saved watch.Saved) error {
+		RunE: runAction(func(ctx context.Context, _ []string) error {
+			ignoreBrokenPipes()
+			options.OnSave = func(saved watch.SavedTrace) error {
 				if asJSON {
 					return json.NewEncoder(os.Stdout).Encode(saved)
 				}
@@ -103,7 +103,7 @@ func addWatchRecordingFlags(command *cobra.Command, options *watch.Options) {
 func addWatchSavingFlags(command *cobra.Command, options *watch.Options) {
 	flags := command.Flags()
 	options.Output = "kernelight-watch"
-	flags.VarP(folderFlag(&options.Output, "DIR"), "output", "o", "The directory for saved traces")
+	flags.VarP(outputDirectoryFlag(&options.Output, "DIR"), "output", "o", "The directory for saved traces")
 	flags.Var(durationFlag(&options.Keep, 30*time.Second), "keep", "How much time before a fault a saved trace holds")
 	flags.Var(durationFlag(&options.Stall, 10*time.Second), "stall",
 		"Save when an engine with requests makes no progress for this long")

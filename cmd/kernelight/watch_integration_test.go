@@ -37,7 +37,7 @@ func serveWithLog(t *testing.T, log *os.File, flags string) (pid, address string
 		_ = engine.Wait()
 	})
 	var ready []string
-	eventually(t, "the engine is ready", func() bool {
+	waitUntil(t, "the engine is ready", func() bool {
 		text, _ := os.ReadFile(log.Name())
 		ready = readyLine.FindStringSubmatch(string(text))
 		return ready != nil
@@ -53,14 +53,14 @@ func TestWatchSavesTheSecondsBeforeATimeout(t *testing.T) {
 	_, err = log.WriteString(outOfMemory + "\n") // This line is older than the watch, so it must raise no alarm.
 	testenv.Must(t, err)
 	pid, address := serveWithLog(t, log, "--tp 2 --no-cancel --max-running 4 --e2e-timeout 2s")
-	w := start(t, watchArguments(t, pid, "--cooldown", "1s")...).watching()
-	w.shows("engine_requests_running")
+	w := start(t, watchArguments(t, pid, "--cooldown", "1s")...).waitUntilWatching()
+	w.waitForMetric("engine_requests_running")
 	_, err = log.WriteString("INFO a client came with api_key=hunter2hunter2\n")
 	testenv.Must(t, err)
 	const load = " -c 4 -n 8 --timeout 500ms --input-tokens 16 --output-tokens 2000 --drain-timeout 1ms"
 	<-start(t, strings.Fields("bench "+address+load)...).exited
 
-	saved := w.saves("e2e-timeout")
+	saved := w.waitForSave("e2e-timeout")
 	if got := w.stdout.String(); strings.Contains(got, "gpu-oom") {
 		t.Errorf("it saved for a line from before it began:\n%s", got)
 	}
@@ -68,11 +68,20 @@ func TestWatchSavesTheSecondsBeforeATimeout(t *testing.T) {
 	checkSavedLog(t, evidence)
 	checkTimeoutOnTimeline(t, saved, trace.OptionalFrom(evidence.StartNS).Or(0))
 
-	ids := findingIDs(verdictOf(t, saved.Trace, "--logs", filepath.Join(saved.Trace, "logs")))
+	ids := findingIDs(analyzeTrace(t, saved.Trace, "--logs", filepath.Join(saved.Trace, "logs")))
 	if ids[0] != "e2e-timeout" || slices.Contains(ids[1:], ids[0]) {
 		t.Errorf("got the findings %v, want e2e-timeout first and only once", ids)
 	}
-	if text := start(t, "analyze", saved.Trace).exits(0).stdout.String(); strings.Count(text, " e2e-timeout  ") != 1 {
+	if text := start(
+		t,
+		"analyze",
+		saved.Trace,
+	).wantExit(
+		0,
+	).stdout.String(); strings.Count(
+		text,
+		" e2e-timeout  ",
+	) != 1 {
 		t.Errorf("got this report, want e2e-timeout once:\n%s", text)
 	}
 }
@@ -92,7 +101,7 @@ func checkSavedLog(t *testing.T, evidence finding.Evidence) {
 }
 
 // checkTimeoutOnTimeline checks that a saved trace has an annotation at the timeout, and kernels from before it.
-func checkTimeoutOnTimeline(t *testing.T, saved watch.Saved, timeoutNS int64) {
+func checkTimeoutOnTimeline(t *testing.T, saved watch.SavedTrace, timeoutNS int64) {
 	t.Helper()
 	isTheTimeout := func(e trace.Event) bool { return e.Name == "e2e-timeout" && e.Start == timeoutNS }
 	if got := eventsOf(t, saved.Trace, trace.Annotation); !slices.ContainsFunc(got, isTheTimeout) {
@@ -109,7 +118,9 @@ func checkTimeoutOnTimeline(t *testing.T, saved watch.Saved, timeoutNS int64) {
 func TestWatchNoticesAHungRankAndThenItsSlowStep(t *testing.T) {
 	t.Parallel()
 	s := serve(t, 2)
-	w := start(t, watchArguments(t, s.pid(), "--stall", "2s", "--slow-step", "2", "--cooldown", "1s")...).watching()
+	w := start(
+		t,
+		watchArguments(t, s.pid(), "--stall", "2s", "--slow-step", "2", "--cooldown", "1s")...).waitUntilWatching()
 	for _, tokens := range []int{1100, 1700} { // With different lengths, one of the two is always running.
 		body := fmt.Sprintf(`{"prompt": "hi", "max_tokens": %d, "ignore_eos": true}`, tokens)
 		go func() {
@@ -118,10 +129,10 @@ func TestWatchNoticesAHungRankAndThenItsSlowStep(t *testing.T) {
 			}
 		}()
 	}
-	w.shows(`rank_steps_total\{.*decode.*rank="0".*\} ([5-9]\d|\d{3,})$`)
-	follower := children(s.Process.Pid)[0]
+	w.waitForMetric(`rank_steps_total\{.*decode.*rank="0".*\} ([5-9]\d|\d{3,})$`)
+	follower := childPIDs(s.Process.Pid)[0]
 	testenv.Must(t, syscall.Kill(follower, syscall.SIGSTOP))
-	saved := w.saves("steps-stopped")
+	saved := w.waitForSave("steps-stopped")
 	testenv.Must(t, syscall.Kill(follower, syscall.SIGCONT))
 
 	hang := findingIn(t, saved.Trace, "steps-stopped")
@@ -131,7 +142,7 @@ func TestWatchNoticesAHungRankAndThenItsSlowStep(t *testing.T) {
 	if want := "request(s) running or queued"; !strings.Contains(hang.Summary, want) {
 		t.Errorf("got %q, want it to say %q", hang.Summary, want)
 	}
-	eventually(t, "it saves the step that spans the hang", func() bool {
+	waitUntil(t, "it saves the step that spans the hang", func() bool {
 		steps := gjson.Get(w.stdout.String(), `..#.findings.#(id=="slow-step").evidence.0`).Array()
 		return slices.ContainsFunc(steps, func(step gjson.Result) bool {
 			return step.Get("end_ns").Int()-step.Get("start_ns").Int() > int64(2*time.Second)
@@ -140,17 +151,17 @@ func TestWatchNoticesAHungRankAndThenItsSlowStep(t *testing.T) {
 }
 
 func TestWatchRecordsAGPUWorkerInBursts(t *testing.T) {
-	build := standins(t, 1, "")
+	build := standinBuild(t, 1, "")
 	t.Parallel()
-	g := prepared(t, build)
-	w := start(t, watchArguments(t, g.pid(), "--kernels", "2s/5s")...).watching()
+	g := startProbedWorker(t, build)
+	w := start(t, watchArguments(t, g.pid(), "--kernels", "2s/5s")...).waitUntilWatching()
 	for burst := 1; burst <= 2; burst++ {
-		eventually(t, "a burst begins", func() bool { return strings.HasPrefix(g.do("state"), "attached=1 tracing=1") })
-		g.goesDormant(burst)
+		waitUntil(t, "a burst begins", func() bool { return strings.HasPrefix(g.do("state"), "attached=1 tracing=1") })
+		g.waitUntilFinalized(burst)
 	}
-	w.shows(`rank_busy_share`)
+	w.waitForMetric(`rank_busy_share`)
 	testenv.Must(t, w.Process.Signal(syscall.SIGUSR1))
-	report := verdictOf(t, w.saves("requested").Trace)
+	report := analyzeTrace(t, w.waitForSave("requested").Trace)
 	if len(report.Ranks) != 1 {
 		t.Errorf("got %d ranks, want the one worker for both bursts", len(report.Ranks))
 	}
@@ -160,61 +171,61 @@ func TestWatchRecordsAGPUWorkerInBursts(t *testing.T) {
 	if got := w.stderr.String(); strings.Contains(got, "ever more CPU") {
 		t.Errorf("got the note on long recordings, want none with bursts:\n%s", got)
 	}
-	w.interrupt().exits(0)
-	g.endsCleanly()
+	w.interrupt().wantExit(0)
+	g.wantCleanExit()
 }
 
 func TestWatchRecordsAGPUWorkerOnlyOnDemandByDefault(t *testing.T) {
-	build := standins(t, 1, "")
+	build := standinBuild(t, 1, "")
 	t.Parallel()
-	g := prepared(t, build)
-	w := start(t, watchArguments(t, g.pid())...).watching()
-	w.shows(`rank_dropped_records_total`)
+	g := startProbedWorker(t, build)
+	w := start(t, watchArguments(t, g.pid())...).waitUntilWatching()
+	w.waitForMetric(`rank_dropped_records_total`)
 	if state := g.do("step", "state"); state != "untouched" {
 		t.Fatalf("before any alarm, CUPTI's state is %q, want untouched", state)
 	}
 	for burst := 1; burst <= 2; burst++ {
 		testenv.Must(t, w.Process.Signal(syscall.SIGUSR1))
-		eventually(t, "it records", func() bool { return strings.HasPrefix(g.do("state"), "attached=1 tracing=1") })
+		waitUntil(t, "it records", func() bool { return strings.HasPrefix(g.do("state"), "attached=1 tracing=1") })
 		g.do("step 5")
-		eventually(t, "it saves", func() bool { return strings.Count(w.stdout.String(), "\n") == burst })
-		g.goesDormant(burst)
+		waitUntil(t, "it saves", func() bool { return strings.Count(w.stdout.String(), "\n") == burst })
+		g.waitUntilFinalized(burst)
 	}
-	w.interrupt().exits(0)
+	w.interrupt().wantExit(0)
 	for line := range strings.Lines(w.stdout.String()) {
-		if got := verdictOf(t, gjson.Get(line, "trace").Str).Ranks[0].KernelCount; got != 10 {
+		if got := analyzeTrace(t, gjson.Get(line, "trace").Str).Ranks[0].KernelCount; got != 10 {
 			t.Errorf("a trace has %d kernels, want the 10 of its own recording", got)
 		}
 	}
-	g.endsCleanly()
+	g.wantCleanExit()
 }
 
 func TestWatchTakesUpARestartedEngineAndNoOther(t *testing.T) {
 	t.Parallel()
 	arguments := []string{"serve", "--port", "0", "--e2e-timeout", "77m"} // No other test's engine has this timeout.
-	first := start(t, arguments...).ready()
-	bystander := start(t, arguments...).ready()
+	first := start(t, arguments...).waitUntilServing()
+	bystander := start(t, arguments...).waitUntilServing()
 	tempDir := t.TempDir()
 	command := exec.Command(binary, watchArguments(t, first.pid())...)
 	command.Env = append(os.Environ(), "TMPDIR="+tempDir)
-	w := startCommand(t, command).watching()
-	first.load() // A single request could end before the recording has begun.
-	w.shows(`rank_steps_total`)
+	w := startCommand(t, command).waitUntilWatching()
+	first.startLoad() // A single request could end before the recording has begun.
+	w.waitForMetric(`rank_steps_total`)
 	testenv.Must(t, first.Process.Kill())
-	if saved := w.saves("worker-lost"); verdictOf(t, saved.Trace).Ranks[0].KernelCount == 0 {
+	if saved := w.waitForSave("worker-lost"); analyzeTrace(t, saved.Trace).Ranks[0].KernelCount == 0 {
 		t.Error("the trace has no kernels, want the lost worker's last")
 	}
 
-	second := start(t, arguments...).ready()
-	w.waitFor("pid " + second.pid() + " ")
-	second.load()
-	w.shows(`rank_steps_total`)
+	second := start(t, arguments...).waitUntilServing()
+	w.waitForStderr("pid " + second.pid() + " ")
+	second.startLoad()
+	w.waitForMetric(`rank_steps_total`)
 	response, err := http.Post(w.url+"/save", "", nil)
 	testenv.Must(t, err)
 	defer response.Body.Close()
-	var saved watch.Saved
+	var saved watch.SavedTrace
 	testenv.Must(t, json.NewDecoder(response.Body).Decode(&saved))
-	ranks := verdictOf(t, saved.Trace).Ranks
+	ranks := analyzeTrace(t, saved.Trace).Ranks
 	if len(ranks) != 2 {
 		t.Fatalf("got the ranks %+v, want the old worker and the new one", ranks)
 	}
@@ -225,18 +236,18 @@ func TestWatchTakesUpARestartedEngineAndNoOther(t *testing.T) {
 		t.Error("the restarted worker has no kernels, want some")
 	}
 
-	w.interrupt().exits(0)
+	w.interrupt().wantExit(0)
 	if got := w.stderr.String(); strings.Contains(got, "pid "+bystander.pid()+" ") {
 		t.Errorf("it took up the engine that was there all along:\n%s", got)
 	}
-	if got := namesIn(t, tempDir); len(got) > 0 {
+	if got := listDirectory(t, tempDir); len(got) > 0 {
 		t.Errorf("it left %v in TMPDIR, want nothing", got)
 	}
 }
 
 // startPrometheus starts a Prometheus that scrapes a watch every second. It returns a function that waits until a
 // query of the dashboard has data, and returns its values.
-func startPrometheus(t *testing.T, w watcher) (query func(string) []gjson.Result) {
+func startPrometheus(t *testing.T, w watchProcess) (query func(string) []gjson.Result) {
 	port, err := lab.FreePort()
 	testenv.Must(t, err)
 	address := fmt.Sprint("127.0.0.1:", port)
@@ -249,8 +260,8 @@ func startPrometheus(t *testing.T, w watcher) (query func(string) []gjson.Result
 	variables := strings.NewReplacer("$host", ".*", "$__rate_interval", "1m")
 	return func(query string) (values []gjson.Result) {
 		query = variables.Replace(query)
-		eventually(t, "there is data for "+query, func() bool {
-			answer := fetch("http://" + address + "/api/v1/query?query=" + url.QueryEscape(query))
+		waitUntil(t, "there is data for "+query, func() bool {
+			answer := httpGetText("http://" + address + "/api/v1/query?query=" + url.QueryEscape(query))
 			values = gjson.Get(answer, "data.result.#.value.1").Array()
 			found := slices.ContainsFunc(values, func(value gjson.Result) bool { return value.Str != "NaN" })
 			if !found {
@@ -265,13 +276,13 @@ func startPrometheus(t *testing.T, w watcher) (query func(string) []gjson.Result
 func TestEveryQueryOfTheDashboardGetsDataFromPrometheus(t *testing.T) {
 	t.Parallel()
 	testenv.Program(t, "prometheus")
-	s := start(t, "serve", "--port", "0", "--tp", "2", "--pp", "2", "--layers", "2").ready().load()
-	host := railsIn(t, t.TempDir(), rdma.Skewed(1e7))
-	testenv.Must(t, host.GPU("0000:3b:00.0", 0))
-	w := startWithNVML(t, "LD_BIND_NOW=1", watchArguments(t, s.pid(), "--sysfs", string(host))...).watching()
+	s := start(t, "serve", "--port", "0", "--tp", "2", "--pp", "2", "--layers", "2").waitUntilServing().startLoad()
+	host := startRails(t, t.TempDir(), rdma.Skewed(1e7))
+	testenv.Must(t, host.AddGPU("0000:3b:00.0", 0))
+	w := startWithNVML(t, "LD_BIND_NOW=1", watchArguments(t, s.pid(), "--sysfs", string(host))...).waitUntilWatching()
 	query := startPrometheus(t, w)
 
-	dashboard := fetch(w.url + "/dashboard.json")
+	dashboard := httpGetText(w.url + "/dashboard.json")
 	panelQueries := gjson.Get(dashboard, "panels.#.targets.#.expr|@flatten").Array()
 	if len(panelQueries) < 20 {
 		t.Fatalf("the dashboard has %d queries, want at least 20", len(panelQueries))

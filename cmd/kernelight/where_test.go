@@ -21,7 +21,7 @@ func unusedPort(t *testing.T) int {
 func TestAPasswordInTheHostListIsRefusedAndNotPrinted(t *testing.T) {
 	t.Parallel()
 	for _, list := range []string{"ops:hunter2@n41", "n1,ops:hunter2,x@n41:22", "ssh://ops:hunter2[@n41"} {
-		client := start(t, "ps", "--ssh", list).exits(2, "leave the password out")
+		client := start(t, "ps", "--ssh", list).wantExit(2, "leave the password out")
 		if got := client.stderr.String(); strings.Contains(got, "hunter2") {
 			t.Errorf("got %q, want it without the password", got)
 		}
@@ -32,7 +32,7 @@ func TestAKeyInAnEnginesURLIsNotPrinted(t *testing.T) {
 	t.Parallel()
 	url := fmt.Sprintf("http://me:hunter2@127.0.0.1:%d/?api_key=hunter2", unusedPort(t))
 	client := start(t, "attach", "-o", filepath.Join(t.TempDir(), "t"), "--engine-url", url)
-	client.exits(1, "no answer from the engine")
+	client.wantExit(1, "no answer from the engine")
 	if got := client.stderr.String(); strings.Contains(got, "hunter2") {
 		t.Errorf("got %q, want it without the key", got)
 	}
@@ -53,7 +53,7 @@ func TestHopsThatDoNotFitAreWrongUsage(t *testing.T) {
 		"--parallel 0":                "from 1 up",
 	} {
 		for _, command := range []string{"ps", "attach", "doctor"} {
-			start(t, append([]string{command}, strings.Fields(flags)...)...).exits(2, phrase)
+			start(t, append([]string{command}, strings.Fields(flags)...)...).wantExit(2, phrase)
 		}
 	}
 }

@@ -99,7 +99,7 @@ func isNonEmptyFile(path string) bool {
 func compile(ctx context.Context, path string) error {
 	directory := filepath.Dir(path)
 	err := os.MkdirAll(directory, 0o755)
-	var build *scratch.Folder
+	var build *scratch.Dir
 	if err == nil {
 		build, err = scratch.Beside(path, 0o700)
 	}

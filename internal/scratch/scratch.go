@@ -23,15 +23,15 @@ const LockFile = ".kernelight-lock"
 
 var directoryName = regexp.MustCompile(`^\.?kernelight-\w+-[0-9a-f]{12}\.tmp$`)
 
-// Folder is a working directory that this process holds.
-type Folder struct {
+// Dir is a working directory that this process holds.
+type Dir struct {
 	Path string
 	lock *os.File // It is nil where the file system has no locks, and after Release.
 }
 
 // Temp makes a directory that only this user can enter, in the system's temporary directory. purpose is one word,
 // which becomes part of its name.
-func Temp(purpose string) (*Folder, error) {
+func Temp(purpose string) (*Dir, error) {
 	SweepTemp()
 	directory, err := create(os.TempDir(), "kernelight-"+purpose+"-", 0o700)
 	if err == nil {
@@ -53,7 +53,7 @@ func RemoveOwnTemps() {
 
 // Beside makes a hidden directory next to a destination, for what will be renamed to it.
 // It first removes what killed runs left there.
-func Beside(destination string, mode fs.FileMode) (*Folder, error) {
+func Beside(destination string, mode fs.FileMode) (*Dir, error) {
 	parent := filepath.Dir(destination)
 	Sweep(parent)
 	return create(parent, prefixFor(destination), mode)
@@ -65,8 +65,8 @@ func prefixFor(destination string) string {
 }
 
 // create makes and locks a directory with a random name.
-func create(parent, prefix string, mode fs.FileMode) (*Folder, error) {
-	directory := &Folder{Path: filepath.Join(parent, fmt.Sprintf("%s%012x.tmp", prefix, rand.Uint64N(1<<48)))}
+func create(parent, prefix string, mode fs.FileMode) (*Dir, error) {
+	directory := &Dir{Path: filepath.Join(parent, fmt.Sprintf("%s%012x.tmp", prefix, rand.Uint64N(1<<48)))}
 	if err := os.Mkdir(directory.Path, mode); err != nil {
 		return nil, err
 	}
@@ -79,7 +79,7 @@ func create(parent, prefix string, mode fs.FileMode) (*Folder, error) {
 
 // hold creates and locks the directory's lock file. The file gets its name only once it is locked, so that a sweep
 // never finds a live directory unlocked.
-func (f *Folder) hold() error {
+func (f *Dir) hold() error {
 	path := filepath.Join(f.Path, LockFile)
 	file, err := os.Create(path + ".new")
 	if err != nil {
@@ -93,7 +93,7 @@ func (f *Folder) hold() error {
 }
 
 // Rename moves the directory, which stays held. Under its new name it is never swept.
-func (f *Folder) Rename(path string) error {
+func (f *Dir) Rename(path string) error {
 	if err := os.Rename(f.Path, path); err != nil {
 		return err
 	}
@@ -102,7 +102,7 @@ func (f *Folder) Rename(path string) error {
 }
 
 // Release unlocks the directory, and keeps its contents.
-func (f *Folder) Release() {
+func (f *Dir) Release() {
 	if f.lock == nil {
 		return
 	}
@@ -112,7 +112,7 @@ func (f *Folder) Release() {
 }
 
 // Remove deletes the directory. The lock file goes last, so that a sweep can finish a removal that was killed.
-func (f *Folder) Remove() error {
+func (f *Dir) Remove() error {
 	entries, _ := os.ReadDir(f.Path) // The last step reports what could not be removed.
 	for _, entry := range entries {
 		if entry.Name() != LockFile {
@@ -124,9 +124,9 @@ func (f *Folder) Remove() error {
 	return os.RemoveAll(f.Path)
 }
 
-// HasRival reports whether another live process is writing the destination, directly or in a directory that Beside
+// HasOtherWriter reports whether another live process is writing the destination, directly or in a directory that Beside
 // made for it.
-func (f *Folder) HasRival(destination string) bool {
+func (f *Dir) HasOtherWriter(destination string) bool {
 	parent := filepath.Dir(destination)
 	for _, name := range workingDirectoriesIn(parent) {
 		isRival := strings.HasPrefix(name, prefixFor(destination)) && name != filepath.Base(f.Path)
@@ -150,7 +150,7 @@ var sweepTemp = sync.OnceFunc(func() { Sweep(os.TempDir()) })
 // Sweep removes the working directories in parent that belong to this user, and whose process has ended.
 func Sweep(parent string) {
 	for _, name := range workingDirectoriesIn(parent) {
-		directory := Folder{Path: filepath.Join(parent, name)}
+		directory := Dir{Path: filepath.Join(parent, name)}
 		info, err := os.Lstat(directory.Path)
 		if err == nil && info.IsDir() && ownedByThisUser(info) && tryLock(directory.Path) == nil {
 			_ = directory.Remove() // The next sweep tries again.

@@ -17,7 +17,7 @@ import (
 // Unpacker unpacks zip and tar archives into a temporary directory, so that the code which reads a directory
 // can read them too. Its zero value is ready to use. Unpack and Close are not safe for concurrent use.
 type Unpacker struct {
-	temporary *scratch.Folder
+	temporary *scratch.Dir
 	archives  []*Archive
 }
 

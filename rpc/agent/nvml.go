@@ -21,7 +21,7 @@ import (
 // The request's body is a collector.Sampling.
 func (s *server) wantedNVML(body []byte) wire.NVMLReply {
 	var sampling collector.Sampling
-	if json.Unmarshal(body, &sampling) != nil || s.receivedNVML.Load() != nil || !sampling.SeesNVIDIA() {
+	if json.Unmarshal(body, &sampling) != nil || s.receivedNVML.Load() != nil || !sampling.HostHasNVIDIA() {
 		return wire.NVMLReply{}
 	}
 	return wire.NVMLReply{Architecture: runtime.GOARCH}
@@ -37,7 +37,7 @@ func (s *server) storeNVML(packed []byte) error {
 	if err != nil {
 		return err
 	}
-	path, err := collector.HoldNVML(program)
+	path, err := collector.StoreNVMLInMemory(program)
 	if err != nil {
 		return err
 	}

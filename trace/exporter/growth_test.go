@@ -38,7 +38,7 @@ func TestMoreWorkersThanAreReadAtOnceAreAllExported(t *testing.T) {
 		events = append(events, trace.Event{Kind: trace.Kernel, Name: "k", Start: int64(id), Duration: 5, Worker: id})
 	}
 	got := importtest.Import(t, importtest.File(t, perfettoOf(t, workers, events)))
-	testenv.SameEvents(t, testenv.AllEvents(t, got.Reader), events)
+	testenv.WantSameEvents(t, testenv.AllEvents(t, got.Reader), events)
 }
 
 func TestHundredsOfOverlappingRequestsReuseTheirLanes(t *testing.T) {

@@ -112,7 +112,7 @@ func TestAnyEventsNestOnTheirTracksAndImportBack(t *testing.T) {
 		}
 
 		back := importtest.Import(t, importtest.File(t, text))
-		testenv.SameEvents(t, testenv.AllEvents(t, back.Reader), testenv.Sorted(events))
+		testenv.WantSameEvents(t, testenv.AllEvents(t, back.Reader), testenv.SortEvents(events))
 		if !reflect.DeepEqual(back.Workers(), someWorkers) {
 			t.Fatalf("got the workers %+v, want %+v", back.Workers(), someWorkers)
 		}
@@ -166,5 +166,5 @@ func TestFlowsJoinLaunchesToTheirFirstWork(t *testing.T) {
 	unknownProcess := strings.Replace(text, `"first","pid":2`, `"first","pid":9`, 1)
 	importtest.Import(t, importtest.File(t, unknownProcess), "malformed-events")
 	laterVersion := strings.Replace(text, `"version":1`, `"version":2`, 1)
-	importtest.Refused(t, importtest.File(t, laterVersion), "upgrade")
+	importtest.WantImportError(t, importtest.File(t, laterVersion), "upgrade")
 }

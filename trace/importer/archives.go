@@ -12,7 +12,7 @@ import (
 
 	"github.com/kernelight/kernelight/internal/textio"
 	"github.com/kernelight/kernelight/trace"
-	"github.com/kernelight/kernelight/trace/internal/intake"
+	"github.com/kernelight/kernelight/trace/internal/importkit"
 )
 
 // An archive that the user names is always read as the directory that it holds. One that is found in a directory is
@@ -20,7 +20,7 @@ import (
 // PyTorch checkpoint, which is a zip archive too.
 
 var (
-	errArchiveAddsNothing = fmt.Errorf("%w: it is an archive that adds no profile", intake.ErrUnknownFormat)
+	errArchiveAddsNothing = fmt.Errorf("%w: it is an archive that adds no profile", importkit.ErrUnknownFormat)
 	errEmptyArchive       = errors.New("the archive holds no files to import")
 )
 

@@ -149,8 +149,8 @@ func TestMessagesNameMembersUnderTheArchivesPath(t *testing.T) {
 	got.WantNote(path + "/run/README")
 
 	path = importtest.File(t, zipOf(t, map[string]string{"run/a.json": ""}))
-	importtest.Refused(t, path, path+": it holds no readable trace ("+path+"/run/a.json: the file is empty)")
-	importtest.Refused(t, importtest.File(t, zipOf(t, nil)), "the archive holds no files")
+	importtest.WantImportError(t, path, path+": it holds no readable trace ("+path+"/run/a.json: the file is empty)")
+	importtest.WantImportError(t, importtest.File(t, zipOf(t, nil)), "the archive holds no files")
 }
 
 func TestTruncatedTarKeepsTheRanksBeforeTheCut(t *testing.T) {

@@ -10,7 +10,7 @@ import (
 	"strconv"
 
 	"github.com/kernelight/kernelight/trace"
-	"github.com/kernelight/kernelight/trace/internal/intake"
+	"github.com/kernelight/kernelight/trace/internal/importkit"
 )
 
 // A worker is a duplicate if no label tells it from a worker of another input, and that other worker has all of its
@@ -124,14 +124,14 @@ func splitByLabels(group []*candidate) [][]*candidate {
 
 // mayShareEvents reports whether a group comes from several inputs, of which any two may cover the same time.
 func mayShareEvents(group []*candidate) bool {
-	targetSet := map[*intake.Target]bool{}
+	targetSet := map[*importkit.Target]bool{}
 	for _, c := range group {
 		targetSet[c.source.target] = true
 	}
 	if len(targetSet) < 2 {
 		return false
 	}
-	byStart := func(a, b *intake.Target) int { return cmp.Compare(a.Start, b.Start) }
+	byStart := func(a, b *importkit.Target) int { return cmp.Compare(a.Start, b.Start) }
 	targets := slices.SortedFunc(maps.Keys(targetSet), byStart)
 	previousEnd := int64(math.MinInt64)
 	for _, target := range targets {

@@ -7,7 +7,7 @@ import (
 	"reflect"
 
 	"github.com/kernelight/kernelight/trace"
-	"github.com/kernelight/kernelight/trace/internal/intake"
+	"github.com/kernelight/kernelight/trace/internal/importkit"
 )
 
 // shouldStage reports whether to stage the events from the start, so that the inputs need not be read twice. A pipe
@@ -174,9 +174,9 @@ func (d *droppedEvents) countFalseTime(e *trace.Event) {
 }
 
 // warn gives the input's target a warning for each reason that events were left out for.
-func (d *droppedEvents) warn(target *intake.Target) {
+func (d *droppedEvents) warn(target *importkit.Target) {
 	if d.falseTimes > 0 {
-		target.Warnf(intake.InvalidTimes, intake.AdviceIncompleteRecords,
+		target.Warnf(importkit.InvalidTimes, importkit.AdviceIncompleteRecords,
 			"left out %d event(s), %d of them device work, whose times are 0, far outside the capture "+
 				"or impossibly long, such as %s", d.falseTimes, d.falseTimesOnDevice, d.firstFalseName)
 	}

@@ -11,7 +11,7 @@ import (
 	"github.com/kernelight/kernelight/internal/textio"
 	"github.com/kernelight/kernelight/trace/internal/ascend"
 	"github.com/kernelight/kernelight/trace/internal/chrome"
-	"github.com/kernelight/kernelight/trace/internal/intake"
+	"github.com/kernelight/kernelight/trace/internal/importkit"
 	"github.com/kernelight/kernelight/trace/internal/kineto"
 	"github.com/kernelight/kernelight/trace/internal/mctracer"
 	"github.com/kernelight/kernelight/trace/internal/ncu"
@@ -21,7 +21,7 @@ import (
 )
 
 // formats are tried in this order. A new format is a package under trace/internal, and one line here.
-var formats = []intake.Format{
+var formats = []importkit.Format{
 	perfetto.Format,
 	nsys.Format,
 	ncu.Format,
@@ -33,19 +33,19 @@ var formats = []intake.Format{
 }
 
 var (
-	errOtherJSON = fmt.Errorf("%w: it is JSON, but with no list of trace events", intake.ErrUnknownFormat)
+	errOtherJSON = fmt.Errorf("%w: it is JSON, but with no list of trace events", importkit.ErrUnknownFormat)
 	errOtherText = fmt.Errorf("%w: %w, nor a database or a table that a known profiler writes",
-		intake.ErrUnknownFormat, intake.ErrNotJSON)
+		importkit.ErrUnknownFormat, importkit.ErrNotJSON)
 )
 
 // recognizeFormat returns the source of the first format that accepts the input. Otherwise its error says why none
 // does, and is textio.ErrArchive for an archive.
-func recognizeFormat(ctx context.Context, in *intake.Input) (intake.Source, error) {
+func recognizeFormat(ctx context.Context, in *importkit.Input) (importkit.Source, error) {
 	const sniffBytes = 64 << 10
 	head, readErr := in.Head(sniffBytes)
 	head = bytes.TrimSpace(head)
 	if len(head) == 0 && errors.Is(readErr, io.EOF) {
-		return nil, intake.ErrEmpty
+		return nil, importkit.ErrEmpty
 	}
 	if len(head) == 0 && errors.Is(readErr, io.ErrUnexpectedEOF) {
 		return nil, fmt.Errorf("it is cut short before its first event: %w", readErr)
@@ -54,11 +54,11 @@ func recognizeFormat(ctx context.Context, in *intake.Input) (intake.Source, erro
 		return nil, readErr
 	}
 	for _, format := range formats {
-		if source, err := format.Recognise(ctx, in); source != nil || err != nil {
+		if source, err := format.Recognize(ctx, in); source != nil || err != nil {
 			return source, err
 		}
 	}
-	if intake.IsDamage(readErr) {
+	if importkit.IsDamage(readErr) {
 		return nil, fmt.Errorf("it is damaged before its first event: %w", readErr)
 	}
 	err := errOtherText

@@ -20,7 +20,7 @@ import (
 func wantFirstKernels(t *testing.T, events []trace.Event, untimed bool) {
 	t.Helper()
 	for i, e := range events {
-		got, want := vendors.Kernel{Name: e.Name, Start: e.Start, Duration: e.Duration}, vendors.Nth(int64(i+1))
+		got, want := vendors.Kernel{Name: e.Name, Start: e.Start, Duration: e.Duration}, vendors.NthKernel(int64(i+1))
 		if untimed {
 			got.Start = want.Start
 		}
@@ -141,7 +141,7 @@ func TestEndlessRowIsRefused(t *testing.T) {
 	unclosedQuote := `"` + strings.Repeat(strings.Repeat("a", 4095)+"\n", 1100)
 	forEachVendorFormat(t, func(t *testing.T, format vendors.Format, content string) {
 		if format.IsTable {
-			importtest.Refused(t, importtest.File(t, content+unclosedQuote), "over the limit of 4 MiB")
+			importtest.WantImportError(t, importtest.File(t, content+unclosedQuote), "over the limit of 4 MiB")
 		}
 	})
 }

@@ -88,7 +88,7 @@ func wantWorkersAndKernels(t *testing.T, got *importtest.Result, workers, kernel
 
 func wantSameEvents(t *testing.T, got, want *importtest.Result) {
 	t.Helper()
-	testenv.SameEvents(t, testenv.AllEvents(t, got.Reader), testenv.AllEvents(t, want.Reader))
+	testenv.WantSameEvents(t, testenv.AllEvents(t, got.Reader), testenv.AllEvents(t, want.Reader))
 }
 
 // createTrace imports the paths with importer.Create, and returns the output's path.

@@ -34,7 +34,7 @@ func TestFileGivesTheSameEventsHoweverItIsSaved(t *testing.T) {
 	t.Parallel()
 	clean := syntheticProfile(1)
 	gzipped := importtest.Gzip(t, clean)
-	want := testenv.Sorted(synthetic.NewRun(1, 2).Events)
+	want := testenv.SortEvents(synthetic.NewRun(1, 2).Events)
 	for name, content := range map[string]string{
 		"bom.json":          "\ufeff" + clean,
 		"utf16.json":        encodeUTF16(t, clean, unicode.UseBOM),
@@ -50,7 +50,7 @@ func TestFileGivesTheSameEventsHoweverItIsSaved(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			got := importtest.Import(t, testenv.WriteFile(t, t.TempDir(), name, []byte(content)))
-			testenv.SameEvents(t, testenv.AllEvents(t, got.Reader), want)
+			testenv.WantSameEvents(t, testenv.AllEvents(t, got.Reader), want)
 			if warnings := got.Warnings(); len(warnings) > 0 {
 				t.Errorf("got the warnings %v, want none", warnings)
 			}
@@ -66,7 +66,7 @@ func TestTextThatIsNotUTF8NeedsItsEncodingNamed(t *testing.T) {
 	inUTF16 := importtest.File(t, encodeUTF16(t, text, unicode.IgnoreBOM))
 
 	importtest.Import(t, inGBK).WantNote("--encoding")
-	importtest.Refused(t, inUTF16, "--encoding")
+	importtest.WantImportError(t, inUTF16, "--encoding")
 	for path, encoding := range map[string]string{importtest.File(t, text): "", inGBK: "gbk", inUTF16: "utf-16le"} {
 		got := importtest.ImportWith(t, importer.Options{Encoding: encoding}, []string{path})
 		got.WantEvents(events)
@@ -123,7 +123,7 @@ func TestTraceIsMergedWithAFile(t *testing.T) {
 		want[i].Worker = 1
 	}
 	secondWorker := trace.Query{Columns: trace.AllColumns, Workers: []int32{1}}
-	testenv.SameEvents(t, testenv.Events(t, got.Reader, secondWorker), want)
+	testenv.WantSameEvents(t, testenv.Events(t, got.Reader, secondWorker), want)
 	workers := got.Workers()
 	if len(workers) != 2 {
 		t.Fatalf("got %d workers, want 2", len(workers))

@@ -12,13 +12,13 @@ import (
 	"strings"
 
 	"github.com/kernelight/kernelight/trace"
-	"github.com/kernelight/kernelight/trace/internal/intake"
+	"github.com/kernelight/kernelight/trace/internal/importkit"
 )
 
 // input is one file or one Kernelight trace, with what becomes of it. Its Name is its path within the directory that
 // the user gave, or its base name if the user gave the input itself.
 type input struct {
-	*intake.File
+	*importkit.File
 	// givenDir is the directory or archive that the user gave, if the input was found in one.
 	givenDir string
 
@@ -27,9 +27,9 @@ type input struct {
 	isUnlistedDir bool // It is a directory that could not be listed.
 
 	// target is set once the input is being read.
-	target *intake.Target
+	target *importkit.Target
 	// timeFilter is set if some of the input's events have false times.
-	timeFilter *intake.TimeFilter
+	timeFilter *importkit.TimeFilter
 	// cutoff is set if the events that end after that time are no part of the profile.
 	cutoff trace.Optional
 	// partlyDuplicateOf is the path of another input that holds some of this one's workers.
@@ -39,7 +39,7 @@ type input struct {
 }
 
 func newInput(path, name, givenDir string) *input {
-	file := &intake.File{Input: &intake.Input{Path: path, Name: filepath.ToSlash(name)}}
+	file := &importkit.File{Input: &importkit.Input{Path: path, Name: filepath.ToSlash(name)}}
 	return &input{File: file, givenDir: givenDir}
 }
 

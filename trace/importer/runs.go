@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/kernelight/kernelight/trace"
-	"github.com/kernelight/kernelight/trace/internal/intake"
+	"github.com/kernelight/kernelight/trace/internal/importkit"
 )
 
 // A directory may hold the profiles of several runs, whose collectives must not be matched with each other. But files
@@ -62,7 +62,7 @@ func (t *importTask) labelRuns(w *trace.Writer) {
 	}
 	if len(gaps) > 0 {
 		id := clockGap
-		if runs[0].start < intake.EpochFloor { // Clocks that count from each host's boot always differ.
+		if runs[0].start < importkit.EpochFloor { // Clocks that count from each host's boot always differ.
 			id = trace.SkippedInput
 		}
 		t.warn(w, trace.Warning{

@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/kernelight/kernelight/trace"
-	"github.com/kernelight/kernelight/trace/internal/intake"
+	"github.com/kernelight/kernelight/trace/internal/importkit"
 )
 
 // This file decides how much to say about a file in a directory that was not read. If it may be a rank's profile,
@@ -17,8 +17,8 @@ import (
 // These say why something in a directory was not opened.
 var (
 	errTraceInDir = errors.New("a Kernelight trace is read only when it is named")
-	errNotRegular = fmt.Errorf("%w: it is not a regular file", intake.ErrUnknownFormat)
-	errHidden     = fmt.Errorf("%w: it is hidden, as a copy in progress is", intake.ErrUnknownFormat)
+	errNotRegular = fmt.Errorf("%w: it is not a regular file", importkit.ErrUnknownFormat)
+	errHidden     = fmt.Errorf("%w: it is hidden, as a copy in progress is", importkit.ErrUnknownFormat)
 )
 
 var (
@@ -77,7 +77,7 @@ func finalNameOfHiddenCopy(path string) string {
 
 // isUnknownFormat reports whether an error says that a file could be opened, but is empty or of no known format.
 func isUnknownFormat(err error) bool {
-	return errors.Is(err, intake.ErrUnknownFormat) || errors.Is(err, intake.ErrEmpty)
+	return errors.Is(err, importkit.ErrUnknownFormat) || errors.Is(err, importkit.ErrEmpty)
 }
 
 // fileIndex holds the names of the files that were read, by which the other files are judged.
@@ -124,7 +124,7 @@ func (x fileIndex) mayBeMissingProfile(in *input) bool {
 		return false
 	case !isUnknownFormat(in.Err):
 		return true
-	case errors.Is(in.Err, intake.ErrEmpty), errors.Is(in.Err, intake.ErrNotJSON):
+	case errors.Is(in.Err, importkit.ErrEmpty), errors.Is(in.Err, importkit.ErrNotJSON):
 		return profilerFileName.MatchString(name) || strings.EqualFold(filepath.Ext(name), ".json")
 	}
 	// A benchmark's results are often named like rocprofv3's.

@@ -5,7 +5,7 @@ import (
 
 	"github.com/kernelight/kernelight/internal/redact"
 	"github.com/kernelight/kernelight/trace"
-	"github.com/kernelight/kernelight/trace/internal/intake"
+	"github.com/kernelight/kernelight/trace/internal/importkit"
 )
 
 // traceSource is a Kernelight trace that must be copied, because it is merged with other inputs, comes from an
@@ -13,7 +13,7 @@ import (
 type traceSource struct{ path string }
 
 // Import copies the trace's workers, events and warnings. The workers get new ids, unless it is the only source.
-func (s traceSource) Import(ctx context.Context, target *intake.Target) error {
+func (s traceSource) Import(ctx context.Context, target *importkit.Target) error {
 	reader, err := trace.Open(s.path)
 	if err != nil {
 		return err

@@ -15,7 +15,7 @@ import (
 	"github.com/kernelight/kernelight/internal/kernelclass"
 	"github.com/kernelight/kernelight/internal/textio"
 	"github.com/kernelight/kernelight/trace"
-	"github.com/kernelight/kernelight/trace/internal/intake"
+	"github.com/kernelight/kernelight/trace/internal/importkit"
 	"github.com/kernelight/kernelight/trace/internal/perfetto"
 )
 
@@ -85,7 +85,7 @@ func (t *importTask) findSources(ctx context.Context) error {
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
-	var files []*intake.File
+	var files []*importkit.File
 	for _, in := range t.inputs {
 		if recognized[in] {
 			files = append(files, in.File)
@@ -122,7 +122,9 @@ func recognizeUnlessCancelled(ctx context.Context, in *input) error {
 	select {
 	case <-done:
 	case <-time.After(cleanUpTime):
-		in.File = &intake.File{Input: &intake.Input{}} // The goroutine still uses the old one, so it cannot be closed.
+		in.File = &importkit.File{
+			Input: &importkit.Input{},
+		} // The goroutine still uses the old one, so it cannot be closed.
 	}
 	return ctx.Err()
 }
@@ -200,7 +202,7 @@ func (t *importTask) readSources(ctx context.Context, w *trace.Writer) error {
 	group.SetLimit(min((runtime.GOMAXPROCS(0)+1)/coresPerSource, maxConcurrentSources))
 	classifier := kernelclass.NewClassifier(t.options.Collectives...)
 	for n, in := range t.sources {
-		in.target = &intake.Target{
+		in.target = &importkit.Target{
 			Writer:     w,
 			Classifier: classifier,
 			Path:       in.Path,

@@ -89,7 +89,7 @@ func NewRun(ctx context.Context, reader *trace.Reader, options Options, construc
 		Reader:      reader,
 		Source:      NewSource(reader, options.Collectives),
 		Options:     options,
-		Engines:     layout.Engines(workers),
+		Engines:     layout.EngineInstances(workers),
 		Pipelines:   layout.Pipelines(workers),
 		workersByID: map[int32]*Worker{},
 	}

@@ -380,7 +380,7 @@ const clockOffsetRatio = 4
 
 // ClockOffset takes two sorted lists of times at which the same events may have ended, each on its own clock.
 // It returns how far b's clock is ahead of a's, or false unless the two lists clearly form one pattern.
-func Offset(a, b []int64) (offset int64, found bool) {
+func ClockOffset(a, b []int64) (offset int64, found bool) {
 	if min(len(a), len(b)) < minOverlapOfLong {
 		return 0, false
 	}

@@ -22,7 +22,7 @@ type Analyzer struct {
 	run   *analyzer.Run
 	steps *steps.Analyzer
 
-	seriesByWorker [][]*Lane
+	seriesByWorker [][]*Series
 	groups         []*Group
 	// missingMembers says what each incomplete group lacks, as a clause.
 	missingMembers map[*Group]string
@@ -36,7 +36,7 @@ func NewAnalyzer(run *analyzer.Run) analyzer.Analyzer {
 	return &Analyzer{
 		run:            run,
 		steps:          analyzer.Get[*steps.Analyzer](run),
-		seriesByWorker: make([][]*Lane, len(run.Workers)),
+		seriesByWorker: make([][]*Series, len(run.Workers)),
 		groups:         []*Group{},
 		missingMembers: map[*Group]string{},
 	}
@@ -46,22 +46,22 @@ func NewAnalyzer(run *analyzer.Run) analyzer.Analyzer {
 func (a *Analyzer) ReadWorker(pass *analyzer.Pass) {
 	var flags PointToPointFlags
 	if !pass.Worker.Untimed {
-		workerSteps := analyzer.Shared[steps.Found](pass)
-		flags = PointToPoint(pass.Timeline, workerSteps, pass.Worker.InPipeline)
-		a.seriesByWorker[pass.Worker.Index] = Lanes(pass.Timeline, workerSteps, flags)
+		workerSteps := analyzer.Shared[steps.List](pass)
+		flags = FindPointToPoint(pass.Timeline, workerSteps, pass.Worker.InPipeline)
+		a.seriesByWorker[pass.Worker.Index] = ExtractSeries(pass.Timeline, workerSteps, flags)
 	}
 	pass.Share(flags)
 }
 
 // MatchEachEngine matches collectives within each engine instance of the run, and returns the groups of each.
 // Its last argument holds the collectives of each worker, by Worker.Index.
-func MatchEachEngine(ctx context.Context, run *analyzer.Run, seriesByWorker [][]*Lane) ([][]*Group, error) {
+func MatchEachEngine(ctx context.Context, run *analyzer.Run, seriesByWorker [][]*Series) ([][]*Group, error) {
 	return parallel.Map(ctx, run.Engines, func(ctx context.Context, engine []trace.Worker) ([]*Group, error) {
-		var ofEngine []*Lane
+		var ofEngine []*Series
 		for _, w := range engine {
 			ofEngine = append(ofEngine, seriesByWorker[run.Worker(w.ID).Index]...)
 		}
-		return Find(ctx, ofEngine)
+		return FindGroups(ctx, ofEngine)
 	})
 }
 
@@ -75,7 +75,7 @@ func (a *Analyzer) Analyze(ctx context.Context) error {
 		a.groups = append(a.groups, groups...)
 		a.markIncompleteGroups(a.run.Engines[i], groups)
 	}
-	if err := Explain(ctx, a.groups, a.run.Source); err != nil {
+	if err := ExplainLateness(ctx, a.groups, a.run.Source); err != nil {
 		return err
 	}
 	a.costlyWaits = a.findCostlyWaits()

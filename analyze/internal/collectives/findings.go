@@ -72,7 +72,7 @@ func (a *Analyzer) findCostlyWaits() (costly []waitFinding) {
 			hasExperts:     hasExperts,
 			missingMembers: a.missingMembers[g],
 		}
-		w.persistentShare, w.scaledByStepSize = g.Removable()
+		w.persistentShare, w.scaledByStepSize = g.RemovableWaitShare()
 		if w.isCostly() {
 			costly = append(costly, w)
 		}
@@ -95,19 +95,19 @@ func (w waitFinding) build() finding.Finding {
 // exposedWaitShare returns the share of a mean rank's time that goes to waiting which compute does not overlap.
 func (w waitFinding) exposedWaitShare() float64 {
 	g := w.group
-	from, to := g.Window(0)
+	from, to := g.MatchedTimeRange(0)
 	share := stats.Share(stats.Mean(g.WaitNS), float64(to-from))
 	if g.WaitNSPerStep.Known() {
 		share = stats.Share(float64(g.WaitNSPerStep.Or(0)), w.meanStepNS)
 	}
-	return min(share, 1) * (1 - *g.HiddenShare)
+	return min(share, 1) * (1 - *g.OverlappedShare)
 }
 
 // isCostly reports whether the group's waiting passes the thresholds for a finding.
 func (w waitFinding) isCostly() bool {
 	g := w.group
 	if w.run.HostOnly() { // Ranks on shared cores always wait for each other, so only a straggler is a fault.
-		return g.SlowestIsSteadilyLate()
+		return g.SlowestIsConsistentlyLate()
 	}
 	waitShare := *g.WaitShare
 	if g.SteadyWaitShare != nil {
@@ -188,7 +188,7 @@ func (w waitFinding) operationName() string {
 // evidence says how much of the waiting is persistent and, if one rank stands out, what made that rank late.
 func (w waitFinding) evidence() []finding.Evidence {
 	g := w.group
-	from, to := g.Window(slices.Index(g.Workers, w.lastRank.ID))
+	from, to := g.MatchedTimeRange(slices.Index(g.Workers, w.lastRank.ID))
 	first := analyzer.IntervalEvidence(w.lastRank.ID, analyzer.Interval{Start: from, End: to}, w.describePersistence())
 	if !w.oneRankStandsOut() {
 		return []finding.Evidence{first}
@@ -208,7 +208,10 @@ func (w waitFinding) evidence() []finding.Evidence {
 // describePersistence splits the waiting into its persistent and its random part, in one sentence.
 func (w waitFinding) describePersistence() string {
 	if w.persistentShare == nil {
-		return fmt.Sprintf("Record at least %d steps to tell a persistent straggler from jitter.", LeastSteps)
+		return fmt.Sprintf(
+			"Record at least %d steps to tell a persistent straggler from jitter.",
+			MinStepsForPersistence,
+		)
 	}
 	text := fmt.Sprintf("%s of the waiting is persistent; %s is random.",
 		format.Percent(*w.persistentShare), format.Percent(1-*w.persistentShare))
@@ -219,7 +222,7 @@ func (w waitFinding) describePersistence() string {
 }
 
 // describeCause compares the last rank's time in one kernel, or its idle time, with a peer's.
-func (w waitFinding) describeCause(cause Cause) string {
+func (w waitFinding) describeCause(cause LatenessCause) string {
 	activity := "idle, waiting for its host"
 	if cause.Kernel != nil {
 		activity = "in " + format.TruncateMiddle(*cause.Kernel, format.NameWidth)
@@ -236,7 +239,7 @@ func (w waitFinding) advice() string {
 		checkDevice  = "If every rank has the same work, check that device's clocks and temperature."
 	)
 	g := w.group
-	var cause Cause
+	var cause LatenessCause
 	if len(g.Lateness) > 0 {
 		cause = g.Lateness[0]
 	}

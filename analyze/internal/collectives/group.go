@@ -26,9 +26,9 @@ type Group struct {
 	// WaitShare is the share of the matched collectives' time that is waiting.
 	WaitShare *float64 `json:"wait_share"`
 	// PersistentShare is the share of the waiting that recurs in every step, and that rebalancing could remove.
-	FixedShare *float64 `json:"fixed_share"`
+	PersistentShare *float64 `json:"fixed_share"`
 	// ScaledPersistentShare lets the persistent part grow with a step's length, as it does from decode to prefill.
-	ScaledFixedShare *float64 `json:"scaled_fixed_share"`
+	ScaledPersistentShare *float64 `json:"scaled_fixed_share"`
 	// The slowest worker is the one that waited least.
 	SlowestWorker trace.Optional `json:"slowest_worker"`
 	SlowestRank   trace.Optional `json:"slowest_rank"`
@@ -47,13 +47,13 @@ type Group struct {
 	StepShare     *float64       `json:"step_share"`
 	WaitNSPerStep trace.Optional `json:"wait_ns_per_step"`
 	// OverlappedShare is the share of the collectives' time in which a compute kernel also ran. The rest is exposed.
-	HiddenShare *float64 `json:"hidden_share"`
+	OverlappedShare *float64 `json:"hidden_share"`
 	// BytesPerSecond is the bytes of the matched collectives over their transfer time.
 	BytesPerSecond *float64 `json:"bytes_per_second"`
 	// MinBytesPerSecond takes its place where nothing is matched, because the time then includes waiting.
 	MinBytesPerSecond *float64 `json:"min_bytes_per_second"`
 	// Lateness says what the slowest worker was doing while the others waited.
-	Lateness []Cause `json:"lateness"`
+	Lateness []LatenessCause `json:"lateness"`
 
 	members []trace.Worker
 	// In each match, the series are in the order of Workers.
@@ -63,7 +63,7 @@ type Group struct {
 
 // FindGroups matches the series of one engine instance, or of several that their labels do not tell apart,
 // and measures the waiting in each group. A worker whose peers are not in the trace gets a group with nothing matched.
-func Find(ctx context.Context, all []*Lane) ([]*Group, error) {
+func FindGroups(ctx context.Context, all []*Series) ([]*Group, error) {
 	matches, err := matchSeries(ctx, all)
 	if err != nil {
 		return nil, err
@@ -79,7 +79,7 @@ func Find(ctx context.Context, all []*Lane) ([]*Group, error) {
 		return cmp.Or(cmp.Compare(a.Workers[0], b.Workers[0]), cmp.Compare(b.Matched, a.Matched))
 	})
 	withoutGroup := countUnmatchedSeries(groups, all)
-	stageAndName := func(series *Lane) string { return fmt.Sprint(layout.Stage(series.worker), series.key.group) }
+	stageAndName := func(series *Series) string { return fmt.Sprint(layout.Stage(series.worker), series.key.group) }
 	for _, alike := range stats.GroupBy(withoutGroup, stageAndName) {
 		groups = append(groups, newUnmatchedGroup(alike))
 	}
@@ -99,7 +99,7 @@ func groupMatches(matches []match) (groups []*Group) {
 	type groupKey struct{ name, workers string }
 	byKey := map[groupKey]*Group{}
 	for _, m := range matches {
-		workers := fmt.Sprint(stats.Map(m.series, func(series *Lane) int32 { return series.worker.ID }))
+		workers := fmt.Sprint(stats.Map(m.series, func(series *Series) int32 { return series.worker.ID }))
 		key := groupKey{m.series[0].key.group, workers}
 		group := byKey[key]
 		if group == nil {
@@ -116,8 +116,8 @@ func groupMatches(matches []match) (groups []*Group) {
 }
 
 // newGroup returns a group of the workers of some series, with the name that the series have and no figures yet.
-func newGroup(all []*Lane) *Group {
-	group := &Group{Kernels: []string{}, WaitNS: []int64{}, Lateness: []Cause{}}
+func newGroup(all []*Series) *Group {
+	group := &Group{Kernels: []string{}, WaitNS: []int64{}, Lateness: []LatenessCause{}}
 	if name := all[0].key.group; name != "" {
 		group.Name = &name
 	}
@@ -130,7 +130,7 @@ func newGroup(all []*Lane) *Group {
 
 // countUnmatchedSeries adds each unnamed series that matched nothing to the Unmatched of its worker's first group.
 // It returns the series that matched nothing and could not be counted so.
-func countUnmatchedSeries(groups []*Group, all []*Lane) (withoutGroup []*Lane) {
+func countUnmatchedSeries(groups []*Group, all []*Series) (withoutGroup []*Series) {
 	firstGroupOf := map[int32]*Group{}
 	for _, group := range slices.Backward(groups) {
 		for _, worker := range group.Workers {
@@ -151,9 +151,9 @@ func countUnmatchedSeries(groups []*Group, all []*Lane) (withoutGroup []*Lane) {
 }
 
 // newUnmatchedGroup returns a group for series that matched nothing. It has only the figures that need no peer.
-func newUnmatchedGroup(all []*Lane) *Group {
+func newUnmatchedGroup(all []*Series) *Group {
 	group := newGroup(all)
-	group.setPerRankFigures(stats.Map(all, func(series *Lane) seriesShare { return seriesShare{series, 1} }))
+	group.setPerRankFigures(stats.Map(all, func(series *Series) seriesShare { return seriesShare{series, 1} }))
 	var bytes, nanoseconds float64
 	for _, series := range all {
 		group.Unmatched += len(series.ends)
@@ -170,7 +170,7 @@ func newUnmatchedGroup(all []*Lane) *Group {
 
 // seriesShare is a series, and the share of its time that belongs to one group.
 type seriesShare struct {
-	*Lane
+	*Series
 	share float64
 }
 
@@ -193,13 +193,13 @@ func (g *Group) setPerRankFigures(all []seriesShare) {
 	slices.Sort(g.Kernels)
 	g.Kernels = slices.Compact(g.Kernels)
 	g.Kernels = g.Kernels[:min(len(g.Kernels), maxKernelNames)]
-	g.HiddenShare = stats.KnownShare(overlappedNS, totalNS)
+	g.OverlappedShare = stats.KnownShare(overlappedNS, totalNS)
 	g.StepShare = stats.KnownShare(stepShares, float64(len(workersWithSteps)))
 }
 
 // SlowestIsConsistentlyLate reports whether the slowest worker is a straggler among the members that the trace has.
 // Unlike StragglerWorker, it can be true of an incomplete group.
-func (g *Group) SlowestIsSteadilyLate() bool { return g.slowestIsConsistentlyLate }
+func (g *Group) SlowestIsConsistentlyLate() bool { return g.slowestIsConsistentlyLate }
 
 // RecordedSize returns how many members the profiler says that the group has, or 0 if it does not say.
 func (g *Group) RecordedSize() (size int) {
@@ -220,7 +220,7 @@ func (g *Group) MarkIncomplete() {
 
 // MatchedTimeRange returns when the first rank arrived at the first matched collective, and when the last matched
 // collective ended. Both times are on the clock of the given member.
-func (g *Group) Window(member int) (from, to int64) {
+func (g *Group) MatchedTimeRange(member int) (from, to int64) {
 	from, to = math.MaxInt64, math.MinInt64
 	buffer := make([]int64, len(g.Workers))
 	for _, m := range g.matches {
@@ -235,7 +235,7 @@ const minMissedCollectives = 3
 
 // PeersContinuedWithout reports whether a worker's peers all finished collectives that it lacks, in a gap in its work
 // that began at the given time. They cannot have done so without it, so the gap is only in its records.
-func (g *Group) RanOnWithout(worker int32, gapStart int64) bool {
+func (g *Group) PeersContinuedWithout(worker int32, gapStart int64) bool {
 	member := slices.Index(g.Workers, worker)
 	if member < 0 {
 		return false

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/kernelight/kernelight/analyze/internal/analyzertest"
+	"github.com/kernelight/kernelight/fixtures/analyzertest"
 	"github.com/kernelight/kernelight/fixtures/reportjson"
 	"github.com/kernelight/kernelight/fixtures/synthetic"
 	"github.com/kernelight/kernelight/fixtures/testenv"
@@ -46,20 +46,20 @@ func randomClusterWithStraggler(seed uint64, random *rand.Rand) synthetic.Cluste
 	analyzertest.Roughen(&cluster, random)
 	cluster.Steps = 70
 	cluster.Ranks = analyzertest.OneOf(random, 2, 2, 3, 4, 8, 8, 16)
-	cluster.Split = []int{analyzertest.OneOf(random, 2, 3, 8)}
+	cluster.LayerSplit = []int{analyzertest.OneOf(random, 2, 3, 8)}
 	if seed%24 == 0 {
 		cluster.Ranks = 64
-		cluster.Split = []int{2}
+		cluster.LayerSplit = []int{2}
 	} else if cluster.Ranks <= 4 {
 		cluster.Replicas = analyzertest.OneOf(random, 1, 2, 3)
 	}
-	cluster.Late = random.IntN(cluster.Ranks)
-	cluster.FixedNS = analyzertest.OneOf[int64](random, 150_000, 300_000)
+	cluster.StragglerRank = random.IntN(cluster.Ranks)
+	cluster.PersistentNS = analyzertest.OneOf[int64](random, 150_000, 300_000)
 	cluster.RandomNS = analyzertest.OneOf[int64](random, 0, 40_000, 200_000)
 	cluster.DropShare = analyzertest.OneOf(random, 0, 0, 0.03/float64(cluster.Ranks))
 	cluster.PrefillEvery = analyzertest.OneOf(random, 0, 0, 9)
 	// Steps are found either by kernels' names or by their regularity, so a cluster must keep one of the two.
-	cluster.Opaque = cluster.Opaque && cluster.DropShare == 0
+	cluster.ScrambleNames = cluster.ScrambleNames && cluster.DropShare == 0
 	return cluster
 }
 
@@ -73,11 +73,16 @@ func TestPlantedWaitingIsRecovered(t *testing.T) {
 			analyzertest.Equal(t, "unmatched", got.Unmatched, want.Unmatched)
 			analyzertest.Near(t, "wait_share", got.WaitShare, want.WaitShare, 0.01)
 			analyzertest.Near(t, "fixed_share", got.FixedShare, want.FixedShare, 0.05)
-			analyzertest.Equal(t, "slowest_worker", got.SlowestWorker, trace.Some(int64(want.Workers[cluster.Late])))
-			analyzertest.Equal(t, "slowest_rank", got.SlowestRank, trace.Some(int64(cluster.Late)))
+			analyzertest.Equal(
+				t,
+				"slowest_worker",
+				got.SlowestWorker,
+				trace.Some(int64(want.Workers[cluster.StragglerRank])),
+			)
+			analyzertest.Equal(t, "slowest_rank", got.SlowestRank, trace.Some(int64(cluster.StragglerRank)))
 		})
 		_, text := report.Finding(t, "collective-wait")
-		if !cluster.Opaque {
+		if !cluster.ScrambleNames {
 			analyzertest.Says(t, text, "in fused_moe_kernel", "Rebalancing experts")
 		}
 	})
@@ -89,14 +94,14 @@ func TestTheWaitingOfEightExpertParallelRanks(t *testing.T) {
 		cluster := analyzertest.Healthy(1)
 		cluster.Ranks = 8
 		cluster.Replicas = 2
-		cluster.Anonymous = true
-		cluster.Launching = synthetic.WholeGraph
-		cluster.Late = 2
-		cluster.FixedNS = 62_000
+		cluster.HideReplicas = true
+		cluster.LaunchMode = synthetic.WholeGraph
+		cluster.StragglerRank = 2
+		cluster.PersistentNS = 62_000
 		cluster.RandomNS = 100_000
 		cluster.TransferNS = transferNS
 		cluster.OffsetNS = 1e9
-		cluster.RaggedSteps = 3
+		cluster.MaxCutSteps = 3
 		report, truths := analyzertest.AnalyzeCluster(t, cluster)
 		forEachGroup(t, report, truths, func(got *reportjson.CollectiveGroup, want synthetic.GroupTruth) {
 			analyzertest.Near(t, "the planted wait_share", &want.WaitShare, waitShare, 0.02)
@@ -118,11 +123,11 @@ func TestBalancedRunsGiveNoWarning(t *testing.T) {
 		cluster.Ranks = analyzertest.OneOf(random, 1, 2, 4)
 		cluster.Replicas = analyzertest.OneOf(random, 1, 2)
 		cluster.HeadNS = 5000
-		cluster.Split = analyzertest.OneOf(random, []int{8}, []int{6, 6}, []int{4, 4, 4})
+		cluster.LayerSplit = analyzertest.OneOf(random, []int{8}, []int{6, 6}, []int{4, 4, 4})
 		cluster.RandomNS = analyzertest.OneOf[int64](random, 0, 10_000)
 		cluster.PauseNS = analyzertest.OneOf[int64](random, 0, 100_000)
 		// Without labels, only their random delays tell the replicas apart.
-		cluster.Anonymous = cluster.Anonymous && cluster.RandomNS > 0
+		cluster.HideReplicas = cluster.HideReplicas && cluster.RandomNS > 0
 		report, truths := analyzertest.AnalyzeCluster(t, cluster)
 		analyzertest.Equal(t, "the warnings", report.Warnings(), nil)
 		if cluster.Ranks > 1 {
@@ -257,7 +262,7 @@ func TestTooFewStepsLeaveThePersistentShareUnknown(t *testing.T) {
 	for stepCount, wantKnown := range map[int]bool{19: false, 20: true} {
 		cluster := analyzertest.Healthy(1)
 		cluster.Steps = stepCount
-		cluster.FixedNS = 200_000
+		cluster.PersistentNS = 200_000
 		report, _ := analyzertest.AnalyzeCluster(t, cluster)
 		isKnown := report.CollectiveGroups[0].FixedShare != nil
 		analyzertest.Equal(t, fmt.Sprint("fixed_share is known with ", stepCount, " steps"), isKnown, wantKnown)
@@ -269,12 +274,12 @@ func TestLostRecordsDoNotHidePersistentWaiting(t *testing.T) {
 	analyzertest.EachSeed(t, 2, func(t *testing.T, seed uint64, _ *rand.Rand) {
 		cluster := analyzertest.Healthy(seed)
 		cluster.Ranks = 3
-		cluster.Split = []int{24}
+		cluster.LayerSplit = []int{24}
 		cluster.Steps = 30
-		cluster.FixedNS = 100_000
+		cluster.PersistentNS = 100_000
 		cluster.RandomNS = 50_000
 		cluster.DropShare = 0.02
-		cluster.Launching = synthetic.NoLaunches
+		cluster.LaunchMode = synthetic.NoLaunches
 		report, truths := analyzertest.AnalyzeCluster(t, cluster)
 		analyzertest.Near(t, "fixed_share", report.CollectiveGroups[0].FixedShare, truths[0].Groups[0].FixedShare, 0.05)
 	})
@@ -297,7 +302,7 @@ func TestMissingRanksAreNamed(t *testing.T) {
 func TestAHoleInOneRanksRecordsIsNoStall(t *testing.T) {
 	t.Parallel()
 	cluster := analyzertest.Healthy(1)
-	cluster.Launching = synthetic.NoLaunches
+	cluster.LaunchMode = synthetic.NoLaunches
 	reader, _ := analyzertest.Plant(t, cluster)
 	events := slices.DeleteFunc(testenv.AllEvents(t, reader), func(event trace.Event) bool {
 		return event.Worker == 2 && event.Start > synthetic.Base+10e6 && event.Start < synthetic.Base+20e6

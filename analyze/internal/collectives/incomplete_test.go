@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/kernelight/kernelight/analyze"
-	"github.com/kernelight/kernelight/analyze/internal/analyzertest"
+	"github.com/kernelight/kernelight/fixtures/analyzertest"
 	"github.com/kernelight/kernelight/fixtures/reportjson"
 	"github.com/kernelight/kernelight/fixtures/testenv"
 	"github.com/kernelight/kernelight/internal/finding"
@@ -17,7 +17,7 @@ import (
 func TestTheHeadlineCallsAPersistentlyLateRankAStraggler(t *testing.T) {
 	t.Parallel()
 	c := analyzertest.WithStraggler()
-	c.Anonymous = true
+	c.HideReplicas = true
 	result, _ := analyzertest.AnalyzeCluster(t, c)
 	f, text := result.Finding(t, "collective-wait")
 	if !strings.HasPrefix(f.Summary, "Rank 1 is a straggler: ") {
@@ -68,7 +68,7 @@ func TestOneReplicaDoesNotStandInForAnother(t *testing.T) {
 	for _, anonymous := range []bool{false, true} {
 		c := analyzertest.WithStraggler()
 		c.Replicas = 2
-		c.Anonymous = anonymous
+		c.HideReplicas = anonymous
 		groups := analyzertest.MissingWorker{ID: 7, WorldSize: trace.Some(4)}.Analyze(t, c).CollectiveGroups
 		analyzertest.Equal(t, fmt.Sprint("the number of groups with anonymous ", anonymous), len(groups), 2)
 		for _, g := range groups {

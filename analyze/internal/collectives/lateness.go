@@ -15,7 +15,7 @@ import (
 
 // LatenessCause is a kernel, or idle time, on which the slowest worker spent longer than a typical peer did
 // over the same collectives.
-type Cause struct {
+type LatenessCause struct {
 	// Kernel and Family are nil for time in which the device was idle.
 	Kernel *string `json:"kernel"`
 	Family *string `json:"family"`
@@ -31,7 +31,7 @@ const maxRereads = 16
 
 // ExplainLateness sets the Lateness of the groups, by reading two workers' kernels again for each.
 // If a worker is in too many groups, it explains those with the most waiting.
-func Explain(ctx context.Context, groups []*Group, source *timeline.Source) error {
+func ExplainLateness(ctx context.Context, groups []*Group, source *timeline.Source) error {
 	mostWaitingFirst := slices.SortedStableFunc(slices.Values(groups), func(a, b *Group) int {
 		return cmp.Compare(stats.Sum(b.WaitNS), stats.Sum(a.WaitNS))
 	})
@@ -87,12 +87,12 @@ const (
 )
 
 // mainCauses returns the activities on which the slowest member spent the most extra time, the largest first.
-func mainCauses(ofSlowest, ofPeer map[activity]int64) []Cause {
-	causes := []Cause{}
+func mainCauses(ofSlowest, ofPeer map[activity]int64) []LatenessCause {
+	causes := []LatenessCause{}
 	var extraNS int64
 	// The activities are sorted so that equal causes always come in the same order.
 	for _, activity := range slices.SortedFunc(maps.Keys(ofSlowest), compareActivities) {
-		cause := Cause{NS: ofSlowest[activity], PeerNS: ofPeer[activity]}
+		cause := LatenessCause{NS: ofSlowest[activity], PeerNS: ofPeer[activity]}
 		if cause.NS <= cause.PeerNS {
 			continue
 		}
@@ -106,7 +106,7 @@ func mainCauses(ofSlowest, ofPeer map[activity]int64) []Cause {
 	for i, cause := range causes {
 		causes[i].Share = stats.Share(cause.NS-cause.PeerNS, extraNS)
 	}
-	slices.SortStableFunc(causes, func(a, b Cause) int {
+	slices.SortStableFunc(causes, func(a, b LatenessCause) int {
 		return cmp.Or(cmp.Compare(b.Share, a.Share), cmp.Compare(b.NS, a.NS))
 	})
 	named := min(len(causes), maxCauses)
@@ -131,7 +131,7 @@ func compareActivities(a, b activity) int {
 
 // timeByActivity returns how a member spent its time outside collectives, during the group's matched collectives.
 func (g *Group) timeByActivity(ctx context.Context, source *timeline.Source, member int) (map[activity]int64, error) {
-	from, to := g.Window(member)
+	from, to := g.MatchedTimeRange(member)
 	if source.HostOnly() {
 		return hostTimeByActivity(ctx, source, g.members[member], from, to)
 	}
@@ -169,7 +169,7 @@ func deviceTimeByActivity(
 		}
 		for id, nanoseconds := range timeByName {
 			if nanoseconds > 0 {
-				name := source.Describe(kindByName[id], batch.Name.Values[id])
+				name := source.Classify(kindByName[id], batch.Name.Values[id])
 				spent[activity{cmp.Or(name.Short, "(unnamed)"), name.Family}] += nanoseconds
 			}
 		}

@@ -9,7 +9,7 @@ import (
 
 // match is the collectives that several series all have. The k-th of them is the row rows[i][k] of series[i].
 type match struct {
-	series []*Lane
+	series []*Series
 	rows   [][]int32
 	// isFirst is set for the first match that was made of these series. Their unmatched collectives count against it.
 	isFirst bool
@@ -31,16 +31,16 @@ func (m match) durations(k int, buffer []int64) []int64 {
 
 // hasWorker reports whether one of the series is the given worker's.
 func (m match) hasWorker(worker int32) bool {
-	return slices.ContainsFunc(m.series, func(series *Lane) bool { return series.worker.ID == worker })
+	return slices.ContainsFunc(m.series, func(series *Series) bool { return series.worker.ID == worker })
 }
 
 // sortByWorker puts the series, with their rows, in the order of their workers' ids.
 func (m match) sortByWorker() {
-	rowsOf := map[*Lane][]int32{}
+	rowsOf := map[*Series][]int32{}
 	for i, series := range m.series {
 		rowsOf[series] = m.rows[i]
 	}
-	slices.SortFunc(m.series, func(a, b *Lane) int { return cmp.Compare(a.worker.ID, b.worker.ID) })
+	slices.SortFunc(m.series, func(a, b *Series) int { return cmp.Compare(a.worker.ID, b.worker.ID) })
 	for i, series := range m.series {
 		m.rows[i] = rowsOf[series]
 	}

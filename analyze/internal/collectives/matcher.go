@@ -15,18 +15,18 @@ import (
 // candidate is the part of a series that has yet to be matched. A worker in two groups can run both through one
 // kernel on one stream, so what one match leaves of a series becomes a candidate again.
 type candidate struct {
-	series *Lane
+	series *Series
 	// rows are the rows of the series that remain, and endTimes has their ends.
 	rows []int32
 	endTimes
 	// matchedWith lists the series that earlier matches put in a group with this one.
-	matchedWith []*Lane
+	matchedWith []*Series
 	// round is the number of matches that the series has already been in.
 	round int
 }
 
 // newCandidate returns the candidate that has all of a series.
-func newCandidate(series *Lane) *candidate {
+func newCandidate(series *Series) *candidate {
 	rows := make([]int32, len(series.ends))
 	for i := range rows {
 		rows[i] = int32(i)
@@ -71,17 +71,20 @@ type matcher struct {
 const maxUnnamedWorkers = 1024
 
 // matchSeries finds which series belong to one group, and which of their collectives are the same.
-func matchSeries(ctx context.Context, all []*Lane) ([]match, error) {
+func matchSeries(ctx context.Context, all []*Series) ([]match, error) {
 	m := matcher{clockOffsets: map[workerPair]int64{}, coordinates: map[int32]string{}}
 	for _, series := range all {
 		// A worker whose coordinates are unknown gets some that no other worker has.
-		m.coordinates[series.worker.ID] = cmp.Or(layout.Seat(series.worker), fmt.Sprint("worker ", series.worker.ID))
+		m.coordinates[series.worker.ID] = cmp.Or(
+			layout.RankCoordinates(series.worker),
+			fmt.Sprint("worker ", series.worker.ID),
+		)
 	}
 	// Long series come first, because the clock offsets that they give help to align the short ones.
-	all = slices.SortedStableFunc(slices.Values(all), func(a, b *Lane) int {
+	all = slices.SortedStableFunc(slices.Values(all), func(a, b *Series) int {
 		return cmp.Compare(len(b.ends), len(a.ends))
 	})
-	byKey := stats.GroupBy(all, func(series *Lane) seriesKey { return series.key })
+	byKey := stats.GroupBy(all, func(series *Series) seriesKey { return series.key })
 	for _, sameKey := range byKey {
 		workers := len(groupByWorker(sameKey))
 		if sameKey[0].key.group == "" && workers > maxUnnamedWorkers {
@@ -99,8 +102,8 @@ func matchSeries(ctx context.Context, all []*Lane) ([]match, error) {
 }
 
 // groupByWorker divides series by their worker, in order of first appearance.
-func groupByWorker(all []*Lane) [][]*Lane {
-	return stats.GroupBy(all, func(series *Lane) int32 { return series.worker.ID })
+func groupByWorker(all []*Series) [][]*Series {
+	return stats.GroupBy(all, func(series *Series) int32 { return series.worker.ID })
 }
 
 // matchSeed finds the seed's group among the other candidates and records the match.
@@ -130,7 +133,7 @@ func (m *matcher) matchSeed(seed *candidate, others []*candidate) []*candidate {
 
 // newMatch returns the match of those of the seed's collectives that have a partner in every peer.
 func newMatch(seed *candidate, peers []peer) match {
-	found := match{series: []*Lane{seed.series}, rows: make([][]int32, len(peers)+1), isFirst: seed.round == 0}
+	found := match{series: []*Series{seed.series}, rows: make([][]int32, len(peers)+1), isFirst: seed.round == 0}
 	for _, p := range peers {
 		found.series = append(found.series, p.series)
 	}
@@ -339,7 +342,7 @@ func (m *matcher) isFragmentOfKnownGroup(found match) bool {
 	}
 	return slices.ContainsFunc(m.matches, func(known match) bool {
 		isLarger := len(known.series) > len(found.series) && known.count() >= maxFragmentCount*found.count()
-		isOutsider := func(series *Lane) bool { return !known.hasWorker(series.worker.ID) }
+		isOutsider := func(series *Series) bool { return !known.hasWorker(series.worker.ID) }
 		return isLarger && !slices.ContainsFunc(found.series, isOutsider)
 	})
 }

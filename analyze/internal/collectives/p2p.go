@@ -22,13 +22,13 @@ const (
 // FindPointToPoint reports, for each of a timeline's Collectives, whether it is a pipeline's send or receive.
 // NCCL runs all-to-all through the same kernel as those. The difference is that an all-to-all comes in every layer,
 // around the experts. inPipeline says that the worker is known to be a stage of a pipeline.
-func PointToPoint(t *timeline.Timeline, list steps.Found, inPipeline bool) []bool {
+func FindPointToPoint(t *timeline.Timeline, list steps.List, inPipeline bool) []bool {
 	isPointToPoint, sendRecvs, generics := classifyByLabelAndName(t)
 	if len(sendRecvs)+len(generics) == 0 {
 		return isPointToPoint
 	}
 	layers := 0
-	t.Layers(t.LaunchOrder(), func(int) { layers++ })
+	t.VisitLayerStarts(t.LaunchOrder(), func(int) { layers++ })
 	stepCount := len(list.Steps) + stepsAtCaptureEdges
 	areFewEnough := func(count int) bool { return count < layers && count <= maxTransfersBothWays*stepCount }
 
@@ -52,29 +52,29 @@ func PointToPoint(t *timeline.Timeline, list steps.Found, inPipeline bool) []boo
 // classifyByLabelAndName marks the collectives whose recorded operation or kernel name says that they are a send or
 // a receive. It also lists the collectives that could be either: NCCL's SendRecv kernels, and the generic kernels.
 func classifyByLabelAndName(t *timeline.Timeline) (isPointToPoint []bool, sendRecvs, generics []int32) {
-	isPointToPoint = make([]bool, len(t.Exchanges))
+	isPointToPoint = make([]bool, len(t.Collectives))
 	isGeneric := stats.Map(t.Names, func(name timeline.Name) bool {
 		return kernelclass.IsGenericCollective(name.Short)
 	})
-	roleOfLabel := stats.Map(t.Labels, func(label timeline.Label) kernelclass.Role {
+	roleOfLabel := stats.Map(t.Labels, func(label timeline.CollectiveLabel) kernelclass.Role {
 		return kernelclass.PointToPointRole(label.Operation)
 	})
 	for i := range t.Events {
 		event := &t.Events[i]
-		if event.Exchange == timeline.None {
+		if event.Collective == timeline.None {
 			continue
 		}
-		label := t.Exchanges[event.Exchange].Label
+		label := t.Collectives[event.Collective].Label
 		role := t.NameOf(event).Role
 		switch {
 		case t.Labels[label].Operation != "":
-			isPointToPoint[event.Exchange] = roleOfLabel[label] != kernelclass.RoleNone
+			isPointToPoint[event.Collective] = roleOfLabel[label] != kernelclass.RoleNone
 		case role == kernelclass.RoleSendRecv:
-			sendRecvs = append(sendRecvs, event.Exchange)
+			sendRecvs = append(sendRecvs, event.Collective)
 		case isGeneric[event.Name]:
-			generics = append(generics, event.Exchange)
+			generics = append(generics, event.Collective)
 		default:
-			isPointToPoint[event.Exchange] = role != kernelclass.RoleNone
+			isPointToPoint[event.Collective] = role != kernelclass.RoleNone
 		}
 	}
 	return isPointToPoint, sendRecvs, generics
@@ -88,13 +88,13 @@ func unmarkAllToAll(t *timeline.Timeline, isPointToPoint []bool) {
 	for _, i := range t.LaunchOrder() {
 		event := &t.Events[i]
 		name := t.NameOf(event)
-		isMarkedSendRecv := name.Role == kernelclass.RoleSendRecv && isPointToPoint[event.Exchange]
+		isMarkedSendRecv := name.Role == kernelclass.RoleSendRecv && isPointToPoint[event.Collective]
 		switch {
 		case isMarkedSendRecv && awaitsCombine:
-			isPointToPoint[event.Exchange] = false
+			isPointToPoint[event.Collective] = false
 			awaitsCombine = false
 		case isMarkedSendRecv:
-			possibleDispatches = append(possibleDispatches, event.Exchange)
+			possibleDispatches = append(possibleDispatches, event.Collective)
 		case name.Family == kernelclass.MoE:
 			for _, dispatch := range possibleDispatches {
 				isPointToPoint[dispatch] = false

@@ -157,7 +157,7 @@ func keepPeersOfOneGroup(peers []peer) []peer {
 
 // leftoverCandidates returns a new candidate for each member of a match that has enough unpaired collectives
 // for them to be another group's. matched lists the series in the match.
-func leftoverCandidates(seed *candidate, peers []peer, matched []*Lane) (leftovers []*candidate) {
+func leftoverCandidates(seed *candidate, peers []peer, matched []*Series) (leftovers []*candidate) {
 	add := func(member *candidate, partners []int32) {
 		if leftover := member.leftover(partners, matched); leftover != nil {
 			leftovers = append(leftovers, leftover)
@@ -186,7 +186,7 @@ const (
 )
 
 // leftover returns the candidate of the collectives that have no partner, or nil if they cannot be another group's.
-func (c *candidate) leftover(partners []int32, matched []*Lane) *candidate {
+func (c *candidate) leftover(partners []int32, matched []*Series) *candidate {
 	from, to := pairedRange(partners)
 	unpairedInside := to - from - countPaired(partners)
 	isOneLabeledGroup := c.series.sequenceNumbers != nil && c.series.key.group != ""

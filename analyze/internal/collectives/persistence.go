@@ -12,7 +12,7 @@ import (
 )
 
 // MinStepsForPersistence is how many steps it takes to tell a persistent straggler from jitter.
-const LeastSteps = 20
+const MinStepsForPersistence = 20
 
 // persistentShare returns the share of the group's waiting that is persistent, or nil if there is no waiting or there
 // are too few steps. With scaleWithStep, a rank's persistent lateness is proportional to the length of the step.
@@ -34,11 +34,11 @@ const minGainFromScaling = 0.1
 
 // RemovableWaitShare returns the share of the waiting that rebalancing could remove. That is PersistentShare, unless
 // steps of different sizes hide much of the persistent part. It then returns ScaledPersistentShare and true.
-func (g *Group) Removable() (share *float64, scaled bool) {
-	if g.FixedShare != nil && *g.ScaledFixedShare > *g.FixedShare+minGainFromScaling {
-		return g.ScaledFixedShare, true
+func (g *Group) RemovableWaitShare() (share *float64, scaled bool) {
+	if g.PersistentShare != nil && *g.ScaledPersistentShare > *g.PersistentShare+minGainFromScaling {
+		return g.ScaledPersistentShare, true
 	}
-	return g.FixedShare, false
+	return g.PersistentShare, false
 }
 
 // stepPosition is where a collective comes in its step.
@@ -77,7 +77,7 @@ func (m match) stepPositions(reference int) []stepPosition {
 	anyKindIsCommon := false
 	for _, count := range countByStep {
 		stepsWithCount[count]++
-		anyKindIsCommon = anyKindIsCommon || stepsWithCount[count] >= LeastSteps
+		anyKindIsCommon = anyKindIsCommon || stepsWithCount[count] >= MinStepsForPersistence
 	}
 	for k, row := range rows {
 		if stepOf[row] == timeline.None {
@@ -86,7 +86,7 @@ func (m match) stepPositions(reference int) []stepPosition {
 		count := countByStep[stepOf[row]]
 		if !anyKindIsCommon {
 			positions[k].stepKind = 1 // No one kind has enough steps, so all steps are judged together.
-		} else if stepsWithCount[count] >= LeastSteps {
+		} else if stepsWithCount[count] >= MinStepsForPersistence {
 			positions[k].stepKind = count
 		}
 	}
@@ -119,7 +119,10 @@ func (m match) countUnmatchedBefore(k, reference int) (inEarlier, inLater int32)
 // referenceSeries returns the index of the series whose steps stand for the whole group's. That is one with the median
 // number of steps, so that a rank whose steps were inferred wrongly is not chosen.
 func (m match) referenceSeries() int {
-	stepCounts := stats.Map(m.series, func(series *Lane) int { return len(slices.Compact(slices.Clone(series.steps))) })
+	stepCounts := stats.Map(
+		m.series,
+		func(series *Series) int { return len(slices.Compact(slices.Clone(series.steps))) },
+	)
 	return slices.Index(stepCounts, stats.Median(stepCounts))
 }
 
@@ -164,7 +167,7 @@ func (m match) actualAndRandomWait(scaleWithStep bool) (actualNS, randomNS float
 		sums.weight += weightOf(row)
 		judgedSteps[series.steps[row]] = true
 	}
-	if len(judgedSteps) < LeastSteps {
+	if len(judgedSteps) < MinStepsForPersistence {
 		return 0, 0
 	}
 

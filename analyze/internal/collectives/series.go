@@ -26,7 +26,7 @@ const unknownBytes = -1
 
 // Series is one worker's collectives that have one key, in the order of their ends.
 // A row is the index of one collective in a series.
-type Lane struct {
+type Series struct {
 	worker trace.Worker
 	key    seriesKey
 	// groupSize is the number of ranks that the profiler recorded for the group, or 0.
@@ -59,13 +59,13 @@ type Lane struct {
 
 // ExtractSeries returns a timeline's collectives that can be matched across ranks, divided into series.
 // It leaves out rooted collectives such as broadcast, and those that pointToPoint marks.
-func Lanes(t *timeline.Timeline, list steps.Found, pointToPoint []bool) []*Lane {
+func ExtractSeries(t *timeline.Timeline, list steps.List, pointToPoint []bool) []*Series {
 	streams := groupByKeyAndStream(t, pointToPoint)
 	if len(streams) == 0 {
 		return nil
 	}
 	builder := newSeriesBuilder(t, list)
-	var all []*Lane
+	var all []*Series
 	for _, sameKey := range stats.GroupBy(streams, func(stream *streamEvents) seriesKey { return stream.key }) {
 		eventLists := stats.Map(sameKey, func(stream *streamEvents) []int32 { return stream.events })
 		if !streamsSeparateGroups(sameKey) {
@@ -101,10 +101,10 @@ func groupByKeyAndStream(t *timeline.Timeline, pointToPoint []bool) (streams []*
 	byType := map[eventType]*streamEvents{}
 	for i := range t.Events {
 		event := &t.Events[i]
-		if event.Exchange == timeline.None || pointToPoint[event.Exchange] {
+		if event.Collective == timeline.None || pointToPoint[event.Collective] {
 			continue
 		}
-		info := &t.Exchanges[event.Exchange]
+		info := &t.Collectives[event.Collective]
 		cacheKey := eventType{event.Name, info.Label, info.Stream}
 		stream, cached := byType[cacheKey]
 		if !cached {
@@ -127,7 +127,7 @@ func groupByKeyAndStream(t *timeline.Timeline, pointToPoint []bool) (streams []*
 }
 
 // keyOf returns the key of a collective. It returns false for a rooted collective, whose ends need not agree.
-func keyOf(name *timeline.Name, label timeline.Label) (key seriesKey, matchable bool) {
+func keyOf(name *timeline.Name, label timeline.CollectiveLabel) (key seriesKey, matchable bool) {
 	switch {
 	case kernelclass.IsRootedCollective(cmp.Or(label.Operation, strings.ToLower(name.Short))):
 		return seriesKey{}, false
@@ -158,9 +158,9 @@ type seriesBuilder struct {
 	completeCount, completeNS int64
 }
 
-func newSeriesBuilder(t *timeline.Timeline, list steps.Found) *seriesBuilder {
+func newSeriesBuilder(t *timeline.Timeline, list steps.List) *seriesBuilder {
 	builder := &seriesBuilder{timeline: t, compute: computeIntervals(t), isComplete: make([]bool, len(list.Steps))}
-	complete := list.Whole()
+	complete := list.CompleteSteps()
 	for i := range list.Steps {
 		step := &list.Steps[i]
 		builder.stepDurations = append(builder.stepDurations, step.Duration())
@@ -175,12 +175,12 @@ func newSeriesBuilder(t *timeline.Timeline, list steps.Found) *seriesBuilder {
 }
 
 // build returns the series of the given events, which it sorts by their ends.
-func (b *seriesBuilder) build(key seriesKey, events []int32) *Lane {
+func (b *seriesBuilder) build(key seriesKey, events []int32) *Series {
 	t := b.timeline
 	slices.SortFunc(events, func(i, j int32) int {
 		return cmp.Or(cmp.Compare(t.Events[i].End, t.Events[j].End), cmp.Compare(i, j))
 	})
-	series := &Lane{
+	series := &Series{
 		worker:          t.Worker,
 		key:             key,
 		onHost:          t.HostOnly,
@@ -196,10 +196,10 @@ func (b *seriesBuilder) build(key seriesKey, events []int32) *Lane {
 	seenNames := map[int32]bool{}
 	for row, i := range events {
 		event := &t.Events[i]
-		info := &t.Exchanges[event.Exchange]
+		info := &t.Collectives[event.Collective]
 		series.ends[row] = event.End
 		series.durations[row] = event.Duration()
-		series.timelineIndexes[row] = event.Exchange
+		series.timelineIndexes[row] = event.Collective
 		series.totalNS += event.Duration()
 		series.overlappedNS += b.compute.busyTimeIn(event.Start, event.End)
 		series.groupSize = max(series.groupSize, t.Labels[info.Label].Size)
@@ -229,7 +229,7 @@ func (b *seriesBuilder) build(key seriesKey, events []int32) *Lane {
 // risingSequenceNumbers returns the collectives' sequence numbers, or nil unless all have one and they rise.
 func risingSequenceNumbers(t *timeline.Timeline, events []int32) (numbers []int64) {
 	for row, i := range events {
-		sequence := t.Exchanges[t.Events[i].Exchange].Sequence
+		sequence := t.Collectives[t.Events[i].Collective].Sequence
 		if !sequence.Known() || row > 0 && sequence.Or(0) <= numbers[row-1] {
 			return nil
 		}

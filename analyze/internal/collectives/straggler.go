@@ -26,7 +26,7 @@ func (g *Group) isStraggler(member int) bool {
 		minCost = minStragglerCostOnCPU
 	}
 	extraWaitOfPeers := stats.Median(without(g.WaitNS, member)) - g.WaitNS[member]
-	from, to := g.Window(member)
+	from, to := g.MatchedTimeRange(member)
 	if stats.Share(extraWaitOfPeers, to-from) < minCost {
 		return false
 	}

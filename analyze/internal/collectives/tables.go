@@ -64,7 +64,7 @@ func (a *Analyzer) groupTable(groups []*Group) format.Table {
 			bars[0].Share = *g.WaitShare
 			bars[1].Share = 1 - *g.WaitShare
 		}
-		persistentShare, _ := g.Removable()
+		persistentShare, _ := g.RemovableWaitShare()
 		table.AddChartRow(bars,
 			format.FirstFew(stats.Map(g.Workers, a.run.Label), 2, ", "),
 			format.Count(len(g.Workers)),
@@ -73,7 +73,7 @@ func (a *Analyzer) groupTable(groups []*Group) format.Table {
 			analyzer.ShareOrUnknown(g.WaitShare),
 			analyzer.ShareOrUnknown(persistentShare),
 			analyzer.ShareOrUnknown(g.StepShare),
-			analyzer.ShareOrUnknown(g.HiddenShare),
+			analyzer.ShareOrUnknown(g.OverlappedShare),
 			bandwidthText(g),
 			a.lastRankText(g),
 		)
@@ -94,7 +94,7 @@ func bandwidthText(g *Group) string {
 // or the group is incomplete.
 func (a *Analyzer) lastRankText(g *Group) string {
 	// On shared cores some rank always arrives last, so only one that is steadily late is named.
-	isNoise := a.run.HostOnly() && !g.SlowestIsSteadilyLate()
+	isNoise := a.run.HostOnly() && !g.SlowestIsConsistentlyLate()
 	if !g.SlowestWorker.Known() || isNoise {
 		return format.Unknown
 	}

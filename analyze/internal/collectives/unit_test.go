@@ -34,7 +34,7 @@ func TestClockOffsetIsFoundDespiteJitterLostRecordsAndRaggedEnds(t *testing.T) {
 				shifted = append(shifted, end+want+random.Int64N(jitterNS))
 			}
 		}
-		got, found := Offset(ends[:len(ends)-random.IntN(50)], shifted)
+		got, found := ClockOffset(ends[:len(ends)-random.IntN(50)], shifted)
 		if !found || stats.Abs(got-want) > jitterNS {
 			t.Errorf("seed %d: got the offset %d (found: %t), want %d", seed, got, found, want)
 		}
@@ -45,7 +45,7 @@ func TestUnrelatedEndsHaveNoClockOffset(t *testing.T) {
 	t.Parallel()
 	for seed := range uint64(40) {
 		random := rand.New(rand.NewPCG(seed, 0))
-		if offset, found := Offset(irregularEnds(random, 300), irregularEnds(random, 300)); found {
+		if offset, found := ClockOffset(irregularEnds(random, 300), irregularEnds(random, 300)); found {
 			t.Errorf("seed %d: got the offset %d, want none", seed, offset)
 		}
 	}
@@ -56,9 +56,9 @@ func TestUnrelatedEndsHaveNoClockOffset(t *testing.T) {
 func groupWithDelays(t *testing.T, random *rand.Rand, ranks, steps int, delayOf func(rank, step int) int64) *Group {
 	t.Helper()
 	const transferNS = 20 * microsecond
-	all := make([]*Lane, ranks)
+	all := make([]*Series, ranks)
 	for rank := range all {
-		all[rank] = &Lane{
+		all[rank] = &Series{
 			worker:        trace.Worker{ID: int32(rank), Rank: trace.Some(int64(rank)), DeviceType: "gpu"},
 			key:           seriesKey{kernel: "allreduce"},
 			matched:       make([]bool, steps),
@@ -76,7 +76,7 @@ func groupWithDelays(t *testing.T, random *rand.Rand, ranks, steps int, delayOf 
 			series.steps = append(series.steps, int32(step))
 		}
 	}
-	groups, err := Find(t.Context(), all)
+	groups, err := FindGroups(t.Context(), all)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -105,7 +105,7 @@ func TestARankThatIsAlwaysLateIsAPersistentStraggler(t *testing.T) {
 	if want := []int64{1e7, 1e7, 0, 1e7}; !slices.Equal(group.WaitNS, want) {
 		t.Errorf("the ranks waited %v, want %v", group.WaitNS, want)
 	}
-	if got := *group.FixedShare; got != 1 {
+	if got := *group.PersistentShare; got != 1 {
 		t.Errorf("the persistent share is %v, want 1", got)
 	}
 	shifts := ClockShifts([]*Group{group}, group.members)
@@ -124,7 +124,7 @@ func TestRanksThatTakeTurnsToBeLateGiveRandomImbalanceAndNoStraggler(t *testing.
 	if group.StragglerRank.Known() {
 		t.Errorf("the straggler is %v, want none", group.StragglerRank)
 	}
-	if got := *group.FixedShare; got != 0 {
+	if got := *group.PersistentShare; got != 0 {
 		t.Errorf("the persistent share is %v, want 0", got)
 	}
 }
@@ -200,7 +200,7 @@ func TestEqualCausesOfLatenessComeInOrderOfName(t *testing.T) {
 	t.Parallel()
 	ofSlowest := map[activity]int64{{kernel: "d"}: 50, {kernel: "b"}: 50, {kernel: "c"}: 50, {kernel: "a"}: 50}
 	for range 20 {
-		got := stats.Map(mainCauses(ofSlowest, nil), func(cause Cause) string { return *cause.Kernel })
+		got := stats.Map(mainCauses(ofSlowest, nil), func(cause LatenessCause) string { return *cause.Kernel })
 		if want := []string{"a", "b", "c"}; !slices.Equal(got, want) {
 			t.Fatalf("got the causes %v, want %v", got, want)
 		}

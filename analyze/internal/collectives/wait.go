@@ -84,8 +84,8 @@ func (g *Group) measure() {
 	g.WaitNS = totals.waitedNS
 	g.WaitShare = stats.KnownShare(waitNS, stats.Sum(totals.bucketTotalNS[:]))
 	g.BytesPerSecond = stats.KnownShare(1e9*totals.bytes, totals.transferNS)
-	g.FixedShare = g.persistentShare(false)
-	g.ScaledFixedShare = g.persistentShare(true)
+	g.PersistentShare = g.persistentShare(false)
+	g.ScaledPersistentShare = g.persistentShare(true)
 	if g.StepShare != nil {
 		g.WaitNSPerStep = trace.Some(int64(waitPerStep))
 	}

@@ -50,7 +50,7 @@ func compareProfiles(before, after *profile, minChange float64) *Report {
 // Steps cannot be matched by something that only one trace knows.
 func dropOneSidedLabels(before, after *profile) (a, b *profile) {
 	hasRole := func(class stepClass) bool { return class.role != "" }
-	hasPhase := func(class stepClass) bool { return class.phase != steps.Unknown }
+	hasPhase := func(class stepClass) bool { return class.phase != steps.UnknownPhase }
 	bothHaveRoles := before.hasClass(hasRole) && after.hasClass(hasRole)
 	bothHavePhases := before.hasClass(hasPhase) && after.hasClass(hasPhase)
 	dropLabels := func(class stepClass) stepClass {
@@ -58,7 +58,7 @@ func dropOneSidedLabels(before, after *profile) (a, b *profile) {
 			class.role = ""
 		}
 		if !bothHavePhases {
-			class.phase = steps.Unknown
+			class.phase = steps.UnknownPhase
 		}
 		return class
 	}
@@ -157,7 +157,7 @@ func (s *StepComparison) comparePeriods(a, b weightedSteps, haveRequests bool, m
 	compareMetric := func(metric stepMetric) Change { return compareMeans(a.mean(metric), b.mean(metric), minChange) }
 	gap := compareMetric(ordinaryGap)
 	areFarApart := min(gap.BeforeNS, gap.AfterNS) >= max(longGapNS, s.Typical.BeforeNS)
-	mayBeginRequests := s.Phase == "prefill" || s.Phase == steps.Unknown && areFarApart
+	mayBeginRequests := s.Phase == "prefill" || s.Phase == steps.UnknownPhase && areFarApart
 	if format.Or(s.Role, "") == "prefill" || mayBeginRequests && !haveRequests {
 		return
 	}

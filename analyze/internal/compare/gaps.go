@@ -120,7 +120,7 @@ func gapCauseFromSteps(previous, next classifiedStep, showsPrefills bool) gapCau
 		return maybeHostWork // On a decode worker, a new request begins with a decode step.
 	case next.Phase == "decode" && showsPrefills:
 		return hostWork
-	case next.Phase == steps.Unknown && (next.class != previous.class || isMuchLonger):
+	case next.Phase == steps.UnknownPhase && (next.class != previous.class || isMuchLonger):
 		return noRequests
 	}
 	return maybeHostWork

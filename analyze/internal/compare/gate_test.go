@@ -11,8 +11,8 @@ import (
 	"testing"
 
 	"github.com/kernelight/kernelight/analyze"
-	"github.com/kernelight/kernelight/analyze/internal/analyzertest"
 	"github.com/kernelight/kernelight/analyze/internal/compare"
+	"github.com/kernelight/kernelight/fixtures/analyzertest"
 	"github.com/kernelight/kernelight/fixtures/testenv"
 	"github.com/kernelight/kernelight/trace"
 )

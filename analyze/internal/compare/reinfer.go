@@ -32,8 +32,8 @@ func (p *profile) kernelsPerStep() float64 {
 
 // findStepsIgnoringLongGaps is like steps.Find, but it infers the steps as if the timeline had no long gaps.
 // The steps and the events still have their true times when it returns.
-func findStepsIgnoringLongGaps(t *timeline.Timeline) steps.Found {
-	if len(t.Marks) > 0 || len(t.Events) < 2 {
+func findStepsIgnoringLongGaps(t *timeline.Timeline) steps.List {
+	if len(t.StepMarks) > 0 || len(t.Events) < 2 {
 		return steps.Find(t)
 	}
 	original := slices.Clone(t.Events)

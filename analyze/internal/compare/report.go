@@ -124,9 +124,9 @@ func (s *StepComparison) title() string { return stepsTitle(format.Or(s.Role, ""
 // stepsTitle names the steps of a role and phase for a person. Either may be unknown.
 func stepsTitle(role, phase string) string {
 	switch {
-	case phase == steps.Unknown && role == "":
+	case phase == steps.UnknownPhase && role == "":
 		return "steps"
-	case phase == steps.Unknown:
+	case phase == steps.UnknownPhase:
 		return role + " workers' steps"
 	case role == "" || role == phase:
 		return phase + " steps"

@@ -43,7 +43,7 @@ func Traces(ctx context.Context, before, after *trace.Reader, minChange float64)
 }
 
 // stepFinder divides a worker's timeline into steps.
-type stepFinder func(*timeline.Timeline) steps.Found
+type stepFinder func(*timeline.Timeline) steps.List
 
 // readComparableProfiles reads the profiles of both traces. If their steps were inferred at different scales,
 // it infers them again without the long gaps, and uses those steps if they then agree.
@@ -77,7 +77,7 @@ func readProfile(ctx context.Context, ordinal string, reader *trace.Reader, find
 		return nil, err
 	}
 	ranks := layout.Ranks(reader)
-	serving := recorded.ServingByWorker(layout.Engines(ranks), reader.Workers())
+	serving := recorded.ActiveIntervalsByWorker(layout.EngineInstances(ranks), reader.Workers())
 	timed := slices.DeleteFunc(slices.Clone(ranks), func(worker trace.Worker) bool { return worker.Untimed })
 	if len(timed) == 0 && len(ranks) > 0 {
 		return nil, fmt.Errorf("the %s trace has no kernels with start times, so it has no steps to compare; "+

@@ -29,7 +29,7 @@ type classifiedStep struct {
 
 // newWorkerProfile sums up one worker's steps by class. serving has the disjoint intervals in which the worker's
 // engine had requests, in order. It is nil if the trace does not record requests.
-func newWorkerProfile(t *timeline.Timeline, list steps.Found, serving []analyzer.Interval) *profile {
+func newWorkerProfile(t *timeline.Timeline, list steps.List, serving []analyzer.Interval) *profile {
 	isKernel := func(event timeline.Event) bool {
 		kind := t.NameOf(&event).Kind
 		return kind == trace.Kernel || kind == trace.Collective
@@ -64,14 +64,14 @@ func newWorkerProfile(t *timeline.Timeline, list steps.Found, serving []analyzer
 const sizeBucketsPerDoubling = 4
 
 // classifySteps returns a worker's complete steps in order, with all but the causes of their gaps filled in.
-func classifySteps(t *timeline.Timeline, list steps.Found) []classifiedStep {
+func classifySteps(t *timeline.Timeline, list steps.List) []classifiedStep {
 	gapBefore := map[*steps.Step]int64{&list.Steps[0]: noGap}
 	for i := 1; i < len(list.Steps); i++ {
 		gapBefore[&list.Steps[i]] = max(list.Steps[i].Start-list.Steps[i-1].End, 0)
 	}
 	var all []classifiedStep
 	countByPhase := map[string]float64{}
-	for _, step := range list.Whole() {
+	for _, step := range list.CompleteSteps() {
 		measure, size := batchSizeOf(t, step)
 		bucket := int(math.Round(sizeBucketsPerDoubling * math.Log2(float64(max(size, 1)))))
 		all = append(all, classifiedStep{
@@ -147,7 +147,7 @@ func (s *classSums) addSteps(t *timeline.Timeline, sameClass []classifiedStep) (
 
 // addSlowStep adds a very slow step's kernels and idle time to timeInSlowSteps.
 func (s *classSums) addSlowStep(t *timeline.Timeline, step classifiedStep) {
-	s.timeInSlowSteps[idleKey] += float64(steps.Idle(t, step.Step))
+	s.timeInSlowSteps[idleKey] += float64(steps.IdleTime(t, step.Step))
 	for _, i := range step.Events {
 		event := &t.Events[i]
 		s.timeInSlowSteps[t.NameOf(event).Short] += float64(event.Duration())
@@ -161,7 +161,7 @@ func (s *classSums) addTypicalSteps(t *timeline.Timeline, typical []classifiedSt
 		block := n * blockCount / len(typical)
 		s.steps[block]++
 		s.batchSize[block] += float64(step.batchSize)
-		s.idleNS[block] += float64(steps.Idle(t, step.Step))
+		s.idleNS[block] += float64(steps.IdleTime(t, step.Step))
 		for _, i := range step.Events {
 			event := &t.Events[i]
 			if sumsByName[event.Name] == nil {

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"testing"
 
-	"github.com/kernelight/kernelight/analyze/internal/analyzertest"
+	"github.com/kernelight/kernelight/fixtures/analyzertest"
 	"github.com/kernelight/kernelight/fixtures/reportjson"
 	"github.com/kernelight/kernelight/fixtures/synthetic"
 	"github.com/kernelight/kernelight/fixtures/testenv"
@@ -89,8 +89,8 @@ func overheat(hotWorker int) gpuChange {
 func TestThrottlingExplainsAStragglerOnlyOnItsOwnGPU(t *testing.T) {
 	t.Parallel()
 	c := analyzertest.Healthy(1)
-	c.Late = 2
-	c.FixedNS = 150_000
+	c.StragglerRank = 2
+	c.PersistentNS = 150_000
 	for _, hot := range []int{2, 1} {
 		result := analyzeWithGPUs(t, c, overheat(hot))
 		throttling, text := result.Finding(t, "gpu-throttled")
@@ -98,7 +98,7 @@ func TestThrottlingExplainsAStragglerOnlyOnItsOwnGPU(t *testing.T) {
 			fmt.Sprintf("GPU %d of n42 (r0 rank %[1]d) is throttled by heat for 100%%", hot),
 			"50% under its peers' 1,800 MHz")
 		waiting, text := result.Finding(t, "collective-wait")
-		if hot == c.Late {
+		if hot == c.StragglerRank {
 			analyzertest.Says(t, text, "The late rank is the throttled one", "Fix the throttling")
 			analyzertest.DoesNotSay(t, text, "Rebalancing")
 			analyzertest.Near(t, "the throttling's cost_share", throttling.CostShare, *waiting.CostShare, 0)

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/kernelight/kernelight/analyze/internal/analyzertest"
+	"github.com/kernelight/kernelight/fixtures/analyzertest"
 	"github.com/kernelight/kernelight/fixtures/synthetic"
 	"github.com/kernelight/kernelight/trace"
 	"github.com/kernelight/kernelight/trace/counter"

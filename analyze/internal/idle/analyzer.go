@@ -49,7 +49,7 @@ func NewAnalyzer(run *analyzer.Run) analyzer.Analyzer {
 func (a *Analyzer) ReadWorker(pass *analyzer.Pass) {
 	t := pass.TimedTimeline()
 	if len(t.Events) > 0 && !t.HostOnly {
-		workerSteps := analyzer.Shared[steps.Found](pass)
+		workerSteps := analyzer.Shared[steps.List](pass)
 		a.idleTimes[pass.Worker.Index] = measureIdleTime(t, workerSteps, a.requests.Serving(pass.Worker))
 	}
 }

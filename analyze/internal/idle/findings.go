@@ -218,7 +218,7 @@ func (a *Analyzer) stallFindings(ctx context.Context) ([]finding.Finding, error)
 // harmlessStallReason says why a stall is probably no fault of the server, or returns "" if it may be one.
 func (a *Analyzer) harmlessStallReason(worker int32, stall Stall, host hostProfile) string {
 	peersWentOn := slices.ContainsFunc(a.collectives.Groups(), func(g *collectives.Group) bool {
-		return g.RanOnWithout(worker, stall.StartNS)
+		return g.PeersContinuedWithout(worker, stall.StartNS)
 	})
 	switch {
 	case peersWentOn:

@@ -119,7 +119,7 @@ func eachGap(t *timeline.Timeline, visit func(gap)) {
 
 // measureIdleTime gives each gap in a worker's timeline a cause, and adds them up. The serving intervals say when
 // the worker's engine had requests. They are sorted and disjoint, or nil if that is unknown.
-func measureIdleTime(t *timeline.Timeline, workerSteps steps.Found, serving []analyzer.Interval) *Time {
+func measureIdleTime(t *timeline.Timeline, workerSteps steps.List, serving []analyzer.Interval) *Time {
 	result := &Time{Stalls: []Stall{}, samples: map[Cause][]hostSample{}}
 	classifier := newGapClassifier(t, workerSteps, serving)
 	minStallNS, steadyNS := stallThreshold(t, len(workerSteps.Steps))
@@ -195,23 +195,23 @@ func stallThreshold(t *timeline.Timeline, stepCount int) (minStallNS, steadyNS i
 
 // gapClassifier finds the cause of each gap in one worker's timeline.
 type gapClassifier struct {
-	calls   []timeline.Call
+	calls   []timeline.RuntimeCall
 	serving []analyzer.Interval
 	// blockingCalls are the host's synchronizations and copies, in order of their ends.
-	blockingCalls []timeline.Call
+	blockingCalls []timeline.RuntimeCall
 	// minPauseNS is the length from which a gap between steps is a pause.
 	minPauseNS int64
 }
 
 // newGapClassifier prepares to classify a timeline's gaps. Only an LLM's trace with no requests can have pauses.
-func newGapClassifier(t *timeline.Timeline, workerSteps steps.Found, serving []analyzer.Interval) *gapClassifier {
+func newGapClassifier(t *timeline.Timeline, workerSteps steps.List, serving []analyzer.Interval) *gapClassifier {
 	const maxSchedulingNS = int64(20 * time.Millisecond) // No scheduler should take longer between two steps.
 	c := &gapClassifier{calls: t.Calls, serving: serving, minPauseNS: math.MaxInt64}
 	runsAttention := slices.ContainsFunc(t.Names, func(n timeline.Name) bool {
 		return n.Role == kernelclass.RoleAttention
 	})
 	if serving == nil && runsAttention {
-		medianStepNS := stats.Median(stats.Map(workerSteps.Whole(), (*steps.Step).Duration))
+		medianStepNS := stats.Median(stats.Map(workerSteps.CompleteSteps(), (*steps.Step).Duration))
 		c.minPauseNS = max(maxSchedulingNS, medianStepNS)
 	}
 	for _, call := range t.Calls {
@@ -219,7 +219,7 @@ func newGapClassifier(t *timeline.Timeline, workerSteps steps.Found, serving []a
 			c.blockingCalls = append(c.blockingCalls, call)
 		}
 	}
-	slices.SortFunc(c.blockingCalls, func(a, b timeline.Call) int { return cmp.Compare(a.End, b.End) })
+	slices.SortFunc(c.blockingCalls, func(a, b timeline.RuntimeCall) int { return cmp.Compare(a.End, b.End) })
 	return c
 }
 
@@ -267,7 +267,7 @@ func (c *gapClassifier) cause(g gap) Cause {
 
 // causeOfLateLaunch looks at the blocking calls that the launching thread returned from in the gap. A call that was
 // already waiting when the device ran out of work counts as a synchronization, even if it is a copy.
-func (c *gapClassifier) causeOfLateLaunch(g gap, launch timeline.Call) Cause {
+func (c *gapClassifier) causeOfLateLaunch(g gap, launch timeline.RuntimeCall) Cause {
 	const wakeUpNS = int64(20 * time.Microsecond) // A thread takes about this long to notice that the device is done.
 	cause := causeLaunch
 	var copyingNS int64

@@ -49,7 +49,7 @@ func Processes(workers []trace.Worker) [][]int32 {
 
 // RankCoordinates returns all of a worker's ranks as a string that no other worker of the same engine instance has.
 // It returns "" if the worker has no rank of any kind.
-func Seat(w trace.Worker) string {
+func RankCoordinates(w trace.Worker) string {
 	if !w.Rank.Known() && len(w.Ranks) == 0 {
 		return ""
 	}
@@ -71,14 +71,14 @@ func Stage(w trace.Worker) int {
 // HasDuplicateRanks reports whether two workers have the same rank coordinates,
 // which means that they belong to different engine instances.
 func HasDuplicateRanks(workers []trace.Worker) bool {
-	return slices.ContainsFunc(stats.GroupBy(workers, Seat), func(same []trace.Worker) bool {
-		return len(same) > 1 && Seat(same[0]) != ""
+	return slices.ContainsFunc(stats.GroupBy(workers, RankCoordinates), func(same []trace.Worker) bool {
+		return len(same) > 1 && RankCoordinates(same[0]) != ""
 	})
 }
 
 // EngineInstances groups the workers by engine instance, as far as their metadata allows.
 // A group may still hold several instances that cannot be told apart.
-func Engines(workers []trace.Worker) (instances [][]trace.Worker) {
+func EngineInstances(workers []trace.Worker) (instances [][]trace.Worker) {
 	for _, pool := range stats.GroupBy(workers, func(w trace.Worker) string { return w.Role }) {
 		replicas := stats.GroupBy(pool, func(w trace.Worker) string { return w.Replica })
 		if isOneMultiHostEngine(pool, replicas) {
@@ -103,7 +103,7 @@ func isOneMultiHostEngine(pool []trace.Worker, replicas [][]trace.Worker) bool {
 		first := replica[0]
 		hasWholeWorld := first.WorldSize.Known() && first.WorldSize.Or(0) <= int64(len(replica))
 		spansHosts := len(stats.GroupBy(replica, hostOf)) > 1
-		if hasWholeWorld || spansHosts || Seat(first) == "" {
+		if hasWholeWorld || spansHosts || RankCoordinates(first) == "" {
 			return false
 		}
 	}
@@ -124,7 +124,7 @@ func separateInstances(workers []trace.Worker) [][]trace.Worker {
 	if !HasDuplicateRanks(workers) {
 		return [][]trace.Worker{workers}
 	}
-	distinctRanks := len(stats.GroupBy(workers, Seat))
+	distinctRanks := len(stats.GroupBy(workers, RankCoordinates))
 	isUneven := func(group []trace.Worker) bool { return len(group) != distinctRanks || HasDuplicateRanks(group) }
 	for _, key := range instanceKeys {
 		groups := stats.GroupBy(workers, key)

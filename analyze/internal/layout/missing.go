@@ -101,7 +101,7 @@ func MissingRanks(reader *trace.Reader) string {
 		hasEvents[extent.Worker] = true
 	}
 	var missing []string
-	for _, engine := range Engines(Ranks(reader)) {
+	for _, engine := range EngineInstances(Ranks(reader)) {
 		for _, world := range Worlds(engine) {
 			coverage := Coverage(world, hasEvents)
 			if coverage.Missing > 0 && coverage.Missing < coverage.Size {

@@ -24,7 +24,7 @@ type Pipeline struct {
 // because engines also report stage 0 when they use no pipeline parallelism.
 func Pipelines(workers []trace.Worker) (pipelines []Pipeline) {
 	staged := slices.DeleteFunc(slices.Clone(workers), func(w trace.Worker) bool { return Stage(w) < 0 })
-	for _, engine := range Engines(staged) {
+	for _, engine := range EngineInstances(staged) {
 		for _, replica := range stats.GroupBy(engine, func(w trace.Worker) int { return w.Ranks["dp"] }) {
 			for _, members := range separateByOrder(replica) {
 				stages := stats.GroupBy(members, Stage)
@@ -58,9 +58,9 @@ func positionInPipeline(w trace.Worker) string {
 		return fmt.Sprint(w.Ranks)
 	}
 	if !w.Rank.Known() && w.Device.Known() {
-		return Seat(w) + w.Device.String()
+		return RankCoordinates(w) + w.Device.String()
 	}
-	return Seat(w)
+	return RankCoordinates(w)
 }
 
 // namePipelines names each pipeline by its role and replica. Equal names get the first host added, or else a number.

@@ -82,20 +82,20 @@ func (p Piece) Owned(worker int32) steps.Interval {
 // when visit returns. It then matches the collectives, and returns the workers and their groups.
 func (p Piece) Visit(
 	ctx context.Context,
-	visit func(*analyzer.Worker, *timeline.Timeline, steps.Found) error,
+	visit func(*analyzer.Worker, *timeline.Timeline, steps.List) error,
 ) ([]*analyzer.Worker, []*collectives.Group, error) {
 	run, err := analyzer.NewRun(ctx, p.Reader, analyzer.Options{MaxOpenTimelines: p.maxOpenTimelines})
 	if err != nil {
 		return nil, nil, err
 	}
-	seriesByWorker := make([][]*collectives.Lane, len(run.Workers))
+	seriesByWorker := make([][]*collectives.Series, len(run.Workers))
 	err = run.VisitTimelines(ctx, func(pass *analyzer.Pass) error {
 		w, t := pass.Worker, pass.Timeline
-		var workerSteps steps.Found
+		var workerSteps steps.List
 		if !w.Untimed {
 			workerSteps = steps.Find(t)
-			pointToPoint := collectives.PointToPoint(t, workerSteps, w.InPipeline)
-			seriesByWorker[w.Index] = collectives.Lanes(t, workerSteps, pointToPoint)
+			pointToPoint := collectives.FindPointToPoint(t, workerSteps, w.InPipeline)
+			seriesByWorker[w.Index] = collectives.ExtractSeries(t, workerSteps, pointToPoint)
 		}
 		return visit(w, t, workerSteps)
 	})

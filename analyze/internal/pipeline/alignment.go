@@ -77,7 +77,7 @@ func clockOffsetBetween(a, b *workerLoad, endsOfA, endsOfB []int64) int64 {
 	if a.worker.Clock != nil && b.worker.Clock != nil { // The capture has already synchronized them.
 		return 0
 	}
-	offset, ok := collectives.Offset(endsOfA, endsOfB)
+	offset, ok := collectives.ClockOffset(endsOfA, endsOfB)
 	if ok {
 		if stats.Abs(offset) > maxDelayInSteps*max(a.stepPeriodNS, b.stepPeriodNS) {
 			return offset

@@ -36,7 +36,7 @@ func NewAnalyzer(run *analyzer.Run) analyzer.Analyzer {
 // ReadWorker measures how busy a worker was over time.
 func (a *Analyzer) ReadWorker(pass *analyzer.Pass) {
 	a.loads[pass.Worker.Index] = measureLoad(pass.TimedTimeline(),
-		analyzer.Shared[steps.Found](pass), analyzer.Shared[collectives.PointToPointFlags](pass))
+		analyzer.Shared[steps.List](pass), analyzer.Shared[collectives.PointToPointFlags](pass))
 }
 
 // Analyze compares the stages of each pipeline that did any work, and then the pools.

@@ -164,8 +164,8 @@ func isOneReplica(workers []trace.Worker) bool {
 	if len(workers) == 1 {
 		return true
 	}
-	haveRanks := layout.Seat(workers[0]) != ""
-	return haveRanks && len(layout.Engines(workers)) == 1 && !layout.HasDuplicateRanks(workers)
+	haveRanks := layout.RankCoordinates(workers[0]) != ""
+	return haveRanks && len(layout.EngineInstances(workers)) == 1 && !layout.HasDuplicateRanks(workers)
 }
 
 // poolFindings returns a finding if one pool is saturated while another has time to spare.

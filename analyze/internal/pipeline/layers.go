@@ -40,7 +40,7 @@ func (l *workerLoad) measureServingLayers(t *timeline.Timeline, wholeSteps []*st
 // costOfStep counts a step's layers, and adds up its compute.
 func costOfStep(t *timeline.Timeline, s *steps.Step) (cost stepCost) {
 	var firstAttention, lastAttention int
-	t.Layers(s.Events, func(position int) {
+	t.VisitLayerStarts(s.Events, func(position int) {
 		if cost.layers == 0 {
 			firstAttention = position
 		}
@@ -49,7 +49,7 @@ func costOfStep(t *timeline.Timeline, s *steps.Step) (cost stepCost) {
 	})
 	for position, i := range s.Events {
 		e := &t.Events[i]
-		if e.Exchange != timeline.None {
+		if e.Collective != timeline.None {
 			continue
 		}
 		cost.totalNS += e.Duration()
@@ -89,7 +89,7 @@ func (r *attentionRun) extend(computeSoFar int64) {
 func (l *workerLoad) measureTrainingLayers(t *timeline.Timeline, pointToPoint []bool) {
 	order := t.LaunchOrder()
 	startsLayer := make([]bool, len(order))
-	t.Layers(order, func(position int) { startsLayer[position] = true })
+	t.VisitLayerStarts(order, func(position int) { startsLayer[position] = true })
 
 	var forward, backward attentionRun
 	var computeNS int64
@@ -97,7 +97,7 @@ func (l *workerLoad) measureTrainingLayers(t *timeline.Timeline, pointToPoint []
 	for position, i := range order {
 		e := &t.Events[i]
 		switch {
-		case e.Exchange != timeline.None && pointToPoint[e.Exchange]:
+		case e.Collective != timeline.None && pointToPoint[e.Collective]:
 			forward.length = 0
 			backward.length = 0
 		case startsLayer[position] && t.NameOf(e).Backward:
@@ -108,7 +108,7 @@ func (l *workerLoad) measureTrainingLayers(t *timeline.Timeline, pointToPoint []
 			forward.extend(computeNS)
 			layers = max(layers, forward.length)
 		}
-		if e.Exchange == timeline.None {
+		if e.Collective == timeline.None {
 			computeNS += e.Duration()
 		}
 	}

@@ -58,7 +58,7 @@ func busyTime(l *workerLoad) workTime    { return l.busy }
 func computeTime(l *workerLoad) workTime { return l.compute }
 
 // measureLoad summarizes a worker's timeline. The flags say which of its collectives are sends and receives.
-func measureLoad(t *timeline.Timeline, workerSteps steps.Found, pointToPoint []bool) *workerLoad {
+func measureLoad(t *timeline.Timeline, workerSteps steps.List, pointToPoint []bool) *workerLoad {
 	l := &workerLoad{worker: t.Worker, stepCount: len(workerSteps.Steps)}
 	if len(t.Events) == 0 {
 		return l
@@ -75,10 +75,10 @@ func measureLoad(t *timeline.Timeline, workerSteps steps.Found, pointToPoint []b
 		e := &t.Events[i]
 		allWork.Add(e.Start, e.End)
 		switch {
-		case e.Exchange == timeline.None:
+		case e.Collective == timeline.None:
 			busy.add(e)
 			compute.add(e)
-		case !pointToPoint[e.Exchange]:
+		case !pointToPoint[e.Collective]:
 			busy.add(e)
 		case isReceive(t, i):
 			l.receiveEnds = append(l.receiveEnds, e.End)
@@ -99,7 +99,7 @@ func measureLoad(t *timeline.Timeline, workerSteps steps.Found, pointToPoint []b
 	if hasBackwardPass(t) {
 		l.measureTrainingLayers(t, pointToPoint)
 	} else {
-		l.measureServingLayers(t, workerSteps.Whole())
+		l.measureServingLayers(t, workerSteps.CompleteSteps())
 	}
 	return l
 }
@@ -108,7 +108,7 @@ func measureLoad(t *timeline.Timeline, workerSteps steps.Found, pointToPoint []b
 func isReceive(t *timeline.Timeline, i int) bool {
 	e := &t.Events[i]
 	role := t.NameOf(e).Role
-	if operation := t.Labels[t.Exchanges[e.Exchange].Label].Operation; operation != "" {
+	if operation := t.Labels[t.Collectives[e.Collective].Label].Operation; operation != "" {
 		role = kernelclass.PointToPointRole(operation)
 	}
 	if role == kernelclass.RoleReceive || role == kernelclass.RoleSend {

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/kernelight/kernelight/analyze/internal/analyzertest"
+	"github.com/kernelight/kernelight/fixtures/analyzertest"
 	"github.com/kernelight/kernelight/fixtures/synthetic"
 	"github.com/kernelight/kernelight/trace"
 )
@@ -30,7 +30,7 @@ func TestPlantedBusySharesAreRecovered(t *testing.T) {
 		}
 		for _, p := range result.Pipelines {
 			analyzertest.Equal(t, "the bottleneck's layers", split[p.BottleneckStage], slices.Max(split))
-			if !c.Opaque {
+			if !c.ScrambleNames {
 				analyzertest.Equal(t, "split", p.Split, split)
 			}
 		}
@@ -43,15 +43,15 @@ func TestAProposedSplitGainsWhatWasPredicted(t *testing.T) {
 		split := analyzertest.OneOf(random, []int{9, 3}, []int{4, 8, 6}, []int{5, 5, 5, 8}, []int{2, 7})
 		c := analyzertest.Pipeline(seed, split...)
 		c.HeadNS = analyzertest.OneOf[int64](random, 20_000, 500_000)
-		c.RaggedSteps = analyzertest.OneOf(random, 0.0, 3)
-		c.Launching = analyzertest.OneOf(random, synthetic.Eager, synthetic.WholeGraph)
+		c.MaxCutSteps = analyzertest.OneOf(random, 0.0, 3)
+		c.LaunchMode = analyzertest.OneOf(random, synthetic.Eager, synthetic.WholeGraph)
 		before, truthBefore := analyzertest.AnalyzeCluster(t, c)
 		proposal := before.Pipelines[0]
 		if proposal.ProposedSplit == nil {
 			t.Fatal("no split was proposed, want one")
 		}
 
-		c.Split = proposal.ProposedSplit
+		c.LayerSplit = proposal.ProposedSplit
 		after, truthAfter := analyzertest.AnalyzeCluster(t, c)
 		trueSpeedup := truthBefore[0].PeriodNS / truthAfter[0].PeriodNS
 		analyzertest.Near(t, "the predicted speedup over the true", new((1+*proposal.PredictedGain)/trueSpeedup), 1,

@@ -155,7 +155,7 @@ func (t *Totals) addHostOperators(operators *timeline.Timeline) {
 	host := &HostWork{SpanNS: last - first, Breakdown: breakdownOf(operators)}
 	for id, name := range operators.Names {
 		operator := t.kernels.entry(name.Text)
-		operator.Count = operators.Invocations[id]
+		operator.Count = operators.OperatorCalls[id]
 		operator.TotalNS = selfNS[id]
 		operator.Collective = name.Kind == trace.Collective
 		host.OperatorCount += operator.Count

@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/kernelight/kernelight/analyze"
-	"github.com/kernelight/kernelight/analyze/internal/analyzertest"
+	"github.com/kernelight/kernelight/fixtures/analyzertest"
 	"github.com/kernelight/kernelight/fixtures/reportjson"
 	"github.com/kernelight/kernelight/fixtures/testenv"
 	"github.com/kernelight/kernelight/trace"

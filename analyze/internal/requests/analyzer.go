@@ -47,7 +47,7 @@ func NewAnalyzer(run *analyzer.Run) analyzer.Analyzer {
 // Prepare loads the requests, so that Serving can answer while the timelines are read.
 func (a *Analyzer) Prepare(ctx context.Context) (err error) {
 	a.records, err = Read(ctx, a.run.Reader)
-	a.serving = a.records.ServingByWorker(a.run.Engines, a.run.Reader.Workers())
+	a.serving = a.records.ActiveIntervalsByWorker(a.run.Engines, a.run.Reader.Workers())
 	return err
 }
 

@@ -97,7 +97,7 @@ func (all Requests) byParty(workers []trace.Worker) (parties requestsByParty) {
 
 // ActiveIntervalsByWorker returns, for each worker, the sorted and disjoint intervals in which its engine instance had
 // requests, or nil if that is unknown. If a lone instance recorded none, the requests of allWorkers stand in.
-func (all Requests) ServingByWorker(
+func (all Requests) ActiveIntervalsByWorker(
 	instances [][]trace.Worker, allWorkers []trace.Worker,
 ) map[int32][]analyzer.Interval {
 	byWorker := map[int32][]analyzer.Interval{}

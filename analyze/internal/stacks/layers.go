@@ -26,7 +26,7 @@ func layerFrame(layer int32) string {
 }
 
 // assignLayers returns the layer of each event in a timeline.
-func assignLayers(t *timeline.Timeline, list steps.Found) []int32 {
+func assignLayers(t *timeline.Timeline, list steps.List) []int32 {
 	layerOf := make([]int32, len(t.Events))
 	for _, step := range list.Steps {
 		starts := layerStarts(t, step.Events)
@@ -51,7 +51,7 @@ func assignLayers(t *timeline.Timeline, list steps.Found) []int32 {
 // layerStarts returns the position among a step's events at which each of its layers begins.
 func layerStarts(t *timeline.Timeline, events []int32) (starts []int) {
 	afterPreviousAttention := 0
-	t.Layers(events, func(attention int) {
+	t.VisitLayerStarts(events, func(attention int) {
 		offset := startBeforeAttention(t, events[afterPreviousAttention:attention])
 		starts = append(starts, afterPreviousAttention+offset)
 		afterPreviousAttention = attention + 1

@@ -32,7 +32,7 @@ type Stack struct {
 }
 
 // inferredPhases are the phases that an inferred step can have.
-var inferredPhases = []string{steps.Unknown, "prefill", "decode", "mixed"}
+var inferredPhases = []string{steps.UnknownPhase, "prefill", "decode", "mixed"}
 
 // stackKey identifies a stack by indexes. Its fields are sized to leave no padding, which makes it fast to hash.
 type stackKey struct {
@@ -70,7 +70,7 @@ type Totals struct {
 // Sum adds up, by stack, the events of a timeline that keep chooses.
 // With byLayer, the kernels in a CUDA graph are also divided by the model's layers.
 func Sum(
-	ctx context.Context, reader *trace.Reader, t *timeline.Timeline, list steps.Found,
+	ctx context.Context, reader *trace.Reader, t *timeline.Timeline, list steps.List,
 	byLayer bool, keep func(*timeline.Event) bool,
 ) (*Totals, error) {
 	tree := origin.NewTree()
@@ -79,12 +79,12 @@ func Sum(
 		return nil, err
 	}
 	totals := &Totals{
-		timeOfCollective: slices.Repeat([]int32{timeline.None}, len(t.Exchanges)),
+		timeOfCollective: slices.Repeat([]int32{timeline.None}, len(t.Collectives)),
 		tree:             tree,
 		origins:          origins.Distinct,
 		names:            t.Names,
 		streams:          t.Streams,
-		phases:           []string{steps.Unknown},
+		phases:           []string{steps.UnknownPhase},
 		rank:             t.Worker.Rank,
 		hostOnly:         t.HostOnly,
 	}
@@ -119,15 +119,15 @@ func Sum(
 			indexes[key] = index
 		}
 		totals.times[index].totalNS += event.Duration()
-		if event.Exchange != timeline.None {
-			totals.timeOfCollective[event.Exchange] = index
+		if event.Collective != timeline.None {
+			totals.timeOfCollective[event.Collective] = index
 		}
 	}
 	return totals, nil
 }
 
 // phaseKeys returns a key for each step, with only the fields for its phase set.
-func (t *Totals) phaseKeys(list steps.Found) []stackKey {
+func (t *Totals) phaseKeys(list steps.List) []stackKey {
 	keys := make([]stackKey, len(list.Steps))
 	for i, step := range list.Steps {
 		keys[i].phase = t.phaseIndex(step.Phase)

@@ -14,13 +14,13 @@ type Analyzer struct {
 	run *analyzer.Run
 	// wholeTrace, if set, has the steps of the trace of which the run's trace is an excerpt.
 	wholeTrace map[int32]*Index
-	digests    []Digest
+	digests    []WorkerTotals
 	summary    Summary
 }
 
 // NewAnalyzer returns the analyzer of steps. It depends on no other.
 func NewAnalyzer(run *analyzer.Run) analyzer.Analyzer {
-	return &Analyzer{run: run, digests: make([]Digest, len(run.Workers))}
+	return &Analyzer{run: run, digests: make([]WorkerTotals, len(run.Workers))}
 }
 
 // UseIndexes makes the analyzer take each worker's steps from an index of the whole trace, in place of finding
@@ -29,15 +29,15 @@ func (a *Analyzer) UseIndexes(byWorker map[int32]*Index) { a.wholeTrace = byWork
 
 // ReadWorker finds a worker's steps, and shares them with the later analyzers.
 func (a *Analyzer) ReadWorker(pass *analyzer.Pass) {
-	var workerSteps Found
+	var workerSteps List
 	switch {
 	case pass.Worker.Untimed:
 	case a.wholeTrace != nil:
-		workerSteps = a.wholeTrace[pass.Worker.ID].Within(pass.Timeline)
+		workerSteps = a.wholeTrace[pass.Worker.ID].FindInExcerpt(pass.Timeline)
 	default:
 		workerSteps = Find(pass.Timeline)
 	}
-	a.digests[pass.Worker.Index] = workerSteps.Digest(pass.TimedTimeline())
+	a.digests[pass.Worker.Index] = workerSteps.Totals(pass.TimedTimeline())
 	pass.Share(workerSteps)
 }
 

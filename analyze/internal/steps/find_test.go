@@ -7,9 +7,9 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/kernelight/kernelight/analyze/internal/analyzertest"
 	"github.com/kernelight/kernelight/analyze/internal/steps"
 	"github.com/kernelight/kernelight/analyze/internal/timeline"
+	"github.com/kernelight/kernelight/fixtures/analyzertest"
 	"github.com/kernelight/kernelight/fixtures/testenv"
 	"github.com/kernelight/kernelight/internal/kernelclass"
 	"github.com/kernelight/kernelight/internal/stats"
@@ -42,11 +42,11 @@ func forwardPass(layerCount int, attention string) []string {
 	return slices.Concat([]string{"embedding_kernel"}, layers(layerCount, attention), []string{"sampling_kernel"})
 }
 
-func eventCounts(list steps.Found) []int {
+func eventCounts(list steps.List) []int {
 	return stats.Map(list.Steps, func(step steps.Step) int { return len(step.Events) })
 }
 
-func partialFlags(list steps.Found) []bool {
+func partialFlags(list steps.List) []bool {
 	return stats.Map(list.Steps, func(step steps.Step) bool { return step.Partial })
 }
 
@@ -98,7 +98,7 @@ func TestAMarkedStepWithFewerEventsAtEitherEndIsPartial(t *testing.T) {
 	}
 	list := steps.Find(loadFirstWorker(t, script.Trace(t)))
 	analyzertest.Equal(t, "partial", partialFlags(list), []bool{true, false, false, false, true})
-	analyzertest.Equal(t, "the count of complete steps", len(list.Whole()), 3)
+	analyzertest.Equal(t, "the count of complete steps", len(list.CompleteSteps()), 3)
 }
 
 func TestThePhaseIsInferredFromTheAttentionKernels(t *testing.T) {
@@ -114,7 +114,7 @@ func TestThePhaseIsInferredFromTheAttentionKernels(t *testing.T) {
 
 	list := steps.Find(loadFirstWorker(t, script.Trace(t)))
 	phases := stats.Map(list.Steps, func(step steps.Step) string { return step.Phase })
-	analyzertest.Equal(t, "the phases", phases, []string{"prefill", "decode", "mixed", steps.Unknown})
+	analyzertest.Equal(t, "the phases", phases, []string{"prefill", "decode", "mixed", steps.UnknownPhase})
 }
 
 func TestATraceOfOnlyCopiesHasNoSteps(t *testing.T) {
@@ -133,9 +133,9 @@ func TestIdleTimeAndFamiliesAllowForKernelsThatOverlap(t *testing.T) {
 	}))
 	step := &steps.Find(loaded).Steps[0]
 	analyzertest.Equal(t, "the duration", step.Duration(), 110)
-	analyzertest.Equal(t, "the idle time", steps.Idle(loaded, step), 30)
+	analyzertest.Equal(t, "the idle time", steps.IdleTime(loaded, step), 30)
 	want := [kernelclass.FamilyCount]int64{kernelclass.GEMM: 70, kernelclass.Collective: 40}
-	analyzertest.Equal(t, "the time by family", steps.MakeUp(loaded, step), want)
+	analyzertest.Equal(t, "the time by family", steps.TimeByFamily(loaded, step), want)
 }
 
 // randomPasses returns a script of unmarked forward passes with random sizes and gaps, and the events in each pass.
@@ -183,16 +183,16 @@ func TestAnIndexBuiltInTwoIntervalsGivesEveryEventItsStep(t *testing.T) {
 
 		boundary := loaded.Events[1+random.IntN(len(loaded.Events)-1)].Start
 		var index, second steps.Index
-		index.Fill(loaded, list, steps.Interval{From: math.MinInt64, To: boundary})
-		second.Fill(loaded, list, steps.Interval{From: boundary, To: math.MaxInt64})
+		index.AddTimeline(loaded, list, steps.Interval{From: math.MinInt64, To: boundary})
+		second.AddTimeline(loaded, list, steps.Interval{From: boundary, To: math.MaxInt64})
 		index.Append(&second)
 		index.Finish()
-		analyzertest.Equal(t, "the count of steps", len(index.Places), len(eventsInPass))
+		analyzertest.Equal(t, "the count of steps", len(index.Steps), len(eventsInPass))
 
 		// The script has a launch and then a kernel for each event of a pass, and both belong to the pass's step.
 		batch := testenv.Batch(script.Events...)
 		for row := range batch.Len() {
-			if got, want := index.Of(batch, row), int32(row/2/eventsInPass[0]); got != want {
+			if got, want := index.StepOf(batch, row), int32(row/2/eventsInPass[0]); got != want {
 				t.Fatalf("the %s in row %d is in step %d, want %d", batch.Kind[row], row, got, want)
 			}
 		}
@@ -201,16 +201,18 @@ func TestAnIndexBuiltInTwoIntervalsGivesEveryEventItsStep(t *testing.T) {
 
 func TestSummarizePoolsWorkersAndOrdersPhasesByTime(t *testing.T) {
 	t.Parallel()
-	workerWith := func(decodeSteps int, decodeNS int64) steps.Digest {
+	workerWith := func(decodeSteps int, decodeNS int64) steps.WorkerTotals {
 		var script analyzertest.Script
 		script.Step("step", "prefill", func() { script.Launch("gemm", 9000) })
 		for range decodeSteps {
 			script.Step("step", "decode", func() { script.Launch("gemm", decodeNS) })
 		}
 		loaded := loadFirstWorker(t, script.Trace(t))
-		return steps.Find(loaded).Digest(loaded)
+		return steps.Find(loaded).Totals(loaded)
 	}
-	summary := steps.Summarize([]steps.Digest{workerWith(10, 1000), workerWith(20, 2000), workerWith(30, 3000), {}})
+	summary := steps.Summarize(
+		[]steps.WorkerTotals{workerWith(10, 1000), workerWith(20, 2000), workerWith(30, 3000), {}},
+	)
 	analyzertest.Equal(t, "the median count", summary.Count, 21)
 	analyzertest.Equal(t, "p99", summary.P99NS, trace.Some(9000))
 

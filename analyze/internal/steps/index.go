@@ -11,13 +11,13 @@ import (
 )
 
 // IndexColumns are the columns that a batch must have for an Index to look up its events.
-const Columns = trace.ColumnCorrelation | trace.ColumnThread | trace.ColumnStream
+const IndexColumns = trace.ColumnCorrelation | trace.ColumnThread | trace.ColumnStream
 
 // Index tells which step an event of one worker belongs to. Its memory grows with the steps and not with the events.
 // Build it with AddTimeline, Append the indexes of any later intervals, and then call Finish.
 type Index struct {
 	// Steps lists the worker's steps in order.
-	Places []trace.StepSpan
+	Steps []trace.StepSpan
 
 	// transitions is in the order of the timeline's events.
 	transitions []stepTransition
@@ -44,25 +44,25 @@ type stepRange struct {
 type Interval struct{ From, To int64 }
 
 // Contains reports whether a time is in the interval.
-func (i Interval) Has(time int64) bool { return i.From <= time && time < i.To }
+func (i Interval) Contains(time int64) bool { return i.From <= time && time < i.To }
 
 // AddTimeline indexes the events of a timeline that start within an interval, and the steps that they belong to.
-func (x *Index) Fill(t *timeline.Timeline, list Found, interval Interval) {
+func (x *Index) AddTimeline(t *timeline.Timeline, list List, interval Interval) {
 	x.from = interval.From
-	startsInInterval := func(i int32) bool { return interval.Has(t.Events[i].Start) }
+	startsInInterval := func(i int32) bool { return interval.Contains(t.Events[i].Start) }
 	newIndexes := make([]int32, len(list.Steps))
 	for i := range list.Steps {
 		step := &list.Steps[i]
-		if !interval.Has(step.Start) && !slices.ContainsFunc(step.Events, startsInInterval) {
+		if !interval.Contains(step.Start) && !slices.ContainsFunc(step.Events, startsInInterval) {
 			continue
 		}
-		newIndexes[i] = int32(len(x.Places))
-		x.Places = append(x.Places, list.spanAsCaptured(step))
+		newIndexes[i] = int32(len(x.Steps))
+		x.Steps = append(x.Steps, list.spanAsCaptured(step))
 		x.hostRanges = append(x.hostRanges, hostRangeOf(t, step, list.Inferred))
 	}
 	for i := range t.Events {
 		event := &t.Events[i]
-		if !interval.Has(event.Start) {
+		if !interval.Contains(event.Start) {
 			continue
 		}
 		step := int32(timeline.None)
@@ -97,19 +97,19 @@ func hostRangeOf(t *timeline.Timeline, step *Step, inferred bool) stepRange {
 
 // Append adds the index of the next interval. A step that crosses from one interval into the other stays one step.
 func (x *Index) Append(next *Index) {
-	earlierSteps := x.Places
-	newIndexes := make([]int32, len(next.Places))
-	for i, step := range next.Places {
+	earlierSteps := x.Steps
+	newIndexes := make([]int32, len(next.Steps))
+	for i, step := range next.Steps {
 		index := timeline.None
 		if step.StartNS < next.from {
 			index = findSameStep(earlierSteps, step)
 		}
 		if index == timeline.None {
-			index = len(x.Places)
-			x.Places = append(x.Places, step)
+			index = len(x.Steps)
+			x.Steps = append(x.Steps, step)
 			x.hostRanges = append(x.hostRanges, next.hostRanges[i])
 		}
-		merged := &x.Places[index]
+		merged := &x.Steps[index]
 		merged.Partial = merged.Partial && step.Partial // One interval may cut a step that the next has in full.
 		merged.EndNS = max(merged.EndNS, step.EndNS)
 		x.hostRanges[index].end = max(x.hostRanges[index].end, next.hostRanges[i].end)
@@ -139,7 +139,7 @@ func findSameStep(earlierSteps []trace.StepSpan, step trace.StepSpan) int {
 
 // Finish makes the index ready for look-ups. Nothing may be added to it afterwards.
 func (x *Index) Finish() {
-	for i, step := range x.Places {
+	for i, step := range x.Steps {
 		x.hostRanges[i].step = int32(i)
 		x.deviceRanges = append(x.deviceRanges, stepRange{step.StartNS, step.EndNS, int32(i)})
 	}
@@ -151,7 +151,7 @@ func (x *Index) Finish() {
 
 // StepOf returns the index of the step that an event belongs to, or timeline.None.
 // A host range that overlaps several steps belongs to none.
-func (x *Index) Of(batch *trace.Batch, row int) int32 {
+func (x *Index) StepOf(batch *trace.Batch, row int) int32 {
 	if batch.Kind[row].OnDevice() {
 		start := batch.Start[row]
 		return x.stepOfDeviceWork(start, start+batch.Duration[row], batch.Correlation[row].Or(0))
@@ -165,10 +165,10 @@ func (x *Index) Of(batch *trace.Batch, row int) int32 {
 // InPhase reports whether an event belongs to a step of the given phase, or overlaps such a step.
 func (x *Index) InPhase(batch *trace.Batch, row int, phase string) bool {
 	if batch.Kind[row].OnDevice() {
-		step := x.Of(batch, row)
-		return step != timeline.None && x.Places[step].Phase == phase
+		step := x.StepOf(batch, row)
+		return step != timeline.None && x.Steps[step].Phase == phase
 	}
-	hasPhase := func(r stepRange) bool { return x.Places[r.step].Phase == phase }
+	hasPhase := func(r stepRange) bool { return x.Steps[r.step].Phase == phase }
 	return slices.ContainsFunc(x.overlappedSteps(batch, row), hasPhase)
 }
 
@@ -215,26 +215,26 @@ func (x *Index) overlappedSteps(batch *trace.Batch, row int) []stepRange {
 
 // FindInExcerpt is like Find, for a timeline that holds only a time range of the trace that the index was built from.
 // It takes the steps from the index, because a range is often too short to infer them, and cuts those at its ends.
-func (x *Index) Within(t *timeline.Timeline) Found {
-	eventsByStep := make([][]int32, len(x.Places))
+func (x *Index) FindInExcerpt(t *timeline.Timeline) List {
+	eventsByStep := make([][]int32, len(x.Steps))
 	for _, i := range t.LaunchOrder() {
 		event := &t.Events[i]
 		if step := x.stepOfDeviceWork(event.Start, event.End, event.Correlation.Or(0)); step != timeline.None {
 			eventsByStep[step] = append(eventsByStep[step], i)
 		}
 	}
-	var list Found
+	var list List
 	var fullSpans []*trace.StepSpan
 	for i, events := range eventsByStep {
 		if len(events) == 0 {
 			continue
 		}
-		span := &x.Places[i]
+		span := &x.Steps[i]
 		fullSpans = append(fullSpans, span)
 		list.Inferred = !span.MarkNS.Known()
 		list.Steps = append(list.Steps, Step{
 			Events:   events,
-			Phase:    cmp.Or(span.Phase, Unknown),
+			Phase:    cmp.Or(span.Phase, UnknownPhase),
 			Requests: span.Requests,
 			Tokens:   span.Tokens,
 			Partial:  span.Partial,
@@ -244,7 +244,7 @@ func (x *Index) Within(t *timeline.Timeline) Found {
 	for i, span := range fullSpans {
 		if step := &list.Steps[i]; step.Start > span.StartNS || step.End < span.EndNS {
 			step.Partial = true
-			step.Uncut = span
+			step.FullSpan = span
 		}
 	}
 	return list

@@ -15,7 +15,7 @@ import (
 // markedSteps returns the steps that the program marked, each with the events that it launched.
 // It leaves out the steps that launched nothing, unless the timeline has no events at all.
 func markedSteps(t *timeline.Timeline) []Step {
-	marks := mergeSpeculativeMarks(outermostMarks(t.Marks))
+	marks := mergeSpeculativeMarks(outermostMarks(t.StepMarks))
 	if len(marks) == 0 {
 		return nil
 	}
@@ -45,8 +45,8 @@ func markedSteps(t *timeline.Timeline) []Step {
 
 // outermostMarks returns the marks that are not inside another. If any mark has a phase, it considers only those,
 // because they are the engine's own steps, and a step of the profiler may hold many of them.
-func outermostMarks(marks []timeline.Mark) (kept []timeline.Mark) {
-	anyHasPhase := slices.ContainsFunc(marks, func(mark timeline.Mark) bool { return mark.Phase != "" })
+func outermostMarks(marks []timeline.StepMark) (kept []timeline.StepMark) {
+	anyHasPhase := slices.ContainsFunc(marks, func(mark timeline.StepMark) bool { return mark.Phase != "" })
 	for _, mark := range marks {
 		if anyHasPhase && mark.Phase == "" {
 			continue
@@ -59,15 +59,15 @@ func outermostMarks(marks []timeline.Mark) (kept []timeline.Mark) {
 }
 
 // hasSGLangMode reports whether a mark is an SGLang step whose forward mode begins with the given text.
-func hasSGLangMode(mark timeline.Mark, mode string) bool {
+func hasSGLangMode(mark timeline.StepMark, mode string) bool {
 	return strings.HasPrefix(mark.Name, "step["+mode)
 }
 
 // mergeSpeculativeMarks makes one step of the passes of speculative decoding, which SGLang marks one by one:
 // DECODE for each draft, then TARGET_VERIFY, then DRAFT_EXTEND. Later releases say VERIFY for the verification
 // and DRAFT for both of the others, so every DRAFT joins the pass before it.
-func mergeSpeculativeMarks(marks []timeline.Mark) (merged []timeline.Mark) {
-	isVerify := func(mark timeline.Mark) bool { return hasSGLangMode(mark, "TARGET_VERIFY") }
+func mergeSpeculativeMarks(marks []timeline.StepMark) (merged []timeline.StepMark) {
+	isVerify := func(mark timeline.StepMark) bool { return hasSGLangMode(mark, "TARGET_VERIFY") }
 	decodesAreDrafts := slices.ContainsFunc(marks, isVerify)
 	for i, mark := range marks {
 		last := len(merged) - 1
@@ -118,7 +118,7 @@ func parseSum(numbers ...string) trace.Optional {
 
 // assignToMarks returns, for each position in the launch order, the index of the mark in which that event was
 // launched, or timeline.None. It goes by an event's time on the device only if no launch at all was recorded.
-func assignToMarks(t *timeline.Timeline, marks []timeline.Mark, order []int32) []int32 {
+func assignToMarks(t *timeline.Timeline, marks []timeline.StepMark, order []int32) []int32 {
 	hasLaunches := t.HasLaunches()
 	markAt := make([]int32, len(order))
 	previousPosition := timeline.None // This is the position of the latest event that had a time to go by.

@@ -58,7 +58,7 @@ func countInEveryPass(t *timeline.Timeline, step Step) (count int) {
 
 // mergeCutStep handles a step that the trace says was cut when a time range was saved.
 // It makes one partial step of all the steps that were found within that step's bounds.
-func (l *Found) mergeCutStep(t *timeline.Timeline, cut trace.CutStep) {
+func (l *List) mergeCutStep(t *timeline.Timeline, cut trace.CutStep) {
 	isFragment := func(step Step) bool { return step.Start >= cut.StartNS && step.Start < cut.EndNS }
 	first := slices.IndexFunc(l.Steps, isFragment)
 	if first < 0 {
@@ -73,7 +73,7 @@ func (l *Found) mergeCutStep(t *timeline.Timeline, cut trace.CutStep) {
 	}
 	merged.Partial = true
 	merged.Phase = cmp.Or(cut.Phase, merged.Phase)
-	merged.Uncut = &trace.StepSpan{StartNS: cut.StartNS, EndNS: cut.EndNS}
+	merged.FullSpan = &trace.StepSpan{StartNS: cut.StartNS, EndNS: cut.EndNS}
 	l.Steps = slices.DeleteFunc(l.Steps, isFragment)
 	l.Steps = slices.Insert(l.Steps, first, merged)
 	l.linkEvents(t)

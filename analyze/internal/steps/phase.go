@@ -64,7 +64,7 @@ func (e phaseEvidence) phase(workerRole string, decodesInGraphs bool) string {
 	case decodesInGraphs && e.eagerAttention:
 		return "prefill"
 	}
-	return Unknown
+	return UnknownPhase
 }
 
 // inferPhases gives a phase to each step that has none, from its attention kernels and its use of CUDA graphs.

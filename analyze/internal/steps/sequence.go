@@ -34,7 +34,7 @@ func newLaunchSequence(t *timeline.Timeline) *launchSequence {
 		s.countWork(func(name *timeline.Name) bool { return name.Kind == trace.Kernel && !isBoundaryKernel(name) })
 	}
 	s.layersBefore = make([]int32, s.length()+1)
-	t.Layers(s.order, func(position int) { s.layersBefore[position+1] = 1 })
+	t.VisitLayerStarts(s.order, func(position int) { s.layersBefore[position+1] = 1 })
 	for position := range s.order {
 		s.layersBefore[position+1] += s.layersBefore[position]
 	}

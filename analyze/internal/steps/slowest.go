@@ -10,7 +10,7 @@ import (
 )
 
 // SlowestSteps compares one worker's slowest steps of a phase with its usual steps of that phase.
-type Slowest struct {
+type SlowestSteps struct {
 	Worker int32 `json:"worker"`
 	Count  int   `json:"count"`
 	// StartNS is the start of the very slowest step.
@@ -21,14 +21,14 @@ type Slowest struct {
 	Tokens      trace.Optional `json:"tokens"`
 	UsualTokens trace.Optional `json:"usual_tokens"`
 	ExtraIdleNS int64          `json:"extra_idle_ns"`
-	Kernels     []Difference   `json:"kernels"`
+	Kernels     []KernelExcess `json:"kernels"`
 
 	// ownExcessNS is the extra time outside collectives. Extra time in a collective is another rank's fault.
 	ownExcessNS int64
 }
 
 // KernelExcess is how much longer a slow step spends in one kernel than a usual step does.
-type Difference struct {
+type KernelExcess struct {
 	Name       string  `json:"name"`
 	ExtraNS    int64   `json:"extra_ns"`
 	Calls      float64 `json:"calls"`
@@ -47,7 +47,7 @@ const (
 
 // compareSlowestSteps compares the slowest 1% of some steps with the middle half of them.
 // It returns nil if there are too few steps, or if the two groups hardly differ.
-func compareSlowestSteps(t *timeline.Timeline, steps []*Step) *Slowest {
+func compareSlowestSteps(t *timeline.Timeline, steps []*Step) *SlowestSteps {
 	count := len(steps)
 	if count < minStepsToCompare || len(t.Events) == 0 {
 		return nil
@@ -61,7 +61,7 @@ func compareSlowestSteps(t *timeline.Timeline, steps []*Step) *Slowest {
 	if slow.durationNS < minSlowdownRatio*usual.durationNS || slow.durationNS == 0 {
 		return nil
 	}
-	return &Slowest{
+	return &SlowestSteps{
 		Worker:      t.Worker.ID,
 		Count:       slowCount,
 		StartNS:     steps[count-1].Start,
@@ -76,16 +76,16 @@ func compareSlowestSteps(t *timeline.Timeline, steps []*Step) *Slowest {
 }
 
 // largestKernelExcesses returns the kernels that explain the most of a slow step's extra time, the largest first.
-func largestKernelExcesses(slow, usual meanStep) []Difference {
-	excesses := []Difference{}
+func largestKernelExcesses(slow, usual meanStep) []KernelExcess {
+	excesses := []KernelExcess{}
 	for name, inSlow := range slow.kernels {
 		inUsual := usual.kernels[name]
 		extraNS := inSlow.nanoseconds - inUsual.nanoseconds
 		if extraNS*minExcessDivisor >= slow.durationNS-usual.durationNS {
-			excesses = append(excesses, Difference{name, int64(extraNS), inSlow.calls, inUsual.calls})
+			excesses = append(excesses, KernelExcess{name, int64(extraNS), inSlow.calls, inUsual.calls})
 		}
 	}
-	slices.SortFunc(excesses, func(a, b Difference) int {
+	slices.SortFunc(excesses, func(a, b KernelExcess) int {
 		return cmp.Or(cmp.Compare(b.ExtraNS, a.ExtraNS), cmp.Compare(a.Name, b.Name))
 	})
 	return excesses[:min(len(excesses), maxKernelsNamed)]
@@ -111,7 +111,7 @@ func meanStepOf(t *timeline.Timeline, steps []*Step) meanStep {
 	var tokens []int64
 	for _, step := range steps {
 		mean.durationNS += float64(step.Duration()) / count
-		mean.idleNS += float64(Idle(t, step)) / count
+		mean.idleNS += float64(IdleTime(t, step)) / count
 		if step.Tokens.Known() {
 			tokens = append(tokens, step.Tokens.Or(0))
 		}

@@ -13,7 +13,7 @@ import (
 )
 
 // UnknownPhase is the phase of a step in which nothing shows the phase.
-const Unknown = "unknown"
+const UnknownPhase = "unknown"
 
 // Step is one forward pass, with any speculative drafting that belongs to it, as events of a timeline.
 // It is valid only with that timeline. List.Span gives the form that outlives it.
@@ -29,14 +29,14 @@ type Step struct {
 	// Partial is set if the capture, or a time range that was taken from it, began or ended during the step.
 	Partial bool
 	// FullSpan is set if a time range cut the step. It is the step as the whole trace has it.
-	Uncut *trace.StepSpan
+	FullSpan *trace.StepSpan
 }
 
 // Duration returns the nanoseconds from the start of the step's first device work to the end of its last.
 func (s *Step) Duration() int64 { return s.End - s.Start }
 
 // List is one worker's steps, in order.
-type Found struct {
+type List struct {
 	Steps []Step
 	// Inferred is set if the steps were inferred from the kernels, and not marked by the program.
 	Inferred bool
@@ -46,14 +46,14 @@ type Found struct {
 const minStepsToOverruleMark = 3
 
 // Find returns the steps of a timeline, and sets the Step of each event that belongs to one.
-func Find(t *timeline.Timeline) Found {
-	list := Found{Steps: markedSteps(t)}
+func Find(t *timeline.Timeline) List {
+	list := List{Steps: markedSteps(t)}
 	// A single ProfilerStep is often put around a whole capture of a server.
-	hasOneBareMark := len(list.Steps) == 1 && list.Steps[0].Phase == "" && len(t.Marks) == 1
+	hasOneBareMark := len(list.Steps) == 1 && list.Steps[0].Phase == "" && len(t.StepMarks) == 1
 	if len(list.Steps) == 0 || hasOneBareMark {
 		inferred, byBoundaryKernels := inferSteps(t)
 		if len(list.Steps) == 0 || byBoundaryKernels && len(inferred) >= minStepsToOverruleMark {
-			list = Found{Steps: inferred, Inferred: len(inferred) > 0}
+			list = List{Steps: inferred, Inferred: len(inferred) > 0}
 		}
 	}
 	list.linkEvents(t)
@@ -68,7 +68,7 @@ func Find(t *timeline.Timeline) Found {
 }
 
 // linkEvents sets each step's Start and End from its events, and sets the Step of those events.
-func (l Found) linkEvents(t *timeline.Timeline) {
+func (l List) linkEvents(t *timeline.Timeline) {
 	for i := range l.Steps {
 		step := &l.Steps[i]
 		if len(step.Events) > 0 {
@@ -85,22 +85,22 @@ func (l Found) linkEvents(t *timeline.Timeline) {
 
 // Span returns one of the steps in the form that other packages share. If a time range cut the step,
 // the span has the bounds that the step has in the whole trace.
-func (l Found) Span(step *Step) trace.StepSpan {
+func (l List) Span(step *Step) trace.StepSpan {
 	span := l.spanAsCaptured(step)
-	if step.Uncut != nil {
-		span.StartNS = step.Uncut.StartNS
-		span.EndNS = step.Uncut.EndNS
-		span.Partial = step.Uncut.Partial
+	if step.FullSpan != nil {
+		span.StartNS = step.FullSpan.StartNS
+		span.EndNS = step.FullSpan.EndNS
+		span.Partial = step.FullSpan.Partial
 	}
 	return span
 }
 
 // spanAsCaptured is like Span, but its bounds are always those of the events that the timeline holds.
-func (l Found) spanAsCaptured(step *Step) trace.StepSpan {
+func (l List) spanAsCaptured(step *Step) trace.StepSpan {
 	span := trace.StepSpan{
 		StartNS: step.Start, EndNS: step.End, Requests: step.Requests, Tokens: step.Tokens, Partial: step.Partial,
 	}
-	if step.Phase != Unknown {
+	if step.Phase != UnknownPhase {
 		span.Phase = step.Phase
 	}
 	if !l.Inferred {
@@ -111,13 +111,13 @@ func (l Found) spanAsCaptured(step *Step) trace.StepSpan {
 
 // CompleteSteps returns the steps that lack none of their work. If there is no such step, it returns those that
 // the capture may have cut, but never one that a time range is known to have cut.
-func (l Found) Whole() []*Step {
+func (l List) CompleteSteps() []*Step {
 	var complete, partial []*Step
 	for i := range l.Steps {
 		step := &l.Steps[i]
 		if !step.Partial {
 			complete = append(complete, step)
-		} else if step.Uncut == nil {
+		} else if step.FullSpan == nil {
 			partial = append(partial, step)
 		}
 	}
@@ -130,7 +130,7 @@ func (l Found) Whole() []*Step {
 // CountByPhase returns how many steps of each phase the events that keep chooses amount to. A step counts by the
 // share of its device time that is kept. It counts for less if it has fewer events than most, as when the capture
 // cut it, or if the capture began after some of its launches.
-func (l Found) Count(t *timeline.Timeline, keep func(*timeline.Event) bool) map[string]float64 {
+func (l List) CountByPhase(t *timeline.Timeline, keep func(*timeline.Event) bool) map[string]float64 {
 	hasLaunches := t.HasLaunches()
 	counts := map[string]float64{}
 	for _, samePhase := range stats.GroupBy(l.Steps, func(step Step) string { return step.Phase }) {
@@ -153,7 +153,7 @@ func (l Found) Count(t *timeline.Timeline, keep func(*timeline.Event) bool) map[
 }
 
 // TimeByFamily returns the time that a step spent in each family of kernels. Kernels that overlap each count in full.
-func MakeUp(t *timeline.Timeline, step *Step) (nanoseconds [kernelclass.FamilyCount]int64) {
+func TimeByFamily(t *timeline.Timeline, step *Step) (nanoseconds [kernelclass.FamilyCount]int64) {
 	for _, i := range step.Events {
 		event := &t.Events[i]
 		nanoseconds[t.NameOf(event).Family] += event.Duration()
@@ -162,7 +162,7 @@ func MakeUp(t *timeline.Timeline, step *Step) (nanoseconds [kernelclass.FamilyCo
 }
 
 // IdleTime returns the nanoseconds within a step in which none of its device work ran.
-func Idle(t *timeline.Timeline, step *Step) int64 {
+func IdleTime(t *timeline.Timeline, step *Step) int64 {
 	inTimeOrder := step.Events
 	if !slices.IsSorted(inTimeOrder) {
 		inTimeOrder = slices.Sorted(slices.Values(inTimeOrder))

@@ -4,7 +4,7 @@ import (
 	"math/rand/v2"
 	"testing"
 
-	"github.com/kernelight/kernelight/analyze/internal/analyzertest"
+	"github.com/kernelight/kernelight/fixtures/analyzertest"
 	"github.com/kernelight/kernelight/fixtures/synthetic"
 	"github.com/kernelight/kernelight/trace"
 )
@@ -22,15 +22,15 @@ func stepsOfPhase(report *analyzertest.Result, phase string) int {
 // randomUnmarkedCluster returns a cluster that marks no steps, with a random size and way of launching.
 func randomUnmarkedCluster(seed uint64, random *rand.Rand) synthetic.Cluster {
 	cluster := analyzertest.Healthy(seed)
-	cluster.Launching = analyzertest.OneOf(random,
+	cluster.LaunchMode = analyzertest.OneOf(random,
 		synthetic.Eager, synthetic.WholeGraph, synthetic.PiecewiseGraphs, synthetic.NoLaunches)
 	cluster.Ranks = analyzertest.OneOf(random, 1, 2)
 	cluster.Steps = analyzertest.OneOf(random, 1, 3, 24)
-	cluster.Split = analyzertest.OneOf(random, []int{4}, []int{24}, []int{8, 8, 8})
-	cluster.Opaque = random.IntN(4) == 0
-	if !cluster.Opaque {
+	cluster.LayerSplit = analyzertest.OneOf(random, []int{4}, []int{24}, []int{8, 8, 8})
+	cluster.ScrambleNames = random.IntN(4) == 0
+	if !cluster.ScrambleNames {
 		cluster.PrefillEvery = analyzertest.OneOf(random, 0, 2, 7)
-		cluster.Drafts = analyzertest.OneOf(random, 0, 0, 3)
+		cluster.DraftPasses = analyzertest.OneOf(random, 0, 0, 3)
 	} else if cluster.Steps == 3 {
 		cluster.Steps = 6 // With names that tell nothing, fewer steps are not always enough.
 	}
@@ -42,7 +42,7 @@ func TestInferredStepsAreTheMarkedOnes(t *testing.T) {
 	analyzertest.EachSeed(t, 32, func(t *testing.T, seed uint64, random *rand.Rand) {
 		cluster := randomUnmarkedCluster(seed, random)
 		inferred, _ := analyzertest.AnalyzeCluster(t, cluster)
-		cluster.Labelled = true
+		cluster.HasMarkers = true
 		marked, _ := analyzertest.AnalyzeCluster(t, cluster)
 
 		analyzertest.Equal(t, "the count of marked steps", marked.Steps.Count, cluster.Steps)
@@ -51,11 +51,11 @@ func TestInferredStepsAreTheMarkedOnes(t *testing.T) {
 		for _, rank := range inferred.Ranks {
 			analyzertest.Equal(t, "the steps of "+rank.Label, rank.StepCount, cluster.Steps)
 		}
-		if len(cluster.Split) == 1 {
+		if len(cluster.LayerSplit) == 1 {
 			ratio := float64(inferred.Steps.P50NS.Or(0)) / float64(marked.Steps.P50NS.Or(0))
 			analyzertest.Near(t, "the inferred p50 over the marked", &ratio, 1, 0.05)
 		}
-		if !cluster.Opaque {
+		if !cluster.ScrambleNames {
 			for _, phase := range []string{"prefill", "decode"} {
 				analyzertest.Equal(t, phase+" steps", stepsOfPhase(inferred, phase), stepsOfPhase(marked, phase))
 			}

@@ -19,11 +19,11 @@ type Summary struct {
 	P90NS    trace.Optional `json:"p90_ns"`
 	P99NS    trace.Optional `json:"p99_ns"`
 	// ByPhase has the phase with the most time first.
-	ByPhase []Phase `json:"by_phase"`
+	ByPhase []PhaseSummary `json:"by_phase"`
 }
 
 // PhaseSummary gives the latency of the steps of one phase, and where their time goes.
-type Phase struct {
+type PhaseSummary struct {
 	Phase string `json:"phase"`
 	// Count is the median number of steps over the workers that have any of this phase.
 	Count  int   `json:"count"`
@@ -32,13 +32,13 @@ type Phase struct {
 	P99NS  int64 `json:"p99_ns"`
 	MeanNS int64 `json:"mean_ns"`
 	// Families divides a mean step by kernel family, the largest first.
-	Families []Part         `json:"families"`
+	Families []FamilyTime   `json:"families"`
 	IdleNS   trace.Optional `json:"idle_ns"`
-	Slowest  *Slowest       `json:"slowest"`
+	Slowest  *SlowestSteps  `json:"slowest"`
 }
 
 // FamilyTime is the time of one kernel family in a mean step.
-type Part struct {
+type FamilyTime struct {
 	Family string `json:"family"`
 	NS     int64  `json:"ns"`
 	// Share is of the step's device work and idle time together.
@@ -46,7 +46,7 @@ type Part struct {
 }
 
 // WorkerTotals is what Summarize needs of one worker's steps. It does not refer to the worker's timeline.
-type Digest struct {
+type WorkerTotals struct {
 	Count    int
 	Inferred bool
 	// MeanNS is the mean duration of the complete steps.
@@ -65,13 +65,13 @@ type phaseTotals struct {
 	completeCount int64
 	familyNS      [kernelclass.FamilyCount]int64
 	idleNS        int64
-	slowest       *Slowest
+	slowest       *SlowestSteps
 }
 
 // Totals sums up the steps, so that their timeline can be released.
-func (l Found) Digest(t *timeline.Timeline) Digest {
-	complete := l.Whole()
-	totals := Digest{
+func (l List) Totals(t *timeline.Timeline) WorkerTotals {
+	complete := l.CompleteSteps()
+	totals := WorkerTotals{
 		Count:    len(l.Steps),
 		Inferred: l.Inferred,
 		MeanNS:   int64(stats.Mean(stats.Map(complete, (*Step).Duration))),
@@ -81,11 +81,11 @@ func (l Found) Digest(t *timeline.Timeline) Digest {
 		totals.byPhase[samePhase[0].Phase] = sumCompleteSteps(t, samePhase)
 	}
 	for _, step := range l.Steps {
-		if step.Uncut == nil || step.Uncut.Partial {
+		if step.FullSpan == nil || step.FullSpan.Partial {
 			continue
 		}
 		phase := cmp.Or(totals.byPhase[step.Phase], &phaseTotals{})
-		phase.durations = append(phase.durations, step.Uncut.DurationNS())
+		phase.durations = append(phase.durations, step.FullSpan.DurationNS())
 		totals.byPhase[step.Phase] = phase
 	}
 	for _, step := range l.Steps {
@@ -104,17 +104,17 @@ func sumCompleteSteps(t *timeline.Timeline, steps []*Step) *phaseTotals {
 		slowest:       compareSlowestSteps(t, steps),
 	}
 	for _, step := range steps {
-		for family, nanoseconds := range MakeUp(t, step) {
+		for family, nanoseconds := range TimeByFamily(t, step) {
 			totals.familyNS[family] += nanoseconds
 		}
-		totals.idleNS += Idle(t, step)
+		totals.idleNS += IdleTime(t, step)
 	}
 	return totals
 }
 
 // Summarize pools the steps of all workers.
-func Summarize(workers []Digest) Summary {
-	summary := Summary{ByPhase: []Phase{}}
+func Summarize(workers []WorkerTotals) Summary {
+	summary := Summary{ByPhase: []PhaseSummary{}}
 	var counts []int
 	var durations []int64
 	byPhase := map[string][]*phaseTotals{}
@@ -139,8 +139,8 @@ func Summarize(workers []Digest) Summary {
 	for phase, totals := range byPhase {
 		summary.ByPhase = append(summary.ByPhase, summarizePhase(phase, totals))
 	}
-	totalNS := func(phase Phase) int64 { return phase.MeanNS * int64(phase.Count) }
-	slices.SortFunc(summary.ByPhase, func(a, b Phase) int {
+	totalNS := func(phase PhaseSummary) int64 { return phase.MeanNS * int64(phase.Count) }
+	slices.SortFunc(summary.ByPhase, func(a, b PhaseSummary) int {
 		return cmp.Or(cmp.Compare(totalNS(b), totalNS(a)), cmp.Compare(a.Phase, b.Phase))
 	})
 	return summary
@@ -148,7 +148,7 @@ func Summarize(workers []Digest) Summary {
 
 // summarizePhase pools the workers' steps of one phase. Of their slowest steps, it keeps those of the worker
 // that lost the most time outside collectives.
-func summarizePhase(phase string, workers []*phaseTotals) Phase {
+func summarizePhase(phase string, workers []*phaseTotals) PhaseSummary {
 	var all phaseTotals
 	for _, worker := range workers {
 		all.durations = append(all.durations, worker.durations...)
@@ -162,7 +162,7 @@ func summarizePhase(phase string, workers []*phaseTotals) Phase {
 		}
 	}
 	slices.Sort(all.durations)
-	summary := Phase{
+	summary := PhaseSummary{
 		Phase:    phase,
 		Count:    stats.Median(stats.Map(workers, func(worker *phaseTotals) int { return worker.count })),
 		P50NS:    stats.Percentile(all.durations, 0.5),
@@ -179,15 +179,18 @@ func summarizePhase(phase string, workers []*phaseTotals) Phase {
 }
 
 // familiesOfMeanStep returns the time of each family that has any in a mean step, the largest first.
-func (p *phaseTotals) familiesOfMeanStep() []Part {
+func (p *phaseTotals) familiesOfMeanStep() []FamilyTime {
 	totalNS := stats.Sum(p.familyNS[:]) + p.idleNS
-	families := []Part{}
+	families := []FamilyTime{}
 	for family, nanoseconds := range p.familyNS {
 		if nanoseconds > 0 {
 			name := kernelclass.Family(family).String()
-			families = append(families, Part{name, nanoseconds / p.completeCount, stats.Share(nanoseconds, totalNS)})
+			families = append(
+				families,
+				FamilyTime{name, nanoseconds / p.completeCount, stats.Share(nanoseconds, totalNS)},
+			)
 		}
 	}
-	slices.SortStableFunc(families, func(a, b Part) int { return cmp.Compare(b.Share, a.Share) })
+	slices.SortStableFunc(families, func(a, b FamilyTime) int { return cmp.Compare(b.Share, a.Share) })
 	return families
 }

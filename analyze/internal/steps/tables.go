@@ -22,13 +22,13 @@ func (a *Analyzer) Sections(view *analyzer.View) []format.Section {
 	if a.summary.Count == 0 {
 		return nil
 	}
-	phases := slices.DeleteFunc(slices.Clone(a.summary.ByPhase), func(p Phase) bool {
+	phases := slices.DeleteFunc(slices.Clone(a.summary.ByPhase), func(p PhaseSummary) bool {
 		return view.Phase != "" && p.Phase != view.Phase
 	})
 	section := format.Section{ID: SectionID, ShortTitle: "Steps", Title: a.sectionTitle()}
 	section.AddTable(a.phaseTable(view, phases))
 
-	withSlowSteps := slices.DeleteFunc(phases, func(p Phase) bool { return p.Slowest == nil })
+	withSlowSteps := slices.DeleteFunc(phases, func(p PhaseSummary) bool { return p.Slowest == nil })
 	for _, phase := range format.Limit(&view.Limiter, withSlowSteps, 1) {
 		section.Notes = append(section.Notes, a.describeSlowestSteps(view, phase))
 	}
@@ -39,7 +39,7 @@ func (a *Analyzer) Sections(view *analyzer.View) []format.Section {
 func (a *Analyzer) sectionTitle() string {
 	title := "Steps: " + format.Count(a.summary.Count)
 	// The phases' counts do not add up to a worker's count where prefill and decode have workers of their own.
-	if stats.Sum(stats.Map(a.summary.ByPhase, func(p Phase) int { return p.Count })) != a.summary.Count {
+	if stats.Sum(stats.Map(a.summary.ByPhase, func(p PhaseSummary) int { return p.Count })) != a.summary.Count {
 		title = "Steps, on a typical worker that has that phase"
 	}
 	if a.summary.Inferred {
@@ -49,7 +49,7 @@ func (a *Analyzer) sectionTitle() string {
 }
 
 // phaseTable returns the step durations of each phase, and what a mean step consists of.
-func (a *Analyzer) phaseTable(view *analyzer.View, phases []Phase) format.Table {
+func (a *Analyzer) phaseTable(view *analyzer.View, phases []PhaseSummary) format.Table {
 	table := format.Table{
 		Help: "A step lasts from its first device work on a worker to its last. The figures cover all ranks.",
 		Columns: []format.Column{
@@ -64,7 +64,7 @@ func (a *Analyzer) phaseTable(view *analyzer.View, phases []Phase) format.Table 
 	}
 	for _, phase := range phases {
 		label := phase.Phase
-		if label == Unknown {
+		if label == UnknownPhase {
 			label = NoPhaseLabel
 		}
 		bars := a.familyBars(phase)
@@ -81,7 +81,7 @@ func (a *Analyzer) phaseTable(view *analyzer.View, phases []Phase) format.Table 
 
 // familyBars returns the share of a mean step that each kernel family takes, and then the idle share.
 // It returns nil if the phase's steps have no kernels.
-func (a *Analyzer) familyBars(phase Phase) (bars []format.Bar) {
+func (a *Analyzer) familyBars(phase PhaseSummary) (bars []format.Bar) {
 	const minVisibleShare = 0.005 // A smaller share would be printed as 0%.
 	if len(phase.Families) == 0 {
 		return nil
@@ -117,7 +117,7 @@ func (a *Analyzer) describeFamilies(view *analyzer.View, bars []format.Bar) stri
 }
 
 // describeSlowestSteps says in one sentence how a phase's slowest steps differ from its usual ones.
-func (a *Analyzer) describeSlowestSteps(view *analyzer.View, phase Phase) string {
+func (a *Analyzer) describeSlowestSteps(view *analyzer.View, phase PhaseSummary) string {
 	// Smaller differences are too slight to offer as a reason.
 	const (
 		minTokenRatio   = 1.25
@@ -142,7 +142,7 @@ func (a *Analyzer) describeSlowestSteps(view *analyzer.View, phase Phase) string
 		reasons = append(reasons, reason)
 	}
 	subject := phase.Phase + " steps"
-	if phase.Phase == Unknown {
+	if phase.Phase == UnknownPhase {
 		subject = "steps"
 	}
 	return fmt.Sprintf("The slowest %s, on %s, take %s instead of %s: %s.", subject, a.run.Label(slow.Worker),

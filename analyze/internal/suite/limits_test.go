@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/kernelight/kernelight/analyze/flame"
-	"github.com/kernelight/kernelight/analyze/internal/analyzertest"
+	"github.com/kernelight/kernelight/fixtures/analyzertest"
 	"github.com/kernelight/kernelight/fixtures/reportjson"
 	"github.com/kernelight/kernelight/fixtures/synthetic"
 	"github.com/kernelight/kernelight/fixtures/testenv"

@@ -32,18 +32,21 @@ func (t *Timeline) loadCallsAndMarks(ctx context.Context, reader *trace.Reader) 
 		for row, kind := range batch.Kind {
 			start, end := batch.Start[row], batch.Start[row]+batch.Duration[row]
 			if kind == trace.Launch {
-				t.Calls = append(t.Calls, Call{start, end, batch.Correlation[row], batch.Thread[row], callKindOf(row)})
+				t.Calls = append(
+					t.Calls,
+					RuntimeCall{start, end, batch.Correlation[row], batch.Thread[row], callKindOf(row)},
+				)
 				continue
 			}
 			mark := markOf(row)
 			mark.Start, mark.End = start, end
 			mark.Name = nameOf(row)
-			t.Marks = append(t.Marks, mark)
+			t.StepMarks = append(t.StepMarks, mark)
 		}
 		return nil
 	})
-	slices.SortFunc(t.Calls, func(a, b Call) int { return compareOuterFirst(a.Start, a.End, b.Start, b.End) })
-	slices.SortFunc(t.Marks, func(a, b Mark) int { return compareOuterFirst(a.Start, a.End, b.Start, b.End) })
+	slices.SortFunc(t.Calls, func(a, b RuntimeCall) int { return compareOuterFirst(a.Start, a.End, b.Start, b.End) })
+	slices.SortFunc(t.StepMarks, func(a, b StepMark) int { return compareOuterFirst(a.Start, a.End, b.Start, b.End) })
 	return err
 }
 
@@ -65,18 +68,18 @@ func KindOfCall(name string) CallKind {
 	case strings.Contains(name, "Memcpy"):
 		return CopyCall
 	}
-	return PlainCall
+	return OtherCall
 }
 
 // parseStepAttributes returns a mark with the phase and the batch size that a step event's attributes give.
-func parseStepAttributes(attributes string) Mark {
+func parseStepAttributes(attributes string) StepMark {
 	var fields struct {
 		Phase    string         `json:"phase"`
 		Requests trace.Optional `json:"requests"`
 		Tokens   trace.Optional `json:"tokens"`
 	}
 	_ = json.Unmarshal([]byte(attributes), &fields) // A step need not have attributes.
-	return Mark{Phase: fields.Phase, Requests: fields.Requests, Tokens: fields.Tokens}
+	return StepMark{Phase: fields.Phase, Requests: fields.Requests, Tokens: fields.Tokens}
 }
 
 // maxTableSlotsPerCall bounds the memory of the table in joinLaunches when correlation ids are far apart.

@@ -46,7 +46,7 @@ func (l *loader) loadOperators(ctx context.Context, reader *trace.Reader) error 
 	if err != nil {
 		return err
 	}
-	l.Invocations = make([]int64, len(l.Names))
+	l.OperatorCalls = make([]int64, len(l.Names))
 	var intervals []operatorSpan
 	for _, threadCalls := range stats.GroupBy(calls, func(call operatorSpan) trace.Optional { return call.thread }) {
 		intervals = append(intervals, l.splitIntoSelfTime(threadCalls)...)
@@ -57,11 +57,11 @@ func (l *loader) loadOperators(ctx context.Context, reader *trace.Reader) error 
 	for _, interval := range intervals {
 		event := Event{
 			Start: interval.start, End: interval.end, Name: interval.name,
-			Launch: None, Exchange: None, Step: None, OnThread: true,
+			Launch: None, Collective: None, Step: None, OnThread: true,
 		}
 		if l.isCollective(interval) {
-			event.Exchange = int32(len(l.Exchanges))
-			l.Exchanges = append(l.Exchanges, Exchange{})
+			event.Collective = int32(len(l.Collectives))
+			l.Collectives = append(l.Collectives, CollectiveInfo{})
 		}
 		l.Events = append(l.Events, event)
 		l.Threads = append(l.Threads, interval.thread)
@@ -132,7 +132,7 @@ func (l *loader) splitIntoSelfTime(calls []operatorSpan) []operatorSpan {
 			continue
 		}
 		if call.name != None {
-			l.Invocations[call.name]++
+			l.OperatorCalls[call.name]++
 		}
 		if call.nests {
 			stack.push(call)

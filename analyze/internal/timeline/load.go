@@ -18,7 +18,7 @@ type loader struct {
 	*Timeline
 	cache         *nameCache
 	nameIndexes   map[nameKey]int32
-	labelIndexes  map[Label]int32
+	labelIndexes  map[CollectiveLabel]int32
 	streamIndexes map[trace.Optional]uint16
 }
 
@@ -27,7 +27,7 @@ func newLoader(t *Timeline, cache *nameCache) *loader {
 		Timeline:      t,
 		cache:         cache,
 		nameIndexes:   map[nameKey]int32{},
-		labelIndexes:  map[Label]int32{{}: 0},
+		labelIndexes:  map[CollectiveLabel]int32{{}: 0},
 		streamIndexes: map[trace.Optional]uint16{{}: 0},
 	}
 }
@@ -109,7 +109,7 @@ func (l *loader) addBatch(batch *trace.Batch) {
 			Operator:    batch.Operator[row],
 			Name:        nameByKind[kind](row),
 			Launch:      None,
-			Exchange:    None,
+			Collective:  None,
 			Step:        None,
 			Blocks:      blocksOf(row),
 			Stream:      stream,
@@ -117,9 +117,9 @@ func (l *loader) addBatch(batch *trace.Batch) {
 			OnThread:    batch.Thread[row].Known(),
 		}
 		if kind == trace.Collective {
-			info := Exchange{batch.Bytes[row], batch.Sequence[row], batch.Stream[row], labelOf(row)}
-			event.Exchange = int32(len(l.Exchanges))
-			l.Exchanges = append(l.Exchanges, info)
+			info := CollectiveInfo{batch.Bytes[row], batch.Sequence[row], batch.Stream[row], labelOf(row)}
+			event.Collective = int32(len(l.Collectives))
+			l.Collectives = append(l.Collectives, info)
 		}
 		l.Events = append(l.Events, event)
 	}
@@ -166,7 +166,7 @@ func (l *loader) labelIndex(attributes string) int32 {
 		Size      int             `json:"group_size"`
 	}
 	_ = json.Unmarshal([]byte(attributes), &fields) // A field that is absent or of another type stays unknown.
-	label := Label{
+	label := CollectiveLabel{
 		Operation: strings.ToLower(fields.Operation),
 		Group:     strings.Trim(string(fields.Group), `"`),
 		Members:   string(fields.Members),

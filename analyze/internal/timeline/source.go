@@ -60,10 +60,10 @@ const spareEventsDivisor = 32
 // newTimeline returns an empty timeline with room for all the worker's events, in released memory if there is any.
 // Growing the slice later would copy it, and leave as much garbage.
 func (s *Source) newTimeline(worker trace.Worker) *Timeline {
-	t := &Timeline{Worker: worker, Labels: []Label{{}}, Streams: []trace.Optional{{}}, HostOnly: s.HostOnly()}
+	t := &Timeline{Worker: worker, Labels: []CollectiveLabel{{}}, Streams: []trace.Optional{{}}, HostOnly: s.HostOnly()}
 	if released, _ := s.released.Get().(*Timeline); released != nil {
 		t.Events = released.Events[:0]
-		t.Exchanges = released.Exchanges[:0]
+		t.Collectives = released.Collectives[:0]
 		t.Calls = released.Calls[:0]
 	}
 	if expected := s.maxDeviceEvents(worker.ID); expected > cap(t.Events) {
@@ -93,6 +93,6 @@ func (s *Source) HostOnly() bool {
 }
 
 // Classify returns the Name that an event with this kind and name would have in a timeline.
-func (s *Source) Describe(kind trace.Kind, name string) Name {
+func (s *Source) Classify(kind trace.Kind, name string) Name {
 	return s.names.classify(nameKey{kind, kernelclass.TrimCallNumbers(name)})
 }

@@ -17,13 +17,13 @@ const None = -1
 type Timeline struct {
 	Worker trace.Worker
 	// Events, Calls and StepMarks are each sorted by start time.
-	Events    []Event
-	Calls     []Call
-	Marks     []Mark
-	Names     []Name
-	Exchanges []Exchange
+	Events      []Event
+	Calls       []RuntimeCall
+	StepMarks   []StepMark
+	Names       []Name
+	Collectives []CollectiveInfo
 	// Labels and Streams both begin with the zero value, which means unknown.
-	Labels  []Label
+	Labels  []CollectiveLabel
 	Streams []trace.Optional
 
 	// HostOnly is set if the trace has no device work, so that the events are host operators.
@@ -31,7 +31,7 @@ type Timeline struct {
 	// Threads has the thread of each event. It is set only if HostOnly is.
 	Threads []trace.Optional
 	// OperatorCalls has the number of calls for each of Names. It is set only if HostOnly is.
-	Invocations []int64
+	OperatorCalls []int64
 
 	launchOrder []int32
 }
@@ -45,7 +45,7 @@ type Event struct {
 	// Launch is an index in the timeline's Calls, or None if the launch was not recorded.
 	Launch int32
 	// Collective is an index in the timeline's Collectives, or None if the event is not a collective.
-	Exchange int32
+	Collective int32
 	// Step is the index of the event's step. It is None until package steps sets it.
 	Step int32
 	// Blocks is the size of the grid along its first axis, or 0 if that is unknown.
@@ -67,7 +67,7 @@ type CallKind uint8
 // These are the kinds of call.
 const (
 	// OtherCall is a kernel launch, or any call that is not of the kinds below.
-	PlainCall CallKind = iota
+	OtherCall CallKind = iota
 	// GraphCall launches a CUDA graph.
 	GraphCall
 	// SyncCall waits for the device.
@@ -77,28 +77,28 @@ const (
 )
 
 // RuntimeCall is a call from the host into the device's runtime, such as cudaLaunchKernel.
-type Call struct {
+type RuntimeCall struct {
 	Start, End          int64
 	Correlation, Thread trace.Optional
 	Kind                CallKind
 }
 
 // StepMark is a range of host time that the program marked as a step.
-type Mark struct {
+type StepMark struct {
 	Start, End       int64
 	Name, Phase      string
 	Requests, Tokens trace.Optional
 }
 
 // CollectiveInfo holds the fields that only a collective has.
-type Exchange struct {
+type CollectiveInfo struct {
 	Bytes, Sequence, Stream trace.Optional
 	// Label is an index in the timeline's Labels.
 	Label int32
 }
 
 // CollectiveLabel is what the profiler recorded about a collective's operation and group. Most record nothing.
-type Label struct {
+type CollectiveLabel struct {
 	// Operation is in lower case.
 	Operation string
 	Group     string
@@ -174,7 +174,7 @@ func (t *Timeline) correlationsGiveLaunchOrder() bool {
 
 // VisitLayerStarts goes through the given events, and calls visit with the position of each layer's first attention
 // kernel. One attention is often several kernels, with no GEMM or collective between them.
-func (t *Timeline) Layers(events []int32, visit func(position int)) {
+func (t *Timeline) VisitLayerStarts(events []int32, visit func(position int)) {
 	inAttention := false
 	for position, i := range events {
 		name := t.NameOf(&t.Events[i])

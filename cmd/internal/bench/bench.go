@@ -18,7 +18,7 @@ func runLoad(
 ) (*load.Report, error) {
 	defer out.EndProgress()
 	var requests Requests
-	options.Progress = ShowProgress(out)
+	options.Progress = ProgressPrinter(out)
 	if recording != nil {
 		options.Finished = requests.Add
 	}
@@ -48,15 +48,17 @@ func repeatAfterExport(pause *capture.ExportPause, out *console.Console) func(co
 	return func(ctx context.Context, level load.Level) bool {
 		paused := pause.WaitIfBegun(ctx)
 		if paused && ctx.Err() == nil {
-			out.Say("The engine paused to export its profile, so the level at %s runs again. The trace has both runs.",
-				level)
+			out.Printf(
+				"The engine paused to export its profile, so the level at %s runs again. The trace has both runs.",
+				level,
+			)
 		}
 		return paused
 	}
 }
 
-// ShowProgress returns a load.Options.Progress that keeps one line of progress up to date on the console.
-func ShowProgress(out *console.Console) func(load.Progress) {
+// ProgressPrinter returns a load.Options.Progress that keeps one line of progress up to date on the console.
+func ProgressPrinter(out *console.Console) func(load.Progress) {
 	return func(p load.Progress) {
 		switch {
 		case p.WarmingUp:

@@ -54,7 +54,7 @@ func (c Command) Run(ctx context.Context, out *console.Console) error {
 	} else {
 		printErr = c.Style.Print(result)
 	}
-	return cmp.Or(printErr, err, explainInterruption(result, out), c.Style.Judge(result.Findings))
+	return cmp.Or(printErr, err, explainInterruption(result, out), c.Style.CheckFailOn(result.Findings))
 }
 
 // explainInterruption returns an error if the run was interrupted before it had measured anything.
@@ -69,18 +69,18 @@ func explainInterruption(result *load.Report, out *console.Console) error {
 		return fmt.Errorf("interrupted before any request had ended, with %d under way", unfinished)
 	}
 	if unfinished > 0 {
-		out.Say("warning: interrupted; the figures lack %d request(s) that were under way.", unfinished)
+		out.Printf("warning: interrupted; the figures lack %d request(s) that were under way.", unfinished)
 	}
 	return nil
 }
 
 // describeTrace tells the user what the new trace holds, and what to do with it next.
 func describeTrace(path string, out *console.Console) error {
-	written, err := report.Describe(path, out)
+	written, err := report.SummarizeTrace(path, out)
 	if err == nil {
 		holds, next := written.Lines()
-		out.Say("%s", holds)
-		out.Say("%s", next)
+		out.Printf("%s", holds)
+		out.Printf("%s", next)
 	}
 	return err
 }

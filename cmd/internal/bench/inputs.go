@@ -23,7 +23,7 @@ func (c Command) checkOutput() error {
 	if c.Recording.Route.IsLocal() { // Otherwise these are on another machine.
 		paths = append(paths, c.Recording.Sampling.Sysfs)
 		if c.Recording.Engine != nil {
-			paths = append(paths, c.Recording.Engine.ProfileFolder)
+			paths = append(paths, c.Recording.Engine.ProfileDirectory)
 		}
 	}
 	var inputs []string
@@ -33,7 +33,7 @@ func (c Command) checkOutput() error {
 			inputs = append(inputs, path, target)
 		}
 	}
-	return outfile.SparesInputs(c.Recording.Output, inputs)
+	return outfile.CheckInputsAreSafe(c.Recording.Output, inputs)
 }
 
 // readPrompts reads the user's prompts. It returns as soon as ctx ends, even while a read from a pipe is blocked.

@@ -49,7 +49,7 @@ func Run(ctx context.Context, options Options, out *console.Console) error {
 
 	stopExplaining := context.AfterFunc(ctx, func() {
 		if options.Engine != nil {
-			out.Say("Stopping the engine's profiler, and waiting for its export. " +
+			out.Printf("Stopping the engine's profiler, and waiting for its export. " +
 				"A second Ctrl-C leaves without the trace.")
 		}
 	})
@@ -101,7 +101,7 @@ func closeTrace(writer *trace.Writer, failure error, out *console.Console) error
 	}
 	err := cmp.Or(failure, finish())
 	if err != nil && writer.Path() != "" {
-		out.Say("What had been written is in %s.", writer.Path())
+		out.Printf("What had been written is in %s.", writer.Path())
 	}
 	return err
 }
@@ -141,7 +141,7 @@ func (d *progressDisplay) announce(p rpc.Progress) {
 	}
 	if d.Engine != nil {
 		what = "through the engine's profiler"
-		d.out.Say("warning: the engine pauses serving while it exports its profile, " +
+		d.out.Printf("warning: the engine pauses serving while it exports its profile, " +
 			"which can take minutes after a long capture.")
 		if d.maxDuration() < d.Duration {
 			until += " (--max-profile-time)"
@@ -153,7 +153,7 @@ func (d *progressDisplay) announce(p rpc.Progress) {
 	if d.targets > 1 {
 		what += fmt.Sprintf(" on %d of %d targets", p.Agents, d.targets)
 	}
-	d.out.Say("Recording %s %s. Ctrl-C ends it early and keeps the trace.", what, until)
+	d.out.Printf("Recording %s %s. Ctrl-C ends it early and keeps the trace.", what, until)
 }
 
 // maxDuration returns the longest that the capture can last, which an engine's time limit may shorten.

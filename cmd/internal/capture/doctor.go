@@ -14,8 +14,8 @@ import (
 	"github.com/kernelight/kernelight/rpc"
 )
 
-// Examination is what `kernelight doctor` prints.
-type Examination struct {
+// DoctorReport is what `kernelight doctor` prints.
+type DoctorReport struct {
 	OK      bool           `json:"ok"`
 	Targets []targetChecks `json:"places"`
 }
@@ -29,15 +29,15 @@ type targetChecks struct {
 }
 
 // Doctor tries each step on the way to the workers, on every target.
-func Doctor(ctx context.Context, route Route, pids []int, out *console.Console) (Examination, error) {
+func Doctor(ctx context.Context, route Route, pids []int, out *console.Console) (DoctorReport, error) {
 	cluster, err := route.connect(ctx, out)
 	if err != nil {
-		return Examination{}, err
+		return DoctorReport{}, err
 	}
 	defer cluster.Close()
 	targets := mapLinks(cluster, func(link rpc.Link) targetChecks { return checkTarget(ctx, link, pids) })
 	anyFailed := slices.ContainsFunc(targets, func(target targetChecks) bool { return target.FailedStep != "" })
-	return Examination{OK: !anyFailed, Targets: targets}, ctx.Err()
+	return DoctorReport{OK: !anyFailed, Targets: targets}, ctx.Err()
 }
 
 // checkTarget returns the checks of a link's hops and, if those reached an agent, the agent's checks of its workers.
@@ -57,7 +57,7 @@ func checkTarget(ctx context.Context, link rpc.Link, pids []int) targetChecks {
 }
 
 // Err returns an error that names each target's failed step, or nil if none failed.
-func (e Examination) Err() error {
+func (e DoctorReport) Err() error {
 	var failures []string
 	for _, target := range e.Targets {
 		if target.FailedStep != "" {
@@ -71,7 +71,7 @@ func (e Examination) Err() error {
 }
 
 // WriteText writes a line for each step. If there are several targets, a healthy one gets a single line.
-func (e Examination) WriteText(out io.Writer) error {
+func (e DoctorReport) WriteText(out io.Writer) error {
 	needsAttention := func(check collector.Check) bool { return check.Fix != "" || check.Failed() }
 	var text strings.Builder
 	for _, target := range e.Targets {
@@ -109,7 +109,7 @@ func writeCheck(out io.Writer, check collector.Check) {
 }
 
 // needsEngineURL reports whether some worker can be recorded only through its engine's profiler.
-func (e Examination) needsEngineURL() bool {
+func (e DoctorReport) needsEngineURL() bool {
 	lacksProbe := func(check collector.Check) bool { return check.Name == "probe" && check.Status == "warning" }
 	return slices.ContainsFunc(e.Targets, func(target targetChecks) bool {
 		return slices.ContainsFunc(target.Checks, lacksProbe)

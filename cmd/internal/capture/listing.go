@@ -17,8 +17,8 @@ import (
 	"github.com/kernelight/kernelight/trace"
 )
 
-// Listing is what `kernelight ps` prints.
-type Listing struct {
+// WorkerList is what `kernelight ps` prints.
+type WorkerList struct {
 	Workers  []listedWorker  `json:"workers"`
 	Failures []listedFailure `json:"failures"`
 }
@@ -71,10 +71,10 @@ func (n nullable) String() string { return cmp.Or(string(n), format.Unknown) }
 
 // ListWorkers asks each target for the workers among the pids and their descendants, or with no pids for all.
 // It warns of each target that fails, and returns an error only if all do.
-func ListWorkers(ctx context.Context, route Route, pids []int, out *console.Console) (Listing, error) {
+func ListWorkers(ctx context.Context, route Route, pids []int, out *console.Console) (WorkerList, error) {
 	cluster, err := route.connect(ctx, out)
 	if err != nil {
-		return Listing{}, err
+		return WorkerList{}, err
 	}
 	defer cluster.Close()
 	type reply struct {
@@ -85,7 +85,7 @@ func ListWorkers(ctx context.Context, route Route, pids []int, out *console.Cons
 		processes, err := workersOf(ctx, link, pids)
 		return reply{processes, err}
 	})
-	listing := Listing{Workers: []listedWorker{}, Failures: []listedFailure{}}
+	listing := WorkerList{Workers: []listedWorker{}, Failures: []listedFailure{}}
 	var errs []error
 	for i, reply := range replies {
 		errs = append(errs, reply.err)
@@ -158,7 +158,7 @@ func optionalPID(pid int) trace.Optional {
 }
 
 // WriteText writes the workers as a table.
-func (l Listing) WriteText(out io.Writer) error {
+func (l WorkerList) WriteText(out io.Writer) error {
 	table := format.Table{
 		Columns: format.TextColumns("HOST", "CONTAINER", "PID", "ENGINE", "ROLE", "RANKS", "DEVICE", "ATTACH"),
 	}

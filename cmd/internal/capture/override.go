@@ -73,7 +73,7 @@ func (o Options) applyOverrides(worker *trace.Worker) {
 func (o Options) warnOfUnmatchedOverrides(out *console.Console) {
 	for _, override := range o.Overrides {
 		if !override.applied {
-			out.Say("warning: --set %s matched no worker", override.text)
+			out.Printf("warning: --set %s matched no worker", override.text)
 		}
 	}
 }

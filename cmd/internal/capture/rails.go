@@ -9,8 +9,8 @@ import (
 	"github.com/kernelight/kernelight/trace"
 )
 
-// Rails samples the RDMA rails of every target over one window, and summarizes them. Ending ctx ends the window early.
-func Rails(
+// SampleRails samples the RDMA rails of every target over one window, and summarizes them. Ending ctx ends the window early.
+func SampleRails(
 	ctx context.Context,
 	route Route,
 	options rpc.RecordOptions,

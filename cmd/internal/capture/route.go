@@ -45,7 +45,7 @@ func (r Route) connectOptions(ctx context.Context, out *console.Console) (option
 		r.Interrupt = ctx
 	}
 	r.Program, err = os.Executable()
-	r.Note = func(text string) { out.Say("%s", text) }
+	r.Note = func(text string) { out.Printf("%s", text) }
 	return r.ConnectOptions, err
 }
 
@@ -68,7 +68,7 @@ func warnOrFail(errs []error, out *console.Console) error {
 		return errors.Join(failures...)
 	}
 	for _, failure := range failures {
-		out.Say("warning: %v", failure)
+		out.Printf("warning: %v", failure)
 	}
 	return nil
 }

@@ -46,8 +46,8 @@ func IsTerminal(stream any) bool {
 	return ok && term.IsTerminal(int(file.Fd()))
 }
 
-// Say prints one line. It escapes any control characters in the arguments.
-func (c *Console) Say(message string, args ...any) {
+// Printf prints one line. It escapes any control characters in the arguments.
+func (c *Console) Printf(message string, args ...any) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.eraseProgress()
@@ -81,7 +81,7 @@ func (c *Console) Warn(findings []finding.Finding) {
 		if f.Severity == finding.Info {
 			label = "note"
 		}
-		c.Say("%s: %s", label, f.Summary)
+		c.Printf("%s: %s", label, f.Summary)
 	}
 }
 

@@ -65,7 +65,7 @@ func Record(
 		return nil, cmp.Or(d.crashError(), err, ctx.Err())
 	}
 	if scenario.repeatUntilFailure && !hasFailures(report) && ctx.Err() == nil {
-		out.Say("warning: no request failed in %v; this fault is a matter of chance.", maxRepeatTime)
+		out.Printf("warning: no request failed in %v; this fault is a matter of chance.", maxRepeatTime)
 	}
 	return report, nil
 }
@@ -78,7 +78,7 @@ func (d *deployment) prepare(
 	finished func(load.Result),
 	out *console.Console,
 ) ([]*load.Session, error) {
-	out.Say("Starting the integrated engine: %s.", scenario.About)
+	out.Printf("Starting the integrated engine: %s.", scenario.About)
 	d.logs = map[string]fmt.Stringer{}
 	if err := d.start(ctx, scenario); err != nil {
 		return nil, err
@@ -92,7 +92,7 @@ func (d *deployment) prepare(
 		c.Duration = cmp.Or(c.Duration, duration)
 		c.Finished = withLogging(clientLog, finished)
 		if i == len(sessions)-1 {
-			c.Progress = bench.ShowProgress(out)
+			c.Progress = bench.ProgressPrinter(out)
 		}
 		var err error
 		sessions[i], err = load.Prepare(ctx, c.Options)

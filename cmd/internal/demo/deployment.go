@@ -20,7 +20,7 @@ import (
 type deployment struct {
 	engines []*engineProcess // The one that takes requests is last.
 	logs    map[string]fmt.Stringer
-	sysfs   *scratch.Folder // It is nil if there are no rails.
+	sysfs   *scratch.Dir // It is nil if there are no rails.
 }
 
 // frontEngine returns the engine that takes the requests.
@@ -41,7 +41,11 @@ func (d *deployment) start(ctx context.Context, scenario Scenario) (err error) {
 	if err != nil {
 		return err
 	}
-	if err := d.addEngine(ctx, "prefill", slices.Concat(scenario.prefillFlags, d.roleFlags("prefill"), anyPort)); err != nil {
+	if err := d.addEngine(
+		ctx,
+		"prefill",
+		slices.Concat(scenario.prefillFlags, d.roleFlags("prefill"), anyPort),
+	); err != nil {
 		return err
 	}
 	prefillURL := []string{"--prefill-url", "http://" + d.frontEngine().address}

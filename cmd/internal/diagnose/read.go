@@ -209,8 +209,8 @@ func (p progressReader) Read(into []byte) (int, error) {
 	return n, err
 }
 
-// Incomplete returns an error that names the logs which a diagnosis could not read in full, or nil if there are none.
-func Incomplete(diagnosis *analyze.Diagnosis) error {
+// UnreadError returns an error that names the logs which a diagnosis could not read in full, or nil if there are none.
+func UnreadError(diagnosis *analyze.Diagnosis) error {
 	var failures []error
 	for _, log := range diagnosis.Unread {
 		failures = append(failures, fmt.Errorf("%s: %s", log.File, strings.TrimPrefix(log.Reason, log.File+": ")))

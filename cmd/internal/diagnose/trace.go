@@ -35,10 +35,10 @@ func isArchivedTraceWithLogs(archive string) bool {
 	return !slices.ContainsFunc(members, isOutside) && slices.ContainsFunc(members, isLog)
 }
 
-// OrOwn returns the options with the logs that are saved inside a trace, if the user named no logs and the trace is the
+// WithTraceLogs returns the options with the logs that are saved inside a trace, if the user named no logs and the trace is the
 // only input. Unless the user named rules, nobody asked for those logs, so they are optional: a failure to read them
 // is only a warning.
-func (o Options) OrOwn(inputs []string) (resolved Options, optional bool, err error) {
+func (o Options) WithTraceLogs(inputs []string) (resolved Options, optional bool, err error) {
 	if len(o.Paths) > 0 {
 		return o, false, nil
 	}
@@ -58,8 +58,8 @@ func (o Options) OrOwn(inputs []string) (resolved Options, optional bool, err er
 	return o, len(o.Rules) == 0, nil
 }
 
-// Reader returns a function that diagnoses these logs on a trace's timeline, or nil if there are no logs.
-func (o Options) Reader(out *console.Console) func(context.Context, *trace.Reader) (*analyze.Diagnosis, error) {
+// DiagnoseFunc returns a function that diagnoses these logs on a trace's timeline, or nil if there are no logs.
+func (o Options) DiagnoseFunc(out *console.Console) func(context.Context, *trace.Reader) (*analyze.Diagnosis, error) {
 	if len(o.Paths) == 0 {
 		return nil
 	}
@@ -77,17 +77,17 @@ func (o Options) Reader(out *console.Console) func(context.Context, *trace.Reade
 func OfTrace(
 	ctx context.Context, options Options, inputs []string, reader *trace.Reader, out *console.Console,
 ) (*analyze.Diagnosis, error) {
-	options, optional, err := options.OrOwn(inputs)
+	options, optional, err := options.WithTraceLogs(inputs)
 	if err != nil || len(options.Paths) == 0 {
 		return nil, err
 	}
-	diagnose := options.Reader(out)
+	diagnose := options.DiagnoseFunc(out)
 	diagnosis, err := diagnose(ctx, reader)
 	if !optional {
 		return diagnosis, err
 	}
 	if err != nil && ctx.Err() == nil {
-		out.Say("warning: the trace's logs are left out: %v", err)
+		out.Printf("warning: the trace's logs are left out: %v", err)
 	}
 	if err != nil || diagnosis.Status == "healthy" {
 		return nil, ctx.Err()

@@ -51,7 +51,7 @@ func (e *traceExport) writeParquet(ctx context.Context) error {
 	}
 	switch {
 	case err == nil:
-		e.out.Say("The table is in %s.", console.QuotePath(path))
+		e.out.Printf("The table is in %s.", console.QuotePath(path))
 		return nil
 	case errors.Is(err, fs.ErrExist):
 		return fmt.Errorf("%w (another trace of that day needs another --name)", err)

@@ -37,7 +37,7 @@ func FromInputs(ctx context.Context, inputs []string, open OpenFunc, options Opt
 		e.Name = traceName(inputs)
 	}
 	if e.Format == "html" {
-		if err := e.FindBeside(inputs); err != nil {
+		if err := e.AddFilesSavedInTrace(inputs); err != nil {
 			return err
 		}
 	}
@@ -60,8 +60,8 @@ func FromInputs(ctx context.Context, inputs []string, open OpenFunc, options Opt
 	})
 }
 
-// Reader exports the selection's time range of an open trace, in the format that the output's extension names.
-func Reader(
+// FromReader exports the selection's time range of an open trace, in the format that the output's extension names.
+func FromReader(
 	ctx context.Context, reader *trace.Reader, selection analyze.Selection, options Options, out *console.Console,
 ) error {
 	e := &traceExport{Options: options, out: out}
@@ -127,7 +127,7 @@ func (e *traceExport) checkOutput(inputs []string) error {
 		return checkDatasetDirectory(e.Output, inputs)
 	}
 	inputs = slices.DeleteFunc(inputs, func(path string) bool { return path == "" })
-	return cmp.Or(outfile.SparesInputs(e.Output, inputs), outfile.Check(e.Output, e.Force))
+	return cmp.Or(outfile.CheckInputsAreSafe(e.Output, inputs), outfile.Check(e.Output, e.Force))
 }
 
 // run writes a trace in the chosen format, and warns of any records that the trace has lost.

@@ -69,13 +69,13 @@ func (e *traceExport) buildFlame(ctx context.Context) (*flame.Graph, error) {
 		return graph, err
 	}
 	if e.Filter.isEmpty() {
-		e.out.Say("The trace has no device time, so the flame graph is empty.")
+		e.out.Printf("The trace has no device time, so the flame graph is empty.")
 		return graph, nil
 	}
 	if _, err := e.selectedSource(ctx); err != nil { // This fails for a phase that the trace lacks.
 		return nil, err
 	}
-	e.out.Say("The chosen part has no device time, so the flame graph is empty.")
+	e.out.Printf("The chosen part has no device time, so the flame graph is empty.")
 	return graph, nil
 }
 
@@ -134,11 +134,14 @@ func (e *traceExport) writePerfetto(ctx context.Context) error {
 		}
 	}
 	if shiftedWorkers > 0 {
-		e.out.Say("note: the clocks disagree, so %d worker(s) are moved by up to %s "+
+		e.out.Printf("note: the clocks disagree, so %d worker(s) are moved by up to %s "+
 			"to make their collectives end with their peers'", shiftedWorkers, format.Duration(maxShift))
 	}
 	if e.Filter.isEmpty() && source.Reader.Len() > maxBrowserEvents {
-		e.out.Say("note: a browser may not hold %d events; --from, --to and --rank choose fewer", source.Reader.Len())
+		e.out.Printf(
+			"note: a browser may not hold %d events; --from, --to and --rank choose fewer",
+			source.Reader.Len(),
+		)
 	}
 	return e.writeOutput(func(w io.Writer) error { return exporter.Perfetto(ctx, w, source) })
 }
@@ -166,11 +169,11 @@ func (e *traceExport) writeOTLP(ctx context.Context) error {
 		return err
 	}
 	for _, note := range result.Notes {
-		e.out.Say("warning: %s", note)
+		e.out.Printf("warning: %s", note)
 	}
-	e.out.Say("%s %d span(s).", outcome, result.Spans)
+	e.out.Printf("%s %d span(s).", outcome, result.Spans)
 	if result.Spans == 0 && len(result.Notes) == 0 && !e.Kernels {
-		e.out.Say("There are no requests and no steps. --kernels makes spans of device work.")
+		e.out.Printf("There are no requests and no steps. --kernels makes spans of device work.")
 	}
 	return nil
 }

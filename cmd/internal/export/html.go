@@ -19,10 +19,10 @@ import (
 	"github.com/kernelight/kernelight/trace"
 )
 
-// FindBeside adds to the page the logs and the benchmark report that are saved inside a trace,
+// AddFilesSavedInTrace adds to the page the logs and the benchmark report that are saved inside a trace,
 // unless the user has named others.
-func (o *Options) FindBeside(inputs []string) (err error) {
-	o.Logs, o.logsAreOptional, err = o.Logs.OrOwn(inputs)
+func (o *Options) AddFilesSavedInTrace(inputs []string) (err error) {
+	o.Logs, o.logsAreOptional, err = o.Logs.WithTraceLogs(inputs)
 	if err != nil || o.Bench != "" || len(inputs) != 1 || !trace.IsTrace(inputs[0]) {
 		return err
 	}
@@ -87,7 +87,7 @@ func (e *traceExport) inspectTimeRange(ctx context.Context) (*inspect.Inspection
 func (e *traceExport) addBenchAndLogs(ctx context.Context, content *htmlreport.Content) (err error) {
 	warnIfOptional := func(err error, isOptional bool) error {
 		if err != nil && isOptional && ctx.Err() == nil {
-			e.out.Say("warning: a section is left out of the page: %v", err)
+			e.out.Printf("warning: a section is left out of the page: %v", err)
 			return nil
 		}
 		return err
@@ -100,7 +100,7 @@ func (e *traceExport) addBenchAndLogs(ctx context.Context, content *htmlreport.C
 	}
 	diagnoseLogs := e.Diagnose
 	if diagnoseLogs == nil {
-		diagnoseLogs = e.Logs.Reader(e.out)
+		diagnoseLogs = e.Logs.DiagnoseFunc(e.out)
 	}
 	if diagnoseLogs == nil {
 		return nil

@@ -48,7 +48,7 @@ func Write(path string, replace bool, fill func(io.Writer) error) error {
 		return cannotWrite(path, err)
 	}
 	defer func() { _ = directory.Remove() }() // A later run removes what stays.
-	if directory.HasRival(target) {
+	if directory.HasOtherWriter(target) {
 		return fmt.Errorf("cannot write %s: another command is still writing it", path)
 	}
 	temporary := filepath.Join(directory.Path, "temporary")
@@ -109,9 +109,9 @@ func cannotWrite(path string, err error) error {
 	return nil
 }
 
-// SparesInputs returns an error if writing the output would destroy an input. That is so if the output is an input,
+// CheckInputsAreSafe returns an error if writing the output would destroy an input. That is so if the output is an input,
 // contains one, or is a trace's or a profiler's file inside an input directory.
-func SparesInputs(output string, inputs []string) error {
+func CheckInputsAreSafe(output string, inputs []string) error {
 	// A trace is written to the cleaned path, so that FILE/ replaces FILE.
 	return cmp.Or(checkOutputPath(output, inputs), checkOutputPath(filepath.Clean(output), inputs))
 }

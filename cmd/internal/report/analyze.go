@@ -27,7 +27,7 @@ func (a Analysis) Print(ctx context.Context, paths []string, out *console.Consol
 	a.Logs.Encoding = a.Encoding
 	var result *analyze.Report
 	var diagnosis *analyze.Diagnosis
-	err := Opener{Out: out, Encoding: a.Encoding}.With(ctx, paths, func(reader *trace.Reader) (err error) {
+	err := Opener{Out: out, Encoding: a.Encoding}.WithTrace(ctx, paths, func(reader *trace.Reader) (err error) {
 		diagnosis, err = diagnose.OfTrace(ctx, a.Logs, paths, reader, out)
 		if err != nil {
 			return err
@@ -52,7 +52,7 @@ func (a Analysis) Print(ctx context.Context, paths []string, out *console.Consol
 	if len(a.Logs.Paths) == 0 { // Nobody asked for the trace's own logs, so an unread one is only a finding.
 		return err
 	}
-	return cmp.Or(diagnose.Incomplete(diagnosis), err)
+	return cmp.Or(diagnose.UnreadError(diagnosis), err)
 }
 
 // write prints a report in the chosen form, and returns ErrFinding if one of its findings is severe enough.
@@ -63,5 +63,5 @@ func (a Analysis) write(result *analyze.Report) error {
 	if err := result.WriteMarkdown(os.Stdout); err != nil {
 		return err
 	}
-	return a.Style.Judge(result.Findings)
+	return a.Style.CheckFailOn(result.Findings)
 }

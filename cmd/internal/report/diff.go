@@ -18,8 +18,8 @@ type Diff struct {
 // Print opens two inputs, and prints what changed from the first to the second.
 func (d Diff) Print(ctx context.Context, beforePath, afterPath string) error {
 	var comparison *analyze.Comparison
-	err := d.Opener.With(ctx, []string{beforePath}, func(before *trace.Reader) error {
-		return d.Opener.With(ctx, []string{afterPath}, func(after *trace.Reader) (err error) {
+	err := d.Opener.WithTrace(ctx, []string{beforePath}, func(before *trace.Reader) error {
+		return d.Opener.WithTrace(ctx, []string{afterPath}, func(after *trace.Reader) (err error) {
 			comparison, err = analyze.Diff(ctx, before, after, d.DiffOptions)
 			if d.Style.JSON { // The text has these among its findings, where a person will see them.
 				d.Opener.Out.Warn(append(inspect.Losses(before), inspect.Losses(after)...))

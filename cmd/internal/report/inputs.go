@@ -33,14 +33,14 @@ func (o Opener) importOptions() importer.Options {
 	return importer.Options{
 		Collectives: o.Collectives,
 		Encoding:    o.Encoding,
-		Note:        func(text string) { o.Out.Say("%s", text) },
+		Note:        func(text string) { o.Out.Printf("%s", text) },
 		Progress:    func(done, total int64) { o.Out.Progress("Reading: %d of %d MB", done/1e6, max(done, total)/1e6) },
 	}
 }
 
 // WithTrace opens the inputs as one trace, calls use with it, and closes it. Print results only after it returns:
 // a broken pipe would end the process and leave the temporary trace behind.
-func (o Opener) With(ctx context.Context, paths []string, use func(*trace.Reader) error) error {
+func (o Opener) WithTrace(ctx context.Context, paths []string, use func(*trace.Reader) error) error {
 	defer o.Out.EndProgress()
 	reader, err := importer.Open(ctx, paths, o.importOptions())
 	if err != nil {
@@ -56,7 +56,7 @@ func (o Opener) With(ctx context.Context, paths []string, use func(*trace.Reader
 // Import converts the inputs to a new trace at output.
 func (o Opener) Import(ctx context.Context, inputs []string, output string, replace bool) error {
 	defer o.Out.EndProgress()
-	if err := outfile.SparesInputs(output, inputs); err != nil {
+	if err := outfile.CheckInputsAreSafe(output, inputs); err != nil {
 		return err
 	}
 	err := importer.Create(ctx, inputs, output, trace.WriteOptions{Replace: replace}, o.importOptions())

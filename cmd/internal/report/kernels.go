@@ -41,7 +41,7 @@ func (k *Kernels) Print(ctx context.Context, paths []string) error {
 func (k *Kernels) analyze(ctx context.Context, paths []string) (report *kernels.Report, err error) {
 	analyzeWith := func(eager *trace.Reader) error {
 		k.ShapesFrom = eager
-		return k.Opener.With(ctx, paths, func(reader *trace.Reader) (err error) {
+		return k.Opener.WithTrace(ctx, paths, func(reader *trace.Reader) (err error) {
 			report, err = kernels.Analyze(ctx, reader, k.Options)
 			k.Opener.Out.Warn(inspect.Losses(reader))
 			return err
@@ -50,7 +50,7 @@ func (k *Kernels) analyze(ctx context.Context, paths []string) (report *kernels.
 	if k.EagerPath == "" {
 		err = analyzeWith(nil)
 	} else {
-		err = k.Opener.With(ctx, []string{k.EagerPath}, analyzeWith)
+		err = k.Opener.WithTrace(ctx, []string{k.EagerPath}, analyzeWith)
 	}
 	return report, err
 }

@@ -38,11 +38,11 @@ func (s Style) Print(result Result, findings ...finding.Finding) (err error) {
 	if err != nil {
 		return err
 	}
-	return s.Judge(findings)
+	return s.CheckFailOn(findings)
 }
 
 // CheckFailOn returns ErrFinding if any of the findings is at or above the FailOn severity.
-func (s Style) Judge(findings []finding.Finding) error {
+func (s Style) CheckFailOn(findings []finding.Finding) error {
 	if s.FailOn != "" && finding.AnyAtLeast(findings, s.FailOn) {
 		return ErrFinding
 	}

@@ -13,7 +13,7 @@ import (
 )
 
 // TraceSummary describes a trace that a command has just written.
-type Written struct {
+type TraceSummary struct {
 	Trace           string            `json:"trace"`
 	Workers         int               `json:"workers"`
 	Events          int64             `json:"events"`
@@ -25,13 +25,13 @@ type Written struct {
 }
 
 // SummarizeTrace describes the trace at path, and warns on the console of anything that it has lost.
-func Describe(path string, out *console.Console) (Written, error) {
+func SummarizeTrace(path string, out *console.Console) (TraceSummary, error) {
 	reader, err := trace.Open(path)
 	if err != nil {
-		return Written{}, err
+		return TraceSummary{}, err
 	}
 	defer reader.Close()
-	result := Written{
+	result := TraceSummary{
 		Trace:           path,
 		Events:          reader.Len(),
 		Findings:        inspect.Losses(reader),
@@ -53,19 +53,19 @@ func Describe(path string, out *console.Console) (Written, error) {
 }
 
 // PrintTraceSummary prints the summary of the trace at path as the result of a command.
-func (s Style) PrintWritten(path string, out *console.Console) error {
-	result, err := Describe(path, out)
+func (s Style) PrintTraceSummary(path string, out *console.Console) error {
+	result, err := SummarizeTrace(path, out)
 	if err != nil {
 		return err
 	}
 	for _, note := range result.MissingCounters {
-		out.Say("note: %s", note)
+		out.Printf("note: %s", note)
 	}
 	return s.Print(result, result.Findings...)
 }
 
 // Lines returns a sentence on what the trace holds, and one on what to do next or on why there is nothing to do.
-func (w Written) Lines() (contents, next string) {
+func (w TraceSummary) Lines() (contents, next string) {
 	path := format.Printable(console.QuotePath(w.Trace))
 	contents = fmt.Sprintf("Wrote %s: %s, %s, %s dropped.", path, format.CountOf(w.Workers, "worker", "workers"),
 		format.CountOf(w.Events, "event", "events"), format.Count(w.Dropped))
@@ -79,7 +79,7 @@ func (w Written) Lines() (contents, next string) {
 }
 
 // WriteText writes the two sentences of Lines.
-func (w Written) WriteText(out io.Writer) error {
+func (w TraceSummary) WriteText(out io.Writer) error {
 	contents, next := w.Lines()
 	_, err := fmt.Fprintf(out, "%s\n%s\n", contents, next)
 	return err

@@ -34,7 +34,7 @@ func saveSelection(
 		return copyTrace(ctx, reader, only, path)
 	}
 	options.Output = path
-	return export.Reader(ctx, reader, only, options, out)
+	return export.FromReader(ctx, reader, only, options, out)
 }
 
 // copyTrace writes the selected events as a new trace, with the workers and the warnings of the original.

@@ -68,7 +68,7 @@ func Files(ctx context.Context, paths []string, options Options, out *console.Co
 			Collectives: options.Collectives,
 			Encoding:    options.Encoding,
 			Progress:    progress,
-			Note:        func(text string) { out.Say("%s", text) },
+			Note:        func(text string) { out.Printf("%s", text) },
 		})
 	}
 	return options.browse(ctx, out, tui.Options{Open: open})
@@ -83,15 +83,15 @@ func (o Options) browse(ctx context.Context, out *console.Console, browser tui.O
 		debug.SetMemoryLimit(softMemoryLimit)
 	}
 	o.Logs.Encoding = o.Encoding
-	logs, _, err := o.Logs.OrOwn(o.inputs)
+	logs, _, err := o.Logs.WithTraceLogs(o.inputs)
 	if err != nil {
 		return err
 	}
 	if o.Diagnose == nil {
-		o.Diagnose = logs.Reader(out)
+		o.Diagnose = logs.DiagnoseFunc(out)
 	}
 	exportOptions := export.Options{Name: o.Title, Diagnose: o.Diagnose}
-	if err := exportOptions.FindBeside(o.inputs); err != nil {
+	if err := exportOptions.AddFilesSavedInTrace(o.inputs); err != nil {
 		return err
 	}
 	browser.Title = o.Title
@@ -102,7 +102,7 @@ func (o Options) browse(ctx context.Context, out *console.Console, browser tui.O
 	browser.Export = func(ctx context.Context, reader *trace.Reader, only analyze.Selection, path string) error {
 		err := saveSelection(ctx, reader, only, path, exportOptions, out)
 		if err == nil {
-			out.Say("Wrote %s.", console.QuotePath(path))
+			out.Printf("Wrote %s.", console.QuotePath(path))
 		}
 		return err
 	}

@@ -54,12 +54,12 @@ func (a alarm) key() string { return a.ID + " " + string(a.Severity) + " " + a.S
 // saveResult is the outcome of a save that a user asked for. Its other fields are set when done is closed.
 type saveResult struct {
 	done  chan struct{}
-	saved Saved
+	saved SavedTrace
 	err   error
 }
 
 // complete sets the outcome and wakes those who wait for it. It does nothing on a nil result.
-func (r *saveResult) complete(saved Saved, err error) {
+func (r *saveResult) complete(saved SavedTrace, err error) {
 	if r == nil {
 		return
 	}
@@ -145,7 +145,7 @@ func (q *alarmQueue) requestSave() *saveResult {
 		return earlier.result
 	}
 	if q.isClosed {
-		request.result.complete(Saved{}, errWatchEnded)
+		request.result.complete(SavedTrace{}, errWatchEnded)
 		return request.result
 	}
 	q.dueAt = now.Add(live.ArrivalDelay)
@@ -185,7 +185,7 @@ func (q *alarmQueue) takeAll(now time.Time) []alarm {
 }
 
 // recordOutcome counts a save and tells the users who asked for it. If it failed, its alarms get no cooldown.
-func (q *alarmQueue) recordOutcome(alarms []alarm, saved Saved, err error) {
+func (q *alarmQueue) recordOutcome(alarms []alarm, saved SavedTrace, err error) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if err == nil {
@@ -206,7 +206,7 @@ func (q *alarmQueue) close() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	for _, a := range q.waiting {
-		a.result.complete(Saved{}, errWatchEnded)
+		a.result.complete(SavedTrace{}, errWatchEnded)
 	}
 	q.waiting = nil
 	q.isClosed = true

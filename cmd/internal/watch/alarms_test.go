@@ -79,7 +79,7 @@ func TestOnlyASuccessfulSaveOfTheSameAlarmStartsACooldown(t *testing.T) {
 			t.Fatalf("%s: due is %v, want %v", step.name, got, step.wantDue)
 		}
 		if step.wantDue {
-			queue.recordOutcome(due, Saved{}, step.saveError)
+			queue.recordOutcome(due, SavedTrace{}, step.saveError)
 		}
 	}
 }

@@ -60,7 +60,7 @@ func openArchive(dir string, maxBytes int64) (*archive, error) {
 }
 
 // newScratchDir makes a hidden, private directory in the archive, and removes any that a killed watch left there.
-func (a *archive) newScratchDir() (*scratch.Folder, error) {
+func (a *archive) newScratchDir() (*scratch.Dir, error) {
 	dir, err := scratch.Beside(filepath.Join(a.dir, "watch"), 0o700)
 	if err != nil {
 		return nil, fmt.Errorf("cannot save traces in %s: %w", a.dir, systemCause(err))
@@ -100,7 +100,7 @@ func directorySize(dir string) (bytes int64) {
 
 // store moves a draft trace in from a scratch directory, and names it for the time and the finding's id. Only then
 // does it remove other traces to make room. It sets the Trace, Bytes and Removed fields of saved.
-func (a *archive) store(draft string, at time.Time, findingID string, saved *Saved) error {
+func (a *archive) store(draft string, at time.Time, findingID string, saved *SavedTrace) error {
 	saved.Bytes = directorySize(draft)
 	saved.Removed = []string{}
 	if saved.Bytes > a.maxBytes {

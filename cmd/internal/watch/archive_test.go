@@ -33,7 +33,7 @@ func archiveWith(t *testing.T, ids ...string) *archive {
 	a, err := openArchive(t.TempDir(), logSize*7/2)
 	testenv.Must(t, err)
 	for i, id := range ids {
-		testenv.Must(t, a.store(newDraft(t, logSize), testStart.Add(time.Duration(i)*time.Second), id, new(Saved)))
+		testenv.Must(t, a.store(newDraft(t, logSize), testStart.Add(time.Duration(i)*time.Second), id, new(SavedTrace)))
 	}
 	return a
 }
@@ -71,7 +71,7 @@ func TestATraceThatDoesNotFitRemovesNothing(t *testing.T) {
 		if id == "large" {
 			size *= 2
 		}
-		if err := a.store(newDraft(t, size), testStart.Add(time.Minute), id, new(Saved)); !errors.Is(err, want) {
+		if err := a.store(newDraft(t, size), testStart.Add(time.Minute), id, new(SavedTrace)); !errors.Is(err, want) {
 			t.Errorf("storing %s: got %v, want %v", id, err, want)
 		}
 		checkKept(t, a, "00.000Z-a.trace", "01.000Z-requested.trace", "02.000Z-c.trace")
@@ -87,7 +87,7 @@ func TestTheArchiveSparesWhatIsNotItsOwn(t *testing.T) {
 		testenv.WriteFile(t, a.scan()[0].path, "notes.txt", nil),
 		testenv.WriteFile(t, a.dir, "watch-20200101T000000.000Z-notes.trace/notes.txt", nil),
 	}
-	testenv.Must(t, a.store(newDraft(t, 3*logSize), testStart.Add(time.Second), "b", new(Saved)))
+	testenv.Must(t, a.store(newDraft(t, 3*logSize), testStart.Add(time.Second), "b", new(SavedTrace)))
 	checkKept(t, a, "01.000Z-b.trace")
 	for _, path := range spared {
 		if _, err := os.Stat(path); err != nil {

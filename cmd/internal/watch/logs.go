@@ -125,7 +125,7 @@ func (w *logWatcher) readStream(name string, stream io.Reader) {
 func (w *logWatcher) followNewFiles(isFirstScan bool) (failure error) {
 	count := 0
 	for _, path := range w.paths {
-		for _, name := range diagnose.Growing(w.ctx, path) {
+		for _, name := range diagnose.GrowingLogs(w.ctx, path) {
 			count++
 			if isFirstScan && count > maxInitialFiles {
 				return fmt.Errorf("--logs: there are over %d logs; name fewer", maxInitialFiles)

@@ -31,8 +31,8 @@ const (
 	maxLogNameBytes = 100
 )
 
-// Saved describes a trace that watch has saved. It is one line of the command's JSON output.
-type Saved struct {
+// SavedTrace describes a trace that watch has saved. It is one line of the command's JSON output.
+type SavedTrace struct {
 	// Trace is the path of the trace.
 	Trace string `json:"trace"`
 	// Reason is the reason of the first alarm, and Findings lists all that the trace was saved for.
@@ -46,7 +46,7 @@ type Saved struct {
 }
 
 // WriteText writes a few lines for a person about the trace, its findings and what was removed for it.
-func (s Saved) WriteText(out io.Writer) error {
+func (s SavedTrace) WriteText(out io.Writer) error {
 	text := fmt.Sprintf("%s Saved %.1f s in %s\n", time.Unix(0, s.EndNS).Format(time.DateTime),
 		seconds(s.EndNS-s.StartNS), format.Printable(console.QuotePath(s.Trace)))
 	for _, f := range s.Findings {
@@ -70,10 +70,10 @@ type traceContent struct {
 
 // saveTrace stores the events around the alarms in the archive. It halves the time before the earliest alarm until the
 // trace fits.
-func (s *session) saveTrace(ctx context.Context, snapshot *trace.Reader, alarms []alarm) (Saved, error) {
+func (s *session) saveTrace(ctx context.Context, snapshot *trace.Reader, alarms []alarm) (SavedTrace, error) {
 	scratchDir, err := s.archive.newScratchDir()
 	if err != nil {
-		return Saved{}, err
+		return SavedTrace{}, err
 	}
 	defer func() { _ = scratchDir.Remove() }() // A later run removes what stays.
 	draft := filepath.Join(scratchDir.Path, "draft.trace")
@@ -88,9 +88,9 @@ func (s *session) saveTrace(ctx context.Context, snapshot *trace.Reader, alarms 
 		content.startNS = max(wantedStartNS, firstEventNS(content.events, content.endNS))
 		content.alarms, err = s.refreshFindings(ctx, alarms, content)
 		if err != nil {
-			return Saved{}, err
+			return SavedTrace{}, err
 		}
-		saved := Saved{Reason: alarms[0].reason, StartNS: content.startNS, EndNS: content.endNS}
+		saved := SavedTrace{Reason: alarms[0].reason, StartNS: content.startNS, EndNS: content.endNS}
 		for _, a := range content.alarms {
 			saved.Findings = append(saved.Findings, a.Finding)
 		}

@@ -118,7 +118,7 @@ func (r *statusReporter) printOnce(message string) {
 // printOrHold prints a message, or keeps it for startPrinting. The caller holds r.mu.
 func (r *statusReporter) printOrHold(message string) {
 	if r.isPrinting {
-		r.out.Say("%s", message)
+		r.out.Printf("%s", message)
 	} else if len(r.held) < maxMessages {
 		r.held = append(r.held, message)
 	}

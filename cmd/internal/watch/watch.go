@@ -56,7 +56,7 @@ type Options struct {
 	// MaxDiskBytes limits the total size of the saved traces.
 	MaxDiskBytes int64
 	// OnSave is called with each trace that has been saved. An error ends the watch.
-	OnSave func(Saved) error
+	OnSave func(SavedTrace) error
 }
 
 // session is one run of the watch command. It implements rpc.Watcher.
@@ -176,16 +176,16 @@ func (s *session) printGreeting(address, signalCommand string) {
 		saveCommands = append(saveCommands, signalCommand)
 	}
 	if address != "" {
-		s.out.Say("Metrics are at http://%s/metrics.", address)
+		s.out.Printf("Metrics are at http://%s/metrics.", address)
 	}
 	if address != "" && runtime.GOOS == "linux" { // Elsewhere the user who sent a request cannot be looked up.
 		saveCommands = append(saveCommands, "curl -X POST http://"+address+"/save")
 	}
-	s.out.Say("Watching. When something goes wrong, the last %v are saved in %s. Ctrl-C ends it.",
+	s.out.Printf("Watching. When something goes wrong, the last %v are saved in %s. Ctrl-C ends it.",
 		s.Keep, console.QuotePath(s.Output))
 	lead := "To save now:"
 	for _, command := range saveCommands {
-		s.out.Say("  %s `%s`", lead, command)
+		s.out.Printf("  %s `%s`", lead, command)
 		lead = "or:"
 	}
 	s.status.startPrinting()
@@ -272,7 +272,7 @@ func (s *session) saveAlarms(alarms []alarm) error {
 	s.alarms.recordOutcome(alarms, saved, err)
 	if err != nil {
 		s.lastSaveError = err.Error()
-		s.out.Say("warning: nothing was saved for %s: %v", alarms[0].ID, err)
+		s.out.Printf("warning: nothing was saved for %s: %v", alarms[0].ID, err)
 		return nil // failedSavesError reports it at the end.
 	}
 	return s.OnSave(saved)

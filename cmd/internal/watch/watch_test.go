@@ -19,13 +19,13 @@ import (
 
 // runSession runs a session on a simulated clock, with default thresholds and one worker. feed stands in for the
 // recording, and the session ends when it returns. check is then given the traces that were saved.
-func runSession(t *testing.T, feed func(*session), check func(t *testing.T, saved []Saved)) {
+func runSession(t *testing.T, feed func(*session), check func(t *testing.T, saved []SavedTrace)) {
 	synctest.Test(t, func(t *testing.T) {
-		var saved []Saved
+		var saved []SavedTrace
 		options := Options{
 			Keep: 30 * time.Second, Stall: 10 * time.Second, Cooldown: 5 * time.Minute,
 			SlowStepFactor: 5, MaxDiskBytes: 1e9,
-			OnSave: func(s Saved) error {
+			OnSave: func(s SavedTrace) error {
 				saved = append(saved, s)
 				return nil
 			},
@@ -68,7 +68,7 @@ func runSteps(t *testing.T, s *session, count int, length time.Duration) {
 }
 
 // checkReasons checks that traces were saved for exactly the given reasons, in that order.
-func checkReasons(t *testing.T, saved []Saved, want ...string) {
+func checkReasons(t *testing.T, saved []SavedTrace, want ...string) {
 	t.Helper()
 	var got []string
 	for _, s := range saved {
@@ -85,7 +85,7 @@ func TestAHangIsSavedOnceWithTheTimeBeforeIt(t *testing.T) {
 		writeCounter(t, s, string(counter.Running), 2)
 		runSteps(t, s, 45, time.Second)
 		time.Sleep(time.Minute)
-	}, func(t *testing.T, saved []Saved) {
+	}, func(t *testing.T, saved []SavedTrace) {
 		checkReasons(t, saved, reasonHang)
 		kernels := testenv.Events(t, testenv.Open(t, saved[0].Trace), trace.Query{Kinds: []trace.Kind{trace.Kernel}})
 		if len(kernels) != 30 {
@@ -103,7 +103,7 @@ func TestASlowStepIsSaved(t *testing.T) {
 		runSteps(t, s, 50, 100*time.Millisecond)
 		runSteps(t, s, 1, 3*time.Second)
 		runSteps(t, s, 80, 100*time.Millisecond)
-	}, func(t *testing.T, saved []Saved) {
+	}, func(t *testing.T, saved []SavedTrace) {
 		checkReasons(t, saved, reasonSlowStep)
 		if got := saved[0].Findings[0].Summary; !strings.Contains(got, "took 3.00 s") {
 			t.Errorf("got %q, want the step of 3 s", got)
@@ -117,7 +117,7 @@ func TestAnIdleEngineSavesNothing(t *testing.T) {
 		runSteps(t, s, 5, time.Second)
 		writeCounter(t, s, string(counter.Running), 0)
 		time.Sleep(time.Minute)
-	}, func(t *testing.T, saved []Saved) { checkReasons(t, saved) })
+	}, func(t *testing.T, saved []SavedTrace) { checkReasons(t, saved) })
 }
 
 func TestAnAlarmThatIsWaitingIsSavedAtTheEnd(t *testing.T) {
@@ -125,7 +125,7 @@ func TestAnAlarmThatIsWaitingIsSavedAtTheEnd(t *testing.T) {
 	runSession(t, func(s *session) {
 		runSteps(t, s, 1, time.Second)
 		s.Log("server.log", []byte("torch.OutOfMemoryError: CUDA out of memory.\n"))
-	}, func(t *testing.T, saved []Saved) { checkReasons(t, saved, reasonLog) })
+	}, func(t *testing.T, saved []SavedTrace) { checkReasons(t, saved, reasonLog) })
 }
 
 func TestCountersAreServedUntilTheyAreStale(t *testing.T) {
@@ -149,7 +149,7 @@ func TestCountersAreServedUntilTheyAreStale(t *testing.T) {
 		fresh = scrape(s)
 		time.Sleep(maxSampleAge)
 		stale = scrape(s)
-	}, func(t *testing.T, _ []Saved) {
+	}, func(t *testing.T, _ []SavedTrace) {
 		for _, line := range series {
 			if !strings.Contains(fresh, line) {
 				t.Errorf("got no %s in:\n%s", line, fresh)

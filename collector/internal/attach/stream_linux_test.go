@@ -111,7 +111,7 @@ func TestEventsArriveAsRecordedAndOnlyWhileAttached(t *testing.T) {
 			}
 		}
 		some := trace.Some
-		testenv.SameEvents(t, events, []trace.Event{
+		testenv.WantSameEvents(t, events, []trace.Event{
 			{Kind: trace.Kernel, Name: "gemm", Device: some(3), Stream: some(0), Thread: some(0)},
 			{
 				Kind: trace.Memcpy, Name: "copy", Device: some(3), Stream: some(2),
@@ -230,7 +230,7 @@ func TestTheDocumentedLayout(t *testing.T) {
 	events, dropped, err := readAll(stream)
 	testenv.Must(t, err)
 	some := trace.Some
-	testenv.SameEvents(t, events, []trace.Event{
+	testenv.WantSameEvents(t, events, []trace.Event{
 		{
 			Kind:        trace.Kernel,
 			Name:        "gemm",

@@ -135,7 +135,7 @@ func (p *Profile) stagesExportInTurn(ranks []trace.Worker) bool {
 // firstExportTime is how long the first files took.
 func (e *export) missingRankTimeout(ranks []trace.Worker, firstExportTime time.Duration) time.Duration {
 	// Ranks on other hosts write to their own /tmp, so their files will not come here.
-	restAreRemote := e.ownsDirectory && e.client.ProfileFolder == "" && e.localRankCount() > 0
+	restAreRemote := e.ownsDirectory && e.client.ProfileDirectory == "" && e.localRankCount() > 0
 	switch {
 	case len(ranks) < e.localRankCount(), e.stopErr != nil:
 		return max(e.unconfirmedExportTimeout(), 2*firstExportTime)

@@ -16,12 +16,12 @@ import (
 
 // Options says which engine to profile, and for how long. It has the fields of collector.Engine, which documents them.
 type Options struct {
-	URL           string
-	APIKey        string
-	AdminKey      string
-	ProfileFolder string
-	MaxSteps      int
-	MaxTime       time.Duration
+	URL              string
+	APIKey           string
+	AdminKey         string
+	ProfileDirectory string
+	MaxSteps         int
+	MaxTime          time.Duration
 }
 
 // A profile is kept short. An engine stops serving while it exports one, and SGLang's watchdog kills the server

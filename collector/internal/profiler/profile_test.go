@@ -37,7 +37,7 @@ var stoppedOnce = mockengine.State{Starts: 1, Stops: 1}
 // startOn starts a profile of a mock, with fastTiming.
 func startOn(t *testing.T, mock *mockengine.Server, options Options) (*Profile, error) {
 	options.URL = mock.URL
-	options.ProfileFolder = mock.Directory()
+	options.ProfileDirectory = mock.Directory()
 	return startWithTiming(t.Context(), options, false, fastTiming)
 }
 

@@ -152,7 +152,7 @@ func (p *Profile) undoStart(ctx context.Context, startErr error) error {
 // prepareVLLM finds the directory to watch, and reads vLLM's step count. vLLM takes its profiler's settings
 // at launch, so its start request has no body.
 func (p *Profile) prepareVLLM(ctx context.Context) error {
-	path := p.client.ProfileFolder
+	path := p.client.ProfileDirectory
 	if configured := p.launcher.ProfileDirectory(p.launcher.Getenv); path == "" && configured != "" {
 		path = proc.ResolvePath(p.launcher.PID, configured)
 	}
@@ -178,9 +178,9 @@ func (p *Profile) prepareSGLang(ctx context.Context, deviceOnly bool) ([]byte, e
 	if deviceOnly && cmp.Or(device, p.launcher.Flag("--device")) == "cpu" {
 		return nil, errors.New("the engine runs on the CPU, so --level device would record nothing")
 	}
-	enginesPath := cmp.Or(p.client.ProfileFolder, "/tmp") + "/kernelight-" + strings.ToLower(rand.Text())
+	enginesPath := cmp.Or(p.client.ProfileDirectory, "/tmp") + "/kernelight-" + strings.ToLower(rand.Text())
 	ourPath := enginesPath
-	if p.client.ProfileFolder == "" { // The engine's /tmp may be in a container.
+	if p.client.ProfileDirectory == "" { // The engine's /tmp may be in a container.
 		ourPath = proc.ResolvePath(p.launcher.PID, enginesPath)
 	}
 	p.directory = newProfileDirectory(ourPath, p.timing)

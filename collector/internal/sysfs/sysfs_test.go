@@ -28,9 +28,9 @@ func readPort(p *Port) (got readings, hasTraffic bool) {
 func TestAPortGivesItsCountersInOurUnits(t *testing.T) {
 	host := rdma.Host(t.TempDir())
 	testenv.Must(t, errors.Join(
-		host.Lay(rdma.Rail{Name: "mlx5_0", Gigabits: 400, NUMANode: 3, Words: 1000}),
-		host.Write(rdma.Port("mlx5_0", "hw_counters/rp_cnp_handled"), 5),
-		host.Write(rdma.Port("mlx5_0", "hw_counters/np_cnp_sent"), 2),
+		host.WriteRails(rdma.Rail{Name: "mlx5_0", Gigabits: 400, NUMANode: 3, Words: 1000}),
+		host.Write(rdma.PortFile("mlx5_0", "hw_counters/rp_cnp_handled"), 5),
+		host.Write(rdma.PortFile("mlx5_0", "hw_counters/np_cnp_sent"), 2),
 	))
 	ports := Root(host).NewPorts(nil)
 	got, hasTraffic := readPort(ports[0])
@@ -56,9 +56,9 @@ func TestGPUsAreToldFromOtherCards(t *testing.T) {
 	host := rdma.Host(t.TempDir())
 	const nvSwitch = "bus/pci/devices/0000:05:00.0"
 	testenv.Must(t, errors.Join(
-		host.Lay(),
-		host.GPU("0000:3b:00.0", 1),
-		host.GPU("0000:9b:00.0", -1),
+		host.WriteRails(),
+		host.AddGPU("0000:3b:00.0", 1),
+		host.AddGPU("0000:9b:00.0", -1),
 		host.Write(nvSwitch+"/vendor", "0x10de"),
 		host.Write(nvSwitch+"/class", "0x068000"),
 	))
@@ -103,7 +103,7 @@ func TestWhatCannotBeReadIsLeftOut(t *testing.T) {
 	} {
 		host := rdma.Host(t.TempDir())
 		for file, value := range c.files {
-			testenv.Must(t, host.Write(rdma.Port("a", file), value))
+			testenv.Must(t, host.Write(rdma.PortFile("a", file), value))
 		}
 		got, hasTraffic := readPort(Root(host).NewPorts(nil)[0])
 		if !maps.Equal(got, c.want) {

@@ -11,12 +11,12 @@ import (
 	"strings"
 
 	"github.com/kernelight/kernelight/trace"
-	"github.com/kernelight/kernelight/trace/internal/intake"
+	"github.com/kernelight/kernelight/trace/internal/importkit"
 	"github.com/kernelight/kernelight/trace/internal/jsonscan"
 )
 
 // Format imports the output of torch_npu's profiler and of msprof.
-var Format = intake.Format{Recognise: recognize, GroupFiles: groupFiles, InferRanks: inferPipelineStages}
+var Format = importkit.Format{Recognize: recognize, GroupFiles: groupFiles, InferRanks: inferPipelineStages}
 
 // These are the values of a worker's Format.
 const (
@@ -31,7 +31,7 @@ const memcpyTask = "MEMCPY_ASYNC"
 
 // profileFile is a timeline, a database or a table.
 type profileFile interface {
-	input() *intake.Input
+	input() *importkit.Input
 	// format returns one of the values of a worker's Format.
 	format() string
 	// read adds the file's events to the recording.
@@ -47,7 +47,7 @@ type source struct {
 }
 
 // recognize accepts a database, a table or a timeline.
-func recognize(ctx context.Context, in *intake.Input) (intake.Source, error) {
+func recognize(ctx context.Context, in *importkit.Input) (importkit.Source, error) {
 	file, err := recognizeDatabase(ctx, in)
 	if file == nil && err == nil {
 		file, err = recognizeTable(in)
@@ -63,7 +63,7 @@ func recognize(ctx context.Context, in *intake.Input) (intake.Source, error) {
 
 // recording is the state of one source's import.
 type recording struct {
-	sink *intake.Sink
+	sink *importkit.Sink
 	// worker holds what the workers of all of the process's devices have in common.
 	worker       trace.Worker
 	rankOfDevice map[trace.Optional]trace.Optional
@@ -77,13 +77,13 @@ type recording struct {
 }
 
 // Import writes the events of all the source's files, and a worker for each device.
-func (s *source) Import(ctx context.Context, target *intake.Target) error {
+func (s *source) Import(ctx context.Context, target *importkit.Target) error {
 	index, err := indexTimelines(ctx, s.files)
 	if err != nil {
 		return err
 	}
 	r := &recording{
-		sink:             intake.NewSink(ctx, target),
+		sink:             importkit.NewSink(ctx, target),
 		worker:           s.worker,
 		rankOfDevice:     map[trace.Optional]trace.Optional{},
 		nameOfDevice:     map[trace.Optional]string{},
@@ -140,8 +140,8 @@ const collectivePrefix = "hcom_"
 func isCollective(name string) bool { return strings.HasPrefix(name, collectivePrefix) }
 
 // addKernel adds an event as a kernel, given its number of blocks and its model, which is Ascend's word for a graph.
-func (r *recording) addKernel(e *trace.Event, launches intake.LaunchCache, blocks, modelID trace.Optional) {
-	launch := intake.Launch{Grid: [3]int64{blocks.Or(0), 1, 1}, Registers: -1, SharedBytes: -1}
+func (r *recording) addKernel(e *trace.Event, launches importkit.LaunchCache, blocks, modelID trace.Optional) {
+	launch := importkit.Launch{Grid: [3]int64{blocks.Or(0), 1, 1}, Registers: -1, SharedBytes: -1}
 	if validID(modelID).Known() {
 		launch.Graph = modelID.Or(0) + 1 // Models count from 0, and graphs from 1.
 	}

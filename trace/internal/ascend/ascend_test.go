@@ -96,7 +96,7 @@ func TestBadTimesInATableAreReportedWithTheirCause(t *testing.T) {
 		"17,28. Jun":                  `duration(us): "28. Jun" is not a number`,
 		"1.736.408.883.709.301.270,2": "thousands separator",
 	} {
-		importtest.Refused(t, importtest.File(t, tableHeader+"1,0,,2,Add,AI_CORE,"+times+",1\n"), cause)
+		importtest.WantImportError(t, importtest.File(t, tableHeader+"1,0,,2,Add,AI_CORE,"+times+",1\n"), cause)
 	}
 	importtest.Import(t, importtest.File(t, table+"7,3,0,2,Add,AI_CORE,N/A,N/A,1\n"), "malformed-events")
 	importtest.Import(t, importtest.File(t, table+"7,3,0,2,Add,AI_CORE,50.0,1"), "truncated-input")
@@ -117,7 +117,7 @@ func TestProfileDirectoryIsOneWorkerWithItsRank(t *testing.T) {
 		profileDir + "FRAMEWORK/torch.op": "\x00\x01",
 		msprofDir + "host/sample.json":    "{}",
 	}
-	importtest.Refused(t, importtest.Directory(t, files), "torch_npu.profiler.profiler.analyse(")
+	importtest.WantImportError(t, importtest.Directory(t, files), "torch_npu.profiler.profiler.analyse(")
 
 	files[outputDir+"trace_view.json"] = timeline
 	files[outputDir+"kernel_details.csv"] = table

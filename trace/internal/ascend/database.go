@@ -5,7 +5,7 @@ import (
 	"context"
 
 	"github.com/kernelight/kernelight/trace"
-	"github.com/kernelight/kernelight/trace/internal/intake"
+	"github.com/kernelight/kernelight/trace/internal/importkit"
 	"github.com/kernelight/kernelight/trace/internal/sqlitefile"
 )
 
@@ -17,10 +17,10 @@ const (
 )
 
 // databaseFile is ascend_pytorch_profiler.db, or msprof's own database.
-type databaseFile struct{ in *intake.Input }
+type databaseFile struct{ in *importkit.Input }
 
 // recognizeDatabase returns nil unless the input is an SQLite file with Ascend's table of strings.
-func recognizeDatabase(ctx context.Context, in *intake.Input) (profileFile, error) {
+func recognizeDatabase(ctx context.Context, in *importkit.Input) (profileFile, error) {
 	isAscend, err := sqlitefile.HasTableWithPrefix(ctx, in, "STRING_IDS")
 	if !isAscend {
 		return nil, err
@@ -28,8 +28,8 @@ func recognizeDatabase(ctx context.Context, in *intake.Input) (profileFile, erro
 	return databaseFile{in}, nil
 }
 
-func (f databaseFile) input() *intake.Input { return f.in }
-func (databaseFile) format() string         { return formatDatabase }
+func (f databaseFile) input() *importkit.Input { return f.in }
+func (databaseFile) format() string            { return formatDatabase }
 
 // databaseReader is the state of reading one database.
 type databaseReader struct {
@@ -37,7 +37,7 @@ type databaseReader struct {
 	db      *sqlitefile.DB
 	strings *sqlitefile.StringTable
 	// operatorOfConnection gives the operator that queued a task. A connection id is Ascend's correlation id.
-	operatorOfConnection intake.IDMap
+	operatorOfConnection importkit.IDMap
 	// lastDevice is the device of a collective whose row names none.
 	lastDevice    trace.Optional
 	hasStepRanges bool
@@ -93,7 +93,7 @@ func (r *databaseReader) readTasks() {
 	query := "SELECT startNs, endNs, deviceId, streamId, connectionId, taskType, name, " +
 		"coalesce(blockDim, blockNum), modelId FROM (" + tasks + ") LEFT JOIN (" + kernels + ") USING (globalTaskId)"
 	listsCollectives := r.db.HasTable("COMMUNICATION_OP")
-	launches := intake.LaunchCache{}
+	launches := importkit.LaunchCache{}
 	r.db.Query(query, func(row sqlitefile.Row) {
 		connection, taskType, kernelName := row.Number(4), row.Number(5), row.Number(6)
 		e := row.Event(trace.Memcpy, memcpyTask)

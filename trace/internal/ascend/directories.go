@@ -12,7 +12,7 @@ import (
 	"strings"
 
 	"github.com/kernelight/kernelight/internal/textio"
-	"github.com/kernelight/kernelight/trace/internal/intake"
+	"github.com/kernelight/kernelight/trace/internal/importkit"
 )
 
 // A profile directory holds one process's recording. torch_npu's is laid out as below. msprof's is a PROF_ directory
@@ -66,7 +66,7 @@ func hasOutputDir(dir string) bool {
 }
 
 // profileFileOf returns what this package has recognized a file as, or nil.
-func profileFileOf(file *intake.File) profileFile {
+func profileFileOf(file *importkit.File) profileFile {
 	if s, isAscend := file.Source.(*source); isAscend && file.Err == nil {
 		return s.files[0]
 	}
@@ -74,8 +74,8 @@ func profileFileOf(file *intake.File) profileFile {
 }
 
 // groupFiles gives each of this format's files its rank, and keeps one form of each profile directory's recording.
-func groupFiles(ctx context.Context, all []*intake.File) {
-	filesByDir := map[string][]*intake.File{}
+func groupFiles(ctx context.Context, all []*importkit.File) {
+	filesByDir := map[string][]*importkit.File{}
 	infoFiles := infoFileCache{}
 	for _, file := range all {
 		if s, isAscend := file.Source.(*source); isAscend {
@@ -85,7 +85,7 @@ func groupFiles(ctx context.Context, all []*intake.File) {
 			filesByDir[dir] = append(filesByDir[dir], file)
 		}
 	}
-	isUnrecognized := func(file *intake.File) bool { return profileFileOf(file) == nil }
+	isUnrecognized := func(file *importkit.File) bool { return profileFileOf(file) == nil }
 	for dir, files := range filesByDir {
 		recognized := slices.DeleteFunc(slices.Clone(files), isUnrecognized)
 		if len(recognized) == 0 {
@@ -112,7 +112,7 @@ const (
 var partialTimelineName = regexp.MustCompile(`^(task_time|step_trace|msprof_tx|hccl|api)_`)
 
 // formOf returns the form of a recognized file, which is lower the more that form holds.
-func formOf(file *intake.File) int {
+func formOf(file *importkit.File) int {
 	name := filepath.Base(file.Path)
 	format := profileFileOf(file).format()
 	isMsprofs := strings.HasPrefix(name, "msprof")
@@ -134,24 +134,24 @@ func formOf(file *intake.File) int {
 }
 
 // chooseFullestForm returns those of a profile directory's recognized files that are to be read.
-func chooseFullestForm(ctx context.Context, files []*intake.File) []*intake.File {
-	slices.SortStableFunc(files, func(a, b *intake.File) int { return cmp.Compare(formOf(a), formOf(b)) })
+func chooseFullestForm(ctx context.Context, files []*importkit.File) []*importkit.File {
+	slices.SortStableFunc(files, func(a, b *importkit.File) int { return cmp.Compare(formOf(a), formOf(b)) })
 	// torch_npu writes a timeline's host events first, and an export that is interrupted leaves only those.
 	timeline, isTimeline := profileFileOf(files[0]).(timelineFile)
 	if isTimeline && len(files) > 1 && !timeline.seemsComplete() && !timeline.hasKernels(ctx) {
 		files = files[1:]
 	}
 	fullest := formOf(files[0])
-	files = slices.DeleteFunc(files, func(file *intake.File) bool { return formOf(file) != fullest })
-	return latestExports(intake.DropCompressedCopies(ctx, files))
+	files = slices.DeleteFunc(files, func(file *importkit.File) bool { return formOf(file) != fullest })
+	return latestExports(importkit.DropCompressedCopies(ctx, files))
 }
 
 // exportTime matches the time in the name of each file that msprof exports. A second export adds a second set.
 var exportTime = regexp.MustCompile(`_\d{14,17}\.`)
 
 // latestExports keeps the last of each set of files whose names differ only in the time of the export.
-func latestExports(files []*intake.File) []*intake.File {
-	var kept []*intake.File
+func latestExports(files []*importkit.File) []*importkit.File {
+	var kept []*importkit.File
 	indexByName := map[string]int{}
 	for _, file := range files {
 		name := exportTime.ReplaceAllString(textio.TrimCompressionSuffix(file.Path), ".")
@@ -171,7 +171,7 @@ var slicePath = regexp.MustCompile(`(_slice_\d+[\d_]*|device_\d+[/\\]\w+[/\\]\w+
 
 // mergeSlices makes one source of the files that are slices of a recording, and reports whether there were any.
 // The other files stay sources of their own, and their events later show whether they are copies.
-func mergeSlices(files []*intake.File) bool {
+func mergeSlices(files []*importkit.File) bool {
 	var merged *source
 	for _, file := range files {
 		switch {
@@ -187,10 +187,10 @@ func mergeSlices(files []*intake.File) bool {
 }
 
 // keepOnly has the chosen files of a profile directory read, and leaves out the rest of its files.
-func keepOnly(chosen, all []*intake.File) {
+func keepOnly(chosen, all []*importkit.File) {
 	chosenForm := formOf(chosen[0])
 	hasSlices := mergeSlices(chosen)
-	isChosen := map[*intake.File]bool{}
+	isChosen := map[*importkit.File]bool{}
 	for _, file := range chosen {
 		isChosen[file] = true
 	}
@@ -216,9 +216,9 @@ func namePattern(path string) string {
 
 // explainUnparsedProfile handles a profile directory that holds only raw data. It replaces the errors of all its
 // files with one error, which gives the command that parses the data.
-func explainUnparsedProfile(dir string, files []*intake.File) {
+func explainUnparsedProfile(dir string, files []*importkit.File) {
 	for _, file := range files {
-		isRawData := errors.Is(file.Err, intake.ErrUnknownFormat) || errors.Is(file.Err, intake.ErrEmpty)
+		isRawData := errors.Is(file.Err, importkit.ErrUnknownFormat) || errors.Is(file.Err, importkit.ErrEmpty)
 		if !isRawData || strings.Contains(file.Path, outputDirName) {
 			return
 		}

@@ -11,7 +11,7 @@ import (
 	"github.com/kernelight/kernelight/internal/engines"
 	"github.com/kernelight/kernelight/internal/textio"
 	"github.com/kernelight/kernelight/trace"
-	"github.com/kernelight/kernelight/trace/internal/intake"
+	"github.com/kernelight/kernelight/trace/internal/importkit"
 	"github.com/kernelight/kernelight/trace/internal/jsonscan"
 )
 
@@ -76,7 +76,7 @@ func (cache infoFileCache) list(dir string) infoFiles {
 
 // workerFromSurroundings returns the ranks and versions that an input's name, its directory's name and the files
 // beside it give. It never takes a device's number for a rank.
-func workerFromSurroundings(in *intake.Input, cache infoFileCache) trace.Worker {
+func workerFromSurroundings(in *importkit.Input, cache infoFileCache) trace.Worker {
 	dir := cmp.Or(profileDirOf(in.Path), filepath.Dir(absolutePath(in.Path)))
 	var w trace.Worker
 	w.Engine, w.Ranks = engines.RanksInProfileName(filepath.Base(dir))
@@ -99,7 +99,7 @@ func readSmallJSON(path, encoding string) []byte {
 	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() {
 		return nil
 	}
-	in := &intake.Input{Path: path, Encoding: encoding}
+	in := &importkit.Input{Path: path, Encoding: encoding}
 	defer in.Close()
 	text, _ := in.Head(maxBytes)
 	return jsonscan.AppendCompact(nil, text)

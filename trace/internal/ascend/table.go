@@ -9,7 +9,7 @@ import (
 
 	"github.com/kernelight/kernelight/trace"
 	"github.com/kernelight/kernelight/trace/internal/csvtable"
-	"github.com/kernelight/kernelight/trace/internal/intake"
+	"github.com/kernelight/kernelight/trace/internal/importkit"
 )
 
 // These are the units of a table's times, as the power of ten that converts them to nanoseconds.
@@ -20,7 +20,7 @@ const (
 
 // tableFile is kernel_details.csv, or the op_summary file that it is made from.
 type tableFile struct {
-	in    *intake.Input
+	in    *importkit.Input
 	table *csvtable.Table
 
 	nameColumn, startColumn, durationColumn csvtable.Column
@@ -37,7 +37,7 @@ func isTableHeader(columns []string) bool {
 }
 
 // recognizeTable returns nil unless the input is one of Ascend's tables of kernels. It fails if that has no times.
-func recognizeTable(in *intake.Input) (profileFile, error) {
+func recognizeTable(in *importkit.Input) (profileFile, error) {
 	table := csvtable.Find(in, "name", isTableHeader)
 	if table == nil {
 		return nil, nil
@@ -61,7 +61,7 @@ func recognizeTable(in *intake.Input) (profileFile, error) {
 	}
 	if f.startColumn < 0 || f.durationColumn < 0 {
 		return nil, fmt.Errorf("%w: it is an Ascend table, but lacks Start Time(us) or Duration(us)",
-			intake.ErrUnknownFormat)
+			importkit.ErrUnknownFormat)
 	}
 	table.LabelColumns = []csvtable.Column{
 		f.nameColumn, table.Column("type", "op type"), table.Column("accelerator core", "task type"),
@@ -69,7 +69,7 @@ func recognizeTable(in *intake.Input) (profileFile, error) {
 	return f, nil
 }
 
-func (f *tableFile) input() *intake.Input { return f.in }
+func (f *tableFile) input() *importkit.Input { return f.in }
 
 func (f *tableFile) format() string {
 	if csvtable.HasColumns(f.table.Columns, "op name") {
@@ -87,7 +87,7 @@ func (f *tableFile) read(_ context.Context, into *recording) error {
 	modelColumn := f.table.Column("model id")
 	timeColumns := []csvtable.Column{f.startColumn, f.durationColumn}
 
-	launches := intake.LaunchCache{}
+	launches := importkit.LaunchCache{}
 	steps := stepRanges{}
 	eventsBefore := into.sink.Len()
 	err := f.table.EachEventRow(into.sink, timeColumns, func(row *csvtable.Row) bool {

@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"github.com/kernelight/kernelight/trace"
-	"github.com/kernelight/kernelight/trace/internal/intake"
+	"github.com/kernelight/kernelight/trace/internal/importkit"
 	"github.com/kernelight/kernelight/trace/internal/traceevent"
 )
 
@@ -61,13 +61,13 @@ const operatorFlowCategory = "async_npu"
 
 // timelineFile is trace_view.json, or msprof's own timeline.
 type timelineFile struct {
-	in   *intake.Input
+	in   *importkit.Input
 	list *traceevent.List
 }
 
 // recognizeTimeline returns nil unless the input is a list of trace events that starts with Ascend's, and with
 // none of Kineto's.
-func recognizeTimeline(in *intake.Input) profileFile {
+func recognizeTimeline(in *importkit.Input) profileFile {
 	list, _ := traceevent.Find(in, nil) // A later format says what is wrong with the file.
 	if list == nil {
 		return nil
@@ -101,8 +101,8 @@ func isAscendRecord(r *traceevent.Record, inBareArray bool) bool {
 	return false
 }
 
-func (f timelineFile) input() *intake.Input { return f.in }
-func (timelineFile) format() string         { return formatTimeline }
+func (f timelineFile) input() *importkit.Input { return f.in }
+func (timelineFile) format() string            { return formatTimeline }
 
 // kernelTaskPrefixes start the types of the tasks that compute.
 var kernelTaskPrefixes = []string{"AI_", "MIX_", "DSA", "KERNEL_"}
@@ -133,7 +133,10 @@ func (f timelineFile) hasKernels(ctx context.Context) bool {
 		found = found || r.Phase() == traceevent.PhaseComplete && isKernel(r)
 		return true
 	}
-	_, _ = f.list.Read(ctx, traceevent.Each(argumentField, check, nil)) // Importing the file reports any failure.
+	_, _ = f.list.Read(
+		ctx,
+		traceevent.InOrderDialect(argumentField, check, nil),
+	) // Importing the file reports any failure.
 	return found
 }
 
@@ -155,14 +158,14 @@ func (f timelineFile) seemsComplete() bool {
 // timelineReader is the state of the second pass over one timeline, which converts its events.
 type timelineReader struct {
 	*recording
-	launches  intake.LaunchCache
+	launches  importkit.LaunchCache
 	operators operatorCache
 }
 
 // read makes the second pass over the timeline, and adds its events to the recording.
 func (f timelineFile) read(ctx context.Context, into *recording) error {
-	reader := timelineReader{recording: into, launches: intake.LaunchCache{}, operators: operatorCache{}}
-	result, err := f.list.Read(ctx, traceevent.Each(argumentField, reader.addRecord, into.sink.Err))
+	reader := timelineReader{recording: into, launches: importkit.LaunchCache{}, operators: operatorCache{}}
+	result, err := f.list.Read(ctx, traceevent.InOrderDialect(argumentField, reader.addRecord, into.sink.Err))
 	if err != nil {
 		return err
 	}
@@ -184,7 +187,7 @@ func (t timelineReader) addRecord(r *traceevent.Record) bool {
 		return true
 	}
 	e := trace.Event{Name: r.Text(traceevent.Name), Correlation: validID(r.Number(argConnection))}
-	if !r.Span(&e, traceevent.Microseconds) {
+	if !r.ReadTimes(&e, traceevent.Microseconds) {
 		return false
 	}
 	switch {

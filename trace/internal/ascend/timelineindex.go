@@ -6,12 +6,12 @@ import (
 	"strings"
 
 	"github.com/kernelight/kernelight/trace"
-	"github.com/kernelight/kernelight/trace/internal/intake"
+	"github.com/kernelight/kernelight/trace/internal/importkit"
 	"github.com/kernelight/kernelight/trace/internal/traceevent"
 )
 
 // maxLayers bounds the memory for a file that names endless pids. It allows 32 for each worker.
-const maxLayers = 32 * intake.MaxWorkers
+const maxLayers = 32 * importkit.MaxWorkers
 
 // Since 2024 the pid of a layer has the real process above its lowest ten bits, and the device in its lowest five.
 // Before that, its last two decimal digits were the device.
@@ -27,7 +27,7 @@ type timelineIndex struct {
 	layerOfPID  map[string]string
 	deviceOfPID map[string]trace.Optional
 	// operatorOfTaskStart gives the operator that queued a task. The id of their flow is the task's start time.
-	operatorOfTaskStart intake.IDMap
+	operatorOfTaskStart importkit.IDMap
 	// runtimeProcesses holds the real processes in the pids of the runtime layers.
 	runtimeProcesses map[int64]bool
 	// listsCollectives is set if the timeline lists collectives apart from the tasks that carry them out.
@@ -41,7 +41,7 @@ func indexTimelines(ctx context.Context, files []profileFile) (*timelineIndex, e
 		deviceOfPID:      map[string]trace.Optional{},
 		runtimeProcesses: map[int64]bool{},
 	}
-	dialect := traceevent.Each(argumentField, index.observe, nil)
+	dialect := traceevent.InOrderDialect(argumentField, index.observe, nil)
 	dialect.WantsFlows = true
 	for _, file := range files {
 		timeline, isTimeline := file.(timelineFile)

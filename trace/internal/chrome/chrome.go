@@ -10,24 +10,24 @@ import (
 	"strings"
 
 	"github.com/kernelight/kernelight/trace"
-	"github.com/kernelight/kernelight/trace/internal/intake"
+	"github.com/kernelight/kernelight/trace/internal/importkit"
 	"github.com/kernelight/kernelight/trace/internal/jsonscan"
 	"github.com/kernelight/kernelight/trace/internal/traceevent"
 )
 
 // Format imports any list of trace events, so it must be tried after the formats that are such lists too.
-var Format = intake.Format{Recognise: recognize}
+var Format = importkit.Format{Recognize: recognize}
 
 // maxOpenRanges bounds the memory for a file whose ranges begin and never end.
 const maxOpenRanges = 1 << 19
 
 // source is a Chrome trace, with the state of its import.
 type source struct {
-	input    *intake.Input
+	input    *importkit.Input
 	list     *traceevent.List
 	baseTime int64 // The file's times count from it.
 	tracks   trackIndex
-	sink     *intake.Sink
+	sink     *importkit.Sink
 
 	// openAsyncRanges holds the asynchronous ranges that have begun and not ended, by process, category and id.
 	openAsyncRanges map[string][]trace.Event
@@ -36,7 +36,7 @@ type source struct {
 }
 
 // recognize accepts an object with traceEvents, or a bare array whose first elements look like events.
-func recognize(_ context.Context, in *intake.Input) (intake.Source, error) {
+func recognize(_ context.Context, in *importkit.Input) (importkit.Source, error) {
 	s := &source{
 		input:           in,
 		tracks:          trackIndex{processByPID: map[string]*process{}},
@@ -67,18 +67,18 @@ func (s *source) readMember(key string, value []byte) {
 	if key != "baseTimeNanoseconds" {
 		return
 	}
-	if base, ok := jsonscan.Int(value); ok && base > 0 && base < intake.MaxTime {
+	if base, ok := jsonscan.Int(value); ok && base > 0 && base < importkit.MaxTime {
 		s.baseTime = base
 	}
 }
 
 // Import reads the file twice, first for its tracks and then for their events, because a track's name may come
 // after its events.
-func (s *source) Import(ctx context.Context, target *intake.Target) error {
+func (s *source) Import(ctx context.Context, target *importkit.Target) error {
 	if err := s.input.PlanPasses(ctx, 2); err != nil {
 		return err
 	}
-	firstPass := traceevent.Each(argumentField, s.tracks.observe, s.tracks.checkLimit)
+	firstPass := traceevent.InOrderDialect(argumentField, s.tracks.observe, s.tracks.checkLimit)
 	firstPass.VisitMember = s.readMember
 	if _, err := s.list.Read(ctx, firstPass); err != nil {
 		return err
@@ -87,8 +87,8 @@ func (s *source) Import(ctx context.Context, target *intake.Target) error {
 
 	target.Origin = s.baseTime
 	target.NestedKernels = true
-	s.sink = intake.NewSink(ctx, target)
-	result, err := s.list.Read(ctx, traceevent.Each(argumentField, s.addRecord, s.sink.Err))
+	s.sink = importkit.NewSink(ctx, target)
+	result, err := s.list.Read(ctx, traceevent.InOrderDialect(argumentField, s.addRecord, s.sink.Err))
 	if err != nil {
 		return err
 	}
@@ -107,9 +107,9 @@ func (s *source) Import(ctx context.Context, target *intake.Target) error {
 	})
 }
 
-func (s *source) warnOfOpenRanges(target *intake.Target) {
+func (s *source) warnOfOpenRanges(target *importkit.Target) {
 	if s.openDeviceRanges > 0 {
-		target.Warnf(intake.InvalidTimes, intake.AdviceIncompleteRecords,
+		target.Warnf(importkit.InvalidTimes, importkit.AdviceIncompleteRecords,
 			"left out %d kernel(s) or copies that never end", s.openDeviceRanges)
 	}
 	if onHost := s.openRanges - s.openDeviceRanges; onHost > 0 {
@@ -132,7 +132,7 @@ func (s *source) addRecord(r *traceevent.Record) bool {
 	switch phase {
 	case traceevent.PhaseComplete:
 		e := t.newEvent(r)
-		if !r.Span(&e, traceevent.Microseconds) {
+		if !r.ReadTimes(&e, traceevent.Microseconds) {
 			return false
 		}
 		s.addEvent(t, &e)
@@ -212,7 +212,7 @@ func (s *source) endRange(t *track, open *[]trace.Event, r *traceevent.Record, e
 
 // addEvent adds the base time to an event's start if that is relative, and passes the event to the sink.
 func (s *source) addEvent(t *track, e *trace.Event) {
-	if e.Start < intake.EpochFloor {
+	if e.Start < importkit.EpochFloor {
 		e.Start += s.baseTime
 	}
 	s.sink.Add(t.process.ownerIndex, e)

@@ -65,9 +65,9 @@ func TestTruncatedFilesAndOtherJSONAreReported(t *testing.T) {
 	const event = `{"ph":"X","name":"a","pid":1,"tid":1,"ts":1,"dur":1}`
 	importtest.Import(t, importtest.File(t, "["+event+","+event[:20]), "truncated-input")
 	importtest.Import(t, importtest.File(t, `{"traceEvents":[`+event), "truncated-input")
-	importtest.Refused(t, importtest.File(t, `[{"ph": 7.2, "sample": "river"}]`), "unknown format")
-	importtest.Refused(t, importtest.File(t, `[{"ph":"M","name":"process_name","pid":1}]`), "no whole range")
-	importtest.Refused(t, importtest.File(t, " \n"), "empty")
+	importtest.WantImportError(t, importtest.File(t, `[{"ph": 7.2, "sample": "river"}]`), "unknown format")
+	importtest.WantImportError(t, importtest.File(t, `[{"ph":"M","name":"process_name","pid":1}]`), "no whole range")
+	importtest.WantImportError(t, importtest.File(t, " \n"), "empty")
 }
 
 func TestAttributesThatMayHoldAPromptAreLeftOut(t *testing.T) {

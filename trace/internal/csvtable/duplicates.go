@@ -6,7 +6,7 @@ import (
 
 	"github.com/kernelight/kernelight/internal/finding"
 	"github.com/kernelight/kernelight/trace"
-	"github.com/kernelight/kernelight/trace/internal/intake"
+	"github.com/kernelight/kernelight/trace/internal/importkit"
 )
 
 var repeatedRows = finding.Register("repeated-rows", "import",
@@ -84,7 +84,7 @@ func (d *DuplicateDetector) hashRow(cells []string) uint64 {
 }
 
 // Warn gives the target a warning if any duplicates were found. The noun says what the rows are.
-func (d *DuplicateDetector) Warn(target *intake.Target, noun string) {
+func (d *DuplicateDetector) Warn(target *importkit.Target, noun string) {
 	switch {
 	case d.duplicates == 0:
 	case d.overflowed:

@@ -4,7 +4,7 @@ import (
 	"strconv"
 	"testing"
 
-	"github.com/kernelight/kernelight/trace/internal/intake"
+	"github.com/kernelight/kernelight/trace/internal/importkit"
 )
 
 func TestDuplicatesBeyondTheLimitAreAWarning(t *testing.T) {
@@ -18,7 +18,7 @@ func TestDuplicatesBeyondTheLimitAreAWarning(t *testing.T) {
 	if detector.duplicates != maxRememberedRows {
 		t.Errorf("got %d duplicates, want %d", detector.duplicates, maxRememberedRows)
 	}
-	var target intake.Target
+	var target importkit.Target
 	detector.Warn(&target, "row(s)")
 	if got := target.Warnings(); len(got) != 1 || got[0].ID != "repeated-rows" {
 		t.Errorf("got %v, want repeated-rows", got)

@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"github.com/kernelight/kernelight/internal/finding"
-	"github.com/kernelight/kernelight/trace/internal/intake"
+	"github.com/kernelight/kernelight/trace/internal/importkit"
 )
 
 var lostDigits = finding.Register("lost-digits", "import",
@@ -79,7 +79,7 @@ func (t *Table) learnFromHead(timeColumns []Column) (row *Row, startsAreRounded 
 // EachEventRow calls visit with each row that the profiler wrote, and gives the sink warnings for the others.
 // timeColumns are the columns that hold times, with the start first. visit returns false for a row that lacks its
 // times. EachEventRow fails at a time that cannot be read exactly.
-func (t *Table) EachEventRow(sink *intake.Sink, timeColumns []Column, visit func(*Row) bool) error {
+func (t *Table) EachEventRow(sink *importkit.Sink, timeColumns []Column, visit func(*Row) bool) error {
 	row, startsAreRounded := t.learnFromHead(timeColumns)
 	reader, err := t.NewRowReader()
 	if err != nil {
@@ -158,17 +158,17 @@ func (s *eventScan) readRow() {
 }
 
 // warn gives the target a warning for each kind of row that was left out.
-func (s *eventScan) warn(target *intake.Target) {
+func (s *eventScan) warn(target *importkit.Target) {
 	switch {
 	case errors.Is(s.readErr, io.ErrUnexpectedEOF):
-		target.Warnf(intake.TruncatedInput, intake.AdviceFetchAgain,
+		target.Warnf(importkit.TruncatedInput, importkit.AdviceFetchAgain,
 			"it is cut short; kept the whole rows before the cut")
-	case intake.IsDamage(s.readErr):
-		target.Warnf(intake.DamagedInput, intake.AdviceFetchAgain,
+	case importkit.IsDamage(s.readErr):
+		target.Warnf(importkit.DamagedInput, importkit.AdviceFetchAgain,
 			"it is damaged (%v); kept the rows before that, some of which may be wrong", s.readErr)
 	}
 	if s.malformed.Rows > 0 {
-		target.Warnf(intake.MalformedEvents, intake.AdviceFetchAgain,
+		target.Warnf(importkit.MalformedEvents, importkit.AdviceFetchAgain,
 			"left out %d row(s) that are malformed or lack their names or times, the first at line %d",
 			s.malformed.Rows, s.malformed.FirstLine)
 	}

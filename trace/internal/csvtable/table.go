@@ -12,7 +12,7 @@ import (
 	"golang.org/x/text/runes"
 	"golang.org/x/text/transform"
 
-	"github.com/kernelight/kernelight/trace/internal/intake"
+	"github.com/kernelight/kernelight/trace/internal/importkit"
 )
 
 // HeadBytes is how much of a file is searched for the header, which a title or the profiled program's own output
@@ -33,7 +33,7 @@ type Table struct {
 	LabelColumns []Column
 
 	header       []string // It is Columns as they were found.
-	input        *intake.Input
+	input        *importkit.Input
 	headerOffset int
 	separator    rune
 	hasCROnly    bool // Its lines end in a carriage return alone.
@@ -44,7 +44,7 @@ type Column int
 
 // Find returns the table under the first line that isHeader accepts, or nil if there is none. To save time, it tries
 // only the lines that contain the keyword, which is given in lower case. isHeader gets normalized names.
-func Find(in *intake.Input, keyword string, isHeader func(columns []string) bool) *Table {
+func Find(in *importkit.Input, keyword string, isHeader func(columns []string) bool) *Table {
 	const sniffBytes = 512
 	if start, _ := in.Head(sniffBytes); isJSONOrBinary(bytes.TrimSpace(start)) {
 		return nil

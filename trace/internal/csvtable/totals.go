@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"github.com/kernelight/kernelight/trace"
-	"github.com/kernelight/kernelight/trace/internal/intake"
+	"github.com/kernelight/kernelight/trace/internal/importkit"
 )
 
 // RowKind says whether the profiler wrote a row, or a person added it.
@@ -124,7 +124,7 @@ func (c *RowCount) Add(line int) {
 }
 
 // WarnOfTotals tells the target how many rows of totals were left out, if any were.
-func WarnOfTotals(target *intake.Target, totals RowCount) {
+func WarnOfTotals(target *importkit.Target, totals RowCount) {
 	if totals.Rows > 0 {
 		target.Warnf(trace.SkippedInput, "",
 			"left out %d row(s) of totals or averages, the first at line %d", totals.Rows, totals.FirstLine)

@@ -96,7 +96,7 @@ func (c *converter) addRange(r *traceevent.Record) bool {
 		c.countUnknownCategory(category)
 		return true
 	}
-	if !r.Span(&e, traceevent.Microseconds) {
+	if !r.ReadTimes(&e, traceevent.Microseconds) {
 		return false
 	}
 	e.Correlation = r.NonZero(argCorrelation)

@@ -5,7 +5,7 @@ import (
 	"strings"
 
 	"github.com/kernelight/kernelight/trace"
-	"github.com/kernelight/kernelight/trace/internal/intake"
+	"github.com/kernelight/kernelight/trace/internal/importkit"
 	"github.com/kernelight/kernelight/trace/internal/jsonscan"
 )
 
@@ -125,7 +125,7 @@ func (h *header) findDevice(id trace.Optional) (name string, properties json.Raw
 
 // baseTime returns the time that relative timestamps count from, or 0 if the file has not given a usable one.
 func (h *header) baseTime() int64 {
-	if base := h.declaredBaseTime.Or(0); base > 0 && base < intake.MaxTime-intake.MaxDuration {
+	if base := h.declaredBaseTime.Or(0); base > 0 && base < importkit.MaxTime-importkit.MaxDuration {
 		return base
 	}
 	return 0

@@ -8,7 +8,7 @@ import (
 
 	"github.com/kernelight/kernelight/internal/engines"
 	"github.com/kernelight/kernelight/trace"
-	"github.com/kernelight/kernelight/trace/internal/intake"
+	"github.com/kernelight/kernelight/trace/internal/importkit"
 	"github.com/kernelight/kernelight/trace/internal/traceevent"
 )
 
@@ -16,7 +16,7 @@ import (
 const maxSchemaVersion = 1
 
 // Format imports the PyTorch profiler's JSON.
-var Format = intake.Format{Recognise: recognize}
+var Format = importkit.Format{Recognize: recognize}
 
 // source is a file that has been read up to its first event.
 type source struct {
@@ -25,7 +25,7 @@ type source struct {
 }
 
 // recognize accepts a list of trace events that has Kineto's header, or else Kineto's categories.
-func recognize(_ context.Context, in *intake.Input) (intake.Source, error) {
+func recognize(_ context.Context, in *importkit.Input) (importkit.Source, error) {
 	s := &source{}
 	var err error
 	s.list, err = traceevent.Find(in, s.readMember)
@@ -68,7 +68,7 @@ func (s *source) checkSchemaVersion() error {
 }
 
 // Import writes the file's events, and a worker for each device that its process used.
-func (s *source) Import(ctx context.Context, target *intake.Target) error {
+func (s *source) Import(ctx context.Context, target *importkit.Target) error {
 	writer := &eventWriter{source: s, target: target, initialBaseTime: s.baseTime()}
 	result, err := s.list.Read(ctx, traceevent.Dialect{
 		ArgumentField: argumentField,
@@ -82,7 +82,7 @@ func (s *source) Import(ctx context.Context, target *intake.Target) error {
 		return err
 	}
 	if target.Events == 0 && !s.isKineto {
-		return fmt.Errorf("%w: it has traceEvents, but no whole event", intake.ErrUnknownFormat)
+		return fmt.Errorf("%w: it has traceEvents, but no whole event", importkit.ErrUnknownFormat)
 	}
 	result.Warn(target, target.Events)
 	if writer.unknownRanges > 0 {
@@ -96,7 +96,7 @@ func (s *source) Import(ctx context.Context, target *intake.Target) error {
 // eventWriter takes the converted chunks of one file in order, and gives their events workers and absolute times.
 type eventWriter struct {
 	source *source
-	target *intake.Target
+	target *importkit.Target
 
 	pid     trace.Optional
 	devices []trace.Optional // It has the device of each worker.
@@ -128,8 +128,8 @@ func (w *eventWriter) write(batch *trace.Batch) error {
 		n := slices.Index(w.devices, device)
 		if n < 0 && kind.OnDevice() && device.Known() {
 			n = len(w.devices)
-			if n == intake.MaxWorkers {
-				return fmt.Errorf("it names more devices than the limit of %d", intake.MaxWorkers)
+			if n == importkit.MaxWorkers {
+				return fmt.Errorf("it names more devices than the limit of %d", importkit.MaxWorkers)
 			}
 			w.devices = append(w.devices, device)
 		}
@@ -143,7 +143,7 @@ func (w *eventWriter) write(batch *trace.Batch) error {
 func areMostlyRelative(starts []int64) bool {
 	relative, absolute := 0, 0
 	for _, start := range starts {
-		if start >= intake.EpochFloor {
+		if start >= importkit.EpochFloor {
 			absolute++
 		} else if start > 0 {
 			relative++

@@ -17,7 +17,7 @@ import (
 	"github.com/kernelight/kernelight/fixtures/testenv"
 	"github.com/kernelight/kernelight/internal/kernelclass"
 	"github.com/kernelight/kernelight/trace"
-	"github.com/kernelight/kernelight/trace/internal/intake"
+	"github.com/kernelight/kernelight/trace/internal/importkit"
 )
 
 const defaultChunkSize = 1 << 20
@@ -27,14 +27,14 @@ const defaultChunkSize = 1 << 20
 func importInChunks(t *testing.T, content []byte, chunkSize int) (*trace.Reader, error) {
 	t.Helper()
 	reader, err := trace.Temporary(func(w *trace.Writer) error {
-		in := &intake.Input{Path: testenv.WriteFile(t, t.TempDir(), "in.json", content)}
+		in := &importkit.Input{Path: testenv.WriteFile(t, t.TempDir(), "in.json", content)}
 		defer in.Close()
 		recognized, err := recognize(t.Context(), in)
 		if recognized == nil || err != nil {
-			return cmp.Or(err, intake.ErrUnknownFormat)
+			return cmp.Or(err, importkit.ErrUnknownFormat)
 		}
 		recognized.(*source).list.ChunkSize = chunkSize
-		target := &intake.Target{Writer: w, Classifier: kernelclass.NewClassifier(), Path: "in.json", IDStride: 1}
+		target := &importkit.Target{Writer: w, Classifier: kernelclass.NewClassifier(), Path: "in.json", IDStride: 1}
 		err = recognized.Import(t.Context(), target)
 		for _, warning := range target.Warnings() {
 			if warning.ID != trace.SkippedInput {
@@ -62,7 +62,7 @@ func mustImport(t *testing.T, content []byte, chunkSize int, warningIDs ...strin
 
 func wantEvents(t *testing.T, reader *trace.Reader, want []trace.Event) {
 	t.Helper()
-	testenv.SameEvents(t, testenv.AllEvents(t, reader), testenv.Sorted(slices.Clone(want)))
+	testenv.WantSameEvents(t, testenv.AllEvents(t, reader), testenv.SortEvents(slices.Clone(want)))
 }
 
 func wantEqual[T comparable](t *testing.T, what string, got, want T) {

@@ -7,13 +7,13 @@ import (
 	"strings"
 
 	"github.com/kernelight/kernelight/trace"
-	"github.com/kernelight/kernelight/trace/internal/intake"
+	"github.com/kernelight/kernelight/trace/internal/importkit"
 	"github.com/kernelight/kernelight/trace/internal/jsonscan"
 	"github.com/kernelight/kernelight/trace/internal/traceevent"
 )
 
 // Format imports mcTracer's JSON.
-var Format = intake.Format{Recognise: recognize}
+var Format = importkit.Format{Recognize: recognize}
 
 // These are the args of an event that the importer reads.
 const (
@@ -52,14 +52,14 @@ const hostPID = 1
 // source is one of mcTracer's files, which holds one process.
 type source struct {
 	list       *traceevent.List
-	sink       *intake.Sink
-	launches   intake.LaunchCache
+	sink       *importkit.Sink
+	launches   importkit.LaunchCache
 	pid        trace.Optional
 	deviceName string
 }
 
 // recognize accepts a list of trace events in which a range has mcTracer's correlation id.
-func recognize(_ context.Context, in *intake.Input) (intake.Source, error) {
+func recognize(_ context.Context, in *importkit.Input) (importkit.Source, error) {
 	list, _ := traceevent.Find(in, nil) // A later format says what is wrong with the file.
 	if list == nil {
 		return nil, nil
@@ -73,13 +73,13 @@ func recognize(_ context.Context, in *intake.Input) (intake.Source, error) {
 	if !isMcTracer {
 		return nil, nil
 	}
-	return &source{list: list, launches: intake.LaunchCache{}}, nil
+	return &source{list: list, launches: importkit.LaunchCache{}}, nil
 }
 
 // Import writes the file's events, and a worker for each device that its process used.
-func (s *source) Import(ctx context.Context, target *intake.Target) error {
-	s.sink = intake.NewSink(ctx, target)
-	result, err := s.list.Read(ctx, traceevent.Each(argumentField, s.addRecord, s.sink.Err))
+func (s *source) Import(ctx context.Context, target *importkit.Target) error {
+	s.sink = importkit.NewSink(ctx, target)
+	result, err := s.list.Read(ctx, traceevent.InOrderDialect(argumentField, s.addRecord, s.sink.Err))
 	if err != nil {
 		return err
 	}
@@ -107,7 +107,7 @@ func (s *source) addRecord(r *traceevent.Record) bool {
 		return true
 	}
 	e := trace.Event{Kind: trace.Annotation, Name: r.Text(traceevent.Name), Correlation: r.Number(argCorrelation)}
-	if !r.Span(&e, traceevent.Nanoseconds) {
+	if !r.ReadTimes(&e, traceevent.Nanoseconds) {
 		return false
 	}
 	if onHost && !r.Has(argGrid) {
@@ -149,9 +149,9 @@ func (s *source) setDeviceFields(e *trace.Event, r *traceevent.Record) {
 }
 
 // launchOf returns the launch configuration in a kernel's record.
-func launchOf(r *traceevent.Record) intake.Launch {
+func launchOf(r *traceevent.Record) importkit.Launch {
 	memory := func(key string) int64 { return jsonscan.OptionalInt(jsonscan.Member(r.Raw(argMemory), key)).Or(-1) }
-	return intake.Launch{
+	return importkit.Launch{
 		Grid:        jsonscan.Dimensions(r.Raw(argGrid)),
 		Block:       jsonscan.Dimensions(r.Raw(argBlock)),
 		Registers:   memory("registers_per_thread"),

@@ -10,11 +10,11 @@ import (
 
 	"github.com/kernelight/kernelight/internal/finding"
 	"github.com/kernelight/kernelight/trace/internal/csvtable"
-	"github.com/kernelight/kernelight/trace/internal/intake"
+	"github.com/kernelight/kernelight/trace/internal/importkit"
 )
 
 // Format imports Nsight Compute's CSV.
-var Format = intake.Format{Recognise: recognize}
+var Format = importkit.Format{Recognize: recognize}
 
 var missingDurations = finding.Register("missing-durations", "import",
 	"Nsight Compute measured some launches without `gpu__time_duration.sum`, so they count with a duration of 0.")
@@ -23,14 +23,14 @@ var missingDurations = finding.Register("missing-durations", "import",
 type source struct{ table *csvtable.Table }
 
 // recognize accepts Nsight Compute's CSV. For its other kinds of output it returns an error that says what to do.
-func recognize(_ context.Context, in *intake.Input) (intake.Source, error) {
+func recognize(_ context.Context, in *importkit.Input) (importkit.Source, error) {
 	if table := csvtable.Find(in, "kernel", isHeader); table != nil {
 		return source{table}, checkColumns(table.Columns)
 	}
 	const sniffBytes = 64 << 10
 	head, _ := in.Head(sniffBytes)
 	if explanation := explainOtherOutput(head); explanation != "" {
-		return nil, fmt.Errorf("%w: %s", intake.ErrUnknownFormat, explanation)
+		return nil, fmt.Errorf("%w: %s", importkit.ErrUnknownFormat, explanation)
 	}
 	return nil, nil
 }
@@ -72,7 +72,7 @@ func explainOtherOutput(head []byte) string {
 }
 
 // Import writes a kernel event for each launch, and a worker for each process on each device.
-func (s source) Import(ctx context.Context, target *intake.Target) error {
+func (s source) Import(ctx context.Context, target *importkit.Target) error {
 	target.TrustTimes = true
 	writer := &launchWriter{target: target, workerIDs: map[workerKey]int32{}}
 	parser := &rowParser{launchByKey: map[launchKey]*launch{}}

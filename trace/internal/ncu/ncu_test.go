@@ -32,7 +32,7 @@ func importEvents(t *testing.T, text string) []trace.Event {
 func TestBothPagesGiveTheSameLaunches(t *testing.T) {
 	t.Parallel()
 	got := importEvents(t, readPage(t, "details"))
-	testenv.SameEvents(t, importEvents(t, readPage(t, "raw")), got)
+	testenv.WantSameEvents(t, importEvents(t, readPage(t, "raw")), got)
 	if len(got) != 2 {
 		t.Fatalf("got %d launches, want 2", len(got))
 	}
@@ -60,7 +60,7 @@ func TestSpreadsheetChangesNothing(t *testing.T) {
 		withoutLog := text[max(strings.Index(text, `"ID"`), 0):]
 		for seed := range uint64(15) {
 			saved := importtest.ResaveAsSpreadsheet(t, withoutLog, rand.New(rand.NewPCG(seed, 0)))
-			testenv.SameEvents(t, importEvents(t, saved), want)
+			testenv.WantSameEvents(t, importEvents(t, saved), want)
 		}
 	}
 }
@@ -108,7 +108,7 @@ func TestBadFileIsRefusedWithItsCause(t *testing.T) {
 		{"==PROF== Connected\n  Duration  us  5\n", "--csv"},
 		{"NVR\x00\x02", "ncu --import"},
 	} {
-		importtest.Refused(t, importtest.File(t, c.text), c.cause)
+		importtest.WantImportError(t, importtest.File(t, c.text), c.cause)
 	}
 }
 

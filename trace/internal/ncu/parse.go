@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"github.com/kernelight/kernelight/trace/internal/csvtable"
-	"github.com/kernelight/kernelight/trace/internal/intake"
+	"github.com/kernelight/kernelight/trace/internal/importkit"
 )
 
 // maxBufferedLaunches bounds memory. Within so many launches, a spreadsheet may have sorted the rows in any way.
@@ -224,15 +224,20 @@ func (p *rowParser) storeMetric(l *launch, m metric, value metricCell) {
 }
 
 // warn gives the target a warning for each kind of row that was left out.
-func (p *rowParser) warn(target *intake.Target) {
+func (p *rowParser) warn(target *importkit.Target) {
 	const advice = "Export it again with ncu --import REPORT --csv."
 	if p.isTruncated {
-		target.Warnf(intake.TruncatedInput, advice,
+		target.Warnf(importkit.TruncatedInput, advice,
 			"it is cut short; kept the %d launches before the cut", target.Events)
 	}
 	if p.malformed.Rows > 0 {
-		target.Warnf(intake.MalformedEvents, advice, "left out %d malformed or unfinished row(s), the first at line %d",
-			p.malformed.Rows, p.malformed.FirstLine)
+		target.Warnf(
+			importkit.MalformedEvents,
+			advice,
+			"left out %d malformed or unfinished row(s), the first at line %d",
+			p.malformed.Rows,
+			p.malformed.FirstLine,
+		)
 	}
 	csvtable.WarnOfTotals(target, p.totals)
 }

@@ -11,7 +11,7 @@ import (
 
 	"github.com/kernelight/kernelight/trace"
 	"github.com/kernelight/kernelight/trace/internal/csvtable"
-	"github.com/kernelight/kernelight/trace/internal/intake"
+	"github.com/kernelight/kernelight/trace/internal/importkit"
 )
 
 // workerKey identifies a process on a device.
@@ -19,7 +19,7 @@ type workerKey struct{ host, pid, device string }
 
 // launchWriter converts launches to kernel events. The file has no times, so they follow one another from time 0.
 type launchWriter struct {
-	target    *intake.Target
+	target    *importkit.Target
 	workerIDs map[workerKey]int32
 	nextStart int64
 
@@ -42,8 +42,8 @@ func (w *launchWriter) write(launches []*launch, style csvtable.NumberStyle) err
 		key := workerKey{host: l.host, pid: l.key.pid, device: l.device}
 		workerID, seen := w.workerIDs[key]
 		if !seen {
-			if len(w.workerIDs) == intake.MaxWorkers {
-				return intake.ErrTooManyWorkers
+			if len(w.workerIDs) == importkit.MaxWorkers {
+				return importkit.ErrTooManyWorkers
 			}
 			workerID = w.target.WorkerID(len(w.workerIDs))
 			w.workerIDs[key] = workerID

@@ -9,7 +9,7 @@ import (
 
 	"github.com/kernelight/kernelight/internal/format"
 	"github.com/kernelight/kernelight/trace"
-	"github.com/kernelight/kernelight/trace/internal/intake"
+	"github.com/kernelight/kernelight/trace/internal/importkit"
 	"github.com/kernelight/kernelight/trace/internal/jsonscan"
 	"github.com/kernelight/kernelight/trace/internal/sqlitefile"
 )
@@ -36,14 +36,14 @@ func (r *exportReader) readDeviceEvents(table, extraColumns string, setFields fu
 func (r *exportReader) readKernels() {
 	const columns = "demangledName shortName gridX gridY gridZ blockX blockY blockZ " +
 		"registersPerThread staticSharedMemory dynamicSharedMemory graphId graphNodeId"
-	launches := intake.LaunchCache{}
+	launches := importkit.LaunchCache{}
 	r.readDeviceEvents(kernelTable, columns, func(e *trace.Event, row sqlitefile.Row) {
 		e.Kind = trace.Kernel
 		e.Name = r.strings.Get(row.Number(0))
 		if e.Name == "" {
 			e.Name = r.strings.Get(row.Number(1))
 		}
-		e.Attributes = launches.Attributes(intake.Launch{
+		e.Attributes = launches.Attributes(importkit.Launch{
 			Grid:        [3]int64{row.Int(2), row.Int(3), row.Int(4)},
 			Block:       [3]int64{row.Int(5), row.Int(6), row.Int(7)},
 			Registers:   row.Number(8).Or(-1),

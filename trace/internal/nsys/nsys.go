@@ -9,12 +9,12 @@ import (
 
 	"github.com/kernelight/kernelight/internal/finding"
 	"github.com/kernelight/kernelight/trace"
-	"github.com/kernelight/kernelight/trace/internal/intake"
+	"github.com/kernelight/kernelight/trace/internal/importkit"
 	"github.com/kernelight/kernelight/trace/internal/sqlitefile"
 )
 
 // Format imports the exports and reports of Nsight Systems.
-var Format = intake.Format{Recognise: recognize, GroupFiles: preferExports}
+var Format = importkit.Format{Recognize: recognize, GroupFiles: preferExports}
 
 var (
 	incompleteProfile = finding.Register("incomplete-profile", "import",
@@ -33,10 +33,10 @@ const (
 )
 
 // exportSource is an SQLite export.
-type exportSource struct{ input *intake.Input }
+type exportSource struct{ input *importkit.Input }
 
 // recognize accepts a report by its first bytes, and an SQLite file by its tables.
-func recognize(ctx context.Context, in *intake.Input) (intake.Source, error) {
+func recognize(ctx context.Context, in *importkit.Input) (importkit.Source, error) {
 	if in.HasPrefix(reportMagic) {
 		return reportSource{in}, nil
 	}
@@ -50,7 +50,7 @@ func recognize(ctx context.Context, in *intake.Input) (intake.Source, error) {
 // exportReader is the state of one export's import.
 type exportReader struct {
 	db      *sqlitefile.DB
-	sink    *intake.Sink
+	sink    *importkit.Sink
 	strings *sqlitefile.StringTable
 
 	sessionStart  int64 // The file's times count from it.
@@ -59,13 +59,13 @@ type exportReader struct {
 }
 
 // Import writes the export's events, and a worker for each process on each GPU.
-func (s exportSource) Import(ctx context.Context, target *intake.Target) error {
+func (s exportSource) Import(ctx context.Context, target *importkit.Target) error {
 	db, err := sqlitefile.Open(ctx, s.input)
 	if err != nil {
 		return err
 	}
 	defer db.Close()
-	r := &exportReader{db: db, sink: intake.NewSink(ctx, target), strings: db.LoadStringTable("StringIds")}
+	r := &exportReader{db: db, sink: importkit.NewSink(ctx, target), strings: db.LoadStringTable("StringIds")}
 	db.EachRow("TARGET_INFO_SESSION_START_TIME", "utcEpochNs", func(row sqlitefile.Row) { r.sessionStart = row.Int(0) })
 	target.Origin = r.sessionStart
 	workerCount := r.reserveWorkers()
@@ -119,7 +119,7 @@ func threadOf(globalID int64) trace.Optional { return trace.Some(globalID & idMa
 // addEvent makes an event's time absolute, and passes it to the sink. It drops the events of processes that never
 // use a GPU, such as launchers and data loaders, unless no process uses one.
 func (r *exportReader) addEvent(globalID int64, e *trace.Event) {
-	if e.Start < intake.EpochFloor { // An export with --ts-normalize counts from the epoch already.
+	if e.Start < importkit.EpochFloor { // An export with --ts-normalize counts from the epoch already.
 		e.Start += r.sessionStart
 	}
 	if process := processOf(globalID); !r.hasGPUWork || r.sink.HasProcess(process) {

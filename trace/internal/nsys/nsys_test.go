@@ -77,7 +77,7 @@ func TestNamesThatDoNotFitInTheCacheAreLookedUp(t *testing.T) {
 func TestReportNeedsNsysUnlessItsExportIsBesideIt(t *testing.T) {
 	const report = "NVIDIA Tegra Profiler Report 2026@1@1@1v0.\n\x00"
 	t.Setenv("PATH", t.TempDir())
-	importtest.Refused(t, importtest.File(t, report), "nsys export --type sqlite")
+	importtest.WantImportError(t, importtest.File(t, report), "nsys export --type sqlite")
 
 	files := map[string]string{"run.nsys-rep": report, "run.sqlite": importtest.SQLite(t, exportScript)}
 	got := importtest.Import(t, importtest.Directory(t, files))

@@ -13,17 +13,17 @@ import (
 
 	"github.com/kernelight/kernelight/internal/scratch"
 	"github.com/kernelight/kernelight/internal/textio"
-	"github.com/kernelight/kernelight/trace/internal/intake"
+	"github.com/kernelight/kernelight/trace/internal/importkit"
 )
 
 // reportMagic starts an .nsys-rep file, and the .qdrep file of older releases.
 const reportMagic = "NVIDIA Tegra Profiler Report"
 
 // reportSource is a report. Its format is closed, and only nsys can read it.
-type reportSource struct{ input *intake.Input }
+type reportSource struct{ input *importkit.Input }
 
 // Import has nsys export the report to a temporary directory, and imports that export.
-func (s reportSource) Import(ctx context.Context, target *intake.Target) error {
+func (s reportSource) Import(ctx context.Context, target *importkit.Target) error {
 	program, err := exec.LookPath("nsys")
 	if err != nil {
 		return errors.New("it is an Nsight Systems report, and nsys is not on PATH; install Nsight Systems, " +
@@ -38,7 +38,7 @@ func (s reportSource) Import(ctx context.Context, target *intake.Target) error {
 	if err != nil {
 		return err
 	}
-	exported := &intake.Input{Path: filepath.Join(dir.Path, "export.sqlite")}
+	exported := &importkit.Input{Path: filepath.Join(dir.Path, "export.sqlite")}
 	defer exported.Close()
 	if err := runExport(ctx, program, reportPath, exported.Path); err != nil {
 		return err
@@ -85,8 +85,8 @@ func (s reportSource) pathForNsys(ctx context.Context, dir string) (string, erro
 }
 
 // preferExports marks a report as a duplicate if its export lies beside it, where `nsys stats` leaves one.
-func preferExports(_ context.Context, all []*intake.File) {
-	exportByStem := map[string]*intake.File{}
+func preferExports(_ context.Context, all []*importkit.File) {
+	exportByStem := map[string]*importkit.File{}
 	for _, file := range all {
 		if _, isExport := file.Source.(exportSource); isExport {
 			exportByStem[withoutExtension(file.Path)] = file

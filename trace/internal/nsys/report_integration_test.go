@@ -21,7 +21,7 @@ func recordRanges(t *testing.T) string {
 	testenv.UseTools(t, "KERNELIGHT_TEST_NSYS")
 	toolkits := standin.Toolkits()
 	if _, err := exec.LookPath("nsys"); err != nil || len(toolkits) == 0 {
-		testenv.Missing(t, "nsys, and NVTX's headers in "+standin.ToolkitsVariable)
+		testenv.SkipWithout(t, "nsys, and NVTX's headers in "+standin.ToolkitsVariable)
 	}
 	program := filepath.Join(t.TempDir(), "ranges")
 	report := filepath.Join(t.TempDir(), "run.nsys-rep")
@@ -57,5 +57,5 @@ func TestReportIsReadThroughTheRealNsys(t *testing.T) {
 			t.Errorf("got %q, want %q", got, want)
 		}
 	}
-	importtest.Refused(t, importtest.File(t, string(report[:len(report)/2])), "nsys could not export it")
+	importtest.WantImportError(t, importtest.File(t, string(report[:len(report)/2])), "nsys could not export it")
 }

@@ -16,7 +16,7 @@ import (
 	"github.com/kernelight/kernelight/internal/kernelclass"
 	"github.com/kernelight/kernelight/trace"
 	"github.com/kernelight/kernelight/trace/internal/exportsource"
-	"github.com/kernelight/kernelight/trace/internal/intake"
+	"github.com/kernelight/kernelight/trace/internal/importkit"
 )
 
 // noParent makes a span the root of a new OpenTelemetry trace.
@@ -180,7 +180,7 @@ func (w *spanWriter) startSpan(
 		api.WithTimestamp(time.Unix(0, startNS)), api.WithSpanKind(kind), api.WithAttributes(attributes...))
 	if !span.IsRecording() {
 		w.unsampled++
-	} else if startNS < intake.EpochFloor {
+	} else if startNS < importkit.EpochFloor {
 		w.undated++
 	}
 	return span

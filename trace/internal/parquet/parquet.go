@@ -14,7 +14,7 @@ import (
 
 	"github.com/kernelight/kernelight/trace"
 	"github.com/kernelight/kernelight/trace/internal/exportsource"
-	"github.com/kernelight/kernelight/trace/internal/intake"
+	"github.com/kernelight/kernelight/trace/internal/importkit"
 )
 
 const bufferSize = 1 << 20
@@ -22,7 +22,7 @@ const bufferSize = 1 << 20
 // Partition returns the directory for a trace's file in Hive's layout: date=DAY/trace=NAME, with NAME percent-encoded.
 func Partition(source *exportsource.Source) string {
 	date := "unknown" // A Hive null would stop pyarrow from opening a directory that has no other date.
-	if origin := source.Origin(); origin >= intake.EpochFloor {
+	if origin := source.Origin(); origin >= importkit.EpochFloor {
 		date = time.Unix(0, origin).UTC().Format(time.DateOnly)
 	}
 	var name strings.Builder

@@ -9,12 +9,12 @@ import (
 
 	"github.com/kernelight/kernelight/trace"
 	"github.com/kernelight/kernelight/trace/internal/exportsource"
-	"github.com/kernelight/kernelight/trace/internal/intake"
+	"github.com/kernelight/kernelight/trace/internal/importkit"
 	"github.com/kernelight/kernelight/trace/internal/traceevent"
 )
 
 // Format is what Write writes. It must come before the formats that take other lists of trace events.
-var Format = intake.Format{Recognise: recognise}
+var Format = importkit.Format{Recognize: recognise}
 
 // These are the members of an event's args that an import reads.
 const (
@@ -60,7 +60,7 @@ var kindsByName = func() map[string]trace.Kind {
 type exportedFile struct {
 	header
 	list   *traceevent.List
-	target *intake.Target
+	target *importkit.Target
 	// series holds, for each counter's track, an event with all of the counter's fields but its time and value.
 	series map[counterTrack]trace.Event
 	batch  trace.Batch
@@ -75,7 +75,7 @@ type counterTrack struct {
 }
 
 // recognise returns a source for an input that has our header, and nil for any other.
-func recognise(_ context.Context, in *intake.Input) (intake.Source, error) {
+func recognise(_ context.Context, in *importkit.Input) (importkit.Source, error) {
 	f := &exportedFile{series: map[counterTrack]trace.Event{}}
 	hasHeader := false
 	var headerErr error
@@ -100,18 +100,18 @@ func recognise(_ context.Context, in *intake.Input) (intake.Source, error) {
 }
 
 // IsExport reports whether a source is a file that Write wrote.
-func IsExport(source intake.Source) bool {
+func IsExport(source importkit.Source) bool {
 	_, isExport := source.(*exportedFile)
 	return isExport
 }
 
 // Import restores the events with their original times, the warnings and the workers.
-func (f *exportedFile) Import(ctx context.Context, target *intake.Target) error {
+func (f *exportedFile) Import(ctx context.Context, target *importkit.Target) error {
 	f.target = target
 	target.TrustTimes = true
 	fieldOf := func(key []byte) traceevent.Field { return fieldsByName[string(key)] }
 	writeError := func() error { return f.err }
-	ending, err := f.list.Read(ctx, traceevent.Each(fieldOf, f.addRecord, writeError))
+	ending, err := f.list.Read(ctx, traceevent.InOrderDialect(fieldOf, f.addRecord, writeError))
 	if err != nil {
 		return err
 	}
@@ -167,7 +167,7 @@ func (f *exportedFile) addRecord(r *traceevent.Record) (isValid bool) {
 	}
 	e.Start += f.OriginNS - f.Workers[worker].ShiftNS
 	e.Worker = f.target.WorkerID(worker)
-	if !isValid || e.Start <= -intake.MaxTime || e.Start >= intake.MaxTime {
+	if !isValid || e.Start <= -importkit.MaxTime || e.Start >= importkit.MaxTime {
 		return false
 	}
 	const batchRows = 8192
@@ -213,7 +213,7 @@ func parseSlice(r *traceevent.Record, kind trace.Kind) (e trace.Event, isValid b
 		Attributes:  r.Text(fieldAttributes),
 		Stack:       r.Text(fieldStack),
 	}
-	isValid = r.Span(&e, traceevent.Microseconds)
+	isValid = r.ReadTimes(&e, traceevent.Microseconds)
 	return e, isValid
 }
 

@@ -13,7 +13,7 @@ import (
 	"github.com/kernelight/kernelight/internal/textio"
 	"github.com/kernelight/kernelight/trace"
 	"github.com/kernelight/kernelight/trace/internal/csvtable"
-	"github.com/kernelight/kernelight/trace/internal/intake"
+	"github.com/kernelight/kernelight/trace/internal/importkit"
 	"github.com/kernelight/kernelight/trace/internal/jsonscan"
 )
 
@@ -52,12 +52,12 @@ var labelColumns = []string{"kind", "agent_id", "kernel_name", "direction", "sou
 // table is one of rocprofv3's CSV files.
 type table struct {
 	*csvtable.Table
-	input *intake.Input
+	input *importkit.Input
 	kind  tableKind
 }
 
 // findTable returns nil unless the input is one of the tables that the importer reads.
-func findTable(in *intake.Input) *table {
+func findTable(in *importkit.Input) *table {
 	isHeader := func(columns []string) bool { return kindOfTable(columns) != unknownTable }
 	found := csvtable.Find(in, "_id", isHeader)
 	if found == nil {
@@ -73,8 +73,8 @@ type csvSource struct{ tables []*table }
 var tableSuffix = regexp.MustCompile(`(?i)_?(results|agent_info|(kernel|memory_copy|[a-z]+_api)_trace)\.\w+$`)
 
 // mergeTablesOfEachProcess makes one source of the tables whose names have the same prefix.
-func mergeTablesOfEachProcess(ctx context.Context, all []*intake.File) {
-	filesByPrefix := map[string][]*intake.File{}
+func mergeTablesOfEachProcess(ctx context.Context, all []*importkit.File) {
+	filesByPrefix := map[string][]*importkit.File{}
 	for _, file := range all {
 		if _, isTable := file.Source.(*csvSource); isTable {
 			prefix := tableSuffix.ReplaceAllString(textio.TrimCompressionSuffix(filepath.Clean(file.Path)), "")
@@ -82,14 +82,17 @@ func mergeTablesOfEachProcess(ctx context.Context, all []*intake.File) {
 		}
 	}
 	for _, files := range filesByPrefix {
-		mergeTables(intake.DropCompressedCopies(ctx, files))
+		mergeTables(importkit.DropCompressedCopies(ctx, files))
 	}
 }
 
 // mergeTables moves the tables of one process's files to the source of the first in order of kind.
-func mergeTables(files []*intake.File) {
-	tableOf := func(file *intake.File) *table { return file.Source.(*csvSource).tables[0] }
-	slices.SortStableFunc(files, func(a, b *intake.File) int { return cmp.Compare(tableOf(a).kind, tableOf(b).kind) })
+func mergeTables(files []*importkit.File) {
+	tableOf := func(file *importkit.File) *table { return file.Source.(*csvSource).tables[0] }
+	slices.SortStableFunc(
+		files,
+		func(a, b *importkit.File) int { return cmp.Compare(tableOf(a).kind, tableOf(b).kind) },
+	)
 	first := files[0]
 	merged := first.Source.(*csvSource)
 	for _, file := range files[1:] {
@@ -98,22 +101,25 @@ func mergeTables(files []*intake.File) {
 	}
 	if tableOf(first).kind == agentTable {
 		first.Source = nil
-		first.Err = fmt.Errorf("%w: it is rocprofv3's list of agents, with no trace beside it", intake.ErrUnknownFormat)
+		first.Err = fmt.Errorf(
+			"%w: it is rocprofv3's list of agents, with no trace beside it",
+			importkit.ErrUnknownFormat,
+		)
 	}
 }
 
 // csvReader is the state of one csvSource's import.
 type csvReader struct {
-	sink          *intake.Sink
+	sink          *importkit.Sink
 	pid           trace.Optional
 	deviceOfAgent map[trace.Optional]trace.Optional
 	nameOfDevice  map[trace.Optional]string
 }
 
 // Import writes the events of all the tables, and a worker for each device.
-func (s *csvSource) Import(ctx context.Context, target *intake.Target) error {
+func (s *csvSource) Import(ctx context.Context, target *importkit.Target) error {
 	r := &csvReader{
-		sink:          intake.NewSink(ctx, target),
+		sink:          importkit.NewSink(ctx, target),
 		deviceOfAgent: map[trace.Optional]trace.Optional{},
 		nameOfDevice:  map[trace.Optional]string{},
 	}
@@ -213,7 +219,7 @@ func (r *csvReader) dispatchFieldSetter(t *table) fieldSetter {
 		gridColumns[i] = t.Column("grid_size_" + axis)
 		workgroupColumns[i] = t.Column("workgroup_size_" + axis)
 	}
-	launches := intake.LaunchCache{}
+	launches := importkit.LaunchCache{}
 	return func(e *trace.Event, row *csvtable.Row) {
 		var grid, workgroup [3]int64
 		for i := range grid {

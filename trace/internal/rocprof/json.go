@@ -10,7 +10,7 @@ import (
 	"slices"
 
 	"github.com/kernelight/kernelight/trace"
-	"github.com/kernelight/kernelight/trace/internal/intake"
+	"github.com/kernelight/kernelight/trace/internal/importkit"
 	"github.com/kernelight/kernelight/trace/internal/jsonscan"
 )
 
@@ -18,10 +18,10 @@ import (
 const rootKey = "rocprofiler-sdk-tool"
 
 // jsonSource is a file such as NAME_results.json.
-type jsonSource struct{ input *intake.Input }
+type jsonSource struct{ input *importkit.Input }
 
 // isResultsJSON reports whether the input is an object whose first key is rootKey.
-func isResultsJSON(in *intake.Input) bool {
+func isResultsJSON(in *importkit.Input) bool {
 	const sniffBytes = 1024
 	head, _ := in.Head(sniffBytes)
 	cursor := jsonscan.Cursor{Data: bytes.TrimSpace(head)}
@@ -34,16 +34,16 @@ func isResultsJSON(in *intake.Input) bool {
 
 // jsonReader is the state of one jsonSource's import.
 type jsonReader struct {
-	sink      *intake.Sink
+	sink      *importkit.Sink
 	stream    *jsonscan.Stream
 	processes []*process
-	launches  intake.LaunchCache
+	launches  importkit.LaunchCache
 }
 
 // Import writes the events of each process, and a worker for each of its devices. It reads the file a second time if
 // the records come before the tables that explain them, as they do once a script has sorted the keys.
-func (s jsonSource) Import(ctx context.Context, target *intake.Target) error {
-	r := &jsonReader{sink: intake.NewSink(ctx, target), launches: intake.LaunchCache{}}
+func (s jsonSource) Import(ctx context.Context, target *importkit.Target) error {
+	r := &jsonReader{sink: importkit.NewSink(ctx, target), launches: importkit.LaunchCache{}}
 	if err := s.input.PlanPasses(ctx, 1); err != nil { // This copies a pipe, in case a second pass is needed.
 		return err
 	}
@@ -95,7 +95,7 @@ func (r *jsonReader) describeWorker(processIndex int64, w *trace.Worker) {
 
 // walkProcesses makes one pass over the file. It calls visit with each key of each process's object, and visit must
 // consume that key's value from r.stream. Damage is left in r.stream.Err.
-func (r *jsonReader) walkProcesses(in *intake.Input, visit func(p *process, key string)) error {
+func (r *jsonReader) walkProcesses(in *importkit.Input, visit func(p *process, key string)) error {
 	text, err := in.Text()
 	if err != nil {
 		return err
@@ -108,7 +108,7 @@ func (r *jsonReader) walkProcesses(in *intake.Input, visit func(p *process, key 
 			r.processes = append(r.processes, newProcess(int64(index)))
 		}
 		p := r.processes[index]
-		index = min(index+1, intake.MaxWorkers) // The sink refuses the process past its limit.
+		index = min(index+1, importkit.MaxWorkers) // The sink refuses the process past its limit.
 		stream.WalkObject(func(key string) { visit(p, key) })
 	}
 	stream.WalkObject(func(key string) {

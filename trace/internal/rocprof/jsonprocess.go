@@ -9,7 +9,7 @@ import (
 	"github.com/tidwall/gjson"
 
 	"github.com/kernelight/kernelight/trace"
-	"github.com/kernelight/kernelight/trace/internal/intake"
+	"github.com/kernelight/kernelight/trace/internal/importkit"
 	"github.com/kernelight/kernelight/trace/internal/jsonscan"
 )
 
@@ -121,7 +121,7 @@ func (p *process) operationName(rec *record) string {
 type rangeNames struct {
 	names              []string
 	indexOfName        map[string]int
-	indexOfCorrelation intake.IDMap
+	indexOfCorrelation importkit.IDMap
 }
 
 // add stores an entry of the form {"key": correlation, "value": name}.

@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"github.com/kernelight/kernelight/trace"
-	"github.com/kernelight/kernelight/trace/internal/intake"
+	"github.com/kernelight/kernelight/trace/internal/importkit"
 	"github.com/kernelight/kernelight/trace/internal/jsonscan"
 )
 
@@ -74,8 +74,8 @@ func (r *jsonReader) readRecords(p *process) {
 // as malformed.
 func (r *jsonReader) addRecord(p *process, domain string, rec record) {
 	e := trace.Event{
-		Start:       rec.start.Or(intake.MaxTime),
-		Duration:    rec.end.Or(intake.MaxTime) - rec.start.Or(0),
+		Start:       rec.start.Or(importkit.MaxTime),
+		Duration:    rec.end.Or(importkit.MaxTime) - rec.start.Or(0),
 		Correlation: rec.correlation,
 	}
 	switch domain {

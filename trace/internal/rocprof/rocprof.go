@@ -8,15 +8,15 @@ import (
 	"strings"
 
 	"github.com/kernelight/kernelight/trace"
-	"github.com/kernelight/kernelight/trace/internal/intake"
+	"github.com/kernelight/kernelight/trace/internal/importkit"
 	"github.com/kernelight/kernelight/trace/internal/sqlitefile"
 )
 
 // Format imports rocprofv3's JSON and CSV.
-var Format = intake.Format{Recognise: recognize, GroupFiles: mergeTablesOfEachProcess}
+var Format = importkit.Format{Recognize: recognize, GroupFiles: mergeTablesOfEachProcess}
 
 // recognize accepts rocprofv3's JSON and CSV. For its database it returns an error that says how to convert it.
-func recognize(ctx context.Context, in *intake.Input) (intake.Source, error) {
+func recognize(ctx context.Context, in *importkit.Input) (importkit.Source, error) {
 	if isResultsJSON(in) {
 		return jsonSource{in}, nil
 	}
@@ -26,20 +26,20 @@ func recognize(ctx context.Context, in *intake.Input) (intake.Source, error) {
 	// If the database cannot be read, an earlier format has said why.
 	if isRocpd, _ := sqlitefile.HasTableWithPrefix(ctx, in, "rocpd_"); isRocpd {
 		return nil, fmt.Errorf("%w: it is rocprofv3's database; convert it with rocpd convert -i FILE -f csv, "+
-			"or record with --output-format json", intake.ErrUnknownFormat)
+			"or record with --output-format json", importkit.ErrUnknownFormat)
 	}
 	return nil, nil
 }
 
 // launchOfDispatch returns a dispatch's launch configuration. rocprofv3 counts the grid in work-items, and the result
 // counts it in workgroups, as CUDA does.
-func launchOfDispatch(grid, workgroup [3]int64, registers, sharedBytes trace.Optional) intake.Launch {
+func launchOfDispatch(grid, workgroup [3]int64, registers, sharedBytes trace.Optional) importkit.Launch {
 	for i, size := range workgroup {
 		if size > 0 {
 			grid[i] = (grid[i] + size - 1) / size
 		}
 	}
-	return intake.Launch{Grid: grid, Block: workgroup, Registers: registers.Or(-1), SharedBytes: sharedBytes.Or(-1)}
+	return importkit.Launch{Grid: grid, Block: workgroup, Registers: registers.Or(-1), SharedBytes: sharedBytes.Or(-1)}
 }
 
 // streamOrQueue returns the stream, or else the hardware queue, because every stream is 0 unless HIP's calls

@@ -81,7 +81,7 @@ func TestDigitsThatASpreadsheetLostAreReported(t *testing.T) {
 	row := func(start, end string) string { return "HIP_RUNTIME_API,hipFree,1,1,1," + start + "," + end + "\n" }
 
 	rounded := "title\n" + callHeader + row("3.42331E+14", "3.42331E+14")
-	importtest.Refused(t, importtest.File(t, rounded), `line 3: start_timestamp: "3.42331E+14" has lost digits`)
+	importtest.WantImportError(t, importtest.File(t, rounded), `line 3: start_timestamp: "3.42331E+14" has lost digits`)
 
 	exact := callHeader +
 		row("3.42331487558371E+14", "3.42331487558372E+14") +
@@ -97,5 +97,5 @@ func TestDigitsThatASpreadsheetLostAreReported(t *testing.T) {
 func TestDatabaseIsRefusedWithTheCommandThatConvertsIt(t *testing.T) {
 	t.Parallel()
 	database := importtest.SQLite(t, "CREATE TABLE rocpd_kernel_dispatch_0a (id)")
-	importtest.Refused(t, importtest.File(t, database), "rocpd convert")
+	importtest.WantImportError(t, importtest.File(t, database), "rocpd convert")
 }

@@ -4,7 +4,7 @@ import (
 	"fmt"
 
 	"github.com/kernelight/kernelight/trace"
-	"github.com/kernelight/kernelight/trace/internal/intake"
+	"github.com/kernelight/kernelight/trace/internal/importkit"
 	"github.com/kernelight/kernelight/trace/internal/jsonscan"
 )
 
@@ -45,7 +45,7 @@ func (r Row) Text(i int) string {
 func (r Row) Event(kind trace.Kind, name string) trace.Event {
 	start, end := r.Number(0), r.Number(1)
 	if !start.Known() || !end.Known() {
-		return trace.Event{Start: intake.MaxTime}
+		return trace.Event{Start: importkit.MaxTime}
 	}
 	return trace.Event{Kind: kind, Name: name, Start: start.Or(0), Duration: end.Or(0) - start.Or(0)}
 }

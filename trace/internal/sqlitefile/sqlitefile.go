@@ -14,7 +14,7 @@ import (
 
 	_ "modernc.org/sqlite" // It registers the driver.
 
-	"github.com/kernelight/kernelight/trace/internal/intake"
+	"github.com/kernelight/kernelight/trace/internal/importkit"
 )
 
 const (
@@ -35,7 +35,7 @@ type DB struct {
 
 // HasTableWithPrefix reports whether the input is an SQLite file with a table whose name starts with one of the
 // prefixes, in any letter case.
-func HasTableWithPrefix(ctx context.Context, in *intake.Input, prefixes ...string) (bool, error) {
+func HasTableWithPrefix(ctx context.Context, in *importkit.Input, prefixes ...string) (bool, error) {
 	if !in.HasPrefix(magic) {
 		return false, nil
 	}
@@ -55,7 +55,7 @@ func HasTableWithPrefix(ctx context.Context, in *intake.Input, prefixes ...strin
 }
 
 // Open opens an input for reading. It never changes the file.
-func Open(ctx context.Context, in *intake.Input) (*DB, error) {
+func Open(ctx context.Context, in *importkit.Input) (*DB, error) {
 	address, err := readOnlyAddress(ctx, in)
 	if err != nil {
 		return nil, err
@@ -83,7 +83,7 @@ func Open(ctx context.Context, in *intake.Input) (*DB, error) {
 }
 
 // readOnlyAddress returns the URI with which SQLite opens the input. It fails if the file is truncated.
-func readOnlyAddress(ctx context.Context, in *intake.Input) (string, error) {
+func readOnlyAddress(ctx context.Context, in *importkit.Input) (string, error) {
 	header, _ := in.Head(headerBytes)
 	declaredSize := sizeInHeader(header)
 	path, err := in.PlainFile(ctx)
@@ -190,7 +190,7 @@ func (d *DB) Query(query string, visit func(Row), arguments ...any) {
 
 // ReportFailure is called after the last query. If one failed, it returns the error when the sink has no events,
 // and otherwise only warns that the file is damaged.
-func (d *DB) ReportFailure(sink *intake.Sink) error {
+func (d *DB) ReportFailure(sink *importkit.Sink) error {
 	switch {
 	case d.ctx.Err() != nil:
 		return d.ctx.Err()

@@ -6,7 +6,7 @@ import (
 	"runtime"
 	"sync"
 
-	"github.com/kernelight/kernelight/trace/internal/intake"
+	"github.com/kernelight/kernelight/trace/internal/importkit"
 )
 
 // This file parses a list of events in parallel, whatever its white space.
@@ -73,7 +73,7 @@ func (p *chunkPipeline) readChunks(ctx context.Context, text io.Reader, chunkSiz
 	for {
 		c := p.free.Get().(*chunk)
 		c.text = append(c.text[:0], carried...)
-		c.text, c.readErr = intake.AppendFrom(c.text, text, chunkSize)
+		c.text, c.readErr = importkit.AppendFrom(c.text, text, chunkSize)
 		isLast := c.readErr != nil
 		carried = carried[:0]
 		if cut := lastLikelyEventStart(c.text); cut > 0 && !isLast {

@@ -28,7 +28,7 @@ type ChunkHandler interface {
 
 // InOrderDialect returns a dialect that calls add with every record, in the file's order. add is as ChunkHandler.Add.
 // Reading stops when stopErr, if it is not nil, returns an error.
-func Each(argumentField func(key []byte) Field, add func(*Record) bool, stopErr func() error) Dialect {
+func InOrderDialect(argumentField func(key []byte) Field, add func(*Record) bool, stopErr func() error) Dialect {
 	newHandler := func() ChunkHandler { return funcHandler{add: add, stopErr: stopErr} }
 	return Dialect{ArgumentField: argumentField, InOrder: true, NewHandler: newHandler}
 }

@@ -7,7 +7,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/kernelight/kernelight/trace/internal/intake"
+	"github.com/kernelight/kernelight/trace/internal/importkit"
 	"github.com/kernelight/kernelight/trace/internal/jsonscan"
 )
 
@@ -28,13 +28,13 @@ type List struct {
 	// ChunkSize is the number of bytes that are parsed at a time.
 	ChunkSize int
 
-	input  *intake.Input
+	input  *importkit.Input
 	offset int // It is the offset of the first event in the text.
 }
 
 // Find reads an input up to its first event, and calls visitMember, if it is not nil, with each member before
 // traceEvents. If there is no list, it returns nil, with an error unless the file is not JSON or is complete JSON.
-func Find(in *intake.Input, visitMember func(key string, value []byte)) (*List, error) {
+func Find(in *importkit.Input, visitMember func(key string, value []byte)) (*List, error) {
 	const firstHeadBytes = 64 << 10
 	for size := firstHeadBytes; ; size = min(2*size, maxHeaderBytes) {
 		head, readErr := in.Head(size)
@@ -51,10 +51,10 @@ func Find(in *intake.Input, visitMember func(key string, value []byte)) (*List, 
 			return nil, nil
 		case !errors.Is(cursor.Err, jsonscan.ErrIncomplete):
 			return nil, fmt.Errorf("its JSON is malformed at byte %d, before its first event", cursor.Pos)
-		case intake.IsDamage(readErr):
+		case importkit.IsDamage(readErr):
 			return nil, fmt.Errorf("it is damaged before its first event: %w", readErr)
 		case readErr != nil && len(bytes.TrimSpace(head)) == 0:
-			return nil, intake.ErrEmpty
+			return nil, importkit.ErrEmpty
 		case readErr != nil:
 			return nil, ErrCutShort
 		case size == maxHeaderBytes:
@@ -87,6 +87,6 @@ func (l *List) Sample(argumentField func(key []byte) Field, visit func(*Record))
 		visit(r)
 		return true
 	}
-	dialect := Each(argumentField, add, nil)
+	dialect := InOrderDialect(argumentField, add, nil)
 	newParser(dialect).parseEvents(head[min(l.offset, len(head)):], &parseResult{handler: dialect.NewHandler()})
 }

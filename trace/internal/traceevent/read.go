@@ -7,7 +7,7 @@ import (
 	"io"
 	"regexp"
 
-	"github.com/kernelight/kernelight/trace/internal/intake"
+	"github.com/kernelight/kernelight/trace/internal/importkit"
 	"github.com/kernelight/kernelight/trace/internal/jsonscan"
 )
 
@@ -141,9 +141,9 @@ func (r *ReadResult) AcceptUnclosed() bool {
 func (r *ReadResult) isComplete() bool { return r.closed && r.trailer.Err == nil && !r.hasSecondList }
 
 // Warn gives the target a warning for each kind of loss, given the number of events that were kept.
-func (r *ReadResult) Warn(target *intake.Target, keptEvents int64) {
+func (r *ReadResult) Warn(target *importkit.Target, keptEvents int64) {
 	if r.skipped.places > 0 {
-		target.Warnf(intake.MalformedEvents,
+		target.Warnf(importkit.MalformedEvents,
 			"A few hundred bytes are one event, often a name with unescaped quotes. "+
 				"More means that the file is damaged.",
 			"left out %d bytes of events that are malformed or over the limit of %d MiB, "+
@@ -153,19 +153,19 @@ func (r *ReadResult) Warn(target *intake.Target, keptEvents int64) {
 	const padding = " \t\r\n\x00\x1a" // The last of these is the end-of-file mark of DOS.
 	endOffset := r.pendingOffset + int64(r.trailer.Pos)
 	switch {
-	case intake.IsDamage(r.readErr):
-		target.Warnf(intake.DamagedInput, intake.AdviceFetchAgain,
+	case importkit.IsDamage(r.readErr):
+		target.Warnf(importkit.DamagedInput, importkit.AdviceFetchAgain,
 			"it is damaged (%v); kept %d events, some of which may be wrong", r.readErr, keptEvents)
 	case r.stuck:
-		target.Warnf(intake.DamagedInput, intake.AdviceFetchAgain,
+		target.Warnf(importkit.DamagedInput, importkit.AdviceFetchAgain,
 			"its end is malformed, or filled with zeros; kept the %d whole events before that", keptEvents)
 	case r.hasSecondList || errors.Is(r.trailer.Err, jsonscan.ErrSyntax):
-		target.Warnf(intake.DamagedInput, intake.AdviceFetchAgain,
+		target.Warnf(importkit.DamagedInput, importkit.AdviceFetchAgain,
 			"its JSON is malformed from byte %d on; kept the %d events before that", endOffset, keptEvents)
 	case !r.isComplete() || errors.Is(r.readErr, io.ErrUnexpectedEOF):
 		target.WarnTruncated(keptEvents)
 	case len(bytes.Trim(r.pending[r.trailer.Pos:], padding)) > 0:
-		target.Warnf(intake.DamagedInput, "Give each trace as a file of its own.",
+		target.Warnf(importkit.DamagedInput, "Give each trace as a file of its own.",
 			"ignored the text that follows the trace, from byte %d on", endOffset)
 	}
 }

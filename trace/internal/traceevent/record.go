@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/kernelight/kernelight/trace"
-	"github.com/kernelight/kernelight/trace/internal/intake"
+	"github.com/kernelight/kernelight/trace/internal/importkit"
 	"github.com/kernelight/kernelight/trace/internal/jsonscan"
 )
 
@@ -136,15 +136,15 @@ func (r *Record) Phase() byte {
 // Time returns the record's timestamp in nanoseconds, and reports whether it is a number within range.
 func (r *Record) Time(unit Unit) (int64, bool) {
 	start, ok := jsonscan.ScaledInt(r.Raw(Timestamp), int(unit))
-	return start, ok && start > -intake.MaxTime && start < intake.MaxTime
+	return start, ok && start > -importkit.MaxTime && start < importkit.MaxTime
 }
 
 // ReadTimes sets an event's start and duration from the record, and reports whether both are numbers within range.
-func (r *Record) Span(e *trace.Event, unit Unit) bool {
+func (r *Record) ReadTimes(e *trace.Event, unit Unit) bool {
 	start, startOK := r.Time(unit)
 	duration, durationOK := jsonscan.ScaledInt(r.Raw(Duration), int(unit))
 	e.Start, e.Duration = start, duration
-	return startOK && durationOK && duration <= intake.MaxDuration
+	return startOK && durationOK && duration <= importkit.MaxDuration
 }
 
 // EachCounterSample calls add with an event for each numeric series in the args of a counter record.

@@ -1,4 +1,4 @@
-package intake
+package importkit
 
 import (
 	"cmp"

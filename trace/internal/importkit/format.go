@@ -1,6 +1,6 @@
 // Package importkit holds what the importers of all formats share: the Format that each one implements, the Input
 // that it reads, and the Target and Sink that it writes events to. It also finds events whose times are false.
-package intake
+package importkit
 
 import (
 	"context"
@@ -24,7 +24,7 @@ var (
 type Format struct {
 	// Recognize looks at an input's content, and returns the Source that imports it. It returns nil and no error
 	// for a file of another format.
-	Recognise func(ctx context.Context, in *Input) (Source, error)
+	Recognize func(ctx context.Context, in *Input) (Source, error)
 	// GroupFiles sees all files, of every format, before any is imported. It merges the files of one recording
 	// into one Source, and marks the files that repeat another.
 	GroupFiles func(ctx context.Context, all []*File)

@@ -1,4 +1,4 @@
-package intake
+package importkit
 
 import (
 	"bytes"
@@ -35,7 +35,7 @@ type Input struct {
 	headErr error     // It says why head could not grow further.
 	rest    io.Reader // It gives the text after head, and is nil if the file must be opened first.
 
-	copyDir    *scratch.Folder
+	copyDir    *scratch.Dir
 	copyPath   string // It is the path of a temporary copy of the text, or empty.
 	copyErr    error  // It says why the copy ends: io.EOF if the copy is complete.
 	copiedPipe bool   // It is set if the copy is of a pipe.
