@@ -20,10 +20,11 @@ func importCommand(out *console.Console) *cobra.Command {
 		Use:   "import FILE... -o TRACE",
 		Short: "Convert other profilers' files to a trace",
 		Long: `Convert other profilers' files to one trace. The files may be from the PyTorch profiler,
-Nsight Systems, Nsight Compute, Ascend's profilers, rocprofv3 or mcTracer, or be plain Chrome trace JSON.
+Nsight Systems, Nsight Compute, Ascend's profilers, rocprofv3 or mcTracer, or be plain
+Chrome trace JSON.
 
-Each FILE may also be a directory, or a zip or tar archive of one, and "-" is standard input. Files may
-be compressed with gzip, zstd, xz or bzip2.
+Each FILE may also be a directory, or a zip or tar archive of one, and "-" is standard
+input. Files may be compressed with gzip, zstd, xz or bzip2.
 
 Other commands read those files too, but a trace is smaller and much faster to read again.`,
 		Example: `  kernelight import profiler_output/ -o run.trace
