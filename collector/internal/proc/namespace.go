@@ -18,7 +18,8 @@ var ErrOtherNetwork = errors.New("it is in another network namespace")
 // a table of its own, which anyone may see, unlike the link under ns/. So the table identifies the namespace.
 func socketTable(pid int) string {
 	if pid == OwnNetwork {
-		return "/proc/self/net/unix"
+		// /proc/self follows the main thread, which InNetwork may have moved to another namespace for a moment.
+		return "/proc/thread-self/net/unix"
 	}
 	return Path(pid, "net/unix")
 }
@@ -36,6 +37,9 @@ func Networks() ([]int, error) {
 	}
 	var others []namespace
 	for _, pid := range AllPIDs() {
+		if pid == os.Getpid() { // Its main thread may be in another namespace for a moment, in InNetwork.
+			continue
+		}
 		table, err := os.Stat(socketTable(pid))
 		if err != nil || os.SameFile(table, ownTable) {
 			continue
