@@ -35,7 +35,8 @@ type Sink interface {
 type CaptureOptions struct {
 	Scope    Scope
 	Sampling Sampling
-	// DeviceOnly leaves out the workers' host-side events, and the counters of engines that were not named.
+	// DeviceOnly leaves out the workers' host-side events. Outside a watch, it also leaves out the counters of
+	// engines that Sampling does not name.
 	DeviceOnly bool
 	// RailsOnly records no worker. It samples only the RDMA rails, and any engines that Sampling names.
 	RailsOnly bool
@@ -51,7 +52,7 @@ type CaptureOptions struct {
 	NVMLPath string
 }
 
-// WatchOptions configures a capture that outlives its workers, and takes up those that start later.
+// WatchOptions configures a capture that outlives its workers, and also records those that start later.
 type WatchOptions struct {
 	Schedule Schedule
 	// Demands asks the on-demand workers to record for DemandTime. Each channel received is closed when they have.

@@ -1,7 +1,7 @@
 // Package collector finds the workers on this machine, and records their events and the machine's counters.
 // It runs in the agent.
 //
-// Scope is a stable API. Everything else here is an entrance for rpc and cmd, and is not stable. The work is done
+// Scope is a stable API. Everything else here exists for rpc and cmd, and is not stable. The work is done
 // by the packages under internal:
 //
 //   - discovery finds workers, with the help of proc, launcher and accelerator.

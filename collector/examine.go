@@ -14,26 +14,28 @@ import (
 	"github.com/kernelight/kernelight/internal/stats"
 )
 
-// Check is the outcome of one of the steps that `kernelight doctor` takes on the way to a worker.
+// Check is the outcome of one of the checks that `kernelight doctor` makes to see whether a worker can be recorded.
 type Check struct {
 	Name string `json:"name"`
-	// Status is "ok", "failed", "warning" for a fault that does not block the
-	// way, or "skipped" for a step that is not needed or cannot be seen.
+	// Status is "ok", "failed", "warning" for a fault that still allows a capture, or "skipped" for a check that
+	// is not needed or cannot be made.
 	Status string `json:"status"`
 	Detail string `json:"detail"`
 	Fix    string `json:"fix,omitempty"`
 }
 
-// Failed reports whether this step blocks the way to the worker.
+// Failed reports whether the check found something that prevents a capture.
 func (c Check) Failed() bool { return c.Status == "failed" }
 
-// These build a Check of each status, and leave its name to the caller.
-
+// passedCheck returns a Check with the status "ok" and a formatted detail. The caller sets its name.
 func passedCheck(format string, args ...any) Check {
 	return Check{Status: "ok", Detail: fmt.Sprintf(format, args...)}
 }
 
-func skippedCheck(reason string) Check    { return Check{Status: "skipped", Detail: reason} }
+// skippedCheck returns a Check with the status "skipped". The caller sets its name.
+func skippedCheck(reason string) Check { return Check{Status: "skipped", Detail: reason} }
+
+// failedCheck returns a Check with the status "failed". The caller sets its name.
 func failedCheck(cause, fix string) Check { return Check{Status: "failed", Detail: cause, Fix: fix} }
 
 // The probe needs these CUDA versions, written as cuDriverGetVersion and cudaRuntimeGetVersion give them.

@@ -48,7 +48,7 @@ func (p Process) String() string {
 	return discovery.Process{Worker: p.Worker, Container: p.Container}.String()
 }
 
-// Discover lists the workers among the scope's processes and their descendants, or every worker in sight
+// Discover lists the workers among the scope's processes and their descendants, or every visible worker
 // if the scope has no pids. A pid that leads to no worker is an error.
 func (s Scope) Discover(ctx context.Context) ([]Process, error) {
 	return publicProcesses(discovery.Scope(s).Discover(ctx))

@@ -1,7 +1,7 @@
 //go:build linux && cgo
 
 // Package nvml reads GPUs' counters through the NVIDIA Management Library (NVML). It needs cgo, and a broken
-// driver can kill its process, so only the program kernelight-nvml links it. It is the entrance for that
+// driver can kill its process, so only the program kernelight-nvml links it. It exists for that
 // program, and is not a stable API.
 package nvml
 

@@ -1,5 +1,5 @@
 // Package probe builds the C library that records CUDA processes, from source that the binary carries.
-// src/probe.h explains that source. This package is an entrance for rpc and cmd, and is not a stable API.
+// src/probe.h explains that source. This package exists for rpc and cmd, and is not a stable API.
 package probe
 
 import (

@@ -1,3 +1,5 @@
+// Package engines parses what inference engines such as vLLM and SGLang expose: their command lines, their workers'
+// process titles, their /metrics pages, and the names of their profile files and step ranges.
 package engines
 
 import (
@@ -69,9 +71,8 @@ func (c Command) configValue(group, member string) string {
 // parallelSize returns the number of ranks in one kind of parallelism, such as ("tensor", "tp"), or 0 if the
 // command does not give it.
 func (c Command) parallelSize(longName, shortName string) int {
-	size, _ := strconv.Atoi(
-		c.Flag("--"+longName+"-parallel-size", "--"+shortName+"-size", "--"+shortName, "-"+shortName),
-	)
+	value := c.Flag("--"+longName+"-parallel-size", "--"+shortName+"-size", "--"+shortName, "-"+shortName)
+	size, _ := strconv.Atoi(value)
 	return size
 }
 

@@ -1,4 +1,3 @@
-// Package engines holds what Kernelight knows about vLLM, SGLang and MindIE.
 package engines
 
 import (

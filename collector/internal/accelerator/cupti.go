@@ -73,10 +73,8 @@ func newCUPTISearch(pid int, mapped []string, getenv func(string) string) (cupti
 			hasOldMinor := err == nil && major == minCUDAMajor && minor < minCUDAMinor
 			if major < minCUDAMajor || hasOldMinor {
 				version := strings.TrimSuffix(match[1]+"."+match[2], ".")
-				return search, fmt.Errorf(
-					"it uses CUDA %s, and the probe needs 12.6 or later; try --engine-url",
-					version,
-				)
+				return search, fmt.Errorf("it uses CUDA %s, and the probe needs 12.6 or later; "+
+					"try --engine-url", version)
 			}
 			search.majorVersions = []int{major}
 			search.runtimeDirectory = path.Dir(file)

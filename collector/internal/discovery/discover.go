@@ -18,7 +18,7 @@ import (
 	"github.com/kernelight/kernelight/trace"
 )
 
-// Discover lists the workers among the scope's processes and their descendants, or every worker in sight
+// Discover lists the workers among the scope's processes and their descendants, or every visible worker
 // if the scope has no pids. A pid that leads to no worker is an error.
 func (s Scope) Discover(ctx context.Context) ([]Process, error) { return s.discover(ctx, nil) }
 

@@ -11,7 +11,7 @@ import (
 	"github.com/kernelight/kernelight/collector/internal/proc"
 )
 
-// Scope selects among the workers in sight. It has the fields of collector.Scope, which documents them.
+// Scope selects among the visible workers. It has the fields of collector.Scope, which documents them.
 type Scope struct {
 	PIDs         []int
 	SomePIDs     bool

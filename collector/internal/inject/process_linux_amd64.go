@@ -48,7 +48,7 @@ func Open(pid int) (*Process, error) {
 	return p, nil
 }
 
-// Close releases the process's memory.
+// Close closes our handle on the process's memory. It does not affect the process.
 func (p *Process) Close() { _ = p.memory.Close() } // It was only read.
 
 // path returns the path of an entry below the process's directory in /proc.
@@ -174,7 +174,7 @@ func (p *Process) read(address uint64, into []byte) error {
 // readWord returns the 64-bit word at an address, or 0 if it cannot be read.
 func (p *Process) readWord(address uint64) uint64 {
 	var word [8]byte
-	_ = p.read(address, word[:]) // 0 is no valid pointer either
+	_ = p.read(address, word[:]) // Callers treat 0 as a null pointer.
 	return littleEndian.Uint64(word[:])
 }
 

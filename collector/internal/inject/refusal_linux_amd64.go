@@ -65,7 +65,7 @@ type credentials struct {
 	capabilities, boundingSet  uint64
 }
 
-// parseCredentials reads them from the fields of a status file.
+// parseCredentials reads a process's ids and capabilities from the fields of its status file.
 func parseCredentials(status map[string]string) credentials {
 	c := credentials{
 		users:       strings.Fields(status["Uid"]),

@@ -61,9 +61,8 @@ func (p *Process) newStubArguments() (*stubArguments, error) {
 			return a, nil
 		}
 	}
-	return nil, errors.New(
-		"its address space is nearly all taken, as under a sanitizer; launch it with `kernelight run`",
-	)
+	return nil, errors.New("its address space is nearly all taken, as under a sanitizer; " +
+		"launch it with `kernelight run`")
 }
 
 // findRoomForStub returns the address of size bytes of padding, after the code of an object that is never unloaded.
@@ -87,9 +86,8 @@ func (p *Process) findRoomForStub(size int) (uint64, error) {
 			}
 		}
 	}
-	return 0, errors.New(
-		"none of its libraries has room for the code that loads the probe; launch it with `kernelight run`",
-	)
+	return 0, errors.New("none of its libraries has room for the code that loads the probe; " +
+		"launch it with `kernelight run`")
 }
 
 // divert writes the stub and its arguments into the process, and points a stopped thread at the stub. Until that

@@ -24,7 +24,7 @@ func socketTable(pid int) string {
 	return Path(pid, "net/unix")
 }
 
-// Networks returns OwnNetwork, followed by one process from each other network namespace in sight.
+// Networks returns OwnNetwork, followed by one process from each other visible network namespace.
 // It chooses the oldest process, because a young one may exit before its namespace is entered.
 func Networks() ([]int, error) {
 	ownTable, err := os.Stat(socketTable(OwnNetwork))

@@ -80,7 +80,7 @@ func StartTime(pid int) (uint64, bool) {
 	return stat.Starttime, ok
 }
 
-// oldest returns the process that started first. pids must not be empty.
+// oldest returns the pid of the process that started first. pids must not be empty.
 func oldest(pids []int) int {
 	oldestPID := pids[0]
 	earliest := uint64(math.MaxUint64)

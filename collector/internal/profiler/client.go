@@ -117,8 +117,10 @@ func (c client) identifyEngine(ctx context.Context) (string, error) {
 	return "", nil
 }
 
-// identifyEngineWithoutKey serves a user who has only the key to the profiler's routes. vLLM guards /v1 and
-// a few other prefixes, where SGLang guards everything but its health and metrics.
+// identifyEngineWithoutKey returns engines.VLLM or engines.SGLang for a server that has refused /v1/models, as it
+// does when the user has only the key to the profiler's routes. It goes by the local process if there is one, and
+// otherwise by /version: vLLM guards only /v1 and a few other prefixes, while SGLang guards everything but its
+// health and metrics.
 func (c client) identifyEngineWithoutKey(ctx context.Context) string {
 	if local := c.findLauncher(); local.Found() {
 		return local.Engine

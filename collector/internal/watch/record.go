@@ -46,11 +46,11 @@ func (w *Watcher) recordUntilExit(window, alive context.Context, p *watchedProce
 			}
 			continue
 		}
-		shouldRecord, pause := w.options.Schedule(time.Now())
+		shouldRecord, remaining := w.options.Schedule(time.Now())
+		pause := remaining
 		if shouldRecord {
-			length := pause
-			burst, endBurst := context.WithTimeout(alive, length)
-			lossReported = w.record(burst, p, length)
+			burst, endBurst := context.WithTimeout(alive, remaining)
+			lossReported = w.record(burst, p, remaining)
 			pause = 0
 			if endedEarly := burst.Err() == nil; endedEarly {
 				pause = reattachDelay

@@ -1,4 +1,4 @@
-// Package watch runs a capture that outlives its workers. It takes up workers that start or restart later,
+// Package watch runs a capture that outlives its workers. It finds workers that start or restart later,
 // records each by a schedule or on demand, and follows what they print.
 package watch
 

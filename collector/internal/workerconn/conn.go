@@ -34,7 +34,7 @@ type Socket struct {
 
 var socketName = regexp.MustCompile(`^` + regexp.QuoteMeta(wire.AddressPrefix) + `\w+$`)
 
-// Sockets lists the workers' sockets in the network namespace of every process in sight.
+// Sockets lists the workers' sockets in the network namespace of every visible process.
 func Sockets() (sockets []Socket, err error) {
 	networks, err := proc.Networks()
 	for _, pid := range networks {

@@ -16,7 +16,7 @@ import (
 	"github.com/kernelight/kernelight/trace"
 )
 
-// Receiver is the set of OTLP listeners of one capture. It is not a sampling.Source, because it must listen on
+// Receiver is the set of OTLP listeners of one capture. It is not a sampling.Source, because it must keep listening
 // after the window has ended: an exporter sends its spans some seconds late.
 type Receiver struct {
 	sampler *sampling.Sampler
