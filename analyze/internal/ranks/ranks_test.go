@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/kernelight/kernelight/analyze"
@@ -69,6 +70,16 @@ func TestTheBreakdownAgreesWithCountingEveryNanosecond(t *testing.T) {
 		analyzertest.Equal(t, "gpu_span_ns", rank.GPUSpanNS, last-first)
 		analyzertest.Equal(t, "gpu_busy_ns", rank.GPUBusyNS, last-first-want.IdleNS)
 	})
+}
+
+func TestLongCollectiveNamesKeepTheEndsThatTellThemApart(t *testing.T) {
+	t.Parallel()
+	prefix := strings.Repeat("allreduce_", 8)
+	result := analyzertest.AnalyzeEvents(t, analyzertest.Ranks(1), []trace.Event{
+		{Kind: trace.Collective, Name: prefix + "bf16_RING_LL", Duration: 1000},
+		{Kind: trace.Collective, Name: prefix + "fp32_TREE_LL", Start: 2000, Duration: 1000},
+	})
+	analyzertest.Says(t, result.Text, "bf16_RING_LL [collective]", "fp32_TREE_LL [collective]")
 }
 
 func TestAPatternAddsCollectivesToAStoredTrace(t *testing.T) {

@@ -62,6 +62,9 @@ func (table kernelTable) topTotals(limit int) []KernelTotal {
 // KernelSectionID is the id of the section that lists the top kernels.
 const KernelSectionID = "kernels"
 
+// collectiveTag follows the name of a collective in the table of top kernels.
+const collectiveTag = "  [collective]"
+
 // topKernelsAnalyzer lists the kernels with the most time over all workers, or the operators of a host-only trace.
 type topKernelsAnalyzer struct {
 	analyzer.Base
@@ -123,7 +126,8 @@ func (a *topKernelsAnalyzer) Sections(*analyzer.View) []format.Section {
 		name := k.ShortName
 		bar := format.Bar{Class: format.ComputeBar, Label: "time", Share: stats.Share(k.TotalNS, a.top[0].TotalNS)}
 		if k.Collective {
-			name += "  [collective]"
+			// The name is shortened first. A terminal would otherwise keep the tag in place of the name's end.
+			name = format.TruncateMiddle(name, format.NameWidth-len(collectiveTag)) + collectiveTag
 			bar.Class = format.CollectiveBar
 		}
 		table.AddChartRow([]format.Bar{bar}, format.PrecisePercent(k.Share), format.Duration(k.TotalNS),
