@@ -20,6 +20,7 @@ func TestQuantitiesHaveThreeSignificantDigits(t *testing.T) {
 		check(t, fmt.Sprint("the duration ", nanoseconds), Duration(nanoseconds), want)
 	}
 	check(t, "a lifetime total", Bytes(2_500_000_000_000_000_000), "2.50 EB")
+	check(t, "a rate that does not fit an int64", Bandwidth(2e19), "20.0 EB/s")
 }
 
 func TestWrapKeepsFlagsWhole(t *testing.T) {

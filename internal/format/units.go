@@ -42,14 +42,17 @@ func Duration(nanoseconds int64) string {
 	return Scaled(float64(nanoseconds), "ns", "µs", "ms", "s")
 }
 
+// byteUnits are the decimal units of size, the smallest first.
+var byteUnits = []string{"B", "kB", "MB", "GB", "TB", "PB", "EB"}
+
 // Bytes writes a size in decimal units, such as "4.10 kB".
 func Bytes(bytes int64) string {
-	return Scaled(float64(bytes), "B", "kB", "MB", "GB", "TB", "PB", "EB")
+	return Scaled(float64(bytes), byteUnits...)
 }
 
 // Bandwidth writes a rate such as "23.4 GB/s".
 func Bandwidth(bytesPerSecond float64) string {
-	return Bytes(int64(bytesPerSecond)) + "/s"
+	return Scaled(bytesPerSecond, byteUnits...) + "/s"
 }
 
 // Percent writes a fraction of one as a whole percentage, for use in a sentence.
