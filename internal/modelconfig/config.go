@@ -101,7 +101,7 @@ type settingReader struct {
 	err  error
 }
 
-// settingPrefixes are the places where a setting may be. The language model's own section comes first,
+// settingPrefixes are the sections in which a setting may be. The language model's own section comes first,
 // because a multimodal model also has sections for its other models.
 var settingPrefixes = []string{"text_config.", "llm_config.", "language_config.", ""}
 

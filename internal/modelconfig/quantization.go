@@ -65,10 +65,8 @@ func parseQuantization(section gjson.Result) (*Quantization, error) {
 		quantization.Scheme = WeightOnly
 		quantization.WeightBits = bits
 	default:
-		return nil, fmt.Errorf(
-			`its quantization_config (%.40q) does not say how wide the weights are; add "bits" to it`,
-			strings.TrimSpace(method),
-		)
+		const message = `its quantization_config (%.40q) does not say how wide the weights are; add "bits" to it`
+		return nil, fmt.Errorf(message, strings.TrimSpace(method))
 	}
 	return quantization, nil
 }

@@ -232,7 +232,7 @@ func minOverlap(ends int) int {
 	return max(minOverlapOfLong, ends/5)
 }
 
-// The fingerprint of an end is the time from it to the ends that come so many places later. A dropped record spoils
+// The fingerprint of an end is the time from it to the ends that come so many positions later. A dropped record spoils
 // the longer lags, but only they reach into other steps and so tell one step from another.
 var (
 	shortLags  = []int{1, 2, 3, 4, 5, 6, 7, 8}
@@ -375,7 +375,8 @@ func (a endTimes) align(b endTimes, expectedOffset int64, chanceError float64, s
 	return best
 }
 
-// ClockOffset has no labels to support it, so it needs an error that is clockOffsetRatio times smaller than chance.
+// clockOffsetRatio is how many times smaller than chance the error must be for ClockOffset to accept an alignment.
+// That function has only the times to go by, and no labels.
 const clockOffsetRatio = 4
 
 // ClockOffset takes two sorted lists of times at which the same events may have ended, each on its own clock.

@@ -208,10 +208,8 @@ func (w waitFinding) evidence() []finding.Evidence {
 // describePersistence splits the waiting into its persistent and its random part, in one sentence.
 func (w waitFinding) describePersistence() string {
 	if w.persistentShare == nil {
-		return fmt.Sprintf(
-			"Record at least %d steps to tell a persistent straggler from jitter.",
-			MinStepsForPersistence,
-		)
+		const advice = "Record at least %d steps to tell a persistent straggler from jitter."
+		return fmt.Sprintf(advice, MinStepsForPersistence)
 	}
 	text := fmt.Sprintf("%s of the waiting is persistent; %s is random.",
 		format.Percent(*w.persistentShare), format.Percent(1-*w.persistentShare))

@@ -43,10 +43,10 @@ func (a *Analyzer) markIncompleteGroups(engine []trace.Worker, groups []*Group) 
 // describeMissingMembers says in a clause what a group may lack, or returns "" if the group is complete.
 func describeMissingMembers(g *Group, world layout.RankCoverage, mayLackWorkers bool) string {
 	size := g.RecordedSize()
-	hasRecordedSize := size > 0 && size <= len(g.Workers)
+	hasAllMembers := size > 0 && size <= len(g.Workers)
 	hasWholeWorld := world.SizeRecorded && world.Size <= int64(len(g.Workers))
 	switch {
-	case hasRecordedSize, hasWholeWorld:
+	case hasAllMembers, hasWholeWorld:
 		return ""
 	case world.Missing > 0 && !world.SizeRecorded:
 		return "the trace lacks the collectives of " + world.MissingText()

@@ -119,10 +119,9 @@ func (m match) countUnmatchedBefore(k, reference int) (inEarlier, inLater int32)
 // referenceSeries returns the index of the series whose steps stand for the whole group's. That is one with the median
 // number of steps, so that a rank whose steps were inferred wrongly is not chosen.
 func (m match) referenceSeries() int {
-	stepCounts := stats.Map(
-		m.series,
-		func(series *Series) int { return len(slices.Compact(slices.Clone(series.steps))) },
-	)
+	stepCounts := stats.Map(m.series, func(series *Series) int {
+		return len(slices.Compact(slices.Clone(series.steps)))
+	})
 	return slices.Index(stepCounts, stats.Median(stepCounts))
 }
 

@@ -82,9 +82,9 @@ func compareKernels(before, after weightedSteps, minChange float64) []KernelChan
 }
 
 const (
-	// Kernels with different names do the same job only if one runs at least minCallRatio as often as the other.
+	// Kernels with different names do the same work only if one runs at least minCallRatio as often as the other.
 	minCallRatio = 0.8
-	// Two runs of one model spend at least minCommonShare of their time in kernels that do the same job.
+	// Two runs of one model spend at least minCommonShare of their time in kernels that do the same work.
 	minCommonShare = 0.4
 )
 

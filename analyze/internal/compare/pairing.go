@@ -8,7 +8,7 @@ import (
 	"github.com/kernelight/kernelight/internal/stats"
 )
 
-// kernelPair is the kernels that do one job in each trace. Either list may be empty.
+// kernelPair is the kernels that do the same work in each trace. Either list may be empty.
 type kernelPair struct{ before, after []string }
 
 // pairKernels pairs the kernels of two traces. It pairs them by name. It pairs the rest by their position among the
@@ -36,7 +36,7 @@ func pairKernels(before, after weightedSteps) (pairs []kernelPair) {
 type kernelPairer struct {
 	before, after               weightedSteps
 	kernelsBefore, kernelsAfter kernelSet
-	// joinedTo is a union-find forest, in which each tree is the kernels that do one job.
+	// joinedTo is a union-find forest, in which each tree is the kernels that do the same work.
 	joinedTo map[string]string
 	isPaired map[string]bool
 }

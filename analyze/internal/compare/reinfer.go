@@ -61,7 +61,7 @@ func shortenLongGaps(events []timeline.Event) {
 	slices.Sort(gaps)
 	shortGaps, _ := slices.BinarySearch(gaps, longGapNS)
 	longGaps := len(gaps) - shortGaps
-	// The longest of the short gaps are those between steps. It skips a few of them, which may be outliers.
+	// The longest of the short gaps are those between steps. Skip as many of those as there are long gaps.
 	betweenSteps := gaps[max(shortGaps-1-longGaps, 0)]
 
 	var removed int64

@@ -41,7 +41,7 @@ func measureFabrics(sources []*source, gpus []*GPU) (fabrics []*fabric) {
 	return fabrics
 }
 
-// newFabric returns the fabric of one host's or one engine's rails, which are not yet compared.
+// newFabric names the fabric of one host or one engine, builds its rails, and finds the time that their samples span.
 func newFabric(sources []*source) *fabric {
 	f := &fabric{
 		name:   cmp.Or(sources[0].worker.Host, "the host"),

@@ -33,9 +33,14 @@ const minLinkErrors = 10
 // railFindings returns the findings on all fabrics, with similar ones merged.
 func railFindings(fabrics []*fabric) (findings []finding.Finding) {
 	for _, f := range fabrics {
-		findings = slices.Concat(findings, f.skewFindings(), f.lifetimeSkewFindings())
-		findings = slices.Concat(findings, slices.Concat(stats.Map(f.rails, f.linkFindings)...))
-		findings = slices.Concat(findings, slices.Concat(stats.Map(f.rails, f.congestionAndErrorFindings)...))
+		findings = append(findings, f.skewFindings()...)
+		findings = append(findings, f.lifetimeSkewFindings()...)
+		for _, r := range f.rails {
+			findings = append(findings, f.linkFindings(r)...)
+		}
+		for _, r := range f.rails {
+			findings = append(findings, f.congestionAndErrorFindings(r)...)
+		}
 		findings = append(findings, f.gpuWithoutRailFindings()...)
 	}
 	return analyzer.MergeSimilar(findings)

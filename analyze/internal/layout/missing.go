@@ -113,7 +113,7 @@ func MissingRanks(reader *trace.Reader) string {
 }
 
 // omittedWorkerWarnings are the ids of the warnings that say that a whole worker may be absent from a trace.
-// Other folders report them, and a trace stores them as text.
+// Other packages report them, and a trace stores them as text.
 var omittedWorkerWarnings = []string{
 	"unreadable-input", "host-not-recorded", finding.MissingRanks, finding.WorkerNotRecorded,
 }

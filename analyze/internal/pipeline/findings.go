@@ -182,8 +182,8 @@ func (a *Analyzer) poolFindings() []finding.Finding {
 	idleWorkers := a.workersWithRole(idleRole)
 	remedy := fmt.Sprintf("move a replica from %s to %s", idleRole, busyRole)
 	if isOneReplica(idleWorkers) {
-		remedy = fmt.Sprintf("add a %s replica; the trace shows only one for %s, which cannot be spared", busyRole,
-			idleRole)
+		remedy = fmt.Sprintf("add a %s replica; the trace shows only one for %s, which cannot be spared",
+			busyRole, idleRole)
 	}
 	sizes := fmt.Sprintf("The first has %s, and the second %d.",
 		format.CountOf(busyPool.Workers, "worker", "workers"), len(idleWorkers))

@@ -154,8 +154,8 @@ func (a *Analyzer) Sections(*analyzer.View) []format.Section {
 	for _, part := range ttft.knownParts() {
 		share := stats.Share(part.meanNS.Or(0), ttft.MeanNS.Or(0))
 		bar := format.Bar{Class: format.ComputeBar, Label: part.name, Share: share}
-		table.AddChartRow([]format.Bar{bar}, part.name, format.Duration(part.meanNS.Or(0)),
-			format.PrecisePercent(share))
+		mean := format.Duration(part.meanNS.Or(0))
+		table.AddChartRow([]format.Bar{bar}, part.name, mean, format.PrecisePercent(share))
 	}
 	section.AddTable(table)
 	if ttft.WithoutToken > 0 {

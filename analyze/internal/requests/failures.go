@@ -74,8 +74,7 @@ func (s failureSummary) findings() []finding.Finding {
 	result := finding.Finding{
 		ID:       finding.RequestsFailed,
 		Severity: finding.Error,
-		Summary: fmt.Sprintf("%s of %s failed.", format.Count(s.failed),
-			format.CountOf(s.total, "request", "requests")),
+		Summary:  format.Count(s.failed) + " of " + format.CountOf(s.total, "request", "requests") + " failed.",
 		Evidence: []finding.Evidence{analyzer.IntervalEvidence(s.earliest.worker, s.earliest.Interval, byOutcome)},
 		Advice:   "The server's log says why: pass it with --logs, or to `kernelight diagnose`.",
 	}

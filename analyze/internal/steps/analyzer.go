@@ -8,19 +8,19 @@ import (
 )
 
 // Analyzer finds each worker's steps, and summarizes them over all workers.
-// In each pass it shares the worker's steps, as a value of type Found.
+// In each pass it shares the worker's steps, as a value of type List.
 type Analyzer struct {
 	analyzer.Base
 	run *analyzer.Run
 	// wholeTrace, if set, has the steps of the trace of which the run's trace is an excerpt.
-	wholeTrace map[int32]*Index
-	digests    []WorkerTotals
-	summary    Summary
+	wholeTrace     map[int32]*Index
+	totalsByWorker []WorkerTotals
+	summary        Summary
 }
 
 // NewAnalyzer returns the analyzer of steps. It depends on no other.
 func NewAnalyzer(run *analyzer.Run) analyzer.Analyzer {
-	return &Analyzer{run: run, digests: make([]WorkerTotals, len(run.Workers))}
+	return &Analyzer{run: run, totalsByWorker: make([]WorkerTotals, len(run.Workers))}
 }
 
 // UseIndexes makes the analyzer take each worker's steps from an index of the whole trace, in place of finding
@@ -37,13 +37,13 @@ func (a *Analyzer) ReadWorker(pass *analyzer.Pass) {
 	default:
 		workerSteps = Find(pass.Timeline)
 	}
-	a.digests[pass.Worker.Index] = workerSteps.Totals(pass.TimedTimeline())
+	a.totalsByWorker[pass.Worker.Index] = workerSteps.Totals(pass.TimedTimeline())
 	pass.Share(workerSteps)
 }
 
 // Analyze pools the steps of all workers.
 func (a *Analyzer) Analyze(context.Context) error {
-	a.summary = Summarize(a.digests)
+	a.summary = Summarize(a.totalsByWorker)
 	return nil
 }
 
@@ -52,7 +52,7 @@ func (a *Analyzer) Summary() Summary { return a.summary }
 
 // MeanStepNS returns the mean duration of a worker's whole steps, or 0 if it has none.
 func (a *Analyzer) MeanStepNS(worker int32) int64 {
-	return a.digests[a.run.Worker(worker).Index].MeanNS
+	return a.totalsByWorker[a.run.Worker(worker).Index].MeanNS
 }
 
 // RunsFamily reports whether any step has kernels of the family.
@@ -78,5 +78,5 @@ func (a *Analyzer) Figures() any {
 func (a *Analyzer) WorkerFigures(w *analyzer.Worker) any {
 	return struct {
 		StepCount int `json:"step_count"`
-	}{a.digests[w.Index].Count}
+	}{a.totalsByWorker[w.Index].Count}
 }

@@ -185,10 +185,8 @@ func (p *phaseTotals) familiesOfMeanStep() []FamilyTime {
 	for family, nanoseconds := range p.familyNS {
 		if nanoseconds > 0 {
 			name := kernelclass.Family(family).String()
-			families = append(
-				families,
-				FamilyTime{name, nanoseconds / p.completeCount, stats.Share(nanoseconds, totalNS)},
-			)
+			meanNS := nanoseconds / p.completeCount
+			families = append(families, FamilyTime{name, meanNS, stats.Share(nanoseconds, totalNS)})
 		}
 	}
 	slices.SortStableFunc(families, func(a, b FamilyTime) int { return cmp.Compare(b.Share, a.Share) })

@@ -32,10 +32,8 @@ func (t *Timeline) loadCallsAndMarks(ctx context.Context, reader *trace.Reader) 
 		for row, kind := range batch.Kind {
 			start, end := batch.Start[row], batch.Start[row]+batch.Duration[row]
 			if kind == trace.Launch {
-				t.Calls = append(
-					t.Calls,
-					RuntimeCall{start, end, batch.Correlation[row], batch.Thread[row], callKindOf(row)},
-				)
+				call := RuntimeCall{start, end, batch.Correlation[row], batch.Thread[row], callKindOf(row)}
+				t.Calls = append(t.Calls, call)
 				continue
 			}
 			mark := markOf(row)
