@@ -5,6 +5,7 @@ import (
 	"io"
 	"strings"
 
+	"github.com/kernelight/kernelight/analyze/internal/analyzer"
 	"github.com/kernelight/kernelight/internal/format"
 	"github.com/kernelight/kernelight/internal/kernelclass"
 )
@@ -44,8 +45,9 @@ func (r *Row) Facts() []format.Fact {
 	var facts factList
 	facts.add("time", "%s, %s, %s of kernel time",
 		format.CountOf(r.Count, "call", "calls"), format.Duration(r.TotalNS), format.PrecisePercent(r.Share))
-	facts.add("", "min %s, p50 %s, p90 %s, p99 %s, max %s", durationOrUnknown(r.MinNS), durationOrUnknown(r.P50NS),
-		durationOrUnknown(r.P90NS), durationOrUnknown(r.P99NS), durationOrUnknown(r.MaxNS))
+	duration := analyzer.DurationOrUnknown
+	facts.add("", "min %s, p50 %s, p90 %s, p99 %s, max %s",
+		duration(r.MinNS), duration(r.P50NS), duration(r.P90NS), duration(r.P99NS), duration(r.MaxNS))
 	return append(facts, r.LaunchFacts()...)
 }
 

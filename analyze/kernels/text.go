@@ -7,9 +7,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/kernelight/kernelight/analyze/internal/analyzer"
 	"github.com/kernelight/kernelight/internal/format"
 	"github.com/kernelight/kernelight/internal/kernelclass"
-	"github.com/kernelight/kernelight/trace"
 )
 
 // These widths keep a row of the table, and most of the lines under one, within format.LineWidth.
@@ -62,8 +62,8 @@ func (r *Report) table() format.Table {
 		table.AddRow(
 			format.PrecisePercent(row.Share),
 			format.Count(row.Count),
-			durationOrUnknown(row.P50NS),
-			durationOrUnknown(row.P99NS),
+			analyzer.DurationOrUnknown(row.P50NS),
+			analyzer.DurationOrUnknown(row.P99NS),
 			row.rooflineCell(),
 			row.occupancyCell(),
 			format.TruncateMiddle(row.ShortName, kernelNameWidth),
@@ -106,14 +106,6 @@ func (r *Report) writeTableNotes(out io.Writer) {
 // omittedText says how many rows Options.Top left out.
 func (r *Report) omittedText() string {
 	return format.CountOf(r.Omitted, "more row is", "more rows are") + " not shown; see --top."
-}
-
-// durationOrUnknown formats a duration that may be unknown.
-func durationOrUnknown(nanoseconds trace.Optional) string {
-	if !nanoseconds.Known() {
-		return format.Unknown
-	}
-	return format.Duration(nanoseconds.Or(0))
 }
 
 // nonzeroPercent is like format.Percent, but it writes a small share as "<1%", so that it does not read as none.
