@@ -36,6 +36,9 @@ type ConnectOptions struct {
 	// Interrupt, if set, ends when the user wants the program to stop. From then on, a capture gives up a worker or
 	// an agent that is silent for a second or so, and Close does not wait for an agent that is slow to exit.
 	Interrupt context.Context
+	// OnTerminalFree, if set, is for a caller of Watch that draws on the terminal. It is called once every target has
+	// been tried and at least one is recording. After that, Watch asks for no password and confirms no host key.
+	OnTerminalFree func()
 }
 
 // applyTo returns the plan with these options, or their defaults, filled in.

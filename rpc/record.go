@@ -40,6 +40,8 @@ type RecordOptions struct {
 	Collectives []*regexp.Regexp
 	// Trigger, if set, lets the caller of Watch record the workers that are recorded on demand.
 	Trigger *Trigger
+	// SkipContainerLogs keeps Watch from following each container's log, which takes a second connection.
+	SkipContainerLogs bool
 	// Adjust, if set, may correct what is known of each worker.
 	Adjust func(*trace.Worker)
 	// Progress, if set, is called several times a second, starting when recording has begun.

@@ -114,7 +114,21 @@ func (l *reconnectLoop) run() {
 		l.abort(errors.Join(l.earlyFailures...))
 	}
 	l.mu.Unlock()
+	l.handOverTerminal()
 	group.Wait()
+}
+
+// handOverTerminal stops asking questions at the terminal and tells the caller so, if the caller wants the terminal.
+func (l *reconnectLoop) handOverTerminal() {
+	if l.connect.OnTerminalFree == nil {
+		return
+	}
+	if l.connector != nil {
+		l.connector.ReleaseTerminal(l.ctx)
+	}
+	if l.ctx.Err() == nil {
+		l.connect.OnTerminalFree()
+	}
 }
 
 // connectHost returns a link to each target behind the host, except for those that are already being watched.
@@ -270,7 +284,7 @@ func (l *reconnectLoop) reportTarget(name string, failure error) {
 
 // followLog passes a container's log to the watcher until ctx ends, and reconnects whenever the log's stream ends.
 func (l *reconnectLoop) followLog(ctx context.Context, link Link) {
-	if link.followLog == nil {
+	if link.followLog == nil || l.options.SkipContainerLogs {
 		return
 	}
 	for delay := minRetryDelay; ctx.Err() == nil; delay = min(2*delay, maxRetryDelay) {

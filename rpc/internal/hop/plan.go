@@ -133,6 +133,14 @@ func (c *Connector) Close() {
 	}
 }
 
+// ReleaseTerminal makes later attempts ask the user nothing. They still use the passwords that have worked.
+// It first waits for any question that is open, or until ctx ends.
+func (c *Connector) ReleaseTerminal(ctx context.Context) {
+	if c.terminal != nil {
+		c.terminal.Release(ctx)
+	}
+}
+
 // ConnectHost connects to each target behind one host, except for those whose names skip accepts.
 // The login that lists the targets goes on to the first of them, so that a single target takes a single password.
 func (c *Connector) ConnectHost(ctx context.Context, host hostlist.Host, skip func(name string) bool) []Connection {

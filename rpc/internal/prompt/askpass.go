@@ -70,7 +70,9 @@ func (c *Conversation) serve(conn net.Conn, abandon func()) {
 	switch q.Kind {
 	case "none":
 		const touchTime = 30 * time.Second // The timeout is paused this long for the user to act.
-		fmt.Fprintln(c.terminal.out, q.Text)
+		if !c.terminal.isReleased.Load() {
+			fmt.Fprintln(c.terminal.out, q.Text)
+		}
 		time.AfterFunc(touchTime, c.pauseTimeout())
 	case "confirm": // Here ssh would take an empty answer for yes.
 		answer, err = c.Ask(strings.TrimSpace(q.Text) + " (yes/no) ")

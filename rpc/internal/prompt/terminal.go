@@ -6,11 +6,13 @@ import (
 	"bufio"
 	"context"
 	"fmt"
+	"io"
 	"os"
 	"regexp"
 	"runtime"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/term"
 )
@@ -20,6 +22,8 @@ type Terminal struct {
 	in, out *os.File
 	// turn is held from a conversation's first question until its answers prove right or wrong.
 	turn chan struct{}
+	// isReleased is set once something else uses the terminal, so that nothing may be asked or printed there.
+	isReleased atomic.Bool
 
 	// reading is held while one question waits for its answer.
 	reading sync.Mutex
@@ -59,6 +63,17 @@ func (t *Terminal) Close() {
 	clear(t.accepted)
 	_ = t.in.Close()
 	_ = t.out.Close()
+}
+
+// Release waits for the conversation that is asking, if any, or until ctx ends. From then on the terminal is left
+// alone: a question gets the answer that has worked before, or else io.EOF, as if the user had given none.
+func (t *Terminal) Release(ctx context.Context) {
+	select {
+	case t.turn <- struct{}{}:
+		defer func() { <-t.turn }()
+	case <-ctx.Done():
+	}
+	t.isReleased.Store(true)
 }
 
 // read asks one question and returns the answer. It hides what is typed, unless the answer is yes or no.
@@ -136,6 +151,9 @@ func (c *Conversation) Ask(question string) (string, error) {
 		}
 	}
 	err := c.ctx.Err()
+	if !known && err == nil && c.terminal.isReleased.Load() {
+		err = io.EOF
+	}
 	if !known && err == nil {
 		if _, again := c.given[question]; again {
 			fmt.Fprintln(c.terminal.out, "That was refused; try again.")
