@@ -4,12 +4,14 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/kernelight/kernelight/cmd/internal/capture"
 	"github.com/kernelight/kernelight/cmd/internal/console"
 	"github.com/kernelight/kernelight/collector"
+	"github.com/kernelight/kernelight/rpc"
 	"github.com/kernelight/kernelight/trace"
 	"github.com/kernelight/kernelight/trace/counter"
 	"github.com/kernelight/kernelight/tui"
@@ -20,6 +22,9 @@ const (
 	maxLiveEvents = 10_000_000
 	// expiryInterval is how often old events are deleted while the browser is paused and takes no snapshots.
 	expiryInterval = 2 * time.Second
+	// failedTargetRetention is how long a target that is no longer tried, such as a deleted pod, is still reported.
+	// It outlasts the 15 minutes after which a refused login is tried again.
+	failedTargetRetention = 20 * time.Minute
 	// noExpiry is an age that no recording reaches.
 	noExpiry = 10 * 365 * 24 * time.Hour
 )
@@ -32,6 +37,10 @@ func Live(ctx context.Context, recording capture.Options, options Options, out *
 	}
 	recording.Collectives = options.Collectives
 	recording.Route.Interrupt = ctx // Only the end of ctx counts as an interrupt, and not the end of the recording.
+	recording.SkipContainerLogs = true
+	// The browser must not start while ssh or sudo may ask a question, because both would read the same keys.
+	terminalFree := make(chan struct{})
+	recording.Route.OnTerminalFree = func() { close(terminalFree) }
 	feed, err := newLiveFeed(options.Keep)
 	if err != nil {
 		return err
@@ -48,9 +57,12 @@ func Live(ctx context.Context, recording capture.Options, options Options, out *
 	})
 	background.Go(feed.expireUntilEnd)
 	select {
-	case <-feed.started:
+	case <-terminalFree:
 	case <-feed.ended.Done():
 		return feed.Err()
+	}
+	for _, message := range feed.targetFailures() {
+		out.Printf("warning: %s", message)
 	}
 	if recording.Duration > 0 {
 		timer := time.AfterFunc(recording.Duration, stopRecording)
@@ -66,9 +78,6 @@ func Live(ctx context.Context, recording capture.Options, options Options, out *
 type liveFeed struct {
 	recent *trace.Rolling
 	keep   time.Duration
-	// started is closed when the first host, pod or container is being recorded.
-	started     chan struct{}
-	markStarted func()
 	// ended is cancelled, with the reason, when the recording has ended.
 	ended       context.Context
 	cancelEnded context.CancelCauseFunc
@@ -76,6 +85,14 @@ type liveFeed struct {
 	mu sync.Mutex
 	// running holds the IDs of the workers that are processes and have not exited.
 	running map[int32]bool
+	// failures holds, by name, the targets that are not being recorded.
+	failures map[string]targetFailure
+}
+
+// targetFailure is the latest failed attempt to record a host, pod or container.
+type targetFailure struct {
+	message string
+	at      time.Time
 }
 
 // newLiveFeed returns a feed that keeps events for the given time. The caller closes its rolling trace.
@@ -88,8 +105,7 @@ func newLiveFeed(keep time.Duration) (*liveFeed, error) {
 	if err != nil {
 		return nil, err
 	}
-	f := &liveFeed{recent: recent, keep: keep, started: make(chan struct{}), running: map[int32]bool{}}
-	f.markStarted = sync.OnceFunc(func() { close(f.started) })
+	f := &liveFeed{recent: recent, keep: keep, running: map[int32]bool{}, failures: map[string]targetFailure{}}
 	f.ended, f.cancelEnded = context.WithCancelCause(context.Background())
 	return f, nil
 }
@@ -132,20 +148,54 @@ func (f *liveFeed) Write(batch *trace.Batch) error {
 }
 
 // Warn stores a warning, which the browser shows among the findings.
-func (f *liveFeed) Warn(warning trace.Warning) { f.recent.Warn(warning) }
+func (f *liveFeed) Warn(warning trace.Warning) {
+	if warning.ID != rpc.HostNotRecorded { // SetPlace gets the same failure, and Snapshot warns of it.
+		f.recent.Warn(warning)
+	}
+}
 
 // Log ignores the workers' logs. The browser reads only those that --logs names.
 func (f *liveFeed) Log(string, []byte) {}
 
-// SetPlace notes when the first host, pod or container is being recorded. Failures arrive as warnings too.
-func (f *liveFeed) SetPlace(_ string, failure error) {
+// SetPlace records that a host, pod or container is being recorded, or else why it is not.
+func (f *liveFeed) SetPlace(name string, failure error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
 	if failure == nil {
-		f.markStarted()
+		delete(f.failures, name)
+		return
 	}
+	f.failures[name] = targetFailure{message: failure.Error(), at: time.Now()}
 }
 
-// Snapshot returns a reader of the events that are kept now.
-func (f *liveFeed) Snapshot() *trace.Reader { return f.recent.Snapshot() }
+// targetFailures returns a sorted message for each target that is not being recorded.
+// It forgets those that failed long ago.
+func (f *liveFeed) targetFailures() (messages []string) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for name, failure := range f.failures {
+		if time.Since(failure.at) > failedTargetRetention {
+			delete(f.failures, name)
+			continue
+		}
+		messages = append(messages, failure.message)
+	}
+	slices.Sort(messages)
+	return messages
+}
+
+// Snapshot returns a reader of the events that are kept now. It renews the warning about each target that is not being
+// recorded, which would otherwise expire between two attempts to connect.
+func (f *liveFeed) Snapshot() *trace.Reader {
+	for _, message := range f.targetFailures() {
+		f.recent.Warn(trace.Warning{
+			ID:      rpc.HostNotRecorded,
+			Message: message,
+			Advice:  "`kernelight doctor`, with the same flags, tries each step.",
+		})
+	}
+	return f.recent.Snapshot()
+}
 
 // Err returns nil until the recording has ended, and then the reason.
 func (f *liveFeed) Err() error { return context.Cause(f.ended) }
