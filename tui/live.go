@@ -3,6 +3,7 @@ package tui
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -176,6 +177,7 @@ func (b *browser) applyRefresh(r *refresh) {
 	if old.EventCount == 0 {
 		columnNS = r.columnNS
 	}
+	b.notifyOfNewFailures(old, r.data)
 	old.Release()
 	b.state.Data = r.data
 	b.state.HasLiveWorkers = r.hasWorkers
@@ -185,6 +187,16 @@ func (b *browser) applyRefresh(r *refresh) {
 	b.setAnalysis(r.analysis)
 	if r.endReason != nil {
 		b.endRecording(r.endReason)
+	}
+}
+
+// notifyOfNewFailures says on the status line when a worker cannot be recorded, since it would otherwise look idle.
+func (b *browser) notifyOfNewFailures(old, latest *model.Dataset) {
+	known := old.RecordingFailures()
+	for _, message := range latest.RecordingFailures() {
+		if !slices.Contains(known, message) {
+			b.Notify("warning: " + message)
+		}
 	}
 }
 

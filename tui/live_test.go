@@ -9,6 +9,7 @@ import (
 
 	"github.com/kernelight/kernelight/fixtures/synthetic"
 	"github.com/kernelight/kernelight/fixtures/testenv"
+	"github.com/kernelight/kernelight/internal/finding"
 	"github.com/kernelight/kernelight/trace"
 )
 
@@ -64,4 +65,13 @@ func TestLiveFollowsPausesAndStaysBounded(t *testing.T) {
 	feed.endReason = errors.New("its time is up")
 	recordSeconds(1).shows("ENDED", "its time is up", "kernel_19")
 	s.keys("0").shows("kernel_15")
+}
+
+func TestLiveSaysWhyAWorkerIsNotRecorded(t *testing.T) {
+	recent, err := trace.NewRolling(trace.RollingOptions{MaxAge: time.Hour, MaxEvents: 1})
+	testenv.Must(t, err)
+	t.Cleanup(recent.Close)
+	recent.Warn(trace.Warning{ID: finding.WorkerNotRecorded, Message: "cannot record pid 7"})
+	browse(t, 80, 24, Options{Live: &fakeFeed{Rolling: recent, hasWorkers: true}}).
+		shows("Waiting for events: cannot record pid 7", "warning: cannot record pid 7")
 }

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/kernelight/kernelight/analyze/inspect"
+	"github.com/kernelight/kernelight/internal/finding"
 	"github.com/kernelight/kernelight/trace"
 	"github.com/kernelight/kernelight/tui/internal/ui"
 )
@@ -61,6 +62,19 @@ func NewDataset(reader *trace.Reader) *Dataset {
 		d.Period = span.ClampTo(AllTime)
 	}
 	return d
+}
+
+// RecordingFailures returns the messages of the warnings about workers that were found but could not be recorded.
+func (d *Dataset) RecordingFailures() (messages []string) {
+	if d.Reader == nil {
+		return nil
+	}
+	for _, warning := range d.Reader.Warnings() {
+		if warning.ID == finding.WorkerNotRecorded {
+			messages = append(messages, warning.Message)
+		}
+	}
+	return messages
 }
 
 // compareWorkers orders workers by host, role, replica and rank. Clients come last, and on each host the ranks come

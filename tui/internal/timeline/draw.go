@@ -49,13 +49,17 @@ func (t *Timeline) Draw(area canvas.Area) {
 
 // noEventsMessage says why the timeline is empty.
 func noEventsMessage(state model.State) string {
-	switch {
-	case !state.IsFollowing:
+	if !state.IsFollowing {
 		return "This trace has no events."
-	case state.HasLiveWorkers:
+	}
+	if failures := state.Data.RecordingFailures(); len(failures) > 0 {
+		return "Waiting for events: " + failures[0]
+	}
+	if state.HasLiveWorkers {
 		return "Waiting for events: the workers are idle."
 	}
-	return "Waiting for workers: any that starts will appear here."
+	return "Waiting for workers: any that starts will appear here. " +
+		"If an engine is running already, `kernelight doctor` says why it is not found."
 }
 
 // drawScrollBar shows which of the lines are on the screen, if they do not all fit.
