@@ -18,7 +18,7 @@ func attachCommand(out *console.Console) *cobra.Command {
 	command := &cobra.Command{
 		Use:   "attach [PID...]",
 		Short: "Record running workers into a trace",
-		Long: `Record running workers. A PID takes its descendants too; with no PID, every worker
+		Long: `Record running workers. A PID includes its descendants. With no PID, every worker
 that 'kernelight ps' lists is recorded. Ctrl-C ends the capture early and keeps it.
 
 Workers on other hosts or in containers are reached with your own ssh, srun, sudo, and

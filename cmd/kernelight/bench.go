@@ -28,16 +28,17 @@ func benchCommand(out *console.Console) *cobra.Command {
 		Use:   "bench URL",
 		Short: "Load an OpenAI-compatible server, and report its latency and throughput",
 		Long: `Load an OpenAI-compatible server, and report time to first token (TTFT), time per output
-token (TPOT), end-to-end latency, throughput, cache hits and errors. It says when its
-own figures should not be believed. It sends the server the key in KERNELIGHT_API_KEY
+token (TPOT), end-to-end latency, throughput, cache hits and errors. It warns when its
+own figures may mislead. It sends the server the key in KERNELIGHT_API_KEY
 or, if that is not set, the one in OPENAI_API_KEY.
 
 TPOT is each request's mean time per token, so it does not show single long gaps as
 inter-token latency (ITL) does. Throughput counts every successful request, however
 slow, so it is an upper bound on goodput.
 
-Sizes are in tokens; 4K is 4,000. Failed requests do not change the exit status,
-unless you pass --fail-on error.`,
+A level is one amount of load: one value of --concurrency or --rate. Sizes are in
+tokens; 4K is 4,000. Failed requests do not change the exit status, unless you pass
+--fail-on.`,
 		Example: `  kernelight bench http://127.0.0.1:8000 -c 1,8,32 --input-tokens 1K --output-tokens 200
   kernelight bench URL --workload cold --rate 0.5,1 -d 4m
   kernelight bench URL --workload agent --concurrency 16,64 --markdown
@@ -58,7 +59,8 @@ unless you pass --fail-on error.`,
 	set.BoolVar(&flags.Markdown, "markdown", false, "Print the report as Markdown")
 	command.MarkFlagsMutuallyExclusive("json", "markdown")
 	addFailOnFlag(command, &flags.Style.FailOn)
-	set.BoolVar(&flags.attach, "attach", false, "Record the workers during the run; the flags below say which")
+	set.BoolVar(&flags.attach, "attach", false,
+		"Record the workers during the run, as attach does, with the flags below")
 	flags.addRecordingFlags(command)
 	return command
 }
@@ -68,7 +70,7 @@ func (f *benchFlags) addRecordingFlags(command *cobra.Command) {
 	set := command.Flags()
 	isLoadFlag := map[string]bool{}
 	set.VisitAll(func(flag *pflag.Flag) { isLoadFlag[flag.Name] = true })
-	set.IntSliceVar(&f.recording.PIDs, "pid", nil, "Record only these processes and their descendants")
+	set.IntSliceVar(&f.recording.PIDs, "pid", nil, "Record only the processes `PID,...` and their descendants")
 	f.recording.add(command)
 	set.VisitAll(func(flag *pflag.Flag) {
 		if !isLoadFlag[flag.Name] {

@@ -31,7 +31,7 @@ func (f *captureFlags) add(command *cobra.Command) {
 	set.StringVar(&f.engine.URL, "engine-url", "",
 		"Record through the built-in profiler of the vLLM or SGLang server at this `URL`")
 	set.StringVar(&f.engine.ProfileDirectory, "profile-dir", "",
-		"With --engine-url: the `DIR` in which the engine writes its profiles")
+		"With --engine-url: the engine writes its profiles under `DIR`")
 	maxStepsHelp := fmt.Sprintf("With --engine-url: end the profile after this many steps; 0 for no limit "+
 		"(default %d; %d if vLLM records Python stacks)",
 		collector.DefaultProfileSteps, collector.DefaultProfileStepsWithStacks)

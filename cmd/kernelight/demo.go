@@ -48,7 +48,8 @@ workers, and print the report. It needs no GPU, network or root.
 		RunE:    runAction(func(ctx context.Context, _ []string) error { return flags.run(ctx, out) }),
 	}
 	chooseScenario := func(name string) { flags.scenario, flags.scenarioChosen = demo.Find(name) }
-	addChoiceFlag(command, "scenario", "NAME", "", "The incident to reproduce", names, chooseScenario)
+	addChoiceFlag(command, "scenario", "NAME", "", "The incident to reproduce, one of those above",
+		names, chooseScenario)
 	addDurationFlag(command, &flags.capture.Duration, 3*time.Second)
 	addTraceOutputFlags(command, &flags.capture.Output, &flags.capture.Replace,
 		"The trace to write (default: a new one in the temporary directory)")

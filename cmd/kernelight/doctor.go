@@ -17,10 +17,11 @@ func doctorCommand(out *console.Console) *cobra.Command {
 	var style report.Style
 	command := &cobra.Command{
 		Use:   "doctor [PID...]",
-		Short: "Try each step on the way to the workers, and name the first that fails",
-		Long: `Try each step on the way to the workers: name, TCP, host key, login, runtime,
-container, agent, worker, probe, driver, CUPTI and permissions. It stops at the first
-that fails, gives the cause and the fix, and exits 1. It records nothing.`,
+		Short: "Check the connection to the workers, and name the first check that fails",
+		Long: `Check everything that a capture needs: the host's name, TCP, the host key, the login,
+the Slurm job, sudo, the container, the agent, the worker, the probe, the driver, CUPTI
+and permissions. It stops at the first check that fails, gives the cause and the fix,
+and exits with status 1. It records nothing.`,
 		Example: `  kernelight doctor --ssh ops@n41 --container sglang`,
 		Args:    pidArguments(&pids),
 		PreRunE: func(*cobra.Command, []string) error { return route.Validate() },

@@ -18,7 +18,8 @@ func exportCommand(out *console.Console) *cobra.Command {
 	command := &cobra.Command{
 		Use:   "export INPUT... [--format FORMAT] [-o OUT]",
 		Short: "Write a trace as a flame graph, an HTML page, a timeline, spans or a table",
-		Long: `Write a trace, or a range, rank or phase of it, for other tools. INPUT is as for analyze.
+		Long: `Write a trace, or a range, rank or phase of it, for other tools. INPUT is a trace, any
+file that import reads, or a directory or archive of them. The formats are:
 
   svg       a flame graph with zoom and search; with --baseline, a differential one
   html      one offline page: findings, charts, steps, kernels and the flame graph
@@ -49,26 +50,26 @@ operators and the kernel. Its weight is nanoseconds of device time.`,
 	flags := command.Flags()
 	flags.SortFlags = false
 	flags.StringVar(&options.Format, "format", "",
-		"The `FORMAT`, from the list above (default: chosen by the extension of OUT)")
+		"Write in `FORMAT`, one of those above (default: chosen by the extension of OUT)")
 	completeWith(command, "format", export.FormatNames()...)
 	flags.StringVarP(&options.Output, "output", "o", "",
-		"`OUT` is a file, a directory for parquet, or a collector's URL for otlp (default: standard output)")
+		"Write to `OUT`: a file, a directory for parquet, or a collector's URL for otlp (default: standard output)")
 	addForceFlag(command, &options.Force)
 	flags.Var(&options.Filter.From, "from", "Start this long after the first event, such as 1.5s, or at this start_ns")
 	flags.Var(&options.Filter.To, "to", "End this long after the first event, or at this start_ns")
 	flags.Var(&options.Filter.Ranks, "rank", "Keep only these ranks of every replica, such as 0,4-7")
 	flags.Var(&options.Filter.Workers, "worker", "Keep only the workers with these ids, such as 0,4-7")
-	flags.StringVar(&options.Filter.Phase, "phase", "", "Keep only the steps of this `PHASE`: prefill, decode or mixed")
+	flags.StringVar(&options.Filter.Phase, "phase", "", "Keep only the steps of `PHASE`: prefill, decode or mixed")
 	completeWith(command, "phase", "prefill", "decode", "mixed")
 	flags.StringVar(&options.Name, "name", "",
-		"The trace's `NAME` in titles, spans and partitions (default: the input's name)")
+		"Call the trace `NAME` in titles, spans and partitions (default: the input's name)")
 	flags.BoolVar(&options.FullNames, "full-names", false,
 		"In a flame graph, keep the template arguments and parameters of kernels")
 	flags.BoolVar(&options.Layers, "layers", false,
 		"In a flame graph, split each CUDA graph replay by the model's layers")
-	flags.StringVar(&options.Baseline, "baseline", "", "For svg, colour each frame by its change since this `INPUT`")
+	flags.StringVar(&options.Baseline, "baseline", "", "For svg, colour each frame by its change since `INPUT`")
 	flags.BoolVar(&options.Kernels, "kernels", false, "For otlp, add a span for each kernel, memcpy and memset")
-	flags.StringVar(&options.Bench, "bench", "", "For html, also show this `FILE`, which bench --json printed")
+	flags.StringVar(&options.Bench, "bench", "", "For html, also show `FILE`, the output of bench --json")
 	addCollectiveFlag(command, &opener.Collectives)
 	addEncodingFlag(command, &opener.Encoding)
 	takeLogs = addLogsFlag(command, &options.Logs)

@@ -110,7 +110,7 @@ func addEncodingFlag(command *cobra.Command, name *string) {
 		return textio.CheckEncoding(text)
 	}
 	command.Flags().Var(&parsedFlag{kind: "NAME", parse: parse}, "encoding",
-		"Encoding of input text that has no byte order mark, such as gbk or utf-16le (default: utf-8)")
+		"Encoding of input text that has no byte order mark, such as gbk or utf-16le (default utf-8)")
 	completeWith(command, "encoding",
 		"utf-8", "utf-16le", "utf-16be", "gbk", "gb18030", "big5", "shift_jis", "euc-kr", "windows-1252")
 }

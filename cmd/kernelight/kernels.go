@@ -24,8 +24,8 @@ func kernelsCommand(out *console.Console) *cobra.Command {
 	f.Opener.Out = out
 	command := &cobra.Command{
 		Use:   "kernels INPUT...",
-		Short: "Report each kernel's time, occupancy and place on the roofline",
-		Long: `Report each kernel and shape: its times, its occupancy, and its place on the device's roofline.
+		Short: "Report each kernel's time, occupancy and position on the roofline",
+		Long: `Report each kernel and shape: its times, its occupancy, and its position on the roofline.
 The arithmetic intensity of a kernel (FLOPs per byte) tells whether it is compute-bound or
 memory-bound. The report then gives its MFU or its MBU: the share of peak FLOP/s or of peak
 memory bandwidth that it reaches.
@@ -55,18 +55,18 @@ func (f *kernelFlags) addTo(command *cobra.Command) {
 	flags.Var(patternFlag(func(name *regexp.Regexp) { f.Name = name }), "name",
 		"Show in full the kernels whose name or operator matches, ignoring case")
 	flags.StringVar(&f.EagerPath, "shapes-from", "",
-		"An eager `TRACE` of the same model, which gives shapes to the kernels in CUDA graphs")
+		"Take the shapes of kernels in CUDA graphs from `TRACE`, an eager run of the same model")
 	flags.StringVar(&f.ConfigPath, "model-config", "",
-		"The `PATH` of the model's Hugging Face config.json or its directory, which also gives shapes")
+		"Take the shapes of kernels from `PATH`, the model's Hugging Face config.json or its directory")
 	flags.IntVar(&f.TensorRanks, "tp", 0, "Tensor-parallel size to use with --model-config (default: from the trace)")
 	flags.IntVar(&f.Tokens, "tokens", 0, "Number of tokens in a step, where the trace does not say")
 	flags.IntVar(&f.SequenceLength, "sequence-length", 0,
 		"Mean length of a decoding request in tokens, where the trace does not say")
 	flags.StringVar(&f.Device, "device", "",
-		"The GPU `MODEL` whose roofline to use, such as MI300X (default: from the trace)")
+		"Use the roofline of this `GPU`, such as MI300X (default: from the trace)")
 	flags.Var(&parsedFlag{kind: "RATES", parse: f.parsePeakRates}, "peak-tflops",
-		"Dense peak TFLOP/s, in place of the model's: one number, or by precision as in bf16=989,fp32=67")
-	flags.Float64Var(&f.PeakBandwidth, "peak-bandwidth", 0, "Peak memory bandwidth in GB/s, in place of the model's")
+		"Override the GPU's dense peak TFLOP/s: one number, or by precision as in bf16=989,fp32=67")
+	flags.Float64Var(&f.PeakBandwidth, "peak-bandwidth", 0, "Override the GPU's peak memory bandwidth, in GB/s")
 	addJSONFlag(command, &f.Style.JSON)
 	addCollectiveFlag(command, &f.Opener.Collectives)
 	addEncodingFlag(command, &f.Opener.Encoding)

@@ -47,7 +47,7 @@ func (f *loadFlags) add(command *cobra.Command) {
 func (f *loadFlags) addWorkloadFlags(command *cobra.Command) {
 	set := command.Flags()
 	set.StringVar(&f.workload, "workload", "fixed",
-		"What to send: fixed (one prompt size), cold (a mix of sizes) or agent (conversations)")
+		"Send `WORKLOAD`: fixed (one prompt size), cold (a mix of sizes) or agent (conversations)")
 	set.Var(tokensFlag(&f.inputTokens, ""), "input-tokens",
 		"Size of each prompt (default 512; for agent, the size of the first turn, default 20K)")
 	set.Var(tokensFlag(&f.Workload.OutputTokens, ""), "output-tokens",
@@ -58,7 +58,7 @@ func (f *loadFlags) addWorkloadFlags(command *cobra.Command) {
 	set.Var(tokensFlag(&f.Workload.TurnTokens, "2K"), "turn-tokens", "For agent: how many tokens each later turn adds")
 	set.DurationVar(&f.Workload.Pause, "pause", 2*time.Second, "For agent: the wait between turns")
 	set.Var(tokensFlag(&f.maxContext, "100K"), "max-context", "For agent: the size at which a conversation ends")
-	set.StringVar(&f.PromptsPath, "prompts", "", "Send the prompts in this JSON Lines `FILE`, or - for standard input")
+	set.StringVar(&f.PromptsPath, "prompts", "", "Send the prompts in `FILE` (JSON Lines; - for standard input)")
 	addEncodingFlag(command, &f.PromptsEncoding)
 	set.BoolVar(&f.Workload.ColdPrompts, "cold", false,
 		"With --prompts: put a unique prefix before each, so that none hits the prefix cache")
@@ -69,7 +69,7 @@ func (f *loadFlags) addLevelFlags(command *cobra.Command) {
 	set := command.Flags()
 	set.IntSliceVarP(&f.concurrency, "concurrency", "c", nil,
 		"Closed loop: run a level with each of these numbers of clients (default 1)")
-	set.Float64SliceVar(&f.rates, "rate", nil, "Open loop: run a level at each of these rates of arrivals a second")
+	set.Float64SliceVar(&f.rates, "rate", nil, "Open loop: run a level at each of these arrival rates, per second")
 	set.IntVarP(&f.Requests, "requests", "n", 0,
 		"Start this many requests in each level (default with --prompts: one for each prompt)")
 	set.DurationVarP(&f.Duration, "duration", "d", 0,
@@ -82,8 +82,8 @@ func (f *loadFlags) addLevelFlags(command *cobra.Command) {
 // addServerFlags adds the flags that say how to talk to the server.
 func (f *loadFlags) addServerFlags(command *cobra.Command) {
 	set := command.Flags()
-	set.StringVar(&f.Model, "model", "", "The model's `NAME` (default: the first that the server lists)")
-	set.StringVar(&f.api, "api", "chat", "Which API to call: chat or completions")
+	set.StringVar(&f.Model, "model", "", "Ask for the model `NAME` (default: the first that the server lists)")
+	set.StringVar(&f.api, "api", "chat", "Which `API` to call: chat or completions")
 	set.Var(&parsedFlag{kind: "JSON", parse: func(text string) error {
 		if json.Unmarshal([]byte(text), &f.ExtraBody) != nil {
 			return errors.New(`give a JSON object, such as {"temperature": 0}`)
@@ -91,7 +91,7 @@ func (f *loadFlags) addServerFlags(command *cobra.Command) {
 		return nil
 	}}, "extra-body", "Add these fields to each request, such as temperature; null removes a field")
 	addMetricsURLFlag(command, &f.MetricsURLs,
-		"Read the engines' metrics at this URL, instead of the server's /metrics")
+		"Read engines' metrics at this URL, instead of the server's /metrics")
 	completeWith(command, "workload", "fixed", "cold", "agent")
 	completeWith(command, "api", "chat", "completions")
 	command.MarkFlagsMutuallyExclusive("concurrency", "rate")

@@ -20,7 +20,7 @@ func addLogsFlag(command *cobra.Command, logs *diagnose.Options) (takeLogs func(
 		return nil
 	}
 	command.Flags().Var(&parsedFlag{kind: "LOG...", parse: addPath}, "logs",
-		"Also diagnose these logs, directories or archives, and place their lines on the trace's timeline")
+		"Also diagnose these logs, directories or archives, and show their lines on the trace's timeline")
 	addRulesFlag(command, &logs.Rules)
 	return func(args []string) []string {
 		if argsBeforeFlag > 0 {
@@ -37,5 +37,5 @@ func addLogsFlag(command *cobra.Command, logs *diagnose.Options) (takeLogs func(
 
 // addRulesFlag adds --rules, which names files of rules for diagnosing logs.
 func addRulesFlag(command *cobra.Command, paths *[]string) {
-	command.Flags().StringArrayVar(paths, "rules", nil, "Add the log rules in this YAML `FILE` (repeatable)")
+	command.Flags().StringArrayVar(paths, "rules", nil, "Add the log rules in `FILE` (YAML; repeatable)")
 }

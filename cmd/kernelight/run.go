@@ -47,6 +47,6 @@ The probe does nothing until then. It is compiled on first use, with cc or $CC.`
 	flags.SetInterspersed(false) // The flags after the command's name are its own.
 	flags.BoolVar(&printEnv, "print-env", false, "Print the environment variable that loads the probe, and run nothing")
 	flags.StringVar(&directory, "probe-dir", "",
-		"Directory in which to build and keep the probe (default: the user's cache)")
+		"Build and keep the probe in `DIR` (default: the user's cache directory)")
 	return command
 }

@@ -41,7 +41,8 @@ func addModelFlags(flags *pflag.FlagSet, o *serving.Options) {
 	flags.IntVar(&o.TensorParallel, "tp", 1, "Tensor-parallel size: 1, 2, 3, 4, 6 or 8")
 	flags.IntVar(&o.PipelineParallel, "pp", 0, "Pipeline-parallel size (default 1); --tp times --pp is at most 8")
 	flags.IntVar(&o.Layers, "layers", 0, "Number of layers (default 4, or one for each stage if that is more)")
-	flags.StringVar(&o.LayerSplit, "layer-split", "", "Layers in each pipeline stage, such as 3,1 (default: even)")
+	flags.StringVar(&o.LayerSplit, "layer-split", "",
+		"Give the pipeline stages `N,...` layers, such as 3,1 (default: even)")
 	flags.IntVar(&o.Experts, "experts", 0,
 		"Number of MoE experts, of which each token uses two (default: a dense model, or 8 with --ep)")
 	flags.BoolVar(&o.ExpertParallel, "ep", false,
@@ -51,11 +52,11 @@ func addModelFlags(flags *pflag.FlagSet, o *serving.Options) {
 }
 
 func addDisaggregationFlags(flags *pflag.FlagSet, o *serving.Options) {
-	flags.StringVar(&o.Role, "role", "", "Role in disaggregated serving: prefill or decode (default: both)")
+	flags.StringVar(&o.Role, "role", "", "Take `ROLE` in disaggregated serving: prefill or decode (default: both)")
 	flags.StringVar(&o.PrefillURL, "prefill-url", "", "With --role decode: the `URL` of the prefill engine")
 	flags.IntVar(&o.Rails, "rails", 0,
 		"With --role: number of TCP connections for the KV transfer, which layers use in turn (default 4)")
-	flags.StringVar(&o.Sysfs, "sysfs", "", "With --role: keep the rails' counters in this `DIR`, laid out like /sys")
+	flags.StringVar(&o.Sysfs, "sysfs", "", "With --role: keep the rails' counters in `DIR`, laid out like /sys")
 }
 
 func addSchedulerFlags(flags *pflag.FlagSet, o *serving.Options) {
@@ -69,9 +70,9 @@ func addSchedulerFlags(flags *pflag.FlagSet, o *serving.Options) {
 }
 
 func addListenFlags(flags *pflag.FlagSet, o *serving.Options) {
-	flags.StringVar(&o.Host, "host", "127.0.0.1", "The `ADDRESS` to listen on")
-	flags.Uint16Var(&o.Port, "port", 8000, "The port to listen on; 0 picks a free one, which the log names")
+	flags.StringVar(&o.Host, "host", "127.0.0.1", "Listen on `ADDRESS`")
+	flags.Uint16Var(&o.Port, "port", 8000, "Listen on `PORT`; 0 picks a free one, which the log names")
 	flags.StringVar(&o.Socket, "socket", "",
-		"Listen on the Unix socket at this `PATH` instead of a port (@NAME for an abstract socket)")
+		"Listen on the Unix socket at `PATH`, instead of a port (@NAME for an abstract socket)")
 	flags.DurationVar(&o.KeepAlive, "keep-alive", 5*time.Second, "Close a connection that has been idle this long")
 }

@@ -26,9 +26,11 @@ func viewCommand(out *console.Console) *cobra.Command {
 	command := &cobra.Command{
 		Use:   "view INPUT... | view --live [PID...]",
 		Short: "Browse timelines, findings, kernels and flame graphs in the terminal",
-		Long: `Browse a trace of any size in the terminal. INPUT is as for analyze. With --live, follow
+		Long: `Browse a trace of any size in the terminal. INPUT is a trace, any file that import reads,
+or a directory or archive of them.
 
-running workers instead, here or wherever attach can reach, and any that start or restart later.
+With --live, follow running workers instead, including any that start or restart later.
+They may be on any host, container or pod that attach can reach.
 
 In the browser, ? lists the keys, c shows the straggler, and q quits.`,
 		Example: `  kernelight view run.trace

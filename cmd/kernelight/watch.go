@@ -30,17 +30,14 @@ func watchCommand(out *console.Console) *cobra.Command {
 		Use:   "watch [PID...]",
 		Short: "Stay attached: serve metrics, and save a trace when something goes wrong",
 		Long: `Stay attached to the workers, and to any that start later. Serve the metrics of each rail,
+pipeline stage and rank to Prometheus, and keep the last seconds of events.
 
-pipeline stage and rank to Prometheus. Keep the last seconds, and save them as a trace when a
-
-rule of diagnose matches a log, a step is far slower than usual, an engine hangs, a worker is
-
-lost, or you ask. By default, a CUDA worker's kernels are recorded only for 3 s after such an
-
-alarm; see --kernels.
+An alarm saves those seconds as a trace. It is raised when a rule of diagnose matches a log,
+a step is much slower than usual, an engine hangs, or a worker is lost. To save a trace
+yourself, send SIGUSR1 or POST /save. By default, a CUDA worker's kernels are recorded only
+for 3 s after an alarm or such a request; see --kernels.
 
 It follows the logs of containers and pods, and whatever a worker prints to a file.
-
 --logs adds files on this machine, such as a client's.`,
 		Example: `  kernelight watch -o incidents/
   kernelight watch --ssh 'n[41-54]' --container sglang --kernels 5s --logs client.log`,
@@ -69,7 +66,7 @@ It follows the logs of containers and pods, and whatever a worker prints to a fi
 	addLevelFlag(command, &options.DeviceOnly)
 	addSysfsFlag(command, &options.Sampling)
 	addMetricsURLFlag(command, &options.Sampling.MetricsURLs,
-		"Read engines' counters at this URL instead of their own ports")
+		"Read engines' metrics at this URL, instead of their own ports")
 	addOTLPFlag(command, &options.Sampling)
 	addSetFlag(command, &options.Overrides)
 	addWhereFlags(command, &options.Route)
@@ -92,11 +89,13 @@ func addWatchRecordingFlags(command *cobra.Command, options *watch.Options) {
 		return err
 	}}, "kernels", "When to record kernels: auto (CUDA workers for 3 s after an alarm), always, never, "+
 		"5s (in each minute) or 5s/10m")
-	flags.StringArrayVar(&options.Logs, "logs", nil, "Also follow each `LOG...`: a file, a directory, or -")
+	flags.StringArrayVar(&options.Logs, "logs", nil,
+		"Also follow `LOG...`: files, directories, or - for standard input")
 	addEncodingFlag(command, &options.Encoding)
 	addRulesFlag(command, &options.Rules)
 	parseDuration := durationFlag(&options.Duration, 0).parse
-	flags.VarP(&parsedFlag{kind: "duration", parse: parseDuration}, "duration", "d", "Stop after this long")
+	flags.VarP(&parsedFlag{kind: "duration", parse: parseDuration}, "duration", "d",
+		"How long to watch (default: until Ctrl-C)")
 }
 
 // addWatchSavingFlags adds the flags that say when watch saves a trace, where, and how much it keeps.
