@@ -186,11 +186,12 @@ func (r *Rolling) noteDeviceWork(batch *Batch) {
 // close a snapshot soon, and do not call Write or Snapshot while holding it.
 func (r *Rolling) Snapshot() *Reader {
 	_ = r.withWriter((*Writer).drain) // The next Write returns the same error.
-	cutoff, m := r.expireMetadata()
+	cutoff := r.expiryCutoff()
 	r.diskMu.RLock()
 	store := r.writer.store
 	segments := store.expireAndRetain(cutoff, r.options.MaxEvents)
-	reader := newReader(store.dir, m, segments)
+	// The workers are listed after the segments, so that one that has just joined is not left without a description.
+	reader := newReader(store.dir, r.expireMetadata(cutoff), segments)
 	reader.onClose = sync.OnceValue(func() error {
 		store.release(segments)
 		r.diskMu.RUnlock()
@@ -199,12 +200,18 @@ func (r *Rolling) Snapshot() *Reader {
 	return reader
 }
 
-// expireMetadata forgets old warnings and workers that exited long ago. It returns the time before which things have
-// expired, and a manifest of what remains.
-func (r *Rolling) expireMetadata() (cutoff time.Time, m manifest) {
+// expiryCutoff returns the time before which events and warnings have expired.
+func (r *Rolling) expiryCutoff() time.Time {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	cutoff = time.Now().Add(-r.maxAge)
+	return time.Now().Add(-r.maxAge)
+}
+
+// expireMetadata forgets the warnings from before cutoff, and the workers that exited well before it.
+// It returns a manifest of what remains.
+func (r *Rolling) expireMetadata(cutoff time.Time) (m manifest) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	m.Complete = true // The end of the trace is not lost. It is still to come.
 	m.Warnings = r.warningsSince(cutoff)
 	maps.DeleteFunc(r.warnings, func(warning Warning, _ time.Time) bool { return !r.isCurrent(warning, cutoff) })
@@ -216,7 +223,7 @@ func (r *Rolling) expireMetadata() (cutoff time.Time, m manifest) {
 		worker.drops = slices.DeleteFunc(worker.drops, func(d droppedRecords) bool { return d.at.Before(cutoff) })
 		m.Workers = append(m.Workers, worker.Worker)
 	}
-	return cutoff, m
+	return m
 }
 
 // isCurrent reports whether a stored warning applies to the time from start on. The caller holds r.mu.
