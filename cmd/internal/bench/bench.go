@@ -48,10 +48,8 @@ func repeatAfterExport(pause *capture.ExportPause, out *console.Console) func(co
 	return func(ctx context.Context, level load.Level) bool {
 		paused := pause.WaitIfBegun(ctx)
 		if paused && ctx.Err() == nil {
-			out.Printf(
-				"The engine paused to export its profile, so the level at %s runs again. The trace has both runs.",
-				level,
-			)
+			out.Printf("The engine paused to export its profile, so the level at %s runs again. "+
+				"The trace has both runs.", level)
 		}
 		return paused
 	}

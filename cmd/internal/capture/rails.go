@@ -9,7 +9,8 @@ import (
 	"github.com/kernelight/kernelight/trace"
 )
 
-// SampleRails samples the RDMA rails of every target over one window, and summarizes them. Ending ctx ends the window early.
+// SampleRails samples the RDMA rails of every target over one window, and summarizes them.
+// Ending ctx ends the window early.
 func SampleRails(
 	ctx context.Context,
 	route Route,

@@ -109,8 +109,8 @@ func cannotWrite(path string, err error) error {
 	return nil
 }
 
-// CheckInputsAreSafe returns an error if writing the output would destroy an input. That is so if the output is an input,
-// contains one, or is a trace's or a profiler's file inside an input directory.
+// CheckInputsAreSafe returns an error if writing the output would destroy an input. That is so if the output is an
+// input, contains one, or is a trace's or a profiler's file inside an input directory.
 func CheckInputsAreSafe(output string, inputs []string) error {
 	// A trace is written to the cleaned path, so that FILE/ replaces FILE.
 	return cmp.Or(checkOutputPath(output, inputs), checkOutputPath(filepath.Clean(output), inputs))

@@ -162,14 +162,8 @@ func (s *Server) recordPrefillFailure(request scheduler.Request, failure *apiErr
 	case failure.status < http.StatusInternalServerError:
 		failure.logRefusal()
 	default:
-		s.Scheduler.RecordPrefillEnd(
-			request,
-			scheduler.PrefillFailed,
-			"status",
-			failure.status,
-			"reason",
-			failure.message,
-		)
+		s.Scheduler.RecordPrefillEnd(request, scheduler.PrefillFailed,
+			"status", failure.status, "reason", failure.message)
 	}
 }
 
