@@ -121,11 +121,39 @@ func resolveSymlink(name, target string) string {
 	return path.Join(path.Dir(name), target)
 }
 
-// walkTar calls visit for each member of a tar stream, until visit fails.
+// tarSource notes whether a tar stream has run out. A whole archive never does, because it ends with a marker.
+// archive/tar itself reports a clean end for an archive that is cut short between two members.
+type tarSource struct {
+	stream io.Reader
+	ranOut bool
+}
+
+func (s *tarSource) Read(into []byte) (int, error) {
+	n, err := s.stream.Read(into)
+	if n < len(into) && errors.Is(err, io.EOF) {
+		s.ranOut = true
+	}
+	return n, err
+}
+
+// Seek lets archive/tar skip a member's data. If it fails, that package reads the data instead.
+func (s *tarSource) Seek(offset int64, whence int) (int64, error) {
+	if seeker, canSeek := s.stream.(io.Seeker); canSeek {
+		return seeker.Seek(offset, whence)
+	}
+	return 0, errors.ErrUnsupported
+}
+
+// walkTar calls visit for each member of a tar stream, until visit fails. It returns io.ErrUnexpectedEOF if the
+// archive is cut short.
 func walkTar(stream io.Reader, visit func(member) error) error {
-	archive := tar.NewReader(stream)
+	source := &tarSource{stream: stream}
+	archive := tar.NewReader(source)
 	for {
 		header, err := archive.Next()
+		if errors.Is(err, io.EOF) && source.ranOut {
+			return io.ErrUnexpectedEOF
+		}
 		if errors.Is(err, io.EOF) {
 			return nil
 		}

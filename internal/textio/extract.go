@@ -1,6 +1,7 @@
 package textio
 
 import (
+	"bufio"
 	"cmp"
 	"context"
 	"errors"
@@ -50,7 +51,7 @@ func extract(ctx context.Context, archive *Archive, source io.Reader) error {
 	case ctx.Err() != nil:
 		err = ctx.Err()
 	case content.innerPacking == packedTar:
-		err = e.extractTar(content)
+		err = e.extractTar(content.Reader)
 	case content.innerPacking != packedZip:
 		err = errors.New("it is not a zip or tar archive")
 	case file != nil && !content.Compressed:
@@ -99,18 +100,36 @@ func (e *extractor) addProblem(name string, err error) {
 }
 
 // extractTar keeps whatever comes before any damage, including the start of a truncated member.
-func (e *extractor) extractTar(content io.Reader) error {
+func (e *extractor) extractTar(content *bufio.Reader) error {
 	err := walkTar(content, e.extractMember)
-	if err == nil { // A compressed stream's checksum is checked only at its end.
-		_, err = io.Copy(io.Discard, content)
+	if err == nil {
+		err = checkAfterTar(content)
 	}
-	if err == nil || errors.Is(err, ErrTrailingData) {
+	switch {
+	case err == nil:
 		return nil
-	}
-	if e.isFatal(err) {
+	case e.isFatal(err):
 		return cmp.Or(e.ctx.Err(), err)
+	case !errors.Is(err, errJoinedArchives):
+		err = fmt.Errorf("the archive is damaged or cut short, so files may be missing or incomplete (%w)", err)
 	}
-	e.addProblem("", fmt.Errorf("the archive is damaged or cut short, so files may be missing or incomplete (%w)", err))
+	e.addProblem("", err)
+	return nil
+}
+
+var errJoinedArchives = errors.New("another tar archive follows its end, and is not read; " +
+	"unpack them all with tar --ignore-zeros")
+
+// checkAfterTar reads what follows a tar archive's end marker, because a compressed stream's checksum is checked only
+// at its end. It ignores that data, unless it is a second archive.
+func checkAfterTar(content *bufio.Reader) error {
+	_ = skipPadding(content) // A failure comes back at the next read.
+	if detectPacking(content) == packedTar {
+		return errJoinedArchives
+	}
+	if _, err := io.Copy(io.Discard, content); !errors.Is(err, ErrTrailingData) {
+		return err
+	}
 	return nil
 }
 
@@ -217,9 +236,15 @@ var errLinkLeavesArchive = errors.New("it is a link to a file that is not in the
 // makeLinks makes the links whose targets are files or directories of the archive. All targets are checked, and all
 // directories made, before the first link exists, so no link can be reached through another.
 func (e *extractor) makeLinks() {
+	targetOfLink := map[string]string{}
+	for _, link := range e.links {
+		targetOfLink[link.name] = link.linkTarget
+	}
 	var inside []member
 	for _, link := range e.links {
-		if _, err := e.root.Lstat(link.linkTarget); err != nil {
+		var isInside bool
+		link.linkTarget, isInside = e.followLinks(link.linkTarget, targetOfLink)
+		if !isInside {
 			e.addProblem(link.name, errLinkLeavesArchive)
 			continue
 		}
@@ -231,6 +256,23 @@ func (e *extractor) makeLinks() {
 			e.addProblem(link.name, cmp.Or(errors.Unwrap(err), err))
 		}
 	}
+}
+
+// followLinks returns the file or directory that a link's target leads to, and reports whether the archive has it.
+// The target may itself be a link that has not been made yet.
+func (e *extractor) followLinks(target string, targetOfLink map[string]string) (final string, isInside bool) {
+	const maxChainLength = 8 // It ends a circle of links.
+	for range maxChainLength {
+		if _, err := e.root.Lstat(target); err == nil {
+			return target, true
+		}
+		next, isLink := targetOfLink[target]
+		if !isLink {
+			break
+		}
+		target = next
+	}
+	return "", false
 }
 
 // makeLink makes a hard link, or a relative symbolic link, to another member.

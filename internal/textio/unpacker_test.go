@@ -101,9 +101,10 @@ func TestArchiveIsReadAsItsDirectory(t *testing.T) {
 		{name: "run/a.log", text: "A"},
 		{name: "run/host/b.log", text: "B"},
 		{name: "run/host/latest.log", target: "../a.log"},
+		{name: "run/current.log", target: "host/latest.log"},
 		{name: "__MACOSX/run/._a.log", text: "attributes"},
 	}
-	want := map[string]string{"a.log": "A", "host/b.log": "B", "host/latest.log": "A"}
+	want := map[string]string{"a.log": "A", "host/b.log": "B", "host/latest.log": "A", "current.log": "A"}
 	for name, content := range map[string]string{
 		"x.zip":     zipOf(t, entries...),
 		"x.zip.gz":  compress(t, packedGzip, zipOf(t, entries...)),
@@ -166,6 +167,8 @@ func TestMembersAndLinksStayInsideTheArchive(t *testing.T) {
 		{name: "/absolute", text: "2"},
 		{name: "absolute-link", target: outside},
 		{name: "relative-link", target: "../../../../../.." + outside},
+		{name: "link-to-link", target: "absolute-link"},
+		{name: "circle", target: "circle"},
 		{name: "dir", target: filepath.Dir(outside)},
 		{name: "dir/outside", text: "3"},
 	}
@@ -173,8 +176,8 @@ func TestMembersAndLinksStayInsideTheArchive(t *testing.T) {
 		archive := unpackFile(t, newUnpacker(t), writeFile(t, "x", content))
 		checkFiles(t, archive.Dir, map[string]string{"up": "1", "absolute": "2", "dir/outside": "3"})
 		checkFiles(t, filepath.Dir(outside), map[string]string{"outside": "private"})
-		if len(archive.Problems) != 3 {
-			t.Errorf("got the problems %q, want one for each of the three links", archive.Problems)
+		if len(archive.Problems) != 5 {
+			t.Errorf("got the problems %q, want one for each of the five links", archive.Problems)
 		}
 	}
 }
@@ -192,6 +195,53 @@ func TestDamagedArchiveKeepsWhatCanBeRead(t *testing.T) {
 		if len(archive.Problems) != 1 {
 			t.Errorf("got the problems %q, want one", archive.Problems)
 		}
+	}
+}
+
+func TestTarThatLosesAWholeMemberIsReported(t *testing.T) {
+	t.Parallel()
+	const firstMemberBytes = 1024 // It has one block for its header, and one for its text.
+	first, second := entry{name: "a", text: "whole"}, entry{name: "b", text: "lost"}
+	both := tarOf(t, first, second)
+	firstMember := both[:firstMemberBytes]
+	for name, content := range map[string]string{
+		"cut between members":     firstMember,
+		"cut in the padding":      firstMember[:firstMemberBytes-1],
+		"cut and then compressed": compress(t, packedZstd, firstMember),
+		"a damaged gzip member":   compress(t, packedGzip, firstMember) + "damage",
+		"two archives joined":     tarOf(t, first) + tarOf(t, second),
+	} {
+		t.Run(name, func(t *testing.T) {
+			archive := unpackFile(t, newUnpacker(t), writeFile(t, "x", content))
+			checkFiles(t, archive.Dir, map[string]string{"a": "whole"})
+			if len(archive.Problems) != 1 {
+				t.Errorf("got the problems %q, want one", archive.Problems)
+			}
+		})
+	}
+	if _, err := ListArchive(t.Context(), writeFile(t, "x", firstMember)); !errors.Is(err, io.ErrUnexpectedEOF) {
+		t.Errorf("ListArchive gave the error %v, want io.ErrUnexpectedEOF", err)
+	}
+}
+
+func TestTarIsWholeWhateverPaddingFollows(t *testing.T) {
+	t.Parallel()
+	whole := tarOf(t, entry{name: "a", text: "whole"})
+	compressed := compress(t, packedGzip, whole)
+	for _, content := range []string{whole, whole + strings.Repeat("\x00", 8192), compressed, compressed + "junk"} {
+		if archive := unpackFile(t, newUnpacker(t), writeFile(t, "x", content)); len(archive.Problems) > 0 {
+			t.Errorf("got the problems %q, want none", archive.Problems)
+		}
+	}
+}
+
+func TestTarChecksumIsChecked(t *testing.T) {
+	t.Parallel()
+	const trailerBytes = 8 // It holds gzip's checksum, and then the size.
+	content := []byte(compress(t, packedGzip, tarOf(t, entry{name: "a", text: "whole"})))
+	content[len(content)-trailerBytes]++
+	if archive := unpackFile(t, newUnpacker(t), writeFile(t, "x", string(content))); len(archive.Problems) != 1 {
+		t.Errorf("got the problems %q, want one", archive.Problems)
 	}
 }
 
