@@ -146,6 +146,8 @@ func TestWhatIsNotALogIsRefused(t *testing.T) {
 	}{
 		"noise":                 {string(noise), logs.ErrNotText},
 		"zeros":                 {strings.Repeat("\x00", 9000), logs.ErrNotText},
+		"float32 ones":          {strings.Repeat("\x00\x00\x80\x3f", 3000), logs.ErrNotText},
+		"small int32 numbers":   {strings.Repeat("\x40\x00\x00\x00", 3000), logs.ErrNotText},
 		"zip":                   {"PK\x03\x04\x14\x00\x01\x00\x08\x00\x02", textio.ErrArchive},
 		"UTF-16 with no BOM":    {encode(t, utf16LE, crashLog), textio.ErrNotUTF8},
 		"big-endian and no BOM": {encode(t, utf16BE, crashLog), textio.ErrNotUTF8},
@@ -218,6 +220,16 @@ func TestAValueAfterAnUnreadableLabelIsMasked(t *testing.T) {
 				}
 			}
 		}
+	}
+}
+
+// Some pairs of GBK bytes are valid UTF-8 by chance, so the characters that they stand for could be recovered.
+func TestAPromptInGBKIsMaskedWithItsLabel(t *testing.T) {
+	t.Parallel()
+	private := encode(t, simplifiedchinese.GBK, "医院")
+	log := encode(t, simplifiedchinese.GBK, appError+"KeyError: 提示词：他去医院\n")
+	if got := logs.MaskSecrets(log); strings.Contains(got, private) {
+		t.Errorf("got %q, want it without the prompt's bytes %q", got, private)
 	}
 }
 

@@ -81,12 +81,12 @@ const (
 func checkIsText(sample []byte) error {
 	controls, wideBytes := 0, 0
 	var previous byte
-	for _, c := range sample {
+	for i, c := range sample {
 		isUsualControl := c >= '\a' && c <= '\r' || c == escape
 		if c < ' ' && !isUsualControl && (c != 0 || previous != 0) {
 			controls++
 		}
-		if c == 0 && previous >= ' ' && previous <= '~' {
+		if c == 0 && endsWithWideText(sample[:i+1]) {
 			wideBytes += 2
 		}
 		previous = c
@@ -98,6 +98,18 @@ func checkIsText(sample []byte) error {
 		return textio.ErrNotUTF8
 	}
 	return ErrNotText
+}
+
+// endsWithWideText reports whether data ends with two ASCII characters that each have a zero byte after them.
+// One such character is not enough, because an array of 32-bit numbers often has one in each number.
+func endsWithWideText(data []byte) bool {
+	const size = len("a\x00b\x00")
+	if len(data) < size {
+		return false
+	}
+	end := data[len(data)-size:]
+	isPrintable := func(c byte) bool { return c >= ' ' && c <= '~' }
+	return isPrintable(end[0]) && end[1] == 0 && isPrintable(end[2]) && end[3] == 0
 }
 
 // checkEncodingFits returns an error if a sample that was decoded from a named encoding has no ASCII at all, not even

@@ -60,16 +60,17 @@ func excerptRange(text string, start, end, focus int) (from, to int) {
 // nonASCIIWord matches what a word of two or more Chinese characters becomes when it is read in the wrong encoding.
 var nonASCIIWord = regexp.MustCompile(`[^\x00-\x7f]{3,}`)
 
-// findUnreadable returns the rest of a line after its first word that was not valid UTF-8. That word may be the name
-// of a password or a prompt in another encoding, and the value after it would otherwise be shown.
+// findUnreadable returns the rest of a line after the first invalid byte of its first word that was not valid UTF-8.
+// That word may be the name of a password or a prompt in another encoding, and the value after it would otherwise be
+// shown. Chinese has no spaces, so the value may begin within the word.
 func findUnreadable(line string) []redact.Span {
 	const replacement = string(utf8.RuneError)
 	if !strings.Contains(line, replacement) {
 		return nil
 	}
 	for _, word := range nonASCIIWord.FindAllStringIndex(line, -1) {
-		if strings.Contains(line[word[0]:word[1]], replacement) {
-			return []redact.Span{{Start: word[1], End: len(line)}}
+		if at := strings.Index(line[word[0]:word[1]], replacement); at >= 0 {
+			return []redact.Span{{Start: word[0] + at + len(replacement), End: len(line)}}
 		}
 	}
 	return nil
