@@ -12,6 +12,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"time"
 
 	"github.com/kernelight/kernelight/analyze"
 	"github.com/kernelight/kernelight/cmd/internal/capture"
@@ -37,12 +38,15 @@ type Options struct {
 
 var errNoText = errors.New("there is nothing to diagnose: the logs are empty, or none is text")
 
+// cleanUpTime is how long an interrupted read gets to remove the logs that it has unpacked, which are not masked.
+const cleanUpTime = 200 * time.Millisecond
+
 // Read returns a diagnoser that has read every log that it could, and knows which it could not.
 // It fails if a log that the user named cannot be read at all.
 func Read(ctx context.Context, options Options, out *console.Console) (*analyze.Diagnoser, error) {
 	defer out.EndProgress()
 	r := &logReader{ctx: ctx, out: out, lister: newFileLister(ctx, options.Encoding)}
-	if err := interrupt.Run(ctx, 0, func() error { return r.readLocalLogs(options) }); err != nil {
+	if err := interrupt.Run(ctx, cleanUpTime, func() error { return r.readLocalLogs(options) }); err != nil {
 		return nil, err
 	}
 	if !options.Route.IsLocal() {
