@@ -96,8 +96,10 @@ examples:
     gpu7:41:41 [0] misc/ibvwrap.cc:94 NCCL WARN Call to ibv_open_device failed
     RuntimeError: NCCL error: unhandled system error
     INFO:     Application startup complete.
-  - "gpu7:41:52 [1] misc/socket.cc:400 NCCL WARN socketStartConnect: Connect to 198.51.100.7<40000> failed : No route to host"
-  - "[ERROR] HCCL(41,python3):2026-03-02-09:00:00.100.200 [socket_manager.cc:7] wait socket establish timeout, role[0] rank[3] timeout[120 s]"
+  - "gpu7:41:52 [1] misc/socket.cc:400 NCCL WARN socketStartConnect: Connect to 198.51.100.7<40000> failed :
+    No route to host"
+  - "[ERROR] HCCL(41,python3):2026-03-02-09:00:00.100.200 [socket_manager.cc:7] wait socket establish timeout,
+    role[0] rank[3] timeout[120 s]"
   - "RuntimeError: [gloo/transport/tcp/pair.cc:5] connect [127.0.1.1]:4000: Connection refused"
 not_examples:
   - |

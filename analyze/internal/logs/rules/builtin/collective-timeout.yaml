@@ -41,19 +41,26 @@ advice:
   sglang: The limit is --dist-timeout.
   ascend: The limit is HCCL_EXEC_TIMEOUT. Search every rank's plog for an earlier error.
 examples:
-  - "[rank2]:[E302 09:10:00.100000000 ProcessGroupHCCL.cpp:5] [Rank 2] Watchdog caught collective operation timeout: WorkHCCL(SeqNum=9)"
+  - "[rank2]:[E302 09:10:00.100000000 ProcessGroupHCCL.cpp:5] [Rank 2] Watchdog caught collective operation timeout:
+    WorkHCCL(SeqNum=9)"
   - |
     RuntimeError: ACL stream synchronize failed, error code:507048
     EI9999: hccl fftsplus task timeout occurred during task execution, stream_id:2
 not_examples:
-  - |
+  - >
     [rank3]: KeyError: 'layers.7.gate'
-    [rank2]:[E302 09:10:00.100000000 ProcessGroupNCCL.cpp:5] [Rank 2] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=9)
-  - |
+
+    [rank2]:[E302 09:10:00.100000000 ProcessGroupNCCL.cpp:5] [Rank 2] Watchdog caught collective operation timeout:
+    WorkNCCL(SeqNum=9)
+  - >
     Fatal Python error: Segmentation fault
-    [rank2]:[E302 09:10:00.100000000 ProcessGroupNCCL.cpp:5] [Rank 2] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=9)
-  - |
+
+    [rank2]:[E302 09:10:00.100000000 ProcessGroupNCCL.cpp:5] [Rank 2] Watchdog caught collective operation timeout:
+    WorkNCCL(SeqNum=9)
+  - >
     Traceback (most recent call last):
       File "/env/admission.py", line 9, in admit
     admission.WidthRefused: 8 rows for 4 tokens
-    [rank2]:[E302 09:10:00.100000000 ProcessGroupNCCL.cpp:5] [Rank 2] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=9)
+
+    [rank2]:[E302 09:10:00.100000000 ProcessGroupNCCL.cpp:5] [Rank 2] Watchdog caught collective operation timeout:
+    WorkNCCL(SeqNum=9)

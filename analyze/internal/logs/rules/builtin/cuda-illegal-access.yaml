@@ -60,4 +60,5 @@ examples:
   - "torch.AcceleratorError: CUDA error: an illegal memory access was encountered"
   - "Memory access fault by GPU node-3 (Agent handle: 0x1) on address 0x2."
   - "[ 9001.5] NVRM: Xid (PCI:0000:3b:00): 31, pid=41, name=python3, MMU Fault"
-  - "{\"error\": \"CUDA error: an illegal memory access was encountered\\nCUDA kernel errors might be asynchronously reported at some other API call\"}"
+  - "{\"error\": \"CUDA error: an illegal memory access was encountered\\nCUDA kernel errors might be asynchronously
+    reported at some other API call\"}"

@@ -80,7 +80,8 @@ signs:
       - request failed * TimeoutError
       - context deadline exceeded
       - DEADLINE_EXCEEDED
-    pattern: '(?i)request (\S+ )?timed out|timeout after \d|TimeoutError|/(v1|generate|infer).*deadline exceeded|infer.*deadline.exceeded'
+    pattern: '(?i)request (\S+ )?timed out|timeout after \d|TimeoutError|/(v1|generate|infer).*deadline
+      exceeded|infer.*deadline.exceeded'
     unless:
       - huggingface
       - hf-mirror
@@ -153,7 +154,8 @@ checks:
     - Whether the default limit of 600 s was in force.
     - Whether the log level is DEBUG, which slows the server.
 examples:
-  - "[2026-03-02 09:10:11.120+08:00] [77] [78] [server] [WARN] [handler.cpp:90] Engine callback timeout: server tokenTimeout. request_id=7"
+  - "[2026-03-02 09:10:11.120+08:00] [77] [78] [server] [WARN] [handler.cpp:90] Engine callback timeout:
+    server tokenTimeout. request_id=7"
   - "openai.APITimeoutError: Request timed out."
   - |
     Traceback (most recent call last):

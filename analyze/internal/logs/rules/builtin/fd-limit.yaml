@@ -21,8 +21,9 @@ signs:
   - any: [EMFILE]
     pattern: '\bEMFILE\b'
 explains:
-  [server-unreachable, keepalive-race, e2e-timeout, collective-network, collective-timeout, kv-transfer-failed, watchdog-hang, shm-too-small, model-not-found,
-   requests-failed, unreadable-reply, health-check-failed, engine-died, peer-lost, collective-aborted, dataset-advice]
+  [server-unreachable, keepalive-race, e2e-timeout, collective-network, collective-timeout, kv-transfer-failed,
+   watchdog-hang, shm-too-small, model-not-found, requests-failed, unreadable-reply, health-check-failed, engine-died,
+   peer-lost, collective-aborted, dataset-advice]
 advice:
   all: >-
     Each open request takes a descriptor, and two in a proxy. Raise the limit of the process that wrote the line

@@ -40,7 +40,8 @@ signs:
     unless: [no uncorrectable, 0 uncorrectable hardware, Required No]
   - says: this Xid is one of memory, NVLink, the bus or the GPU's firmware
     any: [NVRM Xid]
-    pattern: '([)\]}]\W{0,2}|previous Xid )(48|61|62|64|74|79|94|95|119|120|123|136|140|143|149|155|156|158)\b|\b(14[4-8]|150), \w+ +Fatal'
+    pattern: '([)\]}]\W{0,2}|previous
+      Xid )(48|61|62|64|74|79|94|95|119|120|123|136|140|143|149|155|156|158)\b|\b(14[4-8]|150), \w+ +Fatal'
     unless: [Nonfatal]
   - any: [SXid PCI * Fatal]
     unless: [Non-fatal]

@@ -54,7 +54,8 @@ signs:
       - Failed to load model not enough GPU memory
       - cupy.cuda.memory.OutOfMemoryError
       - Failed to CUDA malloc
-    not_after: &advice [if you, to avoid, to prevent, may cause, might cause, can cause, will cause, may lead, can lead, may result, in case, if OOM, risk of]
+    not_after: &advice [if you, to avoid, to prevent, may cause, might cause, can cause, will cause, may lead, can lead,
+      may result, in case, if OOM, risk of]
   - any: [out of memory]
     with:
       - CUDA error
@@ -97,7 +98,8 @@ examples:
   - "gpu7:41:41 [0] include/alloc.h:100 NCCL WARN Cuda failure 2 'out of memory'"
   - "[TensorRT-LLM][ERROR] CUDA runtime error in ::cudaMalloc(ptr, n): out of memory"
   - "[03/02/2026-09:00:00] [TRT-LLM] [RANK 1] [E] Executor creation failed due to insufficient GPU memory."
-  - "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB. Try setting expandable_segments:True to avoid fragmentation."
+  - "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB.
+    Try setting expandable_segments:True to avoid fragmentation."
 not_examples:
   - "INFO Capturing cudagraphs. If an out-of-memory error occurs meanwhile, lower the limit."
   - "If you run into CUDA out of memory errors, try a smaller batch."

@@ -45,7 +45,8 @@ signs:
       - Error trying to handle streaming tool call
       - Exception in thread * _report_usage_worker
 examples:
-  - "Transient error StatusCode.UNAVAILABLE encountered while exporting traces to 127.0.0.1:4317, retrying in 1.00s. Error details: Connection refused"
+  - "Transient error StatusCode.UNAVAILABLE encountered while exporting traces to 127.0.0.1:4317, retrying in 1.00s.
+    Error details: Connection refused"
   - "ERROR: External init callback must run in same thread as registerClient (1 != 2)"
   - "ERROR 03-02 09:00:00 [fa_utils.py:5] Cannot use FA version 2 is not supported due to the GPU"
   - |

@@ -28,10 +28,12 @@ signs:
   - suggests: true
     says: a parent saw its child end by SIGKILL, which is how the kernel frees memory
     any: [exit code, exitcode, exited with code, return code, returncode, SIGKILL, signal 9 Killed]
-    pattern: '(?i)(exit ?code|with code|return ?code)\W{0,4}-9\b|signal: 9, SIGKILL|died with <Signals.SIGKILL|Signal 9 \(SIGKILL\) received by PID|exited on signal 9'
+    pattern: '(?i)(exit ?code|with code|return ?code)\W{0,4}-9\b|signal: 9,
+      SIGKILL|died with <Signals.SIGKILL|Signal 9 \(SIGKILL\) received by PID|exited on signal 9'
   - suggests: true
     says: an allocation of host memory failed
-    any: [DefaultCPUAllocator can't allocate memory, DefaultCPUAllocator not enough memory, unable to mmap * Cannot allocate memory]
+    any: [DefaultCPUAllocator can't allocate memory, DefaultCPUAllocator not enough memory,
+      unable to mmap * Cannot allocate memory]
 facts:
   - any: [Killed process]
     pattern: 'process (?P<pid>\d+) \((?P<name>[^)]+)\)'

@@ -53,13 +53,24 @@ advice:
 examples:
   - "WARNING 03-02 09:00:00 scheduler.py:9] Sequence group 4 is preempted by PreemptionMode.RECOMPUTE mode"
   - "RuntimeError: Prefill out of memory. Try to lower your batch size."
-  - |
-    INFO 03-02 09:00:10 [loggers.py:1] Avg prompt throughput: 0.0 tokens/s, Avg generation throughput: 400.0 tokens/s, Running: 9 reqs, Waiting: 0 reqs, GPU KV cache usage: 71.0%
-    INFO 03-02 09:00:20 [loggers.py:1] Avg prompt throughput: 0.0 tokens/s, Avg generation throughput: 400.0 tokens/s, Running: 9 reqs, Waiting: 0 reqs, GPU KV cache usage: 99.8%
-    INFO 03-02 09:00:30 [loggers.py:1] Avg prompt throughput: 0.0 tokens/s, Avg generation throughput: 90.0 tokens/s, Running: 7 reqs, Waiting: 2 reqs, GPU KV cache usage: 88.0%
+  - >
+    INFO 03-02 09:00:10 [loggers.py:1] Avg prompt throughput: 0.0 tokens/s, Avg generation throughput: 400.0 tokens/s,
+    Running: 9 reqs, Waiting: 0 reqs, GPU KV cache usage: 71.0%
+
+    INFO 03-02 09:00:20 [loggers.py:1] Avg prompt throughput: 0.0 tokens/s, Avg generation throughput: 400.0 tokens/s,
+    Running: 9 reqs, Waiting: 0 reqs, GPU KV cache usage: 99.8%
+
+    INFO 03-02 09:00:30 [loggers.py:1] Avg prompt throughput: 0.0 tokens/s, Avg generation throughput: 90.0 tokens/s,
+    Running: 7 reqs, Waiting: 2 reqs, GPU KV cache usage: 88.0%
 not_examples:
-  - "ERROR 03-02 09:00:00 [dump_input.py:81] Dumping scheduler stats: SchedulerStats(prefix_cache_stats=PrefixCacheStats(hits=0, preempted_requests=0, preempted_queries=0))"
-  - |
-    INFO 03-02 09:00:10 [loggers.py:1] Avg prompt throughput: 5.0 tokens/s, Avg generation throughput: 400.0 tokens/s, Running: 9 reqs, Waiting: 0 reqs, GPU KV cache usage: 98.0%
-    INFO 03-02 09:00:20 [loggers.py:1] Avg prompt throughput: 5.0 tokens/s, Avg generation throughput: 400.0 tokens/s, Running: 9 reqs, Waiting: 0 reqs, GPU KV cache usage: 99.0%
-    INFO 03-02 09:00:30 [loggers.py:1] Avg prompt throughput: 5.0 tokens/s, Avg generation throughput: 400.0 tokens/s, Running: 8 reqs, Waiting: 0 reqs, GPU KV cache usage: 98.0%
+  - "ERROR 03-02 09:00:00 [dump_input.py:81] Dumping scheduler stats:
+    SchedulerStats(prefix_cache_stats=PrefixCacheStats(hits=0, preempted_requests=0, preempted_queries=0))"
+  - >
+    INFO 03-02 09:00:10 [loggers.py:1] Avg prompt throughput: 5.0 tokens/s, Avg generation throughput: 400.0 tokens/s,
+    Running: 9 reqs, Waiting: 0 reqs, GPU KV cache usage: 98.0%
+
+    INFO 03-02 09:00:20 [loggers.py:1] Avg prompt throughput: 5.0 tokens/s, Avg generation throughput: 400.0 tokens/s,
+    Running: 9 reqs, Waiting: 0 reqs, GPU KV cache usage: 99.0%
+
+    INFO 03-02 09:00:30 [loggers.py:1] Avg prompt throughput: 5.0 tokens/s, Avg generation throughput: 400.0 tokens/s,
+    Running: 8 reqs, Waiting: 0 reqs, GPU KV cache usage: 98.0%

@@ -5,7 +5,8 @@ transient: true
 signs:
   - says: the server has no model of that name
     any: [does not exist, not found]
-    pattern: '(?i)\bmodel:? ?([`''"\\]+[^`''"]*[`''"\\]+|[\w.:-]*[/\d-][\w./:-]*)? ?(is |was )?(does not exist|not found)'
+    pattern: '(?i)\bmodel:? ?([`''"\\]+[^`''"]*[`''"\\]+|[\w.:-]*[/\d-][\w./:-]*)? ?(is |was )?(does not exist|not
+      found)'
     unless: [using default, chat template, tokenizer]
   - says: the server has no model of that name
     any: [Request for unknown model, does not exist * type NotFoundError, code model_not_found, ModelNotFoundError]

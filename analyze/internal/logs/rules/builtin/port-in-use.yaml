@@ -52,7 +52,9 @@ advice:
 examples:
   - "OSError: [Errno 98] Address already in use"
   - "zmq.error.ZMQError: Address already in use (addr='tcp://127.0.0.1:5600')"
-  - "[ERROR] HCCL(41,python3):2026-03-02-09:00:00.100.200 [socket.cc:9] listen on port[60000] fail. Please check whether the port is being used by other process."
-  - "RuntimeError: The server socket cannot be initialized (errno: 97 - Address family not supported by protocol). It has failed to bind (errno: 98 - Address already in use)."
+  - "[ERROR] HCCL(41,python3):2026-03-02-09:00:00.100.200 [socket.cc:9] listen on port[60000] fail.
+    Please check whether the port is being used by other process."
+  - "RuntimeError: The server socket cannot be initialized (errno: 97 - Address family not supported by protocol).
+    It has failed to bind (errno: 98 - Address already in use)."
 not_examples:
   - "Port 29500 is already in use, trying port 29501"

@@ -42,10 +42,17 @@ advice:
 examples:
   - "ERROR 03-02 09:00:00 [core.py:9] TimeoutError: RPC call to sample_tokens timed out."
   - "[03/02/2026-09:00:00] [TRT-LLM] [RANK 0] [E] Hang detected after 300 seconds."
-  - |
-    INFO 03-02 09:00:00 metrics.py:1] Avg prompt throughput: 0.0 tokens/s, Avg generation throughput: 0.0 tokens/s, Running: 3 reqs, Pending: 0 reqs, GPU KV cache usage: 9.0%
-    INFO 03-02 09:01:00 metrics.py:1] Avg prompt throughput: 0.0 tokens/s, Avg generation throughput: 0.0 tokens/s, Running: 3 reqs, Pending: 4 reqs, GPU KV cache usage: 9.0%
-    INFO 03-02 09:02:00 metrics.py:1] Avg prompt throughput: 0.0 tokens/s, Avg generation throughput: 0.0 tokens/s, Running: 3 reqs, Pending: 8 reqs, GPU KV cache usage: 9.0%
-    INFO 03-02 09:03:00 metrics.py:1] Avg prompt throughput: 0.0 tokens/s, Avg generation throughput: 0.0 tokens/s, Running: 3 reqs, Pending: 9 reqs, GPU KV cache usage: 9.0%
+  - >
+    INFO 03-02 09:00:00 metrics.py:1] Avg prompt throughput: 0.0 tokens/s, Avg generation throughput: 0.0 tokens/s,
+    Running: 3 reqs, Pending: 0 reqs, GPU KV cache usage: 9.0%
+
+    INFO 03-02 09:01:00 metrics.py:1] Avg prompt throughput: 0.0 tokens/s, Avg generation throughput: 0.0 tokens/s,
+    Running: 3 reqs, Pending: 4 reqs, GPU KV cache usage: 9.0%
+
+    INFO 03-02 09:02:00 metrics.py:1] Avg prompt throughput: 0.0 tokens/s, Avg generation throughput: 0.0 tokens/s,
+    Running: 3 reqs, Pending: 8 reqs, GPU KV cache usage: 9.0%
+
+    INFO 03-02 09:03:00 metrics.py:1] Avg prompt throughput: 0.0 tokens/s, Avg generation throughput: 0.0 tokens/s,
+    Running: 3 reqs, Pending: 9 reqs, GPU KV cache usage: 9.0%
 not_examples:
   - "python -m sglang.launch_server --watchdog-timeout 900"
