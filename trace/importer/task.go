@@ -122,9 +122,8 @@ func recognizeUnlessCancelled(ctx context.Context, in *input) error {
 	select {
 	case <-done:
 	case <-time.After(cleanUpTime):
-		in.File = &importkit.File{
-			Input: &importkit.Input{},
-		} // The goroutine still uses the old one, so it cannot be closed.
+		// The goroutine still uses the old file, so that cannot be closed.
+		in.File = &importkit.File{Input: &importkit.Input{}}
 	}
 	return ctx.Err()
 }

@@ -170,8 +170,8 @@ func isAncestor(directory, path string) bool {
 // finishedLogName matches the path of a log that has been rotated, or saved in a trace.
 var finishedLogName = regexp.MustCompile(`\.(log|out|err|txt)[.-]\d[^/]*$|\.trace/logs/`)
 
-// GrowingLogs returns the logs at a path that may still be written to. Of a directory, that leaves out the logs that are
-// rotated, compressed, archived or saved in a trace.
+// GrowingLogs returns the logs at a path that may still be written to. Of a directory, that leaves out the logs that
+// are rotated, compressed, archived or saved in a trace.
 func GrowingLogs(ctx context.Context, path string) (names []string) {
 	files, _ := newFileLister(ctx, "").list([]string{path}) // A directory may have no log yet.
 	for _, f := range files {

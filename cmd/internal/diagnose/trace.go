@@ -35,9 +35,9 @@ func isArchivedTraceWithLogs(archive string) bool {
 	return !slices.ContainsFunc(members, isOutside) && slices.ContainsFunc(members, isLog)
 }
 
-// WithTraceLogs returns the options with the logs that are saved inside a trace, if the user named no logs and the trace is the
-// only input. Unless the user named rules, nobody asked for those logs, so they are optional: a failure to read them
-// is only a warning.
+// WithTraceLogs returns the options with the logs that are saved inside a trace, if the user named no logs and the
+// trace is the only input. Unless the user named rules, nobody asked for those logs, so they are optional: a failure to
+// read them is only a warning.
 func (o Options) WithTraceLogs(inputs []string) (resolved Options, optional bool, err error) {
 	if len(o.Paths) > 0 {
 		return o, false, nil

@@ -93,10 +93,8 @@ func (f Filter) selectWorkers(workers []trace.Worker) (selected []int32, err err
 		}
 	}
 	if f.Ranks != nil && !slices.ContainsFunc(ranks, trace.Optional.Known) {
-		return nil, fmt.Errorf(
-			"the trace does not say its workers' ranks; choose by --worker, of %s",
-			formatAsRanges(ids),
-		)
+		choices := formatAsRanges(ids)
+		return nil, fmt.Errorf("the trace does not say its workers' ranks; choose by --worker, of %s", choices)
 	}
 	if err := cmp.Or(checkRangesExist("rank", f.Ranks, ranks), checkRangesExist("worker", f.Workers, ids)); err != nil {
 		return nil, err

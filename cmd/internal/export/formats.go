@@ -138,10 +138,8 @@ func (e *traceExport) writePerfetto(ctx context.Context) error {
 			"to make their collectives end with their peers'", shiftedWorkers, format.Duration(maxShift))
 	}
 	if e.Filter.isEmpty() && source.Reader.Len() > maxBrowserEvents {
-		e.out.Printf(
-			"note: a browser may not hold %d events; --from, --to and --rank choose fewer",
-			source.Reader.Len(),
-		)
+		events := source.Reader.Len()
+		e.out.Printf("note: a browser may not hold %d events; --from, --to and --rank choose fewer", events)
 	}
 	return e.writeOutput(func(w io.Writer) error { return exporter.Perfetto(ctx, w, source) })
 }

@@ -133,10 +133,8 @@ func (f timelineFile) hasKernels(ctx context.Context) bool {
 		found = found || r.Phase() == traceevent.PhaseComplete && isKernel(r)
 		return true
 	}
-	_, _ = f.list.Read(
-		ctx,
-		traceevent.InOrderDialect(argumentField, check, nil),
-	) // Importing the file reports any failure.
+	dialect := traceevent.InOrderDialect(argumentField, check, nil)
+	_, _ = f.list.Read(ctx, dialect) // Importing the file reports any failure.
 	return found
 }
 

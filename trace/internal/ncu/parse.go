@@ -231,13 +231,8 @@ func (p *rowParser) warn(target *importkit.Target) {
 			"it is cut short; kept the %d launches before the cut", target.Events)
 	}
 	if p.malformed.Rows > 0 {
-		target.Warnf(
-			importkit.MalformedEvents,
-			advice,
-			"left out %d malformed or unfinished row(s), the first at line %d",
-			p.malformed.Rows,
-			p.malformed.FirstLine,
-		)
+		target.Warnf(importkit.MalformedEvents, advice,
+			"left out %d malformed or unfinished row(s), the first at line %d", p.malformed.Rows, p.malformed.FirstLine)
 	}
 	csvtable.WarnOfTotals(target, p.totals)
 }

@@ -61,12 +61,11 @@ func newTableWriter(out io.Writer, columns []exportsource.Column) *tableWriter {
 	}
 	root := schema.MustGroup(schema.NewGroupNode("schema", parquet.Repetitions.Required, fields, unset))
 	options := file.WithWriterProps(parquet.NewWriterProperties(properties...))
+	toValidUTF8 := func(text string) []byte { return []byte(strings.ToValidUTF8(text, "\uFFFD")) }
 	return &tableWriter{
-		file:    file.NewParquetWriter(out, root, options),
-		columns: columns,
-		toValidUTF8: exportsource.Memoize(
-			func(text string) []byte { return []byte(strings.ToValidUTF8(text, "\uFFFD")) },
-		),
+		file:        file.NewParquetWriter(out, root, options),
+		columns:     columns,
+		toValidUTF8: exportsource.Memoize(toValidUTF8),
 	}
 }
 

@@ -14,7 +14,7 @@ import (
 )
 
 // Format is what Write writes. It must come before the formats that take other lists of trace events.
-var Format = importkit.Format{Recognize: recognise}
+var Format = importkit.Format{Recognize: recognize}
 
 // These are the members of an event's args that an import reads.
 const (
@@ -74,8 +74,8 @@ type counterTrack struct {
 	name   string
 }
 
-// recognise returns a source for an input that has our header, and nil for any other.
-func recognise(_ context.Context, in *importkit.Input) (importkit.Source, error) {
+// recognize returns a source for an input that has our header, and nil for any other.
+func recognize(_ context.Context, in *importkit.Input) (importkit.Source, error) {
 	f := &exportedFile{series: map[counterTrack]trace.Event{}}
 	hasHeader := false
 	var headerErr error

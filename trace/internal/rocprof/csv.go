@@ -89,10 +89,8 @@ func mergeTablesOfEachProcess(ctx context.Context, all []*importkit.File) {
 // mergeTables moves the tables of one process's files to the source of the first in order of kind.
 func mergeTables(files []*importkit.File) {
 	tableOf := func(file *importkit.File) *table { return file.Source.(*csvSource).tables[0] }
-	slices.SortStableFunc(
-		files,
-		func(a, b *importkit.File) int { return cmp.Compare(tableOf(a).kind, tableOf(b).kind) },
-	)
+	byKind := func(a, b *importkit.File) int { return cmp.Compare(tableOf(a).kind, tableOf(b).kind) }
+	slices.SortStableFunc(files, byKind)
 	first := files[0]
 	merged := first.Source.(*csvSource)
 	for _, file := range files[1:] {
@@ -101,10 +99,8 @@ func mergeTables(files []*importkit.File) {
 	}
 	if tableOf(first).kind == agentTable {
 		first.Source = nil
-		first.Err = fmt.Errorf(
-			"%w: it is rocprofv3's list of agents, with no trace beside it",
-			importkit.ErrUnknownFormat,
-		)
+		first.Err = fmt.Errorf("%w: it is rocprofv3's list of agents, with no trace beside it",
+			importkit.ErrUnknownFormat)
 	}
 }
 

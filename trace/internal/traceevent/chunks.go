@@ -66,7 +66,7 @@ func parseChunks(unparsed <-chan *chunk, dialect Dialect) {
 	}
 }
 
-// readChunks cuts the text where events seem to begin, and sends each chunk both to the parsers and to next.
+// readChunks cuts the text where events seem to begin, and sends each chunk both to the parsers and to the method next.
 func (p *chunkPipeline) readChunks(ctx context.Context, text io.Reader, chunkSize int, unparsed chan<- *chunk) {
 	defer close(unparsed)
 	var carried []byte // This text follows the last cut, and starts the next chunk.

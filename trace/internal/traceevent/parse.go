@@ -54,6 +54,7 @@ func (p *parser) parseFields(cursor *jsonscan.Cursor, keys *jsonscan.KeyReader[F
 	}
 }
 
+// isFlowPhase reports whether a phase, still in its quotes, is that of the start or the finish of a flow arrow.
 func isFlowPhase(phase []byte) bool { return string(phase) == `"s"` || string(phase) == `"f"` }
 
 // parseResult is the result of parsing one piece of the list.

@@ -14,7 +14,7 @@ type messageStart struct {
 	timesOfDay int
 	// isPlain is set if it has no time and no level, as from print.
 	isPlain bool
-	// repeated is the prefix that vLLM writes again on each line of a message, or nil.
+	// repeatedPrefix is the prefix that vLLM writes again on each line of a message, or nil.
 	repeatedPrefix []byte
 	// opening is the first few bytes of its message.
 	opening []byte
@@ -122,10 +122,8 @@ func (first messageStart) isProgramOutput(line []byte) bool {
 // isErrorLine reports whether a line has the form of an exception or of a tool's error message. Users paste such lines
 // into prompts too.
 func isErrorLine(line []byte) bool {
-	hasKeyword := slices.ContainsFunc(
-		errorKeywords,
-		func(keyword string) bool { return bytes.Contains(line, []byte(keyword)) },
-	)
+	isInLine := func(keyword string) bool { return bytes.Contains(line, []byte(keyword)) }
+	hasKeyword := slices.ContainsFunc(errorKeywords, isInLine)
 	return hasKeyword && (logline.IsException(line) || errorLine.Match(line))
 }
 

@@ -119,7 +119,7 @@ type finder struct {
 	crashEnd, unclosedEnd int
 }
 
-// nextByte returns the offset of the next such byte, or else the text's length.
+// nextByte returns the offset of the first byte c from an offset on, or else the text's length.
 func (f *finder) nextByte(c byte, from int) int {
 	if at := bytes.IndexByte(f.text[from:], c); at >= 0 {
 		return from + at

@@ -60,6 +60,7 @@ func (q quoteStyle) closingQuoteIn(line []byte, from int) int {
 	return -1
 }
 
+// isCloser reports whether a byte is a closing bracket of any kind.
 func isCloser(c byte) bool { return c == ')' || c == ']' || c == '}' }
 
 // endsValue reports whether the rest of a line is what follows a field: nothing, a delimiter, or the next field.

@@ -116,10 +116,8 @@ func (d *diagnoser) rootFinding(root *candidate) finding.Finding {
 	for _, c := range d.symptoms {
 		followsAnyCrash := c.ID == "dataset-advice"
 		if c.Kind == rules.RedHerring && (root.CanCause(c.Rule, nil) || root.Fatal && followsAnyCrash) {
-			list = append(
-				list,
-				citation{line: c.first(), role: RoleRedHerring, note: c.Summary, count: c.matches[0].count},
-			)
+			misleading := citation{line: c.first(), role: RoleRedHerring, note: c.Summary, count: c.matches[0].count}
+			list = append(list, misleading)
 		}
 	}
 	firstResult := len(list)

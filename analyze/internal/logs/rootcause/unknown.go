@@ -122,10 +122,8 @@ func (d *diagnoser) survivedLines() (list citations) {
 		}
 		for _, sign := range d.rules.Signs {
 			if o := log.Survived[sign]; o != nil {
-				list = append(
-					list,
-					citation{line: o.Lines[0], role: RoleFact, note: "progress followed", count: o.Count},
-				)
+				const note = "progress followed"
+				list = append(list, citation{line: o.Lines[0], role: RoleFact, note: note, count: o.Count})
 			}
 		}
 	}

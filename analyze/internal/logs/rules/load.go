@@ -195,11 +195,8 @@ func (s *Set) validate(r *Rule) error {
 	programs := slices.Concat(slices.Collect(maps.Keys(r.Advice)), slices.Collect(maps.Keys(r.Checks)))
 	for _, program := range programs {
 		if program != AnyProgram && !hasSignNamed(s.Programs, program) {
-			return fmt.Errorf(
-				"it has advice for %q, which is not a known program; put it under %q",
-				program,
-				AnyProgram,
-			)
+			return fmt.Errorf("it has advice for %q, which is not a known program; put it under %q",
+				program, AnyProgram)
 		}
 	}
 	return nil

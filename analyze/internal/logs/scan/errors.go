@@ -75,10 +75,8 @@ func (s *summarizer) addUnknownError(e *event) {
 		line = s.copyLine(e.match)
 	}
 	if isNew {
-		s.Errors = append(
-			s.Errors,
-			&UnknownError{Line: line, Count: 1, IsException: e.isException, templateHash: template},
-		)
+		unknown := &UnknownError{Line: line, Count: 1, IsException: e.isException, templateHash: template}
+		s.Errors = append(s.Errors, unknown)
 	}
 	if isCrash {
 		s.crash = line
