@@ -1,6 +1,8 @@
 package main
 
 import (
+	"archive/zip"
+	"bytes"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -77,6 +79,23 @@ func TestAReportDoesNotClaimNoFaultBesideAFailure(t *testing.T) {
 	firstSection, _, _ := strings.Cut(page, "</section>")
 	if !strings.Contains(firstSection, "error · requests-failed") {
 		t.Error("the benchmark's finding is not at the top of the page")
+	}
+}
+
+func TestThePageShowsTheBenchmarkSavedInAnArchivedTrace(t *testing.T) {
+	t.Parallel()
+	input := stepsOf(t, 10, 10, 10)
+	report := `{"levels": [{"concurrency": 4}],
+		"findings": [{"id": "requests-failed", "severity": "error", "summary": "requests failed"}]}`
+	testenv.Must(t, trace.AddFile(input, "bench.json", []byte(report), 0o666))
+	var archive bytes.Buffer
+	writer := zip.NewWriter(&archive)
+	testenv.Must(t, writer.AddFS(os.DirFS(input)))
+	testenv.Must(t, writer.Close())
+	archived := testenv.WriteFile(t, t.TempDir(), "run.zip", archive.Bytes())
+
+	if page := stdoutOf(t, "export", archived, "--format", "html"); !strings.Contains(page, "error · requests-failed") {
+		t.Error("the page lacks the finding of the benchmark that is saved in the archive")
 	}
 }
 

@@ -114,7 +114,7 @@ func TestDiffSaysWhenOneSideLacksARank(t *testing.T) {
 	}
 	f, text := findingsOf(whole, part).Finding(t, "missing-ranks")
 	analyzertest.Equal(t, "the severity", f.Severity, finding.Warning)
-	analyzertest.Says(t, text, "the first lacks none, and the second rank 1")
+	analyzertest.Says(t, text, "not of the same ranks: the second lacks rank 1.")
 	analyzertest.Equal(t, "the findings with the same ranks on both sides", findingsOf(part, part).Verdicts(), "")
 }
 

@@ -56,11 +56,18 @@ func missingRankFindings(before, after *trace.Reader) []finding.Finding {
 	if missingBefore == missingAfter {
 		return nil
 	}
+	// A trace may also lack ranks above its highest one. Nothing in it shows that, so it is never called complete.
+	var gaps []string
+	if missingBefore != "" {
+		gaps = append(gaps, "the first lacks "+missingBefore)
+	}
+	if missingAfter != "" {
+		gaps = append(gaps, "the second lacks "+missingAfter)
+	}
 	return []finding.Finding{{
 		ID:       finding.MissingRanks,
 		Severity: finding.Warning,
-		Summary: fmt.Sprintf("The traces are not of the same ranks: the first lacks %s, and the second %s.",
-			cmp.Or(missingBefore, "none"), cmp.Or(missingAfter, "none")),
+		Summary:  "The traces are not of the same ranks: " + format.List(gaps) + ".",
 		Evidence: []finding.Evidence{},
 		Advice:   "Give the files of the same ranks for both. What differs below may be a difference between ranks.",
 	}}

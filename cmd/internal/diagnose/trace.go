@@ -18,8 +18,9 @@ import (
 // savedLogsDirectory is where watch and demo save logs inside a trace.
 const savedLogsDirectory = "logs"
 
-// isArchivedTraceWithLogs reports whether a path is a zip or tar archive of one trace that has saved logs.
-func isArchivedTraceWithLogs(archive string) bool {
+// ArchivedTraceHas reports whether a path is a zip or tar archive of one trace, and that trace holds a file or
+// a directory of the given name.
+func ArchivedTraceHas(archive, name string) bool {
 	if !textio.IsArchive(archive) {
 		return false
 	}
@@ -31,8 +32,8 @@ func isArchivedTraceWithLogs(archive string) bool {
 	}
 	root, _ := path.Split(members[manifest])
 	isOutside := func(member string) bool { return !strings.HasPrefix(member, root) }
-	isLog := func(member string) bool { return strings.HasPrefix(member, root+savedLogsDirectory+"/") }
-	return !slices.ContainsFunc(members, isOutside) && slices.ContainsFunc(members, isLog)
+	isWanted := func(member string) bool { return strings.HasPrefix(member+"/", root+name+"/") }
+	return !slices.ContainsFunc(members, isOutside) && slices.ContainsFunc(members, isWanted)
 }
 
 // WithTraceLogs returns the options with the logs that are saved inside a trace, if the user named no logs and the
@@ -47,7 +48,7 @@ func (o Options) WithTraceLogs(inputs []string) (resolved Options, optional bool
 		directory := filepath.Join(inputs[0], savedLogsDirectory)
 		if entries, _ := os.ReadDir(directory); len(entries) > 0 && trace.IsTrace(inputs[0]) {
 			o.Paths = []string{directory}
-		} else if isArchivedTraceWithLogs(inputs[0]) {
+		} else if ArchivedTraceHas(inputs[0], savedLogsDirectory) {
 			o.Paths = []string{inputs[0]}
 			o.isArchivedTrace = true
 		}

@@ -14,25 +14,54 @@ import (
 	"github.com/kernelight/kernelight/analyze/htmlreport"
 	"github.com/kernelight/kernelight/analyze/inspect"
 	"github.com/kernelight/kernelight/analyze/kernels"
+	"github.com/kernelight/kernelight/cmd/internal/diagnose"
 	"github.com/kernelight/kernelight/engine/load"
 	"github.com/kernelight/kernelight/internal/textio"
 	"github.com/kernelight/kernelight/trace"
 )
 
+// savedBenchFile is the name under which `bench --attach` and `demo` save their report inside a trace.
+const savedBenchFile = "bench.json"
+
 // AddFilesSavedInTrace adds to the page the logs and the benchmark report that are saved inside a trace,
 // unless the user has named others.
 func (o *Options) AddFilesSavedInTrace(inputs []string) (err error) {
 	o.Logs, o.logsAreOptional, err = o.Logs.WithTraceLogs(inputs)
-	if err != nil || o.Bench != "" || len(inputs) != 1 || !trace.IsTrace(inputs[0]) {
+	if err != nil || o.Bench != "" || len(inputs) != 1 {
 		return err
 	}
-	bench := filepath.Join(inputs[0], "bench.json")
-	if _, err := os.Stat(bench); err == nil {
+	bench := filepath.Join(inputs[0], savedBenchFile)
+	_, statErr := os.Stat(bench)
+	switch {
+	case statErr == nil && trace.IsTrace(inputs[0]):
 		o.Bench = bench
-		o.BenchEncoding = "" // Kernelight saved it, in UTF-8.
-		o.benchIsOptional = true
+	case diagnose.ArchivedTraceHas(inputs[0], savedBenchFile):
+		o.Bench = inputs[0]
+		o.benchIsInArchive = true
+	default:
+		return nil
 	}
+	o.BenchEncoding = "" // Kernelight saved it, in UTF-8.
+	o.benchIsOptional = true
 	return nil
+}
+
+// readBench reads the benchmark report that the user named, or else the one that is saved in the trace.
+func (o *Options) readBench(ctx context.Context) (*htmlreport.Benchmark, error) {
+	if !o.benchIsInArchive {
+		return readBenchReport(o.Bench, o.BenchEncoding)
+	}
+	var unpacker textio.Unpacker
+	defer unpacker.Close()
+	archive, err := unpacker.Unpack(ctx, o.Bench)
+	if err != nil {
+		return nil, err
+	}
+	benchmark, err := readBenchReport(filepath.Join(archive.Dir, savedBenchFile), o.BenchEncoding)
+	if err != nil {
+		return nil, errors.New(unpacker.DisplayText(err.Error()))
+	}
+	return benchmark, nil
 }
 
 // writeHTML writes the page with the report, the kernels, the flame graph, and any benchmark and logs.
@@ -93,7 +122,7 @@ func (e *traceExport) addBenchAndLogs(ctx context.Context, content *htmlreport.C
 		return err
 	}
 	if e.Bench != "" {
-		content.Bench, err = readBenchReport(e.Bench, e.BenchEncoding)
+		content.Bench, err = e.readBench(ctx)
 		if warnIfOptional(err, e.benchIsOptional) != nil {
 			return err
 		}

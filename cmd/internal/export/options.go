@@ -43,6 +43,8 @@ type Options struct {
 
 	// These are set for what was found inside the trace and not asked for. A failure to read it is only a warning.
 	logsAreOptional, benchIsOptional bool
+	// benchIsInArchive is set if Bench is a zip or tar archive of a trace that holds the report.
+	benchIsInArchive bool
 }
 
 // writesToStdout reports whether the output goes to standard output.
