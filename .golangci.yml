@@ -29,7 +29,7 @@ linters:
         ruleguard:
           failOn: all
           rules: ${base-path}/fixtures/lintrules/rules.go
-    # What each folder may import from this module; docs/architecture.md says why.
+    # What each directory may import from this module; docs/architecture.md says why.
     depguard:
       rules:
         internal:
@@ -39,7 +39,7 @@ linters:
             - github.com/kernelight/kernelight/internal
           deny:
             - pkg: github.com/kernelight/kernelight
-              desc: the shared packages in internal may import no other folder
+              desc: the shared packages in internal may import no other directory
         trace:
           list-mode: lax
           files: ["${base-path}/trace/**", "!$test"]
@@ -48,7 +48,7 @@ linters:
             - github.com/kernelight/kernelight/trace
           deny:
             - pkg: github.com/kernelight/kernelight
-              desc: trace may import no other folder
+              desc: trace may import no other directory
         collector:
           list-mode: lax
           files: ["${base-path}/collector/**", "!$test"]

@@ -21,8 +21,9 @@ import (
 // markup is a name that would run a script if an SVG or a page did not escape it.
 const markup = `</script></title>]]><img src=x onerror=alert(1)>"'&`
 
-// writePipelineTrace writes a trace of a pipeline of two stages with two ranks each, and returns its path. The trace also has a
-// request, a kernel and a host named with markup, and three rails, of which the last carries twice as much.
+// writePipelineTrace writes a trace of a pipeline of two stages with two ranks each, and returns its path. The
+// trace also has a request, a kernel and a host named with markup, and three rails, of which the last carries twice
+// as much.
 func writePipelineTrace(t *testing.T, expertsNS int64) string {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "run.trace")

@@ -34,7 +34,7 @@ func Definitions() []Definition {
 	})
 }
 
-// These ids are reported by more than one folder.
+// These ids are reported by more than one directory.
 var (
 	MissingRanks = Register("missing-ranks", "analyze",
 		"The trace lacks some ranks of a group, so the culprit may be a rank that was not recorded.")

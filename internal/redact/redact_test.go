@@ -171,7 +171,8 @@ func TestWhatAReaderNeedsIsLeft(t *testing.T) {
 		"_ZN7cutlass6KernelINS_4gemm6kernel13GemmUniversalILi128ELi64ELb1EEEvT_ " +
 			"ncclDevKernel_AllReduce_Sum_bf16_RING_LL",
 		"Cijk_Alik_Bljk_BBS_BH_MT128x128x64_MI16x16x1 sm90_xmma_gemm_bf16bf16_tilesize128x128x64 aclnnFusedInferV3",
-		"Qwen3VLMoeForConditionalGeneration GPTNeoXForCausalLM Qwen/Qwen3-Coder-480B-A35B-Instruct-FP8 W8A8Fp8MoEMethod",
+		"Qwen3VLMoeForConditionalGeneration GPTNeoXForCausalLM " +
+			"Qwen/Qwen3-Coder-480B-A35B-Instruct-FP8 W8A8Fp8MoEMethod",
 		"#token: 123456, token usage: 0.97, #new-token: 8192, max_tokens=131072, time to first token: 120.55ms",
 		"eos_token='<|im_end|>', api_key=None, hf_token=True, password='', hf_overrides_for_all_layers=1",
 		"Missing key: model.layers.0.weight, PWD=/home/ops, Invalid API key provided, password is required",

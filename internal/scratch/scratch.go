@@ -124,8 +124,8 @@ func (f *Dir) Remove() error {
 	return os.RemoveAll(f.Path)
 }
 
-// HasOtherWriter reports whether another live process is writing the destination, directly or in a directory that Beside
-// made for it.
+// HasOtherWriter reports whether another live process is writing the destination, directly or in a directory that
+// Beside made for it.
 func (f *Dir) HasOtherWriter(destination string) bool {
 	parent := filepath.Dir(destination)
 	for _, name := range workingDirectoriesIn(parent) {
