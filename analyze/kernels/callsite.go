@@ -187,11 +187,8 @@ func attributeCostOnce(sites []*callSite, operatorCalls int64) {
 	// Short kernels often tie, because some profilers round to microseconds. The name then decides,
 	// so that every rank and every run chooses the same kernel.
 	slices.SortStableFunc(candidates, func(a, b candidate) int {
-		return cmp.Or(
-			cmp.Compare(b.meanNS(), a.meanNS()),
-			cmp.Compare(b.count, a.count),
-			cmp.Compare(a.site.name, b.site.name),
-		)
+		return cmp.Or(cmp.Compare(b.meanNS(), a.meanNS()), cmp.Compare(b.count, a.count),
+			cmp.Compare(a.site.name, b.site.name))
 	})
 	unattributedCalls := float64(operatorCalls)
 	for _, kernel := range candidates {

@@ -196,10 +196,7 @@ func TestAttachingToNoWorkerSaysWhyAndKeepsTheOldTrace(t *testing.T) {
 		"-o",
 		output,
 		"--force",
-	).wantExit(
-		1,
-		"process "+bystander.pid()+" is not a worker",
-	)
+	).wantExit(1, "process "+bystander.pid()+" is not a worker")
 	start(t, "attach", "2147483647", "-o", output, "--force").wantExit(1, "there is no process")
 	content, err := os.ReadFile(output)
 	testenv.Must(t, err)

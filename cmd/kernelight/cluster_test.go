@@ -86,14 +86,8 @@ func TestClusterPodman(t *testing.T) {
 	if len(byHostPID) != 1 || byHostPID[0].PID != rank1.PID {
 		t.Errorf("its pid on the host selects %+v, want only %+v", byHostPID, rank1)
 	}
-	s.wantDoctorAndAttachFailure(
-		"container",
-		[]string{"podman has none of that name", "vllm"},
-		"--ssh",
-		"login",
-		"--container",
-		"$(x) y",
-	)
+	s.wantDoctorAndAttachFailure("container", []string{"podman has none of that name", "vllm"}, "--ssh", "login",
+		"--container", "$(x) y")
 }
 
 // adminContext is the kubectl context that may do anything. Its name would break a command line that is not quoted.
@@ -224,14 +218,8 @@ func checkKubernetesErrors(s testLab) {
 	s.wantDoctorAndAttachFailure("container", []string{"no live pod", "the context's namespace"},
 		"--selector", "app=vllm", "--context", adminContext)
 	s.wantDoctorAndAttachFailure("runtime", []string{"forbids", "pods/exec"}, "--selector", "app=vllm")
-	s.wantDoctorAndAttachFailure(
-		"runtime",
-		[]string{`no context "nowhere"`},
-		"--selector",
-		"app=vllm",
-		"--context",
-		"nowhere",
-	)
+	s.wantDoctorAndAttachFailure("runtime", []string{`no context "nowhere"`}, "--selector", "app=vllm", "--context",
+		"nowhere")
 }
 
 // checkCrashedPodIsDiagnosed checks that diagnose finds the cause in the log of a pod that keeps restarting.
@@ -253,12 +241,8 @@ func submitSlurmJob(s testLab, nodes, firstPort int) string {
 	// A batch job has no input to wait on, and each node has a port of its own.
 	forBatch := strings.NewReplacer(
 		"read -r _", "sleep 600", "--port 1", "--port $port", "127.0.0.1:1", "127.0.0.1:$port")
-	text := fmt.Appendf(
-		nil,
-		"port=$((%d + SLURM_NODEID))\n%s",
-		firstPort,
-		forBatch.Replace(busyEngineScript(s.staticBinary, 1)),
-	)
+	text := fmt.Appendf(nil, "port=$((%d + SLURM_NODEID))\n%s", firstPort,
+		forBatch.Replace(busyEngineScript(s.staticBinary, 1)))
 	script := testenv.WriteFile(t, s.Path(), fmt.Sprint("job", firstPort), text)
 	logPath := script + ".log"
 	batch := exec.Command("sbatch",
@@ -286,14 +270,8 @@ func TestClusterSlurm(t *testing.T) {
 	checkBothRanks(t, s.record(2, "--slurm-job", otherJob))
 	s.doctor(0, "--ssh", "login", "--slurm-job", job)
 	s.wantDoctorAndAttachFailure("job", []string{"no job 999"}, "--slurm-job", "999")
-	s.wantDoctorAndAttachFailure(
-		"node",
-		[]string{"only the job's owner"},
-		"--ssh",
-		"guest@login",
-		"--slurm-job",
-		otherJob,
-	)
+	s.wantDoctorAndAttachFailure("node", []string{"only the job's owner"}, "--ssh", "guest@login", "--slurm-job",
+		otherJob)
 	heldJob := s.mustRun(exec.Command("sbatch", "--parsable", "--hold", "--output", "/dev/null", "--wrap", "true"))
 	s.wantDoctorAndAttachFailure("job", []string{"is PENDING"}, "--slurm-job", heldJob)
 

@@ -258,12 +258,8 @@ func testSSHIntoAContainer(t *testing.T, s testLab) {
 	s.startContainer("with-sshd", append(mounts, lab.WithLibraries...)...)
 	s.startEngineIn("with-sshd")
 	port := strconv.Itoa(s.startRelay("box", s.IntoContainer("with-sshd", 22)).Port)
-	s.wantDoctorAndAttachFailure(
-		"TCP",
-		[]string{"no sshd behind it", "If port " + port + " is mapped into a container"},
-		"--ssh",
-		"box",
-	)
+	s.wantDoctorAndAttachFailure("TCP",
+		[]string{"no sshd behind it", "If port " + port + " is mapped into a container"}, "--ssh", "box")
 
 	const startSSHD = `mkdir /run/sshd /root/.ssh; cp /lab/key.pub /root/.ssh/authorized_keys
 		grep ^sshd /lab/etc/passwd >>/etc/passwd; grep ^root /lab/etc/shadow >/etc/shadow

@@ -34,13 +34,8 @@ var buildWithNVML = sync.OnceValues(func() (string, error) {
 	if err != nil {
 		return "", err
 	}
-	_, buildErr := withCgo(
-		"build",
-		"-ldflags=-s -w",
-		"-o",
-		directory,
-		"github.com/kernelight/kernelight/cmd/kernelight-nvml",
-	)
+	_, buildErr := withCgo("build", "-ldflags=-s -w", "-o", directory,
+		"github.com/kernelight/kernelight/cmd/kernelight-nvml")
 	library := filepath.Join(directory, "libnvidia-ml.so.1")
 	source := testenv.Fixture("nvml/standin.c")
 	_, compileErr := lab.Output(
@@ -136,11 +131,7 @@ func TestCountersComeFromHostsBehindSSH(t *testing.T) {
 		"-d",
 		"1s",
 		"--json",
-	).wantExit(
-		0,
-	).decodeStdout(
-		&report,
-	)
+	).wantExit(0).decodeStdout(&report)
 	if len(report.Rails) != 16 {
 		t.Fatalf("got %d rails, want 16", len(report.Rails))
 	}

@@ -51,11 +51,8 @@ rest is still diagnosed, and the exit status is 1.`,
 				return err
 			}
 			diagnosis := diagnoser.Diagnose()
-			return cmp.Or(
-				style.Print(diagnosis),
-				diagnose.UnreadError(diagnosis),
-				style.CheckFailOn(diagnosis.Findings),
-			)
+			return cmp.Or(style.Print(diagnosis), diagnose.UnreadError(diagnosis),
+				style.CheckFailOn(diagnosis.Findings))
 		}),
 	}
 	addRulesFlag(command, &options.Rules)

@@ -29,12 +29,8 @@ func TestDoctorLooksIntoAWorkerWithoutTouchingIt(t *testing.T) {
 	}
 	worker := startProbedWorker(t, build)
 	wantDoctor(worker, 0, "ok       driver       supports CUDA 13.1", "ok       CUPTI", "Ready")
-	wantDoctor(
-		startProbedWorker(t, build, "KERNELIGHT_CUPTI=/nowhere"),
-		1,
-		"FAILED   CUPTI",
-		"KERNELIGHT_CUPTI: /nowhere",
-	)
+	wantDoctor(startProbedWorker(t, build, "KERNELIGHT_CUPTI=/nowhere"),
+		1, "FAILED   CUPTI", "KERNELIGHT_CUPTI: /nowhere")
 
 	original := build.Cupti()
 	moved := filepath.Join(t.TempDir(), filepath.Base(original))

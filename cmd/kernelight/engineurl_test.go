@@ -209,11 +209,8 @@ func TestAnEngineWithoutTheRoutesGetsItsFlags(t *testing.T) {
 	t.Parallel()
 	m := startProfilerMock(t, mockengine.Config{Engine: engines.VLLM, NoProfilerRoutes: true})
 	client, path := m.attach("10ms", "--profile-dir", t.TempDir())
-	client.wantExit(
-		1,
-		"--profiler-config.profiler=torch --profiler-config.torch_profiler_dir=",
-		"VLLM_TORCH_PROFILER_DIR",
-	)
+	client.wantExit(1, "--profiler-config.profiler=torch --profiler-config.torch_profiler_dir=",
+		"VLLM_TORCH_PROFILER_DIR")
 	if left := listDirectory(t, filepath.Dir(path)); left != nil {
 		t.Errorf("it left %v behind", left)
 	}

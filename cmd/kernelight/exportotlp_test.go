@@ -50,12 +50,8 @@ func TestARealCollectorAgreesWithOurTotals(t *testing.T) {
 		"grpc": grpcAddress, "http/protobuf": httpAddress, "http/json": httpAddress,
 	} {
 		command := exec.Command(binary, "export", input, "--format", "otlp", "--kernels", "-o", "http://"+address)
-		command.Env = append(
-			os.Environ(),
-			"OTEL_EXPORTER_OTLP_PROTOCOL="+protocol,
-			"OTEL_EXPORTER_OTLP_COMPRESSION=gzip",
-			"OTEL_SERVICE_NAME="+protocol,
-		)
+		command.Env = append(os.Environ(), "OTEL_EXPORTER_OTLP_PROTOCOL="+protocol,
+			"OTEL_EXPORTER_OTLP_COMPRESSION=gzip", "OTEL_SERVICE_NAME="+protocol)
 		startCommand(t, command).wantExit(0, "The collector took")
 	}
 	for line := range strings.Lines(stdoutOf(t, "export", input, "--format", "otlp", "--kernels")) {

@@ -113,11 +113,8 @@ func TestDuckDBAndPyarrowAgreeWithOurTotals(t *testing.T) {
 	start(t, "export", modern, "--format", "parquet", "-o", fleet, "--name", "a/b").wantExit(0)
 	const deviceTimeByTrace = "SELECT trace, sum(duration_ns) FROM 'fleet/**/*.parquet' " +
 		"WHERE family IS NOT NULL GROUP BY ALL ORDER BY ALL"
-	want = fmt.Sprintf(
-		"a/b|%d\nrun|%d",
-		analyzeCompleteness(t, modern).DeviceNS,
-		analyzeCompleteness(t, input).DeviceNS,
-	)
+	want = fmt.Sprintf("a/b|%d\nrun|%d", analyzeCompleteness(t, modern).DeviceNS,
+		analyzeCompleteness(t, input).DeviceNS)
 	if got := duckDB(t, directory, deviceTimeByTrace); got != want {
 		t.Errorf("got the device times %q, want %q", got, want)
 	}

@@ -252,11 +252,7 @@ func TestFailedWriteLeavesNothing(t *testing.T) {
 		"folded",
 		"-o",
 		output,
-	).wantExit(
-		1,
-		"cannot write "+output,
-		"too large",
-	)
+	).wantExit(1, "cannot write "+output, "too large")
 	withSmallDisk(t, "analyze", input).wantExit(1, "cannot write a temporary trace")
 	start(t, "analyze", input).wantExit(0)
 	wantEmptyDirectory(t, directory)

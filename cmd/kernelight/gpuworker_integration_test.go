@@ -59,11 +59,8 @@ type gpuWorker struct {
 func startGPUWorker(t *testing.T, command *exec.Cmd, variables ...string) gpuWorker {
 	t.Helper()
 	// The stand-in leaks by design, and the workers end with threads running.
-	command.Env = slices.Concat(
-		os.Environ(),
-		[]string{"ASAN_OPTIONS=detect_leaks=0", "TSAN_OPTIONS=halt_on_error=1 atexit_sleep_ms=0"},
-		variables,
-	)
+	command.Env = slices.Concat(os.Environ(),
+		[]string{"ASAN_OPTIONS=detect_leaks=0", "TSAN_OPTIONS=halt_on_error=1 atexit_sleep_ms=0"}, variables)
 	conversation, err := standin.Talk(command)
 	testenv.Must(t, err)
 	w := gpuWorker{startCommand(t, command), conversation}

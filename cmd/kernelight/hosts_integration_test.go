@@ -49,10 +49,7 @@ func wantWorkerLabels(t *testing.T, path, want string) {
 // wantTwoFindings wants a trace to have exactly two findings on what it lacks, both with the id.
 func wantTwoFindings(t *testing.T, path, id string) {
 	t.Helper()
-	if report := analyzeCompleteness(
-		t,
-		path,
-	); len(report.Findings) != 2 ||
+	if report := analyzeCompleteness(t, path); len(report.Findings) != 2 ||
 		!slices.Equal(findingIDs(report), []string{id}) {
 		t.Errorf("got the findings %+v, want two of %s", report.Findings, id)
 	}

@@ -121,18 +121,8 @@ func TestInjectionIntoContainers(t *testing.T) {
 	})...)
 	startInside := func(user string) (w gpuWorker, containerPID, hostPID string) {
 		mark := "MARK=" + filepath.Base(s.Dir) // Other tests run the same program.
-		command := s.Docker(
-			"exec",
-			"-i",
-			"--user",
-			user,
-			"--env",
-			mark+"r",
-			"gpu",
-			build.BusyWorker(),
-			"sleep",
-			"signal",
-		)
+		command := s.Docker("exec", "-i", "--user", user, "--env", mark+"r", "gpu", build.BusyWorker(), "sleep",
+			"signal")
 		w = startUnprobedWorker(t, command)
 		hostPID = s.mustRun(exec.Command("sh", "-c", "grep -ls '"+mark+"[r]' /proc/[0-9]*/environ | cut -d/ -f3"))
 		return w, s.mustRun(s.Docker("exec", "gpu", "pidof", "busy_worker")), hostPID

@@ -192,20 +192,12 @@ func TestGraphNodesAreUnlinkedRatherThanWronglyLinked(t *testing.T) {
 		for round := range 2 {
 			path := w.record("step", "graph")
 			if toolkit == cuda12 && round > 0 { // That CUPTI gives wrong correlations after a first capture.
-				wantPhrases(
-					t,
-					"the stacks",
-					foldedStacksOf(t, path),
-					"(no launch recorded);(graph replay);[other];node_a 5000",
-				)
+				wantPhrases(t, "the stacks", foldedStacksOf(t, path),
+					"(no launch recorded);(graph replay);[other];node_a 5000")
 				wantFindingIDs(t, path, "graph-launches-unlinked")
 			} else {
-				wantPhrases(
-					t,
-					"the stacks",
-					foldedStacksOf(t, path),
-					"(no step);replay;(graph replay);[other];node_a 5000",
-				)
+				wantPhrases(t, "the stacks", foldedStacksOf(t, path),
+					"(no step);replay;(graph replay);[other];node_a 5000")
 				wantFindingIDs(t, path)
 			}
 		}
@@ -274,12 +266,8 @@ func TestAnEmptyBufferPoolCostsOnlyCountedRecords(t *testing.T) {
 	t.Parallel()
 	// The older version crashes if it gets no buffer, so there the probe can only estimate its loss.
 	for version, countIsExact := range map[string]bool{"26": false, "28": true} {
-		w := startProbedWorker(
-			t,
-			standinBuild(t, cuda12, noSanitizer),
-			"STANDIN=hoards-buffers",
-			"STANDIN_VERSION="+version,
-		)
+		w := startProbedWorker(t, standinBuild(t, cuda12, noSanitizer), "STANDIN=hoards-buffers",
+			"STANDIN_VERSION="+version)
 		client, path := w.attach("--level", "device")
 		w.do("flood 4000")
 		client.interrupt().wantExit(0)

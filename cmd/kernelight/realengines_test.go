@@ -90,16 +90,7 @@ func (s realServer) testRecordingUnderLoad(t *testing.T) {
 		t,
 		"view",
 		path,
-	).waitForScreen(
-		"rank 1",
-		"no warnings",
-	).press(
-		"4",
-	).waitForScreen(
-		"all operator time",
-	).press(
-		"q",
-	)
+	).waitForScreen("rank 1", "no warnings").press("4").waitForScreen("all operator time").press("q")
 }
 
 // wantHealthyCPUReport checks the report on two requests of 16 tokens, served by two equally fast ranks of GPT-2.

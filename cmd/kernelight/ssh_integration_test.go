@@ -83,14 +83,8 @@ func TestDoctorNamesTheStepOfALoginThatFails(t *testing.T) {
 		})
 	}
 	s.runParallel("stuck", func(_ *testing.T, s testLab) {
-		s.wantDoctorFailure(
-			"login",
-			[]string{"no shell started", "login script"},
-			"--ssh",
-			"stuck",
-			"--connect-timeout",
-			"3s",
-		)
+		s.wantDoctorFailure("login", []string{"no shell started", "login script"}, "--ssh", "stuck",
+			"--connect-timeout", "3s")
 	})
 	start(t, "ps", "--ssh", "n41", "--ssh-config", s.Path("absent")).wantExit(1, "cannot use its configuration")
 }

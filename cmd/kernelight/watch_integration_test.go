@@ -72,13 +72,7 @@ func TestWatchSavesTheSecondsBeforeATimeout(t *testing.T) {
 	if ids[0] != "e2e-timeout" || slices.Contains(ids[1:], ids[0]) {
 		t.Errorf("got the findings %v, want e2e-timeout first and only once", ids)
 	}
-	if text := start(
-		t,
-		"analyze",
-		saved.Trace,
-	).wantExit(
-		0,
-	).stdout.String(); strings.Count(
+	if text := start(t, "analyze", saved.Trace).wantExit(0).stdout.String(); strings.Count(
 		text,
 		" e2e-timeout  ",
 	) != 1 {

@@ -51,9 +51,7 @@ var (
 	prefillAttentionKernel = anyOf(
 		`ragged|singleprefill|(^|_)prefill|context_?(attention|fwd)|context$|extend|promptflash|^_fwd_kernel$`,
 	)
-	decodeAttentionKernel = anyOf(
-		`decode|paged_attention|xqa|mmha|forgen|increflash|^_fwd_(grouped_)?kernel_stage1`,
-	)
+	decodeAttentionKernel = anyOf(`decode|paged_attention|xqa|mmha|forgen|increflash|^_fwd_(grouped_)?kernel_stage1`)
 )
 
 // kernelRole returns the role of a kernel that is not a collective. The short name must be in lower case.

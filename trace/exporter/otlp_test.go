@@ -83,13 +83,8 @@ func (r *receiver) spanDescriptions() (lines []string) {
 	for _, batch := range r.batches {
 		for _, s := range batch.ScopeSpans[0].Spans {
 			names[string(s.TraceId)+string(s.SpanId)] = s.Name
-			line := fmt.Sprintf(
-				"%s/%s %d-%d",
-				names[string(s.TraceId)+string(s.ParentSpanId)],
-				s.Name,
-				s.StartTimeUnixNano-synthetic.Base,
-				s.EndTimeUnixNano-synthetic.Base,
-			)
+			line := fmt.Sprintf("%s/%s %d-%d", names[string(s.TraceId)+string(s.ParentSpanId)], s.Name,
+				s.StartTimeUnixNano-synthetic.Base, s.EndTimeUnixNano-synthetic.Base)
 			for _, e := range s.Events {
 				line += fmt.Sprint(" ", e.Name, " ", e.TimeUnixNano-synthetic.Base)
 			}

@@ -66,9 +66,6 @@ func TestSecondTableWithOtherColumnsIsRefused(t *testing.T) {
 	t.Parallel()
 	table := handMadeTables["rocprofv3"]
 	swapped := "Kind,Kernel_Name,Agent_Id,Start_Timestamp,End_Timestamp\nKERNEL_DISPATCH,gemm,Agent 2,400,410\n"
-	importtest.WantImportError(
-		t,
-		importtest.File(t, table.header+table.rows+swapped),
-		"line 4: a table with other columns",
-	)
+	importtest.WantImportError(t, importtest.File(t, table.header+table.rows+swapped),
+		"line 4: a table with other columns")
 }

@@ -73,12 +73,8 @@ func TestPlantedWaitingIsRecovered(t *testing.T) {
 			analyzertest.Equal(t, "unmatched", got.Unmatched, want.Unmatched)
 			analyzertest.Near(t, "wait_share", got.WaitShare, want.WaitShare, 0.01)
 			analyzertest.Near(t, "fixed_share", got.FixedShare, want.FixedShare, 0.05)
-			analyzertest.Equal(
-				t,
-				"slowest_worker",
-				got.SlowestWorker,
-				trace.Some(int64(want.Workers[cluster.StragglerRank])),
-			)
+			analyzertest.Equal(t, "slowest_worker", got.SlowestWorker,
+				trace.Some(int64(want.Workers[cluster.StragglerRank])))
 			analyzertest.Equal(t, "slowest_rank", got.SlowestRank, trace.Some(int64(cluster.StragglerRank)))
 		})
 		_, text := report.Finding(t, "collective-wait")

@@ -158,12 +158,8 @@ func poolProfiles(workers []*profile) *profile {
 // sortedClasses returns the profile's classes in a fixed order, so that sums of floats over them are repeatable.
 func (p *profile) sortedClasses() []stepClass {
 	return slices.SortedFunc(maps.Keys(p.classes), func(a, b stepClass) int {
-		return cmp.Or(
-			cmp.Compare(a.role, b.role),
-			cmp.Compare(a.phase, b.phase),
-			cmp.Compare(a.sizeMeasure, b.sizeMeasure),
-			cmp.Compare(a.sizeBucket, b.sizeBucket),
-		)
+		return cmp.Or(cmp.Compare(a.role, b.role), cmp.Compare(a.phase, b.phase),
+			cmp.Compare(a.sizeMeasure, b.sizeMeasure), cmp.Compare(a.sizeBucket, b.sizeBucket))
 	})
 }
 

@@ -32,12 +32,8 @@ func Traces(ctx context.Context, before, after *trace.Reader, minChange float64)
 	}
 	report := compareProfiles(profileBefore, profileAfter, minChange)
 	report.Settings = changedSettings(layout.Ranks(before), layout.Ranks(after))
-	findings := slices.Concat(
-		lossFindings("before", before),
-		lossFindings("after", after),
-		missingRankFindings(before, after),
-		report.changeFindings(),
-	)
+	findings := slices.Concat(lossFindings("before", before), lossFindings("after", after),
+		missingRankFindings(before, after), report.changeFindings())
 	report.Findings = append([]finding.Finding{}, findings...) // JSON must have a list, even if it is empty.
 	return report, ctx.Err()
 }

@@ -118,11 +118,8 @@ func (f *fabric) mainKind() []*Rail {
 		return nil
 	}
 	return slices.MaxFunc(kinds, func(a, b []*Rail) int {
-		return cmp.Or(
-			cmp.Compare(len(a), len(b)),
-			cmp.Compare(a[0].linkRate(), b[0].linkRate()),
-			cmp.Compare(medianOf(a, (*Rail).lifetimeTraffic), medianOf(b, (*Rail).lifetimeTraffic)),
-		)
+		return cmp.Or(cmp.Compare(len(a), len(b)), cmp.Compare(a[0].linkRate(), b[0].linkRate()),
+			cmp.Compare(medianOf(a, (*Rail).lifetimeTraffic), medianOf(b, (*Rail).lifetimeTraffic)))
 	})
 }
 

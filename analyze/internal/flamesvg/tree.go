@@ -112,9 +112,6 @@ func (f *frame) childrenAbove(threshold int64) (children []*frame) {
 // compareWithTrailingNumber orders names as text, but a number at the end by its value, so "rank 2" precedes "rank 10".
 func compareWithTrailingNumber(a, b string) int {
 	const digits = "0123456789"
-	return cmp.Or(
-		cmp.Compare(strings.TrimRight(a, digits), strings.TrimRight(b, digits)),
-		cmp.Compare(len(a), len(b)),
-		cmp.Compare(a, b),
-	)
+	return cmp.Or(cmp.Compare(strings.TrimRight(a, digits), strings.TrimRight(b, digits)),
+		cmp.Compare(len(a), len(b)), cmp.Compare(a, b))
 }

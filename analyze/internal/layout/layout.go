@@ -28,11 +28,8 @@ func Ranks(reader *trace.Reader) []trace.Worker {
 // InReportOrder sorts the workers in place by role, replica and rank, and returns them.
 func InReportOrder(workers []trace.Worker) []trace.Worker {
 	slices.SortStableFunc(workers, func(a, b trace.Worker) int {
-		return cmp.Or(
-			cmp.Compare(a.Role, b.Role),
-			cmp.Compare(a.Replica, b.Replica),
-			cmp.Compare(a.Rank.Or(-1), b.Rank.Or(-1)),
-		)
+		return cmp.Or(cmp.Compare(a.Role, b.Role), cmp.Compare(a.Replica, b.Replica),
+			cmp.Compare(a.Rank.Or(-1), b.Rank.Or(-1)))
 	})
 	return workers
 }

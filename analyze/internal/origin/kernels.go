@@ -46,11 +46,8 @@ func ScanKernels(
 	if err := host.run(ctx, reader, workers, tree); err != nil {
 		return nil, err
 	}
-	queue := timeorder.New(
-		func(kernel Kernel) int64 { return kernel.Start },
-		func(a, b Kernel) int { return cmp.Compare(a.Start, b.Start) },
-		visit,
-	)
+	queue := timeorder.New(func(kernel Kernel) int64 { return kernel.Start },
+		func(a, b Kernel) int { return cmp.Compare(a.Start, b.Start) }, visit)
 	if inTimeOrder {
 		visit = queue.Add
 	}

@@ -70,13 +70,8 @@ func stopAndReadAll(t *testing.T, stream *Stream) (events []trace.Event, dropped
 
 func TestARecorderIsDiscoveredWithItsDescription(t *testing.T) {
 	_, process := startWorker(t)
-	got := fmt.Sprintf(
-		"%s rank %s pid %d via %s",
-		process.Worker.Engine,
-		process.Worker.Rank,
-		process.PID(),
-		process.Via,
-	)
+	got := fmt.Sprintf("%s rank %s pid %d via %s", process.Worker.Engine, process.Worker.Rank, process.PID(),
+		process.Via)
 	if want := fmt.Sprintf("test rank 0 pid %d via recorder", os.Getpid()); got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}

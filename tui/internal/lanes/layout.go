@@ -74,11 +74,8 @@ func (k Key) Compare(other Key) int {
 		}
 		return k.Type
 	}
-	return cmp.Or(
-		cmp.Compare(group(k), group(other)),
-		cmp.Compare(k.ID.Or(-1), other.ID.Or(-1)),
-		cmp.Compare(k.Type, other.Type),
-	)
+	return cmp.Or(cmp.Compare(group(k), group(other)), cmp.Compare(k.ID.Or(-1), other.ID.Or(-1)),
+		cmp.Compare(k.Type, other.Type))
 }
 
 // Layout holds one worker's events that overlap [From, To), ready to be drawn. It never changes once it is built.

@@ -46,11 +46,8 @@ func TestRequestsArriveOverEachTransport(t *testing.T) {
 	testenv.Must(t, protojson.Unmarshal([]byte(export), &message))
 	binary, _ := proto.Marshal(&message)
 	post := func(kind, encoding string, body []byte, status int) {
-		request, _ := http.NewRequest(
-			http.MethodPost,
-			"http://"+listener.Addr().String()+"/v1/traces",
-			bytes.NewReader(body),
-		)
+		request, _ := http.NewRequest(http.MethodPost, "http://"+listener.Addr().String()+"/v1/traces",
+			bytes.NewReader(body))
 		request.Header = http.Header{"Content-Type": {kind}, "Content-Encoding": {encoding}}
 		response, err := http.DefaultClient.Do(request)
 		testenv.Must(t, err)
@@ -70,11 +67,8 @@ func TestRequestsArriveOverEachTransport(t *testing.T) {
 	post("application/x-protobuf", "gzip", gzipped(binary), 200)
 	post("application/json", "", []byte(export[:99]), 400)
 	post("application/json", "gzip", gzipped([]byte(export+strings.Repeat(" ", maxExportSize))), 400)
-	conn, err := grpc.NewClient(
-		"passthrough:///"+listener.Addr().String(),
-		grpc.WithTransportCredentials(insecure.NewCredentials()),
-		grpc.WithNoProxy(),
-	)
+	conn, err := grpc.NewClient("passthrough:///"+listener.Addr().String(),
+		grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy())
 	testenv.Must(t, err)
 	defer conn.Close()
 	const method = "/opentelemetry.proto.collector.trace.v1.TraceService/Export"
