@@ -22,10 +22,11 @@ import (
 // maxExportSize bounds one batch of spans, after decompression.
 const maxExportSize = 16 << 20
 
-// serveOTLP answers OTLP over gRPC and over HTTP on one listener, until ctx ends. It calls onRequest, perhaps
-// concurrently, with each inference request and the pid that exported it, or 0.
+// serveOTLP answers OTLP over gRPC and over HTTP on one listener, until ctx ends. It calls onRequest with each
+// inference request and the pid that exported it, or 0. All those calls come before it returns.
 func serveOTLP(ctx context.Context, listener net.Listener, onRequest func(request trace.Event, pid int)) {
-	h := exportHandler{onRequest: onRequest, queueTimes: new(queueTimes)}
+	h := exportHandler{joiner: newQueueTimeJoiner(onRequest)}
+	defer h.joiner.close()
 	grpcServer := grpc.NewServer(grpc.MaxRecvMsgSize(maxExportSize))
 	// An export is a TracesData on the wire, and its answer may be empty. So the service is declared here,
 	// because the generated one would link a whole HTTP gateway.
@@ -51,8 +52,7 @@ func serveOTLP(ctx context.Context, listener net.Listener, onRequest func(reques
 
 // exportHandler decodes the batches of spans that an exporter sends.
 type exportHandler struct {
-	onRequest  func(request trace.Event, pid int)
-	queueTimes *queueTimes
+	joiner *queueTimeJoiner
 }
 
 // handleGRPC handles a call of TraceService.Export.
@@ -66,7 +66,7 @@ func (h exportHandler) handleGRPC(
 	if err := decode(&export); err != nil {
 		return nil, err
 	}
-	h.extractRequests(&export)
+	addSpans(&export, h.joiner)
 	return new(emptypb.Empty), nil
 }
 
@@ -89,7 +89,7 @@ func (h exportHandler) handleHTTP(w http.ResponseWriter, request *http.Request) 
 		http.Error(w, "not an OTLP export of at most 16 MiB: "+err.Error(), http.StatusBadRequest)
 		return
 	}
-	h.extractRequests(&export)
+	addSpans(&export, h.joiner)
 	w.Header().Set("Content-Type", contentType)
 	_, _ = io.WriteString(w, emptyAnswer) // On failure, the exporter tries again.
 }

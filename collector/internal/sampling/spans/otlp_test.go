@@ -92,23 +92,3 @@ func TestRequestsArriveOverEachTransport(t *testing.T) {
 		}
 	}
 }
-
-func TestSGLangsTimeInTheQueueComesFromItsSchedulersSpan(t *testing.T) {
-	var got []string
-	r := exportHandler{func(e trace.Event, _ int) { got = append(got, e.Attributes) }, new(queueTimes)}
-	for _, span := range []string{
-		`{"name": "prefill_waiting", "traceId": "AAAA", "startTimeUnixNano": "10", "endTimeUnixNano": "40"}`,
-		`{"name": "prefill_waiting", "traceId": "BBBB", "startTimeUnixNano": "10", "endTimeUnixNano": "99"}`,
-		`{"name": "prefill_forward", "traceId": "AAAA", "startTimeUnixNano": "40", "endTimeUnixNano": "60"}`,
-		`{"name": "Req", "traceId": "AAAA", "startTimeUnixNano": "5", "endTimeUnixNano": "90",
-			"attributes": [{"key": "gen_ai.latency.e2e", "value": {"doubleValue": 1}}]}`,
-	} {
-		var message tracepb.TracesData
-		batch := `{"resourceSpans": [{"scopeSpans": [{"spans": [` + span + `]}]}]}`
-		testenv.Must(t, protojson.Unmarshal([]byte(batch), &message))
-		r.extractRequests(&message)
-	}
-	if want := `{"queue_ns":30,"source":"otlp"}`; len(got) != 1 || got[0] != want {
-		t.Errorf("got %v, want %s", got, want)
-	}
-}

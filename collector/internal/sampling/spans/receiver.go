@@ -124,14 +124,16 @@ func (r *Receiver) Close() {
 	r.servers.Wait()
 }
 
+// These are the defaults of OpenTelemetry's exporter.
+const (
+	// A batch leaves every 5 s. After an outage its first try fails, and the second follows within 1.2 s.
+	batchDelay = 7 * time.Second
+	// The exporter may spend this long on an older batch that it began before anything listened.
+	exportTimeout = 10 * time.Second
+)
+
 // lastSpansDue returns when OpenTelemetry's exporter, with its defaults, has sent the spans of a window.
 func lastSpansDue(began, ended time.Time) time.Time {
-	const (
-		// A batch leaves every 5 s. After an outage its first try fails, and the second follows within 1.2 s.
-		batchDelay = 7 * time.Second
-		// The exporter may spend this long on an older batch that it began before anything listened.
-		exportTimeout = 10 * time.Second
-	)
 	if exporterFree := began.Add(exportTimeout); exporterFree.After(ended) {
 		return exporterFree.Add(batchDelay)
 	}

@@ -6,13 +6,14 @@ import (
 	"math"
 	"slices"
 	"strings"
-	"sync"
 
 	commonpb "go.opentelemetry.io/proto/otlp/common/v1"
 	tracepb "go.opentelemetry.io/proto/otlp/trace/v1"
 
 	"github.com/kernelight/kernelight/trace"
 )
+
+const queueTimeAttribute = "queue_ns"
 
 // keptAttributes gives a trace's name for each attribute that is kept. No other is, because one may hold a prompt.
 var keptAttributes = map[string]string{
@@ -23,43 +24,29 @@ var keptAttributes = map[string]string{
 	"gen_ai.usage.completion_tokens":     "output_tokens",
 	"gen_ai.usage.output_tokens":         "output_tokens",
 	"gen_ai.usage.cached_tokens":         "cached_tokens",
-	"gen_ai.latency.time_in_queue":       "queue_ns",
+	"gen_ai.latency.time_in_queue":       queueTimeAttribute,
 	"gen_ai.latency.time_to_first_token": "first_token_ns",
 }
 
-// queueTimes holds the time in the queue of SGLang's requests, by trace id. Its scheduler
-// sends that in a span of its own, as a rule before the HTTP process sends the request's.
-type queueTimes struct {
-	mu      sync.Mutex
-	byTrace map[string]int64
+// request is what is kept of the span of a whole request.
+type request struct {
+	traceID string
+	// pid is the process that exported the span, or 0.
+	pid             int
+	start, duration int64
+	attributes      map[string]any
 }
 
-// store remembers a span's length if it is one of SGLang's waiting spans, and the first of its request.
-// There can be several: each rank sends one, and a retracted request queues again.
-func (q *queueTimes) store(span *tracepb.Span) {
-	const maxRemembered = 1 << 16 // The spans of some requests never come.
-	isWaiting := span.GetName() == "prefill_waiting" || span.GetName() == "decode_waiting"
-	_, duration, valid := spanTimes(span)
-	if !isWaiting || !valid {
-		return
+// event returns the request as an event of a trace.
+func (r request) event() trace.Event {
+	encoded, _ := json.Marshal(r.attributes) // They are all text and integers.
+	return trace.Event{
+		Kind:       trace.Request,
+		Name:       "request",
+		Start:      r.start,
+		Duration:   r.duration,
+		Attributes: string(encoded),
 	}
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	if q.byTrace == nil || len(q.byTrace) == maxRemembered {
-		q.byTrace = map[string]int64{}
-	}
-	if id := string(span.GetTraceId()); q.byTrace[id] == 0 {
-		q.byTrace[id] = duration
-	}
-}
-
-// take returns and forgets the time in the queue of the request that a span belongs to.
-func (q *queueTimes) take(span *tracepb.Span) (nanoseconds int64, known bool) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	nanoseconds, known = q.byTrace[string(span.GetTraceId())]
-	delete(q.byTrace, string(span.GetTraceId()))
-	return nanoseconds, known
 }
 
 // spanTimes returns a span's start and duration in nanoseconds, and false if it ends before it starts or overflows.
@@ -68,8 +55,8 @@ func spanTimes(span *tracepb.Span) (start, duration int64, valid bool) {
 	return int64(from), int64(to - from), from <= to && to <= math.MaxInt64
 }
 
-// extractRequests calls onRequest for each span in a batch that stands for a whole request.
-func (h exportHandler) extractRequests(export *tracepb.TracesData) {
+// addSpans gives the joiner each span in a batch that stands for a whole request or for its wait in the queue.
+func addSpans(export *tracepb.TracesData, joiner *queueTimeJoiner) {
 	for _, resource := range export.GetResourceSpans() {
 		pid := 0
 		for _, attribute := range resource.GetResource().GetAttributes() {
@@ -79,13 +66,30 @@ func (h exportHandler) extractRequests(export *tracepb.TracesData) {
 		}
 		for _, scope := range resource.GetScopeSpans() {
 			for _, span := range scope.GetSpans() {
-				h.queueTimes.store(span)
-				if request, ok := h.requestEvent(span); ok {
-					h.onRequest(request, pid)
-				}
+				addSpan(span, pid, joiner)
 			}
 		}
 	}
+}
+
+// addSpan gives the joiner a span that a process exported. It ignores other kinds of span, and invalid times.
+func addSpan(span *tracepb.Span, pid int, joiner *queueTimeJoiner) {
+	start, duration, valid := spanTimes(span)
+	if !valid || start == 0 {
+		return
+	}
+	traceID := string(span.GetTraceId())
+	switch {
+	case isQueueWait(span):
+		joiner.addQueueTime(traceID, duration)
+	case isRequest(span):
+		joiner.addRequest(request{traceID, pid, start, duration, requestAttributes(span)})
+	}
+}
+
+// isQueueWait reports whether a span is the wait of a request in the queue of SGLang's scheduler.
+func isQueueWait(span *tracepb.Span) bool {
+	return span.GetName() == "prefill_waiting" || span.GetName() == "decode_waiting"
 }
 
 // isRequest reports whether a span covers a whole request, and not a part of one or the engine's start-up.
@@ -96,11 +100,8 @@ func isRequest(span *tracepb.Span) bool {
 		})
 }
 
-// requestEvent converts a request's span to an event. It returns false for any other span, or for invalid times.
-func (h exportHandler) requestEvent(span *tracepb.Span) (trace.Event, bool) {
-	if !isRequest(span) {
-		return trace.Event{}, false
-	}
+// requestAttributes returns the attributes of a request's span that are kept, under a trace's names for them.
+func requestAttributes(span *tracepb.Span) map[string]any {
 	attributes := map[string]any{"source": "otlp"}
 	for _, attribute := range span.GetAttributes() {
 		if name := keptAttributes[attribute.GetKey()]; name != "" {
@@ -109,22 +110,10 @@ func (h exportHandler) requestEvent(span *tracepb.Span) (trace.Event, bool) {
 			}
 		}
 	}
-	if queued, known := h.queueTimes.take(span); known {
-		attributes["queue_ns"] = queued
-	}
 	if span.GetStatus().GetCode() == tracepb.Status_STATUS_CODE_ERROR {
 		attributes["outcome"] = "failed"
 	}
-	encoded, _ := json.Marshal(attributes) // They are all text and integers.
-	start, duration, valid := spanTimes(span)
-	event := trace.Event{
-		Kind:       trace.Request,
-		Name:       "request",
-		Start:      start,
-		Duration:   duration,
-		Attributes: string(encoded),
-	}
-	return event, valid && start > 0
+	return attributes
 }
 
 // attributeValue converts the value of a kept attribute: the id to a string of bounded length, a time to
