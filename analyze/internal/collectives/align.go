@@ -200,11 +200,15 @@ const (
 	maxBiasNS = 100 * microsecond
 )
 
+// middleOfOverlap returns the index of the end in the middle of the time that both a and b cover at an offset.
+func (a endTimes) middleOfOverlap(b endTimes, offset int64) int {
+	return a.nearest(max(a.first(), b.first()-offset)/2 + min(a.last(), b.last()-offset)/2)
+}
+
 // scoreExpected scores an offset that there is reason to expect, after correcting a small error in it.
 // It anchors the alignment in the middle of the time that both ranks cover.
 func (a endTimes) scoreExpected(b endTimes, offset int64) alignment {
-	middle := max(a.first(), b.first()-offset)/2 + min(a.last(), b.last()-offset)/2
-	f := alignment{anchor: a.nearest(middle), offset: offset, expected: true}
+	f := alignment{anchor: a.middleOfOverlap(b, offset), offset: offset, expected: true}
 	var residuals []int64
 	a.visitNearest(b, f, biasSamples, a.margin(), func(_, _ int, residual int64) {
 		residuals = append(residuals, residual)

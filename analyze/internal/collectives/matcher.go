@@ -175,6 +175,8 @@ func (m *matcher) findPeers(seed *candidate, others []*candidate) []peer {
 	for _, p := range all {
 		if seed.acceptsAlignment(p, chanceError, bestError) {
 			aligned = append(aligned, p)
+		} else if inOrder, found := m.alignByOrder(seed, p.candidate); found {
+			aligned = append(aligned, peer{candidate: p.candidate, alignment: inOrder})
 		}
 		if seed.canPairByNumber(p.candidate) && p.overlap > 0 {
 			numbered = append(numbered, p)
@@ -243,6 +245,20 @@ func alignByNumber(seed, other *candidate) alignment {
 	scored := seed.score(other.endTimes, alignment{anchor: anchor, offset: stats.Median(offsets), expected: true})
 	scored.overlap = len(offsets)
 	return scored
+}
+
+// alignByOrder returns the alignment of two ranks on CPUs at the expected clock offset, if the order of their
+// collectives proves that they are in one group. The top of order.go explains why their ends may not.
+func (m *matcher) alignByOrder(seed, other *candidate) (f alignment, found bool) {
+	if !seed.series.onHost || seed.canPairByNumber(other) {
+		return f, false
+	}
+	expectedOffset, sharesGroup := m.clockOffsets[workerPair{seed.workerID(), other.workerID()}]
+	pairs := countPaired(pairInOrder(seed, other, expectedOffset))
+	if pairs == 0 || pairs < minPairsToProveGroup && !sharesGroup {
+		return f, false
+	}
+	return seed.scoreExpected(other.endTimes, expectedOffset), true
 }
 
 // labelsProveGroup reports whether the peers that share sequence numbers with the seed can only be its group,

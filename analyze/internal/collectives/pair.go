@@ -12,12 +12,22 @@ const noPartner = -1
 // noPartners returns a list of partners for so many collectives, with none paired yet.
 func noPartners(count int) []int32 { return slices.Repeat([]int32{noPartner}, count) }
 
-// pairCollectives returns, for each of the seed's collectives, the index of the same collective in a peer,
-// or noPartner. It goes by sequence numbers if both have them, and otherwise by the nearest end.
+// pairCollectives returns, for each of the seed's collectives, the index of the same collective in a peer, or
+// noPartner. It goes by sequence numbers if both have them, then on CPUs by order, and otherwise by the nearest end.
 func pairCollectives(seed *candidate, p peer) []int32 {
 	if seed.canPairByNumber(p.candidate) {
 		return pairByNumber(seed, p.candidate)
 	}
+	if seed.series.onHost {
+		if partners := pairInOrder(seed, p.candidate, p.offset); partners != nil {
+			return partners
+		}
+	}
+	return pairByNearestEnd(seed, p)
+}
+
+// pairByNearestEnd pairs each of the seed's collectives with the peer's that ends nearest to it, within a tolerance.
+func pairByNearestEnd(seed *candidate, p peer) []int32 {
 	tolerance, isOneGroup := pairingTolerance(seed, p)
 	partners := noPartners(len(seed.rows))
 	// These have the seed's collective that is paired with each of the peer's, and the distance between their ends.

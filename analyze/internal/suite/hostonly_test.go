@@ -3,6 +3,7 @@ package suite_test
 import (
 	"fmt"
 	"math/rand/v2"
+	"os"
 	"strings"
 	"testing"
 
@@ -74,6 +75,24 @@ func TestTheStepsAndCollectivesOfACPUEngineAreExact(t *testing.T) {
 		analyzertest.Equal(t, "the flame graph's total", totalNS, operatorNS)
 		analyzertest.Equal(t, "whether the flame graph has decode's matrix products", hasMatrixProduct, true)
 	})
+}
+
+// The file has the rank, name, start and duration of each collective in 17 steps of GPT-2 in vLLM, on two shared cores.
+// The ranks leave many of them over a millisecond apart.
+func TestEveryCollectiveOfDescheduledRanksMatches(t *testing.T) {
+	t.Parallel()
+	content, err := os.ReadFile(testenv.Fixture("engines/vllm/descheduled-collectives.txt"))
+	testenv.Must(t, err)
+	var events []trace.Event
+	for line := range strings.Lines(string(content)) {
+		event := trace.Event{Kind: trace.Operator, Thread: trace.Some(1)}
+		_, err := fmt.Sscan(line, &event.Worker, &event.Name, &event.Start, &event.Duration)
+		testenv.Must(t, err)
+		events = append(events, event)
+	}
+	group := analyzertest.AnalyzeEvents(t, analyzertest.Ranks(2), events).CollectiveGroups[0]
+	analyzertest.Equal(t, "matched", group.Matched, 17*26)
+	analyzertest.Equal(t, "unmatched", group.Unmatched, 0)
 }
 
 func TestSharedMemoryAllreducesAreCollectives(t *testing.T) {
