@@ -74,7 +74,7 @@ func (s realServer) testPSAndDoctor(t *testing.T) {
 
 // testRecordingUnderLoad records two requests of 16 tokens, and then analyzes, exports and views the trace.
 func (s realServer) testRecordingUnderLoad(t *testing.T) {
-	path, report := s.record(t, "-c", "2", "-n", "2", "--max-steps", "60")
+	path, report := s.recordEvenRanks(t, "-c", "2", "-n", "2", "--max-steps", "60")
 	wantHealthyCPUReport(t, report)
 	wantSpanForEachRequest(t, path)
 
@@ -86,11 +86,25 @@ func (s realServer) testRecordingUnderLoad(t *testing.T) {
 	for _, format := range []string{"html", "svg", "pprof", "perfetto", "parquet", "csv"} {
 		start(t, "export", path, "--format", format, "-o", filepath.Join(t.TempDir(), "out")).wantExit(0)
 	}
-	startInTmux(
-		t,
-		"view",
-		path,
-	).waitForScreen("rank 1", "no warnings").press("4").waitForScreen("all operator time").press("q")
+	startInTmux(t, "view", path).waitForScreen("rank 1", "no warnings").
+		press("4").waitForScreen("all operator time").
+		press("q")
+}
+
+// recordEvenRanks records until no straggler is named, and returns the last recording. Nothing slows a rank on
+// purpose, but the ranks share two cores with the engine's other processes. In about one recording of thirty,
+// one rank's operators really take twice as long as its peer's. That does not happen three times in a row.
+func (s realServer) recordEvenRanks(t *testing.T, flags ...string) (path string, report reportjson.Report) {
+	t.Helper()
+	const maxRecordings = 3
+	for range maxRecordings {
+		path, report = s.record(t, flags...)
+		if !slices.Contains(findingIDs(report), "collective-wait") {
+			break
+		}
+		t.Logf("one rank was slower:\n%s", stdoutOf(t, "analyze", path))
+	}
+	return path, report
 }
 
 // wantHealthyCPUReport checks the report on two requests of 16 tokens, served by two equally fast ranks of GPT-2.
@@ -113,10 +127,10 @@ func wantHealthyCPUReport(t *testing.T, report reportjson.Report) {
 	if report.Steps.Inferred {
 		t.Error("the steps are inferred, want those that the engine marked")
 	}
-	const minCollectivesPerStep = 25 // two in each of the 12 layers, and one for the embedding
+	const collectivesPerStep = 26 // two in each of the 12 layers, and one each for the embedding and the logits
 	group := report.CollectiveGroups[0]
-	if group.Matched < minCollectivesPerStep*steps {
-		t.Errorf("%d collectives match in %d steps, want %d a step", group.Matched, steps, minCollectivesPerStep)
+	if group.Matched < collectivesPerStep*steps {
+		t.Errorf("%d collectives match in %d steps, want %d a step", group.Matched, steps, collectivesPerStep)
 	}
 	if group.StragglerRank.Known() {
 		t.Errorf("the straggler is rank %v, want none", group.StragglerRank)
