@@ -3,17 +3,13 @@
 package main
 
 import (
-	"archive/tar"
-	"archive/zip"
 	"bytes"
-	"errors"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
-	"testing/fstest"
 	"time"
 
 	"github.com/klauspost/compress/zstd"
@@ -69,14 +65,14 @@ func TestDiagnoseNamesWhatItSkips(t *testing.T) {
 func TestDiagnoseIsNotHealthyWithAnUnreadLog(t *testing.T) {
 	t.Parallel()
 	log := bytes.Repeat([]byte(quietLine), 50_000)
-	gzipped := gzipLog(t, string(log))
+	gzipped := []byte(testenv.Gzip(t, string(log)))
 	zstdLog := zstd.EncodeTo(nil, log)
 	for name, content := range map[string][]byte{
 		"cut.log.gz":      gzipped[:len(gzipped)/2],
 		"header.log.gz":   gzipped[:5],
 		"cut.log.zst":     zstdLog[:len(zstdLog)-8],
 		"logs.zip":        []byte("PK\x03\x04\x14\x00\x01\x00\x08\x00\x02"),
-		"cut.tar":         tarOfLogs(t, map[string]string{"a.log": string(log)})[:len(log)/2],
+		"cut.tar":         tarOf(t, map[string]string{"a.log": string(log)})[:len(log)/2],
 		"utf-16":          []byte(strings.Join(strings.Split(outOfMemory+"\n", ""), "\x00") + "\x00"),
 		"gbk.log":         []byte(quietLine + strings.TrimPrefix(gbkTimeout, "ERROR ")),
 		"broken-link.log": nil,
@@ -142,52 +138,59 @@ func TestEveryCommandWithLogsTakesTheirEncoding(t *testing.T) {
 	start(t, "diagnose", log, "--encoding", "klingon").wantExit(2, "unknown encoding")
 }
 
-// filesAsFS returns a file system that holds the given texts, by path.
-func filesAsFS(files map[string]string) fstest.MapFS {
-	system := fstest.MapFS{}
-	for name, text := range files {
-		system[name] = &fstest.MapFile{Data: []byte(text), Mode: 0o644}
+func tarOf(t *testing.T, files map[string]string) []byte {
+	return []byte(testenv.Tar(t, testenv.FS(files)))
+}
+
+func zipOf(t *testing.T, files map[string]string) []byte {
+	return []byte(testenv.Zip(t, testenv.FS(files)))
+}
+
+func TestALogCountsOnceBesideItsPackedCopy(t *testing.T) {
+	t.Parallel()
+	log := quietLine + outOfMemory + "\n"
+	logs := map[string]string{"n41/server.log": log, "n42/server.log": quietLine}
+	for name, test := range map[string]struct {
+		path, content string
+		want          string
+	}{
+		"a zip":                 {"logs.zip", string(zipOf(t, logs)), "3 lines in 2 logs"},
+		"a tar.gz":              {"logs.tar.gz", testenv.Gzip(t, string(tarOf(t, logs))), "3 lines in 2 logs"},
+		"a compressed copy":     {"n41/server.log.gz", testenv.Gzip(t, log), "3 lines in 2 logs"},
+		"an earlier copy":       {"n41/server.log.gz", testenv.Gzip(t, quietLine), "3 lines in 2 logs"},
+		"another log":           {"n41/server.log.gz", testenv.Gzip(t, "loading\n"), "4 lines in 3 logs"},
+		"a copy with more":      {"n41/server.log.gz", testenv.Gzip(t, log+quietLine), "6 lines in 3 logs"},
+		"another host's log":    {"n43/server.log.gz", testenv.Gzip(t, quietLine), "4 lines in 3 logs"},
+		"another run's archive": {"old.zip", string(zipOf(t, map[string]string{"server.log": "a\n"})), "in 3 logs"},
+	} {
+		directory := t.TempDir()
+		testenv.Must(t, os.CopyFS(directory, testenv.FS(logs)))
+		testenv.WriteFile(t, directory, test.path, []byte(test.content))
+		wantPhrases(t, "the diagnosis with "+name, stdoutOf(t, "diagnose", directory), test.want)
 	}
-	return system
-}
-
-func tarOfLogs(t *testing.T, files map[string]string) []byte {
-	t.Helper()
-	var archive bytes.Buffer
-	w := tar.NewWriter(&archive)
-	testenv.Must(t, errors.Join(w.AddFS(filesAsFS(files)), w.Close()))
-	return archive.Bytes()
-}
-
-func zipOfLogs(t *testing.T, files map[string]string) []byte {
-	t.Helper()
-	var archive bytes.Buffer
-	w := zip.NewWriter(&archive)
-	testenv.Must(t, errors.Join(w.AddFS(filesAsFS(files)), w.Close()))
-	return archive.Bytes()
 }
 
 func TestAnArchiveOfLogsGivesTheSameDiagnosisAsItsDirectory(t *testing.T) {
 	t.Parallel()
 	files := map[string]string{
 		"n41/server.log":      lostPeer + "\n",
-		"n42/server.log.1.gz": string(gzipLog(t, quietLine+outOfMemory+"\n")),
-		"n43.zip":             string(zipOfLogs(t, map[string]string{"server.log": quietLine})),
-		"model.pt":            string(zipOfLogs(t, map[string]string{"version": "3"})),
+		"n42/server.log.1.gz": testenv.Gzip(t, quietLine+outOfMemory+"\n"),
+		"n43.zip":             string(zipOf(t, map[string]string{"server.log": quietLine})),
+		"model.pt":            string(zipOf(t, map[string]string{"version": "3"})),
 		"notes.md":            "OSError: [Errno 98] Address already in use\n",
 		".cache/old.log":      outOfMemory,
 	}
 	directory := t.TempDir()
-	testenv.Must(t, os.CopyFS(directory, filesAsFS(files)))
+	testenv.Must(t, os.CopyFS(directory, testenv.FS(files)))
 	p := start(t, "diagnose", directory, "--json").wantExit(0)
 	p.wantRootCause("gpu-oom")
 	want := strings.ReplaceAll(p.stdout.String(), directory, "ROOT")
 	wantPhrases(t, "the diagnosis", want, "ROOT/n43.zip/server.log", "a binary file")
 
 	for name, archive := range map[string][]byte{
-		"logs.zip":    zipOfLogs(t, files),
-		"logs.tar":    tarOfLogs(t, files),
-		"logs.tar.gz": gzipLog(t, string(tarOfLogs(t, files))),
+		"logs.zip":    zipOf(t, files),
+		"logs.tar":    tarOf(t, files),
+		"logs.tar.gz": []byte(testenv.Gzip(t, string(tarOf(t, files)))),
 	} {
 		path := testenv.WriteFile(t, t.TempDir(), name, archive)
 		for argument, shownAs := range map[string]string{path: path, "-": "stdin"} {
@@ -204,7 +207,7 @@ func TestAnArchiveOfLogsGivesTheSameDiagnosisAsItsDirectory(t *testing.T) {
 			}
 		}
 	}
-	noLogs := testenv.WriteFile(t, t.TempDir(), "a.zip", zipOfLogs(t, map[string]string{"notes.md": "Hello."}))
+	noLogs := testenv.WriteFile(t, t.TempDir(), "a.zip", zipOf(t, map[string]string{"notes.md": "Hello."}))
 	start(t, "diagnose", noLogs).wantExit(1, "a.zip: the archive holds no log")
 }
 
@@ -214,9 +217,6 @@ func TestTheLogsOfAnArchivedTraceAreDiagnosed(t *testing.T) {
 	path := filepath.Join(directory, "run.trace")
 	start(t, "import", modern, "-o", path).wantExit(0)
 	testenv.WriteFile(t, path, "logs/server.log", []byte(outOfMemory+"\n"))
-	var archive bytes.Buffer
-	w := zip.NewWriter(&archive)
-	testenv.Must(t, errors.Join(w.AddFS(os.DirFS(directory)), w.Close()))
-	zipped := testenv.WriteFile(t, t.TempDir(), "run.zip", archive.Bytes())
+	zipped := testenv.WriteFile(t, t.TempDir(), "run.zip", []byte(testenv.Zip(t, os.DirFS(directory))))
 	wantPhrases(t, "the report", stdoutOf(t, "analyze", zipped), "Root cause: gpu-oom on rank 1, from 1 line in 1 log")
 }

@@ -11,6 +11,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -73,6 +74,8 @@ type logReader struct {
 	lister    *fileLister
 	unpacker  textio.Unpacker
 	bytesRead int64
+	// unarchivedLogs holds the absolute paths of the logs to read that are in no archive.
+	unarchivedLogs []string
 	// failures holds the errors of the files that the user did not name.
 	failures []error
 }
@@ -96,6 +99,11 @@ func (r *logReader) readLocalLogs(options Options) (err error) {
 	if err != nil {
 		return err
 	}
+	for _, f := range files {
+		if absolute, err := filepath.Abs(f.path); err == nil && f.skipReason == "" {
+			r.unarchivedLogs = append(r.unarchivedLogs, absolute)
+		}
+	}
 	return r.readFiles(files)
 }
 
@@ -109,6 +117,9 @@ func (r *logReader) readFiles(files []file) error {
 		}
 		if f.skipReason != "" {
 			r.diagnoser.NoteSkipped(name, f.skipReason)
+			continue
+		}
+		if r.isCompressedCopy(f) {
 			continue
 		}
 		err := r.readFile(f, name)
@@ -180,7 +191,8 @@ func (r *logReader) readArchive(archive *textio.Archive, directory string, mustH
 	if mustHoldLog && !walk.hasLog && len(archive.Problems) == 0 {
 		return walk.noLogError("archive")
 	}
-	return r.readFiles(walk.files)
+	members := slices.DeleteFunc(walk.files, func(member file) bool { return r.isArchivedCopy(archive, member) })
+	return r.readFiles(members)
 }
 
 // readLog passes one log to the diagnoser.
