@@ -3,7 +3,6 @@ package main
 import (
 	"fmt"
 	"math"
-	"net"
 	"net/http"
 	"net/http/httptest"
 	"path/filepath"
@@ -117,10 +116,7 @@ func TestANamedEngineGivesItsCountersAndSpans(t *testing.T) {
 	})
 	page := httptest.NewServer(routes)
 	defer page.Close()
-	reserved, err := net.Listen("tcp", "127.0.0.1:0") // This finds a free port for the agent.
-	testenv.Must(t, err)
-	port := reserved.Addr().(*net.TCPAddr).Port
-	testenv.Must(t, reserved.Close())
+	port := unusedPort(t)
 	s := serve(t, 1)
 	attach := func(flags ...string) (client *process, path string) {
 		path = newTracePath(t)

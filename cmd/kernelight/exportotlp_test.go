@@ -4,7 +4,6 @@ package main
 
 import (
 	"fmt"
-	"net"
 	"net/http"
 	"os"
 	"os/exec"
@@ -29,10 +28,7 @@ service:
 // unusedAddress returns a loopback address on which nothing listens.
 func unusedAddress(t *testing.T) string {
 	t.Helper()
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	testenv.Must(t, err)
-	defer listener.Close()
-	return listener.Addr().String()
+	return fmt.Sprint("127.0.0.1:", unusedPort(t))
 }
 
 func TestARealCollectorAgreesWithOurTotals(t *testing.T) {
