@@ -73,25 +73,26 @@ func requestsOf(t *testing.T, path string, ofClient bool) (events []trace.Event,
 
 func TestBenchCountsExactlyWhatOurEngineDid(t *testing.T) {
 	t.Parallel()
-	s := serve(t, 1)
-	report := runBench(t, s.url, "-c 1,3 -n 4 --input-tokens 40 --output-tokens 5")
+	// The answers must outlast a pause of the client on a busy machine, or they would seem to come all at once.
+	s := serveWith(t, "--layers 16")
+	report := runBench(t, s.url, "-c 1,3 -n 4 --input-tokens 40 --output-tokens 100")
 	wantBenchFindings(t, report)
 	wantFigure(t, "levels", len(report.Levels), 2)
 	for _, level := range report.Levels {
 		wantFigure(t, "requests", level.Requests, 4)
 		wantFigure(t, "prompt tokens", *level.PromptTokens, 160)
-		wantFigure(t, "output tokens", *level.OutputTokens, 20)
+		wantFigure(t, "output tokens", *level.OutputTokens, 400)
 		wantFigure(t, "cache hit rate", *level.CacheHitRate, 0)
 		wantFigure(t, "drained", *level.Drained, true)
 		wantFigure(t, "requests with a TPOT", level.TimePerToken.Count, 4)
 	}
 
-	// The turns have 64, 64+5+27 and 96+5+27 tokens, and each finds the full blocks of the one before in the cache.
+	// The turns have 64, 64+4+27 and 95+4+27 tokens, and each finds the full blocks of the one before in the cache.
 	report = runBench(t, s.url,
-		"--workload agent --input-tokens 64 --turn-tokens 10 --output-tokens 5 --pause 1ms --rate 0.001 -n 3")
+		"--workload agent --input-tokens 64 --turn-tokens 10 --output-tokens 4 --pause 1ms --rate 0.001 -n 3")
 	wantBenchFindings(t, report)
-	wantFigure(t, "a conversation's prompt tokens", *report.Levels[0].PromptTokens, 64+96+128)
-	wantFigure(t, "a conversation's cache hit rate", *report.Levels[0].CacheHitRate, (64.0+96)/288)
+	wantFigure(t, "a conversation's prompt tokens", *report.Levels[0].PromptTokens, 64+95+126)
+	wantFigure(t, "a conversation's cache hit rate", *report.Levels[0].CacheHitRate, (64.0+96)/285)
 	wantFigure(t, "a conversation's later turns", report.Levels[0].LaterTurnTTFT.Count, 2)
 
 	tooLong := []string{"bench", s.url + "/v1/completions", "--mix", "20:1,5K:1", "-n", "2", "--output-tokens", "2"}
