@@ -40,7 +40,8 @@ test:
 not_race_checked := compress/flate crypto/internal/fips140/sha256 modernc.org/sqlite/lib \
 	$(addprefix github.com/klauspost/compress/,flate fse huff0 zstd/...)
 race_goflags = $(GOFLAGS) -trimpath $(not_race_checked:%=-gcflags=%=-race=false)
-RACE_ENV = CGO_ENABLED=1 GOFLAGS='$(race_goflags)'
+# By default a program that is built with the race detector sleeps for a second when it exits.
+RACE_ENV = CGO_ENABLED=1 GOFLAGS='$(race_goflags)' GORACE=atexit_sleep_ms=0
 
 # The same tests under the race detector. This build has cgo, so it also has the tests of the NVML reader.
 test-race:
