@@ -189,14 +189,8 @@ func TestAttachingToNoWorkerSaysWhyAndKeepsTheOldTrace(t *testing.T) {
 	output := testenv.WriteFile(t, t.TempDir(), "run.trace", []byte("precious"))
 	bystander := startCommand(t, exec.Command("sleep", "600"))
 	start(t, "attach", bystander.pid(), "-o", output).wantExit(1, "--force")
-	start(
-		t,
-		"attach",
-		bystander.pid(),
-		"-o",
-		output,
-		"--force",
-	).wantExit(1, "process "+bystander.pid()+" is not a worker")
+	forced := start(t, "attach", bystander.pid(), "-o", output, "--force")
+	forced.wantExit(1, "process "+bystander.pid()+" is not a worker")
 	start(t, "attach", "2147483647", "-o", output, "--force").wantExit(1, "there is no process")
 	content, err := os.ReadFile(output)
 	testenv.Must(t, err)

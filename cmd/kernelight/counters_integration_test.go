@@ -122,16 +122,8 @@ func TestCountersComeFromHostsBehindSSH(t *testing.T) {
 	s.startHost("n42", lab.HostOptions{})
 	host := startRails(t, s.Path("sys"), rdma.Skewed(0))
 	var report reportjson.RailReport
-	s.start(
-		"rails",
-		"--ssh",
-		"n[41-42]",
-		"--sysfs",
-		string(host),
-		"-d",
-		"1s",
-		"--json",
-	).wantExit(0).decodeStdout(&report)
+	rails := s.start("rails", "--ssh", "n[41-42]", "--sysfs", string(host), "-d", "1s", "--json")
+	rails.wantExit(0).decodeStdout(&report)
 	if len(report.Rails) != 16 {
 		t.Fatalf("got %d rails, want 16", len(report.Rails))
 	}

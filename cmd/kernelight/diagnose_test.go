@@ -2,7 +2,6 @@ package main
 
 import (
 	"bytes"
-	"compress/gzip"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -40,19 +39,11 @@ func (p *process) wantRootCause(cause string) finding.Evidence {
 	return diagnosis.RootCause.Evidence[0]
 }
 
-func gzipLog(t *testing.T, log string) []byte {
-	t.Helper()
-	var compressed bytes.Buffer
-	w := gzip.NewWriter(&compressed)
-	_, _ = w.Write([]byte(log)) // Close reports a failure.
-	testenv.Must(t, w.Close())
-	return compressed.Bytes()
-}
-
 func TestDiagnoseReadsDirectoriesAndStandardInputTogether(t *testing.T) {
 	t.Parallel()
 	directory := t.TempDir()
-	causeLog := testenv.WriteFile(t, directory, "n42/server.log.1.gz", gzipLog(t, "loading\n"+outOfMemory+"\n"))
+	compressed := testenv.Gzip(t, "loading\n"+outOfMemory+"\n")
+	causeLog := testenv.WriteFile(t, directory, "n42/server.log.1.gz", []byte(compressed))
 	coreDump := bytes.Repeat([]byte("\x7fELF\x02\x01\x01\x00\x00\x00\x00\x00\x00"), 500)
 	core := testenv.WriteFile(t, directory, "core", coreDump)
 	testenv.WriteFile(t, directory, "notes.md", []byte("OSError: [Errno 98] Address already in use\n"))

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"archive/zip"
 	"bytes"
 	"errors"
 	"os"
@@ -208,13 +207,8 @@ func TestEveryCommandReadsAnArchiveInANamedEncoding(t *testing.T) {
 	const nameInGBK, name = "\xcf\xd4\xb4\xe6", "显存"
 	content, err := os.ReadFile(modern)
 	testenv.Must(t, err)
-	var zipped bytes.Buffer
-	writer := zip.NewWriter(&zipped)
-	member, err := writer.Create("run/rank3.json")
-	testenv.Must(t, err)
-	_, err = member.Write(bytes.ReplaceAll(content, []byte("blas::gemm"), []byte(nameInGBK)))
-	testenv.Must(t, errors.Join(err, writer.Close()))
-	archive := testenv.WriteFile(t, t.TempDir(), "run.zip", zipped.Bytes())
+	inGBK := strings.ReplaceAll(string(content), "blas::gemm", nameInGBK)
+	archive := testenv.WriteFile(t, t.TempDir(), "run.zip", zipOf(t, map[string]string{"run/rank3.json": inGBK}))
 
 	imported := filepath.Join(t.TempDir(), "run.trace")
 	start(t, "import", archive, "-o", imported, "--encoding", "gbk").wantExit(0)
@@ -244,15 +238,8 @@ func TestFailedWriteLeavesNothing(t *testing.T) {
 
 	output := filepath.Join(directory, "out")
 	withSmallDisk(t, "import", input, "-o", output).wantExit(1, "cannot write "+output, "too large")
-	withSmallDisk(
-		t,
-		"export",
-		stored,
-		"--format",
-		"folded",
-		"-o",
-		output,
-	).wantExit(1, "cannot write "+output, "too large")
+	export := withSmallDisk(t, "export", stored, "--format", "folded", "-o", output)
+	export.wantExit(1, "cannot write "+output, "too large")
 	withSmallDisk(t, "analyze", input).wantExit(1, "cannot write a temporary trace")
 	start(t, "analyze", input).wantExit(0)
 	wantEmptyDirectory(t, directory)

@@ -1,8 +1,6 @@
 package main
 
 import (
-	"archive/zip"
-	"bytes"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -88,11 +86,7 @@ func TestThePageShowsTheBenchmarkSavedInAnArchivedTrace(t *testing.T) {
 	report := `{"levels": [{"concurrency": 4}],
 		"findings": [{"id": "requests-failed", "severity": "error", "summary": "requests failed"}]}`
 	testenv.Must(t, trace.AddFile(input, "bench.json", []byte(report), 0o666))
-	var archive bytes.Buffer
-	writer := zip.NewWriter(&archive)
-	testenv.Must(t, writer.AddFS(os.DirFS(input)))
-	testenv.Must(t, writer.Close())
-	archived := testenv.WriteFile(t, t.TempDir(), "run.zip", archive.Bytes())
+	archived := testenv.WriteFile(t, t.TempDir(), "run.zip", []byte(testenv.Zip(t, os.DirFS(input))))
 
 	if page := stdoutOf(t, "export", archived, "--format", "html"); !strings.Contains(page, "error · requests-failed") {
 		t.Error("the page lacks the finding of the benchmark that is saved in the archive")

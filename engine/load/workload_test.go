@@ -1,10 +1,7 @@
 package load
 
 import (
-	"bytes"
-	"compress/gzip"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"net/http"
 	"slices"
@@ -104,11 +101,8 @@ func TestTheUsersPromptsAreSentInOrderFromAnyFormOfFile(t *testing.T) {
 
 func TestPromptsMayBeCompressedAndInANamedEncoding(t *testing.T) {
 	t.Parallel()
-	var file bytes.Buffer
-	packer := gzip.NewWriter(&file)
-	_, err := packer.Write([]byte("\"caf\xe9\"\n"))
-	testenv.Must(t, errors.Join(err, packer.Close()))
-	prompts, err := ReadPrompts(&file, "windows-1252")
+	file := strings.NewReader(testenv.Gzip(t, "\"caf\xe9\"\n"))
+	prompts, err := ReadPrompts(file, "windows-1252")
 	testenv.Must(t, err)
 	wantEqual(t, "the prompt", plainText(prompts[0].messages), "café")
 }

@@ -147,6 +147,14 @@ func TestArchiveIsReadAsItsDirectory(t *testing.T) {
 	}
 }
 
+// This is how `tar cf x.tar .` names its members.
+func TestMembersMayBeginWithADot(t *testing.T) {
+	t.Parallel()
+	content := tarOf(t, entry{name: "./a.log", text: "A"}, entry{name: "./host/b.log", text: "B"})
+	archive := unpackFile(t, newUnpacker(t), writeFile(t, "x.tar", content))
+	checkFiles(t, archive.Dir, map[string]string{"a.log": "A", "host/b.log": "B"})
+}
+
 func TestListArchiveNamesTheFiles(t *testing.T) {
 	t.Parallel()
 	entries := []entry{{name: "./run/a", text: "A"}, {name: "run/link", target: "a"}, {name: "run/b"}}

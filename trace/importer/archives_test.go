@@ -1,11 +1,8 @@
 package importer_test
 
 import (
-	"archive/tar"
-	"archive/zip"
 	"fmt"
 	"io"
-	"maps"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -18,39 +15,13 @@ import (
 	"github.com/kernelight/kernelight/trace"
 )
 
-// zipOf returns a zip archive of files, given as content by path.
-func zipOf(t *testing.T, files map[string]string) string {
-	t.Helper()
-	var archive strings.Builder
-	writer := zip.NewWriter(&archive)
-	for name, content := range files {
-		member, err := writer.Create(name)
-		testenv.Must(t, err)
-		_, err = io.WriteString(member, content)
-		testenv.Must(t, err)
-	}
-	testenv.Must(t, writer.Close())
-	return archive.String()
-}
-
-// tarOf returns a tar archive of files, given as content by path, in the order of their paths.
-func tarOf(t *testing.T, files map[string]string) string {
-	t.Helper()
-	var archive strings.Builder
-	writer := tar.NewWriter(&archive)
-	for _, name := range slices.Sorted(maps.Keys(files)) {
-		testenv.Must(t, writer.WriteHeader(&tar.Header{Name: name, Size: int64(len(files[name]))}))
-		_, err := io.WriteString(writer, files[name])
-		testenv.Must(t, err)
-	}
-	testenv.Must(t, writer.Close())
-	return archive.String()
-}
+func zipOf(t *testing.T, files map[string]string) string { return testenv.Zip(t, testenv.FS(files)) }
+func tarOf(t *testing.T, files map[string]string) string { return testenv.Tar(t, testenv.FS(files)) }
 
 // tarGzOfOne returns a compressed tar archive with one member.
 func tarGzOfOne(t *testing.T, name, content string) string {
 	t.Helper()
-	return importtest.Gzip(t, tarOf(t, map[string]string{name: content}))
+	return testenv.Gzip(t, tarOf(t, map[string]string{name: content}))
 }
 
 // under returns the files with a directory put before each path.
@@ -93,7 +64,7 @@ func TestArchiveIsImportedAsItsDirectory(t *testing.T) {
 		"zip":      zipOf(t, under("run", twoRanks())),
 		"flat zip": zipOf(t, twoRanks()),
 		"tar":      tarOf(t, under("home/run", twoRanks())),
-		"tar.gz":   importtest.Gzip(t, tarOf(t, under(".", twoRanks()))),
+		"tar.gz":   testenv.Gzip(t, tarOf(t, twoRanks())),
 		"tar.zst":  compressZstd(tarOf(t, under("run", twoRanks()))),
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -114,11 +85,8 @@ func TestArchiveOfATraceIsThatTrace(t *testing.T) {
 	testenv.Must(t, writer.Write(testenv.Batch(trace.Event{Kind: trace.Kernel, Name: "k", Duration: 5, Worker: 7})))
 	testenv.Must(t, writer.Close())
 
-	var archive strings.Builder
-	zipWriter := zip.NewWriter(&archive)
-	testenv.Must(t, zipWriter.AddFS(os.DirFS(dir)))
-	testenv.Must(t, zipWriter.Close())
-	wantSameTrace(t, importtest.Import(t, importtest.File(t, archive.String())), importtest.Import(t, path))
+	archive := testenv.Zip(t, os.DirFS(dir))
+	wantSameTrace(t, importtest.Import(t, importtest.File(t, archive)), importtest.Import(t, path))
 }
 
 func TestArchivesOfHostsAreReadAsSubdirectories(t *testing.T) {

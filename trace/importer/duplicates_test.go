@@ -26,7 +26,7 @@ func TestCopyInADirectoryIsCountedOnce(t *testing.T) {
 	text := profileOfRank(1).String()
 	middle := trace.Some(profileBaseTime + (usualStart+2000)*1000)
 	for name, content := range map[string]string{
-		"rank1.json.gz":           importtest.Gzip(t, text),
+		"rank1.json.gz":           testenv.Gzip(t, text),
 		"rank1 (1).json":          text,
 		"backup/any name":         strings.ReplaceAll(text, ",", ",\n  "),
 		"cut in the kernels.json": text[:len(text)*3/4],
@@ -101,7 +101,7 @@ func TestCopyOfEachFormatIsCountedOnce(t *testing.T) {
 	forEachVendorFormat(t, func(t *testing.T, _ vendors.Format, content string) {
 		dir := importtest.Directory(t, map[string]string{
 			"a":      content[:len(content)*3/4],
-			"a.gz":   importtest.Gzip(t, content),
+			"a.gz":   testenv.Gzip(t, content),
 			"b/copy": content,
 		})
 		wantWorkersAndKernels(t, importtest.Import(t, dir), 1, kernelsPerVendorFile)

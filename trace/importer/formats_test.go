@@ -51,7 +51,7 @@ func TestEachFormatIsRecognizedByContentAndLeavesNoFiles(t *testing.T) {
 	forEachVendorFormat(t, func(t *testing.T, format vendors.Format, content string) {
 		for _, path := range []string{
 			importtest.Directory(t, map[string]string{name: content}),
-			importtest.Directory(t, map[string]string{name: importtest.Gzip(t, content)}),
+			importtest.Directory(t, map[string]string{name: testenv.Gzip(t, content)}),
 			importtest.Directory(t, map[string]string{name: compressZstd(content)}),
 			importtest.Directory(t, map[string]string{"a.zip": zipOf(t, map[string]string{name: content})}),
 		} {
@@ -76,7 +76,7 @@ func TestEachFormatIsRecognizedByContentAndLeavesNoFiles(t *testing.T) {
 func TestNamedEncodingLeavesEveryASCIIFormatAndDatabaseAlone(t *testing.T) {
 	t.Parallel()
 	forEachVendorFormat(t, func(t *testing.T, _ vendors.Format, content string) {
-		path := importtest.File(t, importtest.Gzip(t, content))
+		path := importtest.File(t, testenv.Gzip(t, content))
 		got := importtest.ImportWith(t, importer.Options{Encoding: "gbk"}, []string{path})
 		wantSameEvents(t, got, importtest.Import(t, path))
 	})
@@ -87,7 +87,7 @@ func TestTruncatedFileGivesOnlyTrueKernelsOrAnError(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 0))
 	forEachVendorFormat(t, func(t *testing.T, format vendors.Format, content string) {
 		keptKernels := 0
-		for _, whole := range append(slices.Repeat([]string{content}, 4), importtest.Gzip(t, content)) {
+		for _, whole := range append(slices.Repeat([]string{content}, 4), testenv.Gzip(t, content)) {
 			truncated := whole[:len(whole)/2+random.IntN(len(whole)/2-4)]
 			keptKernels += checkTruncatedImport(t, format, truncated)
 		}

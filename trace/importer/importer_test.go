@@ -33,15 +33,15 @@ func encodeUTF16(t *testing.T, text string, mark unicode.BOMPolicy) string {
 func TestFileGivesTheSameEventsHoweverItIsSaved(t *testing.T) {
 	t.Parallel()
 	clean := syntheticProfile(1)
-	gzipped := importtest.Gzip(t, clean)
+	gzipped := testenv.Gzip(t, clean)
 	want := testenv.SortEvents(synthetic.NewRun(1, 2).Events)
 	for name, content := range map[string]string{
 		"bom.json":          "\ufeff" + clean,
 		"utf16.json":        encodeUTF16(t, clean, unicode.UseBOM),
 		"unpacked.json.gz":  clean,
 		"packed.json":       gzipped,
-		"twice.json.gz":     importtest.Gzip(t, gzipped),
-		"in-members.gz":     importtest.Gzip(t, clean[:500]) + importtest.Gzip(t, clean[500:]),
+		"twice.json.gz":     testenv.Gzip(t, gzipped),
+		"in-members.gz":     testenv.Gzip(t, clean[:500]) + testenv.Gzip(t, clean[500:]),
 		"padded.json.gz":    gzipped + strings.Repeat("\x00", 512),
 		"padded-short.gz":   gzipped + "\n",
 		"with-garbage.gz":   gzipped + "trailing garbage",

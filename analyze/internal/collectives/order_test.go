@@ -28,7 +28,8 @@ func (h busyHost) simulate(random *rand.Rand) (allreduces, allgathers []*Series)
 			Rank:  trace.Some(int64(h.firstWorker + rank)),
 			Ranks: map[string]int{"tp": rank, "dp": h.replica},
 		}
-		return &Series{worker: worker, key: seriesKey{kernel: kernel}, onHost: true, stepDurations: make([]int64, h.steps)}
+		key := seriesKey{kernel: kernel}
+		return &Series{worker: worker, key: key, onHost: true, stepDurations: make([]int64, h.steps)}
 	}
 	for rank := range h.ranks {
 		allreduces = append(allreduces, newSeries(rank, "allreduce"))

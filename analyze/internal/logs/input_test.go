@@ -2,7 +2,6 @@ package logs_test
 
 import (
 	"bytes"
-	"compress/gzip"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -45,15 +44,6 @@ func encode(t *testing.T, e encoding.Encoding, text string) string {
 	return encoded
 }
 
-func gzipped(t *testing.T, text []byte) string {
-	t.Helper()
-	var compressed bytes.Buffer
-	w := gzip.NewWriter(&compressed)
-	_, err := w.Write(text)
-	testenv.Must(t, errors.Join(err, w.Close()))
-	return compressed.String()
-}
-
 // mapLines changes each line of a log. The function gets the line with its line end.
 func mapLines(log string, change func(line string) string) string {
 	var changed strings.Builder
@@ -86,7 +76,7 @@ func TestALogIsReadInAnyForm(t *testing.T) {
 	}
 	for name, test := range map[string]struct{ log, encoding string }{
 		"plain":            {log: crashLog},
-		"gzip":             {log: gzipped(t, []byte(crashLog))},
+		"gzip":             {log: testenv.Gzip(t, crashLog)},
 		"zstd":             {log: string(zstd.EncodeTo(nil, []byte(crashLog)))},
 		"no last line end": {log: strings.TrimSpace(crashLog)},
 		"CRLF":             {log: strings.ReplaceAll(crashLog, "\n", "\r\n")},
@@ -235,7 +225,7 @@ func TestAPromptInGBKIsMaskedWithItsLabel(t *testing.T) {
 
 func TestALogThatIsCutShortCountsThatFar(t *testing.T) {
 	t.Parallel()
-	whole := gzipped(t, logtext.NewHealthy(1, time.Now()).Append([]byte(crashLog), 500))
+	whole := testenv.Gzip(t, string(logtext.NewHealthy(1, time.Now()).Append([]byte(crashLog), 500)))
 	d := diagnoseLog(t, whole[:len(whole)/2])
 	requireFindings(t, d, "cuda-illegal-access log-not-read")
 	if len(d.Caveats) != 1 || !strings.Contains(d.Caveats[0], "only to line") {

@@ -42,7 +42,7 @@ func TestReportIsReadThroughTheRealNsys(t *testing.T) {
 	report, err := os.ReadFile(path)
 	testenv.Must(t, err)
 	want := slices.Repeat([]string{"step step[DECODE bs=2]", "annotation attention"}, 3)
-	for _, input := range []string{path, importtest.File(t, importtest.Gzip(t, string(report)))} {
+	for _, input := range []string{path, importtest.File(t, testenv.Gzip(t, string(report)))} {
 		var got []string
 		for _, e := range testenv.AllEvents(t, importtest.Import(t, input).Reader) {
 			got = append(got, e.Kind.String()+" "+e.Name)

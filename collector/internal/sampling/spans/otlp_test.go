@@ -2,7 +2,6 @@ package spans
 
 import (
 	"bytes"
-	"compress/gzip"
 	"net"
 	"net/http"
 	"strings"
@@ -56,17 +55,10 @@ func TestRequestsArriveOverEachTransport(t *testing.T) {
 			t.Errorf("%s %s: got %s, want %d", kind, encoding, response.Status, status)
 		}
 	}
-	gzipped := func(content []byte) []byte {
-		var buffer bytes.Buffer
-		writer, _ := gzip.NewWriterLevel(&buffer, gzip.BestSpeed)
-		_, _ = writer.Write(content)
-		testenv.Must(t, writer.Close())
-		return buffer.Bytes()
-	}
 	post("application/json", "", []byte(export), 200)
-	post("application/x-protobuf", "gzip", gzipped(binary), 200)
+	post("application/x-protobuf", "gzip", []byte(testenv.Gzip(t, string(binary))), 200)
 	post("application/json", "", []byte(export[:99]), 400)
-	post("application/json", "gzip", gzipped([]byte(export+strings.Repeat(" ", maxExportSize))), 400)
+	post("application/json", "gzip", []byte(testenv.Gzip(t, export+strings.Repeat(" ", maxExportSize))), 400)
 	conn, err := grpc.NewClient("passthrough:///"+listener.Addr().String(),
 		grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy())
 	testenv.Must(t, err)
