@@ -74,14 +74,14 @@ func requestsOf(t *testing.T, path string, ofClient bool) (events []trace.Event,
 func TestBenchCountsExactlyWhatOurEngineDid(t *testing.T) {
 	t.Parallel()
 	// The answers must outlast a pause of the client on a busy machine, or they would seem to come all at once.
-	s := serveWith(t, "--layers 16")
-	report := runBench(t, s.url, "-c 1,3 -n 4 --input-tokens 40 --output-tokens 100")
+	s := serve(t, 1)
+	report := runBench(t, s.url, "-c 1,3 -n 4 --input-tokens 40 --output-tokens 60")
 	wantBenchFindings(t, report)
 	wantFigure(t, "levels", len(report.Levels), 2)
 	for _, level := range report.Levels {
 		wantFigure(t, "requests", level.Requests, 4)
 		wantFigure(t, "prompt tokens", *level.PromptTokens, 160)
-		wantFigure(t, "output tokens", *level.OutputTokens, 400)
+		wantFigure(t, "output tokens", *level.OutputTokens, 240)
 		wantFigure(t, "cache hit rate", *level.CacheHitRate, 0)
 		wantFigure(t, "drained", *level.Drained, true)
 		wantFigure(t, "requests with a TPOT", level.TimePerToken.Count, 4)

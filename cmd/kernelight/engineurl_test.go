@@ -94,7 +94,7 @@ func TestALongCaptureAnnouncesTheDefaultTimeLimit(t *testing.T) {
 
 func TestASecondCaptureIsRefusedHoweverItNamesTheEngine(t *testing.T) {
 	t.Parallel()
-	m := startProfilerMock(t, mockengine.Recorded(t, engines.SGLang))
+	m := startProfilerMock(t, mockengine.Small(t, engines.SGLang))
 	first, _ := m.attach("1h", "--max-profile-time", "0")
 	first.waitForStderr("Recording through")
 	m.URL = "localhost:" + m.Port() + "/v1/"
@@ -106,7 +106,7 @@ func TestASecondCaptureIsRefusedHoweverItNamesTheEngine(t *testing.T) {
 
 func TestAProfilerThatAKilledCaptureLeftIsStoppedByTheNext(t *testing.T) {
 	t.Parallel()
-	m := startProfilerMock(t, mockengine.Recorded(t, engines.SGLang))
+	m := startProfilerMock(t, mockengine.Small(t, engines.SGLang))
 	killed, _ := m.attach("1h", "--max-profile-time", "0")
 	killed.waitForStderr("Recording through")
 	agent := childPIDs(killed.Process.Pid)[0]
@@ -157,7 +157,7 @@ func TestWhatWasStartedIsAlwaysStoppedAndNothingElse(t *testing.T) {
 
 func TestSGLangWithBothKeysIsRecorded(t *testing.T) {
 	t.Parallel()
-	config := mockengine.Recorded(t, engines.SGLang)
+	config := mockengine.Small(t, engines.SGLang)
 	config.APIKey = "for-users"
 	config.AdminKey = "for-admins"
 	m := startProfilerMock(t, config)

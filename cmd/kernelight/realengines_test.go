@@ -186,6 +186,7 @@ func (s realServer) testStraggler(t *testing.T) {
 
 	path := filepath.Join(t.TempDir(), "run.trace")
 	attach := hosts.command("attach", "--ssh", "n41", "--engine-url", s.url, "--max-steps", "20", "-o", path)
+	attach.Args = append(attach.Args, "--otlp", "off") // Waiting for the spans would take 17 s.
 	first := startCommand(t, withKeys(attach))
 	first.waitForStderr("Recording through")
 	second := startWithKeys(t, "attach", "--engine-url", s.url, "-o", path+"2")

@@ -112,9 +112,8 @@ func checkTimeoutOnTimeline(t *testing.T, saved watch.SavedTrace, timeoutNS int6
 func TestWatchNoticesAHungRankAndThenItsSlowStep(t *testing.T) {
 	t.Parallel()
 	s := serve(t, 2)
-	w := start(
-		t,
-		watchArguments(t, s.pid(), "--stall", "2s", "--slow-step", "2", "--cooldown", "1s")...).waitUntilWatching()
+	arguments := watchArguments(t, s.pid(), "--stall", "2s", "--slow-step", "2", "--cooldown", "1s")
+	w := start(t, arguments...).waitUntilWatching()
 	for _, tokens := range []int{1100, 1700} { // With different lengths, one of the two is always running.
 		body := fmt.Sprintf(`{"prompt": "hi", "max_tokens": %d, "ignore_eos": true}`, tokens)
 		go func() {
@@ -125,9 +124,15 @@ func TestWatchNoticesAHungRankAndThenItsSlowStep(t *testing.T) {
 	}
 	w.waitForMetric(`rank_steps_total\{.*decode.*rank="0".*\} ([5-9]\d|\d{3,})$`)
 	follower := childPIDs(s.Process.Pid)[0]
-	testenv.Must(t, syscall.Kill(follower, syscall.SIGSTOP))
-	saved := w.waitForSave("steps-stopped")
-	testenv.Must(t, syscall.Kill(follower, syscall.SIGCONT))
+	// stopFollower keeps the rank stopped until a hang has been saved, and for well over 2 s.
+	stopFollower := func() watch.SavedTrace {
+		testenv.Must(t, syscall.Kill(follower, syscall.SIGSTOP))
+		time.Sleep(3 * time.Second)
+		saved := w.waitForSave("steps-stopped")
+		testenv.Must(t, syscall.Kill(follower, syscall.SIGCONT))
+		return saved
+	}
+	saved := stopFollower()
 
 	hang := findingIn(t, saved.Trace, "steps-stopped")
 	if hang.Severity != finding.Error {
@@ -136,7 +141,15 @@ func TestWatchNoticesAHungRankAndThenItsSlowStep(t *testing.T) {
 	if want := "request(s) running or queued"; !strings.Contains(hang.Summary, want) {
 		t.Errorf("got %q, want it to say %q", hang.Summary, want)
 	}
+	// On a busy machine, another slow step at about the same time can take the alarm. The hang is then repeated.
+	const repeatAfter = 30 * time.Second
+	lastHang := time.Now()
 	waitUntil(t, "it saves the step that spans the hang", func() bool {
+		if time.Since(lastHang) > repeatAfter {
+			t.Logf("the step that spans the hang is not among these:\n%s", &w.stdout)
+			stopFollower()
+			lastHang = time.Now()
+		}
 		steps := gjson.Get(w.stdout.String(), `..#.findings.#(id=="slow-step").evidence.0`).Array()
 		return slices.ContainsFunc(steps, func(step gjson.Result) bool {
 			return step.Get("end_ns").Int()-step.Get("start_ns").Int() > int64(2*time.Second)

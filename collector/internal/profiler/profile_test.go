@@ -81,7 +81,7 @@ func wantError(t *testing.T, err error, phrases ...string) {
 
 func TestAVLLMThatFailsItsStartIsStopped(t *testing.T) {
 	t.Parallel()
-	config := mockengine.Recorded(t, engines.VLLM)
+	config := mockengine.Small(t, engines.VLLM)
 	config.FrontendFailsAt = "/start_profile"
 	mock := mockengine.Start(t, config)
 	_, err := startOn(t, mock, Options{})
@@ -100,7 +100,7 @@ func TestAStartWhoseAnswerIsLostIsStopped(t *testing.T) {
 func TestSomeoneElsesProfileIsNotStopped(t *testing.T) {
 	t.Parallel()
 	for _, engine := range []string{engines.VLLM, engines.SGLang} {
-		mock := mockengine.Start(t, mockengine.Recorded(t, engine))
+		mock := mockengine.Start(t, mockengine.Small(t, engine))
 		response, err := http.Post(mock.URL+"/start_profile", "", nil)
 		testenv.Must(t, err)
 		testenv.Must(t, response.Body.Close())
@@ -127,7 +127,7 @@ func TestASlowOrFaultyStopStillGivesEveryRank(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			c.config.Profiles = mockengine.Recorded(t, c.config.Engine).Profiles
+			c.config.Profiles = mockengine.Small(t, c.config.Engine).Profiles
 			mock := mockengine.Start(t, c.config)
 			profile, err := startOn(t, mock, Options{})
 			testenv.Must(t, err)
@@ -139,7 +139,7 @@ func TestASlowOrFaultyStopStillGivesEveryRank(t *testing.T) {
 
 func TestVLLMIsStoppedAtItsStepLimitOverTheConnectionThatStartedIt(t *testing.T) {
 	t.Parallel()
-	mock := mockengine.Start(t, mockengine.Recorded(t, engines.VLLM))
+	mock := mockengine.Start(t, mockengine.Small(t, engines.VLLM))
 	profile, err := startOn(t, mock, Options{MaxTime: noLimit})
 	testenv.Must(t, err)
 	wantBothRanks(t.Context(), t, profile)
@@ -154,7 +154,7 @@ func TestVLLMIsStoppedAtItsStepLimitOverTheConnectionThatStartedIt(t *testing.T)
 
 func TestSGLangStopsAtItsStepLimitByItself(t *testing.T) {
 	t.Parallel()
-	mock := mockengine.Start(t, mockengine.Recorded(t, engines.SGLang))
+	mock := mockengine.Start(t, mockengine.Small(t, engines.SGLang))
 	profile, err := startOn(t, mock, Options{MaxTime: noLimit})
 	testenv.Must(t, err)
 	mock.ReachStepLimit()
@@ -167,7 +167,7 @@ func TestSGLangStopsAtItsStepLimitByItself(t *testing.T) {
 
 func TestALongCaptureEndsAtTheTimeLimit(t *testing.T) {
 	t.Parallel()
-	mock := mockengine.Start(t, mockengine.Recorded(t, engines.SGLang))
+	mock := mockengine.Start(t, mockengine.Small(t, engines.SGLang))
 	profile, err := startOn(t, mock, Options{MaxSteps: noLimit, MaxTime: 20 * time.Millisecond})
 	testenv.Must(t, err)
 	wantBothRanks(t.Context(), t, profile)
