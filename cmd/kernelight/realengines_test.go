@@ -93,7 +93,7 @@ func (s realServer) testRecordingUnderLoad(t *testing.T) {
 
 // recordEvenRanks records until no straggler is named, and returns the last recording. Nothing slows a rank on
 // purpose, but the ranks share two cores with the engine's other processes. In about one recording of thirty,
-// one rank's operators really take twice as long as its peer's. That does not happen three times in a row.
+// one rank's operators really take twice as long as its peer's. Three such recordings in a row are unlikely.
 func (s realServer) recordEvenRanks(t *testing.T, flags ...string) (path string, report reportjson.Report) {
 	t.Helper()
 	const maxRecordings = 3

@@ -248,14 +248,16 @@ func alignByNumber(seed, other *candidate) alignment {
 }
 
 // alignByOrder returns the alignment of two ranks on CPUs at the expected clock offset, if the order of their
-// collectives proves that they are in one group. The top of order.go explains why their ends may not.
+// collectives proves that they are in one group. order.go explains why end times are not enough on CPUs.
 func (m *matcher) alignByOrder(seed, other *candidate) (f alignment, found bool) {
 	if !seed.series.onHost || seed.canPairByNumber(other) {
 		return f, false
 	}
 	expectedOffset, sharesGroup := m.clockOffsets[workerPair{seed.workerID(), other.workerID()}]
 	pairs := countPaired(pairInOrder(seed, other, expectedOffset))
-	if pairs == 0 || pairs < minPairsToProveGroup && !sharesGroup {
+	provesGroup := pairs >= minPairsToProveGroup
+	extendsKnownGroup := sharesGroup && pairs > 0
+	if !provesGroup && !extendsKnownGroup {
 		return f, false
 	}
 	return seed.scoreExpected(other.endTimes, expectedOffset), true

@@ -3,18 +3,19 @@ package collectives
 // This file matches the collectives of ranks on CPUs by their order.
 //
 // A rank that the operating system deschedules leaves a collective milliseconds after its peers, and on a busy host
-// that happens in a third of the collectives. Their end times then show little. But no rank can leave a collective
-// before the last has arrived, so all ranks are in it at some moment. That holds for every pair in the true order,
-// and fails for most pairs in a shifted order.
+// that can happen in a third of the collectives. End times then cannot tell which collectives are the same.
+// But no rank can leave a collective before the last has arrived, so the same collective overlaps in time on all ranks.
+// If two ranks' collectives are paired correctly, every pair overlaps. If the pairing is off by one, most pairs do not.
 
 import "math"
 
 // minPairsToProveGroup is how many collectives must overlap in order before that alone puts two workers in one group.
-// It spans several steps, and independent replicas do not stay in step for so long.
+// So many span several steps, and independent replicas do not keep the same timing for that long.
 const minPairsToProveGroup = 128
 
-// pairInOrder pairs the collectives of two candidates one after the other, and returns the partner of each of the
-// seed's. It returns nil unless every pair overlaps in time, so a lost record or a second group rules it out.
+// pairInOrder returns, for each of the seed's collectives, the index of the same collective in the other candidate,
+// or noPartner. It assumes that both ran the same collectives in the same order. It returns nil if some pair
+// then does not overlap in time, as happens if a record is missing or some collectives belong to another group.
 // roughOffset is how far the other's clock is ahead of the seed's, to within about one collective.
 func pairInOrder(seed, other *candidate, roughOffset int64) []int32 {
 	middle := seed.middleOfOverlap(other.endTimes, roughOffset)
@@ -35,8 +36,8 @@ func pairInOrder(seed, other *candidate, roughOffset int64) []int32 {
 	return nil
 }
 
-// allOverlap reports whether there is a clock offset, which may drift, at which each of the seed's collectives
-// from one index until another overlaps the other's collective that is shift places later.
+// allOverlap pairs the seed's collective i with the other's collective i+shift, for each i in [from, to).
+// It reports whether some clock offset, which may drift, makes every pair overlap in time.
 func allOverlap(seed, other *candidate, from, to, shift int) bool {
 	// These bound the offsets that fit all the pairs so far.
 	var lowest, highest int64 = math.MinInt64, math.MaxInt64

@@ -13,7 +13,8 @@ const noPartner = -1
 func noPartners(count int) []int32 { return slices.Repeat([]int32{noPartner}, count) }
 
 // pairCollectives returns, for each of the seed's collectives, the index of the same collective in a peer, or
-// noPartner. It goes by sequence numbers if both have them, then on CPUs by order, and otherwise by the nearest end.
+// noPartner. It uses sequence numbers if both have them. Otherwise it pairs by order if the ranks are on CPUs and
+// their timing confirms that order, and by the nearest end in every other case.
 func pairCollectives(seed *candidate, p peer) []int32 {
 	if seed.canPairByNumber(p.candidate) {
 		return pairByNumber(seed, p.candidate)

@@ -1,6 +1,6 @@
 package diagnose
 
-// People often leave a packed log beside the log itself. This file finds those copies, so that no line counts twice.
+// People often leave a compressed or archived copy beside a log. This file finds those copies, which are not read.
 
 import (
 	"bytes"

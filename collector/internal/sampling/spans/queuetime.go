@@ -8,10 +8,10 @@ import (
 )
 
 const (
-	// maxHoldTime is how long a request waits for its time in the queue. It is as long as an exporter
-	// may need for one batch after an outage.
+	// maxHoldTime is how long a request's span is held back for the span with its queue time. It is as long as
+	// an exporter may need to send one batch after an outage.
 	maxHoldTime = exportTimeout + batchDelay
-	// maxUnjoined bounds both the requests and the queue times that wait for each other, since some never meet.
+	// maxUnjoined bounds the held requests and the stored queue times, since the matching span may never come.
 	maxUnjoined = 1 << 16
 )
 
@@ -28,7 +28,7 @@ type queueTimeJoiner struct {
 	held       map[string]*heldRequest
 }
 
-// heldRequest is a request that waits for its time in the queue until its timer fires.
+// heldRequest is a request whose queue time has not arrived. When its timer fires, it is passed on without one.
 type heldRequest struct {
 	request
 	timer *time.Timer
