@@ -50,6 +50,7 @@ func TestBenchAgainstLlamaCpp(t *testing.T) {
 		report := runBench(t, url, "-c 1,4 -n 8 --input-tokens 600 --output-tokens 16 --api "+api)
 		// It finds even a single token in its cache, such as the one that begins every prompt.
 		wantBenchFindings(t, report, "cold-cache-hit")
+		wantStreamed(t, report)
 		for _, level := range report.Levels {
 			wantFigure(t, api+": failed requests", level.Failed, 0)
 			wantFigure(t, api+": output tokens", *level.OutputTokens, 8*16)

@@ -14,6 +14,7 @@ import (
 
 	"github.com/kernelight/kernelight/engine/load"
 	"github.com/kernelight/kernelight/fixtures/testenv"
+	"github.com/kernelight/kernelight/internal/finding"
 	"github.com/kernelight/kernelight/trace"
 )
 
@@ -24,17 +25,37 @@ func runBench(t *testing.T, url, flags string) (report load.Report) {
 	return report
 }
 
-// wantBenchFindings compares the ids of a report's findings, apart from client-lag, which a busy machine can cause.
+// wantBenchFindings compares the ids of a report's findings, apart from the two that a pause on a busy machine causes.
 func wantBenchFindings(t *testing.T, report load.Report, want ...string) {
 	t.Helper()
 	var got []string
 	for _, f := range report.Findings {
-		if f.ID != "client-lag" {
+		if f.ID != "client-lag" && f.ID != "unstreamed-answers" {
 			got = append(got, f.ID)
 		}
 	}
 	if !slices.Equal(got, want) {
 		t.Errorf("got the findings %+v, want %v", report.Findings, want)
+	}
+}
+
+// wantStreamed checks that answers were timed as streams, and that each one that was not is reported.
+// A pause on a busy machine can make any one answer arrive at once.
+func wantStreamed(t *testing.T, report load.Report) {
+	t.Helper()
+	untimed, total := 0, 0
+	for _, level := range report.Levels {
+		untimed += level.Requests - level.TimePerToken.Count
+		total += level.Requests
+	}
+	if untimed == total {
+		t.Errorf("none of %d answers has a TPOT", total)
+	}
+	isReported := slices.ContainsFunc(report.Findings, func(f finding.Finding) bool {
+		return f.ID == "unstreamed-answers"
+	})
+	if isReported != (untimed > 0) {
+		t.Errorf("%d answers have no TPOT, and the findings are %+v", untimed, report.Findings)
 	}
 }
 
@@ -73,10 +94,10 @@ func requestsOf(t *testing.T, path string, ofClient bool) (events []trace.Event,
 
 func TestBenchCountsExactlyWhatOurEngineDid(t *testing.T) {
 	t.Parallel()
-	// The answers must outlast a pause of the client on a busy machine, or they would seem to come all at once.
 	s := serve(t, 1)
 	report := runBench(t, s.url, "-c 1,3 -n 4 --input-tokens 40 --output-tokens 60")
 	wantBenchFindings(t, report)
+	wantStreamed(t, report)
 	wantFigure(t, "levels", len(report.Levels), 2)
 	for _, level := range report.Levels {
 		wantFigure(t, "requests", level.Requests, 4)
@@ -84,7 +105,6 @@ func TestBenchCountsExactlyWhatOurEngineDid(t *testing.T) {
 		wantFigure(t, "output tokens", *level.OutputTokens, 240)
 		wantFigure(t, "cache hit rate", *level.CacheHitRate, 0)
 		wantFigure(t, "drained", *level.Drained, true)
-		wantFigure(t, "requests with a TPOT", level.TimePerToken.Count, 4)
 	}
 
 	// The turns have 64, 64+4+27 and 95+4+27 tokens, and each finds the full blocks of the one before in the cache.

@@ -152,9 +152,9 @@ func validityChecks(runs []*levelRun) []validityCheck {
 		id:            unstreamedAnswers,
 		severity:      finding.Warning,
 		summary:       "Answers came all at once, so their TTFT is really the time to their last token.",
-		advice:        `They have no TPOT. The server may ignore "stream", or a proxy may buffer the answers.`,
+		advice:        unstreamedAdvice(runs),
 		evidence:      func(r *levelRun) string { return r.describeAnswers(cameAtOnce) },
-		affectedShare: func(r *levelRun, _ *LevelReport) float64 { return r.shareOfAnswers(cameAtOnce) },
+		affectedShare: func(r *levelRun, _ *LevelReport) float64 { return r.bufferedShare() },
 	}, {
 		id:       usageImpossible,
 		severity: finding.Error,
