@@ -30,7 +30,8 @@ func benchCommand(out *console.Console) *cobra.Command {
 		Long: `Load an OpenAI-compatible server, and report time to first token (TTFT), time per output
 token (TPOT), end-to-end latency, throughput, cache hits and errors. It warns when its
 own figures may mislead. It sends the server the key in KERNELIGHT_API_KEY
-or, if that is not set, the one in OPENAI_API_KEY.
+or, if that is not set, the one in OPENAI_API_KEY. If that is a key to an OpenAI
+account, it goes only to OpenAI.
 
 TPOT is each request's mean time per token, so it does not show single long gaps as
 inter-token latency (ITL) does. Throughput counts every successful request, however

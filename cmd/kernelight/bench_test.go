@@ -198,6 +198,7 @@ func TestBenchSaysWhichKeyWasRefused(t *testing.T) {
 	for _, c := range []struct{ kernelightKey, openAIKey, want string }{
 		{"", "", "no key was sent"},
 		{" ", "theirs", "Bearer ***; the key in OPENAI_API_KEY was refused"},
+		{"", "sk-proj-example", "not; no key was sent, because the one in OPENAI_API_KEY is for an OpenAI account"},
 		{"ours", "theirs", "Bearer ***; the key in KERNELIGHT_API_KEY was refused"},
 	} {
 		command := exec.Command(binary, "bench", server.URL)

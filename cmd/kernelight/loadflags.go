@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -153,7 +152,7 @@ func (f *loadFlags) resolve(given func(flag string) bool, url string) error {
 		return errors.New("--requests and --duration must be above 0")
 	}
 	f.URL = url
-	f.APIKey, f.APIKeyVariable = apiKeyFromEnvironment()
+	f.APIKey, f.APIKeyVariable = apiKeyFromEnvironment(url)
 	if f.concurrency == nil && f.rates == nil {
 		f.concurrency = []int{1}
 	}
@@ -180,16 +179,6 @@ func isCompletionsURL(url string) bool {
 	route, _, _ := strings.Cut(url, "?")
 	route = strings.TrimRight(route, "/")
 	return strings.HasSuffix(route, "/completions") && !strings.HasSuffix(route, "/chat/completions")
-}
-
-// apiKeyFromEnvironment returns the server's key and the variable that holds it, or two empty strings.
-func apiKeyFromEnvironment() (key, variable string) {
-	for _, variable := range []string{"KERNELIGHT_API_KEY", "OPENAI_API_KEY"} {
-		if key := strings.TrimSpace(os.Getenv(variable)); key != "" {
-			return key, variable
-		}
-	}
-	return "", ""
 }
 
 // resolveWorkload sets the sizes of the chosen workload. It refuses a flag that belongs

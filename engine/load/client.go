@@ -301,6 +301,9 @@ func (c *client) fatalError(route string, failure *Failure) error {
 	denied := status == http.StatusUnauthorized || status == http.StatusForbidden
 	advice := ""
 	switch {
+	case denied && c.APIKey == "" && c.APIKeyVariable != "":
+		advice = "; no key was sent, because the one in " + c.APIKeyVariable + " is for an OpenAI account: " +
+			"put this server's key in KERNELIGHT_API_KEY"
 	case denied && c.APIKey == "":
 		advice = "; no key was sent: put the server's key in KERNELIGHT_API_KEY"
 	case denied && c.APIKeyVariable != "":

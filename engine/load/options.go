@@ -31,6 +31,7 @@ type Options struct {
 	URL    string
 	APIKey string
 	// APIKeyVariable is the environment variable that the key came from. The error for a refused key names it.
+	// If it is set and APIKey is not, the variable holds a key to an OpenAI account, which this server must not get.
 	APIKeyVariable string
 	// Model is the name to send. If it is "", the first model that the server lists is used.
 	Model string
