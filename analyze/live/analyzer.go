@@ -102,7 +102,7 @@ func (a *RollingAnalyzer) Figures() Figures {
 }
 
 // Update analyses what has been recorded since the last call, and adds its steps to the totals. If any of them was
-// slow, it returns an alert for the rank that was slowest by itself. If ctx ends first, nothing changes.
+// slow, it returns an alert for the worst. If ctx ends first, nothing changes.
 func (a *RollingAnalyzer) Update(ctx context.Context, now time.Time, reader *trace.Reader, workers Workers) []Alert {
 	recentCounters := trace.Query{Kinds: []trace.Kind{trace.Counter}, From: trace.Some(now.Add(-railWindow).UnixNano())}
 	rails, err := inspect.SummarizeRails(ctx, reader.Narrow(recentCounters))
@@ -188,7 +188,7 @@ func estimateEventsSince(reader *trace.Reader, start int64) (events float64) {
 
 // countSteps adds a window's new, whole steps to the totals, and returns an alert if any of them was slow.
 func (a *RollingAnalyzer) countSteps(now time.Time, inspection *inspect.Inspection, workers Workers) []Alert {
-	var slowest *slowStep
+	var slowSteps []*slowStep
 	for _, summary := range inspection.Workers() {
 		worker, isActive := workers[summary.ID]
 		if !isActive || worker.LastWorkEndNS == 0 {
@@ -212,19 +212,17 @@ func (a *RollingAnalyzer) countSteps(now time.Time, inspection *inspect.Inspecti
 			usualNS, isSlow := baseline.isSlow(step.StepSpan, worker.DeviceType, a.options.SlowStepFactor)
 			if isSlow {
 				slow := &slowStep{StepTime: step, worker: worker.ID, workerLabel: summary.Label, usualNS: usualNS}
-				if slowest == nil || slow.ownTimeNS() > slowest.ownTimeNS() {
-					slowest = slow
-				}
+				slowSteps = append(slowSteps, slow)
 			}
 			baseline.add(step.StepSpan)
 			rank.addToTotals(step)
 		}
 	}
 	a.stages = inspection.Stages()
-	if slowest == nil {
+	if len(slowSteps) == 0 {
 		return nil
 	}
-	return []Alert{slowest.alert()}
+	return []Alert{worstOf(slowSteps).alert()}
 }
 
 // minBusySpanNS returns the least time over which a worker's busy share is measured, so that a moment of work does not

@@ -38,6 +38,25 @@ func TestAStepIsSlowOnlyForItsSize(t *testing.T) {
 	}
 }
 
+func TestTheLongestStallIsReportedByItsStraggler(t *testing.T) {
+	step := func(label string, lengthMS, waitMS int64) *slowStep {
+		slow := &slowStep{workerLabel: label}
+		slow.EndNS = lengthMS * 1e6
+		slow.WaitNS = waitMS * 1e6
+		return slow
+	}
+	mild, waiter, straggler := step("mild", 200, 0), step("waiter", 3000, 2990), step("straggler", 2995, 0)
+	for want, steps := range map[string][]*slowStep{
+		"straggler": {mild, waiter, straggler},
+		"waiter":    {mild, waiter}, // The straggler stalled between its steps.
+		"mild":      {mild},
+	} {
+		if got := worstOf(steps).workerLabel; got != want {
+			t.Errorf("got the step %q, want %q", got, want)
+		}
+	}
+}
+
 // updateInWindows replays a trace to a new analyzer in so many growing parts. It returns the figures and the alerts.
 func updateInWindows(t *testing.T, reader *trace.Reader, windows int64) (Figures, []Alert) {
 	events := testenv.Events(t, reader, trace.Query{})
@@ -122,6 +141,9 @@ func TestASlowStepIsReportedOnce(t *testing.T) {
 	}
 	if want := "rank 3 took 200 ms"; !strings.Contains(alerts[0].Summary, want) {
 		t.Errorf("got %q, want it to say %q", alerts[0].Summary, want)
+	}
+	if got, want := alerts[0].Length, 200*time.Millisecond; got != want {
+		t.Errorf("the alert's length is %v, want %v", got, want)
 	}
 	if got, want := alerts[0].At.UnixNano(), events[2*slowIndex].Start; got != want {
 		t.Errorf("the alert is at %d, want the step's start, %d", got, want)

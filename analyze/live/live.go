@@ -25,6 +25,8 @@ type Alert struct {
 	// Subject tells apart alerts with the same id that concern different engines. It may be empty.
 	Subject string
 	At      time.Time
+	// Length is how long a slow step took. It is 0 for other alerts.
+	Length time.Duration
 }
 
 // Workers holds the workers that are still running, by ID.

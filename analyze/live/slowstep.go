@@ -71,6 +71,23 @@ type slowStep struct {
 // ownTimeNS returns the step's length without its waiting for other ranks. It is greatest on the straggler.
 func (s *slowStep) ownTimeNS() int64 { return s.DurationNS() - s.WaitNS }
 
+// worstOf returns the slow step to report, of one or more. A stall shows as a long step on every rank that waits for
+// it, so it takes the steps that are at least half as long as the longest, and of those the straggler's.
+func worstOf(steps []*slowStep) *slowStep {
+	var longestNS int64
+	for _, step := range steps {
+		longestNS = max(longestNS, step.DurationNS())
+	}
+	var worst *slowStep
+	for _, step := range steps {
+		isLong := step.DurationNS() >= longestNS/2
+		if isLong && (worst == nil || step.ownTimeNS() > worst.ownTimeNS()) {
+			worst = step
+		}
+	}
+	return worst
+}
+
 // alert describes the slow step for the user.
 func (s *slowStep) alert() Alert {
 	slow := finding.Finding{
@@ -88,5 +105,5 @@ func (s *slowStep) alert() Alert {
 		}},
 		Advice: "In `kernelight view`, press Enter on this finding to go to the step.",
 	}
-	return Alert{Finding: slow, At: time.Unix(0, s.StartNS)}
+	return Alert{Finding: slow, At: time.Unix(0, s.StartNS), Length: time.Duration(s.DurationNS())}
 }

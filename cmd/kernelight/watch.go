@@ -115,7 +115,7 @@ func addWatchSavingFlags(command *cobra.Command, options *watch.Options) {
 		return nil
 	}}, "slow-step", "Save when a step takes N times as long as usual")
 	flags.Var(durationFlag(&options.Cooldown, 5*time.Minute), "cooldown",
-		"Save for the same finding at most this often")
+		"Save for the same finding at most this often, unless a slow step is over twice as long")
 	options.MaxDiskBytes = 2e9
 	flags.Var(&parsedFlag{kind: "SIZE", text: "2GB", parse: func(text string) error {
 		bytes, err := humanize.ParseBytes(text)

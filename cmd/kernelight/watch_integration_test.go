@@ -141,7 +141,7 @@ func TestWatchNoticesAHungRankAndThenItsSlowStep(t *testing.T) {
 	if want := "request(s) running or queued"; !strings.Contains(hang.Summary, want) {
 		t.Errorf("got %q, want it to say %q", hang.Summary, want)
 	}
-	// On a busy machine, the alarm for another slow step can suppress this step's. The hang is then repeated.
+	// The rank may have stopped in one of the few prefill steps, which have no baseline. The hang is then repeated.
 	const repeatAfter = 30 * time.Second
 	lastHang := time.Now()
 	waitUntil(t, "it saves the step that spans the hang", func() bool {

@@ -35,6 +35,9 @@ const (
 	saveDelay = 2 * time.Second
 	// minSaveInterval is the shortest time between two traces that nobody asked for.
 	minSaveInterval = 10 * time.Second
+	// A slow step over escalationFactor times as long as the last is a new incident, and not a repeat. Each such
+	// save doubles the length that the next one needs, so one cooldown has only a few.
+	escalationFactor = 2
 )
 
 var errWatchEnded = errors.New("the watch has ended")
@@ -78,10 +81,16 @@ type alarmQueue struct {
 	// dueAt is when the waiting alarms should be saved.
 	dueAt    time.Time
 	lastSave time.Time
-	// coolingSince holds, by key, when each alarm that is still in its cooldown was raised.
-	coolingSince map[string]time.Time
-	isClosed     bool
-	counts       saveCounts
+	// cooling holds, by key, each alarm that is still in its cooldown.
+	cooling  map[string]raisedAlarm
+	isClosed bool
+	counts   saveCounts
+}
+
+// raisedAlarm is when an alarm was raised, and the length of its slow step, if it has one.
+type raisedAlarm struct {
+	at     time.Time
+	length time.Duration
 }
 
 // saveCounts counts the saved traces and the alarms that were skipped for their cooldown, each by reason, and the
@@ -94,22 +103,27 @@ type saveCounts struct {
 // newAlarmQueue returns an empty queue, in which the same alarm can be raised only once within the cooldown.
 func newAlarmQueue(cooldown time.Duration) *alarmQueue {
 	return &alarmQueue{
-		cooldown:     cooldown,
-		coolingSince: map[string]time.Time{},
-		counts:       saveCounts{saved: map[string]int{}, skipped: map[string]int{}},
+		cooldown: cooldown,
+		cooling:  map[string]raisedAlarm{},
+		counts:   saveCounts{saved: map[string]int{}, skipped: map[string]int{}},
 	}
 }
 
 // raise queues alarms for the next trace, except for those that are already waiting or are in their cooldown.
+// A longer slow step takes the place of one that is waiting, and a much longer one is not held back by the cooldown.
 func (q *alarmQueue) raise(now time.Time, alarms ...alarm) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	maps.DeleteFunc(q.coolingSince, func(_ string, raised time.Time) bool { return now.Sub(raised) >= q.cooldown })
+	maps.DeleteFunc(q.cooling, func(_ string, raised raisedAlarm) bool { return now.Sub(raised.at) >= q.cooldown })
 	for _, a := range alarms {
-		if q.findWaiting(a.key()) != nil {
+		if waiting := q.findWaiting(a.key()); waiting != nil {
+			if a.Length > waiting.Length {
+				*waiting = a
+				q.cooling[a.key()] = raisedAlarm{at: now, length: a.Length}
+			}
 			continue
 		}
-		if _, isCooling := q.coolingSince[a.key()]; isCooling {
+		if last, isCooling := q.cooling[a.key()]; isCooling && a.Length <= escalationFactor*last.length {
 			q.counts.skipped[a.reason]++
 			continue
 		}
@@ -117,7 +131,7 @@ func (q *alarmQueue) raise(now time.Time, alarms ...alarm) {
 			untilNextAllowed := min(minSaveInterval, q.cooldown) - now.Sub(q.lastSave)
 			q.dueAt = now.Add(max(saveDelay, untilNextAllowed))
 		}
-		q.coolingSince[a.key()] = now
+		q.cooling[a.key()] = raisedAlarm{at: now, length: a.Length}
 		q.waiting = append(q.waiting, a)
 	}
 }
@@ -196,7 +210,7 @@ func (q *alarmQueue) recordOutcome(alarms []alarm, saved SavedTrace, err error) 
 	for _, a := range alarms {
 		a.result.complete(saved, err)
 		if err != nil {
-			delete(q.coolingSince, a.key())
+			delete(q.cooling, a.key())
 		}
 	}
 }

@@ -84,6 +84,36 @@ func TestOnlyASuccessfulSaveOfTheSameAlarmStartsACooldown(t *testing.T) {
 	}
 }
 
+func slowStepAlarm(length time.Duration) alarm {
+	return alarm{Alert: live.Alert{Finding: finding.Finding{ID: live.SlowStepID}, Length: length}, reason: reasonSlowStep}
+}
+
+func TestAMildSlowStepDoesNotHideAWorseOne(t *testing.T) {
+	const ms = time.Millisecond
+	queue := newAlarmQueue(time.Hour)
+	for minute, step := range []struct {
+		name         string
+		raised, want []time.Duration
+	}{
+		{"the longest of those that wait", []time.Duration{100 * ms, 300 * ms, 200 * ms}, []time.Duration{300 * ms}},
+		{"a little longer", []time.Duration{500 * ms}, nil},
+		{"far longer", []time.Duration{9000 * ms}, []time.Duration{9000 * ms}},
+		{"as long again", []time.Duration{9000 * ms}, nil},
+	} {
+		now := testStart.Add(time.Duration(minute) * time.Minute)
+		for _, length := range step.raised {
+			queue.raise(now, slowStepAlarm(length))
+		}
+		var got []time.Duration
+		for _, a := range queue.takeAll(now) {
+			got = append(got, a.Length)
+		}
+		if !slices.Equal(got, step.want) {
+			t.Errorf("%s: it saves the steps of %v, want %v", step.name, got, step.want)
+		}
+	}
+}
+
 func TestAlarmsOfSeveralEnginesShareATrace(t *testing.T) {
 	queue := newAlarmQueue(time.Hour)
 	queue.raise(testStart, hangAlarm(finding.Info, "a"), hangAlarm(finding.Error, "b"))

@@ -111,6 +111,22 @@ func TestASlowStepIsSaved(t *testing.T) {
 	})
 }
 
+func TestAStallIsSavedSoonAfterAMildSlowStep(t *testing.T) {
+	t.Parallel()
+	runSession(t, func(s *session) {
+		for _, length := range []time.Duration{600 * time.Millisecond, 6 * time.Second} {
+			runSteps(t, s, 50, 100*time.Millisecond)
+			runSteps(t, s, 1, length)
+			runSteps(t, s, 80, 100*time.Millisecond)
+		}
+	}, func(t *testing.T, saved []SavedTrace) {
+		checkReasons(t, saved, reasonSlowStep, reasonSlowStep)
+		if got := saved[1].Findings[0].Summary; !strings.Contains(got, "took 6.00 s") {
+			t.Errorf("got %q, want the step of 6 s", got)
+		}
+	})
+}
+
 func TestAnIdleEngineSavesNothing(t *testing.T) {
 	t.Parallel()
 	runSession(t, func(s *session) {
