@@ -39,7 +39,8 @@ func (r *levelRun) bufferedShare() float64 {
 // unstreamedAdvice names the likely reason why answers came at once.
 func unstreamedAdvice(runs []*levelRun) string {
 	if slices.ContainsFunc(runs, func(r *levelRun) bool { return r.bufferedShare() > 0 }) {
-		return `They have no TPOT. The server may ignore "stream", or a proxy may buffer the answers.`
+		return `They have no TPOT. The server may ignore "stream", or a proxy may buffer the answers. ` +
+			"If only a few came so, this client or the server may be short of CPU."
 	}
 	return "They have no TPOT. Most answers did stream, and so quickly that a brief pause of this client or of " +
 		"the server explains these. Ask for more --output-tokens to time them all."
