@@ -179,7 +179,7 @@ func TestAFrozenWorkerCannotHoldUpACapture(t *testing.T) {
 	t.Parallel()
 	s := serve(t, 2).startLoad()
 	client, path := s.startRecording()
-	testenv.Must(t, syscall.Kill(childPIDs(s.Process.Pid)[0], syscall.SIGSTOP))
+	freezeProcess(t, childPIDs(s.Process.Pid)[0])
 	client.interrupt().wantExit(0, "does not answer")
 	checkBothRanks(t, path, "worker-lost")
 }

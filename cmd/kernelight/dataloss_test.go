@@ -107,7 +107,7 @@ func TestAnInterruptGivesUpOnAStalledAgentAndKeepsTheTrace(t *testing.T) {
 	t.Parallel()
 	client, path := serve(t, 2).startLoad().startRecording()
 	agent := childPIDs(client.Process.Pid)[0]
-	testenv.Must(t, syscall.Kill(agent, syscall.SIGSTOP))
+	freezeProcess(t, agent)
 	client.interrupt().wantExit(1, "since the interrupt", path)
 	checkBothRanks(t, path, "capture-cut-short")
 	waitUntil(t, "the client has killed the agent", func() bool { return !isRunning(agent) })

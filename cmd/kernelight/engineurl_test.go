@@ -110,7 +110,7 @@ func TestAProfilerThatAKilledCaptureLeftIsStoppedByTheNext(t *testing.T) {
 	killed, _ := m.attach("1h", "--max-profile-time", "0")
 	killed.waitForStderr("Recording through")
 	agent := childPIDs(killed.Process.Pid)[0]
-	testenv.Must(t, killed.Process.Signal(syscall.SIGSTOP))
+	freezeProcess(t, killed.Process.Pid)
 	testenv.Must(t, syscall.Kill(agent, syscall.SIGKILL))
 	testenv.Must(t, killed.Process.Kill())
 	killed.wantExit(-1)

@@ -105,7 +105,7 @@ func TestWithNoCancelARequestOutlivesItsClientDuringPrefill(t *testing.T) {
 	t.Parallel()
 	prefill := serveWith(t, "--role prefill")
 	decode := serveWith(t, "--no-cancel --role decode --prefill-url "+prefill.url)
-	testenv.Must(t, prefill.Process.Signal(syscall.SIGSTOP))
+	freezeProcess(t, prefill.Process.Pid)
 	ctx, disconnect := context.WithCancel(t.Context())
 	defer disconnect()
 	result := decode.completeInBackground(ctx, shortRequest)

@@ -239,6 +239,32 @@ func isRunning(pid int) bool {
 	return len(commandLine) > 0
 }
 
+// threadStates returns a letter for each thread of a process, such as R for running, T for stopped or Z for a zombie.
+// It returns "" if the process does not exist.
+func threadStates(pid int) string {
+	var states []byte
+	files, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/status", pid))
+	for _, file := range files {
+		status, _ := os.ReadFile(file) // The thread may have just ended.
+		_, state, found := bytes.Cut(status, []byte("\nState:\t"))
+		if found {
+			states = append(states, state[0])
+		}
+	}
+	return string(states)
+}
+
+// freezeProcess sends SIGSTOP, and waits until every thread has stopped. The signal goes to one thread, and the
+// others go on working until that one is scheduled.
+func freezeProcess(t *testing.T, pid int) {
+	t.Helper()
+	testenv.Must(t, syscall.Kill(pid, syscall.SIGSTOP))
+	waitUntil(t, fmt.Sprintf("process %d has stopped", pid), func() bool {
+		states := threadStates(pid)
+		return states != "" && strings.Trim(states, "T") == ""
+	})
+}
+
 // listDirectory returns the sorted names of a directory's entries, or nil if it is empty.
 func listDirectory(t *testing.T, directory string) (names []string) {
 	t.Helper()

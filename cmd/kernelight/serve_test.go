@@ -277,7 +277,7 @@ func TestTheE2ETimeoutFiresWhileARankIsStuck(t *testing.T) {
 	t.Parallel()
 	s := serveWith(t, "--tp 2 --e2e-timeout 200ms")
 	stuckRank := childPIDs(s.Process.Pid)[0]
-	testenv.Must(t, syscall.Kill(stuckRank, syscall.SIGSTOP))
+	freezeProcess(t, stuckRank)
 	// The first request times out in the stuck step, and the second in the queue behind it.
 	for range 2 {
 		s.wantRequestFails(`{"prompt": "a", "max_tokens": 1}`, http.StatusGatewayTimeout, "e2e_timeout")
