@@ -114,6 +114,7 @@ func TestAProfilerThatAKilledCaptureLeftIsStoppedByTheNext(t *testing.T) {
 	testenv.Must(t, syscall.Kill(agent, syscall.SIGKILL))
 	testenv.Must(t, killed.Process.Kill())
 	killed.wantExit(-1)
+	waitUntil(t, "the agent has exited, which frees its lock on the profiler", func() bool { return !isRunning(agent) })
 	m.WantState(profilerRunning)
 
 	next, path := m.attach("10ms")

@@ -233,10 +233,10 @@ func childPIDs(pid int) (pids []int) {
 	return pids
 }
 
-// isRunning reports whether a process exists and is not a zombie.
+// isRunning reports whether any thread of a process has yet to end. Once none has, its sockets and locks are free.
 func isRunning(pid int) bool {
-	commandLine, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid)) // A zombie's command line is empty.
-	return len(commandLine) > 0
+	const zombieOrDead = "ZX"
+	return strings.Trim(threadStates(pid), zombieOrDead) != ""
 }
 
 // threadStates returns a letter for each thread of a process, such as R for running, T for stopped or Z for a zombie.
