@@ -103,7 +103,7 @@ func postRequestSpan(t *testing.T, port int) {
 			{"key": "gen_ai.latency.time_in_queue", "value": {"doubleValue": 0.5}},
 			{"key": "gen_ai.latency.time_to_first_token", "value": {"doubleValue": 0.75}}]}]}]}]}`, now-1e9, now)
 	url := fmt.Sprintf("http://127.0.0.1:%d/v1/traces", port)
-	response, err := http.Post(url, "application/json", strings.NewReader(export))
+	response, err := oneShotClient.Post(url, "application/json", strings.NewReader(export))
 	testenv.Must(t, err)
 	testenv.Must(t, response.Body.Close())
 }

@@ -22,6 +22,11 @@ type server struct {
 	url string
 }
 
+// oneShotClient opens a connection for each request. The engine closes a connection that has been idle for 5 s, and
+// a POST that reuses it at that moment is lost. Closing an httptest server also closes http.DefaultClient's
+// connections, whichever test has opened them.
+var oneShotClient = &http.Client{Transport: &http.Transport{DisableKeepAlives: true}}
+
 // readyLine matches the log line in which the engine gives the address that it listens on.
 var readyLine = regexp.MustCompile(`engine ready address=(127\.0\.0\.1:\d+)`)
 
@@ -57,7 +62,7 @@ func (s server) post(ctx context.Context, body string) (*http.Response, error) {
 	if err != nil {
 		return nil, err
 	}
-	return http.DefaultClient.Do(request)
+	return oneShotClient.Do(request)
 }
 
 // complete sends a request to /v1/completions, and reads the whole response.
@@ -77,7 +82,7 @@ func (s server) call(method, path, body string) (status int, answer string) {
 	s.t.Helper()
 	request, err := http.NewRequestWithContext(s.t.Context(), method, s.url+path, strings.NewReader(body))
 	testenv.Must(s.t, err)
-	response, err := http.DefaultClient.Do(request)
+	response, err := oneShotClient.Do(request)
 	testenv.Must(s.t, err)
 	defer response.Body.Close()
 	text, err := io.ReadAll(response.Body)
