@@ -16,6 +16,9 @@ import (
 	"github.com/kernelight/kernelight/trace"
 )
 
+// InterruptedStopTimeout is how long a capture waits for a silent worker after the user's interrupt.
+const InterruptedStopTimeout = attach.InterruptedStopTimeout
+
 // Sink receives everything that a capture records. It must be safe for concurrent use.
 type Sink interface {
 	// NewWorkerID returns an id that the capture has not used.

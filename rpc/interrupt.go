@@ -5,14 +5,18 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/kernelight/kernelight/collector"
+	"github.com/kernelight/kernelight/rpc/internal/testhook"
 	"github.com/kernelight/kernelight/rpc/internal/watchdog"
 	"github.com/kernelight/kernelight/rpc/internal/wire"
 )
 
+// lostWorkerReportTime is how long an agent gets to name a silent worker, once it has given that worker up.
+var lostWorkerReportTime = testhook.Duration("LAB_LOST_WORKER_REPORT_TIME", 300*time.Millisecond)
+
 // interruptedAgentLimit is how long the client waits, after an interrupt, for an agent that sends no events.
-// A command must end within 2 s of a signal, and this leaves time to close the trace. It is longer than the 1.2 s
-// for which the collector waits for a silent worker, so that the agent can name that worker first.
-const interruptedAgentLimit = 1500 * time.Millisecond
+// A command must end within 2 s of a signal, and these 1.5 s leave time to close the trace.
+var interruptedAgentLimit = collector.InterruptedStopTimeout + lostWorkerReportTime
 
 var errSilentAfterInterrupt = fmt.Errorf("%w: it has not answered for %v since the interrupt",
 	ErrAgentLost, interruptedAgentLimit)

@@ -18,11 +18,12 @@ import (
 )
 
 // startRecording starts a long capture in a process group of its own, as a shell would.
-// It returns once the trace on disk has more than ten steps.
-func (s server) startRecording() (client *process, path string) {
+// It adds the variables to the client's environment, and returns once the trace on disk has more than ten steps.
+func (s server) startRecording(variables ...string) (client *process, path string) {
 	s.t.Helper()
 	path = filepath.Join(s.t.TempDir(), "run.trace")
 	command := exec.Command(binary, "attach", s.pid(), "-d", "1h", "-o", path)
+	command.Env = append(os.Environ(), variables...)
 	command.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	client = startCommand(s.t, command)
 	waitUntil(s.t, "events are on disk", func() bool {
@@ -178,7 +179,9 @@ func TestAWorkerThatDiesLeavesWhatItSent(t *testing.T) {
 func TestAFrozenWorkerCannotHoldUpACapture(t *testing.T) {
 	t.Parallel()
 	s := serve(t, 2).startLoad()
-	client, path := s.startRecording()
+	// The usual 300 ms would not outlast a pause of the agent. The client still gives up after 2.5 s in all, so an
+	// agent that ignored the interrupt and waited its normal 3 s for the worker would fail this test.
+	client, path := s.startRecording("LAB_LOST_WORKER_REPORT_TIME=1300ms")
 	freezeProcess(t, childPIDs(s.Process.Pid)[0])
 	client.interrupt().wantExit(0, "does not answer")
 	checkBothRanks(t, path, "worker-lost")

@@ -16,9 +16,9 @@ import (
 	"github.com/kernelight/kernelight/trace"
 )
 
-// interruptedStopTimeout is how long a worker may stay silent after the user's interrupt. The probe may wait a
+// InterruptedStopTimeout is how long a worker may stay silent after the user's interrupt. The probe may wait a
 // second for kernels that are still running, and a command must end within 2 s of a signal.
-const interruptedStopTimeout = 1200 * time.Millisecond
+const InterruptedStopTimeout = 1200 * time.Millisecond
 
 // Group is a running capture of several processes.
 type Group struct {
@@ -76,7 +76,7 @@ func (g *Group) Run(ctx, interrupted, window context.Context) {
 			defer stream.Close()
 			cancelHangUp := context.AfterFunc(ctx, func() { _ = stream.Close() })
 			defer cancelHangUp()
-			cancelHurry := context.AfterFunc(interrupted, func() { stream.StopWithin(interruptedStopTimeout) })
+			cancelHurry := context.AfterFunc(interrupted, func() { stream.StopWithin(InterruptedStopTimeout) })
 			defer cancelHurry()
 			cancelStop := context.AfterFunc(window, stream.Stop)
 			defer cancelStop()

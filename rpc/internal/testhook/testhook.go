@@ -1,4 +1,4 @@
-// Package testhook lets end-to-end tests shorten a timeout, or skew the agent's clock, through the environment.
+// Package testhook lets end-to-end tests change a timeout, or skew the agent's clock, through the environment.
 //
 // It works only in a binary that was linked with
 //
