@@ -13,7 +13,7 @@ import (
 const (
 	// drainTime is how long the later stages get, after the first one ends, to finish the batches that they hold.
 	drainTime = int64(250 * time.Millisecond)
-	// minExportPause is how much longer than that a stage must have recorded for it to be cut off.
+	// minExportPause is how much longer than the first stage a stage must have recorded for it to be cut off.
 	minExportPause = int64(time.Second)
 )
 
@@ -46,9 +46,9 @@ func (t *importTask) setPipelineCutoffs(workers []trace.Worker) bool {
 		}
 		// The stages start together, so one that seems to start later has a clock that is ahead.
 		clockOffset := max(0, in.target.Start-first.target.Start)
-		cutoff := first.target.End + clockOffset + drainTime
-		if in.target.End > cutoff+minExportPause {
-			in.cutoff = trace.Some(cutoff)
+		firstStageEnd := first.target.End + clockOffset
+		if in.target.End > firstStageEnd+minExportPause {
+			in.cutoff = trace.Some(firstStageEnd + drainTime)
 			anyCutoff = true
 		}
 	}

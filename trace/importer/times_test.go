@@ -89,12 +89,16 @@ func TestFalseTimeIsLeftOutOfEachTextFormat(t *testing.T) {
 
 func TestSGLangsLaterStagesEndWithTheFirst(t *testing.T) {
 	t.Parallel()
-	laterStage := profileOfRank(1)
-	laterStage.extraEvents = kernelAt(usualStart+9000, 20*second)
-	got := importtest.Import(t, importtest.Directory(t, map[string]string{
-		"17.5-TP-0-PP-0.trace.json": profileOfRank(0).String(),
-		"17.5-TP-0-PP-1.trace.json": laterStage.String(),
-	}))
-	wantWorkersAndKernels(t, got, 2, 2*kernelsPerProfile)
-	got.WantWarning("skipped-input", "waited for the first stage to export")
+	for name, wait := range map[string]int64{"a long export": 20 * second, "just over a second": 1.1 * second} {
+		t.Run(name, func(t *testing.T) {
+			laterStage := profileOfRank(1)
+			laterStage.extraEvents = kernelAt(usualStart+9000, wait)
+			got := importtest.Import(t, importtest.Directory(t, map[string]string{
+				"17.5-TP-0-PP-0.trace.json": profileOfRank(0).String(),
+				"17.5-TP-0-PP-1.trace.json": laterStage.String(),
+			}))
+			wantWorkersAndKernels(t, got, 2, 2*kernelsPerProfile)
+			got.WantWarning("skipped-input", "waited for the first stage to export")
+		})
+	}
 }
