@@ -177,11 +177,17 @@ func TestAFaultyAgentCostsOnlyItsOwnData(t *testing.T) {
 			send(oneWorker, trace.Event{Kind: trace.Kernel, Worker: 1, Start: time.Now().UnixNano()})
 		},
 		"no valid kind or duration": func(send sendFunc, stopped <-chan struct{}) {
+			began := time.Now()
 			send(wire.Metadata{Workers: []trace.Worker{{Host: "../../x", File: "/etc/x", Image: "\x1b[2J"}}})
 			<-stopped
-			negative := kernelAt("../x", time.Now())
-			negative.Duration = -1
-			send(wire.Metadata{}, negative)
+			// Only events within the window are checked, and an agent cannot tell exactly when that was.
+			var negatives []trace.Event
+			for start := began; start.Before(time.Now()); start = start.Add(100 * time.Millisecond) {
+				negative := kernelAt("../x", start)
+				negative.Duration = -1
+				negatives = append(negatives, negative)
+			}
+			send(wire.Metadata{}, negatives...)
 		},
 		"limit of 4096 workers": func(send sendFunc, _ <-chan struct{}) {
 			var many wire.Metadata
