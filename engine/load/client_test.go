@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 )
 
@@ -120,25 +121,23 @@ func TestEveryFormOfACompleteAnswerIsAccepted(t *testing.T) {
 
 func TestTTFTIgnoresTheRoleAndTPOTCountsTokensNotChunks(t *testing.T) {
 	t.Parallel()
-	const gap = 50 * time.Millisecond
-	server := &mockServer{answer: func(w http.ResponseWriter, r mockRequest, _ int) {
-		writeEvents(w, `{"choices": [{"delta": {"role": "assistant", "content": ""}}]}`)
-		last := strings.Replace(textChunk, "}}]", `}, "finish_reason": "length"}]`, 1)
-		for _, chunk := range []string{`{"choices": [{"delta": {"reasoning": "hm"}}]}`, last} {
-			time.Sleep(gap)
-			writeEvents(w, chunk)
-		}
-		writeEvents(w, usageChunk(r, ""), "[DONE]")
-	}}
-	var result Result
-	level := server.run(t, Options{Requests: 1, Finished: func(r Result) { result = r }}).Levels[0]
-	if result.FirstToken < gap {
-		t.Errorf("got a TTFT of %v, want at least %v", result.FirstToken, gap)
-	}
-	if result.LastToken < 2*gap || result.LastToken == result.FirstToken {
-		t.Fatalf("the last token came after %v, want at least %v and after the first", result.LastToken, 2*gap)
-	}
-	wantEqual(t, "TPOT in ns", *level.TimePerToken.P50NS, int64(result.LastToken-result.FirstToken)/19)
+	synctest.Test(t, func(t *testing.T) {
+		const gap = 50 * time.Millisecond
+		server := &mockServer{inMemory: true, answer: func(w http.ResponseWriter, r mockRequest, _ int) {
+			writeEvents(w, `{"choices": [{"delta": {"role": "assistant", "content": ""}}]}`)
+			last := strings.Replace(textChunk, "}}]", `}, "finish_reason": "length"}]`, 1)
+			for _, chunk := range []string{`{"choices": [{"delta": {"reasoning": "hm"}}]}`, last} {
+				time.Sleep(gap)
+				writeEvents(w, chunk)
+			}
+			writeEvents(w, usageChunk(r, ""), "[DONE]")
+		}}
+		var result Result
+		level := server.run(t, Options{Requests: 1, Finished: func(r Result) { result = r }}).Levels[0]
+		wantEqual(t, "TTFT", result.FirstToken, gap)
+		wantEqual(t, "the time of the last token", result.LastToken, 2*gap)
+		wantEqual(t, "TPOT in ns", *level.TimePerToken.P50NS, int64(gap)/19)
+	})
 }
 
 func TestTheDefaultIdleTimeoutIsBelowTheServersFiveSeconds(t *testing.T) {

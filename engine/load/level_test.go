@@ -10,6 +10,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/kernelight/kernelight/internal/format"
@@ -214,24 +215,26 @@ func TestTheWarmUpWaitsForTheDrainAndBothShowProgress(t *testing.T) {
 
 func TestEachLevelWaitsForTheServerToDrain(t *testing.T) {
 	t.Parallel()
-	scrapes := 0
-	server := &mockServer{metrics: func(requests int) string {
-		scrapes++
-		running := max(0, 3-scrapes)
-		if requests > 0 { // From the first level on, the server never drains.
-			running = 4
-		}
-		return fmt.Sprintf(`# TYPE nonsense
+	synctest.Test(t, func(t *testing.T) {
+		scrapes := 0
+		server := &mockServer{inMemory: true, metrics: func(requests int) string {
+			scrapes++
+			running := max(0, 3-scrapes)
+			if requests > 0 { // From the first level on, the server never drains.
+				running = 4
+			}
+			return fmt.Sprintf(`# TYPE nonsense
 vllm:num_requests_running{engine="0"} %d
 vllm:num_requests_running{engine="1"} %[1]d
 vllm:spec_decode_num_drafts_total %d
 vllm:spec_decode_num_accepted_tokens_total %d`, running, 500+10*requests, 7+13*requests)
-	}}
-	levels := []Level{{Concurrency: 1}, {Concurrency: 2}}
-	report := server.run(t, Options{Requests: 2, Levels: levels, DrainTimeout: 500 * time.Millisecond})
-	wantEqual(t, "the first level drained", *report.Levels[0].Drained, true)
-	wantEqual(t, "the second level drained", *report.Levels[1].Drained, false)
-	wantEqual(t, "acceptance length", *report.Levels[1].AcceptanceLength, 2.3)
-	wantWarnings(t, report, "not-drained")
-	wantContains(t, "evidence", report.evidence("not-drained"), "concurrency 2: 8 running")
+		}}
+		levels := []Level{{Concurrency: 1}, {Concurrency: 2}}
+		report := server.run(t, Options{Requests: 2, Levels: levels, DrainTimeout: 500 * time.Millisecond})
+		wantEqual(t, "the first level drained", *report.Levels[0].Drained, true)
+		wantEqual(t, "the second level drained", *report.Levels[1].Drained, false)
+		wantEqual(t, "acceptance length", *report.Levels[1].AcceptanceLength, 2.3)
+		wantWarnings(t, report, "not-drained")
+		wantContains(t, "evidence", report.evidence("not-drained"), "concurrency 2: 8 running")
+	})
 }

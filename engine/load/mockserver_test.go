@@ -47,6 +47,8 @@ type mockServer struct {
 	metrics func(requests int) string
 	// warmUp, if set, is called before each answer of the warm-up.
 	warmUp func()
+	// inMemory serves over pipes instead of TCP, so that the test can run on the fake clock of synctest.
+	inMemory bool
 
 	closedConnections atomic.Int32
 	mu                sync.Mutex
@@ -127,6 +129,12 @@ func (m *mockServer) runUntil(ctx context.Context, t *testing.T, options Options
 			m.closedConnections.Add(1)
 		}
 	}
+	if m.inMemory {
+		testenv.Must(t, server.Listener.Close())
+		listener := &pipeListener{conns: make(chan net.Conn), closed: make(chan struct{})}
+		server.Listener = listener
+		options.Dial = listener.dial
+	}
 	server.Start()
 	defer server.Close()
 	options.URL = server.URL + "/v1/"
@@ -140,6 +148,40 @@ func (m *mockServer) runUntil(ctx context.Context, t *testing.T, options Options
 	testenv.Must(t, err)
 	return session.Run(ctx)
 }
+
+// pipeListener is a net.Listener whose connections are pipes in memory.
+type pipeListener struct {
+	conns  chan net.Conn
+	closed chan struct{}
+	once   sync.Once
+}
+
+// dial connects to the listener, whatever the address.
+func (l *pipeListener) dial(context.Context, string, string) (net.Conn, error) {
+	clientEnd, serverEnd := net.Pipe()
+	select {
+	case l.conns <- serverEnd:
+		return clientEnd, nil
+	case <-l.closed:
+		return nil, net.ErrClosed
+	}
+}
+
+func (l *pipeListener) Accept() (net.Conn, error) {
+	select {
+	case conn := <-l.conns:
+		return conn, nil
+	case <-l.closed:
+		return nil, net.ErrClosed
+	}
+}
+
+func (l *pipeListener) Close() error {
+	l.once.Do(func() { close(l.closed) })
+	return nil
+}
+
+func (*pipeListener) Addr() net.Addr { return &net.UnixAddr{Net: "pipe", Name: "server"} }
 
 func fixedWorkload(promptTokens, outputTokens int) Workload {
 	return Workload{OutputTokens: outputTokens, Lengths: []Length{{promptTokens, 1}}}
