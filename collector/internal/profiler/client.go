@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"net/url"
 	"strings"
@@ -42,7 +43,7 @@ func newClient(options Options) client {
 // newSingleConnectionClient returns a client that sends all its requests over one connection, so that they
 // all reach the same one of the engine's HTTP processes.
 func newSingleConnectionClient(options Options) client {
-	return client{options, enginehttp.NewClient(&http.Transport{MaxConnsPerHost: 1})}
+	return client{options, enginehttp.NewClient(newSingleConnectionTransport(new(net.Dialer).DialContext))}
 }
 
 // get returns the body of one of the engine's pages.
