@@ -51,7 +51,7 @@ func TestARealCollectorAgreesWithOurTotals(t *testing.T) {
 		startCommand(t, command).wantExit(0, "The collector took")
 	}
 	for line := range strings.Lines(stdoutOf(t, "export", input, "--format", "otlp", "--kernels")) {
-		reply, err := http.Post("http://"+httpAddress+"/v1/traces", "application/json", strings.NewReader(line))
+		reply, err := oneShotClient.Post("http://"+httpAddress+"/v1/traces", "application/json", strings.NewReader(line))
 		testenv.Must(t, err)
 		reply.Body.Close()
 		if reply.StatusCode != http.StatusOK {

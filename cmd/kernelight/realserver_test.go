@@ -108,7 +108,7 @@ func (s realServer) answers(route string) bool {
 	defer cancel()
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, s.url+route, nil)
 	testenv.Must(s.t, err)
-	response, err := http.DefaultClient.Do(request)
+	response, err := oneShotClient.Do(request)
 	if err != nil {
 		return false
 	}
@@ -198,7 +198,7 @@ func (s realServer) startLongAnswer(t *testing.T) {
 	request, err := http.NewRequestWithContext(t.Context(), http.MethodPost, url, strings.NewReader(body))
 	testenv.Must(t, err)
 	request.Header = http.Header{"Content-Type": {"application/json"}, "Authorization": {"Bearer " + userKey}}
-	response, err := http.DefaultClient.Do(request)
+	response, err := oneShotClient.Do(request)
 	testenv.Must(t, err)
 	t.Cleanup(func() { _ = response.Body.Close() })
 	if response.StatusCode != http.StatusOK {

@@ -126,7 +126,7 @@ func TestWatchNoticesAHungRankAndThenItsSlowStep(t *testing.T) {
 	follower := childPIDs(s.Process.Pid)[0]
 	// stopFollower keeps the rank stopped until a hang has been saved, and for well over 2 s.
 	stopFollower := func() watch.SavedTrace {
-		testenv.Must(t, syscall.Kill(follower, syscall.SIGSTOP))
+		freezeProcess(t, follower)
 		time.Sleep(3 * time.Second)
 		saved := w.waitForSave("steps-stopped")
 		testenv.Must(t, syscall.Kill(follower, syscall.SIGCONT))
@@ -227,7 +227,7 @@ func TestWatchTakesUpARestartedEngineAndNoOther(t *testing.T) {
 	w.waitForStderr("pid " + second.pid() + " ")
 	second.startLoad()
 	w.waitForMetric(`rank_steps_total`)
-	response, err := http.Post(w.url+"/save", "", nil)
+	response, err := oneShotClient.Post(w.url+"/save", "", nil)
 	testenv.Must(t, err)
 	defer response.Body.Close()
 	var saved watch.SavedTrace

@@ -3,7 +3,6 @@ package main
 import (
 	"encoding/json"
 	"io"
-	"net/http"
 	"os"
 	"os/exec"
 	"regexp"
@@ -44,7 +43,7 @@ func (p *process) waitUntilWatching() watchProcess {
 
 // httpGetText returns the body at a URL, or as much of it as can be read.
 func httpGetText(address string) string {
-	response, err := http.Get(address)
+	response, err := oneShotClient.Get(address)
 	if err != nil {
 		return ""
 	}

@@ -150,18 +150,20 @@ func TestTheDefaultIdleTimeoutIsBelowTheServersFiveSeconds(t *testing.T) {
 
 func TestAnIdleConnectionIsClosedBetweenTurns(t *testing.T) {
 	t.Parallel()
-	server := &mockServer{}
-	var closedBefore []int32
-	server.answer = func(w http.ResponseWriter, r mockRequest, _ int) {
-		server.mu.Lock()
-		closedBefore = append(closedBefore, server.closedConnections.Load())
-		server.mu.Unlock()
-		completeAnswer(w, r, 0)
-	}
-	workload := conversationWorkload(2)
-	workload.Pause = 700 * time.Millisecond
-	server.run(t, Options{Requests: 2, Workload: workload, IdleTimeout: 100 * time.Millisecond})
-	if closedBefore[1] <= closedBefore[0] {
-		t.Errorf("%v connections had closed before the two turns, want more before the second", closedBefore)
-	}
+	synctest.Test(t, func(t *testing.T) {
+		server := &mockServer{inMemory: true}
+		var closedBefore []int32
+		server.answer = func(w http.ResponseWriter, r mockRequest, _ int) {
+			server.mu.Lock()
+			closedBefore = append(closedBefore, server.closedConnections.Load())
+			server.mu.Unlock()
+			completeAnswer(w, r, 0)
+		}
+		workload := conversationWorkload(2)
+		workload.Pause = 700 * time.Millisecond
+		server.run(t, Options{Requests: 2, Workload: workload, IdleTimeout: 100 * time.Millisecond})
+		if closedBefore[1] <= closedBefore[0] {
+			t.Errorf("%v connections had closed before the two turns, want more before the second", closedBefore)
+		}
+	})
 }

@@ -72,17 +72,23 @@ func TestThroughputIsOverTheWholeLevelEvenIfItEndsIdle(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			began := time.Now()
-			level := new(mockServer).run(t, c.options).Levels[0]
-			duration := time.Duration(level.DurationNS)
-			maxDuration := max(c.minDuration, time.Since(began))
-			if duration < c.minDuration || duration > maxDuration {
-				t.Errorf("got a duration of %v, want from %v to %v", duration, c.minDuration, maxDuration)
-			}
-			wantEqual(t, "requests", level.Requests, c.requests)
-			wantEqual(t, "offered rate", format.OrUnknown(level.OfferedRate, format.Number), c.offeredRate)
-			wantEqual(t, "requests a second", level.RequestsPerSecond, float64(c.requests)/duration.Seconds())
-			wantEqual(t, "tokens a second", *level.OutputTokensPerSecond, float64(20*c.requests)/duration.Seconds())
+			synctest.Test(t, func(t *testing.T) {
+				began := time.Now()
+				server := &mockServer{inMemory: true, answer: func(w http.ResponseWriter, r mockRequest, number int) {
+					time.Sleep(time.Microsecond) // On the fake clock, an answer would otherwise take no time.
+					completeAnswer(w, r, number)
+				}}
+				level := server.run(t, c.options).Levels[0]
+				duration := time.Duration(level.DurationNS)
+				maxDuration := max(c.minDuration, time.Since(began))
+				if duration < c.minDuration || duration > maxDuration {
+					t.Errorf("got a duration of %v, want from %v to %v", duration, c.minDuration, maxDuration)
+				}
+				wantEqual(t, "requests", level.Requests, c.requests)
+				wantEqual(t, "offered rate", format.OrUnknown(level.OfferedRate, format.Number), c.offeredRate)
+				wantEqual(t, "requests a second", level.RequestsPerSecond, float64(c.requests)/duration.Seconds())
+				wantEqual(t, "tokens a second", *level.OutputTokensPerSecond, float64(20*c.requests)/duration.Seconds())
+			})
 		})
 	}
 }

@@ -101,7 +101,9 @@ func TestSomeoneElsesProfileIsNotStopped(t *testing.T) {
 	t.Parallel()
 	for _, engine := range []string{engines.VLLM, engines.SGLang} {
 		mock := mockengine.Start(t, mockengine.Small(t, engine))
-		response, err := http.Post(mock.URL+"/start_profile", "", nil)
+		// Any parallel test that closes its server also closes the default client's connections.
+		otherClient := &http.Client{Transport: &http.Transport{DisableKeepAlives: true}}
+		response, err := otherClient.Post(mock.URL+"/start_profile", "", nil)
 		testenv.Must(t, err)
 		testenv.Must(t, response.Body.Close())
 		_, err = startOn(t, mock, Options{})
