@@ -47,16 +47,25 @@ func (p *Process) checkInjectable() error {
 func (p *Process) checkNoOtherTracer() error {
 	for _, tid := range p.threads() {
 		tracer := readStatus(p.path("task", tid, "status"))["TracerPid"]
-		if tracer == "0" || tracer == "" {
-			continue
-		}
-		name := readStatus("/proc/" + tracer + "/status")["Name"]
-		if name != readStatus("/proc/self/status")["Name"] {
+		if name := foreignTracerName(tracer); name != "" {
 			return fmt.Errorf("%q (pid %s) is already tracing it, "+
 				"and a thread can have only one tracer; detach that first", name, tracer)
 		}
 	}
 	return nil
+}
+
+// foreignTracerName returns the name of the tracer with a pid. It returns "" if there is none, if it has exited since
+// its pid was read, or if it has our own name.
+func foreignTracerName(pid string) string {
+	if pid == "0" || pid == "" {
+		return ""
+	}
+	name := readStatus("/proc/" + pid + "/status")["Name"]
+	if name == readStatus("/proc/self/status")["Name"] {
+		return ""
+	}
+	return name
 }
 
 // credentials holds a process's ids and capabilities.

@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/exec"
 	"runtime"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -126,5 +127,20 @@ func TestAProbeForANewerGlibcIsPassedOver(t *testing.T) {
 	})
 	if !bytes.Equal(chosen, suited) {
 		t.Error("it did not take the second build:", err)
+	}
+}
+
+func TestOnlyALiveTracerOfAnotherNameIsForeign(t *testing.T) {
+	t.Parallel()
+	const impossiblePID = "4194304" // Every pid is below this.
+	for pid, want := range map[string]bool{
+		"0":                        false,
+		impossiblePID:              false,
+		strconv.Itoa(os.Getpid()):  false,
+		strconv.Itoa(os.Getppid()): true,
+	} {
+		if name := foreignTracerName(pid); (name != "") != want {
+			t.Errorf("pid %s: got the name %q, want one: %v", pid, name, want)
+		}
 	}
 }
