@@ -116,7 +116,8 @@ func (w waitFinding) isCostly() bool {
 	waitsALot := waitShare >= minReportedWaitShare
 	if w.run.OnCPU(g.Workers[0]) {
 		losesEnough := w.exposedWaitShare() >= minReportedLossOnCPU
-		return waitsALot && losesEnough && *g.SlowestShare >= minLastRankShareOnCPU && w.hasMuchSlowerKernel()
+		isMostlyForOneRank := g.steadySlowestShare >= minLastRankShareOnCPU
+		return waitsALot && losesEnough && isMostlyForOneRank && w.hasMuchSlowerKernel()
 	}
 	isPersistent := format.Or(w.persistentShare, 0) >= mostlyPersistentShare
 	waitsPersistently := isPersistent && waitShare >= minReportedWaitShareIfPersistent

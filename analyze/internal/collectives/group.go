@@ -59,6 +59,8 @@ type Group struct {
 	// In each match, the series are in the order of Workers.
 	matches                   []match
 	slowestIsConsistentlyLate bool
+	// steadySlowestShare is SlowestShare without the longest wait, so one stall does not move it.
+	steadySlowestShare float64
 }
 
 // FindGroups matches the series of one engine instance, or of several that their labels do not tell apart,

@@ -253,6 +253,56 @@ func TestOneStallIsNoImbalance(t *testing.T) {
 	analyzertest.Equal(t, "the warnings", report.Warnings(), nil)
 }
 
+// analyzeStalledCPURanks analyzes two ranks on a CPU, of which rank 1 stalls once in a kernel for 600 ms.
+// The function gives the ranks' times in the kernel before each allreduce.
+func analyzeStalledCPURanks(t *testing.T, computeNS func(layer int) [2]int64) *analyzertest.Result {
+	t.Helper()
+	const layers, stallNS, transferNS = 800, 600_000_000, 100_000
+	workers := analyzertest.Ranks(2)
+	for i := range workers {
+		workers[i].DeviceType = "cpu"
+	}
+	var events []trace.Event
+	var start int64
+	for layer := range layers {
+		durations := computeNS(layer)
+		if layer == layers/2 {
+			durations[1] += stallNS
+		}
+		layerNS := max(durations[0], durations[1]) + transferNS
+		for rank, duration := range durations {
+			worker := int32(rank)
+			kernel := trace.Event{Kind: trace.Kernel, Name: "gemm", Worker: worker, Start: start, Duration: duration}
+			allreduce := trace.Event{
+				Kind: trace.Collective, Name: "all_reduce", Worker: worker,
+				Start: start + duration, Duration: layerNS - duration, Sequence: trace.Some(int64(layer + 1)),
+			}
+			events = append(events, kernel, allreduce)
+		}
+		start += layerNS
+	}
+	return analyzertest.AnalyzeEvents(t, workers, events)
+}
+
+func TestOneStallOfItsPeerDoesNotHideAStragglerOnACPU(t *testing.T) {
+	t.Parallel()
+	report := analyzeStalledCPURanks(t, func(int) [2]int64 { return [2]int64{2_200_000, 200_000} })
+	_, text := report.Finding(t, "collective-wait")
+	analyzertest.Says(t, text, "Rank 0 is a straggler")
+}
+
+func TestOneStallIsNoImbalanceOnACPU(t *testing.T) {
+	t.Parallel()
+	report := analyzeStalledCPURanks(t, func(layer int) [2]int64 {
+		durations := [2]int64{300_000, 300_000}
+		durations[layer%2] *= 2
+		return durations
+	})
+	if got := report.Warnings(); slices.Contains(got, "collective-wait") {
+		t.Errorf("got the warnings %v, want no collective-wait", got)
+	}
+}
+
 func TestTooFewStepsLeaveThePersistentShareUnknown(t *testing.T) {
 	t.Parallel()
 	for stepCount, wantKnown := range map[int]bool{19: false, 20: true} {

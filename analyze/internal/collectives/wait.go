@@ -20,6 +20,9 @@ type waitTotals struct {
 	waitedNS, causedNS []int64
 	// These have the waiting and the whole time of the collectives in each bucket, summed over all members.
 	bucketWaitNS, bucketTotalNS [waitBuckets]int64
+	// longestWaitNS is the most waiting in any one collective, and longestWaitFor is the member that it was for.
+	longestWaitNS  int64
+	longestWaitFor int
 	// These sum the bytes and the transfer time of the collectives whose size is known.
 	bytes, transferNS float64
 }
@@ -38,6 +41,10 @@ func (w *waitTotals) add(m match) (matchWaitNS int64) {
 		}
 		lastToArrive := slices.Index(durations, transfer)
 		w.causedNS[lastToArrive] += wait
+		if wait > w.longestWaitNS {
+			w.longestWaitNS = wait
+			w.longestWaitFor = lastToArrive
+		}
 		bucket := k * waitBuckets / m.count()
 		w.bucketWaitNS[bucket] += wait
 		w.bucketTotalNS[bucket] += total
@@ -57,6 +64,15 @@ func (w *waitTotals) medianWaitShare() float64 {
 		shares = append(shares, stats.Share(w.bucketWaitNS[bucket], total))
 	}
 	return stats.Median(shares)
+}
+
+// causedShareWithoutLongest returns the share of the waiting that was for a member, leaving out the longest wait.
+func (w *waitTotals) causedShareWithoutLongest(member int) float64 {
+	causedNS := w.causedNS[member]
+	if member == w.longestWaitFor {
+		causedNS -= w.longestWaitNS
+	}
+	return stats.Share(causedNS, stats.Sum(w.causedNS)-w.longestWaitNS)
 }
 
 // measure sets all the group's figures from its matches, but for Lateness.
@@ -95,6 +111,7 @@ func (g *Group) measure() {
 	if waitNS > 0 {
 		slowest := slices.Index(g.WaitNS, slices.Min(g.WaitNS))
 		g.SlowestShare = stats.KnownShare(totals.causedNS[slowest], waitNS)
+		g.steadySlowestShare = totals.causedShareWithoutLongest(slowest)
 		g.setSlowest(slowest)
 	}
 }
