@@ -89,13 +89,13 @@ func (r scenarioRun) wantPhrases(text string, phrases ...string) {
 	}
 }
 
-// wantEngineLogWithout fails the test for each word that the engine's log has.
-func (r scenarioRun) wantEngineLogWithout(words ...string) {
+// wantEngineLogWithout fails the test for each level at which the engine has logged a line.
+func (r scenarioRun) wantEngineLogWithout(levels ...string) {
 	r.t.Helper()
 	text := r.readFile("logs/engine.log")
-	for _, word := range words {
-		if strings.Contains(text, word) {
-			r.t.Errorf("want no %q in the engine's log:\n%s", word, text)
+	for _, level := range levels {
+		if strings.Contains(text, " "+level+" ") { // A request's random id may hold the same letters.
+			r.t.Errorf("want no %q in the engine's log:\n%s", level, text)
 		}
 	}
 }
