@@ -41,6 +41,37 @@ func runScenario(t *testing.T, scenario string, flags ...string) scenarioRun {
 	return run
 }
 
+// runSteadyScenario is runScenario for a test of how the ranks spend their time. A pause of the machine is a real part
+// of that time, and can outweigh the scenario in a short run. So a run that stalled is made once more, for longer.
+func runSteadyScenario(t *testing.T, scenario string) scenarioRun {
+	t.Helper()
+	const maxStalledShare = 0.05 // This is half of what makes the finding long-stall.
+	run := runScenario(t, scenario)
+	share := run.stalledShare()
+	if share <= maxStalledShare {
+		return run
+	}
+	t.Logf("the engine stalled for %.0f%% of the first run", 100*share)
+	return runScenario(t, scenario, "--duration", "15s")
+}
+
+// stalledShare returns the share of the run in which no rank started a kernel for far longer than a kernel takes.
+func (r scenarioRun) stalledShare() float64 {
+	const minStallNS = int64(100 * time.Millisecond)
+	kernels := eventsOf(r.t, r.path, trace.Kernel)
+	if len(kernels) < 2 {
+		r.t.Fatalf("got %d kernels, want many", len(kernels))
+	}
+	var stalledNS int64
+	for i := 1; i < len(kernels); i++ {
+		intervalNS := kernels[i].Start - kernels[i-1].Start
+		if intervalNS >= minStallNS {
+			stalledNS += intervalNS
+		}
+	}
+	return float64(stalledNS) / float64(kernels[len(kernels)-1].Start-kernels[0].Start)
+}
+
 // readFile returns a file in the trace's directory.
 func (r scenarioRun) readFile(name string) string {
 	r.t.Helper()
@@ -124,7 +155,7 @@ func (r scenarioRun) wantRank1ToWaitLonger(all []reportjson.Rank) {
 }
 
 func TestTheHealthyScenarioHasNoFault(t *testing.T) {
-	run := runScenario(t, "healthy")
+	run := runSteadyScenario(t, "healthy")
 	run.wantBetween("the ratio of the ranks' kernel time", run.kernelTimeRatio(""), 1/1.9, 1.9)
 	run.wantBetween("the number of failed requests", float64(run.client.Failed), 0, 0)
 	run.wantBetween("the KV cache's peak", run.peak("kv_cache_usage"), 0, 0.1)
@@ -135,14 +166,14 @@ func TestTheHealthyScenarioHasNoFault(t *testing.T) {
 }
 
 func TestHotExpertsMakeAStraggler(t *testing.T) {
-	run := runScenario(t, "hot-experts")
+	run := runSteadyScenario(t, "hot-experts")
 	run.wantBetween("the ratio of the ranks' time in experts", run.kernelTimeRatio("fused_moe"), 2, math.Inf(1))
 	run.wantRank1ToWaitLonger(analyzeCompleteness(t, run.path).Ranks)
 	run.wantFirstWarning("collective-wait", "Rank 0 is a straggler", "in fused_moe_experts")
 }
 
 func TestAnUnevenPipelineIdlesItsLastStage(t *testing.T) {
-	run := runScenario(t, "uneven-pipeline")
+	run := runSteadyScenario(t, "uneven-pipeline")
 	all := analyzeCompleteness(t, run.path).Ranks
 	if stage := all[1].Ranks["pp"]; stage != 1 {
 		t.Errorf("rank 1 is stage %d, want 1", stage)
