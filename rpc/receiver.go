@@ -12,6 +12,7 @@ import (
 	"github.com/kernelight/kernelight/internal/finding"
 	"github.com/kernelight/kernelight/internal/kernelclass"
 	"github.com/kernelight/kernelight/rpc/internal/clock"
+	"github.com/kernelight/kernelight/rpc/internal/testhook"
 	"github.com/kernelight/kernelight/rpc/internal/watchdog"
 	"github.com/kernelight/kernelight/rpc/internal/wire"
 	"github.com/kernelight/kernelight/trace"
@@ -23,6 +24,10 @@ const (
 	// minClockStep is the least movement during a capture that shows that a clock was set, and did not just drift.
 	minClockStep = 50 * time.Millisecond
 )
+
+// recheckLimit is how long the second reading of a clock may take after an interrupt. It is short because that
+// reading only confirms the first.
+var recheckLimit = testhook.Duration("LAB_RECHECK_LIMIT", 300*time.Millisecond)
 
 var errNeverBegan = errors.New("its workers had not begun to record when the capture ended")
 
@@ -202,10 +207,9 @@ func (r *receiver) newTicket() wire.Ticket {
 // recheckClock measures the agent's clock again after the capture. It stores the reading
 // with each worker, and warns if the clock was set meanwhile.
 func (r *receiver) recheckClock(ctx context.Context) {
-	const maxWaitAfterInterrupt = 300 * time.Millisecond // This reading only confirms the first.
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	defer r.client.onInterrupt(func() { time.AfterFunc(maxWaitAfterInterrupt, cancel) })()
+	defer r.client.onInterrupt(func() { time.AfterFunc(recheckLimit, cancel) })()
 	after, err := r.client.readClock(ctx)
 	if err != nil { // The events have all arrived, and the first reading stands.
 		return

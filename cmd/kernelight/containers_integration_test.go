@@ -221,7 +221,7 @@ func testProbeThroughAJumpHost(t *testing.T, s testLab) {
 		t.Errorf("after doctor the worker is %q, want untouched", got)
 	}
 
-	client, path := s.startAttach(where...)
+	client, path := s.attachWithVariables([]string{waitForSecondClockReading}, where...)
 	client.waitForStderr("Recording 2 worker")
 	ranks[0].do("step 300")
 	ranks[1].do("step 500")

@@ -56,6 +56,7 @@ func wantTwoFindings(t *testing.T, path, id string) {
 }
 
 // wantMeasuredClock checks a worker's measured clock against its host's true offset.
+// A capture that was interrupted must have had waitForSecondClockReading.
 func wantMeasuredClock(t *testing.T, worker trace.Worker, trueOffset, maxError time.Duration) {
 	t.Helper()
 	clock := worker.Clock
@@ -86,7 +87,7 @@ func TestSeveralHostsRecordOneWindowOnOneClock(t *testing.T) {
 	testenv.Must(t, s.Alias("down", unusedPort(t)))
 
 	before := time.Now().UnixNano()
-	client, path := s.startAttach(
+	client, path := s.attachWithVariables([]string{waitForSecondClockReading},
 		"--ssh", "n[1-3],down", "--ssh", "empty", "--set", "n[2-3]:role=decode", "--fail-on", "warning")
 	client.waitForSteps(path, 6).interrupt()
 	client.wantExit(3, "6 workers on 3 of 5 targets", "down: port", "empty: no workers found")

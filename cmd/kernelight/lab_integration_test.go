@@ -28,6 +28,8 @@ const (
 	clockSkewVariable = "LAB_CLOCK_SKEW"
 	// silenceLimitVariable sets how long a client or an agent waits before it gives the other up.
 	silenceLimitVariable = "LAB_SILENCE_LIMIT"
+	// waitForSecondClockReading makes a client wait for that reading after an interrupt, however busy the machine is.
+	waitForSecondClockReading = "LAB_RECHECK_LIMIT=1m"
 )
 
 // prepareStaticBinary returns a kernelight that needs no C library, and so runs in any container. It is in the
