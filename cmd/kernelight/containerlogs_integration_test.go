@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/kernelight/kernelight/fixtures/lab"
+	"github.com/kernelight/kernelight/fixtures/testenv"
 )
 
 // watchesAContainerThroughItsRestart checks that watch saves the log of a container that fails, and watches the
@@ -15,13 +16,15 @@ import (
 func (s testLab) watchesAContainerThroughItsRestart() {
 	const script = `kernelight serve --port 8000 & until [ -e /tmp/fail ]; do sleep 0.1; done; ` +
 		`rm /tmp/fail; echo "$0" >&2; sleep 0.3`
-	s.mustRun(
+	id := s.mustRun(
 		s.Docker("run", "-d", "--name", "fragile", "--network", "none", "-v", s.staticBinary+":/bin/kernelight:ro",
 			lab.Image, "sh", "-c", script, outOfMemory),
 	)
 	w := s.start(
 		watchArguments(s.t, "--ssh", "n41", "--container", "fragile", "--cooldown", "1s")...).waitUntilWatching()
-	isFollowed := func() bool { return anyProcessMentions("logs\x00--follow\x00--tail=0") }
+	// Other tests follow the logs of their own containers.
+	follower := "logs\x00--follow\x00--tail=0\x00--timestamps\x00" + id[:12]
+	isFollowed := func() bool { return anyProcessMentions(follower) }
 	w.waitForMetric(`engine_kv_cache_usage\{host="n41"`)
 	waitUntil(s.t, "its log is followed", isFollowed)
 	time.Sleep(time.Second) // Nothing shows when the Docker client has reached its daemon.
@@ -44,8 +47,18 @@ func (s testLab) watchesAContainerThroughItsRestart() {
 
 // readsTheLogOfAStoppedContainer checks diagnose --container, directly and through SSH.
 func (s testLab) readsTheLogOfAStoppedContainer() {
-	const script = `echo loading; sleep 0.1; echo "$0" >&2`
-	s.mustRun(s.Docker("run", "--name", "crashed", "--network", "none", lab.Image, "sh", "-c", script, outOfMemory))
+	// Docker reads the two streams apart, so the second line waits until the first is in the log.
+	const script = `echo loading; read -r _; echo "$0" >&2`
+	run := s.Docker("run", "-i", "--name", "crashed", "--network", "none", lab.Image, "sh", "-c", script, outOfMemory)
+	input, err := run.StdinPipe()
+	testenv.Must(s.t, err)
+	container := startCommand(s.t, run)
+	waitUntil(s.t, "its first line is in the log", func() bool {
+		log, _ := lab.Output(s.Docker("logs", "crashed")) // The container may not exist yet.
+		return log == "loading"
+	})
+	testenv.Must(s.t, input.Close())
+	container.wantExit(0)
 	for _, hops := range [][]string{nil, {"--ssh", "n41"}} {
 		args := append([]string{"diagnose", "--json", "--container", "crashed"}, hops...)
 		line := s.start(args...).wantExit(0).wantRootCause("gpu-oom")
