@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -85,20 +86,32 @@ func testPIDsFromEitherSide(t *testing.T, s testLab) {
 	}
 }
 
-func testAmbiguousContainerPID(t *testing.T, s testLab) {
-	startWorkerAsPID3001 := func(name string) {
-		const script = `until [ $(exec sh -c 'echo $$') -ge 3000 ]; do :; done; kernelight serve & read -r _; kill $!`
-		s.startContainer(name)
-		s.startEngine(s.Docker("exec", "-i", name, "sh", "-c", script))
+// pidUnusedOnTheHost returns a pid that no process on this machine has or will get. Once Linux's pids have
+// passed 300, they never start again below that.
+func pidUnusedOnTheHost() int {
+	pid := 299
+	for syscall.Kill(pid, 0) == nil {
+		pid--
 	}
-	startWorkerAsPID3001("first")
+	return pid
+}
+
+func testAmbiguousContainerPID(t *testing.T, s testLab) {
+	pid := strconv.Itoa(pidUnusedOnTheHost()) // A worker that had it on the host would be chosen first.
+	startWorkerAsPID := func(name string) {
+		const script = `until [ $(exec sh -c 'echo $$') -ge $(($0 - 1)) ]; do :; done
+			kernelight serve & read -r _; kill $!`
+		s.startContainer(name)
+		s.startEngine(s.Docker("exec", "-i", name, "sh", "-c", script, pid))
+	}
+	startWorkerAsPID("first")
 	hostPID := s.listWorkers("--container", "first")[0].HostPID
-	if got := s.listWorkers("--ssh", "n41", "3001"); len(got) != 1 || got[0].PID != hostPID {
+	if got := s.listWorkers("--ssh", "n41", pid); len(got) != 1 || got[0].PID != hostPID {
 		t.Errorf("by its pid in the container: got %+v, want the host's pid %d", got, hostPID)
 	}
-	startWorkerAsPID3001("second")
-	client := s.start("ps", "--ssh", "n41", "3001")
-	client.wantExit(1, "several containers have a process 3001", strconv.Itoa(hostPID)+" in ")
+	startWorkerAsPID("second")
+	client := s.start("ps", "--ssh", "n41", pid)
+	client.wantExit(1, "several containers have a process "+pid, strconv.Itoa(hostPID)+" in ")
 }
 
 func testUserOnTheHost(t *testing.T, s testLab) {
