@@ -51,7 +51,8 @@ func TestARealCollectorAgreesWithOurTotals(t *testing.T) {
 		startCommand(t, command).wantExit(0, "The collector took")
 	}
 	for line := range strings.Lines(stdoutOf(t, "export", input, "--format", "otlp", "--kernels")) {
-		reply, err := oneShotClient.Post("http://"+httpAddress+"/v1/traces", "application/json", strings.NewReader(line))
+		url := "http://" + httpAddress + "/v1/traces"
+		reply, err := oneShotClient.Post(url, "application/json", strings.NewReader(line))
 		testenv.Must(t, err)
 		reply.Body.Close()
 		if reply.StatusCode != http.StatusOK {

@@ -50,7 +50,7 @@ func TestAClientThatDisconnectsDuringPrefillCountsAsCancelled(t *testing.T) {
 	decode.complete(ctx, shortRequest)
 	decode.waitForMetric(`requests_finished_total{outcome="cancelled"} 1`)
 	decode.waitForStderr("INFO client disconnected")
-	if strings.Contains(decode.stderr.String(), "ERROR") {
+	if strings.Contains(decode.stderr.String(), " ERROR ") { // A request's random id may hold the same letters.
 		t.Errorf("want no error in the log, got:\n%s", &decode.stderr)
 	}
 }

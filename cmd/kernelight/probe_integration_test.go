@@ -292,7 +292,7 @@ func TestAStalledAgentCostsOnlyCountedRecords(t *testing.T) {
 	w := startProbedWorker(t, standinBuild(t, cuda13, noSanitizer))
 	client, path := w.attach("--level", "device")
 	agent := childPIDs(client.Process.Pid)[0]
-	testenv.Must(t, syscall.Kill(agent, syscall.SIGSTOP))
+	freezeProcess(t, agent)
 	for range 20 {
 		w.do("flood 100", "flush")
 	}

@@ -221,7 +221,7 @@ func (s realServer) testWatch(t *testing.T) {
 	// vLLM sets its gauges after a step, so a hang between two short requests would show no request running.
 	s.startLongAnswer(t)
 	w.waitForMetric(`engine_requests_running\S* 3`)
-	testenv.Must(t, syscall.Kill(hungRank, syscall.SIGSTOP))
+	freezeProcess(t, hungRank)
 	defer func() { testenv.Must(t, syscall.Kill(hungRank, syscall.SIGCONT)) }()
 	w.waitForSave("steps-stopped")
 }

@@ -85,7 +85,8 @@ func TestOnlyASuccessfulSaveOfTheSameAlarmStartsACooldown(t *testing.T) {
 }
 
 func slowStepAlarm(length time.Duration) alarm {
-	return alarm{Alert: live.Alert{Finding: finding.Finding{ID: live.SlowStepID}, Length: length}, reason: reasonSlowStep}
+	slowStep := finding.Finding{ID: live.SlowStepID}
+	return alarm{Alert: live.Alert{Finding: slowStep, Length: length}, reason: reasonSlowStep}
 }
 
 func TestAMildSlowStepDoesNotHideAWorseOne(t *testing.T) {
