@@ -3,6 +3,7 @@ package collector
 import (
 	"context"
 	"errors"
+	"time"
 
 	"github.com/kernelight/kernelight/collector/internal/attach"
 	"github.com/kernelight/kernelight/collector/internal/discovery"
@@ -16,8 +17,8 @@ import (
 	"github.com/kernelight/kernelight/trace"
 )
 
-// InterruptedStopTimeout is how long a capture waits for a silent worker after the user's interrupt.
-const InterruptedStopTimeout = attach.InterruptedStopTimeout
+// InterruptedStopTimeout returns how long a capture waits for a silent worker after the user's interrupt.
+func InterruptedStopTimeout() time.Duration { return attach.InterruptedStopTimeout }
 
 // Sink receives everything that a capture records. It must be safe for concurrent use.
 type Sink interface {

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/kernelight/kernelight/collector"
-	"github.com/kernelight/kernelight/rpc/internal/testhook"
+	"github.com/kernelight/kernelight/internal/testhook"
 	"github.com/kernelight/kernelight/rpc/internal/watchdog"
 	"github.com/kernelight/kernelight/rpc/internal/wire"
 )
@@ -16,7 +16,7 @@ var lostWorkerReportTime = testhook.Duration("LAB_LOST_WORKER_REPORT_TIME", 300*
 
 // interruptedAgentLimit is how long the client waits, after an interrupt, for an agent that sends no events.
 // A command must end within 2 s of a signal, and these 1.5 s leave time to close the trace.
-var interruptedAgentLimit = collector.InterruptedStopTimeout + lostWorkerReportTime
+var interruptedAgentLimit = collector.InterruptedStopTimeout() + lostWorkerReportTime
 
 var errSilentAfterInterrupt = fmt.Errorf("%w: it has not answered for %v since the interrupt",
 	ErrAgentLost, interruptedAgentLimit)

@@ -11,8 +11,8 @@ import (
 
 	"github.com/kernelight/kernelight/internal/finding"
 	"github.com/kernelight/kernelight/internal/kernelclass"
+	"github.com/kernelight/kernelight/internal/testhook"
 	"github.com/kernelight/kernelight/rpc/internal/clock"
-	"github.com/kernelight/kernelight/rpc/internal/testhook"
 	"github.com/kernelight/kernelight/rpc/internal/watchdog"
 	"github.com/kernelight/kernelight/rpc/internal/wire"
 	"github.com/kernelight/kernelight/trace"

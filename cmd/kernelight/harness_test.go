@@ -26,7 +26,7 @@ var binary string
 
 // linkerFlags leave out the debugger's tables, which makes the link faster. They also turn on the hooks through
 // which a test changes the agent's timeouts or skews its clock. A released program has those hooks off.
-const linkerFlags = "-ldflags=-w -X github.com/kernelight/kernelight/rpc/internal/testhook.enabled=true"
+const linkerFlags = "-ldflags=-w -X github.com/kernelight/kernelight/internal/testhook.enabled=true"
 
 func TestMain(m *testing.M) {
 	status, err := buildAndRunTests(m)

@@ -22,7 +22,7 @@ import (
 	"github.com/kernelight/kernelight/trace"
 )
 
-// These variables take effect only in the tests' build of kernelight. See rpc/internal/testhook.
+// These variables take effect only in the tests' build of kernelight. See internal/testhook.
 const (
 	// clockSkewVariable sets an agent's clock ahead by a duration.
 	clockSkewVariable = "LAB_CLOCK_SKEW"

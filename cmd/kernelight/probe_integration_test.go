@@ -3,19 +3,14 @@
 package main
 
 import (
-	encodingbinary "encoding/binary"
 	"fmt"
-	"io"
 	"maps"
-	"net"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"syscall"
 	"testing"
-	"time"
 
 	"github.com/kernelight/kernelight/fixtures/standin"
 	"github.com/kernelight/kernelight/fixtures/testenv"
@@ -187,44 +182,6 @@ func TestTheProbeSurvivesAndReportsWhatCUPTIGetsWrong(t *testing.T) {
 			}
 			w.wantCleanExit()
 		})
-	}
-}
-
-// After an interrupt the agent gives up a worker that is silent for little longer than the probe waits for a kernel.
-func TestTheProbeIsNotSilentWhileItWaitsForAKernel(t *testing.T) {
-	t.Parallel()
-	const startFrame, startedFrame, recordsFrame, stopFrame, doneFrame = 3, 4, 6, 8, 9 // See docs/worker-protocol.md.
-	w := startProbedWorker(t, standinBuild(t, cuda13, noSanitizer))
-	sockets, err := os.ReadFile("/proc/net/unix")
-	testenv.Must(t, err)
-	socketName := regexp.MustCompile(`@kernelight\.worker\.` + w.pid() + `x\w+`)
-	conn, err := net.Dial("unix", socketName.FindString(string(sockets)))
-	testenv.Must(t, err)
-	defer conn.Close()
-	testenv.Must(t, conn.SetDeadline(time.Now().Add(waitTimeout)))
-	readUntil := func(lastType uint32) (emptyRecordsFrames int) {
-		for {
-			var header struct{ Type, Size uint32 }
-			testenv.Must(t, encodingbinary.Read(conn, encodingbinary.LittleEndian, &header))
-			_, err := io.CopyN(io.Discard, conn, int64(header.Size))
-			testenv.Must(t, err)
-			if header.Type == lastType {
-				return emptyRecordsFrames
-			}
-			if header.Type == recordsFrame && header.Size == 0 {
-				emptyRecordsFrames++
-			}
-		}
-	}
-
-	const payloadSize, version, flags = 8, 1, 0
-	testenv.Must(t, encodingbinary.Write(conn, encodingbinary.LittleEndian,
-		[]uint32{startFrame, payloadSize, version, flags}))
-	readUntil(startedFrame)
-	w.do("hang")
-	testenv.Must(t, encodingbinary.Write(conn, encodingbinary.LittleEndian, []uint32{stopFrame, 0}))
-	if got := readUntil(doneFrame); got < 2 {
-		t.Errorf("the probe sent %d empty Records frames while it waited, want several", got)
 	}
 }
 

@@ -12,7 +12,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/kernelight/kernelight/collector"
-	"github.com/kernelight/kernelight/rpc/internal/testhook"
+	"github.com/kernelight/kernelight/internal/testhook"
 	"github.com/kernelight/kernelight/rpc/internal/wire"
 )
 

@@ -13,12 +13,13 @@ import (
 	"github.com/kernelight/kernelight/collector/internal/discovery"
 	"github.com/kernelight/kernelight/collector/internal/sink"
 	"github.com/kernelight/kernelight/internal/finding"
+	"github.com/kernelight/kernelight/internal/testhook"
 	"github.com/kernelight/kernelight/trace"
 )
 
 // InterruptedStopTimeout is how long a worker may stay silent after the user's interrupt. The probe may wait a
 // second for kernels that are still running, and a command must end within 2 s of a signal.
-const InterruptedStopTimeout = 1200 * time.Millisecond
+var InterruptedStopTimeout = testhook.Duration("LAB_INTERRUPTED_STOP_TIMEOUT", 1200*time.Millisecond)
 
 // Group is a running capture of several processes.
 type Group struct {

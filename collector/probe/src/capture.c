@@ -34,13 +34,6 @@ static void service_sockets(void) {
     agent_is_gone |= disconnected || hung;
 }
 
-// send_keep_alive is service_sockets for the wait for device work at the end of a capture. It first adds an empty
-// Records frame, because the agent gives up a worker that stays silent for long after Stop.
-static void send_keep_alive(void) {
-    output_frame(WIRE_RECORDS, "", 0);
-    service_sockets();
-}
-
 // end_capture_at_exit gets the last records out before CUDA is torn down.
 static void end_capture_at_exit(void) {
     exiting = true;
@@ -65,7 +58,7 @@ static void record_until_stopped(void) {
             last_flush = monotonic_now();
         }
     }
-    tracing_finish(send_keep_alive);
+    tracing_finish(service_sockets);
     output_report_dropped();
     output_frame(WIRE_DONE, "", 0);
     while (output_pending() && !agent_is_gone) {

@@ -9,7 +9,7 @@ import (
 	"github.com/apache/arrow/go/v17/arrow/flight"
 
 	"github.com/kernelight/kernelight/collector"
-	"github.com/kernelight/kernelight/rpc/internal/testhook"
+	"github.com/kernelight/kernelight/internal/testhook"
 	"github.com/kernelight/kernelight/trace"
 )
 

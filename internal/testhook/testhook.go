@@ -2,7 +2,7 @@
 //
 // It works only in a binary that was linked with
 //
-//	-ldflags="-X github.com/kernelight/kernelight/rpc/internal/testhook.enabled=true"
+//	-ldflags="-X github.com/kernelight/kernelight/internal/testhook.enabled=true"
 //
 // Every other binary, including each release, ignores the variables.
 package testhook
