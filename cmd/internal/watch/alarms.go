@@ -54,6 +54,14 @@ type alarm struct {
 // silence another's.
 func (a alarm) key() string { return a.ID + " " + string(a.Severity) + " " + a.Subject }
 
+// repeats reports whether the alarm adds nothing to an earlier one.
+func (a alarm) repeats(earlier alarm) bool {
+	return a.key() == earlier.key() && !a.isFarLongerThan(earlier.Length)
+}
+
+// isFarLongerThan reports whether the alarm is for a slow step that outdoes an earlier one of the given length.
+func (a alarm) isFarLongerThan(length time.Duration) bool { return a.Length > escalationFactor*length }
+
 // saveResult is the outcome of a save that a user asked for. Its other fields are set when done is closed.
 type saveResult struct {
 	done  chan struct{}
@@ -110,20 +118,16 @@ func newAlarmQueue(cooldown time.Duration) *alarmQueue {
 }
 
 // raise queues alarms for the next trace, except for those that are already waiting or are in their cooldown.
-// A longer slow step takes the place of one that is waiting, and a much longer one is not held back by the cooldown.
+// Neither holds back a slow step that is far longer than the earlier one.
 func (q *alarmQueue) raise(now time.Time, alarms ...alarm) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	maps.DeleteFunc(q.cooling, func(_ string, raised raisedAlarm) bool { return now.Sub(raised.at) >= q.cooldown })
 	for _, a := range alarms {
-		if waiting := q.findWaiting(a.key()); waiting != nil {
-			if a.Length > waiting.Length {
-				*waiting = a
-				q.cooling[a.key()] = raisedAlarm{at: now, length: a.Length}
-			}
+		if slices.ContainsFunc(q.waiting, a.repeats) {
 			continue
 		}
-		if last, isCooling := q.cooling[a.key()]; isCooling && a.Length <= escalationFactor*last.length {
+		if last, isCooling := q.cooling[a.key()]; isCooling && !a.isFarLongerThan(last.length) {
 			q.counts.skipped[a.reason]++
 			continue
 		}

@@ -96,7 +96,7 @@ func TestAMildSlowStepDoesNotHideAWorseOne(t *testing.T) {
 		name         string
 		raised, want []time.Duration
 	}{
-		{"the longest of those that wait", []time.Duration{100 * ms, 300 * ms, 200 * ms}, []time.Duration{300 * ms}},
+		{"while one waits", []time.Duration{100 * ms, 300 * ms, 250 * ms}, []time.Duration{100 * ms, 300 * ms}},
 		{"a little longer", []time.Duration{500 * ms}, nil},
 		{"far longer", []time.Duration{9000 * ms}, []time.Duration{9000 * ms}},
 		{"as long again", []time.Duration{9000 * ms}, nil},

@@ -165,11 +165,13 @@ func (s *session) refreshFindings(ctx context.Context, alarms []alarm, content t
 				a.Evidence[i].Line = 0 // It counted from the first unreported line, and not from the saved log's start.
 			}
 		}
-		if !slices.ContainsFunc(refreshed, func(other alarm) bool { return other.key() == a.key() }) {
+		if !slices.ContainsFunc(refreshed, a.repeats) {
 			refreshed = append(refreshed, a)
 		}
 	}
-	slices.SortStableFunc(refreshed, func(a, b alarm) int { return b.Severity.Compare(a.Severity) })
+	slices.SortStableFunc(refreshed, func(a, b alarm) int {
+		return cmp.Or(b.Severity.Compare(a.Severity), cmp.Compare(b.Length, a.Length))
+	})
 	return refreshed, nil
 }
 

@@ -127,6 +127,30 @@ func TestAStallIsSavedSoonAfterAMildSlowStep(t *testing.T) {
 	})
 }
 
+func TestAStallSharesATraceWithASlowStepThatIsWaiting(t *testing.T) {
+	t.Parallel()
+	runSession(t, func(s *session) {
+		runSteps(t, s, 50, 100*time.Millisecond)
+		s.Log("server.log", []byte("torch.OutOfMemoryError: CUDA out of memory.\n")) // The next save must wait 10 s.
+		runSteps(t, s, 30, 100*time.Millisecond)
+		runSteps(t, s, 1, 600*time.Millisecond)
+		runSteps(t, s, 30, 100*time.Millisecond)
+		runSteps(t, s, 1, 2*time.Second)
+		runSteps(t, s, 80, 100*time.Millisecond)
+	}, func(t *testing.T, saved []SavedTrace) {
+		checkReasons(t, saved, reasonLog, reasonSlowStep)
+		findings := saved[1].Findings
+		if len(findings) != 2 {
+			t.Fatalf("got the findings %+v, want both steps", findings)
+		}
+		for i, want := range []string{"took 2.00 s", "took 600 ms"} {
+			if got := findings[i].Summary; !strings.Contains(got, want) {
+				t.Errorf("finding %d is %q, want it to say %q", i, got, want)
+			}
+		}
+	})
+}
+
 func TestAnIdleEngineSavesNothing(t *testing.T) {
 	t.Parallel()
 	runSession(t, func(s *session) {
