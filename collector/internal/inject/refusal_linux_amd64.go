@@ -46,26 +46,27 @@ func (p *Process) checkInjectable() error {
 // name, because another injection is over in a moment, and Load waits for it.
 func (p *Process) checkNoOtherTracer() error {
 	for _, tid := range p.threads() {
-		tracer := readStatus(p.path("task", tid, "status"))["TracerPid"]
-		if name := foreignTracerName(tracer); name != "" {
-			return fmt.Errorf("%q (pid %s) is already tracing it, "+
-				"and a thread can have only one tracer; detach that first", name, tracer)
+		readTracerPID := func() string { return readStatus(p.path("task", tid, "status"))["TracerPid"] }
+		if err := checkTracer(readTracerPID); err != nil {
+			return err
 		}
 	}
 	return nil
 }
 
-// foreignTracerName returns the name of the tracer with a pid. It returns "" if there is none, if it has exited since
-// its pid was read, or if it has our own name.
-func foreignTracerName(pid string) string {
-	if pid == "0" || pid == "" {
-		return ""
+// checkTracer is checkNoOtherTracer for one thread. A tracer with no name has just exited, or is hidden by the mount
+// option hidepid. Only a hidden one is still the thread's tracer when its pid is read again.
+func checkTracer(readTracerPID func() string) error {
+	tracer := readTracerPID()
+	if tracer == "0" || tracer == "" {
+		return nil
 	}
-	name := readStatus("/proc/" + pid + "/status")["Name"]
-	if name == readStatus("/proc/self/status")["Name"] {
-		return ""
+	name := readStatus("/proc/" + tracer + "/status")["Name"]
+	if name == readStatus("/proc/self/status")["Name"] || readTracerPID() != tracer {
+		return nil
 	}
-	return name
+	return fmt.Errorf("%q (pid %s) is already tracing it, "+
+		"and a thread can have only one tracer; detach that first", name, tracer)
 }
 
 // credentials holds a process's ids and capabilities.

@@ -130,17 +130,27 @@ func TestAProbeForANewerGlibcIsPassedOver(t *testing.T) {
 	}
 }
 
-func TestOnlyALiveTracerOfAnotherNameIsForeign(t *testing.T) {
+func TestOnlyALiveTracerOfAnotherNameIsRefused(t *testing.T) {
 	t.Parallel()
-	const impossiblePID = "4194304" // Every pid is below this.
-	for pid, want := range map[string]bool{
-		"0":                        false,
-		impossiblePID:              false,
-		strconv.Itoa(os.Getpid()):  false,
-		strconv.Itoa(os.Getppid()): true,
+	const unreadable = "4194304" // Every pid is below this.
+	own, parent := strconv.Itoa(os.Getpid()), strconv.Itoa(os.Getppid())
+	for name, c := range map[string]struct {
+		readings    []string
+		wantRefusal bool
+	}{
+		"no tracer":           {[]string{"0", "0"}, false},
+		"another injection":   {[]string{own, own}, false},
+		"one that has exited": {[]string{unreadable, "0"}, false},
+		"one that is hidden":  {[]string{unreadable, unreadable}, true},
+		"a debugger":          {[]string{parent, parent}, true},
 	} {
-		if name := foreignTracerName(pid); (name != "") != want {
-			t.Errorf("pid %s: got the name %q, want one: %v", pid, name, want)
+		reads := 0
+		err := checkTracer(func() string {
+			reads++
+			return c.readings[reads-1]
+		})
+		if (err != nil) != c.wantRefusal {
+			t.Errorf("%s: got the error %v, want one: %v", name, err, c.wantRefusal)
 		}
 	}
 }
