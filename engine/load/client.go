@@ -302,8 +302,8 @@ func (c *client) fatalError(route string, failure *Failure) error {
 	advice := ""
 	switch {
 	case denied && c.APIKey == "" && c.APIKeyVariable != "":
-		advice = "; no key was sent, because the one in " + c.APIKeyVariable + " is for an OpenAI account: " +
-			"put this server's key in KERNELIGHT_API_KEY"
+		advice = "; no key was sent, because the one in " + c.APIKeyVariable + " is for an OpenAI account, " +
+			"and goes only to OpenAI over https://; put any other server's key in KERNELIGHT_API_KEY"
 	case denied && c.APIKey == "":
 		advice = "; no key was sent: put the server's key in KERNELIGHT_API_KEY"
 	case denied && c.APIKeyVariable != "":
