@@ -39,17 +39,16 @@ func wantBenchFindings(t *testing.T, report load.Report, want ...string) {
 	}
 }
 
-// wantStreamed checks that answers were timed as streams, and that each one that was not is reported.
+// wantStreamed checks that each level has answers that were timed as streams, and that any others are reported.
 // A pause on a busy machine can make any one answer arrive at once.
 func wantStreamed(t *testing.T, report load.Report) {
 	t.Helper()
-	untimed, total := 0, 0
+	untimed := 0
 	for _, level := range report.Levels {
 		untimed += level.Requests - level.TimePerToken.Count
-		total += level.Requests
-	}
-	if untimed == total {
-		t.Errorf("none of %d answers has a TPOT", total)
+		if level.TimePerToken.Count == 0 {
+			t.Errorf("no answer has a TPOT in the level %+v", level)
+		}
 	}
 	isReported := slices.ContainsFunc(report.Findings, func(f finding.Finding) bool {
 		return f.ID == "unstreamed-answers"

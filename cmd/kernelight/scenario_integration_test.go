@@ -42,17 +42,23 @@ func runScenario(t *testing.T, scenario string, flags ...string) scenarioRun {
 }
 
 // runSteadyScenario is runScenario for a test of how the ranks spend their time. A pause of the machine is a real part
-// of that time, and can outweigh the scenario in a short run. So a run that stalled is made once more, for longer.
-func runSteadyScenario(t *testing.T, scenario string) scenarioRun {
+// of that time, and can outweigh the scenario in a short run. So a run that stalled is made again, with retryFlags.
+func runSteadyScenario(t *testing.T, scenario string, retryFlags ...string) scenarioRun {
 	t.Helper()
-	const maxStalledShare = 0.05 // This is half of what makes the finding long-stall.
+	const (
+		maxStalledShare = 0.05 // This is half of what makes the finding long-stall.
+		maxRetries      = 3
+	)
 	run := runScenario(t, scenario)
-	share := run.stalledShare()
-	if share <= maxStalledShare {
-		return run
+	for range maxRetries {
+		share := run.stalledShare()
+		if share <= maxStalledShare {
+			break
+		}
+		t.Logf("the engine stalled for %.0f%% of a run", 100*share)
+		run = runScenario(t, scenario, retryFlags...)
 	}
-	t.Logf("the engine stalled for %.0f%% of the first run", 100*share)
-	return runScenario(t, scenario, "--duration", "15s")
+	return run
 }
 
 // stalledShare returns the share of the run in which no rank started a kernel for far longer than a kernel takes.
@@ -155,7 +161,7 @@ func (r scenarioRun) wantRank1ToWaitLonger(all []reportjson.Rank) {
 }
 
 func TestTheHealthyScenarioHasNoFault(t *testing.T) {
-	run := runSteadyScenario(t, "healthy")
+	run := runSteadyScenario(t, "healthy") // A longer retry would dilute a stall that every capture causes.
 	run.wantBetween("the ratio of the ranks' kernel time", run.kernelTimeRatio(""), 1/1.9, 1.9)
 	run.wantBetween("the number of failed requests", float64(run.client.Failed), 0, 0)
 	run.wantBetween("the KV cache's peak", run.peak("kv_cache_usage"), 0, 0.1)
@@ -166,14 +172,14 @@ func TestTheHealthyScenarioHasNoFault(t *testing.T) {
 }
 
 func TestHotExpertsMakeAStraggler(t *testing.T) {
-	run := runSteadyScenario(t, "hot-experts")
+	run := runSteadyScenario(t, "hot-experts", "--duration", "10s")
 	run.wantBetween("the ratio of the ranks' time in experts", run.kernelTimeRatio("fused_moe"), 2, math.Inf(1))
 	run.wantRank1ToWaitLonger(analyzeCompleteness(t, run.path).Ranks)
 	run.wantFirstWarning("collective-wait", "Rank 0 is a straggler", "in fused_moe_experts")
 }
 
 func TestAnUnevenPipelineIdlesItsLastStage(t *testing.T) {
-	run := runSteadyScenario(t, "uneven-pipeline")
+	run := runSteadyScenario(t, "uneven-pipeline", "--duration", "10s")
 	all := analyzeCompleteness(t, run.path).Ranks
 	if stage := all[1].Ranks["pp"]; stage != 1 {
 		t.Errorf("rank 1 is stage %d, want 1", stage)
