@@ -52,7 +52,7 @@ type plotSeries struct {
 // Path returns an SVG path that draws each dot as a line of no length, with round ends.
 func (s *plotSeries) Path() string { return s.path.String() }
 
-// newPlot lays out at least one point.
+// newPlot computes the ticks and dots of a plot. There must be at least one point.
 func newPlot(points []point) *plot {
 	first, last := points[0].startNS, points[0].startNS+1
 	shortest, longest := points[0].durationNS, int64(1)

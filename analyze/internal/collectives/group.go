@@ -59,7 +59,7 @@ type Group struct {
 	// In each match, the series are in the order of Workers.
 	matches                   []match
 	slowestIsConsistentlyLate bool
-	// steadySlowestShare is SlowestShare without the longest wait, so one stall does not move it.
+	// steadySlowestShare is SlowestShare without the longest wait, which may be a single stall.
 	steadySlowestShare float64
 }
 

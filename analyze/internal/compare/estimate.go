@@ -121,7 +121,7 @@ func (w weightedSteps) kernelCalls(names []string) float64 {
 	return w.meanOverKernels(names, func(kernel *kernelSums) *blockSums { return &kernel.calls }).mean
 }
 
-// meanOverKernels is meanOfSums for the sum of one of each named kernel's values.
+// meanOverKernels estimates, for a typical step, the picked value summed over the named kernels.
 func (w weightedSteps) meanOverKernels(names []string, pick func(*kernelSums) *blockSums) estimate {
 	return w.meanOfSums(func(class *classSums) (sums blockSums) {
 		for _, name := range names {
