@@ -217,6 +217,7 @@ func (c Config) prefillHost() string {
 }
 
 func (c Config) schedulerLimits(settings model.Settings) scheduler.Limits {
+	const maxHealthyStep = 10 * time.Second // The model is so small that even a busy machine takes far less.
 	return scheduler.Limits{
 		MaxRunning:    cmp.Or(c.MaxRunning, defaultMaxRunning),
 		MaxStepTokens: cmp.Or(c.MaxStepTokens, defaultMaxStepTokens),
@@ -224,5 +225,6 @@ func (c Config) schedulerLimits(settings model.Settings) scheduler.Limits {
 		Stages:        len(settings.StageLayers),
 		NoPrefixReuse: c.NoPrefixCache,
 		KeepAbandoned: c.KeepAbandoned,
+		StuckAfter:    min(c.E2ETimeout, maxHealthyStep),
 	}
 }

@@ -282,8 +282,8 @@ func TestTheE2ETimeoutFiresWhileARankIsStuck(t *testing.T) {
 	for range 2 {
 		s.wantRequestFails(`{"prompt": "a", "max_tokens": 1}`, http.StatusGatewayTimeout, "e2e_timeout")
 	}
-	testenv.Must(t, syscall.Kill(stuckRank, syscall.SIGCONT))
 	s.waitForStderr("a rank may be stuck")
+	testenv.Must(t, syscall.Kill(stuckRank, syscall.SIGCONT))
 	s.waitForMetric(`requests_finished_total{outcome="timeout"} 2`)
 	s.waitForMetric("kv_cache_usage_perc 0")
 }

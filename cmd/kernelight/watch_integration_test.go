@@ -52,7 +52,8 @@ func TestWatchSavesTheSecondsBeforeATimeout(t *testing.T) {
 	defer log.Close()
 	_, err = log.WriteString(outOfMemory + "\n") // This line is older than the watch, so it must raise no alarm.
 	testenv.Must(t, err)
-	pid, address := serveWithLog(t, log, "--tp 2 --no-cancel --max-running 4 --e2e-timeout 2s")
+	// The steps are small, because one that outlasted the timeout on a busy machine would be reported as a hang.
+	pid, address := serveWithLog(t, log, "--tp 2 --no-cancel --max-running 4 --max-step-tokens 8 --e2e-timeout 2s")
 	w := start(t, watchArguments(t, pid, "--cooldown", "1s")...).waitUntilWatching()
 	w.waitForMetric("engine_requests_running")
 	_, err = log.WriteString("INFO a client came with api_key=hunter2hunter2\n")

@@ -61,7 +61,7 @@ func (r *response) nextToken() (token string, failure *apiError) {
 	case token, more := <-r.Tokens:
 		return r.handleToken(token, more)
 	case <-r.stepOverdue:
-		slog.Warn("a step has outlasted a request's e2eTimeout; a rank may be stuck", "id", r.request.ID)
+		slog.Info("a request's deadline passed during a step", "id", r.request.ID)
 		return "", r.server.timeoutError()
 	case <-r.server.Stopped:
 		return "", errStopped

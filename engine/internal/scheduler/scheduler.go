@@ -34,6 +34,8 @@ type Limits struct {
 	Stages                                 int // This many steps can be in flight at once.
 	NoPrefixReuse                          bool
 	KeepAbandoned                          bool
+	// StuckAfter is how long a step may run before the log warns of it. If it is 0, the log never does.
+	StuckAfter time.Duration
 }
 
 // Model runs steps, and yields their tokens in the same order.
@@ -62,6 +64,8 @@ type Scheduler struct {
 type batch struct {
 	plan      model.Plan
 	sequences []*sequence
+	// stuckWarning is stopped when the step ends. It is nil if there is no limit.
+	stuckWarning *time.Timer
 }
 
 // New returns a scheduler that works once Run is called.
@@ -107,6 +111,7 @@ func (s *Scheduler) Run(ctx context.Context) error {
 		next := s.planStep()
 		s.publish(len(s.running), s.pool.usage())
 		if len(next.plan) > 0 {
+			next.stuckWarning = s.scheduleStuckWarning()
 			s.batches = append(s.batches, next)
 			if err := s.model.StartStep(next.plan); err != nil {
 				return err
@@ -130,6 +135,17 @@ func (s *Scheduler) Run(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// scheduleStuckWarning returns a timer that warns of a step after StuckAfter, or nil if there is no such limit.
+// Run cannot check the time itself, because a stuck rank blocks it in StartStep.
+func (s *Scheduler) scheduleStuckWarning() *time.Timer {
+	if s.limits.StuckAfter == 0 {
+		return nil
+	}
+	return time.AfterFunc(s.limits.StuckAfter, func() {
+		slog.Warn("a step has not finished; a rank may be stuck", "elapsed", s.limits.StuckAfter)
+	})
 }
 
 func (s *Scheduler) enqueue(seq *sequence) {
@@ -166,6 +182,9 @@ func (s *Scheduler) dropExpired() {
 func (s *Scheduler) completeStep(tokens []int32) {
 	done := s.batches[0]
 	s.batches = s.batches[1:]
+	if done.stuckWarning != nil {
+		done.stuckWarning.Stop()
+	}
 	for i, seq := range done.sequences {
 		chunk := done.plan[i]
 		seq.inFlight = false

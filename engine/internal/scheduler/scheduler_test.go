@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/kernelight/kernelight/collector/recorder"
@@ -234,5 +235,39 @@ func TestHeldBlocksStayUntilTheLeaseEndsAndOthersTimeOutMeanwhile(t *testing.T) 
 	other.Deadline = time.Time{}
 	if got := textOf(submit(t.Context(), t, s, other)); len(got) != 1 {
 		t.Errorf("got tokens %v after the lease ended, want one", got)
+	}
+}
+
+// slowModel takes the same time for every step.
+type slowModel struct {
+	stepTime time.Duration
+	results  chan []int32
+}
+
+func (m slowModel) Results() <-chan []int32 { return m.results }
+
+func (m slowModel) StartStep(plan model.Plan) error {
+	time.Sleep(m.stepTime)
+	m.results <- make([]int32, len(plan))
+	return nil
+}
+
+func TestOnlyAStepThatItselfTakesTooLongIsCalledStuck(t *testing.T) {
+	const timeout = 2 * time.Second
+	defer slog.SetDefault(slog.Default())
+	for stepTime, want := range map[time.Duration]int{900 * time.Millisecond: 0, 5 * time.Second: 1} {
+		var log strings.Builder
+		slog.SetDefault(slog.New(slog.NewTextHandler(&log, nil)))
+		synctest.Test(t, func(t *testing.T) {
+			limits := ampleLimits
+			limits.StuckAfter = timeout
+			s := New(limits, slowModel{stepTime, make(chan []int32, 1)}, new(recorder.Recorder))
+			run(t, s)
+			request := Request{Prompt: make([]int32, 10), MaxTokens: 100, Deadline: time.Now().Add(timeout)}
+			textOf(submit(t.Context(), t, s, request))
+		})
+		if got := strings.Count(log.String(), "may be stuck"); got != want {
+			t.Errorf("steps of %v gave %d warnings, want %d:\n%s", stepTime, got, want, &log)
+		}
 	}
 }
