@@ -167,7 +167,7 @@ func wantSpanForEachRequest(t *testing.T, path string) {
 	}
 }
 
-// testStraggler makes one rank share its core with a busy loop, records through sshd, and wants that rank named.
+// testStraggler makes one rank share its core with busy loops, records through sshd, and wants that rank named.
 // It also checks that a second recording of the same engine is refused.
 func (s realServer) testStraggler(t *testing.T) {
 	hosts := newTestLab(t)
@@ -182,7 +182,11 @@ func (s realServer) testStraggler(t *testing.T) {
 		pin(t, w.PID, strconv.Itoa(rank))
 	}
 	s.startLoad(t)
-	startCommand(t, exec.Command("taskset", "--cpu-list", strconv.Itoa(slowRank), "sh", "-c", "while :; do :; done"))
+	// The machine's other processes crowd onto the other rank's core, and could cancel out a single loop.
+	const busyLoops, busyLoop = 2, "while :; do :; done"
+	for range busyLoops {
+		startCommand(t, exec.Command("taskset", "--cpu-list", strconv.Itoa(slowRank), "sh", "-c", busyLoop))
+	}
 
 	path := filepath.Join(t.TempDir(), "run.trace")
 	attach := hosts.command("attach", "--ssh", "n41", "--engine-url", s.url, "--max-steps", "20", "-o", path)
