@@ -6,7 +6,6 @@ package main
 import (
 	"io/fs"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"syscall"
@@ -50,9 +49,7 @@ func TestForceDoesNotReplaceARunningCapture(t *testing.T) {
 // startWithTempDir starts kernelight with the given directory as its TMPDIR.
 func startWithTempDir(t *testing.T, tempDir string, args ...string) *process {
 	t.Helper()
-	command := exec.Command(binary, args...)
-	command.Env = append(os.Environ(), "TMPDIR="+tempDir)
-	return startCommand(t, command)
+	return startWithEnv(t, []string{"TMPDIR=" + tempDir}, args...)
 }
 
 // makeFIFO returns the path of a new named pipe. A program that opens it waits there for the other end.

@@ -94,10 +94,9 @@ func (w gpuWorker) do(commands ...string) (answer string) {
 func (w gpuWorker) attach(flags ...string) (client *process, path string) {
 	w.t.Helper()
 	path = newTracePath(w.t)
-	command := exec.Command(binary, append([]string{"attach", w.pid(), "-d", "1h", "-o", path}, flags...)...)
+	args := append([]string{"attach", w.pid(), "-d", "1h", "-o", path}, flags...)
 	// The probe may wait a second for its kernels, and the usual limit leaves only 200 ms for a pause of the machine.
-	command.Env = append(os.Environ(), "LAB_INTERRUPTED_STOP_TIMEOUT=5s")
-	client = startCommand(w.t, command)
+	client = startWithEnv(w.t, []string{"LAB_INTERRUPTED_STOP_TIMEOUT=5s"}, args...)
 	client.waitForStderr("Recording")
 	return client, path
 }

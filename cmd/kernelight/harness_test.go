@@ -17,6 +17,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/prometheus/procfs"
+
 	"github.com/kernelight/kernelight/fixtures/testenv"
 )
 
@@ -111,6 +113,14 @@ func startCommand(t *testing.T, command *exec.Cmd) *process {
 func start(t *testing.T, args ...string) *process {
 	t.Helper()
 	return startCommand(t, exec.Command(binary, args...))
+}
+
+// startWithEnv is start with more variables in kernelight's environment.
+func startWithEnv(t *testing.T, variables []string, args ...string) *process {
+	t.Helper()
+	command := exec.Command(binary, args...)
+	command.Env = append(os.Environ(), variables...)
+	return startCommand(t, command)
 }
 
 // stdoutOf runs kernelight, requires exit status 0, and returns what it wrote to stdout.
@@ -242,16 +252,13 @@ func isRunning(pid int) bool {
 // threadStates returns a letter for each thread of a process, such as R for running, T for stopped or Z for a zombie.
 // It returns "" if the process does not exist.
 func threadStates(pid int) string {
-	var states []byte
-	files, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/status", pid))
-	for _, file := range files {
-		status, _ := os.ReadFile(file) // The thread may have just ended.
-		_, state, found := bytes.Cut(status, []byte("\nState:\t"))
-		if found {
-			states = append(states, state[0])
-		}
+	var states strings.Builder
+	threads, _ := procfs.AllThreads(pid)
+	for _, thread := range threads {
+		stat, _ := thread.Stat() // A thread that has just ended has no state.
+		states.WriteString(stat.State)
 	}
-	return string(states)
+	return states.String()
 }
 
 // freezeProcess sends SIGSTOP, and waits until every thread has stopped. The signal goes to one thread, and the

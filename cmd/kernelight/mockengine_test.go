@@ -1,8 +1,6 @@
 package main
 
 import (
-	"os"
-	"os/exec"
 	"path/filepath"
 	"testing"
 
@@ -28,10 +26,8 @@ func (m profilerMock) attach(duration string, flags ...string) (client *process,
 // attachWithEnv is attach with more variables in the client's environment.
 func (m profilerMock) attachWithEnv(variables []string, duration string, flags ...string) (*process, string) {
 	path := newTracePath(m.t)
-	command := exec.Command(binary, "attach", "--engine-url", m.URL, "-d", duration, "-o", path)
-	command.Args = append(command.Args, flags...)
-	command.Env = append(os.Environ(), variables...)
-	return startCommand(m.t, command), path
+	args := append([]string{"attach", "--engine-url", m.URL, "-d", duration, "-o", path}, flags...)
+	return startWithEnv(m.t, variables, args...), path
 }
 
 // newTracePath returns a path for a trace, in an empty temporary directory.

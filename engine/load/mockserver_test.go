@@ -14,6 +14,8 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"google.golang.org/grpc/test/bufconn"
+
 	"github.com/kernelight/kernelight/fixtures/testenv"
 	"github.com/kernelight/kernelight/internal/finding"
 )
@@ -47,7 +49,7 @@ type mockServer struct {
 	metrics func(requests int) string
 	// warmUp, if set, is called before each answer of the warm-up.
 	warmUp func()
-	// inMemory serves over pipes instead of TCP, so that the test can run on the fake clock of synctest.
+	// inMemory serves over in-memory connections instead of TCP, so that the test can use synctest's fake clock.
 	inMemory bool
 
 	closedConnections atomic.Int32
@@ -131,9 +133,10 @@ func (m *mockServer) runUntil(ctx context.Context, t *testing.T, options Options
 	}
 	if m.inMemory {
 		testenv.Must(t, server.Listener.Close())
-		listener := &pipeListener{conns: make(chan net.Conn), closed: make(chan struct{})}
+		const bufferBytes = 64 << 10
+		listener := bufconn.Listen(bufferBytes)
 		server.Listener = listener
-		options.Dial = listener.dial
+		options.Dial = func(ctx context.Context, _, _ string) (net.Conn, error) { return listener.DialContext(ctx) }
 	}
 	server.Start()
 	defer server.Close()
@@ -148,40 +151,6 @@ func (m *mockServer) runUntil(ctx context.Context, t *testing.T, options Options
 	testenv.Must(t, err)
 	return session.Run(ctx)
 }
-
-// pipeListener is a net.Listener whose connections are pipes in memory.
-type pipeListener struct {
-	conns  chan net.Conn
-	closed chan struct{}
-	once   sync.Once
-}
-
-// dial connects to the listener, whatever the address.
-func (l *pipeListener) dial(context.Context, string, string) (net.Conn, error) {
-	clientEnd, serverEnd := net.Pipe()
-	select {
-	case l.conns <- serverEnd:
-		return clientEnd, nil
-	case <-l.closed:
-		return nil, net.ErrClosed
-	}
-}
-
-func (l *pipeListener) Accept() (net.Conn, error) {
-	select {
-	case conn := <-l.conns:
-		return conn, nil
-	case <-l.closed:
-		return nil, net.ErrClosed
-	}
-}
-
-func (l *pipeListener) Close() error {
-	l.once.Do(func() { close(l.closed) })
-	return nil
-}
-
-func (*pipeListener) Addr() net.Addr { return &net.UnixAddr{Net: "pipe", Name: "server"} }
 
 func fixedWorkload(promptTokens, outputTokens int) Workload {
 	return Workload{OutputTokens: outputTokens, Lengths: []Length{{promptTokens, 1}}}
