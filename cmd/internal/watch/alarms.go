@@ -50,17 +50,14 @@ type alarm struct {
 	result *saveResult
 }
 
-// key is equal for alarms that are repeats of each other. It includes the subject, so that one engine's alarm does not
+// key is equal for alarms that share a cooldown. It includes the subject, so that one engine's alarm does not
 // silence another's.
 func (a alarm) key() string { return a.ID + " " + string(a.Severity) + " " + a.Subject }
 
-// repeats reports whether the alarm adds nothing to an earlier one.
+// repeats reports whether the alarm has the same key as an earlier one, and is not for a much longer slow step.
 func (a alarm) repeats(earlier alarm) bool {
-	return a.key() == earlier.key() && !a.isFarLongerThan(earlier.Length)
+	return a.key() == earlier.key() && a.Length <= escalationFactor*earlier.Length
 }
-
-// isFarLongerThan reports whether the alarm is for a slow step that outdoes an earlier one of the given length.
-func (a alarm) isFarLongerThan(length time.Duration) bool { return a.Length > escalationFactor*length }
 
 // saveResult is the outcome of a save that a user asked for. Its other fields are set when done is closed.
 type saveResult struct {
@@ -95,10 +92,10 @@ type alarmQueue struct {
 	counts   saveCounts
 }
 
-// raisedAlarm is when an alarm was raised, and the length of its slow step, if it has one.
+// raisedAlarm is an alarm, and the time at which its cooldown began.
 type raisedAlarm struct {
-	at     time.Time
-	length time.Duration
+	alarm    alarm
+	raisedAt time.Time
 }
 
 // saveCounts counts the saved traces and the alarms that were skipped for their cooldown, each by reason, and the
@@ -117,17 +114,16 @@ func newAlarmQueue(cooldown time.Duration) *alarmQueue {
 	}
 }
 
-// raise queues alarms for the next trace, except for those that are already waiting or are in their cooldown.
-// Neither holds back a slow step that is far longer than the earlier one.
+// raise queues alarms for the next trace. It skips any that repeats an alarm that is waiting or in its cooldown.
 func (q *alarmQueue) raise(now time.Time, alarms ...alarm) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	maps.DeleteFunc(q.cooling, func(_ string, raised raisedAlarm) bool { return now.Sub(raised.at) >= q.cooldown })
+	maps.DeleteFunc(q.cooling, func(_ string, last raisedAlarm) bool { return now.Sub(last.raisedAt) >= q.cooldown })
 	for _, a := range alarms {
 		if slices.ContainsFunc(q.waiting, a.repeats) {
 			continue
 		}
-		if last, isCooling := q.cooling[a.key()]; isCooling && !a.isFarLongerThan(last.length) {
+		if last, isCooling := q.cooling[a.key()]; isCooling && a.repeats(last.alarm) {
 			q.counts.skipped[a.reason]++
 			continue
 		}
@@ -135,7 +131,7 @@ func (q *alarmQueue) raise(now time.Time, alarms ...alarm) {
 			untilNextAllowed := min(minSaveInterval, q.cooldown) - now.Sub(q.lastSave)
 			q.dueAt = now.Add(max(saveDelay, untilNextAllowed))
 		}
-		q.cooling[a.key()] = raisedAlarm{at: now, length: a.Length}
+		q.cooling[a.key()] = raisedAlarm{alarm: a, raisedAt: now}
 		q.waiting = append(q.waiting, a)
 	}
 }
