@@ -20,8 +20,9 @@ import (
 // runSession runs a session on a simulated clock, with default thresholds and one worker. feed stands in for the
 // recording, and the session ends when it returns. check is then given the traces that were saved.
 func runSession(t *testing.T, feed func(*session), check func(t *testing.T, saved []SavedTrace)) {
+	var saved []SavedTrace
+	output := t.TempDir()
 	synctest.Test(t, func(t *testing.T) {
-		var saved []SavedTrace
 		options := Options{
 			Keep: 30 * time.Second, Stall: 10 * time.Second, Cooldown: 5 * time.Minute,
 			SlowStepFactor: 5, MaxDiskBytes: 1e9,
@@ -30,7 +31,7 @@ func runSession(t *testing.T, feed func(*session), check func(t *testing.T, save
 				return nil
 			},
 		}
-		options.Output = t.TempDir()
+		options.Output = output
 		s, err := newSession(t.Context(), options, console.New(io.Discard))
 		testenv.Must(t, err)
 		defer s.close()
@@ -41,8 +42,9 @@ func runSession(t *testing.T, feed func(*session), check func(t *testing.T, save
 			return nil
 		}
 		testenv.Must(t, s.run(t.Context(), record, func() {}))
-		check(t, saved)
 	})
+	// Saved traces are read with a zstd decoder that all tests share, and synctest allows no such sharing.
+	check(t, saved)
 }
 
 // writeCounter gives the session one sample of a counter.
