@@ -102,7 +102,7 @@ func (a *RollingAnalyzer) Figures() Figures {
 }
 
 // Update analyses what has been recorded since the last call, and adds its steps to the totals. If any of them was
-// slow, it returns an alert for the worst. If ctx ends first, nothing changes.
+// slow, it returns an alert for the worst step. If ctx ends first, nothing changes.
 func (a *RollingAnalyzer) Update(ctx context.Context, now time.Time, reader *trace.Reader, workers Workers) []Alert {
 	recentCounters := trace.Query{Kinds: []trace.Kind{trace.Counter}, From: trace.Some(now.Add(-railWindow).UnixNano())}
 	rails, err := inspect.SummarizeRails(ctx, reader.Narrow(recentCounters))

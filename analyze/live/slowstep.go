@@ -71,8 +71,9 @@ type slowStep struct {
 // ownTimeNS returns the step's length without its waiting for other ranks. It is greatest on the straggler.
 func (s *slowStep) ownTimeNS() int64 { return s.DurationNS() - s.WaitNS }
 
-// worstOf returns the slow step to report, of one or more. A stall shows as a long step on every rank that waits for
-// it, so it takes the steps that are at least half as long as the longest, and of those the straggler's.
+// worstOf chooses which of one or more slow steps to report. A stall on one rank also lengthens the steps of the ranks
+// that wait for it. So it considers every step that is at least half as long as the longest, and returns the one with
+// the most time outside waiting, which is the straggler's.
 func worstOf(steps []*slowStep) *slowStep {
 	var longestNS int64
 	for _, step := range steps {

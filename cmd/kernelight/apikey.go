@@ -11,8 +11,8 @@ import (
 var issuedByOpenAI = regexp.MustCompile(`^sk-(proj-|svcacct-|admin-|.*T3BlbkFJ)`)
 
 // apiKeyFromEnvironment returns the key to send to a server, and the variable that holds it. Both are empty if there is
-// no key. People keep a key to their OpenAI account in OPENAI_API_KEY for other programs, so such a key goes only to
-// OpenAI. For any other server, only its variable is returned.
+// no key. OPENAI_API_KEY often holds the key to a real OpenAI account, which must not reach any other server. In that
+// case the key is empty but the variable is still returned, so that an error can say why no key was sent.
 func apiKeyFromEnvironment(serverURL string) (key, variable string) {
 	const ownVariable, openAIVariable = "KERNELIGHT_API_KEY", "OPENAI_API_KEY"
 	if key := strings.TrimSpace(os.Getenv(ownVariable)); key != "" {

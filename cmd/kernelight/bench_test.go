@@ -25,7 +25,8 @@ func runBench(t *testing.T, url, flags string) (report load.Report) {
 	return report
 }
 
-// wantBenchFindings compares the ids of a report's findings, apart from the two that a pause on a busy machine causes.
+// wantBenchFindings compares the ids of a report's findings. It ignores client-lag and unstreamed-answers, which a
+// pause on a busy machine can cause.
 func wantBenchFindings(t *testing.T, report load.Report, want ...string) {
 	t.Helper()
 	var got []string

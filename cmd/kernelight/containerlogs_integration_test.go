@@ -47,7 +47,7 @@ func (s testLab) watchesAContainerThroughItsRestart() {
 
 // readsTheLogOfAStoppedContainer checks diagnose --container, directly and through SSH.
 func (s testLab) readsTheLogOfAStoppedContainer() {
-	// Docker reads the two streams apart, so the second line waits until the first is in the log.
+	// Docker reads stdout and stderr separately, so the second line waits until the first is in the log.
 	const script = `echo loading; read -r _; echo "$0" >&2`
 	run := s.Docker("run", "-i", "--name", "crashed", "--network", "none", lab.Image, "sh", "-c", script, outOfMemory)
 	input, err := run.StdinPipe()

@@ -40,8 +40,8 @@ func (r *levelRun) bufferedShare() float64 {
 func unstreamedAdvice(runs []*levelRun) string {
 	if slices.ContainsFunc(runs, func(r *levelRun) bool { return r.bufferedShare() > 0 }) {
 		return `They have no TPOT. The server may ignore "stream", or a proxy may buffer the answers. ` +
-			"If only a few came so, this client or the server may be short of CPU."
+			"If only a few answers are affected, this client or the server may be short of CPU."
 	}
-	return "They have no TPOT. Most answers did stream, and so quickly that a brief pause of this client or of " +
-		"the server explains these. Ask for more --output-tokens to time them all."
+	return "They have no TPOT. Most answers streamed normally. The server is so fast that a brief pause, in it or " +
+		"in this client, can make a whole answer arrive at once. Raise --output-tokens to time them all."
 }

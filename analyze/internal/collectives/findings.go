@@ -116,7 +116,7 @@ func (w waitFinding) isCostly() bool {
 	waitsALot := waitShare >= minReportedWaitShare
 	if w.run.OnCPU(g.Workers[0]) {
 		losesEnough := w.exposedWaitShare() >= minReportedLossOnCPU
-		isMostlyForOneRank := g.steadySlowestShare >= minLastRankShareOnCPU
+		isMostlyForOneRank := g.slowestShareWithoutStall >= minLastRankShareOnCPU
 		return waitsALot && losesEnough && isMostlyForOneRank && w.hasMuchSlowerKernel()
 	}
 	isPersistent := format.Or(w.persistentShare, 0) >= mostlyPersistentShare

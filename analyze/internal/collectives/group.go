@@ -59,8 +59,8 @@ type Group struct {
 	// In each match, the series are in the order of Workers.
 	matches                   []match
 	slowestIsConsistentlyLate bool
-	// steadySlowestShare is SlowestShare without the longest wait, which may be a single stall.
-	steadySlowestShare float64
+	// slowestShareWithoutStall is SlowestShare without the longest wait, which may be a one-off stall.
+	slowestShareWithoutStall float64
 }
 
 // FindGroups matches the series of one engine instance, or of several that their labels do not tell apart,

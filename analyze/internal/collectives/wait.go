@@ -111,7 +111,7 @@ func (g *Group) measure() {
 	if waitNS > 0 {
 		slowest := slices.Index(g.WaitNS, slices.Min(g.WaitNS))
 		g.SlowestShare = stats.KnownShare(totals.causedNS[slowest], waitNS)
-		g.steadySlowestShare = totals.causedShareWithoutLongest(slowest)
+		g.slowestShareWithoutStall = totals.causedShareWithoutLongest(slowest)
 		g.setSlowest(slowest)
 	}
 }

@@ -54,8 +54,8 @@ func (p *Process) checkNoOtherTracer() error {
 	return nil
 }
 
-// checkTracer is checkNoOtherTracer for one thread. A tracer with no name has just exited, or is hidden by the mount
-// option hidepid. Only a hidden one is still the thread's tracer when its pid is read again.
+// checkTracer fails if a program other than ours traces one thread. A tracer's name cannot be read if it has just
+// exited, or if /proc is mounted with hidepid. The thread's TracerPid is read again to tell those two cases apart.
 func checkTracer(readTracerPID func() string) error {
 	tracer := readTracerPID()
 	if tracer == "0" || tracer == "" {
